@@ -1,0 +1,116 @@
+// Package policies chooses a worker for each request. A policy is a function
+// of plain values: the router matches the prompt and counts the load, and the
+// policy only weighs them.
+//
+// Calls to one policy are serial, so it needs no lock. It must not block, and
+// must not keep or change its arguments.
+package policies
+
+import (
+	"math/rand/v2"
+	"time"
+)
+
+// A Policy chooses among the workers that can take a request.
+type Policy interface {
+	// Pick is given at least one candidate, in ascending order of ID.
+	Pick(*Request, []Candidate) Choice
+}
+
+// Request describes the request to place and the pool's recent traffic.
+type Request struct {
+	Now time.Time
+
+	// Rand is the policy's only source of chance, so that a seed replays a run.
+	Rand *rand.Rand
+
+	// PromptTokens is zero for a prompt that could not be read.
+	PromptTokens int
+
+	Stream bool
+
+	// PrefixUses counts recent requests for the longest prefix of the prompt
+	// that any worker holds. It fades as other requests are placed.
+	PrefixUses float64
+
+	// PrefixHolders is the number of workers that hold that prefix, or zero if
+	// there is none.
+	PrefixHolders int
+
+	// MeanOutputTokens is the length of recent answers.
+	MeanOutputTokens float64
+
+	// MeanDecodeSeconds is the time from first token to last in recent answers.
+	MeanDecodeSeconds float64
+}
+
+// Candidate is one worker's state as the router knows it.
+type Candidate struct {
+	// ID stays the same for as long as the worker is in the pool.
+	ID uint64
+
+	// MatchedTokens is how much of the prompt the worker should have cached.
+	MatchedTokens int
+
+	// Open is the number of requests in flight.
+	Open int
+
+	// QueuedTokens is the uncached prompt tokens of the requests that are still
+	// waiting for their first token.
+	QueuedTokens int
+
+	// CachedTokens is how much of the worker's pool is in use, by running
+	// requests and cache together.
+	CachedTokens int
+
+	// CapacityTokens is the size of that pool, or the size assumed for it.
+	CapacityTokens int
+
+	// Intake is the uncached tokens recently sent to the worker, as a multiple
+	// of the pool's mean. It is 0 before any traffic.
+	Intake float64
+
+	// Busy is the share of the last minute in which a streamed request was
+	// waiting for its first token.
+	Busy float64
+
+	// SecondsPerToken is the worker's measured prefill time. It is positive.
+	SecondsPerToken float64
+}
+
+// Choice is a policy's answer.
+type Choice struct {
+	// Index is the position of the chosen candidate. If it is out of range,
+	// the router takes the candidate with the fewest requests in flight.
+	Index int
+
+	Reason Reason
+}
+
+// Reason says what decided a choice. It feeds the router's metrics.
+type Reason int
+
+const (
+	// ReasonNone is for policies that do not look at the cache.
+	ReasonNone Reason = iota
+	// ReasonCacheHit means that the chosen worker holds a useful part of the prompt.
+	ReasonCacheHit
+	// ReasonCacheMiss means that no worker does.
+	ReasonCacheMiss
+	// ReasonImbalance means that load overrode the cache.
+	ReasonImbalance
+)
+
+// String returns the reason in lower case, such as "cache_hit".
+func (r Reason) String() string {
+	switch r {
+	case ReasonCacheHit:
+		return "cache_hit"
+	case ReasonCacheMiss:
+		return "cache_miss"
+	case ReasonImbalance:
+		return "imbalance"
+	default:
+		return "none"
+	}
+}

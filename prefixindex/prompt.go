@@ -1,0 +1,126 @@
+package prefixindex
+
+import (
+	"encoding/binary"
+	"unsafe"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// BlockTokens is the length of a block, the unit in which prompts are matched.
+const BlockTokens = 64
+
+const (
+	tokenBytes = 4
+
+	// Text is cut into blocks of the same size as token ids are. English runs
+	// near four bytes a token, so both kinds of block weigh about the same.
+	blockBytes = BlockTokens * tokenBytes
+
+	// However low the estimate for a text, its blocks weigh this much, so that
+	// a capacity in tokens also bounds memory.
+	minBlockTokens = 8
+
+	// A mark is a one-byte hash of markBytes of input. Marks tell apart
+	// prompts that end inside the same block, such as short questions under
+	// one system prompt. The previous turn ends near the end of this one, so
+	// only the last markedBlocks blocks have them.
+	markBytes     = 8
+	marksPerBlock = blockBytes / markBytes
+	markedBlocks  = 64
+)
+
+// Prompts of different kinds never match, even if their bytes are equal.
+const (
+	kindTokens = iota + 1
+	kindBytes
+	kindBlocks
+)
+
+// A Prompt is a prompt reduced to hashes. It is immutable and holds neither
+// text nor tokens. The zero value is a prompt that could not be read: it has
+// no tokens and matches nothing.
+type Prompt struct {
+	root        uint64   // hash of the kind and the partition
+	keys        []uint64 // keys[i] covers the root and the whole blocks 0 to i
+	tokens      int
+	blockTokens int
+	marks       []byte
+	firstMarked int // the block at which marks start
+}
+
+// FromTokens hashes a prompt's token ids. The partition names whatever else
+// separates the engine's caches, such as the adapter and the cache salt:
+// prompts of different partitions never match. Neither slice is kept.
+func FromTokens(partition []byte, tokens []uint32) Prompt {
+	// Hashing the ids where they lie saves a copy that would double the cost.
+	memory := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(tokens))), len(tokens)*tokenBytes)
+	p := hashInput(rootKey(kindTokens, partition), memory)
+	p.tokens, p.blockTokens = len(tokens), BlockTokens
+	return p
+}
+
+// FromBytes hashes a prompt's text, for when its token ids are not known. The
+// estimated tokens are taken to be spread evenly over the text. Neither slice
+// is kept.
+func FromBytes(partition, text []byte, estimatedTokens int) Prompt {
+	if len(text) == 0 {
+		return Prompt{}
+	}
+	p := hashInput(rootKey(kindBytes, partition), text)
+	p.tokens = max(1, estimatedTokens)
+	p.blockTokens = max(minBlockTokens, (p.tokens*blockBytes+len(text)/2)/len(text))
+	return p
+}
+
+// FromBlocks builds a prompt of the given length from one id for each whole
+// block of [BlockTokens], for traces and simulations that have no tokens.
+// Blocks with equal ids have equal contents. Ids past the last whole block are
+// ignored, and tokens past the last id match nothing. Neither slice is kept.
+func FromBlocks(partition []byte, ids []uint64, tokens int) Prompt {
+	tokens = max(0, tokens)
+	p := Prompt{root: rootKey(kindBlocks, partition), tokens: tokens, blockTokens: BlockTokens}
+	p.keys = make([]uint64, min(len(ids), tokens/BlockTokens))
+	key := p.root
+	for i := range p.keys {
+		key = chain(key, ids[i])
+		p.keys[i] = key
+	}
+	p.firstMarked = len(p.keys) + 1
+	return p
+}
+
+// Tokens returns the prompt's length.
+func (p Prompt) Tokens() int { return p.tokens }
+
+func hashInput(root uint64, input []byte) Prompt {
+	p := Prompt{root: root, keys: make([]uint64, len(input)/blockBytes)}
+	key := root
+	for i := range p.keys {
+		key = chain(key, xxhash.Sum64(input[i*blockBytes:][:blockBytes]))
+		p.keys[i] = key
+	}
+
+	p.firstMarked = max(0, len(p.keys)-markedBlocks)
+	marked := input[p.firstMarked*blockBytes:]
+	p.marks = make([]byte, len(marked)/markBytes)
+	for i := range p.marks {
+		p.marks[i] = byte(binary.LittleEndian.Uint64(marked[i*markBytes:]) * oddMultiplier >> 56)
+	}
+	return p
+}
+
+func rootKey(kind uint64, partition []byte) uint64 {
+	return chain(kind, xxhash.Sum64(partition))
+}
+
+// oddMultiplier is 2^64 over the golden ratio, which spreads bits upwards well.
+const oddMultiplier = 0x9e3779b97f4a7c15
+
+// chain extends a key by one value. For a given key, different values give
+// different results.
+func chain(key, value uint64) uint64 {
+	key *= oddMultiplier
+	key = (key ^ key>>32 + value) * oddMultiplier
+	return key ^ key>>29
+}
