@@ -1,0 +1,131 @@
+// Command warmpath is a cache-aware router for SGLang workers.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/warmpath/warmpath/internal/flags"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+
+	defaultSubcommand = "serve"
+)
+
+type subcommand struct {
+	name, summary string
+	// run's ctx ends on SIGINT or SIGTERM.
+	run func(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) error
+}
+
+func subcommands() []subcommand {
+	return []subcommand{
+		{"version", "Print the version", runVersion},
+		{"help", "Print this, or the flags of one subcommand", runHelp},
+	}
+}
+
+func main() {
+	os.Exit(run(contextUntilSignal(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+// contextUntilSignal ends at the first SIGINT or SIGTERM. A second one ends
+// the process, for an operator who will not wait for the drain.
+func contextUntilSignal() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		<-signals
+		cancel()
+		<-signals
+		fmt.Fprintln(os.Stderr, "warmpath: second signal; exiting without waiting")
+		os.Exit(exitFailure)
+	}()
+	return ctx
+}
+
+// run returns the exit code.
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	err := dispatch(ctx, args, stdin, stdout, stderr)
+	switch {
+	case err == nil, errors.Is(err, flags.ErrHelp):
+		return 0
+	case ctx.Err() != nil && errors.Is(err, context.Canceled):
+		fmt.Fprintln(stderr, "warmpath: interrupted")
+		return exitFailure
+	}
+	fmt.Fprintln(stderr, "warmpath:", err)
+	if errors.Is(err, flags.ErrUsage) {
+		return exitUsage
+	}
+	return exitFailure
+}
+
+func dispatch(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) error {
+	name := defaultSubcommand
+	switch {
+	case len(args) > 0 && !strings.HasPrefix(args[0], "-"):
+		name, args = args[0], args[1:]
+	case slices.Contains(args, "--help"), slices.Contains(args, "-h"):
+		name, args = "help", nil
+	}
+	if name == defaultSubcommand && slices.Contains(args, "--version") {
+		name, args = "version", nil
+	}
+	sub, err := findSubcommand(name)
+	if err != nil {
+		return err
+	}
+	return sub.run(ctx, args, stdin, stdout, stderr)
+}
+
+func findSubcommand(name string) (subcommand, error) {
+	if name == "launch" { // as in "sglang-router launch"
+		name = defaultSubcommand
+	}
+	var names []string
+	for _, sub := range subcommands() {
+		if sub.name == name {
+			return sub, nil
+		}
+		names = append(names, sub.name)
+	}
+	if strings.Contains(name, "://") {
+		return subcommand{}, flags.Usagef("a URL is not a subcommand; put --worker-urls before it")
+	}
+	if near, ok := flags.Nearest(name, names); ok {
+		return subcommand{}, flags.Usagef("unknown subcommand %s; did you mean %s?", flags.Quote(name), near)
+	}
+	return subcommand{}, flags.Usagef("unknown subcommand %s; give one of %s", flags.Quote(name), strings.Join(names, ", "))
+}
+
+// runHelp prints the flags of the subcommand named, or else the subcommands
+// and then the flags of the default one.
+func runHelp(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) error {
+	name := defaultSubcommand
+	if len(args) > 0 && args[0] != "help" && !strings.HasPrefix(args[0], "-") {
+		name = args[0]
+	} else {
+		fmt.Fprint(stdout, "warmpath is a cache-aware router for SGLang workers.\n\nSubcommands:\n")
+		for _, sub := range subcommands() {
+			fmt.Fprintf(stdout, "  %-12s%s\n", sub.name, sub.summary)
+		}
+		fmt.Fprintln(stdout)
+	}
+	sub, err := findSubcommand(name)
+	if err != nil {
+		return err
+	}
+	return sub.run(ctx, []string{"--help"}, stdin, stdout, stderr)
+}

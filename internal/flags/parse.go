@@ -1,0 +1,148 @@
+package flags
+
+import (
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+const helpName = "help"
+
+// Parse reads args into the flags' variables. If they ask for help, it prints
+// that to stdout and returns ErrHelp. Any other error is one line and matches
+// ErrUsage.
+func (s *Set) Parse(args []string, stdout io.Writer) error {
+	if slices.ContainsFunc(args, s.asksForHelp) {
+		if _, err := io.WriteString(stdout, s.help()); err != nil {
+			return err
+		}
+		return ErrHelp
+	}
+	var previous *Flag
+	for len(args) > 0 {
+		if isValue(args[0]) {
+			return s.strayValue(args[0], previous)
+		}
+		spelling, inline, hasInline := strings.Cut(args[0], "=")
+		f, err := s.resolve(spelling)
+		if err != nil {
+			return err
+		}
+		var values []string
+		if hasInline {
+			values = []string{inline}
+		}
+		for args = args[1:]; len(args) > 0 && isValue(args[0]) && f.takesMore(len(values)); args = args[1:] {
+			values = append(values, args[0])
+		}
+		if err := f.assignAll(values); err != nil {
+			return err
+		}
+		previous = f
+	}
+	return nil
+}
+
+func (f *Flag) takesMore(have int) bool {
+	return f.arity == manyValues || f.arity == oneValue && have == 0
+}
+
+// assignAll stores the values of one occurrence. A list may have none, as when
+// a deployment template expands an empty one.
+func (f *Flag) assignAll(values []string) error {
+	switch {
+	case len(values) == 0 && f.arity == noValue:
+		return f.assign("true")
+	case len(values) == 0 && f.arity == oneValue:
+		return Usagef("--%s needs a value; write --%[1]s %s", f.name, f.placeholder)
+	}
+	for _, value := range values {
+		if err := f.assign(value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// isValue tells a value from a flag. A negative number is a value.
+func isValue(arg string) bool {
+	if len(arg) < 2 || arg[0] != '-' {
+		return true
+	}
+	if arg[1] == '.' || '0' <= arg[1] && arg[1] <= '9' {
+		return true
+	}
+	_, err := strconv.ParseFloat(arg, 64) // -inf
+	return err == nil
+}
+
+func (s *Set) asksForHelp(arg string) bool {
+	if arg == "-h" || arg == "-help" || arg == "--help" {
+		return true
+	}
+	prefix, long := strings.CutPrefix(arg, "--")
+	return long && prefix != "" && strings.HasPrefix(helpName, prefix) && len(s.startingWith(prefix)) == 0
+}
+
+func (s *Set) startingWith(prefix string) []string {
+	var names []string
+	for _, f := range s.flags {
+		if strings.HasPrefix(f.name, prefix) {
+			names = append(names, f.name)
+		}
+	}
+	return names
+}
+
+// resolve finds the flag with this name, or the only one that starts with it.
+func (s *Set) resolve(spelling string) (*Flag, error) {
+	name, long := strings.CutPrefix(spelling, "--")
+	if !long || name == "" {
+		return nil, s.unknownFlag(spelling)
+	}
+	if f, ok := s.byName[name]; ok {
+		return f, nil
+	}
+	switch names := s.startingWith(name); len(names) {
+	case 0:
+		return nil, s.unknownFlag(spelling)
+	case 1:
+		return s.byName[names[0]], nil
+	default:
+		return nil, Usagef("%s is ambiguous; write one of --%s", spelling, strings.Join(names, ", --"))
+	}
+}
+
+func (s *Set) unknownFlag(spelling string) error {
+	name := strings.TrimLeft(spelling, "-")
+	if first, _, joined := strings.Cut(name, " "); joined && s.byName[first] != nil {
+		return Usagef("%s is one argument; pass --%s and its value as two, or join them with =", Quote(spelling), first)
+	}
+	shown := Quote(spelling)
+	if shown == `"`+spelling+`"` && !strings.Contains(spelling, " ") {
+		shown = spelling
+	}
+	if near, ok := Nearest(name, append(s.startingWith(""), helpName)); ok {
+		return Usagef("unknown flag %s; did you mean --%s?", shown, near)
+	}
+	return Usagef("unknown flag %s; '%s --help' lists the flags", shown, s.command)
+}
+
+func (s *Set) strayValue(arg string, previous *Flag) error {
+	// A word processor turns "--" into one long dash.
+	if name := strings.TrimLeftFunc(arg, isDash); name != arg && s.byName[name] != nil {
+		return Usagef("%s starts with a typographic dash; write --%s", Quote(arg), name)
+	}
+	switch {
+	case previous == nil:
+		return Usagef("unexpected argument %s; every value follows a flag, and '%s --help' lists them", Quote(arg), s.command)
+	case previous.arity == noValue:
+		return Usagef("--%s takes no value, but %s follows it; remove that, or write --%[1]s=false to turn it off", previous.name, Quote(arg))
+	default:
+		return Usagef("--%s takes one value, but %s follows it too; remove that, or quote a value that has spaces", previous.name, Quote(arg))
+	}
+}
+
+func isDash(r rune) bool { return unicode.Is(unicode.Dash, r) }
