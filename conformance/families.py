@@ -1,0 +1,58 @@
+"""The tokenizer families under test, loaded the way an SGLang worker loads them."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+from transformers import AutoTokenizer
+
+FAMILIES = ("deepseek_v3", "qwen3", "llama3", "gptoss", "gemma3", "smollm2")
+
+TOKENIZERS = Path(__file__).resolve().parent.parent / ".cache" / "tokenizers"
+
+# For these, a worker obeys add_bos_token, which transformers 5 on its own ignores.
+_CLASSES_WITH_BOS_FLAG = {
+    "CodeLlamaTokenizer",
+    "CodeLlamaTokenizerFast",
+    "CohereTokenizerFast",
+    "GemmaTokenizer",
+    "GemmaTokenizerFast",
+    "LlamaTokenizer",
+    "LlamaTokenizerFast",
+}
+
+
+def folder(family: str) -> Path:
+    """Return the folder that holds a family's tokenizer files."""
+    path = TOKENIZERS / family
+    if not path.is_dir():
+        raise SystemExit(f"{path} is missing; run conformance/setup")
+    return path
+
+
+def load(family: str) -> Any:
+    """Return a family's transformers tokenizer, as a worker would hold it."""
+    return load_folder(folder(family))
+
+
+def load_folder(path: Path) -> Any:
+    """Load any tokenizer folder, with the two repairs that a worker makes."""
+    tokenizer: Any = AutoTokenizer.from_pretrained(path, clean_up_tokenization_spaces=False)
+
+    # A tokenizer class builds its own pipeline. The file wins if it splits another way.
+    saved = Tokenizer.from_file(str(path / "tokenizer.json"))
+    built = tokenizer.backend_tokenizer
+    kinds = {type(saved.pre_tokenizer), type(built.pre_tokenizer)}
+    if len(kinds) == 2 and type(None) not in kinds:
+        built.normalizer = saved.normalizer
+        built.pre_tokenizer = saved.pre_tokenizer
+        built.decoder = saved.decoder
+
+    config = json.loads((path / "tokenizer_config.json").read_text(encoding="utf-8"))
+    if config.get("tokenizer_class") in _CLASSES_WITH_BOS_FLAG:
+        add_bos = config.get("add_bos_token") is not False
+        if (tokenizer.add_bos_token, tokenizer.add_eos_token) != (add_bos, False):
+            tokenizer.add_bos_token = add_bos
+            tokenizer.add_eos_token = False
+    return tokenizer
