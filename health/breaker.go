@@ -1,0 +1,78 @@
+// Package health decides whether a worker should get requests. A Monitor
+// judges it by probes, a Breaker by the results of real requests.
+//
+// Neither reads a clock or opens a socket, and callers serialize all calls.
+package health
+
+import (
+	"cmp"
+	"time"
+)
+
+// BreakerOptions configures a Breaker. The zero value works.
+type BreakerOptions struct {
+	// Disabled makes the breaker allow everything.
+	Disabled bool
+	// FailureThreshold is how many failures in a row trip it. Zero means 10.
+	FailureThreshold int
+	// SuccessThreshold is how many successes in a row, after the pause, reset
+	// it. Zero means 3.
+	SuccessThreshold int
+	// Pause is how long it allows nothing once tripped. Zero means 60 s.
+	Pause time.Duration
+	// Window is how long a run of failures is remembered after its latest
+	// one. Zero means 120 s.
+	Window time.Duration
+}
+
+// Breaker is a circuit breaker. A run of failures trips it, and it allows
+// nothing for a pause. It then allows requests on trial: a run of successes
+// resets it, and one failure starts another pause.
+type Breaker struct {
+	options     BreakerOptions
+	tripped     bool
+	failures    int
+	successes   int
+	lastFailure time.Time
+}
+
+// NewBreaker returns a breaker that allows requests.
+func NewBreaker(options BreakerOptions) *Breaker {
+	options.FailureThreshold = cmp.Or(options.FailureThreshold, 10)
+	options.SuccessThreshold = cmp.Or(options.SuccessThreshold, 3)
+	options.Pause = cmp.Or(options.Pause, 60*time.Second)
+	options.Window = cmp.Or(options.Window, 120*time.Second)
+	return &Breaker{options: options}
+}
+
+// Allow reports whether a request may be sent.
+func (b *Breaker) Allow(now time.Time) bool {
+	return !b.tripped || now.Sub(b.lastFailure) >= b.options.Pause
+}
+
+// Tripped reports whether the breaker is pausing or on trial.
+func (b *Breaker) Tripped() bool { return b.tripped }
+
+// Succeed records a request that the worker served.
+func (b *Breaker) Succeed(now time.Time) {
+	b.failures = 0
+	if b.tripped && b.Allow(now) {
+		b.successes++
+		b.tripped = b.successes < b.options.SuccessThreshold
+	}
+}
+
+// Fail records a request that failed through the worker's own fault.
+func (b *Breaker) Fail(now time.Time) {
+	// Stragglers that fail during the pause do not prolong it.
+	if b.options.Disabled || !b.Allow(now) {
+		return
+	}
+	if now.Sub(b.lastFailure) > b.options.Window {
+		b.failures = 0
+	}
+	b.failures++
+	b.successes = 0
+	b.lastFailure = now
+	b.tripped = b.tripped || b.failures >= b.options.FailureThreshold
+}

@@ -1,0 +1,105 @@
+// Package record holds the plain values that the router reports about itself:
+// one Request for each finished request, and a Snapshot for gauges. It imports
+// nothing of ours. No value here ever holds a prompt or a key.
+package record
+
+import "time"
+
+// StatusClientGone is the Status of a request whose client left before any reply.
+const StatusClientGone = 499
+
+// Request describes one finished request to a relayed route. A consumer must
+// not keep it, or its Attempts, past the call that delivers it.
+type Request struct {
+	ID string
+	// Route is the path as the route table spells it, such as
+	// "/v1/responses/{id}", so its values are few.
+	Route  string
+	Stream bool
+	// Status is the HTTP status that the client got.
+	Status int
+	// Failure says why the request did not end well; it is empty if it did.
+	Failure Failure
+	Policy  string
+
+	// Attempts lists the workers tried, in order; the last one gave the reply.
+	// It is empty if the request was refused before it was placed.
+	Attempts []Attempt
+	// RetriesExhausted is set if the last attempt allowed failed in a way
+	// that would otherwise have been retried.
+	RetriesExhausted bool
+
+	// PromptTokens is the router's own count, and MatchedTokens how many of
+	// them it expected the last worker to hold.
+	PromptTokens  int
+	MatchedTokens int
+	Usage         Usage
+
+	// RouterDelay runs from the body's last byte to the first placement.
+	RouterDelay time.Duration
+	// TimeToFirstToken runs from the request's arrival. It is zero unless the
+	// reply was a stream that produced a token.
+	TimeToFirstToken time.Duration
+	Duration         time.Duration
+}
+
+// Usage is the worker's own account of a request.
+type Usage struct {
+	PromptTokens int
+	// OutputTokens is the number of stream events when the worker gave no count.
+	OutputTokens int
+	CachedTokens int
+	// CacheReported says that CachedTokens is known, zero included.
+	CacheReported bool
+}
+
+// Attempt is one try on one worker.
+type Attempt struct {
+	// Worker is the worker's URL.
+	Worker   string
+	Decision Decision
+	Verdict  Verdict
+	// Backoff is the pause taken before this attempt.
+	Backoff time.Duration
+}
+
+// Decision is the policy's reason for choosing a worker.
+type Decision uint8
+
+// The reasons that a policy can give.
+const (
+	DecisionOther Decision = iota
+	DecisionCacheHit
+	DecisionCacheMiss
+	DecisionImbalance
+)
+
+// Verdict is what an attempt says about its worker's health.
+type Verdict uint8
+
+// A client's error, a client's disconnect and a full queue are all neutral.
+const (
+	VerdictNeutral Verdict = iota
+	VerdictSuccess
+	VerdictFault
+)
+
+// Failure names the way in which a request went wrong. Where the router
+// itself answers, it is also the error's code.
+type Failure string
+
+// The failures, a closed set.
+const (
+	FailureBadRequest   Failure = "bad_request"
+	FailureTooLarge     Failure = "payload_too_large"
+	FailureOverloaded   Failure = "router_overloaded"
+	FailureNoWorkers    Failure = "no_available_workers"
+	FailureUnreachable  Failure = "worker_unreachable"
+	FailureTimeout      Failure = "request_timeout"
+	FailureStreamCut    Failure = "stream_cut"
+	FailureWorkerError  Failure = "worker_error"
+	FailureRejected     Failure = "worker_rejected"
+	FailureClientGone   Failure = "client_gone"
+	FailureShuttingDown Failure = "shutting_down"
+	FailureInternal     Failure = "internal_error"
+)
