@@ -1,0 +1,32 @@
+package policies
+
+import "math/rand/v2"
+
+// lowest finds the cheapest of the candidates offered to it. Ties are broken
+// at random: always taking the first would send light traffic to one worker.
+type lowest struct {
+	rand  *rand.Rand
+	index int
+	cost  float64
+	ties  int
+}
+
+func (l *lowest) offer(index int, cost float64) {
+	switch {
+	case l.ties == 0 || cost < l.cost:
+		l.index, l.cost, l.ties = index, cost, 1
+	case cost == l.cost:
+		l.ties++
+		if l.rand.IntN(l.ties) == 0 {
+			l.index = index
+		}
+	}
+}
+
+func longestMatch(candidates []Candidate) int {
+	longest := 0
+	for i := range candidates {
+		longest = max(longest, candidates[i].MatchedTokens)
+	}
+	return longest
+}
