@@ -17,10 +17,6 @@ const (
 	// near four bytes a token, so both kinds of block weigh about the same.
 	blockBytes = BlockTokens * tokenBytes
 
-	// However low the estimate for a text, its blocks weigh this much, so that
-	// a capacity in tokens also bounds memory.
-	minBlockTokens = 8
-
 	// A mark is a one-byte hash of markBytes of input. Marks tell apart
 	// prompts that end inside the same block, such as short questions under
 	// one system prompt. The previous turn ends near the end of this one, so
@@ -44,7 +40,7 @@ type Prompt struct {
 	root        uint64   // hash of the kind and the partition
 	keys        []uint64 // keys[i] covers the root and the whole blocks 0 to i
 	tokens      int
-	blockTokens int
+	blockTokens float64 // an estimate for text, otherwise BlockTokens
 	marks       []byte
 	firstMarked int // the block at which marks start
 }
@@ -69,7 +65,7 @@ func FromBytes(partition, text []byte, estimatedTokens int) Prompt {
 	}
 	p := hashInput(rootKey(kindBytes, partition), text)
 	p.tokens = max(1, estimatedTokens)
-	p.blockTokens = max(minBlockTokens, (p.tokens*blockBytes+len(text)/2)/len(text))
+	p.blockTokens = float64(p.tokens) * blockBytes / float64(len(text))
 	return p
 }
 
@@ -92,6 +88,32 @@ func FromBlocks(partition []byte, ids []uint64, tokens int) Prompt {
 
 // Tokens returns the prompt's length.
 func (p Prompt) Tokens() int { return p.tokens }
+
+// tokensIn returns the length of the prompt's first blocks.
+func (p *Prompt) tokensIn(blocks int) int { return int(float64(blocks) * p.blockTokens) }
+
+// marksOf returns the marks of one block, whole or partial, if it has any.
+func (p *Prompt) marksOf(block int) (marks []byte, ok bool) {
+	if block < p.firstMarked {
+		return nil, false
+	}
+	marks = p.marks[(block-p.firstMarked)*marksPerBlock:]
+	return marks[:min(len(marks), marksPerBlock)], true
+}
+
+// endKey identifies what follows the last whole block: by its marks, or failing
+// those by its length.
+func (p *Prompt) endKey() uint64 {
+	marks, ok := p.marksOf(len(p.keys))
+	if !ok {
+		return chain(^p.root, uint64(p.tokens))
+	}
+	key := p.root
+	for _, mark := range marks {
+		key = chain(key, uint64(mark))
+	}
+	return key
+}
 
 func hashInput(root uint64, input []byte) Prompt {
 	p := Prompt{root: root, keys: make([]uint64, len(input)/blockBytes)}

@@ -1,0 +1,83 @@
+package scheduler
+
+import "github.com/warmpath/warmpath/prefixindex"
+
+const (
+	// The means of answers' length and duration span about this many.
+	meanAnswers = 256
+
+	// Until an answer has been seen, this is the guess at its length. At zero,
+	// a first burst of equal prompts would look free to the worker that has one.
+	initialOutputTokens = 256
+
+	// One absurd count from a worker must not swamp the mean.
+	maxOutputTokens = 1 << 20
+
+	// Whether answers stay cached is judged on about this many reports.
+	keptReports = 16
+
+	// A report says nothing about an answer shorter than this: the engine
+	// rounds to pages, and the index to blocks.
+	minTellingTokens = prefixindex.BlockTokens
+)
+
+// answers is what the pool's answers have been like.
+type answers struct {
+	outputTokens  mean
+	decodeSeconds mean
+
+	// kept is the share of quoted answers that workers still found in their
+	// cache. It depends on the model's template: those that drop the reasoning
+	// quote other tokens than were generated.
+	kept mean
+}
+
+func newAnswers() answers {
+	return answers{
+		outputTokens:  mean{span: meanAnswers, value: initialOutputTokens},
+		decodeSeconds: mean{span: meanAnswers},
+		kept:          mean{span: keptReports, value: 1},
+	}
+}
+
+func (a *answers) stayCached() bool { return a.kept.value >= 0.5 }
+
+// compare learns from a worker's report whether it found a quoted answer.
+func (a *answers) compare(l *Lease, report Outcome) {
+	if l.match.AnswerTokens < minTellingTokens || report.PromptTokens <= 0 {
+		return
+	}
+	// Without a tokenizer our tokens are estimates, on a scale of their own.
+	cached := float64(report.CachedTokens) * float64(l.PromptTokens) / float64(report.PromptTokens)
+	switch beyondPrompt := cached - float64(l.match.PromptTokens); {
+	case beyondPrompt < -minTellingTokens:
+		// The earlier prompt was gone too, so this was eviction.
+	case beyondPrompt < float64(l.match.AnswerTokens)/2:
+		a.kept.add(0)
+	default:
+		a.kept.add(1)
+	}
+}
+
+// generated estimates the output of running requests from the seconds that
+// they have decoded in all. It stops at a mean answer each: what is evicted for
+// a stream that has only stalled would not come back.
+func (a *answers) generated(requests int, seconds float64) int {
+	if a.decodeSeconds.value <= 0 {
+		return 0
+	}
+	return int(a.outputTokens.value * min(float64(requests), seconds/a.decodeSeconds.value))
+}
+
+// mean is a plain mean of its first span samples, then an exponential one. The
+// first sample replaces whatever value it started with.
+type mean struct {
+	span  int
+	count int
+	value float64
+}
+
+func (m *mean) add(sample float64) {
+	m.count = min(m.count+1, m.span)
+	m.value += (sample - m.value) / float64(m.count)
+}

@@ -1,0 +1,131 @@
+package scheduler
+
+import (
+	"time"
+
+	"github.com/warmpath/warmpath/policies"
+	"github.com/warmpath/warmpath/prefixindex"
+)
+
+// A Lease is one request's place on a worker, from Place to Finish. The
+// exported fields never change, and may be read without serializing.
+type Lease struct {
+	Worker       WorkerID
+	PromptTokens int
+
+	// MatchedTokens predicts the cached tokens that the worker will report.
+	// It is at most PromptTokens-1.
+	MatchedTokens int
+
+	Reason policies.Reason
+
+	worker      *worker
+	flushes     int // the worker's, at placement
+	stream      bool
+	match       prefixindex.Match
+	claim       prefixindex.Claim
+	freshTokens int
+
+	phase        phase
+	sawToken     bool // else decoding is only the clock's guess
+	alone        bool // nothing was queued ahead of it
+	placedAt     float64
+	decodingFrom float64
+
+	inLine        bool
+	ahead, behind *Lease
+}
+
+type phase uint8
+
+const (
+	waiting phase = iota
+	decoding
+	finished
+)
+
+// Result is how a request ended.
+type Result int
+
+const (
+	// Served means that the worker answered in full.
+	Served Result = iota
+	// Refused means that the worker rejected the request, failed or could not
+	// be reached. Unless it had produced a token, it has cached nothing.
+	Refused
+	// Abandoned means that the request was cut short. The prompt stays cached
+	// if it had been prefilled.
+	Abandoned
+)
+
+// Outcome is what is known of a request that has ended.
+type Outcome struct {
+	Result Result
+
+	// OutputTokens is the length of the answer, or of as much as was generated.
+	OutputTokens int
+
+	// PromptTokens and CachedTokens are the worker's own counts, if Reported.
+	PromptTokens int
+	CachedTokens int
+	Reported     bool
+}
+
+// FirstToken notes that the worker has finished a request's prefill. Repeated
+// and late calls do nothing.
+func (s *Scheduler) FirstToken(now time.Time, l *Lease) {
+	at := s.clock.advance(now)
+	w := l.worker
+	if l.phase == finished || l.sawToken || w.left {
+		return
+	}
+	s.catchUp(w, at)
+	l.sawToken = true
+	if l.phase == waiting {
+		w.startDecoding(l, at)
+	}
+	if l.stream {
+		s.samplePace(l, at)
+	}
+}
+
+// Finish ends a lease. Repeated and late calls do nothing.
+func (s *Scheduler) Finish(now time.Time, l *Lease, outcome Outcome) {
+	at := s.clock.advance(now)
+	w := l.worker
+	if l.phase == finished || w.left {
+		return
+	}
+	s.catchUp(w, at)
+	if outcome.Result == Served && l.current() {
+		s.learn(l, at, outcome)
+	}
+	prefilled := outcome.Result == Served || l.sawToken || outcome.Result == Abandoned && l.phase == decoding
+	w.dismiss(l, at)
+	s.countRunningOutput(w, at)
+	if prefilled {
+		// The last token is never fed back to the model, so it is not cached.
+		s.index.Release(&l.claim, max(1, outcome.OutputTokens)-1)
+	} else {
+		s.index.Withdraw(&l.claim)
+	}
+}
+
+// current reports whether the worker still has the cache that l was placed on.
+func (l *Lease) current() bool { return l.flushes == l.worker.flushes }
+
+func (s *Scheduler) learn(l *Lease, at float64, outcome Outcome) {
+	s.answers.outputTokens.add(float64(min(max(0, outcome.OutputTokens), maxOutputTokens)))
+	if l.phase == decoding {
+		s.answers.decodeSeconds.add(at - l.decodingFrom)
+	} else {
+		s.answers.decodeSeconds.add(0)
+	}
+	if !outcome.Reported {
+		return
+	}
+	s.answers.compare(l, outcome)
+	if !l.stream && outcome.OutputTokens <= 1 {
+		s.samplePace(l, at) // all of its time was prefill
+	}
+}

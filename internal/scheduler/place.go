@@ -1,0 +1,147 @@
+package scheduler
+
+import (
+	"math"
+	"time"
+
+	"github.com/warmpath/warmpath/policies"
+	"github.com/warmpath/warmpath/prefixindex"
+)
+
+// Request is a request to place.
+type Request struct {
+	// Prompt is zero if the body could not be read. Load alone then decides.
+	Prompt prefixindex.Prompt
+
+	// Stream says that the caller will see, and report, the first token.
+	Stream bool
+
+	// QuotesAnswer says that the prompt holds an earlier answer of the model's.
+	QuotesAnswer bool
+
+	// Eligible reports whether a worker may take the request. It is called once
+	// for each worker and must not call the scheduler. Nil admits all.
+	Eligible func(WorkerID) bool
+}
+
+// Place matches the prompt, asks the policy and reserves the chosen worker, in
+// one step, so that a burst of requests cannot all see the same idle worker.
+// It returns nil if no worker is eligible. Every lease must be given to Finish.
+func (s *Scheduler) Place(now time.Time, r Request) *Lease {
+	at := s.clock.advance(now)
+	s.eligible = s.eligible[:0]
+	for _, w := range s.workers {
+		if w.open > 0 {
+			s.catchUp(w, at)
+			s.countRunningOutput(w, at)
+		}
+		if r.Eligible == nil || r.Eligible(w.id) {
+			s.eligible = append(s.eligible, w)
+		}
+	}
+	if len(s.eligible) == 0 {
+		return nil
+	}
+
+	query := prefixindex.Request{Prompt: r.Prompt, QuotesAnswer: r.QuotesAnswer, AnswerRewritten: !s.answers.stayCached()}
+	matches := s.index.Match(query)
+	s.request = policies.Request{
+		Now:               now,
+		Rand:              s.rand,
+		PromptTokens:      r.Prompt.Tokens(),
+		Stream:            r.Stream,
+		PrefixUses:        matches.Uses,
+		PrefixHolders:     matches.Holders,
+		MeanOutputTokens:  s.answers.outputTokens.value,
+		MeanDecodeSeconds: s.answers.decodeSeconds.value,
+	}
+	s.describeEligible(at, &query, matches.ByWorker)
+	w, reason := s.pick()
+
+	lease := &Lease{
+		Worker:        w.id,
+		PromptTokens:  r.Prompt.Tokens(),
+		MatchedTokens: predictCached(&query, matches.ByWorker[w.slot]),
+		Reason:        reason,
+		worker:        w,
+		flushes:       w.flushes,
+		stream:        r.Stream,
+		match:         matches.ByWorker[w.slot],
+		claim:         s.index.Claim(w.slot, query),
+	}
+	lease.freshTokens = lease.PromptTokens - lease.MatchedTokens
+	s.catchUp(w, at)
+	w.admit(lease, at)
+	s.countIntake(w, lease.freshTokens)
+	return lease
+}
+
+// predictCached returns the cached tokens that a worker with this match should
+// report. The engine always computes the last token, to get its logits.
+func predictCached(query *prefixindex.Request, match prefixindex.Match) int {
+	tokens := match.PromptTokens
+	if !query.AnswerRewritten {
+		tokens += match.AnswerTokens
+	}
+	return max(0, min(tokens, query.Prompt.Tokens()-1))
+}
+
+// describeEligible fills s.candidates from s.eligible.
+func (s *Scheduler) describeEligible(at float64, query *prefixindex.Request, matches []prefixindex.Match) {
+	// The mean leaves out workers that are down. Their zeros would push all
+	// the others to the cap that the policy puts on intake.
+	var totalIntake, perMeanIntake float64
+	for _, w := range s.eligible {
+		totalIntake += w.intake
+	}
+	if totalIntake > negligibleIntake {
+		perMeanIntake = float64(len(s.eligible)) / totalIntake
+	}
+
+	s.candidates = s.candidates[:0]
+	for _, w := range s.eligible {
+		usage := s.index.Usage(w.slot)
+		s.candidates = append(s.candidates, policies.Candidate{
+			ID:              uint64(w.id),
+			MatchedTokens:   predictCached(query, matches[w.slot]),
+			Open:            w.open,
+			QueuedTokens:    w.queuedTokens(),
+			CachedTokens:    usage.Tokens,
+			CapacityTokens:  usage.CapacityTokens,
+			Intake:          w.intake * perMeanIntake,
+			Busy:            w.busyAt(at),
+			SecondsPerToken: w.pace.estimate(at, s.poolPace),
+		})
+	}
+}
+
+// pick asks the policy, which may be a user's own and is not trusted to stay
+// in range.
+func (s *Scheduler) pick() (*worker, policies.Reason) {
+	choice := s.policy.Pick(&s.request, s.candidates)
+	if choice.Index >= 0 && choice.Index < len(s.eligible) {
+		return s.eligible[choice.Index], choice.Reason
+	}
+	idlest := s.eligible[0]
+	for _, w := range s.eligible {
+		if w.open < idlest.open {
+			idlest = w
+		}
+	}
+	return idlest, policies.ReasonNone
+}
+
+// Intake that has faded below this many tokens is zero. Left to fade further it
+// would turn subnormal, where arithmetic is slow and its inverse overflows.
+const negligibleIntake = 1e-9
+
+// countIntake fades every worker's intake by one request, and adds to one.
+func (s *Scheduler) countIntake(chosen *worker, freshTokens int) {
+	fade := math.Exp(-1 / float64(prefixindex.FadeRequests*len(s.workers)))
+	for _, w := range s.workers {
+		if w.intake *= fade; w.intake < negligibleIntake {
+			w.intake = 0
+		}
+	}
+	chosen.intake += float64(freshTokens)
+}

@@ -1,0 +1,168 @@
+// Package scheduler places requests on workers and counts their load.
+// It reads no clock and opens no socket: events bring their own time, so the
+// router and the simulator run the same code. Callers serialize all calls.
+//
+// Calls about a worker that is not in the pool do nothing.
+package scheduler
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/warmpath/warmpath/policies"
+	"github.com/warmpath/warmpath/prefixindex"
+)
+
+// WorkerID names a worker. The caller chooses it.
+type WorkerID uint64
+
+// Options configures a Scheduler.
+type Options struct {
+	// Policy chooses among the eligible workers. Nil means the default policy.
+	Policy policies.Policy
+
+	// Seed fixes every random choice.
+	Seed uint64
+}
+
+// A Scheduler is the state of one pool of workers.
+type Scheduler struct {
+	policy  policies.Policy
+	rand    *rand.Rand
+	index   *prefixindex.Index
+	workers []*worker // in ascending order of id
+	clock   clock
+	answers answers
+
+	// poolPace is the typical worker's prefill time, in seconds per token.
+	poolPace float64
+
+	// Reused by every placement.
+	request    policies.Request
+	eligible   []*worker
+	candidates []policies.Candidate
+}
+
+// New returns a scheduler with no workers.
+func New(options Options) *Scheduler {
+	if options.Policy == nil {
+		options.Policy, _ = policies.New(policies.Default, policies.Options{}) // the defaults are valid
+	}
+	return &Scheduler{
+		policy:   options.Policy,
+		rand:     rand.New(rand.NewPCG(options.Seed, 0)),
+		index:    prefixindex.New(),
+		answers:  newAnswers(),
+		poolPace: initialPace,
+	}
+}
+
+// Join adds a worker with an empty cache. A capacity of zero is unknown, and
+// taken to be [prefixindex.DefaultCapacityTokens]. For a worker already in the
+// pool it only sets the capacity.
+func (s *Scheduler) Join(now time.Time, id WorkerID, capacityTokens int) {
+	at := s.clock.advance(now)
+	i, found := s.find(id)
+	if found {
+		s.SetCapacity(id, capacityTokens)
+		return
+	}
+	s.workers = slices.Insert(s.workers, i, &worker{id: id, slot: s.index.AddWorker(capacityTokens), updatedAt: at})
+}
+
+// SetCapacity sets the size of a worker's pool of tokens. Zero is unknown.
+func (s *Scheduler) SetCapacity(id WorkerID, tokens int) {
+	if w := s.worker(id); w != nil {
+		s.index.SetCapacity(w.slot, tokens)
+	}
+}
+
+// Leave removes a worker. Its leases may still be finished, to no effect, even
+// if its id has joined again.
+func (s *Scheduler) Leave(id WorkerID) {
+	i, found := s.find(id)
+	if !found {
+		return
+	}
+	w := s.workers[i]
+	w.left = true
+	s.index.RemoveWorker(w.slot)
+	s.workers = slices.Delete(s.workers, i, i+1)
+	s.updatePoolPace()
+}
+
+// Restart notes that a worker is a new process, with an empty cache and perhaps
+// another speed. Leases on the old one count as load until they are finished,
+// but teach nothing and leave nothing in the cache.
+func (s *Scheduler) Restart(now time.Time, id WorkerID) {
+	s.clock.advance(now)
+	if w := s.worker(id); w != nil {
+		s.Flush(id)
+		w.pace = pace{}
+		s.updatePoolPace()
+	}
+}
+
+// Flush empties a worker's cache and keeps its leases and load.
+func (s *Scheduler) Flush(id WorkerID) {
+	if w := s.worker(id); w != nil {
+		s.index.Clear(w.slot)
+		w.flushes++
+	}
+}
+
+// Load is a worker's state as of the last event that concerned it, or the last
+// placement.
+type Load struct {
+	// Open is the number of unfinished leases.
+	Open int
+
+	// QueuedTokens is the uncached prompt tokens still to be prefilled.
+	QueuedTokens int
+
+	// CachedTokens is how much of the worker's pool the index takes to be in use.
+	CachedTokens int
+
+	// CapacityTokens is the size of that pool, or the size assumed for it.
+	CapacityTokens int
+}
+
+// Load returns a worker's load, which is zero if it is not in the pool.
+func (s *Scheduler) Load(id WorkerID) Load {
+	w := s.worker(id)
+	if w == nil {
+		return Load{}
+	}
+	usage := s.index.Usage(w.slot)
+	return Load{Open: w.open, QueuedTokens: w.queuedTokens(), CachedTokens: usage.Tokens, CapacityTokens: usage.CapacityTokens}
+}
+
+func (s *Scheduler) find(id WorkerID) (int, bool) {
+	return slices.BinarySearchFunc(s.workers, id, func(w *worker, id WorkerID) int { return cmp.Compare(w.id, id) })
+}
+
+func (s *Scheduler) worker(id WorkerID) *worker {
+	if i, found := s.find(id); found {
+		return s.workers[i]
+	}
+	return nil
+}
+
+// clock turns the callers' times into seconds since the first of them.
+type clock struct {
+	started bool
+	start   time.Time
+	seconds float64
+}
+
+// advance never goes back: callers read the time before they take their lock,
+// so events can arrive slightly out of order.
+func (c *clock) advance(now time.Time) float64 {
+	if !c.started {
+		c.started, c.start = true, now
+	}
+	c.seconds = max(c.seconds, now.Sub(c.start).Seconds())
+	return c.seconds
+}

@@ -1,0 +1,165 @@
+package prefixindex
+
+// Tokens alone do not bound memory: a prompt may have one token, and an
+// estimate may be far too low. So a cache also evicts when it takes more than
+// this many bytes for each token of capacity, which ordinary traffic never does.
+const (
+	maxBytesPerToken = 16
+	spareBytes       = 64 << 10
+	entryBytes       = 320 // with its node and map slot
+	keyBytes         = 8
+)
+
+// cache is one worker's view of the tree, from its start or last flush.
+type cache struct {
+	tree   *tree // nil once discarded
+	worker int
+
+	capacityTokens int
+	runningTokens  int
+	tokens         int
+	bytes          int
+
+	// Every entry is on one of these rings. idle runs from least to most
+	// recently used, with children ahead of their parents, so it always starts
+	// with a leaf.
+	idle, pinned entry
+}
+
+// An entry is one worker's copy of a node. Without a node it is anonymous:
+// output that takes up room and that no prompt can match.
+type entry struct {
+	cache  *cache
+	worker int
+	node   *node
+	parent *entry
+
+	prev, next *entry
+
+	// sequel is the only child, if the two are one node in the engine's tree
+	// and so are evicted together. They are apart here because the child is an
+	// end, or because another worker's prompt branches between them.
+	sequel *entry
+
+	tokens       int
+	answerTokens int  // in an end: the latest answer, which follows it
+	pins         int  // open claims
+	served       bool // false while the entry rests on open claims alone
+}
+
+func newCache(t *tree, worker int) *cache {
+	c := &cache{tree: t, worker: worker}
+	c.idle.prev, c.idle.next = &c.idle, &c.idle
+	c.pinned.prev, c.pinned.next = &c.pinned, &c.pinned
+	return c
+}
+
+// add makes the most recently used entry. n and parent may be nil.
+func (c *cache) add(n *node, parent *entry, tokens int) *entry {
+	e := &entry{cache: c, worker: c.worker, node: n, parent: parent, tokens: tokens}
+	e.linkBefore(&c.idle)
+	c.tokens += tokens
+	c.bytes += entryBytes
+	if n != nil {
+		n.addHolder(e)
+		c.bytes += len(n.keys) * keyBytes
+	}
+	return e
+}
+
+// split gives the first blocks of e to a new parent entry for upper.
+func (c *cache) split(e *entry, upper *node) *entry {
+	parent := &entry{
+		cache: c, worker: c.worker, node: upper, parent: e.parent, sequel: e,
+		tokens: e.tokens * len(upper.keys) / len(e.node.keys), pins: e.pins, served: e.served,
+	}
+	parent.linkBefore(e.next)
+	if e.parent != nil && e.parent.sequel == e {
+		e.parent.sequel = parent
+	}
+	e.parent = parent
+	e.tokens -= parent.tokens
+	c.bytes += entryBytes
+	return parent
+}
+
+// detach takes a leaf out of the tree and leaves it anonymous, as old as it was.
+func (c *cache) detach(e *entry) {
+	if e.node == nil {
+		return
+	}
+	c.tree.dropHolder(e)
+	c.bytes -= len(e.node.keys) * keyBytes
+	if e.parent != nil && e.parent.sequel == e {
+		e.parent.sequel = nil
+	}
+	e.node, e.parent = nil, nil
+}
+
+func (c *cache) remove(e *entry) {
+	c.detach(e)
+	c.resize(e, 0, 0)
+	e.unlink()
+	c.bytes -= entryBytes
+}
+
+func (c *cache) resize(e *entry, tokens, answerTokens int) {
+	c.tokens += tokens + answerTokens - e.tokens - e.answerTokens
+	e.tokens, e.answerTokens = tokens, answerTokens
+}
+
+func (c *cache) pin(e *entry) {
+	if e.pins++; e.pins == 1 {
+		e.unlink()
+		e.linkBefore(&c.pinned)
+	}
+}
+
+func (c *cache) unpin(e *entry) {
+	if e.pins--; e.pins == 0 {
+		e.unlink()
+		e.linkBefore(&c.idle)
+	}
+}
+
+func (c *cache) overfull() bool {
+	return c.tokens > c.capacityTokens-c.runningTokens || (c.bytes-spareBytes)/maxBytesPerToken > c.capacityTokens
+}
+
+// evict does as the engine does: it drops whole leaves, least recently used
+// first, until the rest fits or is pinned. An answer is a leaf of its own.
+func (c *cache) evict() {
+	for c.overfull() && c.idle.next != &c.idle {
+		leaf := c.idle.next
+		if leaf.answerTokens > 0 {
+			c.resize(leaf, leaf.tokens, 0)
+			continue
+		}
+		for leaf.parent != nil && leaf.parent.sequel == leaf {
+			parent := leaf.parent
+			c.remove(leaf)
+			leaf = parent
+		}
+		c.remove(leaf)
+	}
+}
+
+// discard takes all of the cache out of the tree, pinned or not.
+func (c *cache) discard() {
+	for _, ring := range []*entry{&c.idle, &c.pinned} {
+		for ring.next != ring {
+			c.remove(ring.next)
+		}
+	}
+	c.tree = nil
+}
+
+func (e *entry) linkBefore(next *entry) {
+	e.prev, e.next = next.prev, next
+	e.prev.next, next.prev = e, e
+}
+
+func (e *entry) unlink() {
+	e.prev.next, e.next.prev = e.next, e.prev
+	e.prev, e.next = nil, nil
+}

@@ -1,0 +1,164 @@
+package prefixindex
+
+import "math"
+
+// A Claim is a request on its way to a worker, or running there. Its prompt
+// matches on that worker and cannot be evicted until the claim is given to
+// [Index.Release] or [Index.Withdraw]. Either makes it void, and both ignore a
+// void claim, so do not use two copies of one. The zero Claim is void.
+type Claim struct {
+	cache *cache
+	end   *entry // nil if the prompt is not indexed
+	age   float64
+
+	quoted quotedEnd
+}
+
+// quotedEnd is what it takes to put back an end that a claim has replaced.
+type quotedEnd struct {
+	edge                 edge // zero if there is none
+	parent               *entry
+	tokens, answerTokens int
+}
+
+// Claim adds a request's prompt to a worker's cache and evicts to make room.
+// A prompt larger than the worker's whole pool is left out: the worker will
+// refuse it, and lose nothing.
+func (x *Index) Claim(worker int, r Request) Claim {
+	c, p := x.caches[worker], &r.Prompt
+	x.age += 1 / float64(FadeRequests*x.workers)
+	claim := Claim{cache: c, age: x.age}
+	if p.tokens == 0 || p.tokens > c.capacityTokens {
+		return claim
+	}
+
+	var last *entry
+	adding := false
+	for n, blocks := x.tree.root, 0; !n.isEnd(); blocks += len(n.keys) {
+		parent, upTo := n, p.tokens
+		if blocks < len(p.keys) {
+			n = x.tree.branch(parent, p.keys[blocks:])
+			upTo = p.tokensIn(blocks + len(n.keys))
+		} else {
+			n = x.tree.end(parent, p.endKey())
+		}
+		n.addUses(x.age, 1)
+
+		e := n.heldBy(worker)
+		if e == nil {
+			if !adding {
+				claim.quoted = c.replaceQuoted(&r, parent, last, blocks)
+			}
+			e = c.add(n, last, upTo-p.tokensIn(blocks))
+			if last != nil {
+				// The engine makes one node of all that a prompt adds.
+				last.sequel = nil
+				if adding {
+					last.sequel = e
+				}
+			}
+			adding = true
+		}
+		c.pin(e)
+		last = e
+	}
+	claim.end = last
+	c.evict()
+	return claim
+}
+
+// replaceQuoted drops the end and the answer that r quotes, so that they are
+// not counted twice once r's own blocks are added. The worker's match stops
+// after r's first blocks, at n, which it holds as parent.
+func (c *cache) replaceQuoted(r *Request, n *node, parent *entry, blocks int) quotedEnd {
+	if !r.QuotesAnswer {
+		return quotedEnd{}
+	}
+	end := presumedEnd(r, blocks, parent)
+	for candidate := range c.tree.matchingEnds(r, n, blocks) {
+		if e := candidate.heldBy(c.worker); e != nil {
+			end = e
+		}
+	}
+	if end == nil || end.pins > 0 {
+		return quotedEnd{}
+	}
+
+	quoted := quotedEnd{edge: end.node.edge, parent: parent, tokens: end.tokens}
+	if !r.AnswerRewritten {
+		room := r.Prompt.tokens - r.Prompt.tokensIn(blocks) - end.tokens
+		quoted.answerTokens = max(0, min(end.answerTokens, room))
+	}
+	if unquoted := end.answerTokens - quoted.answerTokens; unquoted > 0 {
+		c.detach(end)
+		c.resize(end, unquoted, 0)
+	} else {
+		c.remove(end)
+	}
+	return quoted
+}
+
+// Release ends the claim of a request that the worker has prefilled. The prompt
+// stays cached, followed by answerTokens of output, and both can now be evicted.
+func (x *Index) Release(claim *Claim, answerTokens int) {
+	c, end := claim.cache, claim.end
+	*claim = Claim{}
+	if c == nil || c.tree == nil {
+		return
+	}
+	if answerTokens = min(answerTokens, c.capacityTokens); answerTokens > 0 {
+		c.addAnswer(end, answerTokens)
+	}
+	for e := end; e != nil; e = e.parent {
+		e.served = true
+		c.unpin(e)
+	}
+	c.evict()
+}
+
+// addAnswer puts an answer after end, which may be nil. Only the latest answer
+// to a prompt can be quoted, but earlier ones still take room.
+func (c *cache) addAnswer(end *entry, tokens int) {
+	if end == nil {
+		c.add(nil, nil, tokens)
+		return
+	}
+	if end.answerTokens > 0 {
+		c.add(nil, nil, end.answerTokens)
+	}
+	c.resize(end, end.tokens, tokens)
+}
+
+// Withdraw ends the claim of a request that the worker did not run. What that
+// claim alone put in the cache is taken out. What it evicted does not return.
+func (x *Index) Withdraw(claim *Claim) {
+	was := *claim
+	*claim = Claim{}
+	c := was.cache
+	if c == nil || c.tree == nil {
+		return
+	}
+	c.restore(was.quoted)
+	use := math.Exp(was.age - x.age)
+	for e := was.end; e != nil; {
+		parent := e.parent
+		e.node.addUses(x.age, -use)
+		c.unpin(e)
+		if e.pins == 0 && !e.served {
+			c.remove(e)
+		}
+		e = parent
+	}
+	c.evict()
+}
+
+func (c *cache) restore(q quotedEnd) {
+	if q.edge.parent == nil {
+		return
+	}
+	if n := c.tree.end(q.edge.parent, q.edge.key); n.heldBy(c.worker) == nil {
+		end := c.add(n, q.parent, 0)
+		c.resize(end, q.tokens, q.answerTokens)
+		end.served = true
+	}
+}

@@ -1,0 +1,93 @@
+package prefixindex
+
+import "slices"
+
+// DefaultCapacityTokens is the pool assumed for a worker whose own is unknown.
+const DefaultCapacityTokens = 1 << 19
+
+// An Index shadows the prefix caches of a set of workers.
+//
+// Workers are numbered by [Index.AddWorker]. Passing any other number, or that
+// of a removed worker, panics.
+type Index struct {
+	tree    tree
+	caches  []*cache // by worker; nil for a free number
+	workers int
+
+	// age is the clock by which uses fade. Claims advance it, not time, so a
+	// prefix is as popular at one request a minute as at a thousand a second.
+	age float64
+
+	matches Matches
+	path    []step
+}
+
+// New returns an index with no workers.
+func New() *Index {
+	return &Index{tree: newTree()}
+}
+
+// AddWorker adds a worker with an empty cache and returns its number, which is
+// the lowest not in use. Cached prompts and running requests share the worker's
+// capacity; zero means [DefaultCapacityTokens].
+func (x *Index) AddWorker(capacityTokens int) int {
+	worker := slices.Index(x.caches, nil)
+	if worker < 0 {
+		worker = len(x.caches)
+		x.caches = append(x.caches, nil)
+	}
+	x.caches[worker] = newCache(&x.tree, worker)
+	x.workers++
+	x.SetCapacity(worker, capacityTokens)
+	return worker
+}
+
+// RemoveWorker forgets a worker. Its open claims become void.
+func (x *Index) RemoveWorker(worker int) {
+	x.caches[worker].discard()
+	x.caches[worker] = nil
+	x.workers--
+}
+
+// Clear empties a worker's cache, as after a flush or a restart. Its open
+// claims become void.
+func (x *Index) Clear(worker int) {
+	old := x.caches[worker]
+	old.discard()
+	x.caches[worker] = newCache(&x.tree, worker)
+	x.caches[worker].capacityTokens = old.capacityTokens
+}
+
+// SetCapacity resizes a worker's pool and evicts what no longer fits. Zero
+// means [DefaultCapacityTokens].
+func (x *Index) SetCapacity(worker, tokens int) {
+	if tokens <= 0 {
+		tokens = DefaultCapacityTokens
+	}
+	c := x.caches[worker]
+	c.capacityTokens = tokens
+	c.evict()
+}
+
+// SetRunningOutput states how many tokens a worker's running requests have
+// generated so far, and evicts to make room for them.
+func (x *Index) SetRunningOutput(worker, tokens int) {
+	c := x.caches[worker]
+	c.runningTokens = max(0, tokens)
+	c.evict()
+}
+
+// Usage is the state of one worker's pool.
+type Usage struct {
+	// Tokens counts cached and claimed prompts and the output of finished
+	// requests. It exceeds the capacity only while open claims alone do.
+	Tokens int
+
+	CapacityTokens int
+}
+
+// Usage returns the state of a worker's pool.
+func (x *Index) Usage(worker int) Usage {
+	c := x.caches[worker]
+	return Usage{Tokens: c.tokens, CapacityTokens: c.capacityTokens}
+}
