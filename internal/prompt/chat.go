@@ -1,0 +1,173 @@
+package prompt
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/warmpath/warmpath/internal/pyjson"
+)
+
+// A chat is a conversation in the form that SGLang brings all three chat APIs to.
+type chat struct {
+	messages []message
+	// tools are those that the template is shown, in OpenAI's shape.
+	tools []pyjson.Value
+	// checksSchemas says that the worker repairs the tools' schemas first.
+	checksSchemas bool
+	kwargs        pyjson.Value // chat_template_kwargs
+	effort        pyjson.Value // reasoning_effort
+
+	continueFinal    bool // the model goes on with the last message
+	continuesHistory bool // earlier turns are stored on the worker
+
+	// inexact is the first reason why the worker's rendering cannot be foretold.
+	inexact error
+}
+
+func (c *chat) cannotRender(format string, args ...any) {
+	if c.inexact == nil {
+		c.inexact = fmt.Errorf(format, args...)
+	}
+}
+
+const (
+	roleSystem    = "system"
+	roleUser      = "user"
+	roleAssistant = "assistant"
+	roleTool      = "tool"
+)
+
+type message struct {
+	role    string
+	content content
+	calls   []toolCall
+
+	// These are absent unless the client sent them.
+	toolCallID, name, phase, reasoning, tools, prefix pyjson.Value
+
+	hasCalls bool // calls was sent, perhaps empty
+}
+
+// content is plain text, or a list of parts.
+type content struct {
+	text   string
+	parts  []part
+	isList bool
+}
+
+func listOf(parts []part) content { return content{parts: parts, isList: true} }
+
+// compact is like listOf, but a lone text part becomes plain text.
+func compact(parts []part) content {
+	if len(parts) == 1 && parts[0].kind == partText {
+		return content{text: parts[0].text}
+	}
+	return listOf(parts)
+}
+
+// partKind is spelled as templates see it.
+type partKind string
+
+const (
+	partText      partKind = "text"
+	partThinking  partKind = "thinking"
+	partReference partKind = "tool_reference"
+	partImage     partKind = "image"
+	partVideo     partKind = "video"
+	partAudio     partKind = "audio"
+	partUnknown   partKind = "unknown"
+)
+
+type part struct {
+	kind partKind
+	text string // or the name of the tool referred to
+	hash uint64 // of a medium or an unknown part, otherwise 0
+}
+
+func textPart(text string) part { return part{kind: partText, text: text} }
+
+func opaquePart(kind partKind, v pyjson.Value) part { return part{kind: kind, hash: hashValue(v)} }
+
+// unknownPart keeps a shape that this package does not know as a hash.
+func (c *chat) unknownPart(v pyjson.Value) part {
+	c.cannotRender("unknown content of type %.40q", v.Get("type").Str())
+	return opaquePart(partUnknown, v)
+}
+
+// joinText joins the text parts.
+func joinText(parts []part, separator string) string {
+	var texts []string
+	for _, p := range parts {
+		if p.kind == partText {
+			texts = append(texts, p.text)
+		}
+	}
+	return strings.Join(texts, separator)
+}
+
+type toolCall struct{ id, index, name, arguments pyjson.Value }
+
+// media returns the hashes of the chat's media, in order.
+func (c *chat) media() []uint64 {
+	var hashes []uint64
+	for i := range c.messages {
+		for _, p := range c.messages[i].content.parts {
+			if p.hash != 0 {
+				hashes = append(hashes, p.hash)
+			}
+		}
+	}
+	return hashes
+}
+
+func (c *chat) quotesAnswer() bool {
+	earlier := c.messages[:len(c.messages)-1]
+	return slices.ContainsFunc(earlier, func(m message) bool { return m.role == roleAssistant })
+}
+
+// keepTool narrows the tools to the one that tool_choice names.
+func (c *chat) keepTool(name string) {
+	c.tools = slices.DeleteFunc(slices.Clone(c.tools), func(tool pyjson.Value) bool {
+		return tool.Get("function").Get("name").Str() != name
+	})
+}
+
+// defaultThinking sets both spellings of the templates' switch, unless the client did.
+func (c *chat) defaultThinking(on bool) {
+	c.kwargs = c.kwargs.WithDefault("thinking", pyjson.NewBool(on)).WithDefault("enable_thinking", pyjson.NewBool(on))
+}
+
+// setEffort takes a reasoning_effort, which also switches thinking on or off.
+func (c *chat) setEffort(effort pyjson.Value) {
+	c.effort = normalEffort(effort)
+	if !c.effort.IsNone() {
+		c.defaultThinking(c.effort.Str() != "none")
+	}
+}
+
+// normalEffort resolves an alias, and makes a float of a number.
+func normalEffort(effort pyjson.Value) pyjson.Value {
+	switch {
+	case effort.Str() == "off":
+		return pyjson.NewString("none")
+	case effort.Kind == pyjson.Number && !strings.ContainsAny(effort.Text, ".eE"):
+		effort.Text += ".0"
+	}
+	return effort
+}
+
+// trees parses several fields.
+func (w *workspace) trees(names ...field) (map[field]pyjson.Value, error) {
+	trees := make(map[field]pyjson.Value, len(names))
+	for _, name := range names {
+		v, err := w.tree(name)
+		if err != nil {
+			return nil, err
+		}
+		if !v.IsNone() {
+			trees[name] = v
+		}
+	}
+	return trees, nil
+}

@@ -1,0 +1,168 @@
+package prompt
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/warmpath/warmpath/internal/pyjson"
+	"github.com/warmpath/warmpath/internal/tokenizer"
+	"github.com/warmpath/warmpath/internal/tokenizer/chattemplate"
+)
+
+// Rendering is what decides, besides the tokenizer, how a worker turns a chat
+// into text. The zero value is the newest SGLang with no flags.
+type Rendering struct {
+	SGLangVersion string
+	// ChatTemplate is the worker's --chat-template: a file's path, a built-in's name or "".
+	ChatTemplate string
+	// DefaultKwargs is its --default-chat-template-kwargs: a JSON object, or nil.
+	DefaultKwargs []byte
+	// ReasoningParser is its --reasoning-parser. It decides what becomes of
+	// thinking on /v1/messages.
+	ReasoningParser string
+}
+
+// An Encoder computes the token ids that a worker would.
+type Encoder struct {
+	tokenizer     *tokenizer.Tokenizer
+	specialTokens []pyjson.Value
+	bosToken      string
+	version       version
+	defaultKwargs pyjson.Value
+	traits        dialect
+
+	template  *chattemplate.Template // nil if chatError is set
+	chatError error
+}
+
+// A dialect is what the conversions between chat APIs need to know of the worker.
+type dialect struct {
+	inlineSystem    bool
+	readsReasoning  bool
+	harmony         bool
+	reasoningParser string
+}
+
+// NewEncoder takes a tokenizer and the folder that it came from. A chat
+// template that is missing or unusable is not an error here: see ChatError.
+func NewEncoder(tok *tokenizer.Tokenizer, dir string, r Rendering) (*Encoder, error) {
+	v, err := parseVersion(r.SGLangVersion)
+	if err != nil {
+		return nil, err
+	}
+	e := &Encoder{tokenizer: tok, version: v}
+	if len(r.DefaultKwargs) > 0 {
+		e.defaultKwargs, err = new(pyjson.Parser).Parse(string(r.DefaultKwargs))
+		if err != nil || e.defaultKwargs.Kind != pyjson.Object && !e.defaultKwargs.IsNone() {
+			return nil, errors.New(`the default chat template kwargs are not a JSON object; write them like {"enable_thinking": false}`)
+		}
+	}
+	special := tok.SpecialTokens()
+	e.bosToken = special["bos_token"]
+	for _, name := range slices.Sorted(maps.Keys(special)) {
+		e.specialTokens = append(e.specialTokens, pyjson.NewString(special[name]).Named(name))
+	}
+
+	if e.template, e.chatError = findTemplate(dir, r.ChatTemplate); e.chatError == nil {
+		e.traits = dialect{inlineSystem: e.template.InlineSystem, readsReasoning: e.template.ReadsReasoning, reasoningParser: r.ReasoningParser}
+		_, e.traits.harmony = tok.TokenID("<|constrain|>")
+	}
+	return e, nil
+}
+
+func findTemplate(dir, override string) (*chattemplate.Template, error) {
+	if override == "" {
+		if err := checkUsesTemplate(dir); err != nil {
+			return nil, err
+		}
+		template, err := chattemplate.Find(dir)
+		if errors.Is(err, chattemplate.ErrNotFound) {
+			err = fmt.Errorf("%w; name a Jinja file with --chat-template", err)
+		}
+		return template, err
+	}
+	template, err := chattemplate.Load(override)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return template, err
+	}
+	if extension := strings.ToLower(filepath.Ext(override)); extension == ".jinja" || extension == ".json" || filepath.Base(override) != override {
+		return nil, fmt.Errorf("chat template %s: %w; name a copy on this machine with --chat-template", override, fs.ErrNotExist)
+	}
+	return nil, fmt.Errorf("chat template %q is not a file, and SGLang's built-in conversation templates are not supported; name a Jinja file with --chat-template", override)
+}
+
+// ChatError says why chats fall back to bytes. It is nil if they do not.
+func (e *Encoder) ChatError() error { return e.chatError }
+
+func (e *Encoder) dialect() dialect {
+	if e == nil || e.template == nil {
+		// Keep every message where it is, so that a later turn extends an earlier one.
+		return dialect{inlineSystem: true}
+	}
+	return e.traits
+}
+
+// Encode returns the ids of a body's first prompt, or why they cannot be
+// computed. A medium is left as the placeholder that the template writes.
+func (e *Encoder) Encode(route Route, body []byte) ([]uint32, error) {
+	w := newWorkspace()
+	defer w.release()
+	if err := w.fields.scan(body); err != nil {
+		return nil, err
+	}
+	in, err := w.input(route, e.dialect())
+	if err != nil {
+		return nil, err
+	}
+	if err := w.tokenize(e, in, withoutMedia); err != nil {
+		return nil, err
+	}
+	return append([]uint32{}, w.ids...), nil
+}
+
+// mediaMode says whether ids that stand for media are mixed into a prompt's own.
+type mediaMode bool
+
+const (
+	withMedia    mediaMode = true
+	withoutMedia mediaMode = false
+)
+
+// maxTextBytes is some 15 million tokens. Longer text is hashed as it is.
+const maxTextBytes = 64 << 20
+
+var errNoTokenizer = errors.New("no tokenizer")
+
+// tokenize fills w.ids. The encoder may be nil.
+func (w *workspace) tokenize(e *Encoder, in input, mode mediaMode) (err error) {
+	hasMedia := mode == withMedia && in.media != 0
+	switch {
+	case in.ids != "":
+		if hasMedia {
+			w.ids = appendMediaIDs(w.ids, in.media, mediaTokens)
+		}
+		w.ids, err = appendIDs(w.ids, in.ids)
+		return err
+	case e == nil:
+		return errNoTokenizer
+	case in.inexact != nil:
+		return in.inexact
+	case in.chat != nil:
+		return w.tokenizeChat(e, in.chat, mode)
+	case len(in.text) > maxTextBytes:
+		return fmt.Errorf("the prompt is over %d MiB", maxTextBytes>>20)
+	case hasMedia:
+		position := mediaPosition(in.text)
+		w.ids = e.tokenizer.Encode(w.ids, view(in.text[:position]), true)
+		w.ids = appendMediaIDs(w.ids, in.media, mediaTokens)
+		w.ids = e.tokenizer.Encode(w.ids, view(in.text[position:]), false)
+	default:
+		w.ids = e.tokenizer.Encode(w.ids, view(in.text), true)
+	}
+	return nil
+}

@@ -1,0 +1,183 @@
+package prompt
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/warmpath/warmpath/internal/pyjson"
+)
+
+// An input is a body's first prompt. It is token ids, a chat, or text.
+type input struct {
+	ids  string // a JSON array
+	chat *chat
+	text string
+
+	// inexact says why text is only a stand-in, not what the worker tokenizes.
+	inexact error
+	// media is the hash of the media that go with text or ids, or 0.
+	media uint64
+
+	batch        int
+	partial      bool // the worker's prompt is longer: media, history or items follow
+	quotesAnswer bool
+}
+
+func (w *workspace) input(route Route, d dialect) (input, error) {
+	switch route {
+	case Generate:
+		return w.generateInput()
+	case Completions:
+		return w.batchInput(fieldPrompt)
+	case Embeddings, Classify:
+		return w.batchInput(fieldInput)
+	case Rerank:
+		return w.rerankInput()
+	case Score:
+		return w.scoreInput()
+	case Chat:
+		if w.fields.has(fieldInputIDs) {
+			return w.batchInput(fieldInputIDs)
+		}
+		return w.chatInput(fieldMessages, w.openAIChat, d)
+	case Messages, CountTokens:
+		return w.chatInput(fieldMessages, w.anthropicChat, d)
+	case Responses:
+		return w.chatInput(fieldInput, w.responsesChat, d)
+	}
+	return input{}, errors.New("unknown route")
+}
+
+// batchInput reads a field that holds text, token ids, or a list of either.
+func (w *workspace) batchInput(name field) (input, error) {
+	json := w.fields.raw(name)
+	first, length := firstElement(json)
+	if !isString(first) && !isArray(first) && !isObject(first) {
+		first, length = json, 1
+	}
+	in, err := w.singleInput(name, first)
+	in.batch = length
+	return in, err
+}
+
+func (w *workspace) singleInput(name field, json string) (input, error) {
+	switch {
+	case isString(json):
+		text, err := w.parser.Parse(json)
+		if err != nil {
+			return input{}, fmt.Errorf("%s: %w", name, err)
+		}
+		return input{text: text.Text}, nil
+	case isArray(json):
+		return input{ids: json}, nil
+	case isObject(json):
+		return w.structuredInput(name, json), nil
+	}
+	return input{}, fmt.Errorf("%s: want text or token ids", name)
+}
+
+// structuredInput stands in for a prompt made of parts, whose layout only the
+// model's processor knows.
+func (w *workspace) structuredInput(name field, json string) input {
+	in := input{text: json, partial: true, inexact: fmt.Errorf("%s: only text and token ids can be tokenized", name)}
+	if parts, err := w.parser.Parse(json); err == nil {
+		in.text, in.media = parts.Get("text").Str(), hashValue(parts)
+	}
+	return in
+}
+
+func (w *workspace) generateInput() (input, error) {
+	name := fieldText
+	if w.fields.has(fieldInputIDs) {
+		name = fieldInputIDs
+	}
+	in, err := w.batchInput(name)
+	for _, name := range []field{fieldImageData, fieldVideoData, fieldAudioData} {
+		json := w.fields.raw(name)
+		first, length := firstElement(json)
+		if in.batch > 1 && length > 0 {
+			json = first
+		}
+		if json != "" && json != "null" && json != "[]" {
+			in.media = hashMore(in.media, json)
+		}
+	}
+	in.quotesAnswer = w.fields.has(fieldSessionParams)
+	in.partial = in.partial || in.media != 0 || in.quotesAnswer
+	return in, err
+}
+
+// rerankInput is what the prompts of all documents share.
+func (w *workspace) rerankInput() (input, error) {
+	var in input
+	if query := w.fields.raw(fieldQuery); isArray(query) {
+		in = w.structuredInput(fieldQuery, query)
+	} else {
+		var err error
+		if in, err = w.singleInput(fieldQuery, query); err != nil {
+			return in, err
+		}
+	}
+	if instruct := w.scalar(fieldInstruct).Str(); instruct != "" {
+		in.text = instruct + "\n" + in.text
+	}
+	_, in.batch = firstElement(w.fields.raw(fieldDocuments))
+	in.partial = true
+	return in, nil
+}
+
+// scoreInput is the query, which the prompts of all items start with. If they
+// end with it instead, or it is empty, they share nothing and the first item stands in.
+func (w *workspace) scoreInput() (input, error) {
+	name, json := fieldQuery, w.fields.raw(fieldQuery)
+	item, items := firstElement(w.fields.raw(fieldItems))
+	if items == 0 {
+		item = w.fields.raw(fieldItems)
+	}
+	if isTrue(w.scalar(fieldItemFirst)) || json == "" || json == `""` || json == "[]" {
+		name, json = fieldItems, item
+	}
+	in, err := w.singleInput(name, json)
+	in.batch, in.partial = items, true
+	return in, err
+}
+
+// chatInput reads a conversation, which lies mostly in the named field.
+func (w *workspace) chatInput(name field, convert func(dialect) (*chat, error), d dialect) (input, error) {
+	c, err := convert(d)
+	if errors.Is(err, pyjson.ErrTooComplex) {
+		// The JSON itself, left open, still grows from turn to turn.
+		spelled := w.fields.raw(fieldTools) + w.fields.raw(fieldTemplateKwargs) + w.fields.raw(fieldSystem) +
+			w.fields.raw(fieldInstructions) + strings.TrimSuffix(w.fields.raw(name), "]")
+		return input{text: spelled, inexact: err, partial: true}, nil
+	}
+	if err != nil {
+		return input{}, err
+	}
+	if len(c.messages) == 0 {
+		return input{}, fmt.Errorf("%s: want at least one message", name)
+	}
+	return input{
+		chat:         c,
+		partial:      c.continuesHistory || len(c.media()) > 0,
+		quotesAnswer: c.continuesHistory || c.quotesAnswer(),
+	}, nil
+}
+
+// appendIDs appends the token ids in a JSON array.
+func appendIDs(ids []uint32, json string) ([]uint32, error) {
+	var notAnID error
+	err := pyjson.Elements(json, func(element string) {
+		if notAnID != nil {
+			return
+		}
+		id, err := strconv.ParseUint(element, 10, 32)
+		if err != nil {
+			notAnID = fmt.Errorf("%.20s is not a token id", element)
+		}
+		ids = append(ids, uint32(id))
+	})
+	return ids, errors.Join(notAnID, err)
+}

@@ -1,0 +1,59 @@
+package prompt
+
+import (
+	"encoding/binary"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// partition covers what splits a worker's cache besides the prompt. A field
+// counts only on the routes where the worker reads it, and the model's name
+// not at all: a worker answers to any.
+func (w *workspace) partition(route Route) []byte {
+	var adapter, salt, extraKey, history string
+	switch route {
+	case Generate:
+		adapter, salt, extraKey = w.firstString(fieldLoRAPath), w.firstString(fieldCacheSalt), w.firstString(fieldExtraKey)
+		history = w.fields.raw(fieldSessionParams)
+	case Chat, Completions:
+		adapter, salt, extraKey = w.adapter(), w.firstString(fieldCacheSalt), w.firstString(fieldExtraKey)
+	case Embeddings:
+		adapter = w.adapter()
+	case Messages, CountTokens:
+		adapter, salt = w.adapterInModel(), w.firstString(fieldCacheSalt)
+	case Responses:
+		salt, extraKey = w.firstString(fieldCacheSalt), w.firstString(fieldExtraKey)
+		history = w.firstString(fieldPreviousResponseID)
+	}
+
+	// A prompt that continues a history on the worker matches no other prompt
+	// that merely starts with the same words.
+	parts := [...]string{adapter, salt, extraKey, history}
+	partition := make([]byte, 0, 8*len(parts))
+	for _, part := range parts {
+		partition = binary.LittleEndian.AppendUint64(partition, xxhash.Sum64String(part))
+	}
+	return partition
+}
+
+func (w *workspace) adapter() string {
+	if name := w.adapterInModel(); name != "" {
+		return name
+	}
+	return w.firstString(fieldLoRAPath)
+}
+
+// adapterInModel reads a model named "base:adapter".
+func (w *workspace) adapterInModel() string {
+	_, name, _ := strings.Cut(w.scalar(fieldModel).Str(), ":")
+	return strings.TrimSpace(name)
+}
+
+// firstString reads a field that holds a string, or one for each prompt of a batch.
+func (w *workspace) firstString(name field) string {
+	if first, length := firstElement(w.fields.raw(name)); length > 0 {
+		return w.parseScalar(first).Str()
+	}
+	return w.scalar(name).Str()
+}

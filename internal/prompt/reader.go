@@ -1,0 +1,141 @@
+// Package prompt reads a request body and tells what the engine will cache:
+// the token ids that an SGLang worker computes for it or, failing that, a
+// canonical byte form of the same fields. It judges no request: whatever it
+// cannot read is still the worker's to accept or refuse.
+//
+// A Reader and an Encoder are safe for concurrent use.
+package prompt
+
+import (
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/warmpath/warmpath/prefixindex"
+)
+
+// Basis is what a Request's prompt was hashed from.
+type Basis uint8
+
+const (
+	// Unread marks a body in which no prompt could be found.
+	Unread Basis = iota
+	// Bytes is the canonical byte form of the prompt's fields.
+	Bytes
+	// Tokens is the prompt's token ids.
+	Tokens
+)
+
+func (b Basis) String() string { return [...]string{"unread", "bytes", "tokens"}[b] }
+
+// A Request is what routing needs to know of a body. It holds no reference to it.
+type Request struct {
+	// Model is the name that the client sent, cut to 1,024 bytes.
+	Model  string
+	Stream bool
+	Basis  Basis
+	// Prompt is zero when Unread. For a batch it is the first prompt.
+	Prompt prefixindex.Prompt
+	// Batch counts the prompts in the body. It is at least 1.
+	Batch int
+	// Exact says that Prompt.Tokens() should equal the worker's prompt_tokens.
+	Exact bool
+	// QuotesAnswer marks a later turn: it holds an earlier answer of the model's.
+	QuotesAnswer bool
+	// PreviousResponseID is cut to 1,024 bytes.
+	PreviousResponseID string
+	// Bytes is the size of the canonical byte form, when Basis is Bytes.
+	Bytes int
+	// UsageEdit is set for a chat or completions stream whose client asked for no usage.
+	UsageEdit *Edit
+
+	// partial says that the worker counts tokens that the prompt does not hold.
+	partial bool
+}
+
+const maxNameBytes = 1024
+
+// A Reader turns bodies into Requests.
+type Reader struct {
+	encoder atomic.Pointer[Encoder]
+
+	mu sync.Mutex
+	// Fading sums over the requests passed to Learn.
+	learnedBytes, learnedTokens float64
+}
+
+// NewReader returns a Reader without an Encoder. Until it gets one, only
+// prompts that are sent as token ids have the Tokens basis.
+func NewReader() *Reader {
+	// English runs near four bytes a token. A few real prompts outweigh this guess.
+	return &Reader{learnedBytes: 256, learnedTokens: 64}
+}
+
+// SetEncoder takes effect for later calls of Read. Nil goes back to bytes.
+func (r *Reader) SetEncoder(e *Encoder) { r.encoder.Store(e) }
+
+// Read never fails and never changes body. It takes time linear in body's size.
+func (r *Reader) Read(route Route, body []byte) Request {
+	w := newWorkspace()
+	defer w.release()
+
+	err := w.fields.scan(body)
+	request := Request{
+		Model:  keep(w.scalar(fieldModel).Str()),
+		Stream: route.streams() && isTrue(w.scalar(fieldStream)),
+		Batch:  1,
+	}
+	if route == Responses {
+		request.PreviousResponseID = keep(w.scalar(fieldPreviousResponseID).Str())
+	}
+	if err != nil {
+		return request
+	}
+	if request.Stream && (route == Chat || route == Completions) {
+		request.UsageEdit = w.usageEdit()
+	}
+
+	encoder := r.encoder.Load()
+	in, err := w.input(route, encoder.dialect())
+	if err != nil {
+		return request
+	}
+	request.Batch, request.QuotesAnswer = max(1, in.batch), in.quotesAnswer
+	request.partial = in.partial || in.batch > 1
+
+	partition := w.partition(route)
+	if err := w.tokenize(encoder, in, withMedia); err == nil && len(w.ids) > 0 {
+		request.Basis, request.Exact = Tokens, !request.partial
+		request.Prompt = prefixindex.FromTokens(partition, w.ids)
+	} else if text := w.canonical(in); len(text) > 0 {
+		request.Basis, request.Bytes = Bytes, len(text)
+		request.Prompt = prefixindex.FromBytes(partition, text, r.estimateTokens(len(text)))
+	}
+	return request
+}
+
+// keep copies a name out of the body.
+func keep(name string) string { return strings.Clone(name[:min(len(name), maxNameBytes)]) }
+
+// Learn tunes the estimate of bytes per token, from the count that a worker
+// reported for a request. It ignores requests that teach nothing.
+func (r *Reader) Learn(request Request, reportedPromptTokens int) {
+	if request.Basis != Bytes || request.partial || reportedPromptTokens <= 0 {
+		return
+	}
+	// Sums let long prompts count for more than short ones, in which the
+	// template's own tokens would skew the ratio.
+	const fade = 63.0 / 64
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.learnedBytes = r.learnedBytes*fade + float64(request.Bytes)
+	r.learnedTokens = r.learnedTokens*fade + float64(reportedPromptTokens)
+}
+
+func (r *Reader) estimateTokens(bytes int) int {
+	const fewestBytesPerToken, mostBytesPerToken = 1, 16
+	r.mu.Lock()
+	bytesPerToken := r.learnedBytes / r.learnedTokens
+	r.mu.Unlock()
+	return max(1, int(0.5+float64(bytes)/min(max(bytesPerToken, fewestBytesPerToken), mostBytesPerToken)))
+}

@@ -1,0 +1,245 @@
+package prompt
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/warmpath/warmpath/internal/pyjson"
+	"github.com/warmpath/warmpath/internal/tokenizer/chattemplate"
+)
+
+// tokenizeChat takes the steps that a worker takes from a chat to its ids.
+func (w *workspace) tokenizeChat(e *Encoder, c *chat, mode mediaMode) error {
+	if err := errors.Join(e.chatError, c.inexact); err != nil {
+		return err
+	}
+	messages, continued, err := w.templateMessages(e, c, mode)
+	if err != nil {
+		return err
+	}
+	if err := w.render(e, c, messages); err != nil {
+		return err
+	}
+
+	text := w.text
+	if media := len(c.media()); mode == withMedia && media > 0 {
+		if text, err = w.tokenizeThroughMedia(e, text, media); err != nil {
+			return err
+		}
+	}
+	w.ids = e.tokenizer.Encode(w.ids, text, false)
+
+	if continued != "" {
+		start := len(w.ids)
+		w.ids = e.tokenizer.Encode(w.ids, view(continued), true)
+		if bos, ok := e.tokenizer.TokenID(e.bosToken); ok && len(w.ids) > start && w.ids[start] == bos {
+			w.ids = slices.Delete(w.ids, start, start+1)
+		}
+	}
+	return nil
+}
+
+// tokenizeThroughMedia tokenizes text up to its last media marker, and returns the rest.
+func (w *workspace) tokenizeThroughMedia(e *Encoder, text []byte, media int) ([]byte, error) {
+	for range media {
+		before, hash, after, found := cutMediaMarker(text)
+		if !found {
+			return nil, errors.New("the chat template does not show where a medium goes")
+		}
+		w.ids = appendMediaIDs(e.tokenizer.Encode(w.ids, before, false), hash, tokensPerMedium(media))
+		text = after
+	}
+	if bytes.Contains(text, []byte(markerStart)) {
+		return nil, errors.New("the chat template repeats a medium")
+	}
+	return text, nil
+}
+
+// render fills w.text.
+func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
+	tools, err := templateTools(c.tools, e.version, c.checksSchemas)
+	if err != nil {
+		return err
+	}
+	variables, err := e.variables(c)
+	if err != nil {
+		return err
+	}
+	variables = append(variables, pyjson.NewArray(messages...).Named("messages"), null.Named("tools"))
+
+	// If a template fails on one shape of tools, the worker tries the other.
+	shapes := [][]pyjson.Value{tools, bareFunctions(tools)}
+	if len(tools) == 0 {
+		shapes = shapes[:1]
+	} else if e.version < wrapsTools {
+		slices.Reverse(shapes)
+	}
+	for _, shape := range shapes {
+		if len(shape) > 0 {
+			variables[len(variables)-1] = pyjson.NewArray(shape...).Named("tools")
+		}
+		w.text, err = e.template.Render(w.text[:0], pyjson.NewObject(variables...))
+		if err == nil || errors.Is(err, chattemplate.ErrTooMuchWork) {
+			break
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("chat template: %w", err)
+	}
+	return nil
+}
+
+// reservedKwargs are arguments of apply_chat_template, not variables of the template.
+var reservedKwargs = []string{
+	"add_generation_prompt", "chat_template", "continue_final_message", "conversation", "messages", "return_dict", "tokenize", "tools",
+}
+
+// variables returns all but the messages and tools. Later ones override earlier ones.
+func (e *Encoder) variables(c *chat) ([]pyjson.Value, error) {
+	kwargs := slices.Concat(e.defaultKwargs.Members(), c.kwargs.Members())
+	if i := slices.IndexFunc(kwargs, func(kwarg pyjson.Value) bool { return slices.Contains(reservedKwargs, kwarg.Key) }); i >= 0 {
+		return nil, fmt.Errorf("chat_template_kwargs: %s is not supported", kwargs[i].Key)
+	}
+	const effortKey = "reasoning_effort"
+	kwargs = slices.DeleteFunc(kwargs, func(kwarg pyjson.Value) bool { return kwarg.Key == effortKey })
+	effort := c.kwargs.Get(effortKey).Or(e.defaultKwargs.Get(effortKey)).Or(c.effort).Or(pyjson.Value{})
+
+	fixed := pyjson.NewObject(null.Named("documents"), pyjson.NewBool(true).Named("add_generation_prompt"), effort.Named(effortKey))
+	return slices.Concat(e.specialTokens, fixed.Items, kwargs), nil
+}
+
+// templateMessages returns the messages for the template, and the text that
+// the model is to continue, which the worker tokenizes apart from them.
+func (w *workspace) templateMessages(e *Encoder, c *chat, mode mediaMode) (messages []pyjson.Value, continued string, err error) {
+	messages = make([]pyjson.Value, len(c.messages))
+	for i := range c.messages {
+		if messages[i], err = w.templateMessage(e, &c.messages[i], mode); err != nil {
+			return nil, "", fmt.Errorf("message %d: %w", i+1, err)
+		}
+	}
+
+	last := &messages[len(messages)-1]
+	text := last.Get("content")
+	switch {
+	case last.Get("role").Str() != roleAssistant || text.Kind != pyjson.String:
+	case c.continueFinal && (len(messages) == 1 || len(text.Text) > maxTextBytes):
+		return nil, "", errors.New("continue_final_message: the final message is the only one, or too long")
+	case c.continueFinal:
+		return messages[:len(messages)-1], text.Text, nil
+	case e.version >= keepsFinalReasoning && !last.Get("reasoning_content").IsNone():
+	case e.version >= rewritesFinalAssistant:
+		*last = pyjson.NewObject(pyjson.NewString(roleUser).Named("role"), text)
+	}
+	return messages, "", nil
+}
+
+func (w *workspace) templateMessage(e *Encoder, m *message, mode mediaMode) (pyjson.Value, error) {
+	role := pyjson.NewString(m.role).Named("role")
+	text := e.templateContent(m, mode).Named("content")
+	if m.role == roleUser {
+		return pyjson.NewObject(role, text), nil
+	}
+
+	reasoning, phase, prefix := m.reasoning, m.phase, m.prefix
+	if reasoning.IsNone() && e.version >= foldsThinkingParts {
+		reasoning = thinkingText(m.content.parts)
+	}
+	if e.version < keepsPhase {
+		phase, prefix = pyjson.Value{}, pyjson.Value{}
+	}
+	var calls, tools pyjson.Value
+	if m.hasCalls {
+		calls = pyjson.NewArray(make([]pyjson.Value, len(m.calls))...)
+		for i, call := range m.calls {
+			var err error
+			if calls.Items[i], err = w.templateCall(call); err != nil {
+				return pyjson.Value{}, err
+			}
+		}
+	}
+	if !m.tools.IsNone() {
+		shown, err := templateTools(m.tools.Elements(), e.version, true)
+		if err != nil {
+			return pyjson.Value{}, err
+		}
+		tools = pyjson.NewArray(shown...)
+	}
+
+	// The keys are in the worker's order, which a template can see.
+	members := [...]pyjson.Value{
+		role, text, m.toolCallID.Named("tool_call_id"), m.name.Named("name"), phase.Named("phase"),
+		reasoning.Named("reasoning_content"), calls.Named("tool_calls"), tools.Named("tools"), prefix.Named("prefix"),
+	}
+	if m.content.isList && e.template.TakesParts {
+		copy(members[1:], members[2:])
+		members[len(members)-1] = text
+	}
+	return pyjson.Value{Kind: pyjson.Object, Items: slices.Clone(pyjson.NewObject(members[:]...).Items)}, nil
+}
+
+func thinkingText(parts []part) pyjson.Value {
+	var thoughts []string
+	for _, p := range parts {
+		if p.kind == partThinking {
+			thoughts = append(thoughts, p.text)
+		}
+	}
+	if thoughts == nil {
+		return pyjson.Value{}
+	}
+	return pyjson.NewString(strings.Join(thoughts, ""))
+}
+
+func (e *Encoder) templateContent(m *message, mode mediaMode) pyjson.Value {
+	if !m.content.isList {
+		return pyjson.NewString(m.content.text)
+	}
+	parts := make([]part, 0, len(m.content.parts))
+	for _, p := range m.content.parts {
+		if p.hash != 0 && mode == withMedia {
+			parts = append(parts, textPart(mediaMarker(p.hash)))
+		}
+		if p.kind != partThinking {
+			parts = append(parts, p)
+		}
+	}
+	onlyText := !slices.ContainsFunc(parts, func(p part) bool { return p.kind != partText })
+	if !e.template.TakesParts || m.role == roleTool && onlyText {
+		return pyjson.NewString(joinText(parts, " "))
+	}
+
+	list := make([]pyjson.Value, len(parts))
+	for i, p := range parts {
+		var detail pyjson.Value
+		switch p.kind {
+		case partText:
+			detail = pyjson.NewString(p.text).Named("text")
+		case partReference:
+			detail = pyjson.NewString(p.text).Named("name")
+		}
+		list[i] = pyjson.NewObject(pyjson.NewString(string(p.kind)).Named("type"), detail)
+	}
+	return pyjson.NewArray(list...)
+}
+
+func (w *workspace) templateCall(call toolCall) (pyjson.Value, error) {
+	arguments := call.arguments.Or(null)
+	if arguments.Kind == pyjson.String {
+		var err error
+		if arguments, err = w.parser.Parse(arguments.Text); err != nil {
+			return arguments, fmt.Errorf("a tool call's arguments: %w", err)
+		}
+		if arguments.Kind != pyjson.Object {
+			return arguments, errors.New("a tool call's arguments are not a JSON object")
+		}
+	}
+	return pyjson.NewObject(
+		call.id.Or(null).Named("id"),
+		call.index.Or(null).Named("index"),
+		pyjson.NewString("function").Named("type"),
+		pyjson.NewObject(call.name.Or(null).Named("name"), arguments.Named("arguments")).Named("function"),
+	), nil
+}

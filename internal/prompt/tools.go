@@ -1,0 +1,84 @@
+package prompt
+
+import (
+	"errors"
+
+	"github.com/warmpath/warmpath/internal/pyjson"
+)
+
+var null = pyjson.Value{Kind: pyjson.Null}
+
+// templateTools returns tools as the given release hands them to the template:
+// its request model adds, drops and reorders keys, and templates print them all.
+func templateTools(tools []pyjson.Value, v version, checksSchemas bool) ([]pyjson.Value, error) {
+	shown := make([]pyjson.Value, len(tools))
+	for i, tool := range tools {
+		function := tool.Get("function")
+		if function.Get("name").Kind != pyjson.String {
+			return nil, errors.New("tools: want function.name in each tool")
+		}
+		if parameters := function.Get("parameters"); checksSchemas && !parameters.IsNone() {
+			repaired, err := repairSchema(parameters, v)
+			if err != nil {
+				return nil, err
+			}
+			function = function.With("parameters", repaired)
+		}
+
+		deferred := tool.Get("defer_loading").Or(pyjson.Value{})
+		if v < addsDeferLoading {
+			deferred = pyjson.Value{}
+		} else if v < omitsNullDeferLoading {
+			deferred = deferred.Or(null)
+		}
+		shown[i] = pyjson.NewObject(
+			tool.Get("type").Or(pyjson.NewString("function")).Named("type"),
+			templateFunction(function, deferred, v).Named("function"),
+			deferred.Named("defer_loading"),
+		)
+	}
+	return shown, nil
+}
+
+func templateFunction(function, toolDeferred pyjson.Value, v version) pyjson.Value {
+	strict := function.Get("strict").Or(pyjson.Value{})
+	if v < keepsToolKeyOrder {
+		strict = pyjson.NewBool(isTrue(strict))
+	}
+	deferred := function.Get("defer_loading").Or(toolDeferred).Or(pyjson.Value{})
+	if v < addsDeferLoading {
+		deferred = pyjson.Value{}
+	}
+	declared := pyjson.NewObject(
+		function.Get("description").Or(null).Named("description"),
+		function.Get("name"),
+		function.Get("parameters").Or(null).Named("parameters"),
+		strict.Named("strict"),
+		deferred.Named("defer_loading"),
+	)
+	if v < keepsToolKeyOrder {
+		return declared
+	}
+
+	ordered := make([]pyjson.Value, 0, len(declared.Items))
+	for _, sent := range function.Items {
+		if member := declared.Get(sent.Key); member.Kind != pyjson.Absent {
+			ordered = append(ordered, member)
+		}
+	}
+	for _, member := range declared.Items {
+		if function.Get(member.Key).Kind == pyjson.Absent {
+			ordered = append(ordered, member)
+		}
+	}
+	return pyjson.NewObject(ordered...)
+}
+
+// bareFunctions strips the {"type":"function"} wrapper from each tool.
+func bareFunctions(tools []pyjson.Value) []pyjson.Value {
+	functions := make([]pyjson.Value, len(tools))
+	for i, tool := range tools {
+		functions[i] = tool.Get("function")
+	}
+	return functions
+}

@@ -1,0 +1,43 @@
+package prompt
+
+import "github.com/warmpath/warmpath/internal/pyjson"
+
+// An Edit changes a body into body[:Start] + Text + body[End:].
+type Edit struct {
+	Start, End int
+	Text       string
+}
+
+// usageEdit returns the edit that turns stream_options.include_usage on. It
+// returns nil if that is on already, and if the worker would refuse the options:
+// the client should see that refusal.
+func (w *workspace) usageEdit() *Edit {
+	span, options := w.fields.spans[fieldStreamOptions], w.fields.raw(fieldStreamOptions)
+	if span.End == 0 {
+		return &Edit{w.fields.lastEnd, w.fields.lastEnd, `,"stream_options":{"include_usage":true}`}
+	}
+	if options == "" {
+		return &Edit{span.Start, span.End, `{"include_usage":true}`}
+	}
+
+	var flag pyjson.Span
+	separator := ""
+	err := pyjson.Members(options, func(key string, value pyjson.Span) {
+		separator = ","
+		if key == "include_usage" {
+			flag = value
+		}
+	})
+	if err != nil {
+		return nil
+	}
+	if flag.End == 0 {
+		inside := span.Start + len("{")
+		return &Edit{inside, inside, `"include_usage":true` + separator}
+	}
+	value := w.parseScalar(options[flag.Start:flag.End])
+	if on, ok := asBool(value); value.Kind == pyjson.Null || ok && !on {
+		return &Edit{span.Start + flag.Start, span.Start + flag.End, "true"}
+	}
+	return nil
+}

@@ -1,0 +1,51 @@
+package prompt
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+)
+
+// NewestSGLangVersion is the release that an empty version stands for.
+const NewestSGLangVersion = "1.0.1"
+
+// A version is an SGLang release as a number that sorts.
+type version int
+
+func release(major, minor, patch int) version { return version((major*1000+minor)*1000 + patch) }
+
+// The first releases to render in a new way.
+var (
+	rewritesFinalAssistant = release(0, 5, 8)
+	wrapsTools             = release(0, 5, 9)
+	addsDeferLoading       = release(0, 5, 11)
+	keepsToolKeyOrder      = release(0, 5, 23)
+	renamesSchemaTypes     = release(0, 5, 12)
+	keepsPhase             = release(0, 5, 23)
+	foldsThinkingParts     = release(1, 0, 0)
+	hoistsDefinitions      = release(1, 0, 0)
+	keepsFinalReasoning    = release(1, 0, 0)
+	omitsNullDeferLoading  = release(1, 0, 0)
+)
+
+// Anything may follow the numbers: ".post1", "rc0", ".dev5+g1a2b3c".
+var versionPattern = regexp.MustCompile(`^\s*[vV]?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?`)
+
+func parseVersion(text string) (version, error) {
+	if text == "" {
+		text = NewestSGLangVersion
+	}
+	match := versionPattern.FindStringSubmatch(text)
+	if match == nil {
+		return 0, fmt.Errorf("%.40q is not an SGLang version; write one like %s", text, NewestSGLangVersion)
+	}
+	var numbers [3]int
+	for i := range numbers {
+		numbers[i], _ = strconv.Atoi(match[i+1]) // a missing patch number is 0
+	}
+	if v := release(numbers[0], numbers[1], numbers[2]); v > 0 {
+		return v, nil
+	}
+	// A build from source without tags calls itself 0.0.0.
+	return parseVersion(NewestSGLangVersion)
+}

@@ -1,0 +1,71 @@
+package prompt
+
+import (
+	"fmt"
+	"sync"
+	"unsafe"
+
+	"github.com/warmpath/warmpath/internal/pyjson"
+)
+
+// A workspace holds the buffers for reading one body.
+type workspace struct {
+	fields fields
+	parser pyjson.Parser
+	text   []byte // the rendered chat, or the canonical form
+	ids    []uint32
+}
+
+// A pooled workspace keeps buffers for a prompt of about a million tokens, no more.
+const (
+	keptTextBytes = 4 << 20
+	keptIDs       = 1 << 20
+)
+
+var workspaces = sync.Pool{New: func() any { return new(workspace) }}
+
+func newWorkspace() *workspace { return workspaces.Get().(*workspace) }
+
+func (w *workspace) release() {
+	w.reset()
+	workspaces.Put(w)
+}
+
+func (w *workspace) reset() {
+	w.fields = fields{}
+	w.parser.Reset()
+	if cap(w.text) > keptTextBytes {
+		w.text = nil
+	}
+	if cap(w.ids) > keptIDs {
+		w.ids = nil
+	}
+	w.text, w.ids = w.text[:0], w.ids[:0]
+}
+
+// tree parses a field. A null field comes back absent.
+func (w *workspace) tree(name field) (pyjson.Value, error) {
+	if !w.fields.has(name) {
+		return pyjson.Value{}, nil
+	}
+	v, err := w.parser.Parse(w.fields.raw(name))
+	if err != nil {
+		return v, fmt.Errorf("%s: %w", name, err)
+	}
+	return v, nil
+}
+
+// scalar parses a field that should be a string, number or boolean. Anything
+// else comes back absent.
+func (w *workspace) scalar(name field) pyjson.Value { return w.parseScalar(w.fields.raw(name)) }
+
+func (w *workspace) parseScalar(json string) pyjson.Value {
+	if json == "" || isArray(json) || isObject(json) {
+		return pyjson.Value{}
+	}
+	v, _ := w.parser.Parse(json)
+	return v
+}
+
+// view returns text's own memory, which must not be written to.
+func view(text string) []byte { return unsafe.Slice(unsafe.StringData(text), len(text)) }

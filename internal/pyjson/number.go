@@ -1,0 +1,49 @@
+package pyjson
+
+import "strconv"
+
+// Float returns a number's value, and 0 for any other kind.
+func (v Value) Float() float64 {
+	if v.Kind != Number {
+		return 0
+	}
+	// The parser has checked the spelling. Out of range is an infinity.
+	f, _ := strconv.ParseFloat(v.Text, 64)
+	return f
+}
+
+// numberEnd returns the end of the number that starts at text[start], or -1.
+func numberEnd(text string, start int) int {
+	i := start
+	if at(text, i) == '-' {
+		i++
+	}
+	if at(text, i) == '0' {
+		i++
+	} else if i = digitsEnd(text, i); i < 0 {
+		return -1
+	}
+	if at(text, i) == '.' {
+		if i = digitsEnd(text, i+1); i < 0 {
+			return -1
+		}
+	}
+	if at(text, i)|0x20 != 'e' {
+		return i
+	}
+	if sign := at(text, i+1); sign == '+' || sign == '-' {
+		i++
+	}
+	return digitsEnd(text, i+1)
+}
+
+func digitsEnd(text string, start int) int {
+	i := start
+	for at(text, i)-'0' <= 9 {
+		i++
+	}
+	if i == start {
+		return -1
+	}
+	return i
+}

@@ -1,0 +1,144 @@
+package chattemplate
+
+import (
+	"slices"
+	"strings"
+)
+
+func isKeyword(t token) bool {
+	return slices.Contains([]string{"and", "or", "not", "in", "is", "if", "else"}, t.text)
+}
+
+func isSlice(t token) bool {
+	return t.is("[") && slices.ContainsFunc(t.inside, func(t token) bool { return t.is(":") })
+}
+
+// constantKey returns the string literal that a group starts with, or "".
+func constantKey(group token) string {
+	if len(group.inside) == 0 || group.inside[0].kind != tokenString {
+		return ""
+	}
+	literal := group.inside[0].text
+	return literal[1 : len(literal)-1]
+}
+
+// tuple is like expression, but keeps a bare "a, b" one value.
+func (r *rewriter) tuple(tokens []token) string {
+	if _, _, several := cut(tokens, ","); several {
+		return "(" + r.expression(tokens) + ")"
+	}
+	return r.expression(tokens)
+}
+
+func (r *rewriter) expression(tokens []token) string {
+	var pieces []string
+	for len(tokens) > 0 {
+		var piece string
+		switch t := tokens[0]; {
+		case t.is("|") && len(tokens) > 1:
+			piece, tokens = r.withArguments(r.filter(tokens[1].text), tokens[2:])
+		case t.is("is") && len(tokens) > 1:
+			piece, tokens = r.test(tokens[1:])
+		case t.kind == tokenOperator || isKeyword(t):
+			piece, tokens = t.text, tokens[1:]
+		default:
+			piece, tokens = r.operand(tokens)
+		}
+		pieces = append(pieces, piece)
+	}
+	return strings.Join(pieces, " ")
+}
+
+func (r *rewriter) group(t token) string { return t.text + r.expression(t.inside) + closers[t.text] }
+
+func (r *rewriter) withArguments(name string, tokens []token) (string, []token) {
+	if len(tokens) > 0 && tokens[0].is("(") {
+		return name + r.group(tokens[0]), tokens[1:]
+	}
+	return name, tokens
+}
+
+// filter names the filter to run. The library's own cannot be replaced, only avoided.
+func (r *rewriter) filter(name string) string {
+	if filters[name] != nil {
+		return "| " + r.helper(name)
+	}
+	switch name {
+	case "unique":
+		return "| " + r.helper("pairs") + " | " + name
+	case "batch", "items", "join", "list", "map", "max", "min", "reject", "rejectattr", "reverse", "select", "selectattr", "sort", "sum":
+		return "| " + r.helper("scan") + " | " + name
+	}
+	return "| " + name
+}
+
+// test rewrites what follows "is".
+func (r *rewriter) test(tokens []token) (string, []token) {
+	text := "is "
+	if tokens[0].is("not") && len(tokens) > 1 {
+		text, tokens = "is not ", tokens[1:]
+	}
+	if tokens[0].is("iterable") || tokens[0].is("sequence") {
+		text = "| " + r.helper("undefined_as_list") + " " + text
+	}
+	return r.withArguments(text+tokens[0].text, tokens[1:])
+}
+
+// alwaysDefined are names that are not worth the cost of a check before each use.
+var alwaysDefined = []string{"loop", "message", "messages", "ns"}
+
+// operand rewrites a value with the attributes, subscripts and calls that follow it.
+func (r *rewriter) operand(tokens []token) (string, []token) {
+	first := tokens[0]
+	text := first.text
+	switch tokens = tokens[1:]; first.kind {
+	case tokenGroup:
+		text = r.group(first)
+	case tokenName:
+		r.names[text] = true
+	case tokenString:
+		for ; len(tokens) > 0 && tokens[0].kind == tokenString; tokens = tokens[1:] {
+			text += " " + tokens[0].text
+		}
+	}
+
+	// Jinja raises on a member of an undefined value. That matters, because the
+	// worker then renders again with tools of another shape.
+	defined := func() string {
+		if slices.Contains(alwaysDefined, text) {
+			return text
+		}
+		return r.call("defined", text)
+	}
+	for len(tokens) > 0 {
+		switch t := tokens[0]; {
+		case t.is(".") && len(tokens) > 2 && tokens[2].is("(") && methods[tokens[1].text] != nil:
+			text, tokens = r.method(text, tokens[1].text, tokens[2].inside), tokens[3:]
+		case t.is(".") && len(tokens) > 1:
+			r.keys[tokens[1].text] = true
+			if tokens[1].is("get") && len(tokens) > 2 {
+				r.keys[constantKey(tokens[2])] = true
+			}
+			text, tokens = defined()+"."+tokens[1].text, tokens[2:]
+		case isSlice(t):
+			text, tokens = r.call("hold", defined()+r.group(t)), tokens[1:]
+		case t.is("["):
+			r.keys[constantKey(t)] = true
+			text, tokens = defined()+r.group(t), tokens[1:]
+		case t.is("(") && text == "loop":
+			text, tokens = r.call("leave", "loop("+r.call("enter", r.expression(t.inside))+")"), tokens[1:]
+		case t.is("("):
+			text, tokens = text+r.group(t), tokens[1:]
+		default:
+			return text, tokens
+		}
+	}
+	return text, nil
+}
+
+func (r *rewriter) method(receiver, name string, arguments []token) string {
+	if len(arguments) == 0 {
+		return r.call("str_"+name, receiver)
+	}
+	return r.call("str_"+name, receiver, r.expression(arguments))
+}

@@ -1,0 +1,142 @@
+package chattemplate
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/ardanlabs/jinja"
+)
+
+// toJSON is the tojson of transformers: json.dumps with ensure_ascii off.
+func toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
+	w := jsonWriter{
+		onlyASCII: argument(args, kwargs, 1, "ensure_ascii").IsTruthy(),
+		sortKeys:  argument(args, kwargs, 4, "sort_keys").IsTruthy(),
+		comma:     ", ",
+		colon:     ": ",
+	}
+	if indent := argument(args, kwargs, 2, "indent"); !indent.IsNone() {
+		const widest = 64
+		w.multiline, w.comma, w.indent = true, ",", str(indent)
+		if indent.IsInt() {
+			w.indent = strings.Repeat(" ", int(min(max(indent.AsInt(), 0), widest)))
+		}
+	}
+	if separators := argument(args, kwargs, 3, "separators"); !separators.IsNone() {
+		w.comma, w.colon = separators.AsList().Get(0).AsString(), separators.AsList().Get(1).AsString()
+	}
+	w.out.Grow(64 + length(args[0])*9/8)
+	err := w.value(args[0], 0)
+	return jinja.NewString(w.out.String()), err
+}
+
+type jsonWriter struct {
+	out                            strings.Builder
+	comma, colon, indent           string
+	multiline, onlyASCII, sortKeys bool
+}
+
+func (w *jsonWriter) value(v jinja.Value, depth int) error {
+	switch {
+	case depth > maxCallDepth || w.out.Len() > maxOutputBytes:
+		return ErrTooMuchWork
+	case v.IsString():
+		w.string(v.AsString())
+	case v.IsDict():
+		dict := v.AsDict()
+		keys := dict.Keys
+		if w.sortKeys {
+			keys = slices.Sorted(slices.Values(keys))
+		}
+		return w.container("{}", len(keys), depth, func(i int) error {
+			w.string(keys[i])
+			w.out.WriteString(w.colon)
+			return w.value(dict.Data[keys[i]], depth+1)
+		})
+	case v.IsList():
+		items := v.AsList().Items
+		return w.container("[]", len(items), depth, func(i int) error { return w.value(items[i], depth+1) })
+	case v.IsNone():
+		w.out.WriteString("null")
+	case v.IsBool():
+		w.out.WriteString(strconv.FormatBool(v.AsBool()))
+	case v.IsNumber():
+		w.out.WriteString(v.String())
+	default:
+		digits, ok := largeInteger(v)
+		if !ok {
+			return errors.New("the template writes an undefined value as JSON")
+		}
+		w.out.WriteString(digits)
+	}
+	return nil
+}
+
+func (w *jsonWriter) container(brackets string, items, depth int, item func(i int) error) error {
+	w.out.WriteByte(brackets[0])
+	for i := range items {
+		if i > 0 {
+			w.out.WriteString(w.comma)
+		}
+		w.newline(depth + 1)
+		if err := item(i); err != nil {
+			return err
+		}
+	}
+	if items > 0 {
+		w.newline(depth)
+	}
+	w.out.WriteByte(brackets[1])
+	return nil
+}
+
+func (w *jsonWriter) newline(depth int) {
+	if w.multiline {
+		w.out.WriteByte('\n')
+		for range depth {
+			w.out.WriteString(w.indent)
+		}
+	}
+}
+
+// jsonEscapes is empty for the bytes that stand for themselves.
+var jsonEscapes = func() (escapes [256]string) {
+	for c := range ' ' {
+		escapes[c] = codeUnitEscape(uint16(c))
+	}
+	for c, escape := range map[byte]string{'"': `\"`, '\\': `\\`, '\b': `\b`, '\f': `\f`, '\n': `\n`, '\r': `\r`, '\t': `\t`} {
+		escapes[c] = escape
+	}
+	return escapes
+}()
+
+func codeUnitEscape(unit uint16) string {
+	return `\u` + strconv.FormatUint(0x10000+uint64(unit), 16)[1:]
+}
+
+func (w *jsonWriter) string(s string) {
+	const del = 0x7F
+	w.out.WriteByte('"')
+	written := 0
+	for i := 0; i < len(s); i++ {
+		if escape := jsonEscapes[s[i]]; escape != "" {
+			w.out.WriteString(s[written:i])
+			w.out.WriteString(escape)
+			written = i + 1
+		} else if w.onlyASCII && s[i] >= del {
+			w.out.WriteString(s[written:i])
+			r, size := utf8.DecodeRuneInString(s[i:])
+			for _, unit := range utf16.AppendRune(nil, r) {
+				w.out.WriteString(codeUnitEscape(unit))
+			}
+			written = i + size
+			i = written - 1
+		}
+	}
+	w.out.WriteString(s[written:])
+	w.out.WriteByte('"')
+}
