@@ -1,9 +1,6 @@
 package scheduler
 
-import (
-	"math"
-	"slices"
-)
+import "slices"
 
 // Paces are prefill times, in seconds per token.
 const (
@@ -19,25 +16,24 @@ const (
 
 	paceSamples = 32
 
-	// It takes this many samples for a worker's pace to count as far as half or
-	// twice the pool's. Otherwise one slow first request would starve a worker
-	// of the traffic that could clear its name.
+	// One sample says nothing, and it takes this many more for a worker's pace
+	// to count as far as half or twice the pool's. Otherwise a slow first
+	// request would starve a worker of the traffic that could clear its name.
 	samplesToDiffer = 4
 
 	// For the same reason, samples count half after this long without a new one.
 	sampleHalfLifeSeconds = 600
 )
 
-// pace measures one worker. It takes the lower quartile of recent samples,
-// because delays and mispredicted hits only ever add time.
+// pace measures one worker, or the whole pool. It takes the lower quartile of
+// recent samples, because delays and mispredicted hits only ever add time.
 type pace struct {
 	count     int // at most paceSamples
 	quartile  float64
 	sampledAt float64
 
-	logQuartile float64
-	next        int
-	samples     *[paceSamples]float64
+	next    int
+	samples *[paceSamples]float64
 }
 
 func (p *pace) add(at, sample float64) {
@@ -51,7 +47,6 @@ func (p *pace) add(at, sample float64) {
 	sorted := *p.samples
 	slices.Sort(sorted[:p.count])
 	p.quartile = sorted[(p.count-1)/4]
-	p.logQuartile = math.Log(p.quartile)
 	p.sampledAt = at
 }
 
@@ -61,7 +56,7 @@ func (p *pace) estimate(at, poolPace float64) float64 {
 	if p.count == 0 {
 		return poolPace
 	}
-	evidence := float64(p.count) * sampleHalfLifeSeconds / (sampleHalfLifeSeconds + at - p.sampledAt)
+	evidence := float64(p.count-1) * sampleHalfLifeSeconds / (sampleHalfLifeSeconds + at - p.sampledAt)
 	slack := 1 + evidence/samplesToDiffer
 	return min(max(p.quartile, poolPace/slack), poolPace*slack)
 }
@@ -69,19 +64,8 @@ func (p *pace) estimate(at, poolPace float64) float64 {
 // samplePace learns from a lease whose prefill has just ended.
 func (s *Scheduler) samplePace(l *Lease, at float64) {
 	if l.alone && l.freshTokens >= minSampleTokens && l.current() {
-		l.worker.pace.add(at, (at-l.placedAt)/float64(l.freshTokens))
-		s.updatePoolPace()
-	}
-}
-
-// updatePoolPace takes the geometric mean of the workers, weighted by samples.
-func (s *Scheduler) updatePoolPace() {
-	var logSum, samples float64
-	for _, w := range s.workers {
-		logSum += float64(w.pace.count) * w.pace.logQuartile
-		samples += float64(w.pace.count)
-	}
-	if samples > 0 {
-		s.poolPace = math.Exp(logSum / samples)
+		sample := (at - l.placedAt) / float64(l.freshTokens)
+		l.worker.pace.add(at, sample)
+		s.poolPace.add(at, sample)
 	}
 }

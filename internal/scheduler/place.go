@@ -110,7 +110,7 @@ func (s *Scheduler) describeEligible(at float64, query *prefixindex.Request, mat
 			CapacityTokens:  usage.CapacityTokens,
 			Intake:          w.intake * perMeanIntake,
 			Busy:            w.busyAt(at),
-			SecondsPerToken: w.pace.estimate(at, s.poolPace),
+			SecondsPerToken: w.pace.estimate(at, s.poolPace.quartile),
 		})
 	}
 }

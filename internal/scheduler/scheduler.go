@@ -36,8 +36,8 @@ type Scheduler struct {
 	clock   clock
 	answers answers
 
-	// poolPace is the typical worker's prefill time, in seconds per token.
-	poolPace float64
+	// poolPace stands in for workers that have not been measured enough.
+	poolPace pace
 
 	// Reused by every placement.
 	request    policies.Request
@@ -55,7 +55,7 @@ func New(options Options) *Scheduler {
 		rand:     rand.New(rand.NewPCG(options.Seed, 0)),
 		index:    prefixindex.New(),
 		answers:  newAnswers(),
-		poolPace: initialPace,
+		poolPace: pace{quartile: initialPace},
 	}
 }
 
@@ -90,7 +90,6 @@ func (s *Scheduler) Leave(id WorkerID) {
 	w.left = true
 	s.index.RemoveWorker(w.slot)
 	s.workers = slices.Delete(s.workers, i, i+1)
-	s.updatePoolPace()
 }
 
 // Restart notes that a worker is a new process, with an empty cache and perhaps
@@ -101,7 +100,6 @@ func (s *Scheduler) Restart(now time.Time, id WorkerID) {
 	if w := s.worker(id); w != nil {
 		s.Flush(id)
 		w.pace = pace{}
-		s.updatePoolPace()
 	}
 }
 

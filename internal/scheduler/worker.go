@@ -53,7 +53,7 @@ func (w *worker) busyAt(at float64) float64 {
 func (s *Scheduler) catchUp(w *worker, at float64) {
 	w.busy = w.busyAt(at)
 	if w.first != nil {
-		w.drain(at, w.pace.estimate(at, s.poolPace))
+		w.drain(at, w.pace.estimate(at, s.poolPace.quartile))
 	}
 	w.updatedAt = at
 }
