@@ -1,0 +1,153 @@
+package sglang
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/valyala/fastjson"
+)
+
+const (
+	// The routes that only add detail never wait for the engine.
+	detailTimeout = 500 * time.Millisecond
+	// A worker lists its model and its LoRA adapters.
+	maxModels = 4096
+)
+
+// Info is what a worker says about itself. A field that it left out is zero.
+type Info struct {
+	// Models lists the served model, then its adapters.
+	Models  []string
+	Version string
+
+	TokenizerPath string
+	Revision      string
+	// ChatTemplate is a path on the worker's machine or a built-in's name.
+	ChatTemplate string
+	// TemplateKwargs is the worker's default chat_template_kwargs, as JSON.
+	TemplateKwargs  string
+	ReasoningParser string
+
+	// CapacityTokens is the size of the KV pool, over all data-parallel ranks.
+	CapacityTokens int
+	// CacheReport is nil if the worker did not say whether it was started
+	// with --enable-cache-report.
+	CacheReport *bool
+	// StreamsUsage says that streams carry usage unless the client declines it.
+	StreamsUsage bool
+
+	// Withheld is why the worker gave no /server_info, if it answered that it
+	// has none or wants a key. Such a worker can still serve.
+	Withheld error
+
+	randomSeed, startTime string
+}
+
+// RestartedSince reports whether i comes from another process than earlier
+// did. If the two give no way to tell, known is false.
+func (i *Info) RestartedSince(earlier *Info) (restarted, known bool) {
+	for _, marks := range [][2]string{{i.randomSeed, earlier.randomSeed}, {i.startTime, earlier.startTime}} {
+		if marks[0] != "" && marks[1] != "" {
+			known = true
+			restarted = restarted || marks[0] != marks[1]
+		}
+	}
+	return restarted, known
+}
+
+// Describe reads a worker's info routes. An error means that it is worth asking again.
+func (c *Client) Describe(ctx context.Context, workerURL string) (*Info, error) {
+	info := new(Info)
+	server, err := c.getObject(ctx, workerURL, "/server_info", "/get_server_info")
+	if isWithheld(err) {
+		info.Withheld = err
+	} else if err != nil {
+		return nil, err
+	}
+	// /model_info follows weight updates, so it wins where both speak.
+	model, err := c.getObject(ctx, workerURL, "/model_info", "/get_model_info")
+	if err != nil && !isWithheld(err) {
+		return nil, err
+	}
+	either := func(key string) string { return cmp.Or(text(model, key), text(server, key)) }
+
+	info.Version = text(server, "version")
+	info.TokenizerPath = cmp.Or(either("tokenizer_path"), either("model_path"))
+	info.Revision = text(server, "revision")
+	info.ChatTemplate = text(server, "chat_template")
+	info.ReasoningParser = either("reasoning_parser")
+	info.TemplateKwargs = rawJSON(server.Get("default_chat_template_kwargs"))
+	info.CapacityTokens = count(server, "max_total_num_tokens") * max(1, count(server, "dp_size"))
+	info.StreamsUsage = server.GetBool("stream_response_default_include_usage")
+	if isSet(server.Get("enable_cache_report")) {
+		info.CacheReport = new(server.GetBool("enable_cache_report"))
+	}
+	info.randomSeed = rawJSON(server.Get("random_seed"))
+	info.startTime = rawJSON(c.getDetail(ctx, workerURL, "/v1/loads?include=core").Get("process_start_time"))
+	info.Models = listModels(cmp.Or(either("served_model_name"), either("model_path")), c.getDetail(ctx, workerURL, "/v1/models"))
+	return info, nil
+}
+
+func listModels(served string, listing *fastjson.Value) []string {
+	var models []string
+	if served != "" {
+		models = append(models, served)
+	}
+	for _, entry := range listing.GetArray("data") {
+		if id := text(entry, "id"); id != "" && id != served && len(models) < maxModels {
+			models = append(models, id)
+		}
+	}
+	return models
+}
+
+// getObject reads path, or the name that it had in older releases.
+func (c *Client) getObject(ctx context.Context, workerURL, path, olderPath string) (*fastjson.Value, error) {
+	body, err := c.get(ctx, workerURL, path)
+	if status, ok := errors.AsType[*StatusError](err); ok && status.Status == http.StatusNotFound {
+		body, err = c.get(ctx, workerURL, olderPath)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// The parser's error would quote the body, which can hold the worker's keys.
+	value, err := fastjson.ParseBytes(body)
+	if err != nil || value.Type() != fastjson.TypeObject {
+		return nil, fmt.Errorf("GET %s: the reply is not a JSON object", path)
+	}
+	return value, nil
+}
+
+// getDetail returns nil on any failure.
+func (c *Client) getDetail(ctx context.Context, workerURL, path string) *fastjson.Value {
+	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
+	defer cancel()
+	body, _ := c.get(ctx, workerURL, path)
+	value, _ := fastjson.ParseBytes(body)
+	return value
+}
+
+func isWithheld(err error) bool {
+	status, ok := errors.AsType[*StatusError](err)
+	if !ok {
+		return false
+	}
+	switch status.Status {
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed:
+		return true
+	}
+	return false
+}
+
+func text(value *fastjson.Value, key string) string { return string(value.GetStringBytes(key)) }
+
+func rawJSON(value *fastjson.Value) string {
+	if !isSet(value) {
+		return ""
+	}
+	return value.String()
+}
