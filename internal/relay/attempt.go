@@ -1,0 +1,226 @@
+// Package relay carries one attempt: a request's bytes to a worker and the
+// reply's bytes back. It knows no pool and never retries; its Outcome says
+// whether the caller still can.
+//
+// It owns both sockets, and uses fasthttp to parse what comes over them.
+package relay
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/sglang"
+)
+
+const (
+	// A reply up to this size is read whole first, so that its usage is known
+	// and a broken one can be retried. A larger one is passed through.
+	maxHeldReplyBytes = 16 << 20
+	// A full queue is reported just after a stream's opening events, so those
+	// wait this long for the event that follows them.
+	openingPatience = 250 * time.Millisecond
+	// closingPatience bounds the wait for the end of a reply after its last event.
+	closingPatience = time.Second
+)
+
+var errNoEnd = errors.New("the stream stopped before its last event")
+
+// An Attempt sends one request to one worker.
+type Attempt struct {
+	Target  *Target
+	Request *Request
+	Client  *Writer
+	// Reader is shown the reply.
+	Reader *sglang.ReplyReader
+	// HideUsage drops the usage chunk, which the client did not ask for.
+	HideUsage bool
+
+	// OnStart is called before the client is sent a stream's first event. It
+	// is the last moment at which the context can end the attempt unseen.
+	OnStart func()
+	// OnSent is called once that is past, so Request will not be needed again.
+	OnSent func()
+	// OnFirstToken is called at a stream's first output.
+	OnFirstToken func()
+
+	reply  *upstream
+	events eventReader
+	// rest is what has been read and not yet sent.
+	rest                  []byte
+	started, opened, last bool
+}
+
+// Outcome is how an attempt ended. The last of the reply is still unsent, so
+// the caller can settle its accounts before the client can act on the answer.
+type Outcome struct {
+	// Err is why no whole reply came: the context's cause, ErrClientGone, a
+	// DialError or another transport error.
+	Err error
+	// Status is the reply's, or that of the error that a stream reported.
+	Status int
+	// Started says that the client has had events, so a retry would repeat them.
+	Started bool
+	// Refused says that a stream's first real event was a Retryable error.
+	// Such an outcome has nothing to deliver.
+	Refused bool
+}
+
+// Retryable reports whether another worker might answer differently.
+func Retryable(status int) bool {
+	switch status {
+	case http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
+		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return true
+	}
+	return false
+}
+
+// Run relays all but the last of the reply. The caller may then call Deliver,
+// and must call Close.
+func (a *Attempt) Run(ctx context.Context) Outcome {
+	var outcome Outcome
+	if a.reply, outcome.Err = a.Target.send(ctx, a.Request); outcome.Err == nil {
+		if a.reply.isStream {
+			outcome = a.relayEvents(ctx)
+		} else {
+			outcome = a.holdReply()
+		}
+	}
+	if outcome.Err != nil && ctx.Err() != nil {
+		outcome.Err = context.Cause(ctx)
+	}
+	outcome.Started = a.started
+	return outcome
+}
+
+// Close lets go of the worker's connection. It may be called more than once.
+func (a *Attempt) Close() {
+	if a.reply != nil {
+		a.reply.close()
+	}
+}
+
+func (a *Attempt) holdReply() Outcome {
+	var held bytes.Buffer
+	held.Grow(min(max(a.reply.length, 0), maxHeldReplyBytes) + bytes.MinRead)
+	if _, err := held.ReadFrom(io.LimitReader(a.reply, maxHeldReplyBytes)); err != nil {
+		return Outcome{Err: err}
+	}
+	if a.rest = held.Bytes(); a.reply.ended && a.reply.status == http.StatusOK {
+		a.Reader.Body(a.rest)
+	}
+	return Outcome{Status: a.reply.status}
+}
+
+func (a *Attempt) relayEvents(ctx context.Context) Outcome {
+	a.events = eventReader{source: a.reply, maxBytes: maxEventBytes}
+	keep := a.keep
+	for {
+		hadOutput := a.Reader.Outputs > 0
+		err := a.events.fill(keep)
+		hasOutput, failure := a.Reader.Outputs > 0, a.Reader.Error
+		if hasOutput && !hadOutput {
+			a.OnFirstToken()
+		}
+		switch {
+		case failure != nil && Retryable(failure.Status) && !hasOutput && !a.started:
+			return Outcome{Status: failure.Status, Refused: true}
+		case a.last || (errors.Is(err, io.EOF) && a.Reader.Complete()):
+			a.rest = a.events.take()
+			return Outcome{Status: a.streamStatus()}
+		case errors.Is(err, io.EOF):
+			err = errNoEnd
+		}
+		// Output that came with the break is dropped if a retry can still replace it.
+		if a.started || (err == nil && a.decided()) {
+			if sendErr := a.sendEvents(ctx); sendErr != nil {
+				err = sendErr
+			}
+		}
+		if err != nil {
+			return Outcome{Err: err}
+		}
+	}
+}
+
+func (a *Attempt) keep(event []byte) bool {
+	kind := a.Reader.Event(eventData(event))
+	a.opened = a.opened || kind == sglang.Opening
+	a.last = a.last || kind == sglang.End
+	return kind != sglang.UsageOnly || !a.HideUsage
+}
+
+// decided reports whether the events so far commit the request to this worker.
+func (a *Attempt) decided() bool {
+	return a.Reader.Outputs > 0 || a.Reader.Error != nil || (a.opened && !a.reply.awaitMore(openingPatience))
+}
+
+func (a *Attempt) sendEvents(ctx context.Context) error {
+	if !a.started {
+		a.OnStart()
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		a.started = true
+		a.OnSent()
+	}
+	return a.Client.Write(a.reply.status, a.reply.headers, a.events.take())
+}
+
+func (a *Attempt) streamStatus() int {
+	switch failure := a.Reader.Error; {
+	case failure == nil:
+		return http.StatusOK
+	case failure.Status == 0:
+		return http.StatusBadRequest
+	default:
+		return failure.Status
+	}
+}
+
+// Streamed reports whether the worker's reply is an event stream.
+func (a *Attempt) Streamed() bool { return a.reply != nil && a.reply.isStream }
+
+// Body returns a reply that is not a stream, or its start if it is very large.
+func (a *Attempt) Body() []byte { return a.rest }
+
+// Deliver sends the rest of a reply whose Outcome had no Err and was not
+// Refused. Unless it is Streamed, nothing may have been committed to the client.
+func (a *Attempt) Deliver() {
+	reply := a.reply
+	if reply.ended {
+		// The client's next request can then use the connection.
+		reply.close()
+		if !reply.isStream {
+			a.Client.Whole(reply.status, reply.headers, a.rest)
+			return
+		}
+	} else if reply.isStream {
+		// Many clients hang up at the last event, which need not cost the connection.
+		reply.finishWithin(closingPatience)
+	}
+	err := a.Client.Write(reply.status, reply.headers, a.rest)
+	if reply.isStream {
+		for !reply.ended && a.events.fill(a.keep) == nil {
+			_ = a.Client.Write(reply.status, nil, a.events.take())
+		}
+		_ = a.Client.Write(reply.status, nil, a.events.take())
+		reply.close()
+		a.Client.End()
+		return
+	}
+	for err == nil {
+		var n int
+		n, err = reply.Read(a.rest)
+		if sendErr := a.Client.Write(reply.status, nil, a.rest[:n]); sendErr != nil {
+			return
+		}
+	}
+	if reply.ended {
+		a.Client.End()
+	}
+}

@@ -1,0 +1,146 @@
+package relay
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+)
+
+const (
+	// A client that accepts no byte for this long is gone.
+	clientWriteTimeout = 60 * time.Second
+	// Left alone, the kernel would queue megabytes for each stalled client.
+	clientSendBufferBytes = 256 << 10
+	// Replies quicker than this do not pay for a goroutine.
+	watchDelay = 20 * time.Millisecond
+	// maxStashBytes bounds the pipelined requests read while watching.
+	maxStashBytes = 64 << 10
+
+	lingerSilence = time.Second
+	lingerLimit   = 30 * time.Second
+)
+
+// A ClientConn is a client's connection as the HTTP server sees it. It adds
+// what a stream needs and the server lacks: notice of a disconnect, a rolling
+// write deadline, and replies written while the handler still runs.
+type ClientConn struct {
+	net.Conn
+
+	// stash holds what the watcher read; Read serves it first.
+	stash      []byte
+	overflowed bool
+	// replied makes Write drop the server's own, empty reply.
+	replied bool
+	linger  bool
+
+	pieces net.Buffers
+}
+
+// NewClientConn wraps an accepted connection.
+func NewClientConn(conn net.Conn) *ClientConn {
+	if socket, ok := conn.(*net.TCPConn); ok {
+		_ = socket.SetWriteBuffer(clientSendBufferBytes)
+	}
+	return &ClientConn{Conn: conn}
+}
+
+func (c *ClientConn) Read(p []byte) (int, error) {
+	switch {
+	case c.overflowed:
+		c.linger = true
+		return 0, io.EOF
+	case len(c.stash) > 0:
+		n := copy(p, c.stash)
+		c.stash = c.stash[n:]
+		return n, nil
+	}
+	return c.Conn.Read(p)
+}
+
+func (c *ClientConn) Write(p []byte) (int, error) {
+	if c.replied {
+		c.replied = false
+		return len(p), nil
+	}
+	if err := c.send(p); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// send writes the pieces in one system call where it can.
+func (c *ClientConn) send(pieces ...[]byte) error {
+	all := append(c.pieces[:0], pieces...)
+	defer func() {
+		clear(all)
+		c.pieces = all
+	}()
+	for c.pieces = all; ; {
+		if err := c.SetWriteDeadline(time.Now().Add(clientWriteTimeout)); err != nil {
+			return err
+		}
+		n, err := c.pieces.WriteTo(c.Conn)
+		if n == 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+	}
+}
+
+// SetLinger says whether the client may still be sending. Closing on unread
+// bytes resets the connection, which can destroy the reply before it is read.
+func (c *ClientConn) SetLinger(linger bool) { c.linger = linger }
+
+// Close is for the server's goroutine; others close the inner connection.
+func (c *ClientConn) Close() error {
+	if socket, ok := c.Conn.(interface{ CloseWrite() error }); ok && c.linger && socket.CloseWrite() == nil {
+		discard := make([]byte, 32<<10)
+		for limit := time.Now().Add(lingerLimit); time.Now().Before(limit); {
+			_ = c.SetReadDeadline(time.Now().Add(lingerSilence))
+			if _, err := c.Conn.Read(discard); err != nil {
+				break
+			}
+		}
+	}
+	return c.Conn.Close()
+}
+
+// Watch calls gone, on another goroutine, if the client closes the connection
+// or its own half of it. Nothing else may read until stop has returned.
+func (c *ClientConn) Watch(gone func()) (stop func()) {
+	_ = c.SetReadDeadline(time.Time{})
+	var watching sync.WaitGroup
+	watching.Add(1)
+	timer := time.AfterFunc(watchDelay, func() {
+		defer watching.Done()
+		if err := c.stashUntilError(); !errors.Is(err, os.ErrDeadlineExceeded) {
+			gone()
+		}
+	})
+	return func() {
+		if timer.Stop() {
+			return
+		}
+		_ = c.SetReadDeadline(time.Unix(1, 0))
+		watching.Wait()
+		_ = c.SetReadDeadline(time.Time{})
+	}
+}
+
+func (c *ClientConn) stashUntilError() error {
+	buffer := make([]byte, 64)
+	for {
+		n, err := c.Conn.Read(buffer)
+		if c.overflowed = c.overflowed || len(c.stash)+n > maxStashBytes; !c.overflowed {
+			c.stash = append(c.stash, buffer[:n]...)
+		}
+		if err != nil {
+			return err
+		}
+		if n == len(buffer) && n < maxStashBytes {
+			buffer = make([]byte, 4*n)
+		}
+	}
+}

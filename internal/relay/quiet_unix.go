@@ -1,0 +1,29 @@
+//go:build unix
+
+package relay
+
+import (
+	"errors"
+	"net"
+	"syscall"
+)
+
+// isQuiet reports, without waiting, whether an idle socket is still open and
+// has nothing to read. One that fails this must not be used again.
+func isQuiet(socket net.Conn) bool {
+	conn, ok := socket.(syscall.Conn)
+	if !ok {
+		return true
+	}
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return false
+	}
+	var readErr error
+	err = raw.Read(func(fd uintptr) bool {
+		var one [1]byte
+		_, readErr = syscall.Read(int(fd), one[:])
+		return true
+	})
+	return err == nil && errors.Is(readErr, syscall.EAGAIN)
+}

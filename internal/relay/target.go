@@ -1,0 +1,162 @@
+package relay
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"net"
+	"net/url"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	dialTimeout = 5 * time.Second
+	// SGLang drops a connection idle for 5 s. Let go first, so that no
+	// request is written to a closing socket.
+	workerIdleTimeout = 3 * time.Second
+	maxIdleConns      = 1024
+	// A reply's headers must fit.
+	workerReadBufferBytes = 8 << 10
+)
+
+// DialError is a failure to connect, so the worker has not seen the request.
+type DialError struct{ Err error }
+
+func (e *DialError) Error() string { return e.Err.Error() }
+func (e *DialError) Unwrap() error { return e.Err }
+
+// A Target is one worker's address and its idle connections. It is safe for
+// concurrent use.
+type Target struct {
+	address    string
+	host       string
+	pathPrefix string
+	tls        *tls.Config
+
+	// Activity is a count, not a time, so that a stream event costs no clock reading.
+	activity atomic.Uint64
+
+	mu sync.Mutex
+	// idle is oldest first.
+	idle   []*workerConn
+	reaper *time.Timer
+	closed bool
+}
+
+type workerConn struct {
+	net.Conn
+	// socket is beneath TLS, so closing it never blocks.
+	socket    net.Conn
+	reader    *bufio.Reader
+	idleSince time.Time
+}
+
+// NewTarget returns the target for an http or https URL. A nil tlsConfig
+// trusts the system's authorities.
+func NewTarget(workerURL *url.URL, tlsConfig *tls.Config) *Target {
+	target := &Target{host: workerURL.Host, pathPrefix: workerURL.EscapedPath()}
+	port := "80"
+	if workerURL.Scheme == "https" {
+		port = "443"
+		if target.tls = tlsConfig.Clone(); target.tls == nil {
+			target.tls = new(tls.Config)
+		}
+		target.tls.NextProtos = []string{"http/1.1"}
+		if target.tls.ServerName == "" {
+			target.tls.ServerName = workerURL.Hostname()
+		}
+	}
+	if workerURL.Port() != "" {
+		port = workerURL.Port()
+	}
+	target.address = net.JoinHostPort(workerURL.Hostname(), port)
+	return target
+}
+
+// Activity is a number that grows whenever the worker sends output.
+func (t *Target) Activity() uint64 { return t.activity.Load() }
+
+// Close closes the idle connections, and the others as they finish.
+func (t *Target) Close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.closed = true
+	if t.reaper != nil {
+		t.reaper.Stop()
+	}
+	t.dropOldest(len(t.idle))
+}
+
+func (t *Target) connect(ctx context.Context) (*workerConn, error) {
+	for conn := t.takeIdle(); conn != nil; conn = t.takeIdle() {
+		if time.Since(conn.idleSince) < workerIdleTimeout && isQuiet(conn.socket) {
+			return conn, nil
+		}
+		conn.socket.Close()
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	socket, err := new(net.Dialer).DialContext(ctx, "tcp", t.address)
+	if err != nil {
+		return nil, &DialError{err}
+	}
+	conn := socket
+	if t.tls != nil {
+		secured := tls.Client(socket, t.tls)
+		if err := secured.HandshakeContext(ctx); err != nil {
+			socket.Close()
+			return nil, &DialError{err}
+		}
+		conn = secured
+	}
+	return &workerConn{Conn: conn, socket: socket, reader: bufio.NewReaderSize(conn, workerReadBufferBytes)}, nil
+}
+
+func (t *Target) takeIdle() *workerConn {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	last := len(t.idle) - 1
+	if last < 0 {
+		return nil
+	}
+	conn := t.idle[last]
+	t.idle = slices.Delete(t.idle, last, last+1)
+	return conn
+}
+
+func (t *Target) putIdle(conn *workerConn) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closed || len(t.idle) == maxIdleConns {
+		conn.socket.Close()
+		return
+	}
+	conn.idleSince = time.Now()
+	t.idle = append(t.idle, conn)
+	if t.reaper == nil {
+		t.reaper = time.AfterFunc(workerIdleTimeout, t.reap)
+	}
+}
+
+func (t *Target) reap() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	fresh := slices.IndexFunc(t.idle, func(conn *workerConn) bool { return time.Since(conn.idleSince) < workerIdleTimeout })
+	if fresh < 0 {
+		t.dropOldest(len(t.idle))
+		t.reaper = nil
+		return
+	}
+	t.dropOldest(fresh)
+	t.reaper.Reset(workerIdleTimeout / 3)
+}
+
+func (t *Target) dropOldest(n int) {
+	for _, conn := range t.idle[:n] {
+		conn.socket.Close()
+	}
+	t.idle = slices.Delete(t.idle, 0, n)
+}
