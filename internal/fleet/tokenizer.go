@@ -1,0 +1,254 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/prompt"
+	"github.com/warmpath/warmpath/internal/sglang"
+	"github.com/warmpath/warmpath/internal/tokenizer"
+	"github.com/warmpath/warmpath/internal/tokenizer/hub"
+)
+
+const (
+	loadTimeout    = 5 * time.Minute
+	firstLoadRetry = 5 * time.Second
+	lastLoadRetry  = 10 * time.Minute
+)
+
+// TokenizerOptions overrides what the workers name.
+type TokenizerOptions struct {
+	Path         string
+	ChatTemplate string
+	CacheBytes   int64
+}
+
+// check catches the mistakes that no retry would cure.
+func (o TokenizerOptions) check() error {
+	isLocal := filepath.IsAbs(o.Path) || strings.HasPrefix(o.Path, ".")
+	if _, err := os.Stat(o.Path); isLocal && err != nil {
+		return fmt.Errorf("--tokenizer-path: %w; give a folder that holds tokenizer.json, or a Hugging Face model name", err)
+	}
+	if _, err := os.Stat(o.ChatTemplate); o.ChatTemplate != "" && err != nil {
+		return fmt.Errorf("--chat-template: %w; give the path of a Jinja file", err)
+	}
+	return nil
+}
+
+// TokenizerState says how prompts are matched.
+type TokenizerState struct {
+	// Status is "loading" or "bytes" while prompts are matched on bytes, and
+	// "ready" once they are matched on tokens.
+	Status string `json:"status"`
+	Name   string `json:"name,omitempty"`
+	// Reason says why prompts, or only chats, are matched on bytes.
+	Reason string `json:"reason,omitempty"`
+}
+
+// Ready reports whether a tokenizer is in use.
+func (s TokenizerState) Ready() bool { return s.Status == "ready" }
+
+// An encoding is everything that decides a worker's token ids.
+type encoding struct {
+	name, revision                  string
+	version, template, templateArgs string
+	reasoningParser                 string
+}
+
+// A loader keeps the reader's encoder equal to that of most workers.
+type loader struct {
+	options TokenizerOptions
+	reader  *prompt.Reader
+	logger  *slog.Logger
+	changed chan struct{}
+
+	mu     sync.Mutex
+	votes  map[string]encoding
+	wanted encoding
+	// abandon ends the load of an encoding that is no longer wanted.
+	abandon context.CancelFunc
+	state   TokenizerState
+
+	// A change of rendering alone keeps the tokenizer and its cache.
+	loaded       *loadedTokenizer
+	loggedReason string
+}
+
+type loadedTokenizer struct {
+	name, revision, dir string
+	*tokenizer.Tokenizer
+}
+
+func newLoader(options TokenizerOptions, reader *prompt.Reader, logger *slog.Logger) *loader {
+	return &loader{
+		options: options, reader: reader, logger: logger,
+		changed: make(chan struct{}, 1),
+		votes:   make(map[string]encoding),
+		abandon: func() {},
+		state:   TokenizerState{Status: "loading", Name: options.Path},
+	}
+}
+
+func (l *loader) currentState() TokenizerState {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.state
+}
+
+func (l *loader) vote(workerURL string, info *sglang.Info) {
+	choice := encoding{
+		name: info.TokenizerPath, revision: info.Revision,
+		version: info.Version, template: cmp.Or(l.options.ChatTemplate, info.ChatTemplate), templateArgs: info.TemplateKwargs,
+		reasoningParser: info.ReasoningParser,
+	}
+	if l.options.Path != "" {
+		choice.name, choice.revision = l.options.Path, ""
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	first := len(l.votes) == 0
+	if earlier, voted := l.votes[workerURL]; voted && earlier == choice {
+		return
+	}
+	l.votes[workerURL] = choice
+	if winner := l.tally(); first || winner != l.wanted {
+		l.wanted = winner
+		l.abandon()
+		select {
+		case l.changed <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// tally returns the commonest encoding that names a tokenizer. A tie keeps
+// the current one, since a change costs every prompt its match.
+func (l *loader) tally() encoding {
+	counts := make(map[encoding]int)
+	for _, choice := range l.votes {
+		if choice.name != "" {
+			counts[choice]++
+		}
+	}
+	winner := l.wanted
+	for _, workerURL := range slices.Sorted(maps.Keys(l.votes)) {
+		if choice := l.votes[workerURL]; counts[choice] > counts[winner] {
+			winner = choice
+		}
+	}
+	return winner
+}
+
+func (l *loader) run(ctx context.Context) {
+	l.logger.Info("matching prompts on bytes until a tokenizer has loaded")
+	retry, backoff := time.NewTimer(0), firstLoadRetry
+	retry.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-l.changed:
+			retry.Stop()
+			backoff = firstLoadRetry
+		case <-retry.C:
+			backoff = min(2*backoff, lastLoadRetry)
+		}
+		if !l.loadWanted(ctx) {
+			retry.Reset(backoff)
+		}
+	}
+}
+
+// loadWanted reports whether there is nothing left to try again.
+func (l *loader) loadWanted(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
+	defer cancel()
+	l.mu.Lock()
+	wanted := l.wanted
+	l.abandon = cancel
+	l.mu.Unlock()
+
+	encoder, err := l.load(ctx, wanted)
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return true
+	}
+	l.reader.SetEncoder(encoder)
+	state := TokenizerState{Status: "ready", Name: wanted.name}
+	switch {
+	case err != nil:
+		state.Status, state.Reason = "bytes", err.Error()
+		l.warnOnce("no tokenizer, so prompts are matched on bytes; --tokenizer-path can name one", state)
+	case encoder.ChatError() != nil:
+		state.Reason = encoder.ChatError().Error()
+		l.warnOnce("no chat template, so chats are matched on bytes; --chat-template can name one", state)
+	default:
+		l.loggedReason = ""
+		l.logger.Info("matching prompts on tokens", "tokenizer", wanted.name, "sglang_version", wanted.version)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.state = state
+	return err == nil
+}
+
+func (l *loader) warnOnce(message string, state TokenizerState) {
+	if state.Reason != l.loggedReason {
+		l.loggedReason = state.Reason
+		l.logger.Warn(message, "tokenizer", state.Name, "error", state.Reason)
+	}
+}
+
+// load gives up when ctx ends, even on a file read that never returns.
+func (l *loader) load(ctx context.Context, wanted encoding) (*prompt.Encoder, error) {
+	if wanted.name == "" {
+		return nil, errors.New("no worker names its tokenizer")
+	}
+	type result struct {
+		loaded  *loadedTokenizer
+		encoder *prompt.Encoder
+		err     error
+	}
+	done := make(chan result, 1)
+	go func(r result) {
+		if r.loaded == nil || r.loaded.name != wanted.name || r.loaded.revision != wanted.revision {
+			r.loaded, r.err = loadTokenizer(ctx, wanted, l.options.CacheBytes)
+		}
+		if r.err == nil {
+			rendering := prompt.Rendering{SGLangVersion: wanted.version, ChatTemplate: wanted.template, ReasoningParser: wanted.reasoningParser}
+			if wanted.templateArgs != "" {
+				rendering.DefaultKwargs = []byte(wanted.templateArgs)
+			}
+			r.encoder, r.err = prompt.NewEncoder(r.loaded.Tokenizer, r.loaded.dir, rendering)
+		}
+		done <- r
+	}(result{loaded: l.loaded})
+	select {
+	case r := <-done:
+		l.loaded = r.loaded
+		return r.encoder, r.err
+	case <-ctx.Done():
+		return nil, fmt.Errorf("not loaded after %v", loadTimeout)
+	}
+}
+
+func loadTokenizer(ctx context.Context, wanted encoding, cacheBytes int64) (*loadedTokenizer, error) {
+	dir, err := hub.Find(ctx, wanted.name, hub.Options{Revision: wanted.revision, Getenv: os.Getenv})
+	if err != nil {
+		return nil, err
+	}
+	loaded, err := tokenizer.Load(dir, tokenizer.Options{CacheBytes: cacheBytes})
+	if err != nil {
+		return nil, err
+	}
+	return &loadedTokenizer{name: wanted.name, revision: wanted.revision, dir: dir, Tokenizer: loaded}, nil
+}
