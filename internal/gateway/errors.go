@@ -1,0 +1,109 @@
+package gateway
+
+import (
+	"bytes"
+	"encoding/json"
+	"net/http"
+
+	"github.com/valyala/fasthttp"
+
+	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/relay"
+	"github.com/warmpath/warmpath/internal/sglang"
+)
+
+// An apiError is an answer that the router gives in its own name. Its message
+// never names a worker's address.
+type apiError struct {
+	status  int
+	code    record.Failure
+	message string
+}
+
+var (
+	errInternal     = &apiError{http.StatusInternalServerError, record.FailureInternal, "The router failed; its log has the cause."}
+	errNoWorkers    = &apiError{http.StatusServiceUnavailable, record.FailureNoWorkers, "No worker is available; GET /workers gives the reason for each."}
+	errUnreachable  = &apiError{http.StatusBadGateway, record.FailureUnreachable, "The connection to the worker failed; GET /workers shows each worker's state."}
+	errStreamCut    = &apiError{http.StatusBadGateway, record.FailureStreamCut, "The worker's stream broke off, so the reply is incomplete; send the request again."}
+	errTimeout      = &apiError{http.StatusGatewayTimeout, record.FailureTimeout, "The request ran past the router's limit; --request-timeout-secs sets it."}
+	errShuttingDown = &apiError{http.StatusServiceUnavailable, record.FailureShuttingDown, "The router is shutting down; send the request again."}
+	errOverloaded   = &apiError{http.StatusServiceUnavailable, record.FailureOverloaded, "The router holds too many request bytes; try again shortly, or raise --max-bytes-in-flight."}
+)
+
+func (e *apiError) Error() string { return e.message }
+
+// body has OpenAI's shape, with sglang_router's spelling of the type and code.
+func (e *apiError) body(outerType string) []byte {
+	type detail struct {
+		Message string         `json:"message"`
+		Type    string         `json:"type"`
+		Param   *string        `json:"param"`
+		Code    record.Failure `json:"code"`
+	}
+	return mustJSON(struct {
+		Type  string `json:"type,omitempty"`
+		Error detail `json:"error"`
+	}{outerType, detail{Message: e.message, Type: http.StatusText(e.status), Code: e.code}})
+}
+
+func (e *apiError) eachHeader(set func(name, value string)) {
+	set("Content-Type", "application/json")
+	set("X-Smg-Error-Code", string(e.code))
+	if e.status == http.StatusServiceUnavailable {
+		set("Retry-After", "1")
+	}
+}
+
+// reply answers a request that is not being relayed.
+func (e *apiError) reply(ctx *fasthttp.RequestCtx) {
+	ctx.SetStatusCode(e.status)
+	e.eachHeader(ctx.Response.Header.Set)
+	ctx.SetBody(e.body(""))
+}
+
+func (e *apiError) headers() (lines []byte) {
+	e.eachHeader(func(name, value string) { lines = relay.AppendHeader(lines, name, value) })
+	return lines
+}
+
+// event is the error for a client that has already been sent a 200.
+func (e *apiError) event(dialect sglang.Dialect) []byte {
+	if dialect == sglang.Anthropic || dialect == sglang.Responses {
+		return append([]byte("event: error\n"), dataEvent(e.body("error"))...)
+	}
+	return dataEvent(e.body(""))
+}
+
+func dataEvent(data []byte) []byte {
+	event := []byte("data: ")
+	event = append(event, bytes.ReplaceAll(bytes.TrimSpace(data), []byte("\n"), []byte("\ndata: "))...)
+	return append(event, "\n\n"...)
+}
+
+// workerError restates a worker's error where its own reply can no longer be sent.
+func workerError(status int, message string) *apiError {
+	if message == "" {
+		message = "The worker answered " + http.StatusText(status) + "."
+	}
+	return &apiError{status, failureOf(status), message}
+}
+
+func failureOf(status int) record.Failure {
+	switch {
+	case status < http.StatusBadRequest:
+		return ""
+	case status < http.StatusInternalServerError:
+		return record.FailureRejected
+	default:
+		return record.FailureWorkerError
+	}
+}
+
+// mustJSON is for our own types, which always encode.
+func mustJSON(value any) []byte {
+	text, err := json.Marshal(value)
+	if err != nil {
+		panic(err)
+	}
+	return text
+}

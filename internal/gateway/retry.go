@@ -1,0 +1,130 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/relay"
+)
+
+// Retry says how often a request is tried, and how long it pauses between rounds.
+type Retry struct {
+	MaxAttempts                int
+	InitialBackoff, MaxBackoff time.Duration
+	Multiplier, Jitter         float64
+}
+
+func (r Retry) backoff(round int) time.Duration {
+	if r.InitialBackoff == 0 {
+		return 0
+	}
+	pause := min(float64(r.InitialBackoff)*math.Pow(r.Multiplier, float64(round)), float64(r.MaxBackoff))
+	return time.Duration(pause * (1 + r.Jitter*(2*rand.Float64()-1)))
+}
+
+// retries is a call's progress through the pool. In one round it tries each
+// worker at most once; only a new round waits.
+type retries struct {
+	only  *pool.Worker
+	tried []*pool.Worker
+	// searching says that the call names a response whose worker is not known.
+	searching bool
+	failures  int
+	backoff   time.Duration
+	// hadWorkers says that some worker looked able to serve the call.
+	hadWorkers bool
+}
+
+// dispatch tries workers until the call has ended.
+func (c *call) dispatch(ctx context.Context) {
+	var state retries
+	if c.storedID != "" {
+		state.only = c.gateway.options.Pool.Pinned(c.storedID)
+		state.searching = state.only == nil
+	}
+	for round := 0; ; round++ {
+		for {
+			placed, ended := c.try(ctx, &state)
+			if ended {
+				return
+			}
+			if !placed {
+				break
+			}
+		}
+		if len(state.tried) == 0 {
+			c.fail(errNoWorkers)
+			return
+		}
+		state.tried, state.backoff = nil, c.gateway.options.Retry.backoff(round)
+		select {
+		case <-time.After(state.backoff):
+		case <-ctx.Done():
+			c.abort(context.Cause(ctx))
+			return
+		}
+	}
+}
+
+// conclude ends the call with an attempt's outcome, or reports false to have it tried again.
+func (c *call) conclude(ctx context.Context, state *retries, attempt *relay.Attempt, outcome relay.Outcome) (ended bool) {
+	failed := outcome.Err != nil || outcome.Refused || (!attempt.Streamed() && relay.Retryable(outcome.Status))
+	switch {
+	case errors.Is(outcome.Err, relay.ErrClientGone):
+		c.abort(outcome.Err)
+		return true
+	case failed && ctx.Err() != nil:
+		c.abort(context.Cause(ctx))
+		return true
+	case outcome.Err != nil && outcome.Started:
+		c.fail(errStreamCut)
+		return true
+	case state.searching && outcome.Status == http.StatusNotFound && !outcome.Started && c.gateway.options.Pool.HasUntried(state.tried):
+		return false
+	case !failed:
+		c.deliver(attempt, outcome)
+		return true
+	}
+
+	maxAttempts := c.gateway.options.Retry.MaxAttempts
+	if state.failures++; state.failures < maxAttempts {
+		return false
+	}
+	c.record.RetriesExhausted = maxAttempts > 1
+	switch {
+	case outcome.Refused:
+		c.fail(workerError(outcome.Status, attempt.Reader.Error.Message))
+	case outcome.Err == nil:
+		c.deliver(attempt, outcome)
+	case state.hadWorkers:
+		c.fail(errUnreachable)
+	default:
+		c.fail(errNoWorkers)
+	}
+	return true
+}
+
+// verdictOf says what an outcome shows of the worker. It was silent if it
+// sent no output, to anyone, during the attempt.
+func verdictOf(outcome relay.Outcome, silent bool) record.Verdict {
+	switch {
+	case errors.Is(outcome.Err, relay.ErrClientGone), errors.Is(outcome.Err, errShuttingDown):
+		return record.VerdictNeutral
+	case errors.Is(outcome.Err, errTimeout) && !silent:
+		return record.VerdictNeutral
+	case outcome.Err != nil:
+		return record.VerdictFault
+	case outcome.Status < http.StatusBadRequest:
+		return record.VerdictSuccess
+	case outcome.Status != http.StatusServiceUnavailable && outcome.Status >= http.StatusInternalServerError && relay.Retryable(outcome.Status):
+		return record.VerdictFault
+	default:
+		return record.VerdictNeutral
+	}
+}

@@ -1,0 +1,71 @@
+package gateway
+
+import (
+	"bytes"
+	"net/http"
+	"slices"
+
+	"github.com/warmpath/warmpath/internal/prompt"
+	"github.com/warmpath/warmpath/internal/sglang"
+)
+
+// A route is a path that is relayed to a worker.
+type route struct {
+	path    string
+	methods []string
+	// idPrefix starts the request ids that the router makes up.
+	idPrefix string
+
+	body    prompt.Route
+	dialect sglang.Dialect
+	// hasPrompt says that the body is one of prompt's routes.
+	hasPrompt bool
+	// runsModel says that the worker computes, and so caches, the prompt.
+	runsModel bool
+}
+
+func (r *route) allows(method []byte) bool {
+	return slices.ContainsFunc(r.methods, func(allowed string) bool { return allowed == string(method) })
+}
+
+func inference(path, idPrefix string, body prompt.Route, dialect sglang.Dialect, moreMethods ...string) *route {
+	return &route{
+		path: path, methods: append([]string{http.MethodPost}, moreMethods...), idPrefix: idPrefix,
+		body: body, dialect: dialect, hasPrompt: true, runsModel: body != prompt.CountTokens,
+	}
+}
+
+var inferenceRoutes = []*route{
+	inference("/v1/chat/completions", "chatcmpl-", prompt.Chat, sglang.OpenAI),
+	inference("/generate", "gnt-", prompt.Generate, sglang.Native, http.MethodPut),
+	inference("/v1/completions", "cmpl-", prompt.Completions, sglang.OpenAI),
+	inference("/v1/responses", "resp-", prompt.Responses, sglang.Responses),
+	inference("/v1/messages", "req-", prompt.Messages, sglang.Anthropic),
+	inference("/v1/messages/count_tokens", "req-", prompt.CountTokens, sglang.Opaque),
+	inference("/v1/embeddings", "req-", prompt.Embeddings, sglang.Opaque),
+	inference("/v1/rerank", "req-", prompt.Rerank, sglang.Opaque, http.MethodPut),
+	inference("/v1/classify", "req-", prompt.Classify, sglang.Opaque),
+	inference("/v1/score", "req-", prompt.Score, sglang.Opaque),
+}
+
+// storedResponseRoutes is keyed by what follows the id. Their replies repeat
+// an earlier request's usage, which must not be counted again, so they are opaque.
+var storedResponseRoutes = map[string]*route{
+	"":            {path: "/v1/responses/{id}", methods: []string{http.MethodGet, http.MethodDelete}, idPrefix: "resp-"},
+	"cancel":      {path: "/v1/responses/{id}/cancel", methods: []string{http.MethodPost}, idPrefix: "resp-"},
+	"input_items": {path: "/v1/responses/{id}/input_items", methods: []string{http.MethodGet}, idPrefix: "resp-"},
+}
+
+// findRoute returns nil for a path that is not relayed.
+func findRoute(path []byte) (found *route, responseID string) {
+	for _, route := range inferenceRoutes {
+		if route.path == string(path) {
+			return route, ""
+		}
+	}
+	if rest, ok := bytes.CutPrefix(path, []byte("/v1/responses/")); ok && len(rest) > 0 {
+		id, action, _ := bytes.Cut(rest, []byte("/"))
+		return storedResponseRoutes[string(action)], string(id)
+	}
+	return nil, ""
+}

@@ -1,0 +1,225 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/valyala/fasthttp"
+
+	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/relay"
+)
+
+const (
+	maxHeaderBytes = 16 << 10
+	headerTimeout  = 60 * time.Second
+	// Load balancers keep a connection for up to 10 minutes, and must be the first to close it.
+	clientIdleTimeout = 15 * time.Minute
+	maxConnections    = 1 << 20
+
+	acceptRetryDelay = 100 * time.Millisecond
+	// In a shutdown, a connection is closed once it has been idle this long;
+	// sooner, and a request that is already on its way would be lost.
+	shutdownIdleGrace = 200 * time.Millisecond
+	// Calls that a shutdown cuts get this long to say so to their clients.
+	farewellTime = time.Second
+)
+
+// server accepts and tracks the clients' connections. fasthttp serves each,
+// but its own accept loop ends when descriptors run out, and its shutdown
+// cannot close a busy connection.
+type server struct {
+	http fasthttp.Server
+
+	mu       sync.Mutex
+	listener net.Listener
+	stopped  bool
+	conns    map[*trackedConn]struct{}
+	serving  sync.WaitGroup
+}
+
+type trackedConn struct {
+	*relay.ClientConn
+	// idleSince is nil during a request.
+	idleSince atomic.Pointer[time.Time]
+}
+
+func (s *server) init(g *Gateway) {
+	s.conns = make(map[*trackedConn]struct{})
+	s.http = fasthttp.Server{
+		Handler:       g.handle,
+		ErrorHandler:  refuseMalformed,
+		ExpectHandler: g.judgeExpectation,
+		ConnState:     noteState,
+		Concurrency:   maxConnections,
+		// The gateway reads the body itself, against its own limits.
+		StreamRequestBody:            true,
+		DisablePreParseMultipartForm: true,
+		// This also sends each reply in a write of its own, which relay.Writer relies on.
+		ReduceMemoryUsage:     true,
+		ReadBufferSize:        maxHeaderBytes,
+		ReadTimeout:           headerTimeout,
+		IdleTimeout:           clientIdleTimeout,
+		NoDefaultContentType:  true,
+		NoDefaultServerHeader: true,
+		NoDefaultDate:         true,
+		SecureErrorLogMessage: true,
+	}
+}
+
+func noteState(conn net.Conn, state fasthttp.ConnState) {
+	switch tracked := conn.(*trackedConn); state {
+	case fasthttp.StateActive:
+		tracked.idleSince.Store(nil)
+	case fasthttp.StateIdle:
+		tracked.SetLinger(false)
+		tracked.idleSince.Store(new(time.Now()))
+	}
+}
+
+// judgeExpectation refuses an oversized body before the client has sent it.
+func (g *Gateway) judgeExpectation(ctx *fasthttp.RequestCtx) int {
+	if int64(ctx.Request.Header.ContentLength()) <= g.options.MaxBodyBytes {
+		return http.StatusContinue
+	}
+	clientOf(ctx).SetLinger(true)
+	refusal := tooLarge(g.options.MaxBodyBytes)
+	g.refuse(ctx, refusal)
+	if route, _ := findRoute(ctx.Path()); route != nil {
+		g.options.Observe(&record.Request{Route: route.path, Policy: g.options.Policy, Status: refusal.status, Failure: refusal.code})
+	}
+	return refusal.status
+}
+
+func refuseMalformed(ctx *fasthttp.RequestCtx, err error) {
+	clientOf(ctx).SetLinger(true)
+	refusal := &apiError{http.StatusBadRequest, record.FailureBadRequest, "The request is not valid HTTP/1.1."}
+	if _, ok := errors.AsType[*fasthttp.ErrSmallBuffer](err); ok {
+		refusal.status = http.StatusRequestHeaderFieldsTooLarge
+		refusal.message = fmt.Sprintf("The request's headers are over the limit of %d bytes.", maxHeaderBytes)
+	} else if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
+		refusal.status, refusal.message = http.StatusRequestTimeout, "The request stopped arriving."
+	}
+	refusal.reply(ctx)
+}
+
+// Serve accepts clients until Shutdown, and then returns nil. It closes listener.
+func (g *Gateway) Serve(listener net.Listener) error {
+	s := &g.server
+	defer listener.Close()
+	if !s.unlessStopped(func() { s.listener = listener }) {
+		return nil
+	}
+	for failing := false; ; {
+		socket, err := listener.Accept()
+		if err == nil {
+			failing = false
+			s.start(socket)
+			continue
+		}
+		if !s.unlessStopped(func() {}) {
+			return nil
+		}
+		if passing, ok := err.(interface{ Temporary() bool }); !ok || !passing.Temporary() {
+			return fmt.Errorf("accepting clients: %w", err)
+		}
+		if !failing {
+			g.options.Logger.Error("cannot accept clients for now; raise the limit on open files (ulimit -n)", "error", err)
+		}
+		failing = true
+		time.Sleep(acceptRetryDelay)
+	}
+}
+
+func (s *server) unlessStopped(do func()) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.stopped {
+		do()
+	}
+	return !s.stopped
+}
+
+func (s *server) start(socket net.Conn) {
+	conn := &trackedConn{ClientConn: relay.NewClientConn(socket)}
+	conn.idleSince.Store(new(time.Now()))
+	started := s.unlessStopped(func() {
+		s.conns[conn] = struct{}{}
+		s.serving.Go(func() {
+			// Its errors are the client's own, and have been answered.
+			_ = s.http.ServeConn(conn)
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			delete(s.conns, conn)
+		})
+	})
+	if !started {
+		socket.Close()
+	}
+}
+
+// Shutdown fails readiness at once, accepts requests for delay more, and then
+// waits for those in flight. If ctx ends first, it cuts them and returns its error.
+func (g *Gateway) Shutdown(ctx context.Context, delay time.Duration) error {
+	g.draining.Store(true)
+	select {
+	case <-ctx.Done():
+	case <-time.After(delay):
+	}
+	s := &g.server
+	s.unlessStopped(func() {
+		if s.stopped = true; s.listener != nil {
+			s.listener.Close()
+		}
+	})
+	defer s.serving.Wait()
+	defer g.endCalls(errShuttingDown)
+	if s.awaitConns(ctx) {
+		return nil
+	}
+	cut := s.closeConns(func(conn *trackedConn) bool { return conn.idleSince.Load() != nil })
+	g.endCalls(errShuttingDown)
+	farewell, cancel := context.WithTimeout(context.Background(), farewellTime)
+	defer cancel()
+	s.awaitConns(farewell)
+	s.closeConns(func(*trackedConn) bool { return true })
+	if cut == 0 {
+		return nil
+	}
+	return fmt.Errorf("%d requests were cut: %w", cut, ctx.Err())
+}
+
+// awaitConns closes connections as they fall idle, and reports whether all had gone in time.
+func (s *server) awaitConns(ctx context.Context) bool {
+	isIdle := func(conn *trackedConn) bool {
+		since := conn.idleSince.Load()
+		return since != nil && time.Since(*since) >= shutdownIdleGrace
+	}
+	for s.closeConns(isIdle) > 0 {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(shutdownIdleGrace / 10):
+		}
+	}
+	return true
+}
+
+func (s *server) closeConns(should func(*trackedConn) bool) (leftOpen int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for conn := range s.conns {
+		if should(conn) {
+			conn.Conn.Close()
+		} else {
+			leftOpen++
+		}
+	}
+	return leftOpen
+}

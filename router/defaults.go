@@ -1,0 +1,87 @@
+package router
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/warmpath/warmpath/policies"
+)
+
+// check names the first option that has no meaning.
+func (o *Options) check() error {
+	for _, option := range []struct {
+		name  string
+		value int64
+	}{
+		{"TokenizerCacheBytes", o.TokenizerCacheBytes}, {"MaxBodyBytes", o.MaxBodyBytes}, {"MaxBytesInFlight", o.MaxBytesInFlight},
+		{"RequestTimeout", int64(o.RequestTimeout)},
+		{"Retry.MaxAttempts", int64(o.Retry.MaxAttempts)}, {"Retry.MaxBackoff", int64(o.Retry.MaxBackoff)},
+		{"Probe.Interval", int64(o.Probe.Interval)}, {"Probe.Timeout", int64(o.Probe.Timeout)},
+		{"Probe.FailureThreshold", int64(o.Probe.FailureThreshold)}, {"Probe.SuccessThreshold", int64(o.Probe.SuccessThreshold)},
+		{"Breaker.FailureThreshold", int64(o.Breaker.FailureThreshold)}, {"Breaker.SuccessThreshold", int64(o.Breaker.SuccessThreshold)},
+		{"Breaker.Pause", int64(o.Breaker.Pause)}, {"Breaker.Window", int64(o.Breaker.Window)},
+	} {
+		if option.value < 0 {
+			return fmt.Errorf("router: %s is negative; leave it zero for the default", option.name)
+		}
+	}
+	for i, bound := range o.DurationBuckets {
+		if math.IsNaN(bound) || (i > 0 && bound <= o.DurationBuckets[i-1]) {
+			return errors.New("router: DurationBuckets must be numbers in ascending order")
+		}
+	}
+	switch multiplier := o.Retry.Multiplier; {
+	case multiplier != 0 && multiplier < 1, math.IsNaN(multiplier):
+		return errors.New("router: Retry.Multiplier must be 1 or more")
+	case o.Retry.Jitter > 1, math.IsNaN(o.Retry.Jitter):
+		return errors.New("router: Retry.Jitter must be at most 1")
+	case o.Probe.Endpoint != "" && !strings.HasPrefix(o.Probe.Endpoint, "/"):
+		return fmt.Errorf("router: Probe.Endpoint %q is not a path; write /%s", o.Probe.Endpoint, o.Probe.Endpoint)
+	case o.MaxBytesInFlight != 0 && o.MaxBytesInFlight < o.MaxBodyBytes:
+		return errors.New("router: MaxBytesInFlight is less than MaxBodyBytes, so the largest bodies could never be served; raise it")
+	}
+	return nil
+}
+
+// withDefaults fills in the zero values, and turns "none" into zero.
+func (o Options) withDefaults() Options {
+	if o.NewPolicy != nil {
+		o.Policy = cmp.Or(o.Policy, "custom")
+	}
+	o.Policy = cmp.Or(o.Policy, policies.Default)
+	o.TokenizerCacheBytes = cmp.Or(o.TokenizerCacheBytes, 256<<20)
+	o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, 512<<20)
+	o.MaxBytesInFlight = cmp.Or(o.MaxBytesInFlight, max(2<<30, o.MaxBodyBytes))
+	o.MaxBodyBytes = min(o.MaxBodyBytes, o.MaxBytesInFlight)
+	o.RequestTimeout = cmp.Or(o.RequestTimeout, 30*time.Minute)
+	o.SSEKeepAlive = max(0, cmp.Or(o.SSEKeepAlive, 15*time.Second))
+	o.ShutdownDelay = max(0, cmp.Or(o.ShutdownDelay, 2*time.Second))
+	if o.RequestIDHeaders = slices.Clone(o.RequestIDHeaders); o.RequestIDHeaders == nil {
+		o.RequestIDHeaders = []string{"x-request-id", "x-correlation-id", "x-trace-id", "request-id"}
+	}
+	o.Retry = RetryOptions{
+		MaxAttempts:    cmp.Or(o.Retry.MaxAttempts, 5),
+		InitialBackoff: max(0, cmp.Or(o.Retry.InitialBackoff, 50*time.Millisecond)),
+		MaxBackoff:     cmp.Or(o.Retry.MaxBackoff, 30*time.Second),
+		Multiplier:     cmp.Or(o.Retry.Multiplier, 1.5),
+		Jitter:         max(0, cmp.Or(o.Retry.Jitter, 0.2)),
+	}
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	return o
+}
+
+func (o *Options) policy() (policies.Policy, error) {
+	if o.NewPolicy == nil {
+		return policies.New(o.Policy, o.PolicyOptions)
+	}
+	if policy := o.NewPolicy(); policy != nil {
+		return policy, nil
+	}
+	return nil, errors.New("router: NewPolicy returned nil")
+}
