@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+import transformers
 from tokenizers import Tokenizer
-from transformers import AutoTokenizer
 
 FAMILIES = ("deepseek_v3", "qwen3", "llama3", "gptoss", "gemma3", "smollm2")
 
@@ -37,8 +37,16 @@ def load(family: str) -> Any:
 
 
 def load_folder(path: Path) -> Any:
-    """Load any tokenizer folder, with the two repairs that a worker makes."""
-    tokenizer: Any = AutoTokenizer.from_pretrained(path, clean_up_tokenization_spaces=False)
+    """Load any tokenizer folder, with the repairs that a worker makes."""
+    config = json.loads((path / "tokenizer_config.json").read_text(encoding="utf-8"))
+    declared = config.get("tokenizer_class", "")
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(path)
+    # Where transformers falls back to its generic class, a worker takes the declared one.
+    generic = type(tokenizer)
+    if generic.__name__ == "TokenizersBackend":
+        chosen = getattr(transformers, declared, generic)
+        if chosen is not generic and issubclass(chosen, generic):
+            tokenizer = chosen.from_pretrained(path)
 
     # A tokenizer class builds its own pipeline. The file wins if it splits another way.
     saved = Tokenizer.from_file(str(path / "tokenizer.json"))
@@ -49,8 +57,7 @@ def load_folder(path: Path) -> Any:
         built.pre_tokenizer = saved.pre_tokenizer
         built.decoder = saved.decoder
 
-    config = json.loads((path / "tokenizer_config.json").read_text(encoding="utf-8"))
-    if config.get("tokenizer_class") in _CLASSES_WITH_BOS_FLAG:
+    if declared in _CLASSES_WITH_BOS_FLAG:
         add_bos = config.get("add_bos_token") is not False
         if (tokenizer.add_bos_token, tokenizer.add_eos_token) != (add_bos, False):
             tokenizer.add_bos_token = add_bos

@@ -1,0 +1,204 @@
+package tokenizer
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"math"
+	"slices"
+)
+
+// spaceMark stands for a space in SentencePiece vocabularies.
+const spaceMark = '▁'
+
+// newPreTokenizer chains the splitters in front of the model.
+func newPreTokenizer(splitters []*component, m *model) (step, error) {
+	var next step = m
+	if m.joins != nil {
+		next = spaceMarkStep{m}
+	}
+	for i, c := range slices.Backward(splitters) {
+		// A final ByteLevel need not spell bytes as characters: the model takes bytes.
+		if c.Type == "ByteLevel" && i < len(splitters)-1 {
+			next = withNormalizer(normalizer{spellBytes}, next)
+		}
+		var err error
+		if next, err = newSplitter(c, next); err != nil {
+			return nil, err
+		}
+	}
+	return next, nil
+}
+
+func newSplitter(c *component, next step) (step, error) {
+	switch c.Type {
+	case "Split":
+		if find := c.Pattern.scanner(); find != nil && c.Behavior == "Isolated" {
+			return &isolateStep{find, next}, nil
+		}
+		p, err := c.Pattern.compile()
+		if err != nil {
+			return nil, err
+		}
+		return newSplitStep(p, c.Behavior, c.Invert, next)
+	case "ByteLevel":
+		if orTrue(c.UseRegex) {
+			next = &isolateStep{findGPT2, next}
+		}
+		if orTrue(c.AddPrefixSpace) {
+			next = withNormalizer(normalizer{leadWithSpace}, next)
+		}
+		return next, nil
+	case "Metaspace":
+		return newMetaspaceStep(c, next)
+	case "Digits":
+		if c.IndividualDigits {
+			return &isolateStep{findDigits(digit, 1), next}, nil
+		}
+		return &isolateStep{findDigits(digit, math.MaxInt), next}, nil
+	case "Punctuation":
+		return newSplitStep(findCharacter(punctuation).matches, cmp.Or(c.Behavior, "Isolated"), false, next)
+	case "Whitespace":
+		return newSplitStep(finder(findWordOrSigns).matches, "Removed", true, next)
+	case "WhitespaceSplit":
+		return newSplitStep(findCharacter(space).matches, "Removed", false, next)
+	case "CharDelimiterSplit":
+		return newSplitter(&component{Type: "Split", Pattern: patternFile{String: c.Delimiter}, Behavior: "Removed"}, next)
+	}
+	return nil, unsupported("pre-tokenizer", c.Type)
+}
+
+// isolateStep makes a piece of each match and of each gap between matches. It
+// is the usual case of splitStep, without the calls and allocations.
+type isolateStep struct {
+	find finder
+	next step
+}
+
+func (s *isolateStep) run(e *encoding, piece []byte, first bool) {
+	for i := 0; i < len(piece); {
+		start, end := s.find(piece, i)
+		if start > i {
+			s.next.run(e, piece[i:start], first && i == 0)
+		}
+		if end > start {
+			s.next.run(e, piece[start:end], first && start == 0)
+		}
+		i = end
+	}
+}
+
+// splitStep cuts a piece into delimiters (the matches, unless inverted) and the
+// text between them, then joins or drops parts as its behavior says.
+type splitStep struct {
+	pattern       pattern
+	invert        bool
+	dropDelimiter bool
+	join          func(leftIsDelimiter, rightIsDelimiter bool) bool
+	next          step
+}
+
+func newSplitStep(p pattern, behavior string, invert bool, next step) (step, error) {
+	s := &splitStep{pattern: p, invert: invert, dropDelimiter: behavior == "Removed", next: next}
+	switch behavior {
+	case "Isolated", "Removed":
+		s.join = func(_, _ bool) bool { return false }
+	case "MergedWithPrevious":
+		s.join = func(left, right bool) bool { return !left && right }
+	case "MergedWithNext":
+		s.join = func(left, right bool) bool { return left && !right }
+	case "Contiguous":
+		s.join = func(left, right bool) bool { return left == right }
+	default:
+		return nil, unsupported("split behavior", behavior)
+	}
+	return s, nil
+}
+
+func (s *splitStep) run(e *encoding, piece []byte, first bool) {
+	var start, end int // of the part that is still growing
+	var isDelimiter bool
+	flush := func() {
+		if dropped := isDelimiter && s.dropDelimiter; end > start && !dropped {
+			s.next.run(e, piece[start:end], first && start == 0)
+		}
+		start = end
+	}
+	extend := func(to int, delimiter bool) {
+		if !s.join(isDelimiter, delimiter) {
+			flush()
+		}
+		end, isDelimiter = to, delimiter
+	}
+	s.pattern(piece, func(matchStart, matchEnd int) {
+		if matchStart > end {
+			extend(matchStart, s.invert)
+		}
+		extend(matchEnd, !s.invert)
+	})
+	if end < len(piece) {
+		extend(len(piece), s.invert)
+	}
+	flush()
+}
+
+// metaspaceStep marks spaces, and may mark the start of a piece like one.
+type metaspaceStep struct {
+	mark                       []byte
+	leadsFirst, leadsTheOthers bool
+	next                       step
+}
+
+func newMetaspaceStep(c *component, next step) (step, error) {
+	if c.Replacement == "" {
+		return nil, errors.New("pre-tokenizer Metaspace has no replacement character")
+	}
+	s := &metaspaceStep{mark: []byte(c.Replacement), next: next}
+	switch c.PrependScheme {
+	case "", "always":
+		s.leadsFirst = orTrue(c.AddPrefixSpace)
+		s.leadsTheOthers = s.leadsFirst
+	case "first":
+		s.leadsFirst = true
+	case "never":
+	default:
+		return nil, unsupported("Metaspace prepend_scheme", c.PrependScheme)
+	}
+	var err error
+	if orTrue(c.Split) {
+		s.next, err = newSplitStep(findLiteral(s.mark).matches, "MergedWithNext", false, next)
+	}
+	return s, err
+}
+
+func (s *metaspaceStep) run(e *encoding, piece []byte, first bool) {
+	marked := e.borrow()
+	leads := first && s.leadsFirst || s.leadsTheOthers
+	if leads && piece[0] != ' ' && !bytes.HasPrefix(piece, s.mark) {
+		*marked = append(*marked, s.mark...)
+	}
+	*marked = appendMarkingSpaces(*marked, piece, s.mark)
+	s.next.run(e, *marked, first)
+	e.giveBack(marked)
+}
+
+// spaceMarkStep finds words for a SentencePiece model, which has no split of its
+// own, so that the word cache can serve it. It cuts only where no merge joins.
+type spaceMarkStep struct{ model *model }
+
+func (s spaceMarkStep) run(e *encoding, piece []byte, _ bool) {
+	const spelled = string(spaceMark)
+	start := 0
+	for i := 1; i < len(piece); i++ {
+		found := bytes.IndexByte(piece[i:], spelled[0])
+		if found < 0 {
+			break
+		}
+		i += found
+		if i+len(spelled) <= len(piece) && string(piece[i:i+len(spelled)]) == spelled && s.model.endsWord(piece[:i]) {
+			s.model.run(e, piece[start:i], false)
+			start = i
+		}
+	}
+	s.model.run(e, piece[start:], false)
+}

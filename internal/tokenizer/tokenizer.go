@@ -1,0 +1,130 @@
+// Package tokenizer turns text into the ids that an SGLang worker computes, for
+// any BPE tokenizer.json. It does not decode, render chat templates or fetch
+// files. A Tokenizer is safe for concurrent use.
+//
+// Text passes through these stages:
+//
+//	added tokens → segment cache → normalizer → pre-tokenizer → word cache → merges
+package tokenizer
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"sync"
+)
+
+const (
+	// defaultCacheBytes holds about 16 million tokens.
+	defaultCacheBytes = 64 << 20
+
+	// maxPooledBytes keeps one huge text from leaving huge buffers behind.
+	maxPooledBytes = 1 << 20
+)
+
+// Options configures Load.
+type Options struct {
+	// CacheBytes bounds the cache of text that was tokenized before.
+	// Zero means 64 MiB, and a negative value turns the cache off.
+	CacheBytes int64
+}
+
+// Tokenizer encodes text for one model.
+type Tokenizer struct {
+	model          *model
+	pipeline       step // from the whole text down to the model
+	prefix, suffix []uint32
+	added          map[string]uint32
+	special        map[string]string
+	encodings      sync.Pool
+}
+
+// A step handles one piece of text: it appends ids, or hands smaller or
+// rewritten pieces to the next step. first is set for the piece that starts
+// the text. Pieces are never empty, and no step keeps or changes one.
+type step interface {
+	run(e *encoding, piece []byte, first bool)
+}
+
+// encoding is the state of one Encode call.
+type encoding struct {
+	ids     []uint32
+	buffers []*[]byte // spare, for steps that rewrite text
+	merger  merger
+}
+
+// borrow returns an empty buffer, which is the caller's until giveBack.
+func (e *encoding) borrow() *[]byte {
+	last := len(e.buffers) - 1
+	if last < 0 {
+		return new([]byte)
+	}
+	buffer := e.buffers[last]
+	e.buffers = e.buffers[:last]
+	return buffer
+}
+
+func (e *encoding) giveBack(buffer *[]byte) {
+	if cap(*buffer) <= maxPooledBytes {
+		*buffer = (*buffer)[:0]
+		e.buffers = append(e.buffers, buffer)
+	}
+}
+
+// Load reads tokenizer.json from dir. Like a worker, it also obeys
+// tokenizer_config.json, special_tokens_map.json and config.json, if present.
+func Load(dir string, options Options) (*Tokenizer, error) {
+	file, err := readTokenizerFile(dir)
+	if err != nil {
+		return nil, err
+	}
+	config, err := readConfig(dir)
+	if err != nil {
+		return nil, err
+	}
+	config.applyTo(file)
+	t, err := build(file, config, cmp.Or(options.CacheBytes, defaultCacheBytes))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", filepath.Join(dir, tokenizerFileName), err)
+	}
+	return t, nil
+}
+
+// Encode appends the ids of text to dst, and may overwrite dst's spare
+// capacity. addSpecialTokens adds what the model puts around raw text, such as
+// its BOS token. Time is linear in the length of text, which need not be valid
+// UTF-8.
+func (t *Tokenizer) Encode(dst []uint32, text []byte, addSpecialTokens bool) []uint32 {
+	if addSpecialTokens {
+		dst = append(dst, t.prefix...)
+	}
+	if len(text) > 0 {
+		e, ok := t.encodings.Get().(*encoding)
+		if !ok {
+			e = new(encoding)
+		}
+		e.ids = dst
+		t.pipeline.run(e, text, true)
+		dst, e.ids = e.ids, nil
+		t.encodings.Put(e)
+	}
+	if addSpecialTokens {
+		dst = append(dst, t.suffix...)
+	}
+	return dst
+}
+
+// SpecialTokens returns the named tokens (bos_token, eos_token and so on) that
+// a chat template sees. The map is the caller's.
+func (t *Tokenizer) SpecialTokens() map[string]string {
+	return maps.Clone(t.special)
+}
+
+// TokenID returns the id of a token, spelled as in tokenizer.json.
+func (t *Tokenizer) TokenID(token string) (uint32, bool) {
+	if id, ok := t.added[token]; ok {
+		return id, true
+	}
+	return t.model.vocabulary.id([]byte(token))
+}
