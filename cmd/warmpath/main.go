@@ -30,6 +30,7 @@ type subcommand struct {
 
 func subcommands() []subcommand {
 	return []subcommand{
+		{"tokenize", "Print the token ids of request bodies", runTokenize},
 		{"version", "Print the version", runVersion},
 		{"help", "Print this, or the flags of one subcommand", runHelp},
 	}

@@ -49,3 +49,9 @@ func parseVersion(text string) (version, error) {
 	// A build from source without tags calls itself 0.0.0.
 	return parseVersion(NewestSGLangVersion)
 }
+
+// CheckVersion tells whether NewEncoder would understand an SGLang version.
+func CheckVersion(text string) error {
+	_, err := parseVersion(text)
+	return err
+}
