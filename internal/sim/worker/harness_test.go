@@ -1,0 +1,171 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/valyala/fastjson"
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// served is a worker on a loopback socket.
+type served struct {
+	t      testing.TB
+	url    string
+	client *http.Client
+	stop   func()
+}
+
+func builtin(t testing.TB) *Vocabulary {
+	t.Helper()
+	vocabulary, err := BuiltinVocabulary()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := vocabulary.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return vocabulary
+}
+
+// serve runs the worker at full speed unless options say otherwise.
+func serve(t testing.TB, options Options) *served {
+	t.Helper()
+	options.Vocabulary = builtin(t)
+	if options.Speed == 0 {
+		options.Speed = MaxSpeed
+	}
+	w, err := New(options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	done := make(chan error, 1)
+	go func() { done <- w.Serve(ctx, listener) }()
+	s := &served{t, "http://" + listener.Addr().String(), &http.Client{Transport: &http.Transport{}, Timeout: time.Minute}, stop}
+	t.Cleanup(func() {
+		stop()
+		if err := <-done; err != nil {
+			t.Errorf("Serve = %v", err)
+		}
+		s.client.CloseIdleConnections()
+	})
+	return s
+}
+
+// open posts body, or gets if there is none, and returns when the headers come.
+func (s *served) open(ctx context.Context, path, body string) (*http.Response, error) {
+	method := http.MethodPost
+	if body == "" {
+		method = http.MethodGet
+	}
+	request, err := http.NewRequestWithContext(ctx, method, s.url+path, strings.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	return s.client.Do(request)
+}
+
+func (s *served) call(path, body string) (status int, reply string) {
+	s.t.Helper()
+	response, err := s.open(s.t.Context(), path, body)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	defer response.Body.Close()
+	read, err := io.ReadAll(response.Body)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return response.StatusCode, string(read)
+}
+
+func (s *served) json(path, body string) *fastjson.Value {
+	s.t.Helper()
+	status, reply := s.call(path, body)
+	value, err := fastjson.Parse(reply)
+	if status != http.StatusOK || err != nil {
+		s.t.Fatalf("%s: %d %s (%v)", path, status, reply, err)
+	}
+	return value
+}
+
+// hold keeps a request open until leave is called.
+func (s *served) hold(path, body string) (leave func()) {
+	ctx, cancel := context.WithCancel(s.t.Context())
+	left := make(chan struct{})
+	go func() {
+		defer close(left)
+		if response, err := s.open(ctx, path, body); err == nil {
+			<-ctx.Done()
+			response.Body.Close()
+		}
+	}()
+	leave = func() { cancel(); <-left }
+	s.t.Cleanup(leave)
+	return leave
+}
+
+func (s *served) awaitLoad(what string, reached func(load *fastjson.Value) bool) {
+	s.t.Helper()
+	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(2 * time.Millisecond) {
+		load := s.json("/v1/loads?include=core", "").Get("loads", "0")
+		if reached(load) {
+			return
+		}
+		if time.Now().After(deadline) {
+			s.t.Fatalf("waiting for %s, the load stayed at %s", what, load)
+		}
+	}
+}
+
+func (s *served) awaitRequests(running, waiting int) {
+	s.t.Helper()
+	s.awaitLoad(fmt.Sprintf("%d running and %d waiting", running, waiting), func(load *fastjson.Value) bool {
+		return load.GetInt("num_running_reqs") == running && load.GetInt("num_waiting_reqs") == waiting
+	})
+}
+
+// events parses a whole stream, which must end in [DONE].
+func events(t testing.TB, stream string) (parsed []*fastjson.Value) {
+	t.Helper()
+	stream, done := strings.CutSuffix(stream, "\n\ndata: [DONE]\n\n")
+	if !done {
+		t.Fatalf("no [DONE] after %q", stream)
+	}
+	for event := range strings.SplitSeq(stream, "\n\n") {
+		data, isData := strings.CutPrefix(event, "data: ")
+		value, err := fastjson.Parse(data)
+		if !isData || err != nil {
+			t.Fatalf("bad event %q: %v", event, err)
+		}
+		parsed = append(parsed, value)
+	}
+	return parsed
+}
+
+// expect checks fields, each given as a dotted path, = and its JSON.
+func expect(t testing.TB, value *fastjson.Value, fields ...string) {
+	t.Helper()
+	for _, field := range fields {
+		path, want, _ := strings.Cut(field, "=")
+		if got := value.Get(strings.Split(path, ".")...); got == nil || got.String() != want {
+			t.Errorf("want %s in %s", field, value)
+		}
+	}
+}

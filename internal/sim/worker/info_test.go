@@ -1,0 +1,55 @@
+package worker
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/valyala/fastjson"
+)
+
+func TestInfoRoutes(t *testing.T) {
+	s := serve(t, Options{ModelName: "m"})
+	for _, path := range []string{"/health", "/health_generate", "/ready"} {
+		if status, _ := s.call(path, ""); status != http.StatusOK {
+			t.Errorf("%s: status %d", path, status)
+		}
+	}
+	expect(t, s.json("/v1/models", ""), `data.0.id="m"`, `data.0.max_model_len=131072`)
+	for _, prefix := range []string{"/", "/get_"} {
+		expect(t, s.json(prefix+"server_info", ""), `version="1.0.1"`, `max_total_num_tokens=307000`, `enable_cache_report=true`, `dp_size=1`)
+		info := s.json(prefix+"model_info", "")
+		expect(t, info, `served_model_name="m"`, `is_generation=true`)
+		if _, err := os.Stat(filepath.Join(string(info.GetStringBytes("tokenizer_path")), "tokenizer.json")); err != nil {
+			t.Error(err)
+		}
+	}
+	expect(t, s.json("/tokenize", chat(``)), `count=10`)
+	expect(t, s.json("/v1/tokenize", `{"prompt":""}`), `tokens=[]`, `count=0`)
+}
+
+func TestLoadsFollowTheEngine(t *testing.T) {
+	s := serve(t, Options{Speed: 10})
+	leave := s.hold(generatePath, endless)
+	s.awaitLoad("a throughput", func(load *fastjson.Value) bool {
+		// A step takes at least 12 ms, or 1.2 ms at this speed.
+		throughput := load.GetFloat64("gen_throughput")
+		return throughput > 700 && throughput < 850 && load.GetInt("num_used_tokens") > throughputSteps && load.GetFloat64("token_usage") > 0
+	})
+	if status, _ := s.call("/flush_cache", ""); status != http.StatusBadRequest {
+		t.Errorf("a flush under load got status %d", status)
+	}
+	leave()
+	s.awaitRequests(0, 0)
+	expect(t, s.json("/v1/loads", ""), `loads.0.gen_throughput=0`, `loads.0.num_total_tokens=0`)
+}
+
+func TestFlushEmptiesTheCache(t *testing.T) {
+	s := serve(t, Options{})
+	s.json(chatPath, chat(``))
+	if status, reply := s.call("/flush_cache", "{}"); status != http.StatusOK {
+		t.Fatalf("status %d: %s", status, reply)
+	}
+	expect(t, s.json(chatPath, chat(``)), `usage.prompt_tokens_details.cached_tokens=0`)
+}

@@ -1,0 +1,162 @@
+package worker
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/sim"
+)
+
+// SGLang measures its throughput over this many decode steps.
+const throughputSteps = 40
+
+// realtime keeps an engine's clock in step with the real one. The engine is
+// advanced when it is asked something and when a job has news, never on a tick,
+// so a late wake-up delays a reply but changes nothing in the model.
+type realtime struct {
+	start          time.Time
+	speed          float64
+	streamInterval int
+	timer          *time.Timer
+
+	mu      sync.Mutex
+	engine  *sim.Engine
+	events  []sim.Event
+	streams map[*job]struct{} // that are past their first token
+
+	measuredFrom    time.Time
+	measuredTotals  sim.Totals
+	tokensPerSecond float64
+}
+
+// job is a request in the engine, as its handler sees it.
+type job struct {
+	request sim.Request
+	stream  bool
+	// news is signalled when progress has changed.
+	news     chan struct{}
+	finished bool
+}
+
+type progress struct {
+	generated, cachedTokens int
+	finished                bool
+}
+
+func newRealtime(engine *sim.Engine, speed float64, streamInterval int) *realtime {
+	return &realtime{
+		start:          time.Now(),
+		speed:          speed,
+		streamInterval: streamInterval,
+		timer:          time.NewTimer(math.MaxInt64),
+		engine:         engine,
+		streams:        map[*job]struct{}{},
+	}
+}
+
+func (rt *realtime) run(ctx context.Context) {
+	defer rt.timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-rt.timer.C:
+			rt.withEngine(func() {})
+		}
+	}
+}
+
+func (rt *realtime) submit(request sim.Request, stream bool) (j *job, err error) {
+	j = &job{request: request, stream: stream, news: make(chan struct{}, 1)}
+	j.request.Tag = j
+	rt.withEngine(func() { err = rt.engine.Submit(&j.request) })
+	return j, err
+}
+
+func (rt *realtime) abort(j *job) {
+	rt.withEngine(func() {
+		rt.engine.Abort(&j.request)
+		delete(rt.streams, j)
+	})
+}
+
+func (rt *realtime) progress(j *job) progress {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	return progress{j.request.Generated(), j.request.CachedTokens(), j.finished}
+}
+
+func (rt *realtime) flush() (flushed bool) {
+	rt.withEngine(func() { flushed = rt.engine.Flush() })
+	return flushed
+}
+
+// load also returns the tokens generated in a second of real time, of late.
+func (rt *realtime) load() (load sim.Load, tokensPerSecond float64) {
+	rt.withEngine(func() { load, tokensPerSecond = rt.engine.Load(), rt.tokensPerSecond })
+	return load, tokensPerSecond
+}
+
+// withEngine brings the engine up to the present, calls use, and sets the
+// timer for the next news.
+func (rt *realtime) withEngine(use func()) {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	now := time.Now()
+	rt.advance(time.Duration(float64(now.Sub(rt.start)) * rt.speed))
+	rt.measureThroughput(now)
+	use()
+
+	next, busy := rt.engine.Next()
+	if len(rt.streams) > 0 {
+		next, busy = rt.engine.NextWithin(rt.streamInterval - rt.engine.Totals().DecodeSteps%rt.streamInterval)
+	}
+	if busy {
+		rt.timer.Reset(time.Duration(math.Ceil(float64(next)/rt.speed)) - time.Since(rt.start))
+	}
+}
+
+func (rt *realtime) advance(now time.Duration) {
+	intervalsBefore := rt.engine.Totals().DecodeSteps / rt.streamInterval
+	rt.events = rt.engine.Advance(now, rt.events[:0])
+	for _, event := range rt.events {
+		j := event.Request.Tag.(*job)
+		switch {
+		case event.Kind == sim.Finished:
+			j.finished = true
+			delete(rt.streams, j)
+			j.signal()
+		case j.stream:
+			rt.streams[j] = struct{}{}
+			j.signal()
+		}
+	}
+	clear(rt.events)
+	if rt.engine.Totals().DecodeSteps/rt.streamInterval != intervalsBefore {
+		for j := range rt.streams {
+			j.signal()
+		}
+	}
+}
+
+func (rt *realtime) measureThroughput(now time.Time) {
+	totals := rt.engine.Totals()
+	switch _, busy := rt.engine.Next(); {
+	case !busy:
+		rt.tokensPerSecond = 0
+	case totals.DecodeSteps-rt.measuredTotals.DecodeSteps >= throughputSteps:
+		rt.tokensPerSecond = float64(totals.GeneratedTokens-rt.measuredTotals.GeneratedTokens) / now.Sub(rt.measuredFrom).Seconds()
+	default:
+		return
+	}
+	rt.measuredFrom, rt.measuredTotals = now, totals
+}
+
+func (j *job) signal() {
+	select {
+	case j.news <- struct{}{}:
+	default:
+	}
+}
