@@ -31,6 +31,8 @@ type subcommand struct {
 func subcommands() []subcommand {
 	return []subcommand{
 		{"tokenize", "Print the token ids of request bodies", runTokenize},
+		{"demo", "Compare two policies on simulated workers; needs no GPU", runDemo},
+		{"sim-worker", "Serve a simulated model over SGLang's HTTP API", runSimWorker},
 		{"version", "Print the version", runVersion},
 		{"help", "Print this, or the flags of one subcommand", runHelp},
 	}

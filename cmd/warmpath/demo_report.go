@@ -1,0 +1,100 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"text/tabwriter"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/sim/worker"
+)
+
+// demoRun is what one policy made of the traffic.
+type demoRun struct {
+	policy     string
+	workerURLs []string
+	results    []bench.Result
+}
+
+func (r *demoRun) summarize(workload string) bench.Summary {
+	return bench.Summarize(slices.DeleteFunc(slices.Clone(r.results), func(result bench.Result) bool {
+		return result.Workload != workload
+	}))
+}
+
+func writeDemoReport(out io.Writer, runs []demoRun) {
+	fmt.Fprint(out, "Simulated results (a 32B model on two H100s a worker, from cold caches)\n\n")
+	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "Traffic\tPolicy\tRequests\tHit rate\tTTFT p50\tTTFT p95")
+	for _, traffic := range demoTraffic {
+		for _, run := range runs {
+			summary := run.summarize(traffic.workload.Name)
+			fmt.Fprintf(table, "%s\t%s\t%8d\t", traffic.label, run.policy, summary.Requests)
+			hitRate, known := summary.HitRate()
+			if !known {
+				fmt.Fprintf(table, "%8s\t%8[1]s\t%8[1]s\n", "-")
+				continue
+			}
+			fmt.Fprintf(table, "%7.1f%%\t%5d ms\t%5d ms\n", 100*hitRate,
+				summary.FirstToken.Percentile(50).Milliseconds(), summary.FirstToken.Percentile(95).Milliseconds())
+		}
+	}
+	table.Flush()
+
+	fmt.Fprint(out, "\nEach worker's share of the requests\n")
+	var lag time.Duration
+	for _, run := range runs {
+		summary := bench.Summarize(run.results)
+		lag = max(lag, summary.Lag.Percentile(95))
+		fmt.Fprintf(out, "%-12s", run.policy)
+		for _, url := range run.workerURLs {
+			fmt.Fprintf(out, "%6.1f%%", 100*summary.Share(url))
+		}
+		fmt.Fprintln(out)
+	}
+	fmt.Fprint(out, "\nHit rate: prompt tokens that workers found in their caches. TTFT: time to first token.\n")
+
+	const noticeableLag = 50 * time.Millisecond
+	if lag > noticeableLag {
+		fmt.Fprintf(out, "This machine was busy: 5%% of the requests left over %d simulated ms late, which adds to the times above.\n", lag.Milliseconds())
+	}
+}
+
+// demoFailures is nil if every request of every run was answered.
+func demoFailures(runs []demoRun) error {
+	const maxCauses = 5
+	var failed, requests int
+	var causes string
+	for _, run := range runs {
+		summary := bench.Summarize(run.results)
+		failed, requests = failed+summary.Failed, requests+summary.Requests
+		messages := slices.Sorted(maps.Keys(summary.Errors))
+		slices.SortStableFunc(messages, func(a, b string) int { return summary.Errors[b] - summary.Errors[a] })
+		for _, message := range messages[:min(len(messages), maxCauses)] {
+			causes += fmt.Sprintf("\n  %d under %s: %s", summary.Errors[message], run.policy, message)
+		}
+	}
+	if failed == 0 {
+		return nil
+	}
+	return fmt.Errorf("%d of %d requests failed, so the results are not to be trusted:%s", failed, requests, causes)
+}
+
+func writeDemoInvitation(out io.Writer, fleet *demoFleet) {
+	fmt.Fprintf(out, `
+The %s router is still serving. Send this twice, and watch x-warmpath-worker and cached_tokens:
+
+  curl -si --noproxy '*' %[2]s/v1/chat/completions -H 'Content-Type: application/json' -d '{"model":%[3]q,"max_tokens":16,"messages":[{"role":"user","content":%[4]q}]}'
+
+Workers: %[2]s/workers
+Metrics: %[5]s/metrics
+Ctrl-C ends the demo.
+`, fleet.policy, fleet.url, worker.DefaultModelName, demoQuestion, fleet.metricsURL)
+}
+
+// demoQuestion is long enough for the router's index, whose blocks hold 64
+// tokens, to know it again.
+const demoQuestion = "Explain why a load balancer for language models should send a repeated prompt to the worker that has already cached it."
