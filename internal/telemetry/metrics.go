@@ -31,7 +31,7 @@ type Options struct {
 	DurationBuckets []float64
 	// Snapshot is called once a scrape, for the gauges. Nil means no workers.
 	Snapshot func() record.Snapshot
-	// Logger gets warnings. Nil means slog.Default.
+	// Logger gets the errors of a scrape. Nil means slog.Default.
 	Logger *slog.Logger
 }
 
@@ -52,12 +52,11 @@ func NewMetrics(options Options) *Metrics {
 		options.Snapshot = func() record.Snapshot { return record.Snapshot{} }
 	}
 	registry := prometheus.NewRegistry()
-	logger := cmp.Or(options.Logger, slog.Default())
 	m := &Metrics{
 		registry: registry,
-		logger:   logger,
+		logger:   cmp.Or(options.Logger, slog.Default()),
 		requests: newRequestMetrics(factory{promauto.With(registry)}, options.DurationBuckets),
-		workers:  newWorkerMetrics(options.Snapshot, logger),
+		workers:  newWorkerMetrics(options.Snapshot),
 	}
 	registry.MustRegister(m.workers, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m

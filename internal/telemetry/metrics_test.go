@@ -227,7 +227,7 @@ func TestGaugesReadTheSnapshot(t *testing.T) {
 		token_exact 0`)
 }
 
-func TestWorkerWithoutCacheReportIsLeftOutAndWarnedOfOnce(t *testing.T) {
+func TestWorkerWithoutCacheReportIsLeftOut(t *testing.T) {
 	r := newRig(t)
 	silent := served("a")
 	silent.Usage = record.Usage{PromptTokens: 1000}
@@ -245,9 +245,6 @@ func TestWorkerWithoutCacheReportIsLeftOutAndWarnedOfOnce(t *testing.T) {
 		cached_tokens_total{worker="c"} 0`)
 	if series := regexp.MustCompile(`\w+_tokens_total\{worker="[abd]"`).FindString(r.scrape()); series != "" {
 		t.Errorf("%s is counted, but that worker reported no cached tokens", series)
-	}
-	if log := r.log.String(); strings.Count(log, "\n") != 1 || !strings.Contains(log, "--enable-cache-report") || !strings.Contains(log, "worker=a") {
-		t.Errorf("want one warning that names worker a and its flag, got:\n%s", log)
 	}
 }
 

@@ -1,7 +1,6 @@
 package telemetry
 
 import (
-	"log/slog"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -26,7 +25,6 @@ var (
 // keeps plain counts, so that a departed worker's series go in one step.
 type workerMetrics struct {
 	snapshot func() record.Snapshot
-	logger   *slog.Logger
 	counts   *labelTable[*workerCounts]
 }
 
@@ -36,13 +34,12 @@ type workerCounts struct {
 	transitions                      [breakerStates][breakerStates]atomic.Uint64
 	prompt, cached                   atomic.Uint64
 	predictedPrompt, predictedCached atomic.Uint64
-	reportsCache, warned             atomic.Bool
+	reportsCache                     atomic.Bool
 }
 
-func newWorkerMetrics(snapshot func() record.Snapshot, logger *slog.Logger) *workerMetrics {
+func newWorkerMetrics(snapshot func() record.Snapshot) *workerMetrics {
 	return &workerMetrics{
 		snapshot: snapshot,
-		logger:   logger,
 		counts: newLabelTable(maxWorkers, func(string) *workerCounts {
 			return &workerCounts{attemptsByPolicy: newLabelTable(maxPolicies, func(string) *atomic.Uint64 { return new(atomic.Uint64) })}
 		}),
@@ -60,32 +57,23 @@ func (m *workerMetrics) observe(request *record.Request) {
 			counts.faults.Add(1)
 		}
 		if i == len(request.Attempts)-1 {
-			m.observeUsage(request, attempt.Worker, counts)
+			counts.addUsage(request)
 		}
 	}
 }
 
-// observeUsage adds to all four token counters or to none, so that any two of
-// them make a true ratio.
-func (m *workerMetrics) observeUsage(request *record.Request, worker string, counts *workerCounts) {
-	switch usage := request.Usage; {
-	case usage.PromptTokens <= 0:
-	case usage.CacheReported:
-		counts.prompt.Add(uint64(usage.PromptTokens))
-		counts.cached.Add(uint64(max(0, usage.CachedTokens)))
-		counts.predictedPrompt.Add(uint64(max(0, request.PromptTokens)))
-		counts.predictedCached.Add(uint64(max(0, request.MatchedTokens)))
-		counts.reportsCache.Store(true)
-	case dependsOnCacheReport(request.Route) && !counts.warned.Swap(true):
-		m.logger.Warn("worker does not report cached tokens, so these requests are left out of the token counters; start it with --enable-cache-report",
-			"worker", worker, "route", request.Route)
+// addUsage adds to all four token counters or to none, so that any two of them
+// make a true ratio.
+func (c *workerCounts) addUsage(request *record.Request) {
+	usage := request.Usage
+	if !usage.CacheReported || usage.PromptTokens <= 0 {
+		return
 	}
-}
-
-// dependsOnCacheReport tells the routes on which the worker's flag is the fix.
-// /generate always gives cached tokens, and embeddings never do.
-func dependsOnCacheReport(route string) bool {
-	return route == "/v1/chat/completions" || route == "/v1/completions"
+	c.prompt.Add(uint64(usage.PromptTokens))
+	c.cached.Add(uint64(max(0, usage.CachedTokens)))
+	c.predictedPrompt.Add(uint64(max(0, request.PromptTokens)))
+	c.predictedCached.Add(uint64(max(0, request.MatchedTokens)))
+	c.reportsCache.Store(true)
 }
 
 func (m *workerMetrics) observeBreaker(change record.BreakerChange) {
