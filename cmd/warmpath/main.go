@@ -30,6 +30,7 @@ type subcommand struct {
 
 func subcommands() []subcommand {
 	return []subcommand{
+		{"serve", "Route requests to SGLang workers (the default)", runServe},
 		{"tokenize", "Print the token ids of request bodies", runTokenize},
 		{"demo", "Compare two policies on simulated workers; needs no GPU", runDemo},
 		{"sim-worker", "Serve a simulated model over SGLang's HTTP API", runSimWorker},

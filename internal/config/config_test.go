@@ -1,0 +1,299 @@
+package config
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"io"
+	"log"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/warmpath/warmpath/health"
+	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/policies"
+	"github.com/warmpath/warmpath/router"
+)
+
+func parse(args string) (*Config, error) {
+	return Parse(append([]string{"--worker-urls", "http://w"}, strings.Fields(args)...), io.Discard)
+}
+
+func mustParse(t *testing.T, args string) *Config {
+	t.Helper()
+	c, err := parse(args)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+// inFolderWith moves the test to a new folder with these files.
+func inFolderWith(t *testing.T, files map[string]string) {
+	t.Chdir(t.TempDir())
+	for name, text := range files {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, []byte(text), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestEveryFlagReachesItsOption(t *testing.T) {
+	inFolderWith(t, map[string]string{"t.jinja": ""})
+	got := mustParse(t, `
+		--host [::1] --port 1 --max-payload-size 2 --max-bytes-in-flight 3 --request-timeout-secs 4
+		--sse-keepalive-secs 5 --shutdown-delay-secs 6 --shutdown-grace-period-secs 7
+		--policy cache_threshold --cache-threshold 0.8 --balance-abs-threshold 9 --balance-rel-threshold 10
+		--tokenizer-path org/model --chat-template t.jinja --max-tokenizer-cache-bytes 11
+		--retry-max-retries 12 --retry-initial-backoff-ms 13 --retry-max-backoff-ms 14
+		--retry-backoff-multiplier 15 --retry-jitter-factor 0.16
+		--health-check-endpoint /ready?x=1 --health-check-interval-secs 17 --health-check-timeout-secs 18
+		--health-failure-threshold 19 --health-success-threshold 20
+		--cb-failure-threshold 21 --cb-success-threshold 22 --cb-timeout-duration-secs 23 --cb-window-duration-secs 24
+		--prometheus-host localhost --prometheus-port 25 --prometheus-duration-buckets 27 26 27
+		--log-level WARNING --request-id-headers a b --request-id-headers c --debug-headers`)
+	const s, ms = time.Second, time.Millisecond
+	want := &Config{
+		API:             Listener{"[::1]", 1, "host", "port"},
+		Metrics:         Listener{"localhost", 25, "prometheus-host", "prometheus-port"},
+		ShutdownTimeout: (6 + 7) * s,
+		LogLevel:        slog.LevelWarn,
+		Router: router.Options{
+			WorkerURLs: []string{"http://w"}, MaxBodyBytes: 2, MaxBytesInFlight: 3,
+			RequestTimeout: 4 * s, SSEKeepAlive: 5 * s, ShutdownDelay: 6 * s,
+			Policy:        "cache_threshold",
+			PolicyOptions: policies.Options{CacheThreshold: 0.8, BalanceAbsThreshold: 9, BalanceRelThreshold: 10},
+			TokenizerPath: "org/model", ChatTemplate: "t.jinja", TokenizerCacheBytes: 11,
+			Retry:           router.RetryOptions{MaxAttempts: 12, InitialBackoff: 13 * ms, MaxBackoff: 14 * ms, Multiplier: 15, Jitter: 0.16},
+			Probe:           health.ProbeOptions{Endpoint: "/ready?x=1", Interval: 17 * s, Timeout: 18 * s, FailureThreshold: 19, SuccessThreshold: 20},
+			Breaker:         health.BreakerOptions{FailureThreshold: 21, SuccessThreshold: 22, Pause: 23 * s, Window: 24 * s},
+			DurationBuckets: []float64{26, 27}, RequestIDHeaders: []string{"a", "b", "c"}, DebugHeaders: true,
+		},
+	}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("\n got %+v\nwant %+v", got, want)
+	}
+	if address := got.API.Address(); address != "[::1]:1" {
+		t.Errorf("the address is %s", address)
+	}
+	// A new option needs a flag, or a place in this list.
+	setElsewhere := []string{"Logger", "NewPolicy", "WorkerTLS"}
+	for field, value := range reflect.ValueOf(got.Router).Fields() {
+		if value.IsZero() && !slices.Contains(setElsewhere, field.Name) {
+			t.Errorf("no flag sets router.Options.%s", field.Name)
+		}
+	}
+}
+
+func TestOffMeansOff(t *testing.T) {
+	for args, isOff := range map[string]func(router.Options) bool{
+		"--sse-keepalive-secs 0":       func(o router.Options) bool { return o.SSEKeepAlive < 0 },
+		"--shutdown-delay-secs 0":      func(o router.Options) bool { return o.ShutdownDelay < 0 },
+		"--retry-initial-backoff-ms 0": func(o router.Options) bool { return o.Retry.InitialBackoff < 0 },
+		"--retry-max-backoff-ms 0":     func(o router.Options) bool { return o.Retry.InitialBackoff < 0 },
+		"--retry-jitter-factor 0":      func(o router.Options) bool { return o.Retry.Jitter < 0 },
+		"--retry-max-retries 0":        func(o router.Options) bool { return o.Retry.MaxAttempts == 1 },
+		"--disable-retries":            func(o router.Options) bool { return o.Retry.MaxAttempts == 1 },
+		"--disable-health-check":       func(o router.Options) bool { return o.Probe.Disabled },
+		"--disable-circuit-breaker":    func(o router.Options) bool { return o.Breaker.Disabled },
+		"--cache-threshold 0 --balance-abs-threshold 0": func(o router.Options) bool {
+			return o.PolicyOptions == policies.Options{BalanceRelThreshold: 1.5}
+		},
+	} {
+		if o := mustParse(t, args).Router; !isOff(o) {
+			t.Errorf("%s gave %+v", args, o)
+		}
+	}
+}
+
+func TestNumericFlagsRefuseWhatTheyCannotMean(t *testing.T) {
+	zeroHasAMeaning := []string{
+		"port", "prometheus-port", "sse-keepalive-secs", "shutdown-delay-secs", "shutdown-grace-period-secs", "cache-threshold",
+		"balance-abs-threshold", "retry-max-retries", "retry-initial-backoff-ms", "retry-max-backoff-ms", "retry-jitter-factor",
+	}
+	for _, flag := range newSettings().flags.All() {
+		if _, err := strconv.ParseFloat(flag.Default, 64); err != nil && flag.Name != "max-bytes-in-flight" {
+			continue
+		}
+		for _, value := range []string{"-1", "nan", "inf", "1e999", "ten", "0"} {
+			_, err := parse("--" + flag.Name + " " + value)
+			if value == "0" && slices.Contains(zeroHasAMeaning, flag.Name) {
+				if err != nil {
+					t.Error(err)
+				}
+			} else if !errors.Is(err, flags.ErrUsage) || !strings.HasPrefix(err.Error(), "--"+flag.Name+": ") {
+				t.Errorf("--%s %s gave %v", flag.Name, value, err)
+			}
+		}
+	}
+}
+
+func TestWorkerURLsAreCleaned(t *testing.T) {
+	c, err := Parse([]string{
+		"--worker-urls", "HTTP://A:1/", "http://[::1]:2 https://c/Pre/fix//\r\n", "--worker-urls", "http://a:1", "http://v1",
+	}, io.Discard)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if want := []string{"http://a:1", "http://[::1]:2", "https://c/Pre/fix", "http://v1"}; !slices.Equal(c.Router.WorkerURLs, want) {
+		t.Errorf("got %q, want %q", c.Router.WorkerURLs, want)
+	}
+	if len(c.Warnings) != 1 || !strings.Contains(c.Warnings[0], "repeats http://a:1") {
+		t.Errorf("warnings: %q", c.Warnings)
+	}
+}
+
+var mistakes = map[string]string{
+	"w1:30000":                      `--worker-urls: "w1:30000" has no scheme; write http://w1:30000`,
+	"http://me:secret@w1":           "--worker-urls: ",
+	"http://localhost:30000":        "is the router's own address; give the router another --port",
+	"http://r:1 --host r --port 1":  "is the router's own address",
+	"--port 29000":                  "--port and --prometheus-port are both 29000; change one",
+	"--host 0.0.0.0:80":             "give the port in --port",
+	"--prometheus-host=":            "give the port in --prometheus-port",
+	"--policy round-robin":          "did you mean round_robin?",
+	"--log-level loud":              "give debug, info, warn or error",
+	"--request-id-headers a,b":      "separated by spaces",
+	"--health-check-endpoint ready": "write one such as /health",
+	"--max-bytes-in-flight 5":       "raise the first or lower the second",
+	"--chat-template chatml":        `--chat-template: "chatml": no such file or directory; give the path of a Jinja file`,
+	"--chat-template model":         "not a plain file",
+	"--tokenizer-path ./absent":     `--tokenizer-path: "./absent": no such file or directory; give a folder`,
+	"--tokenizer-path a/b/c":        "no such file or directory",
+	"--tokenizer-path model":        `"model/tokenizer.json": no such file or directory`,
+	"--ca-cert-paths absent":        `--ca-cert-paths: "absent": no such file or directory; give a PEM file`,
+	"--ca-cert-paths model/x":       "no certificate in it",
+	"--client-cert-path model/x":    "give both or neither",
+
+	"--client-cert-path model/x --client-key-path model/x": "give a PEM certificate and its unencrypted key",
+}
+
+func TestMistakesNameTheFix(t *testing.T) {
+	inFolderWith(t, map[string]string{"model/x": "secret"})
+	for args, want := range mistakes {
+		_, err := parse(args)
+		if !errors.Is(err, flags.ErrUsage) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%s:\n got %v\nwant %s", args, err, want)
+		}
+	}
+}
+
+func TestSamePortOnAnotherHostIsNoClash(t *testing.T) {
+	mustParse(t, "http://w1:30000")
+	mustParse(t, "http://127.0.0.2:30000 --host 127.0.0.1 --prometheus-host 127.0.0.3 --prometheus-port 30000")
+	mustParse(t, "--port 0 --prometheus-port 0")
+}
+
+func TestTokenizerPathMayNameTheFile(t *testing.T) {
+	inFolderWith(t, map[string]string{"model/tokenizer.json": "{}"})
+	for _, path := range []string{"model", "model/tokenizer.json"} {
+		if got := mustParse(t, "--tokenizer-path "+path).Router.TokenizerPath; filepath.Base(got) != "model" {
+			t.Errorf("%s gave %s", path, got)
+		}
+	}
+}
+
+func TestFlagsWithoutEffectSaySo(t *testing.T) {
+	for args, want := range map[string]string{
+		"": "",
+		"--policy cache_threshold --cache-threshold 0.5": "",
+		"--cache-threshold 0.3":                          "--cache-threshold has no effect under the policy cache_aware; add --policy cache_threshold to use it",
+		"--policy random --balance-abs-threshold 1":      "--balance-abs-threshold has no effect under the policy random; add --policy cache_threshold to use it",
+		"--disable-retries --retry-max-retries 3":        "--retry-max-retries has no effect with --disable-retries; remove one of the two",
+		"--retry-max-retries 1 --retry-jitter-factor 1":  "--retry-jitter-factor has no effect without retries; set --retry-max-retries to 2 or more",
+		"--retry-initial 0 --retry-backoff-mult 2":       "--retry-backoff-multiplier has no effect with --retry-initial-backoff-ms 0; raise that",
+		"--disable-health-check --health-failure 1":      "--health-failure-threshold has no effect with --disable-health-check; remove one of the two",
+		"--disable-circuit-breaker --cb-window 1":        "--cb-window-duration-secs has no effect with --disable-circuit-breaker; remove one of the two",
+		"--eviction-interval 60":                         "--eviction-interval-secs has no effect because the index evicts as each request is placed; remove it",
+	} {
+		if got := strings.Join(mustParse(t, args).Warnings, "\n"); got != want {
+			t.Errorf("%s:\n got %s\nwant %s", args, got, want)
+		}
+	}
+}
+
+func TestCertificatesReachAWorkerThatDemandsThem(t *testing.T) {
+	worker := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	worker.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
+	worker.Config.ErrorLog = log.New(io.Discard, "", 0)
+	worker.StartTLS()
+	defer worker.Close()
+	key, err := x509.MarshalPKCS8PrivateKey(worker.TLS.Certificates[0].PrivateKey)
+	if err != nil {
+		t.Fatal(err)
+	}
+	savedOnWindows := func(kind string, der []byte) string {
+		return "\ufeff" + strings.ReplaceAll(string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})), "\n", "\r\n")
+	}
+	inFolderWith(t, map[string]string{
+		"cert.pem": savedOnWindows("CERTIFICATE", worker.Certificate().Raw),
+		"key.pem":  savedOnWindows("PRIVATE KEY", key),
+	})
+	const trust, identity = " --ca-cert-paths cert.pem", " --client-cert-path cert.pem --client-key-path key.pem"
+	for args, works := range map[string]bool{trust + identity: true, trust: false, identity: false} {
+		c := mustParse(t, worker.URL+args)
+		client := http.Client{Transport: &http.Transport{TLSClientConfig: c.Router.WorkerTLS, DisableKeepAlives: true}}
+		reply, err := client.Get(worker.URL)
+		if err == nil {
+			reply.Body.Close()
+		}
+		if (err == nil) != works || len(c.Warnings) > 0 {
+			t.Errorf("%s: error %v, warnings %q", args, err, c.Warnings)
+		}
+	}
+	if warnings := mustParse(t, trust).Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "without an https worker") {
+		t.Errorf("with only http workers the warnings are %q", warnings)
+	}
+}
+
+func TestManualListsEveryFlagWithItsDefault(t *testing.T) {
+	page, err := os.ReadFile("../../docs/configuration.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	documented := map[string]string{}
+	for _, row := range regexp.MustCompile("(?m)^\\| `--([a-z-]+)[^`]*` \\|([^|]*)\\|").FindAllStringSubmatch(string(page), -1) {
+		documented[row[1]] = strings.Trim(row[2], " `")
+	}
+	for _, flag := range newSettings().flags.All() {
+		if got, ok := documented[flag.Name]; !ok || got != flag.Default {
+			t.Errorf("docs/configuration.md needs a row for --%s with the default %q", flag.Name, flag.Default)
+		}
+		delete(documented, flag.Name)
+	}
+	for name := range documented {
+		t.Errorf("docs/configuration.md lists --%s, which does not exist", name)
+	}
+}
+
+// FuzzParse takes only flags that name no file, so that it reads none.
+func FuzzParse(f *testing.F) {
+	f.Add("http://[::1]:1/a", "::", "0", "0.5")
+	f.Add("w1:30000", "localhost", "29000", "1e-12")
+	f.Fuzz(func(t *testing.T, worker, host, whole, fraction string) {
+		c, err := Parse([]string{
+			"--worker-urls=" + worker, "--host=" + host, "--port=" + whole, "--retry-max-retries=" + whole,
+			"--retry-jitter-factor=" + fraction, "--retry-max-backoff-ms=" + fraction, "--prometheus-duration-buckets=" + fraction, "1",
+		}, io.Discard)
+		if err != nil {
+			if !errors.Is(err, flags.ErrUsage) || strings.ContainsAny(err.Error(), "\r\n") {
+				t.Fatalf("not a one-line usage error: %q", err)
+			}
+			return
+		}
+		if _, err := router.New(c.Router); err != nil {
+			t.Fatalf("the router refuses what Parse accepted: %v", err)
+		}
+	})
+}
