@@ -12,9 +12,12 @@ import (
 func ParseWorkerURL(text string) (*url.URL, error) {
 	text = strings.TrimSpace(text)
 	scheme, rest, hasScheme := strings.Cut(text, "://")
-	// First, because the other errors quote the URL.
+	// These parts can hold secrets, and the other errors quote the URL.
 	if strings.Contains(text, "@") {
 		return nil, errors.New(`a worker's URL holds "@"; remove the user name and password, or the rank`)
+	}
+	if at := strings.IndexAny(text, "?#"); at >= 0 {
+		return nil, fmt.Errorf("%q is followed by a query or fragment; remove it", text[:at])
 	}
 	switch scheme = strings.ToLower(scheme); {
 	case !hasScheme:
@@ -35,9 +38,6 @@ func ParseWorkerURL(text string) (*url.URL, error) {
 		if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
 			return nil, fmt.Errorf("%q has the port %s; use one from 1 to 65535", text, port)
 		}
-	}
-	if strings.ContainsAny(text, "?#") {
-		return nil, fmt.Errorf("%s://%s has a query or fragment; remove it", scheme, address.Host)
 	}
 	address.Host = strings.ToLower(address.Host)
 	address.Path, address.RawPath = strings.TrimRight(address.Path, "/"), strings.TrimRight(address.RawPath, "/")

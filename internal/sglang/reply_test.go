@@ -1,0 +1,152 @@
+package sglang
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+var streams = []struct {
+	name     string
+	dialect  Dialect
+	events   []string
+	kinds    []EventKind
+	usage    Usage
+	status   int
+	complete bool
+}{
+	{
+		name: "a chat with usage", dialect: OpenAI,
+		events: []string{
+			``,
+			`{"choices":[{"delta":{"content":"\"usage\":{}"}}],"usage":null}`,
+			`{"choices":[],"usage":{"prompt_tokens":35,"completion_tokens":3,"prompt_tokens_details":{"cached_tokens":34}}}`,
+			`[DONE]`,
+		},
+		kinds: []EventKind{Comment, Output, UsageOnly, End}, usage: Usage{35, 3, 34, true}, complete: true,
+	},
+	{
+		name: "usage beside content is not a usage chunk", dialect: OpenAI,
+		events: []string{`{"choices":[{"text":"a"}],"usage":{"prompt_tokens":9,"completion_tokens":1,"prompt_tokens_details":null}}`},
+		kinds:  []EventKind{Output}, usage: Usage{9, 1, 0, false},
+	},
+	{
+		name: "a full queue", dialect: OpenAI,
+		events: []string{`{"error":{"message":"busy","code":503}}`},
+		kinds:  []EventKind{Failure}, status: 503, complete: true,
+	},
+	{
+		name: "samples are summed", dialect: Native,
+		events: []string{
+			`{"meta_info":{"finish_reason":null,"prompt_tokens":5,"completion_tokens":1,"cached_tokens":4}}`,
+			`{"meta_info":{"finish_reason":{"type":"stop"},"prompt_tokens":5,"completion_tokens":2,"cached_tokens":4}}`,
+			`{"meta_info":{"finish_reason":null,"prompt_tokens":5,"completion_tokens":2,"cached_tokens":4}}`,
+			`{"meta_info":{"finish_reason":{"type":"stop"},"prompt_tokens":5,"completion_tokens":3,"cached_tokens":4}}`,
+			`[DONE]`,
+		},
+		kinds: []EventKind{Output, Output, Output, Output, End}, usage: Usage{10, 5, 8, true}, complete: true,
+	},
+	{
+		name: "a scheduler's abort", dialect: Native,
+		events: []string{`{"meta_info":{"finish_reason":{"type":"abort","status_code":503,"message":"busy"},"prompt_tokens":5}}`},
+		kinds:  []EventKind{Failure}, status: 503, complete: true,
+	},
+	{
+		name: "a user's abort is no failure", dialect: Native,
+		events: []string{`{"meta_info":{"finish_reason":{"type":"abort","status_code":null},"prompt_tokens":5,"cached_tokens":0}}`},
+		kinds:  []EventKind{Output}, usage: Usage{5, 0, 0, true},
+	},
+	{
+		name: "Anthropic's input leaves out the cached tokens", dialect: Anthropic,
+		events: []string{
+			`{"type":"message_start","message":{"usage":{"input_tokens":1,"output_tokens":0,"cache_read_input_tokens":34}}}`,
+			`{"type":"message_delta","usage":{"output_tokens":3}}`,
+			`{"type":"message_stop"}`,
+		},
+		kinds: []EventKind{Opening, Output, End}, usage: Usage{35, 3, 34, true}, complete: true,
+	},
+	{
+		name: "Anthropic's full queue", dialect: Anthropic,
+		events: []string{`{"type":"message_start"}`, `{"type":"error","error":{"type":"overloaded_error","message":"busy"}}`},
+		kinds:  []EventKind{Opening, Failure}, status: 503, complete: true,
+	},
+	{
+		name: "a response that stops early", dialect: Responses,
+		events: []string{`{"type":"response.created","response":{"id":"resp_1","error":null}}`, `{"type":"response.output_text.delta"}`},
+		kinds:  []EventKind{Opening, Output},
+	},
+	{
+		name: "a response's full queue", dialect: Responses,
+		events: []string{`{"type":"response.failed","response":{"error":{"code":"server_error","message":"The request queue is full."}}}`},
+		kinds:  []EventKind{Failure}, status: 503, complete: true,
+	},
+	{
+		name: "what is not JSON is output", dialect: Opaque,
+		events: []string{`hello`}, kinds: []EventKind{Output}, complete: true,
+	},
+}
+
+func TestReadingStreams(t *testing.T) {
+	for _, test := range streams {
+		t.Run(test.name, func(t *testing.T) {
+			reader := ReplyReader{Dialect: test.dialect}
+			var kinds []EventKind
+			for _, event := range test.events {
+				kinds = append(kinds, reader.Event([]byte(event)))
+			}
+			status := 0
+			if reader.Error != nil {
+				status = reader.Error.Status
+			}
+			if !slices.Equal(kinds, test.kinds) || reader.Usage != test.usage || status != test.status || reader.Complete() != test.complete {
+				t.Errorf("kinds %v, usage %+v, status %d, complete %v; want %v, %+v, %d, %v",
+					kinds, reader.Usage, status, reader.Complete(), test.kinds, test.usage, test.status, test.complete)
+			}
+		})
+	}
+}
+
+func TestReadingBodies(t *testing.T) {
+	tests := []struct {
+		name    string
+		dialect Dialect
+		body    string
+		usage   Usage
+		id      string
+	}{
+		{"a batch is summed", Native, `[{"meta_info":{"prompt_tokens":2,"completion_tokens":1,"cached_tokens":1}},{"meta_info":{"prompt_tokens":3,"completion_tokens":1,"cached_tokens":0}}]`, Usage{5, 2, 1, true}, ""},
+		{"a response has an id", Responses, `{"id":"resp_1","usage":{"input_tokens":32,"input_tokens_details":{"cached_tokens":26},"output_tokens":3}}`, Usage{32, 3, 26, true}, "resp_1"},
+		{"a chat's id is not stored", OpenAI, `{"id":"x","usage":{"prompt_tokens":4,"completion_tokens":1}}`, Usage{4, 1, 0, false}, ""},
+		{"absurd counts are ignored", OpenAI, `{"usage":{"prompt_tokens":-4,"completion_tokens":9000000000000000000}}`, Usage{}, ""},
+	}
+	for _, test := range tests {
+		reader := ReplyReader{Dialect: test.dialect}
+		if reader.Body([]byte(test.body)); reader.Usage != test.usage || reader.ResponseID != test.id {
+			t.Errorf("%s: usage %+v, id %q; want %+v, %q", test.name, reader.Usage, reader.ResponseID, test.usage, test.id)
+		}
+	}
+}
+
+func FuzzReplyReader(f *testing.F) {
+	for _, test := range streams {
+		f.Add(uint8(test.dialect), strings.Join(test.events, "\n"))
+	}
+	f.Fuzz(func(t *testing.T, dialect uint8, events string) {
+		reader := ReplyReader{Dialect: Dialect(dialect % uint8(Responses+1))}
+		for event := range strings.Lines(events) {
+			data := []byte(event)
+			reader.Event(data)
+			reader.Body(data)
+			ErrorMessage(data)
+			if string(data) != event {
+				t.Fatalf("reading %q changed it to %q", event, data)
+			}
+		}
+		if usage := reader.Usage; min(usage.PromptTokens, usage.OutputTokens, usage.CachedTokens) < 0 {
+			t.Fatalf("negative usage: %+v", usage)
+		}
+		if failure := reader.Error; failure != nil && failure.Status != 0 && (failure.Status < 400 || failure.Status > 599) {
+			t.Fatalf("status %d is not an error", failure.Status)
+		}
+	})
+}
