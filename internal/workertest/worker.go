@@ -1,0 +1,262 @@
+// Package workertest is a scriptable stand-in for an SGLang worker, for tests.
+// It speaks the worker's routes over a real loopback socket and keeps a prefix
+// cache of its own, but models no time: a test holds a call back with a Gate.
+//
+// Its model reads one token for each byte. A Worker is safe for concurrent use.
+package workertest
+
+import (
+	"cmp"
+	"crypto/tls"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+)
+
+// Options configures a Worker. The zero value works.
+type Options struct {
+	// Host is the loopback address to listen on. Empty means 127.0.0.1.
+	Host string
+	// Down leaves the worker refusing connections until Restart.
+	Down bool
+	// TLS serves https, with a certificate that ClientTLS trusts.
+	TLS bool
+	// PathPrefix goes before every route, as behind an ingress.
+	PathPrefix string
+	// IdleTimeout closes an idle connection. Zero means SGLang's 5 s.
+	IdleTimeout time.Duration
+
+	// Tokenizer is the tokenizer_path that the worker names, if any.
+	Tokenizer string
+	// CapacityTokens is the size of the cache. Zero means 1<<20.
+	CapacityTokens int
+	// NoCacheReport acts as if started without --enable-cache-report.
+	NoCacheReport bool
+	// Info adds to the fields of /server_info, or replaces them.
+	Info map[string]any
+}
+
+// A Worker answers every call in full, at once, until it is given a Script.
+type Worker struct {
+	// URL stays the same over restarts.
+	URL string
+
+	t       testing.TB
+	options Options
+	address string
+
+	mu        sync.Mutex
+	server    *httptest.Server
+	starts    int
+	cache     *cache
+	stored    map[string]bool
+	script    func(*Call)
+	overrides map[string]http.HandlerFunc
+	thaw      Gate
+	calls     []*Call
+	open      int
+	asked     map[string]int
+	conns     int
+}
+
+// Start returns a worker that is stopped when the test ends.
+func Start(t testing.TB, options Options) *Worker {
+	t.Helper()
+	options.CapacityTokens = cmp.Or(options.CapacityTokens, 1<<20)
+	w := &Worker{t: t, options: options, overrides: map[string]http.HandlerFunc{}, asked: map[string]int{}}
+	w.address = reservePort(t, cmp.Or(options.Host, "127.0.0.1"))
+	if w.URL = "http://" + w.address + options.PathPrefix; options.TLS {
+		w.URL = "https://" + w.address + options.PathPrefix
+	}
+	t.Cleanup(w.Kill)
+	if !options.Down {
+		w.Restart()
+	}
+	return w
+}
+
+// reservePort keeps a connection open on a free port. The system then gives
+// the port to nobody else while the worker is down, yet refuses new connections.
+func reservePort(t testing.TB, host string) string {
+	t.Helper()
+	listener, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	near, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { near.Close() })
+	far, err := listener.Accept()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { far.Close() })
+	return listener.Addr().String()
+}
+
+// Kill drops every connection and refuses new ones, as a dead process does.
+func (w *Worker) Kill() {
+	w.mu.Lock()
+	server := w.server
+	w.server = nil
+	w.mu.Unlock()
+	if server != nil {
+		server.Config.Close()
+		server.Close()
+	}
+}
+
+// Restart starts a new process on the same port: it has a new random seed, and
+// no cache or stored responses. The script and the overrides stay.
+func (w *Worker) Restart() {
+	w.t.Helper()
+	w.Kill()
+	listener, err := net.Listen("tcp", w.address)
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	server := &httptest.Server{Listener: listener, Config: &http.Server{
+		Handler:     http.StripPrefix(w.options.PathPrefix, http.HandlerFunc(w.serve)),
+		IdleTimeout: cmp.Or(w.options.IdleTimeout, 5*time.Second),
+		ConnState:   w.countConn,
+		ErrorLog:    log.New(io.Discard, "", 0),
+	}}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.server, w.cache, w.stored = server, newCache(w.options.CapacityTokens), map[string]bool{}
+	w.starts++
+	if w.options.TLS {
+		server.StartTLS()
+	} else {
+		server.Start()
+	}
+}
+
+// ClientTLS trusts the certificate of a running https worker.
+func (w *Worker) ClientTLS() *tls.Config {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.server.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
+}
+
+// Script answers the inference calls from now on. Nil goes back to Answer.
+func (w *Worker) Script(script func(*Call)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.script = script
+}
+
+// Override answers some of the info and probe routes. Nil restores them.
+func (w *Worker) Override(handler http.HandlerFunc, paths ...string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, path := range paths {
+		w.overrides[path] = handler
+	}
+}
+
+// Freeze makes the worker accept requests on every route and answer none,
+// until the gate that it returns is opened.
+func (w *Worker) Freeze() Gate {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.thaw = make(Gate)
+	return w.thaw
+}
+
+// Calls lists the inference calls since the last ForgetCalls, oldest first.
+func (w *Worker) Calls() []*Call {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.calls)
+}
+
+// ForgetCalls empties the list that Calls returns.
+func (w *Worker) ForgetCalls() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.calls = nil
+}
+
+// Open counts the inference calls in progress.
+func (w *Worker) Open() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.open
+}
+
+// Asked counts the requests for an info or probe route.
+func (w *Worker) Asked(path string) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.asked[path]
+}
+
+// Connections counts those accepted and not yet closed.
+func (w *Worker) Connections() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.conns
+}
+
+func (w *Worker) countConn(_ net.Conn, state http.ConnState) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch state {
+	case http.StateNew:
+		w.conns++
+	case http.StateClosed, http.StateHijacked:
+		w.conns--
+	}
+}
+
+func (w *Worker) serve(writer http.ResponseWriter, request *http.Request) {
+	if isInference(request) {
+		w.serveCall(writer, request)
+		return
+	}
+	w.mu.Lock()
+	w.asked[request.URL.Path]++
+	handler, thaw := w.overrides[request.URL.Path], w.thaw
+	w.mu.Unlock()
+	if handler == nil {
+		handler = w.serveInfo
+	}
+	if thaw == nil || thaw.Wait(request.Context()) {
+		handler(writer, request)
+	}
+}
+
+func (w *Worker) serveCall(writer http.ResponseWriter, request *http.Request) {
+	body, err := io.ReadAll(request.Body)
+	if err != nil {
+		return
+	}
+	call := newCall(w, writer, request, body)
+	w.mu.Lock()
+	w.calls = append(w.calls, call)
+	w.open++
+	script, thaw := w.script, w.thaw
+	w.mu.Unlock()
+	defer func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.open--
+	}()
+	if script == nil {
+		script = (*Call).Answer
+	}
+	if thaw != nil {
+		call.Wait(thaw)
+	}
+	script(call)
+}
