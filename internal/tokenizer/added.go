@@ -172,19 +172,23 @@ func (s *addedStep) run(e *encoding, piece []byte, first bool) {
 		if token.ignored || token.SingleWord && (endsWith(piece[:start], wordPart) || startsWith(piece[i:], wordPart)) {
 			continue
 		}
-		if token.StripLeft && start > done {
-			start = done + len(bytes.TrimRightFunc(piece[done:start], unicode.IsSpace))
+		// As in the reference, blank tokens still match among stripped blanks.
+		// blanksEnd keeps each from scanning the rest of them again.
+		end := i
+		if token.StripRight {
+			blanksEnd = skipWith(piece, max(i, blanksEnd), space)
+			end = blanksEnd
+		}
+		if token.StripLeft {
+			start = done + len(bytes.TrimRightFunc(piece[done:max(done, start)], unicode.IsSpace))
 		}
 		if start > done {
 			s.next.run(e, piece[done:start], first && done == 0)
 		}
-		e.ids = append(e.ids, token.ID)
-		done = i
-		if token.StripRight {
-			// Blank tokens still match among stripped blanks: scan those once.
-			blanksEnd = skipWith(piece, max(i, blanksEnd), space)
-			done = blanksEnd
+		if start < end {
+			e.ids = append(e.ids, token.ID)
 		}
+		done = end
 	}
 	if done < len(piece) {
 		s.next.run(e, piece[done:], first && done == 0)

@@ -33,9 +33,14 @@ func chooseClass(declared, modelType string) class {
 	}
 	switch name {
 	case "LlamaTokenizer":
-		return class{tokens: llamaTokens(), rebuild: rebuildLlama}
+		return class{rebuild: rebuildLlama, tokens: map[string]string{
+			"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>",
+		}}
 	case "CodeLlamaTokenizer":
-		return class{tokens: llamaTokens(), rebuild: rebuildCodeLlama}
+		return class{rebuild: rebuildCodeLlama, tokens: map[string]string{
+			"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "fill_token": "<FILL_ME>",
+			"prefix_token": "▁<PRE>", "middle_token": "▁<MID>", "suffix_token": "▁<SUF>", "eot_token": "▁<EOT>",
+		}}
 	case "GemmaTokenizer":
 		return class{rebuild: rebuildGemma, tokens: map[string]string{
 			"bos_token": "<bos>", "eos_token": "<eos>", "unk_token": "<unk>", "pad_token": "<pad>", "mask_token": "<mask>",
@@ -66,10 +71,6 @@ func chooseClass(declared, modelType string) class {
 		}}
 	}
 	return class{}
-}
-
-func llamaTokens() map[string]string {
-	return map[string]string{"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
 }
 
 func rebuildLlama(c *config) rebuilt {

@@ -58,16 +58,21 @@ func (p patternFile) compile() (pattern, error) {
 	return compileRegex(p.Regex)
 }
 
-// misreadSyntax finds what the reference's engine, Oniguruma, reads as set
-// operations or POSIX classes and ours would take for plain characters.
-var misreadSyntax = regexp.MustCompile(`&&|\[:\^?[a-z]+:\]`)
+// The reference's engine is Oniguruma, whose syntax differs from regexp2's.
+var (
+	// repeatedCount finds the likes of \d{1,3}+, which is not possessive there.
+	repeatedCount = regexp.MustCompile(`((?:\\p\{\w+\}|\\[dsw])\{[\d,]+\})\+`)
+	// misreadSyntax finds any other such count, set intersections and POSIX classes.
+	misreadSyntax = regexp.MustCompile(`\{[\d,]+\}\+|&&|\[:\^?[a-z]+:\]`)
+)
 
 func compileRegex(expression string) (pattern, error) {
-	if syntax := misreadSyntax.FindString(expression); syntax != "" {
+	translated := repeatedCount.ReplaceAllString(expression, "(?:$1)+")
+	if syntax := misreadSyntax.FindString(translated); syntax != "" {
 		return nil, unsupported("regex syntax", syntax)
 	}
 	// In Oniguruma, ^ and $ always match at each line.
-	re, err := regexp2.Compile(expression, regexp2.Multiline)
+	re, err := regexp2.Compile(translated, regexp2.Multiline)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", unsupported("pattern", expression), err)
 	}
