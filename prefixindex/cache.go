@@ -20,10 +20,11 @@ type cache struct {
 	tokens         int
 	bytes          int
 
-	// Every entry is on one of these rings. idle runs from least to most
-	// recently used, with children ahead of their parents, so it always starts
-	// with a leaf.
-	idle, pinned entry
+	// Every entry is on one of these rings. lru runs from least to most
+	// recently used, with children ahead of their parents, so its first
+	// unpinned entry is a leaf. Pinned entries stay where they are, which keeps
+	// a claim cheap, until eviction reaches them and sets them aside.
+	lru, aside entry
 }
 
 // An entry is one worker's copy of a node. Without a node it is anonymous:
@@ -49,15 +50,15 @@ type entry struct {
 
 func newCache(t *tree, worker int) *cache {
 	c := &cache{tree: t, worker: worker}
-	c.idle.prev, c.idle.next = &c.idle, &c.idle
-	c.pinned.prev, c.pinned.next = &c.pinned, &c.pinned
+	c.lru.prev, c.lru.next = &c.lru, &c.lru
+	c.aside.prev, c.aside.next = &c.aside, &c.aside
 	return c
 }
 
 // add makes the most recently used entry. n and parent may be nil.
 func (c *cache) add(n *node, parent *entry, tokens int) *entry {
 	e := &entry{cache: c, worker: c.worker, node: n, parent: parent, tokens: tokens}
-	e.linkBefore(&c.idle)
+	e.linkBefore(&c.lru)
 	c.tokens += tokens
 	c.bytes += entryBytes
 	if n != nil {
@@ -108,17 +109,10 @@ func (c *cache) resize(e *entry, tokens, answerTokens int) {
 	e.tokens, e.answerTokens = tokens, answerTokens
 }
 
-func (c *cache) pin(e *entry) {
-	if e.pins++; e.pins == 1 {
-		e.unlink()
-		e.linkBefore(&c.pinned)
-	}
-}
-
 func (c *cache) unpin(e *entry) {
 	if e.pins--; e.pins == 0 {
 		e.unlink()
-		e.linkBefore(&c.idle)
+		e.linkBefore(&c.lru)
 	}
 }
 
@@ -129,8 +123,13 @@ func (c *cache) overfull() bool {
 // evict does as the engine does: it drops whole leaves, least recently used
 // first, until the rest fits or is pinned. An answer is a leaf of its own.
 func (c *cache) evict() {
-	for c.overfull() && c.idle.next != &c.idle {
-		leaf := c.idle.next
+	for c.overfull() && c.lru.next != &c.lru {
+		leaf := c.lru.next
+		if leaf.pins > 0 {
+			leaf.unlink()
+			leaf.linkBefore(&c.aside)
+			continue
+		}
 		if leaf.answerTokens > 0 {
 			c.resize(leaf, leaf.tokens, 0)
 			continue
@@ -146,7 +145,7 @@ func (c *cache) evict() {
 
 // discard takes all of the cache out of the tree, pinned or not.
 func (c *cache) discard() {
-	for _, ring := range []*entry{&c.idle, &c.pinned} {
+	for _, ring := range []*entry{&c.lru, &c.aside} {
 		for ring.next != ring {
 			c.remove(ring.next)
 		}

@@ -33,7 +33,7 @@ func (x *Index) Claim(worker int, r Request) Claim {
 	}
 
 	var last *entry
-	adding := false
+	adding, fade := false, newFader(x.age)
 	for n, blocks := x.tree.root, 0; !n.isEnd(); blocks += len(n.keys) {
 		parent, upTo := n, p.tokens
 		if blocks < len(p.keys) {
@@ -42,7 +42,7 @@ func (x *Index) Claim(worker int, r Request) Claim {
 		} else {
 			n = x.tree.end(parent, p.endKey())
 		}
-		n.addUses(x.age, 1)
+		fade.addUses(n, 1)
 
 		e := n.heldBy(worker)
 		if e == nil {
@@ -59,7 +59,7 @@ func (x *Index) Claim(worker int, r Request) Claim {
 			}
 			adding = true
 		}
-		c.pin(e)
+		e.pins++
 		last = e
 	}
 	claim.end = last
@@ -139,10 +139,10 @@ func (x *Index) Withdraw(claim *Claim) {
 		return
 	}
 	c.restore(was.quoted)
-	use := math.Exp(was.age - x.age)
+	use, fade := math.Exp(was.age-x.age), newFader(x.age)
 	for e := was.end; e != nil; {
 		parent := e.parent
-		e.node.addUses(x.age, -use)
+		fade.addUses(e.node, -use)
 		c.unpin(e)
 		if e.pins == 0 && !e.served {
 			c.remove(e)

@@ -5,6 +5,9 @@ import "slices"
 // DefaultCapacityTokens is the pool assumed for a worker whose own is unknown.
 const DefaultCapacityTokens = 1 << 19
 
+// No real pool comes near this. It keeps sums of tokens from overflowing.
+const maxCapacityTokens = 1 << 30
+
 // An Index shadows the prefix caches of a set of workers.
 //
 // Workers are numbered by [Index.AddWorker]. Passing any other number, or that
@@ -65,7 +68,7 @@ func (x *Index) SetCapacity(worker, tokens int) {
 		tokens = DefaultCapacityTokens
 	}
 	c := x.caches[worker]
-	c.capacityTokens = tokens
+	c.capacityTokens = min(tokens, maxCapacityTokens)
 	c.evict()
 }
 

@@ -67,7 +67,8 @@ func (x *Index) Match(r Request) Matches {
 	// Going up, each node's holders include those of the node below. The
 	// newcomers are the workers whose match stops here.
 	var below []*entry
-	for i, s := range slices.Backward(x.path) {
+	for i := len(x.path) - 1; i >= 0; i-- {
+		s := x.path[i]
 		if s.node != x.tree.root && len(s.node.holders) == len(below) {
 			continue
 		}

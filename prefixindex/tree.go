@@ -24,6 +24,7 @@ type edge struct {
 type node struct {
 	edge
 	keys    []uint64 // nil for an end and for the root
+	lastKey uint64   // saves a visit to keys, which is a cache miss
 	holders []*entry // in ascending order of worker
 	ends    int      // children that are ends
 
@@ -117,6 +118,9 @@ func (t *tree) dropHolder(e *entry) {
 func newNode(at edge, keys []uint64) *node {
 	n := &node{edge: at, keys: slices.Clone(keys)}
 	n.holders = n.firstHolder[:0]
+	if len(keys) > 0 {
+		n.lastKey = keys[len(keys)-1]
+	}
 	return n
 }
 
@@ -126,15 +130,17 @@ func (n *node) isEnd() bool { return n.keys == nil && n.parent != nil }
 // that the first is one. Each key covers all before it, so once they differ
 // they differ for good.
 func (n *node) sharedBlocks(keys []uint64) int {
-	last := min(len(n.keys), len(keys)) - 1
-	if n.keys[last] == keys[last] {
-		return last + 1
+	if len(n.keys) <= len(keys) && n.lastKey == keys[len(n.keys)-1] {
+		return len(n.keys)
 	}
-	return 1 + sort.Search(last-1, func(i int) bool { return n.keys[i+1] != keys[i+1] })
+	return 1 + sort.Search(min(len(n.keys), len(keys))-1, func(i int) bool { return n.keys[i+1] != keys[i+1] })
 }
 
 // find returns the position that worker has, or would have, among the holders.
 func (n *node) find(worker int) (int, bool) {
+	if len(n.holders) == 1 && n.holders[0].worker == worker {
+		return 0, true
+	}
 	return slices.BinarySearchFunc(n.holders, worker, func(e *entry, worker int) int { return e.worker - worker })
 }
 
@@ -156,6 +162,15 @@ func (n *node) addHolder(e *entry) {
 
 func (n *node) usesAt(age float64) float64 { return n.uses * math.Exp(n.usesAge-age) }
 
-func (n *node) addUses(age, uses float64) {
-	n.uses, n.usesAge = max(0, n.usesAt(age)+uses), age
+// A fader updates the uses along a path. Its nodes were mostly last used
+// together, so they share one factor.
+type fader struct{ age, from, factor float64 }
+
+func newFader(age float64) fader { return fader{age: age, from: age, factor: 1} }
+
+func (f *fader) addUses(n *node, uses float64) {
+	if n.usesAge != f.from {
+		f.from, f.factor = n.usesAge, math.Exp(n.usesAge-f.age)
+	}
+	n.uses, n.usesAge = max(0, n.uses*f.factor+uses), f.age
 }
