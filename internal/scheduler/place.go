@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/warmpath/warmpath/policies"
@@ -98,20 +99,16 @@ func (s *Scheduler) describeEligible(at float64, query *prefixindex.Request, mat
 		perMeanIntake = float64(len(s.eligible)) / totalIntake
 	}
 
-	s.candidates = s.candidates[:0]
-	for _, w := range s.eligible {
-		usage := s.index.Usage(w.slot)
-		s.candidates = append(s.candidates, policies.Candidate{
-			ID:              uint64(w.id),
-			MatchedTokens:   predictCached(query, matches[w.slot]),
-			Open:            w.open,
-			QueuedTokens:    w.queuedTokens(),
-			CachedTokens:    usage.Tokens,
-			CapacityTokens:  usage.CapacityTokens,
-			Intake:          w.intake * perMeanIntake,
-			Busy:            w.busyAt(at),
-			SecondsPerToken: w.pace.estimate(at, s.poolPace.quartile),
-		})
+	s.candidates = slices.Grow(s.candidates[:0], len(s.eligible))[:len(s.eligible)]
+	for i, w := range s.eligible {
+		c, usage := &s.candidates[i], s.index.Usage(w.slot)
+		c.ID = uint64(w.id)
+		c.MatchedTokens = predictCached(query, matches[w.slot])
+		c.Open, c.QueuedTokens = w.open, w.queuedTokens()
+		c.CachedTokens, c.CapacityTokens = usage.Tokens, usage.CapacityTokens
+		c.Intake = w.intake * perMeanIntake
+		c.Busy = w.busyAt(at)
+		c.SecondsPerToken = w.pace.estimate(at, s.poolPace.quartile)
 	}
 }
 
