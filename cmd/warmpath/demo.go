@@ -116,7 +116,7 @@ func (d demo) sessions() (sessions []bench.Session) {
 // play drives all the fleets at once, so that whatever else the machine does
 // falls on every policy alike.
 func (d demo) play(ctx context.Context, fleets []*demoFleet, sessions []bench.Session, progress *progress) ([]demoRun, error) {
-	const requestTimeout = 30 * time.Second
+	const requestTimeout = 2 * time.Minute
 	progress.begin()
 	defer progress.end()
 	runs := make([]demoRun, len(fleets))

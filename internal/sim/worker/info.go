@@ -25,7 +25,7 @@ func (w *Worker) models(rw http.ResponseWriter, _ *http.Request) {
 func (w *Worker) identity(more object) object {
 	more["model_path"] = w.options.ModelName
 	more["served_model_name"] = w.options.ModelName
-	more["tokenizer_path"] = w.options.Vocabulary.dir
+	more["tokenizer_path"] = w.options.Vocabulary.Dir()
 	more["weight_version"] = "default"
 	more["disaggregation_mode"] = "null"
 	return more

@@ -83,6 +83,9 @@ func LoadVocabulary(dir string) (*Vocabulary, error) {
 	return v, nil
 }
 
+// Dir is the absolute path of the tokenizer's folder.
+func (v *Vocabulary) Dir() string { return v.dir }
+
 // Close removes the folder of a built-in vocabulary.
 func (v *Vocabulary) Close() error {
 	if !v.temporary {

@@ -22,8 +22,9 @@ import (
 const (
 	DefaultModelName     = "warmpath-sim"
 	DefaultContextTokens = 131_072
-	// The engine's clock holds 292 years, which at MaxSpeed is 106 days.
-	MinSpeed, MaxSpeed = 0.001, 1000
+	MinSpeed             = 0.001
+	// MaxSpeed uses up the engine's clock, which holds 292 years, in 106 days.
+	MaxSpeed = 1000
 )
 
 const (
