@@ -96,6 +96,20 @@ func TestTextAndTokensShareThePool(t *testing.T) {
 	wantTokens(t, x, 600)
 }
 
+func TestAnotherWorkersBranchDoesNotRefreshAPrompt(t *testing.T) {
+	x := New()
+	x.AddWorker(1300)
+	x.AddWorker(0)
+	older, newer := counting(0, 640), counting(1000, 640)
+	serve(x, 0, first(older), 0)
+	serve(x, 0, first(newer), 0)
+	serve(x, 1, first(older[:320]), 0)
+	serve(x, 0, first(older[:128]), 0) // keeps that much, and no more
+	serve(x, 0, first(counting(2000, 500)), 0)
+	wantMatches(t, x, first(older), Match{128, 0}, Match{320, 0})
+	wantMatches(t, x, first(newer), Match{640, 0}, Match{})
+}
+
 func TestPromptLargerThanThePoolEvictsNothing(t *testing.T) {
 	x := New()
 	x.AddWorker(1000)
