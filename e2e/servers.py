@@ -1,0 +1,172 @@
+"""Starts, asks and stops the workers and the router, all on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+POOL_TOKENS = 4096
+CALL_TIMEOUT_SECS = 600
+
+HERE = Path(__file__).resolve().parent
+WORK = HERE.parent / ".cache" / "e2e"
+
+
+class SetupError(Exception):
+    """The check could not be run."""
+
+
+def http_client() -> httpx.Client:
+    """Return a client that ignores proxies and never reuses a connection.
+
+    SGLang closes an idle connection after 5 s, which races with the next call.
+    """
+    return httpx.Client(timeout=CALL_TIMEOUT_SECS, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))
+
+
+http = http_client()
+
+
+@dataclass
+class Process:
+    name: str
+    popen: subprocess.Popen[bytes]
+    log: Path
+
+    def wait_until(self, what: str, done: Callable[[], bool], timeout_secs: float) -> None:
+        deadline = time.monotonic() + timeout_secs
+        while self.popen.poll() is None:
+            with suppress(httpx.TransportError):
+                if done():
+                    return
+            if time.monotonic() > deadline:
+                raise SetupError(f"{self.name} is not {what} after {timeout_secs} s; see {self.log}")
+            time.sleep(0.25)
+        raise SetupError(f"{self.name} exited with {self.popen.returncode}; see {self.log}")
+
+
+@contextmanager
+def spawn(name: str, command: Sequence[str], env: dict[str, str]) -> Iterator[Process]:
+    log = WORK / f"{name}.log"
+    with log.open("wb") as output:
+        popen = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=os.environ | env,
+            start_new_session=True,
+        )
+    try:
+        yield Process(name, popen, log)
+    finally:
+        # The whole group: a worker has children.
+        with suppress(ProcessLookupError):
+            os.killpg(popen.pid, signal.SIGKILL)
+        popen.wait()
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [s.getsockname()[1] for s in sockets]
+
+
+@contextmanager
+def start_workers() -> Iterator[list[str]]:
+    """Run two SGLang workers on the CPU, and give their URLs."""
+    with ExitStack() as stack:
+        rendezvous = stack.enter_context(tempfile.TemporaryDirectory())
+        workers = {}
+        for number, port in enumerate(free_ports(2), start=1):
+            command = f"""
+                -m sglang.launch_server --model-path {MODEL} --host 127.0.0.1 --port {port}
+                --device cpu --attention-backend torch_native --disable-overlap-schedule
+                --sleep-on-idle --max-total-tokens {POOL_TOKENS}
+                --enable-cache-report --enable-response-store
+            """.split()
+            env = {
+                "SGLANG_USE_CPU_ENGINE": "1",
+                "PYTHONPATH": str(HERE / "engine"),
+                "OMP_NUM_THREADS": "1",
+                # Otherwise torch listens on every interface.
+                "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{rendezvous}/{number}",
+            }
+            process = spawn(f"worker{number}", [sys.executable, *command], env)
+            workers[f"http://127.0.0.1:{port}"] = stack.enter_context(process)
+        for url, worker in workers.items():
+            worker.wait_until("ready", answers(f"{url}/ready"), timeout_secs=600)
+        yield list(workers)
+
+
+def answers(url: str) -> Callable[[], bool]:
+    return lambda: http.get(url).is_success
+
+
+def pool_tokens(worker_url: str) -> int:
+    info = http.get(f"{worker_url}/server_info").raise_for_status().json()
+    for option in ("enable_cache_report", "enable_response_store"):
+        if not info.get(option, True):
+            raise SetupError(f"start {worker_url} with --{option.replace('_', '-')}")
+    return int(info["max_total_num_tokens"])
+
+
+def flush(worker_urls: Sequence[str]) -> None:
+    for url in worker_urls:
+        # A worker flushes only when idle; the timeout lets it wait for that.
+        if not http.post(f"{url}/flush_cache?timeout=60").is_success:
+            raise SetupError(f"{url} is too busy to flush its cache; stop its other clients")
+
+
+@dataclass
+class Router:
+    url: str
+    metrics_url: str
+
+    def counters(self, requests: int) -> Counter[str]:
+        """Sum each family over its labels, once that many requests are counted.
+
+        A request is counted just after its last byte is sent.
+        """
+        deadline = time.monotonic() + 10
+        while True:
+            totals: Counter[str] = Counter()
+            for line in http.get(self.metrics_url).raise_for_status().text.splitlines():
+                series, _, value = line.rpartition(" ")
+                name = series.partition("{")[0]
+                if name.startswith("sgl_router_") and name.endswith("_total"):
+                    totals[name.removeprefix("sgl_router_").removesuffix("_total")] += int(float(value))
+            if totals["requests"] >= requests or time.monotonic() > deadline:
+                return totals
+            time.sleep(0.05)
+
+
+@contextmanager
+def start_router(name: str, worker_urls: Sequence[str]) -> Iterator[Router]:
+    """Run a router that is told nothing but its workers, once it has their tokenizer."""
+    port, metrics_port = free_ports(2)
+    router = Router(f"http://127.0.0.1:{port}", f"http://127.0.0.1:{metrics_port}/metrics")
+    flags = f"""
+        --host 127.0.0.1 --port {port} --prometheus-host 127.0.0.1 --prometheus-port {metrics_port}
+        --debug-headers --worker-urls
+    """.split()
+
+    def routes_on_tokens() -> bool:
+        state = http.get(f"{router.url}/workers").raise_for_status().json()
+        healthy = sum(worker["is_healthy"] for worker in state["workers"])
+        return healthy == len(worker_urls) and state["tokenizer"]["status"] == "ready"
+
+    with spawn(name, [str(WORK / "warmpath"), *flags, *worker_urls], {}) as process:
+        process.wait_until("routing on tokens to every worker", routes_on_tokens, timeout_secs=120)
+        yield router
