@@ -14,7 +14,7 @@ func (w *workspace) anthropicChat(d dialect) (*chat, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &chat{checksSchemas: true}
+	c := &chat{version: d.version, converted: true, checksSchemas: true}
 	turns := withoutClearedTurns(body[fieldMessages].Elements())
 
 	system := blockTexts(body[fieldSystem])

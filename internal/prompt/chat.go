@@ -10,6 +10,7 @@ import (
 
 // A chat is a conversation in the form that SGLang brings all three chat APIs to.
 type chat struct {
+	version  version
 	messages []message
 	// tools are those that the template is shown, in OpenAI's shape.
 	tools []pyjson.Value
@@ -18,6 +19,7 @@ type chat struct {
 	kwargs        pyjson.Value // chat_template_kwargs
 	effort        pyjson.Value // reasoning_effort
 
+	converted        bool // from another API than chat completions
 	continueFinal    bool // the model goes on with the last message
 	continuesHistory bool // earlier turns are stored on the worker
 
@@ -141,8 +143,10 @@ func (c *chat) defaultThinking(on bool) {
 // setEffort takes a reasoning_effort, which also switches thinking on or off.
 func (c *chat) setEffort(effort pyjson.Value) {
 	c.effort = normalEffort(effort)
-	if !c.effort.IsNone() {
-		c.defaultThinking(c.effort.Str() != "none")
+	if c.effort.Str() == "none" {
+		c.defaultThinking(false)
+	} else if !c.effort.IsNone() && c.version >= effortTurnsThinkingOn {
+		c.defaultThinking(true)
 	}
 }
 

@@ -32,16 +32,16 @@ type Encoder struct {
 	tokenizer     *tokenizer.Tokenizer
 	specialTokens []pyjson.Value
 	bosToken      string
-	version       version
 	defaultKwargs pyjson.Value
-	traits        dialect
+	dialect
 
 	template  *chattemplate.Template // nil if chatError is set
 	chatError error
 }
 
-// A dialect is what the conversions between chat APIs need to know of the worker.
+// A dialect is what reading a chat needs to know of the worker.
 type dialect struct {
+	version         version
 	inlineSystem    bool
 	readsReasoning  bool
 	harmony         bool
@@ -55,7 +55,7 @@ func NewEncoder(tok *tokenizer.Tokenizer, dir string, r Rendering) (*Encoder, er
 	if err != nil {
 		return nil, err
 	}
-	e := &Encoder{tokenizer: tok, version: v}
+	e := &Encoder{tokenizer: tok, dialect: dialect{version: v}}
 	if len(r.DefaultKwargs) > 0 {
 		e.defaultKwargs, err = new(pyjson.Parser).Parse(string(r.DefaultKwargs))
 		if err != nil || e.defaultKwargs.Kind != pyjson.Object && !e.defaultKwargs.IsNone() {
@@ -69,8 +69,9 @@ func NewEncoder(tok *tokenizer.Tokenizer, dir string, r Rendering) (*Encoder, er
 	}
 
 	if e.template, e.chatError = findTemplate(dir, r.ChatTemplate); e.chatError == nil {
-		e.traits = dialect{inlineSystem: e.template.InlineSystem, readsReasoning: e.template.ReadsReasoning, reasoningParser: r.ReasoningParser}
-		_, e.traits.harmony = tok.TokenID("<|constrain|>")
+		e.inlineSystem, e.readsReasoning = e.template.InlineSystem, e.template.ReadsReasoning
+		e.reasoningParser = r.ReasoningParser
+		_, e.harmony = tok.TokenID("<|constrain|>")
 	}
 	return e, nil
 }
@@ -99,12 +100,13 @@ func findTemplate(dir, override string) (*chattemplate.Template, error) {
 // ChatError says why chats fall back to bytes. It is nil if they do not.
 func (e *Encoder) ChatError() error { return e.chatError }
 
-func (e *Encoder) dialect() dialect {
+// chatDialect also works on a nil Encoder.
+func (e *Encoder) chatDialect() dialect {
 	if e == nil || e.template == nil {
 		// Keep every message where it is, so that a later turn extends an earlier one.
-		return dialect{inlineSystem: true}
+		return dialect{version: newestVersion, inlineSystem: true}
 	}
-	return e.traits
+	return e.dialect
 }
 
 // Encode returns the ids of a body's first prompt, or why they cannot be
@@ -115,7 +117,7 @@ func (e *Encoder) Encode(route Route, body []byte) ([]uint32, error) {
 	if err := w.fields.scan(body); err != nil {
 		return nil, err
 	}
-	in, err := w.input(route, e.dialect())
+	in, err := w.input(route, e.chatDialect())
 	if err != nil {
 		return nil, err
 	}

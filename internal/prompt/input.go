@@ -22,6 +22,7 @@ type input struct {
 
 	batch        int
 	partial      bool // the worker's prompt is longer: media, history or items follow
+	approximate  bool // the worker may render the chat a little differently
 	quotesAnswer bool
 }
 
@@ -162,6 +163,7 @@ func (w *workspace) chatInput(name field, convert func(dialect) (*chat, error), 
 	return input{
 		chat:         c,
 		partial:      c.continuesHistory || len(c.media()) > 0,
+		approximate:  c.converted && c.version < convertsAsWeDo,
 		quotesAnswer: c.continuesHistory || c.quotesAnswer(),
 	}, nil
 }

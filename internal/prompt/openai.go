@@ -8,12 +8,13 @@ import (
 )
 
 // openAIChat reads a body of /v1/chat/completions.
-func (w *workspace) openAIChat(dialect) (*chat, error) {
+func (w *workspace) openAIChat(d dialect) (*chat, error) {
 	body, err := w.trees(fieldMessages, fieldTools, fieldToolChoice, fieldTemplateKwargs, fieldReasoning, fieldThinking)
 	if err != nil {
 		return nil, err
 	}
 	c := &chat{
+		version:       d.version,
 		messages:      make([]message, 0, len(body[fieldMessages].Elements())),
 		tools:         body[fieldTools].Elements(),
 		checksSchemas: true,
@@ -40,6 +41,9 @@ func (w *workspace) openAIChat(dialect) (*chat, error) {
 
 // openAIReasoning settles the three fields that steer thinking. Later ones win.
 func (c *chat) openAIReasoning(effort, reasoning, thinking pyjson.Value) {
+	if c.version < readsThinkingField {
+		thinking = pyjson.Value{}
+	}
 	if mode := thinking.Get("type"); !mode.IsNone() {
 		c.defaultThinking(mode.Str() != "disabled")
 	}
@@ -72,7 +76,7 @@ func (c *chat) openAIMessage(v pyjson.Value, readPart func(pyjson.Value) part) m
 	optional := func(key string) pyjson.Value { return v.Get(key).Or(pyjson.Value{}) }
 	m.toolCallID, m.name, m.phase = optional("tool_call_id"), optional("name"), optional("phase")
 	m.reasoning, m.tools, m.prefix = optional("reasoning_content"), optional("tools"), optional("prefix")
-	if alias := v.Get("reasoning"); m.role == roleAssistant && alias.Kind == pyjson.String {
+	if alias := v.Get("reasoning"); m.role == roleAssistant && alias.Kind == pyjson.String && c.version >= readsReasoningAlias {
 		m.reasoning = m.reasoning.Or(alias)
 	}
 

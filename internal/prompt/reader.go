@@ -96,7 +96,7 @@ func (r *Reader) Read(route Route, body []byte) Request {
 	}
 
 	encoder := r.encoder.Load()
-	in, err := w.input(route, encoder.dialect())
+	in, err := w.input(route, encoder.chatDialect())
 	if err != nil {
 		return request
 	}
@@ -105,7 +105,7 @@ func (r *Reader) Read(route Route, body []byte) Request {
 
 	partition := w.partition(route)
 	if err := w.tokenize(encoder, in, withMedia); err == nil && len(w.ids) > 0 {
-		request.Basis, request.Exact = Tokens, !request.partial
+		request.Basis, request.Exact = Tokens, !request.partial && !in.approximate
 		request.Prompt = prefixindex.FromTokens(partition, w.ids)
 	} else if text := w.canonical(in); len(text) > 0 {
 		request.Basis, request.Bytes = Bytes, len(text)

@@ -148,7 +148,10 @@ func (w *workspace) templateMessage(e *Encoder, m *message, mode mediaMode) (pyj
 		reasoning = thinkingText(m.content.parts)
 	}
 	if e.version < keepsPhase {
-		phase, prefix = pyjson.Value{}, pyjson.Value{}
+		phase = pyjson.Value{}
+	}
+	if e.version < keepsPrefix {
+		prefix = pyjson.Value{}
 	}
 	var calls, tools pyjson.Value
 	if m.hasCalls {
@@ -207,7 +210,7 @@ func (e *Encoder) templateContent(m *message, mode mediaMode) pyjson.Value {
 		}
 	}
 	onlyText := !slices.ContainsFunc(parts, func(p part) bool { return p.kind != partText })
-	if !e.template.TakesParts || m.role == roleTool && onlyText {
+	if !e.template.TakesParts || m.role == roleTool && onlyText && e.version >= joinsToolResults {
 		return pyjson.NewString(joinText(parts, " "))
 	}
 

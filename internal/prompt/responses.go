@@ -13,7 +13,12 @@ func (w *workspace) responsesChat(d dialect) (*chat, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &chat{kwargs: body[fieldTemplateKwargs], continuesHistory: w.fields.has(fieldPreviousResponseID)}
+	c := &chat{
+		version:          d.version,
+		converted:        true,
+		kwargs:           body[fieldTemplateKwargs],
+		continuesHistory: w.fields.has(fieldPreviousResponseID),
+	}
 	if c.continuesHistory {
 		c.cannotRender("previous_response_id: the earlier turns are stored on the worker")
 	}

@@ -19,14 +19,25 @@ var (
 	rewritesFinalAssistant = release(0, 5, 8)
 	wrapsTools             = release(0, 5, 9)
 	addsDeferLoading       = release(0, 5, 11)
+	joinsToolResults       = release(0, 5, 11)
+	renamesSchemaTypes     = release(0, 5, 13)
+	effortTurnsThinkingOn  = release(0, 5, 16)
+	keepsPhase             = release(0, 5, 20)
+	keepsPrefix            = release(0, 5, 23)
 	keepsToolKeyOrder      = release(0, 5, 23)
-	renamesSchemaTypes     = release(0, 5, 12)
-	keepsPhase             = release(0, 5, 23)
 	foldsThinkingParts     = release(1, 0, 0)
 	hoistsDefinitions      = release(1, 0, 0)
 	keepsFinalReasoning    = release(1, 0, 0)
 	omitsNullDeferLoading  = release(1, 0, 0)
+	readsReasoningAlias    = release(1, 0, 0)
+	readsThinkingField     = release(1, 0, 0)
+
+	// Earlier releases convert /v1/messages and /v1/responses to chats in other
+	// ways. The present conversions come close enough to route by.
+	convertsAsWeDo = release(1, 0, 0)
 )
+
+var newestVersion, _ = parseVersion(NewestSGLangVersion)
 
 // Anything may follow the numbers: ".post1", "rc0", ".dev5+g1a2b3c".
 var versionPattern = regexp.MustCompile(`^\s*[vV]?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?`)

@@ -1,12 +1,6 @@
 package pyjson
 
-import (
-	"fmt"
-	"strings"
-	"unicode/utf16"
-	"unicode/utf8"
-	"unsafe"
-)
+import "fmt"
 
 // A Parser's bounds. The values are counted from one Reset to the next.
 const (
@@ -150,71 +144,3 @@ func (p *Parser) key(text string, start int) (string, int, error) {
 	}
 	return key, skipSpace(text, i+1), nil
 }
-
-func (p *Parser) string(text string, start int) (string, int, error) {
-	end, err := stringEnd(text, start)
-	if err != nil {
-		return "", 0, err
-	}
-	s := text[start+1 : end-1]
-	plain := strings.IndexByte(s, '\\')
-	if plain < 0 {
-		return s, end, nil
-	}
-
-	// Unescaping never makes a string longer, so this is room enough.
-	if len(s) > cap(p.unescaped)-len(p.unescaped) {
-		p.unescaped = make([]byte, 0, max(len(s), min(2*cap(p.unescaped), keptTextBytes)))
-	}
-	out := p.unescaped
-	for plain >= 0 {
-		out, s = append(out, s[:plain]...), s[plain:]
-		for at(s, 0) == '\\' {
-			if c := simpleEscapes[s[1]]; c != 0 {
-				out, s = append(out, c), s[2:]
-			} else if r, size := unicodeEscape(s); size > 0 {
-				out, s = utf8.AppendRune(out, r), s[size:]
-			} else {
-				return "", 0, &SyntaxError{end - 1 - len(s), "a valid escape"}
-			}
-		}
-		plain = strings.IndexByte(s, '\\')
-	}
-	out = append(out, s...)
-	decoded := out[len(p.unescaped):]
-	p.unescaped = out
-	return unsafe.String(unsafe.SliceData(decoded), len(decoded)), end, nil
-}
-
-var simpleEscapes = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
-
-// unicodeEscape reads \uXXXX or a pair of surrogates. Size is 0 for anything
-// else, a lone surrogate included: no tokenizer takes one.
-func unicodeEscape(s string) (r rune, size int) {
-	const unit = len(`\uXXXX`)
-	if r = codeUnit(s); r < 0 {
-		return 0, 0
-	}
-	if !utf16.IsSurrogate(r) {
-		return r, unit
-	}
-	if r = utf16.DecodeRune(r, codeUnit(s[unit:])); r == utf8.RuneError {
-		return 0, 0
-	}
-	return r, 2 * unit
-}
-
-// codeUnit returns a negative number unless s starts with \uXXXX.
-func codeUnit(s string) rune {
-	if len(s) < len(`\uXXXX`) || s[:2] != `\u` {
-		return -1
-	}
-	return rune(hexDigits[s[2]])<<12 | rune(hexDigits[s[3]])<<8 | rune(hexDigits[s[4]])<<4 | rune(hexDigits[s[5]])
-}
-
-var hexDigits = func() (digits [256]int8) {
-	for c := range digits {
-		digits[c] = int8(max(strings.IndexByte("0123456789abcdef", byte(c)), strings.IndexByte("0123456789ABCDEF", byte(c))))
-	}
-	return digits
-}()

@@ -84,9 +84,6 @@ func (r *rewriter) test(tokens []token) (string, []token) {
 	return r.withArguments(text+tokens[0].text, tokens[1:])
 }
 
-// alwaysDefined are names that are not worth the cost of a check before each use.
-var alwaysDefined = []string{"loop", "message", "messages", "ns"}
-
 // operand rewrites a value with the attributes, subscripts and calls that follow it.
 func (r *rewriter) operand(tokens []token) (string, []token) {
 	first := tokens[0]
@@ -105,7 +102,7 @@ func (r *rewriter) operand(tokens []token) (string, []token) {
 	// Jinja raises on a member of an undefined value. That matters, because the
 	// worker then renders again with tools of another shape.
 	defined := func() string {
-		if slices.Contains(alwaysDefined, text) {
+		if r.defined[text] {
 			return text
 		}
 		return r.call("defined", text)

@@ -18,11 +18,12 @@ type rewriter struct {
 
 	names            map[string]bool // variables and helpers
 	keys             map[string]bool // attributes and constant keys
+	defined          map[string]bool // variables that are not worth a check before each use
 	loopsOverContent bool
 }
 
 func rewrite(blocks []block) *rewriter {
-	r := &rewriter{names: map[string]bool{}, keys: map[string]bool{}}
+	r := &rewriter{names: map[string]bool{}, keys: map[string]bool{}, defined: map[string]bool{"loop": true, "messages": true, "ns": true}}
 	if slices.ContainsFunc(blocks, isRecursiveLoop) {
 		r.captures++
 	}
@@ -67,10 +68,13 @@ func (r *rewriter) output(tokens []token) {
 	for _, term := range stringTerms(tokens) {
 		terms = append(terms, r.expression(term))
 	}
-	if r.captures > 0 {
-		r.writeOutput(r.call("concat", terms...))
-	} else {
+	switch {
+	case r.captures == 0:
 		r.writeOutput(r.call("emit", terms...))
+	case len(tokens) == 1 && tokens[0].kind == tokenString && len(tokens[0].text) < bytesPerStep:
+		r.writeOutput(terms[0]) // the loop or macro around it has paid
+	default:
+		r.writeOutput(r.call("concat", terms...))
 	}
 }
 
@@ -101,7 +105,7 @@ func (r *rewriter) statement(keyword string, tokens []token) {
 		r.loop(tokens)
 	case "set":
 		if target, value, ok := cut(tokens, "="); ok {
-			r.writeTag("set", r.verbatim(target), "=", r.call("hold", r.tuple(value)))
+			r.assign(target, value)
 			return
 		}
 		r.captures++
@@ -125,11 +129,30 @@ func (r *rewriter) statement(keyword string, tokens []token) {
 	}
 }
 
+func (r *rewriter) assign(target, value []token) {
+	text := r.tuple(value)
+	if mayCopy(value) {
+		text = r.call("hold", text)
+	}
+	r.writeTag("set", r.verbatim(target), "=", text)
+}
+
+// mayCopy is false for an expression that only picks or compares values.
+func mayCopy(tokens []token) bool {
+	return slices.ContainsFunc(tokens, func(t token) bool {
+		return slices.Contains([]string{"+", "~", "*", "%", "|", "("}, t.text) || mayCopy(t.inside)
+	})
+}
+
 func (r *rewriter) loop(tokens []token) {
 	target, source, _ := cut(tokens, "in")
 	source, _, recursive := cut(source, "recursive")
 	source, condition, filtered := cut(source, "if")
 	r.loopsOverContent = r.loopsOverContent || isMessageContent(source)
+
+	for _, t := range target {
+		r.defined[t.text] = true
+	}
 
 	parts := []string{"for", r.verbatim(target), "in", r.call("iterate", r.tuple(source))}
 	if filtered {

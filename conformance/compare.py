@@ -1,0 +1,147 @@
+"""Compares the ids of `warmpath tokenize` with a reference's. Start it with conformance/run."""
+
+import argparse
+import itertools
+import json
+import random
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import families
+import texts
+from chats import Chats, Json
+
+ROOT = Path(__file__).resolve().parent.parent
+DIFFERENCES = ROOT / ".cache" / "conformance" / "differences.jsonl"
+
+TEXTS_AT_LEAST = 2000
+# A template may refuse many chats, but a reference that refuses nearly all is broken.
+DRAWS_PER_CASE = 20
+# Each refusal by warmpath costs a restart.
+MOST_REFUSALS = 5
+
+
+class Reference(Protocol):
+    def ids(self, route: str, line: str) -> list[int] | None: ...
+
+
+@dataclass
+class Suite:
+    """Bodies for one route, to be sent to a worker with the given flags."""
+
+    name: str
+    route: str
+    bodies: Iterable[Json]
+    at_least: int
+    endless: bool = True
+    flags: dict[str, Any] = field(default_factory=dict)
+
+
+def suites(family: str, options: argparse.Namespace) -> Iterator[Suite]:
+    samples = texts.texts(options.seed)
+    chats = Chats(options.seed, samples, quirks=not options.transformers_only)
+    yield Suite("texts", "completions", ({"prompt": text} for text in samples), TEXTS_AT_LEAST, endless=False)
+    yield Suite("chats", "chat", iter(chats.chat, None), options.chats)
+    if options.transformers_only:
+        return
+
+    prompts = [samples[100], samples[101:104], [1, 2, 3], [[4, 5], [6]]]
+    yield Suite("batches", "completions", [{"prompt": prompt} for prompt in prompts], len(prompts))
+    yield Suite("embeddings", "embeddings", [{"input": prompt} for prompt in prompts], len(prompts))
+    yield Suite("messages", "messages", iter(chats.messages, None), options.chats)
+    if family != "gptoss":  # SGLang renders its responses with Harmony, and warmpath does not
+        yield Suite("responses", "responses", iter(chats.response, None), options.chats)
+    if family in ("qwen3", "gptoss"):
+        defaults = {"default_chat_template_kwargs": {"enable_thinking": False, "reasoning_effort": "high"}}
+        yield Suite("chats, default kwargs", "chat", iter(chats.chat, None), options.chats, flags=defaults)
+    if parser := {"qwen3": "qwen3", "deepseek_v3": "deepseek-v3"}.get(family):
+        reasoning = {"reasoning_parser": parser}
+        yield Suite("messages, reasoning parser", "messages", iter(chats.messages, None), options.chats, flags=reasoning)
+
+
+def load_reference(family: str, flags: dict[str, Any], transformers_only: bool) -> Reference:
+    if transformers_only:
+        from transformers_reference import TransformersReference
+
+        return TransformersReference(family)
+    from sglang_reference import SGLangReference
+
+    return SGLangReference(family, **flags)
+
+
+def accepted(suite: Suite, reference: Reference, rng: random.Random) -> list[tuple[str, list[int]]]:
+    """Return the lines that the reference takes, with its ids."""
+    cases = []
+    for body in itertools.islice(suite.bodies, suite.at_least * DRAWS_PER_CASE):
+        line = json.dumps({"model": "model"} | body, ensure_ascii=rng.random() < 0.5)
+        if (ids := reference.ids(suite.route, line)) is not None:
+            cases.append((line, ids))
+        if suite.endless and len(cases) == suite.at_least:
+            break
+    return cases
+
+
+def tokenize(command: list[str], lines: list[str]) -> list[list[int] | str]:
+    """Return warmpath's ids for each line, or its error. After a few errors the list ends early."""
+    results: list[list[int] | str] = []
+    for _ in range(MOST_REFUSALS):
+        given = "".join(line + "\n" for line in lines[len(results) :])
+        done = subprocess.run(command, input=given.encode(), capture_output=True, check=False)
+        results += [json.loads(line) for line in done.stdout.splitlines()]
+        if done.returncode == 0 or len(results) == len(lines):
+            break
+        results.append(done.stderr.decode().strip())
+    return results
+
+
+def check(family: str, suite: Suite, reference: Reference, options: argparse.Namespace) -> bool:
+    cases = accepted(suite, reference, random.Random(options.seed))
+    command = [options.warmpath, "tokenize", "--tokenizer-path", str(families.folder(family)), "--route", suite.route]
+    for name, value in suite.flags.items():
+        command += ["--" + name.replace("_", "-"), value if isinstance(value, str) else json.dumps(value)]
+
+    equal = 0
+    with DIFFERENCES.open("a", encoding="utf-8") as log:
+        for (line, want), got in zip(cases, tokenize(command, [line for line, _ in cases]), strict=False):
+            equal += got == want
+            if got != want:
+                print(json.dumps({"family": family, "suite": suite.name, "body": line, "want": want, "got": got}), file=log)
+
+    verdict = "ok"
+    if equal < len(cases):
+        verdict = "DIFFERENT"
+    elif len(cases) < suite.at_least:
+        verdict = f"TOO FEW: the reference took under {suite.at_least}"
+    print(f"{family:12} {suite.name:27} {equal:5} of {len(cases):5} equal  {verdict}", flush=True)
+    return verdict == "ok"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="conformance/run", description=__doc__)
+    parser.add_argument("--warmpath", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--transformers-only", action="store_true", help="compare with transformers, without SGLang")
+    parser.add_argument("--family", nargs="+", choices=families.FAMILIES, default=families.FAMILIES)
+    parser.add_argument("--chats", type=int, default=300, help="accepted chats for each family and API (default 300)")
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    if options.chats < 1:
+        parser.error("--chats must be at least 1")
+
+    DIFFERENCES.parent.mkdir(parents=True, exist_ok=True)
+    DIFFERENCES.write_text("", encoding="utf-8")
+    passed = True
+    for family in options.family:
+        for flags, group in itertools.groupby(suites(family, options), key=lambda suite: suite.flags):
+            reference = load_reference(family, flags, options.transformers_only)
+            for suite in group:
+                passed &= check(family, suite, reference, options)
+    print("No differences." if passed else f"Failed. The bodies that differ are in {DIFFERENCES.relative_to(ROOT)}")
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,109 @@
+package pyjson
+
+import (
+	"encoding/binary"
+	"math/bits"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+	"unsafe"
+)
+
+// string reads the string that opens at text[start], and returns its end.
+func (p *Parser) string(text string, start int) (string, int, error) {
+	start++
+	length := strings.IndexByte(text[start:], '"')
+	if length >= 0 && strings.IndexByte(text[start:start+length], '\\') < 0 {
+		return text[start : start+length], start + length + 1, nil
+	}
+	return p.unescape(text, start)
+}
+
+// unescape copies eight bytes at a time. Prompts have an escape every line or
+// so, and at that spacing a search for each costs several times as much.
+func (p *Parser) unescape(text string, i int) (string, int, error) {
+	const wordBytes = 8
+	source := unsafe.Slice(unsafe.StringData(text), len(text))
+	out := p.unescaped[:cap(p.unescaped)]
+	from, to := len(p.unescaped), len(p.unescaped)
+	for {
+		if to+wordBytes+utf8.UTFMax > len(out) {
+			// Earlier strings stay where they are.
+			larger := make([]byte, max(2*(to-from), min(2*len(out), keptTextBytes), 256))
+			from, to, out = 0, copy(larger, out[from:to]), larger
+			continue
+		}
+		if i+wordBytes <= len(source) {
+			word := binary.LittleEndian.Uint64(source[i:])
+			binary.LittleEndian.PutUint64(out[to:], word)
+			special := flagBytes(word, '"') | flagBytes(word, '\\')
+			if special == 0 {
+				i, to = i+wordBytes, to+wordBytes
+				continue
+			}
+			plain := bits.TrailingZeros64(special) / 8
+			i, to = i+plain, to+plain
+		}
+
+		switch escaped := simpleEscapes[at(text, i+1)]; {
+		case i >= len(text):
+			return "", 0, &SyntaxError{len(text), "a closing quote"}
+		case text[i] == '"':
+			p.unescaped = out[:to]
+			return unsafe.String(&out[from], to-from), i + 1, nil
+		case text[i] != '\\':
+			out[to] = text[i]
+			i, to = i+1, to+1
+		case escaped != 0:
+			out[to] = escaped
+			i, to = i+2, to+1
+		default:
+			r, size := unicodeEscape(text[i:])
+			if size == 0 {
+				return "", 0, &SyntaxError{i, "a valid escape"}
+			}
+			i, to = i+size, to+utf8.EncodeRune(out[to:], r)
+		}
+	}
+}
+
+// flagBytes sets the high bit of the first byte of word that equals c, and of
+// none before it.
+func flagBytes(word uint64, c byte) uint64 {
+	const ones, highBits = 0x0101010101010101, 0x8080808080808080
+	word ^= ones * uint64(c)
+	return (word - ones) &^ word & highBits
+}
+
+var simpleEscapes = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
+
+// unicodeEscape reads \uXXXX or a pair of surrogates. Size is 0 for anything
+// else, a lone surrogate included: no tokenizer takes one.
+func unicodeEscape(s string) (r rune, size int) {
+	const unit = len(`\uXXXX`)
+	if r = codeUnit(s); r < 0 {
+		return 0, 0
+	}
+	if !utf16.IsSurrogate(r) {
+		return r, unit
+	}
+	if r = utf16.DecodeRune(r, codeUnit(s[unit:])); r == utf8.RuneError {
+		return 0, 0
+	}
+	return r, 2 * unit
+}
+
+// codeUnit returns a negative number unless s starts with \uXXXX.
+func codeUnit(s string) rune {
+	if len(s) < len(`\uXXXX`) || s[:2] != `\u` {
+		return -1
+	}
+	return rune(hexDigits[s[2]])<<12 | rune(hexDigits[s[3]])<<8 | rune(hexDigits[s[4]])<<4 | rune(hexDigits[s[5]])
+}
+
+var hexDigits = func() (digits [256]int8) {
+	for c := range digits {
+		digits[c] = int8(max(strings.IndexByte("0123456789abcdef", byte(c)), strings.IndexByte("0123456789ABCDEF", byte(c))))
+	}
+	return digits
+}()
