@@ -186,6 +186,8 @@ func (r *rendering) convert(v *pyjson.Value) jinja.Value {
 		return jinja.Undefined() // the meter will not start
 	}
 	switch v.Kind {
+	case pyjson.Absent:
+		return jinja.Undefined()
 	case pyjson.True, pyjson.False:
 		return jinja.NewBool(v.Kind == pyjson.True)
 	case pyjson.Number:

@@ -81,22 +81,25 @@ func (r *rewriter) output(tokens []token) {
 // stringTerms cuts a sum of strings into its terms, and leaves anything else whole.
 func stringTerms(tokens []token) [][]token {
 	var terms [][]token
-	start, hasLiteral := 0, false
+	start, hasText := 0, false
 	for i, t := range tokens {
 		switch {
 		case t.is("+") && i > start:
 			terms, start = append(terms, tokens[start:i]), i+1
 		case t.kind == tokenOperator && !t.is(".") && !t.is("|") && !t.is("~"), isKeyword(t):
 			return [][]token{tokens}
-		case t.kind == tokenString && i == start && (i+1 == len(tokens) || tokens[i+1].is("+")):
-			hasLiteral = true
+		case isText(t) && i == start && (i+1 == len(tokens) || tokens[i+1].is("+")):
+			hasText = true
 		}
 	}
-	if !hasLiteral {
+	if !hasText {
 		return [][]token{tokens}
 	}
 	return append(terms, tokens[start:])
 }
+
+// isText is true for a string literal, and for a variable such as eos_token.
+func isText(t token) bool { return t.kind == tokenString || strings.HasSuffix(t.text, "_token") }
 
 func (r *rewriter) statement(keyword string, tokens []token) {
 	switch keyword {

@@ -8,6 +8,7 @@ package chattemplate
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ardanlabs/jinja"
@@ -46,7 +47,7 @@ func Compile(source string) (t *Template, err error) {
 	for _, word := range []string{"image", "audio", "video", "vision"} {
 		t.TakesParts = t.TakesParts || strings.Contains(source, word)
 	}
-	t.InlineSystem = t.showsInlineSystem()
+	t.InlineSystem = !slices.ContainsFunc(blocks, isGenerationTag) && t.showsInlineSystem()
 	return t, nil
 }
 
@@ -76,19 +77,22 @@ func (t *Template) Render(dst []byte, variables pyjson.Value) (out []byte, err e
 }
 
 // showsInlineSystem tries the template out, as SGLang does: without special
-// tokens, and without the functions and filters that transformers adds.
+// tokens, and without the function and the tags that transformers adds.
 func (t *Template) showsInlineSystem() bool {
 	const probe = "warmpath inline system probe"
 	message := func(role, content string) pyjson.Value {
 		return pyjson.NewObject(pyjson.NewString(role).Named("role"), pyjson.NewString(content).Named("content"))
 	}
 	messages := pyjson.NewArray(message("system", "t"), message("user", "t"), message("system", probe), message("user", "t"))
-	text, err := t.Render(nil, pyjson.NewObject(
+	text, err := t.Render(nil, pyjson.Value{Kind: pyjson.Object, Items: []pyjson.Value{
 		messages.Named("messages"),
 		pyjson.NewBool(false).Named("add_generation_prompt"),
-	))
+		{Key: "strftime_now", Kind: pyjson.Absent},
+	}})
 	return err == nil && strings.Contains(string(text), probe)
 }
+
+func isGenerationTag(b block) bool { return b.keyword() == "generation" }
 
 // recoverTo turns a panic into an error. The library panics on some operands
 // of the wrong type, and a request chooses the operands.
