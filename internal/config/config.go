@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/warmpath/warmpath/health"
 	"github.com/warmpath/warmpath/internal/flags"
 	"github.com/warmpath/warmpath/router"
 )
@@ -49,6 +50,10 @@ func (s *settings) resolve() (*Config, error) {
 		}
 	}
 	s.resolveZeros(&c.Router)
+	if c.Router.Probe.Disabled {
+		// The fleet would still time its metadata calls by these, after a warning that they have no effect.
+		c.Router.Probe = health.ProbeOptions{Disabled: true}
+	}
 	c.Warnings = append(c.Warnings, s.flagsWithoutEffect(c)...)
 	return c, nil
 }

@@ -105,7 +105,7 @@ func TestOffMeansOff(t *testing.T) {
 		"--retry-jitter-factor 0":      func(o router.Options) bool { return o.Retry.Jitter < 0 },
 		"--retry-max-retries 0":        func(o router.Options) bool { return o.Retry.MaxAttempts == 1 },
 		"--disable-retries":            func(o router.Options) bool { return o.Retry.MaxAttempts == 1 },
-		"--disable-health-check":       func(o router.Options) bool { return o.Probe.Disabled },
+		"--disable-health-check":       func(o router.Options) bool { return o.Probe == health.ProbeOptions{Disabled: true} },
 		"--disable-circuit-breaker":    func(o router.Options) bool { return o.Breaker.Disabled },
 		"--cache-threshold 0 --balance-abs-threshold 0": func(o router.Options) bool {
 			return o.PolicyOptions == policies.Options{BalanceRelThreshold: 1.5}
