@@ -151,6 +151,10 @@ func (a *Attempt) keep(event []byte) bool {
 	kind := a.Reader.Event(eventData(event))
 	a.opened = a.opened || kind == sglang.Opening
 	a.last = a.last || kind == sglang.End
+	if !hasBlankLine(event) && !a.Reader.Complete() {
+		// The error event that must follow would become part of this one.
+		return false
+	}
 	return kind != sglang.UsageOnly || !a.HideUsage
 }
 

@@ -99,6 +99,10 @@ func eventSize(text []byte, searched int) int {
 	}
 }
 
+func hasBlankLine(event []byte) bool {
+	return bytes.HasSuffix(event, []byte("\n\n")) || bytes.HasSuffix(event, []byte("\n\r\n"))
+}
+
 // isLastEventWhole tells a last event that only lacks its blank line from half of one.
 func isLastEventWhole(rest []byte) bool {
 	return bytes.HasSuffix(rest, []byte("\n")) || bytes.HasSuffix(rest, []byte("[DONE]"))
