@@ -53,14 +53,17 @@ type trackedConn struct {
 func (s *server) init(g *Gateway) {
 	s.conns = make(map[*trackedConn]struct{})
 	s.http = fasthttp.Server{
-		Handler:       g.handle,
-		ErrorHandler:  refuseMalformed,
-		ExpectHandler: g.judgeExpectation,
-		ConnState:     noteState,
-		Concurrency:   maxConnections,
+		Handler:        g.handle,
+		ErrorHandler:   refuseMalformed,
+		HeaderReceived: g.divertOversized,
+		ExpectHandler:  g.judgeExpectation,
+		ConnState:      noteState,
+		Concurrency:    maxConnections,
 		// The gateway reads the body itself, against its own limits.
 		StreamRequestBody:            true,
 		DisablePreParseMultipartForm: true,
+		// With a streamed body this is no limit, but how much is awaited before the handler runs.
+		MaxRequestBodySize: 1,
 		// This also sends each reply in a write of its own, which relay.Writer relies on.
 		ReduceMemoryUsage:     true,
 		ReadBufferSize:        maxHeaderBytes,
@@ -81,6 +84,15 @@ func noteState(conn net.Conn, state fasthttp.ConnState) {
 		tracked.SetLinger(false)
 		tracked.idleSince.Store(new(time.Now()))
 	}
+}
+
+// divertOversized sends a request that declares too large a body to
+// judgeExpectation, the only hook that can reply before any of it has come.
+func (g *Gateway) divertOversized(header *fasthttp.RequestHeader) fasthttp.RequestConfig {
+	if int64(header.ContentLength()) > g.options.MaxBodyBytes {
+		header.Set(fasthttp.HeaderExpect, "100-continue")
+	}
+	return fasthttp.RequestConfig{}
 }
 
 // judgeExpectation refuses an oversized body before the client has sent it.
