@@ -35,27 +35,49 @@ func Generate(workload Workload, schedule Schedule) []Session {
 	if !(schedule.SessionsPerSecond > 0) {
 		return nil
 	}
-	random := rand.New(rand.NewPCG(schedule.Seed, xxhash.Sum64String(workload.Name)))
-	libraries := make([]library, len(workload.Prefixes))
-	for i, prefix := range workload.Prefixes {
-		libraries[i] = newLibrary(prefix, schedule.Workers, random)
-	}
-
+	source := newSource(&workload, schedule.SessionsPerSecond, schedule.Workers, schedule.Seed)
 	var sessions []Session
-	for start := 0.0; ; {
-		start += random.ExpFloat64() / schedule.SessionsPerSecond
-		if start >= schedule.Duration.Seconds() {
-			return sessions
-		}
-		session := Session{Workload: workload.Name, Start: seconds(start), Standalone: workload.Standalone}
-		for i := range libraries {
-			session.Prefix = append(session.Prefix, libraries[i].draw(random))
-		}
-		session.Turns = turnsWithin(drawTurns(&workload, random), schedule.Duration-session.Start)
-		if len(session.Turns) > 0 {
+	for source.advance() < schedule.Duration.Seconds() {
+		session := source.draw()
+		if session.Turns = turnsWithin(session.Turns, schedule.Duration-session.Start); len(session.Turns) > 0 {
 			sessions = append(sessions, session)
 		}
 	}
+	return sessions
+}
+
+// source draws a workload's sessions. The rate changes only their starts.
+type source struct {
+	workload          *Workload
+	sessionsPerSecond float64
+	random            *rand.Rand
+	libraries         []library
+	startSeconds      float64
+}
+
+func newSource(workload *Workload, sessionsPerSecond float64, workers int, seed uint64) *source {
+	s := &source{workload: workload, sessionsPerSecond: sessionsPerSecond}
+	s.random = rand.New(rand.NewPCG(seed, xxhash.Sum64String(workload.Name)))
+	for _, prefix := range workload.Prefixes {
+		s.libraries = append(s.libraries, newLibrary(prefix, workers, s.random))
+	}
+	return s
+}
+
+// advance moves on to the next arrival and returns its time in seconds.
+func (s *source) advance() float64 {
+	s.startSeconds += s.random.ExpFloat64() / s.sessionsPerSecond
+	return s.startSeconds
+}
+
+func (s *source) draw() Session {
+	session := Session{Workload: s.workload.Name, Start: seconds(s.startSeconds), Standalone: s.workload.Standalone}
+	session.Prefix = slices.Grow(session.Prefix, len(s.libraries))
+	for i := range s.libraries {
+		session.Prefix = append(session.Prefix, s.libraries[i].draw(s.random))
+	}
+	session.Turns = drawTurns(s.workload, s.random)
+	return session
 }
 
 func drawTurns(workload *Workload, random *rand.Rand) []Turn {
@@ -86,7 +108,11 @@ func newSegment(tokens Distribution, random *rand.Rand) Segment {
 	return Segment{ID: random.Uint64(), Tokens: tokens.drawCount(random)}
 }
 
-func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
+// seconds stops at a century, where a Duration still has room to be added to.
+func seconds(s float64) time.Duration {
+	const century = 100 * 365 * 24 * 3600
+	return time.Duration(min(s, century) * float64(time.Second))
+}
 
 // library is a Prefix with its texts drawn.
 type library struct {

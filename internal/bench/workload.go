@@ -14,6 +14,8 @@ import (
 // Workload describes a kind of traffic. Sizes are in tokens.
 type Workload struct {
 	Name string
+	// Summary is one line for a list of workloads.
+	Summary string
 	// Prefixes open every prompt of a session, in this order.
 	Prefixes []Prefix
 	// Opening is the first turn's own text, and FollowUp each later turn's.
@@ -25,6 +27,15 @@ type Workload struct {
 	PauseSeconds Distribution
 	// Standalone turns repeat the prefixes but do not quote earlier turns.
 	Standalone bool
+
+	// Limits is what a request must meet to count towards goodput.
+	Limits Limits
+	// Requests is the length of a run on ReferenceWorkers.
+	Requests int
+	// PoolTokens, unless zero, is the pool that each worker is meant to have.
+	PoolTokens int
+	// MixedSpeeds means that every second worker is meant to run at half speed.
+	MixedSpeeds bool
 }
 
 // Prefix is a set of texts, such as system prompts or documents, of which each
@@ -42,38 +53,6 @@ type Prefix struct {
 
 // ReferenceWorkers is the size of fleet that workloads are written for.
 const ReferenceWorkers = 8
-
-const (
-	maxInputTokens  = 16_000
-	maxOutputTokens = 4000
-)
-
-// RAG is single questions about a library of documents, some far more popular
-// than others, under one system prompt.
-func RAG() Workload {
-	return Workload{
-		Name: "rag",
-		Prefixes: []Prefix{
-			{Count: 1, Tokens: Fixed(2000)},
-			{Count: 2000, GrowsWithFleet: true, Zipf: 1, Tokens: Uniform(2000, 8000)},
-		},
-		Opening: Fixed(200),
-		Output:  LogNormal(250, 0.7, maxOutputTokens),
-	}
-}
-
-// Agents is long multi-turn sessions whose turns each add a tool's result.
-func Agents() Workload {
-	return Workload{
-		Name:         "agents",
-		Prefixes:     []Prefix{{Count: 4, Tokens: Fixed(3000)}},
-		Opening:      LogNormal(2000, 0.6, maxInputTokens),
-		FollowUp:     LogNormal(1200, 1, maxInputTokens),
-		Output:       LogNormal(250, 0.8, maxOutputTokens),
-		Turns:        Uniform(4, 30),
-		PauseSeconds: LogNormal(5, 1, math.Inf(1)),
-	}
-}
 
 // Distribution is a random quantity. The zero value is always 0.
 type Distribution struct {
@@ -98,6 +77,14 @@ func (d Distribution) draw(random *rand.Rand) float64 {
 		return d.low + (d.high-d.low)*random.Float64()
 	}
 	return min(d.high, d.mean*math.Exp(d.sigma*random.NormFloat64()-d.sigma*d.sigma/2))
+}
+
+// average ignores a log-normal's cut-off.
+func (d Distribution) average() float64 {
+	if d.mean == 0 {
+		return (d.low + d.high) / 2
+	}
+	return d.mean
 }
 
 // drawCount draws a whole number of at least 1.

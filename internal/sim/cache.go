@@ -1,9 +1,6 @@
 package sim
 
-import (
-	"container/heap"
-	"slices"
-)
+import "container/heap"
 
 // cache is a radix tree of tokens that follows SGLang's at page size 1. Where
 // its nodes begin and end matters, because eviction takes a whole leaf at a
@@ -21,7 +18,7 @@ type node struct {
 	parent   *node
 	edge     edge // this node's key in parent.children
 	children map[edge]*node
-	tokens   []uint32
+	tokens   text
 	depth    int // tokens from the root to this node's end
 	locks    int
 	lastUsed uint64
@@ -31,7 +28,7 @@ type node struct {
 // edge leads to a child. Only the root's edges name a partition.
 type edge struct {
 	partition string
-	token     uint32
+	token     uint64
 }
 
 func newCache() *cache {
@@ -40,57 +37,57 @@ func newCache() *cache {
 
 // match returns the node where the longest cached prefix of tokens ends, and
 // marks that prefix as used.
-func (c *cache) match(partition string, tokens []uint32) *node {
+func (c *cache) match(partition string, tokens text) *node {
 	return c.descend(c.root, partition, tokens)
 }
 
 // insert caches tokens as the continuation of from, marks the whole path as
 // used and returns its last node.
-func (c *cache) insert(from *node, partition string, tokens []uint32) *node {
+func (c *cache) insert(from *node, partition string, tokens text) *node {
 	for n := from; n != c.root; n = n.parent {
 		c.touch(n)
 	}
 	last := c.descend(from, partition, tokens)
-	rest := tokens[last.depth-from.depth:]
-	if len(rest) == 0 {
+	rest := tokens.slice(last.depth-from.depth, tokens.length)
+	if rest.length == 0 {
 		return last
 	}
 	leaf := &node{
 		parent:   last,
-		edge:     c.edgeFrom(last, partition, rest[0]),
-		tokens:   slices.Clone(rest),
-		depth:    last.depth + len(rest),
+		edge:     c.edgeFrom(last, partition, rest.first()),
+		tokens:   rest.detached(),
+		depth:    last.depth + rest.length,
 		heapSlot: -1,
 	}
 	if last.children == nil {
 		last.children = make(map[edge]*node)
 	}
 	last.children[leaf.edge] = leaf
-	c.tokens += len(rest)
+	c.tokens += rest.length
 	c.touch(leaf)
 	c.refile(last)
 	c.refile(leaf)
 	return leaf
 }
 
-func (c *cache) descend(n *node, partition string, tokens []uint32) *node {
-	for len(tokens) > 0 {
-		child := n.children[c.edgeFrom(n, partition, tokens[0])]
+func (c *cache) descend(n *node, partition string, tokens text) *node {
+	for tokens.length > 0 {
+		child := n.children[c.edgeFrom(n, partition, tokens.first())]
 		if child == nil {
 			break
 		}
 		// As in SGLang, a partial match renews the node's unmatched end too.
 		c.touch(child)
-		shared := commonPrefix(child.tokens, tokens)
-		if shared < len(child.tokens) {
+		shared := child.tokens.sharedWith(tokens)
+		if shared < child.tokens.length {
 			return c.split(child, shared)
 		}
-		n, tokens = child, tokens[shared:]
+		n, tokens = child, tokens.slice(shared, tokens.length)
 	}
 	return n
 }
 
-func (c *cache) edgeFrom(n *node, partition string, token uint32) edge {
+func (c *cache) edgeFrom(n *node, partition string, token uint64) edge {
 	if n == c.root {
 		return edge{partition, token}
 	}
@@ -103,14 +100,14 @@ func (c *cache) split(n *node, tokens int) *node {
 	head := &node{
 		parent:   n.parent,
 		edge:     n.edge,
-		tokens:   slices.Clone(n.tokens[:tokens]),
+		tokens:   n.tokens.slice(0, tokens).detached(),
 		depth:    n.parent.depth + tokens,
 		locks:    n.locks,
 		heapSlot: -1,
 	}
 	head.parent.children[head.edge] = head
-	n.parent, n.tokens = head, slices.Clone(n.tokens[tokens:])
-	n.edge = edge{token: n.tokens[0]}
+	n.parent, n.tokens = head, n.tokens.slice(tokens, n.tokens.length).detached()
+	n.edge = edge{token: n.tokens.first()}
 	head.children = map[edge]*node{n.edge: n}
 	c.touch(head)
 	return head
@@ -120,7 +117,7 @@ func (c *cache) split(n *node, tokens int) *node {
 func (c *cache) lock(n *node) {
 	for ; n != c.root; n = n.parent {
 		if n.locks++; n.locks == 1 {
-			c.lockedTokens += len(n.tokens)
+			c.lockedTokens += n.tokens.length
 			c.refile(n)
 		}
 	}
@@ -129,7 +126,7 @@ func (c *cache) lock(n *node) {
 func (c *cache) unlock(n *node) {
 	for ; n != c.root; n = n.parent {
 		if n.locks--; n.locks == 0 {
-			c.lockedTokens -= len(n.tokens)
+			c.lockedTokens -= n.tokens.length
 			c.refile(n)
 		}
 	}
@@ -141,7 +138,7 @@ func (c *cache) shrink(maxTokens int) {
 	for c.tokens > maxTokens {
 		leaf := heap.Pop(&c.evictable).(*node)
 		delete(leaf.parent.children, leaf.edge)
-		c.tokens -= len(leaf.tokens)
+		c.tokens -= leaf.tokens.length
 		c.refile(leaf.parent)
 	}
 }
@@ -163,20 +160,6 @@ func (c *cache) refile(n *node) {
 	case !evictable && n.heapSlot >= 0:
 		heap.Remove(&c.evictable, n.heapSlot)
 	}
-}
-
-func commonPrefix(a, b []uint32) int {
-	// Arrays compare as plain memory, many tokens an instruction.
-	const stride = 64
-	limit := min(len(a), len(b))
-	n := 0
-	for n+stride <= limit && *(*[stride]uint32)(a[n:]) == *(*[stride]uint32)(b[n:]) {
-		n += stride
-	}
-	for n < limit && a[n] == b[n] {
-		n++
-	}
-	return n
 }
 
 // leafHeap is a container/heap with the least recently used node on top.

@@ -90,8 +90,9 @@ func New(model Model) (*Engine, error) {
 // Submit queues r. The engine keeps r until its Finished event, or until the
 // step in which it is aborted ends.
 func (e *Engine) Submit(r *Request) error {
+	r.prompt, r.output = newText(r.Prompt, r.PromptRuns), newText(r.Output, r.OutputRuns)
 	switch {
-	case len(r.Prompt) == 0:
+	case r.prompt.length == 0:
 		return ErrEmptyPrompt
 	case r.peakTokens() > e.model.PoolTokens:
 		return ErrTooLong
@@ -100,7 +101,7 @@ func (e *Engine) Submit(r *Request) error {
 	}
 	r.state = waiting
 	e.queue = append(e.queue, r)
-	e.queuedTokens += len(r.Prompt)
+	e.queuedTokens += r.prompt.length
 	switch {
 	case e.idle():
 		e.schedule()
@@ -192,7 +193,7 @@ func (e *Engine) idle() bool { return e.runningRequests() == 0 }
 func (e *Engine) runningRequests() int { return len(e.prefill.requests) + len(e.decoding) }
 
 func (e *Engine) dequeue(i int) {
-	e.queuedTokens -= len(e.queue[i].Prompt)
+	e.queuedTokens -= e.queue[i].prompt.length
 	if i == 0 {
 		e.queue[0], e.queue = nil, e.queue[1:]
 		return

@@ -11,8 +11,13 @@ type Request struct {
 	Prompt []uint32
 	// Output is the answer that the engine will produce. It may be empty.
 	Output []uint32
+	// PromptRuns and OutputRuns may stand in for Prompt and Output. The cache
+	// keeps them. All requests to one engine must use the same form.
+	PromptRuns, OutputRuns []Run
 	// Tag is the caller's own, to find its way back from an Event.
 	Tag any
+
+	prompt, output text
 
 	state     state
 	aborted   bool  // to be released when the step in progress ends
@@ -39,7 +44,7 @@ func (r *Request) Generated() int { return r.generated }
 
 // peakTokens is the memory that r needs by its end. The last token of an
 // output is never fed back to the model, so it takes none.
-func (r *Request) peakTokens() int { return len(r.Prompt) + max(len(r.Output)-1, 0) }
+func (r *Request) peakTokens() int { return r.prompt.length + max(r.output.length-1, 0) }
 
 // Event is a milestone of one request.
 type Event struct {

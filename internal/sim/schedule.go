@@ -22,7 +22,7 @@ func (e *Engine) startPrefill() {
 			break
 		}
 		r := e.prefill.requests[i]
-		tokens := min(budget, len(r.Prompt)-r.computed)
+		tokens := min(budget, r.prompt.length-r.computed)
 		e.prefill.end += e.model.prefillTime(r.computed, tokens)
 		e.compute(r, tokens)
 		budget -= tokens
@@ -38,7 +38,7 @@ func (e *Engine) admit() bool {
 	}
 	r := e.queue[0]
 	// The last token is always computed: its logits give the first output.
-	prefix := e.cache.match(r.Partition, r.Prompt[:len(r.Prompt)-1])
+	prefix := e.cache.match(r.Partition, r.prompt.slice(0, r.prompt.length-1))
 	e.cache.lock(prefix)
 	needed := r.peakTokens() - prefix.depth
 	if e.cache.lockedTokens+e.privateTokens+e.promisedTokens+needed > e.model.PoolTokens {
@@ -54,14 +54,14 @@ func (e *Engine) admit() bool {
 
 func (e *Engine) finishPrefill(events []Event) []Event {
 	e.prefill.requests = slices.DeleteFunc(e.prefill.requests, func(r *Request) bool {
-		e.checkpoint(r, r.Prompt[r.held.depth:r.computed])
+		e.checkpoint(r, r.prompt.slice(r.held.depth, r.computed))
 		switch {
 		case r.aborted:
 			e.release(r)
-		case r.computed < len(r.Prompt):
+		case r.computed < r.prompt.length:
 			return false
 		default:
-			r.generated = min(1, len(r.Output))
+			r.generated = min(1, r.output.length)
 			e.totals.GeneratedTokens += r.generated
 			e.decoding = append(e.decoding, r)
 			events = append(events, Event{FirstToken, e.now, r})
@@ -74,8 +74,8 @@ func (e *Engine) finishPrefill(events []Event) []Event {
 func (e *Engine) startDecode() {
 	e.decode = decodeRun{start: e.now, steps: math.MaxInt}
 	for _, r := range e.decoding {
-		e.decode.contextTokens += len(r.Prompt) + r.generated
-		e.decode.steps = min(e.decode.steps, len(r.Output)-r.generated)
+		e.decode.contextTokens += r.prompt.length + r.generated
+		e.decode.steps = min(e.decode.steps, r.output.length-r.generated)
 	}
 }
 
@@ -113,10 +113,10 @@ func (e *Engine) finishDecode(events []Event) []Event {
 // retire releases the decoding requests that are finished or aborted.
 func (e *Engine) retire(events []Event) []Event {
 	e.decoding = slices.DeleteFunc(e.decoding, func(r *Request) bool {
-		if !r.aborted && r.generated < len(r.Output) {
+		if !r.aborted && r.generated < r.output.length {
 			return false
 		}
-		e.checkpoint(r, r.Output[:r.computed-len(r.Prompt)])
+		e.checkpoint(r, r.output.slice(0, r.computed-r.prompt.length))
 		e.release(r)
 		if !r.aborted {
 			events = append(events, Event{Finished, e.now, r})
@@ -137,12 +137,12 @@ func (e *Engine) makeRoom() { e.cache.shrink(e.model.PoolTokens - e.privateToken
 
 // checkpoint moves r's private tokens into the cache. Where another request
 // has cached the same ones meanwhile, r's copy is freed.
-func (e *Engine) checkpoint(r *Request, private []uint32) {
+func (e *Engine) checkpoint(r *Request, private text) {
 	end := e.cache.insert(r.held, r.Partition, private)
 	e.cache.lock(end)
 	e.cache.unlock(r.held)
 	r.held = end
-	e.privateTokens -= len(private)
+	e.privateTokens -= private.length
 }
 
 func (e *Engine) release(r *Request) {
