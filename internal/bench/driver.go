@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -18,6 +18,16 @@ type Driver struct {
 	// URL is the server's, without the /v1.
 	URL   string
 	Model string
+	// APIKey, if set, is sent as a bearer token.
+	APIKey string
+	// Bodies holds the real requests that turns stand for, by the ID of the
+	// turn's Input. Any other turn is sent as made-up words.
+	Bodies map[uint64]Body
+	// Salt keeps runs apart: two with different salts share nothing in any
+	// cache. Zero sends real requests with no cache_salt of the driver's.
+	Salt uint64
+	// CacheOff gives each request a salt of its own, so that none finds anything cached.
+	CacheOff bool
 	// Speed is how many times faster than real time the server runs. The
 	// schedule is played that much faster, and results are scaled back. Zero
 	// means 1.
@@ -54,17 +64,20 @@ const (
 	// is written to a closing socket.
 	idleTimeout        = 4 * time.Second
 	maxIdleConnections = 1024
+	// An open loop against a stalled server would otherwise grow without end.
+	maxOpenRequests = 50_000
 )
+
+var errTooManyOpen = fmt.Errorf("not sent: %d requests are open already", maxOpenRequests)
 
 // Run returns when every session is over, with a result for each request sent,
 // in order of Due. A session ends at its first failure, since later turns have
-// no answer to quote. If ctx ends first, Run returns its error.
+// no answer to quote. If ctx ends first, Run returns its error, with the results
+// of the requests that were over by then.
 func (d Driver) Run(ctx context.Context, sessions []Session) ([]Result, error) {
-	// This transport takes no proxy from the environment, which would be measured too.
-	transport := &http.Transport{MaxIdleConnsPerHost: maxIdleConnections, IdleConnTimeout: idleTimeout, DisableCompression: true}
-	defer transport.CloseIdleConnections()
 	d.Speed = cmp.Or(d.Speed, 1)
-	r := &run{Driver: d, client: &http.Client{Transport: transport, Timeout: cmp.Or(d.Timeout, defaultTimeout)}, start: time.Now()}
+	r := &run{Driver: d, client: newClient(cmp.Or(d.Timeout, defaultTimeout)), start: time.Now()}
+	defer r.client.CloseIdleConnections()
 
 	var playing sync.WaitGroup
 	for _, session := range slices.SortedStableFunc(slices.Values(sessions), func(a, b Session) int { return cmp.Compare(a.Start, b.Start) }) {
@@ -74,17 +87,17 @@ func (d Driver) Run(ctx context.Context, sessions []Session) ([]Result, error) {
 		playing.Go(func() { r.play(ctx, &session) })
 	}
 	playing.Wait()
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
 	slices.SortStableFunc(r.results, func(a, b Result) int { return cmp.Compare(a.Due, b.Due) })
-	return r.results, nil
+	return r.results, ctx.Err()
 }
 
 type run struct {
 	Driver
 	client *http.Client
 	start  time.Time
+
+	requests atomic.Uint64 // counted only under CacheOff
+	open     atomic.Int64
 
 	mu      sync.Mutex
 	results []Result
@@ -104,22 +117,14 @@ func (r *run) sleepUntil(ctx context.Context, due time.Duration) bool {
 }
 
 func (r *run) play(ctx context.Context, session *Session) {
-	// history is the start of a body: the model and the messages so far, each
-	// followed by a comma.
-	history := fmt.Appendf(nil, `{"model":%s,"messages":[`, quote(r.Model))
-	if len(session.Prefix) > 0 {
-		history = append(appendMessage(history, "system", session.Prefix...), ',')
-	}
+	var answers [][]byte // as JSON strings
 	due := session.Start
-	for _, turn := range session.Turns {
-		// The transport may read a body after the reply has come, so each is a copy.
-		asked := appendMessage(history, "user", turn.Input)
-		body := fmt.Appendf(slices.Clip(asked),
-			`],"max_tokens":%d,"ignore_eos":true,"stream":true,"stream_options":{"include_usage":true}}`, turn.OutputTokens)
-		due += turn.Pause
-		if !r.sleepUntil(ctx, due) {
+	for i := range session.Turns {
+		due += session.Turns[i].Pause
+		if i > 0 && !r.sleepUntil(ctx, due) {
 			return
 		}
+		body := r.body(session, i, answers)
 		result := Result{Workload: session.Workload, Due: due, Lag: max(0, r.now()-due)}
 		var answer []byte
 		answer, result.Err = r.send(ctx, body, &result)
@@ -132,26 +137,41 @@ func (r *run) play(ctx context.Context, session *Session) {
 			return
 		}
 		due += result.Latency
-		if !session.Standalone {
-			history = fmt.Appendf(asked, `,{"role":"assistant","content":%s},`, quote(string(answer)))
+		if !session.Standalone && i+1 < len(session.Turns) {
+			answers = append(answers, quote(string(answer)))
 		}
 	}
 }
 
-func (r *run) send(ctx context.Context, body []byte, result *Result) (answer []byte, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, r.URL+"/v1/chat/completions", bytes.NewReader(body))
+func (r *run) body(session *Session, turn int, answers [][]byte) Body {
+	salt := r.Salt
+	if r.CacheOff {
+		salt += r.requests.Add(1)
+	}
+	if given, ok := r.Bodies[session.Turns[turn].Input.ID]; ok {
+		return given.streamed(r.Model, salt)
+	}
+	return madeUpChat(r.Model, session, turn, answers, salt)
+}
+
+func (r *run) send(ctx context.Context, body Body, result *Result) (answer []byte, err error) {
+	defer r.open.Add(-1)
+	if r.open.Add(1) > maxOpenRequests {
+		return nil, errTooManyOpen
+	}
+	request, err := r.newRequest(ctx, http.MethodPost, body.Path, bytes.NewReader(body.JSON))
 	if err != nil {
 		return nil, err
 	}
 	request.Header.Set("Content-Type", "application/json")
 	response, err := r.client.Do(request)
 	if err != nil {
-		return nil, err
+		return nil, withoutAddresses(err)
 	}
 	defer response.Body.Close()
 	result.Worker = response.Header.Get("x-warmpath-worker")
 	if response.StatusCode != http.StatusOK {
-		return nil, statusError(response)
+		return nil, statusError(response, r.APIKey)
 	}
 	return readStream(response.Body, result, func() { result.FirstToken = r.now() - result.Due })
 }
@@ -163,17 +183,4 @@ func (r *run) record(result Result) {
 	if r.OnResult != nil {
 		r.OnResult(result)
 	}
-}
-
-func appendMessage(body []byte, role string, content ...Segment) []byte {
-	body = fmt.Appendf(body, `{"role":%q,"content":"`, role)
-	for _, segment := range content {
-		body = segment.appendText(body)
-	}
-	return append(body, `"}`...)
-}
-
-func quote(text string) []byte {
-	quoted, _ := json.Marshal(text) // every string can be encoded
-	return quoted
 }

@@ -19,9 +19,10 @@ const (
 
 var parsers fastjson.ParserPool
 
-// readStream reads a streamed chat completion to its end, returns the answer
-// and puts the usage in result. It calls onFirstToken once, at the first chunk
-// with text or a finish reason; servers send the role before they have a token.
+// readStream reads a streamed completion, of a chat or of text, to its end,
+// returns the answer and puts the usage in result. It calls onFirstToken once,
+// at the first chunk with output or a finish reason; servers send the role
+// before they have a token.
 func readStream(stream io.Reader, result *Result, onFirstToken func()) (answer []byte, err error) {
 	parser := parsers.Get()
 	defer parsers.Put(parser)
@@ -48,7 +49,11 @@ func readStream(stream io.Reader, result *Result, onFirstToken func()) (answer [
 		readUsage(chunk.Get("usage"), result)
 
 		choice := chunk.Get("choices", "0")
-		text := choice.GetStringBytes("delta", "content")
+		delta := choice.Get("delta")
+		text := delta.GetStringBytes("content")
+		if delta == nil {
+			text = choice.GetStringBytes("text")
+		}
 		if answer = append(answer, text...); len(answer) > maxAnswerBytes {
 			return nil, fmt.Errorf("the answer is longer than %d MiB", maxAnswerBytes>>20)
 		}
@@ -57,18 +62,22 @@ func readStream(stream io.Reader, result *Result, onFirstToken func()) (answer [
 			return nil, errors.New("the server aborted the request")
 		}
 		finished = finished || len(reason) > 0
-		if !started && (finished || len(text) > 0 || len(choice.GetStringBytes("delta", "reasoning_content")) > 0) {
+		if !started && (finished || len(text) > 0 || hasOtherOutput(delta)) {
 			started = true
 			onFirstToken()
 		}
 	}
 	if err := lines.Err(); err != nil {
-		return nil, fmt.Errorf("reading the stream: %w", err)
+		return nil, fmt.Errorf("reading the stream: %w", withoutAddresses(err))
 	}
 	if !finished || !done {
 		return nil, errors.New("the stream ended before the answer did")
 	}
 	return answer, nil
+}
+
+func hasOtherOutput(delta *fastjson.Value) bool {
+	return len(delta.GetStringBytes("reasoning_content")) > 0 || len(delta.GetStringBytes("reasoning")) > 0 || delta.Exists("tool_calls", "0")
 }
 
 func readUsage(usage *fastjson.Value, result *Result) {
@@ -81,10 +90,22 @@ func readUsage(usage *fastjson.Value, result *Result) {
 	result.CacheReported = usage.Exists("prompt_tokens_details", "cached_tokens")
 }
 
-func statusError(response *http.Response) error {
+// StatusError is a reply other than 200.
+type StatusError struct {
+	Status  int
+	Message string
+}
+
+func (e *StatusError) Error() string { return fmt.Sprintf("status %d: %q", e.Status, e.Message) }
+
+func statusError(response *http.Response, apiKey string) error {
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxLineBytes)) // what arrived will do
 	reply, _ := fastjson.ParseBytes(body)                              // nil unless it is JSON
-	return fmt.Errorf("status %d: %.*q", response.StatusCode, maxErrorBytes, errorMessage(reply, body))
+	message := errorMessage(reply, body)
+	if apiKey != "" { // Some servers quote a key that they refuse, and failures are saved.
+		message = bytes.ReplaceAll(message, []byte(apiKey), []byte("[key]"))
+	}
+	return &StatusError{response.StatusCode, fmt.Sprintf("%.*s", maxErrorBytes, message)}
 }
 
 // errorMessage finds the message in OpenAI's nested shape or SGLang's flat one.
