@@ -1,0 +1,119 @@
+package report
+
+import (
+	"bytes"
+	"cmp"
+	"embed"
+	"html/template"
+	"io"
+	"strings"
+	"sync"
+)
+
+//go:embed templates
+var templateFiles embed.FS
+
+// templates are parsed on first use, so that the router starts without them.
+var templates = sync.OnceValue(func() *template.Template {
+	return template.Must(template.ParseFS(templateFiles, "templates/*"))
+})
+
+// render writes nothing unless the whole template succeeds.
+func render(out io.Writer, name string, data any) error {
+	var buffer bytes.Buffer
+	if err := templates().ExecuteTemplate(&buffer, name, data); err != nil {
+		return err
+	}
+	_, err := buffer.WriteTo(out)
+	return err
+}
+
+type page struct {
+	Title, Kinds    string
+	Warnings, Notes []string
+	Pens            []pen
+	Overview        *pageBlock
+	Sections        []pageSection
+}
+
+type pageSection struct {
+	Title, Conditions string
+	Searches          []pageBlock
+	Rates             []pageBlock
+	Load              gallery
+}
+
+type pageBlock struct {
+	block
+	Grids   []grid
+	Gallery gallery
+	// Open shows the gallery without a click.
+	Open bool
+}
+
+// grid is a table with its headings grouped and a pen for each row.
+type grid struct {
+	Groups [][]heading
+	Rows   []gridRow
+}
+
+type gridRow struct {
+	row
+	Pen pen
+}
+
+type gallery struct {
+	Legend   []pen
+	Drawings []drawing
+}
+
+// WriteHTML writes one page that needs no script and loads nothing.
+func (f File) WriteHTML(out io.Writer, options Options) error {
+	c, err := compare(f, options)
+	if err != nil {
+		return err
+	}
+	p := page{
+		Title:    printable(cmp.Or(c.Title, "warmpath benchmark")),
+		Kinds:    sentence(strings.Join(collect(c.kinds, Kind.label), "; ")),
+		Warnings: collect(c.Warnings, printable),
+		Notes:    collect(append(c.glossary(), c.Notes...), printable),
+		Pens:     collect(c.contenders, c.pen),
+	}
+	for _, s := range c.sections {
+		section := pageSection{
+			Title: s.title(), Conditions: s.conditions(),
+			Searches: collect(c.searchBlocks(s), c.pageBlock), Load: c.gallery(s.loadCharts()),
+		}
+		rates := s.tabled()
+		for i, runs := range rates {
+			b := c.pageBlock(c.runBlock(runs))
+			b.Gallery, b.Open = c.gallery(s.rateCharts(runs)), i == len(rates)-1
+			section.Rates = append(section.Rates, b)
+		}
+		p.Sections = append(p.Sections, section)
+	}
+	return render(out, "page.html", p)
+}
+
+func (c *comparison) pageBlock(b block) pageBlock {
+	return pageBlock{block: b, Grids: collect(b.Tables, func(t table) grid {
+		return grid{
+			Groups: groupBy(t.Columns, func(h heading) string { return h.Group }),
+			Rows:   collect(t.Rows, func(r row) gridRow { return gridRow{r, c.pen(r.who)} }),
+		}
+	})}
+}
+
+func (c *comparison) gallery(charts []*chart) gallery {
+	const width, height = 360, 250
+	var g gallery
+	for _, ch := range charts {
+		g.Drawings = append(g.Drawings, c.draw(ch, width, height))
+		for _, s := range ch.series {
+			g.Legend = append(g.Legend, c.pen(s.who))
+		}
+	}
+	g.Legend = distinct(g.Legend)
+	return g
+}

@@ -1,0 +1,139 @@
+package report
+
+import (
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// ReadAll reads results files and merges them, each labelled by its file's name.
+func ReadAll(paths ...string) (File, error) {
+	var sources []Source
+	for i, label := range labels(paths) {
+		file, err := Read(paths[i])
+		if err != nil {
+			return File{}, err
+		}
+		sources = append(sources, Source{Label: label, File: file})
+	}
+	return Merge(sources...), nil
+}
+
+// labels tells paths apart by name, else by folder and name.
+func labels(paths []string) []string {
+	var names, folders []string
+	for _, path := range paths {
+		name := strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
+		names = append(names, name)
+		folders = append(folders, filepath.Join(filepath.Base(filepath.Dir(path)), name))
+	}
+	if len(distinct(names)) < len(names) {
+		return folders
+	}
+	return names
+}
+
+// Source is a set of results and a short name for it, such as "before".
+type Source struct {
+	Label string
+	File  File
+}
+
+// Merge joins sets of results for a comparison, and warns of what makes it an
+// unequal one. A contender that is in several is compared with itself in the first.
+func Merge(sources ...Source) File {
+	if len(sources) == 1 {
+		return sources[0].File
+	}
+	merged := File{Version: Version}
+	var labels []string
+	for i, source := range sources {
+		label := source.Label
+		for n := i + 1; label == "" || slices.Contains(labels, label); n++ {
+			label = fmt.Sprintf("%s#%d", source.Label, n)
+		}
+		labels = append(labels, label)
+		file := source.File.clone()
+		for _, c := range file.cases() {
+			c.Source = strings.TrimSuffix(label+"/"+c.Source, "/")
+		}
+		merged.Runs = append(merged.Runs, file.Runs...)
+		merged.Goodputs = append(merged.Goodputs, file.Goodputs...)
+		merged.Sizings = append(merged.Sizings, file.Sizings...)
+		for _, note := range file.Notes {
+			merged.Notes = append(merged.Notes, label+": "+note)
+		}
+		merged.Warnings = append(merged.Warnings, file.Warnings...)
+		if i > 0 {
+			merged.Warnings = append(merged.Warnings, differences(labels[0], &sources[0].File, label, &file)...)
+		}
+	}
+	return merged
+}
+
+// conditions are what two files must share for a fair comparison.
+var conditions = []struct {
+	name     string
+	describe func(*Case) string // empty if the case does not say
+}{
+	{"kinds of run", func(c *Case) string { return c.Kind.label() }},
+	{"fleets", func(c *Case) string { return unlessZero(c.Workers, count(c.Workers, "worker")) }},
+	{"rates", func(c *Case) string { return unlessZero(c.Rate, fmt.Sprintf("%.6g/s", c.Rate)) }},
+	{"seeds", func(c *Case) string { return fmt.Sprint(c.Seed) }},
+	{"limits", (*Case).limits},
+	{"goals", (*Case).goalPercent},
+}
+
+func differences(firstLabel string, first *File, label string, other *File) []string {
+	var warnings []string
+	differ := func(what string, ours, theirs []string) {
+		slices.Sort(ours)
+		slices.Sort(theirs)
+		if len(ours) > 0 && len(theirs) > 0 && !slices.Equal(ours, theirs) {
+			warnings = append(warnings, fmt.Sprintf("The %s differ: %s in %s; %s in %s.",
+				what, strings.Join(ours, ", "), firstLabel, strings.Join(theirs, ", "), label))
+		}
+	}
+	ours, theirs := byWorkload(first), byWorkload(other)
+	workloads := slices.Sorted(maps.Keys(ours))
+	differ("workloads", workloads, slices.Collect(maps.Keys(theirs)))
+	for _, workload := range workloads {
+		for _, condition := range conditions {
+			differ(condition.name+" for "+workload, describeAll(ours[workload], condition.describe), describeAll(theirs[workload], condition.describe))
+		}
+		if trafficDiffers(ours[workload], theirs[workload]) {
+			warnings = append(warnings, fmt.Sprintf("The traffic for %s differs: %s and %s played different requests.", workload, firstLabel, label))
+		}
+	}
+	return warnings
+}
+
+func byWorkload(f *File) map[string][]*Case {
+	cases := map[string][]*Case{}
+	for _, c := range f.cases() {
+		cases[c.Workload] = append(cases[c.Workload], c)
+	}
+	return cases
+}
+
+func describeAll(cases []*Case, describe func(*Case) string) []string {
+	return slices.DeleteFunc(distinct(collect(cases, describe)), func(text string) bool { return text == "" })
+}
+
+// trafficDiffers looks only at runs whose other conditions agree, since those
+// have warnings of their own.
+func trafficDiffers(ours, theirs []*Case) bool {
+	key := func(c *Case) Case { return Case{Workers: c.Workers, Rate: c.Rate, Seed: c.Seed} }
+	played := map[Case]string{}
+	for _, c := range ours {
+		if c.Traffic != "" {
+			played[key(c)] = c.Traffic
+		}
+	}
+	return slices.ContainsFunc(theirs, func(c *Case) bool {
+		traffic, found := played[key(c)]
+		return found && c.Traffic != "" && c.Traffic != traffic
+	})
+}

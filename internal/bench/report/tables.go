@@ -1,0 +1,274 @@
+package report
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// table is what the terminal and the page both show: a row for each contender.
+type table struct {
+	Columns []heading
+	Rows    []row
+}
+
+type heading struct {
+	// Group stands over neighbouring columns that share it.
+	Group, Name string
+}
+
+type row struct {
+	who   contender
+	Label string
+	// Flagged rows have a caveat under the table.
+	Flagged bool
+	Cells   []cell
+}
+
+type cell struct {
+	Text string
+	// Spread is the reach of the seeds, and Range their lowest and highest.
+	Spread, Range string
+	// Key marks the spreads that a narrow table still shows.
+	Key bool
+}
+
+// block is the tables for one rate or search, with what to know when reading them.
+type block struct {
+	Title   string
+	Tables  []table
+	Caveats []string
+	Ratios  string
+}
+
+// column is one measure of a result.
+type column[T any] struct {
+	heading
+	get    func(T) Figure
+	format func(float64) string
+	// share columns give their spread in points rather than in percent.
+	share bool
+	key   bool
+	// ratio columns show the measure divided by the baseline's.
+	ratio bool
+	// optional columns are left out when no row has a figure.
+	optional bool
+}
+
+func percentiles(group string, format func(float64) string, get func(*Run) *Latency) []column[*Run] {
+	return []column[*Run]{
+		{heading: heading{group, "p50"}, format: format, get: func(r *Run) Figure { return get(r).P50 }},
+		{heading: heading{group, "p95"}, format: format, get: func(r *Run) Figure { return get(r).P95 }},
+		{heading: heading{group, "p99"}, format: format, get: func(r *Run) Figure { return get(r).P99 }},
+	}
+}
+
+func firstToken(r *Run) *Latency { return &r.FirstToken }
+func perToken(r *Run) *Latency   { return &r.PerToken }
+func endToEnd(r *Run) *Latency   { return &r.EndToEnd }
+
+func latencyColumns() []column[*Run] {
+	first := percentiles("First token (s)", seconds, firstToken)
+	first[1].key = true
+	return slices.Concat(first,
+		[]column[*Run]{{heading: heading{first[1].Group, "p95 ratio"}, get: first[1].get, ratio: true}},
+		percentiles("Per token (ms)", milliseconds, perToken),
+		percentiles("End to end (s)", seconds, endToEnd))
+}
+
+const perThousand = 1000
+
+var throughputColumns = []column[*Run]{
+	{heading: heading{"Within", "limits"}, format: percent, share: true, key: true, optional: true, get: func(r *Run) Figure { return r.WithinLimits }},
+	{heading: heading{"Token hit rate", "fleet"}, format: percent, share: true, key: true, get: func(r *Run) Figure { return r.HitRate }},
+	{heading: heading{"Token hit rate", "pooled"}, format: percent, share: true, optional: true, get: func(r *Run) Figure { return r.PooledHitRate }},
+	{heading: heading{"Throughput a second", "requests"}, format: number, get: func(r *Run) Figure { return r.RequestsPerSecond }},
+	{heading: heading{"Throughput a second", "tokens"}, format: number, get: func(r *Run) Figure { return r.OutputTokensPerSecond }},
+	{heading: heading{"Throughput a second", "ratio"}, ratio: true, get: func(r *Run) Figure { return r.RequestsPerSecond }},
+	{heading: heading{"Cost of 1,000", "requests"}, format: number, optional: true, get: func(r *Run) Figure { return perThousand * r.CostPerRequest() }},
+}
+
+func goodputRate(g *Goodput) Figure { return Figure(g.RequestsPerSecond) }
+
+var goodputColumns = []column[*Goodput]{
+	{heading: heading{"Goodput", "requests/s"}, format: number, key: true, get: goodputRate},
+	{heading: heading{"Goodput", "ratio"}, ratio: true, get: goodputRate},
+	{heading: heading{"Cost of 1,000", "requests"}, format: number, optional: true, get: func(g *Goodput) Figure { return perThousand * g.costAt(goodputRate(g)) }},
+}
+
+func workersNeeded(s *Sizing) Figure {
+	if s.WorkersNeeded == 0 {
+		return unknown
+	}
+	return Figure(s.WorkersNeeded)
+}
+
+var sizingColumns = []column[*Sizing]{
+	{heading: heading{"Workers", "needed"}, format: short, key: true, get: workersNeeded},
+	{heading: heading{"Workers", "ratio"}, ratio: true, get: workersNeeded},
+	{heading: heading{"Cost of 1,000", "requests"}, format: number, optional: true, get: func(s *Sizing) Figure { return perThousand * s.costAt(Figure(s.Rate)) }},
+}
+
+// searchBlocks is the section's goodput and the fleets that it needs.
+func (c *comparison) searchBlocks(s *section) []block {
+	var blocks []block
+	if len(s.goodputs) > 0 {
+		blocks = append(blocks, buildBlock(c, "Goodput", s.goodputs, func(seeds []*Goodput) []string {
+			none := slices.ContainsFunc(seeds, func(g *Goodput) bool { return g.RequestsPerSecond == 0 })
+			return []string{unlessZero(none, "no rate that was tried met the limits")}
+		}, goodputColumns))
+	}
+	for _, sizings := range groupBy(s.sizings, func(s *Sizing) float64 { return s.Rate }) {
+		title := "Workers needed" + unlessZero(sizings[0].Rate, " for "+short(sizings[0].Rate)+" requests/s")
+		blocks = append(blocks, buildBlock(c, title, sizings, func(seeds []*Sizing) []string {
+			none := slices.ContainsFunc(seeds, func(s *Sizing) bool { return s.WorkersNeeded == 0 })
+			return []string{unlessZero(none, "no fleet that was tried met the limits")}
+		}, sizingColumns))
+	}
+	return blocks
+}
+
+func rateTitle(rate float64) string {
+	if rate == 0 {
+		return "At the traffic's own pace"
+	}
+	return "At " + short(rate) + " requests/s"
+}
+
+func (c *comparison) runBlock(runs []*Run) block {
+	return buildBlock(c, rateTitle(runs[0].Rate), runs, runCaveats, latencyColumns(), throughputColumns)
+}
+
+func runCaveats(seeds []*Run) []string {
+	var requests, failures int
+	var behind, overloaded, unreported, overclaimed bool
+	var lag Figure
+	causes := map[string]int{}
+	for _, run := range seeds {
+		requests, failures = requests+run.Requests, failures+run.Failed
+		behind, overloaded = behind || run.Behind, overloaded || run.Overloaded
+		unreported = unreported || !run.HitRate.Known() && run.Failed < run.Requests
+		overclaimed = overclaimed || run.HitRate > 1
+		lag = max(lag, run.LagP95Seconds)
+		for cause, n := range run.Failures {
+			causes[cause] += n
+		}
+	}
+	counted := collect(slices.Sorted(maps.Keys(causes)), func(cause string) string {
+		return printable(cause) + ": " + short(float64(causes[cause]))
+	})
+	late := unlessZero(lag > Figure(maxLag.Seconds()), " (5% of requests left over "+spelled(lag, duration)+" late)")
+	return []string{
+		unlessZero(requests == 0, "no requests were sent"),
+		unlessZero(failures, fmt.Sprintf("%s of %s failed (%s)", short(float64(failures)), count(requests, "request"), strings.Join(counted, ", "))),
+		unlessZero(behind, "the test rig could not keep up"+late+", so these figures are not to be trusted"),
+		unlessZero(overloaded, "overloaded, with waits still growing when the run ended"),
+		unlessZero(unreported, "the server reported no cached tokens (SGLang needs --enable-cache-report)"),
+		unlessZero(overclaimed, "the server reported more cached tokens than prompt tokens"),
+	}
+}
+
+// untrusted results get no ratio.
+func untrusted[T any](seeds []T) bool {
+	runs, _ := any(seeds).([]*Run)
+	return slices.ContainsFunc(runs, func(r *Run) bool { return r.Behind })
+}
+
+func buildBlock[T result](c *comparison, title string, results []T, caveats func([]T) []string, tables ...[]column[T]) block {
+	groups := byContender(results)
+	who := collect(groups, func(seeds []T) contender { return seeds[0].contender() })
+	b := block{Title: title + seedCount(collect(groups, func(seeds []T) int { return len(seeds) }))}
+
+	rows, baselines := make([]row, len(groups)), make([]int, len(groups))
+	var comparedWith []int
+	for i, seeds := range groups {
+		caveat := join("; ", caveats(seeds)...)
+		rows[i] = row{who: who[i], Label: c.label(who[i]), Flagged: caveat != ""}
+		if caveat != "" {
+			b.Caveats = append(b.Caveats, rows[i].Label+": "+caveat+".")
+		}
+		if baselines[i] = c.baselineOf(who, i); baselines[i] >= 0 && baselines[i] != i {
+			comparedWith = distinct(append(comparedWith, baselines[i]))
+		}
+	}
+	if len(comparedWith) == 1 {
+		b.Ratios = "Ratios are to " + rows[comparedWith[0]].Label + "."
+	} else if len(comparedWith) > 1 {
+		b.Ratios = "Ratios are to each contender's first row."
+	}
+
+	for _, columns := range tables {
+		t := table{Rows: slices.Clone(rows)}
+		for _, col := range columns {
+			if col.ratio && b.Ratios == "" || col.optional && !slices.ContainsFunc(results, func(r T) bool { return col.get(r).Known() }) {
+				continue
+			}
+			t.Columns = append(t.Columns, col.heading)
+			for i, seeds := range groups {
+				next := col.cell(seeds)
+				if col.ratio {
+					next = col.ratioCell(groups, i, baselines[i])
+				}
+				t.Rows[i].Cells = append(t.Rows[i].Cells, next)
+			}
+		}
+		b.Tables = append(b.Tables, t)
+	}
+	return b
+}
+
+func seedCount(seeds []int) string {
+	switch fewest, most := slices.Min(seeds), slices.Max(seeds); {
+	case most == 1:
+		return ", one seed"
+	case fewest == most:
+		return fmt.Sprintf(", mean of %d seeds", most)
+	default:
+		return fmt.Sprintf(", mean of %d to %d seeds", fewest, most)
+	}
+}
+
+func (col *column[T]) cell(seeds []T) cell {
+	if col.ratio {
+		return cell{}
+	}
+	s := spreadOf(seeds, col.get)
+	c := cell{Text: spelled(s.mean, col.format), Key: col.key}
+	if len(seeds) == 1 || !s.mean.Known() {
+		return c
+	}
+	c.Range = spelled(s.low, col.format) + " to " + spelled(s.high, col.format)
+	if col.share {
+		c.Spread = fmt.Sprintf("±%.1f", 100*s.reach())
+	} else if s.mean > 0 {
+		c.Spread = fmt.Sprintf("±%.0f%%", 100*s.reach()/float64(s.mean))
+	}
+	return c
+}
+
+func (col *column[T]) ratioCell(groups [][]T, i, baseline int) cell {
+	if baseline == i {
+		return cell{Text: "base"}
+	}
+	ours, theirs := spreadOf(groups[i], col.get).mean, spreadOf(groups[baseline], col.get).mean
+	if untrusted(groups[i]) || untrusted(groups[baseline]) || !theirs.Known() || !(ours / theirs).Known() {
+		return cell{Text: noFigure}
+	}
+	return cell{Text: times(float64(ours / theirs))}
+}
+
+// glossary explains what the comparison's tables hold.
+func (c *comparison) glossary() []string {
+	anyRun := func(test func(Run) bool) bool { return slices.ContainsFunc(c.Runs, test) }
+	goal := strings.Join(describeAll(c.cases()[len(c.Runs):], (*Case).goalPercent), " or ")
+	seeds := distinct(collect(c.cases(), func(c *Case) uint64 { return c.Seed }))
+	return filter([]string{
+		unlessZero(len(c.Goodputs), "Goodput is the highest rate at which "+goal+" of requests meet the limits."),
+		unlessZero(len(c.Sizings), "Workers needed is the smallest fleet on which "+goal+" of requests meet the limits."),
+		unlessZero(len(c.Runs), "Throughput counts answered requests and their output tokens, from first request to last answer."),
+		unlessZero(anyRun(func(r Run) bool { return r.PooledHitRate.Known() }), "Pooled is the hit rate of one cache as large as the whole fleet's."),
+		unlessZero(anyRun(func(r Run) bool { return r.Failed > 0 }), `A failed request misses the limits and counts as slowest; a percentile among them reads "failed".`),
+		unlessZero(len(seeds) > 1, "± is the distance from the mean to the furthest seed: in points for a share, else in percent."),
+	}, func(line string) bool { return line != "" })
+}

@@ -1,0 +1,139 @@
+package report
+
+import (
+	"io"
+	"strings"
+)
+
+const (
+	terminalColumns = 100
+	gap             = "  "
+)
+
+// WriteTable writes the results for a terminal of 100 columns.
+func (f File) WriteTable(out io.Writer, options Options) error {
+	c, err := compare(f, options)
+	if err != nil {
+		return err
+	}
+	var t terminal
+	if c.Title != "" {
+		t.paragraph(printable(c.Title))
+	}
+	for _, warning := range c.Warnings {
+		t.paragraph("Warning: " + printable(warning))
+	}
+	for _, s := range c.sections {
+		t.space()
+		t.paragraph("== " + s.title() + " ==")
+		t.paragraph(s.conditions())
+		for _, b := range append(c.searchBlocks(s), collect(s.tabled(), c.runBlock)...) {
+			t.block(b)
+		}
+	}
+	t.space()
+	for _, line := range append(c.glossary(), c.Notes...) {
+		t.paragraph(printable(line))
+	}
+	_, err = io.WriteString(out, t.String())
+	return err
+}
+
+type terminal struct{ strings.Builder }
+
+func (t *terminal) line(text string) { t.WriteString(strings.TrimRight(text, " ") + "\n") }
+
+func (t *terminal) space() {
+	if t.Len() > 0 {
+		t.line("")
+	}
+}
+
+// paragraph wraps text, indenting every line but the first.
+func (t *terminal) paragraph(text string) {
+	for i, line := range wrap(text, terminalColumns-len(gap)) {
+		t.line(unlessZero(i, gap) + line)
+	}
+}
+
+func (t *terminal) block(b block) {
+	t.space()
+	t.paragraph(join(" ", b.Title+".", b.Ratios))
+	for _, table := range b.Tables {
+		t.space()
+		t.table(table)
+	}
+	if len(b.Caveats) > 0 {
+		t.space()
+	}
+	for _, caveat := range b.Caveats {
+		t.paragraph("! " + caveat)
+	}
+}
+
+func (t *terminal) table(table table) {
+	lines := figureLines(table)
+	labels := []string{"", ""}
+	for _, row := range table.Rows {
+		labels = append(labels, row.Label+unlessZero(row.Flagged, " !"))
+	}
+	// A name is never cut: one that does not fit gets a line of its own.
+	room, labelWidth := terminalColumns-columns(lines[0]), 0
+	for _, label := range labels {
+		if columns(label) <= room {
+			labelWidth = max(labelWidth, columns(label))
+		}
+	}
+	for i, label := range labels {
+		if columns(label) > labelWidth {
+			t.line(label)
+			label = ""
+		}
+		t.line(label + padding(label, labelWidth) + lines[i])
+	}
+}
+
+// figureLines lays out all but the names: two lines of headings, then the rows.
+func figureLines(table table) []string {
+	lines := make([]string, 2+len(table.Rows))
+	first := 0
+	for _, group := range groupBy(table.Columns, func(h heading) string { return h.Group }) {
+		parts := make([]string, 1+len(table.Rows))
+		for i := range group {
+			for j, text := range columnLines(table, first+i) {
+				parts[j] += gap + text
+			}
+		}
+		first += len(group)
+		title := gap + group[0].Group
+		width := 1 + max(columns(title), columns(parts[0]))
+		for i, part := range append([]string{title}, parts...) {
+			lines[i] += padding(part, width) + part
+		}
+	}
+	return lines
+}
+
+// columnLines is one column's name and cells, all of one width.
+func columnLines(table table, column int) []string {
+	figures, spreads := []string{table.Columns[column].Name}, []string{""}
+	for _, row := range table.Rows {
+		cell := row.Cells[column]
+		figures, spreads = append(figures, cell.Text), append(spreads, unlessZero(cell.Key && cell.Spread != "", " "+cell.Spread))
+	}
+	figureWidth, spreadWidth := widest(figures), widest(spreads)
+	for i, figure := range figures {
+		figures[i] = padding(figure, figureWidth) + figure + spreads[i] + padding(spreads[i], spreadWidth)
+	}
+	return figures
+}
+
+func widest(texts []string) int {
+	width := 0
+	for _, text := range texts {
+		width = max(width, columns(text))
+	}
+	return width
+}
+
+func padding(text string, width int) string { return strings.Repeat(" ", max(0, width-columns(text))) }
