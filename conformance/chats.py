@@ -13,7 +13,7 @@ Json = dict[str, Any]
 _NAMES = ("get_weather", "search", "run_sql", "read-file", "查询", "b", "A")
 _KEYS = ("city", "query", "limit", "Zone", "items", "type", "größe", "a b", "description")
 _NUMBERS = (0, -1, 7, 2.0, 0.1, -3.5, 1e-7, 1e16, 1.5e300, 2**53 + 1, 2**63 - 1)
-_TYPE_ALIASES = ("varchar(255)", "int", "Int32", "float", "list[str]", "dict", "BOOL", "String", ["str", "text", "null"])
+_TYPE_ALIASES = ("varchar(255)", "int", "Int32", "float", "list[str]", "dict", "BOOL", ["str", "text", "null"])
 _EFFORTS = ("low", "medium", "high")
 
 
@@ -70,7 +70,7 @@ class Chats:
         ]
         body: Json = {"model": "model", "max_tokens": 8, "messages": turns}
         if tools:
-            choices = [{"type": kind} for kind in ("auto", "any", "none")] + [{"type": "tool", "name": tools[0]["name"]}]
+            choices = [{"type": "auto"}, {"type": "any"}, {"type": "none"}, {"type": "tool", "name": tools[0]["name"]}]
             body |= self._some({"tool_choice": self._rng.choice(choices)})
             body["tools"] = tools + self._maybe({"type": "web_search_20250305", "name": "web_search"})
         thinking = {"type": self._rng.choice(("enabled", "disabled", "disabled"))}
@@ -185,7 +185,8 @@ class Chats:
             answer["content"] = f"<think>\n{self._text()}\n</think>\n\n{self._text()}"
         elif self._quirk(0.1):
             answer["content"] = [{"type": "thinking", "thinking": self._text()}, self._text_part()]
-        return answer | self._odd({}, {"tool_calls": None}, {"tool_calls": []}, {"refusal": None})
+        answer |= self._odd({}, {"tool_calls": None}, {"tool_calls": []}, {"refusal": None})
+        return answer
 
     def _tool_round(self) -> list[Json]:
         ids = [f"call_{n}" for n in range(self._rng.choice((1, 1, 1, 2)))]

@@ -59,8 +59,8 @@ def suites(family: str, options: argparse.Namespace) -> Iterator[Suite]:
         defaults = {"default_chat_template_kwargs": {"enable_thinking": False, "reasoning_effort": "high"}}
         yield Suite("chats, default kwargs", "chat", iter(chats.chat, None), options.chats, flags=defaults)
     if parser := {"qwen3": "qwen3", "deepseek_v3": "deepseek-v3"}.get(family):
-        reasoning = {"reasoning_parser": parser}
-        yield Suite("messages, reasoning parser", "messages", iter(chats.messages, None), options.chats, flags=reasoning)
+        flags = {"reasoning_parser": parser}
+        yield Suite("messages, reasoning parser", "messages", iter(chats.messages, None), options.chats, flags=flags)
 
 
 def load_reference(family: str, flags: dict[str, Any], transformers_only: bool) -> Reference:
@@ -109,7 +109,8 @@ def check(family: str, suite: Suite, reference: Reference, options: argparse.Nam
         for (line, want), got in zip(cases, tokenize(command, [line for line, _ in cases]), strict=False):
             equal += got == want
             if got != want:
-                print(json.dumps({"family": family, "suite": suite.name, "body": line, "want": want, "got": got}), file=log)
+                difference = {"family": family, "suite": suite.name, "body": line, "want": want, "got": got}
+                print(json.dumps(difference), file=log)
 
     verdict = "ok"
     if equal < len(cases):

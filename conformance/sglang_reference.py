@@ -13,10 +13,10 @@ from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
 from sglang.srt.entrypoints.openai.serving_completions import OpenAIServingCompletion
 from sglang.srt.entrypoints.openai.serving_embedding import OpenAIServingEmbedding
 from sglang.srt.entrypoints.openai.serving_responses import OpenAIServingResponses
+from sglang.srt.hf_transformers.tokenizer import get_tokenizer
 from sglang.srt.parser.template_manager import TemplateManager
 from sglang.srt.runtime_context import publish
 from sglang.srt.server_args import ServerArgs
-from sglang.srt.hf_transformers.tokenizer import get_tokenizer
 
 import families
 

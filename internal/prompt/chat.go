@@ -161,6 +161,12 @@ func normalEffort(effort pyjson.Value) pyjson.Value {
 	return effort
 }
 
+// A message takes far more memory than the two bytes of JSON that can stand
+// for one. A million tokens of an agent's work are a few thousand messages.
+const maxListItems = 20_000
+
+var errTooManyItems = fmt.Errorf("more than %d items", maxListItems)
+
 // trees parses several fields.
 func (w *workspace) trees(names ...field) (map[field]pyjson.Value, error) {
 	trees := make(map[field]pyjson.Value, len(names))
@@ -168,6 +174,9 @@ func (w *workspace) trees(names ...field) (map[field]pyjson.Value, error) {
 		v, err := w.tree(name)
 		if err != nil {
 			return nil, err
+		}
+		if len(v.Elements()) > maxListItems {
+			return nil, fmt.Errorf("%s: %w", name, errTooManyItems)
 		}
 		if !v.IsNone() {
 			trees[name] = v

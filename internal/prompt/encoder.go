@@ -138,7 +138,10 @@ const (
 // maxTextBytes is some 15 million tokens. Longer text is hashed as it is.
 const maxTextBytes = 64 << 20
 
-var errNoTokenizer = errors.New("no tokenizer")
+var (
+	errNoTokenizer = errors.New("no tokenizer")
+	errTooLong     = fmt.Errorf("the prompt is over %d MiB", maxTextBytes>>20)
+)
 
 // tokenize fills w.ids. The encoder may be nil.
 func (w *workspace) tokenize(e *Encoder, in input, mode mediaMode) (err error) {
@@ -157,7 +160,7 @@ func (w *workspace) tokenize(e *Encoder, in input, mode mediaMode) (err error) {
 	case in.chat != nil:
 		return w.tokenizeChat(e, in.chat, mode)
 	case len(in.text) > maxTextBytes:
-		return fmt.Errorf("the prompt is over %d MiB", maxTextBytes>>20)
+		return errTooLong
 	case hasMedia:
 		position := mediaPosition(in.text)
 		w.ids = e.tokenizer.Encode(w.ids, view(in.text[:position]), true)

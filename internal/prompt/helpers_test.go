@@ -18,8 +18,8 @@ const plainTemplate = `{% for tool in tools or [] %}({{ tool.function.name }}){%
 {%- for call in turn.tool_calls %}<{{ call.function.name }}{{ call.function.arguments|tojson }}>{% endfor %}]{% endfor %}`
 
 // newEncoder returns an Encoder whose ids are the text's bytes, so that spell
-// can turn them back. Raw text gets a leading <s>.
-func newEncoder(t testing.TB, template string, r Rendering, otherFiles ...string) *Encoder {
+// can turn them back. Raw text gets a leading <s>. Files are names and contents, in turn.
+func newEncoder(t testing.TB, template string, r Rendering, files ...string) *Encoder {
 	t.Helper()
 	vocabulary := map[string]int{}
 	unprintable := rune(256)
@@ -35,7 +35,7 @@ func newEncoder(t testing.TB, template string, r Rendering, otherFiles ...string
 	config, _ := json.Marshal(map[string]string{"bos_token": "<s>", "chat_template": template})
 
 	dir := t.TempDir()
-	files := append(otherFiles, "tokenizer_config.json", string(config), "tokenizer.json", `{
+	files = append(files, "tokenizer_config.json", string(config), "tokenizer.json", `{
 		"added_tokens": [{"id": 256, "content": "<s>", "special": true}],
 		"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
 		"post_processor": {"type": "TemplateProcessing",

@@ -71,6 +71,8 @@ func (w *workspace) singleInput(name field, json string) (input, error) {
 			return input{}, fmt.Errorf("%s: %w", name, err)
 		}
 		return input{text: text.Text}, nil
+	case isArray(json) && len(json) > maxTextBytes:
+		return input{text: json, inexact: errTooLong}, nil
 	case isArray(json):
 		return input{ids: json}, nil
 	case isObject(json):
@@ -148,7 +150,7 @@ func (w *workspace) scoreInput() (input, error) {
 // chatInput reads a conversation, which lies mostly in the named field.
 func (w *workspace) chatInput(name field, convert func(dialect) (*chat, error), d dialect) (input, error) {
 	c, err := convert(d)
-	if errors.Is(err, pyjson.ErrTooComplex) {
+	if errors.Is(err, pyjson.ErrTooComplex) || errors.Is(err, errTooManyItems) {
 		// The JSON itself, left open, still grows from turn to turn.
 		spelled := w.fields.raw(fieldTools) + w.fields.raw(fieldTemplateKwargs) + w.fields.raw(fieldSystem) +
 			w.fields.raw(fieldInstructions) + strings.TrimSuffix(w.fields.raw(name), "]")

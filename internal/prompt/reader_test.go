@@ -83,6 +83,7 @@ func TestBodiesBeyondTheBoundsFallBackToBytes(t *testing.T) {
 	for name, fields := range map[string]string{
 		"deep":            tool(deep),
 		"wide":            `"messages":[` + strings.Repeat("{},", pyjson.MaxValues) + `{}]`,
+		"many messages":   `"messages":[` + strings.Repeat("{},", maxListItems) + `{}]`,
 		"quadratic":       `"messages":[` + strings.Repeat(hello+",", 2000) + hello + `]`,
 		"many references": tool(`{"wide":{` + wideObject.String() + `"last":{}},"anyOf":[` + references.String() + `{"$defs":{}}]}`),
 	} {
@@ -139,13 +140,13 @@ func TestConcurrentReadsAgree(t *testing.T) {
 
 func TestInferRoute(t *testing.T) {
 	for body, want := range map[string]Route{
-		`{"messages":[],"input_ids":[1]}`:                        Chat,
-		`{"messages":[],"system":"s"}`:                           Messages,
-		`{"messages":[{"content":[{"type":"tool_result"}]}]}`:    Messages,
-		`{"messages":[],"tools":[{"input_schema":{}}]}`:          Messages,
-		`{"prompt":"a"}`:                                         Completions,
-		`{"input_ids":[1]}`:                                      Generate,
-		`{"input":"a"}`:                                          Embeddings,
+		`{"messages":[],"input_ids":[1]}`:                     Chat,
+		`{"messages":[],"system":"s"}`:                        Messages,
+		`{"messages":[{"content":[{"type":"tool_result"}]}]}`: Messages,
+		`{"messages":[],"tools":[{"input_schema":{}}]}`:       Messages,
+		`{"prompt":"a"}`:    Completions,
+		`{"input_ids":[1]}`: Generate,
+		`{"input":"a"}`:     Embeddings,
 		`{"input":"a","instructions":"s","text":{"format":"x"}}`: Responses,
 		`{"input":[{"role":"user"}]}`:                            Responses,
 		`{"query":"q","documents":[]}`:                           Rerank,

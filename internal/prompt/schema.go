@@ -56,9 +56,10 @@ func renameTypes(schema pyjson.Value) {
 		if member.Key != "type" {
 			continue
 		}
-		if member.Kind == pyjson.String {
+		switch member.Kind {
+		case pyjson.String:
 			member.Text = standardType(member.Text)
-		} else if member.Kind == pyjson.Array {
+		case pyjson.Array:
 			member.Items = standardTypes(member.Items)
 		}
 	}

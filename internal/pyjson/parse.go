@@ -5,7 +5,7 @@ import "fmt"
 // A Parser's bounds. The values are counted from one Reset to the next.
 const (
 	MaxDepth  = 128
-	MaxValues = 500_000
+	MaxValues = 200_000
 )
 
 // ErrTooComplex reports valid JSON that is beyond a Parser's bounds.

@@ -16,7 +16,7 @@ const (
 	// A value of the input counts as much as the shortest JSON for a member.
 	bytesPerValue = 8
 
-	maxInputValues = 1_000_000
+	maxInputValues = 400_000
 	maxOutputBytes = 64 << 20
 	maxCallDepth   = 200
 

@@ -203,9 +203,10 @@ func (r *rewriter) verbatim(tokens []token) string {
 			text.WriteByte(' ')
 		}
 		text.WriteString(t.text)
-		if t.kind == tokenGroup {
+		switch t.kind {
+		case tokenGroup:
 			text.WriteString(r.verbatim(t.inside) + closers[t.text])
-		} else if t.kind == tokenName {
+		case tokenName:
 			r.names[t.text] = true
 		}
 	}
