@@ -35,8 +35,11 @@ type retries struct {
 	tried []*pool.Worker
 	// searching says that the call names a response whose worker is not known.
 	searching bool
-	failures  int
-	backoff   time.Duration
+	// roundFailed says that a worker has failed the call in this round, and
+	// so has not said whether it has the response.
+	roundFailed bool
+	failures    int
+	backoff     time.Duration
 	// hadWorkers says that some worker looked able to serve the call.
 	hadWorkers bool
 }
@@ -62,7 +65,7 @@ func (c *call) dispatch(ctx context.Context) {
 			c.fail(errNoWorkers)
 			return
 		}
-		state.tried, state.backoff = nil, c.gateway.options.Retry.backoff(round)
+		state.tried, state.roundFailed, state.backoff = nil, false, c.gateway.options.Retry.backoff(round)
 		select {
 		case <-time.After(state.backoff):
 		case <-ctx.Done():
@@ -85,7 +88,8 @@ func (c *call) conclude(ctx context.Context, state *retries, attempt *relay.Atte
 	case outcome.Err != nil && outcome.Started:
 		c.fail(errStreamCut)
 		return true
-	case state.searching && outcome.Status == http.StatusNotFound && !outcome.Started && c.gateway.options.Pool.HasUntried(state.tried):
+	case state.searching && outcome.Status == http.StatusNotFound && !outcome.Started &&
+		(state.roundFailed || c.gateway.options.Pool.HasUntried(state.tried)):
 		return false
 	case !failed:
 		c.deliver(attempt, outcome)
@@ -93,6 +97,7 @@ func (c *call) conclude(ctx context.Context, state *retries, attempt *relay.Atte
 	}
 
 	maxAttempts := c.gateway.options.Retry.MaxAttempts
+	state.roundFailed = true
 	if state.failures++; state.failures < maxAttempts {
 		return false
 	}
