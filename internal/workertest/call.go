@@ -120,10 +120,14 @@ func (c *Call) Begin() {
 		return
 	}
 	c.begun = true
+	_, isResponse := c.dialect.(responses)
 	text := c.fields.render()
+	if isResponse {
+		text = "user: " + text + "\nassistant: "
+	}
 	c.worker.mu.Lock()
 	cached := c.worker.cache.use(c.fields.partition(), text)
-	if _, ok := c.dialect.(responses); ok {
+	if isResponse {
 		c.worker.stored[c.ID] = true
 	}
 	c.worker.mu.Unlock()

@@ -1,0 +1,161 @@
+package router_test
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/openai/openai-go/v3"
+	"github.com/openai/openai-go/v3/option"
+	"github.com/openai/openai-go/v3/responses"
+
+	"github.com/warmpath/warmpath/internal/workertest"
+	"github.com/warmpath/warmpath/router"
+)
+
+var helloParams = openai.ChatCompletionNewParams{
+	Model:    workertest.Model,
+	Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("Hello?")},
+}
+
+func (r *rig) openAI(url string) openai.Client {
+	return openai.NewClient(option.WithBaseURL(url+"/v1/"), option.WithAPIKey("key"), option.WithHTTPClient(r.client), option.WithMaxRetries(0))
+}
+
+func streamChat(t *testing.T, client openai.Client) (text string, err error) {
+	stream := client.Chat.Completions.NewStreaming(t.Context(), helloParams)
+	defer stream.Close()
+	for stream.Next() {
+		// A usage chunk has no choices, and would break a caller as plain as this.
+		text += stream.Current().Choices[0].Delta.Content
+	}
+	return text, stream.Err()
+}
+
+func TestOpenAIClientChats(t *testing.T) {
+	r := newRig(t, 2, router.Options{})
+	client := r.openAI(r.url)
+	completion := must(client.Chat.Completions.New(t.Context(), helloParams))
+	equal(t, "the answer", completion.Choices[0].Message.Content, workertest.Answer)
+	equal(t, "prompt tokens", int(completion.Usage.PromptTokens), r.onlyCall().Usage().PromptTokens)
+	equal(t, "the streamed answer", must(streamChat(t, client)), workertest.Answer)
+	equal(t, "the key that the worker saw", r.onlyCall().Request.Header.Get("Authorization"), "Bearer key")
+}
+
+func TestOpenAIClientListsModels(t *testing.T) {
+	r := newRig(t, 2, router.Options{})
+	client := r.openAI(r.url)
+	eventually(t, "the model and its adapter are listed once each", func() bool { return len(must(client.Models.List(t.Context())).Data) == 2 })
+	for _, id := range []string{workertest.Model, workertest.Adapter} {
+		equal(t, "the model's id", must(client.Models.Get(t.Context(), id)).ID, id)
+	}
+	_, err := client.Models.Get(t.Context(), "absent")
+	requireAPIError(t, err, http.StatusNotFound, "model_not_found")
+}
+
+func requireAPIError(t *testing.T, err error, status int, code string) {
+	t.Helper()
+	if failure, ok := errors.AsType[*openai.Error](err); !ok || failure.StatusCode != status || failure.Code != code {
+		t.Errorf("got the error %v, want status %d and code %q", err, status, code)
+	}
+}
+
+func TestOpenAIClientSeesErrors(t *testing.T) {
+	r := newRig(t, 1, router.Options{Retry: noRetries})
+	client := r.openAI(r.url)
+	r.script((*workertest.Call).Drop)
+	_, err := client.Chat.Completions.New(t.Context(), helloParams)
+	requireAPIError(t, err, http.StatusBadGateway, "worker_unreachable")
+
+	r.script(queueFull)
+	_, err = streamChat(t, client)
+	requireAPIError(t, err, http.StatusServiceUnavailable, "worker_error")
+
+	gate := make(workertest.Gate)
+	r.script(func(call *workertest.Call) {
+		call.Say(workertest.Opening)
+		call.Wait(gate)
+		call.Drop()
+	})
+	stream := client.Chat.Completions.NewStreaming(t.Context(), helloParams)
+	defer stream.Close()
+	equal(t, "a first chunk came", stream.Next(), true)
+	gate.Open()
+	if stream.Next() || stream.Err() == nil {
+		t.Fatal("a cut stream gave no error")
+	}
+	contains(t, "the error", stream.Err().Error(), "stream_cut")
+}
+
+func TestOpenAIClientKeepsAConversationOfResponses(t *testing.T) {
+	r := newRig(t, 3, rotating)
+	client := r.openAI(r.url)
+	params := responses.ResponseNewParams{Model: workertest.Model, Input: responses.ResponseNewParamsInputUnion{OfString: openai.String("Hello?")}}
+	first := must(client.Responses.New(t.Context(), params))
+	equal(t, "the answer", first.OutputText(), workertest.Answer)
+
+	params.PreviousResponseID = openai.String(first.ID)
+	stream := client.Responses.NewStreaming(t.Context(), params)
+	defer stream.Close()
+	var text, id string
+	for stream.Next() {
+		text, id = text+stream.Current().Delta, stream.Current().Response.ID
+	}
+	equal(t, "the stream's error", stream.Err(), nil)
+	equal(t, "the streamed answer", text, workertest.Answer)
+	equal(t, "the stored response", must(client.Responses.Get(t.Context(), id, responses.ResponseGetParams{})).ID, id)
+	equal(t, "the cancelled response", must(client.Responses.Cancel(t.Context(), id)).ID, id)
+	equal(t, "calls on the workers", len(r.calls()), 4)
+}
+
+// impatientProxy forwards one connection to the router, and drops it when the router is silent for too long.
+func (r *rig) impatientProxy(silence time.Duration) (url string) {
+	var running sync.WaitGroup
+	r.t.Cleanup(running.Wait)
+	listener, upstream := listen(r.t), r.dial()
+	running.Go(func() {
+		client, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		defer client.Close()
+		running.Go(func() { _, _ = io.Copy(upstream.TCPConn, client) })
+		_, _ = io.Copy(client, impatientReader{upstream, silence})
+		upstream.Close()
+	})
+	return "http://" + listener.Addr().String()
+}
+
+type impatientReader struct {
+	conn    net.Conn
+	silence time.Duration
+}
+
+func (r impatientReader) Read(p []byte) (int, error) {
+	_ = r.conn.SetReadDeadline(time.Now().Add(r.silence))
+	return r.conn.Read(p)
+}
+
+func TestCommentsCarryALongPrefillPastAProxy(t *testing.T) {
+	t.Parallel()
+	// The default 15 s, a 40 s prefill and a 30 s proxy, all at a third.
+	const interval, prefill, silence = 15 * time.Second / 3, 40 * time.Second / 3, 30 * time.Second / 3
+	for name, interval := range map[string]time.Duration{"with comments": interval, "without": -1} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, 1, router.Options{SSEKeepAlive: interval})
+			r.script(func(call *workertest.Call) {
+				time.Sleep(prefill)
+				call.Answer()
+			})
+			text, err := streamChat(t, r.openAI(r.impatientProxy(silence)))
+			if survived := err == nil && text == workertest.Answer; survived != (interval > 0) {
+				t.Errorf("the client got %q and the error %v", text, err)
+			}
+		})
+	}
+}

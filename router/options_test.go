@@ -1,0 +1,84 @@
+package router_test
+
+import (
+	"math"
+	"net/http"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+
+	"github.com/warmpath/warmpath/health"
+	"github.com/warmpath/warmpath/policies"
+	"github.com/warmpath/warmpath/router"
+)
+
+func TestNewNamesTheOptionThatIsWrong(t *testing.T) {
+	absent := filepath.Join(t.TempDir(), "absent")
+	urls := func(urls ...string) router.Options { return router.Options{WorkerURLs: append([]string{}, urls...)} }
+	tests := []struct {
+		options router.Options
+		want    string
+	}{
+		{urls(), "at least one worker"},
+		{urls("w1:30000"), "write http://w1:30000"},
+		{urls("grpc://w1"), "http or https"},
+		{urls("http://w1,http://w2"), "no commas"},
+		{urls("http://"), "http://host:port"},
+		{urls("http://::1:30000"), "[address]"},
+		{urls("http://w1:70000"), "1 to 65535"},
+		{urls("http://w1/v1/"), "write http://w1"},
+		{urls("http://w1?key=hunter2"), "query"},
+		{urls("w1?key=hunter2"), "query"},
+		{urls("http://user:hunter2@w1"), "password"},
+		{router.Options{Policy: "fastest"}, "cache_aware"},
+		{router.Options{PolicyOptions: policies.Options{CacheThreshold: 2}}, "from 0 to 1"},
+		{router.Options{NewPolicy: func() policies.Policy { return nil }}, "NewPolicy"},
+		{router.Options{TokenizerPath: absent}, "--tokenizer-path"},
+		{router.Options{ChatTemplate: absent}, "--chat-template"},
+		{router.Options{MaxBodyBytes: -1}, "MaxBodyBytes"},
+		{router.Options{MaxBodyBytes: 2, MaxBytesInFlight: 1}, "MaxBytesInFlight"},
+		{router.Options{RequestTimeout: -1}, "RequestTimeout"},
+		{router.Options{Retry: router.RetryOptions{MaxAttempts: -1}}, "Retry.MaxAttempts"},
+		{router.Options{Retry: router.RetryOptions{Multiplier: 0.5}}, "Retry.Multiplier"},
+		{router.Options{Retry: router.RetryOptions{Jitter: math.NaN()}}, "Retry.Jitter"},
+		{router.Options{Probe: health.ProbeOptions{Endpoint: "ready"}}, "write /ready"},
+		{router.Options{Probe: health.ProbeOptions{Interval: -1}}, "Probe.Interval"},
+		{router.Options{Breaker: health.BreakerOptions{Pause: -1}}, "Breaker.Pause"},
+		{router.Options{DurationBuckets: []float64{1, 1}}, "DurationBuckets"},
+	}
+	for _, test := range tests {
+		if test.options.WorkerURLs == nil {
+			test.options.WorkerURLs = []string{"http://w1:30000"}
+		}
+		_, err := router.New(test.options)
+		if err == nil {
+			t.Errorf("New gave no error, want one with %q", test.want)
+			continue
+		}
+		contains(t, "the error", err.Error(), test.want)
+		lacks(t, "the error", err.Error(), "\n")
+		lacks(t, "the error", err.Error(), "hunter2")
+	}
+}
+
+func TestAPolicyThatPanicsFailsOnlyItsRequest(t *testing.T) {
+	var picks atomic.Int32
+	r := newRig(t, 2, router.Options{NewPolicy: func() policies.Policy {
+		return policyFunc(func(*policies.Request, []policies.Candidate) policies.Choice {
+			// The third pick is the second request's retry.
+			if pick := picks.Add(1); pick == 1 || pick == 3 {
+				panic("a bug")
+			}
+			return policies.Choice{}
+		})
+	}})
+	r.workers[0].Script(queueFull)
+	for _, body := range []string{hello.body(), hello.streamed()} {
+		r.post(chatPath, body).isError(t, http.StatusInternalServerError, "internal_error")
+		equal(t, "load", r.load(), 0)
+	}
+	r.ask(chatPath, hello.body())
+	contains(t, "the log", r.log.String(), "options_test.go")
+	equal(t, "failures counted", r.metric("request_errors_total", "internal_error"), 2)
+	equal(t, "decisions counted", r.metric("policy_decisions_total", "custom"), 3)
+}

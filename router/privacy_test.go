@@ -1,0 +1,45 @@
+package router_test
+
+import (
+	"io"
+	"net/http"
+	"testing"
+
+	"github.com/warmpath/warmpath/internal/workertest"
+	"github.com/warmpath/warmpath/router"
+)
+
+func TestPromptsAndKeysStayOutOfLogsAndRoutes(t *testing.T) {
+	const secret = "hunter2"
+	workers := newWorkers(t, 2, workertest.Options{Info: map[string]any{"api_key": secret, "admin_api_key": secret}})
+	garbled := workers[1]
+	garbled.Override(func(writer http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(writer, `{"api_key":`+secret) }, "/server_info")
+	r := launch(t, router.Options{Retry: noRetries}, workers...)
+	eventually(t, "one worker is ready and the other's fault is logged", func() bool {
+		return r.ready() && r.metric("token_exact") == 1 && r.view(garbled).Reason != "waiting for its first answer"
+	})
+
+	for _, script := range []func(*workertest.Call){
+		nil,
+		func(call *workertest.Call) { call.Fail(http.StatusBadRequest, call.Body) },
+		func(call *workertest.Call) { call.Fail(http.StatusInternalServerError, call.Body) },
+		func(call *workertest.Call) { call.Say(secret); call.Send(secret); call.Drop() },
+	} {
+		r.script(script)
+		for _, route := range allRoutes {
+			for _, body := range []string{route.body(secret, false), route.body(secret, true), `{"model":"` + secret + `",` + secret} {
+				r.post(route.path+"?key="+secret, body, "Authorization", "Bearer "+secret, "X-Api-Key", secret)
+			}
+		}
+	}
+	r.get("/" + secret)
+	r.get(responsesPath + "/" + secret)
+	r.dial().send(secret+"\r\n\r\n").reply().is(t, http.StatusBadRequest)
+
+	contains(t, "the log", r.log.String(), "level=DEBUG")
+	contains(t, "the log", r.log.String(), "attempt failed")
+	lacks(t, "the log", r.log.String(), secret)
+	for _, url := range []string{r.url + "/workers", r.url + "/v1/models", r.url + "/server_info", r.url + "/get_server_info", r.metricsURL} {
+		lacks(t, url, r.fetch(t.Context(), http.MethodGet, url, "").body, secret)
+	}
+}
