@@ -33,19 +33,24 @@ type pace struct {
 	sampledAt float64
 
 	next    int
-	samples *[paceSamples]float64
+	samples *struct{ byAge, bySize [paceSamples]float64 }
 }
 
 func (p *pace) add(at, sample float64) {
 	if p.samples == nil {
-		p.samples = new([paceSamples]float64)
+		p.samples = new(struct{ byAge, bySize [paceSamples]float64 })
 	}
-	p.samples[p.next] = max(fastestPace, sample)
-	p.next = (p.next + 1) % paceSamples
-	p.count = min(p.count+1, paceSamples)
+	sorted := p.samples.bySize[:p.count]
+	if p.count == paceSamples {
+		oldest := slices.Index(sorted, p.samples.byAge[p.next])
+		sorted = slices.Delete(sorted, oldest, oldest+1)
+	}
+	sample = max(fastestPace, sample)
+	rank, _ := slices.BinarySearch(sorted, sample)
+	sorted = slices.Insert(sorted, rank, sample)
+	p.samples.byAge[p.next] = sample
+	p.next, p.count = (p.next+1)%paceSamples, len(sorted)
 
-	sorted := *p.samples
-	slices.Sort(sorted[:p.count])
 	p.quartile = sorted[(p.count-1)/4]
 	p.sampledAt = at
 }

@@ -17,18 +17,12 @@ type cache struct {
 type node struct {
 	parent   *node
 	edge     edge // this node's key in parent.children
-	children map[edge]*node
+	children children
 	tokens   text
 	depth    int // tokens from the root to this node's end
 	locks    int
 	lastUsed uint64
 	heapSlot int // -1 unless in cache.evictable
-}
-
-// edge leads to a child. Only the root's edges name a partition.
-type edge struct {
-	partition string
-	token     uint64
 }
 
 func newCache() *cache {
@@ -59,10 +53,7 @@ func (c *cache) insert(from *node, partition string, tokens text) *node {
 		depth:    last.depth + rest.length,
 		heapSlot: -1,
 	}
-	if last.children == nil {
-		last.children = make(map[edge]*node)
-	}
-	last.children[leaf.edge] = leaf
+	last.children.add(leaf)
 	c.tokens += rest.length
 	c.touch(leaf)
 	c.refile(last)
@@ -72,7 +63,7 @@ func (c *cache) insert(from *node, partition string, tokens text) *node {
 
 func (c *cache) descend(n *node, partition string, tokens text) *node {
 	for tokens.length > 0 {
-		child := n.children[c.edgeFrom(n, partition, tokens.first())]
+		child := n.children.get(c.edgeFrom(n, partition, tokens.first()))
 		if child == nil {
 			break
 		}
@@ -105,10 +96,11 @@ func (c *cache) split(n *node, tokens int) *node {
 		locks:    n.locks,
 		heapSlot: -1,
 	}
-	head.parent.children[head.edge] = head
+	head.parent.children.remove(n)
+	head.parent.children.add(head)
 	n.parent, n.tokens = head, n.tokens.slice(tokens, n.tokens.length).detached()
 	n.edge = edge{token: n.tokens.first()}
-	head.children = map[edge]*node{n.edge: n}
+	head.children.add(n)
 	c.touch(head)
 	return head
 }
@@ -137,7 +129,7 @@ func (c *cache) unlock(n *node) {
 func (c *cache) shrink(maxTokens int) {
 	for c.tokens > maxTokens {
 		leaf := heap.Pop(&c.evictable).(*node)
-		delete(leaf.parent.children, leaf.edge)
+		leaf.parent.children.remove(leaf)
 		c.tokens -= leaf.tokens.length
 		c.refile(leaf.parent)
 	}
@@ -153,7 +145,7 @@ func (c *cache) touch(n *node) {
 
 // refile keeps n in the heap exactly while it is an unlocked leaf.
 func (c *cache) refile(n *node) {
-	evictable := n != c.root && n.locks == 0 && len(n.children) == 0
+	evictable := n != c.root && n.locks == 0 && n.children.empty()
 	switch {
 	case evictable && n.heapSlot < 0:
 		heap.Push(&c.evictable, n)

@@ -92,10 +92,15 @@ func (h *blockHasher) prompt(runs []sim.Run) prefixindex.Prompt {
 		next, left, filled := run.First, run.Tokens, tokens%block
 		tokens += left
 		for left > 0 {
-			taken := min(left, block-filled)
-			if taken == block {
+			for ; filled == 0 && left >= block; next, left = next+block, left-block {
 				ids = append(ids, next)
-			} else if partial = scramble(partial+next) + uint64(taken); filled+taken == block {
+			}
+			if left == 0 {
+				break
+			}
+			// A block of several runs is named by a hash of its pieces.
+			taken := min(left, block-filled)
+			if partial = scramble(partial+next) + uint64(taken); filled+taken == block {
 				ids, partial = append(ids, partial), 0
 			}
 			next, left, filled = next+uint64(taken), left-taken, 0
