@@ -24,6 +24,7 @@ const largeBodyBytes = 32 << 10
 type call struct {
 	gateway *Gateway
 	route   *route
+	conn    *relay.ClientConn
 	client  *relay.Writer
 	arrived time.Time
 	// received is when the body's last byte came.
@@ -41,7 +42,7 @@ type call struct {
 
 func (g *Gateway) relay(ctx *fasthttp.RequestCtx, route *route, responseID string) {
 	conn := clientOf(ctx)
-	c := &call{gateway: g, route: route, arrived: ctx.Time(), body: body{budget: &g.budget}, storedID: responseID}
+	c := &call{gateway: g, route: route, conn: conn, arrived: ctx.Time(), body: body{budget: &g.budget}, storedID: responseID}
 	c.record = record.Request{ID: g.requestID(ctx, route.idPrefix), Route: route.path, Policy: g.options.Policy}
 	lastOnConn := ctx.Request.Header.ConnectionClose()
 	c.client = relay.NewWriter(conn, ctx.Request.Header.IsHTTP11(), func() bool { return lastOnConn || g.draining.Load() })
@@ -71,7 +72,8 @@ func (g *Gateway) relay(ctx *fasthttp.RequestCtx, route *route, responseID strin
 	lifetime, cancel := context.WithCancelCause(g.calls)
 	defer cancel(nil)
 	defer time.AfterFunc(time.Until(deadline), func() { cancel(errTimeout) }).Stop()
-	defer conn.Watch(func() { cancel(relay.ErrClientGone) })()
+	conn.Watch(func() { cancel(relay.ErrClientGone) })
+	defer conn.Unwatch()
 
 	if !c.read(lifetime) {
 		c.abort(context.Cause(lifetime))
@@ -169,6 +171,8 @@ func (c *call) fail(refusal *apiError) {
 // so a client that has its answer also finds it in the metrics.
 func (c *call) settle(status int, failure record.Failure) {
 	c.settled = true
+	// What follows the reply is the next request, which the watcher would take for a flood.
+	c.conn.Unwatch()
 	c.body.release()
 	c.record.Status, c.record.Failure, c.record.Duration = status, failure, time.Since(c.arrived)
 	options := &c.gateway.options

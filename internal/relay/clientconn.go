@@ -29,6 +29,8 @@ const (
 type ClientConn struct {
 	net.Conn
 
+	watcher  *time.Timer
+	watching sync.WaitGroup
 	// stash holds what the watcher read; Read serves it first.
 	stash      []byte
 	overflowed bool
@@ -108,25 +110,30 @@ func (c *ClientConn) Close() error {
 }
 
 // Watch calls gone, on another goroutine, if the client closes the connection
-// or its own half of it. Nothing else may read until stop has returned.
-func (c *ClientConn) Watch(gone func()) (stop func()) {
+// or its own half of it. Nothing else may read until Unwatch.
+func (c *ClientConn) Watch(gone func()) {
 	_ = c.SetReadDeadline(time.Time{})
-	var watching sync.WaitGroup
-	watching.Add(1)
-	timer := time.AfterFunc(watchDelay, func() {
-		defer watching.Done()
+	c.watching.Add(1)
+	c.watcher = time.AfterFunc(watchDelay, func() {
+		defer c.watching.Done()
 		if err := c.stashUntilError(); !errors.Is(err, os.ErrDeadlineExceeded) {
 			gone()
 		}
 	})
-	return func() {
-		if timer.Stop() {
-			return
-		}
+}
+
+// Unwatch ends the watch, if there is one, and waits for it.
+func (c *ClientConn) Unwatch() {
+	switch {
+	case c.watcher == nil:
+	case c.watcher.Stop():
+		c.watching.Done()
+	default:
 		_ = c.SetReadDeadline(time.Unix(1, 0))
-		watching.Wait()
+		c.watching.Wait()
 		_ = c.SetReadDeadline(time.Time{})
 	}
+	c.watcher = nil
 }
 
 func (c *ClientConn) stashUntilError() error {
