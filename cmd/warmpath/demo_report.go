@@ -26,7 +26,7 @@ func (r *demoRun) summarize(workload string) bench.Summary {
 }
 
 func writeDemoReport(out io.Writer, runs []demoRun) {
-	fmt.Fprint(out, "Simulated results (a 32B model on two H100s a worker, from cold caches)\n\n")
+	fmt.Fprint(out, "Simulated results (each worker is a 32B model on two H100s, and starts cold)\n\n")
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "Traffic\tPolicy\tRequests\tHit rate\tTTFT p50\tTTFT p95")
 	for _, traffic := range demoTraffic {

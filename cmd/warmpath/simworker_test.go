@@ -7,8 +7,66 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/openai/openai-go/v3"
+	"github.com/openai/openai-go/v3/option"
+
 	"github.com/warmpath/warmpath/internal/sim/worker"
 )
+
+func startSimWorker(t *testing.T, flags string) (url string) {
+	t.Helper()
+	output := runUntilPrinted(t, "listening", func(ctx context.Context, stdout io.Writer) error {
+		return runSimWorker(ctx, strings.Fields("--port 0 "+flags), nil, stdout, io.Discard)
+	})
+	return findInOutput(t, `(http://127\.0\.0\.1:\d+)`, output)
+}
+
+func oneShotClient() *http.Client {
+	return &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+}
+
+// This is not among the worker's own tests, because compiling the client for
+// that package's fuzzer takes many minutes.
+func TestSimWorkerServesTheOpenAIClient(t *testing.T) {
+	expectNoTraces(t)
+	url := startSimWorker(t, "--speed 50")
+	client := openai.NewClient(option.WithBaseURL(url+"/v1"), option.WithHTTPClient(oneShotClient()), option.WithAPIKey("none"))
+	params := openai.ChatCompletionNewParams{
+		Model:               worker.DefaultModelName,
+		Messages:            []openai.ChatCompletionMessageParamUnion{openai.UserMessage("¿Qué hora es? 今何時")},
+		MaxCompletionTokens: openai.Int(300),
+	}
+	first, err := client.Chat.Completions.New(t.Context(), params)
+	if err != nil {
+		t.Fatal(err)
+	}
+	answer := first.Choices[0].Message.Content
+	if len(strings.Fields(answer)) != 300 || first.Usage.CompletionTokens != 300 || first.Usage.PromptTokensDetails.CachedTokens != 0 {
+		t.Errorf("first reply = %s", first.RawJSON())
+	}
+
+	streamed := func() openai.ChatCompletionAccumulator {
+		params.StreamOptions.IncludeUsage = openai.Bool(true)
+		stream := client.Chat.Completions.NewStreaming(t.Context(), params)
+		defer stream.Close()
+		var whole openai.ChatCompletionAccumulator
+		for stream.Next() {
+			whole.AddChunk(stream.Current())
+		}
+		if err := stream.Err(); err != nil {
+			t.Fatal(err)
+		}
+		return whole
+	}
+	if again := streamed(); again.Choices[0].Message.Content != answer || again.Usage.PromptTokensDetails.CachedTokens != first.Usage.PromptTokens-1 {
+		t.Errorf("the same prompt, streamed, gave %q with %+v", again.Choices[0].Message.Content, again.Usage)
+	}
+
+	params.Messages = append(params.Messages, openai.AssistantMessage(answer), openai.UserMessage("Go on."))
+	if got, want := streamed().Usage.PromptTokensDetails.CachedTokens, first.Usage.TotalTokens-1; got != want {
+		t.Errorf("the next turn found %d tokens cached, want the prompt and the answer less its last: %d", got, want)
+	}
+}
 
 func TestSimWorkerFlagsReachTheWorker(t *testing.T) {
 	expectNoTraces(t)
@@ -27,11 +85,7 @@ func TestSimWorkerFlagsReachTheWorker(t *testing.T) {
 			`"max_running_requests":2,`, `"max_queued_requests":3,`, `"stream_interval":4,`, `"enable_cache_report":false`,
 		},
 	} {
-		output := runUntilPrinted(t, "listening", func(ctx context.Context, stdout io.Writer) error {
-			return runSimWorker(ctx, strings.Fields("--port 0 "+flags), nil, stdout, io.Discard)
-		})
-		client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
-		response, err := client.Get(findInOutput(t, `(http://127\.0\.0\.1:\d+)`, output) + "/server_info")
+		response, err := oneShotClient().Get(startSimWorker(t, flags) + "/server_info")
 		if err != nil {
 			t.Fatal(err)
 		}

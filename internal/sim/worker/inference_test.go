@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/openai/openai-go/v3"
-	"github.com/openai/openai-go/v3/option"
 	"github.com/valyala/fastjson"
 
 	"github.com/warmpath/warmpath/internal/prompt"
@@ -31,44 +29,11 @@ func chat(more string) string {
 	return `{"messages":[{"role":"user","content":"Blue sky"}]` + more + `}`
 }
 
-func TestOpenAIClientChatsAndHitsTheCache(t *testing.T) {
-	s := serve(t, Options{Speed: 50})
-	client := openai.NewClient(option.WithBaseURL(s.url+"/v1"), option.WithHTTPClient(s.client), option.WithAPIKey("none"))
-	params := openai.ChatCompletionNewParams{
-		Model:               DefaultModelName,
-		Messages:            []openai.ChatCompletionMessageParamUnion{openai.UserMessage("¿Qué hora es? 今何時")},
-		MaxCompletionTokens: openai.Int(300),
-	}
-	first, err := client.Chat.Completions.New(t.Context(), params)
-	if err != nil {
-		t.Fatal(err)
-	}
-	answer := first.Choices[0].Message.Content
-	if len(strings.Fields(answer)) != 300 || first.Usage.CompletionTokens != 300 || first.Usage.PromptTokensDetails.CachedTokens != 0 {
-		t.Errorf("first reply = %s", first.RawJSON())
-	}
-
-	streamed := func() openai.ChatCompletionAccumulator {
-		params.StreamOptions.IncludeUsage = openai.Bool(true)
-		stream := client.Chat.Completions.NewStreaming(t.Context(), params)
-		defer stream.Close()
-		var whole openai.ChatCompletionAccumulator
-		for stream.Next() {
-			whole.AddChunk(stream.Current())
-		}
-		if err := stream.Err(); err != nil {
-			t.Fatal(err)
-		}
-		return whole
-	}
-	if again := streamed(); again.Choices[0].Message.Content != answer || again.Usage.PromptTokensDetails.CachedTokens != first.Usage.PromptTokens-1 {
-		t.Errorf("the same prompt, streamed, gave %q with %+v", again.Choices[0].Message.Content, again.Usage)
-	}
-
-	params.Messages = append(params.Messages, openai.AssistantMessage(answer), openai.UserMessage("Go on."))
-	if got, want := streamed().Usage.PromptTokensDetails.CachedTokens, first.Usage.TotalTokens-1; got != want {
-		t.Errorf("the next turn found %d tokens cached, want the prompt and the answer less its last: %d", got, want)
-	}
+func TestAQuotedAnswerIsCached(t *testing.T) {
+	s := serve(t, Options{})
+	answer := s.json(chatPath, chat(`,"max_tokens":300`)).Get("choices", "0", "message", "content")
+	next := fmt.Sprintf(`{"messages":[{"role":"user","content":"Blue sky"},{"role":"assistant","content":%s},{"role":"user","content":"Go on."}]}`, answer)
+	expect(t, s.json(chatPath, next), `usage.prompt_tokens_details.cached_tokens=309`)
 }
 
 func TestWholeReplies(t *testing.T) {
