@@ -33,6 +33,7 @@ func subcommands() []subcommand {
 		{"serve", "Route requests to SGLang workers (the default)", runServe},
 		{"tokenize", "Print the token ids of request bodies", runTokenize},
 		{"demo", "Compare two policies on simulated workers; needs no GPU", runDemo},
+		{"bench", "Simulate, replay and compare traffic, generated or your own", runBench},
 		{"sim-worker", "Serve a simulated model over SGLang's HTTP API", runSimWorker},
 		{"version", "Print the version", runVersion},
 		{"help", "Print this, or the flags of one subcommand", runHelp},

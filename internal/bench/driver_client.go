@@ -15,6 +15,9 @@ import (
 
 const infoTimeout = 30 * time.Second
 
+// ErrNoReply matches an error of Get's when the server could not be reached.
+var ErrNoReply = errors.New("no reply")
+
 // newClient takes no proxy from the environment and follows no redirect:
 // either would be measured too, and would see the key.
 func newClient(timeout time.Duration) *http.Client {
@@ -43,7 +46,7 @@ func (d Driver) Get(ctx context.Context, path string) (*fastjson.Value, error) {
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return nil, withoutAddresses(err)
+		return nil, fmt.Errorf("%w: %w", ErrNoReply, withoutAddresses(err))
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
