@@ -90,7 +90,7 @@ func newRequest(ctx context.Context, method, url, body string, headers ...string
 }
 
 func (r *rig) fetch(ctx context.Context, method, url, body string, headers ...string) reply {
-	return readReply(r.client.Do(newRequest(ctx, method, url, body, headers...))) //nolint:bodyclose // readReply closes it
+	return readReply(r.client.Do(newRequest(ctx, method, url, body, headers...)))
 }
 
 func (r *rig) get(path string, headers ...string) reply {
@@ -155,7 +155,7 @@ func (w *wire) send(text string) *wire {
 }
 
 func (w *wire) reply() reply {
-	return readReply(http.ReadResponse(w.reader, nil)) //nolint:bodyclose // readReply closes it
+	return readReply(http.ReadResponse(w.reader, nil))
 }
 
 func (w *wire) requireClosed() {

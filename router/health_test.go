@@ -68,8 +68,10 @@ func TestRequestsAreRecalledFromAFrozenWorker(t *testing.T) {
 	frozen, gate := r.workers[0], make(workertest.Gate)
 	frozen.Script(heldAtFirstToken(gate))
 	begun := r.open(chatPath, hello.streamed()).stream()
-	thaw := frozen.Freeze()
+	frozen.Script((*workertest.Call).Hang)
 	waiting := []<-chan reply{r.start(chatPath, hello.body()), r.start(chatPath, hello.streamed())}
+	r.awaitOpen(3)
+	thaw := frozen.Freeze()
 	for _, pending := range waiting {
 		equal(t, "a waiting request's worker", r.servedBy(receive(t, pending).is(t, http.StatusOK)).URL, r.workers[1].URL)
 	}
@@ -128,28 +130,33 @@ func TestTheBreakerTripsAndRecovers(t *testing.T) {
 
 func TestARestartEmptiesTheIndex(t *testing.T) {
 	t.Parallel()
-	notices := map[string]func(*rig){
-		"by a refused connection": func(r *rig) {
+	// The router reads a worker's metadata every 30 s, and at once when a connection fails.
+	tests := []struct {
+		name    string
+		limit   time.Duration
+		restart func(*rig)
+	}{
+		{"seen as a refused connection", 20 * time.Second, func(r *rig) {
 			r.workers[0].Kill()
 			r.post(chatPath, hello.body())
 			r.workers[0].Restart()
-		},
-		"by a cut stream": func(r *rig) {
+		}},
+		{"seen as a cut stream", 20 * time.Second, func(r *rig) {
 			r.script(heldAtFirstToken(nil))
 			r.open(chatPath, hello.streamed()).stream()
 			r.workers[0].Restart()
 			r.script(nil)
-		},
-		"with no request to see it": func(r *rig) { r.workers[0].Restart() },
+		}},
+		{"with no request to see it", time.Minute, func(r *rig) { r.workers[0].Restart() }},
 	}
-	for name, restart := range notices {
-		t.Run(name, func(t *testing.T) {
+	for _, test := range tests {
+		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()
 			r, body := newRig(t, 1, debugged), newChat(prose(1000)).body()
 			r.ask(chatPath, body)
 			equal(t, "the prompt matches before", r.ask(chatPath, body).matchedTokens() > 900, true)
-			restart(r)
-			within(t, 2*patience, "the index is empty", func() bool { return r.view(r.workers[0]).CachedTokens == 0 })
+			test.restart(r)
+			within(t, test.limit, "the index is empty", func() bool { return r.view(r.workers[0]).CachedTokens == 0 })
 			equal(t, "tokens matched after", r.ask(chatPath, body).matchedTokens(), 0)
 		})
 	}

@@ -49,7 +49,8 @@ func TestOpenAIClientChats(t *testing.T) {
 func TestOpenAIClientListsModels(t *testing.T) {
 	r := newRig(t, 2, router.Options{})
 	client := r.openAI(r.url)
-	eventually(t, "the model and its adapter are listed once each", func() bool { return len(must(client.Models.List(t.Context())).Data) == 2 })
+	// On a stalled machine the adapter comes only with the next reading, 30 s later.
+	within(t, 2*patience, "the model and its adapter are listed once each", func() bool { return len(must(client.Models.List(t.Context())).Data) == 2 })
 	for _, id := range []string{workertest.Model, workertest.Adapter} {
 		equal(t, "the model's id", must(client.Models.Get(t.Context(), id)).ID, id)
 	}
