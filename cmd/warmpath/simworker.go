@@ -64,7 +64,7 @@ func runSimWorker(ctx context.Context, args []string, _ io.Reader, stdout, _ io.
 	if c.tokenizerPath == "" {
 		c.worker.Vocabulary, err = worker.BuiltinVocabulary()
 	} else if c.worker.Vocabulary, err = worker.LoadVocabulary(c.tokenizerPath); err != nil {
-		err = fmt.Errorf("--tokenizer-path: %w; give a local folder, or leave the flag out for the built-in tokenizer", err)
+		err = fmt.Errorf("--tokenizer-path: %w, or leave the flag out for the built-in tokenizer", err)
 	}
 	if err != nil {
 		return err
