@@ -67,7 +67,7 @@ func (c *chat) openAIMessage(v pyjson.Value, readPart func(pyjson.Value) part) m
 		return m // the worker drops a user's other keys
 	}
 	if m.role = strings.ToLower(m.role); !slices.Contains(otherRoles, m.role) {
-		c.cannotRender("unknown role %.40q", m.role)
+		c.cannotRender("unknown role %.40q", v.Get("role").Str())
 		if v.Kind != pyjson.Object {
 			m.content = c.readContent(v, readPart)
 		}

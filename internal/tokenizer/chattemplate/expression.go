@@ -31,6 +31,10 @@ func (r *rewriter) tuple(tokens []token) string {
 }
 
 func (r *rewriter) expression(tokens []token) string {
+	// The library would add anything to a string, where Python raises.
+	if terms := stringTerms(tokens); len(terms) > 1 {
+		return r.call("concat", r.expressions(terms)...)
+	}
 	var pieces []string
 	for len(tokens) > 0 {
 		var piece string
@@ -47,6 +51,14 @@ func (r *rewriter) expression(tokens []token) string {
 		pieces = append(pieces, piece)
 	}
 	return strings.Join(pieces, " ")
+}
+
+func (r *rewriter) expressions(terms [][]token) []string {
+	texts := make([]string, len(terms))
+	for i, term := range terms {
+		texts[i] = r.expression(term)
+	}
+	return texts
 }
 
 func (r *rewriter) group(t token) string { return t.text + r.expression(t.inside) + closers[t.text] }
@@ -111,6 +123,12 @@ func (r *rewriter) operand(tokens []token) (string, []token) {
 		switch t := tokens[0]; {
 		case t.is(".") && len(tokens) > 2 && tokens[2].is("(") && methods[tokens[1].text] != nil:
 			text, tokens = r.method(text, tokens[1].text, tokens[2].inside), tokens[3:]
+		case t.is(".") && len(tokens) > 1 && tokens[1].kind == tokenNumber:
+			// The library takes x.0 only of a list. The lexer reads x.0.1 as x and a float.
+			for index := range strings.SplitSeq(tokens[1].text, ".") {
+				text = defined() + "[" + index + "]"
+			}
+			tokens = tokens[2:]
 		case t.is(".") && len(tokens) > 1:
 			r.keys[tokens[1].text] = true
 			if tokens[1].is("get") && len(tokens) > 2 {

@@ -119,8 +119,8 @@ func (r *rendering) bindGlobals(scope map[string]jinja.Value, names map[string]b
 
 var emptyString = jinja.NewString("")
 
-// termText returns one of the terms of an output tag. Several make a sum, which
-// Python allows only of strings.
+// termText returns a term as text. Several terms make a sum, which Python
+// allows only of strings.
 func (r *rendering) termText(term jinja.Value, terms int) (string, error) {
 	if terms > 1 && !term.IsString() {
 		return "", errors.New("the template adds a string and a value that is not one")
@@ -144,7 +144,7 @@ func (r *rendering) emit(terms []jinja.Value, _ map[string]jinja.Value) (jinja.V
 	return emptyString, nil
 }
 
-// concat is emit for output that a macro or a block captures.
+// concat is like emit, but returns the text.
 func (r *rendering) concat(terms []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
 	if len(terms) == 1 && terms[0].IsString() {
 		return terms[0], r.meter.charge(length(terms[0]))

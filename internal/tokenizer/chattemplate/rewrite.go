@@ -64,10 +64,7 @@ func (r *rewriter) writeOutput(expression string) { fmt.Fprintf(&r.out, "{{ %s }
 // output writes the terms of 'a' + b + c one by one, which saves copying each
 // message several times over.
 func (r *rewriter) output(tokens []token) {
-	var terms []string
-	for _, term := range stringTerms(tokens) {
-		terms = append(terms, r.expression(term))
-	}
+	terms := r.expressions(stringTerms(tokens))
 	switch {
 	case r.captures == 0:
 		r.writeOutput(r.call("emit", terms...))
@@ -98,8 +95,8 @@ func stringTerms(tokens []token) [][]token {
 	return append(terms, tokens[start:])
 }
 
-// isText is true for a string literal, and for a variable such as eos_token.
-func isText(t token) bool { return t.kind == tokenString || strings.HasSuffix(t.text, "_token") }
+// isText is true for what is known to be a string.
+func isText(t token) bool { return t.kind == tokenString || t.is("bos_token") || t.is("eos_token") }
 
 func (r *rewriter) statement(keyword string, tokens []token) {
 	switch keyword {
