@@ -9,6 +9,7 @@ type class struct {
 	tokens             map[string]string // the named tokens that a config may leave out
 	rebuild            func(*config) rebuilt
 	dropsPostProcessor bool
+	dropsTokenOptions  bool // of its special tokens
 }
 
 type rebuilt struct {
@@ -46,7 +47,9 @@ func chooseClass(declared, modelType string) class {
 			"bos_token": "<bos>", "eos_token": "<eos>", "unk_token": "<unk>", "pad_token": "<pad>", "mask_token": "<mask>",
 		}}
 	case "Qwen2Tokenizer":
-		return qwenClass(qwen2Pattern)
+		qwen := qwenClass(qwen2Pattern)
+		qwen.dropsTokenOptions = true
+		return qwen
 	case "Qwen3_5Tokenizer":
 		return qwenClass(qwen35Pattern)
 	case "GPT2Tokenizer":

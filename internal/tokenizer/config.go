@@ -15,6 +15,8 @@ var standardTokens = []string{
 	"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token",
 }
 
+const unnamedTokensKey = "additional_special_tokens"
+
 // config is what the files beside tokenizer.json change about it.
 type config struct {
 	DeclaredClass      string             `json:"tokenizer_class"`
@@ -41,6 +43,9 @@ func readConfig(dir string) (*config, error) {
 		if err := readOptional(filepath.Join(dir, "special_tokens_map.json"), &older); err != nil {
 			return nil, err
 		}
+		if fields[unnamedTokensKey].Kind() == '[' {
+			delete(older, unnamedTokensKey)
+		}
 		maps.Copy(fields, older)
 	}
 	var model struct {
@@ -56,7 +61,7 @@ func readConfig(dir string) (*config, error) {
 		c.named[name] = addedToken{Content: content, Special: true}
 	}
 	c.readNamedTokens(fields)
-	for _, key := range []string{"extra_special_tokens", "additional_special_tokens"} {
+	for _, key := range []string{"extra_special_tokens", unnamedTokensKey} {
 		var byName map[string]jsontext.Value
 		var list []jsontext.Value
 		if json.Unmarshal(fields[key], &byName) == nil {
@@ -131,7 +136,9 @@ func (c *config) applyTo(file *tokenizerFile) {
 		special = append(special, c.named[name])
 	}
 	for _, token := range append(special, c.unnamed...) {
-		if token.Content != "" && !listed[token.Content] {
+		if c.class.dropsTokenOptions {
+			file.AddedTokens = append(file.AddedTokens, addedToken{Content: token.Content, Special: true})
+		} else if !listed[token.Content] {
 			listed[token.Content] = true
 			file.AddedTokens = append(file.AddedTokens, token)
 		}

@@ -128,12 +128,14 @@ func (l *stringList) read(dec *jsontext.Decoder) error {
 type vocabularyFile struct {
 	tokens stringList
 	ids    []uint32
+	scored bool // a list of tokens and scores, which is skipped
 }
 
 // UnmarshalJSONFrom reads a BPE vocabulary and skips any other kind, so that
 // the model's type can be named in the error.
 func (v *vocabularyFile) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
-	if dec.PeekKind() != '{' {
+	if kind := dec.PeekKind(); kind != '{' {
+		v.scored = kind == '['
 		return dec.SkipValue()
 	}
 	return readMembers(dec, '}', func() error {

@@ -32,10 +32,13 @@ type model struct {
 	takesBytes bool
 	byteIDs    [256]uint32
 
+	// characterIDs spares other vocabularies a hash for each common character.
+	characterIDs []uint32
+
 	// joins holds the pairs of characters that some merge brings together. A word
 	// can be cut between any others. It is nil if cutting is never safe.
 	joins          *pairTable
-	joinsSpaceMark [utf8.RuneSelf]bool
+	joinsSpaceMark [utf8.RuneSelf]bool // the same, for ASCII before a space mark
 }
 
 func newModel(file *modelFile, takesBytes bool) (*model, error) {
@@ -62,15 +65,38 @@ func newModel(file *modelFile, takesBytes bool) (*model, error) {
 	if !takesBytes {
 		m.findJoins(file.Merges)
 	}
+	if !takesBytes && !m.hasAffixes() {
+		m.characterIDs = make([]uint32, 0xd800) // up to the surrogates
+		for r := range m.characterIDs {
+			m.characterIDs[r] = m.idOf([]byte(string(rune(r))))
+		}
+	}
 	return m, nil
 }
 
-func (f *modelFile) check() error {
+// kind returns the model's type, which older files leave to be inferred.
+func (f *modelFile) kind() string {
 	switch {
-	case f.Type != "" && f.Type != "BPE":
-		return unsupported("model", f.Type)
+	case f.Type != "":
+		return f.Type
+	case f.Merges != nil:
+		return "BPE"
+	case f.Vocabulary.scored:
+		return "Unigram"
+	case f.SubwordPrefix != "":
+		return "WordPiece"
+	case len(f.Vocabulary.ids) > 0:
+		return "WordLevel"
+	}
+	return ""
+}
+
+func (f *modelFile) check() error {
+	switch kind := f.kind(); {
+	case kind != "" && kind != "BPE":
+		return unsupported("model", kind)
 	case f.Merges == nil:
-		return fmt.Errorf("the model has no merges, and only BPE models are supported: %w", errors.ErrUnsupported)
+		return errors.New("it has no model with merges, so it is not a tokenizer.json of the tokenizers library")
 	case f.Dropout > 0:
 		return unsupported("BPE option", "dropout")
 	case len(f.Vocabulary.ids) == 0:
@@ -225,7 +251,12 @@ func (m *model) encodeCharacters(e *encoding, word []byte) {
 		r, size := utf8.DecodeRune(word[i:])
 		symbol := m.withAffixes(buffer, word[i:i+size], i == 0, i+size == len(word))
 		i += size
-		id := m.idOf(symbol)
+		var id uint32
+		if int(r) < len(m.characterIDs) {
+			id = m.characterIDs[r]
+		} else {
+			id = m.idOf(symbol)
+		}
 		switch {
 		case id != noID:
 			if unknownHeld {

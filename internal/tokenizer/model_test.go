@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -40,6 +41,10 @@ func TestModelMergesLikeThePlainRule(outer *testing.T) {
 		}
 		// Real files rank some merges before the ones that make their parts.
 		copy(f.merges, rapid.Permutation(f.merges).Draw(t, "order"))
+		// Put some ids past those of the small pairs.
+		for i := range smallPairLimit {
+			f.tokens = slices.Insert(f.tokens, 2, "<"+strconv.Itoa(i)+">")
+		}
 		f.tokens = append(f.tokens, "<unk>")
 		tok := f.load(outer, Options{CacheBytes: -1})
 

@@ -2,6 +2,8 @@ package tokenizer
 
 import (
 	"bytes"
+	"encoding/binary"
+	"slices"
 	"unicode"
 	"unicode/utf8"
 )
@@ -90,7 +92,7 @@ func (s *rewriteStep) run(e *encoding, piece []byte, first bool) {
 }
 
 func newReplace(source patternFile, content []byte) (rewrite, error) {
-	if source.String == " " {
+	if source.String == " " && utf8.RuneCount(content) == 1 {
 		return func(buffer *[]byte, text []byte) []byte {
 			*buffer = appendMarkingSpaces(*buffer, text, content)
 			return *buffer
@@ -111,15 +113,24 @@ func newReplace(source patternFile, content []byte) (rewrite, error) {
 	}, nil
 }
 
+// appendMarkingSpaces appends text with each space replaced by a mark of one character.
 func appendMarkingSpaces(dst, text, mark []byte) []byte {
-	for {
-		i := bytes.IndexByte(text, ' ')
-		if i < 0 {
-			return append(dst, text...)
+	// Storing four bytes and keeping some avoids a mispredicted branch per word.
+	var padded [utf8.UTFMax]byte
+	copy(padded[:], mark)
+	packedMark := binary.LittleEndian.Uint32(padded[:])
+	n := len(dst)
+	dst = slices.Grow(dst, len(text)+bytes.Count(text, []byte(" "))*len(mark)+len(padded))
+	dst = dst[:cap(dst)]
+	for _, b := range text {
+		var isSpace int
+		if b == ' ' {
+			isSpace = 1
 		}
-		dst = append(append(dst, text[:i]...), mark...)
-		text = text[i+1:]
+		binary.LittleEndian.PutUint32(dst[n:], uint32(b)^(packedMark^' ')&uint32(-isSpace))
+		n += 1 + (len(mark)-1)&-isSpace
 	}
+	return dst[:n]
 }
 
 func lowercase(buffer *[]byte, text []byte) []byte {

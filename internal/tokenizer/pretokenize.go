@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"unicode/utf8"
 )
 
 // spaceMark stands for a space in SentencePiece vocabularies.
@@ -150,8 +151,8 @@ type metaspaceStep struct {
 }
 
 func newMetaspaceStep(c *component, next step) (step, error) {
-	if c.Replacement == "" {
-		return nil, errors.New("pre-tokenizer Metaspace has no replacement character")
+	if utf8.RuneCountInString(c.Replacement) != 1 {
+		return nil, errors.New("pre-tokenizer Metaspace needs one character as its replacement")
 	}
 	s := &metaspaceStep{mark: []byte(c.Replacement), next: next}
 	switch c.PrependScheme {
@@ -189,15 +190,20 @@ type spaceMarkStep struct{ model *model }
 func (s spaceMarkStep) run(e *encoding, piece []byte, _ bool) {
 	const spelled = string(spaceMark)
 	start := 0
-	for i := 1; i < len(piece); i++ {
+	for i := 0; i < len(piece); {
 		found := bytes.IndexByte(piece[i:], spelled[0])
 		if found < 0 {
 			break
 		}
-		i += found
-		if i+len(spelled) <= len(piece) && string(piece[i:i+len(spelled)]) == spelled && s.model.endsWord(piece[:i]) {
-			s.model.run(e, piece[start:i], false)
-			start = i
+		run := i + found
+		for i = run; len(piece)-i >= len(spelled) && string(piece[i:i+len(spelled)]) == spelled; {
+			i += len(spelled)
+		}
+		if i == run {
+			i++ // another character with the same first byte
+		} else if run > 0 && s.model.endsWord(piece[:run]) {
+			s.model.run(e, piece[start:run], false)
+			start = run
 		}
 	}
 	s.model.run(e, piece[start:], false)

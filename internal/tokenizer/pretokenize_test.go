@@ -37,6 +37,7 @@ func TestSplitters(t *testing.T) {
 		{`"type": "Split", "pattern": {"Regex": "(?=(\\d{3})+$)"}, "behavior": "Isolated"`, "1234567", "1|234|567"},
 		{`"type": "Split", "pattern": {"Regex": "\\d{1,3}+"}, "behavior": "Isolated"`, "a1234", "a|1234"},
 		{`"type": "Split", "pattern": {"Regex": "^a"}, "behavior": "Isolated"`, "aa\naa", "a|a\n|a|a"},
+		{`"type": "Split", "pattern": {"Regex": "[^(\\]|[.,])]+"}, "behavior": "Isolated"`, "a[.]b", "a[|.]|b"},
 		{`"type": "Digits"`, "a12½b", "a|12½|b"},
 		{`"type": "Digits", "individual_digits": true`, "a long word 12", "a long word |1|2"},
 		{`"type": "Punctuation"`, "a$。b€", "a|$|。|b€"},

@@ -59,13 +59,22 @@ const (
 
 // pairTable maps pairs to ranks below noRank.
 type pairTable struct {
-	slots []uint64 // zero when empty, so ranks are stored inverted
+	// Ranks are stored inverted, so that zero means none.
+	slots []uint64
 	shift uint8
+	// Single bytes have the lowest ids, and a third of all lookups.
+	small *[smallPairLimit][smallPairLimit]uint32
 }
+
+const smallPairLimit = 512
 
 func newPairTable(entries int) pairTable {
 	slots := tableSlots(entries + 1)
-	return pairTable{make([]uint64, slots), uint8(64 - bits.TrailingZeros(uint(slots)))}
+	return pairTable{
+		slots: make([]uint64, slots),
+		shift: uint8(64 - bits.TrailingZeros(uint(slots))),
+		small: new([smallPairLimit][smallPairLimit]uint32),
+	}
 }
 
 func (t *pairTable) slot(left, right uint32) *uint64 {
@@ -79,10 +88,17 @@ func (t *pairTable) slot(left, right uint32) *uint64 {
 }
 
 func (t *pairTable) set(left, right, rank uint32) {
+	if left|right < smallPairLimit {
+		t.small[left][right] = rank ^ noRank
+		return
+	}
 	*t.slot(left, right) = (uint64(left)<<idBits|uint64(right))<<rankBits | uint64(rank^noRank)
 }
 
 // rank returns noRank for a pair that is not in the table.
 func (t *pairTable) rank(left, right uint32) uint32 {
+	if left|right < smallPairLimit {
+		return t.small[left%smallPairLimit][right%smallPairLimit] ^ noRank
+	}
 	return uint32(*t.slot(left, right))&noRank ^ noRank
 }

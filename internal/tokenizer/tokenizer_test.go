@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"unicode/utf8"
 )
 
 func TestEncode(t *testing.T) {
@@ -78,14 +77,13 @@ func TestEncodeAppends(t *testing.T) {
 
 // Work quadratic in the length of any of these would take many minutes.
 func TestLongRunsLoseNothing(t *testing.T) {
-	for _, pattern := range []string{qwen2Pattern, gptOSSPattern, deepSeekWordPattern} {
+	for unit, pattern := range map[string]string{
+		"hello": qwen2Pattern, "中文": deepSeekWordPattern, " ": llama3Pattern, "A": gptOSSPattern, "\x80": gpt2Pattern,
+	} {
 		f := byteLevel(isolate(pattern))
-		tok := f.load(t, Options{})
-		for _, unit := range []string{"hello", "中文", " ", "A", "\x80"} {
-			text := bytes.Repeat([]byte(unit), maxWordBytes/len(unit)+100)
-			if got := f.decodeBytes(tok.Encode(nil, text, false)); !bytes.Equal(got, text) {
-				t.Errorf("%d bytes of %q came back as %d", len(text), unit, len(got))
-			}
+		text := bytes.Repeat([]byte(unit), maxWordBytes/len(unit)+100)
+		if got := f.decodeBytes(f.load(t, Options{}).Encode(nil, text, false)); !bytes.Equal(got, text) {
+			t.Errorf("%d bytes of %q came back as %d", len(text), unit, len(got))
 		}
 	}
 	stripping := byteLevel().add("\n", "rstrip").load(t, Options{})
@@ -129,7 +127,7 @@ func FuzzEncode(f *testing.F) {
 		text = append(bytes.Repeat([]byte("! "), segmentBytes/2), text...)
 		for name, p := range pairs {
 			got, want := p.cached.Encode(nil, text, true), p.plain.Encode(nil, text, true)
-			if !slices.Equal(got, want) && utf8.Valid(text) {
+			if !slices.Equal(got, want) {
 				t.Errorf("%s: the cache changed the ids of %q", name, text[segmentBytes:])
 			}
 		}

@@ -36,7 +36,7 @@ var errNotFound = errors.New("not found")
 
 // download fetches a repository's tokenizer files, unless the cache has the
 // commit that the hub names.
-func download(ctx context.Context, repo repository, env environment) (dir string, err error) {
+func download(ctx context.Context, repo repository, env environment) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
 	defer cancel()
 	hub, err := newClient(env)
@@ -44,15 +44,10 @@ func download(ctx context.Context, repo repository, env environment) (dir string
 		return "", err
 	}
 	defer hub.transport.CloseIdleConnections()
-	store, temporary, err := env.writableCache()
+	store, err := env.writableCache()
 	if err != nil {
 		return "", err
 	}
-	defer func() {
-		if temporary && err != nil {
-			_ = os.RemoveAll(string(store))
-		}
-	}()
 
 	body, commit, err := hub.open(ctx, repo, tokenizerFile)
 	if err != nil {

@@ -47,25 +47,42 @@ func (env environment) sharedCache() string {
 
 func (env environment) ownCache() string { return under(env.userCache(), "warmpath/tokenizers") }
 
-func (env environment) tempDir() string { return cmp.Or(env("TMPDIR"), os.TempDir()) }
-
-func (env environment) findDownload(repo repository) (string, bool) {
-	return cache(env.ownCache()).find(repo)
+// tempCache serves a container whose home is read-only.
+func (env environment) tempCache() string {
+	return filepath.Join(cmp.Or(env("TMPDIR"), os.TempDir()), fmt.Sprint("warmpath-tokenizers-", os.Getuid()))
 }
 
-// writableCache returns warmpath's own cache or, in a container whose home is
-// read-only, a new temporary one. A fixed name there could be anyone's folder.
-func (env environment) writableCache() (c cache, temporary bool, err error) {
-	if dir := env.ownCache(); dir != "" && os.MkdirAll(dir, 0o700) == nil {
-		if probe, err := os.MkdirTemp(dir, stagingPattern); err == nil {
-			return cache(dir), false, os.Remove(probe)
-		}
+func (env environment) findDownload(repo repository) (string, bool) {
+	if dir, ok := cache(env.ownCache()).find(repo); ok || !isPrivate(env.tempCache()) {
+		return dir, ok
 	}
-	dir, err := os.MkdirTemp(env.tempDir(), "warmpath-tokenizers-")
+	return cache(env.tempCache()).find(repo)
+}
+
+func (env environment) writableCache() (cache, error) {
+	if dir := env.ownCache(); makeWritable(dir) == nil {
+		return cache(dir), nil
+	}
+	dir := env.tempCache()
+	err := makeWritable(dir)
+	if err == nil && !isPrivate(dir) {
+		err = fmt.Errorf("others can write to %s", dir)
+	}
 	if err != nil {
-		return "", false, fmt.Errorf("no folder to download into (%w); set XDG_CACHE_HOME to a writable one", err)
+		return "", fmt.Errorf("no folder to download into (%w); set XDG_CACHE_HOME to a writable one", err)
 	}
-	return cache(dir), true, nil
+	return cache(dir), nil
+}
+
+func makeWritable(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	probe, err := os.MkdirTemp(dir, stagingPattern)
+	if err != nil {
+		return err
+	}
+	return os.Remove(probe)
 }
 
 func (env environment) offline() bool {

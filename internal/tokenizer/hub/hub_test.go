@@ -224,13 +224,18 @@ func TestUnwritableHomeUsesATemporaryFolder(t *testing.T) {
 	m := newMachine(t, serve("main", firstCommit, modelFiles))
 	// A file blocks even root, whom permissions would not.
 	m.env["HOME"] = filepath.Join(write(t, t.TempDir(), map[string]string{"file": ""}), "file")
-	m.wantError("acme/other", "", "not found")
-	if left, _ := os.ReadDir(m.env["TMPDIR"]); len(left) > 0 {
-		t.Errorf("a failed download left %v", left)
-	}
-	if dir := m.wantFiles(model, "", modelFiles); !strings.HasPrefix(dir, m.env["TMPDIR"]) {
+	dir := m.wantFiles(model, "", modelFiles)
+	if !strings.HasPrefix(dir, m.env["TMPDIR"]) {
 		t.Errorf("downloaded to %s, want it under TMPDIR", dir)
 	}
+	m.wantRequests(6)
+	m.wantFiles(model, firstCommit, modelFiles)
+	m.wantRequests(0)
+
+	if err := os.Chmod(filepath.Join(dir, "../../.."), 0o777); err != nil {
+		t.Fatal(err)
+	}
+	m.wantError(model, "", "others can write", "XDG_CACHE_HOME")
 	m.env["TMPDIR"] = m.env["HOME"]
 	m.wantError(model, "", "XDG_CACHE_HOME")
 }
