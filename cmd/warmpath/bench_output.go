@@ -47,7 +47,7 @@ func (o *outputFlags) gpusPerWorker(builtInModel bool) (int, error) {
 
 // check finds out now, not after a long run, whether the files can be written.
 func (o *outputFlags) check(inputs ...string) error {
-	if o.jsonPath != "" && sameFile(o.jsonPath, o.htmlPath) {
+	if o.jsonPath != "" && o.htmlPath != "" && sameFile(o.jsonPath, o.htmlPath) {
 		return flags.Usagef("--json and --html name the same file; give each its own")
 	}
 	return cmp.Or(checkOutput("json", o.jsonPath, inputs...), checkOutput("html", o.htmlPath, inputs...))
