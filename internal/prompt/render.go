@@ -108,6 +108,9 @@ func (e *Encoder) variables(c *chat) ([]pyjson.Value, error) {
 	effort := c.kwargs.Get(effortKey).Or(e.defaultKwargs.Get(effortKey)).Or(c.effort).Or(pyjson.Value{})
 
 	fixed := pyjson.NewObject(null.Named("documents"), pyjson.NewBool(true).Named("add_generation_prompt"), effort.Named(effortKey))
+	if effort.Str() == "low" && e.template.Mentions("low_effort") && e.template.Mentions("truncate_history_thinking") {
+		fixed = fixed.With("low_effort", pyjson.NewBool(true)) // Nemotron's switch
+	}
 	return slices.Concat(e.specialTokens, fixed.Items, kwargs), nil
 }
 

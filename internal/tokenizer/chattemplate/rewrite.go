@@ -27,7 +27,7 @@ func rewrite(blocks []block) *rewriter {
 	if slices.ContainsFunc(blocks, isRecursiveLoop) {
 		r.captures++
 	}
-	for _, b := range blocks {
+	for _, b := range hoistSearches(blocks) {
 		switch b.kind {
 		case blockText:
 			r.output([]token{{kind: tokenString, text: "'" + literalEscapes.Replace(b.text) + "'"}})
@@ -139,9 +139,7 @@ func (r *rewriter) assign(target, value []token) {
 
 // mayCopy is false for an expression that only picks or compares values.
 func mayCopy(tokens []token) bool {
-	return slices.ContainsFunc(tokens, func(t token) bool {
-		return slices.Contains([]string{"+", "~", "*", "%", "|", "("}, t.text) || mayCopy(t.inside)
-	})
+	return mentions(tokens, "+", "~", "*", "%", "|", "(")
 }
 
 func (r *rewriter) loop(tokens []token) {

@@ -51,6 +51,9 @@ func Compile(source string) (t *Template, err error) {
 	return t, nil
 }
 
+// Mentions reports whether the template has a variable of the given name.
+func (t *Template) Mentions(name string) bool { return t.names[name] }
+
 // Render appends the template's output to dst. The variables are the members of
 // an object; of two with one name, the later counts. On an error, dst comes back
 // with its old length.
