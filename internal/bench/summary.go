@@ -13,8 +13,8 @@ type Summary struct {
 	// Errors counts the failures by message.
 	Errors map[string]int
 
-	// PromptTokens and CachedTokens cover the requests for which the server
-	// reported both.
+	// PromptTokens and CachedTokens are zero unless some reply had a count of
+	// cached tokens. A reply without one is then a miss: SGLang may leave out a zero.
 	PromptTokens, CachedTokens int
 	FirstToken                 Samples
 	// Lag tells whether the driver kept up with its schedule.
@@ -26,6 +26,7 @@ type Summary struct {
 // Summarize sums up results.
 func Summarize(results []Result) Summary {
 	s := Summary{Requests: len(results), Errors: map[string]int{}, Served: map[string]int{}}
+	cacheReported := false
 	for i := range results {
 		result := &results[i]
 		s.Lag = append(s.Lag, result.Lag)
@@ -35,13 +36,15 @@ func Summarize(results []Result) Summary {
 			continue
 		}
 		s.FirstToken = append(s.FirstToken, result.FirstToken)
-		if result.CacheReported {
-			s.PromptTokens += result.PromptTokens
-			s.CachedTokens += result.CachedTokens
-		}
+		s.PromptTokens += result.PromptTokens
+		s.CachedTokens += result.CachedTokens
+		cacheReported = cacheReported || result.CacheReported
 		if result.Worker != "" {
 			s.Served[result.Worker]++
 		}
+	}
+	if !cacheReported {
+		s.PromptTokens, s.CachedTokens = 0, 0
 	}
 	slices.Sort(s.FirstToken)
 	slices.Sort(s.Lag)

@@ -10,12 +10,12 @@ func TestSummary(t *testing.T) {
 	summary := Summarize([]Result{
 		{FirstToken: 4, PromptTokens: 900, CachedTokens: 600, CacheReported: true, Worker: "a"},
 		{FirstToken: 1, PromptTokens: 100, CacheReported: true, Worker: "a"},
-		{FirstToken: 3, PromptTokens: 5000, Worker: "a"},
-		{FirstToken: 2, PromptTokens: 5000, Worker: "b"},
+		{FirstToken: 3, PromptTokens: 500, Worker: "a"},
+		{FirstToken: 2, PromptTokens: 500, Worker: "b"},
 		{Err: errors.New("refused"), Worker: "b"},
 	})
-	if rate, known := summary.HitRate(); rate != 0.6 || !known {
-		t.Errorf("HitRate = %v, %t; requests with no report are not misses", rate, known)
+	if rate, known := summary.HitRate(); rate != 0.3 || !known {
+		t.Errorf("HitRate = %v, %t; a count that is left out is zero", rate, known)
 	}
 	if summary.Requests != 5 || summary.Failed != 1 || summary.Errors["refused"] != 1 {
 		t.Errorf("summary = %+v", summary)
@@ -27,6 +27,13 @@ func TestSummary(t *testing.T) {
 		if got := summary.FirstToken.Percentile(percent); got != want {
 			t.Errorf("Percentile(%v) = %d, want %d", percent, got, want)
 		}
+	}
+}
+
+func TestNoHitRateUnlessTheServerReportsOne(t *testing.T) {
+	summary := Summarize([]Result{{PromptTokens: 100}})
+	if rate, known := summary.HitRate(); known {
+		t.Errorf("HitRate = %v, want none", rate)
 	}
 }
 

@@ -48,7 +48,7 @@ type section struct {
 }
 
 func compare(f File, options Options) (*comparison, error) {
-	c := &comparison{File: f.clone(), baseline: redact(options.Baseline)}
+	c := &comparison{File: f.redacted(), baseline: redact(options.Baseline)}
 	c.price(options)
 	if err := c.check(); err != nil {
 		return nil, err
@@ -123,6 +123,24 @@ func (c *comparison) baselineOf(rows []contender, i int) int {
 	}
 }
 
+// ratiosNote says what rows are compared with. It is empty if none can be.
+func (c *comparison) ratiosNote(rows []contender) string {
+	var baselines []int
+	for i := range rows {
+		if baseline := c.baselineOf(rows, i); baseline >= 0 && baseline != i {
+			baselines = append(baselines, baseline)
+		}
+	}
+	switch len(distinct(baselines)) {
+	case 0:
+		return ""
+	case 1:
+		return "Ratios are to " + c.label(rows[baselines[0]]) + "."
+	default:
+		return "Ratios are to each contender's first row."
+	}
+}
+
 func (s *section) title() string {
 	return join(", ", printable(s.workload), unlessZero(s.workers, count(s.workers, "worker")))
 }
@@ -134,6 +152,10 @@ func (s *section) conditions() string {
 		text += " Limits: " + strings.Join(limits, "; or ") + "."
 	}
 	return text
+}
+
+func (c *comparison) realness() string {
+	return sentence(strings.Join(collect(c.kinds, Kind.label), "; "))
 }
 
 func sentence(text string) string { return strings.ToUpper(text[:1]) + text[1:] + "." }

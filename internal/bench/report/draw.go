@@ -39,9 +39,10 @@ type drawing struct {
 	Left, Right, Top, Bottom float64
 	Middle                   float64
 	XTicks, YTicks           []tick
-	Reference                *tick
-	Lines                    []line
-	// Note explains the flags, and names the contenders with nothing to draw.
+	// Reference is the height of the dotted line, if there is one.
+	Reference float64
+	Lines     []line
+	// Note explains the dotted line and the flags, and names the contenders with nothing to draw.
 	Note string
 }
 
@@ -70,7 +71,7 @@ func tenth(pixels float64) float64 { return math.Round(10*pixels) / 10 }
 func (c *comparison) draw(ch *chart, width, height int) drawing {
 	d := drawing{
 		Title: ch.title, XTitle: ch.xTitle, Width: width, Height: height,
-		Left: 54, Right: float64(width) - 18, Top: 16, Bottom: float64(height) - 40,
+		Left: 58, Right: float64(width) - 18, Top: 16, Bottom: float64(height) - 40,
 	}
 	d.Middle = (d.Left + d.Right) / 2
 	for _, value := range ch.x.ticks {
@@ -80,7 +81,7 @@ func (c *comparison) draw(ch *chart, width, height int) drawing {
 		d.YTicks = append(d.YTicks, tick{d.y(ch, Figure(value)), ch.y.format(value)})
 	}
 	if ch.referenceName != "" {
-		d.Reference = &tick{d.y(ch, Figure(ch.reference)), ch.referenceName}
+		d.Reference = d.y(ch, Figure(ch.reference))
 	}
 	var missing []string
 	flags := map[string]bool{}
@@ -96,6 +97,7 @@ func (c *comparison) draw(ch *chart, width, height int) drawing {
 		}
 	}
 	d.Note = join(" ",
+		unlessZero(ch.referenceName, "Dotted: "+ch.referenceName+", "+ch.y.format(ch.reference)+"."),
 		unlessZero(flags[failedFlag], failedFlag+" marks a percentile among failed requests."),
 		unlessZero(flags[untrustedFlag], untrustedFlag+" marks a run in which the test rig could not keep up."),
 		unlessZero(len(missing), "Not reported by "+strings.Join(missing, ", ")+"."))

@@ -56,9 +56,13 @@ func (f *File) cases() []*Case {
 	return cases
 }
 
-// clone copies enough of f that its cases can be changed.
-func (f File) clone() File {
+// redacted is a copy of f whose cases can be changed, and whose URLs have no credentials.
+func (f File) redacted() File {
 	f.Runs, f.Goodputs, f.Sizings = slices.Clone(f.Runs), slices.Clone(f.Goodputs), slices.Clone(f.Sizings)
+	f.Title, f.Notes, f.Warnings = redact(f.Title), collect(f.Notes, redact), collect(f.Warnings, redact)
+	for _, c := range f.cases() {
+		c.Name, c.Workload = redact(c.Name), redact(c.Workload)
+	}
 	return f
 }
 
@@ -67,6 +71,7 @@ var numberList = regexp.MustCompile(`\[\n(?:\s*(?:[-+.\de]+|null|"failed"),?\n)+
 
 // WriteJSON writes the file that Read reads.
 func (f File) WriteJSON(out io.Writer) error {
+	f = f.redacted()
 	if err := f.check(); err != nil {
 		return err
 	}

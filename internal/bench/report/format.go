@@ -72,6 +72,9 @@ func percent(share float64) string {
 }
 
 func times(ratio float64) string {
+	if ratio > 0 && ratio < 0.001 {
+		return "<0.001×"
+	}
 	if ratio >= 0.1 && ratio < 1 {
 		return strconv.FormatFloat(ratio, 'f', 2, 64) + "×"
 	}

@@ -6,7 +6,6 @@ import (
 	"embed"
 	"html/template"
 	"io"
-	"strings"
 	"sync"
 )
 
@@ -32,7 +31,7 @@ type page struct {
 	Title, Kinds    string
 	Warnings, Notes []string
 	Pens            []pen
-	Overview        *pageBlock
+	Overview        []pageBlock
 	Sections        []pageSection
 }
 
@@ -41,6 +40,7 @@ type pageSection struct {
 	Searches          []pageBlock
 	Rates             []pageBlock
 	Load              gallery
+	LoadCaveats       []string
 }
 
 type pageBlock struct {
@@ -65,6 +65,8 @@ type gridRow struct {
 type gallery struct {
 	Legend   []pen
 	Drawings []drawing
+	// Large plots stand two to a row rather than three.
+	Large bool
 }
 
 // WriteHTML writes one page that needs no script and loads nothing.
@@ -75,15 +77,17 @@ func (f File) WriteHTML(out io.Writer, options Options) error {
 	}
 	p := page{
 		Title:    printable(cmp.Or(c.Title, "warmpath benchmark")),
-		Kinds:    sentence(strings.Join(collect(c.kinds, Kind.label), "; ")),
+		Kinds:    c.realness(),
 		Warnings: collect(c.Warnings, printable),
 		Notes:    collect(append(c.glossary(), c.Notes...), printable),
+		Overview: collect(c.overview(), c.pageBlock),
 		Pens:     collect(c.contenders, c.pen),
 	}
 	for _, s := range c.sections {
 		section := pageSection{
 			Title: s.title(), Conditions: s.conditions(),
-			Searches: collect(c.searchBlocks(s), c.pageBlock), Load: c.gallery(s.loadCharts()),
+			Searches: collect(c.searchBlocks(s), c.pageBlock),
+			Load:     c.gallery(s.loadCharts()), LoadCaveats: c.sweepCaveats(s),
 		}
 		rates := s.tabled()
 		for i, runs := range rates {
@@ -106,8 +110,11 @@ func (c *comparison) pageBlock(b block) pageBlock {
 }
 
 func (c *comparison) gallery(charts []*chart) gallery {
-	const width, height = 360, 250
-	var g gallery
+	width, height := 360, 250
+	g := gallery{Large: len(charts) > 0 && charts[0].byLoad}
+	if g.Large {
+		width, height = 460, 280
+	}
 	for _, ch := range charts {
 		g.Drawings = append(g.Drawings, c.draw(ch, width, height))
 		for _, s := range ch.series {

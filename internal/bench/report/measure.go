@@ -20,7 +20,10 @@ const (
 
 	maxTimelineSteps = 60
 	// requestsPerStep keeps a short run's timeline from being all noise.
-	requestsPerStep = 40
+	requestsPerStep = 100
+
+	// maxListedWorkers bounds a run against a server that makes up names.
+	maxListedWorkers = 16_384
 )
 
 // Measure sums up the results of one run, which may come in any order.
@@ -50,6 +53,7 @@ func Measure(results []bench.Result, setup Setup) Run {
 	}
 
 	run.measureLatency(answered, setup.Limits)
+	run.measureLag(results)
 	run.measureThroughput(results, answered)
 	run.HitRate = hitRate(answered, cacheReported(answered))
 	run.Overloaded = stillGrowing(answered, setup.Limits)
@@ -100,31 +104,45 @@ func (r *Run) latency(times bench.Samples) Latency {
 	return latency
 }
 
-func (r *Run) measureThroughput(results []bench.Result, answered []*bench.Result) {
+func (r *Run) measureLag(results []bench.Result) {
 	if len(results) == 0 {
 		return
 	}
-	start, end := results[0].Due, results[0].Due
-	lags := make(bench.Samples, len(results))
-	for i := range results {
-		result := &results[i]
-		start, end, lags[i] = min(start, result.Due), max(end, result.Due+result.Latency), result.Lag
-	}
+	lags := bench.Samples(collect(results, func(result bench.Result) time.Duration { return result.Lag }))
 	slices.Sort(lags)
 	r.LagP95Seconds = measured(lags.Percentile(95).Seconds())
 	r.Behind = r.Behind || lags.Percentile(95) > maxLag
+}
 
-	seconds := (end - start).Seconds()
-	if seconds == 0 {
+// measureThroughput leaves out the first and the last tenth of the requests to
+// end. Over the whole run, one long answer or session would set the figure.
+func (r *Run) measureThroughput(results []bench.Result, answered []*bench.Result) {
+	const fewestToTrim = 20
+	if len(results) == 0 {
 		return
 	}
-	outputTokens := 0
-	for _, result := range answered {
-		outputTokens += result.OutputTokens
+	ends := bench.Samples(collect(results, func(result bench.Result) time.Duration { return result.Due + result.Latency }))
+	slices.Sort(ends)
+	start := slices.MinFunc(results, func(a, b bench.Result) int { return cmp.Compare(a.Due, b.Due) }).Due
+	end := ends.Percentile(100)
+	r.Seconds = measured((end - start).Seconds())
+	if from, to := ends.Percentile(10), ends.Percentile(90); len(ends) >= fewestToTrim && from < to {
+		start, end = from, to
 	}
-	r.Seconds, r.RequestsPerSecond = measured(seconds), measured(float64(len(answered))/seconds)
+	if start == end {
+		return
+	}
+
+	requests, outputTokens := 0, 0
+	for _, result := range answered {
+		if ended := result.Due + result.Latency; ended > start && ended <= end {
+			requests, outputTokens = requests+1, outputTokens+result.OutputTokens
+		}
+	}
+	seconds := (end - start).Seconds()
+	r.RequestsPerSecond = measured(float64(requests) / seconds)
 	// Answers without a single token mean that the server reports no usage.
-	if outputTokens > 0 || len(answered) == 0 {
+	if outputTokens > 0 || requests == 0 {
 		r.OutputTokensPerSecond = measured(float64(outputTokens) / seconds)
 	}
 }
@@ -148,7 +166,7 @@ func hitRate(answered []*bench.Result, reported bool) Figure {
 }
 
 // stillGrowing reports whether the median wait rose through each third of the
-// run, to past the limit.
+// run, to past the limit and past a second.
 func stillGrowing(answered []*bench.Result, limits bench.Limits) bool {
 	third := len(answered) / 3
 	if third < 10 {
@@ -164,7 +182,7 @@ func stillGrowing(answered []*bench.Result, limits bench.Limits) bool {
 		medians[i] = waits.Percentile(50)
 	}
 	return medians[0] < medians[1] && medians[1] < medians[2] &&
-		medians[2] > 2*medians[0] && medians[2] > cmp.Or(limits.FirstToken, time.Second)
+		medians[2] > 2*medians[0] && medians[2] > max(limits.FirstToken, time.Second)
 }
 
 func timeline(answered []*bench.Result) Timeline {
@@ -198,7 +216,7 @@ func load(answered []*bench.Result) Load {
 	reported := cacheReported(answered)
 	for _, worker := range slices.SortedFunc(maps.Values(byWorker), func(a, b work) int {
 		return cmp.Or(cmp.Compare(b.requests, a.requests), cmp.Compare(b.uncachedTokens, a.uncachedTokens))
-	}) {
+	})[:min(len(byWorker), maxListedWorkers)] {
 		load.Requests = append(load.Requests, worker.requests)
 		if reported {
 			load.UncachedTokens = append(load.UncachedTokens, worker.uncachedTokens)

@@ -55,7 +55,7 @@ func Merge(sources ...Source) File {
 			label = fmt.Sprintf("%s#%d", source.Label, n)
 		}
 		labels = append(labels, label)
-		file := source.File.clone()
+		file := source.File.redacted()
 		for _, c := range file.cases() {
 			c.Source = strings.TrimSuffix(label+"/"+c.Source, "/")
 		}

@@ -25,6 +25,7 @@ const (
 // chart is a plot in its own units, before it is given a size.
 type chart struct {
 	plot          Plot
+	byLoad        bool
 	title, xTitle string
 	x, y          axis
 	series        []series
@@ -100,19 +101,19 @@ func (s *section) loadCharts() []*chart {
 	var charts []*chart
 	for _, measure := range latencyPlots {
 		ch := byLoad(measure.byLoad, measure.title+", p95", runs, func(r *Run) Figure { return measure.get(r).P95 })
-		ch.refer("limit", runs, measure.limit)
+		ch.refer("the limit", runs, measure.limit)
 		ch.y = timeAxis(ch.levels())
 		charts = append(charts, ch)
 	}
 	within := byLoad(WithinLimitsByLoad, "Requests within the limits", runs, func(r *Run) Figure { return r.WithinLimits })
-	within.refer("goal", runs, (*Run).goal)
+	within.refer("the goal", runs, (*Run).goal)
 	within.y = shareAxis(1)
 	return drawable(append(charts, within))
 }
 
 func byLoad(plot Plot, title string, runs []*Run, get func(*Run) Figure) *chart {
 	highest := slices.Max(collect(runs, func(r *Run) float64 { return r.Rate }))
-	ch := &chart{plot: plot, title: title, xTitle: "Offered requests a second", x: linearAxis(highest, short)}
+	ch := &chart{plot: plot, byLoad: true, title: title, xTitle: "Offered requests a second", x: linearAxis(highest, short)}
 	for _, own := range byContender(runs) {
 		ch.series = append(ch.series, series{own[0].contender(), collect(byRate(own), func(seeds []*Run) point {
 			return point{x: seeds[0].Rate, y: spreadOf(seeds, get), untrusted: untrusted(seeds)}
@@ -129,7 +130,7 @@ func (s *section) rateCharts(runs []*Run) []*chart {
 		for _, seeds := range byContender(runs) {
 			ch.series = append(ch.series, distribution(seeds, measure.get))
 		}
-		ch.refer("limit", runs, measure.limit)
+		ch.refer("the limit", runs, measure.limit)
 		ch.y = timeAxis(ch.levels())
 		charts = append(charts, ch)
 	}
@@ -167,9 +168,9 @@ func hitRateChart(runs []*Run) *chart {
 		}
 		ch.series = append(ch.series, s)
 	}
-	// Turns follow their answers, so the pooled rate can differ a little by contender.
+	// Turns follow their answers, so the pooled rate can differ by contender: take the best.
 	if pooled := filter(runs, func(r *Run) bool { return r.PooledHitRate.Known() }); len(pooled) > 0 {
-		ch.reference, ch.referenceName = float64(spreadOf(pooled, func(r *Run) Figure { return r.PooledHitRate }).high), "pooled, whole run"
+		ch.reference, ch.referenceName = float64(spreadOf(pooled, func(r *Run) Figure { return r.PooledHitRate }).high), "one pooled cache over the whole run"
 	}
 	ch.y = shareAxis(ch.highest())
 	return ch

@@ -128,7 +128,8 @@ type Run struct {
 	Overloaded bool `json:"overloaded,omitempty"`
 
 	// Seconds runs from the first request to the end of the last answer.
-	Seconds               Figure `json:"seconds"`
+	Seconds Figure `json:"seconds"`
+	// The throughputs count answers over the middle 80% of the requests to end.
 	RequestsPerSecond     Figure `json:"requests_per_second"`
 	OutputTokensPerSecond Figure `json:"output_tokens_per_second"`
 	// WithinLimits and the hit rates are shares, from 0 to 1.
@@ -144,7 +145,7 @@ type Run struct {
 	Load     Load     `json:"load,omitzero"`
 }
 
-// CostPerRequest is the fleet's cost over the run, for each answered request.
+// CostPerRequest is the fleet's cost for each answered request, at the run's throughput.
 func (r *Run) CostPerRequest() Figure { return r.costAt(r.RequestsPerSecond) }
 
 func blankRun() Run {

@@ -53,15 +53,16 @@ func (f File) WriteSVG(out io.Writer, options PlotOptions) error {
 	}
 	runs := fits[len(fits)-1]
 
-	byLoad := s.loadCharts()
-	charts := slices.Concat(byLoad, s.rateCharts(runs))
+	charts := slices.Concat(s.loadCharts(), s.rateCharts(runs))
 	i = slices.IndexFunc(charts, func(ch *chart) bool { return ch.plot == cmp.Or(options.Plot, ch.plot) })
 	if i < 0 {
 		names := collect(charts, func(ch *chart) string { return string(ch.plot) })
 		return fmt.Errorf("%s has no plot %q; it has %s", s.title(), options.Plot, cmp.Or(strings.Join(names, ", "), "none"))
 	}
 	captions := []string{s.title() + ". " + s.conditions()}
-	if i >= len(byLoad) {
+	if charts[i].byLoad {
+		captions = append(captions, c.sweepCaveats(s)...)
+	} else {
 		b := c.runBlock(runs)
 		captions = append(append(captions, b.Title+"."), b.Caveats...)
 	}
@@ -71,10 +72,11 @@ func (f File) WriteSVG(out io.Writer, options PlotOptions) error {
 func (c *comparison) poster(ch *chart, captions []string) poster {
 	// Text cannot be measured without the reader's fonts; few are wider than this.
 	const width, height, margin, lineHeight, letterWidth, swatchWidth = 720, 340, 16, 18, 6.8, 48
+	const captionColumns = 108
 	p := poster{Drawing: c.draw(ch, width, height)}
 	y := 26.0
 	for _, caption := range append(captions, p.Drawing.Note) {
-		for _, text := range wrap(printable(caption), terminalColumns) {
+		for _, text := range wrap(printable(caption), captionColumns) {
 			y += lineHeight
 			p.Captions = append(p.Captions, tick{y, text})
 		}

@@ -2,9 +2,7 @@ package report
 
 import (
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 )
 
 // table is what the terminal and the page both show: a row for each contender.
@@ -114,17 +112,11 @@ var sizingColumns = []column[*Sizing]{
 func (c *comparison) searchBlocks(s *section) []block {
 	var blocks []block
 	if len(s.goodputs) > 0 {
-		blocks = append(blocks, buildBlock(c, "Goodput", s.goodputs, func(seeds []*Goodput) []string {
-			none := slices.ContainsFunc(seeds, func(g *Goodput) bool { return g.RequestsPerSecond == 0 })
-			return []string{unlessZero(none, "no rate that was tried met the limits")}
-		}, goodputColumns))
+		blocks = append(blocks, buildBlock(c, "Goodput", s.goodputs, goodputCaveats, goodputColumns))
 	}
 	for _, sizings := range groupBy(s.sizings, func(s *Sizing) float64 { return s.Rate }) {
 		title := "Workers needed" + unlessZero(sizings[0].Rate, " for "+short(sizings[0].Rate)+" requests/s")
-		blocks = append(blocks, buildBlock(c, title, sizings, func(seeds []*Sizing) []string {
-			none := slices.ContainsFunc(seeds, func(s *Sizing) bool { return s.WorkersNeeded == 0 })
-			return []string{unlessZero(none, "no fleet that was tried met the limits")}
-		}, sizingColumns))
+		blocks = append(blocks, buildBlock(c, title, sizings, sizingCaveats, sizingColumns))
 	}
 	return blocks
 }
@@ -140,62 +132,20 @@ func (c *comparison) runBlock(runs []*Run) block {
 	return buildBlock(c, rateTitle(runs[0].Rate), runs, runCaveats, latencyColumns(), throughputColumns)
 }
 
-func runCaveats(seeds []*Run) []string {
-	var requests, failures int
-	var behind, overloaded, unreported, overclaimed bool
-	var lag Figure
-	causes := map[string]int{}
-	for _, run := range seeds {
-		requests, failures = requests+run.Requests, failures+run.Failed
-		behind, overloaded = behind || run.Behind, overloaded || run.Overloaded
-		unreported = unreported || !run.HitRate.Known() && run.Failed < run.Requests
-		overclaimed = overclaimed || run.HitRate > 1
-		lag = max(lag, run.LagP95Seconds)
-		for cause, n := range run.Failures {
-			causes[cause] += n
-		}
-	}
-	counted := collect(slices.Sorted(maps.Keys(causes)), func(cause string) string {
-		return printable(cause) + ": " + short(float64(causes[cause]))
-	})
-	late := unlessZero(lag > Figure(maxLag.Seconds()), " (5% of requests left over "+spelled(lag, duration)+" late)")
-	return []string{
-		unlessZero(requests == 0, "no requests were sent"),
-		unlessZero(failures, fmt.Sprintf("%s of %s failed (%s)", short(float64(failures)), count(requests, "request"), strings.Join(counted, ", "))),
-		unlessZero(behind, "the test rig could not keep up"+late+", so these figures are not to be trusted"),
-		unlessZero(overloaded, "overloaded, with waits still growing when the run ended"),
-		unlessZero(unreported, "the server reported no cached tokens (SGLang needs --enable-cache-report)"),
-		unlessZero(overclaimed, "the server reported more cached tokens than prompt tokens"),
-	}
-}
-
-// untrusted results get no ratio.
-func untrusted[T any](seeds []T) bool {
-	runs, _ := any(seeds).([]*Run)
-	return slices.ContainsFunc(runs, func(r *Run) bool { return r.Behind })
-}
-
 func buildBlock[T result](c *comparison, title string, results []T, caveats func([]T) []string, tables ...[]column[T]) block {
 	groups := byContender(results)
 	who := collect(groups, func(seeds []T) contender { return seeds[0].contender() })
 	b := block{Title: title + seedCount(collect(groups, func(seeds []T) int { return len(seeds) }))}
 
-	rows, baselines := make([]row, len(groups)), make([]int, len(groups))
-	var comparedWith []int
+	b.Ratios = c.ratiosNote(who)
+
+	rows := make([]row, len(groups))
 	for i, seeds := range groups {
 		caveat := join("; ", caveats(seeds)...)
 		rows[i] = row{who: who[i], Label: c.label(who[i]), Flagged: caveat != ""}
 		if caveat != "" {
 			b.Caveats = append(b.Caveats, rows[i].Label+": "+caveat+".")
 		}
-		if baselines[i] = c.baselineOf(who, i); baselines[i] >= 0 && baselines[i] != i {
-			comparedWith = distinct(append(comparedWith, baselines[i]))
-		}
-	}
-	if len(comparedWith) == 1 {
-		b.Ratios = "Ratios are to " + rows[comparedWith[0]].Label + "."
-	} else if len(comparedWith) > 1 {
-		b.Ratios = "Ratios are to each contender's first row."
 	}
 
 	for _, columns := range tables {
@@ -206,9 +156,12 @@ func buildBlock[T result](c *comparison, title string, results []T, caveats func
 			}
 			t.Columns = append(t.Columns, col.heading)
 			for i, seeds := range groups {
-				next := col.cell(seeds)
+				var next cell
 				if col.ratio {
-					next = col.ratioCell(groups, i, baselines[i])
+					baseline := c.baselineOf(who, i)
+					next = ratioCell(col.ratioOf(seeds, groups[baseline]), baseline == i)
+				} else {
+					next = col.cell(seeds)
 				}
 				t.Rows[i].Cells = append(t.Rows[i].Cells, next)
 			}
@@ -230,9 +183,6 @@ func seedCount(seeds []int) string {
 }
 
 func (col *column[T]) cell(seeds []T) cell {
-	if col.ratio {
-		return cell{}
-	}
 	s := spreadOf(seeds, col.get)
 	c := cell{Text: spelled(s.mean, col.format), Key: col.key}
 	if len(seeds) == 1 || !s.mean.Known() {
@@ -247,28 +197,17 @@ func (col *column[T]) cell(seeds []T) cell {
 	return c
 }
 
-func (col *column[T]) ratioCell(groups [][]T, i, baseline int) cell {
-	if baseline == i {
-		return cell{Text: "base"}
+func (col *column[T]) ratioOf(seeds, baseline []T) Figure {
+	ours, theirs := spreadOf(seeds, col.get).mean, spreadOf(baseline, col.get).mean
+	if untrusted(seeds) || untrusted(baseline) || !theirs.Known() || !(ours / theirs).Known() {
+		return unknown
 	}
-	ours, theirs := spreadOf(groups[i], col.get).mean, spreadOf(groups[baseline], col.get).mean
-	if untrusted(groups[i]) || untrusted(groups[baseline]) || !theirs.Known() || !(ours / theirs).Known() {
-		return cell{Text: noFigure}
-	}
-	return cell{Text: times(float64(ours / theirs))}
+	return ours / theirs
 }
 
-// glossary explains what the comparison's tables hold.
-func (c *comparison) glossary() []string {
-	anyRun := func(test func(Run) bool) bool { return slices.ContainsFunc(c.Runs, test) }
-	goal := strings.Join(describeAll(c.cases()[len(c.Runs):], (*Case).goalPercent), " or ")
-	seeds := distinct(collect(c.cases(), func(c *Case) uint64 { return c.Seed }))
-	return filter([]string{
-		unlessZero(len(c.Goodputs), "Goodput is the highest rate at which "+goal+" of requests meet the limits."),
-		unlessZero(len(c.Sizings), "Workers needed is the smallest fleet on which "+goal+" of requests meet the limits."),
-		unlessZero(len(c.Runs), "Throughput counts answered requests and their output tokens, from first request to last answer."),
-		unlessZero(anyRun(func(r Run) bool { return r.PooledHitRate.Known() }), "Pooled is the hit rate of one cache as large as the whole fleet's."),
-		unlessZero(anyRun(func(r Run) bool { return r.Failed > 0 }), `A failed request misses the limits and counts as slowest; a percentile among them reads "failed".`),
-		unlessZero(len(seeds) > 1, "± is the distance from the mean to the furthest seed: in points for a share, else in percent."),
-	}, func(line string) bool { return line != "" })
+func ratioCell(ratio Figure, isBaseline bool) cell {
+	if isBaseline {
+		return cell{Text: "base"}
+	}
+	return cell{Text: spelled(ratio, times)}
 }

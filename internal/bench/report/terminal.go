@@ -31,6 +31,13 @@ func (f File) WriteTable(out io.Writer, options Options) error {
 			t.block(b)
 		}
 	}
+	// The end is what a terminal leaves in view.
+	for _, b := range c.overview() {
+		t.space()
+		t.paragraph("== All workloads ==")
+		t.paragraph(c.realness())
+		t.block(b)
+	}
 	t.space()
 	for _, line := range append(c.glossary(), c.Notes...) {
 		t.paragraph(printable(line))
@@ -100,12 +107,15 @@ func figureLines(table table) []string {
 	for _, group := range groupBy(table.Columns, func(h heading) string { return h.Group }) {
 		parts := make([]string, 1+len(table.Rows))
 		for i := range group {
-			for j, text := range columnLines(table, first+i) {
+			for j, text := range columnLines(table, first+i, len(group) == 1) {
 				parts[j] += gap + text
 			}
 		}
 		first += len(group)
 		title := gap + group[0].Group
+		if len(group) > 1 {
+			title = gap + ruled(group[0].Group, columns(parts[0])-len(gap))
+		}
 		width := 1 + max(columns(title), columns(parts[0]))
 		for i, part := range append([]string{title}, parts...) {
 			lines[i] += padding(part, width) + part
@@ -114,8 +124,9 @@ func figureLines(table table) []string {
 	return lines
 }
 
-// columnLines is one column's name and cells, all of one width.
-func columnLines(table table, column int) []string {
+// columnLines is one column's name and cells, all of one width. The name stands
+// over the figures or, if it continues the group's title, under that.
+func columnLines(table table, column int, underTitle bool) []string {
 	figures, spreads := []string{table.Columns[column].Name}, []string{""}
 	for _, row := range table.Rows {
 		cell := row.Cells[column]
@@ -125,7 +136,19 @@ func columnLines(table table, column int) []string {
 	for i, figure := range figures {
 		figures[i] = padding(figure, figureWidth) + figure + spreads[i] + padding(spreads[i], spreadWidth)
 	}
+	if name := table.Columns[column].Name; underTitle {
+		figures[0] = padding(name, figureWidth+spreadWidth) + name
+	}
 	return figures
+}
+
+// ruled centres a title in dashes, to show which columns it spans.
+func ruled(title string, width int) string {
+	if width-columns(title) >= 4 {
+		title = " " + title + " "
+	}
+	spare := max(0, width-columns(title))
+	return strings.Repeat("-", spare/2) + title + strings.Repeat("-", spare-spare/2)
 }
 
 func widest(texts []string) int {

@@ -3,6 +3,7 @@ package report
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"regexp"
 	"strconv"
@@ -11,12 +12,13 @@ import (
 	"unicode"
 
 	"golang.org/x/text/width"
+
+	"github.com/warmpath/warmpath/internal/bench"
 )
 
 var (
 	urlCredentials = regexp.MustCompile(`://\S*@`)
 	urlQuery       = regexp.MustCompile(`(://[^\s?#]*)[?#]\S*`)
-	statusPrefix   = regexp.MustCompile(`^status \d{3}\b`)
 )
 
 // redact takes the user, password, query and fragment out of any URL in name.
@@ -34,18 +36,21 @@ func redact(name string) string {
 
 // failureCause sorts an error into a small set of causes that quote nothing from it.
 func failureCause(err error) string {
+	var refusal *bench.StatusError
 	var network net.Error
 	message := err.Error()
 	switch {
-	case statusPrefix.MatchString(message):
-		return statusPrefix.FindString(message)
+	case errors.As(err, &refusal):
+		return "status " + strconv.Itoa(refusal.Status)
 	case strings.HasPrefix(message, "error event"):
 		return "error event in the stream"
+	case strings.HasPrefix(message, "not sent"):
+		return "too many open to send"
 	case errors.Is(err, context.DeadlineExceeded), errors.As(err, &network) && network.Timeout():
 		return "timed out"
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return "connection refused"
-	case network != nil:
+	case network != nil, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return "connection failed"
 	case strings.Contains(message, "aborted"):
 		return "aborted by the server"
