@@ -38,7 +38,9 @@ type ClientConn struct {
 	replied bool
 	linger  bool
 
-	pieces net.Buffers
+	// Kept here so that a write allocates nothing.
+	pieces     net.Buffers
+	pieceSlots [4][]byte
 }
 
 // NewClientConn wraps an accepted connection.
@@ -75,12 +77,10 @@ func (c *ClientConn) Write(p []byte) (int, error) {
 
 // send writes the pieces in one system call where it can.
 func (c *ClientConn) send(pieces ...[]byte) error {
-	all := append(c.pieces[:0], pieces...)
-	defer func() {
-		clear(all)
-		c.pieces = all
-	}()
-	for c.pieces = all; ; {
+	defer clear(c.pieceSlots[:])
+	c.pieces = c.pieceSlots[:0]
+	c.pieces = append(c.pieces, pieces...)
+	for {
 		if err := c.SetWriteDeadline(time.Now().Add(clientWriteTimeout)); err != nil {
 			return err
 		}

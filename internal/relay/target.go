@@ -18,8 +18,9 @@ const (
 	// request is written to a closing socket.
 	workerIdleTimeout = 3 * time.Second
 	maxIdleConns      = 1024
-	// A reply's headers must fit.
-	workerReadBufferBytes = 8 << 10
+	// Each open stream holds this much. It grows only for headers that do not fit.
+	workerReadBufferBytes = 2 << 10
+	maxReplyHeaderBytes   = 32 << 10
 )
 
 // DialError is a failure to connect, so the worker has not seen the request.

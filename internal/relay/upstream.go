@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -93,7 +94,12 @@ func (u *upstream) readHeaders() error {
 	for u.status < fasthttp.StatusOK {
 		header.Reset()
 		header.SetNoDefaultContentType(true)
-		if err := header.Read(u.conn.reader); err != nil {
+		err := header.Read(u.conn.reader)
+		if _, small := errors.AsType[*fasthttp.ErrSmallBuffer](err); small && u.conn.reader.Size() < maxReplyHeaderBytes {
+			u.conn.reader = bufio.NewReaderSize(io.MultiReader(bytes.NewReader(unread(u.conn.reader)), u.conn.Conn), maxReplyHeaderBytes)
+			continue
+		}
+		if err != nil {
 			return describeHeaderError(err)
 		}
 		u.status = header.StatusCode()
@@ -122,7 +128,7 @@ func describeHeaderError(err error) error {
 	if errors.Is(err, io.EOF) {
 		return errors.New("the connection closed without a reply")
 	}
-	return fmt.Errorf("the reply is not HTTP/1.1, or its headers pass %d bytes", workerReadBufferBytes)
+	return fmt.Errorf("the reply is not HTTP/1.1, or its headers pass %d bytes", maxReplyHeaderBytes)
 }
 
 func (u *upstream) Read(p []byte) (n int, err error) {
@@ -153,11 +159,16 @@ func (u *upstream) Read(p []byte) (n int, err error) {
 // skipEmptyTrailer never waits: a trailer that is late or has fields only
 // costs the connection.
 func (u *upstream) skipEmptyTrailer() bool {
-	if rest, _ := u.conn.reader.Peek(u.conn.reader.Buffered()); string(rest) != "\r\n" {
+	if string(unread(u.conn.reader)) != "\r\n" {
 		return false
 	}
 	_, err := u.conn.reader.Discard(len("\r\n"))
 	return err == nil
+}
+
+func unread(reader *bufio.Reader) []byte {
+	buffered, _ := reader.Peek(reader.Buffered())
+	return buffered
 }
 
 // awaitMore reports whether more of the reply, or its failure, comes within patience.

@@ -4,13 +4,22 @@ import (
 	"bufio"
 	"bytes"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
 )
 
+type recordedConn struct {
+	net.Conn
+	wire io.Reader
+}
+
+func (c recordedConn) Read(p []byte) (int, error) { return c.wire.Read(p) }
+
 func readReply(wire []byte) (*upstream, []byte, error) {
-	reply := &upstream{target: new(Target), conn: &workerConn{reader: bufio.NewReaderSize(bytes.NewReader(wire), workerReadBufferBytes)}}
+	conn := recordedConn{wire: bytes.NewReader(wire)}
+	reply := &upstream{target: new(Target), conn: &workerConn{Conn: conn, reader: bufio.NewReaderSize(conn, workerReadBufferBytes)}}
 	if err := reply.readHeaders(); err != nil {
 		return reply, nil, err
 	}
@@ -24,6 +33,8 @@ var replyFramings = []struct {
 }{
 	{"by length", "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nab", "ab", false, true},
 	{"empty", "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n", "", false, true},
+	{"long headers", "HTTP/1.1 200 OK\r\nA: " + strings.Repeat("a", 20<<10) + "\r\nContent-Length: 1\r\n\r\na", "a", false, true},
+	{"endless headers", "HTTP/1.1 200 OK\r\nA: " + strings.Repeat("a", 40<<10) + "\r\n\r\n", "", true, false},
 	{"no content", "HTTP/1.1 204 No Content\r\n\r\n", "", false, true},
 	{"after an interim reply", "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\na", "a", false, true},
 	{"chunked", "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n1;x=y\r\nb\r\n0\r\n\r\n", "ab", false, true},
