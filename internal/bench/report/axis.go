@@ -48,11 +48,12 @@ func timeAxis(seconds []float64) axis {
 		high = max(slices.Max(seconds), 1.1*low)
 	}
 	multiples := []float64{1}
-	if high/low < 5 {
+	switch span := high / low; {
+	case span < 5:
 		multiples = []float64{1, 1.5, 2, 3, 5, 7}
-	} else if high/low < 100 {
+	case span < 100:
 		multiples = []float64{1, 2, 5}
-	} else if high/low < 1000 {
+	case span < 1000:
 		multiples = []float64{1, 3}
 	}
 	a := axis{format: duration}

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -89,8 +90,8 @@ var conditions = []struct {
 func differences(firstLabel string, first *File, label string, other *File) []string {
 	var warnings []string
 	differ := func(what string, ours, theirs []string) {
-		slices.Sort(ours)
-		slices.Sort(theirs)
+		slices.SortFunc(ours, byLeadingNumber)
+		slices.SortFunc(theirs, byLeadingNumber)
 		if len(ours) > 0 && len(theirs) > 0 && !slices.Equal(ours, theirs) {
 			warnings = append(warnings, fmt.Sprintf("The %s differ: %s in %s; %s in %s.",
 				what, strings.Join(ours, ", "), firstLabel, strings.Join(theirs, ", "), label))
@@ -108,6 +109,12 @@ func differences(firstLabel string, first *File, label string, other *File) []st
 		}
 	}
 	return warnings
+}
+
+// byLeadingNumber puts "6/s" before "12/s".
+func byLeadingNumber(a, b string) int {
+	digits := func(text string) int { return len(text) - len(strings.TrimLeft(text, "0123456789")) }
+	return cmp.Or(cmp.Compare(digits(a), digits(b)), cmp.Compare(a, b))
 }
 
 func byWorkload(f *File) map[string][]*Case {
