@@ -49,27 +49,42 @@ func (f fields) text(name string) (text string) {
 	return text
 }
 
+// parseNumber also takes one in quotes, as JSON made from protocol buffers has them.
+func parseNumber(value string) (float64, bool) {
+	number, err := strconv.ParseFloat(strings.Trim(value, `"`), 64)
+	return number, err == nil && number >= 0 && !math.IsInf(number, 0)
+}
+
 // tokens reads a count. Like Python, it takes 100.0 for a whole number.
 func (f fields) tokens(name string) (int, error) {
 	if !f.has(name) {
 		return 0, fmt.Errorf("%s is missing", name)
 	}
-	count, err := strconv.ParseFloat(f[name], 64)
-	if err != nil || count != math.Trunc(count) || count < 0 || count > maxTokens {
-		return 0, fmt.Errorf("%s must be a whole number from 0 to %d, without quotes", name, maxTokens)
+	count, ok := parseNumber(f[name])
+	if !ok || count != math.Trunc(count) || count > maxTokens {
+		return 0, fmt.Errorf("%s must be a whole number from 0 to %d", name, maxTokens)
 	}
 	return int(count), nil
 }
+
+// plausible keeps a date within what nanoseconds can count.
+func plausible(date time.Time) bool { return date.Year() >= 1970 && date.Year() < 2200 }
 
 // timestamp returns the time since the Unix epoch, or since the trace began.
 func (f fields) timestamp() (time.Duration, error) {
 	if !f.has("timestamp") {
 		return 0, errors.New("timestamp is missing; give it on every line")
 	}
-	if date, err := time.Parse(time.RFC3339Nano, strings.Replace(f.text("timestamp"), " ", "T", 1)); err == nil && date.Year() >= 1970 && date.Year() < 2200 {
-		return time.Duration(date.UnixNano()), nil
+	number, ok := parseNumber(f["timestamp"])
+	if !ok {
+		text := strings.Replace(f.text("timestamp"), " ", "T", 1)
+		// Only differences count, so a date with no zone may as well be UTC.
+		for _, zone := range []string{"Z07:00", "Z0700", "Z07", ""} {
+			if date, err := time.Parse("2006-01-02T15:04:05"+zone, text); err == nil && plausible(date) {
+				return time.Duration(date.UnixNano()), nil
+			}
+		}
 	}
-	number, err := strconv.ParseFloat(f["timestamp"], 64)
 	// Offsets in milliseconds stay under 10^9 for 11 days. From there on, the
 	// size of a Unix time tells its unit.
 	unit := time.Millisecond
@@ -81,7 +96,7 @@ func (f fields) timestamp() (time.Duration, error) {
 	case number >= 1e9 && number < 1e11:
 		unit = time.Second
 	}
-	if err != nil || number < 0 || number*float64(unit) >= math.MaxInt64/2 {
+	if !ok || number*float64(unit) >= math.MaxInt64/2 {
 		return 0, errors.New(`timestamp must be milliseconds from the start, a Unix time, or a date such as "2026-01-31T09:30:00.250Z"`)
 	}
 	whole, fraction := math.Modf(number)

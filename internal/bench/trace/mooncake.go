@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -55,6 +56,7 @@ func chainIDs(array string) (blocks []uint64, err error) {
 	var digest xxhash.Digest
 	valid := true
 	err = pyjson.Elements(array, func(element string) {
+		element = strings.TrimSuffix(strings.Trim(element, `"`), ".0")
 		_, notSigned := strconv.ParseInt(element, 10, 64)
 		_, notUnsigned := strconv.ParseUint(element, 10, 64)
 		valid = valid && (notSigned == nil || notUnsigned == nil)
@@ -64,7 +66,7 @@ func chainIDs(array string) (blocks []uint64, err error) {
 		blocks = append(blocks, id)
 	})
 	if err != nil || !valid {
-		return nil, errors.New("hash_ids must be an array of whole numbers, without quotes")
+		return nil, errors.New("hash_ids must be an array of whole numbers")
 	}
 	return blocks, nil
 }

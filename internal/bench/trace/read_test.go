@@ -22,7 +22,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
-	mooncakeSample = `{"timestamp": 3000, "input_length": 600, "output_length": 7, "hash_ids": [0, 2]}
+	mooncakeSample = `{"timestamp": 3000, "input_length": 600, "output_length": 7, "hash_ids": ["0", 2.0]}
 {"timestamp": 1000, "input_length": 1030, "output_length": 5.0, "hash_ids": [0, 1, 3]}
 `
 	bodiesSample = `{"messages":[{"role":"user","content":"héllo"}],"max_tokens":9}
@@ -93,6 +93,8 @@ func TestTokensWithoutAnIDAreNotShared(t *testing.T) {
 func TestTimestampSpellings(t *testing.T) {
 	for _, pair := range [][2]string{
 		{"0", "1500"},
+		{`"0"`, `"1500"`},
+		{`"2026-01-31T09:30:00"`, `"2026-01-31T10:30:01,500+0100"`},
 		{"1769851800", "1769851801.5"},
 		{"1769851800000", "1769851801500"},
 		{"1769851800000000", "1769851801500000"},
@@ -203,6 +205,7 @@ func TestABadLineIsNamed(t *testing.T) {
 		{"a cut Mooncake file", mooncakeSample + `{"timest`, "t.jsonl:3: not JSON"},
 		{"no time", mooncake(`"input_length":1,"output_length":1`), "t.jsonl:4: timestamp is missing"},
 		{"a time in words", mooncake(`"timestamp":"hunter2"`), "t.jsonl:4: timestamp must be"},
+		{"a time that is no number", mooncake(`"timestamp":"NaN"`), "t.jsonl:4: timestamp must be"},
 		{"mixed origins", mooncake(`"timestamp":1769851800000,"input_length":1,"output_length":1`), "t.jsonl:4: the timestamp is over a year"},
 		{"a huge prompt", mooncake(`"timestamp":0,"input_length":1e15`), "t.jsonl:4: input_length must be"},
 		{"a negative output", mooncake(`"timestamp":0,"input_length":1,"output_length":-1`), "t.jsonl:4: output_length must be"},

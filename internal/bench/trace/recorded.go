@@ -96,7 +96,7 @@ func (p *recordedParser) parseHeader(line string) error {
 	switch {
 	case h.Version > recordedVersion:
 		return fmt.Errorf("the trace has version %d, and this warmpath reads version %d; use a newer warmpath", h.Version, recordedVersion)
-	case err != nil || h.Format != recordedFormat || h.Version < 1 || h.Started.Year() < 1970 || h.Started.Year() >= 2200:
+	case err != nil || h.Format != recordedFormat || h.Version < 1 || !plausible(h.Started):
 		return fmt.Errorf(`a recorded trace starts with {"format":%q,"version":%d,"started":DATE}`, recordedFormat, recordedVersion)
 	}
 	p.started = time.Duration(h.Started.UnixNano())
