@@ -3,6 +3,7 @@ package chattemplate
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +17,9 @@ func isSpace(r rune) bool { return unicode.IsSpace(r) || r >= 0x1C && r <= 0x1F 
 // Strip is Python's str.strip, which knows four more spaces than strings.TrimSpace.
 func Strip(text string) string { return strings.TrimFunc(text, isSpace) }
 
+// printedLargeInteger is how the library prints convertNumber's disguise.
+var printedLargeInteger = regexp.MustCompile(`<callable (\d{19,20})>`)
+
 // str is Python's str.
 func str(v jinja.Value) string {
 	if v.IsString() {
@@ -26,7 +30,7 @@ func str(v jinja.Value) string {
 	}
 	// Inside containers the library leaves unprintable characters beyond ASCII unescaped.
 	var text strings.Builder
-	for _, r := range v.String() {
+	for _, r := range printedLargeInteger.ReplaceAllString(v.String(), "$1") {
 		switch {
 		case unicode.IsPrint(r):
 			text.WriteRune(r)

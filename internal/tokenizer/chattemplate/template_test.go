@@ -45,7 +45,7 @@ func TestRendersAsTransformersDoes(t *testing.T) {
 		{"tojson keeps order and non-ASCII", `{{ d|tojson }}{{ s|tojson }}`, "{\"b\": [1, {}], \"A\": \"\u00a0\", \"a\": 1e-07}" + `" <é>\"\n\u001c"`},
 		{"tojson indents", `{{ d.b|tojson(indent=2) }}`, "[\n  1,\n  {}\n]"},
 		{"tojson's other options", `{{ d|tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}`, `{"A":"\u00a0","a":1e-07,"b":[1,{}]}`},
-		{"numbers", `{{ [f, big, huge]|tojson }} {{ big }}`, "[2.0, 18446744073709551615, 1.8446744073709552e+19] 18446744073709551615"},
+		{"numbers", `{{ [f, big, huge]|tojson }} {{ big }} {{ [big] }}`, "[2.0, 18446744073709551615, 1.8446744073709552e+19] 18446744073709551615 [18446744073709551615]"},
 		{"containers print as Python's", `{{ d }} {{ none_|string }}{{ missing }}`, `{'b': [1, {}], 'A': '\xa0', 'a': 1e-07} None`},
 		{"trim knows Python's spaces", `{{ s|trim }}{{ 'xax'|trim('x') }}`, `<é>"a`},
 		{"dictsort ignores case", `{% for k, v in {'b': 1, 'C': 2, 'a': 3}|dictsort %}{{ k }}{% endfor %}`, "abC"},
