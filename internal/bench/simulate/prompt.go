@@ -32,11 +32,20 @@ func opening(session *bench.Session) []sim.Run {
 	if len(session.Prefix) == 0 {
 		return runs
 	}
-	runs = append(runs, messageStart, systemRole)
+	role := systemRole
+	if allPrefix(session) {
+		role = userRole
+	}
+	runs = append(runs, messageStart, role)
 	for _, segment := range session.Prefix {
 		runs = append(runs, runOf(segment))
 	}
 	return append(runs, messageEnd)
+}
+
+// allPrefix reports whether the prefix is the user's first message, as in a trace.
+func allPrefix(session *bench.Session) bool {
+	return len(session.Prefix) > 0 && session.Turns[0].Input.Tokens == 0
 }
 
 // compose sets the request's prompt and output to those of the current turn.
@@ -47,7 +56,10 @@ func (c *conversation) compose(r *sim.Request) {
 	if c.session.Standalone && c.turn > 0 {
 		runs = slices.Clip(runs)
 	}
-	runs = append(runs, messageStart, userRole, runOf(turn.Input), messageEnd, messageStart, assistantRole)
+	if c.turn > 0 || !allPrefix(c.session) {
+		runs = append(runs, messageStart, userRole, runOf(turn.Input), messageEnd)
+	}
+	runs = append(runs, messageStart, assistantRole)
 	asked := len(runs)
 	runs = append(runs, sim.Run{First: c.ownToken(), Tokens: max(0, turn.OutputTokens)}, messageEnd)
 	r.PromptRuns, r.OutputRuns = runs[:asked], runs[asked:asked+1]

@@ -1,0 +1,77 @@
+package simulate
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/sim"
+)
+
+// A worker of this model serves ten of steady's requests a second.
+var (
+	tenASecond = sim.Model{PoolTokens: 1000, ChunkTokens: 100, MaxRunning: 9, MaxQueued: 1000, PrefillTokenNanos: 1e6}
+	noWaiting  = Goal{Limits: bench.Limits{FirstToken: 101 * time.Millisecond}}
+)
+
+func steady(rate float64, _ int, _ uint64) (sessions []bench.Session) {
+	for i := range 200 {
+		start := time.Duration(float64(i) / rate * float64(time.Second))
+		sessions = append(sessions, bench.Session{Start: start, Turns: []bench.Turn{turn(1, 92, 1)}})
+	}
+	return sessions
+}
+
+func TestGoodputFindsAKnownCapacity(t *testing.T) {
+	fleet := Fleet{Workers: 3, Model: tenASecond, CacheOff: true, Policy: "round_robin"}
+	for _, guess := range []float64{0, 0.01, 29, 30, 5000} {
+		if got, err := Goodput(t.Context(), steady, fleet, noWaiting, guess); err != nil || got < 30/rateTolerance || got > 30.01 {
+			t.Errorf("from %v: goodput %v, %v; want 30", guess, got, err)
+		}
+	}
+}
+
+func TestWorkersNeededFindsAKnownNumber(t *testing.T) {
+	for rate, want := range map[float64]int{9: 1, 45: 5, 125: 13} {
+		fleet := Fleet{Model: tenASecond, CacheOff: true, Policy: "round_robin"}
+		if got, err := WorkersNeeded(t.Context(), steady(rate, 0, 0), fleet, noWaiting); got != want || err != nil {
+			t.Errorf("%v a second need %d workers, %v; want %d", rate, got, err, want)
+		}
+	}
+}
+
+func TestSearchesSayWhenThereIsNoAnswer(t *testing.T) {
+	fleet := Fleet{Model: tenASecond, CacheOff: true}
+	impossible, trivial := Goal{Limits: bench.Limits{FirstToken: time.Millisecond}}, Goal{Limits: bench.Limits{FirstToken: time.Hour}}
+	if _, err := Goodput(t.Context(), steady, fleet, impossible, 0); !errors.Is(err, ErrUnreachable) {
+		t.Errorf("an impossible goal: %v", err)
+	}
+	if _, err := WorkersNeeded(t.Context(), steady(1, 0, 0), fleet, impossible); !errors.Is(err, ErrUnreachable) {
+		t.Errorf("workers for an impossible goal: %v", err)
+	}
+	if _, err := Goodput(t.Context(), steady, fleet, trivial, 0); !errors.Is(err, ErrTooShort) {
+		t.Errorf("a trivial goal: %v", err)
+	}
+}
+
+func TestStoppingEarlyChangesNoVerdict(t *testing.T) {
+	rapid.Check(t, func(rt *rapid.T) {
+		sessions := append(drawSessions(rt), steady(1, 0, 0)[0])
+		fleet := Fleet{Workers: 2}.For(bench.Workload{PoolTokens: 4000})
+		quarters := rapid.IntRange(1, 4).Draw(rt, "quarters")
+		limit := time.Duration(rapid.IntRange(1, 500).Draw(rt, "limit")) * time.Millisecond
+		goal := Goal{Limits: bench.Limits{FirstToken: limit}, Share: float64(quarters) / 4}
+		met := 0
+		for _, result := range mustRun(t, sessions, fleet) {
+			if goal.Limits.Met(&result) {
+				met++
+			}
+		}
+		if got, err := Meets(t.Context(), sessions, fleet, goal); err != nil || got != (4*met >= quarters*bench.CountRequests(sessions)) {
+			rt.Fatalf("Meets = %t, %v with %d of %d within the limits", got, err, met, bench.CountRequests(sessions))
+		}
+	})
+}
