@@ -4,24 +4,39 @@ package policies
 //
 //	fresh[w] = prompt tokens not cached on w;  least = min(fresh)
 //	sharers  = 2*max(0, uses-1)/holders
-//	miss[w]  = max(0, 16*(fresh[w]-least)/(1+sharers) - sharers*least)
+//	price[w] = 16, or if the prefix is in flight, 2 + 14*min(1, 2*intake[w])
+//	miss[w]  = max(0, price[w]*(fresh[w]-least)/(1+sharers) - sharers*least)
 //	work[w]  = least + miss[w] + meanOutput*prompt/1000
 //	crowd[w] = 1 + open[w] + min(2, intake[w])
-//	cost[w]  = pace[w]*(queued[w] + work[w]*crowd[w]) + 6*meanDecode*busy[w]^2
+//	wait[w]  = queued[w] + meanOutput*running[w]/1000
+//	full[w]  = min(1.5, (running[w] + fresh[w] + meanOutput*(open[w]+1))/capacity[w])
+//	cost[w]  = pace[w]*(wait[w] + work[w]*crowd[w]) + meanDecode*(5*busy[w]^2 + full[w]^4/4)
 //
-// That is the wait for the prefills ahead, the delay caused to everyone on the
-// worker, and the risk of being interrupted there while decoding.
+// That is the request's own wait, for prefills ahead and for others' context in
+// its decode steps; the delay it causes to everyone on the worker; and the risks
+// of being interrupted there while decoding, and of finding no memory.
 //
 // An avoidable miss counts 16 times, because it also evicts what others need.
 // For a prefix in heavy use the miss makes a copy: its price is split among the
 // sharers, less the new tokens that they would go on piling onto the holders.
+// A worker that takes in little has only stale tokens to evict, so a copy there
+// counts only twice. That holds only while another request has the prefix
+// in flight, which shows that it is shared and is not one user's chat.
 // Intake sends new work where the cache has turned over least.
 type cacheAware struct{}
 
 const (
 	missWeight      = 16
 	sharersPerUse   = 2
-	interruptWeight = 6
+	staleMissWeight = 2
+	interruptWeight = 5
+	memoryWeight    = 0.25
+
+	// From this intake up, what a copy evicts is as dear as anywhere.
+	staleIntake = 0.5
+
+	// A pool that is larger than we were told must not outweigh all else.
+	maxFullness = 1.5
 
 	// Reading this many tokens of context in a decode step takes about as long
 	// as prefilling one.
@@ -49,15 +64,22 @@ func (cacheAware) Pick(r *Request, candidates []Candidate) Choice {
 	least := float64(prompt - longest)
 	sharers := sharersPerUse * max(0, r.PrefixUses-1) / float64(max(1, r.PrefixHolders))
 	missPrice, relief := missWeight/(1+sharers), sharers*least
-	unavoidable := least + r.MeanOutputTokens*float64(prompt)/contextTokensPerPrefill
-	interruption := interruptWeight * r.MeanDecodeSeconds
+	readsPerContextToken := r.MeanOutputTokens / contextTokensPerPrefill
+	unavoidable := least + readsPerContextToken*float64(prompt)
 
 	best := lowest{rand: r.Rand}
 	for i := range candidates {
 		c := &candidates[i]
-		work := unavoidable + max(0, missPrice*float64(longest-c.MatchedTokens)-relief)
+		price := missPrice
+		if r.PrefixOpen > 0 && c.Intake < staleIntake {
+			price = (staleMissWeight + (missWeight-staleMissWeight)*c.Intake/staleIntake) / (1 + sharers)
+		}
+		work := unavoidable + max(0, price*float64(longest-c.MatchedTokens)-relief)
 		crowd := 1 + float64(c.Open) + min(maxIntake, c.Intake)
-		best.offer(i, c.SecondsPerToken*(float64(c.QueuedTokens)+work*crowd)+interruption*c.Busy*c.Busy)
+		wait := float64(c.QueuedTokens) + readsPerContextToken*float64(c.RunningTokens)
+		full := fullness(c, prompt, r.MeanOutputTokens)
+		risk := interruptWeight*c.Busy*c.Busy + memoryWeight*full*full*full*full
+		best.offer(i, c.SecondsPerToken*(wait+work*crowd)+r.MeanDecodeSeconds*risk)
 	}
 
 	switch useful := hitShare * float64(prompt); {
@@ -68,4 +90,10 @@ func (cacheAware) Pick(r *Request, candidates []Candidate) Choice {
 	default:
 		return Choice{Index: best.index, Reason: ReasonCacheMiss}
 	}
+}
+
+// fullness is the share of c's pool that its requests will need with this one.
+func fullness(c *Candidate, promptTokens int, outputTokens float64) float64 {
+	needed := float64(c.RunningTokens+promptTokens-c.MatchedTokens) + outputTokens*float64(c.Open+1)
+	return min(maxFullness, needed/float64(max(1, c.CapacityTokens)))
 }

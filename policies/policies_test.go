@@ -1,6 +1,7 @@
 package policies
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -19,7 +20,7 @@ func mustNew(t *testing.T, name string, options Options) Policy {
 	return policy
 }
 
-// pick numbers the candidates and gives a pace to those that have none.
+// pick numbers the candidates and gives a pace and a pool to those that have none.
 func pick(policy Policy, r Request, candidates []Candidate) Choice {
 	if r.Rand == nil {
 		r.Rand = rand.New(rand.NewPCG(1, 1))
@@ -29,6 +30,7 @@ func pick(policy Policy, r Request, candidates []Candidate) Choice {
 		if candidates[i].SecondsPerToken == 0 {
 			candidates[i].SecondsPerToken = 50e-6
 		}
+		candidates[i].CapacityTokens = cmp.Or(candidates[i].CapacityTokens, 300_000)
 	}
 	return policy.Pick(&r, candidates)
 }
@@ -55,6 +57,7 @@ func TestNewNamesTheFault(t *testing.T) {
 func TestCacheAware(t *testing.T) {
 	chat := Request{PromptTokens: 10_000, PrefixUses: 1, PrefixHolders: 1}
 	popular := Request{PromptTokens: 10_000, PrefixUses: 10, PrefixHolders: 1}
+	inFlight := Request{PromptTokens: 10_000, PrefixUses: 2, PrefixHolders: 1, PrefixOpen: 1}
 	tests := []struct {
 		name       string
 		request    Request
@@ -65,12 +68,16 @@ func TestCacheAware(t *testing.T) {
 		{"but not behind a very long queue", chat, []Candidate{{MatchedTokens: 9000, QueuedTokens: 200_000}, {}}, Choice{1, ReasonImbalance}},
 		{"a popular prefix is copied", popular, []Candidate{{MatchedTokens: 9000, Intake: 2}, {}}, Choice{1, ReasonImbalance}},
 		{"unless its users bring little that is new", popular, []Candidate{{}, {MatchedTokens: 9900, Intake: 2}}, Choice{1, ReasonCacheHit}},
+		{"a prefix in flight is copied to a stale cache", inFlight, []Candidate{{MatchedTokens: 9000, Open: 3, Intake: 2}, {}}, Choice{1, ReasonImbalance}},
+		{"but not to one in use", inFlight, []Candidate{{Intake: 0.5}, {MatchedTokens: 9000, Open: 3, Intake: 2}}, Choice{1, ReasonCacheHit}},
 		{"a small match is still a miss", chat, []Candidate{{}, {MatchedTokens: 1000}}, Choice{1, ReasonCacheMiss}},
 		{"new work avoids requests in flight", chat, []Candidate{{Open: 1}, {}}, Choice{1, ReasonCacheMiss}},
 		{"and queues", chat, []Candidate{{QueuedTokens: 100}, {}}, Choice{1, ReasonCacheMiss}},
 		{"and caches that turn over fast", chat, []Candidate{{Intake: 1.1}, {Intake: 0.9}}, Choice{1, ReasonCacheMiss}},
 		{"and slow workers", chat, []Candidate{{SecondsPerToken: 200e-6}, {Open: 2}}, Choice{1, ReasonCacheMiss}},
 		{"a long answer avoids interruptions", Request{PromptTokens: 100, MeanDecodeSeconds: 10}, []Candidate{{Busy: 0.5}, {Open: 9}}, Choice{1, ReasonCacheMiss}},
+		{"and long contexts", Request{PromptTokens: 100, MeanOutputTokens: 1000}, []Candidate{{RunningTokens: 50_000}, {Open: 9}}, Choice{1, ReasonCacheMiss}},
+		{"and a full pool", Request{PromptTokens: 100, MeanDecodeSeconds: 10}, []Candidate{{RunningTokens: 9000, CapacityTokens: 10_000}, {Open: 9}}, Choice{1, ReasonCacheMiss}},
 		{"an unread prompt goes by load", Request{}, []Candidate{{Open: 50}, {Open: 1, QueuedTokens: 200}}, Choice{1, ReasonCacheMiss}},
 	}
 	for _, test := range tests {

@@ -37,6 +37,9 @@ type Request struct {
 	// there is none.
 	PrefixHolders int
 
+	// PrefixOpen is the number of requests in flight that have that prefix.
+	PrefixOpen int
+
 	// MeanOutputTokens is the length of recent answers.
 	MeanOutputTokens float64
 
@@ -63,15 +66,19 @@ type Candidate struct {
 	// requests and cache together.
 	CachedTokens int
 
-	// CapacityTokens is the size of that pool, or the size assumed for it.
+	// RunningTokens is the part that running requests hold: their prompts, with
+	// a shared prefix counted once, and an estimate of their output so far.
+	RunningTokens int
+
+	// CapacityTokens is the size of the pool, or the size assumed for it.
 	CapacityTokens int
 
 	// Intake is the uncached tokens recently sent to the worker, as a multiple
 	// of the pool's mean. It is 0 before any traffic.
 	Intake float64
 
-	// Busy is the share of the last minute in which a streamed request was
-	// waiting for its first token.
+	// Busy is the share of the last minute in which a request was waiting for
+	// its first token. For one that is not streamed, that is an estimate.
 	Busy float64
 
 	// SecondsPerToken is the worker's measured prefill time. It is positive.

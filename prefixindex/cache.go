@@ -18,6 +18,7 @@ type cache struct {
 	capacityTokens int
 	runningTokens  int
 	tokens         int
+	pinnedTokens   int // of the entries that open claims hold
 	bytes          int
 
 	// Every entry is on one of these rings. lru runs from least to most
@@ -109,8 +110,15 @@ func (c *cache) resize(e *entry, tokens, answerTokens int) {
 	e.tokens, e.answerTokens = tokens, answerTokens
 }
 
+func (c *cache) pin(e *entry) {
+	if e.pins++; e.pins == 1 {
+		c.pinnedTokens += e.tokens
+	}
+}
+
 func (c *cache) unpin(e *entry) {
 	if e.pins--; e.pins == 0 {
+		c.pinnedTokens -= e.tokens
 		e.unlink()
 		e.linkBefore(&c.lru)
 	}

@@ -59,7 +59,7 @@ func (x *Index) Claim(worker int, r Request) Claim {
 			}
 			adding = true
 		}
-		e.pins++
+		c.pin(e)
 		last = e
 	}
 	claim.end = last

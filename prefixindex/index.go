@@ -86,11 +86,15 @@ type Usage struct {
 	// requests. It exceeds the capacity only while open claims alone do.
 	Tokens int
 
+	// ClaimedTokens is the part of Tokens that open claims hold. A prefix that
+	// several share counts once.
+	ClaimedTokens int
+
 	CapacityTokens int
 }
 
 // Usage returns the state of a worker's pool.
 func (x *Index) Usage(worker int) Usage {
 	c := x.caches[worker]
-	return Usage{Tokens: c.tokens, CapacityTokens: c.capacityTokens}
+	return Usage{Tokens: c.tokens, ClaimedTokens: c.pinnedTokens, CapacityTokens: c.capacityTokens}
 }

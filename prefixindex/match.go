@@ -41,6 +41,9 @@ type Matches struct {
 	// Uses counts the claims that included that prefix. It fades by a factor
 	// of e with every [FadeRequests] claims per worker.
 	Uses float64
+
+	// Open counts those claims that are still open.
+	Open int
 }
 
 // FadeRequests is the span of [Matches.Uses], in requests per worker.
@@ -99,6 +102,10 @@ func (x *Index) walk(keys []uint64) {
 
 func (x *Index) noteDeepest(n *node) {
 	x.matches.Holders, x.matches.Uses = len(n.holders), n.usesAt(x.age)
+	x.matches.Open = 0
+	for _, e := range n.holders {
+		x.matches.Open += e.pins
+	}
 }
 
 // matchAt records the matches of the workers that hold s but not the step

@@ -60,6 +60,13 @@ func (m *modelCache) find(name string) *unit {
 	return nil
 }
 
+func (m *modelCache) claimedTokens() (sum int) {
+	for _, u := range m.units {
+		sum += min(1, u.pins) * u.tokens
+	}
+	return sum
+}
+
 func (m *modelCache) tokens() (sum int) {
 	for _, u := range m.units {
 		sum += u.tokens + u.answer
@@ -342,16 +349,21 @@ func (m *machine) compareMatch(t *rapid.T, text string, request Request) {
 			}
 		}
 	}
-	var holders int
+	var holders, open int
 	var uses float64
 	if deepest != "" {
 		holders = m.holders(deepest)
+		for _, cache := range m.caches {
+			if u := cache.find(deepest); u != nil {
+				open += u.pins
+			}
+		}
 		for _, age := range m.uses[deepest] {
 			uses += math.Exp(age - m.age)
 		}
 	}
-	if got.Holders != holders || math.Abs(got.Uses-uses) > 1e-6 {
-		t.Fatalf("%q has %d holders and %g uses, want %d and %g", deepest, got.Holders, got.Uses, holders, uses)
+	if got.Holders != holders || got.Open != open || math.Abs(got.Uses-uses) > 1e-6 {
+		t.Fatalf("%q has %d holders, %d open claims and %g uses, want %d, %d and %g", deepest, got.Holders, got.Open, got.Uses, holders, open, uses)
 	}
 }
 
@@ -362,7 +374,7 @@ func (m *machine) check(t *rapid.T) {
 		}
 	}
 	for worker, cache := range m.caches {
-		if got, want := m.index.Usage(worker), (Usage{cache.tokens(), cache.capacity}); got != want {
+		if got, want := m.index.Usage(worker), (Usage{cache.tokens(), cache.claimedTokens(), cache.capacity}); got != want {
 			t.Fatalf("usage of worker %d = %+v, want %+v", worker, got, want)
 		}
 	}

@@ -42,6 +42,25 @@ func TestHotSpotIsSpread(t *testing.T) {
 	}
 }
 
+func TestHotSpotIsSpreadWhenChatsPartlyOverlap(t *testing.T) {
+	for _, warmWorkers := range []int{0, 1} {
+		for _, within := range []time.Duration{400 * time.Millisecond, 1600 * time.Millisecond, 6400 * time.Millisecond} {
+			for seed := range uint64(10) {
+				f := newFleet(t, scheduler.Options{Seed: seed}, realistic, seed%2 == 0).grow(4, roomyPool)
+				shared := f.text(3600)
+				chat := func() *call { return &call{prompt: slices.Concat(shared, f.text(400)), answer: f.text(20)} }
+				f.keepInFlight(1, warmWorkers, chat)
+				for range 32 {
+					f.after(time.Duration(f.rand.Int64N(int64(within))), func() { f.send(chat()) })
+				}
+				if served := f.served(f.run()); slices.Max(served)*100 > 32*35 {
+					t.Errorf("%d warm, within %v, seed %d: workers served %v; want none over 35%%", warmWorkers, within, seed, served)
+				}
+			}
+		}
+	}
+}
+
 // The other side of spreading a hot spot: a copy that would take little work
 // off the holder is not worth its miss.
 func TestQuestionsStayWithTheirDocument(t *testing.T) {
@@ -70,12 +89,12 @@ func TestLoneChatStaysPut(t *testing.T) {
 func TestLightLoadIsNotLopsided(t *testing.T) {
 	tests := []struct{ system, question, busiestPercent int }{
 		{300, 100, 35},
-		{1500, 300, 40},
+		{1500, 300, 35},
 		{1500, 1000, 35},
-		{8000, 1000, 45},
-		// A copy of the system prompt costs as much as 27 of these questions,
-		// so the first chats gather on two workers.
-		{8000, 300, 65},
+		{8000, 1000, 35},
+		{8000, 300, 35},
+		// A copy of the system prompt costs as much as 80 of these questions.
+		{8000, 100, 50},
 	}
 	for _, test := range tests {
 		for _, inFlight := range []int{2, 3} {
@@ -175,6 +194,16 @@ func TestNewWorkersReachAFairShare(t *testing.T) {
 
 func TestSlowWorkerGetsLess(t *testing.T) {
 	f := newFleet(t, scheduler.Options{}, realistic, true).grow(1, roomyPool)
+	f.timing.speedup = 0.25
+	f.grow(1, roomyPool)
+	served := f.served(f.keepInFlight(1, 200, func() *call { return &call{prompt: f.text(2000), answer: f.text(20)} }))
+	if served[1] > 40 {
+		t.Errorf("workers served %v; want few on the second, which is four times slower", served)
+	}
+}
+
+func TestSlowWorkerIsFoundWithoutStreams(t *testing.T) {
+	f := newFleet(t, scheduler.Options{}, realistic, false).grow(1, roomyPool)
 	f.timing.speedup = 0.25
 	f.grow(1, roomyPool)
 	served := f.served(f.keepInFlight(1, 200, func() *call { return &call{prompt: f.text(2000), answer: f.text(20)} }))

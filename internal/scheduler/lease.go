@@ -32,6 +32,10 @@ type Lease struct {
 	placedAt     float64
 	decodingFrom float64
 
+	// The worker's, at placement.
+	prefilledBefore int64
+	contextTokens   int
+
 	inLine        bool
 	ahead, behind *Lease
 }
@@ -120,6 +124,9 @@ func (s *Scheduler) learn(l *Lease, at float64, outcome Outcome) {
 		s.answers.decodeSeconds.add(at - l.decodingFrom)
 	} else {
 		s.answers.decodeSeconds.add(0)
+	}
+	if !l.stream && outcome.PromptTokens > 0 && outcome.OutputTokens > 1 {
+		s.inferPace(l, at, min(outcome.OutputTokens, maxOutputTokens))
 	}
 	if !outcome.Reported {
 		return

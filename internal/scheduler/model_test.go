@@ -69,7 +69,7 @@ func (w *modelWorker) matched(blocks []uint64) (tokens int) {
 
 func (w *modelWorker) tick(now int) {
 	level := 0.0
-	if slices.ContainsFunc(w.leases, func(l *modelLease) bool { return l.stream && !l.token }) {
+	if slices.ContainsFunc(w.leases, (*modelLease).waiting) {
 		level = 1
 	}
 	w.busy += (level - w.busy) * -math.Expm1(-tick.Seconds()/60)

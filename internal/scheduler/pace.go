@@ -72,5 +72,6 @@ func (s *Scheduler) samplePace(l *Lease, at float64) {
 		sample := (at - l.placedAt) / float64(l.freshTokens)
 		l.worker.pace.add(at, sample)
 		s.poolPace.add(at, sample)
+		l.worker.timedUntil = at + timedPrefillSeconds
 	}
 }

@@ -53,6 +53,7 @@ func (s *Scheduler) Place(now time.Time, r Request) *Lease {
 		Stream:            r.Stream,
 		PrefixUses:        matches.Uses,
 		PrefixHolders:     matches.Holders,
+		PrefixOpen:        matches.Open,
 		MeanOutputTokens:  s.answers.outputTokens.value,
 		MeanDecodeSeconds: s.answers.decodeSeconds.value,
 	}
@@ -106,8 +107,9 @@ func (s *Scheduler) describeEligible(at float64, query *prefixindex.Request, mat
 		c.MatchedTokens = predictCached(query, matches[w.slot])
 		c.Open, c.QueuedTokens = w.open, w.queuedTokens()
 		c.CachedTokens, c.CapacityTokens = usage.Tokens, usage.CapacityTokens
+		c.RunningTokens = usage.ClaimedTokens + w.outputTokens
 		c.Intake = w.intake * perMeanIntake
-		c.Busy = w.busyAt(at)
+		c.Busy = w.busyAt(at, 0) // a worker with leases has caught up
 		c.SecondsPerToken = w.pace.estimate(at, s.poolPace.quartile)
 	}
 }

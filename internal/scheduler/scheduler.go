@@ -69,7 +69,7 @@ func (s *Scheduler) Join(now time.Time, id WorkerID, capacityTokens int) {
 		s.SetCapacity(id, capacityTokens)
 		return
 	}
-	s.workers = slices.Insert(s.workers, i, &worker{id: id, slot: s.index.AddWorker(capacityTokens), updatedAt: at})
+	s.workers = slices.Insert(s.workers, i, &worker{id: id, slot: s.index.AddWorker(capacityTokens), slowness: newSlowness(), updatedAt: at})
 }
 
 // SetCapacity sets the size of a worker's pool of tokens. Zero is unknown.
@@ -99,7 +99,7 @@ func (s *Scheduler) Restart(now time.Time, id WorkerID) {
 	s.clock.advance(now)
 	if w := s.worker(id); w != nil {
 		s.Flush(id)
-		w.pace = pace{}
+		w.pace, w.slowness, w.timedUntil = pace{}, newSlowness(), 0
 	}
 }
 

@@ -14,7 +14,14 @@ type worker struct {
 
 	open   int
 	intake float64 // fading sum of the uncached tokens sent here
-	pace   pace
+
+	contextTokens int   // of the open leases' prompts
+	outputTokens  int   // that they are taken to have generated
+	sentTokens    int64 // uncached, since it joined
+
+	pace       pace
+	slowness   slowness
+	timedUntil float64 // the pace rests on timed prefills alone until then
 
 	// The rest is as of updatedAt.
 	updatedAt float64
@@ -41,24 +48,33 @@ func (w *worker) queuedTokens() int {
 	return w.waitingTokens
 }
 
-func (w *worker) busyAt(at float64) float64 {
-	level := float64(min(1, w.waitingStreams))
-	if at == w.updatedAt || w.busy == level {
-		return w.busy
+// busyAt returns w's busy share, given that it has spent the first of the
+// seconds since its last update on prefill and none after.
+func (w *worker) busyAt(at, prefillSeconds float64) float64 {
+	busy := w.busy
+	if prefillSeconds > 0 {
+		busy = 1 + (busy-1)*math.Exp(-prefillSeconds/busySeconds)
 	}
-	return level + (w.busy-level)*math.Exp((w.updatedAt-at)/busySeconds)
+	if idle := at - w.updatedAt - prefillSeconds; idle > 0 && busy > 0 {
+		busy *= math.Exp(-idle / busySeconds)
+	}
+	return busy
 }
 
 // catchUp brings w to the present. It must precede any change to w's leases.
 func (s *Scheduler) catchUp(w *worker, at float64) {
-	w.busy = w.busyAt(at)
+	var prefillSeconds float64
 	if w.first != nil {
-		w.drain(at, w.pace.estimate(at, s.poolPace.quartile))
+		prefillSeconds = w.drain(at, w.pace.estimate(at, s.poolPace.quartile))
 	}
-	w.updatedAt = at
+	if w.waitingStreams > 0 {
+		prefillSeconds = at - w.updatedAt
+	}
+	w.busy, w.updatedAt = w.busyAt(at, prefillSeconds), at
 }
 
-func (w *worker) drain(at, secondsPerToken float64) {
+// drain moves the line on, and returns for how long anyone stood in it.
+func (w *worker) drain(at, secondsPerToken float64) float64 {
 	done := w.firstDone + (at-w.updatedAt)/secondsPerToken
 	for l := w.first; l != nil && done >= float64(l.freshTokens); l = w.first {
 		done -= float64(l.freshTokens)
@@ -68,9 +84,11 @@ func (w *worker) drain(at, secondsPerToken float64) {
 			w.startDecoding(l, at-done*secondsPerToken)
 		}
 	}
-	if w.first != nil {
-		w.firstDone = done
+	if w.first == nil {
+		return at - w.updatedAt - done*secondsPerToken
 	}
+	w.firstDone = done
+	return at - w.updatedAt
 }
 
 // countRunningOutput tells the index how much w's running requests have
@@ -78,11 +96,16 @@ func (w *worker) drain(at, secondsPerToken float64) {
 // estimated from how long they have been decoding.
 func (s *Scheduler) countRunningOutput(w *worker, at float64) {
 	seconds := float64(w.decoding)*at - w.decodingFromSum
-	s.index.SetRunningOutput(w.slot, s.answers.generated(w.decoding, seconds))
+	w.outputTokens = s.answers.generated(w.decoding, seconds)
+	s.index.SetRunningOutput(w.slot, w.outputTokens)
 }
 
 func (w *worker) admit(l *Lease, at float64) {
 	l.placedAt, l.alone = at, w.waitingTokens == 0
+	l.prefilledBefore = w.sentTokens - int64(w.queuedTokens())
+	w.sentTokens += int64(l.freshTokens)
+	w.contextTokens += l.PromptTokens
+	l.contextTokens = w.contextTokens
 	w.open++
 	w.waitingTokens += l.freshTokens
 	if l.stream {
@@ -115,6 +138,7 @@ func (w *worker) dismiss(l *Lease, at float64) {
 	}
 	l.phase = finished
 	w.open--
+	w.contextTokens -= l.PromptTokens
 	w.decodingFromSum -= l.decodingFrom
 	if w.decoding--; w.decoding == 0 {
 		w.decodingFromSum = 0 // sheds rounding errors
