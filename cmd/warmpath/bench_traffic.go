@@ -85,8 +85,6 @@ func (t *trafficFlags) load(ctx context.Context, fs *flags.Set, sendsBodies bool
 	switch {
 	case len(t.workloads)+len(t.traces) == 0:
 		return nil, flags.Usagef("no traffic; write --workload rag, or --trace FILE ('warmpath bench' lists the workloads)")
-	case len(t.seedTexts) == 0:
-		return nil, flags.Usagef("--seeds needs a value; write --seeds 1 2 3")
 	case t.requests > 0 && t.duration > 0:
 		return nil, flags.Usagef("--requests and --duration-secs both set the size of a run; remove one")
 	}

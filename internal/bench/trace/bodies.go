@@ -93,9 +93,10 @@ func (p *bodiesParser) outputTokens(line, body fields) (int, error) {
 		return line.tokens("output_length")
 	}
 	for _, limit := range []string{"max_completion_tokens", "max_tokens"} {
-		if body.has(limit) {
+		// Whether a body is valid is the server's to say, and some take -1 for no limit.
+		if tokens, err := body.tokens(limit); err == nil {
 			p.capped++
-			return body.tokens(limit)
+			return tokens, nil
 		}
 	}
 	p.unlimited++
