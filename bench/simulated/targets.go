@@ -1,0 +1,124 @@
+package main
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/warmpath/warmpath/internal/bench"
+)
+
+// A view is the rows that one column of the targets rests on.
+type view struct {
+	title string
+	holds func(set string, seed uint64) bool
+}
+
+var views = []view{
+	{"Tuning seed", func(set string, seed uint64) bool { return set != heldOutSet && seed == tuningSeed }},
+	{"Held-out seed", func(set string, seed uint64) bool { return set != heldOutSet && seed == heldOutSeed }},
+	{"Held-out workloads", func(set string, _ uint64) bool { return set == heldOutSet }},
+}
+
+func (v view) of(r *result) *result {
+	var part result
+	for _, row := range r.Goodputs {
+		if v.holds(row.Set, row.Seed) {
+			part.Goodputs = append(part.Goodputs, row)
+		}
+	}
+	for _, row := range r.Loads {
+		if v.holds(row.Set, row.Seed) {
+			part.Loads = append(part.Loads, row)
+		}
+	}
+	return &part
+}
+
+// A figure is a ratio and the case that gave it. It is zero if there are no rows for it.
+type figure struct {
+	ratio float64
+	where string
+}
+
+func (f *figure) lowerTo(ratio float64, where string) {
+	if f.ratio == 0 || ratio < f.ratio {
+		*f = figure{ratio, where}
+	}
+}
+
+type target struct {
+	name    string
+	atLeast float64
+	figure  func(*result) figure
+}
+
+var targets = []target{
+	{"Goodput on conv ÷ round robin", 1.9, onTrace(func(g goodputRow) float64 { return g.RoundRobin })},
+	{"Goodput on conv ÷ `cache_threshold`'s defaults", 1.5, onTrace(func(g goodputRow) float64 { return g.DefaultThreshold })},
+	{"Goodput on conv ÷ the best rival", 1.1, onTrace(func(g goodputRow) float64 { return g.BestRival })},
+	{"Goodput ÷ `cache_threshold` tuned for each, geometric mean", 1.07, meanOverTuned},
+	{"Lowest goodput ÷ the best rival, hot aside", 0.95, lowestOverRival(false)},
+	{"Lowest goodput ÷ the best rival, on hot", 0.93, lowestOverRival(true)},
+	{"Lowest hit rate ÷ one pooled cache's", 0.95, lowestOverPooled},
+}
+
+func onTrace(theirs func(goodputRow) float64) func(*result) figure {
+	return func(r *result) (f figure) {
+		for _, row := range r.Goodputs {
+			if row.Workload == traceName && row.Workers == bench.ReferenceWorkers {
+				f.ratio = row.Streamed / theirs(row)
+			}
+		}
+		return f
+	}
+}
+
+func meanOverTuned(r *result) figure {
+	logs, count := 0.0, 0
+	for _, row := range r.Goodputs {
+		if row.Set != extraSet && row.Workers == bench.ReferenceWorkers {
+			logs, count = logs+math.Log(row.Streamed/row.TunedThreshold), count+1
+		}
+	}
+	if count == 0 {
+		return figure{}
+	}
+	return figure{math.Exp(logs / float64(count)), fmt.Sprintf("%d workloads", count)}
+}
+
+func lowestOverRival(hot bool) func(*result) figure {
+	return func(r *result) (f figure) {
+		for _, row := range r.Goodputs {
+			if (row.Workload == "hot") == hot {
+				where := fmt.Sprintf("%s, %d workers", row.Workload, row.Workers)
+				f.lowerTo(row.Streamed/row.BestRival, where)
+				f.lowerTo(row.NotStreamed/row.BestRival, where+", not streamed")
+			}
+		}
+		return f
+	}
+}
+
+func lowestOverPooled(r *result) (f figure) {
+	for _, row := range r.Loads {
+		if row.PooledHitRate > 0 {
+			f.lowerTo(row.HitRate/row.PooledHitRate, fmt.Sprintf("%s at %d%%", row.Workload, row.Percent))
+		}
+	}
+	return f
+}
+
+func (t target) verdict(r *result) string {
+	f := t.figure(r)
+	if f.ratio == 0 {
+		return ""
+	}
+	text := fmt.Sprintf("%.3f met", f.ratio)
+	if f.ratio < t.atLeast {
+		text = fmt.Sprintf("%.3f **missed**", f.ratio)
+	}
+	if f.where != "" {
+		text += " (" + f.where + ")"
+	}
+	return text
+}
