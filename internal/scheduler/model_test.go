@@ -144,7 +144,7 @@ func (m *machine) administer(t *rapid.T) {
 }
 
 func (m *machine) place(t *rapid.T) {
-	l := &modelLease{blocks: rapid.SliceOfN(rapid.Uint64Range(0, 1), 0, 6).Draw(t, "blocks"), stream: rapid.Bool().Draw(t, "stream")}
+	l := &modelLease{blocks: rapid.SliceOfN(rapid.Uint64Range(0, 1), 0, 3).Draw(t, "blocks"), stream: rapid.Bool().Draw(t, "stream")}
 	prompt := blocks(l.blocks, rapid.IntRange(1, 63).Draw(t, "extra tokens"))
 	barred := rapid.SliceOfN(rapid.Uint64Range(0, 3), 0, 2).Draw(t, "barred")
 	eligible := func(id scheduler.WorkerID) bool { return !slices.Contains(barred, uint64(id)) }

@@ -14,6 +14,9 @@ const (
 	// Likewise for a prefill shorter than this.
 	minSampleTokens = 1024
 
+	// A prefill this long still tells a CPU from a GPU.
+	minShortSampleTokens = 256
+
 	paceSamples = 32
 
 	// One sample says nothing, and it takes this many more for a worker's pace
@@ -68,10 +71,25 @@ func (p *pace) estimate(at, poolPace float64) float64 {
 
 // samplePace learns from a lease whose prefill has just ended.
 func (s *Scheduler) samplePace(l *Lease, at float64) {
-	if l.alone && l.freshTokens >= minSampleTokens && l.current() {
-		sample := (at - l.placedAt) / float64(l.freshTokens)
-		l.worker.pace.add(at, sample)
-		s.poolPace.add(at, sample)
-		l.worker.timedUntil = at + timedPrefillSeconds
+	if !l.alone || l.freshTokens < minShortSampleTokens || !l.current() {
+		return
 	}
+	sample := (at - l.placedAt) / float64(l.freshTokens)
+	if l.freshTokens < minSampleTokens {
+		s.shortPace.add(at, sample)
+		return
+	}
+	l.worker.pace.add(at, sample)
+	s.poolPace.add(at, sample)
+	l.worker.timedUntil = at + timedPrefillSeconds
+}
+
+// typicalPace is the pool's. Short prefills stand in until a long one has been
+// seen: decode time is always measured, and against an assumed pace that is far
+// too fast it would outweigh every cache hit.
+func (s *Scheduler) typicalPace() float64 {
+	if s.poolPace.count == 0 && s.shortPace.count > 0 {
+		return s.shortPace.quartile
+	}
+	return s.poolPace.quartile
 }

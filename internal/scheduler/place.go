@@ -110,7 +110,7 @@ func (s *Scheduler) describeEligible(at float64, query *prefixindex.Request, mat
 		c.RunningTokens = usage.ClaimedTokens + w.outputTokens
 		c.Intake = w.intake * perMeanIntake
 		c.Busy = w.busyAt(at, 0) // a worker with leases has caught up
-		c.SecondsPerToken = w.pace.estimate(at, s.poolPace.quartile)
+		c.SecondsPerToken = w.pace.estimate(at, s.typicalPace())
 	}
 }
 

@@ -38,6 +38,8 @@ type Scheduler struct {
 
 	// poolPace stands in for workers that have not been measured enough.
 	poolPace pace
+	// shortPace is measured on prefills too short for poolPace.
+	shortPace pace
 
 	// Reused by every placement.
 	request    policies.Request

@@ -65,7 +65,7 @@ func (w *worker) busyAt(at, prefillSeconds float64) float64 {
 func (s *Scheduler) catchUp(w *worker, at float64) {
 	var prefillSeconds float64
 	if w.first != nil {
-		prefillSeconds = w.drain(at, w.pace.estimate(at, s.poolPace.quartile))
+		prefillSeconds = w.drain(at, w.pace.estimate(at, s.typicalPace()))
 	}
 	if w.waitingStreams > 0 {
 		prefillSeconds = at - w.updatedAt
