@@ -23,6 +23,7 @@ package policies
 // counts only twice. That holds only while another request has the prefix
 // in flight, which shows that it is shared and is not one user's chat.
 // Intake sends new work where the cache has turned over least.
+// openLimit keeps a burst on one prefix from piling up on its holder.
 type cacheAware struct{}
 
 const (
@@ -67,9 +68,12 @@ func (cacheAware) Pick(r *Request, candidates []Candidate) Choice {
 	readsPerContextToken := r.MeanOutputTokens / contextTokensPerPrefill
 	unavoidable := least + readsPerContextToken*float64(prompt)
 
-	best := lowest{rand: r.Rand}
+	best, limit := lowest{rand: r.Rand}, openLimit(r, candidates, longest)
 	for i := range candidates {
 		c := &candidates[i]
+		if c.Open >= limit {
+			continue
+		}
 		price := missPrice
 		if r.PrefixOpen > 0 && c.Intake < staleIntake {
 			price = (staleMissWeight + (missWeight-staleMissWeight)*c.Intake/staleIntake) / (1 + sharers)

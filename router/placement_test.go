@@ -52,37 +52,17 @@ func (r *rig) warmOneWorker() {
 
 func TestASharedPromptMakesNoHotSpot(t *testing.T) {
 	for name, send := range map[string]func(*rig, []string){
-		"all at once":      (*rig).burst,
-		"one by one":       (*rig).pileUp,
-		"one by one, warm": func(r *rig, bodies []string) { r.warmOneWorker(); r.pileUp(bodies) },
+		"all at once":        (*rig).burst,
+		"all at once, warm":  func(r *rig, bodies []string) { r.warmOneWorker(); r.burst(bodies) },
+		"not streamed, warm": func(r *rig, _ []string) { r.warmOneWorker(); r.burst(sharedPrompts("", chat.body)) },
+		"one by one":         (*rig).pileUp,
+		"one by one, warm":   func(r *rig, bodies []string) { r.warmOneWorker(); r.pileUp(bodies) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, bodies := newRig(t, 4, router.Options{}), sharedPrompts("", chat.streamed)
 			send(r, bodies)
 			if shares := r.shares(); slices.Max(shares) > len(bodies)*35/100 {
 				t.Errorf("the workers served %v, want none over 35%%", shares)
-			}
-		})
-	}
-}
-
-// While the others compute the shared part, its holder takes more chats, which
-// can pass 35% of them. What stays even is the prefill.
-func TestABurstOnAWarmPromptSplitsThePrefill(t *testing.T) {
-	for name, body := range map[string]func(chat) string{"streamed": chat.streamed, "not streamed": chat.body} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t, 4, router.Options{})
-			r.warmOneWorker()
-			r.burst(sharedPrompts("", body))
-			computed, total := make([]int, len(r.workers)), 0
-			for i, worker := range r.workers {
-				for _, call := range worker.Calls() {
-					computed[i] += call.Usage().PromptTokens - call.Usage().CachedTokens
-				}
-				total += computed[i]
-			}
-			if slices.Max(computed) > total*35/100 || slices.Max(r.shares()) > len(r.calls())/2 {
-				t.Errorf("the workers served %v chats and computed %v tokens", r.shares(), computed)
 			}
 		})
 	}
