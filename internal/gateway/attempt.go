@@ -74,7 +74,7 @@ func (c *call) prepare(lease *pool.Lease) *relay.Attempt {
 			c.client.KeepAlive(c.gateway.options.KeepAlive)
 		},
 		OnSent: func() {
-			c.forward.Body = nil
+			c.forward = relay.Request{}
 			c.body.release()
 		},
 		OnFirstToken: func() {

@@ -17,9 +17,6 @@ import (
 	"github.com/warmpath/warmpath/internal/sglang"
 )
 
-// A smaller body is read in well under a millisecond, and never queues for it.
-const largeBodyBytes = 32 << 10
-
 // A call is one relayed request, from its first byte to its record.
 type call struct {
 	gateway *Gateway
@@ -90,15 +87,11 @@ func (c *call) read(ctx context.Context) bool {
 	if !c.route.hasPrompt {
 		return true
 	}
-	if len(c.body.bytes) >= largeBodyBytes {
-		select {
-		case c.gateway.readers <- struct{}{}:
-			defer func() { <-c.gateway.readers }()
-		case <-ctx.Done():
-			return false
-		}
+	// If reading panics, the request stays unread, and is still relayed.
+	read := func() { c.request = c.gateway.options.Reader.Read(c.route.body, c.body.bytes) }
+	if !c.gateway.readers.do(ctx, len(c.body.bytes), read) {
+		return false
 	}
-	c.request = c.gateway.options.Reader.Read(c.route.body, c.body.bytes)
 	c.storedID = c.request.PreviousResponseID
 	c.record.Stream, c.record.PromptTokens = c.request.Stream, c.request.Prompt.Tokens()
 	return true

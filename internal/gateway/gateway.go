@@ -47,9 +47,7 @@ type Gateway struct {
 	options Options
 	started time.Time
 	budget  budget
-	// readers admits large bodies to parsing, one per CPU, so that they leave
-	// time for everything else and their parsed forms do not pile up.
-	readers chan struct{}
+	readers readers
 
 	// calls ends when a shutdown runs out of time.
 	calls    context.Context
@@ -64,7 +62,6 @@ func New(options Options) *Gateway {
 		options: options,
 		started: time.Now(),
 		budget:  budget{limit: options.MaxBytesInFlight},
-		readers: make(chan struct{}, runtime.GOMAXPROCS(0)),
 	}
 	g.calls, g.endCalls = context.WithCancelCause(context.Background())
 	g.server.init(g)
@@ -108,7 +105,7 @@ func (g *Gateway) logPanic(cause any) {
 			described = fault.Error()
 		}
 	}
-	g.options.Logger.Error("request failed on a bug in the router or its policy", "panic", described, "stack", string(debug.Stack()))
+	g.options.Logger.Error("a request hit a bug in the router or its policy", "panic", described, "stack", string(debug.Stack()))
 }
 
 func clientOf(ctx *fasthttp.RequestCtx) *relay.ClientConn {

@@ -125,7 +125,11 @@ func refuseMalformed(ctx *fasthttp.RequestCtx, err error) {
 func (g *Gateway) Serve(listener net.Listener) error {
 	s := &g.server
 	defer listener.Close()
-	if !s.unlessStopped(func() { s.listener = listener }) {
+	started := s.unlessStopped(func() {
+		s.listener = listener
+		g.readers.start(g.calls, g.logPanic)
+	})
+	if !started {
 		return nil
 	}
 	for failing := false; ; {
@@ -190,6 +194,7 @@ func (g *Gateway) Shutdown(ctx context.Context, delay time.Duration) error {
 			s.listener.Close()
 		}
 	})
+	defer g.readers.running.Wait()
 	defer s.serving.Wait()
 	defer g.endCalls(errShuttingDown)
 	if s.awaitConns(ctx) {

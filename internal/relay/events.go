@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	minEventBufferBytes = 2 << 10
+	minEventBufferBytes = 1 << 10
 	// A buffer that reads keep filling grows to this, so a fast stream takes fewer writes.
 	batchBytes = 32 << 10
 	// Each /generate event repeats the output so far, log probabilities included.

@@ -19,7 +19,7 @@ const (
 	workerIdleTimeout = 3 * time.Second
 	maxIdleConns      = 1024
 	// Each open stream holds this much. It grows only for headers that do not fit.
-	workerReadBufferBytes = 2 << 10
+	workerReadBufferBytes = 1 << 10
 	maxReplyHeaderBytes   = 32 << 10
 )
 
@@ -98,6 +98,16 @@ func (t *Target) connect(ctx context.Context) (*workerConn, error) {
 		}
 		conn.socket.Close()
 	}
+	// Dialing needs a deep stack, which the stream's goroutine would go on holding.
+	var conn *workerConn
+	var err error
+	var dialing sync.WaitGroup
+	dialing.Go(func() { conn, err = t.dial(ctx) })
+	dialing.Wait()
+	return conn, err
+}
+
+func (t *Target) dial(ctx context.Context) (*workerConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	socket, err := new(net.Dialer).DialContext(ctx, "tcp", t.address)
