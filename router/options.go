@@ -65,6 +65,10 @@ type Options struct {
 	// DurationBuckets gives the bounds, in seconds and ascending, of the
 	// request duration histograms. Nil means sglang_router's.
 	DurationBuckets []float64
+	// RecordTrace, if set, is a file that New creates for "warmpath bench" to
+	// replay. It gets times, lengths and keyed hashes, and no text. If the file
+	// exists, a numbered name beside it is used.
+	RecordTrace string
 	// Logger gets the router's log. Nil means slog.Default.
 	Logger *slog.Logger
 }

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/bench/trace"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/gateway"
 	"github.com/warmpath/warmpath/internal/pool"
@@ -20,6 +21,8 @@ import (
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/telemetry"
 )
+
+const traceFlushTimeout = 10 * time.Second
 
 // A Router serves clients from a pool of workers. It serves once: after
 // Shutdown, make another.
@@ -29,6 +32,7 @@ type Router struct {
 	fleet         *fleet.Fleet
 	gateway       *gateway.Gateway
 	metricsServer *http.Server
+	recorder      *trace.Recorder // nil unless a trace is recorded
 
 	mu             sync.Mutex
 	served, closed bool
@@ -68,8 +72,19 @@ func New(options Options) (*Router, error) {
 	if err != nil {
 		return nil, err
 	}
+	observe := metrics.Observe
+	if options.RecordTrace != "" {
+		if r.recorder, err = trace.NewRecorder(options.RecordTrace, options.Logger); err != nil {
+			return nil, fmt.Errorf("recording a trace: %w", err)
+		}
+		reader.KeepBlocks()
+		observe = func(request *record.Request) {
+			metrics.Observe(request)
+			r.recorder.Observe(request)
+		}
+	}
 	r.gateway = gateway.New(gateway.Options{
-		Pool: r.pool, Reader: reader, Tokenizer: r.fleet.Tokenizer, Observe: metrics.Observe, Logger: options.Logger,
+		Pool: r.pool, Reader: reader, Tokenizer: r.fleet.Tokenizer, Observe: observe, Logger: options.Logger,
 		Policy: options.Policy, ProbesDisabled: options.Probe.Disabled,
 		MaxBodyBytes: options.MaxBodyBytes, MaxBytesInFlight: options.MaxBytesInFlight,
 		RequestTimeout: options.RequestTimeout, KeepAlive: options.SSEKeepAlive,
@@ -119,6 +134,9 @@ func (r *Router) start(api, metrics net.Listener, failed chan<- error) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	r.stopFleet = cancel
 	r.background.Go(func() { r.fleet.Run(ctx) })
+	if r.recorder != nil {
+		r.recorder.Start()
+	}
 	r.background.Go(func() {
 		if err := r.gateway.Serve(api); err != nil {
 			failed <- err
@@ -148,6 +166,12 @@ func (r *Router) Shutdown(ctx context.Context) error {
 	stopFleet()
 	r.metricsServer.Close()
 	r.background.Wait()
+	if r.recorder != nil {
+		// The trace gets its own time, even if the drain has used up ctx.
+		flush, cancel := context.WithTimeout(context.WithoutCancel(ctx), traceFlushTimeout)
+		defer cancel()
+		r.recorder.Close(flush)
+	}
 	r.stopOnce.Do(func() { close(r.stopped) })
 	return err
 }

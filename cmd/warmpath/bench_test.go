@@ -26,6 +26,7 @@ func TestBenchScripts(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"fails":   scriptFails,
 			"fleet":   scriptFleet,
+			"occupy":  scriptOccupy,
 			"locked":  scriptLocked,
 			"hitrate": scriptHitRate,
 		},

@@ -62,7 +62,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 		--health-failure-threshold 19 --health-success-threshold 20
 		--cb-failure-threshold 21 --cb-success-threshold 22 --cb-timeout-duration-secs 23 --cb-window-duration-secs 24
 		--prometheus-host localhost --prometheus-port 25 --prometheus-duration-buckets 27 26 27
-		--log-level WARNING --request-id-headers a b --request-id-headers c --debug-headers`)
+		--log-level WARNING --request-id-headers a b --request-id-headers c --debug-headers --record-trace day.jsonl`)
 	const s, ms = time.Second, time.Millisecond
 	want := &Config{
 		API:             Listener{"[::1]", 1, "host", "port"},
@@ -78,7 +78,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 			Retry:           router.RetryOptions{MaxAttempts: 12, InitialBackoff: 13 * ms, MaxBackoff: 14 * ms, Multiplier: 15, Jitter: 0.16},
 			Probe:           health.ProbeOptions{Endpoint: "/ready?x=1", Interval: 17 * s, Timeout: 18 * s, FailureThreshold: 19, SuccessThreshold: 20},
 			Breaker:         health.BreakerOptions{FailureThreshold: 21, SuccessThreshold: 22, Pause: 23 * s, Window: 24 * s},
-			DurationBuckets: []float64{26, 27}, RequestIDHeaders: []string{"a", "b", "c"}, DebugHeaders: true,
+			DurationBuckets: []float64{26, 27}, RequestIDHeaders: []string{"a", "b", "c"}, DebugHeaders: true, RecordTrace: "day.jsonl",
 		},
 	}
 	if !reflect.DeepEqual(got, want) {

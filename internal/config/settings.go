@@ -150,6 +150,7 @@ func (s *settings) declareObserving() {
 	fs.String(&s.logLevel, "log-level", "Least level logged: debug, info, warn, error").Check(checkLogLevel).Placeholder("LEVEL")
 	fs.Strings(&o.RequestIDHeaders, "request-id-headers", "Headers that may carry a request's id; the first present wins").
 		Check(checkHeaderName).Placeholder("NAME")
+	fs.String(&o.RecordTrace, "record-trace", "Record the traffic for 'warmpath bench': times, lengths and keyed hashes, no text").Placeholder("FILE")
 	fs.Bool(&o.DebugHeaders, "debug-headers", "Add x-warmpath-worker, x-warmpath-prompt-tokens and x-warmpath-matched-tokens to replies")
 }
 

@@ -94,6 +94,9 @@ func (c *call) read(ctx context.Context) bool {
 	}
 	c.storedID = c.request.PreviousResponseID
 	c.record.Stream, c.record.PromptTokens = c.request.Stream, c.request.Prompt.Tokens()
+	if r := &c.request; r.Blocks != nil {
+		c.record.Prompt = record.Prompt{Blocks: r.Blocks, OfBytes: r.Basis == prompt.Bytes, QuotesAnswer: r.QuotesAnswer, Batch: r.Batch}
+	}
 	return true
 }
 

@@ -48,6 +48,9 @@ type Request struct {
 	Bytes int
 	// UsageEdit is set for a chat or completions stream whose client asked for no usage.
 	UsageEdit *Edit
+	// Blocks is nil unless the Reader keeps them. It has a hash of the prompt
+	// as far as the end of each block, a partial last one included.
+	Blocks []uint64
 
 	// partial says that the worker counts tokens that the prompt does not hold.
 	partial bool
@@ -57,7 +60,8 @@ const maxNameBytes = 1024
 
 // A Reader turns bodies into Requests.
 type Reader struct {
-	encoder atomic.Pointer[Encoder]
+	encoder     atomic.Pointer[Encoder]
+	keepsBlocks bool
 
 	mu sync.Mutex
 	// Fading sums over the requests passed to Learn.
@@ -107,9 +111,15 @@ func (r *Reader) Read(route Route, body []byte) Request {
 	if err := w.tokenize(encoder, in, withMedia); err == nil && len(w.ids) > 0 {
 		request.Basis, request.Exact = Tokens, !request.partial && !in.approximate
 		request.Prompt = prefixindex.FromTokens(partition, w.ids)
+		if r.keepsBlocks {
+			request.Blocks = blocksOfTokens(partition, w.ids)
+		}
 	} else if text := w.canonical(in); len(text) > 0 {
 		request.Basis, request.Bytes = Bytes, len(text)
 		request.Prompt = prefixindex.FromBytes(partition, text, r.estimateTokens(len(text)))
+		if r.keepsBlocks {
+			request.Blocks = hashBlocks(Bytes, partition, text, BlockBytes)
+		}
 	}
 	return request
 }

@@ -34,6 +34,8 @@ type Request struct {
 	PromptTokens  int
 	MatchedTokens int
 	Usage         Usage
+	// Prompt is zero unless a trace is being recorded.
+	Prompt Prompt
 
 	// RouterDelay runs from the body's last byte to the first placement.
 	RouterDelay time.Duration
@@ -41,6 +43,19 @@ type Request struct {
 	// reply was a stream that produced a token.
 	TimeToFirstToken time.Duration
 	Duration         time.Duration
+}
+
+// Prompt is the shape of a request's prompt.
+type Prompt struct {
+	// Blocks hashes the prompt as far as the end of each block. The slice may
+	// be kept. The hashes have no key, so they could confirm a guessed prompt:
+	// never log or store them as they are.
+	Blocks []uint64
+	// OfBytes says that the blocks are of text, for want of its tokens.
+	OfBytes      bool
+	QuotesAnswer bool
+	// Batch counts the request's prompts. Blocks are the first one's.
+	Batch int
 }
 
 // Usage is the worker's own account of a request.

@@ -15,7 +15,6 @@ const assumedOutputTokens = 256
 // for OpenAI's Batch API.
 type bodiesParser struct {
 	reader     *prompt.Reader
-	encoder    *prompt.Encoder
 	keepBodies bool
 
 	requests                     int
@@ -26,7 +25,8 @@ type bodiesParser struct {
 func newBodiesParser(options Options) *bodiesParser {
 	reader := prompt.NewReader()
 	reader.SetEncoder(options.Encoder)
-	return &bodiesParser{reader: reader, encoder: options.Encoder, keepBodies: options.KeepBodies}
+	reader.KeepBlocks()
+	return &bodiesParser{reader: reader, keepBodies: options.KeepBodies}
 }
 
 func (p *bodiesParser) parse(line string, f fields) (*request, error) {
@@ -41,7 +41,7 @@ func (p *bodiesParser) parse(line string, f fields) (*request, error) {
 	if read.Prompt.Tokens() > maxTokens {
 		return nil, fmt.Errorf("the prompt is over %d tokens", maxTokens)
 	}
-	r := &request{promptTokens: read.Prompt.Tokens(), blocks: hashBlocks(p.encoder, route, body.JSON, bodyFields), blockTokens: blockTokens}
+	r := &request{promptTokens: read.Prompt.Tokens(), blocks: read.Blocks, blockTokens: prompt.BlockTokens}
 	if read.Basis == prompt.Bytes {
 		p.estimated++
 	}

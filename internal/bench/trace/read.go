@@ -224,7 +224,7 @@ func sizeByteBlocks(requests []request) {
 	}
 	for i := range requests {
 		if r := &requests[i]; r.blockTokens == 0 && len(r.blocks) > 0 {
-			r.blockTokens = min(max(1, int(tokens/blocks+0.5)), blockBytes)
+			r.blockTokens = min(max(1, int(tokens/blocks+0.5)), prompt.BlockBytes)
 		}
 	}
 }

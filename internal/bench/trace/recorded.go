@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/warmpath/warmpath/internal/prompt"
 )
 
 const (
@@ -81,7 +83,7 @@ func (p *recordedParser) parse(line string, f fields) (*request, error) {
 		r.blocks[i] = binary.LittleEndian.Uint64(e.Blocks[i*blockIDBytes:])
 	}
 	if !e.ByteBlocks {
-		r.blockTokens = blockTokens
+		r.blockTokens = prompt.BlockTokens
 	}
 	if e.CachedTokens != nil {
 		p.promptTokens += int64(e.PromptTokens)
