@@ -140,3 +140,36 @@ func TestMostWorkersDecideTheTokenizer(t *testing.T) {
 	r := serve(t, router.Options{}, append(newWorkers(t, 1, workertest.Options{}), newWorkers(t, 2, workertest.Options{Tokenizer: common})...)...)
 	eventually(t, "the common tokenizer is in use", func() bool { return r.fleet().Tokenizer.Name == common })
 }
+
+func TestAVersionThatIsNoNumberCountsAsTheNewest(t *testing.T) {
+	r := serve(t, debugged, newWorkers(t, 2, workertest.Options{Tokenizer: workertest.WriteTokenizer(t), Info: map[string]any{"version": "dev"}})...)
+	equal(t, "the tokenizer's status", r.fleet().Tokenizer.Status, "ready")
+	equal(t, "warnings", strings.Count(r.log.String(), "level=WARN"), 1)
+	contains(t, "the log", r.log.String(), "version=dev")
+}
+
+func TestALocalTokenizerOrTemplateThatCannotWorkStopsStartUp(t *testing.T) {
+	write := func(name, text string) string {
+		path := filepath.Join(t.TempDir(), name)
+		equal(t, "writing a file", os.WriteFile(path, []byte(text), 0o600), nil)
+		return path
+	}
+	tests := []struct {
+		options     router.Options
+		flag, cause string
+	}{
+		{router.Options{TokenizerPath: filepath.Dir(write("tokenizer.json", `{"model":`))}, "--tokenizer-path: ", "tokenizer.json"},
+		{router.Options{TokenizerPath: write("tokenizer.json", `{"model":{"type":"WordPiece"}}`)}, "--tokenizer-path: ", "WordPiece"},
+		{router.Options{TokenizerPath: t.TempDir()}, "--tokenizer-path: ", "holds no tokenizer.json"},
+		{router.Options{ChatTemplate: write("t.jinja", "a\n{{ b")}, "--chat-template: ", "line 2"},
+		{router.Options{ChatTemplate: write("t.jinja", "{% if a %}")}, "--chat-template: ", "t.jinja"},
+		{router.Options{ChatTemplate: write("t.jinja", "\n")}, "--chat-template: ", "no chat template"},
+	}
+	for _, test := range tests {
+		test.options.WorkerURLs = []string{"http://127.0.0.1:30000"}
+		_, err := router.New(test.options)
+		if err == nil || !strings.HasPrefix(err.Error(), test.flag) || !strings.Contains(err.Error(), test.cause) || strings.Contains(err.Error(), "\n") {
+			t.Errorf("got %v, want one line with %q and %q", err, test.flag, test.cause)
+		}
+	}
+}

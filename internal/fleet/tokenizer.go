@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -17,6 +18,7 @@ import (
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/sglang"
 	"github.com/warmpath/warmpath/internal/tokenizer"
+	"github.com/warmpath/warmpath/internal/tokenizer/chattemplate"
 	"github.com/warmpath/warmpath/internal/tokenizer/hub"
 )
 
@@ -31,17 +33,33 @@ type TokenizerOptions struct {
 	Path         string
 	ChatTemplate string
 	CacheBytes   int64
+
+	loaded *loadedTokenizer // by check
 }
 
-// check catches the mistakes that no retry would cure.
-func (o TokenizerOptions) check() error {
-	isLocal := filepath.IsAbs(o.Path) || strings.HasPrefix(o.Path, ".")
-	if _, err := os.Stat(o.Path); isLocal && err != nil {
-		return fmt.Errorf("--tokenizer-path: %w; give a folder that holds tokenizer.json, or a Hugging Face model name", err)
+// check catches the mistakes that no retry would cure. To find them in a
+// tokenizer on this machine it must load it, and then keeps it for the loader.
+func (o *TokenizerOptions) check() error {
+	if o.ChatTemplate != "" {
+		if _, err := chattemplate.Load(o.ChatTemplate); err != nil {
+			return fmt.Errorf("--chat-template: %w; give the Jinja file that the workers use, or leave the flag out", err)
+		}
 	}
-	if _, err := os.Stat(o.ChatTemplate); o.ChatTemplate != "" && err != nil {
-		return fmt.Errorf("--chat-template: %w; give the path of a Jinja file", err)
+	if o.Path == "" {
+		return nil
 	}
+	dir, err := hub.FindLocal(o.Path)
+	if err != nil && !filepath.IsAbs(o.Path) && !strings.HasPrefix(o.Path, ".") {
+		return nil // a model's name, which the hub may serve later
+	}
+	if err != nil {
+		return fmt.Errorf("--tokenizer-path: %w", err)
+	}
+	loaded, err := tokenizer.Load(dir, tokenizer.Options{CacheBytes: o.CacheBytes})
+	if err != nil {
+		return fmt.Errorf("--tokenizer-path: %w; give a folder with an intact BPE tokenizer, or leave the flag out", err)
+	}
+	o.loaded = &loadedTokenizer{name: o.Path, dir: dir, Tokenizer: loaded}
 	return nil
 }
 
@@ -58,7 +76,8 @@ type TokenizerState struct {
 // Ready reports whether a tokenizer is in use.
 func (s TokenizerState) Ready() bool { return s.Status == "ready" }
 
-// An encoding is everything that decides a worker's token ids.
+// An encoding is everything that decides a worker's token ids. Settings that
+// mean the same are spelled the same, so that they do not split the vote.
 type encoding struct {
 	name, revision                  string
 	version, template, templateArgs string
@@ -72,9 +91,11 @@ type loader struct {
 	logger  *slog.Logger
 	changed chan struct{}
 
-	mu     sync.Mutex
-	votes  map[string]encoding
-	wanted encoding
+	mu    sync.Mutex
+	votes map[string]encoding
+	// warnedOfVersion is set once a worker's version has failed to parse.
+	warnedOfVersion bool
+	wanted          encoding
 	// abandon ends the load of an encoding that is no longer wanted.
 	abandon context.CancelFunc
 	state   TokenizerState
@@ -95,6 +116,7 @@ func newLoader(options TokenizerOptions, reader *prompt.Reader, logger *slog.Log
 		changed: make(chan struct{}, 1),
 		votes:   make(map[string]encoding),
 		abandon: func() {},
+		loaded:  options.loaded,
 		state:   TokenizerState{Status: "loading", Name: options.Path},
 	}
 }
@@ -106,16 +128,25 @@ func (l *loader) currentState() TokenizerState {
 }
 
 func (l *loader) vote(workerURL string, info *sglang.Info) {
+	version, known := prompt.RenderingVersion(info.Version)
 	choice := encoding{
-		name: info.TokenizerPath, revision: info.Revision,
-		version: info.Version, template: cmp.Or(l.options.ChatTemplate, info.ChatTemplate), templateArgs: info.TemplateKwargs,
+		name: strings.TrimRight(info.TokenizerPath, "/"), revision: info.Revision,
+		version: version, template: cmp.Or(l.options.ChatTemplate, info.ChatTemplate), templateArgs: sortKwargs(info.TemplateKwargs),
 		reasoningParser: info.ReasoningParser,
+	}
+	if choice.revision == hub.DefaultRevision {
+		choice.revision = ""
 	}
 	if l.options.Path != "" {
 		choice.name, choice.revision = l.options.Path, ""
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if !known && !l.warnedOfVersion {
+		l.warnedOfVersion = true
+		l.logger.Warn("a worker's SGLang version is not a release number, so it is taken for the newest",
+			"worker", workerURL, "version", fmt.Sprintf("%.40s", info.Version), "assumed", prompt.NewestSGLangVersion)
+	}
 	first := len(l.votes) == 0
 	if earlier, voted := l.votes[workerURL]; voted && earlier == choice {
 		return
@@ -129,6 +160,19 @@ func (l *loader) vote(workerURL string, info *sglang.Info) {
 		default:
 		}
 	}
+}
+
+// sortKwargs spells a JSON object with its keys in order, and an empty one as "".
+func sortKwargs(text string) string {
+	var kwargs map[string]json.RawMessage
+	if json.Unmarshal([]byte(text), &kwargs) != nil {
+		return text
+	}
+	if len(kwargs) == 0 {
+		return ""
+	}
+	sorted, _ := json.Marshal(kwargs) // it has just been parsed
+	return string(sorted)
 }
 
 // tally returns the commonest encoding that names a tokenizer. A tie keeps
@@ -187,13 +231,13 @@ func (l *loader) loadWanted(ctx context.Context) bool {
 	switch {
 	case err != nil:
 		state.Status, state.Reason = "bytes", err.Error()
-		l.warnOnce("no tokenizer, so prompts are matched on bytes; --tokenizer-path can name one", state)
+		l.warnOnce("no tokenizer, so prompts are matched on bytes", state)
 	case encoder.ChatError() != nil:
 		state.Reason = encoder.ChatError().Error()
-		l.warnOnce("no chat template, so chats are matched on bytes; --chat-template can name one", state)
+		l.warnOnce("no chat template, so chats are matched on bytes", state)
 	default:
 		l.loggedReason = ""
-		l.logger.Info("matching prompts on tokens", "tokenizer", wanted.name, "sglang_version", wanted.version)
+		l.logger.Info("matching prompts on tokens", "tokenizer", wanted.name, "renders_as_sglang", wanted.version)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -201,6 +245,7 @@ func (l *loader) loadWanted(ctx context.Context) bool {
 	return err == nil
 }
 
+// warnOnce leaves the advice to the reason, which knows what would help.
 func (l *loader) warnOnce(message string, state TokenizerState) {
 	if state.Reason != l.loggedReason {
 		l.loggedReason = state.Reason
@@ -211,7 +256,7 @@ func (l *loader) warnOnce(message string, state TokenizerState) {
 // load gives up when ctx ends, even on a file read that never returns.
 func (l *loader) load(ctx context.Context, wanted encoding) (*prompt.Encoder, error) {
 	if wanted.name == "" {
-		return nil, errors.New("no worker names its tokenizer")
+		return nil, errors.New("no worker names its tokenizer; name it with --tokenizer-path")
 	}
 	type result struct {
 		loaded  *loadedTokenizer
@@ -237,7 +282,7 @@ func (l *loader) load(ctx context.Context, wanted encoding) (*prompt.Encoder, er
 		l.loaded = r.loaded
 		return r.encoder, r.err
 	case <-ctx.Done():
-		return nil, fmt.Errorf("not loaded after %v", loadTimeout)
+		return nil, fmt.Errorf("not loaded after %v; check the network or the disk that it is on", loadTimeout)
 	}
 }
 
@@ -248,7 +293,7 @@ func loadTokenizer(ctx context.Context, wanted encoding, cacheBytes int64) (*loa
 	}
 	loaded, err := tokenizer.Load(dir, tokenizer.Options{CacheBytes: cacheBytes})
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w; point --tokenizer-path at an intact BPE tokenizer, if the model has one", err)
 	}
 	return &loadedTokenizer{name: wanted.name, revision: wanted.revision, dir: dir, Tokenizer: loaded}, nil
 }

@@ -1,6 +1,8 @@
 package fleet
 
 import (
+	"log/slog"
+	"strconv"
 	"testing"
 
 	"github.com/warmpath/warmpath/internal/sglang"
@@ -10,14 +12,36 @@ func TestMostWorkersDecideTheRendering(t *testing.T) {
 	loader := newLoader(TokenizerOptions{}, nil, nil)
 	for _, step := range []struct{ why, worker, tokenizer, version, want string }{
 		{"a worker without metadata has no say", "a", "", "", ""},
-		{"the first to name one wins", "d", "m", "0.5.18", "0.5.18"},
-		{"a tie changes nothing", "b", "m", "1.0.1", "0.5.18"},
-		{"a majority does", "c", "m", "1.0.1", "1.0.1"},
-		{"a worker's new vote replaces its old", "c", "m", "0.5.18", "0.5.18"},
+		{"the first to name one wins", "d", "m", "0.5.18", "0.5.16"},
+		{"a tie changes nothing", "b", "m", "1.0.1", "0.5.16"},
+		{"a majority does", "c", "m", "1.0.1", "1.0.0"},
+		{"a worker's new vote replaces its old", "c", "m", "0.5.18", "0.5.16"},
 	} {
 		loader.vote(step.worker, &sglang.Info{TokenizerPath: step.tokenizer, Version: step.version})
 		if loader.wanted.version != step.want {
 			t.Fatalf("%s: the version is %q, want %q", step.why, loader.wanted.version, step.want)
+		}
+	}
+}
+
+func TestSpellingDoesNotSplitTheVote(t *testing.T) {
+	for name, alike := range map[string][2]sglang.Info{
+		"a post-release":       {{Version: "0.5.18"}, {Version: "0.5.18.post1"}},
+		"releases of one kind": {{Version: "0.5.16"}, {Version: "v0.5.19rc1"}},
+		"no release number":    {{Version: "dev"}, {Version: "1.0.1"}},
+		"the order of kwargs":  {{TemplateKwargs: `{"a":1,"b":2}`}, {TemplateKwargs: `{"b": 2, "a": 1}`}},
+		"empty kwargs":         {{TemplateKwargs: `{}`}, {}},
+		"the default revision": {{Revision: "main"}, {}},
+		"a trailing slash":     {{TokenizerPath: "/"}, {}},
+	} {
+		loader := newLoader(TokenizerOptions{}, nil, slog.New(slog.DiscardHandler))
+		loader.vote("first", &sglang.Info{TokenizerPath: "other"})
+		for i, info := range alike {
+			info.TokenizerPath = "/m" + info.TokenizerPath
+			loader.vote(strconv.Itoa(i), &info)
+		}
+		if loader.wanted.name != "/m" {
+			t.Errorf("%s: two workers lost to one: %+v", name, loader.votes)
 		}
 	}
 }

@@ -228,3 +228,14 @@ func TestOverrideReplacesTheTemplate(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestRenderingVersion(t *testing.T) {
+	for version, want := range map[string]string{
+		"0.4.9": "0.5.7", "0.5.7": "0.5.7", "0.5.8": "0.5.8", "0.5.10": "0.5.9", "0.5.12": "0.5.11", "0.5.15": "0.5.13",
+		"0.5.18.post1": "0.5.16", "0.5.22": "0.5.20", "0.6.0": "0.5.23", "2.1": "1.0.0", "": "1.0.0", "dev": "1.0.0",
+	} {
+		if got, known := RenderingVersion(version); got != want || known != (version != "dev") {
+			t.Errorf("RenderingVersion(%q) = %s, %t; want %s", version, got, known, want)
+		}
+	}
+}

@@ -3,6 +3,7 @@ package prompt
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 )
 
@@ -36,6 +37,31 @@ var (
 	// ways. The present conversions come close enough to route by.
 	convertsAsWeDo = release(1, 0, 0)
 )
+
+// changes lists every release above. Those between two of them render alike.
+var changes = []version{
+	rewritesFinalAssistant, wrapsTools, addsDeferLoading, joinsToolResults, renamesSchemaTypes, effortTurnsThinkingOn,
+	keepsPhase, keepsPrefix, keepsToolKeyOrder, foldsThinkingParts, hoistsDefinitions, keepsFinalReasoning,
+	omitsNullDeferLoading, readsReasoningAlias, readsThinkingField, convertsAsWeDo,
+}
+
+func (v version) String() string { return fmt.Sprintf("%d.%d.%d", v/1e6, v/1e3%1e3, v%1e3) }
+
+// RenderingVersion returns one version for all that render as the given one
+// does. If text is no version, known is false and it stands for the newest.
+func RenderingVersion(text string) (class string, known bool) {
+	v, err := parseVersion(text)
+	if err != nil {
+		v = newestVersion
+	}
+	first := slices.Min(changes) - 1
+	for _, change := range changes {
+		if change <= v {
+			first = max(first, change)
+		}
+	}
+	return first.String(), err == nil
+}
 
 var newestVersion, _ = parseVersion(NewestSGLangVersion)
 

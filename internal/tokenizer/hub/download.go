@@ -179,7 +179,7 @@ func (c *client) open(ctx context.Context, repo repository, name string) (body i
 		if wrapper, ok := errors.AsType[*url.Error](err); ok {
 			err = wrapper.Err
 		}
-		return nil, "", fmt.Errorf("cannot reach %s: %w; check the network and HF_ENDPOINT, or set --tokenizer-path", c.endpoint.Host, err)
+		return nil, "", fmt.Errorf("cannot reach %s: %w; check the network and HF_ENDPOINT, or point --tokenizer-path at a local copy", c.endpoint.Host, err)
 	}
 	if err := c.check(response, repo, name); err != nil {
 		response.Body.Close()
@@ -201,19 +201,19 @@ func (c *client) check(response *http.Response, repo repository, name string) er
 	case status == http.StatusOK:
 		return nil
 	case code == "GatedRepo" && c.token == "":
-		return errors.New("the model is gated; accept its terms on the hub and set HF_TOKEN, or set --tokenizer-path")
+		return errors.New("the model is gated; accept its terms on the hub and set HF_TOKEN, or point --tokenizer-path at a local copy")
 	case code == "GatedRepo":
-		return errors.New("the model is gated, and HF_TOKEN does not open it; accept its terms with the token's account, or set --tokenizer-path")
+		return errors.New("the model is gated, and HF_TOKEN does not open it; accept its terms with the token's account, or point --tokenizer-path at a local copy")
 	case refused && c.token == "":
-		return fmt.Errorf("%s has no public model of that name (HTTP %d); set HF_TOKEN if it is private, or set --tokenizer-path", c.endpoint.Host, status)
+		return fmt.Errorf("%s has no public model of that name (HTTP %d); set HF_TOKEN if it is private, or point --tokenizer-path at a local copy", c.endpoint.Host, status)
 	case refused:
 		return fmt.Errorf("%s refused the token (HTTP %d); check that HF_TOKEN is valid and may read the model", c.endpoint.Host, status)
 	case code == "RevisionNotFound":
-		return fmt.Errorf("%s has no revision %q; set --tokenizer-path", repo.name, repo.revision)
+		return fmt.Errorf("%s has no revision %q; point --tokenizer-path at a local copy", repo.name, repo.revision)
 	case code == "RepoNotFound":
-		return fmt.Errorf("%s has no model of that name that HF_TOKEN may read; set --tokenizer-path", c.endpoint.Host)
+		return fmt.Errorf("%s has no model of that name that HF_TOKEN may read; point --tokenizer-path at a local copy", c.endpoint.Host)
 	case status == http.StatusNotFound:
 		return fmt.Errorf("%s was %w in %s on %s; set --tokenizer-path to a folder or model that has one", name, errNotFound, repo.name, c.endpoint.Host)
 	}
-	return fmt.Errorf("%s answered HTTP %d for %s; try again later, or set --tokenizer-path", c.endpoint.Host, status, name)
+	return fmt.Errorf("%s answered HTTP %d for %s; try again later, or point --tokenizer-path at a local copy", c.endpoint.Host, status, name)
 }

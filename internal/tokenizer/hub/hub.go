@@ -15,10 +15,10 @@ import (
 	"strings"
 )
 
-const (
-	tokenizerFile   = "tokenizer.json"
-	defaultRevision = "main"
-)
+const tokenizerFile = "tokenizer.json"
+
+// DefaultRevision is what an empty revision means.
+const DefaultRevision = "main"
 
 // Options configures Find.
 type Options struct {
@@ -44,11 +44,11 @@ func Find(ctx context.Context, name string, options Options) (dir string, err er
 	if options.Getenv != nil {
 		env = options.Getenv
 	}
-	dir, localErr := findLocal(name)
+	dir, localErr := FindLocal(name)
 	if localErr == nil {
 		return dir, nil
 	}
-	repo, ok := parseRepository(name, cmp.Or(options.Revision, defaultRevision))
+	repo, ok := parseRepository(name, cmp.Or(options.Revision, DefaultRevision))
 	if !ok {
 		return "", localErr
 	}
@@ -66,12 +66,13 @@ func Find(ctx context.Context, name string, options Options) (dir string, err er
 
 var errEmptyFolder = errors.New("the folder holds no " + tokenizerFile)
 
-func findLocal(name string) (string, error) {
+// FindLocal is like Find, but takes name only as a path on this machine.
+func FindLocal(name string) (string, error) {
 	info, err := os.Stat(name)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return "", fmt.Errorf("tokenizer %q is neither a folder on this machine nor a repository (owner/name); "+
-			"mount the folder here, or set --tokenizer-path", name)
+			"mount the folder here, or point --tokenizer-path at a copy", name)
 	case err != nil:
 		return "", fmt.Errorf("tokenizer: %w", err)
 	case !info.IsDir() && filepath.Base(name) == tokenizerFile:
@@ -99,7 +100,7 @@ func findRepository(ctx context.Context, repo repository, env environment) (stri
 		return earlier, nil
 	}
 
-	err := errors.New("it is in no local cache, and HF_HUB_OFFLINE is set; unset it, or set --tokenizer-path")
+	err := errors.New("it is in no local cache, and HF_HUB_OFFLINE is set; unset it, or point --tokenizer-path at a local copy")
 	if !env.offline() {
 		var dir string
 		if dir, err = download(ctx, repo, env); err == nil {
