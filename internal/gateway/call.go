@@ -33,8 +33,9 @@ type call struct {
 	// storedID names the stored response that the call reads or continues.
 	storedID string
 
-	record  record.Request
-	settled bool
+	suspects suspects
+	record   record.Request
+	settled  bool
 }
 
 func (g *Gateway) relay(ctx *fasthttp.RequestCtx, route *route, responseID string) {
@@ -82,22 +83,28 @@ func (g *Gateway) relay(ctx *fasthttp.RequestCtx, route *route, responseID strin
 	c.dispatch(lifetime)
 }
 
-// read reports false if ctx ended before the body's turn came.
+// read reports false if ctx has ended.
 func (c *call) read(ctx context.Context) bool {
 	if !c.route.hasPrompt {
 		return true
 	}
 	// If reading panics, the request stays unread, and is still relayed.
-	read := func() { c.request = c.gateway.options.Reader.Read(c.route.body, c.body.bytes) }
-	if !c.gateway.readers.do(ctx, len(c.body.bytes), read) {
-		return false
-	}
+	c.gateway.readers.do(ctx, len(c.body.bytes), func(depth depth) {
+		switch reader := c.gateway.options.Reader; depth {
+		case asTokens:
+			c.request = reader.ReadContext(ctx, c.route.body, c.body.bytes)
+		case asBytes:
+			c.request = reader.ReadBytes(c.route.body, c.body.bytes)
+		case withoutPrompt:
+			c.request = prompt.Skim(c.route.body, c.body.bytes)
+		}
+	})
 	c.storedID = c.request.PreviousResponseID
 	c.record.Stream, c.record.PromptTokens = c.request.Stream, c.request.Prompt.Tokens()
 	if r := &c.request; r.Blocks != nil {
 		c.record.Prompt = record.Prompt{Blocks: r.Blocks, OfBytes: r.Basis == prompt.Bytes, QuotesAnswer: r.QuotesAnswer, Batch: r.Batch}
 	}
-	return true
+	return ctx.Err() == nil
 }
 
 func (c *call) ownHeaders(lease *pool.Lease) []byte {
@@ -170,6 +177,7 @@ func (c *call) settle(status int, failure record.Failure) {
 	// What follows the reply is the next request, which the watcher would take for a flood.
 	c.conn.Unwatch()
 	c.body.release()
+	c.suspects.judge(c.record.Attempts, failure == "" || failure == record.FailureRejected)
 	c.record.Status, c.record.Failure, c.record.Duration = status, failure, time.Since(c.arrived)
 	options := &c.gateway.options
 	options.Observe(&c.record)

@@ -4,10 +4,18 @@ import (
 	"context"
 	"runtime"
 	"sync"
+	"time"
 )
 
-// A smaller body is read in well under a millisecond.
-const largeBodyBytes = 32 << 10
+const (
+	// Most smaller bodies are read in under a millisecond. One with many tools or
+	// tool calls may take tens, if the template is as laborious as gpt-oss's.
+	largeBodyBytes = 32 << 10
+
+	// A prompt on bytes matches none on tokens, and a miss can cost seconds of
+	// prefill. So the wait for a reader is long enough to ride out a burst.
+	readerWait = time.Second
+)
 
 // readers are the goroutines that parse and tokenize bodies. Being few, they
 // leave time for streams and probes, and parsed bodies do not pile up. Templates
@@ -15,19 +23,31 @@ const largeBodyBytes = 32 << 10
 type readers struct {
 	// Small bodies have their own lane, so they never wait for a large one.
 	small, large chan *readJob
-	running      sync.WaitGroup
+	// The spare lane does not tokenize, so it moves when the others are stuck.
+	spare   chan *readJob
+	running sync.WaitGroup
 }
 
+// A depth is how much of a body is read.
+type depth uint8
+
+const (
+	asTokens depth = iota
+	asBytes
+	withoutPrompt
+)
+
 type readJob struct {
-	read func()
-	done sync.WaitGroup
+	read  func(depth)
+	depth depth
+	done  sync.WaitGroup
 }
 
 // start runs one reader a CPU in each lane, until ctx ends.
 func (r *readers) start(ctx context.Context, onPanic func(cause any)) {
-	r.small, r.large = make(chan *readJob), make(chan *readJob)
+	r.small, r.large, r.spare = make(chan *readJob), make(chan *readJob), make(chan *readJob)
 	for range runtime.GOMAXPROCS(0) {
-		for _, lane := range []chan *readJob{r.small, r.large} {
+		for _, lane := range []chan *readJob{r.small, r.large, r.spare} {
 			r.running.Go(func() {
 				for {
 					select {
@@ -49,23 +69,41 @@ func (j *readJob) run(onPanic func(cause any)) {
 			onPanic(cause)
 		}
 	}()
-	j.read()
+	j.read(j.depth)
 }
 
-// do has a reader call read, and waits for it. It reports false if ctx ended
-// before one was free.
-func (r *readers) do(ctx context.Context, bodyBytes int, read func()) bool {
+// do calls read once and waits for it, at the greatest depth for which a reader
+// comes free in time. If ctx ends first, read is not called.
+func (r *readers) do(ctx context.Context, bodyBytes int, read func(depth)) {
 	lane := r.small
 	if bodyBytes >= largeBodyBytes {
 		lane = r.large
 	}
-	job := &readJob{read: read}
-	job.done.Add(1)
-	select {
-	case lane <- job:
-		job.done.Wait()
-		return true
-	case <-ctx.Done():
+	if !runIn(ctx, lane, read, asTokens) && !runIn(ctx, r.spare, read, asBytes) && ctx.Err() == nil {
+		read(withoutPrompt)
+	}
+}
+
+// runIn reports whether one of the lane's readers took the job.
+func runIn(ctx context.Context, lane chan<- *readJob, read func(depth), depth depth) bool {
+	if ctx.Err() != nil {
 		return false
 	}
+	job := &readJob{read: read, depth: depth}
+	job.done.Add(1)
+	select {
+	case lane <- job: // spares the usual request a timer
+	default:
+		patience := time.NewTimer(readerWait)
+		defer patience.Stop()
+		select {
+		case lane <- job:
+		case <-patience.C:
+			return false
+		case <-ctx.Done():
+			return false
+		}
+	}
+	job.done.Wait()
+	return true
 }

@@ -82,14 +82,17 @@ func findTemplate(dir, override string) (*chattemplate.Template, error) {
 			return nil, err
 		}
 		template, err := chattemplate.Find(dir)
-		if errors.Is(err, chattemplate.ErrNotFound) {
+		if err != nil {
 			err = fmt.Errorf("%w; name a Jinja file with --chat-template", err)
 		}
 		return template, err
 	}
 	template, err := chattemplate.Load(override)
+	if err == nil {
+		return template, nil
+	}
 	if !errors.Is(err, fs.ErrNotExist) {
-		return template, err
+		return nil, fmt.Errorf("%w; correct the file, or name another with --chat-template", err)
 	}
 	if extension := strings.ToLower(filepath.Ext(override)); extension == ".jinja" || extension == ".json" || filepath.Base(override) != override {
 		return nil, fmt.Errorf("chat template %s: %w; name a copy on this machine with --chat-template", override, fs.ErrNotExist)
@@ -135,13 +138,7 @@ const (
 	withoutMedia mediaMode = false
 )
 
-// maxTextBytes is some 15 million tokens. Longer text is hashed as it is.
-const maxTextBytes = 64 << 20
-
-var (
-	errNoTokenizer = errors.New("no tokenizer")
-	errTooLong     = fmt.Errorf("the prompt is over %d MiB", maxTextBytes>>20)
-)
+var errNoTokenizer = errors.New("no tokenizer")
 
 // tokenize fills w.ids. The encoder may be nil.
 func (w *workspace) tokenize(e *Encoder, in input, mode mediaMode) (err error) {
@@ -159,15 +156,16 @@ func (w *workspace) tokenize(e *Encoder, in input, mode mediaMode) (err error) {
 		return in.inexact
 	case in.chat != nil:
 		return w.tokenizeChat(e, in.chat, mode)
-	case len(in.text) > maxTextBytes:
+	case len(in.text) > w.limits.textBytes:
 		return errTooLong
 	case hasMedia:
 		position := mediaPosition(in.text)
-		w.ids = e.tokenizer.Encode(w.ids, view(in.text[:position]), true)
+		if err := w.appendText(e, view(in.text[:position]), true); err != nil {
+			return err
+		}
 		w.ids = appendMediaIDs(w.ids, in.media, mediaTokens)
-		w.ids = e.tokenizer.Encode(w.ids, view(in.text[position:]), false)
+		return w.appendText(e, view(in.text[position:]), false)
 	default:
-		w.ids = e.tokenizer.Encode(w.ids, view(in.text), true)
+		return w.appendText(e, view(in.text), true)
 	}
-	return nil
 }

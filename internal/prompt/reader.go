@@ -7,9 +7,11 @@
 package prompt
 
 import (
+	"context"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/warmpath/warmpath/prefixindex"
 )
@@ -79,10 +81,36 @@ func NewReader() *Reader {
 func (r *Reader) SetEncoder(e *Encoder) { r.encoder.Store(e) }
 
 // Read never fails and never changes body. It takes time linear in body's size.
+// A prompt that is too long or too slow to tokenize has the Bytes basis.
 func (r *Reader) Read(route Route, body []byte) Request {
+	return r.ReadContext(context.Background(), route, body)
+}
+
+// ReadContext is like Read, but also gives up tokenizing when ctx ends.
+func (r *Reader) ReadContext(ctx context.Context, route Route, body []byte) Request {
 	w := newWorkspace()
 	defer w.release()
+	w.limits = limits{textBytes: maxTokenizedBytes, ctx: ctx, deadline: time.Now().Add(maxTokenizingTime)}
+	return r.read(w, r.encoder.Load(), route, body)
+}
 
+// ReadBytes is like Read without an Encoder, which is fast on any text.
+func (r *Reader) ReadBytes(route Route, body []byte) Request {
+	w := newWorkspace()
+	defer w.release()
+	return r.read(w, nil, route, body)
+}
+
+// Skim returns what relaying needs of a body, and leaves the prompt Unread.
+// It makes one pass over the body and builds no tree of it.
+func Skim(route Route, body []byte) Request {
+	w := newWorkspace()
+	defer w.release()
+	request, _ := w.skim(route, body) // the worker is the judge of what is valid
+	return request
+}
+
+func (w *workspace) skim(route Route, body []byte) (Request, error) {
 	err := w.fields.scan(body)
 	request := Request{
 		Model:  keep(w.scalar(fieldModel).Str()),
@@ -92,14 +120,17 @@ func (r *Reader) Read(route Route, body []byte) Request {
 	if route == Responses {
 		request.PreviousResponseID = keep(w.scalar(fieldPreviousResponseID).Str())
 	}
+	if err == nil && request.Stream && (route == Chat || route == Completions) {
+		request.UsageEdit = w.usageEdit()
+	}
+	return request, err
+}
+
+func (r *Reader) read(w *workspace, encoder *Encoder, route Route, body []byte) Request {
+	request, err := w.skim(route, body)
 	if err != nil {
 		return request
 	}
-	if request.Stream && (route == Chat || route == Completions) {
-		request.UsageEdit = w.usageEdit()
-	}
-
-	encoder := r.encoder.Load()
 	in, err := w.input(route, encoder.chatDialect())
 	if err != nil {
 		return request

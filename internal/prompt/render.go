@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/warmpath/warmpath/internal/pyjson"
+	"github.com/warmpath/warmpath/internal/tokenizer"
 	"github.com/warmpath/warmpath/internal/tokenizer/chattemplate"
 )
 
@@ -24,20 +25,26 @@ func (w *workspace) tokenizeChat(e *Encoder, c *chat, mode mediaMode) error {
 		return err
 	}
 
+	if len(w.text)+len(continued) > w.limits.textBytes {
+		return errTooLong
+	}
+
 	text := w.text
 	if media := len(c.media()); mode == withMedia && media > 0 {
 		if text, err = w.tokenizeThroughMedia(e, text, media); err != nil {
 			return err
 		}
 	}
-	w.ids = e.tokenizer.Encode(w.ids, text, false)
+	if err := w.appendText(e, text, false); err != nil || continued == "" {
+		return err
+	}
 
-	if continued != "" {
-		start := len(w.ids)
-		w.ids = e.tokenizer.Encode(w.ids, view(continued), true)
-		if bos, ok := e.tokenizer.TokenID(e.bosToken); ok && len(w.ids) > start && w.ids[start] == bos {
-			w.ids = slices.Delete(w.ids, start, start+1)
-		}
+	start := len(w.ids)
+	if err := w.appendText(e, view(continued), true); err != nil {
+		return err
+	}
+	if bos, ok := e.tokenizer.TokenID(e.bosToken); ok && len(w.ids) > start && w.ids[start] == bos {
+		w.ids = slices.Delete(w.ids, start, start+1)
 	}
 	return nil
 }
@@ -49,7 +56,14 @@ func (w *workspace) tokenizeThroughMedia(e *Encoder, text []byte, media int) ([]
 		if !found {
 			return nil, errors.New("the chat template does not show where a medium goes")
 		}
-		w.ids = appendMediaIDs(e.tokenizer.Encode(w.ids, before, false), hash, tokensPerMedium(media))
+		// Each piece may be too short for the tokenizer to look at the clock.
+		if w.limits.expired() {
+			return nil, tokenizer.ErrStopped
+		}
+		if err := w.appendText(e, before, false); err != nil {
+			return nil, err
+		}
+		w.ids = appendMediaIDs(w.ids, hash, tokensPerMedium(media))
 		text = after
 	}
 	if bytes.Contains(text, []byte(markerStart)) {
@@ -81,7 +95,7 @@ func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
 		if len(shape) > 0 {
 			variables[len(variables)-1] = pyjson.NewArray(shape...).Named("tools")
 		}
-		w.text, err = e.template.Render(w.text[:0], pyjson.NewObject(variables...))
+		w.text, err = e.template.Render(w.stop, w.text[:0], pyjson.NewObject(variables...))
 		if err == nil || errors.Is(err, chattemplate.ErrTooMuchWork) {
 			break
 		}
@@ -128,8 +142,8 @@ func (w *workspace) templateMessages(e *Encoder, c *chat, mode mediaMode) (messa
 	text := last.Get("content")
 	switch {
 	case last.Get("role").Str() != roleAssistant || text.Kind != pyjson.String:
-	case c.continueFinal && (len(messages) == 1 || len(text.Text) > maxTextBytes):
-		return nil, "", errors.New("continue_final_message: the final message is the only one, or too long")
+	case c.continueFinal && len(messages) == 1:
+		return nil, "", errors.New("continue_final_message: the final message is the only one")
 	case c.continueFinal:
 		return messages[:len(messages)-1], text.Text, nil
 	case e.version >= keepsFinalReasoning && !last.Get("reasoning_content").IsNone():

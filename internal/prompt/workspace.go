@@ -14,6 +14,8 @@ type workspace struct {
 	parser pyjson.Parser
 	text   []byte // the rendered chat, or the canonical form
 	ids    []uint32
+	limits limits
+	stop   func() bool // limits.expired, bound once
 }
 
 // A pooled workspace keeps buffers for a prompt of about a million tokens, no more.
@@ -22,9 +24,17 @@ const (
 	keptIDs       = 1 << 20
 )
 
-var workspaces = sync.Pool{New: func() any { return new(workspace) }}
+var workspaces = sync.Pool{New: func() any {
+	w := new(workspace)
+	w.stop = w.limits.expired
+	return w
+}}
 
-func newWorkspace() *workspace { return workspaces.Get().(*workspace) }
+func newWorkspace() *workspace {
+	w := workspaces.Get().(*workspace)
+	w.limits.textBytes = maxTextBytes
+	return w
+}
 
 func (w *workspace) release() {
 	w.reset()
@@ -32,7 +42,7 @@ func (w *workspace) release() {
 }
 
 func (w *workspace) reset() {
-	w.fields = fields{}
+	w.fields, w.limits = fields{}, limits{}
 	w.parser.Reset()
 	if cap(w.text) > keptTextBytes {
 		w.text = nil

@@ -205,6 +205,7 @@ func (m *model) encodeLong(e *encoding, word []byte) {
 }
 
 func (m *model) encode(e *encoding, word []byte) {
+	e.spend(len(word))
 	buffer := e.borrow()
 	defer e.giveBack(buffer)
 	spelled := word

@@ -132,6 +132,7 @@ func (s *splitStep) run(e *encoding, piece []byte, first bool) {
 		end, isDelimiter = to, delimiter
 	}
 	s.pattern(piece, func(matchStart, matchEnd int) {
+		e.spend(matchEnd - end) // a regular expression is as slow as merging
 		if matchStart > end {
 			extend(matchStart, s.invert)
 		}

@@ -52,6 +52,9 @@ type encoding struct {
 	ids     []uint32
 	buffers []*[]byte // spare, for steps that rewrite text
 	merger  merger
+
+	stop      func() bool
+	slowBytes int // since stop was last asked
 }
 
 // borrow returns an empty buffer, which is the caller's until giveBack.
@@ -96,6 +99,14 @@ func Load(dir string, options Options) (*Tokenizer, error) {
 // its BOS token. Time is linear in the length of text, which need not be valid
 // UTF-8.
 func (t *Tokenizer) Encode(dst []uint32, text []byte, addSpecialTokens bool) []uint32 {
+	dst, _ = t.EncodeUntil(nil, dst, text, addSpecialTokens) // nothing stops it
+	return dst
+}
+
+// EncodeUntil is like Encode, but while text is slow to tokenize it asks stop
+// now and then. If that returns true, the result is ErrStopped and no ids.
+func (t *Tokenizer) EncodeUntil(stop func() bool, dst []uint32, text []byte, addSpecialTokens bool) (ids []uint32, err error) {
+	defer recoverStop(&err)
 	if addSpecialTokens {
 		dst = append(dst, t.prefix...)
 	}
@@ -104,15 +115,15 @@ func (t *Tokenizer) Encode(dst []uint32, text []byte, addSpecialTokens bool) []u
 		if !ok {
 			e = new(encoding)
 		}
-		e.ids = dst
+		e.ids, e.stop, e.slowBytes = dst, stop, 0
 		t.pipeline.run(e, text, true)
-		dst, e.ids = e.ids, nil
+		dst, e.ids, e.stop = e.ids, nil, nil
 		t.encodings.Put(e)
 	}
 	if addSpecialTokens {
 		dst = append(dst, t.suffix...)
 	}
-	return dst
+	return dst, nil
 }
 
 // SpecialTokens returns the named tokens (bos_token, eos_token and so on) that

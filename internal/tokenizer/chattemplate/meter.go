@@ -3,6 +3,8 @@ package chattemplate
 import (
 	"errors"
 	"time"
+
+	"github.com/warmpath/warmpath/internal/pyjson"
 )
 
 // Some real templates take time quadratic in the number of messages. A render
@@ -12,6 +14,7 @@ const (
 	baseSteps         = 200_000
 	inputBytesPerStep = 4
 	bytesPerStep      = 256
+	bytesPerItem      = 32 // of a list that is copied
 
 	// A value of the input counts as much as the shortest JSON for a member.
 	bytesPerValue = 8
@@ -37,6 +40,16 @@ type meter struct {
 	charges   int
 	depth     int
 	deadline  time.Time
+	stop      func() bool // the caller's own bound, or nil
+}
+
+// measure counts an input, as far as maxInputValues.
+func (m *meter) measure(v *pyjson.Value) {
+	m.inputBytes += len(v.Key) + len(v.Text)
+	m.inputValues++
+	for i := 0; i < len(v.Items) && m.inputValues <= maxInputValues; i++ {
+		m.measure(&v.Items[i])
+	}
 }
 
 func (m *meter) start() error {
@@ -52,7 +65,7 @@ func (m *meter) start() error {
 func (m *meter) charge(bytes int) error {
 	m.bytesLeft -= bytes
 	m.charges++
-	if m.bytesLeft < 0 || m.charges%chargesPerLook == 0 && time.Now().After(m.deadline) {
+	if m.bytesLeft < 0 || m.charges%chargesPerLook == 0 && (time.Now().After(m.deadline) || m.stop != nil && m.stop()) {
 		return ErrTooMuchWork
 	}
 	return nil

@@ -70,7 +70,6 @@ var meteredHelpers = map[string]func(*meter, jinja.Value) error{
 
 // hold charges for a value that may have just been copied.
 func hold(m *meter, v jinja.Value) error {
-	const bytesPerItem = 32
 	switch {
 	case v.IsString() && length(v) > maxOutputBytes:
 		return ErrTooMuchWork
@@ -159,9 +158,11 @@ func (r *rendering) concat(terms []jinja.Value, _ map[string]jinja.Value) (jinja
 	return jinja.NewString(strings.Join(texts, "")), nil
 }
 
-// numbers is range, with the limit of Jinja's sandbox.
+// maxRange is the limit of Jinja's sandbox.
+const maxRange = 100_000
+
+// numbers is range.
 func (r *rendering) numbers(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
-	const maxRange = 100_000
 	start, stop, step := int64(0), args[0].AsInt(), int64(1)
 	if len(args) > 1 {
 		start, stop = stop, args[1].AsInt()
@@ -179,12 +180,8 @@ func (r *rendering) numbers(args []jinja.Value, _ map[string]jinja.Value) (jinja
 	return list, hold(&r.meter, list)
 }
 
-// convert copies an input to the library's types, and measures it.
-func (r *rendering) convert(v *pyjson.Value) jinja.Value {
-	r.meter.inputBytes += len(v.Key) + len(v.Text)
-	if r.meter.inputValues++; r.meter.inputValues > maxInputValues {
-		return jinja.Undefined() // the meter will not start
-	}
+// convert copies an input to the library's types.
+func convert(v *pyjson.Value) jinja.Value {
 	switch v.Kind {
 	case pyjson.Absent:
 		return jinja.Undefined()
@@ -197,7 +194,7 @@ func (r *rendering) convert(v *pyjson.Value) jinja.Value {
 	case pyjson.Array:
 		items := make([]jinja.Value, len(v.Items))
 		for i := range items {
-			items[i] = r.convert(&v.Items[i])
+			items[i] = convert(&v.Items[i])
 		}
 		return jinja.NewList(items)
 	case pyjson.Object:
@@ -206,7 +203,7 @@ func (r *rendering) convert(v *pyjson.Value) jinja.Value {
 		dict.Keys = make([]string, len(v.Items))
 		for i := range v.Items {
 			dict.Keys[i] = v.Items[i].Key
-			dict.Data[v.Items[i].Key] = r.convert(&v.Items[i])
+			dict.Data[v.Items[i].Key] = convert(&v.Items[i])
 		}
 		return object
 	}

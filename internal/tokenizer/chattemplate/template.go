@@ -3,10 +3,12 @@
 //
 // The Jinja library runs a rewritten copy of the template. The rewrite meters
 // loops and macros, and swaps in Python's behaviour where the library's differs.
+// Most chats never get that far: the direct renderer gives the same text faster.
 // A Template is safe for concurrent use.
 package chattemplate
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,6 +20,7 @@ import (
 
 // A Template is a compiled chat template.
 type Template struct {
+	direct   *program
 	compiled *jinja.Template
 	// names are the variables that the rewritten template mentions.
 	names map[string]bool
@@ -43,7 +46,7 @@ func Compile(source string) (t *Template, err error) {
 	if err != nil {
 		return nil, err
 	}
-	t = &Template{compiled: compiled, names: r.names, TakesParts: r.loopsOverContent, ReadsReasoning: r.keys["reasoning_content"]}
+	t = &Template{direct: compileDirect(blocks), compiled: compiled, names: r.names, TakesParts: r.loopsOverContent, ReadsReasoning: r.keys["reasoning_content"]}
 	for _, word := range []string{"image", "audio", "video", "vision"} {
 		t.TakesParts = t.TakesParts || strings.Contains(source, word)
 	}
@@ -56,21 +59,33 @@ func (t *Template) Mentions(name string) bool { return t.names[name] }
 
 // Render appends the template's output to dst. The variables are the members of
 // an object; of two with one name, the later counts. On an error, dst comes back
-// with its old length.
-func (t *Template) Render(dst []byte, variables pyjson.Value) (out []byte, err error) {
-	out = dst
+// with its old length. Unless stop is nil it is asked now and then, and true
+// ends the render with ErrTooMuchWork.
+func (t *Template) Render(stop func() bool, dst []byte, variables pyjson.Value) (out []byte, err error) {
 	defer recoverTo(&err)
+	out = dst
+	if out, err = t.direct.render(stop, dst, variables); errors.Is(err, errDeclined) {
+		return t.renderInLibrary(stop, dst, variables)
+	}
+	return out, err
+}
 
-	r := &rendering{out: dst, start: len(dst)}
-	scope := make(map[string]jinja.Value, len(t.names))
-	r.bindGlobals(scope, t.names)
+func (t *Template) renderInLibrary(stop func() bool, dst []byte, variables pyjson.Value) ([]byte, error) {
+	r := &rendering{out: dst, start: len(dst), meter: meter{stop: stop}}
+	var inputs []*pyjson.Value
 	for _, variable := range variables.Members() {
 		if t.names[variable.Key] && !strings.HasPrefix(variable.Key, helperPrefix) {
-			scope[variable.Key] = r.convert(&variable)
+			inputs = append(inputs, &variable)
+			r.meter.measure(&variable)
 		}
 	}
 	if err := r.meter.start(); err != nil {
 		return dst, err
+	}
+	scope := make(map[string]jinja.Value, len(t.names))
+	r.bindGlobals(scope, t.names)
+	for _, input := range inputs {
+		scope[input.Key] = convert(input)
 	}
 	rest, err := t.compiled.RenderValues(scope)
 	if err != nil {
@@ -87,7 +102,7 @@ func (t *Template) showsInlineSystem() bool {
 		return pyjson.NewObject(pyjson.NewString(role).Named("role"), pyjson.NewString(content).Named("content"))
 	}
 	messages := pyjson.NewArray(message("system", "t"), message("user", "t"), message("system", probe), message("user", "t"))
-	text, err := t.Render(nil, pyjson.Value{Kind: pyjson.Object, Items: []pyjson.Value{
+	text, err := t.Render(nil, nil, pyjson.Value{Kind: pyjson.Object, Items: []pyjson.Value{
 		messages.Named("messages"),
 		pyjson.NewBool(false).Named("add_generation_prompt"),
 		{Key: "strftime_now", Kind: pyjson.Absent},

@@ -19,7 +19,10 @@ func render(t *testing.T, source, variables string) (string, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	out, err := template.Render([]byte("kept:"), v)
+	out, err := template.Render(nil, []byte("kept:"), v)
+	if err == nil {
+		_, _ = agrees(t, template, variables) // so each case holds for both renderers
+	}
 	text, kept := strings.CutPrefix(string(out), "kept:")
 	if !kept || err != nil && text != "" {
 		t.Fatalf("Render returned %.80q with the error %v", out, err)
@@ -119,6 +122,10 @@ func TestWorkIsBounded(t *testing.T) {
 			}
 			if _, err := render(t, source, items(10_000)); !errors.Is(err, ErrTooMuchWork) {
 				t.Errorf("on 10,000 items: %v, want ErrTooMuchWork", err)
+			}
+			template, _ := Compile(source)
+			if _, err := agrees(t, template, items(10_000)); !errors.Is(err, ErrTooMuchWork) {
+				t.Errorf("on 10,000 items, in the library: %v, want ErrTooMuchWork", err)
 			}
 		})
 	}

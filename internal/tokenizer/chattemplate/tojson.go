@@ -9,11 +9,20 @@ import (
 	"unicode/utf8"
 
 	"github.com/ardanlabs/jinja"
+
+	"github.com/warmpath/warmpath/internal/pyjson"
 )
 
 // toJSON is the tojson of transformers: json.dumps with ensure_ascii off.
 func toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
-	w := jsonWriter{
+	w := newJSONWriter(args, kwargs)
+	w.out.Grow(64 + length(args[0])*9/8)
+	err := w.value(args[0], 0)
+	return jinja.NewString(w.out.String()), err
+}
+
+func newJSONWriter(args []jinja.Value, kwargs map[string]jinja.Value) *jsonWriter {
+	w := &jsonWriter{
 		onlyASCII: argument(args, kwargs, 1, "ensure_ascii").IsTruthy(),
 		sortKeys:  argument(args, kwargs, 4, "sort_keys").IsTruthy(),
 		comma:     ", ",
@@ -29,9 +38,7 @@ func toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, err
 	if separators := argument(args, kwargs, 3, "separators"); !separators.IsNone() {
 		w.comma, w.colon = separators.AsList().Get(0).AsString(), separators.AsList().Get(1).AsString()
 	}
-	w.out.Grow(64 + length(args[0])*9/8)
-	err := w.value(args[0], 0)
-	return jinja.NewString(w.out.String()), err
+	return w
 }
 
 type jsonWriter struct {
@@ -74,6 +81,26 @@ func (w *jsonWriter) value(v jinja.Value, depth int) error {
 		w.out.WriteString(digits)
 	}
 	return nil
+}
+
+// tree is like value, for an input as it was parsed. It does not sort keys.
+func (w *jsonWriter) tree(v *pyjson.Value, depth int) error {
+	switch {
+	case depth > maxCallDepth || w.out.Len() > maxOutputBytes:
+		return ErrTooMuchWork
+	case v.Kind == pyjson.String:
+		w.string(v.Text)
+		return nil
+	case v.Kind == pyjson.Object:
+		return w.container("{}", len(v.Items), depth, func(i int) error {
+			w.string(v.Items[i].Key)
+			w.out.WriteString(w.colon)
+			return w.tree(&v.Items[i], depth+1)
+		})
+	case v.Kind == pyjson.Array:
+		return w.container("[]", len(v.Items), depth, func(i int) error { return w.tree(&v.Items[i], depth+1) })
+	}
+	return w.value(convert(v), depth)
 }
 
 func (w *jsonWriter) container(brackets string, items, depth int, item func(i int) error) error {
