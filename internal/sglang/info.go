@@ -34,6 +34,8 @@ type Info struct {
 
 	// CapacityTokens is the size of the KV pool, over all data-parallel ranks.
 	CapacityTokens int
+	// PromptLimit is the length from which the worker refuses a prompt.
+	PromptLimit int
 	// CacheReport is nil if the worker did not say whether it was started
 	// with --enable-cache-report.
 	CacheReport *bool
@@ -48,15 +50,12 @@ type Info struct {
 }
 
 // RestartedSince reports whether i comes from another process than earlier
-// did. If the two give no way to tell, known is false.
+// did. If the two give no way to tell, known is false. An equal seed tells
+// nothing, since --random-seed fixes it.
 func (i *Info) RestartedSince(earlier *Info) (restarted, known bool) {
-	for _, marks := range [][2]string{{i.randomSeed, earlier.randomSeed}, {i.startTime, earlier.startTime}} {
-		if marks[0] != "" && marks[1] != "" {
-			known = true
-			restarted = restarted || marks[0] != marks[1]
-		}
-	}
-	return restarted, known
+	differ := func(now, then string) bool { return now != "" && then != "" && now != then }
+	restarted = differ(i.randomSeed, earlier.randomSeed) || differ(i.startTime, earlier.startTime)
+	return restarted, restarted || (i.startTime != "" && earlier.startTime != "")
 }
 
 // Describe reads a worker's info routes. An error means that it is worth asking again.
@@ -82,6 +81,9 @@ func (c *Client) Describe(ctx context.Context, workerURL string) (*Info, error) 
 	info.ReasoningParser = either("reasoning_parser")
 	info.TemplateKwargs = rawJSON(server.Get("default_chat_template_kwargs"))
 	info.CapacityTokens = count(server, "max_total_num_tokens") * max(1, count(server, "dp_size"))
+	if !server.GetBool("allow_auto_truncate") {
+		info.PromptLimit = count(server, "max_req_input_len")
+	}
 	info.StreamsUsage = server.GetBool("stream_response_default_include_usage")
 	if isSet(server.Get("enable_cache_report")) {
 		info.CacheReport = new(server.GetBool("enable_cache_report"))
@@ -144,6 +146,10 @@ func isWithheld(err error) bool {
 }
 
 func text(value *fastjson.Value, key string) string { return string(value.GetStringBytes(key)) }
+
+func count(value *fastjson.Value, key string) int { return field(rawJSON(value.Get(key))).count() }
+
+func isSet(value *fastjson.Value) bool { return value != nil && value.Type() != fastjson.TypeNull }
 
 func rawJSON(value *fastjson.Value) string {
 	if !isSet(value) {

@@ -63,7 +63,9 @@ func TestRestartedSince(t *testing.T) {
 	}{
 		{"a new seed", Info{randomSeed: "1"}, Info{randomSeed: "2"}, true, true},
 		{"a fixed seed and a new start", Info{randomSeed: "1", startTime: "5"}, Info{randomSeed: "1", startTime: "6"}, true, true},
-		{"a start time that was missed once", Info{randomSeed: "1", startTime: "5"}, Info{randomSeed: "1"}, false, true},
+		{"a start time that was missed once", Info{randomSeed: "1", startTime: "5"}, Info{randomSeed: "1"}, false, false},
+		{"a seed that may be fixed", Info{randomSeed: "1"}, Info{randomSeed: "1"}, false, false},
+		{"the same start", Info{startTime: "5"}, Info{startTime: "5"}, false, true},
 		{"nothing to go by", Info{}, Info{randomSeed: "1"}, false, false},
 	}
 	for _, test := range tests {

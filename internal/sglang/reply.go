@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"net/http"
-
-	"github.com/valyala/fastjson"
 )
 
 // Dialect is the shape of a route's replies.
@@ -69,39 +67,18 @@ type ReplyReader struct {
 	opened, ended bool
 }
 
-// Parsers keep their largest input, so one that has read more is not reused.
-const maxPooledReplyBytes = 256 << 10
-
-var parsers fastjson.ParserPool
-
-func withJSON(text []byte, read func(*fastjson.Value)) {
-	parser := parsers.Get()
-	if value, err := parser.ParseBytes(text); err == nil {
-		read(value)
-	}
-	if len(text) <= maxPooledReplyBytes {
-		parsers.Put(parser)
-	}
-}
-
 // Body reads a whole reply that was not streamed.
 func (r *ReplyReader) Body(body []byte) {
-	if r.Dialect == Opaque {
-		return
+	switch reply := fieldOf(body); r.Dialect {
+	case Opaque:
+	case Native:
+		r.addResult(reply.get("meta_info"))
+		reply.elements(func(result field) { r.addResult(result.get("meta_info")) })
+	case Responses:
+		r.readResponse(reply)
+	default:
+		r.readUsage(reply.get("usage"))
 	}
-	withJSON(body, func(reply *fastjson.Value) {
-		switch r.Dialect {
-		case Native:
-			r.addResult(reply.Get("meta_info"))
-			for _, result := range reply.GetArray() {
-				r.addResult(result.Get("meta_info"))
-			}
-		case Responses:
-			r.readResponse(reply)
-		default:
-			r.readUsage(reply.Get("usage"))
-		}
-	})
 }
 
 // Event reads the data of one stream event.
@@ -115,7 +92,7 @@ func (r *ReplyReader) Event(data []byte) EventKind {
 	case r.Dialect == Native && r.Outputs > 0 && bytes.Contains(data, []byte(`"finish_reason":null`)):
 		// Each of these repeats all the output so far, and says nothing new.
 	default:
-		withJSON(data, func(event *fastjson.Value) { kind = r.readEvent(event) })
+		kind = r.readEvent(fieldOf(data))
 	}
 	switch kind {
 	case Output:
@@ -134,42 +111,60 @@ func (r *ReplyReader) Complete() bool {
 	return r.ended || r.Error != nil || (!promisesEnd && r.Outputs > 0)
 }
 
-func (r *ReplyReader) readEvent(event *fastjson.Value) EventKind {
-	if failure := event.Get("error"); isSet(failure) {
+func (r *ReplyReader) readEvent(event field) EventKind {
+	var failure, eventType, meta, usage, choices field
+	isObject := event.members(func(key string, member field) {
+		switch key {
+		case "error":
+			failure = member
+		case "type":
+			eventType = member
+		case "meta_info":
+			meta = member
+		case "usage":
+			usage = member
+		case "choices":
+			choices = member
+		}
+	})
+	if !isObject {
+		return Output
+	}
+	if failure.isSet() {
 		return r.fail(failure, "code")
 	}
-	switch string(event.GetStringBytes("type")) {
-	case "message_start":
-		r.readUsage(event.Get("message", "usage"))
+	switch eventType {
+	case `"message_start"`:
+		r.readUsage(event.get("message").get("usage"))
 		return Opening
-	case "response.created", "response.queued", "response.in_progress":
-		r.readResponse(event.Get("response"))
+	case `"response.created"`, `"response.queued"`, `"response.in_progress"`:
+		r.readResponse(event.get("response"))
 		return Opening
-	case "response.completed", "response.incomplete":
-		r.readResponse(event.Get("response"))
+	case `"response.completed"`, `"response.incomplete"`:
+		r.readResponse(event.get("response"))
 		return End
-	case "response.failed":
-		return r.fail(event.Get("response", "error"), "code")
-	case "message_stop":
+	case `"response.failed"`:
+		return r.fail(event.get("response").get("error"), "code")
+	case `"message_stop"`:
 		return End
 	}
-	if meta := event.Get("meta_info"); meta != nil {
+	if meta != "" {
 		return r.readNativeEvent(meta)
 	}
-	if usage := event.Get("usage"); isSet(usage) {
+	if usage.isSet() {
 		r.readUsage(usage)
-		if r.Dialect == OpenAI && len(event.GetArray("choices")) == 0 {
+		if r.Dialect == OpenAI && !choices.hasElements() {
 			return UsageOnly
 		}
 	}
 	return Output
 }
 
-func (r *ReplyReader) readNativeEvent(meta *fastjson.Value) EventKind {
-	switch finish := meta.Get("finish_reason"); {
-	case string(finish.GetStringBytes("type")) == "abort" && finish.GetInt("status_code") >= 400:
+func (r *ReplyReader) readNativeEvent(meta field) EventKind {
+	switch finish := meta.get("finish_reason"); {
+	case finish.get("type") == `"abort"` && finish.get("status_code").count() >= 400:
 		return r.fail(finish, "status_code")
-	case isSet(finish):
+	case finish.isSet():
 		r.addResult(meta)
 	case r.Results == 0:
 		// Known from the first event, in case the client leaves before the last.
@@ -179,8 +174,8 @@ func (r *ReplyReader) readNativeEvent(meta *fastjson.Value) EventKind {
 	return Output
 }
 
-func (r *ReplyReader) addResult(meta *fastjson.Value) {
-	if meta == nil {
+func (r *ReplyReader) addResult(meta field) {
+	if meta == "" {
 		return
 	}
 	total := nativeUsage(meta)
@@ -193,52 +188,67 @@ func (r *ReplyReader) addResult(meta *fastjson.Value) {
 	r.Results++
 }
 
-func nativeUsage(meta *fastjson.Value) Usage {
-	return Usage{
-		PromptTokens: count(meta, "prompt_tokens"),
-		OutputTokens: count(meta, "completion_tokens"),
-		CachedTokens: count(meta, "cached_tokens"),
-		HasCached:    isSet(meta.Get("cached_tokens")),
-	}
+func nativeUsage(meta field) (usage Usage) {
+	meta.members(func(key string, member field) {
+		switch key {
+		case "prompt_tokens":
+			usage.PromptTokens = member.count()
+		case "completion_tokens":
+			usage.OutputTokens = member.count()
+		case "cached_tokens":
+			usage.CachedTokens, usage.HasCached = member.count(), member.isSet()
+		}
+	})
+	return usage
 }
 
-func (r *ReplyReader) readResponse(response *fastjson.Value) {
-	if id := response.GetStringBytes("id"); len(id) > 0 {
-		r.ResponseID = string(id)
-	}
-	r.readUsage(response.Get("usage"))
+func (r *ReplyReader) readResponse(response field) {
+	r.ResponseID = cmp.Or(response.get("id").text(), r.ResponseID)
+	r.readUsage(response.get("usage"))
 }
 
 // readUsage takes the counts that usage has, and keeps the others: an
 // Anthropic stream gives its input at the start and its output at the end.
-func (r *ReplyReader) readUsage(usage *fastjson.Value) {
-	anthropicCached := usage.Get("cache_read_input_tokens")
-	cached := cmp.Or(usage.Get("prompt_tokens_details", "cached_tokens"), usage.Get("input_tokens_details", "cached_tokens"), anthropicCached)
-	// Anthropic's input_tokens leaves out the cached ones.
-	if prompt := count(usage, "prompt_tokens") + count(usage, "input_tokens") + count(anthropicCached); prompt > 0 {
-		r.Usage.PromptTokens, r.Usage.CachedTokens, r.Usage.HasCached = prompt, count(cached), isSet(cached)
+func (r *ReplyReader) readUsage(usage field) {
+	var prompt int
+	var cached field
+	usage.members(func(key string, member field) {
+		switch key {
+		case "prompt_tokens", "input_tokens":
+			prompt += member.count()
+		case "prompt_tokens_details", "input_tokens_details":
+			cached = cmp.Or(member.get("cached_tokens"), cached)
+		case "cache_read_input_tokens":
+			// Anthropic's input_tokens leaves out the cached ones.
+			prompt, cached = prompt+member.count(), cmp.Or(cached, member)
+		case "completion_tokens", "output_tokens":
+			r.Usage.OutputTokens = cmp.Or(member.count(), r.Usage.OutputTokens)
+		}
+	})
+	if prompt > 0 {
+		r.Usage.PromptTokens, r.Usage.CachedTokens, r.Usage.HasCached = prompt, cached.count(), cached.isSet()
 	}
-	r.Usage.OutputTokens = cmp.Or(count(usage, "completion_tokens"), count(usage, "output_tokens"), r.Usage.OutputTokens)
 }
 
-func (r *ReplyReader) fail(failure *fastjson.Value, statusKey string) EventKind {
+func (r *ReplyReader) fail(failure field, statusKey string) EventKind {
 	if r.Error != nil {
 		return Failure
 	}
-	message := string(failure.GetStringBytes("message"))
-	status := failure.GetInt(statusKey)
+	message := failure.get("message").text()
+	status := failure.get(statusKey).count()
 	if status < 400 || status > 599 {
-		status = statusOf(string(failure.GetStringBytes("type")), message)
+		status = statusOf(failure.get("type").text(), message)
 	}
 	r.Error = &StreamError{Status: status, Message: message}
 	return Failure
 }
 
 // statusOf recovers the status of an error that has lost its number. Zero
-// means that it is not known to be the worker's doing.
+// means that it is not known to be the worker's doing: /v1/responses calls
+// even a prompt that is too long a server_error.
 func statusOf(errorType, message string) int {
 	switch {
-	case errorType == "overloaded_error", message == "The request queue is full.":
+	case errorType == "overloaded_error", message == "The request queue is full.", message == "Request waiting timeout reached.":
 		return http.StatusServiceUnavailable
 	case errorType == "rate_limit_error":
 		return http.StatusTooManyRequests
@@ -248,23 +258,10 @@ func statusOf(errorType, message string) int {
 	return 0
 }
 
-func isSet(value *fastjson.Value) bool {
-	return value != nil && value.Type() != fastjson.TypeNull
-}
-
-// count reads a token count. Absurd values read as zero, so sums cannot overflow.
-func count(value *fastjson.Value, keys ...string) int {
-	if n := value.GetInt(keys...); n > 0 && n < 1<<31 {
-		return n
-	}
-	return 0
-}
-
 // ErrorMessage returns the message of an error reply in any of the worker's
 // shapes, or "" if it has none.
-func ErrorMessage(body []byte) (message string) {
-	withJSON(body, func(reply *fastjson.Value) {
-		message = cmp.Or(text(reply, "message"), text(reply.Get("error"), "message"), text(reply, "error"), text(reply, "detail"))
-	})
-	return message
+func ErrorMessage(body []byte) string {
+	reply := fieldOf(body)
+	failure := reply.get("error")
+	return cmp.Or(reply.get("message").text(), failure.get("message").text(), failure.text(), reply.get("detail").text())
 }

@@ -1,6 +1,7 @@
 package sglang
 
 import (
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -81,6 +82,16 @@ var streams = []struct {
 		kinds:  []EventKind{Failure}, status: 503, complete: true,
 	},
 	{
+		name: "a response that waited too long", dialect: Responses,
+		events: []string{`{"type":"response.failed","response":{"error":{"code":"server_error","message":"Request waiting timeout reached."}}}`},
+		kinds:  []EventKind{Failure}, status: 503, complete: true,
+	},
+	{
+		name: "spaces are no choices", dialect: OpenAI,
+		events: []string{`{"choices": [ ], "usage": {"prompt_tokens": 9, "completion_tokens": 1}}`},
+		kinds:  []EventKind{UsageOnly}, usage: Usage{9, 1, 0, false},
+	},
+	{
 		name: "what is not JSON is output", dialect: Opaque,
 		events: []string{`hello`}, kinds: []EventKind{Output}, complete: true,
 	},
@@ -124,6 +135,39 @@ func TestReadingBodies(t *testing.T) {
 		if reader.Body([]byte(test.body)); reader.Usage != test.usage || reader.ResponseID != test.id {
 			t.Errorf("%s: usage %+v, id %q; want %+v, %q", test.name, reader.Usage, reader.ResponseID, test.usage, test.id)
 		}
+	}
+}
+
+func TestALargeReplyIsReadWithoutACopy(t *testing.T) {
+	numbers := "[" + strings.Repeat("[0.1,2,null],", 100_000) + "0]"
+	for dialect, reply := range map[Dialect]string{
+		OpenAI:    `{"data":` + numbers + `,"usage":{"prompt_tokens":7}}`,
+		Native:    `{"meta_info":{"logprobs":` + numbers + `,"finish_reason":{},"prompt_tokens":7}}`,
+		Responses: `{"output":` + numbers + `,"usage":{"input_tokens":7}}`,
+	} {
+		data := []byte(reply)
+		whole, streamed := ReplyReader{Dialect: dialect}, ReplyReader{Dialect: dialect}
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		whole.Body(data)
+		streamed.Event(data)
+		ErrorMessage(data)
+		runtime.ReadMemStats(&after)
+		if allocated := after.TotalAlloc - before.TotalAlloc; allocated > uint64(len(data)/10) || whole.Usage.PromptTokens != 7 || streamed.Usage.PromptTokens != 7 {
+			t.Errorf("dialect %d: allocated %d bytes for a reply of %d, and read %+v and %+v", dialect, allocated, len(data), whole.Usage, streamed.Usage)
+		}
+	}
+}
+
+func TestWhatIsKeptOutlivesTheBuffer(t *testing.T) {
+	reader := ReplyReader{Dialect: Responses}
+	for _, event := range []string{`{"type":"response.created","response":{"id":"resp_1"}}`, `{"error":{"message":"no \"way\""}}`} {
+		buffer := []byte(event)
+		reader.Event(buffer)
+		clear(buffer)
+	}
+	if reader.ResponseID != "resp_1" || reader.Error.Message != `no "way"` {
+		t.Errorf("id %q, message %q", reader.ResponseID, reader.Error.Message)
 	}
 }
 
