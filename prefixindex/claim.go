@@ -26,7 +26,7 @@ type quotedEnd struct {
 // refuse it, and lose nothing.
 func (x *Index) Claim(worker int, r Request) Claim {
 	c, p := x.caches[worker], &r.Prompt
-	x.age += 1 / float64(FadeRequests*x.workers)
+	x.age += 1 / float64(fadeRequests*x.workers)
 	claim := Claim{cache: c, age: x.age}
 	if p.tokens == 0 || p.tokens > c.capacityTokens {
 		return claim

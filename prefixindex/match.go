@@ -39,15 +39,15 @@ type Matches struct {
 	Holders int
 
 	// Uses counts the claims that included that prefix. It fades by a factor
-	// of e with every [FadeRequests] claims per worker.
+	// of e with every 24 claims per worker.
 	Uses float64
 
 	// Open counts those claims that are still open.
 	Open int
 }
 
-// FadeRequests is the span of [Matches.Uses], in requests per worker.
-const FadeRequests = 24
+// fadeRequests is the span of [Matches.Uses], in requests per worker.
+const fadeRequests = 24
 
 // A step is a node on a prompt's path.
 type step struct {

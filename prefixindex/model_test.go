@@ -295,7 +295,7 @@ func (m *machine) claim(t *rapid.T) {
 	text, request := m.drawRequest(t)
 	m.compareMatch(t, text, request)
 	m.sent = append(m.sent, text)
-	m.age += 1 / float64(FadeRequests*len(m.caches))
+	m.age += 1 / float64(fadeRequests*len(m.caches))
 	claim := m.caches[worker].claim(text, request)
 	claim.age = m.age
 	for _, u := range claim.path {

@@ -25,6 +25,7 @@ type Lease struct {
 	match       prefixindex.Match
 	claim       prefixindex.Claim
 	freshTokens int
+	intakeAge   float64 // the scheduler's, at placement
 
 	phase        phase
 	sawToken     bool // else decoding is only the clock's guess
@@ -112,6 +113,7 @@ func (s *Scheduler) Finish(now time.Time, l *Lease, outcome Outcome) {
 		s.index.Release(&l.claim, max(1, outcome.OutputTokens)-1)
 	} else {
 		s.index.Withdraw(&l.claim)
+		s.withdrawIntake(l)
 	}
 }
 

@@ -22,7 +22,6 @@ const tick = 55 * time.Microsecond
 type modelWorker struct {
 	leases []*modelLease // open, oldest first
 	cached [][]uint64    // served since the last flush
-	intake float64
 	busy   float64
 }
 
@@ -32,6 +31,7 @@ type modelLease struct {
 	blocks      []uint64
 	stream      bool
 	fresh, done int
+	intake      float64
 	token       bool
 	flushed     bool
 	tokenAt     int // in ticks, seen or guessed
@@ -166,10 +166,10 @@ func (m *machine) place(t *rapid.T) {
 	if l.real.Worker != id || l.real.PromptTokens != prompt.Tokens() || l.real.PromptTokens-l.real.MatchedTokens != l.fresh {
 		t.Fatalf("lease %+v; want worker %d and %d uncached tokens of %d", l.real, id, l.fresh, prompt.Tokens())
 	}
-	for _, w := range m.workers {
-		w.intake *= math.Exp(-1 / float64(24*len(m.workers)))
+	for _, earlier := range m.leases {
+		earlier.intake *= math.Exp(-1 / float64(24*len(m.workers)))
 	}
-	l.worker.intake += float64(l.fresh)
+	l.intake = float64(l.fresh)
 	l.worker.leases = append(l.worker.leases, l)
 	m.leases = append(m.leases, l)
 }
@@ -193,15 +193,19 @@ func (m *machine) compareCandidates(t *rapid.T, ids []scheduler.WorkerID, blocks
 	if len(m.candidates) != len(ids) {
 		t.Fatalf("candidates %+v; want workers %v", m.candidates, ids)
 	}
-	var intakes []float64
-	for _, id := range ids {
-		intakes = append(intakes, m.workers[id].intake)
+	intakes := make([]float64, len(ids))
+	for i, id := range ids {
+		for _, l := range m.leases {
+			if l.worker == m.workers[id] {
+				intakes[i] += l.intake
+			}
+		}
 	}
 	for i, id := range ids {
 		w, got := m.workers[id], m.candidates[i]
 		want := policies.Candidate{
 			ID: uint64(id), MatchedTokens: w.matched(blocks), Open: len(w.leases), QueuedTokens: w.queued(),
-			Intake: w.intake / max(1e-9, meanOf(intakes, 0)), Busy: w.busy,
+			Intake: intakes[i] / max(1e-9, meanOf(intakes, 0)), Busy: w.busy,
 		}
 		// Part of a token is rounded up.
 		queuedOK := got.QueuedTokens == want.QueuedTokens || want.QueuedTokens > 0 && got.QueuedTokens == want.QueuedTokens+1
@@ -241,10 +245,14 @@ func (m *machine) finish(t *rapid.T) {
 		return
 	}
 	l.worker.leases = slices.DeleteFunc(l.worker.leases, func(other *modelLease) bool { return other == l })
+	prefilled := outcome.Result == scheduler.Served || l.token || outcome.Result == scheduler.Abandoned && !l.waiting()
+	if !prefilled {
+		l.intake = 0
+	}
 	if l.flushed {
 		return
 	}
-	if outcome.Result == scheduler.Served || l.token || outcome.Result == scheduler.Abandoned && !l.waiting() {
+	if prefilled {
 		l.worker.cached = append(l.worker.cached, l.blocks)
 	}
 	if outcome.Result == scheduler.Served {

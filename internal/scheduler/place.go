@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -69,12 +68,15 @@ func (s *Scheduler) Place(now time.Time, r Request) *Lease {
 		flushes:       w.flushes,
 		stream:        r.Stream,
 		match:         matches.ByWorker[w.slot],
-		claim:         s.index.Claim(w.slot, query),
 	}
+	if w.promptLimit > 0 && lease.PromptTokens >= w.promptLimit {
+		query = prefixindex.Request{}
+	}
+	lease.claim = s.index.Claim(w.slot, query)
 	lease.freshTokens = lease.PromptTokens - lease.MatchedTokens
 	s.catchUp(w, at)
 	w.admit(lease, at)
-	s.countIntake(w, lease.freshTokens)
+	s.countIntake(lease)
 	return lease
 }
 
@@ -128,19 +130,4 @@ func (s *Scheduler) pick() (*worker, policies.Reason) {
 		}
 	}
 	return idlest, policies.ReasonNone
-}
-
-// Intake that has faded below this many tokens is zero. Left to fade further it
-// would turn subnormal, where arithmetic is slow and its inverse overflows.
-const negligibleIntake = 1e-9
-
-// countIntake fades every worker's intake by one request, and adds to one.
-func (s *Scheduler) countIntake(chosen *worker, freshTokens int) {
-	fade := math.Exp(-1 / float64(prefixindex.FadeRequests*len(s.workers)))
-	for _, w := range s.workers {
-		if w.intake *= fade; w.intake < negligibleIntake {
-			w.intake = 0
-		}
-	}
-	chosen.intake += float64(freshTokens)
 }

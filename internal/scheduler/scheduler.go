@@ -35,6 +35,8 @@ type Scheduler struct {
 	workers []*worker // in ascending order of id
 	clock   clock
 	answers answers
+	// intakeAge is the clock by which intake fades. Placements advance it.
+	intakeAge float64
 
 	// poolPace stands in for workers that have not been measured enough.
 	poolPace pace
@@ -78,6 +80,14 @@ func (s *Scheduler) Join(now time.Time, id WorkerID, capacityTokens int) {
 func (s *Scheduler) SetCapacity(id WorkerID, tokens int) {
 	if w := s.worker(id); w != nil {
 		s.index.SetCapacity(w.slot, tokens)
+	}
+}
+
+// SetPromptLimit sets the length from which a worker refuses a prompt. Zero is
+// unknown. Such a prompt is still placed, but evicts nothing from the index.
+func (s *Scheduler) SetPromptLimit(id WorkerID, tokens int) {
+	if w := s.worker(id); w != nil {
+		w.promptLimit = tokens
 	}
 }
 

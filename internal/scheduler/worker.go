@@ -12,6 +12,8 @@ type worker struct {
 	left    bool
 	flushes int
 
+	promptLimit int
+
 	open   int
 	intake float64 // fading sum of the uncached tokens sent here
 
