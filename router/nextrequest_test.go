@@ -23,7 +23,7 @@ func TestALargeRequestOnTheHeelsOfAReplyIsServed(t *testing.T) {
 		call.Wait(gate)
 	})
 	client := r.open(chatPath, hello.streamed())
-	first := must(http.ReadResponse(client.reader, nil))
+	first := must(http.ReadResponse(client.reader, nil)) //nolint:bodyclose // the next line closes it
 	defer first.Body.Close()
 	must(io.ReadFull(first.Body, make([]byte, len(events))))
 

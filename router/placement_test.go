@@ -251,3 +251,13 @@ func TestNewWorkersReachAFairShare(t *testing.T) {
 		t.Errorf("later the workers served %v, want each new one to have 15%% to 40%%", shares)
 	}
 }
+
+func TestAPromptThatIsTooLongEvictsNothing(t *testing.T) {
+	r := serve(t, debugged, newWorkers(t, 1, workertest.Options{CapacityTokens: 10_000, Info: map[string]any{"max_req_input_len": 4000}})...)
+	warm := newChat(prose(3000)).body()
+	r.ask(chatPath, warm)
+	r.script(replyWith(http.StatusBadRequest))
+	r.post(chatPath, newChat(prose(9000, "long")).body()).is(t, http.StatusBadRequest)
+	r.script(nil)
+	equal(t, "the warm prompt still matches", r.ask(chatPath, warm).matchedTokens() > 2900, true)
+}

@@ -158,3 +158,15 @@ func TestLatenciesAndDecisionsAreCounted(t *testing.T) {
 		t.Errorf("time per output token is %v s, less than the decoding allows", got)
 	}
 }
+
+func TestABatchDoesNotBendThePredictedCounters(t *testing.T) {
+	r := newRig(t, 1, router.Options{})
+	r.script(func(call *workertest.Call) {
+		call.Reply(http.StatusOK, `[{"meta_info":{"prompt_tokens":1,"cached_tokens":0}},{"meta_info":{"prompt_tokens":5,"cached_tokens":4}}]`)
+	})
+	r.ask("/generate", `{"text":["a","bcdef"]}`)
+	for name, want := range map[string]float64{"prompt_tokens_total": 6, "cached_tokens_total": 4} {
+		equal(t, name, r.metric(name), want)
+		equal(t, "predicted_"+name, r.metric("predicted_"+name), want)
+	}
+}

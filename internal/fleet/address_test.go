@@ -8,7 +8,7 @@ import (
 func TestWorkerURLsAreNormalized(t *testing.T) {
 	for text, want := range map[string]string{
 		"http://w1:30000":        "http://w1:30000",
-		" HTTP://W1:30000//\r":   "http://w1:30000",
+		" HTTP://W1:30000//\r":   "http://w1:30000", //nolint:gocritic // as pasted from a file
 		"https://[::1]:8443/":    "https://[::1]:8443",
 		"http://proxy/Pool%2Fa/": "http://proxy/Pool%2Fa",
 	} {

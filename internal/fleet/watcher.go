@@ -10,6 +10,7 @@ import (
 
 	"github.com/warmpath/warmpath/health"
 	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/relay"
 	"github.com/warmpath/warmpath/internal/sglang"
 )
 
@@ -101,15 +102,21 @@ func (w *watcher) follow(ctx context.Context) {
 // not, because that is how a draining worker asks to be left alone.
 func (w *watcher) judge(ctx context.Context, monitor *health.Monitor, activity *uint64) time.Duration {
 	err := w.probe(ctx, w.probing.Timeout)
-	if ctx.Err() != nil {
-		return 0
+	if ctx.Err() != nil || relay.IsShortage(err) {
+		return min(w.probing.Interval, joinInterval)
 	}
 	earlier := *activity
-	if *activity = w.worker.Target.Activity(); errors.Is(err, errSilent) && *activity != earlier {
+	*activity = w.worker.Target.Activity()
+	forgiven := errors.Is(err, errSilent) && *activity != earlier
+	if forgiven {
 		err = nil
 	}
 	wasHealthy := monitor.Healthy()
 	wait := monitor.Record(err == nil)
+	if forgiven {
+		// That output may have been its last.
+		wait = min(wait, w.probing.Timeout)
+	}
 	switch {
 	case isRefused(err):
 		w.worker.MarkUnreachable(err)
@@ -167,10 +174,10 @@ func (w *watcher) probe(ctx context.Context, timeout time.Duration) error {
 	return err
 }
 
-// isRefused reports a connection attempt that failed for a reason other than our own deadline.
+// isRefused reports a connection attempt that failed for a reason other than our own deadline or shortage.
 func isRefused(err error) bool {
 	failure, ok := errors.AsType[*net.OpError](err)
-	return ok && failure.Op == "dial" && !failure.Timeout() && !errors.Is(err, context.Canceled)
+	return ok && failure.Op == "dial" && !failure.Timeout() && !errors.Is(err, context.Canceled) && !relay.IsShortage(err)
 }
 
 func sleep(ctx context.Context, duration time.Duration) {

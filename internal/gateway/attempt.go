@@ -57,7 +57,7 @@ func (c *call) place(state *retries, recall func()) *pool.Lease {
 	c.record.Attempts = append(c.record.Attempts, record.Attempt{Worker: lease.Worker.URL, Decision: lease.Decision, Backoff: state.backoff})
 	c.record.MatchedTokens, c.record.TimeToFirstToken = lease.MatchedTokens, 0
 	state.tried, state.backoff = append(state.tried, lease.Worker), 0
-	state.hadWorkers = state.hadWorkers || !lease.LastResort
+	state.hadWorkers, state.lastResort = state.hadWorkers || !lease.LastResort, lease.LastResort
 	if options.DebugHeaders {
 		c.client.SetHeaders(c.ownHeaders(lease))
 	}
@@ -70,6 +70,7 @@ func (c *call) prepare(lease *pool.Lease) *relay.Attempt {
 		Target: lease.Worker.Target, Request: &c.forward, Client: c.client, Reader: reader,
 		OnStart: func() {
 			lease.Start()
+			c.suspects.judge(c.record.Attempts, true)
 			lease.Pin(reader.ResponseID)
 			c.client.KeepAlive(c.gateway.options.KeepAlive)
 		},
@@ -106,18 +107,22 @@ func (c *call) finish(lease *pool.Lease, reader *sglang.ReplyReader, outcome rel
 	if brokeOff {
 		settled.ConnectionErr = outcome.Err
 	}
+	if verdict == record.VerdictFault && outcome.Err == nil && reader.Outputs == 0 {
+		settled.Verdict = record.VerdictNeutral
+		c.suspects.add(lease, len(c.record.Attempts)-1)
+	}
 	if served {
 		lease.Pin(reader.ResponseID)
 		lease.Pin(c.storedID)
 	}
-	c.record.Usage = lease.Finish(settled)
-	c.record.Attempts[len(c.record.Attempts)-1].Verdict = verdict
+	c.record.Usage, c.record.Batch = lease.Finish(settled), settled.Batch
+	c.record.Attempts[len(c.record.Attempts)-1].Verdict = settled.Verdict
 
 	options := &c.gateway.options
 	if served && !settled.Batch && c.record.Usage.PromptTokens > 0 {
 		options.Reader.Learn(c.request, c.record.Usage.PromptTokens)
 	}
-	if verdict == record.VerdictFault {
+	if verdict == record.VerdictFault || relay.IsShortage(outcome.Err) {
 		options.Logger.Warn("attempt failed", "id", c.record.ID, "worker", lease.Worker.URL, "status", outcome.Status, "error", outcome.Err)
 	}
 }

@@ -27,6 +27,8 @@ var (
 	errStreamCut    = &apiError{http.StatusBadGateway, record.FailureStreamCut, "The worker's stream broke off, so the reply is incomplete; send the request again."}
 	errTimeout      = &apiError{http.StatusGatewayTimeout, record.FailureTimeout, "The request ran past the router's limit; --request-timeout-secs sets it."}
 	errShuttingDown = &apiError{http.StatusServiceUnavailable, record.FailureShuttingDown, "The router is shutting down; send the request again."}
+	errStoreDown    = &apiError{http.StatusServiceUnavailable, record.FailureNoWorkers, "The worker that stores this response is down, and no other has it; GET /workers gives the reason."}
+	errNoSockets    = &apiError{http.StatusServiceUnavailable, record.FailureOverloaded, "The router cannot open another connection; try again shortly, or raise its limit on open files."}
 	errOverloaded   = &apiError{http.StatusServiceUnavailable, record.FailureOverloaded, "The router holds too many request bytes; try again shortly, or raise --max-bytes-in-flight."}
 )
 

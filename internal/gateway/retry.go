@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/pool"
-	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/relay"
 )
 
@@ -42,6 +41,8 @@ type retries struct {
 	backoff     time.Duration
 	// hadWorkers says that some worker looked able to serve the call.
 	hadWorkers bool
+	// lastResort says that the latest attempt's worker did not.
+	lastResort bool
 }
 
 // dispatch tries workers until the call has ended.
@@ -98,6 +99,12 @@ func (c *call) conclude(ctx context.Context, state *retries, attempt *relay.Atte
 
 	maxAttempts := c.gateway.options.Retry.MaxAttempts
 	state.roundFailed = true
+	// A worker that turns out to be dead is out from then on, so passing over it
+	// is bounded. When most of a pool dies at once, it would use up every attempt.
+	if _, dead := errors.AsType[*relay.DialError](outcome.Err); dead && !relay.IsShortage(outcome.Err) &&
+		maxAttempts > 1 && !state.lastResort && state.only == nil && c.gateway.options.Pool.HasUntried(state.tried) {
+		return false
+	}
 	if state.failures++; state.failures < maxAttempts {
 		return false
 	}
@@ -107,29 +114,14 @@ func (c *call) conclude(ctx context.Context, state *retries, attempt *relay.Atte
 		c.fail(workerError(outcome.Status, attempt.Reader.Error.Message))
 	case outcome.Err == nil:
 		c.deliver(attempt, outcome)
+	case relay.IsShortage(outcome.Err):
+		c.fail(errNoSockets)
 	case state.hadWorkers:
 		c.fail(errUnreachable)
+	case state.only != nil:
+		c.fail(errStoreDown)
 	default:
 		c.fail(errNoWorkers)
 	}
 	return true
-}
-
-// verdictOf says what an outcome shows of the worker. It was silent if it
-// sent no output, to anyone, during the attempt.
-func verdictOf(outcome relay.Outcome, silent bool) record.Verdict {
-	switch {
-	case errors.Is(outcome.Err, relay.ErrClientGone), errors.Is(outcome.Err, errShuttingDown):
-		return record.VerdictNeutral
-	case errors.Is(outcome.Err, errTimeout) && !silent:
-		return record.VerdictNeutral
-	case outcome.Err != nil:
-		return record.VerdictFault
-	case outcome.Status < http.StatusBadRequest:
-		return record.VerdictSuccess
-	case outcome.Status != http.StatusServiceUnavailable && outcome.Status >= http.StatusInternalServerError && relay.Retryable(outcome.Status):
-		return record.VerdictFault
-	default:
-		return record.VerdictNeutral
-	}
 }

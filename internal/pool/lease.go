@@ -1,14 +1,12 @@
 package pool
 
 import (
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/relay"
 	"github.com/warmpath/warmpath/internal/scheduler"
 	"github.com/warmpath/warmpath/internal/sglang"
 	"github.com/warmpath/warmpath/policies"
@@ -41,6 +39,8 @@ type Lease struct {
 	placed   *scheduler.Lease
 	recall   func()
 	finished bool
+	// The worker's counts at placement, and at Finish.
+	breaks, acquittals int
 }
 
 // Place matches, chooses and reserves in one step, so a burst cannot herd. It
@@ -62,7 +62,7 @@ func (p *Pool) Place(request Request) *Lease {
 	lease := &Lease{
 		Worker: worker, MatchedTokens: placed.MatchedTokens, Decision: decisions[placed.Reason],
 		LastResort: lastResort, StreamsUsage: worker.info.StreamsUsage,
-		placed: placed, recall: request.Recall,
+		placed: placed, recall: request.Recall, breaks: worker.breaks,
 	}
 	if lease.recall != nil {
 		worker.waiting[lease] = struct{}{}
@@ -159,7 +159,7 @@ func (l *Lease) Finish(outcome Outcome) record.Usage {
 		settled.PromptTokens, settled.CachedTokens, settled.Reported = usage.PromptTokens, usage.CachedTokens, usage.CacheReported
 	}
 	p.scheduler.Finish(now, l.placed, settled)
-	worker.judge(now, outcome)
+	l.judge(now, outcome)
 	return usage
 }
 
@@ -184,27 +184,4 @@ func (w *Worker) trustedUsage(reply *sglang.ReplyReader) record.Usage {
 		usage.CachedTokens = reported.CachedTokens
 	}
 	return usage
-}
-
-func (w *Worker) judge(now time.Time, outcome Outcome) {
-	w.observeBreaker(now)
-	switch outcome.Verdict {
-	case record.VerdictSuccess:
-		w.breaker.Succeed(now)
-	case record.VerdictFault:
-		w.breaker.Fail(now)
-	}
-	w.observeBreaker(now)
-
-	if outcome.ConnectionErr == nil {
-		return
-	}
-	if _, refused := errors.AsType[*relay.DialError](outcome.ConnectionErr); refused {
-		w.unreachable = true
-		w.markDown(outcome.ConnectionErr)
-	}
-	select {
-	case w.doubts <- struct{}{}:
-	default:
-	}
 }

@@ -44,6 +44,7 @@ type Pool struct {
 	// pins maps the hash of a response id to the worker that stores it.
 	pins                *simplelru.LRU[uint64, *Worker]
 	warnedOfCacheReport bool
+	warnedOfModels      bool
 }
 
 // New returns a pool with no workers.

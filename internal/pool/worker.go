@@ -30,6 +30,9 @@ type Worker struct {
 	unreachable  bool
 	breaker      *health.Breaker
 	breakerState record.BreakerState
+	// breaks counts the times that its connections failed, and acquittals the
+	// events that ended a run of faults.
+	breaks, acquittals int
 	// reportsCache says that a reply without a cached-token count had no hit.
 	reportsCache bool
 	// waiting holds the leases that could still move to another worker.
@@ -73,13 +76,18 @@ func (w *Worker) SetInfo(info *sglang.Info) {
 	restarted, known := info.RestartedSince(w.info)
 	if restarted || (!known && w.unreachable) {
 		p.scheduler.Restart(time.Now(), w.id)
-		w.breaker, w.reportsCache = health.NewBreaker(p.options.Breaker), false
+		w.reportsCache = false
+	}
+	if restarted || w.unreachable {
+		w.resetBreaker()
 	}
 	if restarted {
 		p.options.Logger.Info("worker restarted; its cache is empty", "worker", w.URL)
 	}
 	w.info = info
 	p.scheduler.SetCapacity(w.id, info.CapacityTokens)
+	p.scheduler.SetPromptLimit(w.id, info.PromptLimit)
+	p.warnOfOtherModel(w)
 	if info.CacheReport != nil {
 		if w.reportsCache = w.reportsCache || *info.CacheReport; !w.reportsCache {
 			p.warnOfCacheReport(w)
@@ -145,26 +153,24 @@ func (w *Worker) available(now time.Time) bool {
 	return w.status == record.WorkerHealthy && w.breaker.Allow(now)
 }
 
-// observeBreaker returns the breaker's state, and reports it if it has changed.
-func (w *Worker) observeBreaker(now time.Time) record.BreakerState {
-	state := record.BreakerClosed
-	if !w.breaker.Allow(now) {
-		state = record.BreakerOpen
-	} else if w.breaker.Tripped() {
-		state = record.BreakerHalfOpen
-	}
-	if state != w.breakerState {
-		options := w.pool.options
-		options.Logger.Warn("circuit breaker changed state", "worker", w.URL, "from", w.breakerState.String(), "to", state.String())
-		options.OnBreaker(record.BreakerChange{Worker: w.URL, From: w.breakerState, To: state})
-		w.breakerState = state
-	}
-	return state
-}
-
 func (p *Pool) warnOfCacheReport(worker *Worker) {
 	if !p.warnedOfCacheReport {
 		p.warnedOfCacheReport = true
 		p.options.Logger.Warn("a worker does not report cached tokens, so it is left out of the hit rate; start every worker with --enable-cache-report", "worker", worker.URL)
+	}
+}
+
+// warnOfOtherModel speaks once, since a fleet that is changing models would fill the log.
+func (p *Pool) warnOfOtherModel(worker *Worker) {
+	if p.warnedOfModels || len(worker.info.Models) == 0 {
+		return
+	}
+	for _, other := range p.workers {
+		if len(other.info.Models) > 0 && other.info.Models[0] != worker.info.Models[0] {
+			p.warnedOfModels = true
+			p.options.Logger.Warn("workers serve different models, and a request can go to any of them; run one router for each model",
+				"worker", worker.URL, "model", worker.info.Models[0], "other_worker", other.URL, "other_model", other.info.Models[0])
+			return
+		}
 	}
 }

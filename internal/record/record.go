@@ -34,6 +34,8 @@ type Request struct {
 	PromptTokens  int
 	MatchedTokens int
 	Usage         Usage
+	// Batch says that Usage covers several prompts, and the two counts above only the first.
+	Batch bool
 	// Prompt is zero unless a trace is being recorded.
 	Prompt Prompt
 

@@ -71,8 +71,13 @@ func (c *workerCounts) addUsage(request *record.Request) {
 	}
 	c.prompt.Add(uint64(usage.PromptTokens))
 	c.cached.Add(uint64(max(0, usage.CachedTokens)))
-	c.predictedPrompt.Add(uint64(max(0, request.PromptTokens)))
-	c.predictedCached.Add(uint64(max(0, request.MatchedTokens)))
+	predictedPrompt, predictedCached := request.PromptTokens, request.MatchedTokens
+	if request.Batch {
+		// There is no prediction for all of it, and a part would read as an error.
+		predictedPrompt, predictedCached = usage.PromptTokens, usage.CachedTokens
+	}
+	c.predictedPrompt.Add(uint64(max(0, predictedPrompt)))
+	c.predictedCached.Add(uint64(max(0, predictedCached)))
 	c.reportsCache.Store(true)
 }
 
