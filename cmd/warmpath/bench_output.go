@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/warmpath/warmpath/internal/bench/report"
 	"github.com/warmpath/warmpath/internal/flags"
@@ -19,15 +20,17 @@ const standardOutput = "-"
 
 // outputFlags say where results go and what a GPU costs.
 type outputFlags struct {
-	jsonPath, htmlPath string
-	title              string
-	options            report.Options
+	jsonPath, htmlPath, svgPath string
+	title, plot                 string
+	options                     report.Options
 }
 
 func (o *outputFlags) declare(fs *flags.Set) {
 	fs.Group("Results")
 	fs.String(&o.jsonPath, "json", "Save the results, for 'compare --results' or your own tools; - prints them").Placeholder("FILE")
 	fs.String(&o.htmlPath, "html", "Write a report with plots, as one self-contained page").Placeholder("FILE")
+	fs.String(&o.svgPath, "svg", "Write one of the report's plots as an image, for the first workload").Placeholder("FILE")
+	fs.String(&o.plot, "plot", "The plot for --svg").OneOf(report.PlotNames()...).Placeholder("NAME").DefaultText("the report's first")
 	fs.String(&o.title, "title", "Heading of the results")
 	fs.Float(&o.options.GPUHourCost, "gpu-hour-cost", "Price of one GPU for an hour, to show the cost of a request").Positive().Max(1e9).DefaultText("")
 	fs.Int(&o.options.GPUsPerWorker, "gpus-per-worker", "GPUs that one worker takes").Range(1, 64).DefaultText("2 for the built-in engine model")
@@ -45,26 +48,53 @@ func (o *outputFlags) gpusPerWorker(builtInModel bool) (int, error) {
 	return o.options.GPUsPerWorker, nil
 }
 
+// An output is a file that a flag has asked for.
+type output struct {
+	flag, path string
+	write      func(report.File, io.Writer) error
+}
+
+func (o *outputFlags) outputs() []output {
+	return slices.DeleteFunc([]output{
+		{"json", o.jsonPath, report.File.WriteJSON},
+		{"html", o.htmlPath, func(f report.File, out io.Writer) error { return f.WriteHTML(out, o.options) }},
+		{"svg", o.svgPath, func(f report.File, out io.Writer) error {
+			return f.WriteSVG(out, report.PlotOptions{Plot: report.Plot(o.plot)})
+		}},
+	}, func(file output) bool { return file.path == "" })
+}
+
 // check finds out now, not after a long run, whether the files can be written.
 func (o *outputFlags) check(inputs ...string) error {
-	if o.jsonPath != "" && o.htmlPath != "" && sameFile(o.jsonPath, o.htmlPath) {
-		return flags.Usagef("--json and --html name the same file; give each its own")
+	if o.plot != "" && o.svgPath == "" {
+		return flags.Usagef("--plot chooses the image for --svg; add --svg FILE")
 	}
-	return cmp.Or(checkOutput("json", o.jsonPath, inputs...), checkOutput("html", o.htmlPath, inputs...))
+	files := o.outputs()
+	for i, file := range files {
+		for _, earlier := range files[:i] {
+			if sameFile(earlier.path, file.path) {
+				return flags.Usagef("--%s and --%s name the same file; give each its own", earlier.flag, file.flag)
+			}
+		}
+		if err := checkOutput(file.flag, file.path, inputs...); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // write tries every output, so that one that fails does not lose the results.
-func (o *outputFlags) write(results report.File, stdout, stderr io.Writer) error {
+func (o *outputFlags) write(results report.File, stdout, stderr io.Writer) (err error) {
 	results.Title = cmp.Or(o.title, results.Title)
 	table := stdout
-	if o.jsonPath == standardOutput || o.htmlPath == standardOutput {
-		table = stderr
+	for _, file := range o.outputs() {
+		if file.path == standardOutput {
+			table = stderr
+		}
+		err = cmp.Or(err, writeOutput(file.flag, file.path, stdout, func(out io.Writer) error { return file.write(results, out) }))
 	}
 	// A closed pipe ends the process, so the table comes last.
-	return cmp.Or(
-		writeOutput("json", o.jsonPath, stdout, results.WriteJSON),
-		writeOutput("html", o.htmlPath, stdout, func(out io.Writer) error { return results.WriteHTML(out, o.options) }),
-		results.WriteTable(table, o.options))
+	return cmp.Or(err, results.WriteTable(table, o.options))
 }
 
 func sameFile(a, b string) bool {

@@ -125,7 +125,7 @@ func (e *experiment) simulateTraffic(ctx context.Context, one *traffic, trials [
 		e.results.Notes = append(e.results.Notes, fmt.Sprintf("%s is played at %.0f%% of %s's goodput.", one.name, 100*headlineLoad, trials[0].setup.Name))
 	}
 	runs := atRates(trials, rates, false)
-	if e.sweep && e.output.jsonPath+e.output.htmlPath != "" {
+	if e.sweep && len(e.output.outputs()) > 0 {
 		var loads []float64
 		for _, load := range append([]float64{headlineLoad}, sweepLoads...) {
 			if rate := threeDigits(load * goodput); rate != rates[0] {

@@ -22,6 +22,14 @@ const (
 	PrefillPerWorker       Plot = "worker-prefill"
 )
 
+// PlotNames lists every Plot.
+func PlotNames() []string {
+	return collect([]Plot{
+		FirstTokenByLoad, PerTokenByLoad, EndToEndByLoad, WithinLimitsByLoad, FirstTokenDistribution,
+		PerTokenDistribution, EndToEndDistribution, HitRateOverTime, RequestsPerWorker, PrefillPerWorker,
+	}, func(plot Plot) string { return string(plot) })
+}
+
 // chart is a plot in its own units, before it is given a size.
 type chart struct {
 	plot          Plot
