@@ -9,22 +9,29 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warmpath/warmpath/internal/bench/calibrate"
 	"github.com/warmpath/warmpath/internal/flags"
 	"github.com/warmpath/warmpath/internal/sim"
 	"github.com/warmpath/warmpath/internal/sim/worker"
 )
 
+const maxSimWorkers, maxPort = 1024, 65535
+
 // simWorkerConfig is sim-worker's flags. Those that SGLang has are spelled its way.
 type simWorkerConfig struct {
 	host          string
 	port          int
+	workers       int
+	modelPath     string
 	tokenizerPath string
 	worker        worker.Options
 }
 
 func parseSimWorker(args []string, stdout io.Writer) (simWorkerConfig, error) {
 	const minTokens, maxTokens = 16, 1 << 30
-	c := simWorkerConfig{host: "127.0.0.1", port: 30000, worker: worker.Options{
+	c := simWorkerConfig{host: "127.0.0.1", port: 30000, workers: 1, worker: worker.Options{
 		Model:          sim.DefaultModel(),
 		ModelName:      worker.DefaultModelName,
 		ContextTokens:  worker.DefaultContextTokens,
@@ -37,12 +44,15 @@ func parseSimWorker(args []string, stdout io.Writer) (simWorkerConfig, error) {
 		"It queues, caches and evicts as SGLang does, and takes the time of a 32B model on two H100s. Its answers are random words.")
 	fs.Group("Serving")
 	fs.String(&c.host, "host", "Address to listen on").Placeholder("HOST")
-	fs.Int(&c.port, "port", "Port to listen on; 0 picks a free one").Range(0, 65535)
+	fs.Int(&c.port, "port", "Port to listen on; 0 picks a free one").Range(0, maxPort)
+	fs.Int(&c.workers, "workers", "Serve this many workers, on --port and the ports after it; they share one tokenizer").Range(1, maxSimWorkers)
 	fs.String(&c.worker.ModelName, "served-model-name", "Model name to report").Placeholder("NAME")
 	fs.String(&c.tokenizerPath, "tokenizer-path", "Folder with a real tokenizer.json and chat template").Placeholder("DIR").DefaultText("a built-in one")
 	fs.Bool(&cacheReport, "enable-cache-report", "Report cached tokens in OpenAI usage; on unless given as --enable-cache-report=false")
 	fs.Int(&c.worker.StreamInterval, "stream-interval", "Tokens in each chunk of a stream; more saves CPU").Range(1, maxTokens)
 	fs.Group("Engine")
+	fs.String(&c.modelPath, "engine-model", "Speed and limits from 'warmpath bench calibrate'; the flags below override its limits").
+		Placeholder("FILE").DefaultText("a 32B model on two H100s")
 	fs.Float(&c.worker.Speed, "speed", "Run this many times faster than the model").Range(worker.MinSpeed, worker.MaxSpeed)
 	fs.Int(&model.PoolTokens, "max-total-tokens", "Tokens that running requests and the cache share").Range(minTokens, maxTokens)
 	fs.Int(&c.worker.ContextTokens, "context-length", "Most tokens in a prompt plus its output").Range(minTokens, maxTokens)
@@ -53,7 +63,32 @@ func parseSimWorker(args []string, stdout io.Writer) (simWorkerConfig, error) {
 		return c, err
 	}
 	c.worker.NoCacheReport = !cacheReport
-	return c, nil
+	if c.port+c.workers-1 > maxPort {
+		return c, flags.Usagef("%d workers from port %d would pass port %d; lower --port or --workers", c.workers, c.port, maxPort)
+	}
+	return c, c.readModel(fs)
+}
+
+// readModel takes from --engine-model all that no flag has set.
+func (c *simWorkerConfig) readModel(fs *flags.Set) error {
+	if c.modelPath == "" {
+		return nil
+	}
+	model, err := calibrate.ReadModel(c.modelPath)
+	if err != nil {
+		return fmt.Errorf("--engine-model: %w", err)
+	}
+	override := func(flag string, limit *int, given int) {
+		if fs.Given(flag) {
+			*limit = given
+		}
+	}
+	override("max-total-tokens", &model.PoolTokens, c.worker.Model.PoolTokens)
+	override("chunked-prefill-size", &model.ChunkTokens, c.worker.Model.ChunkTokens)
+	override("max-running-requests", &model.MaxRunning, c.worker.Model.MaxRunning)
+	override("max-queued-requests", &model.MaxQueued, c.worker.Model.MaxQueued)
+	c.worker.Model = model
+	return nil
 }
 
 func runSimWorker(ctx context.Context, args []string, _ io.Reader, stdout, _ io.Writer) (err error) {
@@ -71,14 +106,31 @@ func runSimWorker(ctx context.Context, args []string, _ io.Reader, stdout, _ io.
 	}
 	defer func() { err = errors.Join(err, c.worker.Vocabulary.Close()) }()
 
-	w, err := worker.New(c.worker)
-	if err != nil {
-		return err
+	return c.serve(ctx, stdout)
+}
+
+// serve announces the workers only once every one has its port.
+func (c *simWorkerConfig) serve(ctx context.Context, stdout io.Writer) (err error) {
+	workers, listeners := make([]*worker.Worker, c.workers), make([]net.Listener, c.workers)
+	var announcement strings.Builder
+	for i := range workers {
+		if workers[i], err = worker.New(c.worker); err != nil {
+			return err
+		}
+		port := c.port
+		if port != 0 {
+			port += i
+		}
+		if listeners[i], err = net.Listen("tcp", net.JoinHostPort(strings.Trim(c.host, "[]"), strconv.Itoa(port))); err != nil {
+			return fmt.Errorf("%w; choose another --host or --port", err)
+		}
+		defer listeners[i].Close()
+		fmt.Fprintf(&announcement, "Simulated worker listening on http://%s\n", listeners[i].Addr())
 	}
-	listener, err := net.Listen("tcp", net.JoinHostPort(strings.Trim(c.host, "[]"), strconv.Itoa(c.port)))
-	if err != nil {
-		return fmt.Errorf("%w; choose another --host or --port", err)
+	fmt.Fprintln(stdout, announcement.String()+"Ctrl-C stops it.")
+	group, ctx := errgroup.WithContext(ctx)
+	for i, w := range workers {
+		group.Go(func() error { return w.Serve(ctx, listeners[i]) })
 	}
-	fmt.Fprintf(stdout, "Simulated worker listening on http://%s\n", listener.Addr())
-	return w.Serve(ctx, listener)
+	return group.Wait()
 }

@@ -1,15 +1,22 @@
 package main
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
 
+	"github.com/warmpath/warmpath/internal/bench/calibrate"
+	"github.com/warmpath/warmpath/internal/sim"
 	"github.com/warmpath/warmpath/internal/sim/worker"
 )
 
@@ -76,7 +83,16 @@ func TestSimWorkerFlagsReachTheWorker(t *testing.T) {
 	}
 	t.Cleanup(func() { tokenizer.Close() })
 
+	model, modelPath := sim.DefaultModel(), filepath.Join(t.TempDir(), "model.json")
+	model.PoolTokens, model.ChunkTokens = 900, 128
+	var modelFile bytes.Buffer
+	if err := errors.Join(calibrate.WriteModel(&modelFile, model, "m"), os.WriteFile(modelPath, modelFile.Bytes(), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+
 	for flags, want := range map[string][]string{
+		"--chunked-prefill-size 64 --engine-model " + modelPath: {`"max_total_num_tokens":900,`, `"chunked_prefill_size":64,`},
+
 		"":                                    {`"max_total_num_tokens":307000,`, `"enable_cache_report":true`, `"served_model_name":"warmpath-sim"`},
 		"--tokenizer-path " + tokenizer.Dir(): {`"tokenizer_path":"` + tokenizer.Dir() + `"`},
 		"--served-model-name m --max-total-tokens 500 --context-length 400 --chunked-prefill-size 64 " +
@@ -99,9 +115,33 @@ func TestSimWorkerFlagsReachTheWorker(t *testing.T) {
 	}
 }
 
+func TestSimWorkersInOneProcessHaveTheirOwnCaches(t *testing.T) {
+	expectNoTraces(t)
+	output := runUntilPrinted(t, "Ctrl-C", func(ctx context.Context, stdout io.Writer) error {
+		return runSimWorker(ctx, strings.Fields("--port 0 --workers 2 --speed 50"), nil, stdout, io.Discard)
+	})
+	urls := regexp.MustCompile(`http://\S+`).FindAllString(output, -1)
+	if len(urls) != 2 {
+		t.Fatalf("output = %q, want two addresses", output)
+	}
+	for i, want := range []string{`"cached_tokens":0,`, `"cached_tokens":0,`, `"cached_tokens":2,`} {
+		response, err := oneShotClient().Post(urls[i%2]+"/generate", "application/json", strings.NewReader(`{"input_ids":[1,2,3]}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		reply, err := io.ReadAll(response.Body)
+		response.Body.Close()
+		if err != nil || !strings.Contains(string(reply), want) {
+			t.Errorf("request %d: no %s in %s (%v)", i, want, reply, err)
+		}
+	}
+}
+
 func TestSimWorkerNamesWhatIsWrong(t *testing.T) {
 	expectNoTraces(t)
 	for flags, want := range map[string]string{
+		"--port 65535 --workers 2":        "lower --port or --workers",
+		"--engine-model " + t.TempDir():   "--engine-model",
 		"--speed 0":                       "--speed",
 		"--max-total-tokens 1":            "--max-total-tokens",
 		"--tokenizer-path " + t.TempDir(): "leave the flag out",

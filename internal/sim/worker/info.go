@@ -95,6 +95,17 @@ func (w *Worker) loads(rw http.ResponseWriter, _ *http.Request) {
 	})
 }
 
+// olderLoads is a route that SGLang dropped in 0.5.21. sglang_router 0.3.2 polls no other.
+func (w *Worker) olderLoads(rw http.ResponseWriter, _ *http.Request) {
+	load, _ := w.engine.load()
+	writeJSON(rw, http.StatusOK, []object{{
+		"dp_rank":          0,
+		"num_reqs":         load.Running + load.Waiting,
+		"num_waiting_reqs": load.Waiting,
+		"num_tokens":       load.UsedTokens + load.QueuedTokens,
+	}})
+}
+
 func (w *Worker) flushCache(rw http.ResponseWriter, _ *http.Request) {
 	if !w.engine.flush() {
 		http.Error(rw, "Flush cache failed.", http.StatusBadRequest)

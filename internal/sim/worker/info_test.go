@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/valyala/fastjson"
@@ -29,20 +30,33 @@ func TestInfoRoutes(t *testing.T) {
 	expect(t, s.json("/v1/tokenize", `{"prompt":""}`), `tokens=[]`, `count=0`)
 }
 
+func TestRenderGivesEachChatItsTokens(t *testing.T) {
+	s := serve(t, Options{})
+	for i := range 60 { // each twice, and more than are remembered
+		body := `{"messages":[{"role":"user","content":"` + strings.Repeat("air ", i/2) + `"}]}`
+		got, want := s.json(chatPath+"/render", body).Get("token_ids").String(), s.json("/tokenize", body).Get("tokens").String()
+		if got != want {
+			t.Fatalf("%s was rendered as %s, want %s", body, got, want)
+		}
+	}
+}
+
 func TestLoadsFollowTheEngine(t *testing.T) {
 	s := serve(t, Options{Speed: 10})
 	leave := s.hold(generatePath, endless)
 	s.awaitLoad("a throughput", func(load *fastjson.Value) bool {
-		// A step takes at least 12 ms, or 1.2 ms at this speed.
+		// A step takes at least 12 ms of the model's time, whatever the speed.
 		throughput := load.GetFloat64("gen_throughput")
-		return throughput > 700 && throughput < 850 && load.GetInt("num_used_tokens") > throughputSteps && load.GetFloat64("token_usage") > 0
+		return throughput > 70 && throughput < 85 && load.GetInt("num_used_tokens") > throughputSteps && load.GetFloat64("token_usage") > 0
 	})
+	expect(t, s.json("/get_load", ""), `0.num_reqs=1`, `0.num_waiting_reqs=0`)
 	if status, _ := s.call("/flush_cache", ""); status != http.StatusBadRequest {
 		t.Errorf("a flush under load got status %d", status)
 	}
 	leave()
 	s.awaitRequests(0, 0)
 	expect(t, s.json("/v1/loads", ""), `loads.0.gen_throughput=0`, `loads.0.num_total_tokens=0`)
+	expect(t, s.json("/get_load", ""), `0.num_reqs=0`, `0.num_tokens=0`)
 }
 
 func TestFlushEmptiesTheCache(t *testing.T) {

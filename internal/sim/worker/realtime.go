@@ -20,13 +20,14 @@ type realtime struct {
 	speed          float64
 	streamInterval int
 	timer          *time.Timer
+	observer       Observer // may be nil
 
 	mu      sync.Mutex
 	engine  *sim.Engine
 	events  []sim.Event
 	streams map[*job]struct{} // that are past their first token
 
-	measuredFrom    time.Time
+	measuredFrom    time.Duration
 	measuredTotals  sim.Totals
 	tokensPerSecond float64
 }
@@ -45,12 +46,13 @@ type progress struct {
 	finished                bool
 }
 
-func newRealtime(engine *sim.Engine, speed float64, streamInterval int) *realtime {
+func newRealtime(engine *sim.Engine, speed float64, streamInterval int, observer Observer) *realtime {
 	return &realtime{
 		start:          time.Now(),
 		speed:          speed,
 		streamInterval: streamInterval,
 		timer:          time.NewTimer(math.MaxInt64),
+		observer:       observer,
 		engine:         engine,
 		streams:        map[*job]struct{}{},
 	}
@@ -71,7 +73,11 @@ func (rt *realtime) run(ctx context.Context) {
 func (rt *realtime) submit(request sim.Request, stream bool) (j *job, err error) {
 	j = &job{request: request, stream: stream, news: make(chan struct{}, 1)}
 	j.request.Tag = j
-	rt.withEngine(func() { err = rt.engine.Submit(&j.request) })
+	rt.withEngine(func() {
+		if err = rt.engine.Submit(&j.request); err == nil && rt.observer != nil {
+			rt.observer.Submitted(&j.request)
+		}
+	})
 	return j, err
 }
 
@@ -93,7 +99,8 @@ func (rt *realtime) flush() (flushed bool) {
 	return flushed
 }
 
-// load also returns the tokens generated in a second of real time, of late.
+// load also returns the tokens generated in a second, of late. That is a second
+// of the model's, so a router that weighs it chooses alike at any speed.
 func (rt *realtime) load() (load sim.Load, tokensPerSecond float64) {
 	rt.withEngine(func() { load, tokensPerSecond = rt.engine.Load(), rt.tokensPerSecond })
 	return load, tokensPerSecond
@@ -104,8 +111,8 @@ func (rt *realtime) load() (load sim.Load, tokensPerSecond float64) {
 func (rt *realtime) withEngine(use func()) {
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
-	now := time.Now()
-	rt.advance(time.Duration(float64(now.Sub(rt.start)) * rt.speed))
+	now := time.Duration(float64(time.Since(rt.start)) * rt.speed)
+	rt.advance(now)
 	rt.measureThroughput(now)
 	use()
 
@@ -122,6 +129,9 @@ func (rt *realtime) advance(now time.Duration) {
 	intervalsBefore := rt.engine.Totals().DecodeSteps / rt.streamInterval
 	rt.events = rt.engine.Advance(now, rt.events[:0])
 	for _, event := range rt.events {
+		if rt.observer != nil {
+			rt.observer.Reached(event, rt.engine.Load())
+		}
 		j := event.Request.Tag.(*job)
 		switch {
 		case event.Kind == sim.Finished:
@@ -141,13 +151,13 @@ func (rt *realtime) advance(now time.Duration) {
 	}
 }
 
-func (rt *realtime) measureThroughput(now time.Time) {
+func (rt *realtime) measureThroughput(now time.Duration) {
 	totals := rt.engine.Totals()
 	switch _, busy := rt.engine.Next(); {
 	case !busy:
 		rt.tokensPerSecond = 0
 	case totals.DecodeSteps-rt.measuredTotals.DecodeSteps >= throughputSteps:
-		rt.tokensPerSecond = float64(totals.GeneratedTokens-rt.measuredTotals.GeneratedTokens) / now.Sub(rt.measuredFrom).Seconds()
+		rt.tokensPerSecond = float64(totals.GeneratedTokens-rt.measuredTotals.GeneratedTokens) / (now - rt.measuredFrom).Seconds()
 	default:
 		return
 	}

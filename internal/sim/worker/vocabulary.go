@@ -23,6 +23,7 @@ type Vocabulary struct {
 	encoder   *prompt.Encoder
 	// Each of these is one token: words after a space, openers capitalized.
 	words, openers []word
+	rendered       renderings
 }
 
 type word struct {

@@ -52,6 +52,16 @@ type Options struct {
 	// NoCacheReport leaves cached tokens out of OpenAI usage, as SGLang does
 	// without --enable-cache-report.
 	NoCacheReport bool
+	// Observer, if set, follows each request through the engine.
+	Observer Observer
+}
+
+// An Observer is called with the engine locked, so it must not block. It must
+// not change a request, and is not told of one that is aborted.
+type Observer interface {
+	Submitted(*sim.Request)
+	// Reached gets the engine's load as of the event, or a little after it.
+	Reached(sim.Event, sim.Load)
 }
 
 // Worker is one simulated SGLang server.
@@ -83,7 +93,7 @@ func New(options Options) (*Worker, error) {
 	}
 	return &Worker{
 		options:    options,
-		engine:     newRealtime(engine, options.Speed, options.StreamInterval),
+		engine:     newRealtime(engine, options.Speed, options.StreamInterval, options.Observer),
 		randomSeed: rand.Int32(),
 	}, nil
 }
@@ -131,11 +141,13 @@ func (w *Worker) routes() http.Handler {
 	route(w.inference(prompt.Chat), "POST /v1/chat/completions")
 	route(w.inference(prompt.Completions), "POST /v1/completions")
 	route(w.tokenize, "POST /tokenize", "POST /v1/tokenize")
+	route(w.render, "POST /v1/chat/completions/render")
 	route(func(http.ResponseWriter, *http.Request) {}, "GET /health", "GET /health_generate", "GET /ready")
 	route(w.models, "GET /v1/models")
 	route(w.serverInfo, "GET /server_info", "GET /get_server_info")
 	route(w.modelInfo, "GET /model_info", "GET /get_model_info")
 	route(w.loads, "GET /v1/loads")
+	route(w.olderLoads, "GET /get_load")
 	route(w.flushCache, "GET /flush_cache", "POST /flush_cache")
 	return mux
 }

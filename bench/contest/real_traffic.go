@@ -1,0 +1,138 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/sim/lexicon"
+)
+
+const (
+	// The traffic grows with the pools. A smaller one would be all running
+	// requests, and a larger one takes a CPU hours to fill.
+	minRealPool, maxRealPool = 2048, 65_536
+	// Decoding is slow on a CPU, and adds little to a cache.
+	answerTokens = 4
+)
+
+// A realWorkload is small enough for a CPU. Its texts together are a little
+// more than the caches hold, so a router that makes copies loses hits.
+type realWorkload struct {
+	name  string
+	steps func(cacheTokens int) []step
+}
+
+// A step is one request. Those of one chat are in order.
+type step struct {
+	chat   int
+	system bench.Segment
+	user   []bench.Segment
+}
+
+var realWorkloads = []realWorkload{{"multi-turn chat", chatSteps}, {"RAG", ragSteps}}
+
+// chatSteps is chats of four turns, interleaved at random.
+func chatSteps(cacheTokens int) (steps []step) {
+	const turns, openingTokens, followUpTokens, cacheTokensPerChat = 4, 380, 70, 580
+	random := rand.New(rand.NewPCG(realSeed, 1))
+	system, chats := bench.Segment{ID: random.Uint64(), Tokens: 60}, cacheTokens/cacheTokensPerChat
+	started := make([]bool, chats)
+	for _, i := range random.Perm(chats * turns) {
+		chat, tokens := i/turns, followUpTokens
+		if !started[chat] {
+			started[chat], tokens = true, openingTokens
+		}
+		steps = append(steps, step{chat, system, []bench.Segment{{ID: random.Uint64(), Tokens: tokens}}})
+	}
+	return steps
+}
+
+// ragSteps is single questions about documents, some more popular than others.
+func ragSteps(cacheTokens int) (steps []step) {
+	const documentTokens, questionsPerDocument = 400, 2
+	documents := 3 * cacheTokens / 2 / documentTokens
+	workload := bench.Workload{
+		Name:     "small rag",
+		Prefixes: []bench.Prefix{{Count: 1, Tokens: bench.Fixed(60)}, {Count: documents, Zipf: 0.8, Tokens: bench.Fixed(documentTokens)}},
+		Opening:  bench.Fixed(20),
+	}
+	for i, session := range workload.Traffic(questionsPerDocument*documents)(1, bench.ReferenceWorkers, realSeed) {
+		steps = append(steps, step{i, session.Prefix[0], []bench.Segment{session.Prefix[1], session.Turns[0].Input}})
+	}
+	return steps
+}
+
+// words is a token a word in most vocabularies.
+func words(segments ...bench.Segment) string {
+	var all []string
+	for _, segment := range segments {
+		random := rand.New(rand.NewPCG(segment.ID, 0))
+		for range segment.Tokens {
+			all = append(all, lexicon.Words[random.IntN(len(lexicon.Words))])
+		}
+	}
+	return strings.Join(all, " ")
+}
+
+type message struct {
+	Role    string `json:"role"`
+	Content string `json:"content"`
+}
+
+// playChats is closed loop, so the order of requests does not depend on the
+// machine's speed. A turn waits for the one before it, and quotes its answer.
+func playChats(ctx context.Context, url, model string, steps []step, inFlight int) ([]bench.Result, error) {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(inFlight)
+	results := make([]bench.Result, len(steps))
+	latest := map[int]chan []message{}
+	for i, s := range steps {
+		messages := []message{{"system", words(s.system)}}
+		if earlier := latest[s.chat]; earlier != nil {
+			select {
+			case messages = <-earlier:
+			case <-ctx.Done():
+			}
+		}
+		answered := make(chan []message, 1)
+		latest[s.chat] = answered
+		group.Go(func() (err error) {
+			messages = append(messages, message{"user", words(s.user...)})
+			var answer message
+			answer, results[i], err = ask(ctx, url, model, messages)
+			answered <- append(messages, answer)
+			return err
+		})
+	}
+	return results, group.Wait()
+}
+
+func ask(ctx context.Context, url, model string, messages []message) (message, bench.Result, error) {
+	var reply struct {
+		Choices []struct{ Message message }
+		Usage   struct {
+			Prompt  int `json:"prompt_tokens"`
+			Output  int `json:"completion_tokens"`
+			Details struct {
+				Cached int `json:"cached_tokens"`
+			} `json:"prompt_tokens_details"`
+		}
+	}
+	err := post(ctx, url+bench.ChatPath, map[string]any{
+		"model": model, "messages": messages, "max_tokens": answerTokens, "ignore_eos": true, "temperature": 0,
+	}, &reply)
+	if err == nil && (len(reply.Choices) == 0 || reply.Usage.Output != answerTokens) {
+		err = errors.New("a reply lacks its answer or its usage, or is not of the length asked for")
+	}
+	if err != nil {
+		return message{}, bench.Result{}, err
+	}
+	return reply.Choices[0].Message, bench.Result{PromptTokens: reply.Usage.Prompt, CachedTokens: reply.Usage.Details.Cached, CacheReported: true}, nil
+}

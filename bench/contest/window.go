@@ -1,0 +1,73 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/bench"
+)
+
+var errUnanswered = errors.New("no answer by the end of the run")
+
+// playUntil sends sessions until every request due before end is answered, and
+// returns those. Later turns keep the load up meanwhile. A request that is
+// still open after grace has failed: to leave it out would reward a slow router.
+func playUntil(ctx context.Context, driver bench.Driver, sessions []bench.Session, end, grace time.Duration) ([]bench.Result, error) {
+	playing, stop := context.WithTimeout(ctx, time.Duration(float64(end+grace)/driver.Speed))
+	defer stop()
+
+	type turn struct {
+		number int
+		due    time.Duration
+	}
+	var mu sync.Mutex
+	awaited := map[int]turn{} // by session
+	// A result carries its session's Workload, so that can say which session it is.
+	numbered := make([]bench.Session, len(sessions))
+	for i, session := range sessions {
+		session.Workload = strconv.Itoa(i)
+		if numbered[i] = session; session.Start < end {
+			awaited[i] = turn{0, session.Start}
+		}
+	}
+	var results []bench.Result
+	driver.OnResult = func(result bench.Result) {
+		i, _ := strconv.Atoi(result.Workload) // set above
+		mu.Lock()
+		defer mu.Unlock()
+		answered, isAwaited := awaited[i]
+		if !isAwaited {
+			return
+		}
+		delete(awaited, i)
+		result.Workload = sessions[i].Workload
+		results = append(results, result)
+		if next := answered.number + 1; result.Err == nil && next < len(sessions[i].Turns) {
+			if due := result.Due + result.Latency + sessions[i].Turns[next].Pause; due < end {
+				awaited[i] = turn{next, due}
+			}
+		}
+		if len(awaited) == 0 {
+			stop()
+		}
+	}
+	_, _ = driver.Run(playing, numbered) // its only error is the context's
+	for i, open := range awaited {
+		results = append(results, bench.Result{Workload: sessions[i].Workload, Due: open.due, Latency: end + grace - open.due, Err: errUnanswered})
+	}
+	return results, ctx.Err()
+}
+
+func dueBetween(results []bench.Result, from, to time.Duration) (kept []bench.Result) {
+	for _, result := range results {
+		if result.Due >= from && result.Due < to {
+			kept = append(kept, result)
+		}
+	}
+	return kept
+}
