@@ -8,7 +8,7 @@ require (
 	github.com/dlclark/regexp2/v2 v2.15.0
 	github.com/google/uuid v1.6.0
 	github.com/hashicorp/golang-lru/v2 v2.0.7
-	github.com/openai/openai-go/v3 v3.111.0
+	github.com/openai/openai-go/v3 v3.43.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/rogpeppe/go-internal v1.16.0
 	github.com/valyala/fasthttp v1.80.0
