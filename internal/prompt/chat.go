@@ -167,9 +167,8 @@ const maxListItems = 20_000
 
 var errTooManyItems = fmt.Errorf("more than %d items", maxListItems)
 
-// trees parses several fields.
-func (w *workspace) trees(names ...field) (map[field]pyjson.Value, error) {
-	trees := make(map[field]pyjson.Value, len(names))
+// trees parses several fields. The result is the workspace's.
+func (w *workspace) trees(names ...field) (*[fieldCount]pyjson.Value, error) {
 	for _, name := range names {
 		v, err := w.tree(name)
 		if err != nil {
@@ -179,8 +178,8 @@ func (w *workspace) trees(names ...field) (map[field]pyjson.Value, error) {
 			return nil, fmt.Errorf("%s: %w", name, errTooManyItems)
 		}
 		if !v.IsNone() {
-			trees[name] = v
+			w.parsed[name] = v
 		}
 	}
-	return trees, nil
+	return &w.parsed, nil
 }

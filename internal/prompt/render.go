@@ -78,11 +78,12 @@ func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
 	if err != nil {
 		return err
 	}
-	variables, err := e.variables(c)
+	variables, err := e.appendVariables(w.variables, c)
 	if err != nil {
 		return err
 	}
 	variables = append(variables, pyjson.NewArray(messages...).Named("messages"), null.Named("tools"))
+	w.variables = variables
 
 	// If a template fails on one shape of tools, the worker tries the other.
 	shapes := [][]pyjson.Value{tools, bareFunctions(tools)}
@@ -111,8 +112,8 @@ var reservedKwargs = []string{
 	"add_generation_prompt", "chat_template", "continue_final_message", "conversation", "messages", "return_dict", "tokenize", "tools",
 }
 
-// variables returns all but the messages and tools. Later ones override earlier ones.
-func (e *Encoder) variables(c *chat) ([]pyjson.Value, error) {
+// appendVariables appends all but the messages and tools. Later ones override earlier ones.
+func (e *Encoder) appendVariables(variables []pyjson.Value, c *chat) ([]pyjson.Value, error) {
 	kwargs := slices.Concat(e.defaultKwargs.Members(), c.kwargs.Members())
 	if i := slices.IndexFunc(kwargs, func(kwarg pyjson.Value) bool { return slices.Contains(reservedKwargs, kwarg.Key) }); i >= 0 {
 		return nil, fmt.Errorf("chat_template_kwargs: %s is not supported", kwargs[i].Key)
@@ -125,7 +126,7 @@ func (e *Encoder) variables(c *chat) ([]pyjson.Value, error) {
 	if effort.Str() == "low" && e.template.Mentions("low_effort") && e.template.Mentions("truncate_history_thinking") {
 		fixed = fixed.With("low_effort", pyjson.NewBool(true)) // Nemotron's switch
 	}
-	return slices.Concat(e.specialTokens, fixed.Items, kwargs), nil
+	return append(append(append(variables, e.specialTokens...), fixed.Items...), kwargs...), nil
 }
 
 // templateMessages returns the messages for the template, and the text that

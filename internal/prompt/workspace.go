@@ -10,18 +10,21 @@ import (
 
 // A workspace holds the buffers for reading one body.
 type workspace struct {
-	fields fields
-	parser pyjson.Parser
-	text   []byte // the rendered chat, or the canonical form
-	ids    []uint32
-	limits limits
-	stop   func() bool // limits.expired, bound once
+	fields    fields
+	parser    pyjson.Parser
+	parsed    [fieldCount]pyjson.Value
+	variables []pyjson.Value // of the template
+	text      []byte         // the rendered chat, or the canonical form
+	ids       []uint32
+	limits    limits
+	stop      func() bool // limits.expired, bound once
 }
 
 // A pooled workspace keeps buffers for a prompt of about a million tokens, no more.
 const (
 	keptTextBytes = 4 << 20
 	keptIDs       = 1 << 20
+	keptVariables = 64
 )
 
 var workspaces = sync.Pool{New: func() any {
@@ -44,13 +47,17 @@ func (w *workspace) release() {
 func (w *workspace) reset() {
 	w.fields, w.limits = fields{}, limits{}
 	w.parser.Reset()
+	clear(w.parsed[:])
+	if clear(w.variables); cap(w.variables) > keptVariables {
+		w.variables = nil
+	}
 	if cap(w.text) > keptTextBytes {
 		w.text = nil
 	}
 	if cap(w.ids) > keptIDs {
 		w.ids = nil
 	}
-	w.text, w.ids = w.text[:0], w.ids[:0]
+	w.variables, w.text, w.ids = w.variables[:0], w.text[:0], w.ids[:0]
 }
 
 // tree parses a field. A null field comes back absent.

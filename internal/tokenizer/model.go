@@ -180,19 +180,19 @@ func (m *model) endsWord(text []byte) bool {
 }
 
 func (m *model) run(e *encoding, word []byte, _ bool) {
-	if len(word) > maxCachedWordBytes {
-		m.encodeLong(e, word)
-		return
-	}
-	key := m.words.key(word)
-	if !m.words.appendTo(&e.ids, key) {
-		start := len(e.ids)
-		m.encode(e, word)
-		m.words.put(key, e.ids[start:])
+	if key := m.words.key(word); !m.words.appendTo(&e.ids, key) {
+		m.encodeNew(e, word, key)
 	}
 }
 
-func (m *model) encodeLong(e *encoding, word []byte) {
+// encodeNew encodes a word that the cache lacks, and offers it the ids.
+func (m *model) encodeNew(e *encoding, word []byte, key uint64) {
+	start := len(e.ids)
+	m.encodeInParts(e, word)
+	m.words.put(key, e.ids[start:])
+}
+
+func (m *model) encodeInParts(e *encoding, word []byte) {
 	for len(word) > maxWordBytes {
 		cut := maxWordBytes
 		for cut > maxWordBytes-utf8.UTFMax && !utf8.RuneStart(word[cut]) {

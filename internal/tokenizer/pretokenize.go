@@ -16,7 +16,7 @@ const spaceMark = '▁'
 func newPreTokenizer(splitters []*component, m *model) (step, error) {
 	var next step = m
 	if m.joins != nil {
-		next = spaceMarkStep{m}
+		next = &wordStep{m.findMarkedWord, m}
 	}
 	for i, c := range slices.Backward(splitters) {
 		// A final ByteLevel need not spell bytes as characters: the model takes bytes.
@@ -35,7 +35,7 @@ func newSplitter(c *component, next step) (step, error) {
 	switch c.Type {
 	case "Split":
 		if find := c.Pattern.scanner(); find != nil && c.Behavior == "Isolated" {
-			return &isolateStep{find, next}, nil
+			return newIsolateStep(find, next), nil
 		}
 		p, err := c.Pattern.compile()
 		if err != nil {
@@ -44,7 +44,7 @@ func newSplitter(c *component, next step) (step, error) {
 		return newSplitStep(p, c.Behavior, c.Invert, next)
 	case "ByteLevel":
 		if orTrue(c.UseRegex) {
-			next = &isolateStep{findGPT2, next}
+			next = newIsolateStep(findGPT2, next)
 		}
 		if orTrue(c.AddPrefixSpace) {
 			next = withNormalizer(normalizer{leadWithSpace}, next)
@@ -54,9 +54,9 @@ func newSplitter(c *component, next step) (step, error) {
 		return newMetaspaceStep(c, next)
 	case "Digits":
 		if c.IndividualDigits {
-			return &isolateStep{findDigits(digit, 1), next}, nil
+			return newIsolateStep(findDigits(digit, 1), next), nil
 		}
-		return &isolateStep{findDigits(digit, math.MaxInt), next}, nil
+		return newIsolateStep(findDigits(digit, math.MaxInt), next), nil
 	case "Punctuation":
 		return newSplitStep(findCharacter(punctuation).matches, cmp.Or(c.Behavior, "Isolated"), false, next)
 	case "Whitespace":
@@ -74,6 +74,13 @@ func newSplitter(c *component, next step) (step, error) {
 type isolateStep struct {
 	find finder
 	next step
+}
+
+func newIsolateStep(find finder, next step) step {
+	if m, ok := next.(*model); ok {
+		return &wordStep{find, m}
+	}
+	return &isolateStep{find, next}
 }
 
 func (s *isolateStep) run(e *encoding, piece []byte, first bool) {
@@ -182,30 +189,4 @@ func (s *metaspaceStep) run(e *encoding, piece []byte, first bool) {
 	*marked = appendMarkingSpaces(*marked, piece, s.mark)
 	s.next.run(e, *marked, first)
 	e.giveBack(marked)
-}
-
-// spaceMarkStep finds words for a SentencePiece model, which has no split of its
-// own, so that the word cache can serve it. It cuts only where no merge joins.
-type spaceMarkStep struct{ model *model }
-
-func (s spaceMarkStep) run(e *encoding, piece []byte, _ bool) {
-	const spelled = string(spaceMark)
-	start := 0
-	for i := 0; i < len(piece); {
-		found := bytes.IndexByte(piece[i:], spelled[0])
-		if found < 0 {
-			break
-		}
-		run := i + found
-		for i = run; len(piece)-i >= len(spelled) && string(piece[i:i+len(spelled)]) == spelled; {
-			i += len(spelled)
-		}
-		if i == run {
-			i++ // another character with the same first byte
-		} else if run > 0 && s.model.endsWord(piece[:run]) {
-			s.model.run(e, piece[start:run], false)
-			start = run
-		}
-	}
-	s.model.run(e, piece[start:], false)
 }

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"slices"
 	"sync"
 )
 
@@ -116,7 +117,7 @@ func (t *Tokenizer) EncodeUntil(stop func() bool, dst []uint32, text []byte, add
 			e = new(encoding)
 		}
 		e.ids, e.stop, e.slowBytes = dst, stop, 0
-		t.pipeline.run(e, text, true)
+		t.pipeline.run(e, slices.Clip(text), true) // steps may read a piece's spare capacity
 		dst, e.ids, e.stop = e.ids, nil, nil
 		t.encodings.Put(e)
 	}

@@ -1,15 +1,17 @@
 package tokenizer
 
 import (
+	"encoding/binary"
 	"hash/maphash"
+	"math/bits"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 )
 
 const (
-	wordCacheSlots     = 1 << 17 // 4 MiB
-	maxCachedWordBytes = 128
-	maxCachedWordIDs   = 6
+	wordCacheSlots   = 1 << 17 // 4 MiB
+	maxCachedWordIDs = 6
 
 	countShift = 24 // ids leave the top byte of the last one free for their count
 )
@@ -21,8 +23,9 @@ const (
 // All goroutines share the cache without a lock. A reader may see parts of two
 // writes, and the slot's check, which covers the key and the ids, then fails.
 type wordCache struct {
-	seed  maphash.Seed
-	slots *[wordCacheSlots]wordSlot
+	seed    maphash.Seed
+	secrets [4]uint64
+	slots   *[wordCacheSlots]wordSlot
 }
 
 type wordSlot struct {
@@ -31,10 +34,46 @@ type wordSlot struct {
 }
 
 func newWordCache() *wordCache {
-	return &wordCache{seed: maphash.MakeSeed(), slots: new([wordCacheSlots]wordSlot)}
+	return &wordCache{
+		seed:    maphash.MakeSeed(),
+		secrets: [...]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64(), rand.Uint64()},
+		slots:   new([wordCacheSlots]wordSlot),
+	}
 }
 
-func (c *wordCache) key(word []byte) uint64 { return maphash.Bytes(c.seed, word) }
+// key hashes the usual word with no branch on its length, which would be
+// mispredicted: it reads past the word's end and masks the rest away.
+func (c *wordCache) key(word []byte) uint64 {
+	const width = 16
+	if len(word) >= width {
+		return maphash.Bytes(c.seed, word)
+	}
+	var padded *[width]byte
+	if cap(word) >= width {
+		padded = (*[width]byte)(word[:width])
+	} else {
+		padded = new([width]byte)
+		copy(padded[:], word)
+	}
+	mask := &lengthMasks[len(word)]
+	low := binary.LittleEndian.Uint64(padded[:8]) & mask[0]
+	high := binary.LittleEndian.Uint64(padded[8:])&mask[1] | uint64(len(word))<<56
+	upper, lower := bits.Mul64(low^c.secrets[0], high^c.secrets[1])
+	upper, lower = bits.Mul64(upper^c.secrets[2], lower^c.secrets[3])
+	return upper ^ lower
+}
+
+// lengthMasks keep the first so many bytes of two little-endian words.
+var lengthMasks = func() (masks [16][2]uint64) {
+	for length := range masks {
+		masks[length] = [2]uint64{1<<(8*length) - 1, 1<<(8*max(length-8, 0)) - 1}
+	}
+	return masks
+}()
+
+// prefetch starts loading the key's slot. The compiler keeps an atomic load
+// even if nothing uses it.
+func (c *wordCache) prefetch(key uint64) { c.slots[key%wordCacheSlots].check.Load() }
 
 func slotCheck(key, a, b, c uint64) uint64 {
 	return key + a + b*0x9e3779b97f4a7c15 + c*0xc2b2ae3d27d4eb4f

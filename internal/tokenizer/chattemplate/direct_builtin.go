@@ -40,14 +40,18 @@ var directFilters = map[string]builtin{
 		}
 		return v
 	}},
-	"items":   {0, 0, pairs},
-	"join":    {1, 1, joinStrings},
-	"length":  {0, 0, count},
-	"list":    {0, 0, func(r *run, v, _, _ value) value { return r.newList(r.iterate(v)) }},
-	"replace": {2, 2, replace},
-	"safe":    {0, 0, func(_ *run, v, _, _ value) value { return v }},
-	"string":  {0, 0, func(r *run, v, _, _ value) value { return r.newString(printed(v)) }},
-	"trim":    {0, 0, func(r *run, v, _, _ value) value { return r.newString(Strip(printed(v))) }},
+	"capitalize": textFilter("capitalize"),
+	"dictsort":   {0, 0, sortedPairs},
+	"items":      {0, 0, pairs},
+	"join":       {1, 1, joinStrings},
+	"length":     {0, 0, count},
+	"list":       {0, 0, func(r *run, v, _, _ value) value { return r.newList(r.iterate(v)) }},
+	"lower":      textFilter("lower"),
+	"replace":    {2, 2, replace},
+	"safe":       {0, 0, func(_ *run, v, _, _ value) value { return v }},
+	"string":     {0, 0, func(r *run, v, _, _ value) value { return r.newString(printed(v)) }},
+	"trim":       {0, 0, func(r *run, v, _, _ value) value { return r.newString(Strip(printed(v))) }},
+	"upper":      textFilter("upper"),
 }
 
 var directMethods = map[string]builtin{
@@ -63,6 +67,18 @@ var directMethods = map[string]builtin{
 	"split":      {1, 1, splitString},
 	"startswith": {1, 1, func(_ *run, v, prefix, _ value) value { return boolean(strings.HasPrefix(text(v), text(prefix))) }},
 	"strip":      {0, 1, stripper(strings.Trim, strings.TrimFunc)},
+}
+
+// textFilter has the library apply one of its filters from string to string.
+func textFilter(name string) builtin {
+	filter, compileErr := jinja.Compile("{{ v|" + name + " }}")
+	return builtin{0, 0, func(r *run, v, _, _ value) value {
+		require(compileErr == nil)
+		r.reserve(len(text(v)))
+		filtered, err := filter.RenderValues(map[string]jinja.Value{"v": convert(v)})
+		require(err == nil)
+		return r.newString(filtered)
+	}}
 }
 
 func count(r *run, v, _, _ value) value {
@@ -82,6 +98,15 @@ func pairs(r *run, v, _, _ value) value {
 		items[i] = pyjson.NewArray(flat[2*i:]...)
 	}
 	return r.newList(items)
+}
+
+func sortedPairs(r *run, v, _, _ value) value {
+	list := pairs(r, v, nil, nil)
+	slices.SortStableFunc(list.Items, func(a, b pyjson.Value) int {
+		r.reserve(len(a.Items[0].Text) + len(b.Items[0].Text))
+		return strings.Compare(strings.ToLower(a.Items[0].Text), strings.ToLower(b.Items[0].Text))
+	})
+	return list
 }
 
 func joinStrings(r *run, list, separator, _ value) value {
@@ -133,7 +158,7 @@ func asJSON(e evaluator, options []argumentOf[evaluator]) evaluator {
 	}
 }
 
-// typeTests list the kinds that pass. Numbers have no test here, since they are of three types.
+// typeTests list the kinds that pass.
 var typeTests = map[string][]pyjson.Kind{
 	"boolean":   {pyjson.False, pyjson.True},
 	"false":     {pyjson.False},
@@ -147,8 +172,14 @@ var typeTests = map[string][]pyjson.Kind{
 }
 
 func typeTest(name string, e evaluator) evaluator {
-	if name == "defined" {
+	switch name {
+	case "defined":
 		return negate(typeTest("undefined", e))
+	case "number":
+		return func(r *run) value {
+			v := e(r)
+			return boolean(v.Kind == pyjson.Number && convertNumber(v).IsNumber())
+		}
 	}
 	kinds := typeTests[name]
 	return func(r *run) value {

@@ -198,6 +198,8 @@ func (p *parser) atom() evaluator {
 		return p.expression(t.inside)
 	case t.is("("), t.is("["):
 		return p.list(t.inside)
+	case t.is("{"):
+		return p.dict(t.inside)
 	case constants[t.text] != nil:
 		return constant(constants[t.text])
 	case t.is("loop") && p.inLoop && p.accept("."):
@@ -243,6 +245,22 @@ func (p *parser) list(tokens []token) evaluator {
 			items[i] = data(element(r))
 		}
 		return r.newList(items)
+	}
+}
+
+func (p *parser) dict(tokens []token) evaluator {
+	var keys, values []evaluator
+	for _, pair := range splitAt(tokens, ",") {
+		key, v, _ := cut(pair, ":")
+		keys, values = append(keys, p.expression(key)), append(values, p.expression(v))
+	}
+	return func(r *run) value {
+		dict := r.newValue(pyjson.Value{Kind: pyjson.Object})
+		for i := range keys {
+			key := text(keys[i](r))
+			put(dict, key, values[i](r))
+		}
+		return dict
 	}
 }
 

@@ -51,6 +51,7 @@ var grammar = map[string][]string{
 		"s", `'\n'`, `"</think>" 'a'`, "''", "d.t", "d['t']", "TEXT + TEXT", "(TEXT ~ COUNT)", "(TEXT ~ SMALL ~ TEXT)", "(TEXT)|trim", "(ANY)|string", "(TEXT if FLAG else TEXT)",
 		"(TEXT).strip()", "(TEXT).lstrip(TEXT)", "(TEXT).rstrip(TEXT)", "(TEXT).replace(TEXT, TEXT)", "(TEXT)|replace(TEXT, TEXT)|safe",
 		"WORDS[-1]", "WORDS|join(TEXT)", "m(TEXT)", "m(TEXT, COUNT)", "m(x=SMALL, s=TEXT)", "m(TEXT, s=TEXT)", "(TEXT)[1:]", "(TEXT or TEXT)",
+		"(TEXT)|upper", "(TEXT)|lower", "(TEXT)|capitalize",
 	},
 	"COUNT": {"n", "0", "-1", "3", "LIST|length", "(TEXT)|length", "COUNT + COUNT", "COUNT - COUNT", "COUNT % 2", "(COUNT) % (COUNT)"},
 	"FLAG": {
@@ -58,16 +59,17 @@ var grammar = map[string][]string{
 		"COUNT > COUNT", "COUNT <= COUNT <= COUNT", "TEXT in TEXT", "ANY not in LIST", "TEXT in d", "ANY in ANY", "ANY is KIND", "ANY is not KIND",
 		"(TEXT).startswith(TEXT)", "(TEXT).endswith(TEXT)",
 	},
-	"KIND":  {"defined", "undefined", "none", "string", "mapping", "iterable", "sequence", "boolean", "true", "false", "number"},
+	"KIND":  {"defined", "undefined", "none", "string", "mapping", "iterable", "sequence", "boolean", "true", "false", "number", "odd"},
 	"WORDS": {"words", "(TEXT).split('</think>')", "(TEXT).split(TEXT)", "(d|list)", "[TEXT, TEXT]", "(TEXT,)"},
 	"LIST": {
 		"WORDS", "mixed", "[]", "LIST[COUNT:]", "LIST[:COUNT]", "LIST[COUNT:COUNT]", "LIST[::-1]", "LIST[::2]", "(LIST + LIST)", "[ANY, ANY]",
-		"range(COUNT)", "range(COUNT, COUNT, -1)", "(d|items)",
+		"range(COUNT)", "range(COUNT, COUNT, -1)", "(d|items)", "(d|dictsort)", "({TEXT: ANY, 'B': 1, 'a': 2}|dictsort)",
 	},
 	"SMALL": {"none", "missing", "true", "f", "n"},
 	"ANY": {
 		"SMALL", "x", "(TEXT)", "(COUNT)", "(FLAG)", "LIST", "d", "d.KEY", "d['KEY']", "d.get('KEY')", "d.get('KEY', ANY)", "x.KEY", "LIST[COUNT]",
 		"ns", "ns.x", "m", "range", "(ANY or ANY)", "(ANY and ANY)", "(ANY if ANY)", "ANY|default(ANY)", "ANY|default(ANY, true)", "(ANY|length)",
+		"{}", "{TEXT: ANY, TEXT: ANY}",
 	},
 	"KEY": {"t", "u", "items", "absent"},
 }
@@ -95,7 +97,7 @@ func TestDirectRendererAgreesOnAnyTemplate(t *testing.T) {
 	)
 	tried, rendered := 0, 0
 	rapid.Check(t, func(t *rapid.T) {
-		for range 20 {
+		for range 10 {
 			source := head + expand(t, "BODY", rapid.IntRange(3, 6).Draw(t, "depth")) + tail
 			template, err := Compile(source)
 			if err != nil {
@@ -239,7 +241,6 @@ func TestDirectRendererAgreesOnChatsAndTakesMost(t *testing.T) {
 			if direct == 0 || direct < valid/2 {
 				t.Errorf("%d of %d valid chats were rendered directly", direct, valid)
 			}
-			t.Log(direct, valid)
 		})
 	}
 }

@@ -137,10 +137,14 @@ func member(owner value, key string) value {
 
 func setMember(namespace value, key string, v value) {
 	require(namespace.Kind == namespaceKind)
-	if old := member(namespace, key); old != nil {
+	put(namespace, key, v)
+}
+
+func put(owner value, key string, v value) {
+	if old := member(owner, key); old != nil {
 		*old = data(v).Named(key)
 	} else {
-		namespace.Items = append(namespace.Items, data(v).Named(key))
+		owner.Items = append(owner.Items, data(v).Named(key))
 	}
 }
 
