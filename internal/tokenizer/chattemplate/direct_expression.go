@@ -54,11 +54,11 @@ func (p *parser) word() string {
 	return t.text
 }
 
-// splitAt allows a separator at the end.
-func splitAt(tokens []token, separator string) (parts [][]token) {
+// splitAtCommas allows one at the end.
+func splitAtCommas(tokens []token) (parts [][]token) {
 	for len(tokens) > 0 {
 		var part []token
-		part, tokens, _ = cut(tokens, separator)
+		part, tokens, _ = cut(tokens, ",")
 		parts = append(parts, part)
 	}
 	return parts
@@ -236,7 +236,7 @@ func integerLiteral(source string) evaluator {
 // and the direct renderer does neither.
 func (p *parser) list(tokens []token) evaluator {
 	var elements []evaluator
-	for _, element := range splitAt(tokens, ",") {
+	for _, element := range splitAtCommas(tokens) {
 		elements = append(elements, p.expression(element))
 	}
 	return func(r *run) value {
@@ -250,7 +250,7 @@ func (p *parser) list(tokens []token) evaluator {
 
 func (p *parser) dict(tokens []token) evaluator {
 	var keys, values []evaluator
-	for _, pair := range splitAt(tokens, ",") {
+	for _, pair := range splitAtCommas(tokens) {
 		key, v, _ := cut(pair, ":")
 		keys, values = append(keys, p.expression(key)), append(values, p.expression(v))
 	}
@@ -275,7 +275,7 @@ func (p *parser) arguments() (all []argumentOf[evaluator]) {
 		return nil
 	}
 	var keywords []string
-	for _, tokens := range splitAt(p.next().inside, ",") {
+	for _, tokens := range splitAtCommas(p.next().inside) {
 		var keyword string
 		if len(tokens) > 2 && tokens[0].kind == tokenName && tokens[1].is("=") {
 			keyword, tokens = tokens[0].text, tokens[2:]

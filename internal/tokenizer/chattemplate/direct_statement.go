@@ -193,7 +193,7 @@ type parameter struct {
 func (c *compiler) macro(tokens []token, body action) action {
 	require(!c.local && len(tokens) == 2 && tokens[1].is("("))
 	m := &macro{body: body}
-	for _, declared := range splitAt(tokens[1].inside, ",") {
+	for _, declared := range splitAtCommas(tokens[1].inside) {
 		name, fallback, optional := cut(declared, "=")
 		require(len(name) == 1)
 		p := parameter{c.name(name[0]), name[0].text, constant(undefined)}

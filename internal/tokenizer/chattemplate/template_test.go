@@ -61,6 +61,8 @@ func TestRendersAsTransformersDoes(t *testing.T) {
 		{"a search for the first", `{% set ns = namespace(x=0) %}{% for i in [1, 2] %}{% if not ns.x %}{% set ns.x = i %}{% endif %}{% endfor %}{{ ns.x }}`, "1"},
 		{"a search for a place", `{% set ns = namespace(x=0) %}{% for i in [5, 6] %}{% if i == 6 %}{% set ns.x = loop.index %}{% endif %}{% endfor %}{{ ns.x }}`, "2"},
 		{"captured output keeps its place", `{% macro m(x=n) %}<{{ x }}>{% endmacro %}{% set c %}c{{ m() }}{% endset %}a{{ m(1) }}{{ c }}`, "a<1>c<2>"},
+		{"a macro does not see its caller's variables", `{% macro m() %}{{ n }}{% endmacro %}{% for n in [5] %}{{ m() }}{{ n }}{% endfor %}`, "25"},
+		{"an assignment lasts one round of a loop", `{% for i in [1, 3] %}{{ n }}{% set n = i %}{{ n }}{% endfor %}{{ n }}`, "21232"},
 		{"filter and call blocks", `{% macro m() %}[{{ caller() }}]{% endmacro %}{% filter upper %}a{% endfilter %}{% call m() %}b{% endcall %}`, "A[b]"},
 		{"recursive loops", `<{% for x in tree recursive %}{{ x.name }}({{ loop(x.kids) }}){% endfor %}>`, "<a(b())>"},
 		{"namespaces and tuples", `{% set ns = namespace(a=1) %}{% set ns.a = ns.a + 1 %}{% set x, y = ns.a, 3 %}{{ x }}{{ y }}`, "23"},
