@@ -2,6 +2,7 @@ package router
 
 import (
 	"crypto/tls"
+	"io"
 	"log/slog"
 	"time"
 
@@ -9,20 +10,48 @@ import (
 	"github.com/warmpath/warmpath/policies"
 )
 
-// Options configures a Router. Only WorkerURLs is needed.
+// Options configures a Router. With the zero value it has no workers until
+// some are added through POST /workers.
 type Options struct {
 	// WorkerURLs lists the workers, as http or https URLs.
 	WorkerURLs []string
 	// WorkerTLS configures connections to https workers. Nil trusts the
 	// system's certificate authorities.
 	WorkerTLS *tls.Config
+	// Discovery finds more workers.
+	Discovery DiscoveryOptions
+	// RouteToRanks treats each data-parallel rank of a worker as a worker.
+	RouteToRanks bool
+	// Disaggregation lists the workers that do only prefill or only decoding.
+	Disaggregation DisaggregationOptions
+
+	// StrictModels refuses a model that no worker serves, even while all
+	// workers serve the same one.
+	StrictModels bool
+	// ModelAliases maps other names to the name of a served model.
+	ModelAliases map[string]string
 
 	// Policy is one of policies.Names. Empty means policies.Default. With
 	// NewPolicy it is only the name shown in metrics.
 	Policy        string
 	PolicyOptions policies.Options
 	// NewPolicy, if set, makes the policy to use in place of a built-in one.
+	// It is called once for each model, and each role under disaggregation.
 	NewPolicy func() policies.Policy
+	// StickySessions keeps requests with one routing key on one worker,
+	// whatever the policy.
+	StickySessions bool
+	// RoutingKeyHeaders lists the headers that may carry a routing key; the
+	// first one present wins. Nil means x-smg-routing-key.
+	RoutingKeyHeaders []string
+
+	// TLS, if set, makes Serve speak https on its api listener.
+	TLS  *tls.Config
+	Keys Keys
+	// CORSOrigins lists the origins whose pages may call the client routes.
+	// Nil means any.
+	CORSOrigins []string
+	Admission   AdmissionOptions
 
 	// TokenizerPath is a folder or a Hugging Face model name. Empty means the
 	// tokenizer that the workers name.
@@ -69,6 +98,11 @@ type Options struct {
 	// replay. It gets times, lengths and keyed hashes, and no text. If the file
 	// exists, a numbered name beside it is used.
 	RecordTrace string
+	// TraceEndpoint, if set, is the OTLP receiver that gets a span for each
+	// request: host:port or a URL for gRPC, or a URL that ends in /v1/traces for HTTP.
+	TraceEndpoint string
+	// AccessLog, if set, gets a line of JSON for each relayed request.
+	AccessLog io.Writer
 	// Logger gets the router's log. Nil means slog.Default.
 	Logger *slog.Logger
 }
@@ -88,4 +122,65 @@ type RetryOptions struct {
 	// Jitter, at most 1, varies each pause by up to this share either way.
 	// Zero means 0.2; a negative value means none.
 	Jitter float64
+}
+
+// Keys are the bearer tokens that clients must show. A class of routes is open
+// while no key for it is set.
+type Keys struct {
+	// API opens the inference routes, and the operator's routes if there are no
+	// Admin keys. It is also sent to each worker that has no key of its own.
+	API string
+	// Admin keys open only the operator's routes.
+	Admin []string
+	// Tenants maps each tenant's key to its id. Those keys open only the inference routes.
+	Tenants map[string]string
+}
+
+// AdmissionOptions bounds the requests that are open at once. Others wait in
+// a queue that is fair between clients by tokens, or get 429.
+type AdmissionOptions struct {
+	// MaxOpen is the cap. Zero means none.
+	MaxOpen int
+	// RequestsPerSecond bounds the rate at which requests start. Zero means no bound.
+	RequestsPerSecond float64
+	// QueueSize bounds the requests that wait. Zero means 100; a negative value means none wait.
+	QueueSize int
+	// QueueTimeout bounds one request's wait. Zero means 60 s.
+	QueueTimeout time.Duration
+}
+
+// DisaggregationOptions lists prefill and decode workers. A model that has
+// both kinds serves each request on a pair of them.
+type DisaggregationOptions struct {
+	Prefill    []PrefillWorker
+	DecodeURLs []string
+	// PrefillPolicy and DecodePolicy are among policies.Names. Empty means the
+	// router's policy, but least_requests for decoding if that goes by the prompt.
+	PrefillPolicy, DecodePolicy string
+}
+
+// PrefillWorker is a worker that does only prefill.
+type PrefillWorker struct {
+	URL string
+	// BootstrapPort is where decode workers reach it. Zero means the port that it reports.
+	BootstrapPort int
+}
+
+// DiscoveryOptions says where to find workers that come and go.
+type DiscoveryOptions struct {
+	// File, if set, lists workers, and is read again when it changes.
+	File string
+	// Kubernetes, if set, makes a worker of each ready pod that it selects.
+	Kubernetes *KubernetesOptions
+}
+
+// KubernetesOptions selects pods. The cluster is that of $KUBECONFIG or
+// ~/.kube/config, or else the one in which the router runs.
+type KubernetesOptions struct {
+	// A pod must have all the labels of a selector. An empty one selects no pod.
+	Selector, PrefillSelector, DecodeSelector map[string]string
+	// Namespace is where to look. Empty means everywhere.
+	Namespace string
+	// Port is the one on which the pods serve. Zero means 80.
+	Port int
 }

@@ -11,7 +11,16 @@ const StatusClientGone = 499
 // Request describes one finished request to a relayed route. A consumer must
 // not keep it, or its Attempts, past the call that delivers it.
 type Request struct {
-	ID string
+	ID      string
+	Arrived time.Time
+	Method  string
+	// Model is the name of the pool that took the request, never the client's
+	// own text. It is empty if none did, or if its workers gave no name.
+	Model string
+	// Tenant is the id that goes with the client's key, if it is a tenant's.
+	Tenant string
+	// Trace is zero unless spans are exported.
+	Trace Trace
 	// Route is the path as the route table spells it, such as
 	// "/v1/responses/{id}", so its values are few.
 	Route  string
@@ -23,7 +32,8 @@ type Request struct {
 	Policy  string
 
 	// Attempts lists the workers tried, in order; the last one gave the reply.
-	// It is empty if the request was refused before it was placed.
+	// It is empty if the request was refused before it was placed. Under
+	// disaggregation each is a decode worker's, and has a Prefill.
 	Attempts []Attempt
 	// RetriesExhausted is set if the last attempt allowed failed in a way
 	// that would otherwise have been retried.
@@ -39,7 +49,14 @@ type Request struct {
 	// Prompt is zero unless a trace is being recorded.
 	Prompt Prompt
 
-	// RouterDelay runs from the body's last byte to the first placement.
+	// Admitted says that the request passed a cap on open requests. One that
+	// did not has the Failure FailureQueueFull or FailureQueueTimeout.
+	Admitted bool
+
+	// The phases before the first attempt, in order: taking in the body,
+	// tokenizing it, and waiting in the admission queue.
+	Receiving, Reading, Queued time.Duration
+	// RouterDelay runs from the body's last byte to the first placement, less Queued.
 	RouterDelay time.Duration
 	// TimeToFirstToken runs from the request's arrival. It is zero unless the
 	// reply was a stream that produced a token.
@@ -72,12 +89,31 @@ type Usage struct {
 
 // Attempt is one try on one worker.
 type Attempt struct {
-	// Worker is the worker's URL.
+	// Worker is the worker's URL, with @ and its rank if ranks are routed to.
 	Worker   string
+	Role     Role
 	Decision Decision
 	Verdict  Verdict
+	// Status is the worker's, or that of the error that its stream reported.
+	// It is zero if no whole reply came.
+	Status int
+	// Began and Ended are counted from the request's arrival.
+	Began, Ended time.Duration
+	// Prefill is the other leg of an attempt under disaggregation. The
+	// request's MatchedTokens and cached tokens are then that worker's.
+	Prefill *Attempt
 	// Backoff is the pause taken before this attempt.
 	Backoff time.Duration
+}
+
+// Trace places a request in a W3C trace.
+type Trace struct {
+	ID [16]byte
+	// Span is the router's own, and Parent the client's, if it sent one.
+	Span, Parent [8]byte
+	Sampled      bool
+	// State is the client's tracestate.
+	State string
 }
 
 // Decision is the policy's reason for choosing a worker.
@@ -108,6 +144,10 @@ type Failure string
 // The failures, a closed set.
 const (
 	FailureBadRequest   Failure = "bad_request"
+	FailureUnauthorized Failure = "invalid_api_key"
+	FailureNoModel      Failure = "model_not_found"
+	FailureQueueFull    Failure = "queue_full"
+	FailureQueueTimeout Failure = "queue_timeout"
 	FailureTooLarge     Failure = "payload_too_large"
 	FailureOverloaded   Failure = "router_overloaded"
 	FailureNoWorkers    Failure = "no_available_workers"
