@@ -27,12 +27,16 @@ const (
 	fieldMaxOutputTokens
 	fieldMessages
 	fieldModel
+	fieldN
 	fieldOutputConfig
 	fieldPreviousResponseID
 	fieldPrompt
 	fieldQuery
 	fieldReasoning
 	fieldReasoningEffort
+	fieldReturnLogprob
+	fieldRID
+	fieldSamplingParams
 	fieldSessionParams
 	fieldStream
 	fieldStreamOptions
@@ -63,12 +67,16 @@ var fieldNames = [fieldCount]string{
 	fieldMaxOutputTokens:      "max_output_tokens",
 	fieldMessages:             "messages",
 	fieldModel:                "model",
+	fieldN: "n",
 	fieldOutputConfig:         "output_config",
 	fieldPreviousResponseID:   "previous_response_id",
 	fieldPrompt:               "prompt",
 	fieldQuery:                "query",
 	fieldReasoning:            "reasoning",
 	fieldReasoningEffort:      "reasoning_effort",
+	fieldReturnLogprob: "return_logprob",
+	fieldRID: "rid",
+	fieldSamplingParams: "sampling_params",
 	fieldSessionParams:        "session_params",
 	fieldStream:               "stream",
 	fieldStreamOptions:        "stream_options",

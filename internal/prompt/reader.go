@@ -50,6 +50,8 @@ type Request struct {
 	Bytes int
 	// UsageEdit is set for a chat or completions stream whose client asked for no usage.
 	UsageEdit *Edit
+	// Directions is zero for a body that is not valid JSON.
+	Directions Directions
 	// Blocks is nil unless the Reader keeps them. It has a hash of the prompt
 	// as far as the end of each block, a partial last one included.
 	Blocks []uint64
@@ -119,6 +121,9 @@ func (w *workspace) skim(route Route, body []byte) (Request, error) {
 	}
 	if route == Responses {
 		request.PreviousResponseID = keep(w.scalar(fieldPreviousResponseID).Str())
+	}
+	if err == nil {
+		request.Directions = w.directions(route)
 	}
 	if err == nil && request.Stream && (route == Chat || route == Completions) {
 		request.UsageEdit = w.usageEdit()

@@ -33,11 +33,15 @@ var errNoEnd = errors.New("the stream stopped before its last event")
 type Attempt struct {
 	Target  *Target
 	Request *Request
-	Client  *Writer
+	// Client is nil to have Run hold back all of the reply, and call no hook.
+	Client *Writer
 	// Reader is shown the reply.
 	Reader *sglang.ReplyReader
 	// HideUsage drops the usage chunk, which the client did not ask for.
 	HideUsage bool
+
+	// Rewrite, if set, may replace a 200 reply, or a run of its whole events.
+	Rewrite func([]byte) []byte
 
 	// OnStart is called before the client is sent a stream's first event. It
 	// is the last moment at which the context can end the attempt unseen.
@@ -93,6 +97,9 @@ func (a *Attempt) Run(ctx context.Context) Outcome {
 	if outcome.Err != nil && ctx.Err() != nil {
 		outcome.Err = context.Cause(ctx)
 	}
+	if outcome.Err == nil && outcome.Status == http.StatusOK && a.Rewrite != nil {
+		a.rest = a.Rewrite(a.rest)
+	}
 	outcome.Started = a.started
 	return outcome
 }
@@ -123,7 +130,7 @@ func (a *Attempt) relayEvents(ctx context.Context) Outcome {
 		hadOutput := a.Reader.Outputs > 0
 		err := a.events.fill(keep)
 		hasOutput, failure := a.Reader.Outputs > 0, a.Reader.Error
-		if hasOutput && !hadOutput {
+		if hasOutput && !hadOutput && a.Client != nil {
 			a.OnFirstToken()
 		}
 		switch {
@@ -136,7 +143,7 @@ func (a *Attempt) relayEvents(ctx context.Context) Outcome {
 			err = errNoEnd
 		}
 		// Output that came with the break is dropped if a retry can still replace it.
-		if a.started || (err == nil && a.decided()) {
+		if a.started || (err == nil && a.Client != nil && a.decided()) {
 			if sendErr := a.sendEvents(ctx); sendErr != nil {
 				err = sendErr
 			}
@@ -164,6 +171,10 @@ func (a *Attempt) decided() bool {
 }
 
 func (a *Attempt) sendEvents(ctx context.Context) error {
+	events := a.events.take()
+	if a.Rewrite != nil {
+		events = a.Rewrite(events)
+	}
 	if !a.started {
 		a.OnStart()
 		if err := ctx.Err(); err != nil {
@@ -172,7 +183,7 @@ func (a *Attempt) sendEvents(ctx context.Context) error {
 		a.started = true
 		a.OnSent()
 	}
-	return a.Client.Write(a.reply.status, a.reply.headers, a.events.take())
+	return a.Client.Write(a.reply.status, a.reply.headers, events)
 }
 
 func (a *Attempt) streamStatus() int {
@@ -189,7 +200,7 @@ func (a *Attempt) streamStatus() int {
 // Streamed reports whether the worker's reply is an event stream.
 func (a *Attempt) Streamed() bool { return a.reply != nil && a.reply.isStream }
 
-// Body returns a reply that is not a stream, or its start if it is very large.
+// Body returns what Run has held back: a reply, or its start if it is very large.
 func (a *Attempt) Body() []byte { return a.rest }
 
 // Deliver sends the rest of a reply whose Outcome had no Err and was not

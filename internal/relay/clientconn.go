@@ -1,6 +1,8 @@
 package relay
 
 import (
+	"bytes"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -28,6 +30,8 @@ const (
 // write deadline, and replies written while the handler still runs.
 type ClientConn struct {
 	net.Conn
+	// socket is beneath TLS.
+	socket net.Conn
 
 	watcher  *time.Timer
 	watching sync.WaitGroup
@@ -43,13 +47,19 @@ type ClientConn struct {
 	pieceSlots [4][]byte
 }
 
-// NewClientConn wraps an accepted connection.
-func NewClientConn(conn net.Conn) *ClientConn {
+// NewClientConn wraps an accepted connection, in TLS unless tlsConfig is nil.
+func NewClientConn(conn net.Conn, tlsConfig *tls.Config) *ClientConn {
 	if socket, ok := conn.(*net.TCPConn); ok {
 		_ = socket.SetWriteBuffer(clientSendBufferBytes)
 	}
-	return &ClientConn{Conn: conn}
+	if tlsConfig != nil {
+		return &ClientConn{Conn: tls.Server(conn, tlsConfig), socket: conn}
+	}
+	return &ClientConn{Conn: conn, socket: conn}
 }
+
+// Cut closes the connection at once, from any goroutine.
+func (c *ClientConn) Cut() { c.socket.Close() }
 
 func (c *ClientConn) Read(p []byte) (int, error) {
 	switch {
@@ -79,7 +89,12 @@ func (c *ClientConn) Write(p []byte) (int, error) {
 func (c *ClientConn) send(pieces ...[]byte) error {
 	defer clear(c.pieceSlots[:])
 	c.pieces = c.pieceSlots[:0]
-	c.pieces = append(c.pieces, pieces...)
+	if c.Conn != c.socket {
+		// TLS would make a record and a system call of each piece.
+		c.pieces = append(c.pieces, bytes.Join(pieces, nil))
+	} else {
+		c.pieces = append(c.pieces, pieces...)
+	}
 	for {
 		if err := c.SetWriteDeadline(time.Now().Add(clientWriteTimeout)); err != nil {
 			return err
@@ -95,7 +110,7 @@ func (c *ClientConn) send(pieces ...[]byte) error {
 // bytes resets the connection, which can destroy the reply before it is read.
 func (c *ClientConn) SetLinger(linger bool) { c.linger = linger }
 
-// Close is for the server's goroutine; others close the inner connection.
+// Close is for the server's goroutine; others call Cut.
 func (c *ClientConn) Close() error {
 	if socket, ok := c.Conn.(interface{ CloseWrite() error }); ok && c.linger && socket.CloseWrite() == nil {
 		discard := make([]byte, 32<<10)

@@ -5,15 +5,21 @@ import (
 	"iter"
 
 	"github.com/valyala/fasthttp"
+
+	"github.com/warmpath/warmpath/internal/sglang"
 )
 
+// WorkerIDHeader names, by its id, the worker that gave a reply.
+const WorkerIDHeader = "X-Smg-Routed-Worker-Id"
+
 // ForwardedHeaders returns the header lines of a client's request that a
-// worker should see.
+// worker should see. It leaves out those that the router may have to replace:
+// the key, the trace's parent and the rank.
 func ForwardedHeaders(header *fasthttp.RequestHeader) []byte {
 	return appendEndToEnd(make([]byte, 0, 256), header.All(), header.Peek(fasthttp.HeaderConnection), func(name []byte) bool {
 		switch string(name) {
 		// Without Accept-Encoding the reply comes plain, so its usage can be read.
-		case "Host", "Expect", "Accept-Encoding":
+		case "Host", "Expect", "Accept-Encoding", "Origin", "Authorization", "X-Api-Key", "Traceparent", sglang.RankHeader:
 			return true
 		}
 		return false
@@ -23,7 +29,8 @@ func ForwardedHeaders(header *fasthttp.RequestHeader) []byte {
 // replyHeaders returns the header lines of a worker's reply that the client should see.
 func replyHeaders(header *fasthttp.ResponseHeader) []byte {
 	return appendEndToEnd(make([]byte, 0, 256), header.All(), header.Peek(fasthttp.HeaderConnection), func(name []byte) bool {
-		return string(name) == "X-Request-Id" || bytes.HasPrefix(name, []byte("X-Warmpath-"))
+		return string(name) == "X-Request-Id" || string(name) == WorkerIDHeader ||
+			bytes.HasPrefix(name, []byte("X-Warmpath-")) || bytes.HasPrefix(name, []byte("Access-Control-"))
 	})
 }
 

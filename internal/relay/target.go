@@ -2,6 +2,7 @@ package relay
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -44,7 +45,9 @@ type Target struct {
 	address    string
 	host       string
 	pathPrefix string
-	tls        *tls.Config
+	hostname   string
+	// tls is nil for an http worker.
+	tls func() *tls.Config
 
 	// Activity is a count, not a time, so that a stream event costs no clock reading.
 	activity atomic.Uint64
@@ -64,20 +67,13 @@ type workerConn struct {
 	idleSince time.Time
 }
 
-// NewTarget returns the target for an http or https URL. A nil tlsConfig
-// trusts the system's authorities.
-func NewTarget(workerURL *url.URL, tlsConfig *tls.Config) *Target {
-	target := &Target{host: workerURL.Host, pathPrefix: workerURL.EscapedPath()}
+// NewTarget returns the target for an http or https URL. Each new connection
+// asks tlsConfig, which returns nil to trust the system's authorities.
+func NewTarget(workerURL *url.URL, tlsConfig func() *tls.Config) *Target {
+	target := &Target{host: workerURL.Host, hostname: workerURL.Hostname(), pathPrefix: workerURL.EscapedPath()}
 	port := "80"
 	if workerURL.Scheme == "https" {
-		port = "443"
-		if target.tls = tlsConfig.Clone(); target.tls == nil {
-			target.tls = new(tls.Config)
-		}
-		target.tls.NextProtos = []string{"http/1.1"}
-		if target.tls.ServerName == "" {
-			target.tls.ServerName = workerURL.Hostname()
-		}
+		port, target.tls = "443", tlsConfig
 	}
 	if workerURL.Port() != "" {
 		port = workerURL.Port()
@@ -85,6 +81,9 @@ func NewTarget(workerURL *url.URL, tlsConfig *tls.Config) *Target {
 	target.address = net.JoinHostPort(workerURL.Hostname(), port)
 	return target
 }
+
+// Hostname is the worker's name or address, without brackets or port.
+func (t *Target) Hostname() string { return t.hostname }
 
 // Activity is a number that grows whenever the worker sends output.
 func (t *Target) Activity() uint64 { return t.activity.Load() }
@@ -125,7 +124,9 @@ func (t *Target) dial(ctx context.Context) (*workerConn, error) {
 	}
 	conn := socket
 	if t.tls != nil {
-		secured := tls.Client(socket, t.tls)
+		config := cmp.Or(t.tls().Clone(), new(tls.Config))
+		config.NextProtos, config.ServerName = []string{"http/1.1"}, cmp.Or(config.ServerName, t.hostname)
+		secured := tls.Client(socket, config)
 		if err := secured.HandshakeContext(ctx); err != nil {
 			socket.Close()
 			return nil, &DialError{err}

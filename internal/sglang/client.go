@@ -3,6 +3,7 @@
 package sglang
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -15,55 +16,95 @@ import (
 // /server_info is about 40 KB, and grows with the number of ranks.
 const maxInfoBytes = 16 << 20
 
-// Client makes the router's own calls to workers. It is safe for concurrent use.
+// A Client makes the router's own calls to one worker.
 type Client struct {
-	http http.Client
-}
-
-// NewClient returns a client. A nil tlsConfig trusts the system's authorities.
-func NewClient(tlsConfig *tls.Config) *Client {
-	return &Client{http: http.Client{
-		// Calls are seconds apart, and a new connection is part of what a probe proves.
-		Transport:     &http.Transport{TLSClientConfig: tlsConfig.Clone(), DisableKeepAlives: true},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
+	URL string
+	// Key, if set, is sent as a bearer token.
+	Key string
+	// TLS is nil to trust the system's authorities.
+	TLS *tls.Config
 }
 
 // StatusError is a reply other than 2xx. It leaves out the body, which may hold secrets.
 type StatusError struct {
-	Path   string
-	Status int
+	Method, Path string
+	Status       int
+	sentKey      bool
 }
 
 func (e *StatusError) Error() string {
-	return fmt.Sprintf("GET %s: %d %s", e.Path, e.Status, http.StatusText(e.Status))
+	text := fmt.Sprintf("%s %s: %d %s", e.Method, e.Path, e.Status, http.StatusText(e.Status))
+	switch {
+	case e.Status != http.StatusUnauthorized:
+		return text
+	case e.sentKey:
+		return text + ": the worker refuses the router's API key; give the right one in --api-key, or as api_key in POST /workers"
+	default:
+		return text + ": the worker wants an API key; give it in --api-key"
+	}
+}
+
+// IsWrongKey reports whether a worker has refused the key that it was sent.
+func IsWrongKey(err error) bool {
+	status, ok := errors.AsType[*StatusError](err)
+	return ok && status.sentKey && status.Status == http.StatusUnauthorized
 }
 
 // Probe returns nil if the worker answers path with 2xx.
-func (c *Client) Probe(ctx context.Context, workerURL, path string) error {
-	_, err := c.get(ctx, workerURL, path)
+func (c Client) Probe(ctx context.Context, path string) error {
+	_, err := c.get(ctx, path)
 	return err
 }
 
-func (c *Client) get(ctx context.Context, workerURL, path string) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, workerURL+path, nil)
+// Flush empties the worker's cache. A worker that is still busy after
+// waitSeconds refuses; "" does not wait.
+func (c Client) Flush(ctx context.Context, waitSeconds string) error {
+	path := "/flush_cache"
+	if waitSeconds != "" {
+		path += "?timeout=" + url.QueryEscape(waitSeconds)
+	}
+	_, err := c.call(ctx, http.MethodPost, path, nil)
+	return err
+}
+
+// Abort passes on the body of an /abort_request.
+func (c Client) Abort(ctx context.Context, body []byte) error {
+	_, err := c.call(ctx, http.MethodPost, "/abort_request", body)
+	return err
+}
+
+// Metrics returns the worker's Prometheus page.
+func (c Client) Metrics(ctx context.Context) ([]byte, error) { return c.get(ctx, "/metrics") }
+
+func (c Client) get(ctx context.Context, path string) ([]byte, error) {
+	return c.call(ctx, http.MethodGet, path, nil)
+}
+
+func (c Client) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
-	reply, err := c.http.Do(request)
-	if wrapper, ok := errors.AsType[*url.Error](err); ok {
-		err = wrapper.Err
+	if body != nil {
+		request.Header.Set("Content-Type", "application/json")
 	}
+	if c.Key != "" {
+		request.Header.Set("Authorization", "Bearer "+c.Key)
+	}
+	// Calls are seconds apart, and a new connection is part of what a probe proves.
+	transport := &http.Transport{TLSClientConfig: c.TLS.Clone(), DisableKeepAlives: true}
+	defer transport.CloseIdleConnections()
+	reply, err := transport.RoundTrip(request)
 	if err != nil {
-		return nil, fmt.Errorf("GET %s: %w", path, err)
+		return nil, fmt.Errorf("%s %s: %w", method, path, err)
 	}
 	defer reply.Body.Close()
 	if reply.StatusCode/100 != 2 {
-		return nil, &StatusError{Path: path, Status: reply.StatusCode}
+		return nil, &StatusError{Method: method, Path: path, Status: reply.StatusCode, sentKey: c.Key != ""}
 	}
-	body, err := io.ReadAll(io.LimitReader(reply.Body, maxInfoBytes))
+	text, err := io.ReadAll(io.LimitReader(reply.Body, maxInfoBytes))
 	if err != nil {
-		return nil, fmt.Errorf("GET %s: %w", path, err)
+		return nil, fmt.Errorf("%s %s: %w", method, path, err)
 	}
-	return body, nil
+	return text, nil
 }

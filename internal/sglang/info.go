@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/valyala/fastjson"
@@ -16,6 +17,7 @@ const (
 	detailTimeout = 500 * time.Millisecond
 	// A worker lists its model and its LoRA adapters.
 	maxModels = 4096
+	maxRanks  = 1024
 )
 
 // Info is what a worker says about itself. A field that it left out is zero.
@@ -34,6 +36,10 @@ type Info struct {
 
 	// CapacityTokens is the size of the KV pool, over all data-parallel ranks.
 	CapacityTokens int
+	// Ranks is the number of data-parallel ranks, each with a cache of its own.
+	Ranks int
+	// BootstrapPort is where decode workers reach it, if it does only prefill.
+	BootstrapPort int
 	// PromptLimit is the length from which the worker refuses a prompt.
 	PromptLimit int
 	// CacheReport is nil if the worker did not say whether it was started
@@ -41,6 +47,11 @@ type Info struct {
 	CacheReport *bool
 	// StreamsUsage says that streams carry usage unless the client declines it.
 	StreamsUsage bool
+
+	// LoadUnreadable says that its report of its load was missing or malformed.
+	LoadUnreadable bool
+	// ServerInfo and ModelInfo are its replies on those routes, less their secrets.
+	ServerInfo, ModelInfo []byte
 
 	// Withheld is why the worker gave no /server_info, if it answered that it
 	// has none or wants a key. Such a worker can still serve.
@@ -59,16 +70,16 @@ func (i *Info) RestartedSince(earlier *Info) (restarted, known bool) {
 }
 
 // Describe reads a worker's info routes. An error means that it is worth asking again.
-func (c *Client) Describe(ctx context.Context, workerURL string) (*Info, error) {
+func (c Client) Describe(ctx context.Context) (*Info, error) {
 	info := new(Info)
-	server, err := c.getObject(ctx, workerURL, "/server_info", "/get_server_info")
+	server, err := c.getObject(ctx, "/server_info", "/get_server_info")
 	if isWithheld(err) {
 		info.Withheld = err
 	} else if err != nil {
 		return nil, err
 	}
 	// /model_info follows weight updates, so it wins where both speak.
-	model, err := c.getObject(ctx, workerURL, "/model_info", "/get_model_info")
+	model, err := c.getObject(ctx, "/model_info", "/get_model_info")
 	if err != nil && !isWithheld(err) {
 		return nil, err
 	}
@@ -80,7 +91,9 @@ func (c *Client) Describe(ctx context.Context, workerURL string) (*Info, error) 
 	info.ChatTemplate = text(server, "chat_template")
 	info.ReasoningParser = either("reasoning_parser")
 	info.TemplateKwargs = rawJSON(server.Get("default_chat_template_kwargs"))
-	info.CapacityTokens = count(server, "max_total_num_tokens") * max(1, count(server, "dp_size"))
+	info.Ranks = min(max(1, count(server, "dp_size")), maxRanks)
+	info.CapacityTokens = count(server, "max_total_num_tokens") * info.Ranks
+	info.BootstrapPort = count(server, "disaggregation_bootstrap_port")
 	if !server.GetBool("allow_auto_truncate") {
 		info.PromptLimit = count(server, "max_req_input_len")
 	}
@@ -89,9 +102,21 @@ func (c *Client) Describe(ctx context.Context, workerURL string) (*Info, error) 
 		info.CacheReport = new(server.GetBool("enable_cache_report"))
 	}
 	info.randomSeed = rawJSON(server.Get("random_seed"))
-	info.startTime = rawJSON(c.getDetail(ctx, workerURL, "/v1/loads?include=core").Get("process_start_time"))
-	info.Models = listModels(cmp.Or(either("served_model_name"), either("model_path")), c.getDetail(ctx, workerURL, "/v1/models"))
+	c.describeLoad(ctx, info)
+	info.Models = listModels(cmp.Or(either("served_model_name"), either("model_path")), c.getDetail(ctx, "/v1/models"))
+	info.ServerInfo, info.ModelInfo = redacted(server, c.Key), redacted(model, c.Key)
 	return info, nil
+}
+
+func (c Client) describeLoad(ctx context.Context, info *Info) {
+	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
+	defer cancel()
+	report, err := c.get(ctx, loadsPath)
+	if started := fieldOf(report).get("process_start_time"); started.isSet() {
+		info.startTime = strings.Clone(string(started))
+	}
+	_, err = c.loadsOrOlder(ctx, report, err)
+	info.LoadUnreadable = err != nil
 }
 
 func listModels(served string, listing *fastjson.Value) []string {
@@ -108,10 +133,10 @@ func listModels(served string, listing *fastjson.Value) []string {
 }
 
 // getObject reads path, or the name that it had in older releases.
-func (c *Client) getObject(ctx context.Context, workerURL, path, olderPath string) (*fastjson.Value, error) {
-	body, err := c.get(ctx, workerURL, path)
-	if status, ok := errors.AsType[*StatusError](err); ok && status.Status == http.StatusNotFound {
-		body, err = c.get(ctx, workerURL, olderPath)
+func (c Client) getObject(ctx context.Context, path, olderPath string) (*fastjson.Value, error) {
+	body, err := c.get(ctx, path)
+	if isNotFound(err) {
+		body, err = c.get(ctx, olderPath)
 	}
 	if err != nil {
 		return nil, err
@@ -125,17 +150,23 @@ func (c *Client) getObject(ctx context.Context, workerURL, path, olderPath strin
 }
 
 // getDetail returns nil on any failure.
-func (c *Client) getDetail(ctx context.Context, workerURL, path string) *fastjson.Value {
+func (c Client) getDetail(ctx context.Context, path string) *fastjson.Value {
 	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
 	defer cancel()
-	body, _ := c.get(ctx, workerURL, path)
+	body, _ := c.get(ctx, path)
 	value, _ := fastjson.ParseBytes(body)
 	return value
 }
 
+func isNotFound(err error) bool {
+	status, ok := errors.AsType[*StatusError](err)
+	return ok && status.Status == http.StatusNotFound
+}
+
+// isWithheld leaves out a wrong key, with which the worker would refuse every request too.
 func isWithheld(err error) bool {
 	status, ok := errors.AsType[*StatusError](err)
-	if !ok {
+	if !ok || IsWrongKey(err) {
 		return false
 	}
 	switch status.Status {

@@ -20,7 +20,7 @@ func describe(t *testing.T, replies map[string]string, otherwise int) (*Info, er
 		_, _ = io.WriteString(w, reply)
 	}))
 	defer worker.Close()
-	return NewClient(nil).Describe(t.Context(), worker.URL)
+	return Client{URL: worker.URL}.Describe(t.Context())
 }
 
 func TestDescribeReadsAnOlderWorker(t *testing.T) {
@@ -32,7 +32,8 @@ func TestDescribeReadsAnOlderWorker(t *testing.T) {
 	}, http.StatusNotFound)
 	want := &Info{
 		Models: []string{"new", "adapter"}, Version: "0.5.1", TokenizerPath: "new", TemplateKwargs: `{"b":1,"a":2}`,
-		CapacityTokens: 2000, CacheReport: new(false), randomSeed: "7",
+		CapacityTokens: 2000, CacheReport: new(false), randomSeed: "7", Ranks: 2, LoadUnreadable: true,
+		ServerInfo: info.ServerInfo, ModelInfo: []byte(`{"model_path":"new"}`),
 	}
 	if err != nil || !reflect.DeepEqual(info, want) {
 		t.Errorf("got %+v, %v; want %+v", info, err, want)

@@ -61,6 +61,8 @@ type ReplyReader struct {
 	Outputs int
 	// ResponseID is the id under which the worker stores a /v1/responses reply.
 	ResponseID string
+	// RequestID is the worker's name for a stream, by which it can be aborted.
+	RequestID string
 	// Error is the first failure that the stream reported.
 	Error *StreamError
 
@@ -112,9 +114,11 @@ func (r *ReplyReader) Complete() bool {
 }
 
 func (r *ReplyReader) readEvent(event field) EventKind {
-	var failure, eventType, meta, usage, choices field
+	var id, failure, eventType, meta, usage, choices field
 	isObject := event.members(func(key string, member field) {
 		switch key {
+		case "id":
+			id = member
 		case "error":
 			failure = member
 		case "type":
@@ -132,6 +136,9 @@ func (r *ReplyReader) readEvent(event field) EventKind {
 	}
 	if failure.isSet() {
 		return r.fail(failure, "code")
+	}
+	if r.Outputs == 0 {
+		r.RequestID = cmp.Or(id, meta.get("id")).text()
 	}
 	switch eventType {
 	case `"message_start"`:

@@ -1,0 +1,90 @@
+package prompt
+
+import "github.com/warmpath/warmpath/internal/pyjson"
+
+// Directions is what a body says about where it must go and how it must be sent.
+type Directions struct {
+	// Adapter is the LoRA adapter, cut to 1,024 bytes like the ids below.
+	Adapter string
+	// SessionID names the session that the request continues.
+	SessionID string
+	// IDs are the client's own names for the request, or for its first 1,024 prompts.
+	IDs []string
+	// ListedPrompts is the length of a batch, and zero if the prompt is not in a list.
+	ListedPrompts int
+	// ManySamples says that n is above 1.
+	ManySamples bool
+	// InputLogprobs says that /generate was asked for log probabilities.
+	InputLogprobs bool
+	// End is where a member can be added after a comma. It is zero unless the
+	// body is an object with members.
+	End int
+}
+
+const maxIDs = 1024
+
+func (w *workspace) directions(route Route) Directions {
+	d := Directions{Adapter: keep(w.adapter()), End: w.fields.lastEnd}
+	if ids := w.fields.raw(fieldRID); isString(ids) {
+		d.IDs = []string{keep(w.parseScalar(ids).Str())}
+	} else if isArray(ids) {
+		_ = pyjson.Elements(ids, func(id string) { // the worker judges the rest
+			if len(d.IDs) < maxIDs {
+				d.IDs = append(d.IDs, keep(w.parseScalar(id).Str()))
+			}
+		})
+	}
+	switch route {
+	case Generate:
+		d.SessionID = keep(w.member(w.fields.raw(fieldSessionParams), "id").Str())
+		d.InputLogprobs = isTrue(w.scalar(fieldReturnLogprob)) || isArray(w.fields.raw(fieldReturnLogprob))
+		d.ListedPrompts = max(listedPrompts(w.fields.raw(fieldText)), listedPrompts(w.fields.raw(fieldInputIDs)))
+		sampling := w.fields.raw(fieldSamplingParams)
+		if first, length := firstElement(sampling); length > 0 {
+			sampling = first
+		}
+		d.ManySamples = isMany(w.member(sampling, "n"))
+	case Completions:
+		d.ListedPrompts = listedPrompts(w.fields.raw(fieldPrompt))
+		fallthrough
+	case Chat:
+		d.ManySamples = isMany(w.scalar(fieldN))
+	}
+	return d
+}
+
+// isMany also reads a number in quotes, as pydantic does.
+func isMany(n pyjson.Value) bool {
+	if n.Kind == pyjson.String {
+		n.Kind = pyjson.Number
+	}
+	return n.Float() > 1
+}
+
+// listedPrompts tells a list of prompts from one prompt's token ids, without walking the latter.
+func listedPrompts(json string) int {
+	if !isArray(json) {
+		return 0
+	}
+	for _, c := range []byte(json[1:min(len(json), 256)]) {
+		if c == '"' || c == '[' {
+			_, length := firstElement(json)
+			return length
+		} else if c > ' ' {
+			break
+		}
+	}
+	return 0
+}
+
+// member reads a scalar from an object.
+func (w *workspace) member(object, name string) (value pyjson.Value) {
+	if isObject(object) {
+		_ = pyjson.Members(object, func(key string, at pyjson.Span) { // the worker judges the rest
+			if key == name {
+				value = w.parseScalar(object[at.Start:at.End])
+			}
+		})
+	}
+	return value
+}
