@@ -32,7 +32,8 @@ type Breaker struct {
 	options     BreakerOptions
 	tripped     bool
 	failures    int
-	successes   int
+	successes   int // in a row, on trial
+	served      int // in a row, at any time
 	lastFailure time.Time
 }
 
@@ -53,9 +54,15 @@ func (b *Breaker) Allow(now time.Time) bool {
 // Tripped reports whether the breaker is pausing or on trial.
 func (b *Breaker) Tripped() bool { return b.tripped }
 
+// Runs returns the latest results in a row, so at most one is above zero.
+// Failures that the breaker ignores, while it pauses or is disabled, end a run
+// of successes but are not counted.
+func (b *Breaker) Runs() (failures, successes int) { return b.failures, b.served }
+
 // Succeed records a request that the worker served.
 func (b *Breaker) Succeed(now time.Time) {
 	b.failures = 0
+	b.served++
 	if b.tripped && b.Allow(now) {
 		b.successes++
 		b.tripped = b.successes < b.options.SuccessThreshold
@@ -64,6 +71,7 @@ func (b *Breaker) Succeed(now time.Time) {
 
 // Fail records a request that failed through the worker's own fault.
 func (b *Breaker) Fail(now time.Time) {
+	b.served = 0
 	// Stragglers that fail during the pause do not prolong it.
 	if b.options.Disabled || !b.Allow(now) {
 		return

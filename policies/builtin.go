@@ -2,45 +2,11 @@ package policies
 
 import (
 	"fmt"
-	"math"
 	"strings"
 )
 
 // Default names the policy used when none is chosen.
 const Default = "cache_aware"
-
-// Options tunes the cache_threshold policy; the others have nothing to tune.
-// The zero Options stands for [DefaultOptions]. In any other, every field is
-// taken as it is, zero included, so start from DefaultOptions to change one.
-type Options struct {
-	// CacheThreshold is the share of a prompt, from 0 to 1, that a worker must
-	// exceed for its cache to count.
-	CacheThreshold float64
-
-	// BalanceAbsThreshold is by how many requests the busiest worker must
-	// exceed the idlest before the cache is ignored.
-	BalanceAbsThreshold int
-
-	// BalanceRelThreshold is the factor, at least 1, by which it must also do so.
-	BalanceRelThreshold float64
-}
-
-// DefaultOptions returns the defaults, which are sglang_router's.
-func DefaultOptions() Options {
-	return Options{CacheThreshold: hitShare, BalanceAbsThreshold: 64, BalanceRelThreshold: 1.5}
-}
-
-func (o Options) check() error {
-	switch {
-	case o.CacheThreshold < 0 || o.CacheThreshold > 1 || math.IsNaN(o.CacheThreshold):
-		return fmt.Errorf("cache threshold %v is not a share of the prompt; use a number from 0 to 1", o.CacheThreshold)
-	case o.BalanceAbsThreshold < 0:
-		return fmt.Errorf("absolute balance threshold %d is negative; use 0 or more requests", o.BalanceAbsThreshold)
-	case o.BalanceRelThreshold < 1 || math.IsNaN(o.BalanceRelThreshold):
-		return fmt.Errorf("relative balance threshold %v is not a ratio of most load to least; use 1 or more", o.BalanceRelThreshold)
-	}
-	return nil
-}
 
 var builtins = []struct {
 	name  string
@@ -69,9 +35,7 @@ func New(name string, options Options) (Policy, error) {
 	if name == "" {
 		name = Default
 	}
-	if options == (Options{}) {
-		options = DefaultOptions()
-	}
+	options = options.withDefaults()
 	if err := options.check(); err != nil {
 		return nil, err
 	}

@@ -19,6 +19,12 @@ type Request struct {
 	// QuotesAnswer says that the prompt holds an earlier answer of the model's.
 	QuotesAnswer bool
 
+	// RoutingKey is the hash of the client's routing key, or zero if it gave none.
+	RoutingKey uint64
+
+	// ClientKey is the hash of whatever else tells clients apart, or zero.
+	ClientKey uint64
+
 	// Eligible reports whether a worker may take the request. It is called once
 	// for each worker and must not call the scheduler. Nil admits all.
 	Eligible func(WorkerID) bool

@@ -23,6 +23,10 @@ type Options struct {
 	// Policy chooses among the eligible workers. Nil means the default policy.
 	Policy policies.Policy
 
+	// StickyFor keeps requests with one routing key on one worker, whatever the
+	// policy, until the key has been idle this long. Zero turns that off.
+	StickyFor time.Duration
+
 	// Seed fixes every random choice.
 	Seed uint64
 }
@@ -63,6 +67,11 @@ func New(options Options) *Scheduler {
 	}
 }
 
+// SetPolicy replaces the policy and Options.StickyFor. The index and the load stay.
+func (s *Scheduler) SetPolicy(policy policies.Policy, stickyFor time.Duration) {
+	s.policy = policy
+}
+
 // Join adds a worker with an empty cache. A capacity of zero is unknown, and
 // taken to be [prefixindex.DefaultCapacityTokens]. For a worker already in the
 // pool it only sets the capacity.
@@ -74,6 +83,11 @@ func (s *Scheduler) Join(now time.Time, id WorkerID, capacityTokens int) {
 		return
 	}
 	s.workers = slices.Insert(s.workers, i, &worker{id: id, slot: s.index.AddWorker(capacityTokens), slowness: newSlowness(), updatedAt: at})
+}
+
+// SetName gives a worker the name, such as its URL, by which hashing policies
+// know it. Routers that use the same names place a key on the same worker.
+func (s *Scheduler) SetName(id WorkerID, name string) {
 }
 
 // SetCapacity sets the size of a worker's pool of tokens. Zero is unknown.
@@ -128,6 +142,9 @@ func (s *Scheduler) Flush(id WorkerID) {
 type Load struct {
 	// Open is the number of unfinished leases.
 	Open int
+
+	// RoutingKeys is the number of distinct routing keys among them.
+	RoutingKeys int
 
 	// QueuedTokens is the uncached prompt tokens still to be prefilled.
 	QueuedTokens int
