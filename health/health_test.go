@@ -50,6 +50,24 @@ func TestBreakerStories(t *testing.T) {
 	}
 }
 
+func TestRunsCountTheLatestResultsInARow(t *testing.T) {
+	breaker, now := health.NewBreaker(health.BreakerOptions{FailureThreshold: 3}), time.Unix(1000, 0)
+	steps := []struct {
+		record              func(time.Time)
+		failures, successes int
+	}{
+		{breaker.Succeed, 0, 1}, {breaker.Succeed, 0, 2}, {breaker.Fail, 1, 0}, {breaker.Succeed, 0, 1},
+		{breaker.Fail, 1, 0}, {breaker.Fail, 2, 0}, {breaker.Fail, 3, 0},
+		{breaker.Fail, 3, 0}, // during the pause
+	}
+	for i, step := range steps {
+		step.record(now)
+		if failures, successes := breaker.Runs(); failures != step.failures || successes != step.successes {
+			t.Fatalf("step %d: %d failures and %d successes, want %d and %d", i, failures, successes, step.failures, step.successes)
+		}
+	}
+}
+
 func TestDisabledBreakerNeverTrips(t *testing.T) {
 	breaker, now := health.NewBreaker(health.BreakerOptions{Disabled: true}), time.Unix(1000, 0)
 	for range 100 {

@@ -18,6 +18,11 @@ var builtins = []struct {
 	{"random", func(Options) Policy { return random{} }},
 	{"least_requests", func(Options) Policy { return leastRequests{} }},
 	{"power_of_two", func(Options) Policy { return powerOfTwo{} }},
+	{"least_load", func(Options) Policy { return leastLoad{} }},
+	{"manual", func(o Options) Policy { return manual{o.AssignmentMode, o.MaxIdle} }},
+	{"consistent_hashing", func(Options) Policy { return consistentHashing{} }},
+	{"prefix_hash", func(o Options) Policy { return prefixHash{o.PrefixTokenCount, o.PrefixHashLoadFactor} }},
+	{"bucket", func(o Options) Policy { return newBucket(o) }},
 }
 
 // Names lists the built-in policies, the default first.
@@ -31,6 +36,9 @@ func Names() []string {
 
 // New returns the built-in policy with the given name, or the default for "".
 // A policy may keep state, so each pool needs its own.
+//
+// The router, not the policy, remembers the worker of a routing key. A policy
+// that wraps "manual" therefore needs the router's sticky sessions turned on.
 func New(name string, options Options) (Policy, error) {
 	if name == "" {
 		name = Default

@@ -26,5 +26,5 @@ func (p cacheThreshold) imbalanced(candidates []Candidate) bool {
 	for i := range candidates {
 		least, most = min(least, candidates[i].Open), max(most, candidates[i].Open)
 	}
-	return most-least > p.options.BalanceAbsThreshold && float64(most) > float64(least)*p.options.BalanceRelThreshold
+	return p.options.outOfBalance(least, most)
 }

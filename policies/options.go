@@ -40,7 +40,8 @@ type Options struct {
 	// Zero means 5 s.
 	BucketAdjustInterval time.Duration
 
-	// PrefixTokenCount is how much of a prompt prefix_hash hashes. Zero means 256.
+	// PrefixTokenCount is how much of a prompt prefix_hash hashes. It is rounded
+	// down to whole blocks of 64 tokens, and is at least one. Zero means 256.
 	PrefixTokenCount int
 
 	// PrefixHashLoadFactor is the multiple, at least 1, of the mean load above
@@ -93,4 +94,9 @@ func (o Options) check() error {
 		return fmt.Errorf("prefix hash load factor %v is not a multiple of the mean load; use 1 or more", o.PrefixHashLoadFactor)
 	}
 	return nil
+}
+
+// outOfBalance reports whether the heaviest load exceeds the lightest by both thresholds.
+func (o *Options) outOfBalance(least, most int) bool {
+	return most-least > o.BalanceAbsThreshold && float64(most) > float64(least)*o.BalanceRelThreshold
 }

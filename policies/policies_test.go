@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 )
@@ -26,7 +27,7 @@ func pick(policy Policy, r Request, candidates []Candidate) Choice {
 		r.Rand = rand.New(rand.NewPCG(1, 1))
 	}
 	for i := range candidates {
-		candidates[i].ID = uint64(i)
+		candidates[i].ID, candidates[i].NameHash = uint64(i), uint64(i)
 		if candidates[i].SecondsPerToken == 0 {
 			candidates[i].SecondsPerToken = 50e-6
 		}
@@ -46,11 +47,32 @@ func TestNewNamesTheFault(t *testing.T) {
 		{"cache_threshold", Options{CacheThreshold: math.NaN(), BalanceRelThreshold: 1}, "cache threshold NaN"},
 		{"cache_threshold", Options{BalanceAbsThreshold: -1, BalanceRelThreshold: 1}, "absolute balance threshold -1"},
 		{"cache_threshold", Options{BalanceRelThreshold: 0.5}, "relative balance threshold 0.5"},
+		{"manual", Options{MaxIdle: -time.Second}, "maximum idle time -1s"},
+		{"manual", Options{AssignmentMode: "min-load"}, `unknown assignment mode "min-load"; use one of random, min_load, min_group`},
+		{"bucket", Options{BucketAdjustInterval: -time.Second}, "bucket adjust interval -1s"},
+		{"prefix_hash", Options{PrefixTokenCount: -1}, "prefix token count -1"},
+		{"prefix_hash", Options{PrefixHashLoadFactor: 0.5}, "load factor 0.5"},
+		{"prefix_hash", Options{PrefixHashLoadFactor: math.NaN()}, "load factor NaN"},
 	}
 	for _, test := range tests {
 		if _, err := New(test.policy, test.options); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("New(%q, %+v) = %v, want an error with %q", test.policy, test.options, err, test.want)
 		}
+	}
+}
+
+func TestSettingOneOptionLeavesTheOthersAtTheirDefaults(t *testing.T) {
+	want := Options{
+		CacheThreshold: 0.3, BalanceAbsThreshold: 64, BalanceRelThreshold: 1.5,
+		MaxIdle: time.Minute, AssignmentMode: "random", BucketAdjustInterval: 5 * time.Second,
+		PrefixTokenCount: 256, PrefixHashLoadFactor: 1.25,
+	}
+	if got := mustNew(t, "cache_threshold", Options{MaxIdle: time.Minute}).(cacheThreshold).options; got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+	want.MaxIdle = 4 * time.Hour
+	if got := DefaultOptions(); got != want {
+		t.Errorf("the defaults are %+v, want %+v", got, want)
 	}
 }
 
@@ -114,6 +136,7 @@ func countPicks(policy Policy, picks int, candidates []Candidate) []int {
 	r := Request{PromptTokens: 1000, Rand: rand.New(rand.NewPCG(1, 1))}
 	counts := make([]int, len(candidates))
 	for range picks {
+		r.Now = r.Now.Add(100 * time.Millisecond)
 		counts[pick(policy, r, candidates).Index]++
 	}
 	return counts
@@ -138,6 +161,36 @@ func TestPowerOfTwoTakesTheBetterOfAPair(t *testing.T) {
 	counts := countPicks(mustNew(t, "power_of_two", Options{}), 3000, []Candidate{{Open: 2}, {Open: 1, QueuedTokens: 10}, {Open: 1}})
 	if counts[0] != 0 || counts[1] < 900 || counts[1] > 1100 {
 		t.Errorf("picked %v; want about 0, 1000 and 2000", counts)
+	}
+}
+
+func TestLeastLoad(t *testing.T) {
+	tests := []struct {
+		name       string
+		candidates []Candidate // the second is the answer
+	}{
+		{"tokens count, not requests", []Candidate{{Open: 1, QueuedTokens: 20_000}, {Open: 5, QueuedTokens: 500}}},
+		{"at each worker's pace", []Candidate{{QueuedTokens: 1000, SecondsPerToken: 200e-6}, {QueuedTokens: 3000}}},
+		{"so do answers to come", []Candidate{{Open: 10}, {Open: 1, QueuedTokens: 1000}}},
+		{"a nearly full pool is worse than a queue", []Candidate{{RunningTokens: 285_000}, {QueuedTokens: 20_000}}},
+		{"a half-empty one is not", []Candidate{{QueuedTokens: 20_000}, {RunningTokens: 150_000}}},
+		{"an overfull one is no bargain", []Candidate{{RunningTokens: 400_000}, {RunningTokens: 290_000}}},
+		{"the cache is no load, and no draw", []Candidate{{Open: 1, MatchedTokens: 999}, {CachedTokens: 300_000}}},
+	}
+	for _, test := range tests {
+		if got := pick(mustNew(t, "least_load", Options{}), Request{PromptTokens: 1000, MeanOutputTokens: 256}, test.candidates); got != (Choice{Index: 1}) {
+			t.Errorf("%s: got %+v", test.name, got)
+		}
+	}
+}
+
+func TestManualAssignsByItsMode(t *testing.T) {
+	for mode, want := range map[string][]bool{"": {true, true, true}, "min_load": {false, true, false}, "min_group": {true, false, true}} {
+		candidates := []Candidate{{Open: 9, RoutingKeys: 1}, {Open: 2, RoutingKeys: 2}, {Open: 5, RoutingKeys: 1}}
+		counts := countPicks(mustNew(t, "manual", Options{AssignmentMode: mode}), 100, candidates)
+		if !slices.EqualFunc(counts, want, func(count int, picked bool) bool { return count > 0 == picked }) {
+			t.Errorf("mode %q picked %v, want %v", mode, counts, want)
+		}
 	}
 }
 
@@ -181,6 +234,7 @@ func TestEveryPolicyStaysInRangeAndReplays(t *testing.T) {
 		rapid.Check(t, func(t *rapid.T) {
 			r := Request{
 				PromptTokens:  rapid.IntRange(0, 1<<20).Draw(t, "prompt"),
+				RoutingKey:    rapid.Uint64Range(0, 3).Draw(t, "key"),
 				PrefixUses:    rapid.Float64Range(0, 1000).Draw(t, "uses"),
 				PrefixHolders: rapid.IntRange(0, 8).Draw(t, "holders"),
 			}

@@ -27,7 +27,19 @@ type Request struct {
 	// PromptTokens is zero for a prompt that could not be read.
 	PromptTokens int
 
+	// Prompt gives a hash of the prompt's first tokens, in whole blocks of 64,
+	// or zero if the prompt could not be read.
+	Prompt interface{ PrefixKey(tokens int) uint64 }
+
 	Stream bool
+
+	// RoutingKey is a hash of the routing key that the client sent, or zero if
+	// it sent none. Every router computes the same one.
+	RoutingKey uint64
+
+	// ClientKey is such a hash of the client's authorization, x-forwarded-for
+	// or cookie header, or zero if it has none of them.
+	ClientKey uint64
 
 	// PrefixUses counts recent requests for the longest prefix of the prompt
 	// that any worker holds. It fades as other requests are placed.
@@ -52,11 +64,18 @@ type Candidate struct {
 	// ID stays the same for as long as the worker is in the pool.
 	ID uint64
 
+	// NameHash is a hash of the worker's URL. Unlike ID, it is the same on every
+	// router and after a restart.
+	NameHash uint64
+
 	// MatchedTokens is how much of the prompt the worker should have cached.
 	MatchedTokens int
 
 	// Open is the number of requests in flight.
 	Open int
+
+	// RoutingKeys is the number of distinct routing keys among them.
+	RoutingKeys int
 
 	// QueuedTokens is the uncached prompt tokens of the requests that are still
 	// waiting for their first token.

@@ -89,6 +89,23 @@ func FromBlocks(partition []byte, ids []uint64, tokens int) Prompt {
 // Tokens returns the prompt's length.
 func (p Prompt) Tokens() int { return p.tokens }
 
+// PrefixKey returns a hash of the partition and the prompt's first tokens, which
+// is the same in every process. The tokens are rounded down to whole blocks, but
+// to no fewer than one; a block of text is 256 bytes, whatever its estimate.
+// A shorter prompt is hashed whole. For the zero Prompt the key is zero.
+func (p Prompt) PrefixKey(tokens int) uint64 {
+	switch blocks := max(1, tokens/BlockTokens); {
+	case p.tokens == 0:
+		return 0
+	case blocks <= len(p.keys):
+		return p.keys[blocks-1]
+	case len(p.keys) == 0:
+		return p.endKey()
+	default:
+		return chain(p.keys[len(p.keys)-1], p.endKey())
+	}
+}
+
 // tokensIn returns the length of the prompt's first blocks.
 func (p *Prompt) tokensIn(blocks int) int { return int(float64(blocks) * p.blockTokens) }
 

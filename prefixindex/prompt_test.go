@@ -71,6 +71,38 @@ func TestMatchStopsAtTheBlockOfAnyChangedToken(t *testing.T) {
 	})
 }
 
+func TestPrefixKey(t *testing.T) {
+	forkAt := func(shared, length int) Prompt {
+		return FromTokens(nil, slices.Concat(counting(0, shared), counting(9000, length-shared)))
+	}
+	long, text := forkAt(1000, 1000), bytes.Repeat([]byte("0123456789"), 200)
+	tests := []struct {
+		name   string
+		a, b   Prompt
+		tokens int
+		same   bool
+	}{
+		{"what follows does not count", long, forkAt(256, 300), 256, true},
+		{"the last token does", long, forkAt(255, 300), 256, false},
+		{"a part of a block does not", long, forkAt(64, 300), 100, true},
+		{"unless it is the first", long, forkAt(30, 300), 10, false},
+		{"a short prompt is hashed to its end", forkAt(100, 100), forkAt(80, 100), 256, false},
+		{"and from its start", FromTokens(nil, slices.Concat(counting(5000, 64), counting(64, 36))), forkAt(100, 100), 256, false},
+		{"and equals its repeat", forkAt(20, 20), forkAt(20, 20), 256, true},
+		{"even under one block", forkAt(20, 20), forkAt(10, 20), 256, false},
+		{"partitions are apart", long, FromTokens([]byte("a"), counting(0, 1000)), 256, false},
+		{"text is cut by bytes, whatever its estimate", FromBytes(nil, text, 900), FromBytes(nil, text[:1024], 100), 256, true},
+	}
+	for _, test := range tests {
+		if a, b := test.a.PrefixKey(test.tokens), test.b.PrefixKey(test.tokens); a == b != test.same || a == 0 {
+			t.Errorf("%s: keys %x and %x", test.name, a, b)
+		}
+	}
+	if key := (Prompt{}).PrefixKey(256); key != 0 {
+		t.Errorf("an unread prompt has the key %x", key)
+	}
+}
+
 func BenchmarkFromTokens(b *testing.B) {
 	tokens := counting(0, 64<<10)
 	b.SetBytes(int64(len(tokens)) * tokenBytes)

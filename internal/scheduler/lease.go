@@ -17,7 +17,9 @@ type Lease struct {
 	// It is at most PromptTokens-1.
 	MatchedTokens int
 
-	Reason policies.Reason
+	// Reason is the policy's, which is not asked about a key that has a worker.
+	Reason   policies.Reason
+	Affinity Affinity
 
 	worker      *worker
 	flushes     int // the worker's, at placement
@@ -26,6 +28,9 @@ type Lease struct {
 	claim       prefixindex.Claim
 	freshTokens int
 	intakeAge   float64 // the scheduler's, at placement
+
+	routingKey uint64
+	move       *move // set if the lease gave its key another worker
 
 	phase        phase
 	sawToken     bool // else decoding is only the clock's guess
@@ -108,6 +113,7 @@ func (s *Scheduler) Finish(now time.Time, l *Lease, outcome Outcome) {
 	prefilled := outcome.Result == Served || l.sawToken || outcome.Result == Abandoned && l.phase == decoding
 	w.dismiss(l, at)
 	s.countRunningOutput(w, at)
+	s.sticky.release(l, at, outcome.Result == Refused && !l.sawToken)
 	if prefilled {
 		// The last token is never fed back to the model, so it is not cached.
 		s.index.Release(&l.claim, max(1, outcome.OutputTokens)-1)

@@ -35,6 +35,7 @@ type modelLease struct {
 	token       bool
 	flushed     bool
 	tokenAt     int // in ticks, seen or guessed
+	key         uint64
 }
 
 func (l *modelLease) waiting() bool { return !l.token && (l.stream || l.done < l.fresh) }
@@ -92,6 +93,8 @@ type machine struct {
 	outputs []float64
 	decodes []float64
 
+	keys modelKeys
+
 	choose     int
 	request    policies.Request
 	candidates []policies.Candidate
@@ -143,13 +146,26 @@ func (m *machine) administer(t *rapid.T) {
 	}
 }
 
+// reload sets an idle time that ends between two ticks, clear of rounding.
+func (m *machine) reload(t *rapid.T) {
+	m.keys.maxIdleTicks = rapid.SampledFrom([]int{300, 5000, 1000, 0}).Draw(t, "idle ticks")
+	if m.keys.maxIdleTicks == 0 {
+		m.keys.byKey = map[uint64]modelKey{}
+		m.real.SetPolicy(m, 0)
+		return
+	}
+	m.real.SetPolicy(m, time.Duration(m.keys.maxIdleTicks)*tick+tick/2)
+}
+
 func (m *machine) place(t *rapid.T) {
 	l := &modelLease{blocks: rapid.SliceOfN(rapid.Uint64Range(0, 1), 0, 3).Draw(t, "blocks"), stream: rapid.Bool().Draw(t, "stream")}
 	prompt := blocks(l.blocks, rapid.IntRange(1, 63).Draw(t, "extra tokens"))
 	barred := rapid.SliceOfN(rapid.Uint64Range(0, 3), 0, 2).Draw(t, "barred")
 	eligible := func(id scheduler.WorkerID) bool { return !slices.Contains(barred, uint64(id)) }
 	m.choose = rapid.IntRange(0, 3).Draw(t, "choice")
-	l.real = m.real.Place(m.now(), scheduler.Request{Prompt: prompt, Stream: l.stream, Eligible: eligible})
+	l.key = rapid.Uint64Range(0, 2).Draw(t, "key")
+	m.candidates = nil
+	l.real = m.real.Place(m.now(), scheduler.Request{Prompt: prompt, Stream: l.stream, RoutingKey: l.key, Eligible: eligible})
 
 	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(m.workers)), func(id scheduler.WorkerID) bool { return !eligible(id) })
 	if (l.real == nil) != (len(ids) == 0) {
@@ -158,9 +174,12 @@ func (m *machine) place(t *rapid.T) {
 	if l.real == nil {
 		return
 	}
-	m.compareCandidates(t, ids, l.blocks)
-
-	id := ids[m.choose%len(ids)]
+	id, affinity := m.keys.place(l, ids, ids[m.choose%len(ids)], m.ticks)
+	if asked := m.candidates != nil; l.real.Affinity != affinity || asked == (affinity == scheduler.AffinityKept) {
+		t.Fatalf("affinity %d, policy asked: %v; want affinity %d", l.real.Affinity, asked, affinity)
+	} else if asked {
+		m.compareCandidates(t, ids, l)
+	}
 	l.worker = m.workers[id]
 	l.fresh = prompt.Tokens() - l.worker.matched(l.blocks)
 	if l.real.Worker != id || l.real.PromptTokens != prompt.Tokens() || l.real.PromptTokens-l.real.MatchedTokens != l.fresh {
@@ -186,7 +205,10 @@ func meanOf(values []float64, fallback float64) (mean float64) {
 
 func near(a, b float64) bool { return math.Abs(a-b) < 1e-9 }
 
-func (m *machine) compareCandidates(t *rapid.T, ids []scheduler.WorkerID, blocks []uint64) {
+func (m *machine) compareCandidates(t *rapid.T, ids []scheduler.WorkerID, placed *modelLease) {
+	if m.request.RoutingKey != placed.key {
+		t.Fatalf("request %+v; want key %d", m.request, placed.key)
+	}
 	if output, decode := meanOf(m.outputs, 256), meanOf(m.decodes, 0); !near(m.request.MeanOutputTokens, output) || !near(m.request.MeanDecodeSeconds, decode) {
 		t.Fatalf("request %+v; want means of %g tokens and %g s", m.request, output, decode)
 	}
@@ -204,12 +226,12 @@ func (m *machine) compareCandidates(t *rapid.T, ids []scheduler.WorkerID, blocks
 	for i, id := range ids {
 		w, got := m.workers[id], m.candidates[i]
 		want := policies.Candidate{
-			ID: uint64(id), MatchedTokens: w.matched(blocks), Open: len(w.leases), QueuedTokens: w.queued(),
-			Intake: intakes[i] / max(1e-9, meanOf(intakes, 0)), Busy: w.busy,
+			ID: uint64(id), MatchedTokens: w.matched(placed.blocks), Open: len(w.leases), QueuedTokens: w.queued(),
+			Intake: intakes[i] / max(1e-9, meanOf(intakes, 0)), Busy: w.busy, RoutingKeys: len(w.routingKeys()),
 		}
 		// Part of a token is rounded up.
 		queuedOK := got.QueuedTokens == want.QueuedTokens || want.QueuedTokens > 0 && got.QueuedTokens == want.QueuedTokens+1
-		if got.ID != want.ID || got.MatchedTokens != want.MatchedTokens || got.Open != want.Open ||
+		if got.ID != want.ID || got.MatchedTokens != want.MatchedTokens || got.Open != want.Open || got.RoutingKeys != want.RoutingKeys ||
 			!queuedOK || !near(got.Intake, want.Intake) || !near(got.Busy, want.Busy) {
 			t.Fatalf("candidate %+v, want %+v", got, want)
 		}
@@ -245,6 +267,7 @@ func (m *machine) finish(t *rapid.T) {
 		return
 	}
 	l.worker.leases = slices.DeleteFunc(l.worker.leases, func(other *modelLease) bool { return other == l })
+	m.keys.finish(l, outcome.Result == scheduler.Refused && !l.token, m.ticks)
 	prefilled := outcome.Result == scheduler.Served || l.token || outcome.Result == scheduler.Abandoned && !l.waiting()
 	if !prefilled {
 		l.intake = 0
@@ -266,22 +289,29 @@ func (m *machine) finish(t *rapid.T) {
 
 func (m *machine) check(t *rapid.T) {
 	for id := range scheduler.WorkerID(4) {
-		var open int
+		var open, keys int
 		if w := m.workers[id]; w != nil {
-			open = len(w.leases)
+			open, keys = len(w.leases), len(w.routingKeys())
 		}
-		if got := m.real.Load(id); got.Open != open || open == 0 && got.QueuedTokens != 0 {
-			t.Fatalf("worker %d has load %+v, want %d open", id, got, open)
+		if got := m.real.Load(id); got.Open != open || got.RoutingKeys != keys || open == 0 && got.QueuedTokens != 0 {
+			t.Fatalf("worker %d has load %+v, want %d open with %d keys", id, got, open, keys)
 		}
+	}
+	m.keys.expire(m.workers, m.ticks)
+	if got := m.real.StickyKeys(m.now()); got != len(m.keys.byKey) {
+		t.Fatalf("%d keys stick, want %v", got, m.keys.byKey)
 	}
 }
 
 func TestSchedulerAgreesWithModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m := &machine{workers: map[scheduler.WorkerID]*modelWorker{0: {}}}
+		m := &machine{workers: map[scheduler.WorkerID]*modelWorker{0: {}, 1: {}}, keys: modelKeys{byKey: map[uint64]modelKey{}}}
 		m.real = scheduler.New(scheduler.Options{Policy: m})
 		m.real.Join(m.now(), 0, 0)
+		m.real.Join(m.now(), 1, 0)
 		for range 4 {
+			m.reload(t)
+			m.check(t)
 			t.Repeat(map[string]func(*rapid.T){
 				"": m.check, "wait": m.wait, "administer": m.administer,
 				"place": m.place, "place again": m.place, "first token": m.firstToken, "finish": m.finish,

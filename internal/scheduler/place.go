@@ -51,25 +51,21 @@ func (s *Scheduler) Place(now time.Time, r Request) *Lease {
 
 	query := prefixindex.Request{Prompt: r.Prompt, QuotesAnswer: r.QuotesAnswer, AnswerRewritten: !s.answers.stayCached()}
 	matches := s.index.Match(query)
-	s.request = policies.Request{
-		Now:               now,
-		Rand:              s.rand,
-		PromptTokens:      r.Prompt.Tokens(),
-		Stream:            r.Stream,
-		PrefixUses:        matches.Uses,
-		PrefixHolders:     matches.Holders,
-		PrefixOpen:        matches.Open,
-		MeanOutputTokens:  s.answers.outputTokens.value,
-		MeanDecodeSeconds: s.answers.decodeSeconds.value,
+	w, affinity := s.recall(at, r.RoutingKey)
+	reason := policies.ReasonNone
+	if w == nil {
+		s.describeRequest(now, &r, &matches)
+		s.describeEligible(at, &query, matches.ByWorker)
+		w, reason = s.pick()
 	}
-	s.describeEligible(at, &query, matches.ByWorker)
-	w, reason := s.pick()
 
 	lease := &Lease{
 		Worker:        w.id,
 		PromptTokens:  r.Prompt.Tokens(),
 		MatchedTokens: predictCached(&query, matches.ByWorker[w.slot]),
 		Reason:        reason,
+		Affinity:      affinity,
+		routingKey:    r.RoutingKey,
 		worker:        w,
 		flushes:       w.flushes,
 		stream:        r.Stream,
@@ -83,6 +79,7 @@ func (s *Scheduler) Place(now time.Time, r Request) *Lease {
 	s.catchUp(w, at)
 	w.admit(lease, at)
 	s.countIntake(lease)
+	s.sticky.bind(lease, at)
 	return lease
 }
 
@@ -94,6 +91,25 @@ func predictCached(query *prefixindex.Request, match prefixindex.Match) int {
 		tokens += match.AnswerTokens
 	}
 	return max(0, min(tokens, query.Prompt.Tokens()-1))
+}
+
+// describeRequest fills s.request.
+func (s *Scheduler) describeRequest(now time.Time, r *Request, matches *prefixindex.Matches) {
+	s.prompt = r.Prompt // a pointer to r's would cost an allocation
+	s.request = policies.Request{
+		Now:               now,
+		Rand:              s.rand,
+		PromptTokens:      r.Prompt.Tokens(),
+		Prompt:            &s.prompt,
+		Stream:            r.Stream,
+		RoutingKey:        r.RoutingKey,
+		ClientKey:         r.ClientKey,
+		PrefixUses:        matches.Uses,
+		PrefixHolders:     matches.Holders,
+		PrefixOpen:        matches.Open,
+		MeanOutputTokens:  s.answers.outputTokens.value,
+		MeanDecodeSeconds: s.answers.decodeSeconds.value,
+	}
 }
 
 // describeEligible fills s.candidates from s.eligible.
@@ -111,9 +127,9 @@ func (s *Scheduler) describeEligible(at float64, query *prefixindex.Request, mat
 	s.candidates = slices.Grow(s.candidates[:0], len(s.eligible))[:len(s.eligible)]
 	for i, w := range s.eligible {
 		c, usage := &s.candidates[i], s.index.Usage(w.slot)
-		c.ID = uint64(w.id)
+		c.ID, c.NameHash = uint64(w.id), w.nameHash
 		c.MatchedTokens = predictCached(query, matches[w.slot])
-		c.Open, c.QueuedTokens = w.open, w.queuedTokens()
+		c.Open, c.RoutingKeys, c.QueuedTokens = w.open, len(w.routingKeys), w.queuedTokens()
 		c.CachedTokens, c.CapacityTokens = usage.Tokens, usage.CapacityTokens
 		c.RunningTokens = usage.ClaimedTokens + w.outputTokens
 		c.Intake = w.intake * perMeanIntake

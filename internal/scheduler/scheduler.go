@@ -11,6 +11,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/warmpath/warmpath/policies"
 	"github.com/warmpath/warmpath/prefixindex"
 )
@@ -39,6 +41,7 @@ type Scheduler struct {
 	workers []*worker // in ascending order of id
 	clock   clock
 	answers answers
+	sticky  sticky
 	// intakeAge is the clock by which intake fades. Placements advance it.
 	intakeAge float64
 
@@ -49,27 +52,35 @@ type Scheduler struct {
 
 	// Reused by every placement.
 	request    policies.Request
+	prompt     prefixindex.Prompt
 	eligible   []*worker
 	candidates []policies.Candidate
 }
 
 // New returns a scheduler with no workers.
 func New(options Options) *Scheduler {
-	if options.Policy == nil {
-		options.Policy, _ = policies.New(policies.Default, policies.Options{}) // the defaults are valid
-	}
-	return &Scheduler{
-		policy:   options.Policy,
+	s := &Scheduler{
 		rand:     rand.New(rand.NewPCG(options.Seed, 0)),
 		index:    prefixindex.New(),
 		answers:  newAnswers(),
+		sticky:   newSticky(),
 		poolPace: pace{quartile: initialPace},
 	}
+	s.SetPolicy(options.Policy, options.StickyFor)
+	return s
 }
 
-// SetPolicy replaces the policy and Options.StickyFor. The index and the load stay.
+// SetPolicy replaces the two options of the same names. The index and the load
+// stay, and so does each routing key's worker unless keys no longer stick.
 func (s *Scheduler) SetPolicy(policy policies.Policy, stickyFor time.Duration) {
+	if policy == nil {
+		policy, _ = policies.New(policies.Default, policies.Options{}) // the defaults are valid
+	}
+	if own, ok := policy.(stickyPolicy); ok {
+		stickyFor = own.StickyFor()
+	}
 	s.policy = policy
+	s.sticky.setMaxIdle(stickyFor)
 }
 
 // Join adds a worker with an empty cache. A capacity of zero is unknown, and
@@ -77,17 +88,24 @@ func (s *Scheduler) SetPolicy(policy policies.Policy, stickyFor time.Duration) {
 // pool it only sets the capacity.
 func (s *Scheduler) Join(now time.Time, id WorkerID, capacityTokens int) {
 	at := s.clock.advance(now)
-	i, found := s.find(id)
+	i, found := find(s.workers, id)
 	if found {
 		s.SetCapacity(id, capacityTokens)
 		return
 	}
-	s.workers = slices.Insert(s.workers, i, &worker{id: id, slot: s.index.AddWorker(capacityTokens), slowness: newSlowness(), updatedAt: at})
+	s.workers = slices.Insert(s.workers, i, &worker{
+		id: id, nameHash: uint64(id), slot: s.index.AddWorker(capacityTokens),
+		routingKeys: map[uint64]int{}, slowness: newSlowness(), updatedAt: at,
+	})
 }
 
 // SetName gives a worker the name, such as its URL, by which hashing policies
 // know it. Routers that use the same names place a key on the same worker.
+// Each rank needs a name of its own. A worker with none is known by its id.
 func (s *Scheduler) SetName(id WorkerID, name string) {
+	if w := s.worker(id); w != nil {
+		w.nameHash = xxhash.Sum64String(name)
+	}
 }
 
 // SetCapacity sets the size of a worker's pool of tokens. Zero is unknown.
@@ -108,7 +126,7 @@ func (s *Scheduler) SetPromptLimit(id WorkerID, tokens int) {
 // Leave removes a worker. Its leases may still be finished, to no effect, even
 // if its id has joined again.
 func (s *Scheduler) Leave(id WorkerID) {
-	i, found := s.find(id)
+	i, found := find(s.workers, id)
 	if !found {
 		return
 	}
@@ -163,15 +181,18 @@ func (s *Scheduler) Load(id WorkerID) Load {
 		return Load{}
 	}
 	usage := s.index.Usage(w.slot)
-	return Load{Open: w.open, QueuedTokens: w.queuedTokens(), CachedTokens: usage.Tokens, CapacityTokens: usage.CapacityTokens}
+	return Load{
+		Open: w.open, RoutingKeys: len(w.routingKeys), QueuedTokens: w.queuedTokens(),
+		CachedTokens: usage.Tokens, CapacityTokens: usage.CapacityTokens,
+	}
 }
 
-func (s *Scheduler) find(id WorkerID) (int, bool) {
-	return slices.BinarySearchFunc(s.workers, id, func(w *worker, id WorkerID) int { return cmp.Compare(w.id, id) })
+func find(workers []*worker, id WorkerID) (int, bool) {
+	return slices.BinarySearchFunc(workers, id, func(w *worker, id WorkerID) int { return cmp.Compare(w.id, id) })
 }
 
 func (s *Scheduler) worker(id WorkerID) *worker {
-	if i, found := s.find(id); found {
+	if i, found := find(s.workers, id); found {
 		return s.workers[i]
 	}
 	return nil

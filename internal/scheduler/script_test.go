@@ -20,16 +20,17 @@ import (
 // prompt such as A:2048,B:100 is the first 2,048 tokens of text A, then 100 of B.
 //
 //	policy always=INDEX             start again, with a policy that has one answer
+//	reload POLICY [sticky=SECONDS]  change to a built-in policy
 //	join|capacity WORKER [tokens=N]
 //	leave|restart|flush|load WORKER
 //	after DURATION
-//	place REQUEST prompt=P [on=WORKER] [whole] [quotes]    whole: not streamed
+//	place REQUEST prompt=P [on=WORKER] [key=N] [whole] [quotes]    whole: not streamed
 //	token REQUEST
 //	finish REQUEST [output=N] [cached=N] [refused|abandoned]
 //	serve REQUEST ...               place, token and finish
 func TestStories(t *testing.T) {
 	commands := map[string]func(*testscript.TestScript, bool, []string){}
-	for _, verb := range strings.Fields("policy join capacity leave restart flush load after place token finish serve") {
+	for _, verb := range strings.Fields("policy reload join capacity leave restart flush load after place token finish serve") {
 		commands[verb] = func(ts *testscript.TestScript, _ bool, args []string) {
 			ts.Value(storyKey{}).(*story).run(command{ts, verb, args})
 		}
@@ -58,6 +59,10 @@ func (s *story) run(c command) {
 	switch name := c.args[0]; c.verb {
 	case "policy":
 		s.Scheduler = scheduler.New(scheduler.Options{Policy: always(c.number("always"))})
+	case "reload":
+		policy, err := policies.New(name, policies.Options{})
+		c.Check(err)
+		s.SetPolicy(policy, time.Duration(c.number("sticky"))*time.Second)
 	case "join":
 		s.Join(s.now, c.worker(name), c.number("tokens"))
 	case "capacity":
@@ -89,7 +94,7 @@ func (s *story) run(c command) {
 }
 
 func (s *story) place(c command) {
-	request := scheduler.Request{Prompt: c.prompt(), Stream: !c.has("whole"), QuotesAnswer: c.has("quotes")}
+	request := scheduler.Request{Prompt: c.prompt(), Stream: !c.has("whole"), QuotesAnswer: c.has("quotes"), RoutingKey: uint64(c.number("key"))}
 	if on := c.value("on"); on != "" {
 		request.Eligible = func(id scheduler.WorkerID) bool { return id == c.worker(on) }
 	}

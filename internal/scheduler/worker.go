@@ -12,10 +12,12 @@ type worker struct {
 	left    bool
 	flushes int
 
+	nameHash    uint64
 	promptLimit int
 
-	open   int
-	intake float64 // fading sum of the uncached tokens sent here
+	open        int
+	routingKeys map[uint64]int // how many of the open leases have each
+	intake      float64        // fading sum of the uncached tokens sent here
 
 	contextTokens int   // of the open leases' prompts
 	outputTokens  int   // that they are taken to have generated
@@ -109,6 +111,9 @@ func (w *worker) admit(l *Lease, at float64) {
 	w.contextTokens += l.PromptTokens
 	l.contextTokens = w.contextTokens
 	w.open++
+	if l.routingKey != 0 {
+		w.routingKeys[l.routingKey]++
+	}
 	w.waitingTokens += l.freshTokens
 	if l.stream {
 		w.waitingStreams++
@@ -140,6 +145,11 @@ func (w *worker) dismiss(l *Lease, at float64) {
 	}
 	l.phase = finished
 	w.open--
+	if l.routingKey != 0 {
+		if w.routingKeys[l.routingKey]--; w.routingKeys[l.routingKey] == 0 {
+			delete(w.routingKeys, l.routingKey)
+		}
+	}
 	w.contextTokens -= l.PromptTokens
 	w.decodingFromSum -= l.decodingFrom
 	if w.decoding--; w.decoding == 0 {
