@@ -21,6 +21,7 @@ func (o *Options) check() error {
 	}{
 		{"TokenizerCacheBytes", o.TokenizerCacheBytes}, {"MaxBodyBytes", o.MaxBodyBytes}, {"MaxBytesInFlight", o.MaxBytesInFlight},
 		{"RequestTimeout", int64(o.RequestTimeout)},
+		{"Admission.MaxOpen", int64(o.Admission.MaxOpen)}, {"Admission.QueueTimeout", int64(o.Admission.QueueTimeout)},
 		{"Retry.MaxAttempts", int64(o.Retry.MaxAttempts)}, {"Retry.MaxBackoff", int64(o.Retry.MaxBackoff)},
 		{"Probe.Interval", int64(o.Probe.Interval)}, {"Probe.Timeout", int64(o.Probe.Timeout)},
 		{"Probe.FailureThreshold", int64(o.Probe.FailureThreshold)}, {"Probe.SuccessThreshold", int64(o.Probe.SuccessThreshold)},
@@ -39,6 +40,8 @@ func (o *Options) check() error {
 	switch multiplier := o.Retry.Multiplier; {
 	case multiplier != 0 && multiplier < 1, math.IsNaN(multiplier):
 		return errors.New("router: Retry.Multiplier must be 1 or more")
+	case o.Admission.RequestsPerSecond < 0, math.IsNaN(o.Admission.RequestsPerSecond):
+		return errors.New("router: Admission.RequestsPerSecond must be positive, or zero for no bound")
 	case o.Retry.Jitter > 1, math.IsNaN(o.Retry.Jitter):
 		return errors.New("router: Retry.Jitter must be at most 1")
 	case o.Probe.Endpoint != "" && !strings.HasPrefix(o.Probe.Endpoint, "/"):
@@ -65,6 +68,12 @@ func (o Options) withDefaults() Options {
 	if o.RequestIDHeaders = slices.Clone(o.RequestIDHeaders); o.RequestIDHeaders == nil {
 		o.RequestIDHeaders = []string{"x-request-id", "x-correlation-id", "x-trace-id", "request-id"}
 	}
+	if o.RoutingKeyHeaders = slices.Clone(o.RoutingKeyHeaders); o.RoutingKeyHeaders == nil {
+		o.RoutingKeyHeaders = []string{"x-smg-routing-key"}
+	}
+	o.CORSOrigins = slices.Clone(o.CORSOrigins)
+	o.Admission.QueueSize = max(0, cmp.Or(o.Admission.QueueSize, 100))
+	o.Admission.QueueTimeout = cmp.Or(o.Admission.QueueTimeout, time.Minute)
 	o.Retry = RetryOptions{
 		MaxAttempts:    cmp.Or(o.Retry.MaxAttempts, 5),
 		InitialBackoff: max(0, cmp.Or(o.Retry.InitialBackoff, 50*time.Millisecond)),
@@ -74,14 +83,4 @@ func (o Options) withDefaults() Options {
 	}
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	return o
-}
-
-func (o *Options) policy() (policies.Policy, error) {
-	if o.NewPolicy == nil {
-		return policies.New(o.Policy, o.PolicyOptions)
-	}
-	if policy := o.NewPolicy(); policy != nil {
-		return policy, nil
-	}
-	return nil, errors.New("router: NewPolicy returned nil")
 }

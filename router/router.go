@@ -1,5 +1,5 @@
-// Package router is warmpath as a library: a cache-aware load balancer for a
-// pool of SGLang workers. It only wires the other packages together.
+// Package router is warmpath as a library: a cache-aware load balancer for
+// SGLang workers. It only wires the other packages together.
 package router
 
 import (
@@ -10,31 +10,30 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench/trace"
+	"github.com/warmpath/warmpath/internal/admin"
+	"github.com/warmpath/warmpath/internal/admission"
+	"github.com/warmpath/warmpath/internal/discovery"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/gateway"
-	"github.com/warmpath/warmpath/internal/pool"
-	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/telemetry"
 )
 
-const traceFlushTimeout = 10 * time.Second
-
-// A Router serves clients from a pool of workers. It serves once: after
+// A Router serves clients from a fleet of workers. It serves once: after
 // Shutdown, make another.
 type Router struct {
 	shutdownDelay time.Duration
-	pool          *pool.Pool
 	fleet         *fleet.Fleet
 	gateway       *gateway.Gateway
+	observers     observers
 	metricsServer *http.Server
-	recorder      *trace.Recorder // nil unless a trace is recorded
 
 	mu             sync.Mutex
+	settings       settings
 	served, closed bool
 	stopFleet      context.CancelFunc
 	background     sync.WaitGroup
@@ -49,12 +48,17 @@ func New(options Options) (*Router, error) {
 		return nil, err
 	}
 	options = options.withDefaults()
-	policy, err := options.policy()
+	initial, err := options.settings(settings{})
 	if err != nil {
 		return nil, err
 	}
-	r := &Router{shutdownDelay: options.ShutdownDelay, stopFleet: func() {}, stopped: make(chan struct{})}
+	sources, err := options.Discovery.sources(options.Logger)
+	if err != nil {
+		return nil, err
+	}
+	r := &Router{shutdownDelay: options.ShutdownDelay, settings: initial, stopFleet: func() {}, stopped: make(chan struct{})}
 	metrics := telemetry.NewMetrics(telemetry.Options{DurationBuckets: options.DurationBuckets, Snapshot: r.snapshot, Logger: options.Logger})
+	r.observers.metrics = metrics
 	r.metricsServer = &http.Server{
 		Handler:           metrics.Handler(),
 		ReadHeaderTimeout: time.Minute,
@@ -62,40 +66,51 @@ func New(options Options) (*Router, error) {
 		IdleTimeout:       15 * time.Minute,
 		ErrorLog:          slog.NewLogLogger(options.Logger.Handler(), slog.LevelWarn),
 	}
-	reader := prompt.NewReader()
-	r.pool = pool.New(pool.Options{Policy: policy, Breaker: options.Breaker, OnBreaker: metrics.ObserveBreaker, Logger: options.Logger})
 	r.fleet, err = fleet.New(fleet.Options{
-		WorkerURLs: options.WorkerURLs, WorkerTLS: options.WorkerTLS, Probe: options.Probe,
-		Tokenizer: fleet.TokenizerOptions{Path: options.TokenizerPath, ChatTemplate: options.ChatTemplate, CacheBytes: options.TokenizerCacheBytes},
-		Pool:      r.pool, Reader: reader, Logger: options.Logger,
-	})
+		Sources: sources, RouteToRanks: options.RouteToRanks, StrictModels: options.StrictModels, Probe: options.Probe, Breaker: options.Breaker,
+		Tokenizer:  fleet.TokenizerOptions{Path: options.TokenizerPath, ChatTemplate: options.ChatTemplate, CacheBytes: options.TokenizerCacheBytes},
+		KeepBlocks: options.RecordTrace != "", Observer: metrics, Logger: options.Logger,
+	}, initial.fleet)
 	if err != nil {
 		return nil, err
 	}
-	observe := metrics.Observe
-	if options.RecordTrace != "" {
-		if r.recorder, err = trace.NewRecorder(options.RecordTrace, options.Logger); err != nil {
-			return nil, fmt.Errorf("recording a trace: %w", err)
-		}
-		reader.KeepBlocks()
-		observe = func(request *record.Request) {
-			metrics.Observe(request)
-			r.recorder.Observe(request)
-		}
+	if err := r.observers.open(&options); err != nil {
+		return nil, err
 	}
 	r.gateway = gateway.New(gateway.Options{
-		Pool: r.pool, Reader: reader, Tokenizer: r.fleet.Tokenizer, Observe: observe, Logger: options.Logger,
-		Policy: options.Policy, ProbesDisabled: options.Probe.Disabled,
+		Fleet: r.fleet, Admission: options.Admission.gate(), OperatorRoutes: admin.Routes(r.fleet, r.metricsServer.Handler),
+		Observe: r.observers.observe, ObserveLocal: metrics.ObserveLocal, Tracer: r.observers.tracer, Logger: options.Logger,
 		MaxBodyBytes: options.MaxBodyBytes, MaxBytesInFlight: options.MaxBytesInFlight,
 		RequestTimeout: options.RequestTimeout, KeepAlive: options.SSEKeepAlive,
-		RequestIDHeaders: options.RequestIDHeaders, DebugHeaders: options.DebugHeaders,
-		Retry: gateway.Retry(options.Retry),
-	})
+		RequestIDHeaders: options.RequestIDHeaders, RoutingKeyHeaders: options.RoutingKeyHeaders,
+		CORSOrigins: options.CORSOrigins, DebugHeaders: options.DebugHeaders, Retry: gateway.Retry(options.Retry),
+	}, initial.gateway)
 	return r, nil
 }
 
+func (o DiscoveryOptions) sources(logger *slog.Logger) (sources map[record.Source]discovery.Source, err error) {
+	sources = make(map[record.Source]discovery.Source)
+	if o.File != "" {
+		sources[record.SourceFile], err = discovery.NewFile(o.File, logger)
+	}
+	if o.Kubernetes != nil && err == nil {
+		sources[record.SourceKubernetes], err = discovery.NewKubernetes(discovery.KubernetesOptions(*o.Kubernetes), logger)
+	}
+	return sources, err
+}
+
+func (o AdmissionOptions) gate() *admission.Gate {
+	if o.MaxOpen == 0 && o.RequestsPerSecond == 0 {
+		return nil
+	}
+	return admission.New(admission.Options(o))
+}
+
 func (r *Router) snapshot() record.Snapshot {
-	return record.Snapshot{Workers: r.pool.Workers(), TokenExact: r.fleet.Tokenizer().Ready(), BytesInFlight: r.gateway.BytesInFlight()}
+	onBytes := func(model fleet.Model) bool { return !model.Tokenizer().Ready() }
+	snapshot := record.Snapshot{Workers: r.fleet.Workers(), TokenExact: !slices.ContainsFunc(r.fleet.Catalog().Models, onBytes)}
+	r.gateway.Snapshot(&snapshot)
+	return snapshot
 }
 
 // Serve watches the workers, serves clients on api and, unless metrics is
@@ -134,9 +149,7 @@ func (r *Router) start(api, metrics net.Listener, failed chan<- error) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	r.stopFleet = cancel
 	r.background.Go(func() { r.fleet.Run(ctx) })
-	if r.recorder != nil {
-		r.recorder.Start()
-	}
+	r.observers.start()
 	r.background.Go(func() {
 		if err := r.gateway.Serve(api); err != nil {
 			failed <- err
@@ -166,12 +179,9 @@ func (r *Router) Shutdown(ctx context.Context) error {
 	stopFleet()
 	r.metricsServer.Close()
 	r.background.Wait()
-	if r.recorder != nil {
-		// The trace gets its own time, even if the drain has used up ctx.
-		flush, cancel := context.WithTimeout(context.WithoutCancel(ctx), traceFlushTimeout)
-		defer cancel()
-		r.recorder.Close(flush)
-	}
-	r.stopOnce.Do(func() { close(r.stopped) })
+	r.stopOnce.Do(func() {
+		r.observers.close(ctx)
+		close(r.stopped)
+	})
 	return err
 }

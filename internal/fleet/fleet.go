@@ -1,86 +1,155 @@
-// Package fleet keeps a pool's view of its workers true: it reads their
-// metadata, probes them, and loads the tokenizer that they name. Requests
+// Package fleet knows which workers there are and which model each serves. It
+// takes them from the options, the worker API and discovery, reads their
+// metadata, probes them, and loads the tokenizers that they name. Requests
 // never wait for it.
 package fleet
 
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/warmpath/warmpath/health"
+	"github.com/warmpath/warmpath/internal/discovery"
 	"github.com/warmpath/warmpath/internal/pool"
-	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/relay"
-	"github.com/warmpath/warmpath/internal/sglang"
+	"github.com/warmpath/warmpath/internal/record"
 )
 
-// Options configures a Fleet.
+// Options is what stays the same for a Fleet's life.
 type Options struct {
-	WorkerURLs []string
-	WorkerTLS  *tls.Config
-	Probe      health.ProbeOptions
-	Tokenizer  TokenizerOptions
+	Sources      map[record.Source]discovery.Source
+	RouteToRanks bool
+	StrictModels bool
+	Probe        health.ProbeOptions
+	Breaker      health.BreakerOptions
+	Tokenizer    TokenizerOptions
+	// KeepBlocks has every model's reader keep block hashes, for a trace.
+	KeepBlocks bool
 
-	Pool *pool.Pool
-	// Reader is given an encoder when a tokenizer has loaded.
-	Reader *prompt.Reader
-	Logger *slog.Logger
+	Observer Observer
+	Logger   *slog.Logger
 }
 
-// Fleet is a fixed set of workers.
+// An Observer hears what happens to the fleet. It must not call the fleet.
+type Observer interface {
+	ObserveBreaker(record.BreakerChange)
+	ObserveProbe(record.Probe)
+	ObserveMembership(record.MembershipChange)
+	ForgetWorker(url string)
+}
+
+// Settings is what can change while a Fleet runs.
+type Settings struct {
+	// Workers must have passed Spec.Check.
+	Workers []Spec
+	// Key goes to each worker that has none of its own.
+	Key       string
+	TLS       *tls.Config
+	Placement *pool.Placement
+	Aliases   map[string]string
+}
+
+// Fleet is the workers of all models. Its lock is taken before any pool's.
 type Fleet struct {
-	watchers []*watcher
-	loader   *loader
+	options  Options
+	settings atomic.Pointer[Settings]
+	catalog  atomic.Pointer[Catalog]
+	// drained signals that a removed worker's last request has ended.
+	drained chan struct{}
+
+	mu sync.Mutex
+	// listed holds what each source last asked for.
+	listed map[record.Source][]Spec
+	// members is in order of joining, and includes those that are draining.
+	members []*member
+	// models is never empty.
+	models []*servedModel
+	// lifetime is nil before Run, and waiting holds what is to start then.
+	lifetime context.Context
+	waiting  []func()
+	running  sync.WaitGroup
 }
 
-// New adds the workers to the pool, as pending. It starts nothing.
-func New(options Options) (*Fleet, error) {
-	if len(options.WorkerURLs) == 0 {
-		return nil, errors.New("no workers; give at least one worker URL")
-	}
+// New returns a fleet whose workers are pending. It starts nothing.
+func New(options Options, settings Settings) (*Fleet, error) {
 	if err := options.Tokenizer.check(); err != nil {
 		return nil, err
 	}
-	fleet := &Fleet{loader: newLoader(options.Tokenizer, options.Reader, options.Logger)}
-	client := sglang.NewClient(options.WorkerTLS)
-	seen := make(map[string]bool)
-	for _, text := range options.WorkerURLs {
-		address, err := ParseWorkerURL(text)
-		if err != nil {
-			return nil, err
-		}
-		workerURL := address.String()
-		if seen[workerURL] {
-			options.Logger.Warn("worker is listed twice; it is used once", "worker", workerURL)
-			continue
-		}
-		seen[workerURL] = true
-		fleet.watchers = append(fleet.watchers, &watcher{
-			worker:  options.Pool.Add(workerURL, relay.NewTarget(address, options.WorkerTLS)),
-			client:  client,
-			probing: health.NewMonitor(options.Probe).Options(),
-			loader:  fleet.loader,
-			logger:  options.Logger,
-		})
-	}
-	return fleet, nil
+	f := &Fleet{options: options, drained: make(chan struct{}, 1), listed: make(map[record.Source][]Spec)}
+	f.Configure(settings)
+	return f, nil
 }
 
-// Run watches the workers until ctx ends, then closes their idle connections.
+// Configure puts settings in force.
+func (f *Fleet) Configure(settings Settings) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.settings.Store(&settings)
+	for _, model := range f.models {
+		model.pool.SetPlacement(settings.Placement)
+	}
+	for _, m := range f.members {
+		// Its key or certificate may be new.
+		m.server.Doubt()
+	}
+	f.list(record.SourceFlags, settings.Workers, 0)
+}
+
+// Run watches the sources and the workers until ctx ends, then closes the idle connections.
 func (f *Fleet) Run(ctx context.Context) {
-	var running sync.WaitGroup
-	running.Go(func() { f.loader.run(ctx) })
-	for _, watcher := range f.watchers {
-		running.Go(func() {
-			defer watcher.worker.Target.Close()
-			watcher.run(ctx)
+	f.mu.Lock()
+	f.lifetime = ctx
+	for _, start := range f.waiting {
+		start()
+	}
+	f.waiting = nil
+	for name, source := range f.options.Sources {
+		f.start(func(ctx context.Context) {
+			source.Run(ctx, func(found []discovery.Worker) { f.discovered(name, found) })
 		})
 	}
-	running.Wait()
+	f.mu.Unlock()
+
+	for ended := false; !ended; {
+		select {
+		case <-ctx.Done():
+			ended = true
+		case <-f.drained:
+		}
+		// Whoever takes the lock after the last round starts nothing, so Wait is safe.
+		f.mu.Lock()
+		f.sweep()
+		f.mu.Unlock()
+	}
+	f.running.Wait()
 }
 
-// Tokenizer says how prompts are being matched.
-func (f *Fleet) Tokenizer() TokenizerState { return f.loader.currentState() }
+// start runs a task while the fleet runs, until stop is called. Both need the lock.
+func (f *Fleet) start(task func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	launch := func() {
+		if f.lifetime.Err() != nil {
+			return
+		}
+		detach := context.AfterFunc(f.lifetime, cancel)
+		f.running.Go(func() {
+			defer detach()
+			task(ctx)
+		})
+	}
+	if f.lifetime == nil {
+		f.waiting = append(f.waiting, launch)
+	} else {
+		launch()
+	}
+	return cancel
+}
+
+func (f *Fleet) noteDrained() {
+	select {
+	case f.drained <- struct{}{}:
+	default:
+	}
+}

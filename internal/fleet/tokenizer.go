@@ -152,6 +152,17 @@ func (l *loader) vote(workerURL string, info *sglang.Info) {
 		return
 	}
 	l.votes[workerURL] = choice
+	l.recount(first)
+}
+
+func (l *loader) withdraw(workerURL string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.votes, workerURL)
+	l.recount(false)
+}
+
+func (l *loader) recount(first bool) {
 	if winner := l.tally(); first || winner != l.wanted {
 		l.wanted = winner
 		l.abandon()

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"time"
 
 	"github.com/warmpath/warmpath/health"
 	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/relay"
 	"github.com/warmpath/warmpath/internal/sglang"
 )
@@ -29,13 +29,10 @@ const (
 	doubtInterval = 250 * time.Millisecond
 )
 
-// A watcher follows one worker.
+// A watcher follows one member.
 type watcher struct {
-	worker  *pool.Worker
-	client  *sglang.Client
+	worker  *member
 	probing health.ProbeOptions
-	loader  *loader
-	logger  *slog.Logger
 
 	withheld bool
 }
@@ -44,19 +41,20 @@ func (w *watcher) run(ctx context.Context) {
 	for first := true; ctx.Err() == nil; first = false {
 		err := w.join(ctx)
 		if err == nil {
-			w.worker.MarkUp()
+			w.worker.markUp()
 			w.follow(ctx)
+			w.worker.shareOutage()
 			continue
 		}
 		if ctx.Err() != nil {
 			return
 		}
 		if first {
-			w.logger.Warn("worker is pending; it will join when it answers", "worker", w.worker.URL, "error", err)
+			w.worker.fleet.options.Logger.Warn("worker is pending; it will join when it answers", "worker", w.worker.url, "error", err)
 		}
-		w.worker.MarkDown(err)
+		w.worker.markDown(err, (*pool.Worker).MarkDown)
 		if errors.Is(err, context.DeadlineExceeded) {
-			w.worker.RecallWaiting()
+			w.worker.recallWaiting()
 		}
 		sleep(ctx, min(joinInterval, w.probing.Interval))
 	}
@@ -79,8 +77,8 @@ func (w *watcher) follow(ctx context.Context) {
 	if w.probing.Disabled {
 		nextProbe.Stop()
 	}
-	activity := w.worker.Target.Activity()
-	for ctx.Err() == nil && !w.worker.Unreachable() {
+	activity := w.worker.server.Target.Activity()
+	for ctx.Err() == nil && !w.worker.unreachable() {
 		select {
 		case <-ctx.Done():
 		case <-nextProbe.C:
@@ -88,8 +86,8 @@ func (w *watcher) follow(ctx context.Context) {
 		case <-nextInfo.C:
 			w.refresh(ctx, monitor)
 			nextInfo.Reset(w.infoInterval())
-		case <-w.worker.Doubts():
-			if !w.worker.Unreachable() {
+		case <-w.worker.server.Doubts:
+			if !w.worker.unreachable() {
 				w.refresh(ctx, monitor)
 				sleep(ctx, doubtInterval)
 			}
@@ -106,11 +104,12 @@ func (w *watcher) judge(ctx context.Context, monitor *health.Monitor, activity *
 		return min(w.probing.Interval, joinInterval)
 	}
 	earlier := *activity
-	*activity = w.worker.Target.Activity()
+	*activity = w.worker.server.Target.Activity()
 	forgiven := errors.Is(err, errSilent) && *activity != earlier
 	if forgiven {
 		err = nil
 	}
+	w.worker.fleet.options.Observer.ObserveProbe(record.Probe{Role: w.worker.spec.Load().Role, Passed: err == nil})
 	wasHealthy := monitor.Healthy()
 	wait := monitor.Record(err == nil)
 	if forgiven {
@@ -119,13 +118,13 @@ func (w *watcher) judge(ctx context.Context, monitor *health.Monitor, activity *
 	}
 	switch {
 	case isRefused(err):
-		w.worker.MarkUnreachable(err)
+		w.worker.markDown(err, (*pool.Worker).MarkUnreachable)
 	case monitor.Healthy() && !wasHealthy:
 		w.refresh(ctx, monitor)
 	case !monitor.Healthy() && err != nil:
-		w.worker.MarkDown(err)
+		w.worker.markDown(err, (*pool.Worker).MarkDown)
 		if errors.Is(err, errSilent) {
-			w.worker.RecallWaiting()
+			w.worker.recallWaiting()
 		}
 	}
 	return wait
@@ -135,23 +134,22 @@ func (w *watcher) judge(ctx context.Context, monitor *health.Monitor, activity *
 func (w *watcher) refresh(ctx context.Context, monitor *health.Monitor) {
 	err := w.readInfo(ctx, w.probing.Timeout)
 	switch {
-	case isRefused(err):
-		w.worker.MarkUnreachable(err)
-	case monitor.Healthy() && !w.worker.Unreachable():
-		w.worker.MarkUp()
+	case isRefused(err), sglang.IsWrongKey(err):
+		w.worker.markDown(err, (*pool.Worker).MarkUnreachable)
+	case monitor.Healthy() && !w.worker.unreachable():
+		w.worker.markUp()
 	}
 }
 
 func (w *watcher) readInfo(ctx context.Context, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	info, err := w.client.Describe(ctx, w.worker.URL)
+	info, err := w.worker.client().Describe(ctx)
 	if err != nil {
 		return err
 	}
 	w.withheld = info.Withheld != nil
-	w.worker.SetInfo(info)
-	w.loader.vote(w.worker.URL, info)
+	w.worker.setInfo(info)
 	return nil
 }
 
@@ -167,7 +165,7 @@ var errSilent = errors.New("no answer in time")
 func (w *watcher) probe(ctx context.Context, timeout time.Duration) error {
 	limited, cancel := context.WithTimeoutCause(ctx, timeout, errSilent)
 	defer cancel()
-	err := w.client.Probe(limited, w.worker.URL, w.probing.Endpoint)
+	err := w.worker.client().Probe(limited, w.probing.Endpoint)
 	if err != nil && errors.Is(context.Cause(limited), errSilent) {
 		return fmt.Errorf("GET %s: %w (%v)", w.probing.Endpoint, errSilent, timeout)
 	}

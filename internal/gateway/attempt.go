@@ -13,116 +13,171 @@ import (
 	"github.com/warmpath/warmpath/internal/sglang"
 )
 
-var errRecalled = errors.New("the worker has stopped answering")
+// A recall ends an attempt whose worker in that role has gone silent.
+type recall record.Role
+
+func (recall) Error() string { return "the worker has stopped answering" }
+
+// A leg is one lease, and the exchange with its worker. An attempt has one, or
+// two under disaggregation.
+type leg struct {
+	relay.Attempt
+	lease   *pool.Lease
+	request relay.Request
+	reader  sglang.ReplyReader
+
+	// The rest is set by run.
+	outcome relay.Outcome
+	verdict record.Verdict
+	// suspected says that the worker's error may be the request's fault.
+	suspected bool
+	usage     record.Usage
+	ended     time.Duration
+}
+
+func (l *leg) served() bool { return l.outcome.Err == nil && l.outcome.Status == http.StatusOK }
 
 // try makes one attempt, if this round has a worker left. The attempt owns
-// its lease, and releases it on every way out.
+// its leases, and releases them on every way out.
 func (c *call) try(ctx context.Context, state *retries) (placed, ended bool) {
 	attemptCtx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	lease := c.place(state, func() { cancel(errRecalled) })
+	lease := c.place(state, func(role record.Role) { cancel(recall(role)) })
 	if lease == nil {
 		return false, false
 	}
-	attempt := c.prepare(lease)
-	defer attempt.Close()
-	// Only a panic leaves this one anything to do.
-	defer lease.Finish(pool.Outcome{Result: scheduler.Abandoned, Reply: attempt.Reader})
+	defer abandon(lease)
+	c.noteAttempt(state, lease)
+	main := c.newLeg(lease)
+	defer main.Close()
+	c.attachClient(main)
 
-	activity := lease.Worker.Target.Activity()
-	outcome := attempt.Run(attemptCtx)
-	if outcome.Err != nil {
-		attempt.Close()
+	deciding := main
+	if lease.Prefill == nil {
+		c.address(main, nil)
+		c.run(attemptCtx, ctx, main)
+	} else {
+		prefill := c.newLeg(lease.Prefill)
+		defer prefill.Close()
+		deciding = c.runPair(attemptCtx, ctx, cancel, prefill, main)
+		c.note(prefill, c.lastAttempt().Prefill)
 	}
-	c.finish(lease, attempt.Reader, outcome, verdictOf(outcome, lease.Worker.Target.Activity() == activity), ctx.Err() == nil)
-	return true, c.conclude(ctx, state, attempt, outcome)
+	c.note(main, c.lastAttempt())
+	c.learn(main)
+	state.tried = append(state.tried, deciding.lease.Worker)
+	return true, c.conclude(ctx, state, &deciding.Attempt, deciding.outcome)
 }
 
-func (c *call) place(state *retries, recall func()) *pool.Lease {
-	options := &c.gateway.options
-	request := pool.Request{Stream: c.request.Stream, QuotesAnswer: c.request.QuotesAnswer, Only: state.only, Tried: state.tried}
-	if c.route.runsModel {
-		request.Prompt = c.request.Prompt
+// abandon has something to do only after a panic.
+func abandon(lease *pool.Lease) {
+	for ; lease != nil; lease = lease.Prefill {
+		lease.Finish(pool.Outcome{Result: scheduler.Abandoned})
 	}
-	if state.only == nil && state.failures+1 < options.Retry.MaxAttempts {
-		request.Recall = recall
-	}
-	lease := options.Pool.Place(request)
-	if lease == nil {
-		return nil
-	}
+}
+
+func (c *call) lastAttempt() *record.Attempt { return &c.record.Attempts[len(c.record.Attempts)-1] }
+
+func (c *call) noteAttempt(state *retries, lease *pool.Lease) {
 	if len(c.record.Attempts) == 0 {
-		c.record.RouterDelay = time.Since(c.received)
+		c.record.RouterDelay = time.Since(c.received) - c.record.Queued
 	}
-	c.record.Attempts = append(c.record.Attempts, record.Attempt{Worker: lease.Worker.URL, Decision: lease.Decision, Backoff: state.backoff})
-	c.record.MatchedTokens, c.record.TimeToFirstToken = lease.MatchedTokens, 0
-	state.tried, state.backoff = append(state.tried, lease.Worker), 0
+	began := time.Since(c.record.Arrived)
+	describe := func(lease *pool.Lease) record.Attempt {
+		return record.Attempt{Worker: lease.Worker.URL, Role: lease.Worker.Role, Decision: lease.Decision, Began: began, Ended: began}
+	}
+	attempt, computing := describe(lease), lease
+	if lease.Prefill != nil {
+		attempt.Prefill, computing = new(describe(lease.Prefill)), lease.Prefill
+	}
+	attempt.Backoff, state.backoff = state.backoff, 0
+	c.record.Attempts = append(c.record.Attempts, attempt)
+	c.record.Policy = c.settings.Policies[computing.Worker.Role]
+	c.record.MatchedTokens, c.record.TimeToFirstToken = computing.MatchedTokens, 0
 	state.hadWorkers, state.lastResort = state.hadWorkers || !lease.LastResort, lease.LastResort
-	if options.DebugHeaders {
-		c.client.SetHeaders(c.ownHeaders(lease))
-	}
-	return lease
+	c.client.SetHeaders(c.replyHeaders(lease))
+	c.running.lease.Store(lease)
 }
 
-func (c *call) prepare(lease *pool.Lease) *relay.Attempt {
-	reader := &sglang.ReplyReader{Dialect: c.route.dialect}
-	attempt := &relay.Attempt{
-		Target: lease.Worker.Target, Request: &c.forward, Client: c.client, Reader: reader,
-		OnStart: func() {
-			lease.Start()
-			c.suspects.judge(c.record.Attempts, true)
-			lease.Pin(reader.ResponseID)
-			c.client.KeepAlive(c.gateway.options.KeepAlive)
-		},
-		OnSent: func() {
-			c.forward = relay.Request{}
-			c.body.release()
-		},
-		OnFirstToken: func() {
-			lease.FirstToken()
-			c.record.TimeToFirstToken = time.Since(c.arrived)
-		},
-	}
-	body := c.body.bytes
-	c.forward.Body = [][]byte{body}
-	if edit := c.request.UsageEdit; edit != nil && !lease.StreamsUsage {
-		c.forward.Body = [][]byte{body[:edit.Start], []byte(edit.Text), body[edit.End:]}
-		attempt.HideUsage = true
-	}
-	return attempt
+func (c *call) newLeg(lease *pool.Lease) *leg {
+	l := &leg{lease: lease, request: c.forward, reader: sglang.ReplyReader{Dialect: c.route.dialect}}
+	l.Target, l.Request, l.Reader = lease.Worker.Server.Target, &l.request, &l.reader
+	return l
 }
 
-// finish releases the lease. The call was live if nothing on our side ended the attempt.
-func (c *call) finish(lease *pool.Lease, reader *sglang.ReplyReader, outcome relay.Outcome, verdict record.Verdict, live bool) {
-	settled := pool.Outcome{Result: scheduler.Refused, Verdict: verdict, Reply: reader, Batch: c.request.Batch > 1 || reader.Results > 1}
-	served := outcome.Err == nil && outcome.Status == http.StatusOK
-	brokeOff := outcome.Err != nil && verdict == record.VerdictFault && live
+// attachClient makes l the leg whose reply the client gets.
+func (c *call) attachClient(l *leg) {
+	g, lease := c.gateway, l.lease
+	l.Client = c.client
+	l.OnStart = func() {
+		lease.Start()
+		c.suspects.judge(c.record.Attempts, true)
+		g.responses.Add(l.reader.ResponseID, lease.Worker)
+		g.running.add(&c.running, l.reader.RequestID)
+		c.client.KeepAlive(g.options.KeepAlive)
+	}
+	l.OnSent = func() {
+		c.forward, l.request = relay.Request{}, relay.Request{}
+		c.body.release()
+	}
+	l.OnFirstToken = func() {
+		lease.FirstToken()
+		c.record.TimeToFirstToken = time.Since(c.record.Arrived)
+	}
+}
+
+// run exchanges the leg's bytes and releases its lease. It changes nothing of
+// the call's but through the leg's hooks, so a leg without any can run aside.
+func (c *call) run(ctx, lifetime context.Context, l *leg) {
+	activity := l.Target.Activity()
+	l.outcome = l.Run(ctx)
+	if l.outcome.Err != nil {
+		l.Close()
+	}
+	if role, ok := errors.AsType[recall](l.outcome.Err); ok && record.Role(role) != l.lease.Worker.Role {
+		l.outcome.Err = errPeerFailed
+	}
+	l.ended = time.Since(c.record.Arrived)
+	l.verdict = verdictOf(l.outcome, l.Target.Activity() == activity)
+
+	settled := pool.Outcome{Result: scheduler.Refused, Verdict: l.verdict, Reply: &l.reader, Batch: c.isBatch(l)}
+	brokeOff := l.outcome.Err != nil && l.verdict == record.VerdictFault && lifetime.Err() == nil
 	switch {
 	case !c.route.runsModel:
-	case served:
+	case l.served():
 		settled.Result = scheduler.Served
-	case reader.Outputs > 0 || (outcome.Err != nil && !brokeOff):
+	case l.reader.Outputs > 0 || (l.outcome.Err != nil && !brokeOff):
 		settled.Result = scheduler.Abandoned
 	}
 	if brokeOff {
-		settled.ConnectionErr = outcome.Err
+		settled.ConnectionErr = l.outcome.Err
 	}
-	if verdict == record.VerdictFault && outcome.Err == nil && reader.Outputs == 0 {
-		settled.Verdict = record.VerdictNeutral
-		c.suspects.add(lease, len(c.record.Attempts)-1)
+	if l.verdict == record.VerdictFault && l.outcome.Err == nil && l.reader.Outputs == 0 {
+		settled.Verdict, l.suspected = record.VerdictNeutral, true
 	}
-	if served {
-		lease.Pin(reader.ResponseID)
-		lease.Pin(c.storedID)
-	}
-	c.record.Usage, c.record.Batch = lease.Finish(settled), settled.Batch
-	c.record.Attempts[len(c.record.Attempts)-1].Verdict = settled.Verdict
+	l.usage = l.lease.Finish(settled)
+}
 
-	options := &c.gateway.options
-	if served && !settled.Batch && c.record.Usage.PromptTokens > 0 {
-		options.Reader.Learn(c.request, c.record.Usage.PromptTokens)
+func (c *call) isBatch(l *leg) bool { return c.request.Batch > 1 || l.reader.Results > 1 }
+
+func (c *call) note(l *leg, attempt *record.Attempt) {
+	attempt.Verdict, attempt.Status, attempt.Ended = l.verdict, l.outcome.Status, l.ended
+	if l.suspected {
+		attempt.Verdict = record.VerdictNeutral
+		c.suspects.add(l.lease, len(c.record.Attempts)-1)
 	}
-	if verdict == record.VerdictFault || relay.IsShortage(outcome.Err) {
-		options.Logger.Warn("attempt failed", "id", c.record.ID, "worker", lease.Worker.URL, "status", outcome.Status, "error", outcome.Err)
+	if l.verdict == record.VerdictFault || relay.IsShortage(l.outcome.Err) {
+		c.gateway.options.Logger.Warn("attempt failed", "id", c.record.ID, "worker", l.lease.Worker.URL, "status", l.outcome.Status, "error", l.outcome.Err)
+	}
+}
+
+// learn keeps what the reply says about later requests.
+func (c *call) learn(l *leg) {
+	c.record.Usage, c.record.Batch = l.usage, c.isBatch(l)
+	if !l.served() {
+		return
+	}
+	c.pin(l)
+	if !c.record.Batch && l.usage.PromptTokens > 0 && c.reader != nil {
+		c.reader.Learn(c.request, l.usage.PromptTokens)
 	}
 }

@@ -14,7 +14,8 @@ import (
 // sent no output, to anyone, during the attempt.
 func verdictOf(outcome relay.Outcome, silent bool) record.Verdict {
 	switch {
-	case errors.Is(outcome.Err, relay.ErrClientGone), errors.Is(outcome.Err, errShuttingDown), relay.IsShortage(outcome.Err):
+	case errors.Is(outcome.Err, relay.ErrClientGone), errors.Is(outcome.Err, errShuttingDown), relay.IsShortage(outcome.Err),
+		errors.Is(outcome.Err, errAborted), errors.Is(outcome.Err, errPeerFailed):
 		return record.VerdictNeutral
 	case errors.Is(outcome.Err, errTimeout) && !silent:
 		return record.VerdictNeutral
@@ -51,7 +52,11 @@ func (s *suspects) judge(attempts []record.Attempt, answered bool) {
 	if answered || len(*s) == 1 {
 		for _, guilty := range *s {
 			guilty.lease.Blame()
-			attempts[guilty.attempt].Verdict = record.VerdictFault
+			attempt := &attempts[guilty.attempt]
+			if attempt.Prefill != nil && guilty.lease.Worker.Role == record.Prefill {
+				attempt = attempt.Prefill
+			}
+			attempt.Verdict = record.VerdictFault
 		}
 	}
 	*s = nil

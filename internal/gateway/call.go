@@ -5,12 +5,12 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/valyala/fasthttp"
 
-	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/admission"
+	"github.com/warmpath/warmpath/internal/keys"
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/relay"
@@ -19,32 +19,54 @@ import (
 
 // A call is one relayed request, from its first byte to its record.
 type call struct {
-	gateway *Gateway
-	route   *route
-	conn    *relay.ClientConn
-	client  *relay.Writer
-	arrived time.Time
+	gateway  *Gateway
+	settings *Settings
+	route    *route
+	header   *fasthttp.RequestHeader
+	caller   keys.Caller
+	conn     *relay.ClientConn
+	client   *relay.Writer
 	// received is when the body's last byte came.
 	received time.Time
 
 	body    body
 	request prompt.Request
+	// reader is nil if the prompt was not read.
+	reader  *prompt.Reader
 	forward relay.Request
 	// storedID names the stored response that the call reads or continues.
 	storedID string
 
-	suspects suspects
-	record   record.Request
-	settled  bool
+	running    runningCall
+	pass       *admission.Pass
+	retryAfter time.Duration
+	suspects   suspects
+	record     record.Request
+	settled    bool
+}
+
+func (g *Gateway) newCall(ctx *fasthttp.RequestCtx, route *route, responseID string) *call {
+	c := &call{
+		gateway: g, settings: g.settings.Load(), route: route, header: &ctx.Request.Header, conn: clientOf(ctx),
+		body: body{budget: &g.budget}, storedID: responseID,
+	}
+	c.caller = c.settings.identify(c.header)
+	c.running.tenant = c.caller.Tenant
+	c.record = record.Request{
+		ID: g.requestID(ctx, route.idPrefix), Arrived: ctx.Time(), Method: string(ctx.Method()), Route: route.path,
+		Tenant: c.caller.Tenant, Policy: c.settings.Policies[record.Regular],
+	}
+	if tracer := g.options.Tracer; tracer != nil {
+		c.record.Trace = tracer.Begin(c.header.Peek(traceparentHeader), c.header.Peek("Tracestate"))
+	}
+	return c
 }
 
 func (g *Gateway) relay(ctx *fasthttp.RequestCtx, route *route, responseID string) {
-	conn := clientOf(ctx)
-	c := &call{gateway: g, route: route, conn: conn, arrived: ctx.Time(), body: body{budget: &g.budget}, storedID: responseID}
-	c.record = record.Request{ID: g.requestID(ctx, route.idPrefix), Route: route.path, Policy: g.options.Policy}
-	lastOnConn := ctx.Request.Header.ConnectionClose()
-	c.client = relay.NewWriter(conn, ctx.Request.Header.IsHTTP11(), func() bool { return lastOnConn || g.draining.Load() })
-	c.client.SetHeaders(c.ownHeaders(nil))
+	c := g.newCall(ctx, route, responseID)
+	lastOnConn := c.header.ConnectionClose()
+	c.client = relay.NewWriter(c.conn, c.header.IsHTTP11(), func() bool { return lastOnConn || g.draining.Load() })
+	c.client.SetHeaders(c.replyHeaders(nil))
 	defer func() {
 		if cause := recover(); cause != nil {
 			g.logPanic(cause)
@@ -56,25 +78,24 @@ func (g *Gateway) relay(ctx *fasthttp.RequestCtx, route *route, responseID strin
 		}
 	}()
 
-	deadline := c.arrived.Add(g.options.RequestTimeout)
-	if refusal := c.body.read(ctx, g.options.MaxBodyBytes, deadline); refusal != nil {
+	deadline := c.record.Arrived.Add(g.options.RequestTimeout)
+	if refusal := c.receive(ctx, deadline); refusal != nil {
 		lastOnConn = true
 		c.fail(refusal)
 		return
 	}
-	conn.SetLinger(false)
-	c.received = time.Now()
-	// The path goes on as it was cleaned, so the worker serves the route that was matched.
-	c.forward = relay.Request{Method: string(ctx.Method()), URI: ctx.URI().RequestURI(), Headers: relay.ForwardedHeaders(&ctx.Request.Header)}
-
 	lifetime, cancel := context.WithCancelCause(g.calls)
+	c.running.cancel = cancel
 	defer cancel(nil)
 	defer time.AfterFunc(time.Until(deadline), func() { cancel(errTimeout) }).Stop()
-	conn.Watch(func() { cancel(relay.ErrClientGone) })
-	defer conn.Unwatch()
+	c.conn.Watch(func() { cancel(relay.ErrClientGone) })
+	defer c.conn.Unwatch()
 
 	if !c.read(lifetime) {
 		c.abort(context.Cause(lifetime))
+		return
+	}
+	if !c.admit(lifetime) {
 		return
 	}
 	if c.request.Stream {
@@ -83,38 +104,63 @@ func (g *Gateway) relay(ctx *fasthttp.RequestCtx, route *route, responseID strin
 	c.dispatch(lifetime)
 }
 
+// receive checks the key, and only then takes in the body.
+func (c *call) receive(ctx *fasthttp.RequestCtx, deadline time.Time) *apiError {
+	if refusal := c.gateway.authorize(c.header, c.caller, keys.Inference); refusal != nil {
+		return refusal
+	}
+	if refusal := c.body.read(ctx, c.gateway.options.MaxBodyBytes, deadline); refusal != nil {
+		return refusal
+	}
+	c.conn.SetLinger(false)
+	c.received = time.Now()
+	c.record.Receiving = c.received.Sub(c.record.Arrived)
+	if c.route.workerPath != "" {
+		ctx.URI().SetPath(c.route.workerPath)
+	}
+	// The path goes on as it was cleaned, so the worker serves the route that was matched.
+	c.forward = relay.Request{Method: c.record.Method, URI: ctx.URI().RequestURI(), Headers: c.forwardedHeaders()}
+	return nil
+}
+
 // read reports false if ctx has ended.
 func (c *call) read(ctx context.Context) bool {
-	if !c.route.hasPrompt {
+	if c.route.namesResponse {
 		return true
 	}
 	// If reading panics, the request stays unread, and is still relayed.
-	c.gateway.readers.do(ctx, len(c.body.bytes), func(depth depth) {
-		switch reader := c.gateway.options.Reader; depth {
-		case asTokens:
-			c.request = reader.ReadContext(ctx, c.route.body, c.body.bytes)
-		case asBytes:
-			c.request = reader.ReadBytes(c.route.body, c.body.bytes)
-		case withoutPrompt:
-			c.request = prompt.Skim(c.route.body, c.body.bytes)
-		}
-	})
-	c.storedID = c.request.PreviousResponseID
-	c.record.Stream, c.record.PromptTokens = c.request.Stream, c.request.Prompt.Tokens()
-	if r := &c.request; r.Blocks != nil {
+	c.gateway.readers.do(ctx, len(c.body.bytes), func(depth depth) { c.readTo(ctx, depth) })
+	r := &c.request
+	c.storedID = r.PreviousResponseID
+	c.record.Stream, c.record.PromptTokens, c.record.Reading = r.Stream, r.Prompt.Tokens(), time.Since(c.received)
+	if r.Blocks != nil {
 		c.record.Prompt = record.Prompt{Blocks: r.Blocks, OfBytes: r.Basis == prompt.Bytes, QuotesAnswer: r.QuotesAnswer, Batch: r.Batch}
+	}
+	for _, id := range r.Directions.IDs {
+		c.gateway.running.add(&c.running, id)
 	}
 	return ctx.Err() == nil
 }
 
-func (c *call) ownHeaders(lease *pool.Lease) []byte {
-	lines := relay.AppendHeader(make([]byte, 0, 64), "X-Request-Id", c.record.ID)
-	if lease != nil {
-		lines = relay.AppendHeader(lines, "X-Warmpath-Worker", lease.Worker.URL)
-		lines = relay.AppendHeader(lines, "X-Warmpath-Prompt-Tokens", strconv.Itoa(c.record.PromptTokens))
-		lines = relay.AppendHeader(lines, "X-Warmpath-Matched-Tokens", strconv.Itoa(lease.MatchedTokens))
+func (c *call) readTo(ctx context.Context, depth depth) {
+	if !c.route.hasPrompt {
+		c.request = prompt.SkimPlain(c.body.bytes)
+		return
 	}
-	return lines
+	catalog := c.gateway.options.Fleet.Catalog()
+	models := catalog.Models
+	if depth == withoutPrompt || len(models) > 1 {
+		c.request = prompt.Skim(c.route.body, c.body.bytes)
+		models = catalog.Find(c.request.Model, c.request.Directions.Adapter)
+	}
+	if depth == withoutPrompt || len(models) == 0 {
+		return
+	}
+	if c.reader = models[0].Reader; depth == asTokens {
+		c.request = c.reader.ReadContext(ctx, c.route.body, c.body.bytes)
+	} else {
+		c.request = c.reader.ReadBytes(c.route.body, c.body.bytes)
+	}
 }
 
 // deliver ends the call with the worker's own reply.
@@ -159,7 +205,7 @@ func (c *call) fail(refusal *apiError) {
 	committed := c.client.Committed()
 	if committed == 0 {
 		c.settle(refusal.status, refusal.code)
-		c.client.Whole(refusal.status, refusal.headers(), refusal.body(""))
+		c.client.Whole(refusal.status, refusal.headers(c.retryAfter), refusal.body(""))
 		return
 	}
 	c.settle(committed, refusal.code)
@@ -177,8 +223,10 @@ func (c *call) settle(status int, failure record.Failure) {
 	// What follows the reply is the next request, which the watcher would take for a flood.
 	c.conn.Unwatch()
 	c.body.release()
+	c.pass.Leave(c.record.Usage.OutputTokens)
+	c.gateway.running.remove(&c.running)
 	c.suspects.judge(c.record.Attempts, failure == "" || failure == record.FailureRejected)
-	c.record.Status, c.record.Failure, c.record.Duration = status, failure, time.Since(c.arrived)
+	c.record.Status, c.record.Failure, c.record.Duration = status, failure, time.Since(c.record.Arrived)
 	options := &c.gateway.options
 	options.Observe(&c.record)
 	if options.Logger.Enabled(context.Background(), slog.LevelDebug) {

@@ -3,7 +3,11 @@ package gateway
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
+	"math"
 	"net/http"
+	"strconv"
+	"time"
 
 	"github.com/valyala/fasthttp"
 
@@ -11,6 +15,8 @@ import (
 	"github.com/warmpath/warmpath/internal/relay"
 	"github.com/warmpath/warmpath/internal/sglang"
 )
+
+const errorCodeHeader = "X-Smg-Error-Code"
 
 // An apiError is an answer that the router gives in its own name. Its message
 // never names a worker's address.
@@ -27,10 +33,18 @@ var (
 	errStreamCut    = &apiError{http.StatusBadGateway, record.FailureStreamCut, "The worker's stream broke off, so the reply is incomplete; send the request again."}
 	errTimeout      = &apiError{http.StatusGatewayTimeout, record.FailureTimeout, "The request ran past the router's limit; --request-timeout-secs sets it."}
 	errShuttingDown = &apiError{http.StatusServiceUnavailable, record.FailureShuttingDown, "The router is shutting down; send the request again."}
-	errStoreDown    = &apiError{http.StatusServiceUnavailable, record.FailureNoWorkers, "The worker that stores this response is down, and no other has it; GET /workers gives the reason."}
+	errStoreDown    = &apiError{http.StatusServiceUnavailable, record.FailureNoWorkers, "The worker that keeps this response or session is down, and no other has it; GET /workers gives the reason."}
+	errNoTarget     = &apiError{http.StatusServiceUnavailable, record.FailureNoWorkers, "X-SMG-Target-Worker names no available worker; it counts the model's workers from 0."}
+	errQueueFull    = &apiError{http.StatusTooManyRequests, record.FailureQueueFull, "The router is at its limit on requests, and its queue is full; try again later."}
+	errQueueTimeout = &apiError{http.StatusTooManyRequests, record.FailureQueueTimeout, "The router is at its limit on requests, and this one waited past --queue-timeout-secs; try again later."}
+	errAborted      = &apiError{http.StatusBadRequest, record.FailureAborted, "The request was ended through /abort_request."}
 	errNoSockets    = &apiError{http.StatusServiceUnavailable, record.FailureOverloaded, "The router cannot open another connection; try again shortly, or raise its limit on open files."}
 	errOverloaded   = &apiError{http.StatusServiceUnavailable, record.FailureOverloaded, "The router holds too many request bytes; try again shortly, or raise --max-bytes-in-flight."}
 )
+
+func noSuchModel(name string) *apiError {
+	return &apiError{http.StatusNotFound, record.FailureNoModel, fmt.Sprintf("No worker serves %q; GET /v1/models lists the models.", name)}
+}
 
 func (e *apiError) Error() string { return e.message }
 
@@ -48,23 +62,26 @@ func (e *apiError) body(outerType string) []byte {
 	}{outerType, detail{Message: e.message, Type: http.StatusText(e.status), Code: e.code}})
 }
 
-func (e *apiError) eachHeader(set func(name, value string)) {
+func (e *apiError) eachHeader(retryAfter time.Duration, set func(name, value string)) {
 	set("Content-Type", "application/json")
-	set("X-Smg-Error-Code", string(e.code))
-	if e.status == http.StatusServiceUnavailable {
-		set("Retry-After", "1")
+	set(errorCodeHeader, string(e.code))
+	switch e.status {
+	case http.StatusServiceUnavailable, http.StatusTooManyRequests:
+		set("Retry-After", strconv.Itoa(max(1, int(math.Ceil(retryAfter.Seconds())))))
+	case http.StatusUnauthorized:
+		set("WWW-Authenticate", "Bearer")
 	}
 }
 
 // reply answers a request that is not being relayed.
 func (e *apiError) reply(ctx *fasthttp.RequestCtx) {
 	ctx.SetStatusCode(e.status)
-	e.eachHeader(ctx.Response.Header.Set)
+	e.eachHeader(0, ctx.Response.Header.Set)
 	ctx.SetBody(e.body(""))
 }
 
-func (e *apiError) headers() (lines []byte) {
-	e.eachHeader(func(name, value string) { lines = relay.AppendHeader(lines, name, value) })
+func (e *apiError) headers(retryAfter time.Duration) (lines []byte) {
+	e.eachHeader(retryAfter, func(name, value string) { lines = relay.AppendHeader(lines, name, value) })
 	return lines
 }
 

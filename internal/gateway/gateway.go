@@ -5,8 +5,10 @@ package gateway
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
+	"net/http"
 	"runtime"
 	"runtime/debug"
 	"sync/atomic"
@@ -14,40 +16,69 @@ import (
 
 	"github.com/valyala/fasthttp"
 
+	"github.com/warmpath/warmpath/internal/admission"
 	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/keys"
 	"github.com/warmpath/warmpath/internal/pool"
-	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/relay"
 )
 
 // Options configures a Gateway. It has no defaults; package router fills them in.
 type Options struct {
-	Pool      *pool.Pool
-	Reader    *prompt.Reader
-	Tokenizer func() fleet.TokenizerState
-	// Observe is given the record of each finished request.
-	Observe func(*record.Request)
-	Logger  *slog.Logger
+	Fleet *fleet.Fleet
+	// Admission is nil if every request is let in.
+	Admission *admission.Gate
+	// OperatorRoutes is keyed by method and path, as in "GET /workers/{id}".
+	OperatorRoutes map[string]http.Handler
 
-	Policy           string
-	ProbesDisabled   bool
+	// Observe is given the record of each finished request.
+	Observe      func(*record.Request)
+	ObserveLocal func(record.LocalRequest)
+	// Tracer is nil if the client's trace context passes through as it is.
+	Tracer Tracer
+	Logger *slog.Logger
+
 	MaxBodyBytes     int64
 	MaxBytesInFlight int64
 	RequestTimeout   time.Duration
 	// KeepAlive is how long a stream may be silent; zero or less means for ever.
-	KeepAlive        time.Duration
-	RequestIDHeaders []string
-	DebugHeaders     bool
-	Retry            Retry
+	KeepAlive                           time.Duration
+	RequestIDHeaders, RoutingKeyHeaders []string
+	// CORSOrigins is nil to trust any.
+	CORSOrigins  []string
+	DebugHeaders bool
+	Retry        Retry
+}
+
+// A Tracer places requests in W3C traces.
+type Tracer interface {
+	Begin(traceparent, tracestate []byte) record.Trace
+	Traceparent(record.Trace) string
+}
+
+// Settings is what can change while a Gateway serves. A call keeps those that it began with.
+type Settings struct {
+	Keys *keys.Ring
+	// TLS is nil for plain HTTP.
+	TLS *tls.Config
+	// Policies names each role's.
+	Policies [record.Decode + 1]string
+	// ByHash says that one of them is consistent_hashing, which reads more headers.
+	ByHash bool
 }
 
 // Gateway is the client side of the router.
 type Gateway struct {
-	options Options
-	started time.Time
-	budget  budget
-	readers readers
+	options  Options
+	settings atomic.Pointer[Settings]
+	started  time.Time
+	local    map[string]*localRoute
+	budget   budget
+	readers  readers
+
+	responses, sessions *pool.Pins
+	running             runningCalls
 
 	// calls ends when a shutdown runs out of time.
 	calls    context.Context
@@ -57,19 +88,31 @@ type Gateway struct {
 }
 
 // New returns a gateway. It starts nothing.
-func New(options Options) *Gateway {
+func New(options Options, settings Settings) *Gateway {
 	g := &Gateway{
-		options: options,
-		started: time.Now(),
-		budget:  budget{limit: options.MaxBytesInFlight},
+		options: options, started: time.Now(), local: make(map[string]*localRoute), budget: budget{limit: options.MaxBytesInFlight},
+		responses: pool.NewPins(), sessions: pool.NewPins(), running: runningCalls{byID: make(map[string][]*runningCall)},
 	}
+	g.Configure(settings)
+	g.addLocalRoutes()
 	g.calls, g.endCalls = context.WithCancelCause(context.Background())
 	g.server.init(g)
 	return g
 }
 
-// BytesInFlight is the size of the request bodies held now.
-func (g *Gateway) BytesInFlight() int64 { return g.budget.used.Load() }
+// Configure puts settings in force for new requests and connections.
+func (g *Gateway) Configure(settings Settings) { g.settings.Store(&settings) }
+
+// Snapshot fills in the gateway's part of the router's state.
+func (g *Gateway) Snapshot(snapshot *record.Snapshot) {
+	snapshot.BytesInFlight = g.budget.used.Load()
+	if gate := g.options.Admission; gate != nil {
+		snapshot.Queued = gate.Queued()
+	}
+	g.server.mu.Lock()
+	defer g.server.mu.Unlock()
+	snapshot.Connections = len(g.server.conns)
+}
 
 func (g *Gateway) handle(ctx *fasthttp.RequestCtx) {
 	defer func() {
@@ -85,15 +128,10 @@ func (g *Gateway) handle(ctx *fasthttp.RequestCtx) {
 	if g.draining.Load() {
 		ctx.SetConnectionClose()
 	}
-	method, path := ctx.Method(), ctx.Path()
-	route, responseID := findRoute(path)
-	switch {
-	case route != nil && route.allows(method):
+	if route, responseID := findRoute(ctx.Path()); route != nil && route.allows(ctx.Method()) {
 		g.relay(ctx, route, responseID)
-	case route != nil:
-		g.refuseMethod(ctx, route.methods...)
-	default:
-		g.answerLocally(ctx)
+	} else {
+		g.answerLocally(ctx, route)
 	}
 }
 

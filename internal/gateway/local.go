@@ -1,153 +1,175 @@
 package gateway
 
 import (
-	"cmp"
-	"fmt"
+	"bytes"
+	"context"
+	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/valyala/fasthttp"
 
+	"github.com/warmpath/warmpath/internal/keys"
 	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/relay"
 )
 
-// unknownModel is sglang_router's name for the model of a worker that gave none.
-const unknownModel = "unknown"
+const maxLocalBodyBytes = 64 << 10
 
-type object = map[string]any
+// A localRoute is a path that the router answers itself. It may end in /{id}.
+type localRoute struct {
+	path     string
+	class    keys.Class
+	byMethod map[string]localHandler
+}
 
-// answerLocally serves the routes that need no worker.
-func (g *Gateway) answerLocally(ctx *fasthttp.RequestCtx) {
-	answer := g.localRoute(string(ctx.Path()))
-	switch {
-	case answer == nil:
-		g.refuse(ctx, &apiError{http.StatusNotFound, "not_found", "The router has no such route; its OpenAI routes start with /v1, as in /v1/chat/completions."})
-	case !ctx.IsGet() && !ctx.IsHead():
-		g.refuseMethod(ctx, http.MethodGet, http.MethodHead)
-	default:
-		ctx.Response.Header.Set("X-Request-Id", g.requestID(ctx, "req-"))
-		answer(ctx)
+type localHandler func(*fasthttp.RequestCtx, localCall)
+
+type localCall struct {
+	id     string
+	caller keys.Caller
+
+	// The rest is set only on routes that are not open to all.
+	lifetime context.Context
+	body     []byte
+	// passedKey is the client's key, if it is meant for the workers.
+	passedKey string
+}
+
+func (g *Gateway) addLocal(class keys.Class, method, path string, handler localHandler) {
+	route := g.local[path]
+	if route == nil {
+		route = &localRoute{path: path, class: class, byMethod: make(map[string]localHandler)}
+		g.local[path] = route
+	}
+	if route.byMethod[method] = handler; method == http.MethodGet {
+		route.byMethod[http.MethodHead] = handler
 	}
 }
 
-func (g *Gateway) localRoute(path string) fasthttp.RequestHandler {
-	switch path {
-	case "/health", "/liveness":
-		return func(ctx *fasthttp.RequestCtx) { ctx.Success("text/plain; charset=utf-8", []byte("OK")) }
-	case "/readiness", "/health_generate":
-		return g.readiness
-	case "/v1/models":
-		return g.listModels
-	case "/workers":
-		return g.listWorkers
+func (g *Gateway) addLocalRoutes() {
+	for path, handler := range map[string]localHandler{
+		"/health": alive, "/liveness": alive, "/readiness": g.readiness, "/health_generate": g.readiness,
+		"/v1/models": g.listModels, "/v1/models/{id}": g.showModel,
+		"/server_info": g.serverInfo, "/get_server_info": g.serverInfo, "/model_info": g.modelInfo, "/get_model_info": g.modelInfo,
+	} {
+		g.addLocal(keys.Open, http.MethodGet, path, handler)
 	}
-	if id, ok := strings.CutPrefix(path, "/v1/models/"); ok {
-		return func(ctx *fasthttp.RequestCtx) { g.showModel(ctx, id) }
-	}
-	return nil
-}
-
-func (g *Gateway) refuse(ctx *fasthttp.RequestCtx, refusal *apiError) {
-	ctx.Response.Header.Set("X-Request-Id", g.requestID(ctx, "req-"))
-	refusal.reply(ctx)
-}
-
-func (g *Gateway) refuseMethod(ctx *fasthttp.RequestCtx, allowed ...string) {
-	ctx.Response.Header.Set("Allow", strings.Join(allowed, ", "))
-	g.refuse(ctx, &apiError{http.StatusMethodNotAllowed, "method_not_allowed", "This route takes " + strings.Join(allowed, " or ") + "."})
-}
-
-func replyJSON(ctx *fasthttp.RequestCtx, status int, value any) {
-	ctx.Success("application/json", mustJSON(value))
-	ctx.SetStatusCode(status)
-}
-
-func (g *Gateway) readiness(ctx *fasthttp.RequestCtx) {
-	switch healthy, total := g.options.Pool.Healthy(); {
-	case g.draining.Load():
-		replyJSON(ctx, http.StatusServiceUnavailable, object{"status": "not ready", "reason": "draining"})
-	case healthy == 0:
-		replyJSON(ctx, http.StatusServiceUnavailable, object{"status": "not ready", "reason": "insufficient healthy workers"})
-	default:
-		replyJSON(ctx, http.StatusOK, object{"status": "ready", "healthy_workers": healthy, "total_workers": total})
+	g.addLocal(keys.Inference, http.MethodPost, "/abort_request", g.abortRequest)
+	for pattern, handler := range g.options.OperatorRoutes {
+		method, path, _ := strings.Cut(pattern, " ")
+		g.addLocal(keys.Operator, method, path, adapt(handler))
 	}
 }
 
-func (g *Gateway) models() []string {
-	models := g.options.Pool.Models()
-	if healthy, _ := g.options.Pool.Healthy(); len(models) == 0 && healthy > 0 {
-		return []string{unknownModel}
+func (g *Gateway) findLocal(ctx *fasthttp.RequestCtx) (route *localRoute, id string) {
+	if route = g.local[string(ctx.Path())]; route != nil && !strings.HasSuffix(route.path, "{id}") {
+		return route, ""
 	}
-	return models
-}
-
-func (g *Gateway) describeModel(id string) object {
-	return object{"id": id, "object": "model", "created": g.started.Unix(), "owned_by": "local"}
-}
-
-func (g *Gateway) listModels(ctx *fasthttp.RequestCtx) {
-	var data []object
-	for _, id := range g.models() {
-		data = append(data, g.describeModel(id))
-	}
-	if data == nil {
-		errNoWorkers.reply(ctx)
-		return
-	}
-	replyJSON(ctx, http.StatusOK, object{"object": "list", "data": data})
-}
-
-func (g *Gateway) showModel(ctx *fasthttp.RequestCtx, id string) {
-	models := g.models()
-	// A model named by its folder starts with a slash, which the path's cleaning drops.
-	switch at := max(slices.Index(models, id), slices.Index(models, "/"+id)); {
-	case len(models) == 0:
-		errNoWorkers.reply(ctx)
-	case at < 0:
-		(&apiError{http.StatusNotFound, "model_not_found", fmt.Sprintf("No worker serves %q; GET /v1/models lists the models.", id)}).reply(ctx)
-	default:
-		replyJSON(ctx, http.StatusOK, g.describeModel(models[at]))
-	}
-}
-
-// workerView is sglang_router's entry, then our own fields.
-type workerView struct {
-	ID                 string  `json:"id"`
-	URL                string  `json:"url"`
-	ModelID            string  `json:"model_id"`
-	Priority           int     `json:"priority"`
-	Cost               float64 `json:"cost"`
-	WorkerType         string  `json:"worker_type"`
-	IsHealthy          bool    `json:"is_healthy"`
-	Load               int     `json:"load"`
-	ConnectionMode     string  `json:"connection_mode"`
-	DisableHealthCheck bool    `json:"disable_health_check"`
-
-	Status         record.WorkerStatus `json:"status"`
-	Reason         string              `json:"reason,omitempty"`
-	CircuitBreaker string              `json:"circuit_breaker"`
-	Version        string              `json:"version,omitempty"`
-	CachedTokens   int                 `json:"cached_tokens"`
-	CapacityTokens int                 `json:"capacity_tokens"`
-}
-
-func (g *Gateway) listWorkers(ctx *fasthttp.RequestCtx) {
-	workers := g.options.Pool.Workers()
-	views := make([]workerView, len(workers))
-	for i, worker := range workers {
-		views[i] = workerView{
-			ID: worker.ID, URL: worker.URL, ModelID: cmp.Or(worker.Model, unknownModel),
-			Priority: 50, Cost: 1, WorkerType: "regular", ConnectionMode: "HTTP",
-			IsHealthy: worker.Status == record.WorkerHealthy, Load: worker.Open, DisableHealthCheck: g.options.ProbesDisabled,
-			Status: worker.Status, Reason: worker.Reason, CircuitBreaker: worker.Breaker.String(), Version: worker.Version,
-			CachedTokens: worker.CachedTokens, CapacityTokens: worker.CapacityTokens,
+	// An id can be a folder or a URL, whose slashes the cleaned path has lost.
+	for path, route := range g.local {
+		if prefix, ok := strings.CutSuffix(path, "{id}"); ok {
+			if escaped, ok := strings.CutPrefix(string(ctx.URI().PathOriginal()), prefix); ok && escaped != "" {
+				id, _ = url.PathUnescape(escaped) // nothing has the empty id
+				return route, id
+			}
 		}
 	}
-	replyJSON(ctx, http.StatusOK, object{
-		"workers":   views,
-		"total":     len(views),
-		"stats":     object{"prefill_count": 0, "decode_count": 0, "regular_count": len(views)},
-		"tokenizer": g.options.Tokenizer(),
-	})
+	return nil, ""
 }
+
+// answerLocally serves every request that is not relayed. The route is set for
+// a relayed path that was asked with another method.
+func (g *Gateway) answerLocally(ctx *fasthttp.RequestCtx, relayed *route) {
+	finished := record.LocalRequest{Method: string(ctx.Method())}
+	ctx.Response.Header.Set("X-Request-Id", g.requestID(ctx, "req-"))
+	local, id := g.findLocal(ctx)
+	forClients := local == nil || local.class != keys.Operator
+	if forClients {
+		g.allowOrigin(&ctx.Request.Header, ctx.Response.Header.Set)
+	}
+	var methods []string
+	if relayed != nil {
+		finished.Route, methods = relayed.path, relayed.methods
+	} else if local != nil {
+		finished.Route, methods = local.path, slices.Sorted(maps.Keys(local.byMethod))
+	}
+	switch {
+	case methods == nil:
+		(&apiError{http.StatusNotFound, "not_found", "The router has no such route; its OpenAI routes start with /v1, as in /v1/chat/completions."}).reply(ctx)
+	case forClients && isPreflight(ctx):
+		g.answerPreflight(ctx, methods)
+	case !slices.Contains(methods, finished.Method):
+		ctx.Response.Header.Set("Allow", strings.Join(methods, ", "))
+		(&apiError{http.StatusMethodNotAllowed, "method_not_allowed", "This route takes " + strings.Join(methods, " or ") + "."}).reply(ctx)
+	case local.class == keys.Open:
+		local.byMethod[finished.Method](ctx, localCall{id: id})
+	default:
+		g.answerGuarded(ctx, local, id)
+	}
+	finished.Status, finished.Duration = ctx.Response.StatusCode(), time.Since(ctx.Time())
+	finished.Failure = record.Failure(ctx.Response.Header.Peek(errorCodeHeader))
+	g.options.ObserveLocal(finished)
+}
+
+func (g *Gateway) answerGuarded(ctx *fasthttp.RequestCtx, route *localRoute, id string) {
+	header, conn := &ctx.Request.Header, clientOf(ctx)
+	call := localCall{id: id, caller: g.settings.Load().identify(header)}
+	if refusal := g.authorize(header, call.caller, route.class); refusal != nil {
+		refusal.reply(ctx)
+		return
+	}
+	// These bodies have a budget of their own, so an operator gets through to a full router.
+	body := body{budget: &budget{limit: maxLocalBodyBytes}}
+	defer body.release()
+	if refusal := body.read(ctx, maxLocalBodyBytes, time.Now().Add(bodyReadTimeout)); refusal != nil {
+		if refusal.code == record.FailureTooLarge {
+			refusal.message = "The body is over this route's limit of 64 KiB."
+		}
+		ctx.SetConnectionClose()
+		refusal.reply(ctx)
+		return
+	}
+	lifetime, cancel := context.WithCancelCause(g.calls)
+	defer cancel(nil)
+	conn.Watch(func() { cancel(relay.ErrClientGone) })
+	defer conn.Unwatch()
+	call.lifetime, call.body = lifetime, body.bytes
+	if !call.caller.Known {
+		call.passedKey = string(keys.BearerToken(header.Peek(fasthttp.HeaderAuthorization)))
+	}
+	route.byMethod[string(ctx.Method())](ctx, call)
+}
+
+// adapt runs a net/http handler. Its request has an Authorization header only
+// if that is meant for the workers.
+func adapt(handler http.Handler) localHandler {
+	return func(ctx *fasthttp.RequestCtx, call localCall) {
+		request, _ := http.NewRequestWithContext(call.lifetime, string(ctx.Method()), "/", bytes.NewReader(call.body)) // the method is a route's
+		request.URL.Path, request.URL.RawQuery = string(ctx.Path()), string(ctx.URI().QueryString())
+		request.SetPathValue("id", call.id)
+		for _, name := range []string{fasthttp.HeaderAccept, fasthttp.HeaderAcceptEncoding} {
+			request.Header.Set(name, string(ctx.Request.Header.Peek(name)))
+		}
+		if call.passedKey != "" {
+			request.Header.Set(fasthttp.HeaderAuthorization, "Bearer "+call.passedKey)
+		}
+		writer := &replyWriter{ctx: ctx, header: make(http.Header)}
+		handler.ServeHTTP(writer, request)
+		for name := range writer.header {
+			ctx.Response.Header.Set(name, writer.header.Get(name))
+		}
+	}
+}
+
+type replyWriter struct {
+	ctx    *fasthttp.RequestCtx
+	header http.Header
+}
+
+func (w *replyWriter) Header() http.Header         { return w.header }
+func (w *replyWriter) WriteHeader(status int)      { w.ctx.SetStatusCode(status) }
+func (w *replyWriter) Write(p []byte) (int, error) { return w.ctx.Write(p) }

@@ -48,9 +48,9 @@ type retries struct {
 // dispatch tries workers until the call has ended.
 func (c *call) dispatch(ctx context.Context) {
 	var state retries
-	if c.storedID != "" {
-		state.only = c.gateway.options.Pool.Pinned(c.storedID)
-		state.searching = state.only == nil
+	if refusal := c.aim(&state); refusal != nil {
+		c.fail(refusal)
+		return
 	}
 	for round := 0; ; round++ {
 		for {
@@ -63,9 +63,10 @@ func (c *call) dispatch(ctx context.Context) {
 			}
 		}
 		if len(state.tried) == 0 {
-			c.fail(errNoWorkers)
+			c.fail(c.whyUnplaced(&state))
 			return
 		}
+		c.running.lease.Store(nil)
 		state.tried, state.roundFailed, state.backoff = nil, false, c.gateway.options.Retry.backoff(round)
 		select {
 		case <-time.After(state.backoff):
@@ -90,7 +91,7 @@ func (c *call) conclude(ctx context.Context, state *retries, attempt *relay.Atte
 		c.fail(errStreamCut)
 		return true
 	case state.searching && outcome.Status == http.StatusNotFound && !outcome.Started &&
-		(state.roundFailed || c.gateway.options.Pool.HasUntried(state.tried)):
+		(state.roundFailed || c.hasUntried(state)):
 		return false
 	case !failed:
 		c.deliver(attempt, outcome)
@@ -102,7 +103,7 @@ func (c *call) conclude(ctx context.Context, state *retries, attempt *relay.Atte
 	// A worker that turns out to be dead is out from then on, so passing over it
 	// is bounded. When most of a pool dies at once, it would use up every attempt.
 	if _, dead := errors.AsType[*relay.DialError](outcome.Err); dead && !relay.IsShortage(outcome.Err) &&
-		maxAttempts > 1 && !state.lastResort && state.only == nil && c.gateway.options.Pool.HasUntried(state.tried) {
+		maxAttempts > 1 && !state.lastResort && state.only == nil && c.hasUntried(state) {
 		return false
 	}
 	if state.failures++; state.failures < maxAttempts {

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/sglang"
 )
@@ -13,6 +14,8 @@ import (
 type route struct {
 	path    string
 	methods []string
+	// workerPath is set if the worker has the route under another name.
+	workerPath string
 	// idPrefix starts the request ids that the router makes up.
 	idPrefix string
 
@@ -22,6 +25,11 @@ type route struct {
 	hasPrompt bool
 	// runsModel says that the worker computes, and so caches, the prompt.
 	runsModel bool
+	// namesResponse says that the path holds a stored response's id, and there is no body.
+	namesResponse bool
+	// takesMembers says that the worker reads a rank and bootstrap fields from the body.
+	takesMembers bool
+	roles        pool.Roles
 }
 
 func (r *route) allows(method []byte) bool {
@@ -29,13 +37,34 @@ func (r *route) allows(method []byte) bool {
 }
 
 func inference(path, idPrefix string, body prompt.Route, dialect sglang.Dialect, moreMethods ...string) *route {
-	return &route{
+	r := &route{
 		path: path, methods: append([]string{http.MethodPost}, moreMethods...), idPrefix: idPrefix,
-		body: body, dialect: dialect, hasPrompt: true, runsModel: body != prompt.CountTokens,
+		body: body, dialect: dialect, hasPrompt: true, runsModel: true,
 	}
+	switch body {
+	case prompt.Chat, prompt.Generate, prompt.Completions:
+		r.takesMembers, r.roles = true, pool.RegularOrPair
+	case prompt.CountTokens:
+		r.runsModel, r.roles = false, pool.AnyOne
+	}
+	return r
 }
 
-var inferenceRoutes = []*route{
+func (r *route) knownAs(workerPath string) *route {
+	r.workerPath = workerPath
+	return r
+}
+
+func plain(path string, roles pool.Roles, moreMethods ...string) *route {
+	return &route{path: path, methods: append([]string{http.MethodPost}, moreMethods...), idPrefix: "req-", roles: roles}
+}
+
+var (
+	openSession  = plain("/open_session", pool.RegularOnly, http.MethodGet)
+	closeSession = plain("/close_session", pool.RegularOnly, http.MethodGet)
+)
+
+var relayedRoutes = []*route{
 	inference("/v1/chat/completions", "chatcmpl-", prompt.Chat, sglang.OpenAI),
 	inference("/generate", "gnt-", prompt.Generate, sglang.Native, http.MethodPut),
 	inference("/v1/completions", "cmpl-", prompt.Completions, sglang.OpenAI),
@@ -44,21 +73,25 @@ var inferenceRoutes = []*route{
 	inference("/v1/messages/count_tokens", "req-", prompt.CountTokens, sglang.Opaque),
 	inference("/v1/embeddings", "req-", prompt.Embeddings, sglang.Opaque),
 	inference("/v1/rerank", "req-", prompt.Rerank, sglang.Opaque, http.MethodPut),
+	inference("/rerank", "req-", prompt.Rerank, sglang.Opaque).knownAs("/v1/rerank"),
 	inference("/v1/classify", "req-", prompt.Classify, sglang.Opaque),
 	inference("/v1/score", "req-", prompt.Score, sglang.Opaque),
+	plain("/tokenize", pool.AnyOne), plain("/v1/tokenize", pool.AnyOne),
+	plain("/detokenize", pool.AnyOne), plain("/v1/detokenize", pool.AnyOne),
+	openSession, closeSession,
 }
 
 // storedResponseRoutes is keyed by what follows the id. Their replies repeat
 // an earlier request's usage, which must not be counted again, so they are opaque.
 var storedResponseRoutes = map[string]*route{
-	"":            {path: "/v1/responses/{id}", methods: []string{http.MethodGet, http.MethodDelete}, idPrefix: "resp-"},
-	"cancel":      {path: "/v1/responses/{id}/cancel", methods: []string{http.MethodPost}, idPrefix: "resp-"},
-	"input_items": {path: "/v1/responses/{id}/input_items", methods: []string{http.MethodGet}, idPrefix: "resp-"},
+	"":            {path: "/v1/responses/{id}", methods: []string{http.MethodGet, http.MethodDelete}, idPrefix: "resp-", namesResponse: true},
+	"cancel":      {path: "/v1/responses/{id}/cancel", methods: []string{http.MethodPost}, idPrefix: "resp-", namesResponse: true},
+	"input_items": {path: "/v1/responses/{id}/input_items", methods: []string{http.MethodGet}, idPrefix: "resp-", namesResponse: true},
 }
 
 // findRoute returns nil for a path that is not relayed.
 func findRoute(path []byte) (found *route, responseID string) {
-	for _, route := range inferenceRoutes {
+	for _, route := range relayedRoutes {
 		if route.path == string(path) {
 			return route, ""
 		}

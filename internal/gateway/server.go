@@ -102,9 +102,13 @@ func (g *Gateway) judgeExpectation(ctx *fasthttp.RequestCtx) int {
 	}
 	clientOf(ctx).SetLinger(true)
 	refusal := tooLarge(g.options.MaxBodyBytes)
-	g.refuse(ctx, refusal)
+	refusal.reply(ctx)
 	if route, _ := findRoute(ctx.Path()); route != nil {
-		g.options.Observe(&record.Request{Route: route.path, Policy: g.options.Policy, Status: refusal.status, Failure: refusal.code})
+		refused := &g.newCall(ctx, route, "").record
+		refused.Arrived, refused.Status, refused.Failure = time.Now(), refusal.status, refusal.code
+		ctx.Response.Header.Set("X-Request-Id", refused.ID)
+		g.allowOrigin(&ctx.Request.Header, ctx.Response.Header.Set)
+		g.options.Observe(refused)
 	}
 	return refusal.status
 }
@@ -136,7 +140,7 @@ func (g *Gateway) Serve(listener net.Listener) error {
 		socket, err := listener.Accept()
 		if err == nil {
 			failing = false
-			s.start(socket)
+			s.start(relay.NewClientConn(socket, g.settings.Load().TLS))
 			continue
 		}
 		if !s.unlessStopped(func() {}) {
@@ -162,8 +166,8 @@ func (s *server) unlessStopped(do func()) bool {
 	return !s.stopped
 }
 
-func (s *server) start(socket net.Conn) {
-	conn := &trackedConn{ClientConn: relay.NewClientConn(socket)}
+func (s *server) start(client *relay.ClientConn) {
+	conn := &trackedConn{ClientConn: client}
 	conn.idleSince.Store(new(time.Now()))
 	started := s.unlessStopped(func() {
 		s.conns[conn] = struct{}{}
@@ -176,7 +180,7 @@ func (s *server) start(socket net.Conn) {
 		})
 	})
 	if !started {
-		socket.Close()
+		client.Cut()
 	}
 }
 
@@ -233,7 +237,7 @@ func (s *server) closeConns(should func(*trackedConn) bool) (leftOpen int) {
 	defer s.mu.Unlock()
 	for conn := range s.conns {
 		if should(conn) {
-			conn.Conn.Close()
+			conn.Cut()
 		} else {
 			leftOpen++
 		}

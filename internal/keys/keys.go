@@ -34,6 +34,8 @@ type holder struct {
 
 // A Caller is what a request's key entitles it to.
 type Caller struct {
+	// Known says that the key is one of the router's, which must go no further.
+	Known bool
 	// Tenant is set for a tenant's key.
 	Tenant string
 
@@ -67,6 +69,7 @@ func NewRing(api string, admin []string, tenants map[string]string) (*Ring, erro
 		if err := Check(key); err != nil {
 			return nil, err
 		}
+		caller.Known = true
 		r.holders = append(r.holders, holder{sha256.Sum256([]byte(key)), caller})
 	}
 	return r, nil
@@ -79,10 +82,6 @@ func Check(key string) error {
 	}
 	return nil
 }
-
-// GuardsInference reports whether clients show the router a key of its own,
-// which must then go no further.
-func (r *Ring) GuardsInference() bool { return r.anonymous.noInference }
 
 // Identify takes the Authorization header, and the x-api-key that Anthropic's
 // clients send instead. Its time does not depend on how near a wrong key is.

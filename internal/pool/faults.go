@@ -33,10 +33,7 @@ func (l *Lease) judge(now time.Time, outcome Outcome) {
 		w.unreachable = true
 		w.markDown(outcome.ConnectionErr)
 	}
-	select {
-	case w.doubts <- struct{}{}:
-	default:
-	}
+	w.Server.Doubt()
 }
 
 // Blame counts a fault that was still in doubt at Finish, unless the worker has
@@ -45,7 +42,7 @@ func (l *Lease) Blame() {
 	w := l.Worker
 	w.pool.mu.Lock()
 	defer w.pool.mu.Unlock()
-	if l.acquittals == w.acquittals {
+	if l.acquittals == w.acquittals && !w.draining {
 		w.tellBreaker(time.Now(), w.breaker.Fail)
 	}
 }

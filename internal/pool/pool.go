@@ -1,6 +1,6 @@
-// Package pool holds one model's workers: a scheduler behind one mutex, what
-// is known of each worker's health, and the leases of the requests in flight.
-// It opens no socket; package fleet tells it what the workers say.
+// Package pool holds one model's workers: a scheduler for each role behind one
+// mutex, what is known of each worker's health, and the leases of the requests
+// in flight. It opens no socket; package fleet tells it what the workers say.
 //
 // All methods are safe for concurrent use.
 package pool
@@ -12,91 +12,143 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
-
 	"github.com/warmpath/warmpath/health"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/scheduler"
 	"github.com/warmpath/warmpath/policies"
 )
 
-// maxPins bounds the response ids remembered, at about 150 bytes each. An id
-// that has been forgotten is looked for on every worker.
-const maxPins = 1 << 18
-
-// Options configures a Pool.
+// Options configures a Pool. The callbacks run under its lock.
 type Options struct {
-	Policy  policies.Policy
-	Breaker health.BreakerOptions
-	// OnBreaker is called, under the pool's lock, when a breaker changes state.
+	Placement *Placement
+	Breaker   health.BreakerOptions
+	// OnBreaker is called when a breaker changes state.
 	OnBreaker func(record.BreakerChange)
+	// OnDrained is called when a draining worker's last lease ends.
+	OnDrained func()
 	Logger    *slog.Logger
+}
+
+// Placement is how workers are chosen.
+type Placement struct {
+	// NewPolicy is called when a pool gets its first worker in a role.
+	NewPolicy func(record.Role) policies.Policy
+	// StickyFor is how long an idle routing key keeps its worker. Zero is not at all.
+	StickyFor time.Duration
 }
 
 // Pool places requests on workers.
 type Pool struct {
 	options Options
 
-	mu        sync.Mutex
-	scheduler *scheduler.Scheduler
-	// workers is in order of joining, and indexed by scheduler.WorkerID.
-	workers []*Worker
-	// pins maps the hash of a response id to the worker that stores it.
-	pins                *simplelru.LRU[uint64, *Worker]
+	mu                  sync.Mutex
+	groups              [record.Decode + 1]group
+	byID                map[scheduler.WorkerID]*Worker
+	nextID              scheduler.WorkerID
 	warnedOfCacheReport bool
-	warnedOfModels      bool
+}
+
+// A group is the workers that have one role, in order of joining.
+type group struct {
+	workers []*Worker
+	// scheduler is nil until the first has joined.
+	scheduler *scheduler.Scheduler
 }
 
 // New returns a pool with no workers.
 func New(options Options) *Pool {
-	pins, _ := simplelru.NewLRU[uint64, *Worker](maxPins, nil) // fails only on a size below 1
-	return &Pool{
-		options:   options,
-		scheduler: scheduler.New(scheduler.Options{Policy: options.Policy, Seed: rand.Uint64()}),
-		pins:      pins,
-	}
+	return &Pool{options: options, byID: make(map[scheduler.WorkerID]*Worker)}
 }
 
-// Workers describes the workers, in order of joining.
-func (p *Pool) Workers() []record.Worker {
+// SetPlacement changes the policies, and keeps the index and the load.
+func (p *Pool) SetPlacement(placement *Placement) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	now := time.Now()
-	workers := make([]record.Worker, len(p.workers))
-	for i, worker := range p.workers {
-		load := p.scheduler.Load(worker.id)
-		workers[i] = record.Worker{
-			ID: worker.uuid, URL: worker.URL, Version: worker.info.Version,
-			Status: worker.status, Reason: worker.reason, Breaker: worker.observeBreaker(now),
-			Open: load.Open, CachedTokens: load.CachedTokens, CapacityTokens: load.CapacityTokens,
-		}
-		if len(worker.info.Models) > 0 {
-			workers[i].Model = worker.info.Models[0]
+	if placement == p.options.Placement {
+		return
+	}
+	p.options.Placement = placement
+	for role, group := range p.groups {
+		if group.scheduler != nil {
+			group.scheduler.SetPolicy(placement.NewPolicy(record.Role(role)), placement.StickyFor)
 		}
 	}
-	return workers
 }
 
-// Healthy counts the healthy workers, and all of them.
-func (p *Pool) Healthy() (healthy, total int) {
+// Add makes a pending worker a member.
+func (p *Pool) Add(identity Identity) *Worker {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, worker := range p.workers {
-		if worker.status == record.WorkerHealthy {
-			healthy++
-		}
+	group := &p.groups[identity.Role]
+	if placement := p.options.Placement; group.scheduler == nil {
+		group.scheduler = scheduler.New(scheduler.Options{Policy: placement.NewPolicy(identity.Role), StickyFor: placement.StickyFor, Seed: rand.Uint64()})
 	}
-	return healthy, len(p.workers)
+	worker := newWorker(identity, p, group.scheduler, p.nextID)
+	p.nextID++
+	group.workers, p.byID[worker.id] = append(group.workers, worker), worker
+	group.scheduler.Join(time.Now(), worker.id, 0)
+	group.scheduler.SetName(worker.id, worker.URL)
+	return worker
 }
 
-// Models lists the models and adapters that the workers have named, sorted.
-func (p *Pool) Models() []string {
+// SetDraining says whether the worker is kept from new requests.
+func (w *Worker) SetDraining(draining bool) {
+	w.pool.mu.Lock()
+	defer w.pool.mu.Unlock()
+	w.draining = draining
+}
+
+// Draining reports whether the worker has been removed.
+func (w *Worker) Draining() bool {
+	w.pool.mu.Lock()
+	defer w.pool.mu.Unlock()
+	return w.draining
+}
+
+// LeaveIfDrained takes a draining worker out of its pool for good, unless it still has leases.
+func (w *Worker) LeaveIfDrained() bool {
+	p := w.pool
 	p.mu.Lock()
-	var models []string
-	for _, worker := range p.workers {
-		models = append(models, worker.info.Models...)
+	defer p.mu.Unlock()
+	if !w.drained() {
+		return false
 	}
-	p.mu.Unlock()
-	slices.Sort(models)
-	return slices.Compact(models)
+	w.scheduler.Leave(w.id)
+	group := &p.groups[w.Role]
+	group.workers = slices.DeleteFunc(group.workers, func(other *Worker) bool { return other == w })
+	delete(p.byID, w.id)
+	// A pin may keep the worker in memory long after.
+	w.info = noInfo
+	return true
+}
+
+func (w *Worker) drained() bool { return w.draining && w.scheduler.Load(w.id).Open == 0 }
+
+// Ready reports whether a request could go to healthy workers only.
+func (p *Pool) Ready() bool {
+	return p.hasRole(record.Regular, true) || p.hasRole(record.Prefill, true) && p.hasRole(record.Decode, true)
+}
+
+// OnlyPairs reports whether all of the pool's workers do prefill or decoding alone.
+func (p *Pool) OnlyPairs() bool {
+	return !p.hasRole(record.Regular, false) && (p.hasRole(record.Prefill, false) || p.hasRole(record.Decode, false))
+}
+
+func (p *Pool) hasRole(role record.Role, healthy bool) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.ContainsFunc(p.groups[role].workers, func(w *Worker) bool {
+		return !w.draining && (!healthy || w.status == record.WorkerHealthy)
+	})
+}
+
+// Nth returns the regular worker at this position, or nil if there is none or it is not available.
+func (p *Pool) Nth(position int) *Worker {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	workers := slices.DeleteFunc(slices.Clone(p.groups[record.Regular].workers), func(w *Worker) bool { return w.draining })
+	if position < 0 || position >= len(workers) || !workers[position].available(time.Now()) {
+		return nil
+	}
+	return workers[position]
 }

@@ -4,8 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/warmpath/warmpath/health"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/relay"
@@ -13,21 +11,49 @@ import (
 	"github.com/warmpath/warmpath/internal/sglang"
 )
 
+// A Server is the process behind a URL. Its ranks share it.
+type Server struct {
+	Target *relay.Target
+	// Client returns the URL, with the key and certificates now in force.
+	Client func() sglang.Client
+	// Doubts has room for one signal, which wakes whoever watches the server.
+	Doubts chan struct{}
+}
+
+// Doubt asks for the server to be looked at again.
+func (s *Server) Doubt() {
+	select {
+	case s.Doubts <- struct{}{}:
+	default:
+	}
+}
+
+// Identity is what never changes about a worker.
+type Identity struct {
+	Server *Server
+	// ID is opaque. URL ends in @ and the rank, if the worker is one.
+	ID, URL string
+	Role    record.Role
+	// Ranks is zero for a worker that stands for the whole server.
+	Rank, Ranks int
+	// BootstrapPort is zero unless the operator gave it.
+	BootstrapPort int
+}
+
 // A Worker is a member of a pool. Its private fields are under the pool's lock.
 type Worker struct {
-	URL    string
-	Target *relay.Target
+	Identity
 
-	pool *Pool
-	id   scheduler.WorkerID
-	uuid string
-	// doubts wakes whoever watches the worker.
-	doubts chan struct{}
+	pool      *Pool
+	scheduler *scheduler.Scheduler
+	id        scheduler.WorkerID
 
+	model        string
 	info         *sglang.Info
 	status       record.WorkerStatus
 	reason       string
 	unreachable  bool
+	draining     bool
 	breaker      *health.Breaker
 	breakerState record.BreakerState
 	// breaks counts the times that its connections failed, and acquittals the
@@ -39,25 +65,53 @@ type Worker struct {
 	waiting map[*Lease]struct{}
 }
 
-// Add makes a pending worker a member.
-func (p *Pool) Add(url string, target *relay.Target) *Worker {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	worker := &Worker{
-		URL: url, Target: target,
-		pool: p, id: scheduler.WorkerID(len(p.workers)), uuid: uuid.NewString(),
-		doubts: make(chan struct{}, 1),
-		info:   new(sglang.Info), status: record.WorkerPending, reason: "waiting for its first answer",
-		breaker: health.NewBreaker(p.options.Breaker),
+var noInfo = new(sglang.Info)
+
+func newWorker(identity Identity, pool *Pool, scheduler *scheduler.Scheduler, id scheduler.WorkerID) *Worker {
+	return &Worker{
+		Identity: identity, pool: pool, scheduler: scheduler, id: id,
+		info: noInfo, status: record.WorkerPending, reason: "waiting for its first answer",
+		breaker: health.NewBreaker(pool.options.Breaker),
 		waiting: make(map[*Lease]struct{}),
 	}
-	p.workers = append(p.workers, worker)
-	p.scheduler.Join(time.Now(), worker.id, 0)
-	return worker
 }
 
-// Doubts delivers a signal after a connection to the worker has failed.
-func (w *Worker) Doubts() <-chan struct{} { return w.doubts }
+// Pool returns the pool that the worker was added to.
+func (w *Worker) Pool() *Pool { return w.pool }
+
+// Describe returns the worker's state.
+func (w *Worker) Describe() record.Worker {
+	w.pool.mu.Lock()
+	defer w.pool.mu.Unlock()
+	load := w.scheduler.Load(w.id)
+	described := record.Worker{
+		ID: w.ID, URL: w.URL, Model: w.model, Role: w.Role, Version: w.info.Version,
+		Status: w.status, Reason: w.reason, Breaker: w.observeBreaker(time.Now()),
+		Open: load.Open, RoutingKeys: load.RoutingKeys, LoadUnreadable: w.info.LoadUnreadable,
+		CachedTokens: load.CachedTokens, CapacityTokens: load.CapacityTokens,
+	}
+	described.Faults, described.Successes = w.breaker.Runs()
+	if w.draining {
+		described.Status, described.Reason = record.WorkerDraining, "removed; its requests are finishing"
+	}
+	return described
+}
+
+// SetModel names the worker's model. Empty is not known.
+func (w *Worker) SetModel(name string) {
+	w.pool.mu.Lock()
+	defer w.pool.mu.Unlock()
+	w.model = name
+}
+
+// Flush notes that the worker has emptied its cache.
+func (w *Worker) Flush() {
+	w.pool.mu.Lock()
+	defer w.pool.mu.Unlock()
+	w.scheduler.Flush(w.id)
+}
+
+func (w *Worker) lists(adapter string) bool { return slices.Contains(w.info.Models, adapter) }
 
 // Unreachable reports whether the worker has failed a connection attempt
 // since it was last marked up.
@@ -75,7 +129,7 @@ func (w *Worker) SetInfo(info *sglang.Info) {
 	defer p.mu.Unlock()
 	restarted, known := info.RestartedSince(w.info)
 	if restarted || (!known && w.unreachable) {
-		p.scheduler.Restart(time.Now(), w.id)
+		w.scheduler.Restart(time.Now(), w.id)
 		w.reportsCache = false
 	}
 	if restarted || w.unreachable {
@@ -85,9 +139,8 @@ func (w *Worker) SetInfo(info *sglang.Info) {
 		p.options.Logger.Info("worker restarted; its cache is empty", "worker", w.URL)
 	}
 	w.info = info
-	p.scheduler.SetCapacity(w.id, info.CapacityTokens)
-	p.scheduler.SetPromptLimit(w.id, info.PromptLimit)
-	p.warnOfOtherModel(w)
+	w.scheduler.SetCapacity(w.id, info.CapacityTokens/max(1, w.Ranks))
+	w.scheduler.SetPromptLimit(w.id, info.PromptLimit)
 	if info.CacheReport != nil {
 		if w.reportsCache = w.reportsCache || *info.CacheReport; !w.reportsCache {
 			p.warnOfCacheReport(w)
@@ -141,11 +194,11 @@ func (w *Worker) RecallWaiting() {
 	w.pool.mu.Lock()
 	defer w.pool.mu.Unlock()
 	now := time.Now()
-	if !slices.ContainsFunc(w.pool.workers, func(other *Worker) bool { return other.available(now) }) {
+	if !slices.ContainsFunc(w.pool.groups[w.Role].workers, func(other *Worker) bool { return !other.draining && other.available(now) }) {
 		return
 	}
 	for lease := range w.waiting {
-		lease.recall()
+		lease.recall(w.Role)
 	}
 }
 
@@ -157,20 +210,5 @@ func (p *Pool) warnOfCacheReport(worker *Worker) {
 	if !p.warnedOfCacheReport {
 		p.warnedOfCacheReport = true
 		p.options.Logger.Warn("a worker does not report cached tokens, so it is left out of the hit rate; start every worker with --enable-cache-report", "worker", worker.URL)
-	}
-}
-
-// warnOfOtherModel speaks once, since a fleet that is changing models would fill the log.
-func (p *Pool) warnOfOtherModel(worker *Worker) {
-	if p.warnedOfModels || len(worker.info.Models) == 0 {
-		return
-	}
-	for _, other := range p.workers {
-		if len(other.info.Models) > 0 && other.info.Models[0] != worker.info.Models[0] {
-			p.warnedOfModels = true
-			p.options.Logger.Warn("workers serve different models, and a request can go to any of them; run one router for each model",
-				"worker", worker.URL, "model", worker.info.Models[0], "other_worker", other.URL, "other_model", other.info.Models[0])
-			return
-		}
 	}
 }

@@ -23,6 +23,14 @@ type Directions struct {
 
 const maxIDs = 1024
 
+// SkimPlain reads the model and the session's id from a body that has no prompt to place by.
+func SkimPlain(body []byte) Request {
+	w := newWorkspace()
+	defer w.release()
+	_ = w.fields.scan(body) // the worker is the judge of what is valid
+	return Request{Model: keep(w.scalar(fieldModel).Str()), Batch: 1, Directions: Directions{SessionID: keep(w.scalar(fieldSessionID).Str())}}
+}
+
 func (w *workspace) directions(route Route) Directions {
 	d := Directions{Adapter: keep(w.adapter()), End: w.fields.lastEnd}
 	if ids := w.fields.raw(fieldRID); isString(ids) {

@@ -37,6 +37,7 @@ const (
 	fieldReturnLogprob
 	fieldRID
 	fieldSamplingParams
+	fieldSessionID
 	fieldSessionParams
 	fieldStream
 	fieldStreamOptions
@@ -67,16 +68,17 @@ var fieldNames = [fieldCount]string{
 	fieldMaxOutputTokens:      "max_output_tokens",
 	fieldMessages:             "messages",
 	fieldModel:                "model",
-	fieldN: "n",
+	fieldN:                    "n",
 	fieldOutputConfig:         "output_config",
 	fieldPreviousResponseID:   "previous_response_id",
 	fieldPrompt:               "prompt",
 	fieldQuery:                "query",
 	fieldReasoning:            "reasoning",
 	fieldReasoningEffort:      "reasoning_effort",
-	fieldReturnLogprob: "return_logprob",
-	fieldRID: "rid",
-	fieldSamplingParams: "sampling_params",
+	fieldReturnLogprob:        "return_logprob",
+	fieldRID:                  "rid",
+	fieldSamplingParams:       "sampling_params",
+	fieldSessionID:            "session_id",
 	fieldSessionParams:        "session_params",
 	fieldStream:               "stream",
 	fieldStreamOptions:        "stream_options",

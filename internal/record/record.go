@@ -146,6 +146,8 @@ const (
 	FailureBadRequest   Failure = "bad_request"
 	FailureUnauthorized Failure = "invalid_api_key"
 	FailureNoModel      Failure = "model_not_found"
+	FailureUnsupported  Failure = "not_supported"
+	FailureAborted      Failure = "request_aborted"
 	FailureQueueFull    Failure = "queue_full"
 	FailureQueueTimeout Failure = "queue_timeout"
 	FailureTooLarge     Failure = "payload_too_large"

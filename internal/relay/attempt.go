@@ -203,6 +203,15 @@ func (a *Attempt) Streamed() bool { return a.reply != nil && a.reply.isStream }
 // Body returns what Run has held back: a reply, or its start if it is very large.
 func (a *Attempt) Body() []byte { return a.rest }
 
+// Discard stands in for Deliver where nobody wants the reply. It keeps the connection if it can.
+func (a *Attempt) Discard() {
+	if a.reply.isStream && !a.reply.ended {
+		a.reply.finishWithin(closingPatience)
+		_, _ = io.Copy(io.Discard, a.reply)
+	}
+	a.reply.close()
+}
+
 // Deliver sends the rest of a reply whose Outcome had no Err and was not
 // Refused. Unless it is Streamed, nothing may have been committed to the client.
 func (a *Attempt) Deliver() {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 )
@@ -16,6 +17,7 @@ const (
 	clientWriteTimeout = 60 * time.Second
 	// Left alone, the kernel would queue megabytes for each stalled client.
 	clientSendBufferBytes = 256 << 10
+	maxSecuredWriteBytes  = 16 << 10
 	// Replies quicker than this do not pay for a goroutine.
 	watchDelay = 20 * time.Millisecond
 	// maxStashBytes bounds the pipelined requests read while watching.
@@ -87,14 +89,13 @@ func (c *ClientConn) Write(p []byte) (int, error) {
 
 // send writes the pieces in one system call where it can.
 func (c *ClientConn) send(pieces ...[]byte) error {
-	defer clear(c.pieceSlots[:])
-	c.pieces = c.pieceSlots[:0]
 	if c.Conn != c.socket {
 		// TLS would make a record and a system call of each piece.
-		c.pieces = append(c.pieces, bytes.Join(pieces, nil))
-	} else {
-		c.pieces = append(c.pieces, pieces...)
+		return c.sendSecured(bytes.Join(pieces, nil))
 	}
+	defer clear(c.pieceSlots[:])
+	c.pieces = c.pieceSlots[:0]
+	c.pieces = append(c.pieces, pieces...)
 	for {
 		if err := c.SetWriteDeadline(time.Now().Add(clientWriteTimeout)); err != nil {
 			return err
@@ -104,6 +105,19 @@ func (c *ClientConn) send(pieces ...[]byte) error {
 			return err
 		}
 	}
+}
+
+// sendSecured renews the deadline as it goes, since TLS cannot resume a write that has timed out.
+func (c *ClientConn) sendSecured(data []byte) error {
+	for part := range slices.Chunk(data, maxSecuredWriteBytes) {
+		if err := c.SetWriteDeadline(time.Now().Add(clientWriteTimeout)); err != nil {
+			return err
+		}
+		if _, err := c.Conn.Write(part); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // SetLinger says whether the client may still be sending. Closing on unread

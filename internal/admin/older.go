@@ -1,0 +1,86 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/fleet"
+)
+
+// These are the routes that sglang_router had before /workers.
+
+const (
+	joinPatience     = 30 * time.Minute
+	joinPollInterval = 50 * time.Millisecond
+)
+
+var errNoURL = errors.New("name the worker, as in ?url=http://host:port")
+
+// addWorker answers once the worker is healthy. If the client stops waiting, the worker stays pending.
+func (a admin) addWorker(w http.ResponseWriter, r *http.Request) {
+	var spec fleet.Spec
+	spec.URL, spec.Key = r.URL.Query().Get("url"), r.URL.Query().Get("api_key")
+	if err := a.addAndAwait(r.Context(), spec); err != nil {
+		replyText(w, http.StatusBadRequest, "Failed to add worker: "+err.Error())
+		return
+	}
+	replyText(w, http.StatusOK, "Successfully added worker: "+spec.URL)
+}
+
+func (a admin) addAndAwait(ctx context.Context, spec fleet.Spec) error {
+	if spec.URL == "" {
+		return errNoURL
+	}
+	id, added, err := a.fleet.Add(spec)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, joinPatience)
+	defer cancel()
+	for {
+		member, err := a.fleet.Member(id)
+		switch {
+		case err != nil || member.Removed:
+			return fmt.Errorf("%s was removed before it became healthy", spec.URL)
+		case member.Healthy() && added:
+			return nil
+		case member.Healthy():
+			return fmt.Errorf("%s already exists", spec.URL)
+		}
+		added = true // a script that asks again while it is pending should succeed
+		select {
+		case <-time.After(joinPollInterval):
+		case <-ctx.Done():
+			return fmt.Errorf("%s is not healthy yet, and joins when it is; GET /workers gives the reason", spec.URL)
+		}
+	}
+}
+
+// removeWorker succeeds for a worker that has gone already.
+func (a admin) removeWorker(w http.ResponseWriter, r *http.Request) {
+	url := r.URL.Query().Get("url")
+	if url == "" {
+		replyText(w, http.StatusBadRequest, "Failed to remove worker: "+errNoURL.Error())
+		return
+	}
+	if err := a.fleet.Remove(url); err != nil {
+		if _, err := fleet.ParseWorkerURL(url); err != nil {
+			replyText(w, http.StatusBadRequest, "Failed to remove worker: "+err.Error())
+			return
+		}
+	}
+	replyText(w, http.StatusOK, "Successfully removed worker: "+url)
+}
+
+func (a admin) listURLs(w http.ResponseWriter, _ *http.Request) {
+	urls := []string{}
+	for _, member := range a.fleet.Members() {
+		if !member.Removed {
+			urls = append(urls, member.URL)
+		}
+	}
+	replyJSON(w, http.StatusOK, object{"urls": urls})
+}

@@ -1,0 +1,248 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"sync/atomic"
+
+	"github.com/google/uuid"
+
+	"github.com/warmpath/warmpath/health"
+	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/relay"
+	"github.com/warmpath/warmpath/internal/sglang"
+)
+
+// A member is one URL. It stands in its model's pool as one worker, or as one for each rank.
+type member struct {
+	fleet   *Fleet
+	id, url string
+	server  *pool.Server
+	spec    atomic.Pointer[Spec]
+	stop    func()
+
+	// The rest is under the fleet's lock.
+	removed bool
+	model   *servedModel
+	workers []*pool.Worker
+	// replaced are draining since the member changed its model, role or ranks.
+	replaced []*pool.Worker
+
+	// What the watcher last found, for the workers that replace these.
+	info  *sglang.Info
+	up    bool
+	cause error
+}
+
+// newMember returns a member that counts as removed until keep.
+func (f *Fleet) newMember(spec *Spec) *member {
+	m := &member{fleet: f, id: uuid.NewString(), url: spec.URL, removed: true}
+	m.spec.Store(spec)
+	address, _ := url.Parse(spec.URL) // it has been checked
+	target := relay.NewTarget(address, func() *tls.Config { return f.settings.Load().TLS })
+	m.server = &pool.Server{Target: target, Client: m.client, Doubts: make(chan struct{}, 1)}
+	w := &watcher{worker: m, probing: health.NewMonitor(f.options.Probe).Options()}
+	w.probing.Disabled = w.probing.Disabled || spec.SkipProbes
+	m.stop = f.start(func(ctx context.Context) {
+		defer target.Close()
+		w.run(ctx)
+	})
+	return m
+}
+
+func (m *member) client() sglang.Client {
+	settings := m.fleet.settings.Load()
+	return sglang.Client{URL: m.url, Key: cmp.Or(m.spec.Load().Key, settings.Key), TLS: settings.TLS}
+}
+
+// keep also takes back a member that is still draining, with its cache and load.
+func (m *member) keep(spec *Spec) {
+	if m.spec.Swap(spec).Key != spec.Key {
+		m.server.Doubt()
+	}
+	m.removed = false
+	m.seat()
+}
+
+// drain leaves the watcher running, so that requests still get off a worker that freezes.
+func (m *member) drain() {
+	m.removed = true
+	m.unseat()
+	m.fleet.options.Logger.Info("worker is removed; its requests may finish", "worker", m.url)
+}
+
+// modelName is empty while it is not known.
+func (m *member) modelName() string {
+	if name := m.spec.Load().Model; name != "" || m.info == nil || len(m.info.Models) == 0 {
+		return name
+	}
+	return m.info.Models[0]
+}
+
+// seat puts the member in its model's pool, in the shape that it now has.
+func (m *member) seat() {
+	model, identities := m.fleet.modelFor(m), m.identities()
+	if model != m.model && m.model != nil {
+		m.model.loader.withdraw(m.url)
+	}
+	earlier := slices.Concat(m.workers, m.replaced)
+	m.model, m.workers = model, make([]*pool.Worker, len(identities))
+	for i, identity := range identities {
+		at := slices.IndexFunc(earlier, func(w *pool.Worker) bool { return w.Identity == identity && w.Pool() == model.pool })
+		var worker *pool.Worker
+		if at >= 0 {
+			worker, earlier = earlier[at], slices.Delete(earlier, at, at+1)
+		} else {
+			worker = model.pool.Add(identity)
+		}
+		worker.SetModel(m.modelName())
+		if m.workers[i] = worker; at < 0 || worker.Draining() {
+			m.bringUpToDate(worker)
+		}
+	}
+	for _, worker := range earlier {
+		worker.SetDraining(true)
+	}
+	if m.replaced = earlier; m.info != nil {
+		model.loader.vote(m.url, m.info)
+	}
+}
+
+func (m *member) bringUpToDate(worker *pool.Worker) {
+	if m.info != nil {
+		worker.SetInfo(m.info)
+	}
+	if m.up {
+		worker.MarkUp()
+	} else if m.cause != nil {
+		worker.MarkDown(m.cause)
+	}
+	worker.SetDraining(false)
+}
+
+func (m *member) unseat() {
+	for _, worker := range m.workers {
+		worker.SetDraining(true)
+	}
+	m.model.loader.withdraw(m.url)
+	m.model, m.workers, m.replaced = nil, nil, slices.Concat(m.workers, m.replaced)
+}
+
+func (m *member) identities() []pool.Identity {
+	spec := m.spec.Load()
+	whole := pool.Identity{Server: m.server, ID: m.id, URL: m.url, Role: spec.Role, BootstrapPort: spec.BootstrapPort}
+	if !m.fleet.options.RouteToRanks || m.info == nil {
+		return []pool.Identity{whole}
+	}
+	ranks := slices.Repeat([]pool.Identity{whole}, m.info.Ranks)
+	for i := range ranks {
+		rank := &ranks[i]
+		rank.URL, rank.Rank, rank.Ranks = fmt.Sprintf("%s@%d", m.url, i), i, len(ranks)
+		if i > 0 {
+			rank.ID = uuid.NewSHA1(uuid.NameSpaceURL, []byte(m.id+rank.URL)).String()
+		}
+	}
+	return ranks
+}
+
+func (m *member) hasWorker(id string) bool {
+	return slices.ContainsFunc(m.allWorkers(), func(w *pool.Worker) bool { return w.ID == id })
+}
+
+func (m *member) allWorkers() []*pool.Worker { return slices.Concat(m.workers, m.replaced) }
+
+// sweep reports whether the member has gone for good.
+func (m *member) sweep() bool {
+	var gone []string
+	m.replaced = slices.DeleteFunc(m.replaced, func(w *pool.Worker) bool {
+		left := w.LeaveIfDrained()
+		if left {
+			gone = append(gone, w.URL)
+		}
+		return left
+	})
+	for _, url := range gone {
+		if !slices.ContainsFunc(m.allWorkers(), func(w *pool.Worker) bool { return w.URL == url }) {
+			m.fleet.options.Observer.ForgetWorker(url)
+		}
+	}
+	if !m.removed || len(m.replaced) > 0 {
+		return false
+	}
+	m.stop()
+	return true
+}
+
+// The watcher calls the rest, without the lock.
+
+func (m *member) setInfo(info *sglang.Info) {
+	f := m.fleet
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	earlier := m.info
+	if m.info = info; earlier != nil && len(info.Models) == 0 {
+		info.Models = earlier.Models
+	}
+	for _, worker := range m.workers {
+		worker.SetInfo(info)
+	}
+	if m.removed {
+		return
+	}
+	m.seat()
+	if earlier == nil || earlier.Ranks != info.Ranks || !slices.Equal(earlier.Models, info.Models) {
+		f.arrange()
+		f.sweep()
+	}
+}
+
+func (m *member) markUp() {
+	m.fleet.mu.Lock()
+	defer m.fleet.mu.Unlock()
+	m.up, m.cause = true, nil
+	for _, worker := range m.workers {
+		worker.MarkUp()
+	}
+}
+
+func (m *member) markDown(cause error, mark func(*pool.Worker, error)) {
+	m.fleet.mu.Lock()
+	defer m.fleet.mu.Unlock()
+	m.up, m.cause = false, cause
+	for _, worker := range m.workers {
+		mark(worker, cause)
+	}
+}
+
+func (m *member) unreachable() bool {
+	m.fleet.mu.Lock()
+	defer m.fleet.mu.Unlock()
+	return slices.ContainsFunc(m.workers, (*pool.Worker).Unreachable)
+}
+
+// shareOutage takes out all ranks when a request to one has found the server dead.
+func (m *member) shareOutage() {
+	m.fleet.mu.Lock()
+	defer m.fleet.mu.Unlock()
+	at := slices.IndexFunc(m.workers, (*pool.Worker).Unreachable)
+	if at < 0 {
+		return
+	}
+	m.up, m.cause = false, errors.New(m.workers[at].Describe().Reason)
+	for _, worker := range m.workers {
+		worker.MarkUnreachable(m.cause)
+	}
+}
+
+func (m *member) recallWaiting() {
+	m.fleet.mu.Lock()
+	defer m.fleet.mu.Unlock()
+	for _, worker := range m.allWorkers() {
+		worker.RecallWaiting()
+	}
+}

@@ -1,0 +1,201 @@
+package fleet
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/warmpath/warmpath/internal/discovery"
+	"github.com/warmpath/warmpath/internal/keys"
+	"github.com/warmpath/warmpath/internal/record"
+)
+
+// MaxWorkers bounds the URLs in a fleet.
+const MaxWorkers = 8192
+
+// ErrNoSuchWorker is the error for an id or URL that the fleet does not have.
+var ErrNoSuchWorker = errors.New("no such worker; GET /workers lists them")
+
+// Where two sources list one URL, the earlier describes it.
+var sourcesByPrecedence = []record.Source{record.SourceAPI, record.SourceFlags, record.SourceFile, record.SourceKubernetes}
+
+// Spec is a worker as it was asked for.
+type Spec struct {
+	discovery.Worker
+	SkipProbes bool
+	// Priority and Cost are only shown. Nil means sglang_router's default.
+	Priority *int
+	Cost     *float64
+}
+
+// Check puts the URL in its one spelling. Its errors quote no key.
+func (s *Spec) Check() error {
+	address, err := ParseWorkerURL(s.URL)
+	if err != nil {
+		return err
+	}
+	s.URL = address.String()
+	if s.BootstrapPort < 0 || s.BootstrapPort > 65535 {
+		return fmt.Errorf("%s has the bootstrap port %d; use one from 1 to 65535", s.URL, s.BootstrapPort)
+	}
+	if s.Key != "" {
+		return keys.Check(s.Key)
+	}
+	return nil
+}
+
+// Add makes a pending member of a worker, and returns its id. One that is there already stays as it is.
+func (f *Fleet) Add(spec Spec) (id string, added bool, err error) {
+	if err := spec.Check(); err != nil {
+		return "", false, err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if m := f.find(spec.URL); m != nil && !m.removed {
+		return m.id, false, nil
+	}
+	if len(f.wanted()) >= MaxWorkers {
+		return "", false, fmt.Errorf("the router has %d workers, which is its limit; remove some", MaxWorkers)
+	}
+	f.list(record.SourceAPI, append(f.listed[record.SourceAPI], spec), 0)
+	return f.find(spec.URL).id, true, nil
+}
+
+// Remove drains the worker with this id or URL, and all its ranks. If discovery
+// or the options list it, it comes back when that list is next read.
+func (f *Fleet) Remove(name string) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	m := f.find(name)
+	if m == nil {
+		return ErrNoSuchWorker
+	}
+	for source, specs := range f.listed {
+		f.listed[source] = slices.DeleteFunc(specs, func(spec Spec) bool { return spec.URL == m.url })
+	}
+	f.list(record.SourceAPI, f.listed[record.SourceAPI], 0)
+	return nil
+}
+
+// Update changes how the worker with this id or URL is described, until its source is next read.
+func (f *Fleet) Update(name string, change func(*Spec)) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	m := f.find(name)
+	if m == nil || m.removed {
+		return ErrNoSuchWorker
+	}
+	changed := *m.spec.Load()
+	change(&changed)
+	if err := changed.Check(); err != nil {
+		return err
+	}
+	for _, specs := range f.listed {
+		if at := slices.IndexFunc(specs, func(spec Spec) bool { return spec.URL == m.url }); at >= 0 {
+			specs[at] = changed
+		}
+	}
+	f.reconcile()
+	return nil
+}
+
+func (f *Fleet) find(name string) *member {
+	url := name
+	if address, err := ParseWorkerURL(withoutRank(name)); err == nil {
+		url = address.String()
+	}
+	for _, m := range f.members {
+		if m.url == url || m.id == name || m.hasWorker(name) {
+			return m
+		}
+	}
+	return nil
+}
+
+func (f *Fleet) discovered(source record.Source, found []discovery.Worker) {
+	specs := make([]Spec, 0, len(found))
+	var firstErr error
+	for _, worker := range found {
+		spec := Spec{Worker: worker}
+		if err := spec.Check(); err == nil {
+			specs = append(specs, spec)
+		} else if firstErr == nil {
+			firstErr = err
+		}
+	}
+	refused := len(found) - len(specs)
+	if refused > 0 {
+		f.options.Logger.Warn("discovered workers are left out", "source", source, "count", refused, "error", firstErr)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.list(source, specs, refused)
+}
+
+// list replaces what one source asks for.
+func (f *Fleet) list(source record.Source, specs []Spec, refused int) {
+	seen := make(map[string]bool, len(specs))
+	f.listed[source] = slices.DeleteFunc(slices.Clone(specs), func(spec Spec) bool {
+		repeated := seen[spec.URL]
+		if seen[spec.URL] = true; repeated && source == record.SourceFlags {
+			f.options.Logger.Warn("worker is listed twice; it is used once", "worker", spec.URL)
+		}
+		return repeated
+	})
+	change := f.reconcile()
+	change.Source, change.Refused, change.Total = source, change.Refused+refused, len(f.listed[source])
+	f.options.Observer.ObserveMembership(change)
+}
+
+func (f *Fleet) wanted() (specs []Spec) {
+	seen := make(map[string]bool)
+	for _, source := range sourcesByPrecedence {
+		for _, spec := range f.listed[source] {
+			if !seen[spec.URL] {
+				seen[spec.URL] = true
+				specs = append(specs, spec)
+			}
+		}
+	}
+	return specs
+}
+
+// reconcile makes the members match the lists. It adds before it drains, so
+// that replacing every worker leaves no moment without one.
+func (f *Fleet) reconcile() (change record.MembershipChange) {
+	wanted := f.wanted()
+	if change.Refused = max(0, len(wanted)-MaxWorkers); change.Refused > 0 {
+		f.options.Logger.Warn("there are more workers than one router takes, so some are left out", "limit", MaxWorkers, "count", change.Refused)
+		wanted = wanted[:MaxWorkers]
+	}
+	unwanted := make(map[string]*member, len(f.members))
+	for _, m := range f.members {
+		unwanted[m.url] = m
+	}
+	for _, spec := range wanted {
+		m := unwanted[spec.URL]
+		delete(unwanted, spec.URL)
+		if m == nil {
+			m = f.newMember(&spec)
+			f.members = append(f.members, m)
+		}
+		if m.removed {
+			change.Added++
+		}
+		m.keep(&spec)
+	}
+	for _, m := range unwanted {
+		if !m.removed {
+			change.Removed++
+			m.drain()
+		}
+	}
+	f.arrange()
+	f.sweep()
+	return change
+}
+
+// sweep lets go of what has drained.
+func (f *Fleet) sweep() {
+	f.members = slices.DeleteFunc(f.members, (*member).sweep)
+}

@@ -1,0 +1,93 @@
+package fleet
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/sglang"
+)
+
+// Member is one URL of the fleet at one moment.
+type Member struct {
+	ID string
+	Spec
+	Client  sglang.Client
+	Removed bool
+	// Serves is the model's name, if that is known.
+	Serves string
+	// Info is nil until the worker has answered.
+	Info *sglang.Info
+
+	workers []*pool.Worker
+}
+
+// Members lists the members in order of joining, those that are draining included.
+func (f *Fleet) Members() []Member {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	members := make([]Member, len(f.members))
+	for i, m := range f.members {
+		members[i] = m.view()
+	}
+	return members
+}
+
+// Member returns the member with this id or URL, or with a rank that has it.
+func (f *Fleet) Member(name string) (Member, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if m := f.find(name); m != nil {
+		return m.view(), nil
+	}
+	return Member{}, ErrNoSuchWorker
+}
+
+func (m *member) view() Member {
+	view := Member{ID: m.id, Spec: *m.spec.Load(), Client: m.client(), Removed: m.removed, Serves: m.modelName(), Info: m.info, workers: m.allWorkers()}
+	view.SkipProbes = view.SkipProbes || m.fleet.options.Probe.Disabled
+	return view
+}
+
+// Workers describes the member, or each of its ranks. No URL comes twice: the
+// requests of a worker that has been replaced count towards its successor.
+func (m Member) Workers() (workers []record.Worker) {
+	for _, worker := range m.workers {
+		described := worker.Describe()
+		if at := slices.IndexFunc(workers, func(earlier record.Worker) bool { return earlier.URL == worker.URL }); at >= 0 {
+			workers[at].Open += described.Open
+		} else {
+			workers = append(workers, described)
+		}
+	}
+	return workers
+}
+
+// Healthy reports whether the member gets requests.
+func (m Member) Healthy() bool {
+	return slices.ContainsFunc(m.workers, func(w *pool.Worker) bool { return w.Describe().Status == record.WorkerHealthy })
+}
+
+// Flushed empties the member's part of the index.
+func (m Member) Flushed() {
+	for _, worker := range m.workers {
+		worker.Flush()
+	}
+}
+
+// Workers describes every worker.
+func (f *Fleet) Workers() (workers []record.Worker) {
+	for _, m := range f.Members() {
+		workers = append(workers, m.Workers()...)
+	}
+	return workers
+}
+
+// withoutRank takes the @ and number off the URL of a rank.
+func withoutRank(url string) string {
+	if rest := strings.TrimRight(url, "0123456789"); rest != url && strings.HasSuffix(rest, "@") {
+		return strings.TrimSuffix(rest, "@")
+	}
+	return url
+}

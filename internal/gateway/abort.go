@@ -1,0 +1,138 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/valyala/fasthttp"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warmpath/warmpath/internal/keys"
+	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/sglang"
+)
+
+const (
+	abortTimeout     = 10 * time.Second
+	maxAbortsAtATime = 64
+)
+
+// A runningCall is a call as /abort_request sees it.
+type runningCall struct {
+	tenant string
+	cancel context.CancelCauseFunc
+	// lease is the latest attempt's, or nil while the call waits.
+	lease atomic.Pointer[pool.Lease]
+	ids   []string
+}
+
+// runningCalls finds the calls in flight by the ids that their workers know them by.
+type runningCalls struct {
+	mu   sync.Mutex
+	byID map[string][]*runningCall
+}
+
+func (r *runningCalls) add(call *runningCall, id string) {
+	if id == "" || slices.Contains(call.ids, id) {
+		return
+	}
+	call.ids = append(call.ids, id)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.byID[id] = append(r.byID[id], call)
+}
+
+func (r *runningCalls) remove(call *runningCall) {
+	if call.ids == nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, id := range call.ids {
+		if r.byID[id] = slices.DeleteFunc(r.byID[id], func(other *runningCall) bool { return other == call }); len(r.byID[id]) == 0 {
+			delete(r.byID, id)
+		}
+	}
+	call.ids = nil
+}
+
+func (r *runningCalls) find(id string) []*runningCall {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.byID[id])
+}
+
+// abortRequest tells only the workers that run the request, because a worker
+// also aborts every id that starts with the one it is given.
+func (g *Gateway) abortRequest(ctx *fasthttp.RequestCtx, local localCall) {
+	var asked struct {
+		ID  string `json:"rid"`
+		All bool   `json:"abort_all"`
+	}
+	if json.Unmarshal(local.body, &asked) != nil {
+		(&apiError{http.StatusBadRequest, record.FailureBadRequest, `The body must be {"rid": "ID"} or {"abort_all": true}.`}).reply(ctx)
+		return
+	}
+	if asked.All && local.caller.Tenant != "" {
+		(&apiError{http.StatusForbidden, record.FailureUnauthorized, "A tenant's key cannot abort all requests; name one by its rid."}).reply(ctx)
+		return
+	}
+	workers := map[string]sglang.Client{}
+	if asked.All {
+		for _, member := range g.options.Fleet.Members() {
+			if member.Removed || member.Healthy() {
+				workers[member.URL] = member.Client
+			}
+		}
+	}
+	found := g.abortAtRouter(asked.ID, local.caller, workers)
+
+	limited, cancel := context.WithTimeout(local.lifetime, abortTimeout)
+	defer cancel()
+	var telling errgroup.Group
+	telling.SetLimit(maxAbortsAtATime)
+	for _, client := range workers {
+		client.Key = cmp.Or(client.Key, local.passedKey)
+		telling.Go(func() error {
+			err := client.Abort(limited, local.body)
+			if err != nil {
+				g.options.Logger.Warn("a worker did not take an abort", "worker", client.URL, "error", err)
+			}
+			return err
+		})
+	}
+	if telling.Wait() != nil {
+		(&apiError{http.StatusBadGateway, record.FailureWorkerError, "A worker did not take the abort; the router's log has the cause."}).reply(ctx)
+		return
+	}
+	replyJSON(ctx, http.StatusOK, object{"found": found, "workers_told": len(workers)})
+}
+
+// abortAtRouter ends the calls with this id that no worker is to be told of,
+// and adds the workers of the others.
+func (g *Gateway) abortAtRouter(id string, caller keys.Caller, workers map[string]sglang.Client) (found bool) {
+	for _, call := range g.running.find(id) {
+		if caller.Tenant != "" && caller.Tenant != call.tenant {
+			continue
+		}
+		found = true
+		lease := call.lease.Load()
+		// A tenant's id may be the start of another tenant's.
+		if lease == nil || caller.Tenant != "" {
+			call.cancel(errAborted)
+			continue
+		}
+		for ; lease != nil; lease = lease.Prefill {
+			client := lease.Worker.Server.Client()
+			workers[client.URL] = client
+		}
+	}
+	return found
+}

@@ -1,0 +1,79 @@
+package gateway
+
+import (
+	"bytes"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/valyala/fasthttp"
+
+	"github.com/warmpath/warmpath/internal/keys"
+	"github.com/warmpath/warmpath/internal/record"
+)
+
+func (s *Settings) identify(header *fasthttp.RequestHeader) keys.Caller {
+	return s.Keys.Identify(header.Peek(fasthttp.HeaderAuthorization), header.Peek(anthropicKeyHeader))
+}
+
+// authorize returns nil if the request may use a route of this class.
+func (g *Gateway) authorize(header *fasthttp.RequestHeader, caller keys.Caller, class keys.Class) *apiError {
+	switch {
+	case class == keys.Operator && isCrossOrigin(header):
+		return &apiError{http.StatusForbidden, record.FailureUnauthorized, "The operator's routes do not answer pages from another origin."}
+	case class == keys.Inference && !g.trustsOrigin(header.Peek(fasthttp.HeaderOrigin)) && isCrossOrigin(header):
+		return &apiError{http.StatusForbidden, record.FailureUnauthorized, "This page's origin is not in --cors-allowed-origins."}
+	case caller.May(class):
+		return nil
+	case caller.Known:
+		return &apiError{http.StatusForbidden, record.FailureUnauthorized, "This key does not open this route; inference takes the API key or a tenant's, and the operator's routes take the admin key."}
+	default:
+		return &apiError{http.StatusUnauthorized, record.FailureUnauthorized, "The key is missing or wrong; send it as Authorization: Bearer KEY."}
+	}
+}
+
+// isCrossOrigin goes by what a browser says. Other clients send neither header.
+func isCrossOrigin(header *fasthttp.RequestHeader) bool {
+	if site := string(header.Peek("Sec-Fetch-Site")); site != "" {
+		return site != "same-origin" && site != "none"
+	}
+	origin := header.Peek(fasthttp.HeaderOrigin)
+	_, host, _ := bytes.Cut(origin, []byte("://"))
+	return len(origin) > 0 && !bytes.EqualFold(host, header.Host())
+}
+
+func (g *Gateway) trustsOrigin(origin []byte) bool {
+	return g.options.CORSOrigins == nil || slices.ContainsFunc(g.options.CORSOrigins, func(trusted string) bool {
+		return trusted == "*" || strings.EqualFold(strings.TrimSuffix(trusted, "/"), string(origin))
+	})
+}
+
+// allowOrigin gives the headers that let a page read the reply, if it may.
+func (g *Gateway) allowOrigin(header *fasthttp.RequestHeader, set func(name, value string)) {
+	origin, allowed := header.Peek(fasthttp.HeaderOrigin), "*"
+	if len(origin) == 0 || !g.trustsOrigin(origin) {
+		return
+	}
+	if g.options.CORSOrigins != nil {
+		allowed = string(origin)
+		set(fasthttp.HeaderVary, fasthttp.HeaderOrigin)
+	}
+	set(fasthttp.HeaderAccessControlAllowOrigin, allowed)
+	set(fasthttp.HeaderAccessControlExposeHeaders, "*")
+}
+
+func isPreflight(ctx *fasthttp.RequestCtx) bool {
+	return ctx.IsOptions() && len(ctx.Request.Header.Peek(fasthttp.HeaderAccessControlRequestMethod)) > 0
+}
+
+// answerPreflight needs no key, since a browser sends none with it.
+func (g *Gateway) answerPreflight(ctx *fasthttp.RequestCtx, methods []string) {
+	asked, reply := &ctx.Request.Header, &ctx.Response.Header
+	if !g.trustsOrigin(asked.Peek(fasthttp.HeaderOrigin)) {
+		return
+	}
+	reply.Set(fasthttp.HeaderAccessControlAllowMethods, strings.Join(methods, ", "))
+	// A wildcard would not cover Authorization.
+	reply.SetBytesV(fasthttp.HeaderAccessControlAllowHeaders, asked.Peek(fasthttp.HeaderAccessControlRequestHeaders))
+	reply.Set(fasthttp.HeaderAccessControlMaxAge, "3600")
+}

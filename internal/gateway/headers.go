@@ -1,0 +1,81 @@
+package gateway
+
+import (
+	"strconv"
+
+	"github.com/valyala/fasthttp"
+
+	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/relay"
+	"github.com/warmpath/warmpath/internal/sglang"
+)
+
+const (
+	anthropicKeyHeader = "X-Api-Key"
+	traceparentHeader  = "Traceparent"
+)
+
+// forwardedHeaders returns the lines that every worker gets.
+func (c *call) forwardedHeaders() []byte {
+	lines := relay.ForwardedHeaders(c.header)
+	if tracer := c.gateway.options.Tracer; tracer != nil {
+		return relay.AppendHeader(lines, traceparentHeader, tracer.Traceparent(c.record.Trace))
+	}
+	return c.passOn(lines, traceparentHeader)
+}
+
+func (c *call) passOn(lines []byte, name string) []byte {
+	if value := c.header.Peek(name); len(value) > 0 {
+		return relay.AppendHeader(lines, []byte(name), value)
+	}
+	return lines
+}
+
+// address completes a leg's request for its worker, with these members added to the body.
+func (c *call) address(l *leg, members []byte) {
+	worker := l.lease.Worker
+	var lines []byte
+	if key := worker.Server.Client().Key; key != "" {
+		lines = relay.AppendHeader(lines, fasthttp.HeaderAuthorization, "Bearer "+key)
+	} else if !c.caller.Known {
+		lines = c.passOn(c.passOn(lines, fasthttp.HeaderAuthorization), anthropicKeyHeader)
+	}
+	if worker.Ranks > 1 {
+		lines = relay.AppendHeader(lines, sglang.RankHeader, strconv.Itoa(worker.Rank))
+		if c.route.takesMembers {
+			members = append(sglang.RankMembers(worker.Rank), members...)
+		}
+	} else {
+		lines = c.passOn(lines, sglang.RankHeader)
+	}
+	l.request.OwnHeaders = lines
+
+	body, copied := c.body.bytes, 0
+	if edit := c.request.UsageEdit; edit != nil && !l.lease.StreamsUsage {
+		l.request.Body, copied = append(make([][]byte, 0, 3), body[:edit.Start], []byte(edit.Text)), edit.End
+		l.HideUsage = true
+	}
+	if end := c.request.Directions.End; end > 0 && members != nil {
+		l.request.Body, copied = append(l.request.Body, body[copied:end], members), end
+	}
+	l.request.Body = append(l.request.Body, body[copied:])
+}
+
+// replyHeaders returns the router's own lines for the client. The lease is nil before placement.
+func (c *call) replyHeaders(lease *pool.Lease) []byte {
+	lines := relay.AppendHeader(make([]byte, 0, 128), "X-Request-Id", c.record.ID)
+	c.gateway.allowOrigin(c.header, func(name, value string) { lines = relay.AppendHeader(lines, name, value) })
+	if lease == nil {
+		return lines
+	}
+	lines = relay.AppendHeader(lines, relay.WorkerIDHeader, lease.Worker.ID)
+	if !c.gateway.options.DebugHeaders {
+		return lines
+	}
+	if lease.Prefill != nil {
+		lines = relay.AppendHeader(lines, "X-Warmpath-Prefill-Worker", lease.Prefill.Worker.URL)
+	}
+	lines = relay.AppendHeader(lines, "X-Warmpath-Worker", lease.Worker.URL)
+	lines = relay.AppendHeader(lines, "X-Warmpath-Prompt-Tokens", strconv.Itoa(c.record.PromptTokens))
+	return relay.AppendHeader(lines, "X-Warmpath-Matched-Tokens", strconv.Itoa(c.record.MatchedTokens))
+}

@@ -1,0 +1,123 @@
+package gateway
+
+import (
+	"encoding/json"
+	"net/http"
+	"slices"
+
+	"github.com/valyala/fasthttp"
+
+	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/sglang"
+)
+
+type object = map[string]any
+
+func replyJSON(ctx *fasthttp.RequestCtx, status int, value any) {
+	ctx.Success("application/json", mustJSON(value))
+	ctx.SetStatusCode(status)
+}
+
+func alive(ctx *fasthttp.RequestCtx, _ localCall) {
+	ctx.Success("text/plain; charset=utf-8", []byte("OK"))
+}
+
+func (g *Gateway) countWorkers() (healthy, total int) {
+	for _, worker := range g.options.Fleet.Workers() {
+		if worker.Status == record.WorkerHealthy {
+			healthy++
+		}
+		if worker.Status != record.WorkerDraining {
+			total++
+		}
+	}
+	return healthy, total
+}
+
+func (g *Gateway) readiness(ctx *fasthttp.RequestCtx, _ localCall) {
+	switch {
+	case g.draining.Load():
+		replyJSON(ctx, http.StatusServiceUnavailable, object{"status": "not ready", "reason": "draining"})
+	case !g.options.Fleet.Catalog().Ready():
+		replyJSON(ctx, http.StatusServiceUnavailable, object{"status": "not ready", "reason": "insufficient healthy workers"})
+	default:
+		healthy, total := g.countWorkers()
+		replyJSON(ctx, http.StatusOK, object{"status": "ready", "healthy_workers": healthy, "total_workers": total})
+	}
+}
+
+func (g *Gateway) modelNames() []string {
+	catalog := g.options.Fleet.Catalog()
+	names := catalog.Names()
+	if len(names) == 0 && catalog.Ready() {
+		return []string{fleet.UnknownModel}
+	}
+	return names
+}
+
+func (g *Gateway) describeModel(id string) object {
+	return object{"id": id, "object": "model", "created": g.started.Unix(), "owned_by": "local"}
+}
+
+func (g *Gateway) listModels(ctx *fasthttp.RequestCtx, _ localCall) {
+	var data []object
+	for _, id := range g.modelNames() {
+		data = append(data, g.describeModel(id))
+	}
+	if data == nil {
+		errNoWorkers.reply(ctx)
+		return
+	}
+	replyJSON(ctx, http.StatusOK, object{"object": "list", "data": data})
+}
+
+func (g *Gateway) showModel(ctx *fasthttp.RequestCtx, call localCall) {
+	names := g.modelNames()
+	// A model named by its folder starts with a slash, which a client may drop.
+	switch at := max(slices.Index(names, call.id), slices.Index(names, "/"+call.id)); {
+	case len(names) == 0:
+		errNoWorkers.reply(ctx)
+	case at < 0:
+		noSuchModel(call.id).reply(ctx)
+	default:
+		replyJSON(ctx, http.StatusOK, g.describeModel(names[at]))
+	}
+}
+
+// latestInfo returns what a healthy worker last said of itself, or nil. These
+// routes need no key, so they must cost the workers nothing.
+func (g *Gateway) latestInfo(ctx *fasthttp.RequestCtx) *sglang.Info {
+	models := g.options.Fleet.Catalog().Models
+	if name := ctx.QueryArgs().Peek("model"); len(name) > 0 {
+		models = g.options.Fleet.Catalog().Find(string(name), "")
+	}
+	members := g.options.Fleet.Members()
+	for _, model := range models {
+		for _, member := range members {
+			if member.Serves == model.Name && member.Info != nil && member.Info.ModelInfo != nil && member.Healthy() {
+				return member.Info
+			}
+		}
+	}
+	return nil
+}
+
+// serverInfo adds sglang_router's fields to a worker's, since tools read one or the other.
+func (g *Gateway) serverInfo(ctx *fasthttp.RequestCtx, _ localCall) {
+	fields := map[string]json.RawMessage{}
+	if info := g.latestInfo(ctx); info != nil {
+		_ = json.Unmarshal(info.ServerInfo, &fields) // the router's own fields still stand
+	}
+	_, workers := g.countWorkers()
+	fields["router_manager"], fields["routers_count"], fields["workers_count"] = mustJSON(true), mustJSON(1), mustJSON(workers)
+	replyJSON(ctx, http.StatusOK, fields)
+}
+
+func (g *Gateway) modelInfo(ctx *fasthttp.RequestCtx, _ localCall) {
+	if info := g.latestInfo(ctx); info != nil {
+		ctx.Success("application/json", info.ModelInfo)
+	} else {
+		errNoWorkers.reply(ctx)
+	}
+}

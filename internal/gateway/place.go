@@ -1,0 +1,137 @@
+package gateway
+
+import (
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/valyala/fasthttp"
+
+	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/record"
+)
+
+const targetWorkerHeader = "X-Smg-Target-Worker"
+
+// clientHeaders tell clients apart for consistent_hashing, when there is no routing key.
+var clientHeaders = []string{fasthttp.HeaderAuthorization, fasthttp.HeaderXForwardedFor, fasthttp.HeaderCookie}
+
+// aim finds the worker that the call must go to, if there is one.
+func (c *call) aim(state *retries) *apiError {
+	g := c.gateway
+	if c.storedID != "" {
+		state.only = g.responses.Get(c.storedID)
+		state.searching = state.only == nil
+		return nil
+	}
+	if state.only = g.sessions.Get(c.request.Directions.SessionID); state.only != nil || !c.settings.ByHash {
+		return nil
+	}
+	target := c.header.Peek(targetWorkerHeader)
+	if models, _ := c.models(state); len(target) > 0 && len(models) > 0 {
+		if position, err := strconv.Atoi(string(target)); err == nil {
+			state.only = models[0].Pool.Nth(position)
+		}
+		if state.only == nil {
+			return errNoTarget
+		}
+	}
+	return nil
+}
+
+// pin remembers where the state that a served call has made is kept.
+func (c *call) pin(l *leg) {
+	g, worker, session := c.gateway, l.lease.Worker, c.request.Directions.SessionID
+	g.responses.Add(l.reader.ResponseID, worker)
+	g.responses.Add(c.storedID, worker)
+	switch c.route {
+	case openSession:
+		_ = json.Unmarshal(l.Body(), &session) // else the client's own id stands
+		g.sessions.Add(session, worker)
+	case closeSession:
+		g.sessions.Remove(session)
+	}
+}
+
+// models returns those whose workers may serve the call. The catalog is read
+// for each attempt, since it can change during a wait.
+func (c *call) models(state *retries) (models []fleet.Model, namedOnly bool) {
+	catalog := c.gateway.options.Fleet.Catalog()
+	if state.only != nil || c.route.namesResponse {
+		return catalog.Models, false
+	}
+	models = catalog.Find(c.request.Model, c.request.Directions.Adapter)
+	return models, catalog.Strict && len(models) > 0 && models[0].Name != ""
+}
+
+func (c *call) poolRequest(state *retries, namedOnly bool) pool.Request {
+	request := pool.Request{
+		Stream: c.request.Stream, QuotesAnswer: c.request.QuotesAnswer, RoutingKey: c.hashFirst(c.gateway.options.RoutingKeyHeaders),
+		Roles: c.route.roles, Adapter: c.request.Directions.Adapter, NamedOnly: namedOnly, Only: state.only, Tried: state.tried,
+	}
+	if c.route.runsModel {
+		request.Prompt = c.request.Prompt
+	}
+	if c.settings.ByHash {
+		request.ClientKey = c.hashFirst(clientHeaders)
+	}
+	if c.request.Directions.ManySamples {
+		// SGLang gives all samples one room, and then they hang.
+		request.Roles = pool.RegularOnly
+	}
+	return request
+}
+
+// hashFirst hashes the first of these headers that is present, or returns zero.
+func (c *call) hashFirst(names []string) uint64 {
+	for _, name := range names {
+		if value := c.header.Peek(name); len(value) > 0 {
+			return xxhash.Sum64(value)
+		}
+	}
+	return 0
+}
+
+func (c *call) place(state *retries, recall func(record.Role)) *pool.Lease {
+	models, namedOnly := c.models(state)
+	request := c.poolRequest(state, namedOnly)
+	if state.only == nil && state.failures+1 < c.gateway.options.Retry.MaxAttempts {
+		request.Recall = recall
+	}
+	for i := range models {
+		if lease := models[i].Pool.Place(request); lease != nil {
+			c.record.Model = models[i].Name
+			return lease
+		}
+	}
+	return nil
+}
+
+func (c *call) hasUntried(state *retries) bool {
+	models, namedOnly := c.models(state)
+	request := c.poolRequest(state, namedOnly)
+	return slices.ContainsFunc(models, func(model fleet.Model) bool { return model.Pool.HasUntried(request) })
+}
+
+// whyUnplaced explains a call that no worker suits.
+func (c *call) whyUnplaced(state *retries) *apiError {
+	models, _ := c.models(state)
+	switch {
+	case len(models) == 0 && len(c.gateway.options.Fleet.Catalog().Names()) == 0:
+		return errNoWorkers
+	case len(models) == 0 && c.request.Model == "":
+		return &apiError{http.StatusBadRequest, record.FailureBadRequest, `The workers serve several models, so the body must be JSON with a "model"; GET /v1/models lists them.`}
+	case len(models) == 0:
+		return noSuchModel(c.request.Model)
+	case slices.ContainsFunc(models, func(model fleet.Model) bool { return !model.Pool.OnlyPairs() }):
+		return errNoWorkers
+	case c.route.roles == pool.RegularOnly:
+		return &apiError{http.StatusNotImplemented, record.FailureUnsupported, "Prefill and decode workers serve only /generate, /v1/chat/completions and /v1/completions; add a regular worker for this route."}
+	case c.request.Directions.ManySamples:
+		return &apiError{http.StatusBadRequest, record.FailureUnsupported, "Prefill and decode workers cannot serve n above 1; send one request for each sample."}
+	}
+	return errNoWorkers
+}

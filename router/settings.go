@@ -1,0 +1,156 @@
+package router
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"github.com/warmpath/warmpath/internal/discovery"
+	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/gateway"
+	"github.com/warmpath/warmpath/internal/keys"
+	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/policies"
+)
+
+// settings is the part of the options that Reload changes.
+type settings struct {
+	fleet    fleet.Settings
+	gateway  gateway.Settings
+	policies policyChoice
+}
+
+// A policyChoice tells whether a reload has changed the policies. If not, they keep their state.
+type policyChoice struct {
+	names          [record.Decode + 1]string
+	custom         [record.Decode + 1]bool
+	options        policies.Options
+	stickySessions bool
+}
+
+// Reload puts these of the options in force: WorkerURLs, Disaggregation,
+// ModelAliases, the policy's, StickySessions, Keys, TLS and WorkerTLS. It
+// ignores the others. After an error nothing has changed.
+//
+// Workers that are no longer listed drain. Those from POST /workers and from
+// discovery stay, and so does the index. A change of NewPolicy counts only with
+// a change of Policy, its name.
+func (r *Router) Reload(options Options) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if (options.TLS == nil) != (r.settings.gateway.TLS == nil) {
+		return errors.New("turning TLS on or off needs a restart")
+	}
+	next, err := options.withDefaults().settings(r.settings)
+	if err != nil {
+		return err
+	}
+	r.settings = next
+	r.fleet.Configure(next.fleet)
+	r.gateway.Configure(next.gateway)
+	return nil
+}
+
+func (o Options) settings(earlier settings) (s settings, err error) {
+	s.fleet = fleet.Settings{Key: o.Keys.API, TLS: o.WorkerTLS, Placement: earlier.fleet.Placement, Aliases: maps.Clone(o.ModelAliases)}
+	if s.fleet.Workers, err = o.workers(); err != nil {
+		return s, err
+	}
+	if s.policies = o.policyChoice(); s.policies != earlier.policies {
+		if s.fleet.Placement, err = s.policies.placement(o.NewPolicy); err != nil {
+			return s, err
+		}
+	}
+	s.gateway = gateway.Settings{Policies: s.policies.names, ByHash: slices.Contains(s.policies.names[:], "consistent_hashing")}
+	if s.gateway.TLS, err = servingTLS(o.TLS); err != nil {
+		return s, err
+	}
+	s.gateway.Keys, err = keys.NewRing(o.Keys.API, o.Keys.Admin, o.Keys.Tenants)
+	return s, err
+}
+
+func (o *Options) workers() (specs []fleet.Spec, err error) {
+	add := func(worker discovery.Worker) { specs = append(specs, fleet.Spec{Worker: worker}) }
+	for _, url := range o.WorkerURLs {
+		add(discovery.Worker{URL: url})
+	}
+	for _, worker := range o.Disaggregation.Prefill {
+		add(discovery.Worker{URL: worker.URL, Role: record.Prefill, BootstrapPort: worker.BootstrapPort})
+	}
+	for _, url := range o.Disaggregation.DecodeURLs {
+		add(discovery.Worker{URL: url, Role: record.Decode})
+	}
+	roles := make(map[string]record.Role)
+	for i := range specs {
+		spec := &specs[i]
+		if err := spec.Check(); err != nil {
+			return nil, err
+		}
+		if role, listed := roles[spec.URL]; listed && role != spec.Role {
+			return nil, fmt.Errorf("%s is listed as a %v and as a %v worker; give it one role", spec.URL, role, spec.Role)
+		}
+		roles[spec.URL] = spec.Role
+	}
+	return specs, nil
+}
+
+// byPrompt lists the policies that would only unbalance decode workers, which cache no prompts.
+var byPrompt = []string{policies.Default, "cache_threshold", "prefix_hash", "bucket"}
+
+func (o *Options) policyChoice() policyChoice {
+	c := policyChoice{options: o.PolicyOptions, stickySessions: o.StickySessions}
+	for role, own := range []string{record.Regular: "", record.Prefill: o.Disaggregation.PrefillPolicy, record.Decode: o.Disaggregation.DecodePolicy} {
+		c.names[role], c.custom[role] = cmp.Or(own, o.Policy), own == "" && o.NewPolicy != nil
+	}
+	if o.Disaggregation.DecodePolicy == "" && o.NewPolicy == nil && slices.Contains(byPrompt, o.Policy) {
+		c.names[record.Decode] = "least_requests"
+	}
+	return c
+}
+
+func (c policyChoice) placement(newCustom func() policies.Policy) (*pool.Placement, error) {
+	for role, name := range c.names {
+		if _, err := policies.New(name, c.options); err != nil && !c.custom[role] {
+			return nil, err
+		}
+	}
+	// The one that is made to check the factory is the first to be used.
+	var first atomic.Pointer[policies.Policy]
+	if newCustom != nil {
+		policy := newCustom()
+		if policy == nil {
+			return nil, errors.New("router: NewPolicy returned nil")
+		}
+		first.Store(&policy)
+	}
+	placement := &pool.Placement{NewPolicy: func(role record.Role) policies.Policy {
+		if !c.custom[role] {
+			policy, _ := policies.New(c.names[role], c.options) // checked above
+			return policy
+		}
+		if policy := first.Swap(nil); policy != nil {
+			return *policy
+		}
+		return newCustom()
+	}}
+	if c.stickySessions {
+		placement.StickyFor = cmp.Or(c.options.MaxIdle, policies.DefaultOptions().MaxIdle)
+	}
+	return placement, nil
+}
+
+func servingTLS(given *tls.Config) (*tls.Config, error) {
+	config := given.Clone()
+	if config != nil {
+		if len(config.Certificates) == 0 && config.GetCertificate == nil && config.GetConfigForClient == nil {
+			return nil, errors.New("router: TLS has no certificate")
+		}
+		config.NextProtos = []string{"http/1.1"}
+	}
+	return config, nil
+}
