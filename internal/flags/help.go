@@ -21,6 +21,9 @@ func (s *Set) help() string {
 	}
 	group := ""
 	for _, f := range s.flags {
+		if f.hidden {
+			continue
+		}
 		if f.group != group {
 			group = f.group
 			fmt.Fprintf(&b, "\n%s:\n", group)

@@ -17,26 +17,34 @@ const maxDuration = 10 * 365 * 24 * time.Hour
 // default is what the variable holds now.
 func (s *Set) String(v *string, name, help string) *Flag {
 	return s.declare(&Flag{
-		name: name, help: help, arity: oneValue, placeholder: "TEXT", defaultText: *v,
+		name: name, help: help, arity: oneValue, placeholder: "TEXT", defaultText: *v, variable: v,
 		store: func(text string) error { *v = text; return nil },
 	})
 }
 
 // Bool declares a switch. It also takes --name=true and --name=false.
 func (s *Set) Bool(v *bool, name, help string) *Flag {
-	f := &Flag{name: name, help: help, arity: noValue}
+	f := &Flag{name: name, help: help, arity: noValue, variable: v}
 	if *v {
 		f.defaultText = "true"
 	}
-	f.store = func(text string) error {
-		on, err := strconv.ParseBool(text)
-		if err != nil {
-			return fmt.Errorf("%s is neither true nor false; write --%s alone to turn it on", Quote(text), name)
-		}
-		*v = on
-		return nil
+	f.store = func(text string) (err error) {
+		*v, err = ParseBool(text)
+		return err
 	}
 	return s.declare(f)
+}
+
+// ParseBool reads a switch's value, in any of the ways that variables and YAML
+// files spell one.
+func ParseBool(text string) (bool, error) {
+	switch strings.ToLower(text) {
+	case "true", "t", "yes", "on", "1":
+		return true, nil
+	case "false", "f", "no", "off", "0":
+		return false, nil
+	}
+	return false, fmt.Errorf("%s is neither true nor false; give one of the two", Quote(text))
 }
 
 // Int declares a whole number.
@@ -50,7 +58,7 @@ func (s *Set) Int64(v *int64, name, help string) *Flag {
 }
 
 func integerFlag[T int | int64](v *T, bits int, name, help string) *Flag {
-	f := numberFlag(name, help, "N", strconv.FormatInt(int64(*v), 10))
+	f := numberFlag(v, name, help, "N", strconv.FormatInt(int64(*v), 10))
 	f.store = func(text string) error {
 		n, err := strconv.ParseInt(text, 10, bits)
 		if errors.Is(err, strconv.ErrRange) {
@@ -70,7 +78,7 @@ func integerFlag[T int | int64](v *T, bits int, name, help string) *Flag {
 
 // Float declares a finite number.
 func (s *Set) Float(v *float64, name, help string) *Flag {
-	f := numberFlag(name, help, "X", formatNumber(*v))
+	f := numberFlag(v, name, help, "X", formatNumber(*v))
 	f.store = func(text string) error {
 		x, err := f.bounds.parse(text, "a number")
 		if err == nil {
@@ -93,7 +101,7 @@ func (s *Set) Milliseconds(v *time.Duration, name, help string) *Flag {
 }
 
 func durationFlag(v *time.Duration, unit time.Duration, unitName, placeholder, name, help string) *Flag {
-	f := numberFlag(name, help, placeholder, formatNumber(float64(*v)/float64(unit)))
+	f := numberFlag(v, name, help, placeholder, formatNumber(float64(*v)/float64(unit)))
 	f.Range(0, float64(maxDuration/unit))
 	f.store = func(text string) error {
 		x, err := f.bounds.parse(text, "a number of "+unitName)
@@ -112,7 +120,7 @@ func durationFlag(v *time.Duration, unit time.Duration, unitName, placeholder, n
 // Strings declares a list. Values are separated by spaces, the flag may be
 // repeated, and every value applies. The first one replaces the default.
 func (s *Set) Strings(v *[]string, name, help string) *Flag {
-	f := &Flag{name: name, help: help, arity: manyValues, placeholder: "TEXT", defaultText: strings.Join(*v, " ")}
+	f := &Flag{name: name, help: help, arity: manyValues, placeholder: "TEXT", defaultText: strings.Join(*v, " "), variable: v}
 	f.store = func(text string) error {
 		if f.values == 0 {
 			*v = nil
@@ -123,14 +131,26 @@ func (s *Set) Strings(v *[]string, name, help string) *Flag {
 	return s.declare(f)
 }
 
+// Each declares a list, written as for Strings, whose values add reads in order.
+func (s *Set) Each(add func(value string) error, name, help string) *Flag {
+	var texts []string
+	return s.declare(&Flag{
+		name: name, help: help, arity: manyValues, placeholder: "TEXT", variable: &texts,
+		store: func(text string) error {
+			texts = append(texts, text)
+			return add(text)
+		},
+	})
+}
+
 // Floats declares a list of finite numbers, written as for Strings.
 func (s *Set) Floats(v *[]float64, name, help string) *Flag {
 	defaults := make([]string, len(*v))
 	for i, x := range *v {
 		defaults[i] = formatNumber(x)
 	}
-	f := numberFlag(name, help, "X", strings.Join(defaults, " "))
-	f.arity = manyValues
+	f := numberFlag(v, name, help, "X", strings.Join(defaults, " "))
+	f.arity, f.words = manyValues, true
 	f.store = func(text string) error {
 		x, err := f.bounds.parse(text, "a number")
 		if err != nil {
@@ -145,9 +165,9 @@ func (s *Set) Floats(v *[]float64, name, help string) *Flag {
 	return s.declare(f)
 }
 
-func numberFlag(name, help, placeholder, defaultText string) *Flag {
+func numberFlag(variable any, name, help, placeholder, defaultText string) *Flag {
 	return &Flag{
-		name: name, help: help, arity: oneValue, placeholder: placeholder, defaultText: defaultText,
+		name: name, help: help, arity: oneValue, placeholder: placeholder, defaultText: defaultText, variable: variable,
 		bounds: bounds{lowest: math.Inf(-1), highest: math.Inf(1)},
 	}
 }
@@ -211,4 +231,12 @@ func Quote(text string) string {
 		return strconv.Quote(text[:maxBytes]) + "..."
 	}
 	return strconv.Quote(text)
+}
+
+// plain is Quote, without the quotes for text that needs none.
+func plain(text string) string {
+	if quoted := Quote(text); quoted != `"`+text+`"` {
+		return quoted
+	}
+	return text
 }
