@@ -109,6 +109,7 @@ func findSubcommand(name string) (subcommand, error) {
 	if strings.Contains(name, "://") {
 		return subcommand{}, flags.Usagef("a URL is not a subcommand; put --worker-urls before it")
 	}
+	name, _, _ = strings.Cut(name, "=") // A flag without its dashes may carry a key.
 	if near, ok := flags.Nearest(name, names); ok {
 		return subcommand{}, flags.Usagef("unknown subcommand %s; did you mean %s?", flags.Quote(name), near)
 	}

@@ -8,59 +8,79 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/config"
 	"github.com/warmpath/warmpath/router"
 )
 
 func runServe(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) error {
-	cfg, err := config.Parse(args, stdout)
+	// Either signal would otherwise end the process: the first even during
+	// start-up, and the second when whatever reads a log goes away.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	signal.Ignore(syscall.SIGPIPE)
+
+	cfg, err := config.Parse(args, os.Environ(), stdout)
 	if err != nil {
 		return err
 	}
-	api, apiURL, err := listenOn(cfg.API)
+	api, apiAddress, err := listenOn(cfg.API)
 	if err != nil {
 		return err
 	}
 	defer api.Close()
-	metrics, metricsURL, err := listenOn(cfg.Metrics)
+	metrics, metricsAddress, err := listenOn(cfg.Metrics)
 	if err != nil {
 		return err
 	}
 	defer metrics.Close()
-
-	// Whatever --log-level says: a flag is never ignored in silence.
-	for _, warning := range cfg.Warnings {
-		slog.New(slog.NewTextHandler(stderr, nil)).Warn(warning)
+	logs, err := openLogs(cfg.Log, stdout, stderr)
+	if err != nil {
+		return err
 	}
-	logger := slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: cfg.LogLevel}))
-	cfg.Router.Logger = logger
+	defer logs.close()
+
+	logs.announce(cfg)
+	cfg.Router.Logger, cfg.Router.AccessLog = logs.logger, logs.access
 	r, err := router.New(cfg.Router)
 	if err != nil {
 		return err
 	}
-	logger.Info("listening", "url", apiURL, "metrics", metricsURL+"/metrics",
-		"policy", cfg.Router.Policy, "workers", len(cfg.Router.WorkerURLs), "version", version())
+	scheme := "http://"
+	if cfg.Router.TLS != nil {
+		scheme = "https://"
+	}
+	logs.logger.Info("listening", "url", scheme+apiAddress, "metrics", "http://"+metricsAddress+"/metrics",
+		"policy", cfg.Router.Policy, "workers", listedWorkers(cfg.Router), "version", version())
 
 	served := make(chan error, 1)
 	go func() { served <- r.Serve(api, metrics) }()
-	select {
-	case err := <-served:
-		return err
-	case <-ctx.Done():
+	for {
+		select {
+		case err := <-served:
+			return err
+		case <-hangups:
+			reloader{args: args, started: cfg, router: r, logs: logs}.reload()
+		case <-ctx.Done():
+			drain(r, cfg.ShutdownTimeout, logs.logger)
+			return <-served
+		}
 	}
-
-	logger.Info("draining; a second signal exits at once", "timeout", cfg.ShutdownTimeout)
-	drain, cancel := context.WithTimeout(context.Background(), cfg.ShutdownTimeout)
-	defer cancel()
-	if err := r.Shutdown(drain); err != nil {
-		logger.Warn("the drain ran out of time; --shutdown-grace-period-secs sets how long it gets", "error", err)
-	}
-	return <-served
 }
 
-// listenOn also gives the listener's URL, with the port that it really got.
+func drain(r *router.Router, timeout time.Duration, logger *slog.Logger) {
+	logger.Info("draining; a second signal exits at once", "timeout", timeout)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	if err := r.Shutdown(ctx); err != nil {
+		logger.Warn("the drain ran out of time; --shutdown-grace-period-secs sets how long it gets", "error", err)
+	}
+}
+
+// listenOn also gives the listener's address, with the port that it really got.
 func listenOn(at config.Listener) (net.Listener, string, error) {
 	listener, err := net.Listen("tcp", at.Address())
 	switch {
@@ -72,5 +92,5 @@ func listenOn(at config.Listener) (net.Listener, string, error) {
 		return nil, "", fmt.Errorf("--%s: %w; give one of this machine's addresses, or 0.0.0.0 for all", at.HostFlag, err)
 	}
 	at.Port = listener.Addr().(*net.TCPAddr).Port
-	return listener, "http://" + at.Address(), nil
+	return listener, at.Address(), nil
 }

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"bufio"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,11 +26,13 @@ const (
 	wholeChatReply = `{"choices":[],"usage":{"prompt_tokens":9,"completion_tokens":1,"prompt_tokens_details":{"cached_tokens":4}}}`
 )
 
-// servingProcess is a real warmpath process in front of one mock worker, whose
+// servingProcess is a real warmpath process in front of mock workers, whose
 // streams stay open until finishStreams is closed.
 type servingProcess struct {
 	t               *testing.T
 	command         *exec.Cmd
+	variables       []string
+	stdout          io.Writer
 	logPath         string
 	url, metricsURL string
 	client          *http.Client
@@ -35,14 +40,27 @@ type servingProcess struct {
 }
 
 func startServing(t *testing.T, flags ...string) *servingProcess {
-	p := &servingProcess{
+	p := newServingProcess(t)
+	return p.start(append([]string{"--worker-urls", p.startWorker()}, flags...)...)
+}
+
+func newServingProcess(t *testing.T) *servingProcess {
+	return &servingProcess{
 		t:             t,
 		logPath:       filepath.Join(t.TempDir(), "log"),
 		client:        &http.Client{Transport: &http.Transport{DisableKeepAlives: true}},
 		finishStreams: make(chan struct{}),
 	}
+}
+
+func (p *servingProcess) startWorker() (url string) {
 	worker := httptest.NewServer(http.HandlerFunc(p.serveAsWorker))
-	t.Cleanup(worker.Close)
+	p.t.Cleanup(worker.Close)
+	return worker.URL
+}
+
+func (p *servingProcess) start(flags ...string) *servingProcess {
+	t := p.t
 	log, err := os.Create(p.logPath)
 	if err != nil {
 		t.Fatal(err)
@@ -51,10 +69,10 @@ func startServing(t *testing.T, flags ...string) *servingProcess {
 
 	// The timeout kills a process that hangs, which unblocks the test.
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-	loopback := strings.Fields("--host 127.0.0.1 --port 0 --prometheus-host 127.0.0.1 --prometheus-port 0 --worker-urls " + worker.URL)
+	loopback := strings.Fields("--host 127.0.0.1 --port 0 --prometheus-host 127.0.0.1 --prometheus-port 0")
 	p.command = exec.CommandContext(ctx, "warmpath", append(loopback, flags...)...)
-	p.command.Env = append(os.Environ(), "HF_HUB_OFFLINE=1")
-	p.command.Stderr = log
+	p.command.Env = slices.Concat(os.Environ(), p.variables, []string{"HF_HUB_OFFLINE=1"})
+	p.command.Stdout, p.command.Stderr = p.stdout, log
 	t.Cleanup(func() {
 		cancel()
 		_ = p.command.Wait() // Most tests have waited already.
@@ -104,12 +122,17 @@ func (p *servingProcess) await(what string, done func() bool) {
 
 func (p *servingProcess) awaitReady() *servingProcess {
 	p.t.Helper()
-	listening := regexp.MustCompile(`msg=listening url=(\S+) metrics=(\S+) `)
+	p.awaitListening()
+	p.await("readiness", func() bool { return p.readiness() == http.StatusOK })
+	return p
+}
+
+func (p *servingProcess) awaitListening() {
+	p.t.Helper()
+	listening := regexp.MustCompile(`listening\W+url\W+([^\s"]+)\W+metrics\W+([^\s"]+)[ "]`)
 	p.await("the log to name the ports", func() bool { return listening.MatchString(p.log()) })
 	urls := listening.FindStringSubmatch(p.log())
 	p.url, p.metricsURL = urls[1], urls[2]
-	p.await("readiness", func() bool { return p.readiness() == http.StatusOK })
-	return p
 }
 
 // get gives the status 0 when nothing answers.
@@ -241,4 +264,40 @@ func TestServeWarnsOfAnUnusedFlagAtAnyLogLevel(t *testing.T) {
 	if log := p.log(); strings.Count(log, "\n") != 1 || !strings.Contains(log, "--policy cache_threshold") {
 		t.Error("want only the warning, with its fix")
 	}
+}
+
+func TestServeStartsWithoutWorkersInAPodBehindItsService(t *testing.T) {
+	t.Parallel()
+	p := newServingProcess(t)
+	p.variables = []string{
+		"WARMPATH_PORT=tcp://127.0.0.1:80", "WARMPATH_SERVICE_HOST=127.0.0.1", "WARMPATH_PORT_80_TCP_PORT=80", "WARMPATH_POLICY=random",
+	}
+	p.start().awaitListening()
+	if log := p.log(); !strings.Contains(log, "no workers are listed") || !strings.Contains(log, "policy=random") || strings.Contains(log, "WARN") {
+		t.Error("want a note on the missing workers, the variable's policy and no warning")
+	}
+	live, _ := p.get(p.url + "/liveness")
+	if ready := p.readiness(); live != http.StatusOK || ready != http.StatusServiceUnavailable {
+		t.Errorf("liveness is %d and readiness %d", live, ready)
+	}
+}
+
+func TestServeOutlivesTheReaderOfItsAccessLog(t *testing.T) {
+	t.Parallel()
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := newServingProcess(t)
+	p.stdout = writer
+	p.start("--worker-urls", p.startWorker(), "--access-log", "-", "--shutdown-delay-secs", "0").awaitReady()
+	writer.Close()
+	p.chat(false)
+	if line, err := bufio.NewReader(reader).ReadBytes('\n'); !json.Valid(line) {
+		t.Errorf("standard output got %q, %v", line, err)
+	}
+	reader.Close()
+	p.chat(false)
+	p.signal(syscall.SIGTERM)
+	p.expectExit(0)
 }

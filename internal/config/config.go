@@ -1,5 +1,6 @@
-// Package config turns the flags of "warmpath serve" into one validated value.
-// It reads the files that flags name, but opens no socket and starts nothing.
+// Package config turns the flags, variables and file of "warmpath serve" into
+// one validated value. It reads the files that they name, but opens no socket,
+// writes nothing and starts nothing.
 package config
 
 import (
@@ -12,26 +13,69 @@ import (
 	"github.com/warmpath/warmpath/router"
 )
 
+const (
+	variablePrefix = "WARMPATH_"
+	fileFlag       = "config"
+)
+
 // Config is everything that serving needs.
 type Config struct {
-	// Router lacks only its Logger.
+	// Router lacks only its Logger and AccessLog.
 	Router       router.Options
 	API, Metrics Listener
 	// ShutdownTimeout bounds the whole of Router.Shutdown.
 	ShutdownTimeout time.Duration
-	LogLevel        slog.Level
-	// Warnings names what was accepted but has no effect, one line each.
-	Warnings []string
+	Log             Log
+	// Warnings names what was accepted but has no effect or is unsafe, and Notes
+	// what is only worth knowing, one line each.
+	Warnings, Notes []string
+
+	flags *flags.Set
 }
 
-// Parse reads a command line. If that asks for help, it prints it to stdout and
-// returns flags.ErrHelp; any other error matches flags.ErrUsage.
-func Parse(args []string, stdout io.Writer) (*Config, error) {
+// Log says what is logged, and where.
+type Log struct {
+	Level slog.Level
+	JSON  bool
+	// Dir, if set, gets a copy of the log.
+	Dir string
+	// Access is the access log's path, "-" for standard output, or empty for none.
+	Access string
+}
+
+// Parse reads a command line, then the variables in environ, then the file that
+// either names; the first to set a flag wins. If the command line asks for help,
+// Parse prints it to stdout and returns flags.ErrHelp. Any other error matches
+// flags.ErrUsage.
+func Parse(args, environ []string, stdout io.Writer) (*Config, error) {
 	s := newSettings()
 	if err := s.flags.Parse(args, stdout); err != nil {
 		return nil, err
 	}
-	return s.resolve()
+	unknownVariables, err := s.flags.ReadVariables(variablePrefix, environ)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.readFile(); err != nil {
+		return nil, err
+	}
+	c, err := s.resolve()
+	if err != nil {
+		return nil, err
+	}
+	c.Warnings = append(unknownVariables, c.Warnings...)
+	return c, nil
+}
+
+func (s *settings) readFile() error {
+	if s.file == "" {
+		return nil
+	}
+	contents, err := readBounded(s.file)
+	if err != nil {
+		return s.fileError(fileFlag, s.file, err, "a YAML file")
+	}
+	return s.flags.ReadYAML(s.file, contents, fileFlag)
 }
 
 // resolve applies the rules between flags, and translates what the user wrote
@@ -42,14 +86,25 @@ func (s *settings) resolve() (*Config, error) {
 		API:             s.api,
 		Metrics:         s.metrics,
 		ShutdownTimeout: s.router.ShutdownDelay + s.shutdownGrace,
-		LogLevel:        logLevel(s.logLevel),
+		Log:             s.log,
+		Notes:           s.flags.Overridden(),
+		flags:           s.flags,
 	}
-	for _, step := range []func(*Config) error{s.resolveWorkers, s.resolveListeners, s.resolveLimits, s.resolveTokenizer, s.resolveTLS} {
+	c.Log.Level = logLevel(s.logLevel)
+	for _, step := range []func(*Config) error{
+		s.resolveDiscovery, s.resolveWorkers, s.resolveListeners, s.resolveLimits, s.resolveKeys,
+		s.resolveTokenizer, s.resolveServerTLS, s.resolveWorkerTLS,
+	} {
 		if err := step(c); err != nil {
 			return nil, err
 		}
 	}
+	s.resolveAdmission(c)
 	s.resolveZeros(&c.Router)
+	c.Router.CORSOrigins = cleanOrigins(c.Router.CORSOrigins)
+	if s.enableTrace {
+		c.Router.TraceEndpoint = s.traceEndpoint
+	}
 	if c.Router.Probe.Disabled {
 		// The fleet would still time its metadata calls by these, after a warning that they have no effect.
 		c.Router.Probe = health.ProbeOptions{Disabled: true}
@@ -59,13 +114,27 @@ func (s *settings) resolve() (*Config, error) {
 }
 
 func (s *settings) resolveLimits(c *Config) error {
+	origin := s.flags.Origin
 	if o := c.Router; s.flags.Given("max-bytes-in-flight") && o.MaxBytesInFlight < o.MaxBodyBytes {
-		return flags.Usagef("--max-bytes-in-flight %d is less than one body of --max-payload-size %d; raise the first or lower the second",
-			o.MaxBytesInFlight, o.MaxBodyBytes)
+		return flags.Usagef("%s %d is less than one body of %s %d; raise the first or lower the second",
+			origin("max-bytes-in-flight"), o.MaxBytesInFlight, origin("max-payload-size"), o.MaxBodyBytes)
 	}
-	var err error
-	c.Router.DurationBuckets, err = cleanBuckets(c.Router.DurationBuckets)
-	return err
+	if c.Router.DurationBuckets = cleanBuckets(c.Router.DurationBuckets); len(c.Router.DurationBuckets) > maxBuckets {
+		return flags.Usagef("%s has %d values; give at most %d", origin("prometheus-duration-buckets"), len(c.Router.DurationBuckets), maxBuckets)
+	}
+	return nil
+}
+
+func (s *settings) resolveAdmission(c *Config) {
+	admission := &c.Router.Admission
+	admission.MaxOpen = max(0, admission.MaxOpen)
+	if admission.QueueSize == 0 || admission.QueueTimeout == 0 {
+		admission.QueueSize = -1
+	}
+	if admission.RequestsPerSecond > 0 {
+		c.Notes = append(c.Notes, s.flags.Origin("rate-limit-tokens-per-second")+" bounds the requests that start each second, "+
+			"whatever their length; in sglang_router it only let requests past the cap, so remove it if you want no bound on the rate")
+	}
 }
 
 // resolveZeros keeps a user's 0 from becoming a default. In router.Options zero

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -27,7 +28,7 @@ import (
 )
 
 func parse(args string) (*Config, error) {
-	return Parse(append([]string{"--worker-urls", "http://w"}, strings.Fields(args)...), io.Discard)
+	return Parse(strings.Fields("--host 127.0.0.1 --worker-urls http://w "+args), nil, io.Discard)
 }
 
 func mustParse(t *testing.T, args string) *Config {
@@ -62,23 +63,49 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 		--health-failure-threshold 19 --health-success-threshold 20
 		--cb-failure-threshold 21 --cb-success-threshold 22 --cb-timeout-duration-secs 23 --cb-window-duration-secs 24
 		--prometheus-host localhost --prometheus-port 25 --prometheus-duration-buckets 27 26 27
-		--log-level WARNING --request-id-headers a b --request-id-headers c --debug-headers --record-trace day.jsonl`)
+		--log-level WARNING --request-id-headers a b --request-id-headers c --debug-headers --record-trace day.jsonl
+		--dp-aware --enable-igw --model-alias a=m b=m --pd-disaggregation --prefill http://p 28 --decode http://d
+		--prefill-policy bucket --decode-policy prefix_hash --bucket-adjust-interval-secs 29
+		--prefix-token-count 30 --prefix-hash-load-factor 31 --max-idle-secs 32 --assignment-mode min_group
+		--sticky-sessions --routing-key-headers x-chat --cors-allowed-origins HTTPS://App.example:443/ http://[::1]:8080
+		--discovery-file w.json --service-discovery --selector a=b --prefill-selector c=d --decode-selector e=f
+		--service-discovery-namespace n --service-discovery-port 33
+		--max-concurrent-requests 34 --rate-limit-tokens-per-second 35 --queue-size 36 --queue-timeout-secs 37
+		--api-key k1 --admin-api-key k2 --control-plane-api-keys id:name:Admin:k:3 --tenant-api-key acme:k:4
+		--log-json --log-dir logs --access-log - --enable-trace --otlp-traces-endpoint otel:38`)
+	got.flags, got.Warnings, got.Notes = nil, nil, nil
 	const s, ms = time.Second, time.Millisecond
 	want := &Config{
 		API:             Listener{"[::1]", 1, "host", "port"},
 		Metrics:         Listener{"localhost", 25, "prometheus-host", "prometheus-port"},
 		ShutdownTimeout: (6 + 7) * s,
-		LogLevel:        slog.LevelWarn,
+		Log:             Log{Level: slog.LevelWarn, JSON: true, Dir: "logs", Access: "-"},
 		Router: router.Options{
 			WorkerURLs: []string{"http://w"}, MaxBodyBytes: 2, MaxBytesInFlight: 3,
 			RequestTimeout: 4 * s, SSEKeepAlive: 5 * s, ShutdownDelay: 6 * s,
-			Policy:        "cache_threshold",
-			PolicyOptions: policies.Options{CacheThreshold: 0.8, BalanceAbsThreshold: 9, BalanceRelThreshold: 10},
+			Policy: "cache_threshold",
+			PolicyOptions: policies.Options{
+				CacheThreshold: 0.8, BalanceAbsThreshold: 9, BalanceRelThreshold: 10, BucketAdjustInterval: 29 * s,
+				PrefixTokenCount: 30, PrefixHashLoadFactor: 31, MaxIdle: 32 * s, AssignmentMode: "min_group",
+			},
 			TokenizerPath: "org/model", ChatTemplate: "t.jinja", TokenizerCacheBytes: 11,
 			Retry:           router.RetryOptions{MaxAttempts: 12, InitialBackoff: 13 * ms, MaxBackoff: 14 * ms, Multiplier: 15, Jitter: 0.16},
 			Probe:           health.ProbeOptions{Endpoint: "/ready?x=1", Interval: 17 * s, Timeout: 18 * s, FailureThreshold: 19, SuccessThreshold: 20},
 			Breaker:         health.BreakerOptions{FailureThreshold: 21, SuccessThreshold: 22, Pause: 23 * s, Window: 24 * s},
 			DurationBuckets: []float64{26, 27}, RequestIDHeaders: []string{"a", "b", "c"}, DebugHeaders: true, RecordTrace: "day.jsonl",
+			RouteToRanks: true, StrictModels: true, ModelAliases: map[string]string{"a": "m", "b": "m"},
+			Disaggregation: router.DisaggregationOptions{
+				Prefill: []router.PrefillWorker{{URL: "http://p", BootstrapPort: 28}}, DecodeURLs: []string{"http://d"},
+				PrefillPolicy: "bucket", DecodePolicy: "prefix_hash",
+			},
+			StickySessions: true, RoutingKeyHeaders: []string{"x-chat"}, CORSOrigins: []string{"https://app.example", "http://[::1]:8080"},
+			Discovery: router.DiscoveryOptions{File: "w.json", Kubernetes: &router.KubernetesOptions{
+				Selector: map[string]string{"a": "b"}, PrefillSelector: map[string]string{"c": "d"}, DecodeSelector: map[string]string{"e": "f"},
+				Namespace: "n", Port: 33,
+			}},
+			Admission:     router.AdmissionOptions{MaxOpen: 34, RequestsPerSecond: 35, QueueSize: 36, QueueTimeout: 37 * s},
+			Keys:          router.Keys{API: "k1", Admin: []string{"k2", "k:3"}, Tenants: map[string]string{"k:4": "acme"}},
+			TraceEndpoint: "otel:38",
 		},
 	}
 	if !reflect.DeepEqual(got, want) {
@@ -88,7 +115,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 		t.Errorf("the address is %s", address)
 	}
 	// A new option needs a flag, or a place in this list.
-	setElsewhere := []string{"Logger", "NewPolicy", "WorkerTLS"}
+	setElsewhere := []string{"Logger", "AccessLog", "NewPolicy", "TLS", "WorkerTLS"}
 	for field, value := range reflect.ValueOf(got.Router).Fields() {
 		if value.IsZero() && !slices.Contains(setElsewhere, field.Name) {
 			t.Errorf("no flag sets router.Options.%s", field.Name)
@@ -108,8 +135,16 @@ func TestOffMeansOff(t *testing.T) {
 		"--disable-health-check":       func(o router.Options) bool { return o.Probe == health.ProbeOptions{Disabled: true} },
 		"--disable-circuit-breaker":    func(o router.Options) bool { return o.Breaker.Disabled },
 		"--cache-threshold 0 --balance-abs-threshold 0": func(o router.Options) bool {
-			return o.PolicyOptions == policies.Options{BalanceRelThreshold: 1.5}
+			return o.PolicyOptions.CacheThreshold == 0 && o.PolicyOptions.BalanceAbsThreshold == 0 && o.PolicyOptions.BalanceRelThreshold == 1.5
 		},
+
+		"--max-concurrent-requests -1":      func(o router.Options) bool { return o.Admission.MaxOpen == 0 },
+		"--queue-size 0":                    func(o router.Options) bool { return o.Admission.QueueSize < 0 },
+		"--queue-timeout-secs 0":            func(o router.Options) bool { return o.Admission.QueueSize < 0 },
+		"--max-concurrent-requests 8":       func(o router.Options) bool { return o.Admission.RequestsPerSecond == 0 },
+		"--otlp-traces-endpoint otel:1":     func(o router.Options) bool { return o.TraceEndpoint == "" },
+		"--selector a=b":                    func(o router.Options) bool { return o.Discovery.Kubernetes == nil },
+		"--cors-allowed-origins http://a *": func(o router.Options) bool { return o.CORSOrigins == nil },
 	} {
 		if o := mustParse(t, args).Router; !isOff(o) {
 			t.Errorf("%s gave %+v", args, o)
@@ -121,12 +156,13 @@ func TestNumericFlagsRefuseWhatTheyCannotMean(t *testing.T) {
 	zeroHasAMeaning := []string{
 		"port", "prometheus-port", "sse-keepalive-secs", "shutdown-delay-secs", "shutdown-grace-period-secs", "cache-threshold",
 		"balance-abs-threshold", "retry-max-retries", "retry-initial-backoff-ms", "retry-max-backoff-ms", "retry-jitter-factor",
+		"max-concurrent-requests", "rate-limit-tokens-per-second", "queue-size", "queue-timeout-secs",
 	}
 	for _, flag := range newSettings().flags.All() {
 		if _, err := strconv.ParseFloat(flag.Default, 64); err != nil && flag.Name != "max-bytes-in-flight" {
 			continue
 		}
-		for _, value := range []string{"-1", "nan", "inf", "1e999", "ten", "0"} {
+		for _, value := range []string{"-2", "nan", "inf", "1e999", "ten", "0"} {
 			_, err := parse("--" + flag.Name + " " + value)
 			if value == "0" && slices.Contains(zeroHasAMeaning, flag.Name) {
 				if err != nil {
@@ -141,8 +177,8 @@ func TestNumericFlagsRefuseWhatTheyCannotMean(t *testing.T) {
 
 func TestWorkerURLsAreCleaned(t *testing.T) {
 	c, err := Parse([]string{
-		"--worker-urls", "HTTP://A:1/", "http://[::1]:2 https://c/Pre/fix//\r\n", "--worker-urls", "http://a:1", "http://v1",
-	}, io.Discard)
+		"--host", "localhost", "--worker-urls", "HTTP://A:1/", "http://[::1]:2 https://c/Pre/fix//\r\n", "--worker-urls", "http://a:1", "http://v1",
+	}, nil, io.Discard)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -176,7 +212,36 @@ var mistakes = map[string]string{
 	"--ca-cert-paths model/x":       "no certificate in it",
 	"--client-cert-path model/x":    "give both or neither",
 
-	"--client-cert-path model/x --client-key-path model/x": "give a PEM certificate and its unencrypted key",
+	"--client-cert-path model/x --client-key-path model/x":     "give a PEM certificate and its unencrypted key",
+	"--tls-cert-path model/x --tls-key-path model/x":           "--tls-cert-path and --tls-key-path: ",
+	"--tls-cert-path model/x --tls-key-path absent":            `--tls-key-path: "absent": no such file or directory`,
+	"--tls-cert-path model/x --tls-key-path=-----BEGIN+secret": "--tls-key-path holds PEM text",
+	"--tls-cert-path= --tls-key-path=":                         `--tls-cert-path: "": no such file`,
+	"--tls-key-path model/x":                                   "give both or neither",
+
+	"--prefill 9000":                           `--prefill: "9000" has no scheme`,
+	"--prefill http://p 0":                     `"0" is not a bootstrap port`,
+	"--prefill http://p 1 2":                   `"2" has no scheme`,
+	"--prefill http://p 1 http://p 2":          "http://p has two bootstrap ports",
+	"--decode http://w":                        "--decode: http://w is also in --worker-urls; a worker has one role",
+	"--decode http://localhost:30000":          "--decode: http://localhost:30000 is the router's own address",
+	"--decode-policy passthrough":              "give round_robin",
+	"--model-alias a":                          "write ALIAS=MODEL",
+	"--model-alias a=a":                        "two different names",
+	"--model-alias a=m,b=m":                    "spaces between aliases",
+	"--model-alias a=m a=n":                    `"a" is both "m" and "n"`,
+	"--service-discovery":                      "would select no pod; add --selector",
+	"--selector app":                           "write ones such as app=sglang",
+	"--selector app!=x":                        "is not a label and its value",
+	"--selector a=b a=c":                       `"a" is both "b" and "c"`,
+	"--service-discovery-namespace a,b":        "give one name",
+	"--discovery-provider file":                "add --discovery-file",
+	"--cors-allowed-origins app.example":       "is not an origin",
+	"--cors-allowed-origins https://*.example": "no wildcard",
+	"--otlp-traces-endpoint otel":              "write HOST:PORT",
+	"--otlp-traces-endpoint ftp://a:secret@b":  "write HOST:PORT",
+	"--config absent.yaml":                     `--config: "absent.yaml": no such file or directory; give a YAML file`,
+	"--config model":                           "is a directory",
 }
 
 func TestMistakesNameTheFix(t *testing.T) {
@@ -204,18 +269,43 @@ func TestTokenizerPathMayNameTheFile(t *testing.T) {
 	}
 }
 
+func TestModelPathStandsInForTheTokenizer(t *testing.T) {
+	if got := mustParse(t, "--model-path org/model").Router.TokenizerPath; got != "org/model" {
+		t.Errorf("the tokenizer is %q", got)
+	}
+	c := mustParse(t, "--model-path "+filepath.Join(t.TempDir(), "on-the-workers"))
+	if c.Router.TokenizerPath != "" || !saysOnce(c.Warnings, "--model-path: ", "no effect") {
+		t.Errorf("a missing folder gave the tokenizer %q and the warnings %q", c.Router.TokenizerPath, c.Warnings)
+	}
+}
+
+// saysOnce reports whether there is one line, and it has all the parts.
+func saysOnce(lines []string, parts ...string) bool {
+	return len(lines) == 1 && !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(lines[0], part) })
+}
+
 func TestFlagsWithoutEffectSaySo(t *testing.T) {
 	for args, want := range map[string]string{
 		"": "",
-		"--policy cache_threshold --cache-threshold 0.5": "",
-		"--cache-threshold 0.3":                          "--cache-threshold has no effect under the policy cache_aware; add --policy cache_threshold to use it",
-		"--policy random --balance-abs-threshold 1":      "--balance-abs-threshold has no effect under the policy random; add --policy cache_threshold to use it",
-		"--disable-retries --retry-max-retries 3":        "--retry-max-retries has no effect with --disable-retries; remove one of the two",
-		"--retry-max-retries 1 --retry-jitter-factor 1":  "--retry-jitter-factor has no effect without retries; set --retry-max-retries to 2 or more",
-		"--retry-initial 0 --retry-backoff-mult 2":       "--retry-backoff-multiplier has no effect with --retry-initial-backoff-ms 0; raise that",
-		"--disable-health-check --health-failure 1":      "--health-failure-threshold has no effect with --disable-health-check; remove one of the two",
-		"--disable-circuit-breaker --cb-window 1":        "--cb-window-duration-secs has no effect with --disable-circuit-breaker; remove one of the two",
-		"--eviction-interval 60":                         "--eviction-interval-secs has no effect because the index evicts as each request is placed; remove it",
+		"--policy cache_threshold --cache-threshold 0.5":                   "",
+		"--cache-threshold 0.3":                                            "--cache-threshold has no effect under the policy cache_aware; add --policy cache_threshold to use it",
+		"--policy random --balance-abs-threshold 1":                        "--balance-abs-threshold has no effect under the policy random; add --policy cache_threshold to use it",
+		"--disable-retries --retry-max-retries 3":                          "--retry-max-retries has no effect with --disable-retries; remove one of the two",
+		"--retry-max-retries 1 --retry-jitter-factor 1":                    "--retry-jitter-factor has no effect without retries; set --retry-max-retries to 2 or more",
+		"--retry-initial 0 --retry-backoff-mult 2":                         "--retry-backoff-multiplier has no effect with --retry-initial-backoff-ms 0; raise that",
+		"--disable-health-check --health-failure 1":                        "--health-failure-threshold has no effect with --disable-health-check; remove one of the two",
+		"--disable-circuit-breaker --cb-window 1":                          "--cb-window-duration-secs has no effect with --disable-circuit-breaker; remove one of the two",
+		"--prefix-token-count 1":                                           "--prefix-token-count has no effect under the policy cache_aware; add --policy prefix_hash to use it",
+		"--routing-key-headers a":                                          "--routing-key-headers has no effect under the policy cache_aware; add --sticky-sessions to use it",
+		"--queue-size 1":                                                   "--queue-size has no effect without a cap; add --max-concurrent-requests",
+		"--otlp-traces-endpoint a:1":                                       "--otlp-traces-endpoint has no effect without --enable-trace; add that",
+		"--selector a=b":                                                   "--selector has no effect without --service-discovery; add that",
+		"--model-path a/b --tokenizer-path a/c":                            "--model-path has no effect with --tokenizer-path; remove one of the two",
+		"--backend sglang":                                                 "--backend has no effect because warmpath routes only to SGLang workers; remove it",
+		"--routing-key-override --routing-key-headers a --max-idle-secs 1": "",
+		"--rate-limit-tokens-per-second 1 --queue-size 1":                  "",
+		"--prefill http://p --decode http://d --prefill-policy bucket --balance-abs-threshold 1": "",
+		"--eviction-interval 60": "--eviction-interval-secs has no effect because the index evicts as each request is placed; remove it",
 	} {
 		if got := strings.Join(mustParse(t, args).Warnings, "\n"); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", args, got, want)
@@ -262,11 +352,23 @@ func TestManualListsEveryFlagWithItsDefault(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	section := func(title string) []byte { return regexp.MustCompile(`(?s)\n## ` + title + `\n.*?\n## `).Find(page) }
+	refused, reloading := section("Refused"), section("Reloading")
 	documented := map[string]string{}
 	for _, row := range regexp.MustCompile("(?m)^\\| `--([a-z-]+)[^`]*` \\|([^|]*)\\|").FindAllStringSubmatch(string(page), -1) {
 		documented[row[1]] = strings.Trim(row[2], " `")
 	}
 	for _, flag := range newSettings().flags.All() {
+		family, _, _ := strings.Cut(flag.Name, "-")
+		if flag.Hidden {
+			if !regexp.MustCompile("`--(" + flag.Name + "|" + family + "[a-z-]*\\*)`").Match(refused) {
+				t.Errorf("docs/configuration.md does not say that --%s is refused", flag.Name)
+			}
+			continue
+		}
+		if isMarked := bytes.Contains(reloading, []byte("`--"+flag.Name+"`")); isMarked != slices.Contains(reloadable, flag.Name) {
+			t.Errorf("docs/configuration.md is wrong about whether --%s reloads", flag.Name)
+		}
 		if got, ok := documented[flag.Name]; !ok || got != flag.Default {
 			t.Errorf("docs/configuration.md needs a row for --%s with the default %q", flag.Name, flag.Default)
 		}
@@ -285,7 +387,7 @@ func FuzzParse(f *testing.F) {
 		c, err := Parse([]string{
 			"--worker-urls=" + worker, "--host=" + host, "--port=" + whole, "--retry-max-retries=" + whole,
 			"--retry-jitter-factor=" + fraction, "--retry-max-backoff-ms=" + fraction, "--prometheus-duration-buckets=" + fraction, "1",
-		}, io.Discard)
+		}, nil, io.Discard)
 		if err != nil {
 			if !errors.Is(err, flags.ErrUsage) || strings.ContainsAny(err.Error(), "\r\n") {
 				t.Fatalf("not a one-line usage error: %q", err)

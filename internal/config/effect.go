@@ -1,51 +1,96 @@
 package config
 
 import (
-	"fmt"
 	"slices"
-	"strings"
+
+	"github.com/warmpath/warmpath/internal/flags"
 )
 
-// obsoleteFlags are sglang_router's knobs for things that warmpath works out itself.
-var obsoleteFlags = []struct{ name, why string }{
-	{"worker-startup-timeout-secs", "a worker joins whenever it first answers, and start-up waits for none"},
-	{"worker-startup-check-interval", "a worker that has not answered yet is asked again within seconds"},
-	{"max-tree-size", "the index is sized from the pool that each worker reports"},
-	{"eviction-interval-secs", "the index evicts as each request is placed"},
+// effects collects one warning for each flag that was given in vain.
+type effects struct {
+	flags            *flags.Set
+	warned, warnings []string
+}
+
+func (e *effects) unused(condition bool, why string, names ...string) {
+	for _, name := range names {
+		if e.flags.Given(name) && condition && !slices.Contains(e.warned, name) {
+			e.warned = append(e.warned, name)
+			e.warnings = append(e.warnings, e.flags.Origin(name)+" has no effect "+why)
+		}
+	}
 }
 
 // flagsWithoutEffect warns of each flag that was given but that this
 // configuration never reads.
 func (s *settings) flagsWithoutEffect(c *Config) []string {
-	var warnings []string
-	var warned []string
-	unused := func(condition bool, why string, names ...string) {
-		for _, name := range names {
-			if s.flags.Given(name) && condition && !slices.Contains(warned, name) {
-				warned = append(warned, name)
-				warnings = append(warnings, fmt.Sprintf("--%s has no effect %s", name, why))
-			}
-		}
+	e := &effects{flags: s.flags}
+	s.unusedPolicyFlags(e)
+	s.unusedResilienceFlags(e)
+	s.unusedFleetFlags(e, c)
+
+	admission := c.Router.Admission
+	e.unused(admission.MaxOpen == 0 && admission.RequestsPerSecond == 0, "without a cap; add --max-concurrent-requests",
+		"queue-size", "queue-timeout-secs")
+	e.unused(s.router.Admission.QueueSize == 0, "with --queue-size 0; raise that", "queue-timeout-secs")
+	e.unused(admission.QueueTimeout == 0 && s.router.Admission.QueueSize > 0, "with --queue-timeout-secs 0; raise that", "queue-size")
+	e.unused(!s.enableTrace, "without --enable-trace; add that", "otlp-traces-endpoint")
+	e.unused(s.router.TokenizerPath != "", "with --tokenizer-path; remove one of the two", "model-path")
+
+	for _, flag := range unusedFlags {
+		e.unused(true, "because "+flag.why+"; remove it", flag.name)
 	}
+	for _, missing := range missingFeatures {
+		e.unused(true, "because "+missing.why+"; remove it", missing.names()...)
+	}
+	return e.warnings
+}
+
+func (s *settings) unusedPolicyFlags(e *effects) {
+	o := s.router
+	uses := func(policy string) bool {
+		return policy == o.Policy || policy == o.Disaggregation.PrefillPolicy || policy == o.Disaggregation.DecodePolicy
+	}
+	needs := func(policy string, alsoUsed bool, names ...string) {
+		e.unused(!uses(policy) && !alsoUsed, "under the policy "+o.Policy+"; add --policy "+policy+" to use it", names...)
+	}
+	needs("cache_threshold", false, "cache-threshold")
+	needs("cache_threshold", uses("bucket"), "balance-abs-threshold", "balance-rel-threshold")
+	needs("bucket", false, "bucket-adjust-interval-secs")
+	needs("prefix_hash", false, "prefix-token-count", "prefix-hash-load-factor")
+	needs("manual", false, "assignment-mode")
+	needs("manual", o.StickySessions, "max-idle-secs")
+	e.unused(!o.StickySessions && !uses("manual") && !uses("consistent_hashing") && !uses("prefix_hash"),
+		"under the policy "+o.Policy+"; add --sticky-sessions to use it", "routing-key-headers")
+}
+
+func (s *settings) unusedResilienceFlags(e *effects) {
 	o := s.router
 	pauseShape := []string{"retry-backoff-multiplier", "retry-jitter-factor"}
 	pause := append([]string{"retry-initial-backoff-ms", "retry-max-backoff-ms"}, pauseShape...)
-	isHTTPS := func(url string) bool { return strings.HasPrefix(url, "https:") }
-
-	unused(o.Policy != "cache_threshold", "under the policy "+o.Policy+"; add --policy cache_threshold to use it",
-		"cache-threshold", "balance-abs-threshold", "balance-rel-threshold")
-	unused(s.disableRetries, "with --disable-retries; remove one of the two", append([]string{"retry-max-retries"}, pause...)...)
-	unused(o.Retry.MaxAttempts <= 1, "without retries; set --retry-max-retries to 2 or more", pause...)
-	unused(o.Retry.InitialBackoff == 0, "with --retry-initial-backoff-ms 0; raise that", append([]string{"retry-max-backoff-ms"}, pauseShape...)...)
-	unused(o.Retry.MaxBackoff == 0, "with --retry-max-backoff-ms 0; raise that", append([]string{"retry-initial-backoff-ms"}, pauseShape...)...)
-	unused(o.Probe.Disabled, "with --disable-health-check; remove one of the two",
+	e.unused(s.disableRetries, "with --disable-retries; remove one of the two", append([]string{"retry-max-retries"}, pause...)...)
+	e.unused(o.Retry.MaxAttempts <= 1, "without retries; set --retry-max-retries to 2 or more", pause...)
+	e.unused(o.Retry.InitialBackoff == 0, "with --retry-initial-backoff-ms 0; raise that", append([]string{"retry-max-backoff-ms"}, pauseShape...)...)
+	e.unused(o.Retry.MaxBackoff == 0, "with --retry-max-backoff-ms 0; raise that", append([]string{"retry-initial-backoff-ms"}, pauseShape...)...)
+	e.unused(o.Probe.Disabled, "with --disable-health-check; remove one of the two",
 		"health-check-endpoint", "health-check-interval-secs", "health-check-timeout-secs", "health-failure-threshold", "health-success-threshold")
-	unused(o.Breaker.Disabled, "with --disable-circuit-breaker; remove one of the two",
+	e.unused(o.Breaker.Disabled, "with --disable-circuit-breaker; remove one of the two",
 		"cb-failure-threshold", "cb-success-threshold", "cb-timeout-duration-secs", "cb-window-duration-secs")
-	unused(!slices.ContainsFunc(c.Router.WorkerURLs, isHTTPS), "without an https worker; write https:// in --worker-urls",
+}
+
+func (s *settings) unusedFleetFlags(e *effects, c *Config) {
+	discovery := c.Router.Discovery
+	e.unused(discovery.Kubernetes == nil, "without --service-discovery; add that",
+		"selector", "prefill-selector", "decode-selector", "service-discovery-namespace", "service-discovery-port")
+	e.unused(s.selectsOnlyRoles(), "with --pd-disaggregation, as in sglang_router; remove one of the two, or add --enable-igw", "selector")
+
+	prefill, decode := rolesOf(&c.Router)
+	noRoles := !prefill && !decode && discovery.File == ""
+	const untilRoles = "until prefill and decode workers are added; give --prefill and --decode, or their selectors, or use POST /workers"
+	e.unused(noRoles && s.disaggregation, untilRoles, "pd-disaggregation")
+	e.unused(noRoles && !s.disaggregation, untilRoles, "prefill-policy", "decode-policy")
+
+	hasHTTPS := slices.ContainsFunc(s.workers, func(worker listedWorker) bool { return worker.address.Scheme == "https" })
+	e.unused(!hasHTTPS && discovery.File == "", "without an https worker; write https:// in --worker-urls, or in POST /workers",
 		"ca-cert-paths", "client-cert-path", "client-key-path")
-	for _, flag := range obsoleteFlags {
-		unused(true, "because "+flag.why+"; remove it", flag.name)
-	}
-	return warnings
 }

@@ -46,6 +46,9 @@ func (l Listener) covers(host string, port int) bool {
 	return host == l.bareHost() || own.IsValid() && own == other || own.IsUnspecified() && (other.IsLoopback() || other.IsUnspecified())
 }
 
+// isLoopback is false for a name that only DNS could resolve.
+func (l Listener) isLoopback() bool { return localAddress(l.bareHost()).IsLoopback() }
+
 // localAddress resolves what needs no DNS. It is the zero Addr for other names.
 func localAddress(host string) netip.Addr {
 	if strings.EqualFold(host, "localhost") {
@@ -55,9 +58,9 @@ func localAddress(host string) netip.Addr {
 	return address
 }
 
-func (*settings) resolveListeners(c *Config) error {
+func (s *settings) resolveListeners(c *Config) error {
 	if c.API.covers(c.Metrics.bareHost(), c.Metrics.Port) || c.Metrics.covers(c.API.bareHost(), c.API.Port) {
-		return flags.Usagef("--port and --prometheus-port are both %d; change one", c.API.Port)
+		return flags.Usagef("%s and %s are both %d; change one", s.flags.Origin(c.API.PortFlag), s.flags.Origin(c.Metrics.PortFlag), c.API.Port)
 	}
 	return nil
 }

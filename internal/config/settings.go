@@ -14,11 +14,12 @@ const summary = `Route requests to SGLang workers, each to the one where it cost
 
   warmpath --worker-urls http://w1:30000 http://w2:30000
 
-Lists are separated by spaces and may be repeated. A flag may be cut to any unique prefix.`
+Lists are separated by spaces and may be repeated. A flag may be cut to any unique prefix. Each can also be set by a variable, as WARMPATH_LOG_LEVEL sets --log-level, or by a key in the --config file. A flag wins over a variable, and a variable over the file. SIGHUP reloads workers, policy, keys and certificates.`
 
 const (
 	maxPort     = 65535
 	maxAttempts = 1000
+	maxRequests = 1 << 30
 	maxBytes    = 1 << 50 // so that sums of sizes cannot overflow
 )
 
@@ -26,12 +27,25 @@ const (
 type settings struct {
 	flags *flags.Set
 
+	file           string
 	router         router.Options
 	api, metrics   Listener
 	shutdownGrace  time.Duration
 	disableRetries bool
-	logLevel       string
-	tls            tlsFiles
+	modelPath      string
+
+	workers        []listedWorker
+	disaggregation bool
+	discovery      discoverySettings
+
+	hasUserRoleKeys        bool
+	serverPair, clientPair keyPairFiles
+	authorities            []string
+
+	log           Log
+	logLevel      string
+	enableTrace   bool
+	traceEndpoint string
 }
 
 // newSettings starts from sglang_router's defaults, wherever it has the flag.
@@ -47,6 +61,8 @@ func newSettings() *settings {
 			SSEKeepAlive:        15 * time.Second,
 			ShutdownDelay:       2 * time.Second,
 			RequestIDHeaders:    []string{"x-request-id", "x-correlation-id", "x-trace-id", "request-id"},
+			RoutingKeyHeaders:   []string{"x-smg-routing-key"},
+			Admission:           router.AdmissionOptions{MaxOpen: -1, QueueSize: 100, QueueTimeout: time.Minute},
 			Retry: router.RetryOptions{
 				MaxAttempts: 5, InitialBackoff: 50 * time.Millisecond, MaxBackoff: 30 * time.Second, Multiplier: 1.5, Jitter: 0.2,
 			},
@@ -59,26 +75,27 @@ func newSettings() *settings {
 		api:           Listener{Host: "0.0.0.0", Port: 30000, HostFlag: "host", PortFlag: "port"},
 		metrics:       Listener{Host: "0.0.0.0", Port: 29000, HostFlag: "prometheus-host", PortFlag: "prometheus-port"},
 		shutdownGrace: 3 * time.Minute,
+		discovery:     discoverySettings{pods: router.KubernetesOptions{Port: 80}},
+		serverPair:    keyPairFiles{certificateFlag: "tls-cert-path", keyFlag: "tls-key-path"},
+		clientPair:    keyPairFiles{certificateFlag: "client-cert-path", keyFlag: "client-key-path"},
 		logLevel:      "info",
+		traceEndpoint: "localhost:4317",
 	}
+	s.flags.Group("File")
+	s.flags.String(&s.file, fileFlag, "A YAML file whose keys are these flags, without their dashes").Placeholder("FILE")
 	s.declareWorkers()
+	s.declareDiscovery()
 	s.declareListening()
+	s.declareAdmission()
+	s.declareKeys()
+	s.declareTLS()
 	s.declarePolicy()
 	s.declareTokenizer()
 	s.declareRetries()
 	s.declareHealth()
 	s.declareObserving()
-	s.declareObsolete()
+	s.declareUnsupported()
 	return s
-}
-
-func (s *settings) declareWorkers() {
-	fs := s.flags
-	fs.Group("Workers")
-	fs.Strings(&s.router.WorkerURLs, "worker-urls", "The workers, as http or https URLs").Placeholder("URL")
-	fs.Strings(&s.tls.authorities, "ca-cert-paths", "PEM certificates to trust for https workers, besides the system's").Placeholder("FILE")
-	fs.String(&s.tls.certificate, "client-cert-path", "PEM certificate to present to https workers").Placeholder("FILE")
-	fs.String(&s.tls.key, "client-key-path", "That certificate's PEM key").Placeholder("FILE")
 }
 
 func (s *settings) declareListening() {
@@ -90,27 +107,44 @@ func (s *settings) declareListening() {
 		Range(1, maxBytes).Placeholder("BYTES").DefaultText("2 GiB, or the largest body if that is more")
 	fs.Seconds(&o.RequestTimeout, "request-timeout-secs", "Longest request, its retries and its stream included").Positive()
 	fs.Seconds(&o.SSEKeepAlive, "sse-keepalive-secs", "Silence after which a stream gets a comment; 0 sends none")
-	fs.Seconds(&o.ShutdownDelay, "shutdown-delay-secs", "How long new requests are still served after SIGTERM, while readiness fails")
+	fs.Seconds(&o.ShutdownDelay, "shutdown-delay-secs", "How long new requests are still served after SIGTERM, while readiness fails").Secondary()
 	fs.Seconds(&s.shutdownGrace, "shutdown-grace-period-secs", "How long open requests then get to finish")
+	fs.Strings(&o.CORSOrigins, "cors-allowed-origins", "Origins whose pages may call the client routes").
+		Words().Check(checkOrigin).Placeholder("ORIGIN").DefaultText("any")
+}
+
+func (s *settings) declareAdmission() {
+	fs, o := s.flags, &s.router.Admission
+	fs.Group("Admission")
+	fs.Int(&o.MaxOpen, "max-concurrent-requests", "Cap on open requests; -1 and 0 mean none").Range(-1, maxRequests)
+	fs.Float(&o.RequestsPerSecond, "rate-limit-tokens-per-second", "Requests, not a model's tokens, that may start each second; 0 means any number").
+		Range(0, maxRequests)
+	fs.Int(&o.QueueSize, "queue-size", "Requests that may wait for their turn; others get 429").Range(0, maxRequests)
+	fs.Seconds(&o.QueueTimeout, "queue-timeout-secs", "Longest wait in the queue")
+}
+
+func (s *settings) declarePolicyName(v *string, name, help string) *flags.Flag {
+	return s.flags.String(v, name, help).Check(checkPolicy).OneOf(policies.Names()...).Placeholder("NAME")
 }
 
 func (s *settings) declarePolicy() {
 	fs, o := s.flags, &s.router.PolicyOptions
 	fs.Group("Policy")
-	fs.String(&s.router.Policy, "policy", "How a worker is chosen").OneOf(policies.Names()...).Placeholder("NAME")
+	s.declarePolicyName(&s.router.Policy, "policy", "How a worker is chosen")
+	fs.Bool(&s.router.StickySessions, "sticky-sessions", "Keep requests with one routing key on one worker, under any policy")
+	fs.Alias("routing-key-override", "sticky-sessions")
+	fs.Strings(&s.router.RoutingKeyHeaders, "routing-key-headers", "Headers that may carry a routing key; the first present wins").
+		Words().Check(checkHeaderName).Placeholder("NAME")
+	fs.Seconds(&o.MaxIdle, "max-idle-secs", "For manual and --sticky-sessions: how long an unused routing key keeps its worker").Positive()
+	fs.String(&o.AssignmentMode, "assignment-mode", "For manual, how a new routing key finds a worker").
+		OneOf("random", "min_load", "min_group").Placeholder("MODE")
 	fs.Float(&o.CacheThreshold, "cache-threshold", "For cache_threshold: the share of a prompt that a match must exceed").Range(0, 1)
 	fs.Int(&o.BalanceAbsThreshold, "balance-abs-threshold",
-		"For cache_threshold: ignore the cache when the busiest worker has more than this many requests over the idlest").Min(0)
-	fs.Float(&o.BalanceRelThreshold, "balance-rel-threshold", "For cache_threshold: and also more than this many times as many").Min(1)
-}
-
-func (s *settings) declareTokenizer() {
-	fs, o := s.flags, &s.router
-	fs.Group("Tokenizer")
-	fs.String(&o.TokenizerPath, "tokenizer-path", "A folder with tokenizer.json, or a Hugging Face model name").
-		Placeholder("PATH").DefaultText("the workers'")
-	fs.String(&o.ChatTemplate, "chat-template", "A Jinja file; give the one that the workers use").Placeholder("FILE").DefaultText("the workers'")
-	fs.Int64(&o.TokenizerCacheBytes, "max-tokenizer-cache-bytes", "Size of the cache of tokenized turns").Range(1, maxBytes).Placeholder("BYTES")
+		"For cache_threshold and bucket: go by load when the busiest worker has more than this much over the idlest").Min(0)
+	fs.Float(&o.BalanceRelThreshold, "balance-rel-threshold", "For the same two: and also more than this many times as much").Min(1)
+	fs.Seconds(&o.BucketAdjustInterval, "bucket-adjust-interval-secs", "For bucket: how often its ranges are fitted to the traffic").Positive()
+	fs.Int(&o.PrefixTokenCount, "prefix-token-count", "For prefix_hash: how many of a prompt's tokens are hashed").Min(1)
+	fs.Float(&o.PrefixHashLoadFactor, "prefix-hash-load-factor", "For prefix_hash: pass over a worker above this multiple of the mean load").Min(1)
 }
 
 func (s *settings) declareRetries() {
@@ -144,19 +178,18 @@ func (s *settings) declareHealth() {
 
 func (s *settings) declareObserving() {
 	fs, o := s.flags, &s.router
-	fs.Group("Metrics and logs")
+	fs.Group("Metrics, logs and traces")
 	s.metrics.declare(fs, "metrics")
 	fs.Floats(&o.DurationBuckets, "prometheus-duration-buckets", "Bounds of the duration histograms").Min(0).Placeholder("SECS")
 	fs.String(&s.logLevel, "log-level", "Least level logged: debug, info, warn, error").Check(checkLogLevel).Placeholder("LEVEL")
+	fs.Bool(&s.log.JSON, "log-json", "Write the log as lines of JSON")
+	fs.String(&s.log.Dir, "log-dir", "Also append the log to warmpath.log in this folder").Placeholder("DIR")
+	fs.String(&s.log.Access, "access-log", "Append a line of JSON for each request; - is standard output").Placeholder("FILE")
+	fs.Bool(&s.enableTrace, "enable-trace", "Send an OpenTelemetry span for each request")
+	fs.String(&s.traceEndpoint, "otlp-traces-endpoint", "The OTLP receiver: HOST:PORT or a URL for gRPC, or a URL that ends in /v1/traces for HTTP").
+		Check(checkTraceEndpoint).Placeholder("ADDRESS")
 	fs.Strings(&o.RequestIDHeaders, "request-id-headers", "Headers that may carry a request's id; the first present wins").
-		Check(checkHeaderName).Placeholder("NAME")
+		Words().Check(checkHeaderName).Placeholder("NAME")
 	fs.String(&o.RecordTrace, "record-trace", "Record the traffic for 'warmpath bench': times, lengths and keyed hashes, no text").Placeholder("FILE")
 	fs.Bool(&o.DebugHeaders, "debug-headers", "Add x-warmpath-worker, x-warmpath-prompt-tokens and x-warmpath-matched-tokens to replies")
-}
-
-func (s *settings) declareObsolete() {
-	s.flags.Group("Accepted from sglang_router, without effect")
-	for _, flag := range obsoleteFlags {
-		s.flags.Int64(new(int64), flag.name, "Not needed: "+flag.why).Min(0).DefaultText("")
-	}
 }

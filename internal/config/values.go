@@ -1,8 +1,10 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -51,10 +53,46 @@ func consistsOf(text, punctuation string) bool {
 	})
 }
 
-func cleanBuckets(buckets []float64) ([]float64, error) {
-	buckets = slices.Compact(slices.Sorted(slices.Values(buckets)))
-	if len(buckets) > maxBuckets {
-		return nil, flags.Usagef("--prometheus-duration-buckets has %d values; give at most %d", len(buckets), maxBuckets)
+func cleanBuckets(buckets []float64) []float64 {
+	return slices.Compact(slices.Sorted(slices.Values(buckets)))
+}
+
+func checkOrigin(origin string) error {
+	scheme, host, _ := strings.Cut(strings.TrimSuffix(origin, "/"), "://")
+	if origin != "*" && (!consistsOf(scheme, "+-.") || !consistsOf(host, "-._:[]")) {
+		return fmt.Errorf("%s is not an origin; write ones such as https://app.example.com, with no path and no wildcard", flags.Quote(origin))
 	}
-	return buckets, nil
+	return nil
+}
+
+// cleanOrigins spells origins as browsers do. It returns nil for any origin.
+func cleanOrigins(origins []string) []string {
+	if slices.Contains(origins, "*") {
+		return nil
+	}
+	var cleaned []string
+	for _, origin := range origins {
+		origin = strings.ToLower(strings.TrimSuffix(origin, "/"))
+		if strings.HasPrefix(origin, "https:") {
+			origin = strings.TrimSuffix(origin, ":443")
+		} else if strings.HasPrefix(origin, "http:") {
+			origin = strings.TrimSuffix(origin, ":80")
+		}
+		cleaned = append(cleaned, origin)
+	}
+	return cleaned
+}
+
+// checkTraceEndpoint quotes nothing, since a URL can hold a password.
+func checkTraceEndpoint(endpoint string) error {
+	isURL := strings.Contains(endpoint, "://")
+	if !isURL {
+		endpoint = "http://" + endpoint
+	}
+	address, err := url.Parse(endpoint)
+	if err != nil || address.Hostname() == "" || address.Scheme != "http" && address.Scheme != "https" ||
+		!isURL && (address.Port() == "" || address.Path != "") {
+		return errors.New("not a receiver's address; write HOST:PORT for gRPC, or http://HOST:PORT/v1/traces for HTTP")
+	}
+	return nil
 }

@@ -1,0 +1,24 @@
+package config
+
+import "slices"
+
+// reloadable lists the flags that a running router takes up: those behind the
+// options that Router.Reload applies, and the log's level.
+var reloadable = []string{
+	"worker-urls", "pd-disaggregation", "prefill", "decode", "model-alias",
+	"policy", "prefill-policy", "decode-policy", "sticky-sessions",
+	"cache-threshold", "balance-abs-threshold", "balance-rel-threshold", "max-idle-secs", "assignment-mode",
+	"bucket-adjust-interval-secs", "prefix-token-count", "prefix-hash-load-factor",
+	"api-key", "admin-api-key", "tenant-api-key", "control-plane-api-keys",
+	"tls-cert-path", "tls-key-path", "ca-cert-paths", "client-cert-path", "client-key-path",
+	"log-level",
+}
+
+// NeedsRestart names the flags that next changes but that a router started
+// with c cannot take up.
+func (c *Config) NeedsRestart(next *Config) []string {
+	return slices.DeleteFunc(c.flags.Differences(next.flags), func(name string) bool {
+		isUnused := slices.ContainsFunc(unusedFlags, func(flag unusedFlag) bool { return flag.name == name })
+		return isUnused || slices.Contains(reloadable, name)
+	})
+}

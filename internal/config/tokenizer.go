@@ -1,0 +1,63 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+func (s *settings) declareTokenizer() {
+	fs, o := s.flags, &s.router
+	fs.Group("Tokenizer")
+	fs.String(&o.TokenizerPath, "tokenizer-path", "A folder with tokenizer.json, or a Hugging Face model name").
+		Placeholder("PATH").DefaultText("the workers'")
+	fs.String(&s.modelPath, "model-path", "Stands for --tokenizer-path, if that is not given and this has a tokenizer").Placeholder("PATH")
+	fs.String(&o.ChatTemplate, "chat-template", "A Jinja file; give the one that the workers use").Placeholder("FILE").DefaultText("the workers'")
+	fs.Int64(&o.TokenizerCacheBytes, "max-tokenizer-cache-bytes", "Size of the cache of tokenized turns").
+		Range(1, maxBytes).Placeholder("BYTES").Secondary()
+}
+
+// resolveTokenizer catches a wrong path. router.New then parses the template and
+// loads a local tokenizer, and fails if it cannot. Only a hub's model name loads
+// later, in the background, where a failure means routing on bytes.
+func (s *settings) resolveTokenizer(c *Config) (err error) {
+	o := &c.Router
+	if o.ChatTemplate != "" {
+		if err := checkFile(o.ChatTemplate); err != nil {
+			return s.fileError("chat-template", o.ChatTemplate, err, "the path of a Jinja file")
+		}
+	}
+	switch {
+	case o.TokenizerPath != "":
+		o.TokenizerPath, err = s.findTokenizer("tokenizer-path", o.TokenizerPath)
+	case s.modelPath != "":
+		// Over HTTP sglang_router needs no tokenizer, so a path that exists only on the workers never stopped it.
+		var unusable error
+		if o.TokenizerPath, unusable = s.findTokenizer("model-path", s.modelPath); unusable != nil {
+			c.Warnings = append(c.Warnings, unusable.Error()+"; until then it has no effect")
+		}
+	}
+	return err
+}
+
+func (s *settings) findTokenizer(flag, path string) (string, error) {
+	const want = "a folder that holds tokenizer.json, or a model name such as Qwen/Qwen3-8B"
+	info, err := os.Stat(path)
+	switch {
+	case err != nil && isModelName(path):
+		return path, nil
+	case err != nil:
+		return "", s.fileError(flag, path, err, want)
+	case !info.IsDir() && filepath.Base(path) == "tokenizer.json": // sglang_router's form
+		return filepath.Abs(filepath.Dir(path))
+	}
+	file := filepath.Join(path, "tokenizer.json")
+	if err := checkFile(file); err != nil {
+		return "", s.fileError(flag, file, err, want)
+	}
+	return path, nil
+}
+
+func isModelName(name string) bool {
+	return consistsOf(name, "-._/") && strings.Count(name, "/") <= 1 && strings.Trim(name, "./") == name
+}
