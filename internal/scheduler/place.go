@@ -129,7 +129,7 @@ func (s *Scheduler) describeEligible(at float64, query *prefixindex.Request, mat
 		c, usage := &s.candidates[i], s.index.Usage(w.slot)
 		c.ID, c.NameHash = uint64(w.id), w.nameHash
 		c.MatchedTokens = predictCached(query, matches[w.slot])
-		c.Open, c.RoutingKeys, c.QueuedTokens = w.open, len(w.routingKeys), w.queuedTokens()
+		c.Open, c.RoutingKeys, c.QueuedTokens = w.open, w.routingKeys, w.queuedTokens()
 		c.CachedTokens, c.CapacityTokens = usage.Tokens, usage.CapacityTokens
 		c.RunningTokens = usage.ClaimedTokens + w.outputTokens
 		c.Intake = w.intake * perMeanIntake

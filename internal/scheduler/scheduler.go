@@ -95,7 +95,7 @@ func (s *Scheduler) Join(now time.Time, id WorkerID, capacityTokens int) {
 	}
 	s.workers = slices.Insert(s.workers, i, &worker{
 		id: id, nameHash: uint64(id), slot: s.index.AddWorker(capacityTokens),
-		routingKeys: map[uint64]int{}, slowness: newSlowness(), updatedAt: at,
+		openByKey: map[uint64]int{}, slowness: newSlowness(), updatedAt: at,
 	})
 }
 
@@ -182,7 +182,7 @@ func (s *Scheduler) Load(id WorkerID) Load {
 	}
 	usage := s.index.Usage(w.slot)
 	return Load{
-		Open: w.open, RoutingKeys: len(w.routingKeys), QueuedTokens: w.queuedTokens(),
+		Open: w.open, RoutingKeys: w.routingKeys, QueuedTokens: w.queuedTokens(),
 		CachedTokens: usage.Tokens, CapacityTokens: usage.CapacityTokens,
 	}
 }

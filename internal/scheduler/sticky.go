@@ -119,7 +119,7 @@ func (t *sticky) stale(b binding, at float64) bool { return at-b.usedAt > t.maxI
 // that lasts, the key is not idle.
 func (s *Scheduler) inFlight(key uint64, b binding) bool {
 	w := s.worker(b.current)
-	return w != nil && w.routingKeys[key] > 0
+	return w != nil && w.openByKey[key] > 0
 }
 
 // bind sticks a new lease's key to its worker.

@@ -16,8 +16,9 @@ type worker struct {
 	promptLimit int
 
 	open        int
-	routingKeys map[uint64]int // how many of the open leases have each
-	intake      float64        // fading sum of the uncached tokens sent here
+	openByKey   map[uint64]int
+	routingKeys int     // len(openByKey), which would cost every placement a cache miss here
+	intake      float64 // fading sum of the uncached tokens sent here
 
 	contextTokens int   // of the open leases' prompts
 	outputTokens  int   // that they are taken to have generated
@@ -111,9 +112,7 @@ func (w *worker) admit(l *Lease, at float64) {
 	w.contextTokens += l.PromptTokens
 	l.contextTokens = w.contextTokens
 	w.open++
-	if l.routingKey != 0 {
-		w.routingKeys[l.routingKey]++
-	}
+	w.countKey(l.routingKey, 1)
 	w.waitingTokens += l.freshTokens
 	if l.stream {
 		w.waitingStreams++
@@ -145,16 +144,22 @@ func (w *worker) dismiss(l *Lease, at float64) {
 	}
 	l.phase = finished
 	w.open--
-	if l.routingKey != 0 {
-		if w.routingKeys[l.routingKey]--; w.routingKeys[l.routingKey] == 0 {
-			delete(w.routingKeys, l.routingKey)
-		}
-	}
+	w.countKey(l.routingKey, -1)
 	w.contextTokens -= l.PromptTokens
 	w.decodingFromSum -= l.decodingFrom
 	if w.decoding--; w.decoding == 0 {
 		w.decodingFromSum = 0 // sheds rounding errors
 	}
+}
+
+func (w *worker) countKey(key uint64, change int) {
+	if key == 0 {
+		return
+	}
+	if w.openByKey[key] += change; w.openByKey[key] == 0 {
+		delete(w.openByKey, key)
+	}
+	w.routingKeys = len(w.openByKey)
 }
 
 func (w *worker) leaveLine(l *Lease) {
