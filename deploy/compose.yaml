@@ -1,0 +1,75 @@
+# docker compose -f deploy/compose.yaml up --build                    simulated workers
+# docker compose -f deploy/compose.yaml --profile sglang up --build   and real SGLang on two GPUs
+#
+# No keys are set, so ports are published on loopback only. See docs/metrics.md.
+name: warmpath
+
+x-warmpath: &warmpath
+  build: ..
+  restart: unless-stopped
+
+x-sglang: &sglang
+  profiles: [sglang]
+  image: ${SGLANG_IMAGE:-lmsysorg/sglang:latest}
+  command: >-
+    python3 -m sglang.launch_server --model-path ${MODEL:-Qwen/Qwen2.5-0.5B-Instruct}
+    --host 0.0.0.0 --port 30000 --enable-cache-report --enable-metrics
+  environment: [HF_TOKEN]
+  shm_size: 32g
+  volumes: ["models:/root/.cache/huggingface"]
+
+services:
+  router:
+    <<: *warmpath
+    command: --worker-urls http://workers:31000 http://workers:31001 http://workers:31002 http://workers:31003
+    depends_on: [workers]
+    ports: ["127.0.0.1:30000:30000"]
+    volumes: ["tokenizer:/tmp"]
+
+  workers:
+    <<: *warmpath
+    command: sim-worker --host 0.0.0.0 --port 31000 --workers 4 --stream-interval 8
+    # They write their tokenizer under /tmp, and tell the router to read it there.
+    volumes: ["tokenizer:/tmp"]
+
+  traffic:
+    <<: *warmpath
+    command: bench replay --url http://router:30000 --workload rag --rate 2 --duration-secs 3600
+    depends_on: [router]
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    command: --config.file=/etc/prometheus/prometheus.yaml --storage.tsdb.path=/prometheus
+    ports: ["127.0.0.1:9090:9090"]
+    volumes: ["./prometheus:/etc/prometheus:ro"]
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    depends_on: [prometheus]
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/warmpath.json
+    ports: ["127.0.0.1:3000:3000"]
+    volumes:
+      - ./grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./grafana/dashboards:/etc/grafana/dashboards:ro
+
+  sglang-router:
+    <<: *warmpath
+    profiles: [sglang]
+    command: --worker-urls http://sglang-0:30000 http://sglang-1:30000
+    environment: [HF_TOKEN]
+    ports: ["127.0.0.1:30100:30000"]
+    stop_grace_period: 190s # The router gives streams 180 s to finish.
+
+  sglang-0:
+    <<: *sglang
+    deploy: {resources: {reservations: {devices: [{driver: nvidia, device_ids: ["0"], capabilities: [gpu]}]}}}
+
+  sglang-1:
+    <<: *sglang
+    deploy: {resources: {reservations: {devices: [{driver: nvidia, device_ids: ["1"], capabilities: [gpu]}]}}}
+
+volumes:
+  models:
+  tokenizer:

@@ -1,0 +1,40 @@
+# The thresholds are starting points; set them from your own traffic.
+# Routers that share a namespace and a job count as one fleet.
+# Test a change with: promtool test rules alerts_test.yaml
+groups:
+  - name: warmpath
+    rules:
+      # Half of the default --queue-size. Only a router with an admission limit has a queue.
+      - alert: WarmpathQueueDeep
+        expr: sgl_router_queued_requests > 50
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} requests wait for admission. Add workers, or raise --max-concurrent-requests if they have room."
+
+      - alert: WarmpathFirstTokenSlow
+        expr: histogram_quantile(0.95, sum by (namespace, job, le) (rate(sgl_router_time_to_first_token_seconds_bucket[5m]))) > 4
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The p95 time to first token is {{ $value | humanizeDuration }}. Look at the hit rate and at each worker's load."
+
+      # A trickle of under 100 prompt tokens a second says little about the cache.
+      - alert: WarmpathHitRateLow
+        expr: |
+          sum by (namespace, job) (rate(sgl_router_cached_tokens_total[15m]))
+            / (sum by (namespace, job) (rate(sgl_router_prompt_tokens_total[15m])) > 100) < 0.2
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Only {{ $value | humanizePercentage }} of prompt tokens come from cache. Check the policy, the tokenizer and whether prompts have changed."
+
+      # Kubernetes discovery does not list an unready pod. There, raise the 1 to the number that you need.
+      - alert: WarmpathTooFewWorkers
+        expr: |
+          sgl_router_active_workers < 1
+            or sgl_router_active_workers < 0.75 * sum without (worker_type, connection_mode, model) (smg_worker_pool_size)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Healthy workers: {{ $value }}. GET /workers gives the reason for each of the others."

@@ -1,0 +1,80 @@
+# In each test the job "bad" must fire, and no other.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: a queue that stays deep fires, and a burst does not
+    interval: 1m
+    input_series:
+      - {series: 'sgl_router_queued_requests{job="bad"}', values: 80x10}
+      - {series: 'sgl_router_queued_requests{job="burst"}', values: 0 0 0 0 100 100 100 0x3}
+      - {series: 'sgl_router_queued_requests{job="shallow"}', values: 50x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: WarmpathQueueDeep}
+      - eval_time: 6m
+        alertname: WarmpathQueueDeep
+        exp_alerts:
+          - exp_labels: {job: bad, severity: warning}
+            exp_annotations:
+              summary: 80 requests wait for admission. Add workers, or raise --max-concurrent-requests if they have room.
+
+  - name: a slow tenth fires, and a slow hundredth or no traffic does not
+    interval: 1m
+    input_series:
+      - {series: 'sgl_router_time_to_first_token_seconds_bucket{job="bad",le="4"}', values: 0+90x20}
+      - {series: 'sgl_router_time_to_first_token_seconds_bucket{job="bad",le="6"}', values: 0+100x20}
+      - {series: 'sgl_router_time_to_first_token_seconds_bucket{job="bad",le="+Inf"}', values: 0+100x20}
+      - {series: 'sgl_router_time_to_first_token_seconds_bucket{job="fast",le="4"}', values: 0+99x20}
+      - {series: 'sgl_router_time_to_first_token_seconds_bucket{job="fast",le="6"}', values: 0+100x20}
+      - {series: 'sgl_router_time_to_first_token_seconds_bucket{job="fast",le="+Inf"}', values: 0+100x20}
+      - {series: 'sgl_router_time_to_first_token_seconds_bucket{job="idle",le="4"}', values: 0x20}
+      - {series: 'sgl_router_time_to_first_token_seconds_bucket{job="idle",le="+Inf"}', values: 7x20}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: WarmpathFirstTokenSlow}
+      - eval_time: 15m
+        alertname: WarmpathFirstTokenSlow
+        exp_alerts:
+          - exp_labels: {job: bad, severity: warning}
+            exp_annotations:
+              summary: The p95 time to first token is 5s. Look at the hit rate and at each worker's load.
+
+  - name: a cold fleet fires, and one cold worker or a trickle does not
+    interval: 1m
+    input_series:
+      - {series: 'sgl_router_prompt_tokens_total{job="bad",worker="a"}', values: 0+60000x40}
+      - {series: 'sgl_router_cached_tokens_total{job="bad",worker="a"}', values: 0+6000x40}
+      - {series: 'sgl_router_prompt_tokens_total{job="warm",worker="a"}', values: 0+60000x40}
+      - {series: 'sgl_router_cached_tokens_total{job="warm",worker="a"}', values: 0+48000x40}
+      - {series: 'sgl_router_prompt_tokens_total{job="warm",worker="b"}', values: 0+60000x40}
+      - {series: 'sgl_router_cached_tokens_total{job="warm",worker="b"}', values: 0x40}
+      - {series: 'sgl_router_prompt_tokens_total{job="trickle",worker="a"}', values: 0+600x40}
+      - {series: 'sgl_router_cached_tokens_total{job="trickle",worker="a"}', values: 0x40}
+    alert_rule_test:
+      - {eval_time: 25m, alertname: WarmpathHitRateLow}
+      - eval_time: 40m
+        alertname: WarmpathHitRateLow
+        exp_alerts:
+          - exp_labels: {job: bad, severity: warning}
+            exp_annotations:
+              summary: Only 10% of prompt tokens come from cache. Check the policy, the tokenizer and whether prompts have changed.
+
+  - name: half a fleet or none fires, and one of four down or a fleet of one does not
+    interval: 1m
+    input_series:
+      - {series: 'sgl_router_active_workers{job="bad",instance="half"}', values: 2x5}
+      - {series: 'smg_worker_pool_size{job="bad",instance="half",worker_type="prefill",connection_mode="http",model="m"}', values: 2x5}
+      - {series: 'smg_worker_pool_size{job="bad",instance="half",worker_type="decode",connection_mode="http",model="m"}', values: 2x5}
+      - {series: 'sgl_router_active_workers{job="bad",instance="empty"}', values: 0x5}
+      - {series: 'sgl_router_active_workers{job="most"}', values: 3x5}
+      - {series: 'smg_worker_pool_size{job="most",worker_type="regular",connection_mode="http",model="m"}', values: 4x5}
+      - {series: 'sgl_router_active_workers{job="one"}', values: 1x5}
+      - {series: 'smg_worker_pool_size{job="one",worker_type="regular",connection_mode="http",model="m"}', values: 1x5}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: WarmpathTooFewWorkers}
+      - eval_time: 3m
+        alertname: WarmpathTooFewWorkers
+        exp_alerts:
+          - exp_labels: {job: bad, instance: half, severity: critical}
+            exp_annotations: {summary: "Healthy workers: 2. GET /workers gives the reason for each of the others."}
+          - exp_labels: {job: bad, instance: empty, severity: critical}
+            exp_annotations: {summary: "Healthy workers: 0. GET /workers gives the reason for each of the others."}
