@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"maps"
+	"strconv"
 	"sync"
 	"unicode/utf8"
 )
@@ -10,59 +11,88 @@ import (
 // otherLabel. Each is far above what a router meets.
 const (
 	maxWorkers  = 4096
+	maxModels   = 256
 	maxRoutes   = 64
+	maxPaths    = 128
 	maxPolicies = 32
 	maxFailures = 32
+	// maxResults bounds the pairs of a status and an error code.
+	maxResults = 256
 
 	otherLabel = "other"
 )
 
-// labelTable holds the series of each value of one label, so that the hot path
-// finds them all with one lookup. It bounds the number of values.
-type labelTable[Series any] struct {
-	limit  int
-	create func(label string) Series
+const minStatus, maxStatus = 100, 599
+
+func statusLabel(status int) string {
+	if status < minStatus || status > maxStatus {
+		return otherLabel
+	}
+	return strconv.Itoa(status)
+}
+
+// table holds the series of each key, so that the hot path finds them all with
+// one lookup. It makes them when the key is first seen.
+type table[Key comparable, Series any] struct {
+	create func(Key) Series
+	// bound, if set, gives the key under which to count a new one.
+	bound func(key Key, known int) Key
 
 	mu     sync.RWMutex
-	series map[string]Series
+	series map[Key]Series
 }
+
+// newTable is for keys from a small closed set.
+func newTable[Key comparable, Series any](create func(Key) Series) *table[Key, Series] {
+	return &table[Key, Series]{create: create, series: map[Key]Series{}}
+}
+
+// labelTable is keyed by one label, and bounds the number of its values.
+type labelTable[Series any] = table[string, Series]
 
 func newLabelTable[Series any](limit int, create func(label string) Series) *labelTable[Series] {
-	return &labelTable[Series]{limit: limit, create: create, series: map[string]Series{}}
+	t := newTable(create)
+	t.bound = func(label string, known int) string {
+		// The client library panics on a label that is not UTF-8.
+		if known >= limit || !utf8.ValidString(label) {
+			return otherLabel
+		}
+		return label
+	}
+	return t
 }
 
-func (t *labelTable[Series]) get(label string) Series {
+func (t *table[Key, Series]) get(key Key) Series {
 	t.mu.RLock()
-	series, ok := t.series[label]
+	series, ok := t.series[key]
 	t.mu.RUnlock()
 	if ok {
 		return series
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if series, ok = t.series[label]; ok {
+	if series, ok = t.series[key]; ok {
 		return series
 	}
-	// The client library panics on a label that is not UTF-8.
-	if len(t.series) >= t.limit || !utf8.ValidString(label) {
-		label = otherLabel
-		if series, ok = t.series[label]; ok {
+	if t.bound != nil {
+		key = t.bound(key, len(t.series))
+		if series, ok = t.series[key]; ok {
 			return series
 		}
 	}
-	series = t.create(label)
-	t.series[label] = series
+	series = t.create(key)
+	t.series[key] = series
 	return series
 }
 
-func (t *labelTable[Series]) all() map[string]Series {
+func (t *table[Key, Series]) all() map[Key]Series {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	return maps.Clone(t.series)
 }
 
-func (t *labelTable[Series]) remove(label string) {
+func (t *table[Key, Series]) remove(key Key) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.series, label)
+	delete(t.series, key)
 }

@@ -1,6 +1,6 @@
-// Package telemetry turns the router's records into Prometheus metrics. It
-// decides nothing and is never called from the middle of a request. All its
-// methods are safe for concurrent use.
+// Package telemetry turns the router's records into Prometheus metrics, spans
+// and an access log. It decides nothing, and never makes a request wait. Its
+// methods are safe for concurrent use, but for Start and Close.
 package telemetry
 
 import (
@@ -15,9 +15,6 @@ import (
 
 	"github.com/warmpath/warmpath/internal/record"
 )
-
-// prefix is sglang_router's, so that its dashboards and alerts keep working.
-const prefix = "sgl_router_"
 
 // DefaultDurationBuckets returns sglang_router's bounds, in seconds.
 func DefaultDurationBuckets() []float64 {
@@ -39,8 +36,14 @@ type Options struct {
 type Metrics struct {
 	registry *prometheus.Registry
 	logger   *slog.Logger
+	snapshot func() record.Snapshot
+
 	requests *requestMetrics
+	http     *httpMetrics
+	attempts *attemptMetrics
+	models   *modelMetrics
 	workers  *workerMetrics
+	fleet    *fleetMetrics
 }
 
 // NewMetrics returns metrics with nothing counted.
@@ -52,27 +55,57 @@ func NewMetrics(options Options) *Metrics {
 		options.Snapshot = func() record.Snapshot { return record.Snapshot{} }
 	}
 	registry := prometheus.NewRegistry()
+	underSGL, underSMG := factory{prefix: sgl, with: promauto.With(registry)}, factory{prefix: smg, with: promauto.With(registry)}
 	m := &Metrics{
 		registry: registry,
 		logger:   cmp.Or(options.Logger, slog.Default()),
-		requests: newRequestMetrics(factory{promauto.With(registry)}, options.DurationBuckets),
-		workers:  newWorkerMetrics(options.Snapshot),
+		snapshot: options.Snapshot,
+		requests: newRequestMetrics(underSGL, options.DurationBuckets),
+		http:     newHTTPMetrics(underSMG, options.DurationBuckets),
+		attempts: newAttemptMetrics(underSMG),
+		models:   newModelMetrics(options.DurationBuckets),
+		workers:  newWorkerMetrics(),
+		fleet:    newFleetMetrics(underSGL, underSMG),
 	}
-	registry.MustRegister(m.workers, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(unchecked(m.collect), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
+}
+
+// collect sends the families that follow the fleet's membership.
+func (m *Metrics) collect(out chan<- prometheus.Metric) {
+	snapshot := m.snapshot()
+	collectGauges(out, snapshot)
+	m.workers.collect(out, snapshot.Workers)
+	m.models.collect(out, snapshot.Workers)
 }
 
 // Observe counts one finished request. It keeps nothing of it, and does not
 // allocate for a request like one it has seen.
 func (m *Metrics) Observe(request *record.Request) {
 	m.requests.observe(request)
+	m.http.observe(request)
+	m.attempts.observe(request)
+	m.models.observe(request)
 	m.workers.observe(request)
 }
 
+// ObserveLocal counts a request that the router answered itself.
+func (m *Metrics) ObserveLocal(request record.LocalRequest) { m.http.observeLocal(request) }
+
 // ObserveBreaker counts a change of state.
-func (m *Metrics) ObserveBreaker(change record.BreakerChange) {
-	m.workers.observeBreaker(change)
+func (m *Metrics) ObserveBreaker(change record.BreakerChange) { m.workers.observeBreaker(change) }
+
+// ObserveProbe counts a health probe.
+func (m *Metrics) ObserveProbe(probe record.Probe) { m.fleet.observeProbe(probe) }
+
+// ObserveMembership counts an update from a source of workers.
+func (m *Metrics) ObserveMembership(change record.MembershipChange) {
+	m.fleet.observeMembership(change)
 }
+
+// ForgetWorker drops a worker's counters. If a late record brings them back,
+// they last for one scrape.
+func (m *Metrics) ForgetWorker(url string) { m.workers.counts.remove(url) }
 
 // Handler serves the metrics, whatever the path.
 func (m *Metrics) Handler() http.Handler {
@@ -80,23 +113,4 @@ func (m *Metrics) Handler() http.Handler {
 		ErrorLog:      slog.NewLogLogger(m.logger.Handler(), slog.LevelError),
 		ErrorHandling: promhttp.ContinueOnError,
 	})
-}
-
-// factory declares and registers a family under the prefix.
-type factory struct{ with promauto.Factory }
-
-func (f factory) counters(name, help string, labels ...string) *prometheus.CounterVec {
-	return f.with.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, labels)
-}
-
-func (f factory) counter(name, help string) prometheus.Counter {
-	return f.counters(name, help).WithLabelValues()
-}
-
-func (f factory) histograms(name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
-	return f.with.NewHistogramVec(prometheus.HistogramOpts{Name: prefix + name, Help: help, Buckets: buckets}, labels)
-}
-
-func (f factory) histogram(name, help string, buckets []float64) prometheus.Observer {
-	return f.histograms(name, help, buckets).WithLabelValues()
 }

@@ -38,10 +38,10 @@ type rig struct {
 }
 
 func newRig(t *testing.T, buckets ...float64) *rig {
-	r := &rig{t: t, snapshot: record.Snapshot{TokenExact: true, BytesInFlight: 77, Workers: []record.Worker{
-		{URL: "a", Status: record.WorkerHealthy, Open: 5, CachedTokens: 640, CapacityTokens: 4096},
-		{URL: "b", Status: record.WorkerHealthy, Open: 2, Breaker: record.BreakerHalfOpen},
-		{URL: "c", Status: record.WorkerUnhealthy, Open: 9},
+	r := &rig{t: t, snapshot: record.Snapshot{TokenExact: true, BytesInFlight: 77, Queued: 6, Connections: 11, Workers: []record.Worker{
+		{URL: "a", Status: record.WorkerHealthy, Open: 5, CachedTokens: 640, CapacityTokens: 4096, Model: "m", RoutingKeys: 3, Successes: 8},
+		{URL: "b", Status: record.WorkerHealthy, Open: 2, Breaker: record.BreakerHalfOpen, Model: "m", LoadUnreadable: true},
+		{URL: "c", Status: record.WorkerUnhealthy, Open: 9, Model: "m", Faults: 4},
 		{URL: "d", Status: record.WorkerPending},
 	}}}
 	r.Metrics = telemetry.NewMetrics(telemetry.Options{
@@ -68,12 +68,16 @@ func (r *rig) scrape() string {
 	return string(text)
 }
 
-// expect scrapes once and looks for each line of want, given without the prefix.
+// expect scrapes once and looks for each line of want, to which it adds
+// "sgl_router_" unless it starts with "smg_".
 func (r *rig) expect(want string) {
 	r.t.Helper()
 	text := r.scrape()
 	for line := range strings.Lines(strings.TrimSpace(want)) {
-		if line = "sgl_router_" + strings.TrimSpace(line); !strings.Contains(text, "\n"+line+"\n") {
+		if line = strings.TrimSpace(line); !strings.HasPrefix(line, "smg_") {
+			line = "sgl_router_" + line
+		}
+		if !strings.Contains(text, "\n"+line+"\n") {
 			name := line[:strings.IndexAny(line, "{ ")]
 			r.t.Errorf("missing %s; have %q", line, regexp.MustCompile(`(?m)^`+name+`[{ ].*`).FindAllString(text, 8))
 		}
@@ -82,8 +86,8 @@ func (r *rig) expect(want string) {
 
 func served(worker string) *record.Request {
 	return &record.Request{
-		Route: chat, Stream: true, Status: http.StatusOK, Policy: "cache_aware",
-		Attempts:     []record.Attempt{{Worker: worker, Decision: record.DecisionCacheHit, Verdict: record.VerdictSuccess}},
+		Method: http.MethodPost, Route: chat, Model: "m", Stream: true, Status: http.StatusOK, Policy: "cache_aware",
+		Attempts:     []record.Attempt{{Worker: worker, Decision: record.DecisionCacheHit, Verdict: record.VerdictSuccess, Status: http.StatusOK}},
 		PromptTokens: 1001, MatchedTokens: 768,
 		Usage:       record.Usage{PromptTokens: 1000, CachedTokens: 800, OutputTokens: 9, CacheReported: true},
 		RouterDelay: 250 * time.Microsecond, TimeToFirstToken: 500 * time.Millisecond, Duration: 1500 * time.Millisecond,
@@ -94,9 +98,18 @@ func retried() *record.Request {
 	request := served("b")
 	request.Attempts = []record.Attempt{
 		{Worker: "a", Decision: record.DecisionCacheHit, Verdict: record.VerdictFault},
-		{Worker: "c", Decision: record.DecisionImbalance},
-		{Worker: "b", Decision: record.DecisionCacheMiss, Verdict: record.VerdictSuccess, Backoff: 250 * time.Millisecond},
+		{Worker: "c", Decision: record.DecisionImbalance, Status: http.StatusServiceUnavailable},
+		{Worker: "b", Decision: record.DecisionCacheMiss, Verdict: record.VerdictSuccess, Status: http.StatusOK, Backoff: 250 * time.Millisecond},
 	}
+	return request
+}
+
+// paired is served by prefill worker a and decode worker b.
+func paired() *record.Request {
+	request := served("a")
+	prefill := request.Attempts[0]
+	prefill.Role = record.Prefill
+	request.Attempts[0] = record.Attempt{Worker: "b", Role: record.Decode, Verdict: record.VerdictSuccess, Status: http.StatusOK, Prefill: &prefill}
 	return request
 }
 
@@ -219,7 +232,20 @@ func TestGaugesReadTheSnapshot(t *testing.T) {
 		cb_state{worker="b"} 2
 		cb_state_transitions_total{from="open",to="half_open",worker="b"} 1
 		tree_size{worker="a"} 640
-		worker_capacity_tokens{worker="a"} 4096`)
+		worker_capacity_tokens{worker="a"} 4096
+		worker_load_unreadable{worker="a"} 0
+		worker_load_unreadable{worker="b"} 1
+		queued_requests 6
+		smg_http_connections_active 11
+		smg_worker_health{worker="a"} 1
+		smg_worker_requests_active{worker="c"} 9
+		smg_worker_routing_keys_active{worker="a"} 3
+		smg_worker_cb_state{worker="b"} 2
+		smg_worker_cb_consecutive_failures{worker="c"} 4
+		smg_worker_cb_consecutive_successes{worker="a"} 8
+		smg_worker_cb_transitions_total{from="open",to="half_open",worker="b"} 1
+		smg_worker_pool_size{connection_mode="http",model="m",worker_type="regular"} 3
+		smg_worker_pool_size{connection_mode="http",model="unknown",worker_type="regular"} 1`)
 	r.snapshot = record.Snapshot{}
 	r.expect(`
 		active_workers 0
@@ -258,17 +284,80 @@ func TestDepartedWorkerIsScrapedOnceMore(t *testing.T) {
 	}
 }
 
+func TestForgottenWorkerStaysGone(t *testing.T) {
+	r := newRig(t)
+	r.Observe(served("a"))
+	r.snapshot.Workers = r.snapshot.Workers[1:]
+	r.ForgetWorker("a")
+	if strings.Contains(r.scrape(), `worker="a"`) {
+		t.Error("a forgotten worker still has series")
+	}
+	r.Observe(served("a"))
+	r.ObserveBreaker(record.BreakerChange{Worker: "a", To: record.BreakerOpen})
+	r.expect(`processed_requests_total{worker="a"} 1`)
+	if strings.Contains(r.scrape(), `worker="a"`) {
+		t.Error("a late record brought a worker back for good")
+	}
+}
+
+func TestWorkerAddedAgainWhileItDrains(t *testing.T) {
+	r := newRig(t)
+	old, fresh := record.Worker{URL: "a", Status: record.WorkerDraining, Open: 2}, record.Worker{URL: "a", Status: record.WorkerHealthy, Open: 1}
+	for _, r.snapshot.Workers = range [][]record.Worker{{old, fresh}, {fresh, old}} {
+		r.expect(`
+			running_requests{worker="a"} 3
+			worker_health{worker="a"} 1
+			smg_worker_pool_size{connection_mode="http",model="unknown",worker_type="regular"} 1`)
+	}
+	if r.log.Len() > 0 {
+		t.Errorf("the scrape logged: %s", &r.log)
+	}
+}
+
+func TestPairedRequests(t *testing.T) {
+	r := newRig(t)
+	cut, orphaned := paired(), paired()
+	cut.Failure, cut.Attempts[0].Status, cut.Attempts[0].Verdict = record.FailureStreamCut, 0, record.VerdictFault
+	orphaned.Status, orphaned.Failure, orphaned.Usage = http.StatusInternalServerError, record.FailureWorkerError, record.Usage{}
+	decode := &orphaned.Attempts[0]
+	decode.Status, decode.Verdict, decode.Prefill.Status = 0, record.VerdictNeutral, http.StatusInternalServerError
+	for _, request := range []*record.Request{paired(), cut, orphaned} {
+		r.Observe(request)
+	}
+	r.expect(`
+		pd_requests_total{route="/v1/chat/completions"} 1
+		pd_request_duration_seconds_sum{route="/v1/chat/completions"} 1.5
+		pd_errors_total{error_type="stream_cut"} 1
+		pd_errors_total{error_type="worker_error"} 1
+		pd_prefill_requests_total{worker="a"} 3
+		pd_decode_requests_total{worker="b"} 3
+		pd_prefill_errors_total{worker="a"} 1
+		pd_decode_errors_total{worker="b"} 1
+		pd_stream_errors_total{worker="b"} 1
+		cache_hits_total 3
+		cached_tokens_total{worker="a"} 1600
+		smg_router_requests_total{backend_type="pd",connection_mode="http",endpoint="chat",model="m",router_type="http",streaming="true"} 3
+		smg_router_upstream_responses_total{error_code="",router_type="http",status_code="500"} 1
+		smg_worker_errors_total{connection_mode="http",error_type="backend_error",worker_type="prefill"} 1
+		smg_worker_errors_total{connection_mode="http",error_type="backend_error",worker_type="decode"} 1
+		smg_worker_selection_total{connection_mode="http",model="m",policy="cache_aware",worker_type="prefill"} 3`)
+	if strings.Contains(r.scrape(), `cached_tokens_total{worker="b"}`) {
+		t.Error("the decode worker was credited with the prefill worker's cache")
+	}
+}
+
 func TestLabelsAreBounded(t *testing.T) {
 	const requests = 5000
 	r := newRig(t, 1)
 	for i := range requests {
 		unique := strconv.Itoa(i)
 		request := failed("/" + unique)
-		request.Status, request.Policy, request.Failure = i, unique, record.Failure(unique)
+		request.Status, request.Policy, request.Failure = (100+i)%700, unique, record.Failure(unique)
+		request.Model, request.Method = unique, unique
 		request.Attempts = append(request.Attempts, record.Attempt{Worker: unique})
 		r.Observe(request)
 	}
-	r.Observe(&record.Request{Route: "\xff", Attempts: slices.Repeat([]record.Attempt{{Worker: "\xff"}}, 50)})
+	r.Observe(&record.Request{Route: "\xff", Model: "\xff", Attempts: slices.Repeat([]record.Attempt{{Worker: "\xff"}}, 50)})
 	text := r.scrape()
 	for series, want := range map[string]int{
 		`requests_total\{`:                               65,
@@ -280,6 +369,11 @@ func TestLabelsAreBounded(t *testing.T) {
 	} {
 		if got := len(regexp.MustCompile(`\nsgl_router_`+series).FindAllStringIndex(text, -1)); got != want {
 			t.Errorf("%s has %d series, want %d", series, got, want)
+		}
+	}
+	for name, want := range map[string]int{"http_requests_total": 129, "http_responses_total": 257, "router_requests_total": 257} {
+		if got := strings.Count(text, "\nsmg_"+name+"{"); got != want {
+			t.Errorf("smg_%s has %d series, want %d", name, got, want)
 		}
 	}
 	r.expect(fmt.Sprintf(`requests_total{route="other"} %d`, requests+1-64))
@@ -304,9 +398,13 @@ func TestNothingIsLostWhileScraping(t *testing.T) {
 
 func everyFamily(t *testing.T) string {
 	r := newRig(t)
-	for _, request := range []*record.Request{retried(), failed("/v1/embeddings"), failed("/v1/classify")} {
+	cut := paired()
+	cut.Failure, cut.Admitted = record.FailureStreamCut, true
+	for _, request := range []*record.Request{retried(), cut, failed("/v1/embeddings"), failed("/v1/classify")} {
 		r.Observe(request)
 	}
+	r.ObserveProbe(record.Probe{})
+	r.ObserveMembership(record.MembershipChange{Source: record.SourceFile, Added: 1})
 	r.ObserveBreaker(record.BreakerChange{Worker: "c", To: record.BreakerOpen})
 	text := r.scrape()
 	if r.log.Len() > 0 {
@@ -335,17 +433,17 @@ func TestManualListsEveryFamilyWithItsTypeAndLabels(t *testing.T) {
 	}
 	words := func(pattern, text string) (found []string) {
 		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
-			if match[1] != "le" {
+			if match[1] != "le" && match[1] != "quantile" {
 				found = append(found, match[1])
 			}
 		}
 		return slices.Sorted(slices.Values(found))
 	}
 	documented := map[string]string{}
-	for _, row := range regexp.MustCompile("(?m)^\\| `(sgl_router_\\w+)` \\| (\\w+) \\|([^|]*)\\|").FindAllStringSubmatch(string(page), -1) {
+	for _, row := range regexp.MustCompile("(?m)^\\| `((?:sgl_router|smg)_\\w+)` \\| (\\w+) \\|([^|]*)\\|").FindAllStringSubmatch(string(page), -1) {
 		documented[row[1]] = fmt.Sprint(row[2], words("`(\\w+)`", row[3]))
 	}
-	for _, family := range regexp.MustCompile(`# TYPE (sgl_router_\w+) (\w+)\n(.*)`).FindAllStringSubmatch(everyFamily(t), -1) {
+	for _, family := range regexp.MustCompile(`# TYPE ((?:sgl_router|smg)_\w+) (\w+)\n(.*)`).FindAllStringSubmatch(everyFamily(t), -1) {
 		name, want := family[1], fmt.Sprint(family[2], words(`(\w+)="`, family[3]))
 		if documented[name] != want {
 			t.Errorf("docs/metrics.md has %q for %s, want %q", documented[name], name, want)
@@ -357,9 +455,25 @@ func TestManualListsEveryFamilyWithItsTypeAndLabels(t *testing.T) {
 	}
 }
 
+func TestDashboardAndRulesNameOnlyExportedFamilies(t *testing.T) {
+	exported := everyFamily(t)
+	for _, path := range []string{"deploy/grafana/dashboards/warmpath.json", "deploy/prometheus/alerts.yaml", "docs/metrics.md"} {
+		text, err := os.ReadFile("../../" + path)
+		names := regexp.MustCompile(`\b(sgl_router|smg)_\w*[a-z]\b`).FindAllString(string(text), -1)
+		if err != nil || len(names) == 0 {
+			t.Fatalf("%s names no metric (%v)", path, err)
+		}
+		for _, name := range names {
+			if !strings.Contains(exported, "# TYPE "+name+" ") && !strings.Contains(exported, "\n"+name+"{") {
+				t.Errorf("%s names %s, which is not exported", path, name)
+			}
+		}
+	}
+}
+
 func TestObserveDoesNotAllocate(t *testing.T) {
 	metrics := telemetry.NewMetrics(telemetry.Options{})
-	for _, request := range []*record.Request{served("a"), retried(), failed("/v1/embeddings")} {
+	for _, request := range []*record.Request{served("a"), retried(), paired(), failed("/v1/embeddings")} {
 		if allocations := testing.AllocsPerRun(100, func() { metrics.Observe(request) }); allocations > 0 {
 			t.Errorf("%v allocations for %+v", allocations, request)
 		}

@@ -15,15 +15,14 @@ var (
 	firstTokenBuckets  = []float64{.005, .01, .02, .04, .06, .08, .1, .15, .2, .3, .4, .6, .8, 1, 1.5, 2, 3, 4, 6, 8, 10, 15, 20, 40, 80, 160}
 	outputTokenBuckets = []float64{.001, .0025, .005, .0075, .01, .015, .02, .025, .03, .04, .05, .075, .1, .15, .2, .3, .5, 1, 2.5}
 	routerDelayBuckets = []float64{.00001, .000025, .00005, .0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5}
+	// The bucket at 0 makes a quantile of requests that never waited 0.
+	queueWaitBuckets = []float64{0, .001, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 20, 30, 45, 60, 120, 300}
 )
 
-const (
-	minStatus, maxStatus = 100, 599
-	// Later retries share the last value of the attempt label.
-	maxAttemptLabel = 10
-)
+// Later retries share the last value of the attempt label.
+const maxAttemptLabel = 10
 
-// requestMetrics holds the families that have no worker label.
+// requestMetrics holds the sgl_router_* families about requests that have no worker label.
 type requestMetrics struct {
 	routes       *labelTable[*routeSeries]
 	responses    [maxStatus + 1]func() prometheus.Counter // by status; 0 is for any out of range
@@ -32,6 +31,8 @@ type requestMetrics struct {
 	firstToken   prometheus.Observer
 	outputToken  prometheus.Observer
 	routingDelay prometheus.Observer
+	queueWait    prometheus.Observer
+	pairs        *labelTable[kindSeries] // by route
 }
 
 type routeSeries struct {
@@ -65,11 +66,13 @@ func newRequestMetrics(f factory, buckets []float64) *requestMetrics {
 			"Mean time between the tokens of a stream that ended well.", outputTokenBuckets),
 		routingDelay: f.histogram("routing_delay_seconds",
 			"The router's own time on a request, from the body's last byte to the choice of a worker.", routerDelayBuckets),
+		queueWait: f.histogram("queue_wait_seconds",
+			"Time in the admission queue, of requests that waited or were placed.", queueWaitBuckets),
+		pairs: newPairTable(f, buckets),
 	}
 	responses := f.counters("http_responses_total", "Replies on relayed routes, by HTTP status.", "status_code")
-	m.responses[0] = sync.OnceValue(func() prometheus.Counter { return responses.WithLabelValues(otherLabel) })
-	for status := minStatus; status <= maxStatus; status++ {
-		m.responses[status] = sync.OnceValue(func() prometheus.Counter { return responses.WithLabelValues(strconv.Itoa(status)) })
+	for status := range m.responses {
+		m.responses[status] = sync.OnceValue(func() prometheus.Counter { return responses.WithLabelValues(statusLabel(status)) })
 	}
 	return m
 }
@@ -109,12 +112,32 @@ func newRouteTable(f factory, buckets []float64) *labelTable[*routeSeries] {
 	})
 }
 
+// newPairTable holds the series of requests that went to a prefill and a decode worker.
+func newPairTable(f factory, buckets []float64) *labelTable[kindSeries] {
+	served := f.counters("pd_requests_total", "Requests that ended well on a prefill and a decode worker.", "route")
+	durations := f.histograms("pd_request_duration_seconds", "Duration of requests that ended well on a prefill and a decode worker.", buckets, "route")
+	failed := newErrorTable(f.counters("pd_errors_total", "Requests to a prefill and a decode worker that did not end well.", "error_type"))
+	return newLabelTable(maxRoutes, func(route string) kindSeries {
+		return kindSeries{served.WithLabelValues(route), durations.WithLabelValues(route), failed}
+	})
+}
+
+func disaggregated(request *record.Request) bool {
+	return len(request.Attempts) > 0 && request.Attempts[len(request.Attempts)-1].Prefill != nil
+}
+
 func newErrorTable(byType *prometheus.CounterVec) *labelTable[prometheus.Counter] {
 	return newLabelTable(maxFailures, func(failure string) prometheus.Counter { return byType.WithLabelValues(failure) })
 }
 
 func (m *requestMetrics) observe(request *record.Request) {
 	m.routes.get(request.Route).observe(request)
+	if disaggregated(request) {
+		m.pairs.get(request.Route).observe(request)
+	}
+	if len(request.Attempts) > 0 || request.Queued > 0 {
+		m.queueWait.Observe(request.Queued.Seconds())
+	}
 
 	status := request.Status
 	if status < minStatus || status > maxStatus {
@@ -122,9 +145,12 @@ func (m *requestMetrics) observe(request *record.Request) {
 	}
 	m.responses[status]().Inc()
 
-	for i, attempt := range request.Attempts {
-		if decisions, ok := m.decisions[attempt.Decision]; ok {
-			decisions.Inc()
+	for i := range request.Attempts {
+		attempt := &request.Attempts[i]
+		for leg := attempt; leg != nil; leg = leg.Prefill {
+			if decisions, ok := m.decisions[leg.Decision]; ok {
+				decisions.Inc()
+			}
 		}
 		if i == 0 {
 			m.routingDelay.Observe(request.RouterDelay.Seconds())
@@ -142,26 +168,31 @@ func (m *requestMetrics) observe(request *record.Request) {
 }
 
 func (r *routeSeries) observe(request *record.Request) {
-	seconds := request.Duration.Seconds()
 	r.requests.Inc()
-	r.duration.Observe(seconds)
+	r.duration.Observe(request.Duration.Seconds())
 	if retries := len(request.Attempts) - 1; retries > 0 {
 		r.retries.Add(float64(retries))
 	}
 	if request.RetriesExhausted {
 		r.retriesExhausted.Inc()
 	}
-	if failure := string(request.Failure); failure != "" {
-		r.errors.get(failure).Inc()
-		if r.kind.errors != nil {
-			r.kind.errors.get(failure).Inc()
+	if request.Failure != "" {
+		r.errors.get(string(request.Failure)).Inc()
+	}
+	r.kind.observe(request)
+}
+
+func (k kindSeries) observe(request *record.Request) {
+	if request.Failure != "" {
+		if k.errors != nil {
+			k.errors.get(string(request.Failure)).Inc()
 		}
 		return
 	}
-	if r.kind.served != nil {
-		r.kind.served.Inc()
+	if k.served != nil {
+		k.served.Inc()
 	}
-	if r.kind.duration != nil {
-		r.kind.duration.Observe(seconds)
+	if k.duration != nil {
+		k.duration.Observe(request.Duration.Seconds())
 	}
 }

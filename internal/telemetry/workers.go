@@ -11,21 +11,38 @@ import (
 const breakerStates = int(record.BreakerHalfOpen) + 1
 
 var (
-	processedRequests     = newCounter("processed_requests_total", "Attempts sent to the worker.", "worker")
-	policyDecisions       = newCounter("policy_decisions_total", "Times that the policy chose the worker.", "policy", "worker")
-	breakerOutcomes       = newCounter("cb_outcomes_total", "Attempts that counted for or against the worker.", "worker", "outcome")
-	breakerTransitions    = newCounter("cb_state_transitions_total", "Changes of state of the worker's circuit breaker.", "worker", "from", "to")
-	promptTokens          = newCounter("prompt_tokens_total", "Prompt tokens, as the worker reported them in replies that gave cached tokens too.", "worker")
-	cachedTokens          = newCounter("cached_tokens_total", "Prompt tokens that the worker reported serving from its cache.", "worker")
-	predictedPromptTokens = newCounter("predicted_prompt_tokens_total", "The router's own count for the requests in sgl_router_prompt_tokens_total.", "worker")
-	predictedCachedTokens = newCounter("predicted_cached_tokens_total", "Cached tokens that the router expected for the requests in sgl_router_cached_tokens_total.", "worker")
+	processedRequests     = sgl.counter("processed_requests_total", "Attempts sent to the worker.", "worker")
+	policyDecisions       = sgl.counter("policy_decisions_total", "Times that the policy chose the worker.", "policy", "worker")
+	promptTokens          = sgl.counter("prompt_tokens_total", "Prompt tokens, as the worker reported them in replies that gave cached tokens too.", "worker")
+	cachedTokens          = sgl.counter("cached_tokens_total", "Prompt tokens that the worker reported serving from its cache.", "worker")
+	predictedPromptTokens = sgl.counter("predicted_prompt_tokens_total", "The router's own count for the requests in sgl_router_prompt_tokens_total.", "worker")
+	predictedCachedTokens = sgl.counter("predicted_cached_tokens_total", "Cached tokens that the router expected for the requests in sgl_router_cached_tokens_total.", "worker")
+
+	prefillRequests = sgl.counter("pd_prefill_requests_total", "Attempts sent to the prefill worker.", "worker")
+	prefillErrors   = sgl.counter("pd_prefill_errors_total", "Attempts on the prefill worker that ended in a server error or a fault.", "worker")
+	decodeRequests  = sgl.counter("pd_decode_requests_total", "Attempts sent to the decode worker.", "worker")
+	decodeErrors    = sgl.counter("pd_decode_errors_total", "Attempts on the decode worker that ended in a server error or a fault.", "worker")
+	decodeStreamCut = sgl.counter("pd_stream_errors_total", "Replies of the decode worker that broke off.", "worker")
+
+	breakerOutcomes = []family{
+		sgl.counter("cb_outcomes_total", outcomesHelp, "worker", "outcome"),
+		smg.counter("worker_cb_outcomes_total", outcomesHelp, "worker", "outcome"),
+	}
+	breakerTransitions = []family{
+		sgl.counter("cb_state_transitions_total", transitionsHelp, "worker", "from", "to"),
+		smg.counter("worker_cb_transitions_total", transitionsHelp, "worker", "from", "to"),
+	}
 )
 
-// workerMetrics collects the families that follow the pool's membership. It
+const (
+	outcomesHelp    = "Attempts that counted for or against the worker."
+	transitionsHelp = "Changes of state of the worker's circuit breaker."
+)
+
+// workerMetrics collects the counters that have a worker label. It
 // keeps plain counts, so that a departed worker's series go in one step.
 type workerMetrics struct {
-	snapshot func() record.Snapshot
-	counts   *labelTable[*workerCounts]
+	counts *labelTable[*workerCounts]
 }
 
 type workerCounts struct {
@@ -35,11 +52,11 @@ type workerCounts struct {
 	prompt, cached                   atomic.Uint64
 	predictedPrompt, predictedCached atomic.Uint64
 	reportsCache                     atomic.Bool
+	asRole                           [record.Decode + 1]struct{ attempts, errors, cut atomic.Uint64 }
 }
 
-func newWorkerMetrics(snapshot func() record.Snapshot) *workerMetrics {
+func newWorkerMetrics() *workerMetrics {
 	return &workerMetrics{
-		snapshot: snapshot,
 		counts: newLabelTable(maxWorkers, func(string) *workerCounts {
 			return &workerCounts{attemptsByPolicy: newLabelTable(maxPolicies, func(string) *atomic.Uint64 { return new(atomic.Uint64) })}
 		}),
@@ -47,18 +64,33 @@ func newWorkerMetrics(snapshot func() record.Snapshot) *workerMetrics {
 }
 
 func (m *workerMetrics) observe(request *record.Request) {
-	for i, attempt := range request.Attempts {
-		counts := m.counts.get(attempt.Worker)
-		counts.attemptsByPolicy.get(request.Policy).Add(1)
-		switch attempt.Verdict {
-		case record.VerdictSuccess:
-			counts.successes.Add(1)
-		case record.VerdictFault:
-			counts.faults.Add(1)
+	for i := range request.Attempts {
+		last := i == len(request.Attempts)-1
+		for leg := &request.Attempts[i]; leg != nil; leg = leg.Prefill {
+			counts := m.counts.get(leg.Worker)
+			counts.addAttempt(leg, request.Policy)
+			if last && leg.Role == record.Decode && request.Failure == record.FailureStreamCut {
+				counts.asRole[leg.Role].cut.Add(1)
+			}
+			// Of a pair, it is the prefill worker whose cache serves the prompt.
+			if last && leg.Prefill == nil {
+				counts.addUsage(request)
+			}
 		}
-		if i == len(request.Attempts)-1 {
-			counts.addUsage(request)
-		}
+	}
+}
+
+func (c *workerCounts) addAttempt(leg *record.Attempt, policy string) {
+	c.attemptsByPolicy.get(policy).Add(1)
+	c.asRole[leg.Role].attempts.Add(1)
+	if legFailed(leg) {
+		c.asRole[leg.Role].errors.Add(1)
+	}
+	switch leg.Verdict {
+	case record.VerdictSuccess:
+		c.successes.Add(1)
+	case record.VerdictFault:
+		c.faults.Add(1)
 	}
 }
 
@@ -85,17 +117,11 @@ func (m *workerMetrics) observeBreaker(change record.BreakerChange) {
 	m.counts.get(change.Worker).transitions[change.From][change.To].Add(1)
 }
 
-// Describe sends nothing, which makes this an unchecked collector.
-func (*workerMetrics) Describe(chan<- *prometheus.Desc) {}
-
-// Collect sends the gauges and every worker's counters. A worker that has left
-// the pool is sent one last time.
-func (m *workerMetrics) Collect(out chan<- prometheus.Metric) {
-	snapshot := m.snapshot()
-	collectGauges(out, snapshot)
-
+// collect sends every worker's counters. One that has left the fleet and has
+// not been forgotten is sent one last time.
+func (m *workerMetrics) collect(out chan<- prometheus.Metric, workers []record.Worker) {
 	keep := map[string]bool{otherLabel: true}
-	for _, worker := range snapshot.Workers {
+	for _, worker := range workers {
 		keep[worker.URL] = true
 		m.counts.get(worker.URL) // A counter that starts at 0 lets rate() see its first step.
 	}
@@ -115,14 +141,27 @@ func (c *workerCounts) collect(out chan<- prometheus.Metric, worker string) {
 		out <- policyDecisions.sample(chosen, policy, worker)
 	}
 	out <- processedRequests.sample(attempts, worker)
-	out <- breakerOutcomes.sample(float64(c.successes.Load()), worker, "success")
-	out <- breakerOutcomes.sample(float64(c.faults.Load()), worker, "failure")
+	for _, outcomes := range breakerOutcomes {
+		out <- outcomes.sample(float64(c.successes.Load()), worker, "success")
+		out <- outcomes.sample(float64(c.faults.Load()), worker, "failure")
+	}
 	for from := range record.BreakerState(breakerStates) {
 		for to := range record.BreakerState(breakerStates) {
 			if count := c.transitions[from][to].Load(); count > 0 {
-				out <- breakerTransitions.sample(float64(count), worker, from.String(), to.String())
+				for _, transitions := range breakerTransitions {
+					out <- transitions.sample(float64(count), worker, from.String(), to.String())
+				}
 			}
 		}
+	}
+	if prefill := &c.asRole[record.Prefill]; prefill.attempts.Load() > 0 {
+		out <- prefillRequests.sample(float64(prefill.attempts.Load()), worker)
+		out <- prefillErrors.sample(float64(prefill.errors.Load()), worker)
+	}
+	if decode := &c.asRole[record.Decode]; decode.attempts.Load() > 0 {
+		out <- decodeRequests.sample(float64(decode.attempts.Load()), worker)
+		out <- decodeErrors.sample(float64(decode.errors.Load()), worker)
+		out <- decodeStreamCut.sample(float64(decode.cut.Load()), worker)
 	}
 	if c.reportsCache.Load() {
 		out <- promptTokens.sample(float64(c.prompt.Load()), worker)
