@@ -34,7 +34,7 @@ func (w *Worker) inference(route prompt.Route) http.HandlerFunc {
 		}
 		output := w.options.Vocabulary.answerTo(c.prompt, c.outputTokens, route == prompt.Chat)
 		reply := w.newReply(c, output)
-		j, err := w.engine.submit(sim.Request{Partition: c.partition, Prompt: c.prompt, Output: output.tokens}, c.stream)
+		j, err := w.engine.submit(c.id, sim.Request{Partition: c.partition, Prompt: c.prompt, Output: output.tokens}, c.stream)
 		if err != nil { // every other cause has been checked
 			reply.refuse(rw, queueFull)
 			return
@@ -86,6 +86,20 @@ func (w *Worker) deliver(ctx context.Context, rw http.ResponseWriter, j *job, re
 				return false
 			}
 		}
+	}
+}
+
+func (w *Worker) abortRequest(rw http.ResponseWriter, r *http.Request) {
+	parser := parsers.Get()
+	defer parsers.Put(parser)
+	_, fields, refused := readBody(rw, r, parser)
+	switch id := string(fields.GetStringBytes("rid")); {
+	case refused != nil:
+		refused.writeFlat(rw)
+	case fields.GetBool("abort_all"):
+		w.engine.abortByID("")
+	case id != "":
+		w.engine.abortByID(id)
 	}
 }
 

@@ -268,3 +268,39 @@ func BenchmarkChatEvent(b *testing.B) {
 		events = reply.appendEvents(events[:0], 1, progress{generated: 2})
 	}
 }
+
+func TestAbortEndsTheRequestsThatItNames(t *testing.T) {
+	s := serve(t, Options{Speed: 1})
+	start := func(path, body string) <-chan string {
+		replied := make(chan string, 1)
+		go func() {
+			defer close(replied)
+			if response, err := s.open(t.Context(), path, body); err == nil {
+				defer response.Body.Close()
+				reply, _ := io.ReadAll(response.Body)
+				replied <- string(reply)
+			}
+		}()
+		return replied
+	}
+	whole := start(chatPath, chat(`,"rid":"x1","max_tokens":100000`))
+	streamed := start(chatPath, chat(`,"rid":"x10","max_tokens":100000,"stream":true`))
+	other := start(generatePath, endless)
+	s.awaitRequests(3, 0)
+
+	for body, want := range map[string]int{`{}`: http.StatusOK, `{"rid":"unknown"}`: http.StatusOK, `[`: http.StatusBadRequest} {
+		if status, _ := s.call("/abort_request", body); status != want {
+			t.Errorf("%s got status %d, want %d", body, status, want)
+		}
+	}
+	s.call("/abort_request", `{"rid":"x1"}`)
+	expect(t, fastjson.MustParse(<-whole), `choices.0.finish_reason="abort"`)
+	chunks := events(t, <-streamed)
+	expect(t, chunks[len(chunks)-1], `choices.0.finish_reason="abort"`)
+	s.awaitRequests(1, 0)
+
+	s.call("/abort_request", `{"abort_all":true}`)
+	chunks = events(t, <-other)
+	expect(t, chunks[len(chunks)-1], `meta_info.finish_reason.type="abort"`)
+	s.awaitRequests(0, 0)
+}

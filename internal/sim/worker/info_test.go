@@ -67,3 +67,20 @@ func TestFlushEmptiesTheCache(t *testing.T) {
 	}
 	expect(t, s.json(chatPath, chat(``)), `usage.prompt_tokens_details.cached_tokens=0`)
 }
+
+func TestMetricsFollowTheEngine(t *testing.T) {
+	s := serve(t, Options{ModelName: `a"b`, Speed: 10})
+	s.json(chatPath, chat(`,"max_tokens":3`))
+	s.json(chatPath, chat(`,"max_tokens":3`))
+	s.hold(generatePath, endless)
+	s.awaitRequests(1, 0)
+	_, page := s.call("/metrics", "")
+	for name, value := range map[string]string{
+		"num_running_reqs": "1", "num_queue_reqs": "0", "max_total_num_tokens": "307000",
+		"num_requests_total": "2", "prompt_tokens_total": "20", "cached_tokens_total": "9", "generation_tokens_total": "6",
+	} {
+		if line := "\nsglang:" + name + `{model_name="a\"b"} ` + value + "\n"; !strings.Contains(page, line) {
+			t.Errorf("no %q in:\n%s", line, page)
+		}
+	}
+}

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"math"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,25 +26,33 @@ type realtime struct {
 	mu      sync.Mutex
 	engine  *sim.Engine
 	events  []sim.Event
+	jobs    map[*job]struct{} // that are not over
 	streams map[*job]struct{} // that are past their first token
+	totals  finishedTotals
 
 	measuredFrom    time.Duration
 	measuredTotals  sim.Totals
 	tokensPerSecond float64
 }
 
+// finishedTotals sums up the requests that ran to their end.
+type finishedTotals struct {
+	requests, promptTokens, cachedTokens, generatedTokens int
+}
+
 // job is a request in the engine, as its handler sees it.
 type job struct {
+	id      string
 	request sim.Request
 	stream  bool
 	// news is signalled when progress has changed.
-	news     chan struct{}
-	finished bool
+	news              chan struct{}
+	finished, aborted bool
 }
 
 type progress struct {
 	generated, cachedTokens int
-	finished                bool
+	finished, aborted       bool
 }
 
 func newRealtime(engine *sim.Engine, speed float64, streamInterval int, observer Observer) *realtime {
@@ -54,6 +63,7 @@ func newRealtime(engine *sim.Engine, speed float64, streamInterval int, observer
 		timer:          time.NewTimer(math.MaxInt64),
 		observer:       observer,
 		engine:         engine,
+		jobs:           map[*job]struct{}{},
 		streams:        map[*job]struct{}{},
 	}
 }
@@ -70,11 +80,15 @@ func (rt *realtime) run(ctx context.Context) {
 	}
 }
 
-func (rt *realtime) submit(request sim.Request, stream bool) (j *job, err error) {
-	j = &job{request: request, stream: stream, news: make(chan struct{}, 1)}
+func (rt *realtime) submit(id string, request sim.Request, stream bool) (j *job, err error) {
+	j = &job{id: id, request: request, stream: stream, news: make(chan struct{}, 1)}
 	j.request.Tag = j
 	rt.withEngine(func() {
-		if err = rt.engine.Submit(&j.request); err == nil && rt.observer != nil {
+		if err = rt.engine.Submit(&j.request); err != nil {
+			return
+		}
+		rt.jobs[j] = struct{}{}
+		if rt.observer != nil {
 			rt.observer.Submitted(&j.request)
 		}
 	})
@@ -84,14 +98,34 @@ func (rt *realtime) submit(request sim.Request, stream bool) (j *job, err error)
 func (rt *realtime) abort(j *job) {
 	rt.withEngine(func() {
 		rt.engine.Abort(&j.request)
-		delete(rt.streams, j)
+		rt.end(j)
 	})
+}
+
+// abortByID ends every job whose id starts with prefix, as SGLang does.
+func (rt *realtime) abortByID(prefix string) {
+	rt.withEngine(func() {
+		for j := range rt.jobs {
+			if strings.HasPrefix(j.id, prefix) {
+				rt.engine.Abort(&j.request)
+				j.aborted = true
+				rt.end(j)
+			}
+		}
+	})
+}
+
+func (rt *realtime) end(j *job) {
+	j.finished = true
+	delete(rt.jobs, j)
+	delete(rt.streams, j)
+	j.signal()
 }
 
 func (rt *realtime) progress(j *job) progress {
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
-	return progress{j.request.Generated(), j.request.CachedTokens(), j.finished}
+	return progress{j.request.Generated(), j.request.CachedTokens(), j.finished, j.aborted}
 }
 
 func (rt *realtime) flush() (flushed bool) {
@@ -104,6 +138,11 @@ func (rt *realtime) flush() (flushed bool) {
 func (rt *realtime) load() (load sim.Load, tokensPerSecond float64) {
 	rt.withEngine(func() { load, tokensPerSecond = rt.engine.Load(), rt.tokensPerSecond })
 	return load, tokensPerSecond
+}
+
+func (rt *realtime) finished() (totals finishedTotals) {
+	rt.withEngine(func() { totals = rt.totals })
+	return totals
 }
 
 // withEngine brings the engine up to the present, calls use, and sets the
@@ -135,9 +174,11 @@ func (rt *realtime) advance(now time.Duration) {
 		j := event.Request.Tag.(*job)
 		switch {
 		case event.Kind == sim.Finished:
-			j.finished = true
-			delete(rt.streams, j)
-			j.signal()
+			rt.totals.requests++
+			rt.totals.promptTokens += len(j.request.Prompt)
+			rt.totals.cachedTokens += j.request.CachedTokens()
+			rt.totals.generatedTokens += j.request.Generated()
+			rt.end(j)
 		case j.stream:
 			rt.streams[j] = struct{}{}
 			j.signal()

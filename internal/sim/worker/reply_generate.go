@@ -54,6 +54,9 @@ func (r *generateReply) appendObject(out []byte, now progress) []byte {
 		reason = fmt.Sprintf(`{"type":"length","length":%d}`, now.generated)
 		latency = fmt.Sprintf(`,"e2e_latency":%.6f`, time.Since(r.received).Seconds())
 	}
+	if now.aborted {
+		reason = `{"type":"abort","message":"Aborted","status_code":null,"err_type":null}`
+	}
 	return fmt.Appendf(out, `{"text":"%s","output_ids":[%s],"meta_info":{"id":%s,"finish_reason":%s,"prompt_tokens":%d,`+
 		`"weight_version":"default","num_retractions":0,"reasoning_tokens":0,"completion_tokens":%d,"cached_tokens":%d,"dp_rank":null%s}}`,
 		r.answer.between(0, now.generated), r.ids, mustMarshal(r.id), reason, len(r.prompt), now.generated, now.cachedTokens, latency)

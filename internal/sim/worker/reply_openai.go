@@ -45,7 +45,7 @@ func (r *openAIReply) body(now progress) []byte {
 	if r.route == prompt.Chat {
 		before, after = `"message":{"role":"assistant","content":"`, `","reasoning_content":null}`
 	}
-	body := r.appendChoice(nil, before, r.answer.text, after, true)
+	body := r.appendChoice(nil, before, r.answer.between(0, now.generated), after, now)
 	return append(r.appendUsage(body, now), `,"metadata":{"weight_version":"default"}}`...)
 }
 
@@ -53,17 +53,17 @@ func (r *openAIReply) appendEvents(events []byte, sent int, now progress) []byte
 	const data, end = "data: ", "}\n\n"
 	text := r.answer.between(sent, now.generated)
 	if r.route == prompt.Completions {
-		events = append(r.appendChoice(append(events, data...), `"text":"`, text, `"`, now.finished), `,"usage":null`+end...)
+		events = append(r.appendChoice(append(events, data...), `"text":"`, text, `"`, now), `,"usage":null`+end...)
 	} else {
 		const delta = `"delta":{"reasoning_content":null`
 		if sent == 0 {
-			events = append(r.appendChoice(append(events, data...), delta, nil, `,"role":"assistant","content":""}`, false), end...)
+			events = append(r.appendChoice(append(events, data...), delta, nil, `,"role":"assistant","content":""}`, progress{}), end...)
 		}
 		if len(text) > 0 {
-			events = append(r.appendChoice(append(events, data...), delta+`,"content":"`, text, `"}`, false), end...)
+			events = append(r.appendChoice(append(events, data...), delta+`,"content":"`, text, `"}`, progress{}), end...)
 		}
 		if now.finished {
-			events = append(r.appendChoice(append(events, data...), delta, nil, `}`, true), end...)
+			events = append(r.appendChoice(append(events, data...), delta, nil, `}`, now), end...)
 		}
 	}
 	if now.finished && r.includeUsage {
@@ -75,12 +75,14 @@ func (r *openAIReply) appendEvents(events []byte, sent int, now progress) []byte
 
 // appendChoice appends an object as far as the end of its one choice, which
 // holds text between two pieces of JSON.
-func (r *openAIReply) appendChoice(out []byte, before string, text []byte, after string, finished bool) []byte {
+func (r *openAIReply) appendChoice(out []byte, before string, text []byte, after string, now progress) []byte {
 	reason := "null"
 	switch {
-	case finished && r.route == prompt.Chat && !r.limited:
+	case now.aborted:
+		reason = `"abort"`
+	case now.finished && r.route == prompt.Chat && !r.limited:
 		reason = `"stop"`
-	case finished:
+	case now.finished:
 		reason = `"length"`
 	}
 	out = append(append(out, r.head...), `{"index":0,`...)

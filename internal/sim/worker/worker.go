@@ -149,6 +149,8 @@ func (w *Worker) routes() http.Handler {
 	route(w.loads, "GET /v1/loads")
 	route(w.olderLoads, "GET /get_load")
 	route(w.flushCache, "GET /flush_cache", "POST /flush_cache")
+	route(w.abortRequest, "POST /abort_request")
+	route(w.metrics, "GET /metrics")
 	return mux
 }
 
