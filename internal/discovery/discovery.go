@@ -4,9 +4,13 @@ package discovery
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/warmpath/warmpath/internal/record"
 )
+
+const maxPort = 65535
 
 // Worker is a worker as a source describes it.
 type Worker struct {
@@ -26,4 +30,21 @@ type Source interface {
 	// Run calls update, from one goroutine at a time, with the whole list:
 	// first when it is known, then at each change. It returns when ctx ends.
 	Run(ctx context.Context, update func([]Worker))
+}
+
+// changesOnly passes on the first list, and then each that differs from the last.
+func changesOnly(update func([]Worker)) func([]Worker) {
+	var last []Worker
+	known := false
+	return func(workers []Worker) {
+		if !known || !slices.EqualFunc(last, workers, Worker.equal) {
+			last, known = workers, true
+			update(slices.Clone(workers))
+		}
+	}
+}
+
+func (w Worker) equal(other Worker) bool {
+	return w.URL == other.URL && w.Role == other.Role && w.BootstrapPort == other.BootstrapPort &&
+		w.Model == other.Model && w.Key == other.Key && maps.Equal(w.Labels, other.Labels)
 }
