@@ -2,6 +2,7 @@ package main
 
 import (
 	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
@@ -120,7 +121,7 @@ func TestHangupReloadsWorkersPolicyAndKeys(t *testing.T) {
 func (p *servingProcess) writeCertificate() *x509.CertPool {
 	public, private, keyErr := ed25519.GenerateKey(nil)
 	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
-	certificate, certificateErr := x509.CreateCertificate(nil, template, template, public, private)
+	certificate, certificateErr := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	key, marshalErr := x509.MarshalPKCS8PrivateKey(private)
 	if err := errors.Join(keyErr, certificateErr, marshalErr); err != nil {
 		p.t.Fatal(err)

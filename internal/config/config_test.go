@@ -2,6 +2,8 @@ package config
 
 import (
 	"bytes"
+	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -344,6 +346,23 @@ func TestCertificatesReachAWorkerThatDemandsThem(t *testing.T) {
 	}
 	if warnings := mustParse(t, trust).Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "without an https worker") {
 		t.Errorf("with only http workers the warnings are %q", warnings)
+	}
+}
+
+func TestAnExpiredCertificateWarns(t *testing.T) {
+	public, private, keyErr := ed25519.GenerateKey(nil)
+	template := &x509.Certificate{NotAfter: time.Date(2020, 1, 2, 0, 0, 0, 0, time.UTC)}
+	certificate, certificateErr := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	key, marshalErr := x509.MarshalPKCS8PrivateKey(private)
+	if err := errors.Join(keyErr, certificateErr, marshalErr); err != nil {
+		t.Fatal(err)
+	}
+	inFolderWith(t, map[string]string{"both.pem": string(slices.Concat(
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}),
+	))})
+	c := mustParse(t, "--tls-cert-path both.pem --tls-key-path both.pem")
+	if c.Router.TLS == nil || !saysOnce(c.Warnings, "--tls-cert-path: the certificate expired on 2020-01-02") {
+		t.Errorf("the warnings are %q", c.Warnings)
 	}
 }
 

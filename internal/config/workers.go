@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"net/url"
 	"strconv"
@@ -72,27 +71,27 @@ func (s *settings) addPrefill(text string) error {
 func (s *settings) resolveWorkers(c *Config) error {
 	o, seen := &c.Router, map[string]listedWorker{}
 	for _, worker := range s.workers {
-		url, origin := worker.address.String(), s.flags.Origin(worker.flag)
+		address, origin := worker.address.String(), s.flags.Origin(worker.flag)
 		// SGLang's default port is also the router's, and a request sent to
 		// the router itself would go round for ever.
 		if port, _ := strconv.Atoi(worker.address.Port()); c.API.covers(worker.address.Hostname(), port) {
-			return flags.Usagef("%s: %s is the router's own address; give the router another --port", origin, url)
+			return flags.Usagef("%s: %s is the router's own address; give the router another --port", origin, address)
 		}
-		switch earlier, repeated := seen[url]; {
+		switch earlier, repeated := seen[address]; {
 		case repeated && earlier.flag != worker.flag:
-			return flags.Usagef("%s: %s is also in %s; a worker has one role, so list it once", origin, url, s.flags.Origin(earlier.flag))
+			return flags.Usagef("%s: %s is also in %s; a worker has one role, so list it once", origin, address, s.flags.Origin(earlier.flag))
 		case repeated && earlier.bootstrapPort != worker.bootstrapPort:
-			return flags.Usagef("%s: %s has two bootstrap ports; list it once", origin, url)
+			return flags.Usagef("%s: %s has two bootstrap ports; list it once", origin, address)
 		case repeated:
-			c.Warnings = append(c.Warnings, origin+" repeats "+url+", which has no effect; list each worker once")
+			c.Warnings = append(c.Warnings, origin+" repeats "+address+", which has no effect; list each worker once")
 		case worker.flag == "prefill":
-			o.Disaggregation.Prefill = append(o.Disaggregation.Prefill, router.PrefillWorker{URL: url, BootstrapPort: worker.bootstrapPort})
+			o.Disaggregation.Prefill = append(o.Disaggregation.Prefill, router.PrefillWorker{URL: address, BootstrapPort: worker.bootstrapPort})
 		case worker.flag == "decode":
-			o.Disaggregation.DecodeURLs = append(o.Disaggregation.DecodeURLs, url)
+			o.Disaggregation.DecodeURLs = append(o.Disaggregation.DecodeURLs, address)
 		default:
-			o.WorkerURLs = append(o.WorkerURLs, url)
+			o.WorkerURLs = append(o.WorkerURLs, address)
 		}
-		seen[url] = worker
+		seen[address] = worker
 	}
 	if len(s.workers) == 0 && o.Discovery == (router.DiscoveryOptions{}) {
 		c.Notes = append(c.Notes, "no workers are listed, so the router is not ready until one is added with POST /workers; "+
@@ -136,7 +135,7 @@ func (s *settings) addModelAlias(text string) error {
 // addPair refuses a name that already has another value.
 func addPair(pairs *map[string]string, name, value string) error {
 	if earlier, ok := (*pairs)[name]; ok && earlier != value {
-		return errors.New(flags.Quote(name) + " is both " + flags.Quote(earlier) + " and " + flags.Quote(value) + "; keep one")
+		return fmt.Errorf("%s is both %s and %s; keep one", flags.Quote(name), flags.Quote(earlier), flags.Quote(value))
 	}
 	if *pairs == nil {
 		*pairs = map[string]string{}
