@@ -24,33 +24,33 @@ const (
 )
 
 var (
-	realPort      = flag.Int("apiserver-port", 0, "port on 127.0.0.1 of a disposable kube-apiserver, to use in place of the fake")
-	realAuthority = flag.String("apiserver-ca", "", "file with that server's certificate")
+	realPort   = flag.Int("apiserver-port", 0, "port on 127.0.0.1 of a disposable kube-apiserver, to use in place of the fake")
+	realTLSDir = flag.String("apiserver-tls", "", "folder with its tls.crt and tls.key, which it also accepts from a client")
 )
 
 // A testCluster is a namespace of its own on an API server. Sources reach that
 // through the proxy, and the test directly.
 type testCluster struct {
-	t                      *testing.T
-	address, authorityFile string
-	namespace              string
-	client                 *http.Client
-	proxy                  *proxy
+	t               *testing.T
+	address, tlsDir string
+	namespace       string
+	client          *http.Client
+	proxy           *proxy
 }
 
 func startCluster(t *testing.T) *testCluster {
-	c := &testCluster{t: t, address: fmt.Sprint("127.0.0.1:", *realPort), authorityFile: *realAuthority}
+	c := &testCluster{t: t, address: fmt.Sprint("127.0.0.1:", *realPort), tlsDir: *realTLSDir}
 	if *realPort == 0 {
-		c.address, c.authorityFile = startFakeAPIServer(t)
+		c.address, c.tlsDir = startFakeAPIServer(t)
 	}
-	authority, err := os.ReadFile(c.authorityFile)
+	authority, err := os.ReadFile(filepath.Join(c.tlsDir, "tls.crt"))
 	must(t, err)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(authority)
 	c.client = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
 	t.Cleanup(c.client.CloseIdleConnections)
 	c.proxy = startProxy(t, c.address)
-	c.signInWith(adminToken)
+	c.signInWith("token: " + adminToken)
 	return c.inNewNamespace()
 }
 
@@ -61,14 +61,15 @@ func (c *testCluster) inNewNamespace() *testCluster {
 	return &other
 }
 
-func (c *testCluster) signInWith(token string) {
+// signInWith sets KUBECONFIG. The credentials are the fields of its user.
+func (c *testCluster) signInWith(credentials string) {
 	path := filepath.Join(c.t.TempDir(), "kubeconfig")
 	write(c.t, path, fmt.Sprintf(`
 current-context: test
 contexts: [{name: test, context: {cluster: test, user: test}}]
 clusters: [{name: test, cluster: {server: "https://%s", certificate-authority: %q}}]
-users: [{name: test, user: {token: %s}}]
-`, c.proxy.address, c.authorityFile, token))
+users: [{name: test, user: {%s}}]
+`, c.proxy.address, filepath.Join(c.tlsDir, "tls.crt"), credentials))
 	c.t.Setenv("KUBECONFIG", path)
 }
 

@@ -1,6 +1,8 @@
 package discovery
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
 	"io"
@@ -31,7 +33,7 @@ type fakeAPIServer struct {
 // A podChange has nil for a pod that is not there. Neither is modified later.
 type podChange struct{ before, after object }
 
-func startFakeAPIServer(t *testing.T) (address, authorityFile string) {
+func startFakeAPIServer(t *testing.T) (address, tlsDir string) {
 	f := &fakeAPIServer{pods: make(map[string]object), changed: make(chan struct{})}
 	const pods = "/api/v1/namespaces/{namespace}/pods"
 	routes := http.NewServeMux()
@@ -43,21 +45,25 @@ func startFakeAPIServer(t *testing.T) (address, authorityFile string) {
 	}
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		switch r.Header.Get("Authorization") {
-		case "Bearer " + adminToken:
+		switch token := r.Header.Get("Authorization"); {
+		case token == "Bearer "+adminToken || len(r.TLS.PeerCertificates) > 0:
 			routes.ServeHTTP(w, r)
-		case "Bearer " + roleLessToken:
+		case token == "Bearer "+roleLessToken:
 			w.WriteHeader(http.StatusForbidden)
 		default:
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 	}))
 	server.EnableHTTP2, server.Config.ErrorLog = true, log.New(io.Discard, "", 0)
+	server.TLS = &tls.Config{ClientAuth: tls.RequestClientCert}
 	server.StartTLS()
 	t.Cleanup(server.Close)
-	authorityFile = filepath.Join(t.TempDir(), "ca.crt")
-	write(t, authorityFile, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
-	return server.Listener.Addr().String(), authorityFile
+	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
+	must(t, err)
+	tlsDir = t.TempDir()
+	write(t, filepath.Join(tlsDir, "tls.key"), string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
+	write(t, filepath.Join(tlsDir, "tls.crt"), string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
+	return server.Listener.Addr().String(), tlsDir
 }
 
 func (f *fakeAPIServer) version() string { return strconv.Itoa(len(f.changes) + 1) }

@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/netip"
 	"path/filepath"
 	"reflect"
@@ -23,11 +24,11 @@ const (
 
 var sglang = map[string]string{"app": "sglang"}
 
-func (c *testCluster) followTwoPods(roundTime time.Duration) (w *witness, stop func()) {
+func (c *testCluster) followTwoPods(roundTime time.Duration) *witness {
 	c.t.Helper()
 	c.start("a", "127.0.0.2", sglang)
 	c.start("b", "127.0.0.3", sglang)
-	w, stop = c.follow(KubernetesOptions{Selector: sglang, Namespace: c.namespace}, roundTime)
+	w, _ := c.follow(KubernetesOptions{Selector: sglang, Namespace: c.namespace}, roundTime)
 	w.awaitList(c.t, bothWorkers)
 	// The watch is known to be open once a change has come through it.
 	c.setStatus("a", "127.0.0.2", "Running", "False")
@@ -37,7 +38,7 @@ func (c *testCluster) followTwoPods(roundTime time.Duration) (w *witness, stop f
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.lists = w.lists[len(w.lists)-1:]
-	return w, stop
+	return w
 }
 
 func TestKubernetesFindsOnlyPodsThatCanServe(t *testing.T) {
@@ -98,7 +99,7 @@ func TestKubernetesRoles(t *testing.T) {
 
 func TestKubernetesPodChanges(t *testing.T) {
 	c := startCluster(t)
-	w, _ := c.followTwoPods(0)
+	w := c.followTwoPods(0)
 	want := []string{bothWorkers}
 	expect := func(list string) {
 		t.Helper()
@@ -131,7 +132,7 @@ func TestKubernetesPodChanges(t *testing.T) {
 
 func TestKubernetesMissedDeleteWhileCut(t *testing.T) {
 	c := startCluster(t)
-	w, _ := c.followTwoPods(0)
+	w := c.followTwoPods(0)
 	accepted := c.proxy.accepted.Load()
 	c.proxy.cut()
 	c.remove("a")
@@ -144,7 +145,7 @@ func TestKubernetesMissedDeleteWhileCut(t *testing.T) {
 
 func TestKubernetesMissedDeleteWhileMuted(t *testing.T) {
 	c := startCluster(t)
-	w, _ := c.followTwoPods(shortRound)
+	w := c.followTwoPods(shortRound)
 	c.proxy.mute()
 	c.proxy.mend()
 	c.remove("a")
@@ -154,7 +155,7 @@ func TestKubernetesMissedDeleteWhileMuted(t *testing.T) {
 
 func TestKubernetesKeepsItsWorkersThroughAnOutage(t *testing.T) {
 	c := startCluster(t)
-	w, _ := c.followTwoPods(shortRound)
+	w := c.followTwoPods(shortRound)
 	c.proxy.mute()
 	c.remove("a")
 	w.awaitLog(t, "the API server does not answer", 1)
@@ -166,6 +167,23 @@ func TestKubernetesKeepsItsWorkersThroughAnOutage(t *testing.T) {
 	w.wantHistory(t, bothWorkers, workerB)
 }
 
+func TestKubernetesTakesEachKindOfCredentials(t *testing.T) {
+	c := startCluster(t)
+	c.start("a", "127.0.0.2", sglang)
+	tokenFile := filepath.Join(t.TempDir(), "token")
+	write(t, tokenFile, adminToken)
+	const version = `"apiVersion": "client.authentication.k8s.io/v1"`
+	for _, credentials := range []string{
+		fmt.Sprintf("tokenFile: %q", tokenFile),
+		fmt.Sprintf("client-certificate: %q, client-key: %q", filepath.Join(c.tlsDir, "tls.crt"), filepath.Join(c.tlsDir, "tls.key")),
+		fmt.Sprintf(`exec: {%s, interactiveMode: Never, command: echo, args: ['{%[1]s, "kind": "ExecCredential", "status": {"token": %q}}']}`, version, adminToken),
+	} {
+		c.signInWith(credentials)
+		w, _ := c.follow(KubernetesOptions{Selector: sglang, Namespace: c.namespace}, 0)
+		w.awaitList(t, workerA)
+	}
+}
+
 func TestKubernetesNamesTheFixForARefusal(t *testing.T) {
 	for name, test := range map[string]struct{ token, namespace, want string }{
 		"no Role":        {roleLessToken, "models", "a Role with list and watch on pods in the namespace models"},
@@ -174,7 +192,7 @@ func TestKubernetesNamesTheFixForARefusal(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := startCluster(t)
-			c.signInWith(test.token)
+			c.signInWith("token: " + test.token)
 			// Each of the two informers is refused.
 			w, stop := c.follow(KubernetesOptions{Selector: sglang, DecodeSelector: sglang, Namespace: test.namespace}, 0)
 			w.awaitLog(t, test.want, 1)

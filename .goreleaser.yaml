@@ -1,0 +1,25 @@
+# goreleaser release --clean builds the archives of a tag; add --snapshot for any other commit.
+version: 2
+project_name: warmpath
+dist: .cache/dist
+
+builds:
+  - main: ./cmd/warmpath
+    env: [CGO_ENABLED=0]
+    goos: [linux, darwin]
+    goarch: [amd64, arm64]
+    flags: [-trimpath]
+    ldflags:
+      # Summary is the output of git describe, which the Dockerfile is given too.
+      - -s -w -X main.stampedVersion={{ .Summary }}
+    mod_timestamp: "{{ .CommitTimestamp }}"
+
+archives:
+  - formats: [tar.gz]
+    files: [LICENSE, README.md, docs/*]
+
+checksum:
+  name_template: checksums.txt
+
+release:
+  disable: true

@@ -1,0 +1,97 @@
+# Required. Build the image from the repository's Dockerfile, and push it where your cluster can pull.
+image:
+  repository: ""
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Each replica knows only the requests that it has placed itself.
+replicaCount: 1
+# Names the Deployment and the Service. Empty derives the name from the release's.
+fullnameOverride: ""
+
+discovery:
+  enabled: true
+  # Labels that a worker's pod must all have, such as {app: sglang}. Give at least one selector.
+  selector: {}
+  prefillSelector: {}
+  decodeSelector: {}
+  # The port on which the workers' pods serve.
+  port: 30000
+  # Where the workers are. Empty means the release's namespace.
+  namespace: ""
+  # Look in every namespace, with a ClusterRole in place of a Role.
+  allNamespaces: false
+# Workers at fixed addresses.
+workerURLs: []
+
+# Empty means the router's default.
+policy: ""
+# Any other flags, such as [--max-concurrent-requests=256, --log-json].
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# Secrets that you have made. A pod whose Secret or entry is missing does not start.
+keys:
+  # The key for inference, which is also sent to the workers.
+  api:
+    secretName: ""
+    entry: api-key
+  # The keys for the operator's routes, one a line.
+  admin:
+    secretName: ""
+    entry: admin-api-key
+tls:
+  # A Secret of type kubernetes.io/tls, with which the router serves https.
+  secretName: ""
+
+# terminationGracePeriodSeconds is the sum of these two, plus 35 in which logs and traces are flushed.
+shutdown:
+  # How long new requests are still served, while the cluster takes the pod out of the Service.
+  delaySeconds: 5
+  # How long open requests then get to finish.
+  gracePeriodSeconds: 180
+
+containerPorts:
+  http: 30000
+  metrics: 29000
+service:
+  type: ClusterIP
+  port: 30000
+  annotations: {}
+serviceMonitor:
+  # Needs the Prometheus Operator.
+  enabled: false
+  interval: 15s
+  # The labels by which your Prometheus selects ServiceMonitors.
+  labels: {}
+
+serviceAccount:
+  create: true
+  # Empty means the Deployment's name.
+  name: ""
+  annotations: {}
+rbac:
+  create: true
+
+resources:
+  requests:
+    cpu: "1"
+    memory: 1Gi
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
