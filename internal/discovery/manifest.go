@@ -43,7 +43,7 @@ func parseManifest(contents []byte) (manifest, error) {
 	if given, ok := fields["version"]; ok {
 		var version int
 		if given.decode(&version) != nil || version != manifestVersion {
-			return manifest{}, given.errorf("this router reads only version %d of the format; write that, or upgrade the router", manifestVersion)
+			return manifest{}, given.errorf(`"version" must be %d, without quotes or a point; a later format needs a later router`, manifestVersion)
 		}
 	}
 	if err := onlyKnown(fields, "version", "workers"); err != nil {

@@ -60,7 +60,7 @@ var badManifests = map[string]string{
 	`{"workers": null}`:                       `1:1: "workers" is missing`,
 	`{"workers": {}}`:                         `1:13: "workers" is not a list`,
 	`{"wokers": []}`:                          "1:12: this value's field is unknown; the fields here are version, workers",
-	`{"pools": [], "version": 2}`:             "1:26: this router reads only version 1",
+	`{"pools": [], "version": 2}`:             `1:26: "version" must be 1`,
 
 	second(`{"api_key": secret}`):                        "3:13: this is not JSON",
 	second(`{"url": "b:1"},`):                            "this is not JSON",
