@@ -10,8 +10,9 @@ builds:
     goarch: [amd64, arm64]
     flags: [-trimpath]
     ldflags:
-      # Summary is the output of git describe, which the Dockerfile is given too.
-      - -s -w -X main.stampedVersion={{ .Summary }}
+      # Summary is the output of git describe, which the Dockerfile is given too. In a checkout
+      # with no remote it is "none", and the binary then reports what the go command recorded.
+      - -s -w -X main.stampedVersion={{ if ne .Summary "none" }}{{ .Summary }}{{ end }}
     mod_timestamp: "{{ .CommitTimestamp }}"
 
 archives:
