@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -96,7 +95,8 @@ func (m *member) seat() {
 		at := slices.IndexFunc(earlier, func(w *pool.Worker) bool { return w.Identity == identity && w.Pool() == model.pool })
 		var worker *pool.Worker
 		if at >= 0 {
-			worker, earlier = earlier[at], slices.Delete(earlier, at, at+1)
+			worker = earlier[at]
+			earlier = slices.Delete(earlier, at, at+1)
 		} else {
 			worker = model.pool.Add(identity)
 		}
@@ -175,20 +175,22 @@ func (m *member) sweep() bool {
 		return false
 	}
 	m.stop()
+	m.info = nil // a pin may keep the member in memory long after
 	return true
 }
 
-// The watcher calls the rest, without the lock.
+// The watcher calls the rest, without the lock. What it finds goes to draining
+// workers too, since they may be taken back.
 
 func (m *member) setInfo(info *sglang.Info) {
 	f := m.fleet
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	earlier := m.info
-	if m.info = info; earlier != nil && len(info.Models) == 0 {
-		info.Models = earlier.Models
+	if m.info = info; earlier != nil {
+		info.KeepModelsOf(earlier)
 	}
-	for _, worker := range m.workers {
+	for _, worker := range m.allWorkers() {
 		worker.SetInfo(info)
 	}
 	if m.removed {
@@ -205,7 +207,7 @@ func (m *member) markUp() {
 	m.fleet.mu.Lock()
 	defer m.fleet.mu.Unlock()
 	m.up, m.cause = true, nil
-	for _, worker := range m.workers {
+	for _, worker := range m.allWorkers() {
 		worker.MarkUp()
 	}
 }
@@ -214,7 +216,7 @@ func (m *member) markDown(cause error, mark func(*pool.Worker, error)) {
 	m.fleet.mu.Lock()
 	defer m.fleet.mu.Unlock()
 	m.up, m.cause = false, cause
-	for _, worker := range m.workers {
+	for _, worker := range m.allWorkers() {
 		mark(worker, cause)
 	}
 }
@@ -222,20 +224,22 @@ func (m *member) markDown(cause error, mark func(*pool.Worker, error)) {
 func (m *member) unreachable() bool {
 	m.fleet.mu.Lock()
 	defer m.fleet.mu.Unlock()
-	return slices.ContainsFunc(m.workers, (*pool.Worker).Unreachable)
+	return slices.ContainsFunc(m.allWorkers(), func(w *pool.Worker) bool { return w.Outage() != nil })
 }
 
 // shareOutage takes out all ranks when a request to one has found the server dead.
 func (m *member) shareOutage() {
 	m.fleet.mu.Lock()
 	defer m.fleet.mu.Unlock()
-	at := slices.IndexFunc(m.workers, (*pool.Worker).Unreachable)
-	if at < 0 {
-		return
-	}
-	m.up, m.cause = false, errors.New(m.workers[at].Describe().Reason)
-	for _, worker := range m.workers {
-		worker.MarkUnreachable(m.cause)
+	workers := m.allWorkers()
+	for _, found := range workers {
+		if cause := found.Outage(); cause != nil {
+			m.up, m.cause = false, cause
+			for _, worker := range workers {
+				worker.MarkUnreachable(cause)
+			}
+			return
+		}
 	}
 }
 

@@ -105,7 +105,7 @@ func (f *Fleet) find(name string) *member {
 		url = address.String()
 	}
 	for _, m := range f.members {
-		if m.url == url || m.id == name || m.hasWorker(name) {
+		if m.url == url || m.url == name || m.id == name || m.hasWorker(name) {
 			return m
 		}
 	}

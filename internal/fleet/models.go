@@ -8,6 +8,7 @@ import (
 
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/prompt"
+	"github.com/warmpath/warmpath/internal/record"
 )
 
 // UnknownModel is sglang_router's name for the model of a worker that gave none.
@@ -89,12 +90,19 @@ func (f *Fleet) publish() {
 		}
 	}
 	for _, m := range f.members {
-		if m.removed || m.info == nil || len(m.info.Models) == 0 {
+		if m.removed {
+			continue
+		}
+		at := slices.Index(f.models, m.model)
+		if m.spec.Load().Role == record.Regular {
+			c.Models[at].Regular = append(c.Models[at].Regular, m.workers...)
+		}
+		if m.info == nil || len(m.info.Models) == 0 {
 			continue
 		}
 		for _, adapter := range m.info.Models[1:] {
 			if _, taken := c.byName[adapter]; !taken {
-				c.byName[adapter] = slices.Index(f.models, m.model)
+				c.byName[adapter] = at
 			}
 		}
 	}
@@ -129,6 +137,9 @@ type Model struct {
 	Pool      *pool.Pool
 	Reader    *prompt.Reader
 	Tokenizer func() TokenizerState
+	// Regular has the workers in that role in the order of GET /workers, which
+	// unlike the pool's does not depend on which answered first.
+	Regular []*pool.Worker
 }
 
 // Find returns the one model for a request's name and adapter, or none.

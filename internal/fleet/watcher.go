@@ -23,8 +23,8 @@ const (
 	// good one takes a second or more to pass. So silence is enough to join.
 	joinProbePatience = 500 * time.Millisecond
 	// Metadata is read again this often, to notice a restart between requests.
-	infoInterval         = 30 * time.Second
-	withheldInfoInterval = 3 * time.Second
+	infoInterval        = 30 * time.Second
+	partialInfoInterval = 3 * time.Second
 	// Broken connections prompt at most one such reading in this time.
 	doubtInterval = 250 * time.Millisecond
 )
@@ -34,7 +34,8 @@ type watcher struct {
 	worker  *member
 	probing health.ProbeOptions
 
-	withheld bool
+	// partial says that the last reading of the metadata left something out.
+	partial bool
 }
 
 func (w *watcher) run(ctx context.Context) {
@@ -148,14 +149,14 @@ func (w *watcher) readInfo(ctx context.Context, timeout time.Duration) error {
 	if err != nil {
 		return err
 	}
-	w.withheld = info.Withheld != nil
+	w.partial = info.Withheld != nil || info.Unlisted
 	w.worker.setInfo(info)
 	return nil
 }
 
 func (w *watcher) infoInterval() time.Duration {
-	if w.withheld {
-		return withheldInfoInterval
+	if w.partial {
+		return partialInfoInterval
 	}
 	return infoInterval
 }

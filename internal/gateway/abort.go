@@ -30,7 +30,9 @@ type runningCall struct {
 	cancel context.CancelCauseFunc
 	// lease is the latest attempt's, or nil while the call waits.
 	lease atomic.Pointer[pool.Lease]
-	ids   []string
+	// aborted says that a worker has been told to end the call, so it must not be tried again.
+	aborted atomic.Bool
+	ids     []string
 }
 
 // runningCalls finds the calls in flight by the ids that their workers know them by.
@@ -123,6 +125,7 @@ func (g *Gateway) abortAtRouter(id string, caller keys.Caller, workers map[strin
 			continue
 		}
 		found = true
+		call.aborted.Store(true)
 		lease := call.lease.Load()
 		// A tenant's id may be the start of another tenant's.
 		if lease == nil || caller.Tenant != "" {

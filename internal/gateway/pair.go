@@ -93,13 +93,9 @@ func (c *call) runPrefill(ctx, lifetime context.Context, prefill *leg) {
 // withInputLogprobs gives the decode worker's reply the prompt's log
 // probabilities, which only the prefill worker has computed.
 func withInputLogprobs(prefill *leg, prefilled <-chan struct{}) func([]byte) []byte {
-	lists := sync.OnceValue(func() [][]byte {
+	lists := sync.OnceValue(func() sglang.InputLogprobs {
 		<-prefilled
-		lists := sglang.InputLogprobs(prefill.Body())
-		if prefill.Streamed() {
-			return lists[:min(1, len(lists))]
-		}
-		return lists
+		return sglang.ReadInputLogprobs(prefill.Body())
 	})
-	return func(reply []byte) []byte { return sglang.PrependInputLogprobs(reply, lists()) }
+	return func(reply []byte) []byte { return lists().Prepend(reply) }
 }

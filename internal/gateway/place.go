@@ -32,12 +32,12 @@ func (c *call) aim(state *retries) *apiError {
 	}
 	target := c.header.Peek(targetWorkerHeader)
 	if models, _ := c.models(state); len(target) > 0 && len(models) > 0 {
-		if position, err := strconv.Atoi(string(target)); err == nil {
-			state.only = models[0].Pool.Nth(position)
-		}
-		if state.only == nil {
+		workers := models[0].Regular
+		position, err := strconv.Atoi(string(target))
+		if err != nil || position < 0 || position >= len(workers) || !workers[position].Available() {
 			return errNoTarget
 		}
+		state.only = workers[position]
 	}
 	return nil
 }

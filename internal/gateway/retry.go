@@ -87,6 +87,10 @@ func (c *call) conclude(ctx context.Context, state *retries, attempt *relay.Atte
 	case failed && ctx.Err() != nil:
 		c.abort(context.Cause(ctx))
 		return true
+	case failed && c.running.aborted.Load():
+		c.suspects = nil // a worker may report the abort as a server error
+		c.fail(errAborted)
+		return true
 	case outcome.Err != nil && outcome.Started:
 		c.fail(errStreamCut)
 		return true

@@ -89,10 +89,15 @@ func (r *Ring) Identify(authorization, apiKey []byte) Caller {
 	if len(r.holders) == 0 {
 		return r.anonymous
 	}
-	if token := BearerToken(authorization); len(token) > 0 {
-		apiKey = token
+	if caller := r.find(BearerToken(authorization)); caller.Known {
+		return caller
 	}
-	digest, caller := sha256.Sum256(apiKey), r.anonymous
+	// Both headers pass to a worker if the caller is not known, so both must be looked at.
+	return r.find(apiKey)
+}
+
+func (r *Ring) find(key []byte) Caller {
+	digest, caller := sha256.Sum256(key), r.anonymous
 	for i := range r.holders {
 		if subtle.ConstantTimeCompare(digest[:], r.holders[i].digest[:]) == 1 {
 			caller = r.holders[i].caller

@@ -30,7 +30,7 @@ func (l *Lease) judge(now time.Time, outcome Outcome) {
 		return
 	}
 	if _, refused := errors.AsType[*relay.DialError](outcome.ConnectionErr); refused {
-		w.unreachable = true
+		w.outage = outcome.ConnectionErr
 		w.markDown(outcome.ConnectionErr)
 	}
 	w.Server.Doubt()

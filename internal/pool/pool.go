@@ -141,14 +141,3 @@ func (p *Pool) hasRole(role record.Role, healthy bool) bool {
 		return !w.draining && (!healthy || w.status == record.WorkerHealthy)
 	})
 }
-
-// Nth returns the regular worker at this position, or nil if there is none or it is not available.
-func (p *Pool) Nth(position int) *Worker {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	workers := slices.DeleteFunc(slices.Clone(p.groups[record.Regular].workers), func(w *Worker) bool { return w.draining })
-	if position < 0 || position >= len(workers) || !workers[position].available(time.Now()) {
-		return nil
-	}
-	return workers[position]
-}

@@ -52,7 +52,7 @@ type Worker struct {
 	info         *sglang.Info
 	status       record.WorkerStatus
 	reason       string
-	unreachable  bool
+	outage       error
 	draining     bool
 	breaker      *health.Breaker
 	breakerState record.BreakerState
@@ -113,12 +113,12 @@ func (w *Worker) Flush() {
 
 func (w *Worker) lists(adapter string) bool { return slices.Contains(w.info.Models, adapter) }
 
-// Unreachable reports whether the worker has failed a connection attempt
-// since it was last marked up.
-func (w *Worker) Unreachable() bool {
+// Outage returns the failure of a connection attempt, if there has been one
+// since the worker was last marked up.
+func (w *Worker) Outage() error {
 	w.pool.mu.Lock()
 	defer w.pool.mu.Unlock()
-	return w.unreachable
+	return w.outage
 }
 
 // SetInfo records what the worker said of itself, and empties its shadow
@@ -128,11 +128,11 @@ func (w *Worker) SetInfo(info *sglang.Info) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	restarted, known := info.RestartedSince(w.info)
-	if restarted || (!known && w.unreachable) {
+	if restarted || (!known && w.outage != nil) {
 		w.scheduler.Restart(time.Now(), w.id)
 		w.reportsCache = false
 	}
-	if restarted || w.unreachable {
+	if restarted || w.outage != nil {
 		w.resetBreaker()
 	}
 	if restarted {
@@ -153,7 +153,7 @@ func (w *Worker) MarkUp() {
 	w.pool.mu.Lock()
 	defer w.pool.mu.Unlock()
 	changed := w.status != record.WorkerHealthy
-	w.status, w.reason, w.unreachable = record.WorkerHealthy, "", false
+	w.status, w.reason, w.outage = record.WorkerHealthy, "", nil
 	if w.info.Withheld != nil {
 		w.reason = "serving without metadata: " + w.info.Withheld.Error()
 	}
@@ -176,7 +176,7 @@ func (w *Worker) MarkDown(cause error) {
 func (w *Worker) MarkUnreachable(cause error) {
 	w.pool.mu.Lock()
 	defer w.pool.mu.Unlock()
-	w.unreachable = true
+	w.outage = cause
 	w.markDown(cause)
 }
 
@@ -200,6 +200,13 @@ func (w *Worker) RecallWaiting() {
 	for lease := range w.waiting {
 		lease.recall(w.Role)
 	}
+}
+
+// Available reports whether the worker could be given a request now.
+func (w *Worker) Available() bool {
+	w.pool.mu.Lock()
+	defer w.pool.mu.Unlock()
+	return !w.draining && w.available(time.Now())
 }
 
 func (w *Worker) available(now time.Time) bool {

@@ -64,7 +64,7 @@ func TestShallowReadsKeepWhatRelayingNeeds(t *testing.T) {
 	if got := all[Tokens].ReadBytes(Chat, body); !reflect.DeepEqual(got, want) {
 		t.Errorf("ReadBytes = %+v, want %+v", got, want)
 	}
-	if got, want := Skim(Chat, body), (Request{Model: "m", Stream: true, Batch: 1, UsageEdit: want.UsageEdit}); !reflect.DeepEqual(got, want) {
+	if got, want := Skim(Chat, body), (Request{Model: "m", Stream: true, Batch: 1, UsageEdit: want.UsageEdit, Directions: want.Directions}); !reflect.DeepEqual(got, want) {
 		t.Errorf("Skim = %+v, want %+v", got, want)
 	}
 	if got := Skim(Responses, []byte(`{"input":"a","previous_response_id":"resp_1"}`)); got.PreviousResponseID != "resp_1" {

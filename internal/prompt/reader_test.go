@@ -45,7 +45,7 @@ func TestReadReportsTheRequest(t *testing.T) {
 		if (got.Prompt.Tokens() > 0) != (got.Basis != Unread) || (got.Bytes > 0) != (got.Basis == Bytes) {
 			t.Errorf("%s: %d tokens and %d bytes on the basis %s", tt.name, got.Prompt.Tokens(), got.Bytes, got.Basis)
 		}
-		tt.want.Prompt, tt.want.Bytes, tt.want.partial = got.Prompt, got.Bytes, got.partial
+		tt.want.Prompt, tt.want.Bytes, tt.want.partial, tt.want.Directions = got.Prompt, got.Bytes, got.partial, got.Directions
 		if !reflect.DeepEqual(got, tt.want) {
 			t.Errorf("%s:\n got %+v\nwant %+v", tt.name, got, tt.want)
 		}

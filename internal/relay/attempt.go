@@ -40,7 +40,8 @@ type Attempt struct {
 	// HideUsage drops the usage chunk, which the client did not ask for.
 	HideUsage bool
 
-	// Rewrite, if set, may replace a 200 reply, or a run of its whole events.
+	// Rewrite, if set, may replace a 200 reply, or a run of its whole events. Its
+	// result is not sent if the context has ended meanwhile.
 	Rewrite func([]byte) []byte
 
 	// OnStart is called before the client is sent a stream's first event. It
@@ -94,11 +95,12 @@ func (a *Attempt) Run(ctx context.Context) Outcome {
 			outcome = a.holdReply()
 		}
 	}
-	if outcome.Err != nil && ctx.Err() != nil {
-		outcome.Err = context.Cause(ctx)
-	}
 	if outcome.Err == nil && outcome.Status == http.StatusOK && a.Rewrite != nil {
 		a.rest = a.Rewrite(a.rest)
+		outcome.Err = ctx.Err()
+	}
+	if outcome.Err != nil && ctx.Err() != nil {
+		outcome = Outcome{Err: context.Cause(ctx)}
 	}
 	outcome.Started = a.started
 	return outcome

@@ -27,6 +27,8 @@ const (
 	lingerLimit   = 30 * time.Second
 )
 
+const notTLSReply = "HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\nThis port speaks TLS; use https://.\n"
+
 // A ClientConn is a client's connection as the HTTP server sees it. It adds
 // what a stream needs and the server lacks: notice of a disconnect, a rolling
 // write deadline, and replies written while the handler still runs.
@@ -73,7 +75,12 @@ func (c *ClientConn) Read(p []byte) (int, error) {
 		c.stash = c.stash[n:]
 		return n, nil
 	}
-	return c.Conn.Read(p)
+	n, err := c.Conn.Read(p)
+	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
+		c.Conn, c.linger = c.socket, true
+		_ = c.send([]byte(notTLSReply)) // the connection is over either way
+	}
+	return n, err
 }
 
 func (c *ClientConn) Write(p []byte) (int, error) {

@@ -25,6 +25,8 @@ type Info struct {
 	// Models lists the served model, then its adapters.
 	Models  []string
 	Version string
+	// Unlisted says that /v1/models was slow or failed, so adapters may be missing.
+	Unlisted bool
 
 	TokenizerPath string
 	Revision      string
@@ -58,6 +60,13 @@ type Info struct {
 	Withheld error
 
 	randomSeed, startTime string
+}
+
+// KeepModelsOf fills in the names that a slow or failed reading left out.
+func (i *Info) KeepModelsOf(earlier *Info) {
+	if len(i.Models) == 0 || i.Unlisted && len(earlier.Models) > 0 && i.Models[0] == earlier.Models[0] {
+		i.Models = earlier.Models
+	}
 }
 
 // RestartedSince reports whether i comes from another process than earlier
@@ -103,8 +112,10 @@ func (c Client) Describe(ctx context.Context) (*Info, error) {
 	}
 	info.randomSeed = rawJSON(server.Get("random_seed"))
 	c.describeLoad(ctx, info)
-	info.Models = listModels(cmp.Or(either("served_model_name"), either("model_path")), c.getDetail(ctx, "/v1/models"))
-	info.ServerInfo, info.ModelInfo = redacted(server, c.Key), redacted(model, c.Key)
+	listing, err := c.getListing(ctx)
+	info.Models, info.Unlisted = listModels(cmp.Or(either("served_model_name"), either("model_path")), listing), err != nil && !isWithheld(err)
+	hidden := findSecrets(c.Key, server, model)
+	info.ServerInfo, info.ModelInfo = hidden.from(server), hidden.from(model)
 	return info, nil
 }
 
@@ -149,13 +160,12 @@ func (c Client) getObject(ctx context.Context, path, olderPath string) (*fastjso
 	return value, nil
 }
 
-// getDetail returns nil on any failure.
-func (c Client) getDetail(ctx context.Context, path string) *fastjson.Value {
+func (c Client) getListing(ctx context.Context) (*fastjson.Value, error) {
 	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
 	defer cancel()
-	body, _ := c.get(ctx, path)
-	value, _ := fastjson.ParseBytes(body)
-	return value
+	body, err := c.get(ctx, "/v1/models")
+	value, _ := fastjson.ParseBytes(body) // asking again would not mend it
+	return value, err
 }
 
 func isNotFound(err error) bool {

@@ -1,54 +1,96 @@
 package sglang
 
 import (
+	"encoding/json"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/valyala/fastjson"
 )
 
-// SGLang up to 0.5.23 shows its keys in /server_info, and later releases may
-// add fields, so this errs on the side of hiding. Launch commands quote keys too.
-var secretName = regexp.MustCompile(`(?i)(^|[_-])(keys?|token|password|passwd|secrets?|credentials?|authorization)$|apikey|extra_config$|linker_config$|^launch_command$`)
+var (
+	// SGLang up to 0.5.23 shows its keys in /server_info, and later releases may
+	// add fields, so this errs on the side of hiding. Launch commands quote keys too.
+	secretName = regexp.MustCompile(`(?i)(^|[_-])(keys?|token|password|passwd|secrets?|credentials?|authorization)$|apikey|extra_config$|linker_config$|^launch_command$`)
+	// A store or a proxy is often named with its password, and a download with its signature.
+	secretURL = regexp.MustCompile(`://[^/\s]*:[^/\s]*@|://[^\s?]*\?\S*=`)
+)
 
-// A shorter secret would be found by chance in harmless values.
-const minSoughtSecretBytes = 6
+const (
+	redactedText = "<redacted>"
+	// A shorter secret would be found by chance in harmless values.
+	minSoughtSecretBytes = 6
+)
 
-// redacted returns a JSON object without its secrets. It hides what is named
-// like one, and any text that quotes one of those or known.
-func redacted(object *fastjson.Value, known string) []byte {
-	if object == nil {
-		return nil
+// secrets are the texts that nobody may be shown.
+type secrets map[string]bool
+
+// findSecrets takes the key that the worker was sent, and its replies.
+func findSecrets(key string, replies ...*fastjson.Value) secrets {
+	found := secrets{key: true}
+	for _, reply := range replies {
+		found.collect("", reply)
 	}
-	secrets := []string{known}
-	replaceMembers(object, func(name string, value *fastjson.Value) bool {
-		kind := value.Type()
-		hide := secretName.MatchString(name) && (kind == fastjson.TypeString || kind == fastjson.TypeArray || kind == fastjson.TypeObject)
-		if hide {
-			secrets = append(secrets, string(value.GetStringBytes()))
-		}
-		return hide
-	})
-	replaceMembers(object, func(_ string, value *fastjson.Value) bool {
-		text := string(value.GetStringBytes())
-		return slices.ContainsFunc(secrets, func(secret string) bool {
-			return secret != "" && (text == secret || len(secret) >= minSoughtSecretBytes && strings.Contains(text, secret))
-		})
-	})
-	return object.MarshalTo(nil)
+	delete(found, "")
+	return found
 }
 
-func replaceMembers(container *fastjson.Value, hide func(name string, value *fastjson.Value) bool) {
-	visit := func(name string, value *fastjson.Value) {
-		if hide(name, value) {
-			*value = *fastjson.MustParse(`"<redacted>"`)
-		} else {
-			replaceMembers(value, hide)
+// collect passes a list's name on to its elements.
+func (s secrets) collect(name string, value *fastjson.Value) {
+	if text := value.GetStringBytes(); len(text) > 0 && secretName.MatchString(name) {
+		s[string(text)] = true
+	}
+	for _, element := range value.GetArray() {
+		s.collect(name, element)
+	}
+	value.GetObject().Visit(func(name []byte, member *fastjson.Value) { s.collect(string(name), member) })
+}
+
+// from returns a reply as valid JSON, without what is named like a secret or quotes one.
+func (s secrets) from(reply *fastjson.Value) []byte {
+	if reply == nil {
+		return nil
+	}
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(s.without("", reply)) // these types always encode
+	return []byte(strings.TrimSpace(text.String()))
+}
+
+func (s secrets) without(name string, value *fastjson.Value) any {
+	switch kind := value.Type(); {
+	case kind != fastjson.TypeString && kind != fastjson.TypeArray && kind != fastjson.TypeObject:
+		if scalar := value.MarshalTo(nil); json.Valid(scalar) {
+			return json.RawMessage(scalar)
+		}
+		return nil // Python's NaN or Infinity
+	case secretName.MatchString(name):
+		return redactedText
+	case kind == fastjson.TypeString:
+		return s.hide(string(value.GetStringBytes()))
+	case kind == fastjson.TypeArray:
+		elements := []any{}
+		for _, element := range value.GetArray() {
+			elements = append(elements, s.without("", element))
+		}
+		return elements
+	}
+	members := map[string]any{}
+	value.GetObject().Visit(func(name []byte, member *fastjson.Value) {
+		members[s.hide(string(name))] = s.without(string(name), member)
+	})
+	return members
+}
+
+func (s secrets) hide(text string) string {
+	for secret := range s {
+		if len(secret) >= minSoughtSecretBytes && strings.Contains(text, secret) {
+			return redactedText
 		}
 	}
-	for _, element := range container.GetArray() {
-		visit("", element)
+	if s[text] || secretURL.MatchString(text) {
+		return redactedText
 	}
-	container.GetObject().Visit(func(name []byte, value *fastjson.Value) { visit(string(name), value) })
+	return text
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"iter"
 	"math/rand/v2"
 	"regexp"
 	"strconv"
@@ -29,6 +30,10 @@ type Bootstrap struct {
 	Prompts int
 }
 
+// A longer batch gets single values, which the worker spreads over its prompts.
+// Lists would make a body of empty prompts ten times its size.
+const maxListedRooms = 4096
+
 // Members returns the JSON members that both legs of one attempt get, each
 // after a comma. Every call draws new rooms.
 func (b Bootstrap) Members() []byte {
@@ -51,7 +56,7 @@ func (b Bootstrap) Members() []byte {
 }
 
 func (b Bootstrap) appendMember(members []byte, name string, value func() string) []byte {
-	if b.Prompts == 0 {
+	if b.Prompts == 0 || b.Prompts > maxListedRooms {
 		return fmt.Appendf(members, `,%q:%s`, name, value())
 	}
 	members = fmt.Appendf(members, `,%q:[%s`, name, value())
@@ -64,34 +69,55 @@ func (b Bootstrap) appendMember(members []byte, name string, value func() string
 // Inside a JSON string the quotes would be escaped, so this finds only keys.
 var inputLogprobs = regexp.MustCompile(`"input_token_logprobs"\s*:\s*\[\s*`)
 
-// InputLogprobs returns the contents of each list of the prompt's log
-// probabilities in a /generate reply.
-func InputLogprobs(reply []byte) (lists [][]byte) {
-	for _, at := range inputLogprobs.FindAllIndex(reply, -1) {
+// InputLogprobs holds the contents of each prompt's list of log probabilities,
+// by the prompt's position in the batch.
+type InputLogprobs map[int][]byte
+
+// ReadInputLogprobs takes a prefill worker's reply to /generate, or its events.
+func ReadInputLogprobs(reply []byte) InputLogprobs {
+	lists := InputLogprobs{}
+	for position, at := range inputLogprobLists(reply) {
 		var list json.RawMessage
-		start := bytes.LastIndexByte(reply[:at[1]], '[')
-		if json.NewDecoder(bytes.NewReader(reply[start:])).Decode(&list) != nil {
-			return lists
+		start := bytes.LastIndexByte(reply[:at], '[')
+		if len(lists[position]) == 0 && json.NewDecoder(bytes.NewReader(reply[start:])).Decode(&list) == nil {
+			lists[position] = bytes.TrimSpace(list[1 : len(list)-1])
 		}
-		lists = append(lists, bytes.TrimSpace(list[1:len(list)-1]))
 	}
 	return lists
 }
 
-// PrependInputLogprobs puts a prefill worker's lists before those in a decode
-// worker's reply, in order. The events of a stream all get the only one.
-func PrependInputLogprobs(reply []byte, lists [][]byte) []byte {
-	if len(lists) == 0 {
-		return reply
-	}
+// Prepend puts the lists before those in a decode worker's reply, or in a run of its events.
+func (lists InputLogprobs) Prepend(reply []byte) []byte {
 	var merged []byte
 	copied := 0
-	for i, at := range inputLogprobs.FindAllIndex(reply, -1) {
-		list := lists[min(i, len(lists)-1)]
-		merged, copied = append(append(merged, reply[copied:at[1]]...), list...), at[1]
-		if len(list) > 0 && !bytes.HasPrefix(reply[copied:], []byte("]")) {
+	for position, at := range inputLogprobLists(reply) {
+		merged, copied = append(append(merged, reply[copied:at]...), lists[position]...), at
+		if len(lists[position]) > 0 && !bytes.HasPrefix(reply[at:], []byte("]")) {
 			merged = append(merged, ',')
 		}
 	}
 	return append(merged, reply[copied:]...)
+}
+
+// inputLogprobLists yields the position of each list's prompt, and where the list's contents start.
+func inputLogprobLists(reply []byte) iter.Seq2[int, int] {
+	return func(yield func(position, at int) bool) {
+		if whole := fieldOf(reply); whole.opensWith('{') || whole.opensWith('[') {
+			for position, match := range inputLogprobs.FindAllIndex(reply, -1) {
+				if !yield(position, match[1]) {
+					return
+				}
+			}
+			return
+		}
+		// The events of a batch's prompts come in any order.
+		start := 0
+		for line := range bytes.Lines(reply) {
+			data := fieldOf(bytes.TrimPrefix(line, []byte("data:")))
+			if match := inputLogprobs.FindIndex(line); match != nil && !yield(data.get("index").count(), start+match[1]) {
+				return
+			}
+			start += len(line)
+		}
+	}
 }
