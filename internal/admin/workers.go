@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"strings"
 
@@ -36,12 +37,13 @@ type workerView struct {
 }
 
 func viewsOf(member fleet.Member) (views []workerView) {
+	metadata := metadataOf(member)
 	for _, worker := range member.Workers() {
 		view := workerView{
 			ID: worker.ID, URL: worker.URL, ModelID: cmp.Or(worker.Model, fleet.UnknownModel),
 			Priority: *cmp.Or(member.Priority, new(50)), Cost: *cmp.Or(member.Cost, new(1.0)), WorkerType: worker.Role.String(),
 			IsHealthy: worker.Status == record.WorkerHealthy, Load: worker.Open, ConnectionMode: "HTTP",
-			DisableHealthCheck: member.SkipProbes, BootstrapPort: member.BootstrapPort, Metadata: member.Labels,
+			DisableHealthCheck: member.SkipProbes, BootstrapPort: member.BootstrapPort, Metadata: metadata,
 			Status: worker.Status, Reason: worker.Reason, CircuitBreaker: worker.Breaker.String(), Version: worker.Version,
 			CachedTokens: worker.CachedTokens, CapacityTokens: worker.CapacityTokens,
 		}
@@ -86,7 +88,7 @@ func (a admin) showWorker(w http.ResponseWriter, r *http.Request) {
 	replyJSON(w, http.StatusOK, shown)
 }
 
-// changeable is the fields that PUT takes too. One that is left out stays as it is.
+// changeable is the fields that PUT takes too. A field or a label that is left out stays as it is.
 type changeable struct {
 	Key      *string           `json:"api_key"`
 	Priority *int              `json:"priority"`
@@ -96,8 +98,11 @@ type changeable struct {
 
 func (c *changeable) apply(spec *fleet.Spec) {
 	spec.Key, spec.Priority, spec.Cost = *cmp.Or(c.Key, &spec.Key), cmp.Or(c.Priority, spec.Priority), cmp.Or(c.Cost, spec.Cost)
-	if c.Labels != nil {
-		spec.Labels = c.Labels
+	if len(c.Labels) > 0 {
+		labels := map[string]string{} // the old map may be being read
+		maps.Copy(labels, spec.Labels)
+		maps.Copy(labels, c.Labels)
+		spec.Labels = labels
 	}
 }
 
