@@ -65,6 +65,27 @@ func (got reply) matchedTokens() int {
 	return must(strconv.Atoi(got.header.Get("X-Warmpath-Matched-Tokens")))
 }
 
+// jsonAt returns the JSON under these keys and positions, with each object's keys sorted.
+// Of two members with one name the last counts, as on a worker.
+func jsonAt(text string, path ...any) string {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	var value any
+	if err := decoder.Decode(&value); err != nil {
+		return "not JSON: " + text
+	}
+	for _, step := range path {
+		members, _ := value.(map[string]any)
+		elements, _ := value.([]any)
+		if position, ok := step.(int); ok && position < len(elements) {
+			value = elements[position]
+		} else if value, ok = members[fmt.Sprint(step)]; !ok {
+			return "absent"
+		}
+	}
+	return string(must(json.Marshal(value)))
+}
+
 func contains(t *testing.T, what, text, part string) {
 	t.Helper()
 	if !strings.Contains(text, part) {
@@ -108,9 +129,9 @@ func (r *rig) ask(path, body string, headers ...string) reply {
 }
 
 // start posts in the background.
-func (r *rig) start(path, body string) <-chan reply {
+func (r *rig) start(path, body string, headers ...string) <-chan reply {
 	done := make(chan reply, 1)
-	go func() { done <- r.post(path, body) }()
+	go func() { done <- r.post(path, body, headers...) }()
 	return done
 }
 
@@ -133,9 +154,9 @@ func (r *rig) dial() *wire {
 }
 
 // open sends a POST on a connection of its own.
-func (r *rig) open(path, body string) *wire {
+func (r *rig) open(path, body string, headerLines ...string) *wire {
 	r.t.Helper()
-	return r.dial().send(rawPost(path, body))
+	return r.dial().send(rawPost(path, body, headerLines...))
 }
 
 func rawPost(path, body string, headerLines ...string) string {

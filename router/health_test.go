@@ -290,10 +290,3 @@ func TestAnUntrustedCertificateIsNamed(t *testing.T) {
 	r.post(chatPath, hello.body()).isError(t, http.StatusServiceUnavailable, "no_available_workers")
 	equal(t, "calls on the worker", len(r.calls()), 0)
 }
-
-func TestWorkersWithDifferentModelsAreNamedOnce(t *testing.T) {
-	workers := newWorkers(t, 3, workertest.Options{})
-	workers[1].Override(func(reply http.ResponseWriter, _ *http.Request) { fmt.Fprint(reply, `{"served_model_name":"other"}`) }, "/model_info")
-	equal(t, "warnings", strings.Count(serve(t, router.Options{}, workers...).log.String(), "different models"), 1)
-	lacks(t, "the log of a uniform pool", newRig(t, 2, router.Options{}).log.String(), "different models")
-}

@@ -45,3 +45,23 @@ func TestUnknownRoutesAndMethodsReachNoWorker(t *testing.T) {
 	}
 	equal(t, "calls on the worker", len(r.calls())+r.workers[0].Asked("/update_weights_from_disk"), 0)
 }
+
+func TestTheInfoRoutesCostTheWorkersNothing(t *testing.T) {
+	r := launch(t, router.Options{})
+	equal(t, "/server_info with no worker", r.get("/server_info").is(t, http.StatusOK).body, `{"router_manager":true,"routers_count":1,"workers_count":0}`)
+	r.get("/model_info").isError(t, http.StatusServiceUnavailable, "no_available_workers")
+
+	worker := newWorkers(t, 1, workertest.Options{CapacityTokens: 12_345})[0]
+	r.addWorker(worker)
+	r.awaitListed(worker.URL)
+	for _, path := range []string{"/server_info", "/get_server_info"} {
+		body := r.get(path).is(t, http.StatusOK).body
+		equal(t, "the worker's field and the router's", jsonAt(body, "max_total_num_tokens")+" "+jsonAt(body, "workers_count"), "12345 1")
+	}
+	for _, path := range []string{"/model_info", "/get_model_info"} {
+		equal(t, path, jsonAt(r.get(path).is(t, http.StatusOK).body, "served_model_name"), `"test/model"`)
+	}
+	equal(t, "readings of the worker", worker.Asked("/server_info")+worker.Asked("/model_info"), 2)
+	equal(t, "a model by its name", jsonAt(r.get("/v1/models/test/model").is(t, http.StatusOK).body, "id"), `"test/model"`)
+	r.get("/v1/models/other").isError(t, http.StatusNotFound, "model_not_found")
+}

@@ -1,6 +1,7 @@
 package router_test
 
 import (
+	"crypto/tls"
 	"math"
 	"net/http"
 	"path/filepath"
@@ -19,7 +20,6 @@ func TestNewNamesTheOptionThatIsWrong(t *testing.T) {
 		options router.Options
 		want    string
 	}{
-		{urls(), "at least one worker"},
 		{urls("w1:30000"), "write http://w1:30000"},
 		{urls("grpc://w1"), "http or https"},
 		{urls("http://w1,http://w2"), "no commas"},
@@ -44,6 +44,15 @@ func TestNewNamesTheOptionThatIsWrong(t *testing.T) {
 		{router.Options{Probe: health.ProbeOptions{Endpoint: "ready"}}, "write /ready"},
 		{router.Options{Probe: health.ProbeOptions{Interval: -1}}, "Probe.Interval"},
 		{router.Options{Breaker: health.BreakerOptions{Pause: -1}}, "Breaker.Pause"},
+		{router.Options{Admission: router.AdmissionOptions{MaxOpen: -1}}, "Admission.MaxOpen"},
+		{router.Options{Admission: router.AdmissionOptions{RequestsPerSecond: math.NaN()}}, "Admission.RequestsPerSecond"},
+		{router.Options{Keys: router.Keys{API: "hunter2\n"}}, "line break"},
+		{router.Options{Keys: router.Keys{API: "hunter2", Tenants: map[string]string{"hunter2": "red"}}}, `"red"`},
+		{router.Options{TLS: new(tls.Config)}, "no certificate"},
+		{router.Options{Disaggregation: router.DisaggregationOptions{DecodeURLs: []string{"http://w1:30000/"}}}, "one role"},
+		{router.Options{Disaggregation: router.DisaggregationOptions{Prefill: []router.PrefillWorker{{URL: "http://p", BootstrapPort: 70000}}}}, "1 to 65535"},
+		{router.Options{Disaggregation: router.DisaggregationOptions{DecodePolicy: "fastest"}}, "cache_aware"},
+		{router.Options{TraceEndpoint: "http://user:hunter2@collector"}, "OTEL_EXPORTER_OTLP_HEADERS"},
 		{router.Options{DurationBuckets: []float64{1, 1}}, "DurationBuckets"},
 	}
 	for _, test := range tests {

@@ -43,3 +43,27 @@ func TestPromptsAndKeysStayOutOfLogsAndRoutes(t *testing.T) {
 		lacks(t, url, r.fetch(t.Context(), http.MethodGet, url, "").body, secret)
 	}
 }
+
+func TestAWorkersKeysAppearInNoRouteAndNoLog(t *testing.T) {
+	secrets := []string{"worker-hunter2", "admin-hunter2", "store-hunter2"}
+	worker := newWorkers(t, 1, workertest.Options{Key: secrets[0], Info: map[string]any{
+		"api_key": secrets[0], "admin_api_key": secrets[1], "storage": "redis://cache:" + secrets[2] + "@store",
+		"internal_states": []any{map[string]any{"api_key": secrets[0], "argv": "--admin-api-key=" + secrets[1]}},
+	}})[0]
+	var accessLog logBuffer
+	r := launch(t, router.Options{AccessLog: &accessLog})
+	id := r.addWorker(worker, `"api_key":"`+secrets[0]+`"`)
+	r.awaitListed(worker.URL)
+	r.ask(chatPath, hello.body())
+
+	shown := r.fetch(t.Context(), http.MethodGet, r.metricsURL, "").body + r.ask("/flush_cache", "").body
+	for _, path := range []string{
+		"/server_info", "/get_server_info", "/model_info", "/get_model_info", "/v1/models", "/readiness",
+		"/workers", "/workers/" + id, "/list_workers", "/get_loads", "/engine_metrics", "/metrics",
+	} {
+		shown += r.get(path).is(t, http.StatusOK).body
+	}
+	equal(t, "what is no secret", jsonAt(r.get("/server_info").body, "version"), `"1.0.1"`)
+	eventually(t, "the request is in the access log", func() bool { return accessLog.String() != "" })
+	lacks(t, "the routes and logs", shown+r.log.String()+accessLog.String(), "hunter2")
+}

@@ -95,7 +95,7 @@ func TestAResponseIsNotContinuedOnAnotherWorker(t *testing.T) {
 	r.forgetCalls()
 	home.Kill()
 	r.get(responsesPath+"/"+id).isError(t, http.StatusBadGateway, "worker_unreachable")
-	contains(t, "the message", r.get(responsesPath+"/"+id).isError(t, http.StatusServiceUnavailable, "no_available_workers"), "stores this response")
+	contains(t, "the message", r.get(responsesPath+"/"+id).isError(t, http.StatusServiceUnavailable, "no_available_workers"), "keeps this response")
 	equal(t, "calls on the other worker", len(r.calls()), 0)
 }
 

@@ -21,6 +21,7 @@ import (
 type rig struct {
 	t          *testing.T
 	router     *router.Router
+	options    router.Options
 	workers    []*workertest.Worker
 	address    string
 	url        string
@@ -59,8 +60,20 @@ func serve(t *testing.T, options router.Options, workers ...*workertest.Worker) 
 	for _, worker := range workers {
 		r.awaitStatus(worker, "healthy")
 	}
-	eventually(t, "the tokenizer has loaded or failed to", func() bool { return r.fleet().Tokenizer.Status != "loading" })
+	r.awaitTokenizers()
 	return r
+}
+
+func (r *rig) awaitTokenizers() {
+	r.t.Helper()
+	eventually(r.t, "each tokenizer has loaded or failed to", func() bool {
+		for _, tokenizer := range r.fleet().Tokenizers {
+			if tokenizer.Status == "loading" {
+				return false
+			}
+		}
+		return true
+	})
 }
 
 // launch starts a router and waits for nothing. When the test ends, it checks
@@ -74,6 +87,7 @@ func launch(t *testing.T, options router.Options, workers ...*workertest.Worker)
 		}
 	}
 	options.Logger = slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	r.options = options
 	var err error
 	if r.router, err = router.New(options); err != nil {
 		t.Fatal(err)
@@ -81,12 +95,16 @@ func launch(t *testing.T, options router.Options, workers ...*workertest.Worker)
 	api, metrics := listen(t), listen(t)
 	r.address = api.Addr().String()
 	r.url, r.metricsURL = "http://"+r.address, "http://"+metrics.Addr().String()+"/metrics"
-	r.client = &http.Client{Timeout: 2 * patience, Transport: &http.Transport{MaxIdleConnsPerHost: 64, DisableCompression: true}}
+	transport := &http.Transport{MaxIdleConnsPerHost: 64, DisableCompression: true}
+	if options.TLS != nil {
+		r.url, transport.TLSClientConfig = "https://"+r.address, trusting(options.TLS.Certificates...)
+	}
+	r.client = &http.Client{Timeout: 2 * patience, Transport: transport}
 	go func() { r.served <- r.router.Serve(api, metrics) }()
 	t.Cleanup(r.stop)
 	t.Cleanup(func() {
 		if !r.stopped && !t.Failed() {
-			eventually(t, "the router holds nothing", func() bool { return r.load() == 0 && r.metric("in_flight_bytes") == 0 })
+			eventually(t, "the router holds nothing", func() bool { return r.metric("running_requests")+r.metric("in_flight_bytes") == 0 })
 		}
 	})
 	return r
@@ -115,6 +133,29 @@ func (r *rig) stop() {
 		r.t.Logf("the router's log ends:\n%s", log[max(0, len(log)-2000):])
 	}
 }
+
+// reload changes some options, which must be good.
+func (r *rig) reload(change func(*router.Options)) {
+	r.t.Helper()
+	change(&r.options)
+	if err := r.router.Reload(r.options); err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+// reread has the router read the workers' metadata now, as it does every 30 s.
+func (r *rig) reread() { r.reload(func(*router.Options) {}) }
+
+// operate calls one of the operator's routes, with the key for them.
+func (r *rig) operate(method, path, body string) reply {
+	var headers []string
+	if key := append(slices.Clone(r.options.Keys.Admin), r.options.Keys.API)[0]; key != "" {
+		headers = bearer(key)
+	}
+	return r.fetch(context.Background(), method, r.url+path, body, headers...)
+}
+
+func bearer(key string) []string { return []string{"Authorization", "Bearer " + key} }
 
 // script gives every worker the same script.
 func (r *rig) script(script func(*workertest.Call)) {
@@ -160,7 +201,7 @@ func (r *rig) awaitOpen(want int) {
 // servedBy needs Options.DebugHeaders.
 func (r *rig) servedBy(got reply) *workertest.Worker {
 	r.t.Helper()
-	url := got.header.Get("X-Warmpath-Worker")
+	url, _, _ := strings.Cut(got.header.Get("X-Warmpath-Worker"), "@")
 	at := slices.IndexFunc(r.workers, func(worker *workertest.Worker) bool { return worker.URL == url })
 	if at < 0 {
 		r.t.Fatalf("the reply names the worker %q, which is not in the fleet", url)
@@ -170,30 +211,36 @@ func (r *rig) servedBy(got reply) *workertest.Worker {
 
 // fleetView is the reply to GET /workers.
 type fleetView struct {
-	Workers   []workerView
-	Tokenizer struct{ Status, Name, Reason string }
+	Workers    []workerView
+	Tokenizer  tokenizerView
+	Tokenizers map[string]tokenizerView
 }
 
+type tokenizerView struct{ Status, Name, Reason string }
+
 type workerView struct {
-	URL, Status, Reason string
-	Load                int
-	Breaker             string `json:"circuit_breaker"`
-	CachedTokens        int    `json:"cached_tokens"`
-	CapacityTokens      int    `json:"capacity_tokens"`
+	ID, URL, Status, Reason string
+	Model                   string `json:"model_id"`
+	Role                    string `json:"worker_type"`
+	Load                    int
+	Breaker                 string `json:"circuit_breaker"`
+	CachedTokens            int    `json:"cached_tokens"`
+	CapacityTokens          int    `json:"capacity_tokens"`
 }
 
 func (r *rig) fleet() (view fleetView) {
 	r.t.Helper()
-	if err := json.Unmarshal([]byte(r.get("/workers").body), &view); err != nil {
+	if err := json.Unmarshal([]byte(r.operate(http.MethodGet, "/workers", "").is(r.t, http.StatusOK).body), &view); err != nil {
 		r.t.Fatalf("GET /workers: %v", err)
 	}
 	return view
 }
 
+// view describes a worker, or its first rank.
 func (r *rig) view(worker *workertest.Worker) workerView {
 	r.t.Helper()
 	for _, view := range r.fleet().Workers {
-		if view.URL == worker.URL {
+		if strings.TrimSuffix(view.URL, "@0") == worker.URL {
 			return view
 		}
 	}
@@ -204,6 +251,16 @@ func (r *rig) view(worker *workertest.Worker) workerView {
 func (r *rig) awaitStatus(worker *workertest.Worker, status string) {
 	r.t.Helper()
 	eventually(r.t, worker.URL+" is "+status, func() bool { return r.view(worker).Status == status })
+}
+
+// awaitListed waits until GET /workers has exactly these workers, each of them healthy.
+func (r *rig) awaitListed(urls ...string) {
+	r.t.Helper()
+	eventually(r.t, "the fleet is "+strings.Join(urls, " "), func() bool {
+		views := r.fleet().Workers
+		return len(views) == len(urls) &&
+			!slices.ContainsFunc(views, func(view workerView) bool { return view.Status != "healthy" || !slices.Contains(urls, view.URL) })
+	})
 }
 
 func (r *rig) load() (total int) {

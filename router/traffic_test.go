@@ -84,6 +84,9 @@ func prose(tokens int, name ...any) string {
 	return string(text)
 }
 
+// with adds members to a body.
+func with(body, members string) string { return strings.TrimSuffix(body, "}") + "," + members + "}" }
+
 type message struct {
 	Role    string `json:"role"`
 	Content string `json:"content"`
@@ -104,7 +107,7 @@ func (c chat) body() string {
 
 // streamed asks for no usage, as most clients do.
 func (c chat) streamed() string {
-	return strings.TrimSuffix(c.body(), "}") + `,"stream":true}`
+	return with(c.body(), `"stream":true`)
 }
 
 var hello = newChat("Hello?")

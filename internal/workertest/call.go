@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync"
 )
@@ -29,6 +30,8 @@ type Call struct {
 	// ID is the id that the reply carries.
 	ID     string
 	Stream bool
+	// Rank is the data-parallel rank that computes the call.
+	Rank int
 	// Header is the reply's.
 	Header http.Header
 
@@ -38,6 +41,8 @@ type Call struct {
 	dialect dialect
 	begun   bool
 	text    string
+	// aborted is closed, under the worker's lock, by /abort_request.
+	aborted chan struct{}
 
 	mu    sync.Mutex
 	sent  strings.Builder
@@ -54,7 +59,7 @@ func isInference(request *http.Request) bool {
 func newCall(worker *Worker, writer http.ResponseWriter, request *http.Request, body []byte) *Call {
 	c := &Call{
 		Request: request, Body: string(body), ID: "resp_" + rand.Text(), Header: writer.Header(),
-		worker: worker, writer: writer, dialect: dialects[request.URL.Path],
+		worker: worker, writer: writer, dialect: dialects[request.URL.Path], aborted: make(chan struct{}),
 	}
 	// What cannot be read counts as no prompt; a script may refuse it.
 	_ = json.Unmarshal(body, &c.fields)
@@ -62,8 +67,25 @@ func newCall(worker *Worker, writer http.ResponseWriter, request *http.Request, 
 		c.dialect = plain{}
 	}
 	_, isPlain := c.dialect.(plain)
-	c.Stream = c.fields.Stream && !isPlain
+	c.Stream, c.Rank = c.fields.Stream && !isPlain, c.chooseRank()
+	if id, ok := c.fields.RID.(string); ok {
+		c.ID = id
+	}
 	return c
+}
+
+// chooseRank takes the header, which /generate ignores, then the body, and else deals in turn.
+func (c *Call) chooseRank() int {
+	if rank, err := strconv.Atoi(c.Request.Header.Get("X-Data-Parallel-Rank")); err == nil && c.Request.URL.Path != "/generate" {
+		return rank
+	}
+	if c.fields.RoutedRank != nil {
+		return *c.fields.RoutedRank
+	}
+	c.worker.mu.Lock()
+	defer c.worker.mu.Unlock()
+	c.worker.turn++
+	return c.worker.turn % c.worker.options.Load().Ranks
 }
 
 // Sent returns the reply's body so far.
@@ -126,7 +148,10 @@ func (c *Call) Begin() {
 		text = "user: " + text + "\nassistant: "
 	}
 	c.worker.mu.Lock()
-	cached := c.worker.cache.use(c.fields.partition(), text)
+	if c.worker.caches[c.Rank] == nil {
+		c.worker.caches[c.Rank] = newCache(c.worker.options.Load().CapacityTokens)
+	}
+	cached := c.worker.caches[c.Rank].use(c.fields.partition(), text)
 	if isResponse {
 		c.worker.stored[c.ID] = true
 	}
@@ -204,11 +229,26 @@ func (c *Call) write(part string) {
 	_, _ = io.WriteString(c.writer, part)
 }
 
-// Wait returns when the gate is open. If the connection closes first, the
-// script ends there.
+// Wait returns when the gate is open. If the connection closes first, or the
+// call is aborted, the script ends there.
 func (c *Call) Wait(gate Gate) {
-	if !gate.Wait(c.Request.Context()) {
+	select {
+	case <-gate:
+	case <-c.Request.Context().Done():
 		c.Drop()
+	case <-c.aborted:
+		panic(c.aborted)
+	}
+}
+
+// endIfAborted is deferred. An aborted call gets an ordinary end, as from SGLang.
+func (c *Call) endIfAborted() {
+	switch cause := recover(); cause {
+	case nil:
+	case c.aborted:
+		c.End()
+	default:
+		panic(cause)
 	}
 }
 

@@ -1,6 +1,9 @@
 package workertest
 
-import "net/http"
+import (
+	"cmp"
+	"net/http"
+)
 
 // A dialect words one route's replies.
 type dialect interface {
@@ -22,6 +25,12 @@ var dialects = map[string]dialect{
 	"/v1/rerank":                plain{},
 	"/v1/classify":              plain{},
 	"/v1/score":                 plain{},
+	"/tokenize":                 plain{},
+	"/v1/tokenize":              plain{},
+	"/detokenize":               plain{},
+	"/v1/detokenize":            plain{},
+	"/close_session":            plain{},
+	"/open_session":             session{},
 }
 
 const done = "data: [DONE]\n\n"
@@ -35,7 +44,7 @@ func named(name string, value object) string {
 
 // cachedDetails is null without --enable-cache-report.
 func (c *Call) cachedDetails() any {
-	if c.worker.options.NoCacheReport {
+	if c.worker.options.Load().NoCacheReport {
 		return nil
 	}
 	return object{"cached_tokens": c.Usage().CachedTokens}
@@ -47,6 +56,10 @@ type plain struct{ dialect }
 func (plain) whole(c *Call) string {
 	return encode(object{"id": c.ID, "data": []any{}, "usage": object{"prompt_tokens": c.Usage().PromptTokens, "prompt_tokens_details": nil}})
 }
+
+type session struct{ plain }
+
+func (session) whole(c *Call) string { return encode(cmp.Or(c.fields.SessionID, c.ID)) }
 
 type native struct{}
 
@@ -82,7 +95,7 @@ func (o openAI) reply(c *Call, text string, finish any) object {
 	default:
 		kind, choice["message"] = "chat.completion", message
 	}
-	return object{"id": c.ID, "object": kind, "created": 1, "model": Model, "choices": []object{choice}}
+	return object{"id": c.ID, "object": kind, "created": 1, "model": c.worker.options.Load().Model, "choices": []object{choice}}
 }
 
 func (o openAI) withUsage(c *Call, text string) object {
@@ -101,7 +114,7 @@ func (o openAI) token(c *Call, text string) string { return data(o.reply(c, text
 func (o openAI) ending(c *Call) string {
 	events := data(o.reply(c, "", "stop"))
 	asked := c.fields.StreamOptions.IncludeUsage
-	if (asked != nil && *asked) || c.worker.options.Info["stream_response_default_include_usage"] == true {
+	if (asked != nil && *asked) || c.worker.options.Load().Info["stream_response_default_include_usage"] == true {
 		last := o.withUsage(c, "")
 		last["choices"] = []object{}
 		events += data(last)
@@ -153,7 +166,7 @@ func (anthropic) failure(_ *Call, status int, message string) string {
 type responses struct{}
 
 func (responses) response(c *Call, status string) object {
-	response := object{"id": c.ID, "object": "response", "model": Model, "status": status, "output": []object{}, "usage": nil, "error": nil}
+	response := object{"id": c.ID, "object": "response", "model": c.worker.options.Load().Model, "status": status, "output": []object{}, "usage": nil, "error": nil}
 	if usage := c.Usage(); status == "completed" {
 		response["output"] = []object{{"type": "message", "role": "assistant", "content": []object{{"type": "output_text", "text": c.text}}}}
 		response["usage"] = object{"input_tokens": usage.PromptTokens, "input_tokens_details": c.cachedDetails(), "output_tokens": usage.OutputTokens}

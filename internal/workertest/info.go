@@ -2,11 +2,13 @@ package workertest
 
 import (
 	"encoding/json"
+	"fmt"
+	"io"
 	"maps"
 	"net/http"
 )
 
-// The names that a worker lists in /v1/models.
+// The names that a worker lists in /v1/models, unless its options give others.
 const (
 	Model   = "test/model"
 	Adapter = "test-adapter"
@@ -22,29 +24,51 @@ func Status(status int) http.HandlerFunc {
 	return func(writer http.ResponseWriter, _ *http.Request) { writer.WriteHeader(status) }
 }
 
+// Text is an override that answers 200 with this body.
+func Text(body string) http.HandlerFunc {
+	return func(writer http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(writer, body) }
+}
+
 // Silence is an override that never answers.
 func Silence(_ http.ResponseWriter, request *http.Request) { <-request.Context().Done() }
 
 func (w *Worker) serveInfo(writer http.ResponseWriter, request *http.Request) {
 	w.mu.Lock()
-	starts := w.starts
+	starts, options := w.starts, w.options.Load()
 	w.mu.Unlock()
-	info := object{"served_model_name": Model, "tokenizer_path": w.options.Tokenizer, "is_generation": true}
+	info := object{"served_model_name": options.Model, "tokenizer_path": options.Tokenizer, "is_generation": true}
 	switch request.URL.Path {
 	case "/health", "/health_generate", "/ready":
+		return
+	case "/flush_cache":
+		w.flush(writer)
+		return
+	case "/abort_request":
+		w.abort(request)
+		return
+	case "/metrics":
+		fmt.Fprintf(writer, "# TYPE sglang:num_running_reqs gauge\nsglang:num_running_reqs{model_name=%q} %d\n", options.Model, w.Open())
 		return
 	case "/model_info", "/get_model_info":
 	case "/server_info", "/get_server_info":
 		maps.Copy(info, object{
-			"version": "1.0.1", "random_seed": starts, "dp_size": 1, "page_size": pageTokens, "chat_template": nil,
-			"max_total_num_tokens": w.options.CapacityTokens, "enable_cache_report": !w.options.NoCacheReport,
+			"version": "1.0.1", "random_seed": starts, "dp_size": options.Ranks, "page_size": pageTokens, "chat_template": nil,
+			"max_total_num_tokens": options.CapacityTokens, "enable_cache_report": !options.NoCacheReport,
 		})
-		maps.Copy(info, w.options.Info)
+		maps.Copy(info, options.Info)
 	case "/v1/loads":
 		// Like a real worker's during a prefill, this load stays at zero.
-		info = object{"process_start_time": starts, "loads": []object{{"dp_rank": 0, "num_running_reqs": 0, "num_waiting_reqs": 0}}}
+		var loads []object
+		for rank := range options.Ranks {
+			loads = append(loads, object{"dp_rank": rank, "num_running_reqs": 0, "num_waiting_reqs": 0, "num_total_tokens": 0})
+		}
+		info = object{"process_start_time": starts, "loads": loads}
 	case "/v1/models":
-		info = object{"object": "list", "data": []object{{"id": Model}, {"id": Adapter, "parent": Model}}}
+		models := []object{{"id": options.Model}}
+		for _, adapter := range options.Adapters {
+			models = append(models, object{"id": adapter, "parent": options.Model})
+		}
+		info = object{"object": "list", "data": models}
 	default:
 		http.NotFound(writer, request)
 		return

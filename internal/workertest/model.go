@@ -54,6 +54,11 @@ type fields struct {
 	PreviousResponseID string `json:"previous_response_id"`
 	LoRAPath           string `json:"lora_path"`
 	CacheSalt          string `json:"cache_salt"`
+	SessionID          string `json:"session_id"`
+	RID                any    `json:"rid"`
+	RoutedRank         *int   `json:"routed_dp_rank"`
+
+	Room json.RawMessage `json:"bootstrap_room"`
 
 	Text, Prompt, Input, Query, Tools json.RawMessage
 	Messages                          []struct {

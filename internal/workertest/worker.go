@@ -8,13 +8,16 @@ package workertest
 import (
 	"cmp"
 	"crypto/tls"
+	"crypto/x509"
 	"io"
 	"log"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -27,14 +30,24 @@ type Options struct {
 	Down bool
 	// TLS serves https, with a certificate that ClientTLS trusts.
 	TLS bool
+	// ClientCAs, if set, makes an https worker demand a certificate that one of them has signed.
+	ClientCAs *x509.CertPool
+	// Key, if set, is demanded on every route but /health.
+	Key string
 	// PathPrefix goes before every route, as behind an ingress.
 	PathPrefix string
 	// IdleTimeout closes an idle connection. Zero means SGLang's 5 s.
 	IdleTimeout time.Duration
 
+	// Model is the name that the worker serves. Empty means the constant Model.
+	Model string
+	// Adapters lists its LoRA adapters. Nil means Adapter.
+	Adapters []string
+	// Ranks is the number of data-parallel ranks, each with its own cache. Zero means 1.
+	Ranks int
 	// Tokenizer is the tokenizer_path that the worker names, if any.
 	Tokenizer string
-	// CapacityTokens is the size of the cache. Zero means 1<<20.
+	// CapacityTokens is the size of a rank's cache. Zero means 1<<20.
 	CapacityTokens int
 	// NoCacheReport acts as if started without --enable-cache-report.
 	NoCacheReport bool
@@ -48,19 +61,22 @@ type Worker struct {
 	URL string
 
 	t       testing.TB
-	options Options
+	options atomic.Pointer[Options]
 	address string
 
 	mu        sync.Mutex
 	server    *httptest.Server
 	starts    int
-	cache     *cache
+	caches    map[int]*cache
 	stored    map[string]bool
 	script    func(*Call)
 	overrides map[string]http.HandlerFunc
 	thaw      Gate
 	calls     []*Call
-	open      int
+	open      map[*Call]struct{}
+	turn      int
+	aborts    []string
+	keys      map[string]bool
 	asked     map[string]int
 	conns     int
 }
@@ -68,8 +84,12 @@ type Worker struct {
 // Start returns a worker that is stopped when the test ends.
 func Start(t testing.TB, options Options) *Worker {
 	t.Helper()
-	options.CapacityTokens = cmp.Or(options.CapacityTokens, 1<<20)
-	w := &Worker{t: t, options: options, overrides: map[string]http.HandlerFunc{}, asked: map[string]int{}}
+	options.CapacityTokens, options.Model, options.Ranks = cmp.Or(options.CapacityTokens, 1<<20), cmp.Or(options.Model, Model), max(1, options.Ranks)
+	if options.Adapters == nil {
+		options.Adapters = []string{Adapter}
+	}
+	w := &Worker{t: t, overrides: map[string]http.HandlerFunc{}, open: map[*Call]struct{}{}, asked: map[string]int{}, keys: map[string]bool{}}
+	w.options.Store(&options)
 	w.address = reservePort(t, cmp.Or(options.Host, "127.0.0.1"))
 	if w.URL = "http://" + w.address + options.PathPrefix; options.TLS {
 		w.URL = "https://" + w.address + options.PathPrefix
@@ -120,25 +140,38 @@ func (w *Worker) Kill() {
 func (w *Worker) Restart() {
 	w.t.Helper()
 	w.Kill()
+	options := w.options.Load()
 	listener, err := net.Listen("tcp", w.address)
 	if err != nil {
 		w.t.Fatal(err)
 	}
 	server := &httptest.Server{Listener: listener, Config: &http.Server{
-		Handler:     http.StripPrefix(w.options.PathPrefix, http.HandlerFunc(w.serve)),
-		IdleTimeout: cmp.Or(w.options.IdleTimeout, 5*time.Second),
+		Handler:     http.StripPrefix(options.PathPrefix, w),
+		IdleTimeout: cmp.Or(options.IdleTimeout, 5*time.Second),
 		ConnState:   w.countConn,
 		ErrorLog:    log.New(io.Discard, "", 0),
 	}}
+	if options.ClientCAs != nil {
+		server.TLS = &tls.Config{ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: options.ClientCAs}
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.server, w.cache, w.stored = server, newCache(w.options.CapacityTokens), map[string]bool{}
+	w.server, w.caches, w.stored = server, map[int]*cache{}, map[string]bool{}
 	w.starts++
-	if w.options.TLS {
+	if options.TLS {
 		server.StartTLS()
 	} else {
 		server.Start()
 	}
+}
+
+func (w *Worker) String() string { return w.URL }
+
+// Change alters the options at once. Those of the listener wait for Restart.
+func (w *Worker) Change(change func(*Options)) {
+	options := *w.options.Load()
+	change(&options)
+	w.options.Store(&options)
 }
 
 // ClientTLS trusts the certificate of a running https worker.
@@ -191,7 +224,7 @@ func (w *Worker) ForgetCalls() {
 func (w *Worker) Open() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.open
+	return len(w.open)
 }
 
 // Asked counts the requests for an info or probe route.
@@ -199,6 +232,14 @@ func (w *Worker) Asked(path string) int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.asked[path]
+}
+
+// Keys lists, sorted, each Authorization and X-Api-Key value that has come on
+// any route. A request with neither counts as "".
+func (w *Worker) Keys() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Sorted(maps.Keys(w.keys))
 }
 
 // Connections counts those accepted and not yet closed.
@@ -219,7 +260,12 @@ func (w *Worker) countConn(_ net.Conn, state http.ConnState) {
 	}
 }
 
-func (w *Worker) serve(writer http.ResponseWriter, request *http.Request) {
+// ServeHTTP lets a test put the worker behind a server of its own.
+func (w *Worker) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
+	if !w.admits(request) {
+		http.Error(writer, `{"error":"Unauthorized"}`, http.StatusUnauthorized)
+		return
+	}
 	if isInference(request) {
 		w.serveCall(writer, request)
 		return
@@ -236,6 +282,20 @@ func (w *Worker) serve(writer http.ResponseWriter, request *http.Request) {
 	}
 }
 
+func (w *Worker) admits(request *http.Request) bool {
+	shown := slices.Concat(request.Header["Authorization"], request.Header["X-Api-Key"])
+	if len(shown) == 0 {
+		shown = []string{""}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, value := range shown {
+		w.keys[value] = true
+	}
+	key := w.options.Load().Key
+	return key == "" || request.URL.Path == "/health" || request.Header.Get("Authorization") == "Bearer "+key
+}
+
 func (w *Worker) serveCall(writer http.ResponseWriter, request *http.Request) {
 	body, err := io.ReadAll(request.Body)
 	if err != nil {
@@ -244,14 +304,15 @@ func (w *Worker) serveCall(writer http.ResponseWriter, request *http.Request) {
 	call := newCall(w, writer, request, body)
 	w.mu.Lock()
 	w.calls = append(w.calls, call)
-	w.open++
+	w.open[call] = struct{}{}
 	script, thaw := w.script, w.thaw
 	w.mu.Unlock()
 	defer func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.open--
+		delete(w.open, call)
 	}()
+	defer call.endIfAborted()
 	if script == nil {
 		script = (*Call).Answer
 	}
