@@ -84,7 +84,7 @@ def free_ports(count: int) -> list[int]:
 
 
 @contextmanager
-def start_workers() -> Iterator[list[str]]:
+def start_workers(*more_flags: str) -> Iterator[list[str]]:
     """Run two SGLang workers on the CPU, and give their URLs."""
     with ExitStack() as stack:
         rendezvous = stack.enter_context(tempfile.TemporaryDirectory())
@@ -103,7 +103,7 @@ def start_workers() -> Iterator[list[str]]:
                 # Otherwise torch listens on every interface.
                 "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{rendezvous}/{number}",
             }
-            process = spawn(f"worker{number}", [sys.executable, *command], env)
+            process = spawn(f"worker{number}", [sys.executable, *command, *more_flags], env)
             workers[f"http://127.0.0.1:{port}"] = stack.enter_context(process)
         for url, worker in workers.items():
             worker.wait_until("ready", answers(f"{url}/ready"), timeout_secs=600)

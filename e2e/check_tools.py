@@ -1,0 +1,128 @@
+"""Runs other projects' tools through warmpath, unchanged, and its operator's routes against real workers.
+
+Exits with 1 if any check misses.
+"""
+
+import argparse
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import nullcontext
+
+import httpx
+
+from check import Table
+from operations import check_operations
+from servers import HERE, MODEL, WORK, Router, SetupError, spawn, start_router, start_workers
+
+TOOLS = WORK.parent / "tools"
+RESULTS = WORK / "tools"
+TOOL_TIMEOUT_SECS = 600
+REQUESTS = 6
+OUTPUT_TOKENS = 8
+
+
+def run(table: Table, router: Router, name: str, command: list[str], *, requests: int | None = None) -> bool:
+    """Run a tool, and check that the router saw its requests and no error."""
+    before = router.counters(0)
+    with spawn(name, command, {}) as tool:
+        status = tool.popen.wait(TOOL_TIMEOUT_SECS)
+    table.equal("exit status", status, 0)
+    seen = router.counters(before["requests"] + (requests or 0)) - before
+    if requests is None:
+        table.row("requests that the router counted", seen["requests"], "some", passed=seen["requests"] > 0)
+    else:
+        table.equal("requests that the router counted", seen["requests"], requests)
+    table.equal("errors that the router counted", seen["request_errors"], 0)
+    return status == 0
+
+
+def check_aiperf(table: Table, router: Router) -> None:
+    table.section("aiperf, streamed chats")
+    folder = RESULTS / "aiperf"
+    # Without --no-gpu-telemetry it looks for DCGM exporters on ports of its own choosing.
+    arguments = f"""
+        profile --model {MODEL} --url {router.url} --endpoint-type chat --streaming --request-count {REQUESTS}
+        --concurrency 2 --isl 64 --osl {OUTPUT_TOKENS} --extra-inputs ignore_eos:true --use-server-token-count
+        --workers-max 1 --record-processors 1 --ui none --no-gpu-telemetry --artifact-dir
+    """.split()
+    if not run(table, router, "aiperf", [str(TOOLS / "aiperf/bin/aiperf"), *arguments, str(folder)], requests=REQUESTS):
+        return
+    report = json.loads((folder / "profile_export_aiperf.json").read_text())
+    table.equal("requests that it completed", report["request_count"]["avg"], REQUESTS)
+    table.equal("output tokens of each", report["output_sequence_length"]["avg"], OUTPUT_TOKENS)
+    scraped = "sgl_router_" in (folder / "server_metrics_export.json").read_text()
+    table.equal("it found the router's metrics", scraped, True)
+
+
+def check_load_tool(table: Table, router: Router, backend: str) -> None:
+    table.section(f"SGLang's load tool, --backend {backend}")
+    result = RESULTS / f"{backend}.jsonl"
+    # It asks the router for the model's name. Of its data sets, random-ids is one that needs no download.
+    arguments = f"""
+        -m sglang.benchmark.serving --backend {backend} --base-url {router.url} --dataset-name random-ids
+        --num-prompts {REQUESTS} --max-concurrency 2 --random-input-len 64 --random-output-len {OUTPUT_TOKENS}
+        --random-range-ratio 1 --warmup-requests 1 --flush-cache --disable-tqdm --output-file
+    """.split()
+    command = [str(TOOLS / "sglang/bin/python"), *arguments, str(result)]
+    if not run(table, router, backend, command, requests=REQUESTS + 1):
+        return
+    report = json.loads(result.read_text())
+    table.equal("requests that it completed", report["completed"], REQUESTS)
+    table.equal("output tokens", report["total_output_tokens"], REQUESTS * OUTPUT_TOKENS)
+    table.equal("it read the server's settings", "max_total_num_tokens" in (report["server_info"] or {}), True)
+
+
+def check_program(table: Table, router: Router) -> None:
+    table.section("An sgl.function program, in a batch and streamed")
+    if not run(table, router, "program", [sys.executable, str(HERE / "sgl_program.py"), router.url]):
+        return
+    lines = (WORK / "program.log").read_text().splitlines()
+    results = json.loads(next(line for line in lines if line.startswith('{"errors"')))
+    table.equal("runs that failed", len(results["errors"]), 0)
+    table.equal("choices made", sum(kind in ("mammal", "bird") for kind in results["kinds"]), 2)
+    table.equal("runs that reached their last gen", sum(map(bool, results["summaries"])), 3)
+    table.equal("the stream's pieces make up its text", results["stream_is_whole"], True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="e2e/tools", description=__doc__)
+    parser.add_argument(
+        "--worker-urls",
+        nargs=2,
+        metavar="URL",
+        type=lambda url: url.rstrip("/"),
+        help=f"use these running workers, which serve {MODEL} with --enable-metrics; their caches are flushed",
+    )
+    given: list[str] | None = parser.parse_args().worker_urls
+    # Leave by an exception, so that whatever was started is stopped.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit("e2e/tools: interrupted"))
+    shutil.rmtree(RESULTS, ignore_errors=True)
+    RESULTS.mkdir()
+
+    table = Table()
+    if not given:
+        print("Starting two SGLang workers on the CPU; this takes about a minute", flush=True)
+    try:
+        with (
+            nullcontext(given) if given else start_workers("--enable-metrics") as workers,
+            start_router("tools", workers) as router,
+        ):
+            check_aiperf(table, router)
+            for backend in ("sglang", "sglang-oai-chat"):
+                check_load_tool(table, router, backend)
+            check_program(table, router)
+            check_operations(table, router, workers)
+    except (SetupError, subprocess.TimeoutExpired) as error:
+        sys.exit(f"e2e/tools: {error}")
+    except (httpx.RequestError, httpx.HTTPStatusError) as error:
+        sys.exit(f"e2e/tools: {error.request.url}: {error}; the logs are in {WORK}")
+    print(f"\n{table.misses or 'No'} checks missed. The logs and the tools' reports are in {WORK}")
+    return 1 if table.misses else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
