@@ -27,6 +27,7 @@ func (r *rig) aborts() string {
 }
 
 func TestOnlyTheWorkerOfAnAbortedRequestIsTold(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 2, rotating)
 	r.script(heldAtFirstToken(nil))
 	short, long := r.open(chatPath, named("x1")).stream(), r.open(chatPath, named("x10")).stream()
@@ -44,6 +45,7 @@ func TestOnlyTheWorkerOfAnAbortedRequestIsTold(t *testing.T) {
 }
 
 func TestARequestIsAbortedByAnyOfItsIDs(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 1, router.Options{})
 	r.script(heldAtFirstToken(nil))
 	for _, route := range pairRoutes {
@@ -61,6 +63,7 @@ func TestARequestIsAbortedByAnyOfItsIDs(t *testing.T) {
 }
 
 func TestARequestThatWaitsInTheRouterIsAbortedThere(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 1, router.Options{Admission: router.AdmissionOptions{MaxOpen: 1}, Retry: router.RetryOptions{InitialBackoff: time.Hour, MaxBackoff: time.Hour}})
 	r.script(queueFull)
 	backingOff := r.start(chatPath, named("a"))
@@ -75,6 +78,7 @@ func TestARequestThatWaitsInTheRouterIsAbortedThere(t *testing.T) {
 }
 
 func TestAnAbortedRequestIsNotTriedAgain(t *testing.T) {
+	meanwhile(t)
 	r, gate := newRig(t, 2, inOrder(router.Options{})), make(workertest.Gate)
 	r.workers[0].Override(func(http.ResponseWriter, *http.Request) { gate.Open() }, "/abort_request")
 	r.workers[0].Script(func(call *workertest.Call) {
@@ -90,6 +94,7 @@ func TestAnAbortedRequestIsNotTriedAgain(t *testing.T) {
 }
 
 func TestBothLegsOfAPairAreToldOfAnAbort(t *testing.T) {
+	meanwhile(t)
 	r := newPairRig(t, 2, inOrder(router.Options{}), workertest.Options{})
 	r.script((*workertest.Call).Hang)
 	pending := r.start(chatPath, named("a"))
@@ -100,6 +105,7 @@ func TestBothLegsOfAPairAreToldOfAnAbort(t *testing.T) {
 }
 
 func TestATenantAbortsOnlyItsOwnRequests(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 1, router.Options{Keys: router.Keys{API: apiKey, Tenants: tenants}})
 	r.script(heldAtFirstToken(nil))
 	red := r.open(chatPath, named("x1"), "Authorization: Bearer "+redKey).stream()

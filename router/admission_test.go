@@ -62,6 +62,7 @@ func TestTheCapBoundsOpenRequestsAndIsNoRate(t *testing.T) {
 }
 
 func TestAFullRouterTimesOutItsQueueAndStillAnswersWhatRunsNoModel(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 1, router.Options{Admission: router.AdmissionOptions{MaxOpen: 1, QueueTimeout: 50 * time.Millisecond}, SSEKeepAlive: time.Millisecond})
 	r.script(heldAtFirstToken(nil))
 	r.open(chatPath, hello.streamed()).stream().until(workertest.Opening)
@@ -74,6 +75,7 @@ func TestAFullRouterTimesOutItsQueueAndStillAnswersWhatRunsNoModel(t *testing.T)
 }
 
 func TestEveryWayOfEndingFreesAPlace(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 1, router.Options{Admission: router.AdmissionOptions{MaxOpen: 1, QueueSize: -1}, Retry: noBackoff, StrictModels: true})
 	cut := func(call *workertest.Call) {
 		call.Say(workertest.Opening)
@@ -90,12 +92,14 @@ func TestEveryWayOfEndingFreesAPlace(t *testing.T) {
 }
 
 func TestTheRateOfStartsIsBounded(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 1, router.Options{Admission: router.AdmissionOptions{RequestsPerSecond: 0.001, QueueSize: -1}})
 	r.ask(chatPath, hello.body())
 	r.post(chatPath, hello.body()).isTooMany(t, "queue_full")
 }
 
 func TestTheQueueIsFairBetweenClientsByTokens(t *testing.T) {
+	meanwhile(t)
 	for name, test := range map[string]struct {
 		keys         router.Keys
 		heavy, light []string

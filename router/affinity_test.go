@@ -31,6 +31,7 @@ func (r *rig) workersFor(headers ...string) (urls []string) {
 func inSession(id string) string { return `{"text":"a","session_params":{"id":` + id + `}}` }
 
 func TestASessionStaysOnItsWorkerAndRank(t *testing.T) {
+	meanwhile(t)
 	options := rotating
 	options.RouteToRanks = true
 	r := serve(t, options, newWorkers(t, 2, workertest.Options{Ranks: 2})...)
@@ -46,6 +47,7 @@ func TestASessionStaysOnItsWorkerAndRank(t *testing.T) {
 }
 
 func TestASessionIsNotContinuedOnAnotherWorker(t *testing.T) {
+	meanwhile(t)
 	r := serve(t, rotating, newModels(t, "a", "b", "b")...)
 	opened := r.ask("/open_session", `{"model":"b"}`)
 	home := r.servedBy(opened)
@@ -58,6 +60,7 @@ func TestASessionIsNotContinuedOnAnotherWorker(t *testing.T) {
 }
 
 func TestStickySessionsHoldUnderEveryPolicy(t *testing.T) {
+	meanwhile(t)
 	workers := newWorkers(t, 3, workertest.Options{})
 	for _, policy := range policies.Names() {
 		t.Run(policy, func(t *testing.T) {
@@ -70,6 +73,7 @@ func TestStickySessionsHoldUnderEveryPolicy(t *testing.T) {
 }
 
 func TestARoutingKeyMovesOnceWhenItsWorkerGoes(t *testing.T) {
+	meanwhile(t)
 	for name, options := range map[string]router.Options{
 		"manual": {Policy: "manual"}, "consistent_hashing": {Policy: "consistent_hashing"}, "sticky": {Policy: "round_robin", StickySessions: true},
 	} {
@@ -93,6 +97,7 @@ func TestARoutingKeyMovesOnceWhenItsWorkerGoes(t *testing.T) {
 }
 
 func TestTheFirstRoutingKeyHeaderThatIsPresentCounts(t *testing.T) {
+	meanwhile(t)
 	options := rotating
 	equal(t, "a key's workers without sticky sessions", len(newRig(t, 3, options).workersFor(routingKeyHeader, "a")), 3)
 
@@ -106,6 +111,7 @@ func TestTheFirstRoutingKeyHeaderThatIsPresentCounts(t *testing.T) {
 }
 
 func TestConsistentHashingTellsClientsApartAndAgreesBetweenRouters(t *testing.T) {
+	meanwhile(t)
 	options, workers := router.Options{Policy: "consistent_hashing", DebugHeaders: true}, newWorkers(t, 3, workertest.Options{})
 	first, second := serve(t, options, workers...), serve(t, options, workers[2], workers[0], workers[1])
 	for _, name := range []string{routingKeyHeader, "Authorization", "X-Forwarded-For", "Cookie"} {

@@ -63,6 +63,7 @@ func TestASilentTLSClientIsLetGo(t *testing.T) {
 }
 
 func TestEverythingIsServedOverTLS(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 1, router.Options{TLS: showing(newCertificate("router"))})
 	eachMode(t, allRoutes, func(t *testing.T, route route, stream bool) {
 		equal(t, "the reply", r.ask(route.path, route.body("a", stream)).body, r.onlyCall().Sent())
@@ -80,6 +81,7 @@ func TestEverythingIsServedOverTLS(t *testing.T) {
 }
 
 func TestATLSConnectionOutlastsSlowStreamsAndItsEndIsNoticed(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 1, router.Options{TLS: showing(newCertificate("router"))})
 	for _, polite := range []bool{false, true} {
 		client, secured := r.dialTLS()
@@ -108,6 +110,7 @@ func TestATLSConnectionOutlastsSlowStreamsAndItsEndIsNoticed(t *testing.T) {
 }
 
 func TestANewCertificateServesNewConnectionsAndCutsNone(t *testing.T) {
+	meanwhile(t)
 	r, gate := newRig(t, 1, router.Options{TLS: showing(newCertificate("first"))}), make(workertest.Gate)
 	r.script(heldAtFirstToken(gate))
 	pending := r.start(chatPath, hello.streamed())

@@ -12,6 +12,7 @@ import (
 )
 
 func TestAFlushClearsTheIndexOfTheWorkersThatFlushed(t *testing.T) {
+	meanwhile(t)
 	r, gate := newRig(t, 2, rotating), make(workertest.Gate)
 	body := newChat(prose(1000)).body()
 	hits := func() string {
@@ -74,6 +75,7 @@ func TestABadLoadReportNeitherFavoursNorStarvesItsWorker(t *testing.T) {
 }
 
 func TestAnOlderWorkersLoadIsRead(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 1, router.Options{})
 	r.workers[0].Override(http.NotFound, "/v1/loads")
 	r.workers[0].Override(workertest.Text(`[{"dp_rank":0,"num_tokens":30},{"dp_rank":1,"num_tokens":12}]`), "/get_load")
@@ -81,6 +83,7 @@ func TestAnOlderWorkersLoadIsRead(t *testing.T) {
 }
 
 func TestEngineMetricsComeFromTheWorkersThatHaveThem(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 2, router.Options{})
 	r.workers[0].Override(http.NotFound, "/metrics")
 	page := r.get("/engine_metrics").is(t, http.StatusOK).body

@@ -43,6 +43,7 @@ func (r *rig) call(route string, headers ...string) reply {
 }
 
 func TestEachKeyOpensItsRoutesAndNoOthers(t *testing.T) {
+	meanwhile(t)
 	const anyone = "none wrong api-key admin-key red-key"
 	admins := []string{"another-admin-key", adminKey}
 	for name, test := range map[string]struct {
@@ -101,6 +102,7 @@ func TestEachKeyOpensItsRoutesAndNoOthers(t *testing.T) {
 }
 
 func TestAKeyOfTheRoutersGoesNoFurtherBesideAnotherHeader(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 1, router.Options{Keys: router.Keys{Admin: []string{adminKey}}})
 	for _, headers := range [][]string{
 		{"Authorization", "Bearer placeholder", "X-Api-Key", adminKey},
@@ -114,6 +116,7 @@ func TestAKeyOfTheRoutersGoesNoFurtherBesideAnotherHeader(t *testing.T) {
 }
 
 func TestAWorkerGetsItsOwnKeyElseTheAPIKeyElseTheClients(t *testing.T) {
+	meanwhile(t)
 	own, shared := newWorkers(t, 1, workertest.Options{Key: "own-key"})[0], newWorkers(t, 1, workertest.Options{Key: apiKey})[0]
 	r := serve(t, router.Options{Policy: "round_robin", Keys: router.Keys{API: apiKey, Tenants: tenants}}, shared)
 	r.workers = append(r.workers, own)
@@ -131,6 +134,7 @@ func TestAWorkerGetsItsOwnKeyElseTheAPIKeyElseTheClients(t *testing.T) {
 }
 
 func TestARefusedBodyIsNotTakenForARequest(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 1, router.Options{Keys: router.Keys{API: apiKey, Tenants: tenants}})
 	inner := rawPost("/generate", `{"text":"a"}`, "Authorization: Bearer "+apiKey)
 	for _, refusal := range []struct {
@@ -158,12 +162,14 @@ func TestARefusedBodyIsNotTakenForARequest(t *testing.T) {
 }
 
 func TestAKeyIsCheckedBeforeTheBodyIsHeld(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 1, router.Options{Keys: router.Keys{API: apiKey}})
 	r.dial().send(rawHead("POST /generate HTTP/1.1", contentLength(100<<20))+"{").reply().isError(t, http.StatusUnauthorized, "invalid_api_key")
 	equal(t, "bytes held", r.metric("in_flight_bytes"), 0)
 }
 
 func TestAPathsSpellingDoesNotChangeItsKey(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 1, router.Options{Keys: router.Keys{API: apiKey, Admin: []string{adminKey}}})
 	for _, path := range []string{"//workers", "/health/../workers", "/v1/models/../../workers", "/v1/responses/%2e%2e/%2e%2e/workers", "/%77orkers"} {
 		r.dial().send(rawHead("GET "+path+" HTTP/1.1", "Authorization: Bearer "+apiKey)).reply().isError(t, http.StatusForbidden, "invalid_api_key")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -14,13 +15,23 @@ import (
 // TestMain lets all the parallel tests run at once. Here only a test that
 // spends its time waiting is parallel, so the number of CPUs is no limit.
 func TestMain(m *testing.M) {
-	if err := flag.Set("test.parallel", "64"); err != nil {
+	if err := flag.Set("test.parallel", "256"); err != nil {
 		panic(err)
 	}
 	if err := os.Setenv("HF_HUB_OFFLINE", "1"); err != nil {
 		panic(err)
 	}
 	goleak.VerifyTestMain(m)
+}
+
+var busy sync.Mutex
+
+// meanwhile runs a test that needs the CPU while the parallel ones wait. Such
+// tests take turns, so that they do not starve those.
+func meanwhile(t *testing.T) {
+	t.Parallel()
+	busy.Lock()
+	t.Cleanup(busy.Unlock)
 }
 
 // patience bounds every wait. Only a test that is failing reaches it.

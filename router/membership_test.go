@@ -30,6 +30,7 @@ func (r *rig) removeWorker(worker *workertest.Worker) {
 }
 
 func TestAWorkerIsAddedChangedAndRemovedByItsID(t *testing.T) {
+	meanwhile(t)
 	r, worker := launch(t, router.Options{}), newWorkers(t, 1, workertest.Options{})[0]
 	r.post(chatPath, hello.body()).isError(t, http.StatusServiceUnavailable, "no_available_workers")
 
@@ -59,6 +60,7 @@ func TestAWorkerIsAddedChangedAndRemovedByItsID(t *testing.T) {
 }
 
 func TestABadWorkerIsRefusedWithTheReason(t *testing.T) {
+	meanwhile(t)
 	r := launch(t, router.Options{})
 	down := newWorkers(t, 1, workertest.Options{Down: true})[0].URL
 	for body, want := range map[string]string{
@@ -106,6 +108,7 @@ func TestTheOlderWorkerRoutesWaitForHealth(t *testing.T) {
 }
 
 func TestARemovedWorkerFinishesItsRequestsAndGetsNoMore(t *testing.T) {
+	meanwhile(t)
 	r, gate := newRig(t, 2, inOrder(router.Options{})), make(workertest.Gate)
 	removed, other := r.workers[0], r.workers[1]
 	removed.Script(heldAtFirstToken(gate))
@@ -130,6 +133,7 @@ func TestARemovedWorkerFinishesItsRequestsAndGetsNoMore(t *testing.T) {
 }
 
 func TestAWorkerThatIsAddedWhileItDrainsKeepsItsLoadAndCache(t *testing.T) {
+	meanwhile(t)
 	for _, others := range []int{0, 1} {
 		r, gate, body := newRig(t, 1+others, inOrder(router.Options{})), make(workertest.Gate), newChat(prose(1000)).body()
 		worker := r.workers[0]

@@ -43,6 +43,7 @@ func (r *rig) modelNames() (names []string) {
 }
 
 func TestEachModelGetsItsOwnRequests(t *testing.T) {
+	meanwhile(t)
 	r := serve(t, rotating, newModels(t, "a", "b:8b", "a")...)
 	equal(t, "the models", fmt.Sprint(r.modelNames()), "[a b:8b]")
 	equal(t, "calls for the first", r.spread(forModel("a")), "[3 0 3]")
@@ -63,6 +64,7 @@ func TestEachModelGetsItsOwnRequests(t *testing.T) {
 }
 
 func TestEachModelHasItsOwnTokenizerAndIndex(t *testing.T) {
+	meanwhile(t)
 	pairing := workertest.WriteTokenizer(t)
 	path := filepath.Join(pairing, "tokenizer.json")
 	text := strings.NewReplacer(`"merges":[]`, `"merges":["a a"]`, `"vocab":{`, `"vocab":{"aa":256,`).Replace(string(must(os.ReadFile(path))))
@@ -98,6 +100,7 @@ func TestOneModelAnswersToAnyNameUnlessModelsAreStrict(t *testing.T) {
 }
 
 func TestAnAliasOrAGivenNameChoosesAmongModels(t *testing.T) {
+	meanwhile(t)
 	workers := newModels(t, "a", "b", "a")
 	r := serve(t, router.Options{ModelAliases: map[string]string{"small": "b"}}, workers[:2]...)
 	r.workers = workers
@@ -135,6 +138,7 @@ func TestAnAdaptersRequestsGoToTheWorkersThatHaveIt(t *testing.T) {
 }
 
 func TestAWorkerThatChangesModelChangesPool(t *testing.T) {
+	meanwhile(t)
 	r, gate := serve(t, rotating, newModels(t, "a", "a")...), make(workertest.Gate)
 	r.script(heldAtFirstToken(gate))
 	streaming := r.open(chatPath, hello.streamed()).stream()
@@ -162,6 +166,7 @@ func TestAWorkerThatChangesModelChangesPool(t *testing.T) {
 }
 
 func TestAWorkerOfNoKnownModelServesOnlyWhileNamesAreNotChecked(t *testing.T) {
+	meanwhile(t)
 	workers := newModels(t, "a", "a", "b")
 	workers[0].Override(http.NotFound, workertest.InfoRoutes...)
 	r := serve(t, rotating, workers[:2]...)

@@ -26,6 +26,7 @@ func (r *rig) flush() {
 }
 
 func TestTheRoutersSpanComesBetweenTheClientsAndTheWorkers(t *testing.T) {
+	meanwhile(t)
 	var spans sync.Map
 	receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) {
 		// An export request has the same fields.
@@ -76,6 +77,7 @@ func TestTheRoutersSpanComesBetweenTheClientsAndTheWorkers(t *testing.T) {
 }
 
 func TestTheAccessLogHasALineForEachRelayedRequest(t *testing.T) {
+	meanwhile(t)
 	var log logBuffer
 	r := newRig(t, 2, inOrder(router.Options{AccessLog: &log, ShutdownDelay: -1, Keys: router.Keys{API: apiKey, Tenants: tenants}}))
 	r.workers[0].Script(queueFull)

@@ -17,6 +17,7 @@ func (r *rig) preflight(path, origin string) reply {
 }
 
 func TestAnyPageMayCallTheClientsRoutesByDefault(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 1, router.Options{Keys: router.Keys{API: apiKey}, MaxBodyBytes: 1000})
 	asked := r.preflight(chatPath, anotherPage).is(t, http.StatusOK)
 	equal(t, "the methods", asked.header.Get("Access-Control-Allow-Methods"), "POST")
@@ -36,6 +37,7 @@ func TestAnyPageMayCallTheClientsRoutesByDefault(t *testing.T) {
 }
 
 func TestOnlyListedOriginsMayCall(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 1, router.Options{CORSOrigins: []string{"https://APP.example/"}})
 	for _, got := range []reply{r.preflight(chatPath, ourPage), r.ask(chatPath, hello.streamed(), "Origin", ourPage), r.get("/v1/models", "Origin", ourPage)} {
 		equal(t, "the origin allowed", got.header.Get(allowOrigin)+" "+got.header.Get("Vary"), ourPage+" Origin")
@@ -57,6 +59,7 @@ func TestOnlyListedOriginsMayCall(t *testing.T) {
 }
 
 func TestTheOperatorsRoutesAnswerNoOtherOrigin(t *testing.T) {
+	meanwhile(t)
 	for _, options := range []router.Options{{}, {CORSOrigins: []string{ourPage}, Keys: router.Keys{API: apiKey}}} {
 		r := newRig(t, 1, options)
 		for _, browser := range [][]string{{"Origin", ourPage}, {"Origin", "null"}, {"Sec-Fetch-Site", "cross-site"}, {"Sec-Fetch-Site", "same-site"}} {

@@ -56,6 +56,7 @@ func (r pairRig) legs() (prefill, decode *workertest.Call) {
 }
 
 func TestBothLegsGetTheBodyWithOneRoom(t *testing.T) {
+	meanwhile(t)
 	r := newPairRig(t, 2, router.Options{}, workertest.Options{Info: map[string]any{"disaggregation_bootstrap_port": 9001}})
 	rooms := map[string]bool{}
 	eachMode(t, pairRoutes, func(t *testing.T, route route, stream bool) {
@@ -77,6 +78,7 @@ func TestBothLegsGetTheBodyWithOneRoom(t *testing.T) {
 }
 
 func TestTheBootstrapPortIsTheOperatorsElseTheWorkersDefault(t *testing.T) {
+	meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
 	for _, port := range []int{0, 7000} {
 		r.reload(func(options *router.Options) { options.Disaggregation.Prefill[0].BootstrapPort = port })
@@ -87,6 +89,7 @@ func TestTheBootstrapPortIsTheOperatorsElseTheWorkersDefault(t *testing.T) {
 }
 
 func TestABatchGetsARoomForEachPrompt(t *testing.T) {
+	meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
 	for _, test := range []struct {
 		path, body string
@@ -110,6 +113,7 @@ func TestABatchGetsARoomForEachPrompt(t *testing.T) {
 }
 
 func TestPrefillGoesByTheWholePromptAndDecodingByLoad(t *testing.T) {
+	meanwhile(t)
 	r := newPairRig(t, 2, router.Options{}, workertest.Options{})
 	r.decodeWith(heldAtFirstToken(nil))
 	opening := func(name int) chat { return chat{{"system", "Be brief."}, {"user", prose(4000, name)}} }
@@ -130,6 +134,7 @@ func TestPrefillGoesByTheWholePromptAndDecodingByLoad(t *testing.T) {
 }
 
 func TestAPairsHitIsCountedOnceForThePrefillWorker(t *testing.T) {
+	meanwhile(t)
 	r, body := newPairRig(t, 1, router.Options{}, workertest.Options{}), newChat(prose(1000)).body()
 	r.ask(chatPath, body)
 	r.forgetCalls()
@@ -140,6 +145,7 @@ func TestAPairsHitIsCountedOnceForThePrefillWorker(t *testing.T) {
 }
 
 func TestAChatKeepsItsPrefillRankAndDecodingIsToldWhich(t *testing.T) {
+	meanwhile(t)
 	r := newPairRig(t, 1, router.Options{RouteToRanks: true}, workertest.Options{Ranks: 4})
 	homes, used := map[int]int{}, map[int]bool{}
 	for turn := range 2 {
@@ -164,6 +170,7 @@ func TestAChatKeepsItsPrefillRankAndDecodingIsToldWhich(t *testing.T) {
 }
 
 func TestWhatAPairCannotServeIsRefusedAtOnceOrGoesToARegularWorker(t *testing.T) {
+	meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
 	samples := map[string]string{
 		chatPath: with(hello.streamed(), `"n":4`), "/v1/completions": `{"prompt":"a","n":"2"}`, "/generate": `{"text":["a"],"sampling_params":[{"n":4}]}`,
@@ -197,6 +204,7 @@ func TestWhatAPairCannotServeIsRefusedAtOnceOrGoesToARegularWorker(t *testing.T)
 }
 
 func TestReadinessNeedsBothRoles(t *testing.T) {
+	meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
 	equal(t, "ready", r.ready(), true)
 	r.removeWorker(r.decode[0])
@@ -209,6 +217,7 @@ func TestReadinessNeedsBothRoles(t *testing.T) {
 }
 
 func TestALegsRefusalReachesTheClientAndClosesItsPeer(t *testing.T) {
+	meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
 	var delays []time.Duration
 	for refusing, waiting := range map[*workertest.Worker]*workertest.Worker{r.prefill[0]: r.decode[0], r.decode[0]: r.prefill[0]} {
@@ -278,6 +287,7 @@ func TestALegThatFailsIsReplacedAndItsPeerIsNotBlamed(t *testing.T) {
 }
 
 func TestAPairThatKeepsFailingEndsInAnError(t *testing.T) {
+	meanwhile(t)
 	for role := range 2 {
 		r := newPairRig(t, 1, router.Options{Retry: noBackoff}, workertest.Options{})
 		r.workers[role].Script(queueFull)
@@ -318,6 +328,7 @@ func TestOnceDecodingHasBegunOnlyTheDecodeWorkerMatters(t *testing.T) {
 }
 
 func TestAClientThatLeavesClosesBothLegs(t *testing.T) {
+	meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
 	for _, stall := range stalls {
 		r.script(stall.script)
@@ -344,6 +355,7 @@ func events(results ...string) string {
 }
 
 func TestThePromptsLogProbabilitiesComeFromThePrefillWorker(t *testing.T) {
+	meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
 	computed, empty, merged := logprobs("[null,1],[-0.5,2]", "[null,3]"), logprobs("", "[-1,4]"), logprobs("[null,1],[-0.5,2]", "[null,3],[-1,4]")
 	list := func(results []string) string { return "[" + strings.Join(results, ",") + "]" }

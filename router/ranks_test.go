@@ -21,6 +21,7 @@ func ranksOf(worker *workertest.Worker, count int) (urls []string) {
 }
 
 func TestEachRankIsItsOwnCache(t *testing.T) {
+	meanwhile(t)
 	worker := newWorkers(t, 1, workertest.Options{Ranks: 4, CapacityTokens: 50_000})[0]
 	r := serve(t, router.Options{RouteToRanks: true, DebugHeaders: true}, worker)
 	r.awaitListed(ranksOf(worker, 4)...)
@@ -46,6 +47,7 @@ func TestEachRankIsItsOwnCache(t *testing.T) {
 }
 
 func TestTheRankIsNamedInPlaceOfTheClients(t *testing.T) {
+	meanwhile(t)
 	r := serve(t, router.Options{RouteToRanks: true, DebugHeaders: true, Policy: "round_robin"}, newWorkers(t, 1, workertest.Options{Ranks: 3})...)
 	ids := map[string]bool{}
 	eachMode(t, allRoutes, func(t *testing.T, route route, stream bool) {
@@ -72,6 +74,7 @@ func TestTheRankIsNamedInPlaceOfTheClients(t *testing.T) {
 }
 
 func TestRanksAreOneWorkerUnlessRoutedTo(t *testing.T) {
+	meanwhile(t)
 	r := serve(t, router.Options{}, newWorkers(t, 1, workertest.Options{Ranks: 4, CapacityTokens: 1000})...)
 	r.awaitListed(r.workers[0].URL)
 	equal(t, "its capacity", r.view(r.workers[0]).CapacityTokens, 4000)
@@ -81,6 +84,7 @@ func TestRanksAreOneWorkerUnlessRoutedTo(t *testing.T) {
 }
 
 func TestAWorkersRanksDieFlushAndLeaveTogether(t *testing.T) {
+	meanwhile(t)
 	workers := newWorkers(t, 2, workertest.Options{Ranks: 8})
 	r := serve(t, router.Options{RouteToRanks: true, DebugHeaders: true, Policy: "round_robin"}, workers...)
 	workers[1].Override(workertest.Text(`{"loads":[{"dp_rank":1,"num_total_tokens":11},{"dp_rank":0,"num_total_tokens":10}]}`), "/v1/loads")
@@ -102,6 +106,7 @@ func TestAWorkersRanksDieFlushAndLeaveTogether(t *testing.T) {
 }
 
 func TestAWorkerThatChangesItsNumberOfRanksIsFollowed(t *testing.T) {
+	meanwhile(t)
 	worker, gate := newWorkers(t, 1, workertest.Options{Ranks: 4})[0], make(workertest.Gate)
 	r := serve(t, router.Options{RouteToRanks: true, Policy: "round_robin"}, worker)
 	r.script(heldAtFirstToken(gate))

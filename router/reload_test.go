@@ -14,6 +14,7 @@ import (
 )
 
 func TestAReloadDrainsOnlyTheWorkersThatItNoLongerLists(t *testing.T) {
+	meanwhile(t)
 	workers, gate := newWorkers(t, 4, workertest.Options{}), make(workertest.Gate)
 	dropped, kept, fromAPI, added := workers[0], workers[1], workers[2], workers[3]
 	r := serve(t, inOrder(router.Options{}), dropped, kept)
@@ -31,6 +32,7 @@ func TestAReloadDrainsOnlyTheWorkersThatItNoLongerLists(t *testing.T) {
 }
 
 func TestANewPolicyInheritsTheIndex(t *testing.T) {
+	meanwhile(t)
 	r, body := newRig(t, 3, rotating), newChat(prose(2000)).body()
 	r.ask(chatPath, hello.body())
 	r.reread()
@@ -49,6 +51,7 @@ func TestANewPolicyInheritsTheIndex(t *testing.T) {
 }
 
 func TestNewKeysAndAliasesApplyAtOnce(t *testing.T) {
+	meanwhile(t)
 	r, gate := newRig(t, 1, router.Options{StrictModels: true, Keys: router.Keys{API: "old-key"}}), make(workertest.Gate)
 	r.script(heldAtFirstToken(gate))
 	streaming := r.open("/generate", `{"text":"a","stream":true}`, "Authorization: Bearer old-key").stream()
@@ -67,6 +70,7 @@ func TestNewKeysAndAliasesApplyAtOnce(t *testing.T) {
 }
 
 func TestABadReloadChangesNothing(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 2, router.Options{Policy: "round_robin", Keys: router.Keys{API: apiKey}})
 	for want, spoil := range map[string]func(*router.Options){
 		"http or https": func(options *router.Options) { options.WorkerURLs = append(options.WorkerURLs, "grpc://w1") },
@@ -86,6 +90,7 @@ func TestABadReloadChangesNothing(t *testing.T) {
 }
 
 func TestReloadsUnderLoadLoseNoRequest(t *testing.T) {
+	meanwhile(t)
 	r := newRig(t, 3, router.Options{Keys: router.Keys{API: apiKey, Tenants: tenants}})
 	r.script(echo)
 	ctx, stop := context.WithCancel(t.Context())
