@@ -64,7 +64,7 @@ func holdContest(ctx context.Context, o options) error {
 }
 
 func (c *contest) missing(heats []heat) []heat {
-	return slices.DeleteFunc(slices.Clone(heats), func(h heat) bool { return c.results.has(h.contender.name, h.event.name, h.seed) })
+	return slices.DeleteFunc(slices.Clone(heats), func(h heat) bool { return c.results.has(h.contender.name, h.name, h.seed) })
 }
 
 // runAll goes on past a run that fails, so that one peer cannot spoil the rest.
@@ -104,8 +104,8 @@ func (c *contest) runOne(ctx context.Context, h heat, number int) error {
 	if err != nil {
 		return err
 	}
-	if settings := h.contender.settings(h.event.name); len(settings) > 0 && len(c.tries) == 0 {
-		c.results.note(h.contender.name+" on "+h.event.name, strings.Join(settings, " "))
+	if settings := h.contender.settings(h.name); len(settings) > 0 && len(c.tries) == 0 {
+		c.results.note(h.contender.name+" on "+h.name, strings.Join(settings, " "))
 	}
 	logf("%3d %v: %s within the limits, p95 %s, hit rate %s, %d failed (%.0f s, router %.2f cores, sends %s late)%s", number, h,
 		percent(float64(run.WithinLimits)), seconds(float64(run.FirstToken.P95)), percent(float64(run.HitRate)), run.Failed,

@@ -26,11 +26,11 @@ const (
 )
 
 func (h heat) String() string {
-	return fmt.Sprintf("%s on %s, seed %d", h.contender.name, h.event.name, h.seed)
+	return fmt.Sprintf("%s on %s, seed %d", h.contender.name, h.name, h.seed)
 }
 
 func (h heat) setup(name string, kind report.Kind) report.Setup {
-	return report.Setup{Name: name, Workload: h.event.name, Kind: kind, Workers: workers, Rate: h.rate, Seed: h.seed, Limits: h.limits}
+	return report.Setup{Name: name, Workload: h.name, Kind: kind, Workers: workers, Rate: h.rate, Seed: h.seed, Limits: h.limits}
 }
 
 // run starts a router and workers of its own, so no cache outlives it. It also
@@ -42,7 +42,7 @@ func (h heat) run(ctx context.Context, logName string) (run report.Run, cores fl
 	}
 	defer vocabulary.Close()
 	speed, _ := h.cost()
-	settings := h.contender.settings(h.event.name)
+	settings := h.contender.settings(h.name)
 	fleet, err := startFleet(vocabulary, speed, slices.Contains(settings, "kv_aware"))
 	if err != nil {
 		return run, 0, err

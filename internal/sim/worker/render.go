@@ -32,7 +32,8 @@ func (w *Worker) render(rw http.ResponseWriter, r *http.Request) {
 			}
 			reply = strconv.AppendUint(reply, uint64(token), 10)
 		}
-		rendering.reply = append(reply, "]}"...)
+		reply = append(reply, "]}"...)
+		rendering.reply = reply
 	})
 	if rendering.refused != nil {
 		rendering.refused.writeFlat(rw)
