@@ -10,11 +10,14 @@ package policies
 //	crowd[w] = 1 + open[w] + min(2, intake[w])
 //	wait[w]  = queued[w] + meanOutput*running[w]/1000
 //	full[w]  = min(1.5, (running[w] + fresh[w] + meanOutput*(open[w]+1))/capacity[w])
-//	cost[w]  = pace[w]*(wait[w] + work[w]*crowd[w]) + meanDecode*(5*busy[w]^2 + full[w]^4/4)
+//	memory   = 1/4, plus 5*(least/prompt)^2 without a stream
+//	cost[w]  = pace[w]*(wait[w] + work[w]*crowd[w]) + meanDecode*(5*busy[w]^2 + memory*full[w]^4)
 //
 // That is the request's own wait, for prefills ahead and for others' context in
 // its decode steps; the delay it causes to everyone on the worker; and the risks
 // of being interrupted there while decoding, and of finding no memory.
+// Without streams, nothing else shows that requests are waiting for memory, so
+// that risk counts for more, as far as there is no cache hit to lose by it.
 //
 // An avoidable miss counts 16 times, because it also evicts what others need.
 // For a prefix in heavy use the miss makes a copy: its price is split among the
@@ -32,6 +35,8 @@ const (
 	staleMissWeight = 2
 	interruptWeight = 5
 	memoryWeight    = 0.25
+	// This is added for a prompt that is cached nowhere and not streamed.
+	blindMemoryWeight = 5
 
 	// From this intake up, what a copy evicts is as dear as anywhere.
 	staleIntake = 0.5
@@ -67,6 +72,10 @@ func (cacheAware) Pick(r *Request, candidates []Candidate) Choice {
 	missPrice, relief := missWeight/(1+sharers), sharers*least
 	readsPerContextToken := r.MeanOutputTokens / contextTokensPerPrefill
 	unavoidable := least + readsPerContextToken*float64(prompt)
+	memory := memoryWeight
+	if uncached := least / float64(prompt); !r.Stream {
+		memory += blindMemoryWeight * uncached * uncached
+	}
 
 	best, limit := lowest{rand: r.Rand}, openLimit(r, candidates, longest)
 	for i := range candidates {
@@ -82,7 +91,7 @@ func (cacheAware) Pick(r *Request, candidates []Candidate) Choice {
 		crowd := 1 + float64(c.Open) + min(maxIntake, c.Intake)
 		wait := float64(c.QueuedTokens) + readsPerContextToken*float64(c.RunningTokens)
 		full := fullness(c, prompt, r.MeanOutputTokens)
-		risk := interruptWeight*c.Busy*c.Busy + memoryWeight*full*full*full*full
+		risk := interruptWeight*c.Busy*c.Busy + memory*full*full*full*full
 		best.offer(i, c.SecondsPerToken*(wait+work*crowd)+r.MeanDecodeSeconds*risk)
 	}
 

@@ -13,6 +13,9 @@ const (
 	// One absurd count from a worker must not swamp the mean.
 	maxOutputTokens = 1 << 20
 
+	// The answers that are running at any moment are longer than the mean one.
+	maxRunningAnswers = 3
+
 	// Whether answers stay cached is judged on about this many reports.
 	keptReports = 16
 
@@ -60,13 +63,13 @@ func (a *answers) compare(l *Lease, report Outcome) {
 }
 
 // generated estimates the output of running requests from the seconds that
-// they have decoded in all. It stops at a mean answer each: what is evicted for
-// a stream that has only stalled would not come back.
+// they have decoded in all. It stops at a few mean answers each: what is
+// evicted for a stream that has only stalled would not come back.
 func (a *answers) generated(requests int, seconds float64) int {
 	if a.decodeSeconds.value <= 0 {
 		return 0
 	}
-	return int(a.outputTokens.value * min(float64(requests), seconds/a.decodeSeconds.value))
+	return int(a.outputTokens.value * min(maxRunningAnswers*float64(requests), seconds/a.decodeSeconds.value))
 }
 
 // mean is a plain mean of its first span samples, then an exponential one. The
