@@ -25,9 +25,25 @@ var (
 
 // tunedPeers has the best settings found with --try, for each workload.
 var tunedPeers = []*contender{
-	{name: "sglang_router tuned", router: sglangRouter, flags: map[string]string{}},
-	{name: "smg tuned", router: smg, flags: map[string]string{}},
-	{name: "vllm-router tuned", router: vllmRouter, flags: map[string]string{}},
+	{name: "sglang_router tuned", router: sglangRouter, flags: map[string]string{
+		conversation: treeSettings(poolCharacters, 16, 0.5),
+		agents:       treeSettings(poolCharacters, 12, 0.7),
+		rag:          treeSettings(poolCharacters, 12, 0.7),
+	}},
+	{name: "smg tuned", router: smg, flags: map[string]string{
+		conversation: "--policy power_of_two --power-of-two-load-metric least_requests",
+		agents:       "--policy cache_aware " + treeSettings(workers*poolCharacters, 4, 0.3),
+		rag:          "--policy prefix_hash --prefix-token-count 2600",
+	}},
+	{name: "vllm-router tuned", router: vllmRouter, flags: map[string]string{"": treeSettings(poolCharacters, 14, 0.7)}},
+}
+
+// poolCharacters is about as much text as one worker's cache holds.
+const poolCharacters = 1_500_000
+
+func treeSettings(characters, requests int, share float64) string {
+	return fmt.Sprintf("--max-tree-size %d --eviction-interval-secs 1 --balance-abs-threshold %d --balance-rel-threshold 1.1 --cache-threshold %g",
+		characters, requests, share)
 }
 
 func (c *contender) settings(workload string) []string {
