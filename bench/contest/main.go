@@ -59,7 +59,7 @@ func run(ctx context.Context, args []string) error {
 }
 
 func parseOptions(args []string) (options, error) {
-	o := options{workloads: []string{conversation, agents, rag}, seeds: 3, lanes: 2, speedFactor: 1, budget: 24 * time.Minute}
+	o := options{workloads: []string{conversation, agents, rag}, seeds: 3, lanes: 2, speedFactor: 1, budget: 28 * time.Minute}
 	isPattern := func(text string) error {
 		_, err := regexp.Compile(text)
 		return err

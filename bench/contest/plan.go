@@ -190,9 +190,9 @@ func plan(events []*event, o options) (heats []heat) {
 			add(firstTrySeed+i, tries...)
 			continue
 		}
-		add(firstSeed+i, append([]*contender{ours, baseline}, tunedPeers...)...)
+		add(firstSeed+i, append([]*contender{ours, baseline, kvAware}, tunedPeers...)...)
 		if i == min(1, o.seeds-1) {
-			add(firstSeed, append([]*contender{roundRobin, kvAware}, peerDefaults[1:]...)...)
+			add(firstSeed, append([]*contender{roundRobin}, peerDefaults[1:]...)...)
 		}
 	}
 	return heats

@@ -76,7 +76,7 @@ var errTooManyOpen = fmt.Errorf("not sent: %d requests are open already", maxOpe
 // of the requests that were over by then.
 func (d Driver) Run(ctx context.Context, sessions []Session) ([]Result, error) {
 	d.Speed = cmp.Or(d.Speed, 1)
-	r := &run{Driver: d, client: newClient(cmp.Or(d.Timeout, defaultTimeout)), start: time.Now()}
+	r := &run{Driver: d, client: d.newClient(cmp.Or(d.Timeout, defaultTimeout)), start: time.Now()}
 	defer r.client.CloseIdleConnections()
 
 	var playing sync.WaitGroup

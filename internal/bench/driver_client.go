@@ -20,9 +20,16 @@ var ErrNoReply = errors.New("no reply")
 
 // newClient takes no proxy from the environment and follows no redirect:
 // either would be measured too, and would see the key.
-func newClient(timeout time.Duration) *http.Client {
+func (d *Driver) newClient(timeout time.Duration) *http.Client {
+	transport := &http.Transport{MaxIdleConnsPerHost: maxIdleConnections, IdleConnTimeout: idleTimeout, DisableCompression: true}
+	if d.Speed > 1 {
+		transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			return withPromptAcks(conn), err
+		}
+	}
 	return &http.Client{
-		Transport:     &http.Transport{MaxIdleConnsPerHost: maxIdleConnections, IdleConnTimeout: idleTimeout, DisableCompression: true},
+		Transport:     transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Timeout:       timeout,
 	}
@@ -38,7 +45,7 @@ func (d *Driver) newRequest(ctx context.Context, method, path string, body io.Re
 
 // Get reads a route of the server that answers in JSON.
 func (d Driver) Get(ctx context.Context, path string) (*fastjson.Value, error) {
-	client := newClient(infoTimeout)
+	client := d.newClient(infoTimeout)
 	defer client.CloseIdleConnections()
 	request, err := d.newRequest(ctx, http.MethodGet, path, nil)
 	if err != nil {
