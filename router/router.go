@@ -109,6 +109,9 @@ func (o AdmissionOptions) gate() *admission.Gate {
 func (r *Router) snapshot() record.Snapshot {
 	onBytes := func(model fleet.Model) bool { return !model.Tokenizer().Ready() }
 	snapshot := record.Snapshot{Workers: r.fleet.Workers(), TokenExact: !slices.ContainsFunc(r.fleet.Catalog().Models, onBytes)}
+	for _, model := range r.fleet.Catalog().Models {
+		snapshot.StickyKeys += model.Pool.StickyKeys()
+	}
 	r.gateway.Snapshot(&snapshot)
 	return snapshot
 }

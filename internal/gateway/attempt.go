@@ -83,7 +83,10 @@ func (c *call) noteAttempt(state *retries, lease *pool.Lease) {
 	}
 	began := time.Since(c.record.Arrived)
 	describe := func(lease *pool.Lease) record.Attempt {
-		return record.Attempt{Worker: lease.Worker.URL, Role: lease.Worker.Role, Decision: lease.Decision, Began: began, Ended: began}
+		return record.Attempt{
+			Worker: lease.Worker.URL, Role: lease.Worker.Role, Policy: c.settings.Policies[lease.Worker.Role],
+			Decision: lease.Decision, Affinity: lease.Affinity, Began: began, Ended: began,
+		}
 	}
 	attempt, computing := describe(lease), lease
 	if lease.Prefill != nil {

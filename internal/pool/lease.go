@@ -15,6 +15,7 @@ type Lease struct {
 	Prefill       *Lease
 	MatchedTokens int
 	Decision      record.Decision
+	Affinity      record.Affinity
 	// LastResort says that no worker was available.
 	LastResort bool
 	// StreamsUsage says that the worker sends usage without being asked.

@@ -93,7 +93,7 @@ func (p *Pool) place(now time.Time, among choice, request *Request) *Lease {
 	}
 	worker := p.byID[placed.Worker]
 	lease := &Lease{
-		Worker: worker, MatchedTokens: placed.MatchedTokens, Decision: decisions[placed.Reason],
+		Worker: worker, MatchedTokens: placed.MatchedTokens, Decision: decisions[placed.Reason], Affinity: affinities[placed.Affinity],
 		LastResort: among.standing == down, StreamsUsage: worker.info.StreamsUsage, BootstrapPort: worker.info.BootstrapPort,
 		placed: placed, recall: request.Recall, breaks: worker.breaks,
 	}
@@ -107,6 +107,13 @@ var decisions = map[policies.Reason]record.Decision{
 	policies.ReasonCacheHit:  record.DecisionCacheHit,
 	policies.ReasonCacheMiss: record.DecisionCacheMiss,
 	policies.ReasonImbalance: record.DecisionImbalance,
+}
+
+var affinities = [...]record.Affinity{
+	scheduler.AffinityNoKey: record.AffinityNoKey,
+	scheduler.AffinityNew:   record.AffinityNew,
+	scheduler.AffinityKept:  record.AffinityKept,
+	scheduler.AffinityMoved: record.AffinityMoved,
 }
 
 // A standing is the best state among the workers that suit a request.

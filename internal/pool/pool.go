@@ -75,6 +75,18 @@ func (p *Pool) SetPlacement(placement *Placement) {
 	}
 }
 
+// StickyKeys counts the routing keys that have a worker, once for each role.
+func (p *Pool) StickyKeys() (keys int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, group := range p.groups {
+		if group.scheduler != nil {
+			keys += group.scheduler.StickyKeys(time.Now())
+		}
+	}
+	return keys
+}
+
 // Add makes a pending worker a member.
 func (p *Pool) Add(identity Identity) *Worker {
 	p.mu.Lock()

@@ -90,9 +90,12 @@ type Usage struct {
 // Attempt is one try on one worker.
 type Attempt struct {
 	// Worker is the worker's URL, with @ and its rank if ranks are routed to.
-	Worker   string
-	Role     Role
+	Worker string
+	Role   Role
+	// Policy is that of the role. Empty means the request's.
+	Policy   string
 	Decision Decision
+	Affinity Affinity
 	Verdict  Verdict
 	// Status is the worker's, or that of the error that its stream reported.
 	// It is zero if no whole reply came.
@@ -125,6 +128,18 @@ const (
 	DecisionCacheHit
 	DecisionCacheMiss
 	DecisionImbalance
+)
+
+// Affinity is the part that its routing key had in a request's placement.
+type Affinity uint8
+
+// AffinityOff means that keys do not stick; the key of AffinityMoved had no eligible worker.
+const (
+	AffinityOff Affinity = iota
+	AffinityNoKey
+	AffinityNew
+	AffinityKept
+	AffinityMoved
 )
 
 // Verdict is what an attempt says about its worker's health.

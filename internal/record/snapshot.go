@@ -12,6 +12,8 @@ type Snapshot struct {
 	Connections int
 	// Queued counts the requests that wait for admission.
 	Queued int
+	// StickyKeys counts the routing keys that have a worker.
+	StickyKeys int
 }
 
 // Worker is one worker's state at one moment.

@@ -14,6 +14,7 @@ var (
 	bytesInFlight  = sgl.gauge("in_flight_bytes", "Size of the request bodies held in memory.")
 	queuedRequests = sgl.gauge("queued_requests", "Requests that wait in the admission queue.")
 	connections    = smg.gauge("http_connections_active", "Clients' open connections.")
+	stickyKeys     = smg.gauge("manual_policy_cache_entries", "Routing keys that have a worker.")
 	poolSize       = smg.gauge("worker_pool_size", "Workers, healthy or not, that have not been removed.", "worker_type", "connection_mode", "model")
 )
 
@@ -86,6 +87,7 @@ func collectGauges(out chan<- prometheus.Metric, snapshot record.Snapshot) {
 	out <- tokenExact.sample(float64(oneIf(snapshot.TokenExact)))
 	out <- bytesInFlight.sample(float64(snapshot.BytesInFlight))
 	out <- queuedRequests.sample(float64(snapshot.Queued))
+	out <- stickyKeys.sample(float64(snapshot.StickyKeys))
 	out <- connections.sample(float64(snapshot.Connections))
 }
 

@@ -38,7 +38,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, buckets ...float64) *rig {
-	r := &rig{t: t, snapshot: record.Snapshot{TokenExact: true, BytesInFlight: 77, Queued: 6, Connections: 11, Workers: []record.Worker{
+	r := &rig{t: t, snapshot: record.Snapshot{TokenExact: true, BytesInFlight: 77, Queued: 6, StickyKeys: 12, Connections: 11, Workers: []record.Worker{
 		{URL: "a", Status: record.WorkerHealthy, Open: 5, CachedTokens: 640, CapacityTokens: 4096, Model: "m", RoutingKeys: 3, Successes: 8},
 		{URL: "b", Status: record.WorkerHealthy, Open: 2, Breaker: record.BreakerHalfOpen, Model: "m", LoadUnreadable: true},
 		{URL: "c", Status: record.WorkerUnhealthy, Open: 9, Model: "m", Faults: 4},
@@ -108,8 +108,8 @@ func retried() *record.Request {
 func paired() *record.Request {
 	request := served("a")
 	prefill := request.Attempts[0]
-	prefill.Role = record.Prefill
-	request.Attempts[0] = record.Attempt{Worker: "b", Role: record.Decode, Verdict: record.VerdictSuccess, Status: http.StatusOK, Prefill: &prefill}
+	prefill.Role, prefill.Affinity = record.Prefill, record.AffinityKept
+	request.Attempts[0] = record.Attempt{Worker: "b", Role: record.Decode, Policy: "least_requests", Verdict: record.VerdictSuccess, Status: http.StatusOK, Prefill: &prefill}
 	return request
 }
 
@@ -236,6 +236,7 @@ func TestGaugesReadTheSnapshot(t *testing.T) {
 		worker_load_unreadable{worker="a"} 0
 		worker_load_unreadable{worker="b"} 1
 		queued_requests 6
+		smg_manual_policy_cache_entries 12
 		smg_http_connections_active 11
 		smg_worker_health{worker="a"} 1
 		smg_worker_requests_active{worker="c"} 9
@@ -335,6 +336,8 @@ func TestPairedRequests(t *testing.T) {
 		pd_decode_errors_total{worker="b"} 1
 		pd_stream_errors_total{worker="b"} 1
 		cache_hits_total 3
+		policy_decisions_total{policy="least_requests",worker="b"} 3
+		smg_manual_policy_branch_total{branch="occupied_hit"} 3
 		cached_tokens_total{worker="a"} 1600
 		smg_router_requests_total{backend_type="pd",connection_mode="http",endpoint="chat",model="m",router_type="http",streaming="true"} 3
 		smg_router_upstream_responses_total{error_code="",router_type="http",status_code="500"} 1

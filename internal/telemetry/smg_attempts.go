@@ -11,16 +11,26 @@ import (
 )
 
 // attemptMetrics holds the smg_* families about attempts that name neither a
-// worker nor a model. All but upstream are off the path of a request that goes well.
+// worker nor a model. The vectors are off the path of a request that goes well.
 type attemptMetrics struct {
 	upstream                   *table[result, prometheus.Counter]
+	branches                   *table[record.Affinity, prometheus.Counter]
 	errors, retries, exhausted *prometheus.CounterVec
 	backoffs                   *prometheus.SummaryVec
 }
 
+var branchLabels = [...]string{
+	record.AffinityNoKey: "no_routing_id",
+	record.AffinityNew:   "vacant",
+	record.AffinityKept:  "occupied_hit",
+	record.AffinityMoved: "occupied_miss",
+}
+
 func newAttemptMetrics(f factory) *attemptMetrics {
 	upstream := f.counters("router_upstream_responses_total", "Attempts, by their result.", "router_type", "status_code", "error_code")
+	branches := f.counters("manual_policy_branch_total", "Placements where routing keys stick, by what the key did.", "branch")
 	return &attemptMetrics{
+		branches:  newTable(func(a record.Affinity) prometheus.Counter { return branches.WithLabelValues(branchLabels[a]) }),
 		upstream:  newResultTable(upstream.MustCurryWith(prometheus.Labels{"router_type": overHTTP})),
 		errors:    f.counters("worker_errors_total", "Attempts that ended in a server error or a fault.", "worker_type", "connection_mode", "error_type"),
 		retries:   f.counters("worker_retries_total", "Attempts after a request's first.", "worker_type", "endpoint"),
@@ -49,6 +59,9 @@ func (m *attemptMetrics) observe(request *record.Request) {
 			m.backoffs.WithLabelValues(strconv.Itoa(min(i, maxAttemptLabel))).Observe(attempt.Backoff.Seconds())
 		}
 		for leg := attempt; leg != nil; leg = leg.Prefill {
+			if leg.Affinity != record.AffinityOff {
+				m.branches.get(leg.Affinity).Inc()
+			}
 			if legFailed(leg) {
 				m.errors.WithLabelValues(leg.Role.String(), overHTTP, legResult(leg, failure).errorType()).Inc()
 			}

@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"cmp"
 	"net/http"
 	"strconv"
 	"sync/atomic"
@@ -79,7 +80,7 @@ func (m *modelMetrics) observe(request *record.Request) {
 	s.requests.get(requestKind{kind, request.Stream}).Inc()
 	for i := range request.Attempts {
 		for leg := &request.Attempts[i]; leg != nil; leg = leg.Prefill {
-			s.selections[leg.Role].get(request.Policy).Inc()
+			s.selections[leg.Role].get(cmp.Or(leg.Policy, request.Policy)).Inc()
 		}
 	}
 

@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"cmp"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -68,7 +69,7 @@ func (m *workerMetrics) observe(request *record.Request) {
 		last := i == len(request.Attempts)-1
 		for leg := &request.Attempts[i]; leg != nil; leg = leg.Prefill {
 			counts := m.counts.get(leg.Worker)
-			counts.addAttempt(leg, request.Policy)
+			counts.addAttempt(leg, cmp.Or(leg.Policy, request.Policy))
 			if last && leg.Role == record.Decode && request.Failure == record.FailureStreamCut {
 				counts.asRole[leg.Role].cut.Add(1)
 			}
