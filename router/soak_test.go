@@ -174,11 +174,18 @@ func (s *soak) replace(role string, victims []*workertest.Worker) {
 
 // await waits until all ranks of the workers have this status, or are "gone".
 func (s *soak) await(workers []*workertest.Worker, status string) {
+	var lagging []workerView
+	defer func() {
+		if len(lagging) > 0 {
+			s.t.Logf("still %+v", lagging)
+		}
+	}()
 	eventually(s.t, "the workers are "+status, func() bool {
-		return !slices.ContainsFunc(s.fleet().Workers, func(view workerView) bool {
+		lagging = slices.DeleteFunc(s.fleet().Workers, func(view workerView) bool {
 			url, _, _ := strings.Cut(view.URL, "@")
-			return view.Status != status && slices.ContainsFunc(workers, func(worker *workertest.Worker) bool { return worker.URL == url })
+			return view.Status == status || !slices.ContainsFunc(workers, func(worker *workertest.Worker) bool { return worker.URL == url })
 		})
+		return len(lagging) == 0
 	})
 }
 
