@@ -122,3 +122,18 @@ func TestATenantAbortsOnlyItsOwnRequests(t *testing.T) {
 	blue.finish().is(t, http.StatusOK)
 	r.requireBlameless()
 }
+
+func TestAbortingAllEndsTheRequestsThatWait(t *testing.T) {
+	meanwhile(t)
+	r := newRig(t, 1, router.Options{Admission: router.AdmissionOptions{MaxOpen: 1}})
+	gate := make(workertest.Gate)
+	r.script(heldAtFirstToken(gate))
+	running := r.open(chatPath, hello.streamed()).stream()
+	queued := r.start(chatPath, hello.body())
+	r.awaitQueued(1)
+	r.ask("/abort_request", `{"abort_all":true}`)
+	receive(t, queued).isError(t, http.StatusBadRequest, "request_aborted")
+	gate.Open()
+	running.finish()
+	equal(t, "calls on the worker", len(r.calls()), 1)
+}

@@ -147,3 +147,16 @@ func TestATargetWorkerIsCountedAsListed(t *testing.T) {
 	r.reload(func(options *router.Options) { options.Policy = "round_robin" })
 	equal(t, "workers under another policy", len(r.workersFor(targetHeader, "0")), 2)
 }
+
+func TestASessionOutlastsItsWorkersAbsence(t *testing.T) {
+	meanwhile(t)
+	r := newRig(t, 2, rotating)
+	opened := r.ask("/open_session", `{"capacity_of_str_len":100}`)
+	keeper := r.servedBy(opened)
+	r.removeWorker(keeper)
+	r.addWorker(keeper)
+	r.awaitStatus(keeper, "healthy")
+	for range 3 {
+		equal(t, "a turn's worker", r.ask("/generate", inSession(opened.body)).worker(), opened.worker())
+	}
+}

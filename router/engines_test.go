@@ -134,3 +134,15 @@ func TestAWrongKeyIsNamedAndCanBePutRight(t *testing.T) {
 	putRight("second-hunter2")
 	lacks(t, "the log and GET /workers", r.log.String()+r.operate(http.MethodGet, "/workers", "").body, "hunter2")
 }
+
+func TestAClientsKeyOpensTheInfoOfWorkersThatTheRouterHasNoKeyFor(t *testing.T) {
+	meanwhile(t)
+	worker := newWorkers(t, 1, workertest.Options{Key: "worker-hunter2", Info: map[string]any{"api_key": "worker-hunter2"}})[0]
+	r := serve(t, router.Options{}, worker)
+	r.get("/model_info").isError(t, http.StatusServiceUnavailable, "no_available_workers")
+	r.get("/model_info", bearer("wrong")...).isError(t, http.StatusServiceUnavailable, "no_available_workers")
+	contains(t, "the model's info", r.get("/model_info", bearer("worker-hunter2")...).is(t, http.StatusOK).body, workertest.Model)
+	info := r.get("/server_info", bearer("worker-hunter2")...).body
+	contains(t, "the server's info", info, "redacted")
+	lacks(t, "the server's info", info, "hunter2")
+}

@@ -1,6 +1,7 @@
 package router_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -242,4 +243,25 @@ func TestWorkersFollowTheDiscoveryFile(t *testing.T) {
 	r.ask(chatPath, hello.body())
 	r.ask(chatPath, hello.body())
 	equal(t, "calls on each worker", fmt.Sprint(r.shares()), "[1 0 1]")
+}
+
+func TestARouterThatIsItsOwnWorkerSaysSoAndDoesNotLoop(t *testing.T) {
+	meanwhile(t)
+	r := launch(t, router.Options{})
+	r.operate(http.MethodPost, "/workers", `{"url":"`+r.url+`"}`).is(t, http.StatusAccepted)
+	eventually(t, "the loop is named", func() bool { return strings.Contains(r.fleet().Workers[0].Reason, "the router itself") })
+	equal(t, "its status", r.fleet().Workers[0].Status, "pending")
+	r.post(chatPath, hello.body()).isError(t, http.StatusLoopDetected, "routing_loop")
+}
+
+func TestAShutdownDoesNotWaitForAWorkerToBeAdded(t *testing.T) {
+	meanwhile(t)
+	r := launch(t, router.Options{ShutdownDelay: -1})
+	adding := r.start("/add_worker?url="+newWorkers(t, 1, workertest.Options{Down: true})[0].URL, "")
+	eventually(t, "it is listed", func() bool { return len(r.fleet().Workers) == 1 })
+	r.stopped = true
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	equal(t, "Shutdown's error", r.router.Shutdown(ctx), nil)
+	receive(t, adding).is(t, http.StatusBadRequest)
 }

@@ -137,32 +137,55 @@ func TestAnAdaptersRequestsGoToTheWorkersThatHaveIt(t *testing.T) {
 	equal(t, "calls once another has loaded it", r.spread(forModel("a:sql")), "[0 3 3 0]")
 }
 
-func TestAWorkerThatChangesModelChangesPool(t *testing.T) {
+func TestAWorkerChangesPoolOnlyByRestarting(t *testing.T) {
 	meanwhile(t)
-	r, gate := serve(t, rotating, newModels(t, "a", "a")...), make(workertest.Gate)
-	r.script(heldAtFirstToken(gate))
-	streaming := r.open(chatPath, hello.streamed()).stream()
-	r.script(nil)
-	changed := r.servedBy(streaming.got)
-	equal(t, "the busy worker", changed, r.workers[0])
-	become := func(model, names string) {
-		changed.Change(func(options *workertest.Options) { options.Model = model })
+	r := serve(t, rotating, newModels(t, "a", "a")...)
+	become := func(worker *workertest.Worker, model string, restart bool, names string) {
+		t.Helper()
+		worker.Change(func(options *workertest.Options) { options.Model = model })
+		if restart {
+			worker.Restart()
+		}
 		r.reread()
 		eventually(t, "the models are "+names, func() bool { return fmt.Sprint(r.modelNames()) == names })
+		r.awaitListed(r.workers[0].URL, r.workers[1].URL)
 	}
 
-	become("b", "[a b]")
+	// New weights bring a new name, to one worker at a time.
+	become(r.workers[0], "step-1", false, "[a step-1]")
+	for _, body := range []string{forModel("a"), forModel("step-1"), `{"prompt":"a"}`} {
+		equal(t, "calls during an update: "+body, r.spread(body), "[3 3]")
+	}
+
+	become(r.workers[0], "b", true, "[a b]")
 	equal(t, "calls for the old model", r.spread(forModel("a")), "[0 6]")
 	equal(t, "calls for the new", r.spread(forModel("b")), "[6 0]")
-	view := r.view(changed)
-	equal(t, "its one entry", fmt.Sprintln(len(r.fleet().Workers), view.Model, view.Status, view.Load), "2 b healthy 1\n")
 
-	become("a", "[a]")
+	become(r.workers[0], "a", true, "[a]")
 	equal(t, "calls once it has changed back", r.spread(forModel("any")), "[3 3]")
-	gate.Open()
-	contains(t, "the stream", streaming.finish().is(t, http.StatusOK).body, "[DONE]")
-	r.awaitListed(r.workers[0].URL, r.workers[1].URL)
 	equal(t, "tokenizers", len(r.fleet().Tokenizers), 1)
+}
+
+func TestAModelThatHasNotJoinedLeavesTheOtherItsRequests(t *testing.T) {
+	meanwhile(t)
+	r := serve(t, rotating, newModels(t, "a", "a")...)
+	r.addWorker(newWorkers(t, 1, workertest.Options{Down: true})[0], `"model_id":"b"`)
+	for _, body := range []string{forModel("a"), forModel("default"), `{"prompt":"a"}`} {
+		equal(t, body, r.spread(body), "[3 3]")
+	}
+	r.post("/v1/completions", forModel("b")).isError(t, http.StatusServiceUnavailable, "no_available_workers")
+	r.ask("/flush_cache", "")
+}
+
+func TestAModelThatHasLostItsWorkersIsWorthAskingForAgain(t *testing.T) {
+	meanwhile(t)
+	r := serve(t, router.Options{StrictModels: true, ModelAliases: map[string]string{"small": "b", "dangling": "absent"}}, newModels(t, "a", "b")...)
+	contains(t, "the log", r.log.String(), "alias=dangling")
+	r.removeWorker(r.workers[1])
+	for _, name := range []string{"b", "small", "b:sql"} {
+		r.post("/v1/completions", forModel(name)).isError(t, http.StatusServiceUnavailable, "no_available_workers")
+	}
+	r.post("/v1/completions", forModel("c")).isError(t, http.StatusNotFound, "model_not_found")
 }
 
 func TestAWorkerOfNoKnownModelServesOnlyWhileNamesAreNotChecked(t *testing.T) {

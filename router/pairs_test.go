@@ -395,3 +395,20 @@ func TestAReplyIsNotSentWithoutTheLogProbabilitiesThatItAskedFor(t *testing.T) {
 	gate.Open()
 	receive(t, pending).isError(t, http.StatusBadGateway, "worker_unreachable")
 }
+
+func TestARegularWorkerTakesWhatThePairFailsOrLacks(t *testing.T) {
+	meanwhile(t)
+	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
+	contains(t, "a body that is not strict JSON", r.post("/generate", `{"text":"a",}`).isError(t, http.StatusBadRequest, "bad_request"), "strict JSON")
+
+	regular := newWorkers(t, 1, workertest.Options{Adapters: []string{"sql"}})[0]
+	r.workers = append(r.workers, regular)
+	r.addWorker(regular)
+	r.awaitStatus(regular, "healthy")
+	equal(t, "the adapter's worker", r.servedBy(r.ask("/generate", `{"text":"a","lora_path":"sql"}`)), regular)
+	r.prefill[0].Script(queueFull)
+	equal(t, "the worker after the pair's refusal", r.servedBy(r.ask(chatPath, hello.body())), regular)
+
+	r.removeWorker(r.decode[0])
+	contains(t, "a lone prefill worker's reason", r.view(r.prefill[0]).Reason, "no decode worker")
+}

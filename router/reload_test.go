@@ -122,3 +122,18 @@ func TestReloadsUnderLoadLoseNoRequest(t *testing.T) {
 	}
 	equal(t, "retries", r.metric("retries_total"), 0)
 }
+
+func TestAReloadKeepsWhatWasChangedThroughTheAPI(t *testing.T) {
+	meanwhile(t)
+	r := newRig(t, 3, router.Options{})
+	r.removeWorker(r.workers[0])
+	path := "/workers/" + r.view(r.workers[1]).ID
+	r.operate(http.MethodPut, path, `{"priority":7}`).is(t, http.StatusAccepted)
+	r.addWorker(r.workers[2])
+	r.reread()
+	r.awaitListed(r.workers[1].URL, r.workers[2].URL)
+
+	r.reload(func(options *router.Options) { options.WorkerURLs = options.WorkerURLs[1:2] })
+	r.awaitListed(r.workers[1].URL, r.workers[2].URL)
+	equal(t, "the priority", jsonAt(r.operate(http.MethodGet, path, "").body, "priority"), "7")
+}

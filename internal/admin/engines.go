@@ -32,9 +32,9 @@ type answer[T any] struct {
 	err    error
 }
 
-// askAll calls every worker that has not been removed, and gives each its own time.
+// askAll calls every worker that has joined and has not been removed, and gives each its own time.
 func askAll[T any](a admin, r *http.Request, timeout time.Duration, ask func(sglang.Client, context.Context) (T, error)) []answer[T] {
-	members := slices.DeleteFunc(a.fleet.Members(), func(m fleet.Member) bool { return m.Removed })
+	members := slices.DeleteFunc(a.fleet.Members(), func(m fleet.Member) bool { return m.Removed || m.Info == nil })
 	answers := make([]answer[T], len(members))
 	passedKey := string(keys.BearerToken([]byte(r.Header.Get("Authorization"))))
 	var asking errgroup.Group

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"strings"
 
@@ -88,27 +87,9 @@ func (a admin) showWorker(w http.ResponseWriter, r *http.Request) {
 	replyJSON(w, http.StatusOK, shown)
 }
 
-// changeable is the fields that PUT takes too. A field or a label that is left out stays as it is.
-type changeable struct {
-	Key      *string           `json:"api_key"`
-	Priority *int              `json:"priority"`
-	Cost     *float64          `json:"cost"`
-	Labels   map[string]string `json:"labels"`
-}
-
-func (c *changeable) apply(spec *fleet.Spec) {
-	spec.Key, spec.Priority, spec.Cost = *cmp.Or(c.Key, &spec.Key), cmp.Or(c.Priority, spec.Priority), cmp.Or(c.Cost, spec.Cost)
-	if len(c.Labels) > 0 {
-		labels := map[string]string{} // the old map may be being read
-		maps.Copy(labels, spec.Labels)
-		maps.Copy(labels, c.Labels)
-		spec.Labels = labels
-	}
-}
-
 func (a admin) createWorker(w http.ResponseWriter, r *http.Request) {
 	var asked struct {
-		changeable
+		fleet.Changes
 		URL           string `json:"url"`
 		Type          string `json:"worker_type"`
 		BootstrapPort int    `json:"bootstrap_port"`
@@ -121,7 +102,7 @@ func (a admin) createWorker(w http.ResponseWriter, r *http.Request) {
 	}
 	spec := fleet.Spec{SkipProbes: asked.SkipProbes}
 	spec.URL, spec.BootstrapPort, spec.Model = asked.URL, asked.BootstrapPort, asked.Model
-	asked.apply(&spec)
+	asked.Apply(&spec)
 	role, known := roles[strings.ToLower(asked.Type)]
 	switch spec.Role = role; {
 	case asked.URL == "":
@@ -147,10 +128,10 @@ func (a admin) createWorker(w http.ResponseWriter, r *http.Request) {
 var roles = map[string]record.Role{"": record.Regular, "regular": record.Regular, "prefill": record.Prefill, "decode": record.Decode}
 
 func (a admin) updateWorker(w http.ResponseWriter, r *http.Request) {
-	var asked changeable
+	var asked fleet.Changes
 	err := decode(r, &asked)
 	if err == nil {
-		err = a.fleet.Update(r.PathValue("id"), asked.apply)
+		err = a.fleet.Update(r.PathValue("id"), asked)
 	}
 	accept(w, r, err, "The worker is updated.")
 }
@@ -179,7 +160,7 @@ func refuse(w http.ResponseWriter, err error) {
 func decode(r *http.Request, into any) error {
 	err := json.NewDecoder(r.Body).Decode(into)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return fmt.Errorf("the field %s has the wrong type; it takes a %s", strings.TrimPrefix(wrong.Field, "changeable."), wrong.Type)
+		return fmt.Errorf("the field %s has the wrong type; it takes a %s", strings.TrimPrefix(wrong.Field, "Changes."), wrong.Type)
 	}
 	if err != nil {
 		return errors.New("the body is not a JSON object")

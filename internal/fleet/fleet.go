@@ -6,8 +6,10 @@ package fleet
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"log/slog"
+	"reflect"
 	"sync"
 	"sync/atomic"
 
@@ -54,6 +56,7 @@ type Settings struct {
 // Fleet is the workers of all models. Its lock is taken before any pool's.
 type Fleet struct {
 	options  Options
+	via      string
 	settings atomic.Pointer[Settings]
 	catalog  atomic.Pointer[Catalog]
 	// drained signals that a removed worker's last request has ended.
@@ -65,7 +68,8 @@ type Fleet struct {
 	// members is in order of joining, and includes those that are draining.
 	members []*member
 	// models is never empty.
-	models []*servedModel
+	models   []*servedModel
+	departed []string
 	// lifetime is nil before Run, and waiting holds what is to start then.
 	lifetime context.Context
 	waiting  []func()
@@ -77,7 +81,7 @@ func New(options Options, settings Settings) (*Fleet, error) {
 	if err := options.Tokenizer.check(); err != nil {
 		return nil, err
 	}
-	f := &Fleet{options: options, drained: make(chan struct{}, 1), listed: make(map[record.Source][]Spec)}
+	f := &Fleet{options: options, via: "1.1 warmpath-" + rand.Text()[:12], drained: make(chan struct{}, 1), listed: make(map[record.Source][]Spec)}
 	f.Configure(settings)
 	return f, nil
 }
@@ -86,7 +90,7 @@ func New(options Options, settings Settings) (*Fleet, error) {
 func (f *Fleet) Configure(settings Settings) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.settings.Store(&settings)
+	earlier := f.settings.Swap(&settings)
 	for _, model := range f.models {
 		model.pool.SetPlacement(settings.Placement)
 	}
@@ -94,8 +98,16 @@ func (f *Fleet) Configure(settings Settings) {
 		// Its key or certificate may be new.
 		m.server.Doubt()
 	}
-	f.list(record.SourceFlags, settings.Workers, 0)
+	// A reload that only rotates a log must not bring back a worker that was removed.
+	if earlier != nil && reflect.DeepEqual(earlier.Workers, settings.Workers) {
+		f.publish()
+	} else {
+		f.list(record.SourceFlags, settings.Workers, 0)
+	}
 }
+
+// Via is this router's entry in the Via header, by which it knows its own calls.
+func (f *Fleet) Via() string { return f.via }
 
 // Run watches the sources and the workers until ctx ends, then closes the idle connections.
 func (f *Fleet) Run(ctx context.Context) {

@@ -27,8 +27,11 @@ type member struct {
 
 	// The rest is under the fleet's lock.
 	removed bool
-	model   *servedModel
-	workers []*pool.Worker
+	changes Changes
+	// reported is the model that the worker is taken to serve, by its own account.
+	reported string
+	model    *servedModel
+	workers  []*pool.Worker
 	// replaced are draining since the member changed its model, role or ranks.
 	replaced []*pool.Worker
 
@@ -56,12 +59,13 @@ func (f *Fleet) newMember(spec *Spec) *member {
 
 func (m *member) client() sglang.Client {
 	settings := m.fleet.settings.Load()
-	return sglang.Client{URL: m.url, Key: cmp.Or(m.spec.Load().Key, settings.Key), TLS: settings.TLS}
+	return sglang.Client{URL: m.url, Key: cmp.Or(m.spec.Load().Key, settings.Key), TLS: settings.TLS, Via: m.fleet.via}
 }
 
 // keep also takes back a member that is still draining, with its cache and load.
-func (m *member) keep(spec *Spec) {
-	if m.spec.Swap(spec).Key != spec.Key {
+func (m *member) keep(spec Spec) {
+	m.changes.Apply(&spec)
+	if m.spec.Swap(&spec).Key != spec.Key {
 		m.server.Doubt()
 	}
 	m.removed = false
@@ -70,18 +74,13 @@ func (m *member) keep(spec *Spec) {
 
 // drain leaves the watcher running, so that requests still get off a worker that freezes.
 func (m *member) drain() {
-	m.removed = true
+	m.removed, m.changes = true, Changes{}
 	m.unseat()
 	m.fleet.options.Logger.Info("worker is removed; its requests may finish", "worker", m.url)
 }
 
 // modelName is empty while it is not known.
-func (m *member) modelName() string {
-	if name := m.spec.Load().Model; name != "" || m.info == nil || len(m.info.Models) == 0 {
-		return name
-	}
-	return m.info.Models[0]
-}
+func (m *member) modelName() string { return cmp.Or(m.spec.Load().Model, m.reported) }
 
 // seat puts the member in its model's pool, in the shape that it now has.
 func (m *member) seat() {
@@ -175,7 +174,6 @@ func (m *member) sweep() bool {
 		return false
 	}
 	m.stop()
-	m.info = nil // a pin may keep the member in memory long after
 	return true
 }
 
@@ -190,6 +188,11 @@ func (m *member) setInfo(info *sglang.Info) {
 	if m.info = info; earlier != nil {
 		info.KeepModelsOf(earlier)
 	}
+	changed := earlier == nil || earlier.Ranks != info.Ranks || !slices.Equal(earlier.Models, info.Models)
+	if len(info.Models) > 0 && (changed || m.restartedSince(earlier)) {
+		name := m.nameAfter(earlier)
+		m.reported, changed = name, changed || name != m.reported
+	}
 	for _, worker := range m.allWorkers() {
 		worker.SetInfo(info)
 	}
@@ -197,10 +200,36 @@ func (m *member) setInfo(info *sglang.Info) {
 		return
 	}
 	m.seat()
-	if earlier == nil || earlier.Ranks != info.Ranks || !slices.Equal(earlier.Models, info.Models) {
+	if changed {
 		f.arrange()
 		f.sweep()
 	}
+}
+
+// nameAfter decides which model the latest info means. SGLang renames a model
+// when its weights are updated, one worker at a time, which must not split the pool.
+func (m *member) nameAfter(earlier *sglang.Info) string {
+	name := m.info.Models[0]
+	for _, other := range m.fleet.members {
+		if other == m || other.removed || other.reported == "" {
+			continue
+		}
+		if other.reported == name || other.info.Models[0] == name {
+			return other.reported
+		}
+	}
+	if m.reported == "" || m.restartedSince(earlier) {
+		return name
+	}
+	return m.reported
+}
+
+func (m *member) restartedSince(earlier *sglang.Info) bool {
+	if earlier == nil {
+		return true
+	}
+	restarted, known := m.info.RestartedSince(earlier)
+	return restarted || !known && !m.up
 }
 
 func (m *member) markUp() {

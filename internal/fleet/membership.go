@@ -1,8 +1,10 @@
 package fleet
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/warmpath/warmpath/internal/discovery"
@@ -12,6 +14,8 @@ import (
 
 // MaxWorkers bounds the URLs in a fleet.
 const MaxWorkers = 8192
+
+const maxLabels = 1024
 
 // ErrNoSuchWorker is the error for an id or URL that the fleet does not have.
 var ErrNoSuchWorker = errors.New("no such worker; GET /workers lists them")
@@ -38,6 +42,9 @@ func (s *Spec) Check() error {
 	if s.BootstrapPort < 0 || s.BootstrapPort > 65535 {
 		return fmt.Errorf("%s has the bootstrap port %d; use one from 1 to 65535", s.URL, s.BootstrapPort)
 	}
+	if len(s.Labels) > maxLabels {
+		return fmt.Errorf("%s has %d labels; keep to %d", s.URL, len(s.Labels), maxLabels)
+	}
 	if s.Key != "" {
 		return keys.Check(s.Key)
 	}
@@ -52,6 +59,9 @@ func (f *Fleet) Add(spec Spec) (id string, added bool, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if m := f.find(spec.URL); m != nil && !m.removed {
+		if !slices.ContainsFunc(f.listed[record.SourceAPI], func(listed Spec) bool { return listed.URL == m.url }) {
+			f.listed[record.SourceAPI] = append(f.listed[record.SourceAPI], *m.spec.Load())
+		}
 		return m.id, false, nil
 	}
 	if len(f.wanted()) >= MaxWorkers {
@@ -62,7 +72,7 @@ func (f *Fleet) Add(spec Spec) (id string, added bool, err error) {
 }
 
 // Remove drains the worker with this id or URL, and all its ranks. If discovery
-// or the options list it, it comes back when that list is next read.
+// or the options list it, it comes back when that list next changes.
 func (f *Fleet) Remove(name string) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -77,8 +87,33 @@ func (f *Fleet) Remove(name string) error {
 	return nil
 }
 
-// Update changes how the worker with this id or URL is described, until its source is next read.
-func (f *Fleet) Update(name string, change func(*Spec)) error {
+// Changes are the parts of a Spec that can be set for a running worker. A field or a label that is left out stays as it is.
+type Changes struct {
+	Key      *string           `json:"api_key"`
+	Priority *int              `json:"priority"`
+	Cost     *float64          `json:"cost"`
+	Labels   map[string]string `json:"labels"`
+}
+
+// Apply makes the changes to spec.
+func (c Changes) Apply(spec *Spec) {
+	spec.Key, spec.Priority, spec.Cost = *cmp.Or(c.Key, &spec.Key), cmp.Or(c.Priority, spec.Priority), cmp.Or(c.Cost, spec.Cost)
+	spec.Labels = mergeLabels(spec.Labels, c.Labels)
+}
+
+// mergeLabels changes neither map, since the first may be being read.
+func mergeLabels(labels, changed map[string]string) map[string]string {
+	if len(changed) == 0 {
+		return labels
+	}
+	merged := make(map[string]string)
+	maps.Copy(merged, labels)
+	maps.Copy(merged, changed)
+	return merged
+}
+
+// Update changes the worker with this id or URL for as long as it stays, whatever its source says.
+func (f *Fleet) Update(name string, changes Changes) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	m := f.find(name)
@@ -86,16 +121,14 @@ func (f *Fleet) Update(name string, change func(*Spec)) error {
 		return ErrNoSuchWorker
 	}
 	changed := *m.spec.Load()
-	change(&changed)
+	changes.Apply(&changed)
 	if err := changed.Check(); err != nil {
 		return err
 	}
-	for _, specs := range f.listed {
-		if at := slices.IndexFunc(specs, func(spec Spec) bool { return spec.URL == m.url }); at >= 0 {
-			specs[at] = changed
-		}
-	}
-	f.reconcile()
+	kept := &m.changes
+	kept.Key, kept.Priority, kept.Cost = cmp.Or(changes.Key, kept.Key), cmp.Or(changes.Priority, kept.Priority), cmp.Or(changes.Cost, kept.Cost)
+	kept.Labels = mergeLabels(kept.Labels, changes.Labels)
+	m.keep(changed)
 	return nil
 }
 
@@ -182,7 +215,7 @@ func (f *Fleet) reconcile() (change record.MembershipChange) {
 		if m.removed {
 			change.Added++
 		}
-		m.keep(&spec)
+		m.keep(spec)
 	}
 	for _, m := range unwanted {
 		if !m.removed {

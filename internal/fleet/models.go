@@ -2,17 +2,17 @@ package fleet
 
 import (
 	"cmp"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/record"
 )
 
 // UnknownModel is sglang_router's name for the model of a worker that gave none.
 const UnknownModel = "unknown"
+
+// maxDeparted bounds the names remembered of models that have lost their workers.
+const maxDeparted = 1024
 
 // A servedModel is a pool with its tokenizer. The first also holds the
 // workers whose model is not known, and has no name until one is.
@@ -61,6 +61,11 @@ func (f *Fleet) arrange() {
 	for _, m := range f.members {
 		served[m.modelName()] = served[m.modelName()] || !m.removed
 	}
+	for _, model := range f.models {
+		if model.name != "" && !served[model.name] && !slices.Contains(f.departed, model.name) {
+			f.departed = append(f.departed[max(0, len(f.departed)+1-maxDeparted):], model.name)
+		}
+	}
 	kept := slices.DeleteFunc(slices.Clone(f.models), func(model *servedModel) bool { return model.name == "" || !served[model.name] })
 	if len(kept) == 0 {
 		// Its tokenizer is likely to suit the next worker.
@@ -79,102 +84,4 @@ func (f *Fleet) arrange() {
 		}
 	}
 	f.publish()
-}
-
-func (f *Fleet) publish() {
-	c := &Catalog{Strict: f.options.StrictModels || len(f.models) > 1, byName: make(map[string]int), aliases: f.settings.Load().Aliases}
-	for i, model := range f.models {
-		c.Models = append(c.Models, Model{Name: model.name, Pool: model.pool, Reader: model.reader, Tokenizer: model.loader.currentState})
-		if model.name != "" {
-			c.byName[model.name] = i
-		}
-	}
-	for _, m := range f.members {
-		if m.removed {
-			continue
-		}
-		at := slices.Index(f.models, m.model)
-		if m.spec.Load().Role == record.Regular {
-			c.Models[at].Regular = append(c.Models[at].Regular, m.workers...)
-		}
-		if m.info == nil || len(m.info.Models) == 0 {
-			continue
-		}
-		for _, adapter := range m.info.Models[1:] {
-			if _, taken := c.byName[adapter]; !taken {
-				c.byName[adapter] = at
-			}
-		}
-	}
-	if earlier := f.catalog.Swap(c); len(c.Models) > 1 && (earlier == nil || len(earlier.Models) == 1) {
-		logger := f.options.Logger
-		logger.Warn("workers serve different models, so a request must now name its model", "model", c.Models[0].Name, "other_model", c.Models[1].Name)
-		if override := f.options.Tokenizer; override.Path != "" || override.ChatTemplate != "" {
-			logger.Warn("--tokenizer-path and --chat-template apply to every model; leave them out to give each its own")
-		}
-	}
-}
-
-// Catalog returns the models as they are now.
-func (f *Fleet) Catalog() *Catalog { return f.catalog.Load() }
-
-// A Catalog is the fleet's models at one moment. It never changes.
-type Catalog struct {
-	// Models is never empty.
-	Models []Model
-	// Strict says that a request must name a model that is served.
-	Strict bool
-
-	// byName has the positions of the models, and of their adapters.
-	byName  map[string]int
-	aliases map[string]string
-}
-
-// Model is a pool, and how its prompts are read.
-type Model struct {
-	// Name is empty while no worker has given one.
-	Name      string
-	Pool      *pool.Pool
-	Reader    *prompt.Reader
-	Tokenizer func() TokenizerState
-	// Regular has the workers in that role in the order of GET /workers, which
-	// unlike the pool's does not depend on which answered first.
-	Regular []*pool.Worker
-}
-
-// Find returns the one model for a request's name and adapter, or none.
-func (c *Catalog) Find(name, adapter string) []Model {
-	if !c.Strict || name == "" && len(c.Models) == 1 {
-		return c.Models[:1]
-	}
-	base, _, _ := strings.Cut(name, ":")
-	if name == "" {
-		base = adapter
-	}
-	for _, candidate := range []string{name, strings.TrimSpace(base)} {
-		if served, ok := c.aliases[candidate]; ok {
-			candidate = served
-		}
-		if at, ok := c.byName[candidate]; ok {
-			return c.Models[at : at+1]
-		}
-	}
-	return nil
-}
-
-// Names lists the models, their adapters and their aliases, sorted.
-func (c *Catalog) Names() []string {
-	names := slices.Collect(maps.Keys(c.byName))
-	for alias, served := range c.aliases {
-		if _, ok := c.byName[served]; ok {
-			names = append(names, alias)
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
-// Ready reports whether some model has the healthy workers that a request needs.
-func (c *Catalog) Ready() bool {
-	return slices.ContainsFunc(c.Models, func(model Model) bool { return model.Pool.Ready() })
 }

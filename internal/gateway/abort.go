@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"maps"
 	"net/http"
 	"slices"
 	"sync"
@@ -38,7 +39,14 @@ type runningCall struct {
 // runningCalls finds the calls in flight by the ids that their workers know them by.
 type runningCalls struct {
 	mu   sync.Mutex
+	all  map[*runningCall]struct{}
 	byID map[string][]*runningCall
+}
+
+func (r *runningCalls) enter(call *runningCall) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.all[call] = struct{}{}
 }
 
 func (r *runningCalls) add(call *runningCall, id string) {
@@ -52,11 +60,9 @@ func (r *runningCalls) add(call *runningCall, id string) {
 }
 
 func (r *runningCalls) remove(call *runningCall) {
-	if call.ids == nil {
-		return
-	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	delete(r.all, call)
 	for _, id := range call.ids {
 		if r.byID[id] = slices.DeleteFunc(r.byID[id], func(other *runningCall) bool { return other == call }); len(r.byID[id]) == 0 {
 			delete(r.byID, id)
@@ -65,9 +71,12 @@ func (r *runningCalls) remove(call *runningCall) {
 	call.ids = nil
 }
 
-func (r *runningCalls) find(id string) []*runningCall {
+func (r *runningCalls) find(id string, all bool) []*runningCall {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if all {
+		return slices.Collect(maps.Keys(r.all))
+	}
 	return slices.Clone(r.byID[id])
 }
 
@@ -94,7 +103,7 @@ func (g *Gateway) abortRequest(ctx *fasthttp.RequestCtx, local localCall) {
 			}
 		}
 	}
-	found := g.abortAtRouter(asked.ID, local.caller, workers)
+	found := abortAtRouter(g.running.find(asked.ID, asked.All), local.caller, workers)
 
 	limited, cancel := context.WithTimeout(local.lifetime, abortTimeout)
 	defer cancel()
@@ -117,10 +126,10 @@ func (g *Gateway) abortRequest(ctx *fasthttp.RequestCtx, local localCall) {
 	replyJSON(ctx, http.StatusOK, object{"found": found, "workers_told": len(workers)})
 }
 
-// abortAtRouter ends the calls with this id that no worker is to be told of,
+// abortAtRouter ends the calls that no worker is to be told of,
 // and adds the workers of the others.
-func (g *Gateway) abortAtRouter(id string, caller keys.Caller, workers map[string]sglang.Client) (found bool) {
-	for _, call := range g.running.find(id) {
+func abortAtRouter(calls []*runningCall, caller keys.Caller, workers map[string]sglang.Client) (found bool) {
+	for _, call := range calls {
 		if caller.Tenant != "" && caller.Tenant != call.tenant {
 			continue
 		}

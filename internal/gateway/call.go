@@ -86,6 +86,7 @@ func (g *Gateway) relay(ctx *fasthttp.RequestCtx, route *route, responseID strin
 	}
 	lifetime, cancel := context.WithCancelCause(g.calls)
 	c.running.cancel = cancel
+	g.running.enter(&c.running)
 	defer cancel(nil)
 	defer time.AfterFunc(time.Until(deadline), func() { cancel(errTimeout) }).Stop()
 	c.conn.Watch(func() { cancel(relay.ErrClientGone) })

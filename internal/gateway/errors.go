@@ -34,6 +34,7 @@ var (
 	errTimeout      = &apiError{http.StatusGatewayTimeout, record.FailureTimeout, "The request ran past the router's limit; --request-timeout-secs sets it."}
 	errShuttingDown = &apiError{http.StatusServiceUnavailable, record.FailureShuttingDown, "The router is shutting down; send the request again."}
 	errStoreDown    = &apiError{http.StatusServiceUnavailable, record.FailureNoWorkers, "The worker that keeps this response or session is down, and no other has it; GET /workers gives the reason."}
+	errLoop         = &apiError{http.StatusLoopDetected, "routing_loop", "A worker's URL leads back to this router; GET /workers shows which, so remove it."}
 	errNoTarget     = &apiError{http.StatusServiceUnavailable, record.FailureNoWorkers, "X-SMG-Target-Worker names no available worker; it counts the model's workers from 0."}
 	errQueueFull    = &apiError{http.StatusTooManyRequests, record.FailureQueueFull, "The router is at its limit on requests, and its queue is full; try again later."}
 	errQueueTimeout = &apiError{http.StatusTooManyRequests, record.FailureQueueTimeout, "The router is at its limit on requests, and this one waited past --queue-timeout-secs; try again later."}

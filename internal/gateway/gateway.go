@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"runtime"
 	"runtime/debug"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -83,19 +85,23 @@ type Gateway struct {
 	// calls ends when a shutdown runs out of time.
 	calls    context.Context
 	endCalls context.CancelCauseFunc
-	draining atomic.Bool
-	server   server
+	// operating ends when a shutdown closes the port, since /add_worker could wait for ever.
+	operating    context.Context
+	endOperating context.CancelFunc
+	draining     atomic.Bool
+	server       server
 }
 
 // New returns a gateway. It starts nothing.
 func New(options Options, settings Settings) *Gateway {
 	g := &Gateway{
 		options: options, started: time.Now(), local: make(map[string]*localRoute), budget: budget{limit: options.MaxBytesInFlight},
-		responses: pool.NewPins(), sessions: pool.NewPins(), running: runningCalls{byID: make(map[string][]*runningCall)},
+		responses: pool.NewPins(), sessions: pool.NewPins(), running: runningCalls{all: make(map[*runningCall]struct{}), byID: make(map[string][]*runningCall)},
 	}
 	g.Configure(settings)
 	g.addLocalRoutes()
 	g.calls, g.endCalls = context.WithCancelCause(context.Background())
+	g.operating, g.endOperating = context.WithCancel(g.calls)
 	g.server.init(g)
 	return g
 }
@@ -128,11 +134,21 @@ func (g *Gateway) handle(ctx *fasthttp.RequestCtx) {
 	if g.draining.Load() {
 		ctx.SetConnectionClose()
 	}
-	if route, responseID := findRoute(ctx.Path()); route != nil && route.allows(ctx.Method()) {
+	if g.isOwnCall(&ctx.Request.Header) {
+		ctx.SetConnectionClose()
+		errLoop.reply(ctx)
+	} else if route, responseID := findRoute(ctx.Path()); route != nil && route.allows(ctx.Method()) {
 		g.relay(ctx, route, responseID)
 	} else {
 		g.answerLocally(ctx, route)
 	}
+}
+
+// isOwnCall finds a router that is its own worker, whose requests would multiply until its sockets ran out.
+func (g *Gateway) isOwnCall(header *fasthttp.RequestHeader) bool {
+	return slices.ContainsFunc(header.PeekAll(fasthttp.HeaderVia), func(via []byte) bool {
+		return strings.Contains(string(via), g.options.Fleet.Via())
+	})
 }
 
 func (g *Gateway) logPanic(cause any) {

@@ -17,7 +17,7 @@ const (
 
 // forwardedHeaders returns the lines that every worker gets.
 func (c *call) forwardedHeaders() []byte {
-	lines := relay.ForwardedHeaders(c.header)
+	lines := relay.AppendHeader(relay.ForwardedHeaders(c.header), fasthttp.HeaderVia, c.gateway.options.Fleet.Via())
 	if tracer := c.gateway.options.Tracer; tracer != nil {
 		return relay.AppendHeader(lines, traceparentHeader, tracer.Traceparent(c.record.Trace))
 	}

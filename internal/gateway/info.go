@@ -1,16 +1,21 @@
 package gateway
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/valyala/fasthttp"
 
 	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/keys"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/sglang"
 )
+
+const infoTimeout = 10 * time.Second
 
 type object = map[string]any
 
@@ -86,7 +91,7 @@ func (g *Gateway) showModel(ctx *fasthttp.RequestCtx, call localCall) {
 }
 
 // latestInfo returns what a healthy worker last said of itself, or nil. These
-// routes need no key, so they must cost the workers nothing.
+// routes need no key, so a worker is asked only if it wants one that the router lacks.
 func (g *Gateway) latestInfo(ctx *fasthttp.RequestCtx) *sglang.Info {
 	models := g.options.Fleet.Catalog().Models
 	if name := ctx.QueryArgs().Peek("model"); len(name) > 0 {
@@ -99,6 +104,18 @@ func (g *Gateway) latestInfo(ctx *fasthttp.RequestCtx) *sglang.Info {
 				return member.Info
 			}
 		}
+	}
+	header := &ctx.Request.Header
+	key := keys.BearerToken(header.Peek(fasthttp.HeaderAuthorization))
+	at := slices.IndexFunc(members, func(m fleet.Member) bool { return m.Serves == "" && m.Client.Key == "" && m.Healthy() })
+	if at < 0 || len(key) == 0 || g.settings.Load().identify(header).Known {
+		return nil
+	}
+	limited, cancel := context.WithTimeout(g.operating, infoTimeout)
+	defer cancel()
+	members[at].Client.Key = string(key)
+	if info, err := members[at].Client.Describe(limited); err == nil && info.ModelInfo != nil {
+		return info
 	}
 	return nil
 }
@@ -118,6 +135,6 @@ func (g *Gateway) modelInfo(ctx *fasthttp.RequestCtx, _ localCall) {
 	if info := g.latestInfo(ctx); info != nil {
 		ctx.Success("application/json", info.ModelInfo)
 	} else {
-		errNoWorkers.reply(ctx)
+		(&apiError{http.StatusServiceUnavailable, record.FailureNoWorkers, "No healthy worker has described itself; if the workers have a key, send it. GET /workers gives the reason for each."}).reply(ctx)
 	}
 }

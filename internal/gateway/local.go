@@ -133,7 +133,7 @@ func (g *Gateway) answerGuarded(ctx *fasthttp.RequestCtx, route *localRoute, id 
 		refusal.reply(ctx)
 		return
 	}
-	lifetime, cancel := context.WithCancelCause(g.calls)
+	lifetime, cancel := context.WithCancelCause(g.operating)
 	defer cancel(nil)
 	conn.Watch(func() { cancel(relay.ErrClientGone) })
 	defer conn.Unwatch()

@@ -21,13 +21,13 @@ var clientHeaders = []string{fasthttp.HeaderAuthorization, fasthttp.HeaderXForwa
 
 // aim finds the worker that the call must go to, if there is one.
 func (c *call) aim(state *retries) *apiError {
-	g := c.gateway
+	g, catalog := c.gateway, c.gateway.options.Fleet.Catalog()
 	if c.storedID != "" {
-		state.only = g.responses.Get(c.storedID)
+		state.only = catalog.Worker(g.responses.Get(c.storedID))
 		state.searching = state.only == nil
 		return nil
 	}
-	if state.only = g.sessions.Get(c.request.Directions.SessionID); state.only != nil || !c.settings.ByHash {
+	if state.only = catalog.Worker(g.sessions.Get(c.request.Directions.SessionID)); state.only != nil || !c.settings.ByHash {
 		return nil
 	}
 	target := c.header.Peek(targetWorkerHeader)
@@ -78,7 +78,7 @@ func (c *call) poolRequest(state *retries, namedOnly bool) pool.Request {
 	if c.settings.ByHash {
 		request.ClientKey = c.hashFirst(clientHeaders)
 	}
-	if c.request.Directions.ManySamples {
+	if d := &c.request.Directions; request.Roles == pool.RegularOrPair && (d.ManySamples || d.End == 0) {
 		// SGLang gives all samples one room, and then they hang.
 		request.Roles = pool.RegularOnly
 	}
@@ -120,7 +120,7 @@ func (c *call) hasUntried(state *retries) bool {
 func (c *call) whyUnplaced(state *retries) *apiError {
 	models, _ := c.models(state)
 	switch {
-	case len(models) == 0 && len(c.gateway.options.Fleet.Catalog().Names()) == 0:
+	case len(models) == 0 && c.gateway.options.Fleet.Catalog().MayReturn(c.request.Model):
 		return errNoWorkers
 	case len(models) == 0 && c.request.Model == "":
 		return &apiError{http.StatusBadRequest, record.FailureBadRequest, `The workers serve several models, so the body must be JSON with a "model"; GET /v1/models lists them.`}
@@ -132,6 +132,8 @@ func (c *call) whyUnplaced(state *retries) *apiError {
 		return &apiError{http.StatusNotImplemented, record.FailureUnsupported, "Prefill and decode workers serve only /generate, /v1/chat/completions and /v1/completions; add a regular worker for this route."}
 	case c.request.Directions.ManySamples:
 		return &apiError{http.StatusBadRequest, record.FailureUnsupported, "Prefill and decode workers cannot serve n above 1; send one request for each sample."}
+	case c.route.takesMembers && c.request.Directions.End == 0:
+		return &apiError{http.StatusBadRequest, record.FailureBadRequest, "The body is empty or not strict JSON, so the fields that prefill and decode workers need cannot be added."}
 	}
 	return errNoWorkers
 }

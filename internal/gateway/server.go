@@ -192,6 +192,7 @@ func (g *Gateway) Shutdown(ctx context.Context, delay time.Duration) error {
 	case <-ctx.Done():
 	case <-time.After(delay):
 	}
+	g.endOperating()
 	s := &g.server
 	s.unlessStopped(func() {
 		if s.stopped = true; s.listener != nil {

@@ -147,7 +147,11 @@ func (p *Pool) choices(now time.Time, request *Request) (main choice, prefill *c
 				main = other
 			}
 		}
-	} else if min(first.standing, second.standing) >= max(main.standing, down) {
+		return main, nil
+	}
+	pair := min(first.standing, second.standing)
+	spent := !first.hasUntried() || !second.hasUntried()
+	if pair > main.standing || pair == main.standing && pair != absent && (!spent || !main.hasUntried()) {
 		return second, &first
 	}
 	return main, nil
@@ -156,7 +160,9 @@ func (p *Pool) choices(now time.Time, request *Request) (main choice, prefill *c
 func (p *Pool) survey(role record.Role, now time.Time, request *Request) choice {
 	c := choice{group: &p.groups[role], request: request, now: now}
 	if request.Adapter != "" {
-		c.needsAdapter = slices.ContainsFunc(c.group.workers, func(w *Worker) bool { return c.suits(w) && w.lists(request.Adapter) })
+		c.needsAdapter = slices.ContainsFunc(p.groups[:], func(g group) bool {
+			return slices.ContainsFunc(g.workers, func(w *Worker) bool { return c.suits(w) && w.lists(request.Adapter) })
+		})
 	}
 	for _, worker := range c.group.workers {
 		if !c.suits(worker) {

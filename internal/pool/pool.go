@@ -129,8 +129,6 @@ func (w *Worker) LeaveIfDrained() bool {
 	group := &p.groups[w.Role]
 	group.workers = slices.DeleteFunc(group.workers, func(other *Worker) bool { return other == w })
 	delete(p.byID, w.id)
-	// A pin may keep the worker in memory long after.
-	w.info = noInfo
 	return true
 }
 

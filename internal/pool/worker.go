@@ -91,6 +91,9 @@ func (w *Worker) Describe() record.Worker {
 		CachedTokens: load.CachedTokens, CapacityTokens: load.CapacityTokens,
 	}
 	described.Faults, described.Successes = w.breaker.Runs()
+	if peer := record.Prefill + record.Decode - w.Role; w.Role != record.Regular && w.reason == "" && len(w.pool.groups[peer].workers) == 0 {
+		described.Reason = "no " + peer.String() + " worker serves this model; both kinds need the same --served-model-name"
+	}
 	if w.draining {
 		described.Status, described.Reason = record.WorkerDraining, "removed; its requests are finishing"
 	}
@@ -159,7 +162,7 @@ func (w *Worker) MarkUp() {
 	}
 	switch logger := w.pool.options.Logger; {
 	case changed && w.reason != "":
-		logger.Warn("worker is healthy but gives no metadata; its cache size is assumed", "worker", w.URL, "error", w.info.Withheld)
+		logger.Warn("worker is healthy but gives no metadata; its cache size is assumed, and its ranks are not known", "worker", w.URL, "error", w.info.Withheld)
 	case changed:
 		logger.Info("worker is healthy", "worker", w.URL, "version", w.info.Version, "capacity_tokens", w.info.CapacityTokens)
 	}

@@ -23,6 +23,8 @@ type Client struct {
 	Key string
 	// TLS is nil to trust the system's authorities.
 	TLS *tls.Config
+	// Via, if set, is sent as the Via header.
+	Via string
 }
 
 // StatusError is a reply other than 2xx. It leaves out the body, which may hold secrets.
@@ -35,6 +37,8 @@ type StatusError struct {
 func (e *StatusError) Error() string {
 	text := fmt.Sprintf("%s %s: %d %s", e.Method, e.Path, e.Status, http.StatusText(e.Status))
 	switch {
+	case e.Status == http.StatusLoopDetected:
+		return text + ": this URL leads back to the router itself; remove it"
 	case e.Status != http.StatusUnauthorized:
 		return text
 	case e.sentKey:
@@ -87,6 +91,9 @@ func (c Client) call(ctx context.Context, method, path string, body []byte) ([]b
 	}
 	if body != nil {
 		request.Header.Set("Content-Type", "application/json")
+	}
+	if c.Via != "" {
+		request.Header.Set("Via", c.Via)
 	}
 	if c.Key != "" {
 		request.Header.Set("Authorization", "Bearer "+c.Key)

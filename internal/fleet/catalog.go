@@ -1,0 +1,171 @@
+package fleet
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/prompt"
+	"github.com/warmpath/warmpath/internal/record"
+)
+
+// A Catalog is the fleet's models at one moment. It never changes.
+type Catalog struct {
+	// Models is never empty.
+	Models []Model
+	// Strict says that a request must name a model that is served.
+	Strict bool
+
+	// joined has the positions of the models that have a worker which has answered.
+	joined []int
+	// byName has the positions of the models, by every name that their workers list.
+	byName   map[string]int
+	byURL    map[string]*pool.Worker
+	aliases  map[string]string
+	departed []string
+}
+
+// Model is a pool, and how its prompts are read.
+type Model struct {
+	// Name is empty while no worker has given one.
+	Name      string
+	Pool      *pool.Pool
+	Reader    *prompt.Reader
+	Tokenizer func() TokenizerState
+	// Regular has the workers in that role in the order of GET /workers, which
+	// unlike the pool's does not depend on which answered first.
+	Regular []*pool.Worker
+}
+
+// Catalog returns the models as they are now.
+func (f *Fleet) Catalog() *Catalog { return f.catalog.Load() }
+
+func (f *Fleet) publish() {
+	c := &Catalog{
+		byName: make(map[string]int), byURL: make(map[string]*pool.Worker),
+		aliases: f.settings.Load().Aliases, departed: slices.Clone(f.departed),
+	}
+	for i, model := range f.models {
+		c.Models = append(c.Models, Model{Name: model.name, Pool: model.pool, Reader: model.reader, Tokenizer: model.loader.currentState})
+		if model.name != "" {
+			c.byName[model.name] = i
+		}
+	}
+	for _, m := range f.members {
+		if !m.removed {
+			c.add(m, slices.Index(f.models, m.model))
+		}
+	}
+	c.Strict = f.options.StrictModels || len(c.joined) > 1
+	f.warnOfChanges(f.catalog.Swap(c), c)
+}
+
+func (c *Catalog) add(m *member, at int) {
+	for _, worker := range m.workers {
+		c.byURL[worker.URL] = worker
+	}
+	if m.spec.Load().Role == record.Regular {
+		c.Models[at].Regular = append(c.Models[at].Regular, m.workers...)
+	}
+	if m.info == nil {
+		return
+	}
+	if !slices.Contains(c.joined, at) {
+		c.joined = append(c.joined, at)
+	}
+	names := m.info.Models
+	if m.spec.Load().Model != "" {
+		names = names[min(1, len(names)):]
+	}
+	for _, name := range names {
+		if _, taken := c.byName[name]; !taken {
+			c.byName[name] = at
+		}
+	}
+}
+
+func (f *Fleet) warnOfChanges(earlier, c *Catalog) {
+	logger := f.options.Logger
+	if earlier == nil {
+		return
+	}
+	if len(c.joined) > 1 && len(earlier.joined) <= 1 {
+		logger.Warn("workers serve different models, so a request must now name its model",
+			"model", c.Models[c.joined[0]].Name, "other_model", c.Models[c.joined[1]].Name)
+		if override := f.options.Tokenizer; override.Path != "" || override.ChatTemplate != "" {
+			logger.Warn("--tokenizer-path and --chat-template apply to every model; leave them out to give each its own")
+		}
+	}
+	if len(c.joined) == 0 || len(c.joined) == len(earlier.joined) && maps.Equal(c.aliases, earlier.aliases) {
+		return
+	}
+	for alias, target := range c.aliases {
+		if !slices.ContainsFunc(c.Models, func(model Model) bool { return model.Name == target }) {
+			logger.Warn("an alias names no base model that is served yet; it cannot name an adapter", "alias", alias, "model", target)
+		}
+	}
+}
+
+// Find returns the one model for a request's name and adapter, or none.
+func (c *Catalog) Find(name, adapter string) []Model {
+	if len(c.Models) == 1 && (!c.Strict || name == "") {
+		return c.Models
+	}
+	for _, candidate := range c.readings(name, adapter) {
+		if at, ok := c.byName[candidate]; ok {
+			return c.Models[at : at+1]
+		}
+	}
+	if c.Strict && (name != "" || len(c.joined) > 1) {
+		return nil
+	}
+	// The others have been asked for by name, and none of their workers has answered.
+	at := 0
+	if len(c.joined) > 0 {
+		at = c.joined[0]
+	}
+	return c.Models[at : at+1]
+}
+
+// readings returns the whole name and the part before an adapter, with aliases resolved.
+func (c *Catalog) readings(name, adapter string) [2]string {
+	base, _, _ := strings.Cut(name, ":")
+	if name == "" {
+		base = adapter
+	}
+	readings := [2]string{name, strings.TrimSpace(base)}
+	for i, reading := range readings {
+		if served, ok := c.aliases[reading]; ok {
+			readings[i] = served
+		}
+	}
+	return readings
+}
+
+// MayReturn reports whether a model that was not found is worth asking for
+// again: it has been served, or no worker has yet named any.
+func (c *Catalog) MayReturn(name string) bool {
+	readings := c.readings(name, "")
+	return len(c.byName) == 0 || slices.Contains(c.departed, readings[0]) || slices.Contains(c.departed, readings[1])
+}
+
+// Worker returns the worker that has this URL and rank now, or nil.
+func (c *Catalog) Worker(url string) *pool.Worker { return c.byURL[url] }
+
+// Names lists the models, their adapters and their aliases, sorted.
+func (c *Catalog) Names() []string {
+	names := slices.Collect(maps.Keys(c.byName))
+	for alias, served := range c.aliases {
+		if _, ok := c.byName[served]; ok {
+			names = append(names, alias)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Ready reports whether some model has the healthy workers that a request needs.
+func (c *Catalog) Ready() bool {
+	return slices.ContainsFunc(c.Models, func(model Model) bool { return model.Pool.Ready() })
+}
