@@ -22,7 +22,7 @@ func sizingCaveats(seeds []*Sizing) []string {
 
 func runCaveats(seeds []*Run) []string {
 	var requests, failures int
-	var behind, overloaded, unreported, overclaimed bool
+	var behind, overloaded, unreported, overclaimed, uncounted bool
 	var lag Figure
 	causes := map[string]int{}
 	for _, run := range seeds {
@@ -30,6 +30,7 @@ func runCaveats(seeds []*Run) []string {
 		behind, overloaded = behind || run.Behind, overloaded || run.Overloaded
 		unreported = unreported || !run.HitRate.Known() && run.Failed < run.Requests
 		overclaimed = overclaimed || run.HitRate > 1
+		uncounted = uncounted || run.RequestsPerSecond > 0 && !run.OutputTokensPerSecond.Known()
 		lag = max(lag, run.LagP95Seconds)
 		for cause, n := range run.Failures {
 			causes[cause] += n
@@ -45,6 +46,7 @@ func runCaveats(seeds []*Run) []string {
 		unlessZero(behind, "the test rig could not keep up"+late+", so these figures are not to be trusted"),
 		unlessZero(overloaded, "overloaded, with waits still growing when the run ended"),
 		unlessZero(unreported, "the server reported no cached tokens (SGLang needs --enable-cache-report)"),
+		unlessZero(uncounted, "the server reported no output tokens, so the limit per token was not checked"),
 		unlessZero(overclaimed, "the server reported more cached tokens than prompt tokens"),
 	}
 }

@@ -94,6 +94,9 @@ func (c *comparison) price(options Options) {
 	for _, sizing := range pointers(c.Sizings) {
 		sizing.GPUs = cmp.Or(options.GPUsPerWorker*sizing.WorkersNeeded, sizing.GPUs)
 	}
+	if options.GPUHourCost > 0 && slices.ContainsFunc(c.Runs, func(r Run) bool { return r.GPUs == 0 }) {
+		c.Warnings = append(c.Warnings, "A run has no cost unless its GPUs are known: give --workers when it is made, and --gpus-per-worker.")
+	}
 }
 
 var shortKinds = map[Kind]string{Simulated: "simulated", SimulatedWorkers: "simulated workers", Real: "real"}

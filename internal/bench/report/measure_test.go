@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/sim"
 )
 
 // hundred is 100 requests, due a second apart. The nth waits n×step for the
@@ -194,13 +195,15 @@ func TestALongRunStaysSmall(t *testing.T) {
 
 func TestFailureCauses(t *testing.T) {
 	for want, err := range map[string]error{
-		"status 429":                &bench.StatusError{Status: 429, Message: "stream aborted"},
-		"error event in the stream": errors.New(`error event: "a prompt"`),
-		"timed out":                 fmt.Errorf("reading the stream: %w", context.DeadlineExceeded),
-		"connection refused":        fmt.Errorf("dial: %w", syscall.ECONNREFUSED),
-		"connection failed":         io.EOF,
-		"broken stream":             errors.New("the stream ended before the answer did"),
-		"other error":               errors.New("a prompt"),
+		"status 429":                   &bench.StatusError{Status: 429, Message: "stream aborted"},
+		"error event in the stream":    errors.New(`error event: "a prompt"`),
+		"timed out":                    fmt.Errorf("reading the stream: %w", context.DeadlineExceeded),
+		"connection refused":           fmt.Errorf("dial: %w", syscall.ECONNREFUSED),
+		"connection failed":            io.EOF,
+		"broken stream":                errors.New("the stream ended before the answer did"),
+		"too long for a worker's pool": sim.ErrTooLong,
+		"a worker's queue was full":    sim.ErrQueueFull,
+		"other error":                  errors.New("a prompt"),
 	} {
 		if got := failureCause(err); got != want {
 			t.Errorf("failureCause(%v) = %q, want %q", err, got, want)

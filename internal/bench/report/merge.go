@@ -66,7 +66,9 @@ func Merge(sources ...Source) File {
 		for _, note := range file.Notes {
 			merged.Notes = append(merged.Notes, label+": "+note)
 		}
-		merged.Warnings = append(merged.Warnings, file.Warnings...)
+		for _, warning := range file.Warnings {
+			merged.Warnings = append(merged.Warnings, label+": "+warning)
+		}
 		if i > 0 {
 			merged.Warnings = append(merged.Warnings, differences(labels[0], &sources[0].File, label, &file)...)
 		}

@@ -270,3 +270,16 @@ func TestNumbers(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatCouldNotBeWorkedOutIsSaid(t *testing.T) {
+	s := setup("a")
+	s.Workers, s.GPUs = 0, 0
+	f := File{Runs: []Run{Measure(changed(hundred(step), func(_ int, r *bench.Result) { r.OutputTokens = 0 }), s)}}
+	wantAll(t, shown(t, f, Options{GPUHourCost: 2, GPUsPerWorker: 2}), "the limit per token was not checked", "no cost unless its GPUs are known")
+}
+
+func TestAMergedWarningNamesItsFile(t *testing.T) {
+	whole := File{Runs: []Run{Measure(hundred(step), setup("a"))}}
+	cut := File{Runs: whole.Runs, Warnings: []string{"Interrupted."}}
+	wantAll(t, shown(t, Merge(Source{"before", whole}, Source{"after", cut}), Options{}), "after: Interrupted.")
+}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/width"
 
 	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/sim"
 )
 
 var (
@@ -42,6 +43,10 @@ func failureCause(err error) string {
 	switch {
 	case errors.As(err, &refusal):
 		return "status " + strconv.Itoa(refusal.Status)
+	case errors.Is(err, sim.ErrTooLong):
+		return "too long for a worker's pool"
+	case errors.Is(err, sim.ErrQueueFull):
+		return "a worker's queue was full"
 	case strings.HasPrefix(message, "error event"):
 		return "error event in the stream"
 	case strings.HasPrefix(message, "not sent"):
