@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/warmpath/warmpath/internal/bench"
 	"github.com/warmpath/warmpath/internal/bench/report"
 	"github.com/warmpath/warmpath/internal/flags"
 	"github.com/warmpath/warmpath/policies"
@@ -145,6 +146,14 @@ func (e *experiment) run(ctx context.Context, measure func(context.Context) erro
 		e.output.options.Baseline = ""
 	}
 	return cmp.Or(e.output.write(e.results, stdout, e.log), err)
+}
+
+func (e *experiment) warnIfShort(one *traffic, sessions []bench.Session) {
+	warning := "The run of " + one.name + " is too short to reach its rate, so the fleet looks better than it is: " +
+		"over a quarter of the requests end after the last session starts. Use more requests."
+	if !slices.Contains(e.results.Warnings, warning) && bench.TooShort(sessions) {
+		e.results.Warnings = append(e.results.Warnings, warning)
+	}
 }
 
 func (e *experiment) checkBaseline(contenders []string) error {

@@ -125,6 +125,7 @@ func (e *experiment) replayOne(ctx context.Context, run replayRun, heading strin
 	if err != nil {
 		return err
 	}
+	e.warnIfShort(run.traffic, sessions)
 	driver := run.driver
 	// Made-up prompts change their words with the salt, and keep their shape.
 	if driver.Bodies = run.traffic.bodies; driver.Bodies == nil || e.servers.cacheSalt {
@@ -159,7 +160,7 @@ func (e *experiment) replaySetup(ctx context.Context, run replayRun, sessions []
 	setup.Workers, setup.GPUs = e.fleet.workers, e.fleet.workers*gpusPerWorker
 	poolKnown := run.kind == report.SimulatedWorkers || e.fleet.modelPath != "" || e.fleet.poolTokens > 0
 	if err == nil && poolKnown && !run.driver.CacheOff {
-		fleet := e.fleet.fleetFor(run.traffic)
+		fleet := e.fleet.fleetFor(new(traffic)) // A workload cannot set the pools or speeds of running workers.
 		fleet.Seed = run.seed
 		setup.PooledHitRate, err = simulate.PooledHitRate(ctx, sessions, fleet)
 	}

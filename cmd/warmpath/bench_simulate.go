@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/warmpath/warmpath/internal/bench"
 	"github.com/warmpath/warmpath/internal/bench/report"
 	"github.com/warmpath/warmpath/internal/bench/simulate"
 	"github.com/warmpath/warmpath/internal/flags"
@@ -39,6 +40,10 @@ type trial struct {
 }
 
 func (t *trial) goal() simulate.Goal { return simulate.Goal{Limits: t.traffic.limits} }
+
+func (t *trial) sessionsAt(rate float64) []bench.Session {
+	return t.traffic.sessions(rate, t.fleet.Workers, t.fleet.Seed)
+}
 
 func (e *experiment) simulate(ctx context.Context) error {
 	gpusPerWorker, err := e.output.gpusPerWorker(e.fleet.modelPath == "")
@@ -109,6 +114,7 @@ func (e *experiment) simulateTraffic(ctx context.Context, one *traffic, trials [
 	case e.find == findWorkers:
 		return e.findWorkers(ctx, atRates(trials, rates, false), gpusPerWorker)
 	case !e.searchesGoodput(one):
+		e.warnIfShort(one, trials[0].sessionsAt(slices.Max(rates)))
 		return e.simulateRuns(ctx, atRates(trials, rates, false))
 	}
 
@@ -124,6 +130,7 @@ func (e *experiment) simulateTraffic(ctx context.Context, one *traffic, trials [
 		rates = []float64{threeDigits(headlineLoad * goodput)}
 		e.results.Notes = append(e.results.Notes, fmt.Sprintf("%s is played at %.0f%% of %s's goodput.", one.name, 100*headlineLoad, trials[0].setup.Name))
 	}
+	e.warnIfShort(one, trials[0].sessionsAt(max(goodput, rates[0])))
 	runs := atRates(trials, rates, false)
 	if e.sweep && len(e.output.outputs()) > 0 {
 		var loads []float64
@@ -178,7 +185,8 @@ func (e *experiment) findGoodputs(ctx context.Context, trials []trial) (float64,
 func (e *experiment) findWorkers(ctx context.Context, trials []trial, gpusPerWorker int) error {
 	fmt.Fprintf(e.log, "Searching for the fewest workers for %s...\n", trials[0].setup.Workload)
 	found, err := inParallel(ctx, e.log, trials, func(ctx context.Context, t trial) (report.Sizing, error) {
-		workers, err := simulate.WorkersNeeded(ctx, t.traffic.sessions(t.setup.Rate, t.fleet.Workers, t.fleet.Seed), t.fleet, t.goal())
+		sessionsFor := func(workers int) []bench.Session { return e.sizingSessions(&t, t.setup.Rate, workers) }
+		workers, err := simulate.WorkersNeeded(ctx, sessionsFor, t.fleet, t.goal())
 		if errors.Is(err, simulate.ErrUnreachable) && t.setup.Name != trials[0].setup.Name {
 			workers, err = 0, nil
 		}
@@ -186,12 +194,19 @@ func (e *experiment) findWorkers(ctx context.Context, trials []trial, gpusPerWor
 		return report.NewSizing(workers, t.setup), err
 	})
 	e.results.Sizings = append(e.results.Sizings, found...)
+	for _, sizing := range found {
+		e.warnIfShort(trials[0].traffic, e.sizingSessions(&trials[0], sizing.Rate, sizing.WorkersNeeded))
+	}
 	return err
+}
+
+func (e *experiment) sizingSessions(t *trial, rate float64, workers int) []bench.Session {
+	return e.traffic.lasting(t.traffic, workers)(rate, t.fleet.Workers, t.fleet.Seed)
 }
 
 func (e *experiment) simulateRuns(ctx context.Context, trials []trial) error {
 	runs, err := inParallel(ctx, e.log, trials, func(ctx context.Context, t trial) (report.Run, error) {
-		t.setup.Sessions = t.traffic.sessions(t.setup.Rate, t.fleet.Workers, t.fleet.Seed)
+		t.setup.Sessions = t.sessionsAt(t.setup.Rate)
 		results, err := simulate.Run(ctx, t.setup.Sessions, t.fleet)
 		if err == nil && !t.setup.Sweep && !t.fleet.CacheOff {
 			t.setup.PooledHitRate, err = simulate.PooledHitRate(ctx, t.setup.Sessions, t.fleet)

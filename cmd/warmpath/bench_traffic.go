@@ -80,6 +80,15 @@ type traffic struct {
 	bodies   map[uint64]bench.Body
 }
 
+// lasting returns the traffic with a run as long as that many workers need.
+// Its prefixes stay as they are. A file, or a size that was given, cannot grow.
+func (t *trafficFlags) lasting(one *traffic, workers int) bench.Traffic {
+	if one.workload.Requests == 0 {
+		return one.sessions
+	}
+	return t.generate(one.workload, workers)
+}
+
 // load reads the files and tells what it found. The bodies in them are kept only if they will be sent.
 func (t *trafficFlags) load(ctx context.Context, fs *flags.Set, sendsBodies bool, log io.Writer) ([]*traffic, error) {
 	switch {
@@ -95,7 +104,7 @@ func (t *trafficFlags) load(ctx context.Context, fs *flags.Set, sendsBodies bool
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, &traffic{name: name, workload: workload, limits: workload.Limits, sessions: t.generate(workload)})
+		all = append(all, &traffic{name: name, workload: workload, limits: workload.Limits, sessions: t.generate(workload, 0)})
 	}
 	files, formats, err := t.readFiles(ctx, sendsBodies, log)
 	if err != nil {
@@ -114,9 +123,9 @@ func (t *trafficFlags) load(ctx context.Context, fs *flags.Set, sendsBodies bool
 	return all, err
 }
 
-func (t *trafficFlags) generate(workload bench.Workload) bench.Traffic {
+func (t *trafficFlags) generate(workload bench.Workload, lastingWorkers int) bench.Traffic {
 	return func(rate float64, workers int, seed uint64) []bench.Session {
-		requests := cmp.Or(t.requests, workload.Requests*workers/bench.ReferenceWorkers)
+		requests := cmp.Or(t.requests, workload.Requests*max(workers, lastingWorkers)/bench.ReferenceWorkers)
 		if duration := cmp.Or(t.duration, t.workloadTime); duration > 0 {
 			requests = int(min(math.Ceil(rate*duration.Seconds()), maxBenchRequests))
 		}

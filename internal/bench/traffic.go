@@ -72,6 +72,20 @@ func Rate(sessions []Session) float64 {
 	return float64(CountRequests(sessions)) / span.Seconds()
 }
 
+// TooShort reports whether, even on a lightly loaded server, over a quarter of
+// the requests end after the last session has started. Such a run is mostly its
+// rise and its fall, and never loads a fleet as its rate would.
+func TooShort(sessions []Session) bool {
+	if len(sessions) == 0 {
+		return false
+	}
+	lastStart, early := slices.MaxFunc(sessions, byStart).Start, 0
+	for i := range sessions {
+		early += len(turnsWithin(sessions[i].Turns, lastStart-sessions[i].Start))
+	}
+	return 4*early < 3*CountRequests(sessions)
+}
+
 // clockTick is the usual gap between distinct starts, or zero if most starts
 // are distinct.
 func clockTick(sorted []Session) time.Duration {

@@ -91,3 +91,11 @@ func TestLimits(t *testing.T) {
 		}
 	}
 }
+
+func TestARunIsTooShortIfItsSessionsOutlastTheirStarts(t *testing.T) {
+	for rate, want := range map[float64]bool{12: false, 100: true} {
+		if got := TooShort(Agents().Traffic(0)(rate, ReferenceWorkers, 1)); got != want {
+			t.Errorf("at %v a second, TooShort = %t", rate, got)
+		}
+	}
+}

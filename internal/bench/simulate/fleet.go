@@ -50,9 +50,11 @@ func (f Fleet) For(workload bench.Workload) Fleet {
 }
 
 // PolicyNames lists the router's policies, the default first, and then other
-// routers' published rules, which exist only in the simulator.
+// routers' published rules, which exist only in the simulator. It leaves out
+// those that need a routing key: no request here has one, so they would be random.
 func PolicyNames() []string {
-	return append(policies.Names(), dynamoName, llmdName, lmetricName)
+	needsKey := func(name string) bool { return name == "manual" || name == "consistent_hashing" }
+	return append(slices.DeleteFunc(policies.Names(), needsKey), dynamoName, llmdName, lmetricName)
 }
 
 // checked fills in the defaults.

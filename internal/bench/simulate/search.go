@@ -101,17 +101,26 @@ func Goodput(ctx context.Context, traffic bench.Traffic, fleet Fleet, goal Goal,
 	}
 }
 
-// WorkersNeeded is the fewest workers that reach the goal on these sessions.
-// The search starts from fleet.Workers.
-func WorkersNeeded(ctx context.Context, sessions []bench.Session, fleet Fleet, goal Goal) (int, error) {
+// WorkersNeeded is the fewest workers that reach the goal. The search starts
+// from fleet.Workers. A larger fleet must also pass on its own sessions, if
+// sessionsFor gives it more: a short run ends before its load has built up.
+func WorkersNeeded(ctx context.Context, sessionsFor func(workers int) []bench.Session, fleet Fleet, goal Goal) (int, error) {
 	fleet, err := fleet.checked()
 	if err != nil {
 		return 0, err
 	}
+	sessions := sessionsFor(fleet.Workers)
+	requests := bench.CountRequests(sessions)
 	// With a worker for every request, more cannot help.
-	most := min(MaxWorkers, bench.CountRequests(sessions))
+	most := min(MaxWorkers, requests)
 	for tooFew, enough := 0, 0; ; {
 		ok, err := Meets(ctx, sessions, fleet, goal)
+		if ok && err == nil {
+			if longer := sessionsFor(fleet.Workers); bench.CountRequests(longer) > requests {
+				most = min(MaxWorkers, bench.CountRequests(longer))
+				ok, err = Meets(ctx, longer, fleet, goal)
+			}
+		}
 		if err != nil {
 			return 0, err
 		}

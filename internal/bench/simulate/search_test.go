@@ -25,6 +25,10 @@ func steady(rate float64, _ int, _ uint64) (sessions []bench.Session) {
 	return sessions
 }
 
+func steadyAt(rate float64) func(int) []bench.Session {
+	return func(int) []bench.Session { return steady(rate, 0, 0) }
+}
+
 func TestGoodputFindsAKnownCapacity(t *testing.T) {
 	fleet := Fleet{Workers: 3, Model: tenASecond, CacheOff: true, Policy: "round_robin"}
 	for _, guess := range []float64{0, 0.01, 29, 30, 5000} {
@@ -37,9 +41,23 @@ func TestGoodputFindsAKnownCapacity(t *testing.T) {
 func TestWorkersNeededFindsAKnownNumber(t *testing.T) {
 	for rate, want := range map[float64]int{9: 1, 45: 5, 125: 13} {
 		fleet := Fleet{Model: tenASecond, CacheOff: true, Policy: "round_robin"}
-		if got, err := WorkersNeeded(t.Context(), steady(rate, 0, 0), fleet, noWaiting); got != want || err != nil {
+		if got, err := WorkersNeeded(t.Context(), steadyAt(rate), fleet, noWaiting); got != want || err != nil {
 			t.Errorf("%v a second need %d workers, %v; want %d", rate, got, err, want)
 		}
+	}
+}
+
+func TestALargerFleetIsTriedOnALongerRun(t *testing.T) {
+	// In a run of 20 requests, 3 workers fall less than this far behind.
+	patient := Goal{Limits: bench.Limits{FirstToken: 450 * time.Millisecond}}
+	fleet := Fleet{Workers: 1, Model: tenASecond, CacheOff: true, Policy: "round_robin"}
+	growing := func(workers int) []bench.Session { return steady(50, 0, 0)[:min(200, 20*workers*workers)] }
+	short := func(int) []bench.Session { return growing(1) }
+	if got, err := WorkersNeeded(t.Context(), short, fleet, patient); got != 3 || err != nil {
+		t.Errorf("a short run needs %d workers, %v; want 3", got, err)
+	}
+	if got, err := WorkersNeeded(t.Context(), growing, fleet, patient); got != 5 || err != nil {
+		t.Errorf("a growing run needs %d workers, %v; want 5", got, err)
 	}
 }
 
@@ -49,7 +67,7 @@ func TestSearchesSayWhenThereIsNoAnswer(t *testing.T) {
 	if _, err := Goodput(t.Context(), steady, fleet, impossible, 0); !errors.Is(err, ErrUnreachable) {
 		t.Errorf("an impossible goal: %v", err)
 	}
-	if _, err := WorkersNeeded(t.Context(), steady(1, 0, 0), fleet, impossible); !errors.Is(err, ErrUnreachable) {
+	if _, err := WorkersNeeded(t.Context(), steadyAt(1), fleet, impossible); !errors.Is(err, ErrUnreachable) {
 		t.Errorf("workers for an impossible goal: %v", err)
 	}
 	if _, err := Goodput(t.Context(), steady, fleet, trivial, 0); !errors.Is(err, ErrTooShort) {
