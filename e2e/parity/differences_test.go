@@ -33,6 +33,9 @@ var differences = []difference{
 		{"inference: chat with headers", "worker got header x-custom", absent, "1"},
 		{"key: chat", "worker got header authorization", "Bearer secret, Bearer secret", "Bearer secret"},
 	}},
+	{"`Via`", "The router can then tell when a worker's URL leads back to it", []mismatch{
+		{"*", "*worker got header via", absent, "1.1 warmpath-*"},
+	}},
 	{"Rerank replies", "A client gets the same reply with the router as without it", []mismatch{
 		{"inference: POST /rerank|inference: POST /v1/rerank", "json .*", "*", absent},
 		{"inference: POST /rerank|inference: POST /v1/rerank", "json |json []*|header x-from-worker", absent, "*"},
@@ -171,14 +174,14 @@ var differences = []difference{
 
 	// Metrics.
 	{"More metrics", "Dashboards for older releases query `sgl_router_*`, and a series that starts at 0 shows its first event", []mismatch{
-		{"metrics: scrape", "sgl_router_*|go_*|process_*|smg_discovery_*|smg_worker_routing_keys_active", absent, "*"},
+		{"metrics: scrape", "sgl_router_*|go_*|process_*|smg_discovery_*|smg_worker_routing_keys_active|smg_manual_policy_cache_entries", absent, "*"},
 		{"metrics: scrape", "smg_worker_cb_outcomes_total outcome", "success", "failure success"},
 	}},
 	{"Counted errors", "An alert on errors must see the worst ones", []mismatch{
 		{"metrics: scrape after failures", "smg_router_request_errors_total error_type", "validation_error", "backend_error validation_error"},
 	}},
-	{"The `manual` policy's metrics", "They describe the branches and the table of sglang_router's own code", []mismatch{
-		{"manual: scrape", "smg_manual_policy_branch_total|smg_manual_policy_cache_entries", "counter|gauge", absent},
+	{"The `policy` label of a decode worker", "It names the policy that chose, and decode goes by load", []mismatch{
+		{"pairs: scrape", "smg_worker_selection_total policy", "cache_aware", "cache_aware least_requests"},
 	}},
 	{"The `model` label", "Clients must not be able to make series without bound", []mismatch{
 		{"metrics: scrape|pairs: scrape", "smg_* model", "parity unknown|default parity", "parity"},
