@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/flags"
 )
@@ -44,6 +45,8 @@ func main() {
 	os.Exit(run(contextUntilSignal(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
+const signalEchoTime = time.Second
+
 // contextUntilSignal ends at the first SIGINT or SIGTERM. A second one ends
 // the process, for an operator who will not wait for the drain.
 func contextUntilSignal() context.Context {
@@ -51,9 +54,15 @@ func contextUntilSignal() context.Context {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	go func() {
-		<-signals
+		first := <-signals
+		at := time.Now()
 		cancel()
-		<-signals
+		// timeout and some supervisors signal both the process and its group.
+		for next := range signals {
+			if next != first || time.Since(at) > signalEchoTime {
+				break
+			}
+		}
 		fmt.Fprintln(os.Stderr, "warmpath: second signal; exiting without waiting")
 		os.Exit(exitFailure)
 	}()

@@ -236,6 +236,15 @@ func TestServeExitsAtOnceOnASecondSignal(t *testing.T) {
 	p.expectExit(exitFailure)
 }
 
+func TestServeTakesAnEchoOfASignalForTheSameOne(t *testing.T) {
+	t.Parallel()
+	p := startServing(t, "--shutdown-delay-secs", "2").awaitReady()
+	p.signal(syscall.SIGTERM)
+	time.Sleep(10 * time.Millisecond) // or the system would merge the two
+	p.signal(syscall.SIGTERM)
+	p.expectExit(0)
+}
+
 func TestServeCountsRequestsOnTheMetricsPort(t *testing.T) {
 	t.Parallel()
 	p := startServing(t, "--policy", "round_robin", "--prometheus-duration-buckets", "4321").awaitReady()

@@ -73,9 +73,9 @@ func (r *router) call(name string, status int, route, body string, headers ...st
 }
 
 // route is a call that is named for its route.
-func (r *router) route(status int, route, body string) reply {
+func (r *router) route(status int, route, body string) {
 	r.t.Helper()
-	return r.call(route, status, route, body)
+	r.call(route, status, route, body)
 }
 
 func (r *router) forget() {

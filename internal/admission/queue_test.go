@@ -149,7 +149,7 @@ func TestAFloodKeepsNobodyOut(t *testing.T) {
 		if r.state != waiting || l.waiting != size {
 			t.Fatalf("in a queue of %d: state %d, with %d waiting", size, r.state, l.waiting)
 		}
-		if l.turn() != r && l.turn() != r {
+		if first := l.turn(); first != r && l.turn() != r {
 			t.Errorf("in a queue of %d: the flood had two turns first", size)
 		}
 	}
