@@ -65,7 +65,8 @@ func run(ctx context.Context, rounds int, only, tokenizer string) error {
 type measure struct {
 	name, unit string
 	workers    int
-	// fresh starts the routers anew for each round, as memory needs.
+	// fresh starts the routers anew for each round, as memory needs. It also frees
+	// the sockets that they keep idle, of which a process may have only so many.
 	fresh  bool
 	sample func(context.Context, *process, *fleet) (float64, error)
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/config"
+	"github.com/warmpath/warmpath/internal/discovery"
 	"github.com/warmpath/warmpath/router"
 )
 
@@ -45,6 +46,9 @@ func runServe(ctx context.Context, args []string, _ io.Reader, stdout, stderr io
 
 	logs.announce(cfg)
 	cfg.Router.Logger, cfg.Router.AccessLog = logs.logger, logs.access
+	if cfg.Router.Discovery.Kubernetes != nil {
+		discovery.CaptureClientLog(logs.logger)
+	}
 	r, err := router.New(cfg.Router)
 	if err != nil {
 		return err

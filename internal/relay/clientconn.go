@@ -46,6 +46,8 @@ type ClientConn struct {
 	replied bool
 	linger  bool
 
+	lastWrite, deadlineSet time.Time
+
 	// Kept here so that a write allocates nothing.
 	pieces     net.Buffers
 	pieceSlots [4][]byte
@@ -104,7 +106,7 @@ func (c *ClientConn) send(pieces ...[]byte) error {
 	c.pieces = c.pieceSlots[:0]
 	c.pieces = append(c.pieces, pieces...)
 	for {
-		if err := c.SetWriteDeadline(time.Now().Add(clientWriteTimeout)); err != nil {
+		if err := c.beginWrite(); err != nil {
 			return err
 		}
 		n, err := c.pieces.WriteTo(c.Conn)
@@ -114,10 +116,19 @@ func (c *ClientConn) send(pieces ...[]byte) error {
 	}
 }
 
+// beginWrite moves the deadline only now and then, since a stream writes for every token.
+func (c *ClientConn) beginWrite() error {
+	if c.lastWrite = time.Now(); c.lastWrite.Sub(c.deadlineSet) < time.Second {
+		return nil
+	}
+	c.deadlineSet = c.lastWrite
+	return c.SetWriteDeadline(c.lastWrite.Add(clientWriteTimeout))
+}
+
 // sendSecured renews the deadline as it goes, since TLS cannot resume a write that has timed out.
 func (c *ClientConn) sendSecured(data []byte) error {
 	for part := range slices.Chunk(data, maxSecuredWriteBytes) {
-		if err := c.SetWriteDeadline(time.Now().Add(clientWriteTimeout)); err != nil {
+		if err := c.beginWrite(); err != nil {
 			return err
 		}
 		if _, err := c.Conn.Write(part); err != nil {

@@ -170,5 +170,5 @@ func (w *Writer) send(pieces ...[]byte) {
 	if w.err == nil && w.conn.send(pieces...) != nil {
 		w.err = ErrClientGone
 	}
-	w.lastWrite = time.Now()
+	w.lastWrite = w.conn.lastWrite
 }
