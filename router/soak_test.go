@@ -59,7 +59,8 @@ func TestSoak(t *testing.T) {
 		if !t.Failed() {
 			s.log.reset()
 		}
-		heaps = append(heaps, liveHeapBytes())
+		// A probe may be under way during any one reading.
+		heaps = append(heaps, min(liveHeapBytes(), liveHeapBytes(), liveHeapBytes()))
 		t.Logf("lap %d: %d requests, load %d, %d goroutines (%d at the start), heap %d KiB", lap, s.sent.Load(), s.load(), left, goroutines, heaps[lap-1]>>10)
 	}
 	t.Logf("%d requests in %v: %d whole, %d streamed, %d cancelled by their clients, %d cut after their first event; %.0f retries",
