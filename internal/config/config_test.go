@@ -371,7 +371,9 @@ func TestManualListsEveryFlagWithItsDefault(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	section := func(title string) []byte { return regexp.MustCompile(`(?s)\n## ` + title + `\n.*?(\n## |$)`).Find(page) }
+	section := func(title string) []byte {
+		return regexp.MustCompile(`(?s)\n## ` + title + `\n.*?(\n## |$)`).Find(page)
+	}
 	refused, reloading := section("Refused"), section("Reloading")
 	documented := map[string]string{}
 	for _, row := range regexp.MustCompile("(?m)^\\| `--([a-z-]+)[^`]*` \\|([^|]*)\\|").FindAllStringSubmatch(string(page), -1) {
