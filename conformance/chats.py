@@ -48,6 +48,28 @@ class Chats:
             body["chat_template_kwargs"] = self._some(kwargs | {"reasoning_effort": self._rng.choice(_EFFORTS)})
         return body | self._chat_quirks(messages, tools)
 
+    def agent_chat(self) -> Json:
+        """Return a chat with more of what DeepSeek V3.2's format treats in its own way."""
+        body = self.chat()
+        messages = body["messages"]
+        for _ in range(self._rng.randint(0, 2)):
+            messages += self._tool_round()
+            if self._chance(0.15):
+                messages.pop()  # a call without a result
+        if self._chance(0.1):
+            image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
+            messages.append({"role": "user", "content": [self._text_part(), image, self._text_part()]})
+        messages += self._maybe({"role": "developer", "content": self._content()}, 0.15)
+        messages += self._maybe(self._answer(), 0.25)
+        schema = {"type": "json_schema", "json_schema": {"name": "reply", "schema": self._parameters()}}
+        for message in messages:
+            if message["role"] in ("system", "developer"):
+                tools = [self._tool("own_" + name) for name in self._tool_names()]
+                message |= self._some({"tools": tools, "response_format": schema}, 0.4)
+        kwargs = {"thinking": self._rng.choice((True, True, True, False, None, "no", 0))}
+        body |= self._some({"chat_template_kwargs": kwargs})
+        return body | self._some({"response_format": schema, "continue_final_message": True}, 0.15)
+
     def messages(self) -> Json:
         """Return a body for /v1/messages."""
         turns: list[Json] = []

@@ -55,12 +55,27 @@ def suites(family: str, options: argparse.Namespace) -> Iterator[Suite]:
     yield Suite("messages", "messages", iter(chats.messages, None), options.chats)
     if family != "gptoss":  # SGLang renders its responses with Harmony, and warmpath does not
         yield Suite("responses", "responses", iter(chats.response, None), options.chats)
+    if family == families.DEEPSEEK_V32:
+        yield from deepseek_v32_suites(chats, options.chats)
     if family in ("qwen3", "gptoss"):
         defaults = {"default_chat_template_kwargs": {"enable_thinking": False, "reasoning_effort": "high"}}
         yield Suite("chats, default kwargs", "chat", iter(chats.chat, None), options.chats, flags=defaults)
     if parser := {"qwen3": "qwen3", "deepseek_v3": "deepseek-v3"}.get(family):
         flags = {"reasoning_parser": parser}
         yield Suite("messages, reasoning parser", "messages", iter(chats.messages, None), options.chats, flags=flags)
+
+
+def deepseek_v32_suites(chats: Chats, count: int) -> Iterator[Suite]:
+    yield Suite("agent chats", "chat", iter(chats.agent_chat, None), count)
+    template = str(families.folder(families.DEEPSEEK_V32) / "v3.jinja")
+    settings: dict[str, dict[str, Any]] = {
+        "default thinking": {"default_chat_template_kwargs": {"thinking": True}},
+        "parser, template": {"tool_call_parser": "deepseekv32", "chat_template": template},
+    }
+    for name, setting in settings.items():
+        flags = setting | {"reasoning_parser": "deepseek-v3"}
+        for route, draw in (("chat", chats.agent_chat), ("messages", chats.messages), ("responses", chats.response)):
+            yield Suite(f"{route}, {name}", route, iter(draw, None), count, flags=flags)
 
 
 def load_reference(family: str, flags: dict[str, Any], transformers_only: bool) -> Reference:
@@ -125,12 +140,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="conformance/run", description=__doc__)
     parser.add_argument("--warmpath", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--transformers-only", action="store_true", help="compare with transformers, without SGLang")
-    parser.add_argument("--family", nargs="+", choices=families.FAMILIES, default=families.FAMILIES)
+    every_family = (*families.FAMILIES, families.DEEPSEEK_V32)
+    parser.add_argument("--family", nargs="+", choices=every_family)
     parser.add_argument("--chats", type=int, default=300, help="accepted chats for each family and API (default 300)")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     if options.chats < 1:
         parser.error("--chats must be at least 1")
+    options.family = options.family or (families.FAMILIES if options.transformers_only else every_family)
+    if options.transformers_only and families.DEEPSEEK_V32 in options.family:
+        parser.error(f"only SGLang renders the chats of {families.DEEPSEEK_V32}; leave out --transformers-only")
 
     DIFFERENCES.parent.mkdir(parents=True, exist_ok=True)
     DIFFERENCES.write_text("", encoding="utf-8")

@@ -1,5 +1,6 @@
 """The tokenizer families under test, loaded the way an SGLang worker loads them."""
 
+import functools
 import json
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ import transformers
 from tokenizers import Tokenizer
 
 FAMILIES = ("deepseek_v3", "qwen3", "llama3", "gptoss", "gemma3", "smollm2")
+# It has no chat template, so transformers cannot render its chats.
+DEEPSEEK_V32 = "deepseek_v32"
 
 TOKENIZERS = Path(__file__).resolve().parent.parent / ".cache" / "tokenizers"
 
@@ -25,9 +28,38 @@ _CLASSES_WITH_BOS_FLAG = {
 
 def folder(family: str) -> Path:
     """Return the folder that holds a family's tokenizer files."""
+    if family == DEEPSEEK_V32:
+        return _deepseek_v32_stand_in()
     path = TOKENIZERS / family
     if not path.is_dir():
         raise SystemExit(f"{path} is missing; run conformance/setup")
+    return path
+
+
+def architecture(family: str) -> str:
+    """Return the model class that a family's worker reports, where that decides how it renders."""
+    return "DeepseekV32ForCausalLM" if family == DEEPSEEK_V32 else "ModelForCausalLM"
+
+
+@functools.cache
+def _deepseek_v32_stand_in() -> Path:
+    """Write V3's tokenizer with its template set aside, and with tokens for V3.2's markup."""
+    source = folder("deepseek_v3")
+    tokenizer = (source / "tokenizer.json").read_text(encoding="utf-8")
+    for number, token in ((793, "\uff5cDSML\uff5c"), (798, "<think>"), (799, "</think>")):
+        tokenizer = tokenizer.replace(f"<\uff5cplace▁holder▁no▁{number}\uff5c>", token)
+    config = json.loads((source / "tokenizer_config.json").read_text(encoding="utf-8"))
+    template = config.pop("chat_template")
+    files = {
+        "tokenizer.json": tokenizer,
+        "tokenizer_config.json": json.dumps(config),
+        "v3.jinja": template,
+        "config.json": json.dumps({"architectures": [architecture(DEEPSEEK_V32)], "model_type": DEEPSEEK_V32}),
+    }
+    path = TOKENIZERS.parent / "conformance" / DEEPSEEK_V32
+    path.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        (path / name).write_text(text, encoding="utf-8")
     return path
 
 

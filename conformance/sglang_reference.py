@@ -42,7 +42,7 @@ class _Engine:
         self.tokenizer = get_tokenizer(str(families.folder(family)))
         self.request_logger = SimpleNamespace(log_requests=False)
         self.model_config = SimpleNamespace(
-            hf_config=SimpleNamespace(model_type=family, architectures=["ModelForCausalLM"]),
+            hf_config=SimpleNamespace(model_type=family, architectures=[families.architecture(family)]),
             is_multimodal=False,
             context_len=1 << 20,
             vocab_size=len(self.tokenizer),

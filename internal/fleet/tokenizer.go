@@ -81,7 +81,8 @@ func (s TokenizerState) Ready() bool { return s.Status == "ready" }
 type encoding struct {
 	name, revision                  string
 	version, template, templateArgs string
-	reasoningParser                 string
+	reasoningParser, toolCallParser string
+	architecture                    string
 }
 
 // A loader keeps the reader's encoder equal to that of most workers.
@@ -132,7 +133,7 @@ func (l *loader) vote(workerURL string, info *sglang.Info) {
 	choice := encoding{
 		name: strings.TrimRight(info.TokenizerPath, "/"), revision: info.Revision,
 		version: version, template: cmp.Or(l.options.ChatTemplate, info.ChatTemplate), templateArgs: sortKwargs(info.TemplateKwargs),
-		reasoningParser: info.ReasoningParser,
+		reasoningParser: info.ReasoningParser, toolCallParser: prompt.RenderingParser(info.ToolCallParser), architecture: info.Architecture,
 	}
 	if choice.revision == hub.DefaultRevision {
 		choice.revision = ""
@@ -280,7 +281,10 @@ func (l *loader) load(ctx context.Context, wanted encoding) (*prompt.Encoder, er
 			r.loaded, r.err = loadTokenizer(ctx, wanted, l.options.CacheBytes)
 		}
 		if r.err == nil {
-			rendering := prompt.Rendering{SGLangVersion: wanted.version, ChatTemplate: wanted.template, ReasoningParser: wanted.reasoningParser}
+			rendering := prompt.Rendering{
+				SGLangVersion: wanted.version, ChatTemplate: wanted.template, Architecture: wanted.architecture,
+				ReasoningParser: wanted.reasoningParser, ToolCallParser: wanted.toolCallParser,
+			}
 			if wanted.templateArgs != "" {
 				rendering.DefaultKwargs = []byte(wanted.templateArgs)
 			}

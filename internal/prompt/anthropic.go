@@ -43,6 +43,10 @@ func (w *workspace) anthropicChat(d dialect) (*chat, error) {
 	c.addAnthropicTools(body[fieldTools].Elements(), body[fieldToolChoice])
 	if thinking := body[fieldThinking]; !thinking.IsNone() && d.reasoningParser != "" {
 		c.defaultThinking(thinking.Get("type").Str() != "disabled")
+		// The parser decides which switch the worker sets, and this format reads only one.
+		if d.deepSeek && d.reasoningParser != "deepseek-v3" {
+			c.cannotRender("thinking on DeepSeek V3.2 under the reasoning parser %.40q", d.reasoningParser)
+		}
 	}
 	if c.effort = body[fieldOutputConfig].Get("effort"); c.effort.Str() == "xhigh" {
 		c.effort = pyjson.NewString("max")

@@ -14,6 +14,8 @@ type chat struct {
 	messages []message
 	// tools are those that the template is shown, in OpenAI's shape.
 	tools []pyjson.Value
+	// allTools is nil unless tool_choice has narrowed tools.
+	allTools []pyjson.Value
 	// checksSchemas says that the worker repairs the tools' schemas first.
 	checksSchemas bool
 	kwargs        pyjson.Value // chat_template_kwargs
@@ -35,6 +37,7 @@ func (c *chat) cannotRender(format string, args ...any) {
 
 const (
 	roleSystem    = "system"
+	roleDeveloper = "developer"
 	roleUser      = "user"
 	roleAssistant = "assistant"
 	roleTool      = "tool"
@@ -130,6 +133,7 @@ func (c *chat) quotesAnswer() bool {
 
 // keepTool narrows the tools to the one that tool_choice names.
 func (c *chat) keepTool(name string) {
+	c.allTools = c.tools
 	c.tools = slices.DeleteFunc(slices.Clone(c.tools), func(tool pyjson.Value) bool {
 		return tool.Get("function").Get("name").Str() != name
 	})

@@ -25,6 +25,10 @@ type Rendering struct {
 	// ReasoningParser is its --reasoning-parser. It decides what becomes of
 	// thinking on /v1/messages.
 	ReasoningParser string
+	// ToolCallParser is its --tool-call-parser. A few replace the chat template.
+	ToolCallParser string
+	// Architecture is the first that it reports. If empty, config.json tells.
+	Architecture string
 }
 
 // An Encoder computes the token ids that a worker would.
@@ -35,8 +39,9 @@ type Encoder struct {
 	defaultKwargs pyjson.Value
 	dialect
 
-	template  *chattemplate.Template // nil if chatError is set
-	chatError error
+	template   *chattemplate.Template // nil if deepSeek or chatError is set
+	takesParts bool
+	chatError  error
 }
 
 // A dialect is what reading a chat needs to know of the worker.
@@ -45,6 +50,7 @@ type dialect struct {
 	inlineSystem    bool
 	readsReasoning  bool
 	harmony         bool
+	deepSeek        bool // chats are in DeepSeek V3.2's format
 	reasoningParser string
 }
 
@@ -68,25 +74,17 @@ func NewEncoder(tok *tokenizer.Tokenizer, dir string, r Rendering) (*Encoder, er
 		e.specialTokens = append(e.specialTokens, pyjson.NewString(special[name]).Named(name))
 	}
 
-	if e.template, e.chatError = findTemplate(dir, r.ChatTemplate); e.chatError == nil {
-		e.inlineSystem, e.readsReasoning = e.template.InlineSystem, e.template.ReadsReasoning
-		e.reasoningParser = r.ReasoningParser
+	e.template, e.deepSeek, e.chatError = chooseFormat(dir, r)
+	e.reasoningParser, e.readsReasoning = r.ReasoningParser, e.deepSeek
+	if e.template != nil {
+		e.inlineSystem, e.readsReasoning, e.takesParts = e.template.InlineSystem, e.template.ReadsReasoning, e.template.TakesParts
 		_, e.harmony = tok.TokenID("<|constrain|>")
 	}
 	return e, nil
 }
 
-func findTemplate(dir, override string) (*chattemplate.Template, error) {
-	if override == "" {
-		if err := checkUsesTemplate(dir); err != nil {
-			return nil, err
-		}
-		template, err := chattemplate.Find(dir)
-		if err != nil {
-			err = fmt.Errorf("%w; name a Jinja file with --chat-template", err)
-		}
-		return template, err
-	}
+// loadTemplate reads the file of a --chat-template.
+func loadTemplate(override string) (*chattemplate.Template, error) {
 	template, err := chattemplate.Load(override)
 	if err == nil {
 		return template, nil
@@ -105,7 +103,7 @@ func (e *Encoder) ChatError() error { return e.chatError }
 
 // chatDialect also works on a nil Encoder.
 func (e *Encoder) chatDialect() dialect {
-	if e == nil || e.template == nil {
+	if e == nil || e.chatError != nil {
 		// Keep every message where it is, so that a later turn extends an earlier one.
 		return dialect{version: newestVersion, inlineSystem: true}
 	}

@@ -165,7 +165,7 @@ func (w *workspace) chatInput(name field, convert func(dialect) (*chat, error), 
 	return input{
 		chat:         c,
 		partial:      c.continuesHistory || len(c.media()) > 0,
-		approximate:  c.converted && c.version < convertsAsWeDo,
+		approximate:  (c.converted || d.deepSeek) && c.version < convertsAsWeDo,
 		quotesAnswer: c.continuesHistory || c.quotesAnswer(),
 	}, nil
 }

@@ -59,7 +59,7 @@ func (c *chat) openAIReasoning(effort, reasoning, thinking pyjson.Value) {
 	}
 }
 
-var otherRoles = []string{roleSystem, roleAssistant, roleTool, "function", "developer", "latest_reminder", "root"}
+var otherRoles = []string{roleSystem, roleAssistant, roleTool, "function", roleDeveloper, "latest_reminder", "root"}
 
 func (c *chat) openAIMessage(v pyjson.Value, readPart func(pyjson.Value) part) message {
 	m := message{role: v.Get("role").Str(), content: c.readContent(v.Get("content"), readPart)}

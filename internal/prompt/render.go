@@ -17,6 +17,9 @@ func (w *workspace) tokenizeChat(e *Encoder, c *chat, mode mediaMode) error {
 	if err := errors.Join(e.chatError, c.inexact); err != nil {
 		return err
 	}
+	if e.deepSeek {
+		mode = withoutMedia // the worker drops them
+	}
 	messages, continued, err := w.templateMessages(e, c, mode)
 	if err != nil {
 		return err
@@ -35,7 +38,8 @@ func (w *workspace) tokenizeChat(e *Encoder, c *chat, mode mediaMode) error {
 			return err
 		}
 	}
-	if err := w.appendText(e, text, false); err != nil || continued == "" {
+	// The worker tokenizes DeepSeek's format as raw text, even if that doubles the BOS.
+	if err := w.appendText(e, text, e.deepSeek); err != nil || continued == "" {
 		return err
 	}
 
@@ -74,6 +78,9 @@ func (w *workspace) tokenizeThroughMedia(e *Encoder, text []byte, media int) ([]
 
 // render fills w.text.
 func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
+	if e.deepSeek {
+		return w.renderDeepSeek(e, c, messages)
+	}
 	tools, err := templateTools(c.tools, e.version, c.checksSchemas)
 	if err != nil {
 		return err
@@ -194,7 +201,7 @@ func (w *workspace) templateMessage(e *Encoder, m *message, mode mediaMode) (pyj
 		role, text, m.toolCallID.Named("tool_call_id"), m.name.Named("name"), phase.Named("phase"),
 		reasoning.Named("reasoning_content"), calls.Named("tool_calls"), tools.Named("tools"), prefix.Named("prefix"),
 	}
-	if m.content.isList && e.template.TakesParts {
+	if m.content.isList && e.takesParts {
 		copy(members[1:], members[2:])
 		members[len(members)-1] = text
 	}
@@ -228,7 +235,7 @@ func (e *Encoder) templateContent(m *message, mode mediaMode) pyjson.Value {
 		}
 	}
 	onlyText := !slices.ContainsFunc(parts, func(p part) bool { return p.kind != partText })
-	if !e.template.TakesParts || m.role == roleTool && onlyText && e.version >= joinsToolResults {
+	if !e.takesParts || m.role == roleTool && onlyText && e.version >= joinsToolResults {
 		return pyjson.NewString(joinText(parts, " "))
 	}
 

@@ -67,7 +67,7 @@ func (c *chat) responseItem(item pyjson.Value) (message, bool) {
 	}
 	switch item.Get("type").Str() {
 	case "", "message":
-		if item.Get("role").Str() == "developer" {
+		if item.Get("role").Str() == roleDeveloper {
 			m := c.openAIMessage(item, c.responsePart)
 			m.role, m.content = roleSystem, labelDeveloper(m.content)
 			return m, true

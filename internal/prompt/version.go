@@ -34,7 +34,8 @@ var (
 	readsThinkingField     = release(1, 0, 0)
 
 	// Earlier releases convert /v1/messages and /v1/responses to chats in other
-	// ways. The present conversions come close enough to route by.
+	// ways, and DeepSeek V3.2's format is unchecked on them. The present rules
+	// come close enough to route by.
 	convertsAsWeDo = release(1, 0, 0)
 )
 

@@ -35,6 +35,9 @@ type Info struct {
 	// TemplateKwargs is the worker's default chat_template_kwargs, as JSON.
 	TemplateKwargs  string
 	ReasoningParser string
+	ToolCallParser  string
+	// Architecture is the first of the model's, such as DeepseekV32ForCausalLM.
+	Architecture string
 
 	// CapacityTokens is the size of the KV pool, over all data-parallel ranks.
 	CapacityTokens int
@@ -99,6 +102,8 @@ func (c Client) Describe(ctx context.Context) (*Info, error) {
 	info.Revision = text(server, "revision")
 	info.ChatTemplate = text(server, "chat_template")
 	info.ReasoningParser = either("reasoning_parser")
+	info.ToolCallParser = either("tool_call_parser")
+	info.Architecture = string(model.GetStringBytes("architectures", "0"))
 	info.TemplateKwargs = rawJSON(server.Get("default_chat_template_kwargs"))
 	info.Ranks = min(max(1, count(server, "dp_size")), maxRanks)
 	info.CapacityTokens = count(server, "max_total_num_tokens") * info.Ranks

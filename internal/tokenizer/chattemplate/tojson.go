@@ -21,6 +21,13 @@ func toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, err
 	return jinja.NewString(w.out.String()), err
 }
 
+// AppendJSON appends v as tojson writes it without arguments.
+func AppendJSON(dst []byte, v pyjson.Value) ([]byte, error) {
+	w := jsonWriter{comma: ", ", colon: ": "}
+	err := w.tree(&v, 0)
+	return append(dst, w.out.String()...), err
+}
+
 func newJSONWriter(args []jinja.Value, kwargs map[string]jinja.Value) *jsonWriter {
 	w := &jsonWriter{
 		onlyASCII: argument(args, kwargs, 1, "ensure_ascii").IsTruthy(),
