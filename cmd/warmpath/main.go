@@ -32,6 +32,7 @@ type subcommand struct {
 func subcommands() []subcommand {
 	return []subcommand{
 		{"serve", "Route requests to SGLang workers (the default)", runServe},
+		{"doctor", "Check workers before they take traffic", runDoctor},
 		{"tokenize", "Print the token ids of request bodies", runTokenize},
 		{"demo", "Compare two policies on simulated workers; needs no GPU", runDemo},
 		{"bench", "Simulate, replay and compare traffic, generated or your own", runBench},

@@ -1,0 +1,116 @@
+package main
+
+import (
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"io"
+	"net"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/warmpath/warmpath/internal/doctor"
+	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/sim/worker"
+	"github.com/warmpath/warmpath/internal/workertest"
+)
+
+func startDoctorsWorker(t *testing.T, options worker.Options) (url string) {
+	t.Helper()
+	vocabulary, err := worker.BuiltinVocabulary()
+	if err != nil {
+		t.Fatal(err)
+	}
+	options.Vocabulary, options.Speed = vocabulary, worker.MaxSpeed
+	w, err := worker.New(options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	served := make(chan error, 1)
+	go func() { served <- w.Serve(t.Context(), listener) }()
+	t.Cleanup(func() {
+		if err := errors.Join(<-served, vocabulary.Close()); err != nil {
+			t.Error(err)
+		}
+	})
+	return "http://" + listener.Addr().String()
+}
+
+func consultDoctor(t *testing.T, wantCode int, args ...string) (stdout string) {
+	t.Helper()
+	var out, errOut strings.Builder
+	if code := run(t.Context(), append([]string{"doctor"}, args...), nil, &out, &errOut); code != wantCode {
+		t.Fatalf("exit code %d, want %d\n%s%s", code, wantCode, &out, &errOut)
+	}
+	return out.String()
+}
+
+func TestDoctorJudgesSimulatedWorkers(t *testing.T) {
+	sound, silent := startDoctorsWorker(t, worker.Options{}), startDoctorsWorker(t, worker.Options{NoCacheReport: true})
+	if text := consultDoctor(t, 0, "--worker-urls", sound, sound+"/"); !strings.HasSuffix(text, "\n7 passed, 0 failed, 1 skipped\n") {
+		t.Errorf("one sound worker, listed twice:\n%s", text)
+	}
+	if text := consultDoctor(t, exitFailure, "--worker-urls", silent); !strings.Contains(text, "fix: start the worker with --enable-cache-report\n") {
+		t.Errorf("a worker that reports no cached tokens:\n%s", text)
+	}
+	var report doctor.Report
+	if err := json.Unmarshal([]byte(consultDoctor(t, exitFailure, "--json", "--worker-urls", sound, silent)), &report); err != nil {
+		t.Fatal(err)
+	}
+	if report.Version != 1 || report.Passed != 15 || report.Failed != 1 || report.Workers[1].URL != silent {
+		t.Errorf("%+v", report)
+	}
+}
+
+func TestDoctorTakesServesKeyAndAuthorities(t *testing.T) {
+	const key = "-a key=of-sorts"
+	server := httptest.NewTLSServer(workertest.Start(t, workertest.Options{Key: key}))
+	defer server.Close()
+	authority := filepath.Join(t.TempDir(), "ca.pem")
+	if err := os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("WARMPATH_API_KEY", key)
+	// This worker names no tokenizer, so the run fails in any case.
+	args := []string{"--worker-urls", server.URL, "--ca-cert-paths", authority}
+	if text := consultDoctor(t, exitFailure, args...); !strings.Contains(text, "ok    key") || strings.Contains(text, key) {
+		t.Errorf("with the key in a variable:\n%s", text)
+	}
+	if text := consultDoctor(t, exitFailure, append(args, "--api-key", "wrong")...); !strings.Contains(text, "FAIL  key") {
+		t.Errorf("with a flag over the variable:\n%s", text)
+	}
+}
+
+func TestDoctorReadsOnlyItsOwnVariables(t *testing.T) {
+	// serve would refuse this URL as its own, and this port.
+	options, _, err := parseDoctor(nil, []string{"WARMPATH_WORKER_URLS=http://127.0.0.1:30000", "WARMPATH_PORT=none"}, io.Discard)
+	if err != nil || !slices.Equal(options.WorkerURLs, []string{"http://127.0.0.1:30000"}) {
+		t.Errorf("got %v, %v", options.WorkerURLs, err)
+	}
+}
+
+func TestDoctorRefusesWrongUsage(t *testing.T) {
+	for args, want := range map[string]string{
+		"":                                       "--worker-urls is required",
+		"--worker-urls w1:30000":                 "write http://w1:30000",
+		"--worker-urls http://w --api-key=":      "--api-key is empty",
+		"--worker-urls http://w --timeout 0":     "above 0",
+		"--worker-urls http://w --concurrency 0": "from 1 to 256",
+		"--worker-urls http://w --client-cert-path c.pem":     "give both or neither",
+		"--worker-urls http://w --chat-template absent.jinja": "--chat-template",
+		"--worker-urls http://w --tokenizer-path ./absent":    "--tokenizer-path",
+	} {
+		if _, _, err := parseDoctor(strings.Fields(args), nil, io.Discard); !errors.Is(err, flags.ErrUsage) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want a usage error with %q", args, err, want)
+		}
+	}
+	consultDoctor(t, exitUsage, "--jsno")
+}
