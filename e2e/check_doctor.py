@@ -1,0 +1,147 @@
+"""Checks that warmpath doctor passes a sound SGLang worker, and finds each fault planted on two others."""
+
+import argparse
+import json
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from servers import HERE, MODEL, POOL_TOKENS, WORK, Process, SetupError, answers, free_ports, spawn
+
+KEY = secrets.token_hex(16)
+# Unlike the model's own template, this one renders tools.
+TEMPLATE = (
+    "{% if tools %}{{ tools | tojson }}{% endif %}"
+    "{% for message in messages %}[{{ message['role'] }}] {{ message['content'] }}{% endfor %}[assistant]"
+)
+
+
+@dataclass
+class Case:
+    name: str
+    # For each worker's URL, the checks that must fail and a flag that each one's fix must name.
+    failures: dict[str, dict[str, str]]
+    flags: Sequence[str] = ()
+    key: str | None = KEY
+
+
+@contextmanager
+def start_each(folder: Path, *flag_lists: Sequence[str]) -> Iterator[list[str]]:
+    """Run an SGLang worker on the CPU for each list of flags, and give their URLs."""
+    with ExitStack() as stack:
+        workers: dict[str, Process] = {}
+        for port, flags in zip(free_ports(len(flag_lists)), flag_lists, strict=True):
+            command = f"""
+                -m sglang.launch_server --model-path {MODEL} --host 127.0.0.1 --port {port}
+                --device cpu --attention-backend torch_native --disable-overlap-schedule
+                --sleep-on-idle --max-total-tokens {POOL_TOKENS} --api-key {KEY}
+            """.split()
+            env = {
+                "SGLANG_USE_CPU_ENGINE": "1",
+                "PYTHONPATH": str(HERE / "engine"),
+                "OMP_NUM_THREADS": "1",
+                # Otherwise torch listens on every interface.
+                "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{folder}/{port}",
+            }
+            process = spawn(f"doctor-worker{len(workers) + 1}", [sys.executable, *command, *flags], env)
+            workers[f"http://127.0.0.1:{port}"] = stack.enter_context(process)
+        for url, worker in workers.items():
+            worker.wait_until("ready", answers(f"{url}/ready"), timeout_secs=600)
+        yield list(workers)
+
+
+def consult(case: Case, *more_flags: str) -> subprocess.CompletedProcess[str]:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("WARMPATH_")}
+    if case.key:
+        env["WARMPATH_API_KEY"] = case.key
+    command = [str(WORK / "warmpath-doctor"), "doctor", *case.flags, *more_flags, "--worker-urls", *case.failures]
+    return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+
+
+def mistakes(case: Case) -> Iterator[str]:
+    run = consult(case, "--json")
+    if run.returncode != int(any(case.failures.values())):
+        yield f"exit code {run.returncode}: {run.stderr.strip()}"
+    if case.key and case.key in run.stdout + run.stderr:
+        yield "the key was printed"
+    if not run.stdout:
+        yield "no report"
+        return
+    for worker in json.loads(run.stdout)["workers"]:
+        wanted = case.failures[worker["url"]]
+        for result in worker["checks"]:
+            if result["check"] in wanted:
+                right = result["status"] == "fail" and wanted[result["check"]] in result["fix"]
+            else:
+                # A sound worker skips nothing, except the comparison with others when it is alone.
+                may_skip = bool(wanted) or result["check"] == "rendering"
+                right = result["status"] == "pass" or (result["status"] == "skip" and may_skip)
+            if not right:
+                yield f"{worker['url']}: {result}"
+
+
+def check(folder: Path, dead: str) -> bool:
+    template = folder / "other.jinja"
+    template.write_text(TEMPLATE)
+    with start_each(
+        folder,
+        ["--enable-cache-report"],
+        ["--enable-cache-report", "--chat-template", str(template), "--disable-radix-cache"],
+        ["--served-model-name", "another-name", "--page-size", "16"],
+    ) as (sound, uncached, renamed):
+        no_cache, no_report = {"cache_hit": "--disable-radix-cache"}, {"cache_report": "--enable-cache-report"}
+        other_ids = {"token_ids": "--chat-template"}
+        fleet = Case(
+            "another template, another name and a dead port in one fleet",
+            {
+                sound: {},
+                uncached: no_cache | other_ids | {"rendering": "--chat-template"},
+                renamed: no_report | {"model": "--served-model-name"},
+                dead: {"reachable": "--port"},
+            },
+        )
+        cases = [
+            Case("a sound worker", {sound: {}}),
+            Case("no key", {sound: {"key": "--api-key"}}, key=None),
+            Case("a wrong key", {sound: {"key": "--api-key"}}, key=secrets.token_hex(16)),
+            Case("a template that only the router has", {sound: other_ids}, ["--chat-template", str(template)]),
+            Case("no cache, but equal ids with a template that renders tools", {uncached: no_cache}),
+            Case("no cache report, but hits on pages of 16 tokens", {renamed: no_report}),
+            fleet,
+        ]
+        all_right = True
+        for case in cases:
+            found = list(mistakes(case))
+            print("FAIL" if found else "ok  ", case.name, *(f"\n     {line}" for line in found), flush=True)
+            all_right &= not found
+        print(f"\n{consult(fleet).stdout}", end="")
+        return all_right
+
+
+def main() -> int:
+    argparse.ArgumentParser(prog="e2e/doctor", description=__doc__).parse_args()
+    # The workers are in sessions of their own, so only unwinding stops them.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        with tempfile.TemporaryDirectory() as folder, socket.socket() as unheard:
+            # Bound but not listening: the port refuses connections, and nobody else can take it.
+            unheard.bind(("127.0.0.1", 0))
+            return 0 if check(Path(folder), f"http://127.0.0.1:{unheard.getsockname()[1]}") else 1
+    except SetupError as error:
+        print(f"e2e/doctor: {error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("e2e/doctor: interrupted", file=sys.stderr)
+    return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
