@@ -3,12 +3,12 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"path"
 	"strings"
 	"sync"
 
+	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/tokenizer/hub"
 )
@@ -24,14 +24,6 @@ type pool struct {
 	loading   sync.Once
 	encoder   *prompt.Encoder
 	loadError error
-}
-
-// An encoding is everything that decides a worker's token ids, spelled so that equal settings are equal.
-type encoding struct {
-	tokenizer, revision               string
-	version, template, templateKwargs string
-	reasoningParser, toolCallParser   string
-	architecture                      string
 }
 
 func formPools(workers []*worker) {
@@ -63,9 +55,9 @@ func formPools(workers []*worker) {
 
 // mostTypical lets only the workers that name a tokenizer vote. A tie goes to the first.
 func mostTypical(workers []*worker) *worker {
-	votes := map[encoding]int{}
+	votes := map[fleet.Encoding]int{}
 	for _, w := range workers {
-		if choice := w.encoding(); choice.tokenizer != "" {
+		if choice := w.encoding(); choice.Tokenizer != "" {
 			votes[choice]++
 		}
 	}
@@ -85,30 +77,8 @@ func (w *worker) model() string {
 	return w.info.Models[0]
 }
 
-func (w *worker) encoding() encoding {
-	version, _ := prompt.RenderingVersion(w.info.Version) // like the router, take an unknown one for the newest
-	e := encoding{
-		tokenizer: strings.TrimRight(w.info.TokenizerPath, "/"), revision: cmp.Or(w.info.Revision, hub.DefaultRevision),
-		version: version, template: cmp.Or(w.options.ChatTemplate, w.info.ChatTemplate), templateKwargs: sortedKwargs(w.info.TemplateKwargs),
-		reasoningParser: w.info.ReasoningParser, toolCallParser: prompt.RenderingParser(w.info.ToolCallParser), architecture: w.info.Architecture,
-	}
-	if w.options.TokenizerPath != "" {
-		e.tokenizer, e.revision = w.options.TokenizerPath, hub.DefaultRevision
-	}
-	return e
-}
-
-// sortedKwargs spells a JSON object with its keys in order, and an empty one as "".
-func sortedKwargs(text string) string {
-	var kwargs map[string]json.RawMessage
-	if json.Unmarshal([]byte(text), &kwargs) != nil {
-		return text
-	}
-	if len(kwargs) == 0 {
-		return ""
-	}
-	sorted, _ := json.Marshal(kwargs) // it has just been parsed
-	return string(sorted)
+func (w *worker) encoding() fleet.Encoding {
+	return fleet.EncodingOf(w.info, fleet.TokenizerOptions{Path: w.options.TokenizerPath, ChatTemplate: w.options.ChatTemplate})
 }
 
 func (w *worker) checkModel(context.Context) Result {
@@ -138,19 +108,19 @@ func (w *worker) checkRendering(context.Context) Result {
 		differs         bool
 		difference, fix string
 	}{
-		{ours.version != theirs.version, fmt.Sprintf("SGLang %s against %s", w.info.Version, typical.info.Version), "SGLang release"},
+		{ours.Version != theirs.Version, fmt.Sprintf("SGLang %s against %s", w.info.Version, typical.info.Version), "SGLang release"},
 		{path.Base(w.info.ChatTemplate) != path.Base(typical.info.ChatTemplate),
 			fmt.Sprintf("chat template %q against %q", w.info.ChatTemplate, typical.info.ChatTemplate), "--chat-template"},
 		// Their values may be part of a prompt.
-		{ours.templateKwargs != theirs.templateKwargs, "other default template kwargs", "--default-chat-template-kwargs"},
-		{ours.reasoningParser != theirs.reasoningParser,
-			fmt.Sprintf("reasoning parser %q against %q", ours.reasoningParser, theirs.reasoningParser), "--reasoning-parser"},
-		{ours.toolCallParser != theirs.toolCallParser,
+		{ours.TemplateKwargs != theirs.TemplateKwargs, "other default template kwargs", "--default-chat-template-kwargs"},
+		{ours.ReasoningParser != theirs.ReasoningParser,
+			fmt.Sprintf("reasoning parser %q against %q", ours.ReasoningParser, theirs.ReasoningParser), "--reasoning-parser"},
+		{ours.ToolCallParser != theirs.ToolCallParser,
 			fmt.Sprintf("tool call parser %q against %q", w.info.ToolCallParser, typical.info.ToolCallParser), "--tool-call-parser"},
 		// Older releases report none.
-		{ours.architecture != theirs.architecture && ours.architecture != "" && theirs.architecture != "",
-			fmt.Sprintf("architecture %q against %q", ours.architecture, theirs.architecture), "--model-path"},
-		{ours.revision != theirs.revision, fmt.Sprintf("revision %q against %q", ours.revision, theirs.revision), "--revision"},
+		{ours.Architecture != theirs.Architecture && ours.Architecture != "" && theirs.Architecture != "",
+			fmt.Sprintf("architecture %q against %q", ours.Architecture, theirs.Architecture), "--model-path"},
+		{ours.Revision != theirs.Revision, fmt.Sprintf("revision %q against %q", cmp.Or(ours.Revision, hub.DefaultRevision), cmp.Or(theirs.Revision, hub.DefaultRevision)), "--revision"},
 	} {
 		if setting.differs {
 			differences, fixes = append(differences, setting.difference), append(fixes, setting.fix)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/sglang"
 	"github.com/warmpath/warmpath/internal/tokenizer"
@@ -139,8 +140,8 @@ func (w *worker) loadEncoder(ctx context.Context) (*prompt.Encoder, error) {
 		err     error
 	}
 	done := make(chan outcome, 1)
-	go func(e encoding) {
-		encoder, err := e.load(ctx)
+	go func(e fleet.Encoding) {
+		encoder, err := load(ctx, e)
 		done <- outcome{encoder, err}
 	}(w.encoding())
 	select {
@@ -151,11 +152,11 @@ func (w *worker) loadEncoder(ctx context.Context) (*prompt.Encoder, error) {
 	}
 }
 
-func (e encoding) load(ctx context.Context) (*prompt.Encoder, error) {
-	if e.tokenizer == "" {
+func load(ctx context.Context, e fleet.Encoding) (*prompt.Encoder, error) {
+	if e.Tokenizer == "" {
 		return nil, errors.New("no worker names its tokenizer")
 	}
-	dir, err := hub.Find(ctx, e.tokenizer, hub.Options{Revision: e.revision})
+	dir, err := hub.Find(ctx, e.Tokenizer, hub.Options{Revision: e.Revision})
 	if err != nil {
 		return nil, err
 	}
@@ -163,8 +164,5 @@ func (e encoding) load(ctx context.Context) (*prompt.Encoder, error) {
 	if err != nil {
 		return nil, err
 	}
-	return prompt.NewEncoder(loaded, dir, prompt.Rendering{
-		SGLangVersion: e.version, ChatTemplate: e.template, DefaultKwargs: []byte(e.templateKwargs),
-		ReasoningParser: e.reasoningParser, ToolCallParser: e.toolCallParser, Architecture: e.architecture,
-	})
+	return prompt.NewEncoder(loaded, dir, e.Rendering())
 }

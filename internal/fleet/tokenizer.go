@@ -1,9 +1,7 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -76,15 +74,6 @@ type TokenizerState struct {
 // Ready reports whether a tokenizer is in use.
 func (s TokenizerState) Ready() bool { return s.Status == "ready" }
 
-// An encoding is everything that decides a worker's token ids. Settings that
-// mean the same are spelled the same, so that they do not split the vote.
-type encoding struct {
-	name, revision                  string
-	version, template, templateArgs string
-	reasoningParser, toolCallParser string
-	architecture                    string
-}
-
 // A loader keeps the reader's encoder equal to that of most workers.
 type loader struct {
 	options TokenizerOptions
@@ -93,10 +82,10 @@ type loader struct {
 	changed chan struct{}
 
 	mu    sync.Mutex
-	votes map[string]encoding
+	votes map[string]Encoding
 	// warnedOfVersion is set once a worker's version has failed to parse.
 	warnedOfVersion bool
-	wanted          encoding
+	wanted          Encoding
 	// abandon ends the load of an encoding that is no longer wanted.
 	abandon context.CancelFunc
 	state   TokenizerState
@@ -115,7 +104,7 @@ func newLoader(options TokenizerOptions, reader *prompt.Reader, logger *slog.Log
 	return &loader{
 		options: options, reader: reader, logger: logger,
 		changed: make(chan struct{}, 1),
-		votes:   make(map[string]encoding),
+		votes:   make(map[string]Encoding),
 		abandon: func() {},
 		loaded:  options.loaded,
 		state:   TokenizerState{Status: "loading", Name: options.Path},
@@ -129,18 +118,8 @@ func (l *loader) currentState() TokenizerState {
 }
 
 func (l *loader) vote(workerURL string, info *sglang.Info) {
-	version, known := prompt.RenderingVersion(info.Version)
-	choice := encoding{
-		name: strings.TrimRight(info.TokenizerPath, "/"), revision: info.Revision,
-		version: version, template: cmp.Or(l.options.ChatTemplate, info.ChatTemplate), templateArgs: sortKwargs(info.TemplateKwargs),
-		reasoningParser: info.ReasoningParser, toolCallParser: prompt.RenderingParser(info.ToolCallParser), architecture: info.Architecture,
-	}
-	if choice.revision == hub.DefaultRevision {
-		choice.revision = ""
-	}
-	if l.options.Path != "" {
-		choice.name, choice.revision = l.options.Path, ""
-	}
+	choice := EncodingOf(info, l.options)
+	_, known := prompt.RenderingVersion(info.Version)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !known && !l.warnedOfVersion {
@@ -174,25 +153,12 @@ func (l *loader) recount(first bool) {
 	}
 }
 
-// sortKwargs spells a JSON object with its keys in order, and an empty one as "".
-func sortKwargs(text string) string {
-	var kwargs map[string]json.RawMessage
-	if json.Unmarshal([]byte(text), &kwargs) != nil {
-		return text
-	}
-	if len(kwargs) == 0 {
-		return ""
-	}
-	sorted, _ := json.Marshal(kwargs) // it has just been parsed
-	return string(sorted)
-}
-
 // tally returns the commonest encoding that names a tokenizer. A tie keeps
 // the current one, since a change costs every prompt its match.
-func (l *loader) tally() encoding {
-	counts := make(map[encoding]int)
+func (l *loader) tally() Encoding {
+	counts := make(map[Encoding]int)
 	for _, choice := range l.votes {
-		if choice.name != "" {
+		if choice.Tokenizer != "" {
 			counts[choice]++
 		}
 	}
@@ -239,7 +205,7 @@ func (l *loader) loadWanted(ctx context.Context) bool {
 		return true
 	}
 	l.reader.SetEncoder(encoder)
-	state := TokenizerState{Status: "ready", Name: wanted.name}
+	state := TokenizerState{Status: "ready", Name: wanted.Tokenizer}
 	switch {
 	case err != nil:
 		state.Status, state.Reason = "bytes", err.Error()
@@ -249,7 +215,7 @@ func (l *loader) loadWanted(ctx context.Context) bool {
 		l.warnOnce("no chat template, so chats are matched on bytes", state)
 	default:
 		l.loggedReason = ""
-		l.logger.Info("matching prompts on tokens", "tokenizer", wanted.name, "renders_as_sglang", wanted.version)
+		l.logger.Info("matching prompts on tokens", "tokenizer", wanted.Tokenizer, "renders_as_sglang", wanted.Version)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -266,8 +232,8 @@ func (l *loader) warnOnce(message string, state TokenizerState) {
 }
 
 // load gives up when ctx ends, even on a file read that never returns.
-func (l *loader) load(ctx context.Context, wanted encoding) (*prompt.Encoder, error) {
-	if wanted.name == "" {
+func (l *loader) load(ctx context.Context, wanted Encoding) (*prompt.Encoder, error) {
+	if wanted.Tokenizer == "" {
 		return nil, errors.New("no worker names its tokenizer; name it with --tokenizer-path")
 	}
 	type result struct {
@@ -277,18 +243,11 @@ func (l *loader) load(ctx context.Context, wanted encoding) (*prompt.Encoder, er
 	}
 	done := make(chan result, 1)
 	go func(r result) {
-		if r.loaded == nil || r.loaded.name != wanted.name || r.loaded.revision != wanted.revision {
+		if r.loaded == nil || r.loaded.name != wanted.Tokenizer || r.loaded.revision != wanted.Revision {
 			r.loaded, r.err = loadTokenizer(ctx, wanted, l.options.CacheBytes)
 		}
 		if r.err == nil {
-			rendering := prompt.Rendering{
-				SGLangVersion: wanted.version, ChatTemplate: wanted.template, Architecture: wanted.architecture,
-				ReasoningParser: wanted.reasoningParser, ToolCallParser: wanted.toolCallParser,
-			}
-			if wanted.templateArgs != "" {
-				rendering.DefaultKwargs = []byte(wanted.templateArgs)
-			}
-			r.encoder, r.err = prompt.NewEncoder(r.loaded.Tokenizer, r.loaded.dir, rendering)
+			r.encoder, r.err = prompt.NewEncoder(r.loaded.Tokenizer, r.loaded.dir, wanted.Rendering())
 		}
 		done <- r
 	}(result{loaded: l.loaded})
@@ -301,8 +260,8 @@ func (l *loader) load(ctx context.Context, wanted encoding) (*prompt.Encoder, er
 	}
 }
 
-func loadTokenizer(ctx context.Context, wanted encoding, cacheBytes int64) (*loadedTokenizer, error) {
-	dir, err := hub.Find(ctx, wanted.name, hub.Options{Revision: wanted.revision, Getenv: os.Getenv})
+func loadTokenizer(ctx context.Context, wanted Encoding, cacheBytes int64) (*loadedTokenizer, error) {
+	dir, err := hub.Find(ctx, wanted.Tokenizer, hub.Options{Revision: wanted.Revision, Getenv: os.Getenv})
 	if err != nil {
 		return nil, err
 	}
@@ -310,5 +269,5 @@ func loadTokenizer(ctx context.Context, wanted encoding, cacheBytes int64) (*loa
 	if err != nil {
 		return nil, fmt.Errorf("%w; point --tokenizer-path at an intact BPE tokenizer, if the model has one", err)
 	}
-	return &loadedTokenizer{name: wanted.name, revision: wanted.revision, dir: dir, Tokenizer: loaded}, nil
+	return &loadedTokenizer{name: wanted.Tokenizer, revision: wanted.Revision, dir: dir, Tokenizer: loaded}, nil
 }

@@ -18,8 +18,8 @@ func TestMostWorkersDecideTheRendering(t *testing.T) {
 		{"a worker's new vote replaces its old", "c", "m", "0.5.18", "0.5.16"},
 	} {
 		loader.vote(step.worker, &sglang.Info{TokenizerPath: step.tokenizer, Version: step.version})
-		if loader.wanted.version != step.want {
-			t.Fatalf("%s: the version is %q, want %q", step.why, loader.wanted.version, step.want)
+		if loader.wanted.Version != step.want {
+			t.Fatalf("%s: the version is %q, want %q", step.why, loader.wanted.Version, step.want)
 		}
 	}
 }
@@ -40,7 +40,7 @@ func TestSpellingDoesNotSplitTheVote(t *testing.T) {
 			info.TokenizerPath = "/m" + info.TokenizerPath
 			loader.vote(strconv.Itoa(i), &info)
 		}
-		if loader.wanted.name != "/m" {
+		if loader.wanted.Tokenizer != "/m" {
 			t.Errorf("%s: two workers lost to one: %+v", name, loader.votes)
 		}
 	}

@@ -1,0 +1,62 @@
+package fleet
+
+import (
+	"cmp"
+	"encoding/json"
+	"strings"
+
+	"github.com/warmpath/warmpath/internal/prompt"
+	"github.com/warmpath/warmpath/internal/sglang"
+	"github.com/warmpath/warmpath/internal/tokenizer/hub"
+)
+
+// An Encoding is everything that decides a worker's token ids. Settings that
+// mean the same are spelled the same, so that they do not split the vote.
+type Encoding struct {
+	Tokenizer, Revision               string
+	Version, Template, TemplateKwargs string
+	ReasoningParser, ToolCallParser   string
+	Architecture                      string
+}
+
+// EncodingOf returns a worker's, with the operator's overrides.
+func EncodingOf(info *sglang.Info, overrides TokenizerOptions) Encoding {
+	version, _ := prompt.RenderingVersion(info.Version) // an unknown one is taken for the newest
+	e := Encoding{
+		Tokenizer: strings.TrimRight(info.TokenizerPath, "/"), Revision: info.Revision,
+		Version: version, Template: cmp.Or(overrides.ChatTemplate, info.ChatTemplate), TemplateKwargs: sortKwargs(info.TemplateKwargs),
+		ReasoningParser: info.ReasoningParser, ToolCallParser: prompt.RenderingParser(info.ToolCallParser), Architecture: info.Architecture,
+	}
+	if e.Revision == hub.DefaultRevision {
+		e.Revision = ""
+	}
+	if overrides.Path != "" {
+		e.Tokenizer, e.Revision = overrides.Path, ""
+	}
+	return e
+}
+
+// Rendering returns the part that decides how chats are written out.
+func (e Encoding) Rendering() prompt.Rendering {
+	rendering := prompt.Rendering{
+		SGLangVersion: e.Version, ChatTemplate: e.Template, Architecture: e.Architecture,
+		ReasoningParser: e.ReasoningParser, ToolCallParser: e.ToolCallParser,
+	}
+	if e.TemplateKwargs != "" {
+		rendering.DefaultKwargs = []byte(e.TemplateKwargs)
+	}
+	return rendering
+}
+
+// sortKwargs spells a JSON object with its keys in order, and an empty one as "".
+func sortKwargs(text string) string {
+	var kwargs map[string]json.RawMessage
+	if json.Unmarshal([]byte(text), &kwargs) != nil {
+		return text
+	}
+	if len(kwargs) == 0 {
+		return ""
+	}
+	sorted, _ := json.Marshal(kwargs) // it has just been parsed
+	return string(sorted)
+}
