@@ -5,7 +5,6 @@ then through it unstreamed. Exits with 1 if any check misses.
 """
 
 import argparse
-import signal
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +15,17 @@ import openai
 
 from conversations import POOL_TOKENS_PER_CHAT, TURNS, Call, run_chats
 from routes import compare_routes
-from servers import POOL_TOKENS, WORK, Router, SetupError, flush, pool_tokens, start_router, start_workers
+from servers import (
+    POOL_TOKENS,
+    WORK,
+    Router,
+    SetupError,
+    flush,
+    pool_tokens,
+    start_router,
+    start_workers,
+    unwind_on_signals,
+)
 
 MAX_PREDICTION_ERROR_TOKENS = 128
 MIN_SHARE_OF_PINNED_HIT_RATE = 0.97
@@ -124,9 +133,7 @@ def main() -> int:
         help="use these running workers instead of starting two; their caches are flushed",
     )
     given: list[str] | None = parser.parse_args().worker_urls
-    # Leave by an exception, so that whatever was started is stopped.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: sys.exit("e2e/run: interrupted"))
+    unwind_on_signals("e2e/run")
 
     table = Table()
     if not given:

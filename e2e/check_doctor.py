@@ -4,17 +4,15 @@ import argparse
 import json
 import os
 import secrets
-import signal
 import socket
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from servers import HERE, MODEL, POOL_TOKENS, WORK, Process, SetupError, answers, free_ports, spawn
+from servers import WORK, SetupError, start_each, unwind_on_signals
 
 KEY = secrets.token_hex(16)
 # Unlike the model's own template, this one renders tools.
@@ -31,31 +29,6 @@ class Case:
     failures: dict[str, dict[str, str]]
     flags: Sequence[str] = ()
     key: str | None = KEY
-
-
-@contextmanager
-def start_each(folder: Path, *flag_lists: Sequence[str]) -> Iterator[list[str]]:
-    """Run an SGLang worker on the CPU for each list of flags, and give their URLs."""
-    with ExitStack() as stack:
-        workers: dict[str, Process] = {}
-        for port, flags in zip(free_ports(len(flag_lists)), flag_lists, strict=True):
-            command = f"""
-                -m sglang.launch_server --model-path {MODEL} --host 127.0.0.1 --port {port}
-                --device cpu --attention-backend torch_native --disable-overlap-schedule
-                --sleep-on-idle --max-total-tokens {POOL_TOKENS} --api-key {KEY}
-            """.split()
-            env = {
-                "SGLANG_USE_CPU_ENGINE": "1",
-                "PYTHONPATH": str(HERE / "engine"),
-                "OMP_NUM_THREADS": "1",
-                # Otherwise torch listens on every interface.
-                "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{folder}/{port}",
-            }
-            process = spawn(f"doctor-worker{len(workers) + 1}", [sys.executable, *command, *flags], env)
-            workers[f"http://127.0.0.1:{port}"] = stack.enter_context(process)
-        for url, worker in workers.items():
-            worker.wait_until("ready", answers(f"{url}/ready"), timeout_secs=600)
-        yield list(workers)
 
 
 def consult(case: Case, *more_flags: str) -> subprocess.CompletedProcess[str]:
@@ -92,10 +65,10 @@ def check(folder: Path, dead: str) -> bool:
     template = folder / "other.jinja"
     template.write_text(TEMPLATE)
     with start_each(
-        folder,
-        ["--enable-cache-report"],
-        ["--enable-cache-report", "--chat-template", str(template), "--disable-radix-cache"],
-        ["--served-model-name", "another-name", "--page-size", "16"],
+        "doctor-worker",
+        ["--api-key", KEY, "--enable-cache-report"],
+        ["--api-key", KEY, "--enable-cache-report", "--chat-template", str(template), "--disable-radix-cache"],
+        ["--api-key", KEY, "--served-model-name", "another-name", "--page-size", "16"],
     ) as (sound, uncached, renamed):
         no_cache, no_report = {"cache_hit": "--disable-radix-cache"}, {"cache_report": "--enable-cache-report"}
         other_ids = {"token_ids": "--chat-template"}
@@ -128,19 +101,14 @@ def check(folder: Path, dead: str) -> bool:
 
 def main() -> int:
     argparse.ArgumentParser(prog="e2e/doctor", description=__doc__).parse_args()
-    # The workers are in sessions of their own, so only unwinding stops them.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    unwind_on_signals("e2e/doctor")
     try:
         with tempfile.TemporaryDirectory() as folder, socket.socket() as unheard:
             # Bound but not listening: the port refuses connections, and nobody else can take it.
             unheard.bind(("127.0.0.1", 0))
             return 0 if check(Path(folder), f"http://127.0.0.1:{unheard.getsockname()[1]}") else 1
     except SetupError as error:
-        print(f"e2e/doctor: {error}", file=sys.stderr)
-    except KeyboardInterrupt:
-        print("e2e/doctor: interrupted", file=sys.stderr)
-    return 1
+        sys.exit(f"e2e/doctor: {error}")
 
 
 if __name__ == "__main__":

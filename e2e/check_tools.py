@@ -6,7 +6,6 @@ Exits with 1 if any check misses.
 import argparse
 import json
 import shutil
-import signal
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -15,7 +14,7 @@ import httpx
 
 from check import Table
 from operations import check_operations
-from servers import HERE, MODEL, WORK, Router, SetupError, spawn, start_router, start_workers
+from servers import HERE, MODEL, WORK, Router, SetupError, spawn, start_router, start_workers, unwind_on_signals
 
 TOOLS = WORK.parent / "tools"
 RESULTS = WORK / "tools"
@@ -97,9 +96,7 @@ def main() -> int:
         help=f"use these running workers, which serve {MODEL} with --enable-metrics; their caches are flushed",
     )
     given: list[str] | None = parser.parse_args().worker_urls
-    # Leave by an exception, so that whatever was started is stopped.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: sys.exit("e2e/tools: interrupted"))
+    unwind_on_signals("e2e/tools")
     shutil.rmtree(RESULTS, ignore_errors=True)
     RESULTS.mkdir()
 

@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -83,18 +83,29 @@ def free_ports(count: int) -> list[int]:
         return [s.getsockname()[1] for s in sockets]
 
 
+def unwind_on_signals(program: str) -> None:
+    """Leave by an exception. The workers are in sessions of their own, so only unwinding stops them."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit(f"{program}: interrupted"))
+
+
+def start_workers(*more_flags: str) -> AbstractContextManager[list[str]]:
+    """Run two SGLang workers as the router's checks need them, and give their URLs."""
+    flags = ["--enable-cache-report", "--enable-response-store", *more_flags]
+    return start_each("worker", flags, flags)
+
+
 @contextmanager
-def start_workers(*more_flags: str) -> Iterator[list[str]]:
-    """Run two SGLang workers on the CPU, and give their URLs."""
+def start_each(name: str, *flag_lists: Sequence[str]) -> Iterator[list[str]]:
+    """Run an SGLang worker on the CPU for each list of flags, and give their URLs."""
     with ExitStack() as stack:
         rendezvous = stack.enter_context(tempfile.TemporaryDirectory())
         workers = {}
-        for number, port in enumerate(free_ports(2), start=1):
+        for number, (port, flags) in enumerate(zip(free_ports(len(flag_lists)), flag_lists, strict=True), start=1):
             command = f"""
                 -m sglang.launch_server --model-path {MODEL} --host 127.0.0.1 --port {port}
                 --device cpu --attention-backend torch_native --disable-overlap-schedule
                 --sleep-on-idle --max-total-tokens {POOL_TOKENS}
-                --enable-cache-report --enable-response-store
             """.split()
             env = {
                 "SGLANG_USE_CPU_ENGINE": "1",
@@ -103,7 +114,7 @@ def start_workers(*more_flags: str) -> Iterator[list[str]]:
                 # Otherwise torch listens on every interface.
                 "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{rendezvous}/{number}",
             }
-            process = spawn(f"worker{number}", [sys.executable, *command, *more_flags], env)
+            process = spawn(f"{name}{number}", [sys.executable, *command, *flags], env)
             workers[f"http://127.0.0.1:{port}"] = stack.enter_context(process)
         for url, worker in workers.items():
             worker.wait_until("ready", answers(f"{url}/ready"), timeout_secs=600)
