@@ -14,7 +14,6 @@ import (
 
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/keys"
-	"github.com/warmpath/warmpath/internal/sglang"
 	"github.com/warmpath/warmpath/internal/telemetry"
 )
 
@@ -33,7 +32,7 @@ type answer[T any] struct {
 }
 
 // askAll calls every worker that has joined and has not been removed, and gives each its own time.
-func askAll[T any](a admin, r *http.Request, timeout time.Duration, ask func(sglang.Client, context.Context) (T, error)) []answer[T] {
+func askAll[T any](a admin, r *http.Request, timeout time.Duration, ask func(context.Context, fleet.Member) (T, error)) []answer[T] {
 	members := slices.DeleteFunc(a.fleet.Members(), func(m fleet.Member) bool { return m.Removed || m.Info == nil })
 	answers := make([]answer[T], len(members))
 	passedKey := string(keys.BearerToken([]byte(r.Header.Get("Authorization"))))
@@ -45,7 +44,7 @@ func askAll[T any](a admin, r *http.Request, timeout time.Duration, ask func(sgl
 			defer cancel()
 			member.Client.Key = cmp.Or(member.Client.Key, passedKey)
 			answers[i].member = member
-			answers[i].value, answers[i].err = ask(member.Client, ctx)
+			answers[i].value, answers[i].err = ask(ctx, member)
 			return nil
 		})
 	}
@@ -60,10 +59,10 @@ func (a admin) flushCache(w http.ResponseWriter, r *http.Request) {
 		refuse(w, fmt.Errorf("timeout is the seconds that a busy worker may take to fall idle; give 0 to %.0f", maxFlushWait.Seconds()))
 		return
 	}
-	answers := askAll(a, r, flushTimeout+time.Duration(seconds*float64(time.Second)), func(client sglang.Client, ctx context.Context) (struct{}, error) {
-		err := client.Flush(ctx, wait)
+	answers := askAll(a, r, flushTimeout+time.Duration(seconds*float64(time.Second)), func(ctx context.Context, member fleet.Member) (struct{}, error) {
+		err := member.Client.Flush(ctx, wait)
 		// Now, since requests go on while the slower workers answer.
-		if member, gone := a.fleet.Member(client.URL); err == nil && gone == nil {
+		if err == nil {
 			member.Flushed()
 		}
 		return struct{}{}, err
@@ -88,7 +87,8 @@ func (a admin) flushCache(w http.ResponseWriter, r *http.Request) {
 
 func (a admin) loads(w http.ResponseWriter, r *http.Request) {
 	entries := []object{}
-	for _, answer := range askAll(a, r, askTimeout, sglang.Client.Loads) {
+	ask := func(ctx context.Context, member fleet.Member) (map[int]int, error) { return member.Client.Loads(ctx) }
+	for _, answer := range askAll(a, r, askTimeout, ask) {
 		for _, worker := range answer.member.Workers() {
 			entries = append(entries, object{"worker": worker.URL, "load": loadOf(strings.TrimPrefix(worker.URL, answer.member.URL), answer.value)})
 		}
@@ -112,7 +112,8 @@ func loadOf(rank string, tokensByRank map[int]int) int {
 
 func (a admin) engineMetrics(w http.ResponseWriter, r *http.Request) {
 	var pages []telemetry.EnginePage
-	for _, answer := range askAll(a, r, askTimeout, sglang.Client.Metrics) {
+	ask := func(ctx context.Context, member fleet.Member) ([]byte, error) { return member.Client.Metrics(ctx) }
+	for _, answer := range askAll(a, r, askTimeout, ask) {
 		if answer.err == nil {
 			pages = append(pages, telemetry.EnginePage{Worker: answer.member.URL, Text: answer.value})
 		}

@@ -16,6 +16,14 @@ func (s *Settings) identify(header *fasthttp.RequestHeader) keys.Caller {
 	return s.Keys.Identify(header.Peek(fasthttp.HeaderAuthorization), header.Peek(anthropicKeyHeader))
 }
 
+// passedKey returns the client's key if it is meant for the workers, and "" if it is the router's.
+func passedKey(header *fasthttp.RequestHeader, caller keys.Caller) string {
+	if caller.Known {
+		return ""
+	}
+	return string(keys.BearerToken(header.Peek(fasthttp.HeaderAuthorization)))
+}
+
 // authorize returns nil if the request may use a route of this class.
 func (g *Gateway) authorize(header *fasthttp.RequestHeader, caller keys.Caller, class keys.Class) *apiError {
 	switch {

@@ -42,7 +42,7 @@ func (c *call) address(l *leg, members []byte) {
 	}
 	if worker.Ranks > 1 {
 		lines = relay.AppendHeader(lines, sglang.RankHeader, strconv.Itoa(worker.Rank))
-		if c.route.takesMembers {
+		if c.route.takesMembers() {
 			members = append(sglang.RankMembers(worker.Rank), members...)
 		}
 	} else {

@@ -10,7 +10,6 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"github.com/warmpath/warmpath/internal/fleet"
-	"github.com/warmpath/warmpath/internal/keys"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/sglang"
 )
@@ -106,14 +105,14 @@ func (g *Gateway) latestInfo(ctx *fasthttp.RequestCtx) *sglang.Info {
 		}
 	}
 	header := &ctx.Request.Header
-	key := keys.BearerToken(header.Peek(fasthttp.HeaderAuthorization))
+	key := passedKey(header, g.settings.Load().identify(header))
 	at := slices.IndexFunc(members, func(m fleet.Member) bool { return m.Serves == "" && m.Client.Key == "" && m.Healthy() })
-	if at < 0 || len(key) == 0 || g.settings.Load().identify(header).Known {
+	if at < 0 || key == "" {
 		return nil
 	}
 	limited, cancel := context.WithTimeout(g.operating, infoTimeout)
 	defer cancel()
-	members[at].Client.Key = string(key)
+	members[at].Client.Key = key
 	if info, err := members[at].Client.Describe(limited); err == nil && info.ModelInfo != nil {
 		return info
 	}

@@ -137,10 +137,7 @@ func (g *Gateway) answerGuarded(ctx *fasthttp.RequestCtx, route *localRoute, id 
 	defer cancel(nil)
 	conn.Watch(func() { cancel(relay.ErrClientGone) })
 	defer conn.Unwatch()
-	call.lifetime, call.body = lifetime, body.bytes
-	if !call.caller.Known {
-		call.passedKey = string(keys.BearerToken(header.Peek(fasthttp.HeaderAuthorization)))
-	}
+	call.lifetime, call.body, call.passedKey = lifetime, body.bytes, passedKey(header, call.caller)
 	route.byMethod[string(ctx.Method())](ctx, call)
 }
 

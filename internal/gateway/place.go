@@ -78,8 +78,8 @@ func (c *call) poolRequest(state *retries, namedOnly bool) pool.Request {
 	if c.settings.ByHash {
 		request.ClientKey = c.hashFirst(clientHeaders)
 	}
-	if d := &c.request.Directions; request.Roles == pool.RegularOrPair && (d.ManySamples || d.End == 0) {
-		// SGLang gives all samples one room, and then they hang.
+	if d := &c.request.Directions; c.route.takesMembers() && (d.ManySamples || d.End == 0) {
+		// SGLang gives all samples one room, and then they hang. An unread body can be given no room.
 		request.Roles = pool.RegularOnly
 	}
 	return request
@@ -132,7 +132,7 @@ func (c *call) whyUnplaced(state *retries) *apiError {
 		return &apiError{http.StatusNotImplemented, record.FailureUnsupported, "Prefill and decode workers serve only /generate, /v1/chat/completions and /v1/completions; add a regular worker for this route."}
 	case c.request.Directions.ManySamples:
 		return &apiError{http.StatusBadRequest, record.FailureUnsupported, "Prefill and decode workers cannot serve n above 1; send one request for each sample."}
-	case c.route.takesMembers && c.request.Directions.End == 0:
+	case c.route.takesMembers() && c.request.Directions.End == 0:
 		return &apiError{http.StatusBadRequest, record.FailureBadRequest, "The body is empty or not strict JSON, so the fields that prefill and decode workers need cannot be added."}
 	}
 	return errNoWorkers

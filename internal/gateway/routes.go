@@ -27,10 +27,11 @@ type route struct {
 	runsModel bool
 	// namesResponse says that the path holds a stored response's id, and there is no body.
 	namesResponse bool
-	// takesMembers says that the worker reads a rank and bootstrap fields from the body.
-	takesMembers bool
-	roles        pool.Roles
+	roles         pool.Roles
 }
+
+// takesMembers reports whether the worker reads a rank and bootstrap fields from the body.
+func (r *route) takesMembers() bool { return r.roles == pool.RegularOrPair }
 
 func (r *route) allows(method []byte) bool {
 	return slices.ContainsFunc(r.methods, func(allowed string) bool { return allowed == string(method) })
@@ -43,7 +44,7 @@ func inference(path, idPrefix string, body prompt.Route, dialect sglang.Dialect,
 	}
 	switch body {
 	case prompt.Chat, prompt.Generate, prompt.Completions:
-		r.takesMembers, r.roles = true, pool.RegularOrPair
+		r.roles = pool.RegularOrPair
 	case prompt.CountTokens:
 		r.runsModel, r.roles = false, pool.AnyOne
 	}

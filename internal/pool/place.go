@@ -93,7 +93,7 @@ func (p *Pool) place(now time.Time, among choice, request *Request) *Lease {
 	}
 	worker := p.byID[placed.Worker]
 	lease := &Lease{
-		Worker: worker, MatchedTokens: placed.MatchedTokens, Decision: decisions[placed.Reason], Affinity: affinities[placed.Affinity],
+		Worker: worker, MatchedTokens: placed.MatchedTokens, Decision: decisions[placed.Reason], Affinity: placed.Affinity,
 		LastResort: among.standing == down, StreamsUsage: worker.info.StreamsUsage, BootstrapPort: worker.info.BootstrapPort,
 		placed: placed, recall: request.Recall, breaks: worker.breaks,
 	}
@@ -107,13 +107,6 @@ var decisions = map[policies.Reason]record.Decision{
 	policies.ReasonCacheHit:  record.DecisionCacheHit,
 	policies.ReasonCacheMiss: record.DecisionCacheMiss,
 	policies.ReasonImbalance: record.DecisionImbalance,
-}
-
-var affinities = [...]record.Affinity{
-	scheduler.AffinityNoKey: record.AffinityNoKey,
-	scheduler.AffinityNew:   record.AffinityNew,
-	scheduler.AffinityKept:  record.AffinityKept,
-	scheduler.AffinityMoved: record.AffinityMoved,
 }
 
 // A standing is the best state among the workers that suit a request.
@@ -136,11 +129,15 @@ type choice struct {
 
 // choices returns a prefill only for a pair, which is preferred to a regular worker.
 func (p *Pool) choices(now time.Time, request *Request) (main choice, prefill *choice) {
-	main = p.survey(record.Regular, now, request)
+	terms := choice{request: request, now: now}
+	terms.needsAdapter = request.Adapter != "" && slices.ContainsFunc(p.groups[:], func(g group) bool {
+		return slices.ContainsFunc(g.workers, func(w *Worker) bool { return terms.suits(w) && w.lists(request.Adapter) })
+	})
+	main = terms.among(&p.groups[record.Regular])
 	if request.Roles == RegularOnly || len(p.groups[record.Regular].workers) == len(p.byID) {
 		return main, nil
 	}
-	first, second := p.survey(record.Prefill, now, request), p.survey(record.Decode, now, request)
+	first, second := terms.among(&p.groups[record.Prefill]), terms.among(&p.groups[record.Decode])
 	if request.Roles == AnyOne {
 		for _, other := range []choice{second, first} {
 			if other.standing > main.standing {
@@ -157,18 +154,13 @@ func (p *Pool) choices(now time.Time, request *Request) (main choice, prefill *c
 	return main, nil
 }
 
-func (p *Pool) survey(role record.Role, now time.Time, request *Request) choice {
-	c := choice{group: &p.groups[role], request: request, now: now}
-	if request.Adapter != "" {
-		c.needsAdapter = slices.ContainsFunc(p.groups[:], func(g group) bool {
-			return slices.ContainsFunc(g.workers, func(w *Worker) bool { return c.suits(w) && w.lists(request.Adapter) })
-		})
-	}
+func (c choice) among(g *group) choice {
+	c.group = g
 	for _, worker := range c.group.workers {
 		if !c.suits(worker) {
 			continue
 		}
-		if c.standing = down; worker.available(now) {
+		if c.standing = down; worker.available(c.now) {
 			c.standing = available
 			break
 		}

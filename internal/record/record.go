@@ -133,12 +133,16 @@ const (
 // Affinity is the part that its routing key had in a request's placement.
 type Affinity uint8
 
-// AffinityOff means that keys do not stick; the key of AffinityMoved had no eligible worker.
 const (
+	// AffinityOff means that keys do not stick in this pool.
 	AffinityOff Affinity = iota
+	// AffinityNoKey means that the request had no routing key.
 	AffinityNoKey
+	// AffinityNew means that the key had no worker, or had been idle too long.
 	AffinityNew
+	// AffinityKept means that the request went to one of its key's two workers.
 	AffinityKept
+	// AffinityMoved means that neither was eligible.
 	AffinityMoved
 )
 

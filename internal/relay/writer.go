@@ -39,7 +39,6 @@ type Writer struct {
 
 	keepAliveEvery time.Duration
 	keepAlive      *time.Timer
-	lastWrite      time.Time
 }
 
 // NewWriter takes over the reply to the current request, so the handler must
@@ -63,7 +62,7 @@ func (w *Writer) KeepAlive(interval time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if interval > 0 && w.keepAlive == nil {
-		w.keepAliveEvery, w.lastWrite = interval, time.Now()
+		w.keepAliveEvery, w.conn.lastWrite = interval, time.Now()
 		w.keepAlive = time.AfterFunc(interval, w.onKeepAlive)
 	}
 }
@@ -74,11 +73,11 @@ func (w *Writer) onKeepAlive() {
 	if w.keepAliveEvery == 0 {
 		return
 	}
-	if time.Since(w.lastWrite) >= w.keepAliveEvery {
+	if time.Since(w.conn.lastWrite) >= w.keepAliveEvery {
 		w.writeBody(http.StatusOK, streamHeaders, keepAliveComment)
 	}
 	if w.err == nil {
-		w.keepAlive.Reset(w.keepAliveEvery - time.Since(w.lastWrite))
+		w.keepAlive.Reset(w.keepAliveEvery - time.Since(w.conn.lastWrite))
 	}
 }
 
@@ -170,5 +169,4 @@ func (w *Writer) send(pieces ...[]byte) {
 	if w.err == nil && w.conn.send(pieces...) != nil {
 		w.err = ErrClientGone
 	}
-	w.lastWrite = w.conn.lastWrite
 }

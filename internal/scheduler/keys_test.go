@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/scheduler"
 	"github.com/warmpath/warmpath/policies"
 )
@@ -90,8 +91,8 @@ func TestManualKeepsKeysForItsOwnIdleTime(t *testing.T) {
 	s := named(t, "manual", policies.Options{MaxIdle: time.Minute}, 0, "a", "b")
 	for _, step := range []struct {
 		at   time.Duration
-		want scheduler.Affinity
-	}{{0, scheduler.AffinityNew}, {time.Minute, scheduler.AffinityKept}, {3 * time.Minute, scheduler.AffinityNew}} {
+		want record.Affinity
+	}{{0, record.AffinityNew}, {time.Minute, record.AffinityKept}, {3 * time.Minute, record.AffinityNew}} {
 		if got := serve(s, epoch.Add(step.at), scheduler.Request{RoutingKey: 1}).Affinity; got != step.want {
 			t.Errorf("at %v: affinity %d, want %d", step.at, got, step.want)
 		}
@@ -108,7 +109,7 @@ func TestAFullTableForgetsTheIdlestKey(t *testing.T) {
 		}
 	}
 	kept, oldest := s.Place(epoch, scheduler.Request{RoutingKey: regular}), s.Place(epoch, scheduler.Request{RoutingKey: 2})
-	if keys := s.StickyKeys(epoch); keys != bound || kept.Affinity != scheduler.AffinityKept || oldest.Affinity != scheduler.AffinityNew {
+	if keys := s.StickyKeys(epoch); keys != bound || kept.Affinity != record.AffinityKept || oldest.Affinity != record.AffinityNew {
 		t.Errorf("%d keys; affinity %d for one in use and %d for the oldest", keys, kept.Affinity, oldest.Affinity)
 	}
 }

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"time"
 
+	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/policies"
 	"github.com/warmpath/warmpath/prefixindex"
 )
@@ -19,7 +20,7 @@ type Lease struct {
 
 	// Reason is the policy's, which is not asked about a key that has a worker.
 	Reason   policies.Reason
-	Affinity Affinity
+	Affinity record.Affinity
 
 	worker      *worker
 	flushes     int // the worker's, at placement

@@ -3,6 +3,7 @@ package scheduler_test
 import (
 	"slices"
 
+	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/scheduler"
 )
 
@@ -30,18 +31,18 @@ func (w *modelWorker) routingKeys() map[uint64]bool {
 }
 
 // place returns the worker for l, given the one that the policy would choose.
-func (m *modelKeys) place(l *modelLease, eligible []scheduler.WorkerID, chosen scheduler.WorkerID, now int) (scheduler.WorkerID, scheduler.Affinity) {
+func (m *modelKeys) place(l *modelLease, eligible []scheduler.WorkerID, chosen scheduler.WorkerID, now int) (scheduler.WorkerID, record.Affinity) {
 	switch {
 	case m.maxIdleTicks == 0:
-		return chosen, scheduler.AffinityOff
+		return chosen, record.AffinityOff
 	case l.key == 0:
-		return chosen, scheduler.AffinityNoKey
+		return chosen, record.AffinityNoKey
 	}
-	before, affinity := m.byKey[l.key].workers, scheduler.AffinityMoved
+	before, affinity := m.byKey[l.key].workers, record.AffinityMoved
 	if i := slices.IndexFunc(before, func(id scheduler.WorkerID) bool { return slices.Contains(eligible, id) }); i >= 0 {
-		chosen, affinity = before[i], scheduler.AffinityKept
+		chosen, affinity = before[i], record.AffinityKept
 	} else if before == nil {
-		affinity = scheduler.AffinityNew
+		affinity = record.AffinityNew
 	}
 	workers := slices.Compact(append([]scheduler.WorkerID{chosen}, before...))
 	m.byKey[l.key] = modelKey{workers: workers[:min(2, len(workers))], usedAt: now, latest: l, before: before}

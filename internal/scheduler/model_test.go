@@ -9,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/scheduler"
 	"github.com/warmpath/warmpath/policies"
 	"github.com/warmpath/warmpath/prefixindex"
@@ -175,7 +176,7 @@ func (m *machine) place(t *rapid.T) {
 		return
 	}
 	id, affinity := m.keys.place(l, ids, ids[m.choose%len(ids)], m.ticks)
-	if asked := m.candidates != nil; l.real.Affinity != affinity || asked == (affinity == scheduler.AffinityKept) {
+	if asked := m.candidates != nil; l.real.Affinity != affinity || asked == (affinity == record.AffinityKept) {
 		t.Fatalf("affinity %d, policy asked: %v; want affinity %d", l.real.Affinity, asked, affinity)
 	} else if asked {
 		m.compareCandidates(t, ids, l)

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/warmpath/warmpath/internal/record"
 )
 
 const (
@@ -19,22 +21,6 @@ const (
 // A stickyPolicy only finds workers for new keys, and wants them kept there for
 // as long as it says. The table is the scheduler's so that it outlasts a reload.
 type stickyPolicy interface{ StickyFor() time.Duration }
-
-// Affinity says what part its routing key had in a request's placement.
-type Affinity uint8
-
-const (
-	// AffinityOff means that keys do not stick in this pool.
-	AffinityOff Affinity = iota
-	// AffinityNoKey means that the request had no routing key.
-	AffinityNoKey
-	// AffinityNew means that the key had no worker, or had been idle too long.
-	AffinityNew
-	// AffinityKept means that the request went to one of its key's two workers.
-	AffinityKept
-	// AffinityMoved means that neither was eligible.
-	AffinityMoved
-)
 
 // sticky keeps each routing key on the worker that took its latest request,
 // because that one holds most of the conversation.
@@ -77,24 +63,24 @@ func (s *Scheduler) StickyKeys(now time.Time) int {
 }
 
 // recall returns the eligible worker that a key sticks to, if there is one.
-func (s *Scheduler) recall(at float64, key uint64) (*worker, Affinity) {
+func (s *Scheduler) recall(at float64, key uint64) (*worker, record.Affinity) {
 	if s.sticky.maxIdleSeconds == 0 {
-		return nil, AffinityOff
+		return nil, record.AffinityOff
 	}
 	s.expireKeys(at, expiriesPerPlacement)
 	if key == 0 {
-		return nil, AffinityNoKey
+		return nil, record.AffinityNoKey
 	}
 	b, found := s.sticky.bindings.Peek(key)
 	if !found || s.sticky.stale(b, at) && !s.inFlight(key, b) {
-		return nil, AffinityNew
+		return nil, record.AffinityNew
 	}
 	for _, id := range [...]WorkerID{b.current, b.previous} {
 		if i, found := find(s.eligible, id); found {
-			return s.eligible[i], AffinityKept
+			return s.eligible[i], record.AffinityKept
 		}
 	}
-	return nil, AffinityMoved
+	return nil, record.AffinityMoved
 }
 
 // expireKeys forgets idle keys, looking at no more than limit of them.
@@ -124,12 +110,12 @@ func (s *Scheduler) inFlight(key uint64, b binding) bool {
 
 // bind sticks a new lease's key to its worker.
 func (t *sticky) bind(l *Lease, at float64) {
-	if l.Affinity == AffinityOff || l.Affinity == AffinityNoKey {
+	if l.Affinity == record.AffinityOff || l.Affinity == record.AffinityNoKey {
 		return
 	}
 	b, _ := t.bindings.Peek(l.routingKey)
 	switch {
-	case l.Affinity == AffinityNew:
+	case l.Affinity == record.AffinityNew:
 		l.move = &move{}
 		b.current, b.previous = l.Worker, l.Worker
 	case l.Worker != b.current:
@@ -152,7 +138,7 @@ func (t *sticky) release(l *Lease, at float64, refused bool) {
 	if l.move != nil && l.move == b.move {
 		b.move = nil
 		switch {
-		case refused && l.Affinity == AffinityNew:
+		case refused && l.Affinity == record.AffinityNew:
 			t.bindings.Remove(l.routingKey)
 			return
 		case refused:
