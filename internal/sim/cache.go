@@ -12,6 +12,9 @@ type cache struct {
 
 	tokens       int // in all nodes
 	lockedTokens int // in nodes that a running request holds
+
+	listener func(*CacheChange) // may be nil
+	change   CacheChange        // reused by every call of it
 }
 
 type node struct {
@@ -58,6 +61,7 @@ func (c *cache) insert(from *node, partition string, tokens text) *node {
 	c.touch(leaf)
 	c.refile(last)
 	c.refile(leaf)
+	c.announce(Stored, leaf)
 	return leaf
 }
 
@@ -132,7 +136,14 @@ func (c *cache) shrink(maxTokens int) {
 		leaf.parent.children.remove(leaf)
 		c.tokens -= leaf.tokens.length
 		c.refile(leaf.parent)
+		c.announce(Removed, leaf)
 	}
+}
+
+// flush empties a cache in which nothing is locked.
+func (c *cache) flush() {
+	*c = cache{root: &node{heapSlot: -1}, listener: c.listener}
+	c.announce(Cleared, c.root)
 }
 
 func (c *cache) touch(n *node) {

@@ -132,7 +132,7 @@ func (e *Engine) Flush() bool {
 	if !e.idle() {
 		return false
 	}
-	e.cache = newCache()
+	e.cache.flush()
 	return true
 }
 
@@ -184,6 +184,9 @@ func (e *Engine) Load() Load {
 		QueuedTokens:    e.queuedTokens,
 	}
 }
+
+// Prefilling reports whether the work in progress is a batch of prompt tokens.
+func (e *Engine) Prefilling() bool { return len(e.prefill.requests) > 0 }
 
 // Totals reports the work completed as of the engine's clock.
 func (e *Engine) Totals() Totals { return e.totals }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -15,6 +16,8 @@ type twins struct {
 	plain    *plainEngine
 	requests []*Request
 	copies   []*plainRequest
+	asRuns   bool
+	heard    map[string]bool // the cache, as its changes tell it
 }
 
 func drawModel(t *rapid.T) Model {
@@ -47,6 +50,9 @@ func (w *twins) submit(t *rapid.T) {
 
 	id := len(w.requests)
 	r := &Request{Partition: partition, Prompt: tokensOf(prompt), Output: tokensOf(output), Tag: id}
+	if w.asRuns {
+		r.Prompt, r.Output, r.PromptRuns, r.OutputRuns = nil, nil, runEach(r.Prompt), runEach(r.Output)
+	}
 	plain := &plainRequest{id: id, text: partition + prompt + output, prompt: len(prompt), output: len(output)}
 	w.requests, w.copies = append(w.requests, r), append(w.copies, plain)
 	if got, want := w.engine.Submit(r), w.plain.submit(plain); !errors.Is(got, want) {
@@ -91,6 +97,44 @@ func (w *twins) step(t *rapid.T) {
 	}
 }
 
+func runEach(ids []uint32) (runs []Run) {
+	for _, id := range ids {
+		runs = append(runs, Run{First: uint64(id), Tokens: 1})
+	}
+	return runs
+}
+
+func (w *twins) hear(t *rapid.T, c *CacheChange) {
+	if c.Kind == Cleared {
+		clear(w.heard)
+		return
+	}
+	path := []byte(c.Partition)
+	for _, id := range c.IDs() {
+		path = append(path, byte(id))
+	}
+	for _, run := range c.Runs() {
+		if run.Tokens == 0 || path[len(path)-1]+1 == byte(run.First) {
+			t.Fatalf("%v has a run that is empty or not joined", c.Runs())
+		}
+		for i := range run.Tokens {
+			path = append(path, byte(run.First)+byte(i))
+		}
+	}
+	if len(path) != 1+c.To || c.From >= c.To {
+		t.Fatalf("a change from %d to %d has the path %q", c.From, c.To, path)
+	}
+	for depth := c.From + 1; depth <= c.To; depth++ {
+		key := string(path[:1+depth])
+		if w.heard[key] == (c.Kind == Stored) {
+			t.Fatalf("change %d of %q changes nothing", c.Kind, key)
+		}
+		if w.heard[key] = true; c.Kind == Removed {
+			delete(w.heard, key)
+		}
+	}
+}
+
 func (w *twins) check(t *rapid.T) {
 	load := w.engine.Load()
 	if want := w.plain.load(); load != want {
@@ -98,6 +142,9 @@ func (w *twins) check(t *rapid.T) {
 	}
 	if load.UsedTokens+load.EvictableTokens > w.plain.model.PoolTokens {
 		t.Fatalf("%+v overflows the pool", load)
+	}
+	if got, want := slices.Sorted(maps.Keys(w.heard)), slices.Sorted(maps.Keys(w.plain.cache)); !slices.Equal(got, want) {
+		t.Fatalf("the changes add up to %q, want %q", got, want)
 	}
 	generated := 0
 	for id, r := range w.requests {
@@ -119,6 +166,8 @@ func TestEngineAgreesWithPlainModel(t *testing.T) {
 			t.Fatal(err)
 		}
 		w := &twins{engine: engine, plain: &plainEngine{model: model, cache: map[string]*plainToken{}}}
+		w.asRuns, w.heard = rapid.Bool().Draw(t, "as runs"), map[string]bool{}
+		engine.OnCacheChange(func(c *CacheChange) { w.hear(t, c) })
 		// Several rounds, so that most runs fill the pool and evict.
 		for range 4 {
 			t.Repeat(map[string]func(*rapid.T){
@@ -131,6 +180,13 @@ func TestEngineAgreesWithPlainModel(t *testing.T) {
 		if load := engine.Load(); load != (Load{EvictableTokens: load.EvictableTokens}) || engine.promisedTokens != 0 {
 			t.Fatalf("a drained engine holds %+v and has promised %d tokens", load, engine.promisedTokens)
 		}
+
+		engine.Flush()
+		clear(w.plain.cache)
+		w.check(t)
+		w.submit(t)
+		w.advanceTo(t, w.plain.now+time.Hour)
+		w.check(t)
 	})
 }
 

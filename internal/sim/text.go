@@ -57,6 +57,20 @@ func (t text) detached() text {
 	return t
 }
 
+// appendRuns appends a text that is held as runs, and joins those that continue one another.
+func (t text) appendRuns(runs []Run) []Run {
+	for t.runs != nil && t.length > 0 {
+		run := Run{First: t.first(), Tokens: min(t.length, t.runs[0].Tokens-t.skip)}
+		if last := len(runs) - 1; last >= 0 && runs[last].First+uint64(runs[last].Tokens) == run.First {
+			runs[last].Tokens += run.Tokens
+		} else {
+			runs = append(runs, run)
+		}
+		t = t.slice(run.Tokens, t.length)
+	}
+	return runs
+}
+
 // sharedWith counts the leading tokens that two texts have in common.
 func (t text) sharedWith(other text) int {
 	if t.runs == nil || other.runs == nil {
