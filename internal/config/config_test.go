@@ -74,6 +74,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 		--service-discovery-namespace n --service-discovery-port 33
 		--max-concurrent-requests 34 --rate-limit-tokens-per-second 35 --queue-size 36 --queue-timeout-secs 37
 		--api-key k1 --admin-api-key k2 --control-plane-api-keys id:name:Admin:k:3 --tenant-api-key acme:k:4
+		--disable-cache-events --disable-diagnosis --state-dir state
 		--log-json --log-dir logs --access-log - --enable-trace --otlp-traces-endpoint otel:38`)
 	got.flags, got.Warnings, got.Notes = nil, nil, nil
 	const s, ms = time.Second, time.Millisecond
@@ -108,6 +109,8 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 			Admission:     router.AdmissionOptions{MaxOpen: 34, RequestsPerSecond: 35, QueueSize: 36, QueueTimeout: 37 * s},
 			Keys:          router.Keys{API: "k1", Admin: []string{"k2", "k:3"}, Tenants: map[string]string{"k:4": "acme"}},
 			TraceEndpoint: "otel:38",
+
+			IgnoreCacheEvents: true, DisableDiagnosis: true, StateDir: "state",
 		},
 	}
 	if !reflect.DeepEqual(got, want) {

@@ -90,6 +90,7 @@ func newSettings() *settings {
 	s.declareKeys()
 	s.declareTLS()
 	s.declarePolicy()
+	s.declareIndex()
 	s.declareTokenizer()
 	s.declareRetries()
 	s.declareHealth()
@@ -145,6 +146,14 @@ func (s *settings) declarePolicy() {
 	fs.Seconds(&o.BucketAdjustInterval, "bucket-adjust-interval-secs", "For bucket: how often its ranges are fitted to the traffic").Positive()
 	fs.Int(&o.PrefixTokenCount, "prefix-token-count", "For prefix_hash: how many of a prompt's tokens are hashed").Min(1)
 	fs.Float(&o.PrefixHashLoadFactor, "prefix-hash-load-factor", "For prefix_hash: pass over a worker above this multiple of the mean load").Min(1)
+}
+
+func (s *settings) declareIndex() {
+	fs, o := s.flags, &s.router
+	fs.Group("Index, diagnosis and experiments")
+	fs.Bool(&o.IgnoreCacheEvents, "disable-cache-events", "Estimate every worker's cache, even if it publishes cache events").Secondary()
+	fs.Bool(&o.DisableDiagnosis, "disable-diagnosis", "Do not look for the causes of cache misses").Secondary()
+	fs.String(&o.StateDir, "state-dir", "A folder in which experiments outlast a restart").Placeholder("DIR").Secondary()
 }
 
 func (s *settings) declareRetries() {

@@ -24,7 +24,7 @@ var unusedFlags = []unusedFlag{
 	{name: "max-tree-size", why: "the index is sized from the pool that each worker reports"},
 	{name: "eviction-interval-secs", why: "the index evicts as each request is placed"},
 	{name: "mini-lb", why: "one router serves prefill and decode, in tests as in production", isSwitch: true},
-	{name: "load-monitor-interval", why: "policies use the load that the router counts itself, request by request"},
+	{name: "load-monitor-interval", why: "the router counts its own load request by request, and polls the workers' reports by itself to see other routers'"},
 	{name: "discovery-check-interval-secs", why: "a change to the discovery file is noticed within seconds"},
 	{name: "health-check-port", why: "probes are answered on --port only, and must be pointed there"},
 	{name: "header-read-timeout-secs", why: "a client always gets 60 s to send its headers"},
@@ -82,7 +82,7 @@ var missingFeatures = []feature{
 	},
 	{why: "warmpath runs no MCP tools", fix: "remove it", harmless: map[string][]string{"mcp-config-path": nil}},
 	{why: "warmpath runs no WASM modules", fix: "remove it", prefixes: []string{"enable-wasm", "storage-hook-wasm-path"}},
-	{why: "warmpath joins no mesh of routers", fix: "remove it", prefixes: []string{"enable-mesh", "mesh-"}},
+	{why: "warmpath joins no mesh of routers", fix: "remove it, and give every router the same --nats-url", prefixes: []string{"enable-mesh", "mesh-"}},
 }
 
 func (s *settings) declareUnsupported() {
