@@ -1,6 +1,8 @@
 package simulate
 
 import (
+	"cmp"
+	"container/heap"
 	"math"
 	"time"
 )
@@ -51,4 +53,41 @@ func (p *pausing) Pop() any {
 	c := (*p)[last]
 	(*p)[last], *p = nil, (*p)[:last]
 	return c
+}
+
+// timers is a container/heap of messages on their way and other things due. Of
+// two due at once, the one set first is on top.
+type timers []timer
+
+type timer struct {
+	at    time.Duration
+	order int
+	fire  func()
+}
+
+func (s *simulation) after(delay time.Duration, fire func()) {
+	s.timersSet++
+	heap.Push(&s.timers, timer{s.now + delay, s.timersSet, fire})
+}
+
+func (t timers) earliest() time.Duration {
+	if len(t) == 0 {
+		return never
+	}
+	return t[0].at
+}
+
+func (t timers) Len() int      { return len(t) }
+func (t timers) Swap(i, j int) { t[i], t[j] = t[j], t[i] }
+func (t *timers) Push(x any)   { *t = append(*t, x.(timer)) }
+
+func (t timers) Less(i, j int) bool {
+	return cmp.Or(cmp.Compare(t[i].at, t[j].at), t[i].order-t[j].order) < 0
+}
+
+func (t *timers) Pop() any {
+	last := len(*t) - 1
+	x := (*t)[last]
+	(*t)[last], *t = timer{}, (*t)[:last]
+	return x
 }

@@ -20,7 +20,9 @@ func (s *simulation) newPolicy() (policies.Policy, error) {
 	var rival policies.Policy
 	switch s.fleet.Policy {
 	case dynamoName:
-		s.active = newActiveBlocks(s.fleet.Workers)
+		if s.active == nil {
+			s.active = newActiveBlocks(s.fleet.Workers)
+		}
 		rival = dynamo{s.fleet.OverlapWeight, s.active}
 	case llmdName:
 		rival = &llmd{gauges: s.gauges}
@@ -33,6 +35,19 @@ func (s *simulation) newPolicy() (policies.Policy, error) {
 	// whether or not the client streams.
 	s.fleet.Stream = true
 	return rival, nil
+}
+
+// setPolicy switches every router to one of the router's own policies.
+func (s *simulation) setPolicy(name string) error {
+	for _, r := range s.routers {
+		policy, err := policies.New(name, s.fleet.PolicyOptions)
+		if err != nil {
+			return err
+		}
+		r.SetPolicy(policy, 0)
+	}
+	s.fleet.Policy = name
+	return nil
 }
 
 // dynamo is the rule of NVIDIA Dynamo's KV router at temperature 0: the least

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"container/heap"
 	"context"
-	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/scheduler"
 	"github.com/warmpath/warmpath/internal/sim"
 )
@@ -32,28 +33,27 @@ func Run(ctx context.Context, sessions []bench.Session, fleet Fleet) ([]bench.Re
 var epoch = time.Unix(0, 0)
 
 type simulation struct {
-	fleet     Fleet
-	scheduler *scheduler.Scheduler
-	workers   []worker
-	active    *activeBlocks // nil unless the policy needs it
+	fleet    Fleet
+	routers  []*router
+	dealer   *rand.Rand
+	mirrored map[int]*call // the open requests that other routers have heard of, by number
+	workers  []worker
+	active   *activeBlocks // nil unless the policy needs it
 
 	onSend   func(*call) // may be nil
 	onResult func(*call)
 	stopped  bool
+	err      error // why it stopped, if that was a failure
 
-	now     time.Duration
-	alarms  alarms
-	pausing pausing
-	sent    int
+	now       time.Duration
+	alarms    alarms
+	pausing   pausing
+	timers    timers
+	timersSet int
+	sent      int
 
 	hasher blockHasher
 	events []sim.Event
-}
-
-type worker struct {
-	name   string
-	engine *sim.Engine
-	clock  time.Duration // the engine's
 }
 
 // conversation is a session being played.
@@ -70,7 +70,9 @@ type call struct {
 	conversation *conversation
 	number       int // in order of sending
 	request      sim.Request
+	router       *router
 	lease        *scheduler.Lease
+	mirrors      []mirror
 	result       bench.Result
 }
 
@@ -80,20 +82,10 @@ func newSimulation(fleet Fleet) (*simulation, error) {
 		return nil, err
 	}
 	s := &simulation{fleet: fleet, workers: make([]worker, fleet.Workers), alarms: newAlarms(fleet.Workers)}
-	policy, err := s.newPolicy()
-	if err != nil {
+	if err := s.startRouters(); err != nil {
 		return nil, err
 	}
-	s.scheduler = scheduler.New(scheduler.Options{Policy: policy, Seed: fleet.Seed})
-	for i := range s.workers {
-		engine, err := sim.New(fleet.modelOf(i))
-		if err != nil {
-			return nil, err
-		}
-		s.workers[i] = worker{name: fmt.Sprintf("worker-%d", i+1), engine: engine}
-		s.scheduler.Join(epoch, scheduler.WorkerID(i), fleet.Model.PoolTokens)
-	}
-	return s, nil
+	return s, s.startWorkers()
 }
 
 func (s *simulation) play(ctx context.Context, sessions []bench.Session) error {
@@ -112,14 +104,20 @@ func (s *simulation) play(ctx context.Context, sessions []bench.Session) error {
 		if len(s.pausing) > 0 {
 			resume = s.pausing[0].due
 		}
-		// Engines go first, so that none has an event outstanding at a send.
-		switch next := min(alarm.at, resume, start); next {
-		case never:
+		// Timers alone do not keep a run going: polls would never end.
+		work, timerAt := min(alarm.at, resume, start), s.timers.earliest()
+		if work == never {
 			return nil
+		}
+		// Engines go first, so that none has an event outstanding at a send.
+		switch next := min(work, timerAt); next {
 		case alarm.at:
 			s.now = next
 			s.advance(alarm.worker)
 			s.setAlarm(alarm.worker)
+		case timerAt:
+			s.now = next
+			heap.Pop(&s.timers).(timer).fire()
 		case resume:
 			s.send(heap.Pop(&s.pausing).(*conversation))
 		default:
@@ -129,12 +127,12 @@ func (s *simulation) play(ctx context.Context, sessions []bench.Session) error {
 			started++
 		}
 	}
-	return nil
+	return s.err
 }
 
 func (s *simulation) send(from *conversation) {
 	s.now = max(s.now, from.due)
-	c := &call{conversation: from, number: s.sent}
+	c := &call{conversation: from, number: s.sent, router: s.deal()}
 	s.sent++
 	c.request.Tag = c
 	from.compose(&c.request)
@@ -146,46 +144,29 @@ func (s *simulation) send(from *conversation) {
 	}
 
 	s.active.consider(c.request.PromptRuns)
-	c.lease = s.scheduler.Place(epoch.Add(s.now), scheduler.Request{
+	request := scheduler.Request{
 		Prompt:       s.hasher.prompt(c.request.PromptRuns),
 		Stream:       s.fleet.Stream,
 		QuotesAnswer: from.turn > 0 && !from.session.Standalone,
-	})
+		Visibility:   record.Visible,
+	}
+	c.lease = c.router.Place(epoch.Add(s.now), request)
+	s.sharePlacement(c, request)
 	id := int(c.lease.Worker)
 	s.active.add(id, c.request.PromptRuns, 1)
 	c.result = bench.Result{Workload: from.session.Workload, Due: from.due, Worker: s.workers[id].name}
 
 	s.advance(id)
-	if c.result.Err = s.workers[id].engine.Submit(&c.request); c.result.Err != nil {
-		s.end(c, scheduler.Outcome{Result: scheduler.Refused})
-	}
+	s.submit(&s.workers[id], c)
 	s.setAlarm(id)
 }
 
-// advance brings a worker's engine to the present.
-func (s *simulation) advance(id int) {
-	w := &s.workers[id]
-	w.clock = s.now
-	s.events = w.engine.Advance(s.now, s.events[:0])
-	for _, event := range s.events {
-		c := event.Request.Tag.(*call)
-		if event.Kind == sim.Finished {
-			s.finish(c)
-			continue
-		}
-		c.result.FirstToken = s.now - c.result.Due
-		if s.fleet.Stream {
-			s.scheduler.FirstToken(epoch.Add(s.now), c.lease)
-		}
+func (s *simulation) firstToken(c *call) {
+	c.result.FirstToken = s.now - c.result.Due
+	if s.fleet.Stream {
+		c.router.FirstToken(epoch.Add(s.now), c.lease)
+		s.shareFirstToken(c)
 	}
-}
-
-func (s *simulation) setAlarm(id int) {
-	at, busy := s.workers[id].engine.Next()
-	if !busy {
-		at = never
-	}
-	s.alarms.set(id, at)
 }
 
 func (s *simulation) finish(c *call) {
@@ -203,7 +184,8 @@ func (s *simulation) finish(c *call) {
 }
 
 func (s *simulation) end(c *call, outcome scheduler.Outcome) {
-	s.scheduler.Finish(epoch.Add(s.now), c.lease, outcome)
+	c.router.Finish(epoch.Add(s.now), c.lease, outcome)
+	s.shareEnd(c, outcome)
 	s.active.add(int(c.lease.Worker), c.request.PromptRuns, -1)
 	s.onResult(c)
 }

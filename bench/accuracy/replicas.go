@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/bench/simulate"
+)
+
+const replicas = 4
+
+func (s *subject) measureReplicas(ctx context.Context) error {
+	s.add(cell{replicasTable, s.name, "One router, requests/s", 2, target{}}, s.goodput)
+	for _, c := range []struct {
+		column              string
+		fromWorkers, leases bool
+		target              target
+	}{
+		{"Nothing shared", false, false, target{}},
+		{"Events and load reports", true, false, target{}},
+		{"NATS", false, true, target{atLeast, 0.97}},
+	} {
+		fleet := s.fleet
+		fleet.Routers, fleet.ShareLeases, fleet.Events, fleet.LoadReports = replicas, c.leases, c.fromWorkers, c.fromWorkers
+		ratio, err := s.relativeGoodput(ctx, fleet)
+		if err != nil {
+			return err
+		}
+		s.add(cell{replicasTable, s.name, c.column, 3, c.target}, ratio)
+	}
+	return nil
+}
+
+func (s *subject) measureRestart(ctx context.Context) error {
+	sessions, fleet := s.sessions(busyPercent), s.fleet
+	fleet.Routers, fleet.ShareLeases = replicas, true
+	undisturbed, err := simulate.Run(ctx, sessions, fleet)
+	if err != nil {
+		return err
+	}
+	at := midway(sessions)
+	s.add(cell{restartTable, s.name, "Hit rate, %", 1, target{}}, hitPercent(undisturbed))
+	for _, c := range []struct {
+		suffix string
+		cold   bool
+		target target
+	}{{"", false, target{under, 2}}, {", no handover", true, target{}}} {
+		fleet.Restart = simulate.Restart{At: at, Cold: c.cold}
+		results, err := simulate.Run(ctx, sessions, fleet)
+		if err != nil {
+			return err
+		}
+		s.add(cell{restartTable, s.name, "Whole run" + c.suffix, 2, c.target}, hitPercent(undisturbed)-hitPercent(results))
+		s.add(cell{restartTable, s.name, "Minute after" + c.suffix, 2, c.target}, hitPercent(minuteFrom(at, undisturbed))-hitPercent(minuteFrom(at, results)))
+	}
+	return nil
+}
+
+func minuteFrom(start time.Duration, results []bench.Result) (minute []bench.Result) {
+	for _, r := range results {
+		if r.Due >= start && r.Due < start+time.Minute {
+			minute = append(minute, r)
+		}
+	}
+	return minute
+}
+
+func hitPercent(results []bench.Result) float64 {
+	summary := bench.Summarize(results)
+	rate, _ := summary.HitRate() // simulated workers always report
+	return 100 * rate
+}

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+)
+
+const (
+	predictionTable = "prediction"
+	capacityTable   = "capacity"
+	learningTable   = "learning"
+	idleFlushTable  = "idle_flush"
+	busyFlushTable  = "busy_flush"
+	replicasTable   = "replicas"
+	restartTable    = "restart"
+)
+
+var tables = []struct{ name, title, rows, note string }{
+	{
+		predictionTable, "Requests predicted within 128 tokens, %", "Workload and load",
+		"Load is a share of the goodput. Pools evicted is the tokens that a worker evicts in a run, over its pool.",
+	},
+	{
+		capacityTable, "Goodput when told a wrong capacity ÷ when told the right one", "Workload",
+		"Goodput is the rate at which 90% of requests meet the limits, interpolated between two rates at most 4% apart. " +
+			"Each ratio is of two searches on one seed, and every run includes the time it takes to learn.",
+	},
+	{
+		learningTable, "Learned capacity ÷ the real one", "Workload",
+		"The workers' mean at the end of a run at 80% load, and the share of that run's requests predicted within 128 tokens.",
+	},
+	{
+		idleFlushTable, "Requests mispredicted after a silent flush", "System prompt + document, tokens",
+		"96 documents are sent, one worker is flushed, and all are sent again, one at a time. Each figure is the worst seed's.",
+	},
+	{
+		busyFlushTable, "Requests mispredicted after a silent flush at 80% load", "Workload",
+		"The flushed worker's requests in the next five minutes. It finishes those it has before it flushes, and new ones wait.",
+	},
+	{
+		replicasTable, "Goodput of four replicas ÷ one router's", "Workload",
+		"Each request goes to a replica at random. The one router, and the replicas on NATS, have no cache events.",
+	},
+	{
+		restartTable, "Points of hit rate lost when one of four replicas restarts", "Workload",
+		"On NATS at 80% load, against the same run with no restart. The new replica takes requests at once, and has a peer's index a second later.",
+	},
+}
+
+func writeTables(w io.Writer, r *result) {
+	fmt.Fprintf(w, "Simulated, on 8 workers. Figures are means over seeds %d to %d, ± the standard error.\n", r.FirstSeed, r.FirstSeed+uint64(r.Seeds)-1)
+	for _, t := range tables {
+		var rows, columns []string
+		texts := map[[2]string]string{}
+		for _, f := range r.Figures {
+			if f.Table != t.name {
+				continue
+			}
+			column := f.Column
+			if f.Target != (target{}) {
+				column += fmt.Sprintf(" (%s %g)", f.Target.Relation, f.Target.Bound)
+			}
+			rows, columns = appendOnce(rows, f.Row), appendOnce(columns, column)
+			texts[[2]string{f.Row, column}] = f.text()
+		}
+		if len(rows) == 0 {
+			continue
+		}
+		fmt.Fprintf(w, "\n### %s (simulated)\n\n%s\n\n| %s | %s |\n", t.title, t.note, t.rows, strings.Join(columns, " | "))
+		fmt.Fprintln(w, strings.Repeat("|---", 1+len(columns))+"|")
+		for _, row := range rows {
+			fmt.Fprintf(w, "| %s |", row)
+			for _, column := range columns {
+				fmt.Fprintf(w, " %s |", texts[[2]string{row, column}])
+			}
+			fmt.Fprintln(w)
+		}
+	}
+}
+
+func appendOnce(list []string, item string) []string {
+	if slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
+}
+
+func (f *figure) text() string {
+	text := fmt.Sprintf("%.*f", f.Decimals, f.Mean)
+	if spread := fmt.Sprintf("%.*f", f.Decimals, f.StandardError); strings.Trim(spread, "0.") != "" {
+		text += " ± " + spread
+	}
+	switch {
+	case f.Target == target{}:
+		return text
+	case f.met():
+		return text + " met"
+	default:
+		return text + " **missed**"
+	}
+}
