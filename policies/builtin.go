@@ -12,13 +12,13 @@ var builtins = []struct {
 	name  string
 	build func(Options) Policy
 }{
-	{Default, func(Options) Policy { return cacheAware{} }},
+	{Default, func(Options) Policy { return new(cacheAware) }},
 	{"cache_threshold", func(o Options) Policy { return cacheThreshold{o} }},
 	{"round_robin", func(Options) Policy { return newRoundRobin() }},
 	{"random", func(Options) Policy { return random{} }},
 	{"least_requests", func(Options) Policy { return leastRequests{} }},
 	{"power_of_two", func(Options) Policy { return powerOfTwo{} }},
-	{"least_load", func(Options) Policy { return leastLoad{} }},
+	{"least_load", func(Options) Policy { return new(leastLoad) }},
 	{"manual", func(o Options) Policy { return manual{o.AssignmentMode, o.MaxIdle} }},
 	{"consistent_hashing", func(Options) Policy { return consistentHashing{} }},
 	{"prefix_hash", func(o Options) Policy { return prefixHash{o.PrefixTokenCount, o.PrefixHashLoadFactor} }},

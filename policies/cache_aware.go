@@ -1,5 +1,7 @@
 package policies
 
+import "math"
+
 // cacheAware sends a request to the worker w with the lowest cost, in seconds:
 //
 //	fresh[w] = prompt tokens not cached on w;  least = min(fresh)
@@ -27,7 +29,7 @@ package policies
 // in flight, which shows that it is shared and is not one user's chat.
 // Intake sends new work where the cache has turned over least.
 // openLimit keeps a burst on one prefix from piling up on its holder.
-type cacheAware struct{}
+type cacheAware struct{ costs }
 
 const (
 	missWeight      = 16
@@ -61,7 +63,7 @@ const (
 	hitShare = 0.3
 )
 
-func (cacheAware) Pick(r *Request, candidates []Candidate) Choice {
+func (p *cacheAware) Pick(r *Request, candidates []Candidate) Choice {
 	prompt := r.PromptTokens
 	if prompt == 0 {
 		prompt = unreadPromptTokens
@@ -78,9 +80,11 @@ func (cacheAware) Pick(r *Request, candidates []Candidate) Choice {
 	}
 
 	best, limit := lowest{rand: r.Rand}, openLimit(r, candidates, longest)
+	p.seconds = p.seconds[:0]
 	for i := range candidates {
 		c := &candidates[i]
 		if c.Open >= limit {
+			p.seconds = append(p.seconds, math.NaN())
 			continue
 		}
 		price := missPrice
@@ -92,7 +96,8 @@ func (cacheAware) Pick(r *Request, candidates []Candidate) Choice {
 		wait := float64(c.QueuedTokens) + readsPerContextToken*float64(c.RunningTokens)
 		full := fullness(c, prompt, r.MeanOutputTokens)
 		risk := interruptWeight*c.Busy*c.Busy + memory*full*full*full*full
-		best.offer(i, c.SecondsPerToken*(wait+work*crowd)+r.MeanDecodeSeconds*risk)
+		p.seconds = append(p.seconds, c.SecondsPerToken*(wait+work*crowd)+r.MeanDecodeSeconds*risk)
+		best.offer(i, p.seconds[i])
 	}
 
 	switch useful := hitShare * float64(prompt); {

@@ -8,7 +8,7 @@ package policies
 // The last term climbs steeply as the pool fills, which is when the engine
 // starts to put running requests back in its queue. Without the answers to come,
 // a burst of cached or unread prompts would look free and go to one worker.
-type leastLoad struct{}
+type leastLoad struct{ costs }
 
 const (
 	// fullPoolSeconds weighs memory against time. It is SMG's weight.
@@ -18,13 +18,15 @@ const (
 	maxPoolUse = 0.999
 )
 
-func (leastLoad) Pick(r *Request, candidates []Candidate) Choice {
+func (p *leastLoad) Pick(r *Request, candidates []Candidate) Choice {
 	best := lowest{rand: r.Rand}
+	p.seconds = p.seconds[:0]
 	for i := range candidates {
 		c := &candidates[i]
 		work := float64(c.QueuedTokens) + max(1, r.MeanOutputTokens)*float64(c.Open)
 		used := min(maxPoolUse, float64(c.RunningTokens)/float64(max(1, c.CapacityTokens)))
-		best.offer(i, c.SecondsPerToken*work+fullPoolSeconds*used/(1-used))
+		p.seconds = append(p.seconds, c.SecondsPerToken*work+fullPoolSeconds*used/(1-used))
+		best.offer(i, p.seconds[i])
 	}
 	return Choice{Index: best.index}
 }

@@ -30,3 +30,9 @@ func longestMatch(candidates []Candidate) int {
 	}
 	return longest
 }
+
+// costs is embedded by the policies that weigh candidates in seconds.
+type costs struct{ seconds []float64 }
+
+// Costs returns what each candidate of the last Pick cost.
+func (c *costs) Costs() []float64 { return c.seconds }

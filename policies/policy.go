@@ -12,6 +12,9 @@ import (
 )
 
 // A Policy chooses among the workers that can take a request.
+//
+// If it also has the method Costs() []float64, the router shows the result as
+// the cost of each candidate of the last Pick, in seconds. NaN is no cost.
 type Policy interface {
 	// Pick is given at least one candidate, in ascending order of ID.
 	Pick(*Request, []Candidate) Choice
@@ -69,9 +72,10 @@ type Candidate struct {
 	NameHash uint64
 
 	// MatchedTokens is how much of the prompt the worker should have cached.
+	// A token that it holds only in host memory counts as 0.9.
 	MatchedTokens int
 
-	// Open is the number of requests in flight.
+	// Open is the number of requests in flight, other routers' included.
 	Open int
 
 	// RoutingKeys is the number of distinct routing keys among them.

@@ -26,6 +26,11 @@ type cache struct {
 	// unpinned entry is a leaf. Pinned entries stay where they are, which keeps
 	// a claim cheap, until eviction reaches them and sets them aside.
 	lru, aside entry
+
+	// clock counts claims and releases.
+	clock  uint64
+	doubts doubts
+	sizing sizing
 }
 
 // An entry is one worker's copy of a node. Without a node it is anonymous:
@@ -44,9 +49,10 @@ type entry struct {
 	sequel *entry
 
 	tokens       int
-	answerTokens int  // in an end: the latest answer, which follows it
-	pins         int  // open claims
-	served       bool // false while the entry rests on open claims alone
+	answerTokens int    // in an end: the latest answer, which follows it
+	used         uint64 // when its last claim ended, by the cache's clock; zero before that
+	pins         int    // open claims
+	served       bool   // false while the entry rests on open claims alone
 }
 
 func newCache(t *tree, worker int) *cache {
@@ -54,6 +60,11 @@ func newCache(t *tree, worker int) *cache {
 	c.lru.prev, c.lru.next = &c.lru, &c.lru
 	c.aside.prev, c.aside.next = &c.aside, &c.aside
 	return c
+}
+
+func (c *cache) tick() uint64 {
+	c.clock++
+	return c.clock
 }
 
 // add makes the most recently used entry. n and parent may be nil.
@@ -69,11 +80,24 @@ func (c *cache) add(n *node, parent *entry, tokens int) *entry {
 	return e
 }
 
+// extend adds the next entry of a prompt. The engine makes one node of all that
+// a prompt adds, so the entry is its parent's sequel if that is new too.
+func (c *cache) extend(n *node, parent *entry, tokens int, parentIsNew bool) *entry {
+	e := c.add(n, parent, tokens)
+	if parent != nil {
+		parent.sequel = nil
+		if parentIsNew {
+			parent.sequel = e
+		}
+	}
+	return e
+}
+
 // split gives the first blocks of e to a new parent entry for upper.
 func (c *cache) split(e *entry, upper *node) *entry {
 	parent := &entry{
 		cache: c, worker: c.worker, node: upper, parent: e.parent, sequel: e,
-		tokens: e.tokens * len(upper.keys) / len(e.node.keys), pins: e.pins, served: e.served,
+		tokens: e.tokens * len(upper.keys) / len(e.node.keys), used: e.used, pins: e.pins, served: e.served,
 	}
 	parent.linkBefore(e.next)
 	if e.parent != nil && e.parent.sequel == e {
@@ -119,8 +143,17 @@ func (c *cache) pin(e *entry) {
 func (c *cache) unpin(e *entry) {
 	if e.pins--; e.pins == 0 {
 		c.pinnedTokens -= e.tokens
+		e.used = c.clock
 		e.unlink()
 		e.linkBefore(&c.lru)
+	}
+}
+
+// serve unpins the path to e, which the worker has now computed.
+func (c *cache) serve(e *entry) {
+	for c.tick(); e != nil; e = e.parent {
+		e.served = true
+		c.unpin(e)
 	}
 }
 
@@ -131,23 +164,40 @@ func (c *cache) overfull() bool {
 // evict does as the engine does: it drops whole leaves, least recently used
 // first, until the rest fits or is pinned. An answer is a leaf of its own.
 func (c *cache) evict() {
-	for c.overfull() && c.lru.next != &c.lru {
-		leaf := c.lru.next
-		if leaf.pins > 0 {
-			leaf.unlink()
-			leaf.linkBefore(&c.aside)
-			continue
+	for c.overfull() {
+		leaf := c.oldest()
+		if leaf == nil {
+			return
 		}
-		if leaf.answerTokens > 0 {
-			c.resize(leaf, leaf.tokens, 0)
-			continue
+		c.evictLeaf(leaf)
+	}
+}
+
+// oldest returns the least recently used entry that is not pinned, or nil.
+func (c *cache) oldest() *entry {
+	for e := c.lru.next; e != &c.lru; e = c.lru.next {
+		if e.pins == 0 {
+			return e
 		}
-		for leaf.parent != nil && leaf.parent.sequel == leaf {
-			parent := leaf.parent
-			c.remove(leaf)
-			leaf = parent
-		}
+		e.unlink()
+		e.linkBefore(&c.aside)
+	}
+	return nil
+}
+
+func (c *cache) evictLeaf(leaf *entry) {
+	ghosts := &c.sizing.ghosts
+	if leaf.answerTokens > 0 {
+		ghosts.evictedTokens += int64(leaf.answerTokens)
+		c.resize(leaf, leaf.tokens, 0)
+		return
+	}
+	for more := true; more; {
+		parent := leaf.parent
+		more = parent != nil && parent.sequel == leaf
+		ghosts.add(leaf, c.capacityTokens)
 		c.remove(leaf)
+		leaf = parent
 	}
 }
 

@@ -12,6 +12,16 @@ type Claim struct {
 	age   float64
 
 	quoted quotedEnd
+
+	// What Correct needs to know of the cache as it was.
+	clock        uint64
+	promptTokens int
+	// matchedTokens were in whole blocks that the worker held.
+	matchedTokens int
+	// deepestUse is when the last of those was used, unless it was pinned.
+	deepestUse uint64
+	// neededTokens is the capacity that would have kept the next block, if it was evicted.
+	neededTokens int
 }
 
 // quotedEnd is what it takes to put back an end that a claim has replaced.
@@ -27,10 +37,11 @@ type quotedEnd struct {
 func (x *Index) Claim(worker int, r Request) Claim {
 	c, p := x.caches[worker], &r.Prompt
 	x.age += 1 / float64(fadeRequests*x.workers)
-	claim := Claim{cache: c, age: x.age}
-	if p.tokens == 0 || p.tokens > c.capacityTokens {
+	claim := Claim{cache: c, age: x.age, clock: c.tick(), promptTokens: p.tokens}
+	if p.tokens == 0 || p.tokens > max(c.capacityTokens, c.sizing.toldTokens) {
 		return claim
 	}
+	c.recoverCapacity()
 
 	var last *entry
 	adding, fade := false, newFader(x.age)
@@ -45,19 +56,17 @@ func (x *Index) Claim(worker int, r Request) Claim {
 		fade.addUses(n, 1)
 
 		e := n.heldBy(worker)
-		if e == nil {
-			if !adding {
-				claim.quoted = c.replaceQuoted(&r, parent, last, blocks)
+		switch {
+		case e == nil && !adding:
+			claim.neededTokens = c.neededFor(n.key)
+			claim.quoted = c.replaceQuoted(&r, parent, last, blocks)
+			fallthrough
+		case e == nil:
+			e, adding = c.extend(n, last, upTo-p.tokensIn(blocks), adding), true
+		case !n.isEnd():
+			if claim.matchedTokens, claim.deepestUse = upTo, 0; e.pins == 0 {
+				claim.deepestUse = e.used
 			}
-			e = c.add(n, last, upTo-p.tokensIn(blocks))
-			if last != nil {
-				// The engine makes one node of all that a prompt adds.
-				last.sequel = nil
-				if adding {
-					last.sequel = e
-				}
-			}
-			adding = true
 		}
 		c.pin(e)
 		last = e
@@ -109,10 +118,7 @@ func (x *Index) Release(claim *Claim, answerTokens int) {
 	if answerTokens = min(answerTokens, c.capacityTokens); answerTokens > 0 {
 		c.addAnswer(end, answerTokens)
 	}
-	for e := end; e != nil; e = e.parent {
-		e.served = true
-		c.unpin(e)
-	}
+	c.serve(end)
 	c.evict()
 }
 
@@ -120,11 +126,11 @@ func (x *Index) Release(claim *Claim, answerTokens int) {
 // to a prompt can be quoted, but earlier ones still take room.
 func (c *cache) addAnswer(end *entry, tokens int) {
 	if end == nil {
-		c.add(nil, nil, tokens)
+		c.add(nil, nil, tokens).used = c.clock
 		return
 	}
 	if end.answerTokens > 0 {
-		c.add(nil, nil, end.answerTokens)
+		c.add(nil, nil, end.answerTokens).used = c.clock
 	}
 	c.resize(end, end.tokens, tokens)
 }
@@ -159,6 +165,6 @@ func (c *cache) restore(q quotedEnd) {
 	if n := c.tree.end(q.edge.parent, q.edge.key); n.heldBy(c.worker) == nil {
 		end := c.add(n, q.parent, 0)
 		c.resize(end, q.tokens, q.answerTokens)
-		end.served = true
+		end.served, end.used = true, c.clock
 	}
 }

@@ -1,6 +1,10 @@
 package prefixindex
 
-import "iter"
+import (
+	"iter"
+
+	"github.com/warmpath/warmpath/internal/blockkey"
+)
 
 // matchingEnds yields, shortest first, the ends under n of earlier prompts that
 // r repeats or quotes, going by its marks. n closes r's first blocks.
@@ -21,7 +25,7 @@ func (t *tree) matchingEnds(r *Request, n *node, blocks int) iter.Seq[*node] {
 			if i == len(marks) {
 				return
 			}
-			key = chain(key, uint64(marks[i]))
+			key = blockkey.Chain(key, uint64(marks[i]))
 		}
 	}
 }

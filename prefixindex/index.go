@@ -58,18 +58,21 @@ func (x *Index) Clear(worker int) {
 	old := x.caches[worker]
 	old.discard()
 	x.caches[worker] = newCache(&x.tree, worker)
-	x.caches[worker].capacityTokens = old.capacityTokens
+	x.caches[worker].capacityTokens, x.caches[worker].sizing.toldTokens = old.capacityTokens, old.sizing.toldTokens
 }
 
 // SetCapacity resizes a worker's pool and evicts what no longer fits. Zero
-// means [DefaultCapacityTokens].
+// means [DefaultCapacityTokens]. Repeating the last size keeps what
+// [Index.Correct] has learned since.
 func (x *Index) SetCapacity(worker, tokens int) {
 	if tokens <= 0 {
 		tokens = DefaultCapacityTokens
 	}
 	c := x.caches[worker]
-	c.capacityTokens = min(tokens, maxCapacityTokens)
-	c.evict()
+	if tokens = min(tokens, maxCapacityTokens); tokens != c.sizing.toldTokens {
+		c.capacityTokens, c.sizing = tokens, sizing{toldTokens: tokens}
+		c.evict()
+	}
 }
 
 // SetRunningOutput states how many tokens a worker's running requests have
@@ -90,6 +93,7 @@ type Usage struct {
 	// several share counts once.
 	ClaimedTokens int
 
+	// CapacityTokens is the one that was set, or that [Index.Correct] has learned.
 	CapacityTokens int
 }
 

@@ -2,9 +2,8 @@ package prefixindex
 
 import (
 	"encoding/binary"
-	"unsafe"
 
-	"github.com/cespare/xxhash/v2"
+	"github.com/warmpath/warmpath/internal/blockkey"
 )
 
 // BlockTokens is the length of a block, the unit in which prompts are matched.
@@ -26,13 +25,6 @@ const (
 	markedBlocks  = 64
 )
 
-// Prompts of different kinds never match, even if their bytes are equal.
-const (
-	kindTokens = iota + 1
-	kindBytes
-	kindBlocks
-)
-
 // A Prompt is a prompt reduced to hashes. It is immutable and holds neither
 // text nor tokens. The zero value is a prompt that could not be read: it has
 // no tokens and matches nothing.
@@ -49,9 +41,7 @@ type Prompt struct {
 // separates the engine's caches, such as the adapter and the cache salt:
 // prompts of different partitions never match. Neither slice is kept.
 func FromTokens(partition []byte, tokens []uint32) Prompt {
-	// Hashing the ids where they lie saves a copy that would double the cost.
-	memory := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(tokens))), len(tokens)*tokenBytes)
-	p := hashInput(rootKey(kindTokens, partition), memory)
+	p := hashInput(blockkey.Root(blockkey.OfTokens, partition), blockkey.Bytes(tokens))
 	p.tokens, p.blockTokens = len(tokens), BlockTokens
 	return p
 }
@@ -63,7 +53,7 @@ func FromBytes(partition, text []byte, estimatedTokens int) Prompt {
 	if len(text) == 0 {
 		return Prompt{}
 	}
-	p := hashInput(rootKey(kindBytes, partition), text)
+	p := hashInput(blockkey.Root(blockkey.OfBytes, partition), text)
 	p.tokens = max(1, estimatedTokens)
 	p.blockTokens = float64(p.tokens) * blockBytes / float64(len(text))
 	return p
@@ -75,11 +65,11 @@ func FromBytes(partition, text []byte, estimatedTokens int) Prompt {
 // ignored, and tokens past the last id match nothing. Neither slice is kept.
 func FromBlocks(partition []byte, ids []uint64, tokens int) Prompt {
 	tokens = max(0, tokens)
-	p := Prompt{root: rootKey(kindBlocks, partition), tokens: tokens, blockTokens: BlockTokens}
+	p := Prompt{root: blockkey.Root(blockkey.OfBlocks, partition), tokens: tokens, blockTokens: BlockTokens}
 	p.keys = make([]uint64, min(len(ids), tokens/BlockTokens))
 	key := p.root
 	for i := range p.keys {
-		key = chain(key, ids[i])
+		key = blockkey.Chain(key, ids[i])
 		p.keys[i] = key
 	}
 	p.firstMarked = len(p.keys) + 1
@@ -102,7 +92,7 @@ func (p Prompt) PrefixKey(tokens int) uint64 {
 	case len(p.keys) == 0:
 		return p.endKey()
 	default:
-		return chain(p.keys[len(p.keys)-1], p.endKey())
+		return blockkey.Chain(p.keys[len(p.keys)-1], p.endKey())
 	}
 }
 
@@ -123,11 +113,11 @@ func (p *Prompt) marksOf(block int) (marks []byte, ok bool) {
 func (p *Prompt) endKey() uint64 {
 	marks, ok := p.marksOf(len(p.keys))
 	if !ok {
-		return chain(^p.root, uint64(p.tokens))
+		return blockkey.Chain(^p.root, uint64(p.tokens))
 	}
 	key := p.root
 	for _, mark := range marks {
-		key = chain(key, uint64(mark))
+		key = blockkey.Chain(key, uint64(mark))
 	}
 	return key
 }
@@ -136,7 +126,7 @@ func hashInput(root uint64, input []byte) Prompt {
 	p := Prompt{root: root, keys: make([]uint64, len(input)/blockBytes)}
 	key := root
 	for i := range p.keys {
-		key = chain(key, xxhash.Sum64(input[i*blockBytes:][:blockBytes]))
+		key = blockkey.Next(key, input[i*blockBytes:][:blockBytes])
 		p.keys[i] = key
 	}
 
@@ -144,22 +134,7 @@ func hashInput(root uint64, input []byte) Prompt {
 	marked := input[p.firstMarked*blockBytes:]
 	p.marks = make([]byte, len(marked)/markBytes)
 	for i := range p.marks {
-		p.marks[i] = byte(binary.LittleEndian.Uint64(marked[i*markBytes:]) * oddMultiplier >> 56)
+		p.marks[i] = byte(binary.LittleEndian.Uint64(marked[i*markBytes:]) * blockkey.Multiplier >> 56)
 	}
 	return p
-}
-
-func rootKey(kind uint64, partition []byte) uint64 {
-	return chain(kind, xxhash.Sum64(partition))
-}
-
-// oddMultiplier is 2^64 over the golden ratio, which spreads bits upwards well.
-const oddMultiplier = 0x9e3779b97f4a7c15
-
-// chain extends a key by one value. For a given key, different values give
-// different results.
-func chain(key, value uint64) uint64 {
-	key *= oddMultiplier
-	key = (key ^ key>>32 + value) * oddMultiplier
-	return key ^ key>>29
 }

@@ -23,7 +23,9 @@ type sink interface {
 // observers is everything that hears of finished requests.
 type observers struct {
 	metrics *telemetry.Metrics
-	sinks   []sink
+	// listeners are quick, and need no starting or closing.
+	listeners []func(*record.Request)
+	sinks     []sink
 	// tracer is nil unless spans are exported.
 	tracer gateway.Tracer
 }
@@ -62,6 +64,9 @@ func (o *observers) start() {
 
 func (o *observers) observe(request *record.Request) {
 	o.metrics.Observe(request)
+	for _, listener := range o.listeners {
+		listener(request)
+	}
 	for _, sink := range o.sinks {
 		sink.Observe(request)
 	}

@@ -25,6 +25,11 @@ type Options struct {
 	// Disaggregation lists the workers that do only prefill or only decoding.
 	Disaggregation DisaggregationOptions
 
+	// IgnoreCacheEvents keeps the index on estimates even for workers that publish cache events.
+	IgnoreCacheEvents bool
+	// Replicas joins the router to others in front of the same workers.
+	Replicas ReplicaOptions
+
 	// StrictModels refuses a model that no worker serves, even while all
 	// workers serve the same one.
 	StrictModels bool
@@ -101,6 +106,10 @@ type Options struct {
 	// TraceEndpoint, if set, is the OTLP receiver that gets a span for each
 	// request: host:port or a URL for gRPC, or a URL that ends in /v1/traces for HTTP.
 	TraceEndpoint string
+	// DisableDiagnosis turns off the search for the causes of cache misses.
+	DisableDiagnosis bool
+	// StateDir, if set, is a folder in which experiments outlast the process.
+	StateDir string
 	// AccessLog, if set, gets a line of JSON for each relayed request.
 	AccessLog io.Writer
 	// Logger gets the router's log. Nil means slog.Default.

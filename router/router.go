@@ -20,6 +20,7 @@ import (
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/gateway"
 	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/replica"
 	"github.com/warmpath/warmpath/internal/telemetry"
 )
 
@@ -31,11 +32,15 @@ type Router struct {
 	gateway       *gateway.Gateway
 	observers     observers
 	metricsServer *http.Server
+	// replicas is nil without NATS.
+	replicas *replica.Group
+	// tasks run while the router serves.
+	tasks []func(context.Context)
 
 	mu             sync.Mutex
 	settings       settings
 	served, closed bool
-	stopFleet      context.CancelFunc
+	stopTasks      context.CancelFunc
 	background     sync.WaitGroup
 	// stopped is closed when the first Shutdown has finished.
 	stopped  chan struct{}
@@ -56,7 +61,7 @@ func New(options Options) (*Router, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Router{shutdownDelay: options.ShutdownDelay, settings: initial, stopFleet: func() {}, stopped: make(chan struct{})}
+	r := &Router{shutdownDelay: options.ShutdownDelay, settings: initial, stopTasks: func() {}, stopped: make(chan struct{})}
 	metrics := telemetry.NewMetrics(telemetry.Options{DurationBuckets: options.DurationBuckets, Snapshot: r.snapshot, Logger: options.Logger})
 	r.observers.metrics = metrics
 	r.metricsServer = &http.Server{
@@ -66,19 +71,30 @@ func New(options Options) (*Router, error) {
 		IdleTimeout:       15 * time.Minute,
 		ErrorLog:          slog.NewLogLogger(options.Logger.Handler(), slog.LevelWarn),
 	}
+	if r.replicas, err = options.Replicas.group(options.Logger); err != nil {
+		return nil, err
+	}
 	r.fleet, err = fleet.New(fleet.Options{
 		Sources: sources, RouteToRanks: options.RouteToRanks, StrictModels: options.StrictModels, Probe: options.Probe, Breaker: options.Breaker,
-		Tokenizer:  fleet.TokenizerOptions{Path: options.TokenizerPath, ChatTemplate: options.ChatTemplate, CacheBytes: options.TokenizerCacheBytes},
+		Tokenizer:    fleet.TokenizerOptions{Path: options.TokenizerPath, ChatTemplate: options.ChatTemplate, CacheBytes: options.TokenizerCacheBytes},
+		IgnoreEvents: options.IgnoreCacheEvents, Journal: r.replicas.Journal(), Diagnose: !options.DisableDiagnosis,
 		KeepBlocks: options.RecordTrace != "", Observer: metrics, Logger: options.Logger,
 	}, initial.fleet)
 	if err != nil {
+		return nil, err
+	}
+	r.tasks = append(r.tasks, r.fleet.Run, func(ctx context.Context) { r.replicas.Run(ctx, r.fleet) })
+	routes := admin.Routes(r.fleet, r.metricsServer.Handler)
+	r.addDiagnosis(&options, routes)
+	pages := r.addDashboard(routes)
+	if err := r.addExperiments(&options, routes); err != nil {
 		return nil, err
 	}
 	if err := r.observers.open(&options); err != nil {
 		return nil, err
 	}
 	r.gateway = gateway.New(gateway.Options{
-		Fleet: r.fleet, Admission: options.Admission.gate(), OperatorRoutes: admin.Routes(r.fleet, r.metricsServer.Handler),
+		Fleet: r.fleet, Admission: options.Admission.gate(), OperatorRoutes: routes, Pages: pages, Diagnose: !options.DisableDiagnosis,
 		Observe: r.observers.observe, ObserveLocal: metrics.ObserveLocal, Tracer: r.observers.tracer, Logger: options.Logger,
 		MaxBodyBytes: options.MaxBodyBytes, MaxBytesInFlight: options.MaxBytesInFlight,
 		RequestTimeout: options.RequestTimeout, KeepAlive: options.SSEKeepAlive,
@@ -113,6 +129,7 @@ func (r *Router) snapshot() record.Snapshot {
 		snapshot.StickyKeys += model.Pool.StickyKeys()
 	}
 	r.gateway.Snapshot(&snapshot)
+	r.replicas.Snapshot(&snapshot)
 	return snapshot
 }
 
@@ -150,8 +167,10 @@ func (r *Router) start(api, metrics net.Listener, failed chan<- error) error {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	r.stopFleet = cancel
-	r.background.Go(func() { r.fleet.Run(ctx) })
+	r.stopTasks = cancel
+	for _, task := range r.tasks {
+		r.background.Go(func() { task(ctx) })
+	}
 	r.observers.start()
 	r.background.Go(func() {
 		if err := r.gateway.Serve(api); err != nil {
@@ -175,11 +194,11 @@ func (r *Router) start(api, metrics net.Listener, failed chan<- error) error {
 func (r *Router) Shutdown(ctx context.Context) error {
 	r.mu.Lock()
 	r.closed = true
-	stopFleet := r.stopFleet
+	stopTasks := r.stopTasks
 	r.mu.Unlock()
 
 	err := r.gateway.Shutdown(ctx, r.shutdownDelay)
-	stopFleet()
+	stopTasks()
 	r.metricsServer.Close()
 	r.background.Wait()
 	r.stopOnce.Do(func() {

@@ -33,6 +33,8 @@ func subcommands() []subcommand {
 	return []subcommand{
 		{"serve", "Route requests to SGLang workers (the default)", runServe},
 		{"doctor", "Check workers before they take traffic", runDoctor},
+		{"diagnose", "Say why the cache misses, and what limits latency", runDiagnose},
+		{"experiment", "Compare two policies on a running router's traffic", runExperiment},
 		{"tokenize", "Print the token ids of request bodies", runTokenize},
 		{"demo", "Compare two policies on simulated workers; needs no GPU", runDemo},
 		{"bench", "Simulate, replay and compare traffic, generated or your own", runBench},

@@ -29,6 +29,12 @@ type Options struct {
 	Tokenizer    TokenizerOptions
 	// KeepBlocks has every model's reader keep block hashes, for a trace.
 	KeepBlocks bool
+	// Diagnose has every model's reader sketch prompts.
+	Diagnose bool
+	// IgnoreEvents keeps every worker on estimates.
+	IgnoreEvents bool
+	// Journal is nil unless other routers are told of this one's leases.
+	Journal pool.Journal
 
 	Observer Observer
 	Logger   *slog.Logger

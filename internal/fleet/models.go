@@ -30,9 +30,12 @@ func (f *Fleet) addModel(name string) *servedModel {
 	if o.KeepBlocks {
 		model.reader.KeepBlocks()
 	}
+	if o.Diagnose {
+		model.reader.MakeSketches()
+	}
 	model.pool = pool.New(pool.Options{
 		Placement: f.settings.Load().Placement, Breaker: o.Breaker,
-		OnBreaker: o.Observer.ObserveBreaker, OnDrained: f.noteDrained, Logger: o.Logger,
+		OnBreaker: o.Observer.ObserveBreaker, OnDrained: f.noteDrained, Journal: o.Journal, Logger: o.Logger,
 	})
 	model.loader = newLoader(o.Tokenizer, model.reader, o.Logger)
 	model.stop = f.start(model.loader.run)

@@ -96,6 +96,7 @@ func (c *call) noteAttempt(state *retries, lease *pool.Lease) {
 	c.record.Attempts = append(c.record.Attempts, attempt)
 	c.record.Policy = c.settings.Policies[computing.Worker.Role]
 	c.record.MatchedTokens, c.record.TimeToFirstToken = computing.MatchedTokens, 0
+	c.record.LongestMatch, c.record.Candidates, c.record.Eligible = computing.LongestMatch, computing.Candidates, computing.Eligible
 	state.hadWorkers, state.lastResort = state.hadWorkers || !lease.LastResort, lease.LastResort
 	c.client.SetHeaders(c.replyHeaders(lease))
 	c.running.lease.Store(lease)
@@ -119,7 +120,7 @@ func (c *call) attachClient(l *leg) {
 		c.client.KeepAlive(g.options.KeepAlive)
 	}
 	l.OnSent = func() {
-		c.forward, l.request = relay.Request{}, relay.Request{}
+		c.forward, l.request, c.request.IDs = relay.Request{}, relay.Request{}, nil
 		c.body.release()
 	}
 	l.OnFirstToken = func() {
@@ -142,7 +143,7 @@ func (c *call) run(ctx, lifetime context.Context, l *leg) {
 	l.ended = time.Since(c.record.Arrived)
 	l.verdict = verdictOf(l.outcome, l.Target.Activity() == activity)
 
-	settled := pool.Outcome{Result: scheduler.Refused, Verdict: l.verdict, Reply: &l.reader, Batch: c.isBatch(l)}
+	settled := pool.Outcome{Result: scheduler.Refused, Verdict: l.verdict, Reply: &l.reader, Batch: c.isBatch(l), CacheBypassed: c.request.Directions.InputLogprobs}
 	brokeOff := l.outcome.Err != nil && l.verdict == record.VerdictFault && lifetime.Err() == nil
 	switch {
 	case !c.route.runsModel:

@@ -56,10 +56,26 @@ func (g *Gateway) newCall(ctx *fasthttp.RequestCtx, route *route, responseID str
 		ID: g.requestID(ctx, route.idPrefix), Arrived: ctx.Time(), Method: string(ctx.Method()), Route: route.path,
 		Tenant: c.caller.Tenant, Policy: c.settings.Policies[record.Regular],
 	}
+	if g.options.Diagnose {
+		c.record.Client = c.clientName()
+	}
 	if tracer := g.options.Tracer; tracer != nil {
 		c.record.Trace = tracer.Begin(c.header.Peek(traceparentHeader), c.header.Peek("Tracestate"))
 	}
 	return c
+}
+
+const maxClientNameBytes = 128
+
+func (c *call) clientName() string {
+	name := c.header.Peek("X-Client-Id")
+	if len(name) == 0 && c.caller.Tenant != "" {
+		return c.caller.Tenant
+	}
+	if len(name) == 0 {
+		name = c.header.UserAgent()
+	}
+	return string(name[:min(len(name), maxClientNameBytes)])
 }
 
 func (g *Gateway) relay(ctx *fasthttp.RequestCtx, route *route, responseID string) {
@@ -132,7 +148,7 @@ func (c *call) read(ctx context.Context) bool {
 	// If reading panics, the request stays unread, and is still relayed.
 	c.gateway.readers.do(ctx, len(c.body.bytes), func(depth depth) { c.readTo(ctx, depth) })
 	r := &c.request
-	c.storedID = r.PreviousResponseID
+	c.storedID, c.record.Sketch = r.PreviousResponseID, r.Sketch
 	c.record.Stream, c.record.PromptTokens, c.record.Reading = r.Stream, r.Prompt.Tokens(), time.Since(c.received)
 	if r.Blocks != nil {
 		c.record.Prompt = record.Prompt{Blocks: r.Blocks, OfBytes: r.Basis == prompt.Bytes, QuotesAnswer: r.QuotesAnswer, Batch: r.Batch}

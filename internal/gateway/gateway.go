@@ -33,6 +33,10 @@ type Options struct {
 	Admission *admission.Gate
 	// OperatorRoutes is keyed by method and path, as in "GET /workers/{id}".
 	OperatorRoutes map[string]http.Handler
+	// Pages is keyed likewise. They need no key, and so must hold no data.
+	Pages map[string]http.Handler
+	// Diagnose has records name the client and the candidates.
+	Diagnose bool
 
 	// Observe is given the record of each finished request.
 	Observe      func(*record.Request)

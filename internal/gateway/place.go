@@ -73,7 +73,8 @@ func (c *call) poolRequest(state *retries, namedOnly bool) pool.Request {
 		Roles: c.route.roles, Adapter: c.request.Directions.Adapter, NamedOnly: namedOnly, Only: state.only, Tried: state.tried,
 	}
 	if c.route.runsModel {
-		request.Prompt = c.request.Prompt
+		request.Prompt, request.Visibility = c.request.Prompt, c.request.Visibility
+		request.IDs, request.Salt = c.request.IDs, c.request.Salt
 	}
 	if c.settings.ByHash {
 		request.ClientKey = c.hashFirst(clientHeaders)
@@ -98,6 +99,7 @@ func (c *call) hashFirst(names []string) uint64 {
 func (c *call) place(state *retries, recall func(record.Role)) *pool.Lease {
 	models, namedOnly := c.models(state)
 	request := c.poolRequest(state, namedOnly)
+	request.Explain = c.gateway.options.Diagnose
 	if state.only == nil && state.failures+1 < c.gateway.options.Retry.MaxAttempts {
 		request.Recall = recall
 	}

@@ -14,8 +14,12 @@ type Lease struct {
 	// Prefill is the other leg of a pair. Each must be finished.
 	Prefill       *Lease
 	MatchedTokens int
-	Decision      record.Decision
-	Affinity      record.Affinity
+	// LongestMatch, Candidates and Eligible are as in a record.Request.
+	LongestMatch int
+	Candidates   []record.Candidate
+	Eligible     int
+	Decision     record.Decision
+	Affinity     record.Affinity
 	// LastResort says that no worker was available.
 	LastResort bool
 	// StreamsUsage says that the worker sends usage without being asked.
@@ -44,6 +48,9 @@ func (l *Lease) FirstToken() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l.Worker.scheduler.FirstToken(time.Now(), l.placed)
+	if journal := p.options.Journal; journal != nil && !l.finished {
+		journal.FirstToken(l)
+	}
 }
 
 // Outcome is how an attempt ended.
@@ -56,6 +63,8 @@ type Outcome struct {
 	Reply *sglang.ReplyReader
 	// Batch says that the reply covers more than the prompt that was placed.
 	Batch bool
+	// CacheBypassed says that the request kept the worker from using all that it held.
+	CacheBypassed bool
 }
 
 // Finish releases the lease, and returns the usage as far as this worker's
@@ -73,7 +82,7 @@ func (l *Lease) Finish(outcome Outcome) record.Usage {
 	settled := scheduler.Outcome{Result: outcome.Result, OutputTokens: usage.OutputTokens}
 	// A decode worker reports the prefill worker's hit.
 	if !outcome.Batch && worker.Role != record.Decode {
-		settled.PromptTokens, settled.CachedTokens, settled.Reported = usage.PromptTokens, usage.CachedTokens, usage.CacheReported
+		settled.PromptTokens, settled.CachedTokens, settled.Reported = usage.PromptTokens, usage.CachedTokens, usage.CacheReported && !outcome.CacheBypassed
 	}
 	l.release(now, settled)
 	l.judge(now, outcome)
@@ -85,6 +94,10 @@ func (l *Lease) release(now time.Time, outcome scheduler.Outcome) {
 	l.finished = true
 	delete(worker.waiting, l)
 	worker.scheduler.Finish(now, l.placed, outcome)
+	if journal := worker.pool.options.Journal; journal != nil {
+		journal.Finished(l, outcome)
+	}
+	worker.noteIndexChanges()
 	if worker.drained() {
 		worker.pool.options.OnDrained()
 	}

@@ -14,6 +14,12 @@ import (
 type Request struct {
 	Prompt               prefixindex.Prompt
 	Stream, QuotesAnswer bool
+	Visibility           record.Visibility
+	// IDs and Salt are for the chosen worker's SetPromptListener. IDs may be nil.
+	IDs  []uint32
+	Salt string
+	// Explain fills in the lease's Candidates.
+	Explain bool
 	// RoutingKey and ClientKey are hashes, or zero.
 	RoutingKey, ClientKey uint64
 
@@ -83,11 +89,12 @@ func (p *Pool) place(now time.Time, among choice, request *Request) *Lease {
 	if among.standing == absent {
 		return nil
 	}
-	placed := among.group.scheduler.Place(now, scheduler.Request{
-		Prompt: request.Prompt, Stream: request.Stream, QuotesAnswer: request.QuotesAnswer,
+	asked := scheduler.Request{
+		Prompt: request.Prompt, Stream: request.Stream, QuotesAnswer: request.QuotesAnswer, Visibility: request.Visibility,
 		RoutingKey: request.RoutingKey, ClientKey: request.ClientKey,
 		Eligible: func(id scheduler.WorkerID) bool { return among.admits(p.byID[id]) },
-	})
+	}
+	placed := among.group.scheduler.Place(now, asked)
 	if placed == nil {
 		return nil
 	}
@@ -95,7 +102,18 @@ func (p *Pool) place(now time.Time, among choice, request *Request) *Lease {
 	lease := &Lease{
 		Worker: worker, MatchedTokens: placed.MatchedTokens, Decision: decisions[placed.Reason], Affinity: placed.Affinity,
 		LastResort: among.standing == down, StreamsUsage: worker.info.StreamsUsage, BootstrapPort: worker.info.BootstrapPort,
-		placed: placed, recall: request.Recall, breaks: worker.breaks,
+		LongestMatch: placed.LongestMatch, placed: placed, recall: request.Recall, breaks: worker.breaks,
+	}
+	if request.Explain {
+		lease.Candidates, lease.Eligible = among.group.scheduler.Explain()
+	}
+	if worker.onPrompt != nil && request.IDs != nil {
+		worker.onPrompt(request.Salt, request.IDs)
+	}
+	if journal := p.options.Journal; journal != nil {
+		journal.Placed(lease, scheduler.Request{
+			Prompt: request.Prompt, Stream: request.Stream, QuotesAnswer: request.QuotesAnswer, Visibility: request.Visibility, RoutingKey: request.RoutingKey,
+		})
 	}
 	if lease.recall != nil {
 		worker.waiting[lease] = struct{}{}

@@ -26,7 +26,9 @@ type Options struct {
 	OnBreaker func(record.BreakerChange)
 	// OnDrained is called when a draining worker's last lease ends.
 	OnDrained func()
-	Logger    *slog.Logger
+	// Journal may be nil.
+	Journal Journal
+	Logger  *slog.Logger
 }
 
 // Placement is how workers are chosen.

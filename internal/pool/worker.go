@@ -63,6 +63,7 @@ type Worker struct {
 	reportsCache bool
 	// waiting holds the leases that could still move to another worker.
 	waiting map[*Lease]struct{}
+	indexing
 }
 
 var noInfo = new(sglang.Info)
@@ -88,7 +89,7 @@ func (w *Worker) Describe() record.Worker {
 		ID: w.ID, URL: w.URL, Model: w.model, Role: w.Role, Version: w.info.Version,
 		Status: w.status, Reason: w.reason, Breaker: w.observeBreaker(time.Now()),
 		Open: load.Open, RoutingKeys: load.RoutingKeys, LoadUnreadable: w.info.LoadUnreadable,
-		CachedTokens: load.CachedTokens, CapacityTokens: load.CapacityTokens,
+		CachedTokens: load.CachedTokens, CapacityTokens: load.CapacityTokens, OthersOpen: load.OthersOpen, Index: w.describeIndex(),
 	}
 	described.Faults, described.Successes = w.breaker.Runs()
 	if peer := record.Prefill + record.Decode - w.Role; w.Role != record.Regular && w.reason == "" && len(w.pool.groups[peer].workers) == 0 {
@@ -112,6 +113,9 @@ func (w *Worker) Flush() {
 	w.pool.mu.Lock()
 	defer w.pool.mu.Unlock()
 	w.scheduler.Flush(w.id)
+	if journal := w.pool.options.Journal; journal != nil {
+		journal.Flushed(w)
+	}
 }
 
 func (w *Worker) lists(adapter string) bool { return slices.Contains(w.info.Models, adapter) }

@@ -7,10 +7,25 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// partition covers what splits a worker's cache besides the prompt. A field
-// counts only on the routes where the worker reads it, and the model's name
-// not at all: a worker answers to any.
-func (w *workspace) partition(route Route) []byte {
+// A partition is what splits a worker's cache besides the prompt. A prompt that
+// continues a history on the worker matches no other that merely starts with the same words.
+type partition struct{ adapter, salt, extraKey, history string }
+
+// SaltPartition returns the partition of the prompts that have this cache_salt, or "", and nothing else.
+func SaltPartition(salt string) []byte { return partition{salt: salt}.key() }
+
+func (p partition) key() []byte {
+	parts := [...]string{p.adapter, p.salt, p.extraKey, p.history}
+	key := make([]byte, 0, 8*len(parts))
+	for _, part := range parts {
+		key = binary.LittleEndian.AppendUint64(key, xxhash.Sum64String(part))
+	}
+	return key
+}
+
+// partition counts a field only on the routes where the worker reads it, and
+// the model's name not at all: a worker answers to any.
+func (w *workspace) partition(route Route) partition {
 	var adapter, salt, extraKey, history string
 	switch route {
 	case Generate:
@@ -26,15 +41,7 @@ func (w *workspace) partition(route Route) []byte {
 		salt, extraKey = w.firstString(fieldCacheSalt), w.firstString(fieldExtraKey)
 		history = w.firstString(fieldPreviousResponseID)
 	}
-
-	// A prompt that continues a history on the worker matches no other prompt
-	// that merely starts with the same words.
-	parts := [...]string{adapter, salt, extraKey, history}
-	partition := make([]byte, 0, 8*len(parts))
-	for _, part := range parts {
-		partition = binary.LittleEndian.AppendUint64(partition, xxhash.Sum64String(part))
-	}
-	return partition
+	return partition{adapter, salt, extraKey, history}
 }
 
 func (w *workspace) adapter() string {

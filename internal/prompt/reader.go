@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/prefixindex"
 )
 
@@ -55,6 +56,13 @@ type Request struct {
 	// Blocks is nil unless the Reader keeps them. It has a hash of the prompt
 	// as far as the end of each block, a partial last one included.
 	Blocks []uint64
+	// Visibility is what a worker's cache events can show of the prompt.
+	Visibility record.Visibility
+	// IDs is nil unless the Reader keeps them and the prompt is Visible. Salt is then its cache_salt.
+	IDs  []uint32
+	Salt string
+	// Sketch is nil unless the Reader makes them.
+	Sketch *record.Sketch
 
 	// partial says that the worker counts tokens that the prompt does not hold.
 	partial bool
@@ -66,6 +74,7 @@ const maxNameBytes = 1024
 type Reader struct {
 	encoder     atomic.Pointer[Encoder]
 	keepsBlocks bool
+	idKeepers   atomic.Int32
 
 	mu sync.Mutex
 	// Fading sums over the requests passed to Learn.
@@ -143,10 +152,17 @@ func (r *Reader) read(w *workspace, encoder *Encoder, route Route, body []byte) 
 	request.Batch, request.QuotesAnswer = max(1, in.batch), in.quotesAnswer
 	request.partial = in.partial || in.batch > 1
 
-	partition := w.partition(route)
+	parts := w.partition(route)
+	partition := parts.key()
+	if parts.adapter != "" || parts.extraKey != "" {
+		request.Visibility = record.Aliased
+	}
 	if err := w.tokenize(encoder, in, withMedia); err == nil && len(w.ids) > 0 {
 		request.Basis, request.Exact = Tokens, !request.partial && !in.approximate
 		request.Prompt = prefixindex.FromTokens(partition, w.ids)
+		if request.Visibility != record.Aliased && !in.partial && parts.history == "" {
+			r.markVisible(&request, w.ids, parts.salt)
+		}
 		if r.keepsBlocks {
 			request.Blocks = blocksOfTokens(partition, w.ids)
 		}

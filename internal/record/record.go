@@ -19,6 +19,9 @@ type Request struct {
 	Model string
 	// Tenant is the id that goes with the client's key, if it is a tenant's.
 	Tenant string
+	// Client is x-client-id, else Tenant, else the user agent: the client's own
+	// text, cut to 128 bytes. It is empty while diagnosis is off.
+	Client string
 	// Trace is zero unless spans are exported.
 	Trace Trace
 	// Route is the path as the route table spells it, such as
@@ -44,10 +47,21 @@ type Request struct {
 	PromptTokens  int
 	MatchedTokens int
 	Usage         Usage
+	// LongestMatch is the most that any worker was expected to hold, eligible or not.
+	LongestMatch int
+	// Candidates is how the last placement saw the workers: all that were
+	// eligible or, of more than MaxCandidates, the chosen one, the one with the
+	// longest match and the cheapest. The slice may be kept. It is nil while
+	// diagnosis is off.
+	Candidates []Candidate
+	// Eligible counts those workers.
+	Eligible int
 	// Batch says that Usage covers several prompts, and the two counts above only the first.
 	Batch bool
 	// Prompt is zero unless a trace is being recorded.
 	Prompt Prompt
+	// Sketch is nil unless the prompt was read for diagnosis. It may be kept.
+	Sketch *Sketch
 
 	// Admitted says that the request passed a cap on open requests. One that
 	// did not has the Failure FailureQueueFull or FailureQueueTimeout.
@@ -75,6 +89,35 @@ type Prompt struct {
 	QuotesAnswer bool
 	// Batch counts the request's prompts. Blocks are the first one's.
 	Batch int
+}
+
+// Visibility is what a worker's cache events can show of a prompt.
+type Visibility uint8
+
+const (
+	// Hidden prompts are not known by the worker's token ids: they are text, or have media.
+	Hidden Visibility = iota
+	// Visible prompts have the same keys in events as in the index.
+	Visible
+	// Aliased prompts have an adapter or an extra key. Events leave those out,
+	// and so show the same tokens as if they were the base model's.
+	Aliased
+)
+
+// MaxCandidates bounds a request's Candidates.
+const MaxCandidates = 32
+
+// Candidate is one worker as a placement saw it.
+type Candidate struct {
+	Worker string
+	Chosen bool
+	// MatchedTokens is how much of the prompt it was expected to hold.
+	MatchedTokens      int
+	Open, QueuedTokens int
+	// RunningTokens is the part of its pool that requests in flight held.
+	RunningTokens, CapacityTokens int
+	// CostSeconds is NaN if the policy gave it no cost.
+	CostSeconds float64
 }
 
 // Usage is the worker's own account of a request.

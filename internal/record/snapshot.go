@@ -14,6 +14,19 @@ type Snapshot struct {
 	Queued int
 	// StickyKeys counts the routing keys that have a worker.
 	StickyKeys int
+	// Replicas is nil without NATS.
+	Replicas *Replicas
+}
+
+// Replicas is the state of this router's link to the others.
+type Replicas struct {
+	Connected bool
+	// Peers counts the other routers that have been heard from lately.
+	Peers int
+	// Messages since the start. Dropped ones did not fit a queue; rejected ones could not be read.
+	Sent, Received, Dropped, Rejected uint64
+	// IndexesFetched counts the workers whose index came from a peer.
+	IndexesFetched uint64
 }
 
 // Worker is one worker's state at one moment.
@@ -35,11 +48,37 @@ type Worker struct {
 	// Open counts the requests in flight, and RoutingKeys their distinct routing keys.
 	Open, RoutingKeys int
 	// LoadUnreadable says that the worker's own report of its load was last
-	// found missing or malformed. Placement never depends on that report.
+	// found missing or malformed.
 	LoadUnreadable bool
 	// CachedTokens is what the index believes the worker holds, out of CapacityTokens.
 	CachedTokens   int
 	CapacityTokens int
+	// OthersOpen counts the requests that other routers have there, by their
+	// own account or the worker's.
+	OthersOpen int
+	Index      Index
+}
+
+// Index is how a worker's part of the index is kept, and how right it has been.
+type Index struct {
+	// FromEvents says that matches come from the worker's cache events. If
+	// not, they are estimates, and Reason says why.
+	FromEvents bool
+	Reason     string
+	// Expiries counts the times that reports showed old entries to be gone.
+	Expiries uint64
+	// RendersOtherwise is why the worker's token ids differ from the router's, if they do.
+	RendersOtherwise string
+	Events           EventCounts
+}
+
+// EventCounts counts what has become of a worker's batches of cache events.
+type EventCounts struct {
+	// Batches were applied, and Replayed of those had to be asked for again.
+	Batches, Replayed uint64
+	// Gaps counts the runs of batches that went missing, replayed or not.
+	Gaps    uint64
+	Corrupt uint64
 }
 
 // WorkerStatus says whether a worker gets requests.

@@ -50,9 +50,7 @@ func (a *answers) compare(l *Lease, report Outcome) {
 	if l.match.AnswerTokens < minTellingTokens || report.PromptTokens <= 0 {
 		return
 	}
-	// Without a tokenizer our tokens are estimates, on a scale of their own.
-	cached := float64(report.CachedTokens) * float64(l.PromptTokens) / float64(report.PromptTokens)
-	switch beyondPrompt := cached - float64(l.match.PromptTokens); {
+	switch beyondPrompt := float64(l.inOwnTokens(report) - l.match.PromptTokens); {
 	case beyondPrompt < -minTellingTokens:
 		// The earlier prompt was gone too, so this was eviction.
 	case beyondPrompt < float64(l.match.AnswerTokens)/2:

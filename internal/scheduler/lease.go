@@ -17,6 +17,8 @@ type Lease struct {
 	// MatchedTokens predicts the cached tokens that the worker will report.
 	// It is at most PromptTokens-1.
 	MatchedTokens int
+	// LongestMatch is the highest such prediction for any worker, eligible or not.
+	LongestMatch int
 
 	// Reason is the policy's, which is not asked about a key that has a worker.
 	Reason   policies.Reason
@@ -29,6 +31,12 @@ type Lease struct {
 	claim       prefixindex.Claim
 	freshTokens int
 	intakeAge   float64 // the scheduler's, at placement
+
+	mirrored bool // another router placed it
+
+	// lastKey is zero unless the worker's events should show the prompt.
+	lastKey     uint64
+	expectation *expectation
 
 	routingKey uint64
 	move       *move // set if the lease gave its key another worker
@@ -115,6 +123,7 @@ func (s *Scheduler) Finish(now time.Time, l *Lease, outcome Outcome) {
 	w.dismiss(l, at)
 	s.countRunningOutput(w, at)
 	s.sticky.release(l, at, outcome.Result == Refused && !l.sawToken)
+	s.awaitEvents(l, at, outcome.Result == Served || l.sawToken)
 	if prefilled {
 		// The last token is never fed back to the model, so it is not cached.
 		s.index.Release(&l.claim, max(1, outcome.OutputTokens)-1)
@@ -141,7 +150,38 @@ func (s *Scheduler) learn(l *Lease, at float64, outcome Outcome) {
 		return
 	}
 	s.answers.compare(l, outcome)
+	s.correct(l, outcome)
 	if !l.stream && outcome.OutputTokens <= 1 {
 		s.samplePace(l, at) // all of its time was prefill
 	}
+}
+
+const (
+	// The engine rounds a match down to pages, and the index to blocks.
+	reportToleranceTokens = 2 * blockTokens
+
+	// Where the worker counts other tokens than we do, its count of the cached
+	// ones is scaled, and may be off by this share of the prompt.
+	scaledReportTolerance = 0.2
+)
+
+// correct tells the index what the worker found in its cache.
+func (s *Scheduler) correct(l *Lease, report Outcome) {
+	if report.PromptTokens <= 0 {
+		return
+	}
+	tolerance := reportToleranceTokens
+	if report.PromptTokens != l.PromptTokens {
+		tolerance += int(scaledReportTolerance * float64(l.PromptTokens))
+	}
+	if s.index.Correct(&l.claim, l.inOwnTokens(report), tolerance) {
+		l.worker.expiries++
+	}
+}
+
+// inOwnTokens returns the cached tokens of a report that counts the prompt's.
+// Without a tokenizer our tokens are estimates, on a scale of their own.
+func (l *Lease) inOwnTokens(report Outcome) int {
+	cached := min(max(0, report.CachedTokens), report.PromptTokens)
+	return int(float64(cached) * float64(l.PromptTokens) / float64(report.PromptTokens))
 }

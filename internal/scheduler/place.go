@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/policies"
 	"github.com/warmpath/warmpath/prefixindex"
 )
@@ -18,6 +19,9 @@ type Request struct {
 
 	// QuotesAnswer says that the prompt holds an earlier answer of the model's.
 	QuotesAnswer bool
+
+	// Visibility says whether cache events can show the prompt.
+	Visibility record.Visibility
 
 	// RoutingKey is the hash of the client's routing key, or zero if it gave none.
 	RoutingKey uint64
@@ -49,38 +53,39 @@ func (s *Scheduler) Place(now time.Time, r Request) *Lease {
 		return nil
 	}
 
-	query := prefixindex.Request{Prompt: r.Prompt, QuotesAnswer: r.QuotesAnswer, AnswerRewritten: !s.answers.stayCached()}
+	query := s.query(&r)
 	matches := s.index.Match(query)
-	w, affinity := s.recall(at, r.RoutingKey)
-	reason := policies.ReasonNone
-	if w == nil {
+	lease := &Lease{LongestMatch: s.predict(at, &query, r.Visibility, matches.ByWorker)}
+	s.describeEligible(at)
+	s.addOthers(at)
+	s.chosen, lease.Affinity = s.recall(at, r.RoutingKey)
+	if s.asked = s.chosen == nil; s.asked {
 		s.describeRequest(now, &r, &matches)
-		s.describeEligible(at, &query, matches.ByWorker)
-		w, reason = s.pick()
+		s.chosen, lease.Reason = s.pick()
 	}
+	lease.worker, lease.match = s.chosen, matches.ByWorker[s.chosen.slot]
+	s.reserve(at, lease, &r, query)
+	return lease
+}
 
-	lease := &Lease{
-		Worker:        w.id,
-		PromptTokens:  r.Prompt.Tokens(),
-		MatchedTokens: predictCached(&query, matches.ByWorker[w.slot]),
-		Reason:        reason,
-		Affinity:      affinity,
-		routingKey:    r.RoutingKey,
-		worker:        w,
-		flushes:       w.flushes,
-		stream:        r.Stream,
-		match:         matches.ByWorker[w.slot],
-	}
-	if w.promptLimit > 0 && lease.PromptTokens >= w.promptLimit {
+func (s *Scheduler) query(r *Request) prefixindex.Request {
+	return prefixindex.Request{Prompt: r.Prompt, QuotesAnswer: r.QuotesAnswer, AnswerRewritten: !s.answers.stayCached()}
+}
+
+// reserve completes a lease that has its worker, match and affinity.
+func (s *Scheduler) reserve(at float64, l *Lease, r *Request, query prefixindex.Request) {
+	w := l.worker
+	l.Worker, l.PromptTokens, l.MatchedTokens = w.id, r.Prompt.Tokens(), s.predictions[w.slot].tokens
+	l.routingKey, l.flushes, l.stream, l.freshTokens = r.RoutingKey, w.flushes, r.Stream, l.PromptTokens-l.MatchedTokens
+	if w.promptLimit > 0 && l.PromptTokens >= w.promptLimit {
 		query = prefixindex.Request{}
 	}
-	lease.claim = s.index.Claim(w.slot, query)
-	lease.freshTokens = lease.PromptTokens - lease.MatchedTokens
+	l.claim = s.index.Claim(w.slot, query)
 	s.catchUp(w, at)
-	w.admit(lease, at)
-	s.countIntake(lease)
-	s.sticky.bind(lease, at)
-	return lease
+	w.admit(l, at)
+	s.expect(l, &query.Prompt, r.Visibility)
+	s.countIntake(l)
+	s.sticky.bind(l, at)
 }
 
 // predictCached returns the cached tokens that a worker with this match should
@@ -113,7 +118,7 @@ func (s *Scheduler) describeRequest(now time.Time, r *Request, matches *prefixin
 }
 
 // describeEligible fills s.candidates from s.eligible.
-func (s *Scheduler) describeEligible(at float64, query *prefixindex.Request, matches []prefixindex.Match) {
+func (s *Scheduler) describeEligible(at float64) {
 	// The mean leaves out workers that are down. Their zeros would push all
 	// the others to the cap that the policy puts on intake.
 	var totalIntake, perMeanIntake float64
@@ -128,9 +133,9 @@ func (s *Scheduler) describeEligible(at float64, query *prefixindex.Request, mat
 	for i, w := range s.eligible {
 		c, usage := &s.candidates[i], s.index.Usage(w.slot)
 		c.ID, c.NameHash = uint64(w.id), w.nameHash
-		c.MatchedTokens = predictCached(query, matches[w.slot])
+		c.MatchedTokens = s.predictions[w.slot].worth
 		c.Open, c.RoutingKeys, c.QueuedTokens = w.open, w.routingKeys, w.queuedTokens()
-		c.CachedTokens, c.CapacityTokens = usage.Tokens, usage.CapacityTokens
+		c.CachedTokens, c.CapacityTokens = w.onDevice(usage.Tokens), w.onDevice(usage.CapacityTokens)
 		c.RunningTokens = usage.ClaimedTokens + w.outputTokens
 		c.Intake = w.intake * perMeanIntake
 		c.Busy = w.busyAt(at, 0) // a worker with leases has caught up

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/policies"
 	"github.com/warmpath/warmpath/prefixindex"
 )
@@ -35,9 +36,11 @@ type Options struct {
 
 // A Scheduler is the state of one pool of workers.
 type Scheduler struct {
-	policy  policies.Policy
-	rand    *rand.Rand
-	index   *prefixindex.Index
+	policy policies.Policy
+	rand   *rand.Rand
+	index  *prefixindex.Index
+	// pending holds the prompts that events have yet to show. Its worker numbers are the index's.
+	pending *prefixindex.Index
 	workers []*worker // in ascending order of id
 	clock   clock
 	answers answers
@@ -50,11 +53,18 @@ type Scheduler struct {
 	// shortPace is measured on prefills too short for poolPace.
 	shortPace pace
 
+	// othersUntil is when workers' reports of their load stop counting.
+	othersUntil float64
+
 	// Reused by every placement.
-	request    policies.Request
-	prompt     prefixindex.Prompt
-	eligible   []*worker
-	candidates []policies.Candidate
+	predictions []prediction // by number in the index
+	chosen      *worker
+	asked       bool // the policy chose
+	positions   [record.MaxCandidates]int
+	request     policies.Request
+	prompt      prefixindex.Prompt
+	eligible    []*worker
+	candidates  []policies.Candidate
 }
 
 // New returns a scheduler with no workers.
@@ -62,6 +72,7 @@ func New(options Options) *Scheduler {
 	s := &Scheduler{
 		rand:     rand.New(rand.NewPCG(options.Seed, 0)),
 		index:    prefixindex.New(),
+		pending:  prefixindex.New(),
 		answers:  newAnswers(),
 		sticky:   newSticky(),
 		poolPace: pace{quartile: initialPace},
@@ -88,15 +99,14 @@ func (s *Scheduler) SetPolicy(policy policies.Policy, stickyFor time.Duration) {
 // pool it only sets the capacity.
 func (s *Scheduler) Join(now time.Time, id WorkerID, capacityTokens int) {
 	at := s.clock.advance(now)
-	i, found := find(s.workers, id)
-	if found {
-		s.SetCapacity(id, capacityTokens)
-		return
+	if i, found := find(s.workers, id); !found {
+		s.pending.AddWorker(0)
+		s.workers = slices.Insert(s.workers, i, &worker{
+			id: id, nameHash: uint64(id), slot: s.index.AddWorker(0),
+			openByKey: map[uint64]int{}, slowness: newSlowness(), updatedAt: at,
+		})
 	}
-	s.workers = slices.Insert(s.workers, i, &worker{
-		id: id, nameHash: uint64(id), slot: s.index.AddWorker(capacityTokens),
-		openByKey: map[uint64]int{}, slowness: newSlowness(), updatedAt: at,
-	})
+	s.SetCapacity(id, capacityTokens)
 }
 
 // SetName gives a worker the name, such as its URL, by which hashing policies
@@ -104,15 +114,33 @@ func (s *Scheduler) Join(now time.Time, id WorkerID, capacityTokens int) {
 // Each rank needs a name of its own. A worker with none is known by its id.
 func (s *Scheduler) SetName(id WorkerID, name string) {
 	if w := s.worker(id); w != nil {
-		w.nameHash = xxhash.Sum64String(name)
+		w.name, w.nameHash = name, xxhash.Sum64String(name)
 	}
 }
 
 // SetCapacity sets the size of a worker's pool of tokens. Zero is unknown.
+// The worker's reports may then show it to be another.
 func (s *Scheduler) SetCapacity(id WorkerID, tokens int) {
 	if w := s.worker(id); w != nil {
-		s.index.SetCapacity(w.slot, tokens)
+		if w.poolTokens = min(tokens, maxReportedTokens); tokens <= 0 {
+			w.poolTokens = prefixindex.DefaultCapacityTokens
+		}
+		s.resize(w)
 	}
+}
+
+// SetHostCapacity sets the size of the cache that a worker keeps in host memory,
+// which holds a copy of the pool's. Zero is none.
+func (s *Scheduler) SetHostCapacity(id WorkerID, tokens int) {
+	if w := s.worker(id); w != nil {
+		w.hostTokens = min(tokens, maxReportedTokens)
+		s.resize(w)
+	}
+}
+
+func (s *Scheduler) resize(w *worker) {
+	s.index.SetCapacity(w.slot, w.cacheTokens())
+	s.pending.SetCapacity(w.slot, w.cacheTokens())
 }
 
 // SetPromptLimit sets the length from which a worker refuses a prompt. Zero is
@@ -133,6 +161,7 @@ func (s *Scheduler) Leave(id WorkerID) {
 	w := s.workers[i]
 	w.left = true
 	s.index.RemoveWorker(w.slot)
+	s.pending.RemoveWorker(w.slot)
 	s.workers = slices.Delete(s.workers, i, i+1)
 }
 
@@ -147,10 +176,12 @@ func (s *Scheduler) Restart(now time.Time, id WorkerID) {
 	}
 }
 
-// Flush empties a worker's cache and keeps its leases and load.
+// Flush empties a worker's estimated cache and keeps its leases and load. What
+// events have confirmed is for them to take back.
 func (s *Scheduler) Flush(id WorkerID) {
 	if w := s.worker(id); w != nil {
 		s.index.Clear(w.slot)
+		s.dropExpectations(w)
 		w.flushes++
 	}
 }
@@ -158,10 +189,11 @@ func (s *Scheduler) Flush(id WorkerID) {
 // Load is a worker's state as of the last event that concerned it, or the last
 // placement.
 type Load struct {
-	// Open is the number of unfinished leases.
-	Open int
+	// Open is the number of this router's unfinished leases, and OthersOpen
+	// the number of other routers', mirrored or reported by the worker.
+	Open, OthersOpen int
 
-	// RoutingKeys is the number of distinct routing keys among them.
+	// RoutingKeys is the number of distinct routing keys among all leases.
 	RoutingKeys int
 
 	// QueuedTokens is the uncached prompt tokens still to be prefilled.
@@ -182,7 +214,7 @@ func (s *Scheduler) Load(id WorkerID) Load {
 	}
 	usage := s.index.Usage(w.slot)
 	return Load{
-		Open: w.open, RoutingKeys: w.routingKeys, QueuedTokens: w.queuedTokens(),
+		Open: w.open - w.mirrored, OthersOpen: s.othersOpen(w), RoutingKeys: w.routingKeys, QueuedTokens: w.queuedTokens(),
 		CachedTokens: usage.Tokens, CapacityTokens: usage.CapacityTokens,
 	}
 }

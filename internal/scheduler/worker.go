@@ -12,10 +12,15 @@ type worker struct {
 	left    bool
 	flushes int
 
+	name        string
 	nameHash    uint64
 	promptLimit int
+	// The sizes that it was said to have.
+	poolTokens, hostTokens int
+	expiries               uint64
 
 	open        int
+	mirrored    int // of those
 	openByKey   map[uint64]int
 	routingKeys int     // len(openByKey), which would cost every placement a cache miss here
 	intake      float64 // fading sum of the uncached tokens sent here
@@ -44,6 +49,19 @@ type worker struct {
 
 	decoding        int
 	decodingFromSum float64
+
+	feed    feed
+	reports reports
+}
+
+func (w *worker) cacheTokens() int { return max(w.poolTokens, w.hostTokens) }
+
+// onDevice scales a number of cached tokens down to the pool, if there is host memory behind it.
+func (w *worker) onDevice(tokens int) int {
+	if w.hostTokens <= w.poolTokens {
+		return tokens
+	}
+	return int(int64(tokens) * int64(w.poolTokens) / int64(w.hostTokens))
 }
 
 func (w *worker) queuedTokens() int {
@@ -112,6 +130,10 @@ func (w *worker) admit(l *Lease, at float64) {
 	w.contextTokens += l.PromptTokens
 	l.contextTokens = w.contextTokens
 	w.open++
+	w.reports.peakOpen = max(w.reports.peakOpen, w.open)
+	if l.mirrored {
+		w.mirrored++
+	}
 	w.countKey(l.routingKey, 1)
 	w.waitingTokens += l.freshTokens
 	if l.stream {
@@ -144,6 +166,9 @@ func (w *worker) dismiss(l *Lease, at float64) {
 	}
 	l.phase = finished
 	w.open--
+	if l.mirrored {
+		w.mirrored--
+	}
 	w.countKey(l.routingKey, -1)
 	w.contextTokens -= l.PromptTokens
 	w.decodingFromSum -= l.decodingFrom

@@ -1,0 +1,9 @@
+package main
+
+import (
+"context"
+"errors"
+"io"
+)
+
+func runExperiment(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) error { return errors.ErrUnsupported }

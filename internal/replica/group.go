@@ -1,0 +1,141 @@
+// Package replica shares placements and load between routers, through NATS.
+// Package protocol decides what is said and what it means; this one brings the
+// connection, the clock and the pools. No request ever waits for NATS.
+//
+// All methods are safe for concurrent use.
+package replica
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/replica/protocol"
+)
+
+const maxBroadcastBytes = 512 << 10
+
+// A Group is this router's link to the others. The methods of a nil Group do nothing.
+type Group struct {
+	options   Options
+	servers   []Server
+	logger    *slog.Logger
+	id        protocol.ID
+	listeners map[string]func(from string, payload []byte)
+
+	journal journal
+	// letters waits for the goroutine that writes to single peers.
+	letters    chan letter
+	connection atomic.Pointer[connection]
+	// troubles has the warnings that are given once.
+	troubles troubles
+
+	peers                                      atomic.Int64
+	sent, received, dropped, rejected, fetched atomic.Uint64
+}
+
+// New checks the options and starts nothing. It returns nil if they name no server.
+func New(options Options, logger *slog.Logger) (*Group, error) {
+	if len(options.NATSURLs) == 0 {
+		return nil, nil
+	}
+	options.Group = cmp.Or(options.Group, DefaultGroup)
+	servers, err := options.servers()
+	if err != nil {
+		return nil, err
+	}
+	return &Group{
+		options: options, servers: servers, logger: logger, id: protocol.ID(rand.Uint64()),
+		listeners: make(map[string]func(string, []byte)),
+		journal:   journal{wake: make(chan struct{}, 1)},
+		letters:   make(chan letter, maxLetters),
+	}, nil
+}
+
+// Journal returns what pools must tell of their leases, or nil.
+func (g *Group) Journal() pool.Journal {
+	if g == nil {
+		return nil
+	}
+	return &g.journal
+}
+
+// Run keeps the link until ctx ends, and then says goodbye if NATS is quick to take it.
+func (g *Group) Run(ctx context.Context, workers *fleet.Fleet) {
+	if g == nil {
+		return
+	}
+	started := time.Now()
+	in := newInbox(g, workers, started)
+	linked, unlink := context.WithCancel(context.WithoutCancel(ctx))
+	var wg sync.WaitGroup
+	wg.Go(func() { g.keepConnected(linked, in.receive) })
+	wg.Go(func() { in.tick(ctx) })
+	wg.Go(func() { g.sendLetters(ctx, workers) })
+	wg.Go(func() {
+		g.sendJournal(ctx, started)
+		unlink()
+	})
+	<-ctx.Done()
+	select {
+	case <-linked.Done():
+	case <-time.After(goodbyeTimeout):
+		unlink() // which ends any write
+	}
+	wg.Wait()
+	in.close()
+}
+
+// Snapshot fills in the link's part of the router's state.
+func (g *Group) Snapshot(snapshot *record.Snapshot) {
+	if g == nil {
+		return
+	}
+	snapshot.Replicas = &record.Replicas{
+		Connected: g.connection.Load() != nil, Peers: int(g.peers.Load()),
+		Sent: g.sent.Load(), Received: g.received.Load(), Dropped: g.dropped.Load(), Rejected: g.rejected.Load(),
+		IndexesFetched: g.fetched.Load(),
+	}
+}
+
+// ID names this process among the routers. It is new at each start.
+func (g *Group) ID() string {
+	if g == nil {
+		return ""
+	}
+	return g.id.String()
+}
+
+// Broadcast sends a message of up to 512 KiB to every other router, at most once. It never blocks.
+func (g *Group) Broadcast(topic string, payload []byte) {
+	switch {
+	case g == nil:
+	case len(payload) > maxBroadcastBytes:
+		g.dropped.Add(1)
+	default:
+		g.journal.broadcast(protocol.Broadcast{Topic: topic, Payload: bytes.Clone(payload)})
+	}
+}
+
+// Listen sets the handler of the others' broadcasts on a topic. Call it before
+// Run. Calls of handle are serial and may keep the payload. They hold up the
+// peers' other news, so they must be quick.
+func (g *Group) Listen(topic string, handle func(from string, payload []byte)) {
+	if g != nil {
+		g.listeners[topic] = handle
+	}
+}
+
+func (g *Group) subjectForAll() string { return "warmpath." + g.options.Group + ".all" }
+
+func (g *Group) subjectFor(id protocol.ID) string {
+	return "warmpath." + g.options.Group + ".to." + id.String()
+}
