@@ -75,6 +75,9 @@ func questions(systemTokens, documentTokens int, newestFirst bool) []bench.Sessi
 }
 
 func (s *subject) measureFlushUnderLoad(ctx context.Context) error {
+	if s.repeating {
+		return nil
+	}
 	sessions := s.sessions(busyPercent)
 	for _, c := range []struct {
 		column        string

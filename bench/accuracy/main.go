@@ -63,7 +63,7 @@ func main() {
 	list("sections", &o.sections, "what to measure")
 	list("workloads", &o.workloads, "conv, or any of warmpath bench's workloads")
 	flag.Uint64Var(&o.seed, "seed", heldOutSeed, "the first seed; tune on seeds below 100")
-	flag.IntVar(&o.seeds, "seeds", defaultSeeds, "how many seeds each figure is the mean of")
+	flag.IntVar(&o.seeds, "seeds", defaultSeeds, "how many seeds the noisy figures are the mean of")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, o)

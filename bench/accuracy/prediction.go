@@ -16,6 +16,9 @@ const (
 )
 
 func (s *subject) measurePrediction(ctx context.Context) error {
+	if s.repeating {
+		return nil
+	}
 	for _, percent := range []int{50, busyPercent} {
 		row, sessions := fmt.Sprintf("%s at %d%%", s.name, percent), s.sessions(percent)
 		for _, c := range []struct {

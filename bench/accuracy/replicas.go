@@ -21,6 +21,9 @@ func (s *subject) measureReplicas(ctx context.Context) error {
 		{"Events and load reports", true, false, target{}},
 		{"NATS", false, true, target{atLeast, 0.97}},
 	} {
+		if s.repeating && !c.leases {
+			continue
+		}
 		fleet := s.fleet
 		fleet.Routers, fleet.ShareLeases, fleet.Events, fleet.LoadReports = replicas, c.leases, c.fromWorkers, c.fromWorkers
 		ratio, err := s.relativeGoodput(ctx, fleet)

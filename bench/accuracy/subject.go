@@ -27,6 +27,8 @@ type subject struct {
 	traffic bench.Traffic
 	limits  bench.Limits
 	seeds   int
+	// repeating is set after the first seed. Costly figures that need no more precision are then skipped.
+	repeating bool
 
 	// fleet is one router that streams, is told the right capacity and has no events.
 	fleet simulate.Fleet
@@ -70,6 +72,7 @@ func (s *subject) measure(ctx context.Context, sections []string) (err error) {
 			}
 		}
 		s.fleet.Seed++
+		s.repeating = true
 	}
 	return nil
 }

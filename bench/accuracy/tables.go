@@ -20,7 +20,7 @@ const (
 var tables = []struct{ name, title, rows, note string }{
 	{
 		predictionTable, "Requests predicted within 128 tokens, %", "Workload and load",
-		"Load is a share of the goodput. Pools evicted is the tokens that a worker evicts in a run, over its pool.",
+		"Load is a share of the goodput. Pools evicted is the tokens that a worker evicts in a run, over its pool. First seed only.",
 	},
 	{
 		capacityTable, "Goodput when told a wrong capacity ÷ when told the right one", "Workload",
@@ -37,11 +37,12 @@ var tables = []struct{ name, title, rows, note string }{
 	},
 	{
 		busyFlushTable, "Requests mispredicted after a silent flush at 80% load", "Workload",
-		"The flushed worker's requests in the next five minutes. It finishes those it has before it flushes, and new ones wait.",
+		"The flushed worker's requests in the next five minutes. It finishes those it has before it flushes, " +
+			"and new ones wait, so even with events some are placed on a cache that is then emptied. First seed only.",
 	},
 	{
 		replicasTable, "Goodput of four replicas ÷ one router's", "Workload",
-		"Each request goes to a replica at random. The one router, and the replicas on NATS, have no cache events.",
+		"Each request goes to a replica at random. The one router, and the replicas on NATS, have no cache events. The columns without NATS are of the first seed only.",
 	},
 	{
 		restartTable, "Points of hit rate lost when one of four replicas restarts", "Workload",
@@ -50,7 +51,7 @@ var tables = []struct{ name, title, rows, note string }{
 }
 
 func writeTables(w io.Writer, r *result) {
-	fmt.Fprintf(w, "Simulated, on 8 workers. Figures are means over seeds %d to %d, ± the standard error.\n", r.FirstSeed, r.FirstSeed+uint64(r.Seeds)-1)
+	fmt.Fprintf(w, "Simulated, on 8 workers. Unless a table says otherwise, figures are means over seeds %d to %d, ± the standard error.\n", r.FirstSeed, r.FirstSeed+uint64(r.Seeds)-1)
 	for _, t := range tables {
 		var rows, columns []string
 		texts := map[[2]string]string{}
