@@ -32,6 +32,8 @@ type call struct {
 	received     time.Time
 	stream       bool
 	includeUsage bool
+	// cacheDetails is return_cached_tokens_details.
+	cacheDetails bool
 	partition    string
 	prompt       []uint32
 	// outputTokens is the client's limit if limited, else a default.
@@ -77,6 +79,7 @@ func (w *Worker) readCall(rw http.ResponseWriter, r *http.Request, route prompt.
 		received:     time.Now(),
 		stream:       fields.GetBool("stream"),
 		includeUsage: fields.GetBool("stream_options", "include_usage"),
+		cacheDetails: fields.GetBool("return_cached_tokens_details"),
 	}
 	if c.id == "" {
 		c.id = fmt.Sprintf("%016x%016x", rand.Uint64(), rand.Uint64())
@@ -88,7 +91,7 @@ func (w *Worker) readCall(rw http.ResponseWriter, r *http.Request, route prompt.
 	if !inModel {
 		adapter = string(fields.GetStringBytes("lora_path"))
 	}
-	c.partition = fmt.Sprintf("%q%q%q", adapter, fields.GetStringBytes("extra_key"), fields.GetStringBytes("cache_salt"))
+	c.partition = partition{adapter, string(fields.GetStringBytes("extra_key")), string(fields.GetStringBytes("cache_salt"))}.String()
 
 	if refused := checkSingle(route, fields); refused != nil {
 		return nil, refused

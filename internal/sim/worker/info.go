@@ -44,6 +44,7 @@ func (w *Worker) modelInfo(rw http.ResponseWriter, _ *http.Request) {
 
 func (w *Worker) serverInfo(rw http.ResponseWriter, _ *http.Request) {
 	model := &w.options.Model
+	events, eventsConfig := w.events.describe()
 	writeJSON(rw, http.StatusOK, w.identity(object{
 		"version":                      sglangVersion,
 		"status":                       "ready",
@@ -56,15 +57,15 @@ func (w *Worker) serverInfo(rw http.ResponseWriter, _ *http.Request) {
 		"chat_template":                nil,
 		"default_chat_template_kwargs": nil,
 		"api_key":                      nil,
-		"kv_events":                    nil,
-		"kv_events_config":             nil,
+		"kv_events":                    events,
+		"kv_events_config":             eventsConfig,
 		"enable_cache_report":          !w.options.NoCacheReport,
 		"stream_interval":              w.options.StreamInterval,
 		"context_length":               w.options.ContextTokens,
 		"chunked_prefill_size":         model.ChunkTokens,
 		"max_running_requests":         model.MaxRunning,
 		"max_queued_requests":          model.MaxQueued,
-		"max_total_num_tokens":         model.PoolTokens,
+		"max_total_num_tokens":         w.options.ReportedPoolTokens,
 		"max_req_len":                  w.maxRequestTokens(),
 		"max_req_input_len":            w.maxPromptTokens(),
 	}))
@@ -87,9 +88,9 @@ func (w *Worker) loads(rw http.ResponseWriter, _ *http.Request) {
 			"num_unreceived_reqs":         0,
 			"num_used_tokens":             load.UsedTokens,
 			"num_total_tokens":            load.UsedTokens + load.QueuedTokens,
-			"max_total_num_tokens":        model.PoolTokens,
+			"max_total_num_tokens":        w.options.ReportedPoolTokens,
 			"max_running_requests":        model.MaxRunning,
-			"token_usage":                 float64(load.UsedTokens) / float64(model.PoolTokens),
+			"token_usage":                 float64(load.UsedTokens) / float64(w.options.ReportedPoolTokens),
 			"gen_throughput":              math.Round(tokensPerSecond*100) / 100,
 		}},
 	})

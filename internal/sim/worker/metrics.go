@@ -11,7 +11,7 @@ var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 // metrics serves the few of SGLang's metrics that the model has, under their names.
 func (w *Worker) metrics(rw http.ResponseWriter, _ *http.Request) {
 	load, tokensPerSecond := w.engine.load()
-	totals, poolTokens := w.engine.finished(), w.options.Model.PoolTokens
+	totals, poolTokens := w.engine.finished(), w.options.ReportedPoolTokens
 	rw.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 	for _, metric := range []struct {
 		name, kind, help string

@@ -22,6 +22,8 @@ type realtime struct {
 	streamInterval int
 	timer          *time.Timer
 	observer       Observer // may be nil
+	// settled, if set, is called after each use of the engine, before it is unlocked.
+	settled func()
 
 	mu      sync.Mutex
 	engine  *sim.Engine
@@ -154,6 +156,9 @@ func (rt *realtime) withEngine(use func()) {
 	rt.advance(now)
 	rt.measureThroughput(now)
 	use()
+	if rt.settled != nil {
+		rt.settled()
+	}
 
 	next, busy := rt.engine.Next()
 	if len(rt.streams) > 0 {

@@ -46,7 +46,8 @@ func (r *openAIReply) body(now progress) []byte {
 		before, after = `"message":{"role":"assistant","content":"`, `","reasoning_content":null}`
 	}
 	body := r.appendChoice(nil, before, r.answer.between(0, now.generated), after, now)
-	return append(r.appendUsage(body, now), `,"metadata":{"weight_version":"default"}}`...)
+	body = append(r.appendUsage(body, now), `,"metadata":{"weight_version":"default"}`...)
+	return append(append(body, r.extension(now)...), '}')
 }
 
 func (r *openAIReply) appendEvents(events []byte, sent int, now progress) []byte {
@@ -65,6 +66,9 @@ func (r *openAIReply) appendEvents(events []byte, sent int, now progress) []byte
 		if now.finished {
 			events = append(r.appendChoice(append(events, data...), delta, nil, `}`, now), end...)
 		}
+	}
+	if extension := r.extension(now); extension != "" {
+		events = append(append(append(events, data...), r.head...), "]"+extension+`,"usage":null`+end...)
 	}
 	if now.finished && r.includeUsage {
 		events = append(append(append(events, data...), r.head...), ']')
@@ -89,6 +93,15 @@ func (r *openAIReply) appendChoice(out []byte, before string, text []byte, after
 	out = append(append(append(out, before...), text...), after...)
 	out = append(append(out, `,"logprobs":null,"finish_reason":`...), reason...)
 	return append(out, `,"matched_stop":null}]`...)
+}
+
+// extension is the field for return_cached_tokens_details. SGLang gives it with
+// or without --enable-cache-report, and only for a hit.
+func (r *openAIReply) extension(now progress) string {
+	if !r.cacheDetails || !now.finished || now.cachedTokens == 0 {
+		return ""
+	}
+	return fmt.Sprintf(`,"sglext":{"cached_tokens_details":{"device":%d,"host":0}}`, now.cachedTokens)
 }
 
 func (r *openAIReply) appendUsage(out []byte, now progress) []byte {

@@ -52,6 +52,11 @@ type Options struct {
 	// NoCacheReport leaves cached tokens out of OpenAI usage, as SGLang does
 	// without --enable-cache-report.
 	NoCacheReport bool
+	// ReportedPoolTokens is the pool's size as the worker gives it, to act out a
+	// wrong one. Zero means Model.PoolTokens.
+	ReportedPoolTokens int
+	// Events, if set, has the worker publish cache events and announce them.
+	Events *EventOptions
 	// Observer, if set, follows each request through the engine.
 	Observer Observer
 }
@@ -68,39 +73,58 @@ type Observer interface {
 type Worker struct {
 	options Options
 	engine  *realtime
+	events  *eventSource // may be nil
 	// randomSeed is new at each start; routers notice a restart by it.
 	randomSeed int32
 }
 
-// New checks the options and starts nothing.
+// New checks the options. It starts nothing but the sockets of Options.Events,
+// which Serve or Close ends.
 func New(options Options) (*Worker, error) {
 	options.Model = cmp.Or(options.Model, sim.DefaultModel())
 	options.ModelName = cmp.Or(options.ModelName, DefaultModelName)
 	options.ContextTokens = cmp.Or(options.ContextTokens, DefaultContextTokens)
 	options.Speed = cmp.Or(options.Speed, 1)
 	options.StreamInterval = cmp.Or(options.StreamInterval, 1)
+	options.ReportedPoolTokens = cmp.Or(options.ReportedPoolTokens, options.Model.PoolTokens)
 	switch {
 	case options.Vocabulary == nil:
 		return nil, errors.New("simulated worker: no Vocabulary; use BuiltinVocabulary")
 	case !(options.Speed >= MinSpeed && options.Speed <= MaxSpeed):
 		return nil, fmt.Errorf("simulated worker: Speed is %v; it must be from %v to %v", options.Speed, MinSpeed, MaxSpeed)
-	case options.StreamInterval < 0 || options.ContextTokens < 0:
-		return nil, errors.New("simulated worker: StreamInterval and ContextTokens must not be negative")
+	case options.StreamInterval < 0 || options.ContextTokens < 0 || options.ReportedPoolTokens < 0:
+		return nil, errors.New("simulated worker: StreamInterval, ContextTokens and ReportedPoolTokens must not be negative")
 	}
 	engine, err := sim.New(options.Model)
 	if err != nil {
 		return nil, err
 	}
-	return &Worker{
+	w := &Worker{
 		options:    options,
 		engine:     newRealtime(engine, options.Speed, options.StreamInterval, options.Observer),
 		randomSeed: rand.Int32(),
-	}, nil
+	}
+	if options.Events != nil {
+		if w.events, err = newEventSource(*options.Events); err != nil {
+			return nil, fmt.Errorf("publishing cache events: %w", err)
+		}
+		engine.OnCacheChange(w.events.record)
+		w.engine.settled = w.events.publish
+	}
+	return w, nil
+}
+
+// Close ends the worker's cache events. A worker that is never served needs it.
+func (w *Worker) Close() {
+	if w.events != nil {
+		w.events.publisher.Close()
+	}
 }
 
 // Serve answers on listener until ctx ends. It then cuts every connection, as
 // a crash would, and returns nil once all its goroutines are done. Call it once.
 func (w *Worker) Serve(ctx context.Context, listener net.Listener) error {
+	defer w.Close()
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, stop := context.WithCancel(ctx)

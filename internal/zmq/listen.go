@@ -1,0 +1,66 @@
+package zmq
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"time"
+)
+
+const (
+	// maxPeers bounds the connections to one listening socket; more are closed.
+	maxPeers = 1024
+	// maxRequestBytes bounds what they send: a topic, or a sequence number.
+	maxRequestBytes = 64 << 10
+	// libzmq's own.
+	handshakeTimeout = 30 * time.Second
+	acceptPause      = 100 * time.Millisecond
+)
+
+// ServeRouter calls answer with each message that a peer of listener sends. An
+// error from it ends that peer's connection. Once ctx has ended, ServeRouter
+// closes listener and every connection, and returns.
+func ServeRouter(ctx context.Context, listener net.Listener, answer func(peer *Conn, request [][]byte) error) {
+	serve(ctx, listener, routerRole, func(peer *Conn) {
+		for {
+			request, err := peer.Receive()
+			if err != nil || answer(peer, request) != nil {
+				return
+			}
+		}
+	})
+}
+
+func serve(ctx context.Context, listener net.Listener, ours role, talk func(*Conn)) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() {
+		<-ctx.Done()
+		_ = listener.Close() // Accept reports it
+	})
+	places := make(chan struct{}, maxPeers)
+	for ctx.Err() == nil {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil { // such as too many open files
+			time.Sleep(acceptPause)
+			continue
+		}
+		select {
+		case places <- struct{}{}:
+		default:
+			_ = conn.Close() // the peer will dial again
+			continue
+		}
+		running.Go(func() {
+			defer func() { <-places }()
+			if peer, err := open(ctx, conn, ours, maxRequestBytes, time.Now().Add(handshakeTimeout)); err == nil {
+				defer peer.Close()
+				talk(peer)
+			}
+		})
+	}
+}
