@@ -91,6 +91,7 @@ func New(options Options) (*Router, error) {
 		return nil, err
 	}
 	if err := r.observers.open(&options); err != nil {
+		r.observers.close(context.Background())
 		return nil, err
 	}
 	r.gateway = gateway.New(gateway.Options{

@@ -27,6 +27,7 @@ const (
 
 // A runningCall is a call as /abort_request sees it.
 type runningCall struct {
+	progress
 	tenant string
 	cancel context.CancelCauseFunc
 	// lease is the latest attempt's, or nil while the call waits.

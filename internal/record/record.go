@@ -128,6 +128,8 @@ type Usage struct {
 	CachedTokens int
 	// CacheReported says that CachedTokens is known, zero included.
 	CacheReported bool
+	// CacheBypassed says that the request kept the worker from using all that it held.
+	CacheBypassed bool
 }
 
 // Attempt is one try on one worker.
