@@ -1,5 +1,7 @@
 package prefixindex
 
+import "iter"
+
 const (
 	// The index and the engine never evict at quite the same moment, so evidence
 	// must differ from the capacity by this factor to count.
@@ -20,47 +22,112 @@ const (
 type sizing struct {
 	toldTokens int
 
-	// A flush explains only the loss of entries from before it. So the capacity is
-	// lowered when an entry is lost that was used after the shortfall before.
+	// A flush explains only the loss of entries from before it. So the capacity
+	// is lowered by two shortfalls that one flush could not both explain.
 	shortfall, earlierShortfall shortfall
+
+	hadSurplus bool
 
 	ghosts ghosts
 	// quietSince is ghosts.evictedTokens at the last shortfall or recovery.
 	quietSince int64
 }
 
-// A shortfall is a run of expiries that one flush could explain.
+// A shortfall is a run of expiries that one flush could explain. Times are the cache's.
 type shortfall struct {
-	began uint64 // by the cache's clock; zero if there is none
-	// heldTokens is the least that any of them left in the cache.
-	heldTokens int
+	noticed uint64
+	// flushedBefore is the latest that such a flush could have been. It is zero if there is no shortfall.
+	flushedBefore uint64
+	// depthTokens is the least among its losses.
+	depthTokens int
 }
 
-func (c *cache) noteShortfall(expiredThrough uint64) {
-	s, held := &c.sizing, c.tokens+c.runningTokens
-	if expiredThrough > s.shortfall.began {
-		s.earlierShortfall, s.shortfall = s.shortfall, shortfall{began: c.clock, heldTokens: held}
+func (s *sizing) noteFound(claim *Claim) {
+	if claim.clock > s.shortfall.noticed {
+		s.shortfall.flushedBefore = min(s.shortfall.flushedBefore, claim.deepestUse)
+	}
+}
+
+func (x *Index) noteShortfall(c *cache, l loss) {
+	s := &c.sizing
+	if l.used > s.shortfall.flushedBefore {
+		s.earlierShortfall, s.shortfall = s.shortfall, shortfall{noticed: l.claimedAt, flushedBefore: l.claimedAt, depthTokens: l.depthTokens}
 		if s.ghosts.evictedTokens-s.quietSince > shortfallTurnovers*int64(c.capacityTokens) {
 			s.earlierShortfall = shortfall{}
 		}
 	}
-	s.shortfall.heldTokens, s.quietSince = min(s.shortfall.heldTokens, held), s.ghosts.evictedTokens
+	s.shortfall.depthTokens, s.quietSince = min(s.shortfall.depthTokens, l.depthTokens), s.ghosts.evictedTokens
 
-	// What leaves next to nothing was a flush.
-	if min(s.shortfall.heldTokens, s.earlierShortfall.heldTokens) < s.toldTokens/maxCapacityFactor {
+	if s.isFlush(s.shortfall.depthTokens) || s.isFlush(s.earlierShortfall.depthTokens) {
 		return
 	}
-	if most := max(s.shortfall.heldTokens, s.earlierShortfall.heldTokens); float64(most)*capacityMargin < float64(c.capacityTokens) {
-		c.learnCapacity(most)
+	c.lowerCapacity(max(s.shortfall.depthTokens, s.earlierShortfall.depthTokens))
+
+	// If a second worker agrees, the size that both were said to have is wrong.
+	agreed := maxCapacityTokens
+	for other := range x.alike(c) {
+		if o := &other.sizing; other != c && !o.isFlush(o.shortfall.depthTokens) {
+			agreed = min(agreed, max(o.shortfall.depthTokens, c.capacityTokens))
+		}
+	}
+	for other := range x.alike(c) {
+		if !other.sizing.hadSurplus {
+			other.lowerCapacity(agreed)
+		}
 	}
 }
 
-// noteSurplus takes the capacity with which the index would have kept an entry that the worker had.
-func (c *cache) noteSurplus(neededTokens int) {
-	if float64(neededTokens) > capacityMargin*float64(c.capacityTokens) {
-		c.sizing.shortfall, c.sizing.earlierShortfall = shortfall{}, shortfall{}
-		c.learnCapacity(min(neededTokens, 2*c.capacityTokens))
+// isFlush says whether a loss at this depth leaves too little for any likely capacity.
+func (s *sizing) isFlush(depthTokens int) bool { return depthTokens <= s.toldTokens/maxCapacityFactor }
+
+func (c *cache) lowerCapacity(tokens int) {
+	if float64(tokens)*capacityMargin < float64(c.capacityTokens) {
+		c.capacityTokens, c.sizing.quietSince = tokens, c.sizing.ghosts.evictedTokens
 	}
+}
+
+// noteSurplus takes the capacity with which the index would have kept an entry that the
+// worker had. Requests seldom go to a worker for what it is taken to have lost, so the
+// news counts also for the workers like it that have shown no shortfall.
+func (x *Index) noteSurplus(c *cache, neededTokens int) {
+	if float64(neededTokens) <= capacityMargin*float64(c.capacityTokens) {
+		return
+	}
+	s := &c.sizing
+	s.shortfall, s.earlierShortfall, s.hadSurplus = shortfall{}, shortfall{}, true
+	tokens := int(min(int64(neededTokens), 2*int64(c.capacityTokens), maxCapacityFactor*int64(s.toldTokens)))
+	for other := range x.alike(c) {
+		if other.sizing.shortfall == (shortfall{}) {
+			other.capacityTokens = max(other.capacityTokens, tokens)
+		}
+	}
+}
+
+// alike yields the caches that were said to be of c's size, c among them.
+func (x *Index) alike(c *cache) iter.Seq[*cache] {
+	return func(yield func(*cache) bool) {
+		for _, other := range x.caches {
+			if other != nil && other.sizing.toldTokens == c.sizing.toldTokens && !yield(other) {
+				return
+			}
+		}
+	}
+}
+
+// intakeTokens counts all that the cache has held.
+func (c *cache) intakeTokens() int64 {
+	return int64(c.tokens+c.runningTokens) + c.sizing.ghosts.evictedTokens
+}
+
+// depthAt returns how many tokens had been used no earlier than this, when the claim was made.
+func (c *cache) depthAt(claim *Claim, used uint64) int {
+	older := c.sizing.ghosts.evictedTokens
+	for e := c.lru.next; e != &c.lru && (e.pins > 0 || e.used < used); e = e.next {
+		if e.pins == 0 {
+			older += int64(e.tokens + e.answerTokens)
+		}
+	}
+	return int(max(0, claim.intakeTokens-older))
 }
 
 func (c *cache) recoverCapacity() {
@@ -68,11 +135,6 @@ func (c *cache) recoverCapacity() {
 		s.quietSince = s.ghosts.evictedTokens
 		c.capacityTokens = min(s.toldTokens, 1+int(capacityRecovery*float64(c.capacityTokens)))
 	}
-}
-
-func (c *cache) learnCapacity(tokens int) {
-	told := int64(c.sizing.toldTokens)
-	c.capacityTokens = int(min(int64(tokens), told*maxCapacityFactor, maxCapacityTokens))
 }
 
 // ghosts remembers the first keys of evicted entries, for one to two turnovers of the cache.
@@ -106,5 +168,5 @@ func (c *cache) neededFor(key uint64) int {
 			return 0
 		}
 	}
-	return int(min(maxCapacityTokens, int64(c.tokens+c.runningTokens)+g.evictedTokens-before))
+	return int(min(maxCapacityTokens, c.intakeTokens()-before))
 }

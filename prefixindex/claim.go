@@ -16,6 +16,7 @@ type Claim struct {
 	// What Correct needs to know of the cache as it was.
 	clock        uint64
 	promptTokens int
+	intakeTokens int64
 	// matchedTokens were in whole blocks that the worker held.
 	matchedTokens int
 	// deepestUse is when the last of those was used, unless it was pinned.
@@ -37,7 +38,7 @@ type quotedEnd struct {
 func (x *Index) Claim(worker int, r Request) Claim {
 	c, p := x.caches[worker], &r.Prompt
 	x.age += 1 / float64(fadeRequests*x.workers)
-	claim := Claim{cache: c, age: x.age, clock: c.tick(), promptTokens: p.tokens}
+	claim := Claim{cache: c, age: x.age, clock: c.tick(), promptTokens: p.tokens, intakeTokens: c.intakeTokens()}
 	if p.tokens == 0 || p.tokens > max(c.capacityTokens, c.sizing.toldTokens) {
 		return claim
 	}

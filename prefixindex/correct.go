@@ -19,7 +19,7 @@ func (x *Index) Correct(claim *Claim, cachedTokens, toleranceTokens int) (expire
 			c.noteFound(claim)
 		}
 		if claim.neededTokens > 0 && cachedTokens >= claim.matchedTokens+toleranceTokens {
-			c.noteSurplus(claim.neededTokens)
+			x.noteSurplus(c, claim.neededTokens)
 		}
 		return false
 	}
@@ -33,7 +33,7 @@ func (x *Index) Correct(claim *Claim, cachedTokens, toleranceTokens int) (expire
 		c.doubts.contradict() // neither eviction nor a flush takes half of a recent prompt
 		return false
 	}
-	return c.noteLost(loss{used: lost.used, claimedAt: claim.clock})
+	return x.noteLost(c, loss{used: lost.used, claimedAt: claim.clock, depthTokens: c.depthAt(claim, lost.used)})
 }
 
 // entryAt returns the entry that holds the claimed prompt's token at this position.
@@ -65,8 +65,12 @@ type doubts struct {
 	contradictions float64
 }
 
-// A loss is an entry that the worker did not have. Both times are the cache's.
-type loss struct{ used, claimedAt uint64 }
+// A loss is an entry that the worker did not have.
+type loss struct {
+	used, claimedAt uint64 // by the cache's clock
+	// depthTokens is the capacity that would have kept it.
+	depthTokens int
+}
 
 func (d *doubts) contradict() { d.contradictions = min(maxContradictions, d.contradictions+1) }
 
@@ -80,10 +84,11 @@ func (c *cache) noteFound(claim *Claim) {
 		}
 		return contradicted
 	})
+	c.sizing.noteFound(claim)
 	d.contradictions *= contradictionFade
 }
 
-func (c *cache) noteLost(l loss) (expired bool) {
+func (x *Index) noteLost(c *cache, l loss) (expired bool) {
 	d := &c.doubts
 	at := slices.IndexFunc(d.losses, func(other loss) bool { return other.used <= l.used })
 	if at < 0 {
@@ -94,11 +99,17 @@ func (c *cache) noteLost(l loss) (expired bool) {
 	if len(d.losses) < needed {
 		return false
 	}
-	d.expiredThrough, d.losses = d.losses[needed-1].used, d.losses[:needed-1]
+	agreed := d.losses[needed-1]
+	d.losses = d.losses[:needed-1]
+	// A flush often shows in one recent entry alone: a shared prefix, which is then back at once.
+	if needed == minLosses && c.sizing.isFlush(d.losses[0].depthTokens) {
+		agreed, d.losses = d.losses[0], nil
+	}
+	d.expiredThrough = agreed.used
 	for leaf := c.oldest(); leaf != nil && leaf.used <= d.expiredThrough; leaf = c.oldest() {
 		c.evictLeaf(leaf)
 	}
-	c.noteShortfall(d.expiredThrough)
+	x.noteShortfall(c, agreed)
 	return true
 }
 

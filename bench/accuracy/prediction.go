@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/warmpath/warmpath/internal/bench/simulate"
@@ -47,6 +48,34 @@ func (s *subject) measurePrediction(ctx context.Context) error {
 }
 
 func (s *subject) measureCapacity(ctx context.Context) error {
+	return errors.Join(s.measureLearning(ctx), s.measureRecovery(ctx))
+}
+
+// measureRecovery compares routers that have each served another seed's traffic first.
+func (s *subject) measureRecovery(ctx context.Context) error {
+	const otherSeed = 1000
+	s.warmUp = s.traffic(s.goodput*busyPercent/100, s.fleet.Workers, s.fleet.Seed+otherSeed)
+	defer func() { s.warmUp = nil }()
+	right, err := s.search(ctx, s.fleet, s.goodput)
+	if err != nil {
+		return err
+	}
+	for _, c := range []struct {
+		name string
+		told float64
+	}{{"half", 0.5}, {"twice", 2}} {
+		fleet := s.fleet
+		fleet.ToldCapacity = c.told
+		rate, err := s.search(ctx, fleet, right)
+		if err != nil {
+			return err
+		}
+		s.add(cell{capacityTable, s.name, "Recovered, told " + c.name, 3, target{atLeast, 0.98}}, rate/right)
+	}
+	return nil
+}
+
+func (s *subject) measureLearning(ctx context.Context) error {
 	for _, c := range []struct {
 		name string
 		told float64
@@ -58,7 +87,7 @@ func (s *subject) measureCapacity(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			s.add(cell{capacityTable, s.name, "Goodput, told " + c.name, 3, target{atLeast, 0.98}}, ratio)
+			s.add(cell{capacityTable, s.name, "From the start, told " + c.name, 3, target{atLeast, 0.98}}, ratio)
 		}
 		seen, err := simulate.Observe(ctx, s.sessions(busyPercent), fleet)
 		if err != nil {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/bench"
 	"github.com/warmpath/warmpath/internal/bench/simulate"
@@ -34,6 +36,8 @@ type subject struct {
 	fleet simulate.Fleet
 	// goodput is that fleet's.
 	goodput float64
+	// warmUp, if set, is served before the traffic of a search, and does not count.
+	warmUp []bench.Session
 	// lastRatio is each variant's goodput over it on the last seed: the next one's guess.
 	lastRatio map[simulate.Fleet]float64
 
@@ -98,15 +102,30 @@ func (s *subject) relativeGoodput(ctx context.Context, variant simulate.Fleet) (
 func (s *subject) search(ctx context.Context, fleet simulate.Fleet, guess float64) (float64, error) {
 	return crossing(guess, func(rate float64) (float64, error) {
 		sessions := s.traffic(rate, fleet.Workers, fleet.Seed)
-		results, err := simulate.Run(ctx, sessions, fleet)
+		all, from := following(s.warmUp, sessions)
+		results, err := simulate.Run(ctx, all, fleet)
 		met := 0
 		for i := range results {
-			if s.limits.Met(&results[i]) {
+			if results[i].Due >= from && s.limits.Met(&results[i]) {
 				met++
 			}
 		}
 		return float64(met) / float64(bench.CountRequests(sessions)), err
 	})
+}
+
+// following puts sessions after earlier ones, and returns when they start.
+func following(earlier, sessions []bench.Session) (all []bench.Session, from time.Duration) {
+	if len(earlier) == 0 {
+		return sessions, 0
+	}
+	// This is ample for the last of them to end.
+	from = earlier[len(earlier)-1].Start + time.Hour
+	all = slices.Concat(earlier, sessions)
+	for i := len(earlier); i < len(all); i++ {
+		all[i].Start += from
+	}
+	return all, from
 }
 
 // crossing finds the rate at which a falling share passes goalShare. Unlike a

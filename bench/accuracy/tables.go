@@ -25,7 +25,7 @@ var tables = []struct{ name, title, rows, note string }{
 	{
 		capacityTable, "Goodput when told a wrong capacity ÷ when told the right one", "Workload",
 		"Goodput is the rate at which 90% of requests meet the limits, interpolated between two rates at most 4% apart. " +
-			"Each ratio is of two searches on one seed, and every run includes the time it takes to learn.",
+			"Each ratio is of two searches on one seed, from the first request, so with the time it takes to learn; or once recovered, after a run of other traffic at 80% load.",
 	},
 	{
 		learningTable, "Learned capacity ÷ the real one", "Workload",

@@ -46,6 +46,9 @@ type feed struct {
 	// tell them from those that were never heard of.
 	unknownTokens int
 
+	// stored is the tokens that it has lately cached, whichever router sent them.
+	stored, justStored fading
+
 	// aliasedUntil is compared with the worker's sentTokens.
 	aliasedUntil int64
 
@@ -90,9 +93,10 @@ func (s *Scheduler) Confirm(now time.Time, id WorkerID, changes []Block) {
 	if f.blocks == nil {
 		f.blocks = make(map[uint64]Tiers)
 	}
+	storedTokens := 0
 	for _, block := range changes {
-		if f.unknownTokens > 0 {
-			f.noteTurnover(block)
+		if block.Tiers != 0 && f.blocks[block.Key] == 0 {
+			storedTokens += blockTokens
 		}
 		if block.Tiers == 0 && f.unknownTokens <= 0 {
 			delete(f.blocks, block.Key)
@@ -104,14 +108,17 @@ func (s *Scheduler) Confirm(now time.Time, id WorkerID, changes []Block) {
 			s.fulfil(w, block.Key)
 		}
 	}
+	f.noteStored(at, storedTokens)
 	s.expireExpectations(w, at)
 }
 
-func (f *feed) noteTurnover(block Block) {
-	if block.Tiers == 0 || f.blocks[block.Key] != 0 {
+func (f *feed) noteStored(at float64, tokens int) {
+	f.stored.add(at, busySeconds, tokens)
+	f.justStored.add(at, justStoredSeconds, tokens)
+	if f.unknownTokens <= 0 {
 		return
 	}
-	if f.unknownTokens -= blockTokens; f.unknownTokens <= 0 {
+	if f.unknownTokens -= tokens; f.unknownTokens <= 0 {
 		maps.DeleteFunc(f.blocks, func(_ uint64, tiers Tiers) bool { return tiers == 0 })
 	}
 }

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"math"
 	"time"
 
 	"github.com/warmpath/warmpath/prefixindex"
@@ -129,6 +130,7 @@ func (s *Scheduler) addOthers(at float64) {
 	if at >= s.othersUntil {
 		return
 	}
+	s.addOthersPrefills(at)
 	var sum Report
 	valid := 0
 	for _, w := range s.eligible {
@@ -155,4 +157,36 @@ func (s *Scheduler) othersOpen(w *worker) int {
 		return w.mirrored + w.reports.others.Requests
 	}
 	return w.mirrored
+}
+
+// A worker that has just stored a chunk of a prompt is likely to be computing the next.
+const justStoredSeconds = 0.5
+
+// addOthersPrefills takes from events what reports cannot show: they are frozen during a prefill.
+func (s *Scheduler) addOthersPrefills(at float64) {
+	var total float64
+	for _, w := range s.eligible {
+		if !w.feed.inUse() {
+			return
+		}
+		total += w.feed.stored.at(at, busySeconds)
+	}
+	if total < blockTokens {
+		return
+	}
+	for i, w := range s.eligible {
+		c, stored := &s.candidates[i], w.feed.stored.at(at, busySeconds)
+		c.Intake = stored / total * float64(len(s.eligible))
+		c.Busy = max(c.Busy, min(1, stored*c.SecondsPerToken/busySeconds))
+		c.QueuedTokens += int(w.feed.justStored.at(at, justStoredSeconds))
+	}
+}
+
+// fading is a sum that fades by a factor of e in a given time.
+type fading struct{ sum, updatedAt float64 }
+
+func (f *fading) at(at, seconds float64) float64 { return f.sum * math.Exp((f.updatedAt-at)/seconds) }
+
+func (f *fading) add(at, seconds float64, amount int) {
+	f.sum, f.updatedAt = f.at(at, seconds)+float64(amount), at
 }

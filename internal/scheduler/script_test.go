@@ -11,6 +11,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/scheduler"
 	"github.com/warmpath/warmpath/policies"
 	"github.com/warmpath/warmpath/prefixindex"
@@ -24,13 +25,19 @@ import (
 //	join|capacity WORKER [tokens=N]
 //	leave|restart|flush|load WORKER
 //	after DURATION
-//	place REQUEST prompt=P [on=WORKER] [key=N] [whole] [quotes]    whole: not streamed
+//	place REQUEST prompt=P [on=WORKER] [key=N] [whole] [quotes] [hidden|aliased] [mirror]
+//	                                whole: not streamed; mirror: another router's, on that worker
+//	explain last                    the candidates of the last placement
 //	token REQUEST
 //	finish REQUEST [output=N] [cached=N] [refused|abandoned]
 //	serve REQUEST ...               place, token and finish
+//	events WORKER [complete|partial|off]    follow them, after a reset if one is named
+//	store|remove WORKER prompt=P [from=N] [host|both]    an event, for the tokens from N on
+//	indexing WORKER
+//	report WORKER requests=N [queued=N]
 func TestStories(t *testing.T) {
 	commands := map[string]func(*testscript.TestScript, bool, []string){}
-	for _, verb := range strings.Fields("policy reload join capacity leave restart flush load after place token finish serve") {
+	for _, verb := range strings.Fields("policy reload join capacity leave restart flush load after place token finish serve explain events store remove indexing report") {
 		commands[verb] = func(ts *testscript.TestScript, _ bool, args []string) {
 			ts.Value(storyKey{}).(*story).run(command{ts, verb, args})
 		}
@@ -75,7 +82,8 @@ func (s *story) run(c command) {
 		s.Flush(c.worker(name))
 	case "load":
 		load := s.Load(c.worker(name))
-		fmt.Fprintf(c.Stdout(), "open=%d queued=%d cached=%d capacity=%d\n", load.Open, load.QueuedTokens, load.CachedTokens, load.CapacityTokens)
+		fmt.Fprintf(c.Stdout(), "open=%d queued=%d cached=%d capacity=%d others=%d\n",
+			load.Open, load.QueuedTokens, load.CachedTokens, load.CapacityTokens, load.OthersOpen)
 	case "after":
 		duration, err := time.ParseDuration(name)
 		c.Check(err)
@@ -86,6 +94,23 @@ func (s *story) run(c command) {
 		s.FirstToken(s.now, s.leases[name])
 	case "finish":
 		s.finish(c)
+	case "explain":
+		candidates, _ := s.Explain()
+		for i, candidate := range candidates {
+			fmt.Fprintf(c.Stdout(), "w%d: matched=%d open=%d queued=%d\n", i+1, candidate.MatchedTokens, candidate.Open, candidate.QueuedTokens)
+		}
+	case "events":
+		if c.has("complete") || c.has("partial") {
+			s.ResetEvents(c.worker(name), c.has("complete"))
+		}
+		s.FollowEvents(c.worker(name), !c.has("off"))
+	case "store", "remove":
+		s.Confirm(s.now, c.worker(name), c.blocks())
+	case "indexing":
+		fmt.Fprintf(c.Stdout(), "%+v\n", s.Indexing(c.worker(name)))
+	case "report":
+		others := s.ReportLoad(s.now, c.worker(name), scheduler.Report{Requests: c.number("requests"), QueuedTokens: c.number("queued")})
+		fmt.Fprintf(c.Stdout(), "others=%v\n", others)
 	case "serve":
 		s.place(c)
 		s.FirstToken(s.now, s.leases[name])
@@ -98,7 +123,18 @@ func (s *story) place(c command) {
 	if on := c.value("on"); on != "" {
 		request.Eligible = func(id scheduler.WorkerID) bool { return id == c.worker(on) }
 	}
-	lease := s.Place(s.now, request)
+	switch {
+	case c.has("aliased"):
+		request.Visibility = record.Aliased
+	case !c.has("hidden"):
+		request.Visibility = record.Visible
+	}
+	var lease *scheduler.Lease
+	if c.has("mirror") {
+		lease = s.Mirror(s.now, c.worker(c.value("on")), request)
+	} else {
+		lease = s.Place(s.now, request)
+	}
 	s.leases[c.args[0]] = lease
 	if lease == nil {
 		fmt.Fprintln(c.Stdout(), "no worker")
@@ -166,5 +202,27 @@ func (c command) prompt() prefixindex.Prompt {
 			tokens = append(tokens, crc32.ChecksumIEEE([]byte(text))+i)
 		}
 	}
+	if c.has("aliased") {
+		return prefixindex.FromTokens([]byte("adapter"), tokens)
+	}
 	return prefixindex.FromTokens(nil, tokens)
+}
+
+func (c command) blocks() (blocks []scheduler.Block) {
+	tiers := scheduler.OnDevice
+	switch {
+	case c.verb == "remove":
+		tiers = 0
+	case c.has("host"):
+		tiers = scheduler.OnHost
+	case c.has("both"):
+		tiers |= scheduler.OnHost
+	}
+	prompt := c.prompt()
+	for end := prefixindex.BlockTokens; end <= prompt.Tokens(); end += prefixindex.BlockTokens {
+		if end > c.number("from") {
+			blocks = append(blocks, scheduler.Block{Key: prompt.PrefixKey(end), Tiers: tiers})
+		}
+	}
+	return blocks
 }
