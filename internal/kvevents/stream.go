@@ -72,7 +72,7 @@ func (s *stream) repeats(m message) bool {
 		return seen == m.fingerprint()
 	}
 	// Replay has run ahead of the live messages.
-	return !s.unproven && m.sequence >= s.nextLive
+	return !s.unproven && m.sequence+1 >= s.nextLive
 }
 
 // position is what a replay is compared with.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -149,6 +150,9 @@ func (s *Subscriber) look(ctx context.Context, from position) look {
 func receive(ctx context.Context, conn *zmq.Conn, arrivals chan<- [][]byte) error {
 	for {
 		frames, err := conn.Receive()
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return errors.New("the publisher closed the connection")
+		}
 		if err != nil {
 			return err
 		}

@@ -22,6 +22,7 @@ type served struct {
 	url    string
 	client *http.Client
 	stop   func()
+	worker *Worker
 }
 
 func builtin(t testing.TB) *Vocabulary {
@@ -56,7 +57,7 @@ func serve(t testing.TB, options Options) *served {
 	ctx, stop := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	go func() { done <- w.Serve(ctx, listener) }()
-	s := &served{t, "http://" + listener.Addr().String(), &http.Client{Transport: &http.Transport{}, Timeout: time.Minute}, stop}
+	s := &served{t, "http://" + listener.Addr().String(), &http.Client{Transport: &http.Transport{}, Timeout: time.Minute}, stop, w}
 	t.Cleanup(func() {
 		stop()
 		if err := <-done; err != nil {
