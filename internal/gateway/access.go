@@ -50,6 +50,14 @@ func isCrossOrigin(header *fasthttp.RequestHeader) bool {
 	return len(origin) > 0 && !bytes.EqualFold(host, header.Host())
 }
 
+// keepPrivate keeps a reply out of caches and of other sites' pages. Over plain
+// HTTP, a browser does not say that a script or an image is for another origin.
+func keepPrivate(reply *fasthttp.ResponseHeader) {
+	reply.Set(fasthttp.HeaderCacheControl, "no-store")
+	reply.Set(fasthttp.HeaderCrossOriginResourcePolicy, "same-origin")
+	reply.Set(fasthttp.HeaderXContentTypeOptions, "nosniff")
+}
+
 func (g *Gateway) trustsOrigin(origin []byte) bool {
 	return g.options.CORSOrigins == nil || slices.ContainsFunc(g.options.CORSOrigins, func(trusted string) bool {
 		return trusted == "*" || strings.EqualFold(strings.TrimSuffix(trusted, "/"), string(origin))

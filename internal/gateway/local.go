@@ -29,12 +29,12 @@ type localRoute struct {
 type localHandler func(*fasthttp.RequestCtx, localCall)
 
 type localCall struct {
-	id     string
-	caller keys.Caller
+	id       string
+	lifetime context.Context
 
 	// The rest is set only on routes that are not open to all.
-	lifetime context.Context
-	body     []byte
+	caller keys.Caller
+	body   []byte
 	// passedKey is the client's key, if it is meant for the workers.
 	passedKey string
 }
@@ -59,26 +59,39 @@ func (g *Gateway) addLocalRoutes() {
 		g.addLocal(keys.Open, http.MethodGet, path, handler)
 	}
 	g.addLocal(keys.Inference, http.MethodPost, "/abort_request", g.abortRequest)
-	for pattern, handler := range g.options.OperatorRoutes {
+	g.addHandlers(keys.Open, g.options.Pages)
+	g.addHandlers(keys.Operator, g.options.OperatorRoutes)
+}
+
+func (g *Gateway) addHandlers(class keys.Class, byPattern map[string]http.Handler) {
+	for pattern, handler := range byPattern {
 		method, path, _ := strings.Cut(pattern, " ")
-		g.addLocal(keys.Operator, method, path, adapt(handler))
+		g.addLocal(class, method, path, adapt(handler))
 	}
 }
 
 func (g *Gateway) findLocal(ctx *fasthttp.RequestCtx) (route *localRoute, id string) {
-	if route = g.local[string(ctx.Path())]; route != nil && !strings.HasSuffix(route.path, "{id}") {
+	asSent := ctx.URI().PathOriginal()
+	if route = g.localWithoutID(asSent); route != nil {
 		return route, ""
 	}
-	// An id can be a folder or a URL, whose slashes the cleaned path has lost.
+	// An id can be a folder or a URL, whose slashes and dots the cleaned path has lost.
 	for path, route := range g.local {
 		if prefix, ok := strings.CutSuffix(path, "{id}"); ok {
-			if escaped, ok := strings.CutPrefix(string(ctx.URI().PathOriginal()), prefix); ok && escaped != "" {
+			if escaped, ok := strings.CutPrefix(string(asSent), prefix); ok && escaped != "" {
 				id, _ = url.PathUnescape(escaped) // nothing has the empty id
 				return route, id
 			}
 		}
 	}
-	return nil, ""
+	return g.localWithoutID(ctx.Path()), ""
+}
+
+func (g *Gateway) localWithoutID(path []byte) *localRoute {
+	if bytes.HasSuffix(path, []byte("{id}")) {
+		return nil
+	}
+	return g.local[string(path)]
 }
 
 // answerLocally serves every request that is not relayed. The route is set for
@@ -90,6 +103,8 @@ func (g *Gateway) answerLocally(ctx *fasthttp.RequestCtx, relayed *route) {
 	forClients := local == nil || local.class != keys.Operator
 	if forClients {
 		g.allowOrigin(&ctx.Request.Header, ctx.Response.Header.Set)
+	} else {
+		keepPrivate(&ctx.Response.Header)
 	}
 	var methods []string
 	if relayed != nil {
@@ -106,7 +121,7 @@ func (g *Gateway) answerLocally(ctx *fasthttp.RequestCtx, relayed *route) {
 		ctx.Response.Header.Set("Allow", strings.Join(methods, ", "))
 		(&apiError{http.StatusMethodNotAllowed, "method_not_allowed", "This route takes " + strings.Join(methods, " or ") + "."}).reply(ctx)
 	case local.class == keys.Open:
-		local.byMethod[finished.Method](ctx, localCall{id: id})
+		local.byMethod[finished.Method](ctx, localCall{id: id, lifetime: g.operating})
 	default:
 		g.answerGuarded(ctx, local, id)
 	}

@@ -1,0 +1,227 @@
+// The JSON that the page reads. TestPageTypesMatchTheRoutes holds these fields to the Go types.
+
+export interface Overview {
+  version: number;
+  time: string;
+  uptime_secs: number;
+  token_exact: boolean;
+  queued: number;
+  replicas: Replicas | null;
+  total: Span;
+  series: Span[];
+  workers: Worker[];
+}
+
+export interface Replicas {
+  connected: boolean;
+  peers: number;
+}
+
+export interface Span {
+  end: string;
+  secs: number;
+  requests: number;
+  failed: number;
+  hit_rate: HitRates;
+  ttft_secs: Percentiles | null;
+  latency_secs: Percentiles | null;
+}
+
+export interface HitRates {
+  reported: number | null;
+  predicted: number | null;
+}
+
+export interface Percentiles {
+  p50: number;
+  p95: number;
+  p99: number;
+}
+
+export interface Worker {
+  url: string;
+  model: string;
+  role: string;
+  sglang_version: string;
+  status: "pending" | "healthy" | "unhealthy" | "draining";
+  reason: string;
+  breaker: "closed" | "open" | "half_open";
+  open: number;
+  others_open: number;
+  load_unreadable: boolean;
+  cached_tokens: number;
+  capacity_tokens: number;
+  index: Index;
+  last_minute: Activity;
+}
+
+export interface Index {
+  from_events: boolean;
+  reason: string;
+  renders_otherwise: string;
+  expiries: number;
+  batches: number;
+  replayed: number;
+  gaps: number;
+  corrupt: number;
+}
+
+export interface Activity {
+  requests: number;
+  faults: number;
+  hit_rate: HitRates;
+  mean_ttft_secs: number | null;
+}
+
+export interface Causes {
+  first_seen: number;
+  evicted: number;
+  routed_away: number;
+  stale_index: number;
+  volatile_prefix: number;
+}
+
+export type Cause = keyof Causes;
+
+export interface Diagnosis {
+  findings: Finding[];
+  window_secs: number;
+  requests: number;
+  prompt_tokens: number;
+  uncached_tokens: number;
+  causes: Causes;
+  basis: "reported" | "predicted" | "mixed";
+  hit_rate: Attainable;
+  bottleneck: Bottleneck;
+  models: Model[];
+}
+
+export interface Attainable {
+  attainable: number | null;
+}
+
+export interface Model {
+  model: string;
+  cache_sizes: CacheSize[];
+  bottleneck: Bottleneck;
+}
+
+export interface CacheSize {
+  scale: number;
+  tokens: number;
+  hit_rate: number;
+}
+
+export interface Finding {
+  cause: Cause;
+  model: string;
+  share: number;
+  summary: string;
+  advice: string;
+}
+
+export interface Bottleneck {
+  kind: "unknown" | "none" | "prefill" | "cache_misses" | "decode_contention" | "kv_headroom" | "slow_worker";
+  model: string;
+  summary: string;
+  evidence: string[];
+  advice: string;
+}
+
+export interface Requests {
+  requests: Explanation[];
+}
+
+export interface Explanation {
+  id: string;
+  client: string;
+  arrived: string;
+  model: string;
+  route: string;
+  status: number;
+  failure?: string;
+  policy: string;
+  worker: string;
+  attempts: number;
+  ttft_secs: number | null;
+  duration_secs: number;
+  prompt_tokens: number;
+  predicted_tokens: number;
+  cached_tokens: number;
+  basis: "reported" | "predicted";
+  causes: Causes;
+  cause: Cause | "";
+  eligible: number;
+  candidates: Candidate[];
+  summary: string;
+}
+
+export interface Candidate {
+  worker: string;
+  chosen: boolean;
+  matched_tokens: number;
+  open: number;
+  queued_tokens: number;
+  running_tokens: number;
+  capacity_tokens: number;
+  cost_secs: number | null;
+}
+
+export interface Experiments {
+  policy: string;
+  configured_policy: string;
+  experiments: Experiment[];
+  warnings: string[];
+}
+
+export interface Experiment {
+  id: string;
+  control: string;
+  candidate: string;
+  period_secs: number;
+  washout_secs: number;
+  pairs: number;
+  ttft_slo_secs: number;
+  status: "running" | "finished" | "stopped";
+  winner: string | null;
+  reason: string;
+  guardrail?: string;
+  p_value: number | null;
+  started_at: string;
+  ends_at: string;
+  current: Current | null;
+  pairs_measured: number;
+  requests: number;
+  latency_of: "first_token" | "whole_reply";
+  differences: Differences;
+  promotion: Promotion | null;
+  warnings: string[];
+}
+
+export interface Current {
+  phase: "washout" | "measuring" | "settling";
+  pair?: number;
+  arm?: string;
+  policy?: string;
+}
+
+export interface Differences {
+  within_limit: Difference | null;
+  p95_latency_change: Difference | null;
+  hit_rate: Difference | null;
+  throughput: Difference | null;
+}
+
+export interface Difference {
+  control: number;
+  candidate: number;
+  difference: number;
+  low: number | null;
+  high: number | null;
+}
+
+export interface Promotion {
+  policy: string;
+  at: string;
+  ended: boolean;
+}

@@ -1,0 +1,93 @@
+// Recent requests, and why each went where it did.
+
+import { allCauses, causes } from "./diagnosis.js";
+import { el } from "./dom.js";
+import { clock, count, duration, host, percent } from "./format.js";
+import { actionButton, badge, empty, facts, foreign, metered, quiet, table } from "./widgets.js";
+
+/** @import { Candidate, Explanation } from "../api.js" */
+/** @import { Reply } from "./client.js" */
+/** @import { Column } from "./widgets.js" */
+
+export const firstDecisions = 8;
+
+/** Clients choose the ids, and may use one twice. @param {Explanation} request */
+export const keyOf = (request) => `${request.arrived} ${request.id}`;
+
+/** @param {Explanation} r */
+const hitRate = (r) => (r.prompt_tokens ? r.cached_tokens / r.prompt_tokens : null);
+
+/** @type {Column<Explanation>[]} */
+const columns = [
+  { title: "Request", class: "name", cell: (r) => foreign(r.id) },
+  { title: "Arrived", class: "time from-wide", cell: (r) => clock(r.arrived) },
+  { title: "Client", class: "from-medium", cell: (r) => foreign(r.client) },
+  { title: "Worker", class: "from-wide", cell: (r) => foreign(host(r.worker) || "–") },
+  { title: "Prompt", class: "number from-wide", cell: (r) => (r.prompt_tokens ? count(r.prompt_tokens) : "–") },
+  { title: "Cached", class: "bar load", cell: (r) => metered(percent(hitRate(r)), hitRate(r) ?? 0, "first") },
+  { title: "First token", class: "number from-medium", cell: (r) => duration(r.ttft_secs) },
+  { title: "Cause of miss", class: "state", cell: (r) => (r.failure ? badge("bad", `failed, ${r.status}`) : r.cause ? causes[r.cause].name : "none") },
+];
+
+/**
+ * @param {Explanation[]} requests
+ * @param {object} view
+ * @param {boolean} view.all
+ * @param {Set<string>} view.open
+ * @param {boolean} view.held Whether newer requests are being kept back.
+ */
+export function decisionsView(requests, { all, open, held }) {
+  if (!requests.length) return [empty("No request has finished yet.")];
+  return [
+    table("Recent decisions", columns, requests.slice(0, all ? undefined : firstDecisions), { action: "decision", key: keyOf, open, details }),
+    el("div", { class: "heading footer" },
+      quiet(held ? "The list stands still while you use it." : "Open a request to see each candidate's match and cost."),
+      requests.length > firstDecisions && actionButton("all-decisions", all ? "Show fewer" : "Show more")),
+  ];
+}
+
+/** @param {string} id @param {Reply<Explanation> | null} reply Null while it is on its way. */
+export function lookupView(id, reply) {
+  return el("div", { class: "found" },
+    el("div", { class: "heading" }, el("h3", {}, foreign(id)), actionButton("close-lookup", "Close")),
+    ...(!reply ? [quiet("Looking…")] : reply.data ? details(reply.data) : [el("p", {}, reply.failure.message)]));
+}
+
+/** @param {Explanation} r */
+function details(r) {
+  const missed = allCauses.filter((cause) => r.causes[cause] > 0).map((cause) => `${count(r.causes[cause])} ${causes[cause].name.toLowerCase()}`);
+  return [
+    el("p", {}, r.summary),
+    facts([
+      ["Id", foreign(r.id)],
+      ["Arrived", clock(r.arrived)],
+      ["Client", r.client && foreign(r.client)],
+      ["Route", r.route],
+      ["Model", r.model && foreign(r.model)],
+      ["Policy", r.policy],
+      ["Status", `${r.status} ${r.failure ?? ""}`],
+      ["Attempts", r.attempts > 1 && count(r.attempts)],
+      ["Prompt tokens", r.prompt_tokens > 0 && count(r.prompt_tokens)],
+      ["Cached", r.prompt_tokens > 0 && `${r.basis === "reported" ? count(r.cached_tokens) : "none"} reported, ${count(r.predicted_tokens)} predicted`],
+      ["Not cached", missed.join(", ")],
+      ["First token", r.ttft_secs !== null && duration(r.ttft_secs)],
+      ["Latency", duration(r.duration_secs)],
+    ]),
+    r.candidates.length > 0 && table("Candidates", candidateColumns(r), r.candidates),
+    r.candidates.length < r.eligible && quiet(`${r.candidates.length} of the ${count(r.eligible)} eligible workers were kept.`),
+  ];
+}
+
+/** @param {Explanation} request @returns {Column<Candidate>[]} */
+function candidateColumns({ candidates, prompt_tokens: prompt }) {
+  const longest = Math.max(prompt, ...candidates.map((c) => c.matched_tokens));
+  const dearest = Math.max(...candidates.map((c) => c.cost_secs ?? 0));
+  return [
+    { title: "Candidate", cell: (c) => el("span", { class: "candidate" }, foreign(host(c.worker)), c.chosen && badge("good", "chosen")) },
+    { title: "Match", class: "bar load", cell: (c) => metered(count(c.matched_tokens), c.matched_tokens / longest, "first") },
+    { title: "Cost", class: "bar load", cell: (c) => metered(duration(c.cost_secs), (c.cost_secs ?? 0) / dearest, "second") },
+    { title: "Open", class: "number from-medium", cell: (c) => count(c.open) },
+    { title: "Tokens queued", class: "number from-medium", cell: (c) => count(c.queued_tokens) },
+    { title: "Pool in use", class: "number from-wide", cell: (c) => percent(c.capacity_tokens ? c.running_tokens / c.capacity_tokens : null) },
+  ];
+}

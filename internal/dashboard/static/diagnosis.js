@@ -1,0 +1,104 @@
+// The causes of misses, the findings and the bottleneck.
+
+import { el } from "./dom.js";
+import { compact, count, percent, plural, roughly } from "./format.js";
+import { badge, empty, foreign, metered, quiet, table } from "./widgets.js";
+
+/** @import { Bottleneck, Cause, Diagnosis, Finding, Model } from "../api.js" */
+
+/** @type {Record<Cause, {name: string, meaning: string}>} */
+export const causes = {
+  volatile_prefix: { name: "Volatile prefix", meaning: "repeated text after a part that changes" },
+  evicted: { name: "Evicted", meaning: "seen before, but no longer cached" },
+  routed_away: { name: "Routed away", meaning: "held elsewhere, traded for load" },
+  stale_index: { name: "Stale index", meaning: "expected on the worker, but gone" },
+  first_seen: { name: "First seen", meaning: "new text, which no cache could have" },
+};
+
+export const allCauses = /** @type {Cause[]} */ (Object.keys(causes));
+
+/** @type {Record<Bottleneck["kind"], string>} */
+const limits = {
+  unknown: "Too early to tell",
+  none: "No bottleneck",
+  prefill: "Prefill",
+  cache_misses: "Cache misses",
+  decode_contention: "Decode contention",
+  kv_headroom: "KV headroom",
+  slow_worker: "One slow worker",
+};
+
+/** @param {Diagnosis} diagnosis */
+export function missesView(diagnosis) {
+  const { requests, prompt_tokens: prompt, uncached_tokens: uncached, models } = diagnosis;
+  if (!prompt) return [empty("No prompt has been served lately. Each token that misses the cache will be counted here, under one cause.")];
+  return [
+    el("p", {},
+      el("strong", {}, compact(uncached)), ` of ${compact(prompt)} prompt tokens were not cached, over ${plural(requests, "request")}`,
+      ` in the last ${roughly(diagnosis.window_secs)}.`),
+    table("Causes of misses", [
+      { title: "Cause", cell: (cause) => el("span", {}, causes[cause].name, el("small", {}, causes[cause].meaning)) },
+      { title: "Tokens", class: "number", cell: (cause) => compact(diagnosis.causes[cause]) },
+      { title: "Of the misses", class: "bar", cell: (cause) => shareOfMisses(cause, diagnosis.causes[cause] / (uncached || 1)) },
+    ], allCauses),
+    diagnosis.basis !== "reported" && quiet("Where a worker reports no cached tokens, these are the index's predictions."),
+    ...models.map((model) => cacheSizes(model, models.length > 1)),
+  ];
+}
+
+/** @param {Cause} cause @param {number} share */
+const shareOfMisses = (cause, share) => metered(percent(share), share, cause === "first_seen" ? "third" : "first");
+
+/** @param {Model} model @param {boolean} named */
+function cacheSizes({ model, cache_sizes: sizes }, named) {
+  return sizes.length > 0 && el("div", { class: "sizes" },
+    el("h3", {}, "Estimated hit rate by size of cache", named && " for ", named && foreign(model)),
+    el("dl", {}, ...sizes.map(({ scale, tokens, hit_rate: rate }) =>
+      el("div", { class: scale === 1 && "current", title: `${count(tokens)} tokens` },
+        el("dt", {}, scale === 1 ? "as now" : scale === 0.5 ? "half" : `${scale} times`), el("dd", {}, percent(rate))))));
+}
+
+const firstFindings = 3;
+
+/** @param {Diagnosis} diagnosis @param {boolean} all Whether to show every finding. */
+export function adviceView({ findings, bottleneck, models, requests }, all) {
+  if (!requests && bottleneck.kind === "unknown") return [empty("Findings and the bottleneck appear once there is traffic.")];
+  const others = models.map((model) => model.bottleneck).filter((other) => other.model !== bottleneck.model && isLimit(other));
+  const named = models.length > 1;
+  return [
+    findings.length === 0 && el("div", { class: "finding" }, badge("good", "No cause of misses stands out")),
+    ...findings.slice(0, all ? undefined : firstFindings).map((finding) => findingView(finding, named)),
+    findings.length > firstFindings &&
+      el("button", { type: "button", "data-action": "findings", "aria-expanded": String(all) }, all ? "Show the largest" : `Show all ${findings.length} findings`),
+    el("h3", {}, "What limits latency"),
+    ...[bottleneck, ...others].map((limit) => bottleneckView(limit, named)),
+  ];
+}
+
+/** @param {Bottleneck} bottleneck */
+const isLimit = ({ kind }) => kind !== "none" && kind !== "unknown";
+
+/** @param {string} text */
+const advice = (text) => text && el("p", { class: "advice" }, text);
+
+/** @param {Finding} finding @param {boolean} named */
+function findingView(finding, named) {
+  return el("div", { class: "finding" },
+    el("div", { class: "heading" },
+      badge("warn", causes[finding.cause].name),
+      el("span", { class: "quiet" }, `${percent(finding.share)} of prompt tokens`, named && " of ", named && foreign(finding.model))),
+    el("p", {}, finding.summary),
+    advice(finding.advice));
+}
+
+/** @param {Bottleneck} bottleneck @param {boolean} named */
+function bottleneckView(bottleneck, named) {
+  const { kind, model, summary, evidence } = bottleneck;
+  return el("div", { class: "bottleneck" },
+    el("div", { class: "heading" },
+      badge(isLimit(bottleneck) ? "warn" : kind === "none" ? "good" : "idle", limits[kind]),
+      named && el("span", { class: "quiet" }, foreign(model))),
+    el("p", {}, summary),
+    evidence.length > 0 && el("ul", {}, ...evidence.map((line) => el("li", {}, line))),
+    advice(bottleneck.advice));
+}

@@ -1,0 +1,198 @@
+// Joins the feed, the operator's choices and the sections.
+
+import { positions } from "./chart.js";
+import { get, hasKey, setKey } from "./client.js";
+import { decisionsView, lookupView } from "./decisions.js";
+import { adviceView, missesView } from "./diagnosis.js";
+import { byId, holdsSelection, update } from "./dom.js";
+import { experimentsView } from "./experiments.js";
+import { diagnosisIsOff, Feed, needsKey } from "./feed.js";
+import { linkView, noticesView } from "./status.js";
+import { trafficView } from "./traffic.js";
+import { badge, code, empty, screens } from "./widgets.js";
+import { firstWorkers, workersView } from "./workers.js";
+
+/** @import { Explanation, Requests } from "../api.js" */
+/** @import { Reply } from "./client.js" */
+/** @import { Child } from "./dom.js" */
+
+/** @param {string} id */
+const part = (id) => byId(id, HTMLElement);
+const keyInput = byId("key", HTMLInputElement);
+const windowSelect = byId("window", HTMLSelectElement);
+const workerFilter = byId("worker-filter", HTMLInputElement);
+const workerOrder = byId("worker-order", HTMLSelectElement);
+const requestID = byId("request-id", HTMLInputElement);
+
+const feed = new Feed(() => paint({ spareSelection: true }));
+
+const view = {
+  /** Where the pointer is on the charts, as an index into the series, or -1. */
+  pointed: -1,
+  allFindings: false,
+  allDecisions: false,
+  workerLimit: firstWorkers,
+  /** @type {Record<"worker" | "decision" | "experiment", Set<string>>} */
+  open: { worker: new Set(), decision: new Set(), experiment: new Set() },
+  newestExperiment: "",
+  /** The list on the screen, which lags the feed's while it is in use. @type {Reply<Requests> | null} */
+  requests: null,
+  /** @type {{id: string, reply: Reply<Explanation> | null} | null} */
+  lookup: null,
+};
+
+/**
+ * @template Data
+ * @param {Reply<Data> | null} reply @param {(data: Data) => Child[]} show
+ */
+function once(reply, show) {
+  if (!reply) return [empty("Loading…")];
+  if (diagnosisIsOff(reply)) return [empty("Diagnosis is off. Start the router without ", code("--disable-diagnosis"), " to see this.")];
+  return reply.failure ? [empty(badge("bad", "Could not be loaded."), " ", reply.failure.message)] : show(reply.data);
+}
+
+function decisions() {
+  const list = part("decisions");
+  const inUse = list.querySelector(".open, .opener:focus-visible") || (matchMedia("(hover: hover)").matches && list.querySelector("tbody:hover"));
+  const held = Boolean(inUse);
+  if (!held) view.requests = feed.requests;
+  return once(view.requests, ({ requests }) => decisionsView(requests, { all: view.allDecisions, open: view.open.decision, held }));
+}
+
+function experiments() {
+  const newest = feed.experiments?.data?.experiments[0]?.id;
+  if (newest && newest !== view.newestExperiment) view.open.experiment.add((view.newestExperiment = newest));
+  return once(feed.experiments, (list) => experimentsView(list, view.open.experiment));
+}
+
+/** @type {Record<string, (overview: NonNullable<Feed["overview"]>) => Child[]>} */
+const sections = {
+  traffic: (overview) => trafficView(overview, feed.diagnosis?.data?.hit_rate.attainable ?? null, view.pointed),
+  misses: () => once(feed.diagnosis, missesView),
+  advice: () => once(feed.diagnosis, (diagnosis) => adviceView(diagnosis, view.allFindings)),
+  workers: ({ workers }) => workersView(workers, {
+    filter: workerFilter.value, order: workerOrder.value, limit: view.workerLimit, open: view.open.worker,
+    focused: part("workers").querySelector("tbody:has(:focus-visible)")?.getAttribute("data-key") ?? "",
+  }),
+  found: () => [view.lookup && lookupView(view.lookup.id, view.lookup.reply)],
+  decisions,
+  experiments,
+};
+
+/** @param {{spareSelection?: boolean, only?: string}} [options] */
+function paint({ spareSelection = false, only } = {}) {
+  const { overview, failure } = feed;
+  const spared = Object.keys(sections).filter((id) => spareSelection && overview && holdsSelection(part(id)));
+  for (const [id, section] of Object.entries(sections)) {
+    if (!spared.includes(id) && id === (only ?? id)) update(part(id), overview ? section(overview) : []);
+  }
+  if (only) return;
+  part("board").hidden = part("controls").hidden = !overview;
+  part("board").classList.toggle("stale", failure !== null);
+  part("lookup").hidden = diagnosisIsOff(feed.diagnosis);
+  part("pause").textContent = feed.paused ? "Resume" : "Pause";
+  paintLock();
+  update(part("link"), linkView(feed, spared.length > 0));
+  update(part("notices"), noticesView(feed));
+}
+
+function paintLock() {
+  const locked = needsKey(feed.failure);
+  if (locked) view.lookup = null;
+  update(part("refusal"), [feed.refusal && badge("bad", feed.refusal)]);
+  part("forget").hidden = !hasKey();
+  const wasLocked = !part("unlock").hidden;
+  part("unlock").hidden = !locked;
+  if (locked && !wasLocked) keyInput.focus();
+}
+
+/** @param {keyof typeof view.open} kind @returns {(key: string) => void} */
+const toggle = (kind) => (key) => view.open[kind].delete(key) || view.open[kind].add(key);
+
+/** @type {Record<string, (value: string) => void>} */
+const actions = {
+  worker: toggle("worker"),
+  decision: toggle("decision"),
+  experiment: toggle("experiment"),
+  findings: () => (view.allFindings = !view.allFindings),
+  "all-decisions": () => (view.allDecisions = !view.allDecisions),
+  "more-workers": () => (view.workerLimit += 256),
+  "fewer-workers": () => (view.workerLimit = firstWorkers),
+  "close-lookup": () => {
+    view.lookup = null;
+    requestID.focus();
+  },
+};
+
+part("board").addEventListener("click", ({ target }) => {
+  if (!(target instanceof Element)) return;
+  const source = target.closest("[data-action]");
+  // A drag that selects a row's text ends in a click.
+  if (!source || (!target.closest("button") && holdsSelection(source))) return;
+  actions[source.getAttribute("data-action") ?? ""]?.(source.getAttribute("data-value") ?? "");
+  paint();
+});
+
+/** @param {number} index */
+function point(index) {
+  if (index === view.pointed) return;
+  view.pointed = index;
+  paint({ only: "traffic", spareSelection: true });
+}
+
+/** @param {Event} event */
+const plotOf = ({ target }) => (target instanceof Element ? target.closest(".plot") : null);
+
+part("traffic").addEventListener("pointermove", (event) => {
+  const box = plotOf(event)?.getBoundingClientRect();
+  if (!box || !feed.overview) return point(-1);
+  const distances = positions(feed.overview.series).map((x) => Math.abs(box.left + (box.width * x) / 100 - event.clientX));
+  point(distances.indexOf(Math.min(...distances)));
+});
+part("traffic").addEventListener("pointerleave", () => point(-1));
+part("traffic").addEventListener("focusout", () => point(-1));
+part("traffic").addEventListener("keydown", (event) => {
+  // The place after the last span stands for the total.
+  const total = feed.overview?.series.length ?? 0;
+  const at = view.pointed < 0 ? total : view.pointed;
+  const to = { ArrowLeft: Math.max(0, at - 1), ArrowRight: at + 1, Home: 0, End: total, Escape: total }[event.key];
+  if (!plotOf(event) || to === undefined) return;
+  event.preventDefault();
+  point(to < total ? to : -1);
+});
+
+part("lookup").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const id = requestID.value.trim();
+  /** @type {typeof view.lookup} */
+  const lookup = (view.lookup = id ? { id, reply: null } : null);
+  paint({ only: "found" });
+  if (!lookup) return;
+  // A browser reads these two as folders, however they are escaped.
+  const unaskable = { failure: { status: 0, code: "", message: "A URL cannot hold this id. Look for the request in the list." } };
+  lookup.reply = /^\.\.?$/.test(id) ? unaskable : await get(`requests/${encodeURIComponent(id.toWellFormed())}`);
+  paint({ only: "found" });
+});
+
+part("unlock").addEventListener("submit", (event) => {
+  event.preventDefault();
+  setKey(keyInput.value.trim());
+  keyInput.value = "";
+  update(part("refusal"), []);
+  feed.refresh();
+});
+part("forget").addEventListener("click", () => {
+  setKey("");
+  feed.clear();
+  paint();
+  feed.refresh();
+});
+part("pause").addEventListener("click", () => feed.setPaused(!feed.paused));
+windowSelect.addEventListener("change", () => {
+  feed.windowSecs = Number(windowSelect.value);
+  feed.refresh();
+});
+for (const control of [workerFilter, workerOrder]) control.addEventListener("input", () => paint({ only: "workers" }));
+for (const screen of Object.values(screens)) screen.addEventListener("change", () => paint());
+
+feed.refresh();

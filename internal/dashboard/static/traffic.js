@@ -1,0 +1,74 @@
+// The four charts: hit rate, time to first token, latency and request rate.
+
+import { chart, swatch } from "./chart.js";
+import { el } from "./dom.js";
+import { clock, compact, duration, percent, roughly } from "./format.js";
+
+/** @import { Overview, Span } from "../api.js" */
+/** @import { Line } from "./chart.js" */
+
+/**
+ * @typedef {object} Panel
+ * @property {string} id
+ * @property {string} title
+ * @property {Line[]} lines The first that has a figure is the headline.
+ * @property {(value: number | null | undefined) => string} format
+ * @property {(value: number) => string} [tick]
+ * @property {number} [top]
+ * @property {string} blank
+ */
+
+/** @param {"ttft_secs" | "latency_secs"} field @returns {Line[]} */
+const percentiles = (field) => [
+  { name: "p50", ink: "first", value: (span) => span[field]?.p50 },
+  { name: "p95", ink: "second", value: (span) => span[field]?.p95 },
+  { name: "p99", ink: "third", value: (span) => span[field]?.p99 },
+];
+
+/** @param {Overview} overview @param {number | null} attainable @returns {Panel[]} */
+function panels({ series, total }, attainable) {
+  // A span that has only just begun gives a wild rate.
+  const shortest = Math.max(...series.map((span) => span.secs)) / 2;
+  /** @param {"requests" | "failed"} field @returns {Line["value"]} */
+  const rate = (field) => (span) => (span.secs > shortest ? span[field] / span.secs : null);
+  /** @param {string} lacking */
+  const blank = (lacking) => (total.requests ? lacking : "No requests in this time.");
+  return [
+    {
+      id: "hit-rate", title: "Cache hit rate", format: percent, tick: (share) => `${100 * share}%`, top: 1,
+      blank: blank("No prompt was served."),
+      lines: [
+        { name: "reported", ink: "first", value: (span) => span.hit_rate.reported },
+        { name: "predicted", ink: "second", value: (span) => span.hit_rate.predicted },
+        { name: "attainable", ink: "third", value: () => (total.requests ? attainable : null) },
+      ],
+    },
+    { id: "first-token", title: "Time to first token", format: duration, lines: percentiles("ttft_secs"), blank: blank("Only streamed replies have one.") },
+    { id: "latency", title: "Latency", format: duration, lines: percentiles("latency_secs"), blank: blank("No request ended well.") },
+    {
+      id: "rate", title: "Requests a second", format: compact, blank: blank("Too early to tell."),
+      lines: [{ name: "all", ink: "first", value: rate("requests") }, { name: "failed", ink: "alarm", value: rate("failed") }],
+    },
+  ];
+}
+
+/**
+ * @param {Overview} overview
+ * @param {number | null} attainable
+ * @param {number} pointed The index of the span whose figures are shown, or -1 for the total.
+ */
+export function trafficView(overview, attainable, pointed) {
+  const { series, total } = overview;
+  const span = series[pointed] ?? total;
+  const when = span === total ? `last ${roughly(total.secs)}` : `at ${clock(span.end)}`;
+  return panels(overview, attainable).map(({ id, title, lines, format, tick = format, top, blank }) => {
+    const headline = lines.find((line) => line.value(total) != null);
+    const reading = `${when}: ${lines.map((line) => `${line.name} ${format(line.value(span))}`).join(", ")}`;
+    return el("section", { id, class: "card", "aria-label": title },
+      el("div", { class: "heading" }, el("h2", {}, title), el("span", { class: "quiet" }, when)),
+      el("dl", { class: "legend" }, ...lines.map((line) =>
+        el("div", { class: line === (headline ?? lines[0]) && "headline" },
+          el("dt", {}, swatch(line.ink), line.name), el("dd", {}, format(line.value(span)))))),
+      chart({ title, lines, series, tick, top, blank, reading, pointed }));
+  });
+}

@@ -1,0 +1,91 @@
+// The small parts that several sections share.
+
+import { el, svg } from "./dom.js";
+
+/** @import { Child } from "./dom.js" */
+/** @typedef {"good" | "warn" | "bad" | "idle"} Tone */
+
+/** Each tone has a shape as well as a colour. @param {Tone} tone @param {string} text */
+export const badge = (tone, text) => el("span", { class: `badge ${tone}` }, text);
+
+/** @param {Child[]} children */
+export const empty = (...children) => el("p", { class: "empty" }, ...children);
+
+/** @param {Child[]} children */
+export const quiet = (...children) => el("p", { class: "quiet" }, ...children);
+
+/** @param {string} text */
+export const code = (text) => el("code", {}, text);
+
+/** Text from a client or a worker, which must not turn the direction of what is around it. @param {string} text */
+export const foreign = (text) => el("bdi", {}, text);
+
+/** @param {number} share */
+export const width = (share) => `${(100 * Math.min(1, Math.max(0, share || 0))).toFixed(2)}%`;
+
+/** A bar to go beside a figure. @param {number} share @param {string} [ink] */
+export function meter(share, ink = "") {
+  return svg("svg", { class: `meter ${ink}`, "aria-hidden": "true" }, svg("rect", { width: width(share), height: "100%" }));
+}
+
+/** @param {string} text @param {number} share @param {string} [ink] */
+export const metered = (text, share, ink) => el("span", { class: "metered" }, el("span", {}, text), meter(share, ink));
+
+/** @param {[string, Child][]} pairs */
+export function facts(pairs) {
+  const known = pairs.filter(([, value]) => value);
+  return el("dl", { class: "facts" }, ...known.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))));
+}
+
+/** @param {string} action @param {string} text */
+export const actionButton = (action, text) => el("button", { type: "button", "data-action": action, "data-key": action }, text);
+
+/**
+ * @template Item
+ * @typedef {object} Column
+ * @property {string} title
+ * @property {(item: Item) => Child} cell
+ * @property {string} [class] "number" aligns it right; "from-medium" and "from-wide" drop it from narrower screens.
+ */
+
+/**
+ * @template Item
+ * @typedef {object} Opening
+ * @property {string} action What a click on a row does.
+ * @property {(item: Item) => string} key
+ * @property {Set<string>} open
+ * @property {(item: Item) => Child[]} details They repeat whatever a narrow screen drops.
+ */
+
+/**
+ * A table whose first column names the row. With an opening, each row opens to show details.
+ * @template Item
+ * @param {string} label @param {Column<Item>[]} columns @param {Item[]} items @param {Opening<Item>} [opening]
+ */
+export function table(label, columns, items, opening) {
+  const head = el("thead", {}, el("tr", {}, ...columns.map((column) => el("th", { scope: "col", class: column.class }, column.title))));
+  /** @param {Item} item @param {(name: Child) => Child} wrap */
+  const cells = (item, wrap) =>
+    columns.map(({ cell, class: kind }, i) => (i ? el("td", { class: kind }, cell(item)) : el("th", { scope: "row", class: kind }, wrap(cell(item)))));
+  if (!opening) {
+    return el("table", { "aria-label": label }, head, el("tbody", {}, ...items.map((item) => el("tr", {}, ...cells(item, (name) => name)))));
+  }
+  const rows = items.map((item) => {
+    const key = opening.key(item);
+    const open = opening.open.has(key);
+    return el("tbody", { "data-key": key, class: open && "open" },
+      el("tr", { "data-action": opening.action, "data-value": key },
+        ...cells(item, (name) => el("button", { type: "button", class: "opener", "aria-expanded": String(open) }, name))),
+      open && el("tr", { class: "details" }, el("td", { colspan: shownColumns(columns) }, ...opening.details(item))));
+  });
+  return el("table", { "aria-label": label, class: "rows" }, head, ...rows);
+}
+
+// These are the widths in base.css.
+export const screens = { "from-medium": matchMedia("(min-width: 640px)"), "from-wide": matchMedia("(min-width: 1100px)") };
+
+/** A cell that spanned dropped columns would bring them back. @param {{class?: string}[]} columns */
+function shownColumns(columns) {
+  const dropped = Object.entries(screens).flatMap(([name, screen]) => (screen.matches ? [] : name));
+  return columns.filter((column) => !dropped.some((name) => column.class?.includes(name))).length;
+}

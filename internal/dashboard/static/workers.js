@@ -1,0 +1,169 @@
+// The workers: a count by state, a bar for each one's load, and a table.
+
+import { el, svg } from "./dom.js";
+import { compact, count, duration, host, percent, plural, sentence } from "./format.js";
+import { actionButton, badge, code, empty, facts, foreign, metered, quiet, table, width } from "./widgets.js";
+
+/** @import { Worker } from "../api.js" */
+/** @import { Column, Tone } from "./widgets.js" */
+
+export const firstWorkers = 10;
+
+/**
+ * The first of these that holds is a worker's state. The worst come first.
+ * @type {{name: string, tone: Tone, holds: (worker: Worker) => boolean}[]}
+ */
+const troubles = [
+  { name: "unhealthy", tone: "bad", holds: (w) => w.status === "unhealthy" },
+  { name: "breaker open", tone: "bad", holds: (w) => w.breaker === "open" },
+  { name: "recovering", tone: "warn", holds: (w) => w.breaker === "half_open" },
+  { name: "recent faults", tone: "warn", holds: (w) => w.last_minute.faults > 0 },
+  { name: "pending", tone: "idle", holds: (w) => w.status === "pending" },
+  { name: "draining", tone: "idle", holds: (w) => w.status === "draining" },
+  { name: "has a warning", tone: "warn", holds: (w) => warnings(w).length > 0 },
+];
+
+/** @type {{name: string, tone: Tone}} */
+const healthy = { name: "healthy", tone: "good" };
+const states = [...troubles, healthy];
+
+/** @param {Worker} w */
+function warnings(w) {
+  return [
+    w.reason && sentence(w.reason),
+    w.index.renders_otherwise && `Its token ids differ from the router's. ${sentence(w.index.renders_otherwise)}`,
+  ].filter(Boolean);
+}
+
+/** @param {Worker} w */
+const stateOf = (w) => troubles.find((state) => state.holds(w)) ?? healthy;
+/** @param {Worker} w */
+const load = (w) => w.open + w.others_open;
+/** @param {Worker} w */
+const fullness = (w) => (w.capacity_tokens ? w.cached_tokens / w.capacity_tokens : null);
+/** @param {Worker} w */
+const hitRate = ({ last_minute: { hit_rate: rate } }) => rate.reported ?? rate.predicted;
+/** @param {Worker} w */
+const indexKind = (w) => (w.index.from_events ? "events" : "estimates");
+
+/**
+ * Each gives a number to sort by, lowest first. Ties go by URL.
+ * @type {Record<string, (worker: Worker) => number>}
+ */
+const orders = {
+  trouble: (w) => states.indexOf(stateOf(w)),
+  load: (w) => -load(w),
+  firstToken: (w) => -(w.last_minute.mean_ttft_secs ?? 0),
+  hitRate: (w) => hitRate(w) ?? 2,
+  cache: (w) => -(fullness(w) ?? 0),
+};
+
+const byNumbers = new Intl.Collator("en", { numeric: true });
+
+/**
+ * @param {Worker[]} workers
+ * @param {object} view
+ * @param {string} view.filter
+ * @param {string} view.order
+ * @param {number} view.limit
+ * @param {Set<string>} view.open
+ * @param {string} view.focused The URL of the row that has the focus.
+ */
+export function workersView(workers, { filter, order, limit, open, focused }) {
+  if (!workers.length) {
+    return [empty("The router has no workers. Name them with ", code("--worker-urls"), ", or add one with ", code("POST /workers"), ".")];
+  }
+  const byURL = [...workers].sort((a, b) => byNumbers.compare(a.url, b.url));
+  const words = filter.toLowerCase().split(/\s+/);
+  const matching = byURL.filter((w) => {
+    const text = `${w.url} ${w.model} ${w.role} ${stateOf(w).name} ${indexKind(w)}`.toLowerCase();
+    // "healthy" must not find "unhealthy".
+    return words.every((word) => (word === healthy.name ? stateOf(w) === healthy : text.includes(word)));
+  });
+  const rank = orders[order];
+  if (rank) matching.sort((a, b) => rank(a) - rank(b));
+  const shown = matching.filter((w, i) => i < limit || open.has(w.url) || w.url === focused);
+  const busiest = workers.reduce((most, w) => Math.max(most, load(w)), 0);
+  return [
+    summary(workers),
+    workers.length > firstWorkers && loadBars(byURL, busiest),
+    shown.length === 0
+      ? empty("No worker matches the filter.")
+      : table("Workers", columns(workers, busiest), shown, { action: "worker", key: (w) => w.url, open, details }),
+    el("div", { class: "heading footer" },
+      quiet(shown.length < workers.length && `${count(shown.length)} of ${count(workers.length)} shown. `, "Requests, hit rate and first token cover the last minute."),
+      el("div", { class: "field" },
+        limit > firstWorkers && actionButton("fewer-workers", "Show fewer"),
+        shown.length < matching.length && actionButton("more-workers", "Show more"))),
+  ];
+}
+
+/** @param {Worker[]} workers */
+function summary(workers) {
+  const found = workers.map(stateOf);
+  const fromEvents = workers.filter((w) => w.index.from_events).length;
+  return el("p", { class: "summary" },
+    ...states.map((state) => found.includes(state) && badge(state.tone, `${count(found.filter((s) => s === state).length)} ${state.name}`)),
+    el("span", { class: "quiet" }, `${plural(workers.reduce((sum, w) => sum + load(w), 0), "request")} open`),
+    el("span", { class: "quiet" }, `${count(fromEvents)} of ${count(workers.length)} indexed by events`));
+}
+
+/** A worker in trouble hangs below the line. @param {Worker[]} workers @param {number} busiest */
+function loadBars(workers, busiest) {
+  const baseline = 32;
+  /** @param {(worker: Worker) => number} height */
+  const bars = (height) => workers.map((w, i) => (height(w) ? `M${i}.1 ${baseline}v${-height(w).toFixed(1)}h.8V${baseline}z` : "")).join("");
+  /** @param {Tone} tone */
+  const marks = (tone) => svg("path", { class: tone, d: bars((w) => (stateOf(w).tone === tone ? -8 : 0)) });
+  const caption = `Open requests on each worker, in order of URL; the most is ${count(busiest)}. Marks below the line are workers that are not healthy.`;
+  return el("figure", { class: "loads" },
+    svg("svg", { viewBox: `0 0 ${workers.length} 40`, preserveAspectRatio: "none", "aria-hidden": "true" },
+      svg("path", { class: "second", d: bars((w) => (baseline * load(w)) / (busiest || 1)) }),
+      marks("idle"), marks("warn"), marks("bad"),
+      svg("line", { class: "grid", x2: width(1), y1: baseline, y2: baseline })),
+    el("figcaption", { class: "quiet" }, caption));
+}
+
+/** @param {Worker[]} workers @param {number} busiest @returns {Column<Worker>[]} */
+function columns(workers, busiest) {
+  const pools = new Set(workers.filter((w) => w.model).map((w) => `${w.model} ${w.role}`));
+  /** @param {Worker} w */
+  const pool = (w) => [w.model, w.role !== "regular" && w.role].filter(Boolean).join(", ");
+  return [
+    { title: "Worker", class: "name", cell: (w) => el("span", {}, foreign(host(w.url)), pools.size > 1 && el("small", {}, pool(w))) },
+    { title: "State", class: "state", cell: (w) => badge(stateOf(w).tone, stateOf(w).name) },
+    { title: "Open", class: "bar load", cell: (w) => metered(count(load(w)), load(w) / Math.max(busiest, 4), "second") },
+    { title: "Cache held", class: "bar from-medium", cell: (w) => metered(percent(fullness(w)), fullness(w) ?? 0, "first") },
+    { title: "Requests", class: "number from-wide", cell: (w) => count(w.last_minute.requests) },
+    { title: "Hit rate", class: "number from-medium", cell: (w) => percent(hitRate(w)) },
+    { title: "Mean first token", class: "number from-wide", cell: (w) => duration(w.last_minute.mean_ttft_secs) },
+    { title: "Index", class: "note from-wide", cell: (w) => el("span", {}, indexKind(w), el("span", { class: "quiet" }, w.index.reason && `: ${w.index.reason}`)) },
+  ];
+}
+
+/** @param {Worker} w */
+function details(w) {
+  const { index, last_minute: recent } = w;
+  return [
+    ...warnings(w).map((text) => el("p", { class: "advice" }, text)),
+    el("p", {}, index.from_events
+      ? "Its index follows the worker's own cache events."
+      : `Its index is estimated from the requests sent to it. ${sentence(index.reason)}`),
+    w.load_unreadable && el("p", {}, "Its own report of its load cannot be read, so the router goes by the requests it knows of."),
+    facts([
+      ["URL", foreign(w.url)],
+      ["Model", w.model && foreign(w.model)],
+      ["Role", w.role],
+      ["SGLang", w.sglang_version && foreign(w.sglang_version)],
+      ["Breaker", w.breaker.replace("_", " ")],
+      ["Open requests", `${count(w.open)} ours, ${count(w.others_open)} of other routers`],
+      ["Cache held", `${compact(w.cached_tokens)} of ${compact(w.capacity_tokens || null)} tokens`],
+      ["Last minute", `${plural(recent.requests, "request")}, ${plural(recent.faults, "fault")}`],
+      ["Hit rate", `${percent(recent.hit_rate.reported)} reported, ${percent(recent.hit_rate.predicted)} predicted`],
+      ["Mean first token", duration(recent.mean_ttft_secs)],
+      ["Batches of events", index.batches > 0 && `${count(index.batches)} applied, ${count(index.replayed)} replayed, ${count(index.corrupt)} corrupt`],
+      ["Gaps in events", index.batches > 0 && count(index.gaps)],
+      ["Corrections by reports", count(index.expiries)],
+    ]),
+  ];
+}
