@@ -226,6 +226,13 @@ type workerView struct {
 	Breaker                 string `json:"circuit_breaker"`
 	CachedTokens            int    `json:"cached_tokens"`
 	CapacityTokens          int    `json:"capacity_tokens"`
+	OthersLoad              int    `json:"other_routers_load"`
+	Index                   struct {
+		Source, Reason string
+		Expiries       int
+		TokenIDsDiffer string `json:"token_ids_differ"`
+		Events         struct{ Batches, Replayed, Gaps, Corrupt int }
+	}
 }
 
 func (r *rig) fleet() (view fleetView) {

@@ -29,6 +29,32 @@ groups:
         annotations:
           summary: "Only {{ $value | humanizePercentage }} of prompt tokens come from cache. Check the policy, the tokenizer and whether prompts have changed."
 
+      - alert: WarmpathPredictionPoor
+        expr: |
+          sum by (namespace, job, worker) (rate(sgl_router_accurate_predictions_total[15m]))
+            / (sum by (namespace, job, worker) (rate(sgl_router_predictions_total[15m])) > 0.1) < 0.8
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Only {{ $value | humanizePercentage }} of the cache predictions for {{ $labels.worker }} hold. See its index in GET /workers, and run warmpath doctor."
+
+      - alert: WarmpathCacheEventsLost
+        expr: |
+          sgl_router_index_from_events == 0
+            and max_over_time(sgl_router_index_from_events[6h]) == 1
+            and sgl_router_worker_health == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The cache events of {{ $labels.worker }} are no longer in use, so its cache is estimated. GET /workers gives the reason."
+
+      - alert: WarmpathNATSDown
+        expr: sgl_router_nats_connected == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The router is not connected to NATS, so it places requests without the other replicas. Its log gives the reason."
+
       # Kubernetes discovery does not list an unready pod. There, raise the 1 to the number that you need.
       - alert: WarmpathTooFewWorkers
         expr: |

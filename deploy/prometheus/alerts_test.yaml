@@ -78,3 +78,53 @@ tests:
             exp_annotations: {summary: "Healthy workers: 2. GET /workers gives the reason for each of the others."}
           - exp_labels: {job: bad, instance: empty, severity: critical}
             exp_annotations: {summary: "Healthy workers: 0. GET /workers gives the reason for each of the others."}
+
+  - name: a worker that is half predicted fires, and a good one or a trickle does not
+    interval: 1m
+    input_series:
+      - {series: 'sgl_router_predictions_total{job="bad",worker="a"}', values: 0+600x40}
+      - {series: 'sgl_router_accurate_predictions_total{job="bad",worker="a"}', values: 0+300x40}
+      - {series: 'sgl_router_predictions_total{job="good",worker="a"}', values: 0+600x40}
+      - {series: 'sgl_router_accurate_predictions_total{job="good",worker="a"}', values: 0+570x40}
+      - {series: 'sgl_router_predictions_total{job="trickle",worker="a"}', values: 0+2x40}
+      - {series: 'sgl_router_accurate_predictions_total{job="trickle",worker="a"}', values: 0x40}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: WarmpathPredictionPoor}
+      - eval_time: 39m
+        alertname: WarmpathPredictionPoor
+        exp_alerts:
+          - exp_labels: {job: bad, worker: a, severity: warning}
+            exp_annotations:
+              summary: Only 50% of the cache predictions for a hold. See its index in GET /workers, and run warmpath doctor.
+
+  - name: events that stop fire, and none at all or a worker that is down does not
+    interval: 1m
+    input_series:
+      - {series: 'sgl_router_index_from_events{job="bad",worker="a"}', values: 1 1 0x20}
+      - {series: 'sgl_router_worker_health{job="bad",worker="a"}', values: 1x22}
+      - {series: 'sgl_router_index_from_events{job="never",worker="a"}', values: 0x22}
+      - {series: 'sgl_router_worker_health{job="never",worker="a"}', values: 1x22}
+      - {series: 'sgl_router_index_from_events{job="down",worker="a"}', values: 1 1 0x20}
+      - {series: 'sgl_router_worker_health{job="down",worker="a"}', values: 1 1 0x20}
+    alert_rule_test:
+      - {eval_time: 11m, alertname: WarmpathCacheEventsLost}
+      - eval_time: 13m
+        alertname: WarmpathCacheEventsLost
+        exp_alerts:
+          - exp_labels: {job: bad, worker: a, severity: warning}
+            exp_annotations:
+              summary: The cache events of a are no longer in use, so its cache is estimated. GET /workers gives the reason.
+
+  - name: a lost link to NATS fires, and a reconnection does not
+    interval: 1m
+    input_series:
+      - {series: 'sgl_router_nats_connected{job="bad"}', values: 1 0x10}
+      - {series: 'sgl_router_nats_connected{job="back"}', values: 1 0 0 1x8}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: WarmpathNATSDown}
+      - eval_time: 7m
+        alertname: WarmpathNATSDown
+        exp_alerts:
+          - exp_labels: {job: bad, severity: warning}
+            exp_annotations:
+              summary: The router is not connected to NATS, so it places requests without the other replicas. Its log gives the reason.

@@ -33,6 +33,32 @@ type workerView struct {
 	Version        string              `json:"version,omitempty"`
 	CachedTokens   int                 `json:"cached_tokens"`
 	CapacityTokens int                 `json:"capacity_tokens"`
+	OthersLoad     int                 `json:"other_routers_load"`
+	Index          indexView           `json:"index"`
+}
+
+type indexView struct {
+	// Source is "events" or "estimates".
+	Source         string     `json:"source"`
+	Reason         string     `json:"reason,omitempty"`
+	Expiries       uint64     `json:"expiries"`
+	TokenIDsDiffer string     `json:"token_ids_differ,omitempty"`
+	Events         eventsView `json:"events"`
+}
+
+type eventsView struct {
+	Batches  uint64 `json:"batches"`
+	Replayed uint64 `json:"replayed"`
+	Gaps     uint64 `json:"gaps"`
+	Corrupt  uint64 `json:"corrupt"`
+}
+
+func indexViewOf(index record.Index) indexView {
+	view := indexView{Source: "estimates", Reason: index.Reason, Expiries: index.Expiries, TokenIDsDiffer: index.RendersOtherwise, Events: eventsView(index.Events)}
+	if index.FromEvents {
+		view.Source = "events"
+	}
+	return view
 }
 
 func viewsOf(member fleet.Member) (views []workerView) {
@@ -44,7 +70,7 @@ func viewsOf(member fleet.Member) (views []workerView) {
 			IsHealthy: worker.Status == record.WorkerHealthy, Load: worker.Open, ConnectionMode: "HTTP",
 			DisableHealthCheck: member.SkipProbes, BootstrapPort: member.BootstrapPort, Metadata: metadata,
 			Status: worker.Status, Reason: worker.Reason, CircuitBreaker: worker.Breaker.String(), Version: worker.Version,
-			CachedTokens: worker.CachedTokens, CapacityTokens: worker.CapacityTokens,
+			CachedTokens: worker.CachedTokens, CapacityTokens: worker.CapacityTokens, OthersLoad: worker.OthersOpen, Index: indexViewOf(worker.Index),
 		}
 		if worker.Role == record.Prefill && member.Info != nil {
 			view.BootstrapPort = cmp.Or(view.BootstrapPort, member.Info.BootstrapPort)

@@ -37,7 +37,7 @@ const (
 	breakerHelp = "The worker's circuit breaker: 0 closed, 1 open, 2 half-open."
 )
 
-var workerGauges = []perWorker{
+var workerFamilies = append([]perWorker{
 	workerGauge(sgl, "running_requests", openHelp, openRequests),
 	workerGauge(sgl, "worker_load", openHelp, openRequests),
 	workerGauge(smg, "worker_requests_active", openHelp, openRequests),
@@ -57,7 +57,7 @@ var workerGauges = []perWorker{
 		func(w *record.Worker) int { return w.CapacityTokens }),
 	workerGauge(sgl, "worker_load_unreadable", "1 if the worker's own report of its load was last found missing or malformed.",
 		func(w *record.Worker) int { return oneIf(w.LoadUnreadable) }),
-}
+}, indexFamilies...)
 
 func collectGauges(out chan<- prometheus.Metric, snapshot record.Snapshot) {
 	type pool struct {
@@ -74,8 +74,8 @@ func collectGauges(out chan<- prometheus.Metric, snapshot record.Snapshot) {
 			most, least = max(most, worker.Open), min(least, worker.Open)
 		}
 		pools[pool{worker.Role, modelLabel(worker.Model)}] += oneIf(worker.Status != record.WorkerDraining)
-		for _, gauge := range workerGauges {
-			out <- gauge.sample(float64(gauge.read(&worker)), worker.URL)
+		for _, family := range workerFamilies {
+			out <- family.sample(float64(family.read(&worker)), worker.URL)
 		}
 	}
 	for pool, size := range pools {

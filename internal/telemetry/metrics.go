@@ -75,6 +75,7 @@ func NewMetrics(options Options) *Metrics {
 func (m *Metrics) collect(out chan<- prometheus.Metric) {
 	snapshot := m.snapshot()
 	collectGauges(out, snapshot)
+	collectReplicas(out, snapshot.Replicas)
 	m.workers.collect(out, snapshot.Workers)
 	m.models.collect(out, snapshot.Workers)
 }
@@ -101,6 +102,11 @@ func (m *Metrics) ObserveProbe(probe record.Probe) { m.fleet.observeProbe(probe)
 // ObserveMembership counts an update from a source of workers.
 func (m *Metrics) ObserveMembership(change record.MembershipChange) {
 	m.fleet.observeMembership(change)
+}
+
+// ObserveEngineTokens takes a reading of a worker's own token counters.
+func (m *Metrics) ObserveEngineTokens(url string, prompt, cached uint64) {
+	m.workers.counts.get(url).engine.Store(&engineTokens{prompt, cached})
 }
 
 // ForgetWorker drops a worker's counters. If a late record brings them back,

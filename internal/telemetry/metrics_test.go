@@ -401,6 +401,8 @@ func TestNothingIsLostWhileScraping(t *testing.T) {
 
 func everyFamily(t *testing.T) string {
 	r := newRig(t)
+	r.snapshot.Replicas = new(record.Replicas)
+	r.ObserveEngineTokens("a", 10, 5)
 	cut := paired()
 	cut.Failure, cut.Admitted = record.FailureStreamCut, true
 	for _, request := range []*record.Request{retried(), cut, failed("/v1/embeddings"), failed("/v1/classify")} {

@@ -52,6 +52,8 @@ type workerCounts struct {
 	transitions                      [breakerStates][breakerStates]atomic.Uint64
 	prompt, cached                   atomic.Uint64
 	predictedPrompt, predictedCached atomic.Uint64
+	predictions                      predictionCounts
+	engine                           atomic.Pointer[engineTokens]
 	reportsCache                     atomic.Bool
 	asRole                           [record.Decode + 1]struct{ attempts, errors, cut atomic.Uint64 }
 }
@@ -111,6 +113,7 @@ func (c *workerCounts) addUsage(request *record.Request) {
 	}
 	c.predictedPrompt.Add(uint64(max(0, predictedPrompt)))
 	c.predictedCached.Add(uint64(max(0, predictedCached)))
+	c.predictions.add(request)
 	c.reportsCache.Store(true)
 }
 
@@ -164,7 +167,9 @@ func (c *workerCounts) collect(out chan<- prometheus.Metric, worker string) {
 		out <- decodeErrors.sample(float64(decode.errors.Load()), worker)
 		out <- decodeStreamCut.sample(float64(decode.cut.Load()), worker)
 	}
+	c.engine.Load().collect(out, worker)
 	if c.reportsCache.Load() {
+		c.predictions.collect(out, worker)
 		out <- promptTokens.sample(float64(c.prompt.Load()), worker)
 		out <- cachedTokens.sample(float64(c.cached.Load()), worker)
 		out <- predictedPromptTokens.sample(float64(c.predictedPrompt.Load()), worker)
