@@ -106,7 +106,7 @@ func TestUsageThatAWorkerStreamsByDefaultIsKept(t *testing.T) {
 }
 
 func TestAWorkerWithoutCacheReportsIsLeftOutWithOneWarning(t *testing.T) {
-	for name, info := range map[string]map[string]any{"it says so": nil, "it does not say": {"enable_cache_report": nil}} {
+	for name, info := range map[string]map[string]any{"it is too old to be asked": {"version": "0.5.8"}, "it does not say": {"enable_cache_report": nil}} {
 		t.Run(name, func(t *testing.T) {
 			reporting, mute := newWorkers(t, 1, workertest.Options{})[0], newWorkers(t, 1, workertest.Options{NoCacheReport: true, Info: info})[0]
 			r := serve(t, router.Options{Policy: "round_robin", DebugHeaders: true}, reporting, mute)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/keys"
+	"github.com/warmpath/warmpath/internal/sglang"
 	"github.com/warmpath/warmpath/internal/telemetry"
 )
 
@@ -87,7 +88,9 @@ func (a admin) flushCache(w http.ResponseWriter, r *http.Request) {
 
 func (a admin) loads(w http.ResponseWriter, r *http.Request) {
 	entries := []object{}
-	ask := func(ctx context.Context, member fleet.Member) (map[int]int, error) { return member.Client.Loads(ctx) }
+	ask := func(ctx context.Context, member fleet.Member) (sglang.LoadReport, error) {
+		return member.Client.Loads(ctx)
+	}
 	for _, answer := range askAll(a, r, askTimeout, ask) {
 		for _, worker := range answer.member.Workers() {
 			entries = append(entries, object{"worker": worker.URL, "load": loadOf(strings.TrimPrefix(worker.URL, answer.member.URL), answer.value)})
@@ -97,11 +100,11 @@ func (a admin) loads(w http.ResponseWriter, r *http.Request) {
 }
 
 // loadOf takes "@" and a rank, or "" for all ranks. It returns -1 if there is no report.
-func loadOf(rank string, tokensByRank map[int]int) int {
+func loadOf(rank string, report sglang.LoadReport) int {
 	total, found := 0, false
-	for reporting, tokens := range tokensByRank {
+	for reporting, load := range report.ByRank {
 		if rank == "" || rank == "@"+strconv.Itoa(reporting) {
-			total, found = total+tokens, true
+			total, found = total+load.TotalTokens, true
 		}
 	}
 	if !found {

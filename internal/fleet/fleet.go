@@ -45,6 +45,7 @@ type Observer interface {
 	ObserveBreaker(record.BreakerChange)
 	ObserveProbe(record.Probe)
 	ObserveMembership(record.MembershipChange)
+	ObserveEngineTokens(url string, prompt, cached uint64)
 	ForgetWorker(url string)
 }
 
@@ -67,6 +68,8 @@ type Fleet struct {
 	catalog  atomic.Pointer[Catalog]
 	// drained signals that a removed worker's last request has ended.
 	drained chan struct{}
+	// hadTraffic is set by a placement, and cleared by the monitor.
+	hadTraffic atomic.Bool
 
 	mu sync.Mutex
 	// listed holds what each source last asked for.
@@ -123,6 +126,7 @@ func (f *Fleet) Run(ctx context.Context) {
 		start()
 	}
 	f.waiting = nil
+	f.start(f.monitor)
 	for name, source := range f.options.Sources {
 		f.start(func(ctx context.Context) {
 			source.Run(ctx, func(found []discovery.Worker) { f.discovered(name, found) })

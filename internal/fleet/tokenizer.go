@@ -89,6 +89,9 @@ type loader struct {
 	// abandon ends the load of an encoding that is no longer wanted.
 	abandon context.CancelFunc
 	state   TokenizerState
+	// encoder is the reader's, if it has one, and was made for inForce.
+	encoder *prompt.Encoder
+	inForce Encoding
 
 	// A change of rendering alone keeps the tokenizer and its cache.
 	loaded       *loadedTokenizer
@@ -115,6 +118,25 @@ func (l *loader) currentState() TokenizerState {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.state
+}
+
+// sides is how the router and one worker encode prompts. It is zero while the router has no settled way.
+type sides struct {
+	encoder      *prompt.Encoder
+	ours, theirs Encoding
+}
+
+func (l *loader) sidesOf(workerURL string) sides {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.encoder == nil || l.inForce != l.wanted {
+		return sides{}
+	}
+	theirs, voted := l.votes[workerURL]
+	if !voted {
+		return sides{}
+	}
+	return sides{l.encoder, l.inForce, theirs}
 }
 
 func (l *loader) vote(workerURL string, info *sglang.Info) {
@@ -219,7 +241,7 @@ func (l *loader) loadWanted(ctx context.Context) bool {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.state = state
+	l.state, l.encoder, l.inForce = state, encoder, wanted
 	return err == nil
 }
 

@@ -47,6 +47,7 @@ func (c *call) try(ctx context.Context, state *retries) (placed, ended bool) {
 		return false, false
 	}
 	defer abandon(lease)
+	c.gateway.options.Fleet.NoteTraffic()
 	c.noteAttempt(state, lease)
 	main := c.newLeg(lease)
 	defer main.Close()
@@ -126,6 +127,7 @@ func (c *call) attachClient(l *leg) {
 	l.OnFirstToken = func() {
 		lease.FirstToken()
 		c.record.TimeToFirstToken = time.Since(c.record.Arrived)
+		c.running.firstToken.Store(int64(c.record.TimeToFirstToken))
 	}
 }
 
@@ -143,7 +145,7 @@ func (c *call) run(ctx, lifetime context.Context, l *leg) {
 	l.ended = time.Since(c.record.Arrived)
 	l.verdict = verdictOf(l.outcome, l.Target.Activity() == activity)
 
-	settled := pool.Outcome{Result: scheduler.Refused, Verdict: l.verdict, Reply: &l.reader, Batch: c.isBatch(l), CacheBypassed: c.request.Directions.InputLogprobs}
+	settled := c.outcomeOf(l)
 	brokeOff := l.outcome.Err != nil && l.verdict == record.VerdictFault && lifetime.Err() == nil
 	switch {
 	case !c.route.runsModel:
@@ -161,7 +163,23 @@ func (c *call) run(ctx, lifetime context.Context, l *leg) {
 	l.usage = l.lease.Finish(settled)
 }
 
-func (c *call) isBatch(l *leg) bool { return c.request.Batch > 1 || l.reader.Results > 1 }
+// outcomeOf returns that of a refusal.
+func (c *call) outcomeOf(l *leg) pool.Outcome {
+	directions := &c.request.Directions
+	outcome := pool.Outcome{
+		Result: scheduler.Refused, Verdict: l.verdict, Reply: &l.reader, Batch: c.isBatch(l), CacheBypassed: directions.BypassesCache,
+		Form: pool.ReplyForm{Route: c.route.path, Stream: c.request.Stream, Detailed: l.HideCacheDetails || directions.WantsCacheDetails},
+	}
+	if c.request.Exact {
+		outcome.ExactTokens = c.request.Prompt.Tokens()
+	}
+	return outcome
+}
+
+// isBatch includes n above 1: the engine prefills first, and its samples then report that as a hit.
+func (c *call) isBatch(l *leg) bool {
+	return c.request.Batch > 1 || c.request.Directions.ManySamples || l.reader.Results > 1
+}
 
 func (c *call) note(l *leg, attempt *record.Attempt) {
 	attempt.Verdict, attempt.Status, attempt.Ended = l.verdict, l.outcome.Status, l.ended

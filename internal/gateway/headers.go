@@ -1,11 +1,13 @@
 package gateway
 
 import (
+	"slices"
 	"strconv"
 
 	"github.com/valyala/fasthttp"
 
 	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/relay"
 	"github.com/warmpath/warmpath/internal/sglang"
 )
@@ -50,10 +52,19 @@ func (c *call) address(l *leg, members []byte) {
 	}
 	l.request.OwnHeaders = lines
 
-	body, copied := c.body.bytes, 0
+	edits := make([]prompt.Edit, 0, 2)
 	if edit := c.request.UsageEdit; edit != nil && !l.lease.StreamsUsage {
-		l.request.Body, copied = append(make([][]byte, 0, 3), body[:edit.Start], []byte(edit.Text)), edit.End
-		l.HideUsage = true
+		edits, l.HideUsage = append(edits, *edit), true
+	}
+	if edit := c.request.Directions.DetailsEdit; edit.Text != "" && worker.NeedsAsking() {
+		edits, l.HideCacheDetails = append(edits, edit), true
+	}
+	slices.SortStableFunc(edits, func(a, b prompt.Edit) int { return a.Start - b.Start })
+
+	body, copied := c.body.bytes, 0
+	l.request.Body = make([][]byte, 0, 2*len(edits)+1)
+	for _, edit := range edits {
+		l.request.Body, copied = append(l.request.Body, body[copied:edit.Start], []byte(edit.Text)), edit.End
 	}
 	if end := c.request.Directions.End; end > 0 && members != nil {
 		l.request.Body, copied = append(l.request.Body, body[copied:end], members), end

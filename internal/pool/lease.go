@@ -61,7 +61,10 @@ type Outcome struct {
 	ConnectionErr error
 	// Reply is what was read of the worker's reply, if anything.
 	Reply *sglang.ReplyReader
-	// Batch says that the reply covers more than the prompt that was placed.
+	Form  ReplyForm
+	// ExactTokens is the router's count of the prompt, if the worker's should equal it.
+	ExactTokens int
+	// Batch says that the reply covers more than one run of the prompt that was placed.
 	Batch bool
 	// CacheBypassed says that the request kept the worker from using all that it held.
 	CacheBypassed bool
@@ -78,11 +81,12 @@ func (l *Lease) Finish(outcome Outcome) record.Usage {
 	}
 	now := time.Now()
 
-	usage := worker.trustedUsage(outcome.Reply)
+	usage := worker.trustedUsage(&outcome)
 	settled := scheduler.Outcome{Result: outcome.Result, OutputTokens: usage.OutputTokens}
 	// A decode worker reports the prefill worker's hit.
 	if !outcome.Batch && worker.Role != record.Decode {
-		settled.PromptTokens, settled.CachedTokens, settled.Reported = usage.PromptTokens, usage.CachedTokens, usage.CacheReported && !outcome.CacheBypassed
+		settled.PromptTokens, settled.CachedTokens = usage.PromptTokens, usage.CachedTokens
+		settled.Reported = usage.CacheReported && !outcome.CacheBypassed && worker.hasOneCache()
 	}
 	l.release(now, settled)
 	l.judge(now, outcome)
@@ -101,30 +105,4 @@ func (l *Lease) release(now time.Time, outcome scheduler.Outcome) {
 	if worker.drained() {
 		worker.pool.options.OnDrained()
 	}
-}
-
-// trustedUsage decides whether a missing or zero count means no hit. Without
-// --enable-cache-report, only /generate tells.
-func (w *Worker) trustedUsage(reply *sglang.ReplyReader) record.Usage {
-	if reply == nil {
-		return record.Usage{}
-	}
-	reported := reply.Usage
-	usage := record.Usage{PromptTokens: reported.PromptTokens, OutputTokens: reported.OutputTokens}
-	if usage.OutputTokens == 0 {
-		usage.OutputTokens = reply.Outputs
-	}
-	switch {
-	case reported.PromptTokens == 0:
-	case reply.Dialect == sglang.Native:
-		usage.CacheReported = reported.HasCached
-	case w.reportsCache || reported.CachedTokens > 0 || (reported.HasCached && w.info.CacheReport == nil):
-		w.reportsCache, usage.CacheReported = true, true
-	default:
-		w.pool.warnOfCacheReport(w)
-	}
-	if usage.CacheReported {
-		usage.CachedTokens = reported.CachedTokens
-	}
-	return usage
 }

@@ -17,7 +17,8 @@ type Server struct {
 	// Client returns the URL, with the key and certificates now in force.
 	Client func() sglang.Client
 	// Doubts has room for one signal, which wakes whoever watches the server.
-	Doubts chan struct{}
+	Doubts  chan struct{}
+	Replies ReplyCounts
 }
 
 // Doubt asks for the server to be looked at again.
@@ -59,11 +60,11 @@ type Worker struct {
 	// breaks counts the times that its connections failed, and acquittals the
 	// events that ended a run of faults.
 	breaks, acquittals int
-	// reportsCache says that a reply without a cached-token count had no hit.
-	reportsCache bool
+	loadUnreadable     bool
 	// waiting holds the leases that could still move to another worker.
 	waiting map[*Lease]struct{}
 	indexing
+	reporting
 }
 
 var noInfo = new(sglang.Info)
@@ -73,7 +74,7 @@ func newWorker(identity Identity, pool *Pool, scheduler *scheduler.Scheduler, id
 		Identity: identity, pool: pool, scheduler: scheduler, id: id,
 		info: noInfo, status: record.WorkerPending, reason: "waiting for its first answer",
 		breaker: health.NewBreaker(pool.options.Breaker),
-		waiting: make(map[*Lease]struct{}),
+		waiting: make(map[*Lease]struct{}), reporting: reporting{countedForms: make(map[ReplyForm]bool)},
 	}
 }
 
@@ -88,7 +89,7 @@ func (w *Worker) Describe() record.Worker {
 	described := record.Worker{
 		ID: w.ID, URL: w.URL, Model: w.model, Role: w.Role, Version: w.info.Version,
 		Status: w.status, Reason: w.reason, Breaker: w.observeBreaker(time.Now()),
-		Open: load.Open, RoutingKeys: load.RoutingKeys, LoadUnreadable: w.info.LoadUnreadable,
+		Open: load.Open, RoutingKeys: load.RoutingKeys, LoadUnreadable: w.loadUnreadable,
 		CachedTokens: load.CachedTokens, CapacityTokens: load.CapacityTokens, OthersOpen: load.OthersOpen, Index: w.describeIndex(),
 	}
 	described.Faults, described.Successes = w.breaker.Runs()
@@ -129,7 +130,7 @@ func (w *Worker) Outage() error {
 }
 
 // SetInfo records what the worker said of itself, and empties its shadow
-// cache if that shows a restart. The pool keeps info.
+// cache if that shows a restart or new weights. The pool keeps info.
 func (w *Worker) SetInfo(info *sglang.Info) {
 	p := w.pool
 	p.mu.Lock()
@@ -138,6 +139,10 @@ func (w *Worker) SetInfo(info *sglang.Info) {
 	if restarted || (!known && w.outage != nil) {
 		w.scheduler.Restart(time.Now(), w.id)
 		w.reportsCache = false
+		clear(w.countedForms)
+	} else if info.HasNewWeightsSince(w.info) {
+		w.scheduler.Flush(w.id)
+		p.options.Logger.Info("worker has new weights, which empty its cache", "worker", w.URL)
 	}
 	if restarted || w.outage != nil {
 		w.resetBreaker()
@@ -145,14 +150,21 @@ func (w *Worker) SetInfo(info *sglang.Info) {
 	if restarted {
 		p.options.Logger.Info("worker restarted; its cache is empty", "worker", w.URL)
 	}
-	w.info = info
+	w.info, w.loadUnreadable = info, info.LoadUnreadable
 	w.scheduler.SetCapacity(w.id, info.CapacityTokens/max(1, w.Ranks))
+	w.scheduler.SetHostCapacity(w.id, info.HostTokens/max(1, w.Ranks))
 	w.scheduler.SetPromptLimit(w.id, info.PromptLimit)
-	if info.CacheReport != nil {
-		if w.reportsCache = w.reportsCache || *info.CacheReport; !w.reportsCache {
-			p.warnOfCacheReport(w)
-		}
-	}
+	w.setReporting(info)
+}
+
+// hasOneCache is false for a worker that deals its requests to several ranks.
+func (w *Worker) hasOneCache() bool { return w.Ranks > 0 || w.info.Ranks <= 1 }
+
+// SetLoadUnreadable says whether the latest report of the worker's load was missing or malformed.
+func (w *Worker) SetLoadUnreadable(unreadable bool) {
+	w.pool.mu.Lock()
+	defer w.pool.mu.Unlock()
+	w.loadUnreadable = unreadable
 }
 
 // MarkUp lets the worker have requests.
@@ -218,11 +230,4 @@ func (w *Worker) Available() bool {
 
 func (w *Worker) available(now time.Time) bool {
 	return w.status == record.WorkerHealthy && w.breaker.Allow(now)
-}
-
-func (p *Pool) warnOfCacheReport(worker *Worker) {
-	if !p.warnedOfCacheReport {
-		p.warnedOfCacheReport = true
-		p.options.Logger.Warn("a worker does not report cached tokens, so it is left out of the hit rate; start every worker with --enable-cache-report", "worker", worker.URL)
-	}
 }

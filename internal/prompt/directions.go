@@ -16,6 +16,12 @@ type Directions struct {
 	ManySamples bool
 	// InputLogprobs says that /generate was asked for log probabilities.
 	InputLogprobs bool
+	// BypassesCache says that the worker will compute tokens that it may hold.
+	BypassesCache bool
+	// WantsCacheDetails says that the client has set return_cached_tokens_details.
+	WantsCacheDetails bool
+	// DetailsEdit sets it. It is zero if the router has no use for the answer, or could not remove it.
+	DetailsEdit Edit
 	// End is where a member can be added after a comma. It is zero unless the
 	// body is an object with members.
 	End int
@@ -46,6 +52,7 @@ func (w *workspace) directions(route Route) Directions {
 	case Generate:
 		d.SessionID = keep(w.member(w.fields.raw(fieldSessionParams), "id").Str())
 		d.InputLogprobs = isTrue(w.scalar(fieldReturnLogprob)) || isArray(w.fields.raw(fieldReturnLogprob))
+		d.BypassesCache = d.InputLogprobs && w.scoresPrompt() || w.fields.has(fieldPositionalEmbeds)
 		d.ListedPrompts = max(listedPrompts(w.fields.raw(fieldText)), listedPrompts(w.fields.raw(fieldInputIDs)))
 		sampling := w.fields.raw(fieldSamplingParams)
 		if first, length := firstElement(sampling); length > 0 {
@@ -54,19 +61,33 @@ func (w *workspace) directions(route Route) Directions {
 		d.ManySamples = isMany(w.member(sampling, "n"))
 	case Completions:
 		d.ListedPrompts = listedPrompts(w.fields.raw(fieldPrompt))
+		d.BypassesCache = isTrue(w.scalar(fieldEcho)) && asNumber(w.scalar(fieldLogprobs)) > 0
 		fallthrough
 	case Chat:
 		d.ManySamples = isMany(w.scalar(fieldN))
+		d.WantsCacheDetails = isTrue(w.scalar(fieldReturnCacheDetails))
+		if !d.ManySamples && d.ListedPrompts <= 1 {
+			d.DetailsEdit = w.detailsEdit()
+		}
 	}
 	return d
 }
 
-// isMany also reads a number in quotes, as pydantic does.
-func isMany(n pyjson.Value) bool {
+// scoresPrompt reports whether logprob_start_len points into the prompt. The
+// engine uses no cached token from there on. By default it is -1, the end.
+func (w *workspace) scoresPrompt() bool {
+	start := w.fields.raw(fieldLogprobStart)
+	return isArray(start) || start != "" && asNumber(w.parseScalar(start)) >= 0
+}
+
+func isMany(n pyjson.Value) bool { return asNumber(n) > 1 }
+
+// asNumber also reads one in quotes, as pydantic does.
+func asNumber(n pyjson.Value) float64 {
 	if n.Kind == pyjson.String {
 		n.Kind = pyjson.Number
 	}
-	return n.Float() > 1
+	return n.Float()
 }
 
 // listedPrompts tells a list of prompts from one prompt's token ids, without walking the latter.

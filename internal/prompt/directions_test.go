@@ -32,6 +32,14 @@ var directionTests = []struct {
 	{"n is no field of /generate", Generate, `{"n":2,"sampling_params":{"stop":{"n":2}}}`, Directions{}},
 	{"log probabilities", Generate, `{"return_logprob":true}`, Directions{InputLogprobs: true}},
 	{"log probabilities of a batch", Generate, `{"return_logprob":[true,false]}`, Directions{InputLogprobs: true}},
+	{"of the prompt", Generate, `{"return_logprob":true,"logprob_start_len":0}`, Directions{InputLogprobs: true, BypassesCache: true}},
+	{"of the answer alone", Generate, `{"return_logprob":true,"logprob_start_len":-1}`, Directions{InputLogprobs: true}},
+	{"a start without them", Generate, `{"logprob_start_len":0}`, Directions{}},
+	{"embeddings in place of tokens", Generate, `{"positional_embed_overrides":{}}`, Directions{BypassesCache: true}},
+	{"an echo with log probabilities", Completions, `{"echo":true,"logprobs":1}`, Directions{BypassesCache: true}},
+	{"an echo with none", Completions, `{"echo":true,"logprobs":0}`, Directions{}},
+	{"an echo alone", Completions, `{"echo":true}`, Directions{}},
+	{"cache details", Chat, `{"return_cached_tokens_details":true}`, Directions{WantsCacheDetails: true}},
 	{"none", Generate, `{"return_logprob":false}`, Directions{}},
 }
 
@@ -39,9 +47,35 @@ func TestDirections(t *testing.T) {
 	for _, test := range directionTests {
 		body := []byte(test.body + " \n")
 		got := Skim(test.route, body).Directions
+		got.DetailsEdit = Edit{}
 		clear(body) // nothing in got may point into it
 		if test.want.End = len(test.body) - len("}"); !reflect.DeepEqual(got, test.want) {
 			t.Errorf("%s:\n got %+v\nwant %+v", test.name, got, test.want)
+		}
+	}
+}
+
+func TestDetailsEdit(t *testing.T) {
+	const asking = `"return_cached_tokens_details":`
+	for body, want := range map[string]string{
+		`{"prompt":"a" }`:              `{"prompt":"a",` + asking + `true }`,
+		`{` + asking + ` false,"n":1}`: `{` + asking + ` true,"n":1}`,
+		`{"logprobs":2,"stream":true}`: `{"logprobs":2,"stream":true,` + asking + `true}`,
+		`{"logprobs":false}`:           `{"logprobs":false,` + asking + `true}`,
+		`{` + asking + `true}`:         "",
+		`{` + asking + `null}`:         "",
+		`{"logprobs":2}`:               "",
+		`{"n":2}`:                      "",
+		`{"prompt":["a","b"]}`:         "",
+		`{}`:                           "",
+		`{"prompt":`:                   "",
+	} {
+		got := ""
+		if edit := Skim(Completions, []byte(body)).Directions.DetailsEdit; edit != (Edit{}) {
+			got = body[:edit.Start] + edit.Text + body[edit.End:]
+		}
+		if got != want {
+			t.Errorf("%s became %q, want %q", body, got, want)
 		}
 	}
 }

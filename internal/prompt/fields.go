@@ -15,6 +15,7 @@ const (
 	fieldCacheSalt
 	fieldContinueFinalMessage
 	fieldDocuments
+	fieldEcho
 	fieldExtraKey
 	fieldImageData
 	fieldInput
@@ -23,18 +24,24 @@ const (
 	fieldInstructions
 	fieldItemFirst
 	fieldItems
+	fieldLogprobs
+	fieldLogprobStart
 	fieldLoRAPath
 	fieldMaxOutputTokens
 	fieldMessages
 	fieldModel
 	fieldN
 	fieldOutputConfig
+	fieldPositionalEmbeds
 	fieldPreviousResponseID
 	fieldPrompt
 	fieldQuery
 	fieldReasoning
 	fieldReasoningEffort
+	fieldReturnCacheDetails
+	fieldReturnHiddenStates
 	fieldReturnLogprob
+	fieldReturnRoutedExperts
 	fieldRID
 	fieldSamplingParams
 	fieldSessionID
@@ -56,6 +63,7 @@ var fieldNames = [fieldCount]string{
 	fieldCacheSalt:            "cache_salt",
 	fieldContinueFinalMessage: "continue_final_message",
 	fieldDocuments:            "documents",
+	fieldEcho:                 "echo",
 	fieldExtraKey:             "extra_key",
 	fieldImageData:            "image_data",
 	fieldInput:                "input",
@@ -64,18 +72,24 @@ var fieldNames = [fieldCount]string{
 	fieldInstructions:         "instructions",
 	fieldItemFirst:            "item_first",
 	fieldItems:                "items",
+	fieldLogprobs:             "logprobs",
+	fieldLogprobStart:         "logprob_start_len",
 	fieldLoRAPath:             "lora_path",
 	fieldMaxOutputTokens:      "max_output_tokens",
 	fieldMessages:             "messages",
 	fieldModel:                "model",
 	fieldN:                    "n",
 	fieldOutputConfig:         "output_config",
+	fieldPositionalEmbeds:     "positional_embed_overrides",
 	fieldPreviousResponseID:   "previous_response_id",
 	fieldPrompt:               "prompt",
 	fieldQuery:                "query",
 	fieldReasoning:            "reasoning",
 	fieldReasoningEffort:      "reasoning_effort",
+	fieldReturnCacheDetails:   "return_cached_tokens_details",
+	fieldReturnHiddenStates:   "return_hidden_states",
 	fieldReturnLogprob:        "return_logprob",
+	fieldReturnRoutedExperts:  "return_routed_experts",
 	fieldRID:                  "rid",
 	fieldSamplingParams:       "sampling_params",
 	fieldSessionID:            "session_id",

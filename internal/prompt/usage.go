@@ -41,3 +41,24 @@ func (w *workspace) usageEdit() *Edit {
 	}
 	return nil
 }
+
+// detailsEdit returns the edit that turns return_cached_tokens_details on. It is
+// zero if that is on already, or has a value that the worker would refuse.
+func (w *workspace) detailsEdit() Edit {
+	span := w.fields.spans[fieldReturnCacheDetails]
+	switch on, ok := asBool(w.scalar(fieldReturnCacheDetails)); {
+	case w.fields.lastEnd == 0, w.mayAnswerAtLength():
+		return Edit{}
+	case span.End == 0:
+		return Edit{w.fields.lastEnd, w.fields.lastEnd, `,"return_cached_tokens_details":true`}
+	case ok && !on:
+		return Edit{span.Start, span.End, "true"}
+	}
+	return Edit{}
+}
+
+// mayAnswerAtLength reports whether the reply could be too large to be held and edited.
+func (w *workspace) mayAnswerAtLength() bool {
+	asks := func(name field) bool { return w.fields.has(name) && w.fields.raw(name) != "false" }
+	return !isTrue(w.scalar(fieldStream)) && (asks(fieldLogprobs) || asks(fieldReturnHiddenStates) || asks(fieldReturnRoutedExperts))
+}

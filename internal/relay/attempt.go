@@ -39,6 +39,8 @@ type Attempt struct {
 	Reader *sglang.ReplyReader
 	// HideUsage drops the usage chunk, which the client did not ask for.
 	HideUsage bool
+	// HideCacheDetails removes what return_cached_tokens_details adds, likewise.
+	HideCacheDetails bool
 
 	// Rewrite, if set, may replace a 200 reply, or a run of its whole events. Its
 	// result is not sent if the context has ended meanwhile.
@@ -121,6 +123,7 @@ func (a *Attempt) holdReply() Outcome {
 	}
 	if a.rest = held.Bytes(); a.reply.ended && a.reply.status == http.StatusOK {
 		a.Reader.Body(a.rest)
+		a.rest = a.asAsked(a.rest)
 	}
 	return Outcome{Status: a.reply.status}
 }
@@ -156,15 +159,26 @@ func (a *Attempt) relayEvents(ctx context.Context) Outcome {
 	}
 }
 
-func (a *Attempt) keep(event []byte) bool {
+func (a *Attempt) keep(event []byte) []byte {
 	kind := a.Reader.Event(eventData(event))
 	a.opened = a.opened || kind == sglang.Opening
 	a.last = a.last || kind == sglang.End
 	if !hasBlankLine(event) && !a.Reader.Complete() {
 		// The error event that must follow would become part of this one.
-		return false
+		return nil
 	}
-	return kind != sglang.UsageOnly || !a.HideUsage
+	if kind == sglang.UsageOnly && a.HideUsage || kind == sglang.DetailsOnly && a.HideCacheDetails {
+		return nil
+	}
+	return a.asAsked(event)
+}
+
+// asAsked takes a reply or an event that the Reader has seen.
+func (a *Attempt) asAsked(part []byte) []byte {
+	if a.HideCacheDetails && a.Reader.HasDetails {
+		return sglang.WithoutCacheDetails(part)
+	}
+	return part
 }
 
 // decided reports whether the events so far commit the request to this worker.

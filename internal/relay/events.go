@@ -30,8 +30,9 @@ type eventReader struct {
 }
 
 // fill reads once, and shows keep each event that is now whole, with its
-// blank line. At the end of the stream, what is left counts as an event.
-func (r *eventReader) fill(keep func(event []byte) bool) error {
+// blank line. At the end of the stream, what is left counts as an event. keep
+// returns what stays of the event, which it may shorten in place.
+func (r *eventReader) fill(keep func(event []byte) []byte) error {
 	if err := r.makeRoom(); err != nil {
 		return err
 	}
@@ -48,9 +49,7 @@ func (r *eventReader) fill(keep func(event []byte) bool) error {
 		if size == 0 {
 			break
 		}
-		if keep(rest[:size]) {
-			r.whole += copy(r.buffer[r.whole:], rest[:size])
-		}
+		r.whole += copy(r.buffer[r.whole:], keep(rest[:size:size]))
 		rest, r.searched = rest[size:], 0
 	}
 	r.searched = len(rest)

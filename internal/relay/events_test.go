@@ -56,10 +56,13 @@ func FuzzEventReader(f *testing.F) {
 		var seen []string
 		var sent []byte
 		for fills, err := 0, error(nil); err == nil; fills++ {
-			err = reader.fill(func(event []byte) bool {
+			err = reader.fill(func(event []byte) []byte {
 				seen = append(seen, string(event))
 				eventData(event)
-				return isKept(string(event))
+				if !isKept(string(event)) {
+					return nil
+				}
+				return event
 			})
 			if fills%3 != 1 || err != nil {
 				sent = append(sent, reader.take()...)
@@ -79,7 +82,7 @@ func TestEndlessEventIsRefused(t *testing.T) {
 	reader := eventReader{source: bytes.NewReader(make([]byte, 1<<20)), maxBytes: 64 << 10}
 	var err error
 	for err == nil {
-		err = reader.fill(func([]byte) bool { return true })
+		err = reader.fill(func(event []byte) []byte { return event })
 	}
 	if errors.Is(err, io.EOF) || cap(reader.buffer) > 256<<10 {
 		t.Errorf("got %v with a buffer of %d bytes; want an error near the bound", err, cap(reader.buffer))

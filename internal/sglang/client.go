@@ -16,6 +16,11 @@ import (
 // /server_info is about 40 KB, and grows with the number of ranks.
 const maxInfoBytes = 16 << 20
 
+const maxErrorBytes = 4 << 10
+
+// UserAgent tells the router's own calls from those that it relays.
+const UserAgent = "warmpath"
+
 // A Client makes the router's own calls to one worker.
 type Client struct {
 	URL string
@@ -25,6 +30,8 @@ type Client struct {
 	TLS *tls.Config
 	// Via, if set, is sent as the Via header.
 	Via string
+	// Transport, if set, keeps connections open between calls. It replaces TLS.
+	Transport *http.Transport
 }
 
 // StatusError is a reply other than 2xx. It leaves out the body, which may hold secrets.
@@ -92,21 +99,28 @@ func (c Client) call(ctx context.Context, method, path string, body []byte) ([]b
 	if body != nil {
 		request.Header.Set("Content-Type", "application/json")
 	}
+	request.Header.Set("User-Agent", UserAgent)
 	if c.Via != "" {
 		request.Header.Set("Via", c.Via)
 	}
 	if c.Key != "" {
 		request.Header.Set("Authorization", "Bearer "+c.Key)
 	}
-	// Calls are seconds apart, and a new connection is part of what a probe proves.
-	transport := &http.Transport{TLSClientConfig: c.TLS.Clone(), DisableKeepAlives: true}
-	defer transport.CloseIdleConnections()
+	transport := c.Transport
+	if transport == nil {
+		// Calls are seconds apart, and a new connection is part of what a probe proves.
+		transport = &http.Transport{TLSClientConfig: c.TLS.Clone(), DisableKeepAlives: true}
+		defer transport.CloseIdleConnections()
+	}
 	reply, err := transport.RoundTrip(request)
 	if err != nil {
 		return nil, fmt.Errorf("%s %s: %w", method, path, err)
 	}
 	defer reply.Body.Close()
 	if reply.StatusCode/100 != 2 {
+		if c.Transport != nil {
+			_, _ = io.CopyN(io.Discard, reply.Body, maxErrorBytes) // so that the connection is kept
+		}
 		return nil, &StatusError{Method: method, Path: path, Status: reply.StatusCode, sentKey: c.Key != ""}
 	}
 	text, err := io.ReadAll(io.LimitReader(reply.Body, maxInfoBytes))

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/valyala/fastjson"
@@ -41,6 +40,8 @@ type Info struct {
 
 	// CapacityTokens is the size of the KV pool, over all data-parallel ranks.
 	CapacityTokens int
+	// HostTokens is the size of HiCache's tier in host memory, likewise.
+	HostTokens int
 	// Ranks is the number of data-parallel ranks, each with a cache of its own.
 	Ranks int
 	// BootstrapPort is where decode workers reach it, if it does only prefill.
@@ -50,6 +51,10 @@ type Info struct {
 	// CacheReport is nil if the worker did not say whether it was started
 	// with --enable-cache-report.
 	CacheReport *bool
+	// GivesCacheDetails says that it can be asked for return_cached_tokens_details.
+	GivesCacheDetails bool
+	// HasMetrics says that it was started with --enable-metrics.
+	HasMetrics bool
 	// StreamsUsage says that streams carry usage unless the client declines it.
 	StreamsUsage bool
 
@@ -62,7 +67,8 @@ type Info struct {
 	// has none or wants a key. Such a worker can still serve.
 	Withheld error
 
-	randomSeed, startTime string
+	randomSeed, startTime    string
+	modelPath, weightVersion string
 }
 
 // KeepModelsOf fills in the names that a slow or failed reading left out.
@@ -76,10 +82,16 @@ func (i *Info) KeepModelsOf(earlier *Info) {
 // did. If the two give no way to tell, known is false. An equal seed tells
 // nothing, since --random-seed fixes it.
 func (i *Info) RestartedSince(earlier *Info) (restarted, known bool) {
-	differ := func(now, then string) bool { return now != "" && then != "" && now != then }
 	restarted = differ(i.randomSeed, earlier.randomSeed) || differ(i.startTime, earlier.startTime)
 	return restarted, restarted || (i.startTime != "" && earlier.startTime != "")
 }
+
+// HasNewWeightsSince reports whether the worker's weights have been updated since earlier.
+func (i *Info) HasNewWeightsSince(earlier *Info) bool {
+	return differ(i.modelPath, earlier.modelPath) || differ(i.weightVersion, earlier.weightVersion)
+}
+
+func differ(now, then string) bool { return now != "" && then != "" && now != then }
 
 // Describe reads a worker's info routes. An error means that it is worth asking again.
 func (c Client) Describe(ctx context.Context) (*Info, error) {
@@ -107,6 +119,7 @@ func (c Client) Describe(ctx context.Context) (*Info, error) {
 	info.TemplateKwargs = rawJSON(server.Get("default_chat_template_kwargs"))
 	info.Ranks = min(max(1, count(server, "dp_size")), maxRanks)
 	info.CapacityTokens = count(server, "max_total_num_tokens") * info.Ranks
+	info.HostTokens = int(hostRatio(server) * float64(info.CapacityTokens))
 	info.BootstrapPort = count(server, "disaggregation_bootstrap_port")
 	if !server.GetBool("allow_auto_truncate") {
 		info.PromptLimit = count(server, "max_req_input_len")
@@ -116,7 +129,13 @@ func (c Client) Describe(ctx context.Context) (*Info, error) {
 		info.CacheReport = new(server.GetBool("enable_cache_report"))
 	}
 	info.randomSeed = rawJSON(server.Get("random_seed"))
+	info.GivesCacheDetails, info.HasMetrics = givesCacheDetails(info.Version, info.Architecture), server.GetBool("enable_metrics")
+	info.modelPath, info.weightVersion = text(model, "model_path"), rawJSON(model.Get("weight_version"))
 	c.describeLoad(ctx, info)
+	if count(server, "tokenizer_worker_num") > 1 {
+		// Each of its HTTP processes gives a start time of its own.
+		info.startTime = ""
+	}
 	listing, err := c.getListing(ctx)
 	info.Models, info.Unlisted = listModels(cmp.Or(either("served_model_name"), either("model_path")), listing), err != nil && !isWithheld(err)
 	hidden := findSecrets(c.Key, server, model)
@@ -127,12 +146,8 @@ func (c Client) Describe(ctx context.Context) (*Info, error) {
 func (c Client) describeLoad(ctx context.Context, info *Info) {
 	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
 	defer cancel()
-	report, err := c.get(ctx, loadsPath)
-	if started := fieldOf(report).get("process_start_time"); started.isSet() {
-		info.startTime = strings.Clone(string(started))
-	}
-	_, err = c.loadsOrOlder(ctx, report, err)
-	info.LoadUnreadable = err != nil
+	report, err := c.Loads(ctx)
+	info.startTime, info.LoadUnreadable = report.startTime, err != nil
 }
 
 func listModels(served string, listing *fastjson.Value) []string {

@@ -30,6 +30,8 @@ const (
 	Output
 	// UsageOnly is the chunk that stream_options.include_usage asks for.
 	UsageOnly
+	// DetailsOnly is the chunk that return_cached_tokens_details asks for.
+	DetailsOnly
 	// Failure reports an error; see ReplyReader.Error.
 	Failure
 	// End is the stream's last event.
@@ -55,6 +57,9 @@ type ReplyReader struct {
 	Dialect Dialect
 
 	Usage Usage
+	// DetailedTokens is the first prompt's cached tokens in all tiers, if HasDetails.
+	DetailedTokens int
+	HasDetails     bool
 	// Results is the number of generations that Usage covers, on /generate.
 	Results int
 	// Outputs counts the Output events.
@@ -79,7 +84,14 @@ func (r *ReplyReader) Body(body []byte) {
 	case Responses:
 		r.readResponse(reply)
 	default:
-		r.readUsage(reply.get("usage"))
+		reply.members(func(key string, member field) {
+			switch key {
+			case "usage":
+				r.readUsage(member)
+			case extensionKey:
+				r.readDetails(member)
+			}
+		})
 	}
 }
 
@@ -114,7 +126,7 @@ func (r *ReplyReader) Complete() bool {
 }
 
 func (r *ReplyReader) readEvent(event field) EventKind {
-	var id, failure, eventType, meta, usage, choices field
+	var id, failure, eventType, meta, usage, choices, extension field
 	isObject := event.members(func(key string, member field) {
 		switch key {
 		case "id":
@@ -129,6 +141,8 @@ func (r *ReplyReader) readEvent(event field) EventKind {
 			usage = member
 		case "choices":
 			choices = member
+		case extensionKey:
+			extension = member
 		}
 	})
 	if !isObject {
@@ -157,6 +171,9 @@ func (r *ReplyReader) readEvent(event field) EventKind {
 	}
 	if meta != "" {
 		return r.readNativeEvent(meta)
+	}
+	if extension != "" && r.readDetails(extension) && !usage.isSet() && !choices.hasElements() {
+		return DetailsOnly
 	}
 	if usage.isSet() {
 		r.readUsage(usage)

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/warmpath/warmpath/internal/sglang"
 )
 
 // An answer that is left to the worker is its Opening and then its Closing.
@@ -54,6 +56,11 @@ type Usage struct{ PromptTokens, CachedTokens, OutputTokens int }
 
 func isInference(request *http.Request) bool {
 	return dialects[request.URL.Path] != nil || strings.HasPrefix(request.URL.Path, storedResponsePath)
+}
+
+// isRoutersOwn keeps a router's checks in the background out of Calls.
+func isRoutersOwn(request *http.Request) bool {
+	return request.UserAgent() == sglang.UserAgent && request.Header.Get("Via") != ""
 }
 
 func newCall(worker *Worker, writer http.ResponseWriter, request *http.Request, body []byte) *Call {
@@ -147,6 +154,7 @@ func (c *Call) Begin() {
 	if isResponse {
 		text = "user: " + text + "\nassistant: "
 	}
+	text = c.worker.rewrite(text)
 	c.worker.mu.Lock()
 	if c.worker.caches[c.Rank] == nil {
 		c.worker.caches[c.Rank] = newCache(c.worker.options.Load().CapacityTokens)

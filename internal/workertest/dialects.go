@@ -107,12 +107,24 @@ func (o openAI) withUsage(c *Call, text string) object {
 	return reply
 }
 
-func (o openAI) whole(c *Call) string              { return encode(o.withUsage(c, c.text)) }
+// withDetails adds what return_cached_tokens_details asks for. A miss gets nothing.
+func (openAI) withDetails(c *Call, reply object) object {
+	if cached := c.Usage().CachedTokens; c.fields.CacheDetails && cached > 0 {
+		reply["sglext"] = object{"cached_tokens_details": object{"device": cached - cached/4, "host": cached / 4}}
+	}
+	return reply
+}
+
+func (o openAI) whole(c *Call) string              { return encode(o.withDetails(c, o.withUsage(c, c.text))) }
 func (openAI) opening(*Call) string                { return "" }
 func (o openAI) token(c *Call, text string) string { return data(o.reply(c, text, nil)) }
 
 func (o openAI) ending(c *Call) string {
 	events := data(o.reply(c, "", "stop"))
+	if details := o.withDetails(c, o.reply(c, "", nil)); details["sglext"] != nil {
+		details["choices"], details["usage"] = []object{}, nil
+		events += data(details)
+	}
 	asked := c.fields.StreamOptions.IncludeUsage
 	if (asked != nil && *asked) || c.worker.options.Load().Info["stream_response_default_include_usage"] == true {
 		last := o.withUsage(c, "")

@@ -1,6 +1,7 @@
 package workertest
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -46,10 +47,14 @@ func (w *Worker) serveInfo(writer http.ResponseWriter, request *http.Request) {
 	case "/abort_request":
 		w.abort(request)
 		return
+	case "/tokenize":
+		w.tokenize(writer, request)
+		return
 	case "/metrics":
 		fmt.Fprintf(writer, "# TYPE sglang:num_running_reqs gauge\nsglang:num_running_reqs{model_name=%q} %d\n", options.Model, w.Open())
 		return
 	case "/model_info", "/get_model_info":
+		info["weight_version"] = cmp.Or(options.WeightVersion, "default")
 	case "/server_info", "/get_server_info":
 		maps.Copy(info, object{
 			"version": "1.0.1", "random_seed": starts, "dp_size": options.Ranks, "page_size": pageTokens, "chat_template": nil,
@@ -57,12 +62,7 @@ func (w *Worker) serveInfo(writer http.ResponseWriter, request *http.Request) {
 		})
 		maps.Copy(info, options.Info)
 	case "/v1/loads":
-		// Like a real worker's during a prefill, this load stays at zero.
-		var loads []object
-		for rank := range options.Ranks {
-			loads = append(loads, object{"dp_rank": rank, "num_running_reqs": 0, "num_waiting_reqs": 0, "num_total_tokens": 0})
-		}
-		info = object{"process_start_time": starts, "loads": loads}
+		info = object{"process_start_time": starts, "loads": w.loads(options)}
 	case "/v1/models":
 		models := []object{{"id": options.Model}}
 		for _, adapter := range options.Adapters {
@@ -75,6 +75,22 @@ func (w *Worker) serveInfo(writer http.ResponseWriter, request *http.Request) {
 	}
 	writer.Header().Set("Content-Type", "application/json")
 	_, _ = writer.Write([]byte(encode(info)))
+}
+
+// loads grows by a token at each reading of a rank that is busy, as if it were decoding.
+func (w *Worker) loads(options *Options) (loads []object) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for rank := range options.Ranks {
+		running, tokens := 0, 0
+		for call := range w.open {
+			if options.ReportsLoad && call.Rank == rank {
+				running, tokens = running+1, tokens+len(call.Body)+w.asked["/v1/loads"]
+			}
+		}
+		loads = append(loads, object{"dp_rank": rank, "num_running_reqs": running, "num_waiting_reqs": 0, "num_used_tokens": tokens, "num_total_tokens": tokens})
+	}
+	return loads
 }
 
 func encode(value any) string {

@@ -2,6 +2,7 @@ package workertest
 
 import (
 	"encoding/json"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -55,6 +56,7 @@ type fields struct {
 	LoRAPath           string `json:"lora_path"`
 	CacheSalt          string `json:"cache_salt"`
 	SessionID          string `json:"session_id"`
+	CacheDetails       bool   `json:"return_cached_tokens_details"`
 	RID                any    `json:"rid"`
 	RoutedRank         *int   `json:"routed_dp_rank"`
 
@@ -85,6 +87,27 @@ func (f *fields) render() string {
 		text.WriteString("assistant: ")
 	}
 	return text.String()
+}
+
+func (w *Worker) rewrite(text string) string {
+	if rewrite := w.options.Load().Rewrite; rewrite != nil {
+		return rewrite(text)
+	}
+	return text
+}
+
+// tokenize answers a router's own /tokenize. It refuses tools, which render does not spell as the template does.
+func (w *Worker) tokenize(writer http.ResponseWriter, request *http.Request) {
+	var asked fields
+	if json.NewDecoder(request.Body).Decode(&asked) != nil || asked.Tools != nil {
+		writer.WriteHeader(http.StatusBadRequest)
+		return
+	}
+	var ids []int
+	for _, id := range []byte(w.rewrite(asked.render())) {
+		ids = append(ids, int(id))
+	}
+	Text(encode(object{"tokens": ids, "count": len(ids)}))(writer, request)
 }
 
 func unquote(value json.RawMessage) (text string) {

@@ -51,6 +51,12 @@ type Options struct {
 	CapacityTokens int
 	// NoCacheReport acts as if started without --enable-cache-report.
 	NoCacheReport bool
+	// Rewrite, if set, changes each prompt's text, as another template or tokenizer would.
+	Rewrite func(string) string
+	// WeightVersion is the weight_version in /model_info.
+	WeightVersion string
+	// ReportsLoad has /v1/loads count the open calls. Else it stays at zero, as during a prefill.
+	ReportsLoad bool
 	// Info adds to the fields of /server_info, or replaces them.
 	Info map[string]any
 }
@@ -266,7 +272,7 @@ func (w *Worker) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
 		http.Error(writer, `{"error":"Unauthorized"}`, http.StatusUnauthorized)
 		return
 	}
-	if isInference(request) {
+	if isInference(request) && !isRoutersOwn(request) {
 		w.serveCall(writer, request)
 		return
 	}
