@@ -1,5 +1,60 @@
 package router
 
-import "net/http"
+import (
+	"context"
+	"maps"
+	"net/http"
+	"time"
 
-func (r *Router) addExperiments(options *Options, routes map[string]http.Handler) error { return nil }
+	"github.com/warmpath/warmpath/internal/experiment"
+	"github.com/warmpath/warmpath/internal/record"
+)
+
+func (r *Router) addExperiments(options *Options, routes map[string]http.Handler) error {
+	wiring := experiment.Options{
+		Policies: r.experimentPolicies, Use: r.overridePolicy, Open: r.openSamples,
+		StateDir: options.StateDir, Logger: options.Logger,
+	}
+	if r.replicas != nil {
+		wiring.Bus = r.replicas
+	}
+	manager, err := experiment.NewManager(wiring)
+	if err != nil {
+		return err
+	}
+	maps.Copy(routes, manager.Routes())
+	r.settings.afterReload = manager.Refresh
+	r.tasks = append(r.tasks, manager.Run)
+	r.observers.sinks = append(r.observers.sinks, experimentSink{manager})
+	return nil
+}
+
+// As a sink, the manager saves its counts after the drain, and lets go of the
+// state folder even if the router never served.
+type experimentSink struct{ *experiment.Manager }
+
+func (experimentSink) Start()                  {}
+func (s experimentSink) Close(context.Context) { s.Manager.Close() }
+
+func (r *Router) experimentPolicies() experiment.Policies {
+	r.mu.Lock()
+	configured := r.settings.configured
+	r.mu.Unlock()
+	p := experiment.Policies{Configured: configured.names[record.Regular], Known: configured.known()}
+	if prefill := configured.names[record.Prefill]; prefill != p.Configured {
+		p.Configured += " (prefill: " + prefill + ")"
+	}
+	if configured.stickySessions {
+		p.Cautions = []string{"Sticky sessions are on, so a request whose routing key already has a worker goes there under either policy."}
+	}
+	return p
+}
+
+func (r *Router) openSamples(now time.Time) (samples []experiment.Sample) {
+	for _, open := range r.gateway.OpenRequests() {
+		if sample, counts := experiment.InFlight(now, open.Arrived, open.Route, open.Worker, open.Stream, open.TimeToFirstToken); counts {
+			samples = append(samples, sample)
+		}
+	}
+	return samples
+}

@@ -20,9 +20,15 @@ import (
 
 // settings is the part of the options that Reload changes.
 type settings struct {
-	fleet    fleet.Settings
-	gateway  gateway.Settings
-	policies policyChoice
+	fleet   fleet.Settings
+	gateway gateway.Settings
+	// policies are in force. They are the configured ones, unless an experiment
+	// or a promotion has set an override.
+	policies, configured policyChoice
+	override             string
+	newCustom            func() policies.Policy
+	// afterReload, unless nil, is called without the router's lock.
+	afterReload func()
 }
 
 // A policyChoice tells whether a reload has changed the policies. If not, they keep their state.
@@ -40,38 +46,81 @@ type policyChoice struct {
 // Workers that are no longer listed drain. Those from POST /workers and from
 // discovery stay, and so does the index. A change of NewPolicy counts only with
 // a change of Policy, its name.
+//
+// A running experiment goes on, and the policy given here follows it. A
+// promoted policy stays in force unless the configured one changes.
 func (r *Router) Reload(options Options) error {
+	next, err := r.configure(func(earlier settings) (settings, error) {
+		if (options.TLS == nil) != (earlier.gateway.TLS == nil) {
+			return earlier, errors.New("turning TLS on or off needs a restart")
+		}
+		return options.withDefaults().settings(earlier)
+	})
+	if err == nil && next.afterReload != nil {
+		next.afterReload()
+	}
+	return err
+}
+
+// overridePolicy runs a policy in place of the configured one, or for "" goes
+// back to that. The index and the load stay.
+func (r *Router) overridePolicy(name string) error {
+	_, err := r.configure(func(s settings) (settings, error) {
+		s.override = name
+		return s.withPolicies()
+	})
+	return err
+}
+
+func (r *Router) configure(change func(settings) (settings, error)) (settings, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if (options.TLS == nil) != (r.settings.gateway.TLS == nil) {
-		return errors.New("turning TLS on or off needs a restart")
-	}
-	next, err := options.withDefaults().settings(r.settings)
+	next, err := change(r.settings)
 	if err != nil {
-		return err
+		return next, err
 	}
 	r.settings = next
 	r.fleet.Configure(next.fleet)
 	r.gateway.Configure(next.gateway)
-	return nil
+	return next, nil
 }
 
 func (o Options) settings(earlier settings) (s settings, err error) {
+	s = earlier
 	s.fleet = fleet.Settings{Key: o.Keys.API, TLS: o.WorkerTLS, Placement: earlier.fleet.Placement, Aliases: maps.Clone(o.ModelAliases)}
 	if s.fleet.Workers, err = o.workers(); err != nil {
 		return s, err
 	}
-	if s.policies = o.policyChoice(); s.policies != earlier.policies {
-		if s.fleet.Placement, err = s.policies.placement(o.NewPolicy); err != nil {
-			return s, err
+	if s.configured = o.policyChoice(); s.configured != earlier.configured {
+		s.newCustom = o.NewPolicy
+		// Under an override, a mistake would otherwise show only when that ends.
+		if s.override != "" {
+			if _, err := s.configured.placement(s.newCustom); err != nil {
+				return s, err
+			}
 		}
 	}
-	s.gateway = gateway.Settings{Policies: s.policies.names, ByHash: slices.Contains(s.policies.names[:], "consistent_hashing")}
+	if s, err = s.withPolicies(); err != nil {
+		return s, err
+	}
 	if s.gateway.TLS, err = servingTLS(o.TLS); err != nil {
 		return s, err
 	}
 	s.gateway.Keys, err = keys.NewRing(o.Keys.API, o.Keys.Admin, o.Keys.Tenants)
 	return s, err
+}
+
+// withPolicies brings the policies in force into line with the configured ones and the override.
+func (s settings) withPolicies() (_ settings, err error) {
+	choice := s.configured.overriddenBy(s.override)
+	if choice != s.policies {
+		if s.fleet.Placement, err = choice.placement(s.newCustom); err != nil {
+			return s, err
+		}
+	}
+	s.policies = choice
+	s.gateway.Policies, s.gateway.ByHash = choice.names, slices.Contains(choice.names[:], "consistent_hashing")
+	return s, nil
 }
 
 func (o *Options) workers() (specs []fleet.Spec, err error) {
@@ -113,6 +162,26 @@ func (o *Options) policyChoice() policyChoice {
 	return c
 }
 
+// known lists the policies that can override c: the built-in ones, and its custom one.
+func (c policyChoice) known() []string {
+	names := policies.Names()
+	if name := c.names[record.Regular]; !slices.Contains(names, name) {
+		names = append(names, name)
+	}
+	return names
+}
+
+// overriddenBy ignores a name that is not known. Decode workers cache no prompts, and keep their policy.
+func (c policyChoice) overriddenBy(name string) policyChoice {
+	if slices.Contains(c.known(), name) {
+		custom := c.custom[record.Regular] && name == c.names[record.Regular]
+		for _, role := range []record.Role{record.Regular, record.Prefill} {
+			c.names[role], c.custom[role] = name, custom
+		}
+	}
+	return c
+}
+
 func (c policyChoice) placement(newCustom func() policies.Policy) (*pool.Placement, error) {
 	for role, name := range c.names {
 		if _, err := policies.New(name, c.options); err != nil && !c.custom[role] {
@@ -121,7 +190,7 @@ func (c policyChoice) placement(newCustom func() policies.Policy) (*pool.Placeme
 	}
 	// The one that is made to check the factory is the first to be used.
 	var first atomic.Pointer[policies.Policy]
-	if newCustom != nil {
+	if slices.Contains(c.custom[:], true) {
 		policy := newCustom()
 		if policy == nil {
 			return nil, errors.New("router: NewPolicy returned nil")

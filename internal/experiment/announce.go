@@ -1,0 +1,61 @@
+package experiment
+
+import (
+	"log/slog"
+	"time"
+)
+
+// announced is what the log has said of each experiment.
+type announced map[*run]milestone
+
+type milestone struct {
+	status Status
+	// period is -1 outside the periods.
+	period    int
+	promotion *Promotion
+}
+
+// update returns the lines to log, to be called without the book's lock.
+func (a *announced) update(b *Book, now time.Time) (news []func(*slog.Logger)) {
+	if len(b.runs) == 0 {
+		return nil
+	}
+	earlier := *a
+	*a = make(announced, len(b.runs))
+	for _, r := range b.runs {
+		was, seen := earlier[r]
+		is := milestone{r.status(now), -1, r.Promotion}
+		if period, ok := r.periodAt(now); ok && is.status == Running {
+			is.period = period
+		}
+		(*a)[r] = is
+		id, settings := r.ID, r.Settings
+		if is.period >= 0 && (!seen || was.period != is.period) {
+			arm := r.armOf(is.period)
+			news = append(news, func(log *slog.Logger) {
+				log.Info("experiment begins a period", "experiment", id, "pair", is.period/2+1, "pairs", settings.Pairs, "arm", arm)
+			})
+		}
+		if was.status == Running && is.status != Running {
+			news = append(news, r.snapshot(now).logEnd)
+		}
+		if was.promotion != is.promotion && (seen || r.promoted()) {
+			news = append(news, func(log *slog.Logger) {
+				message := "a promoted policy is in force in place of the configured one"
+				if is.promotion.Ended {
+					message = "a promotion has ended, as another policy was configured or promoted"
+				}
+				log.Info(message, "experiment", id, "promoted", is.promotion.Policy, "replaces", is.promotion.Replaces)
+			})
+		}
+	}
+	return news
+}
+
+func (s *snapshot) logEnd(log *slog.Logger) {
+	report, write := s.report(), log.Info
+	if report.Guardrail != "" {
+		write = log.Warn
+	}
+	write("experiment has ended", "experiment", report.ID, "status", report.Status, "reason", report.Reason)
+}

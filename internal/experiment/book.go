@@ -1,0 +1,256 @@
+package experiment
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/flags"
+)
+
+const (
+	// maxRuns bounds the history. The one whose promotion is in force is kept besides.
+	maxRuns = 32
+	// maxEarlier bounds the requests kept for the guardrails of an experiment to come.
+	maxEarlier = 1024
+
+	idleStep = 5 * time.Second
+)
+
+// Policies is what a router can run.
+type Policies struct {
+	// Configured is in force while no experiment or promotion is.
+	Configured string
+	// Known lists those that an experiment may name.
+	Known []string
+	// Cautions are added to the warnings of an experiment that runs.
+	Cautions []string
+}
+
+// A Book holds one router's experiments.
+type Book struct {
+	self     string
+	policies Policies
+	// runs has the oldest first.
+	runs []*run
+
+	// earlier is a ring of the latest requests outside any experiment.
+	earlier     []Sample
+	nextEarlier int
+
+	// rounds picks the past experiment to repeat to the other routers.
+	rounds int
+}
+
+// NewBook returns an empty book. self tells this router's counts from the others'.
+func NewBook(self string, policies Policies) *Book { return &Book{self: self, policies: policies} }
+
+// Start begins an experiment now, and returns its id. The seed gives the id and the order of the periods.
+func (b *Book) Start(now time.Time, settings Settings, seed uint64) (id string, err error) {
+	if settings.Control, err = resolvePolicy("control", settings.Control, b.policies.Known); err != nil {
+		return "", err
+	}
+	if settings.Candidate, err = resolvePolicy("candidate", settings.Candidate, b.policies.Known); err != nil {
+		return "", err
+	}
+	if err := settings.checkNumbers(); err != nil {
+		return "", err
+	}
+	if err := b.requireIdle(now); err != nil {
+		return "", err
+	}
+	p := plan{ID: fmt.Sprintf("%012x", seed&(1<<48-1)), Settings: settings, Start: now.UTC()}
+	if last := b.latest(); last != nil && !last.Start.Before(p.Start) {
+		// The clock has been set back, or another router's is ahead.
+		p.Start = last.Start.Add(time.Nanosecond)
+	}
+	b.add(p)
+	b.Step(now, nil)
+	return p.ID, nil
+}
+
+// Running reports whether an experiment is.
+func (b *Book) Running(now time.Time) bool {
+	return len(b.runs) > 0 && b.latest().status(now) == Running
+}
+
+func (b *Book) requireIdle(now time.Time) error {
+	if b.Running(now) {
+		return conflictf("experiment %s is running; wait for it to finish, or stop it", b.latest().ID)
+	}
+	return nil
+}
+
+func (b *Book) latest() *run {
+	if len(b.runs) == 0 {
+		return nil
+	}
+	return b.runs[len(b.runs)-1]
+}
+
+func (b *Book) add(p plan) *run {
+	r := &run{header: header{plan: p}, sheets: make(map[string]*sheet), self: b.self}
+	r.decided()
+	at := len(b.runs)
+	for at > 0 && p.startedBefore(&b.runs[at-1].plan) {
+		at--
+	}
+	b.runs = slices.Insert(b.runs, at, r)
+	return r
+}
+
+func (b *Book) find(id string) (*run, error) {
+	for _, r := range b.runs {
+		if strings.EqualFold(r.ID, id) {
+			return r, nil
+		}
+	}
+	return nil, notFoundf("there is no experiment %s; GET /warmpath/experiments lists the latest %d", flags.Quote(id), maxRuns)
+}
+
+// Stop ends an experiment with no winner. Stopping it twice does no harm.
+func (b *Book) Stop(now time.Time, id string) error {
+	r, err := b.find(id)
+	if err != nil {
+		return err
+	}
+	switch r.status(now) {
+	case Finished:
+		return conflictf("experiment %s has finished, so there is nothing to stop", r.ID)
+	case Running:
+		r.stopWith(&stop{At: now, Reason: "An operator stopped it."})
+	}
+	return nil
+}
+
+// Promote puts a policy of a past experiment in force. The choice is an arm,
+// an arm's policy, or "" for the winner.
+func (b *Book) Promote(now time.Time, id, choice string) error {
+	r, err := b.find(id)
+	if err != nil {
+		return err
+	}
+	if err := b.requireIdle(now); err != nil {
+		return err
+	}
+	s := &r.Settings
+	if choice == "" {
+		if choice = string(r.snapshot(now).report().WinnerArm); choice == "" {
+			return conflictf("experiment %s has no winner; to promote %s or %s anyway, name it as the policy", r.ID, s.Control, s.Candidate)
+		}
+	}
+	policy, err := resolvePolicy("policy", choice, slices.Compact([]string{s.Control, s.Candidate, string(Control), string(Candidate)}))
+	if err != nil {
+		return err
+	}
+	if policy != s.Control && policy != s.Candidate {
+		policy = s.policyOf(Arm(policy))
+	}
+	if !slices.Contains(b.policies.Known, policy) {
+		return conflictf("this router no longer has the policy %s; configure it again, or promote the other arm", policy)
+	}
+	at := now.UTC()
+	for _, other := range b.runs {
+		if other.Promotion != nil && !other.Promotion.At.Before(at) {
+			at = other.Promotion.At.Add(time.Nanosecond)
+		}
+	}
+	r.promoteWith(&Promotion{Policy: policy, At: at, Replaces: b.policies.Configured})
+	b.reconcile(now)
+	return nil
+}
+
+// Observe counts a finished request.
+func (b *Book) Observe(s *Sample) {
+	inPeriod := false
+	if r := b.latest(); r != nil {
+		if own := r.counting(); own != nil {
+			r.count(own, s)
+		}
+		if r.guard != nil {
+			r.guard.observe(s)
+		}
+		_, inPeriod = r.periodAt(s.Arrived)
+		inPeriod = inPeriod && (r.Stop == nil || s.Arrived.Before(r.Stop.At))
+	}
+	switch {
+	case inPeriod:
+	case len(b.earlier) < maxEarlier:
+		b.earlier = append(b.earlier, *s)
+	default:
+		b.earlier[b.nextEarlier], b.nextEarlier = *s, (b.nextEarlier+1)%maxEarlier
+	}
+}
+
+// Step checks the guardrails and closes what is over. open, unless nil, lists
+// the requests in flight. It returns when to call it next, at the latest.
+func (b *Book) Step(now time.Time, open func() []Sample) (next time.Time) {
+	b.reconcile(now)
+	next = now.Add(idleStep)
+	for _, r := range b.runs {
+		if !r.over(now) && r.guard == nil {
+			r.guard = newGuard(&r.plan, b.earlier)
+			if r.sheets[r.self] == nil {
+				r.sheets[r.self] = &sheet{Periods: make(map[int]*tally)}
+			}
+		}
+		own := r.counting()
+		if own != nil {
+			var inFlight []Sample
+			if open != nil {
+				inFlight = open()
+			}
+			b.advance(now, r, own, inFlight)
+		}
+		if r.status(now) == Running {
+			next = r.nextStep(now)
+		}
+	}
+	return next
+}
+
+func (b *Book) advance(now time.Time, r *run, own *sheet, open []Sample) {
+	if !r.over(now) {
+		r.caution(b.policies.Cautions...)
+		r.stopWith(r.guard.check(now, open))
+	}
+	if r.over(now) {
+		r.guard = nil
+		r.settle(now, own, open)
+	}
+}
+
+func (r *run) nextStep(now time.Time) time.Time {
+	next := now.Add(min(max(r.Settings.period()/20, 5*time.Millisecond), time.Second))
+	boundary := r.Start
+	if period, ok := r.periodAt(now); ok {
+		boundary = r.startOf(period + 1)
+	}
+	if boundary.After(now) && boundary.Before(next) {
+		return boundary
+	}
+	return next
+}
+
+// Policy returns the one to run now in place of the configured one, or "".
+func (b *Book) Policy(now time.Time) string {
+	if r := b.latest(); r != nil && r.Stop == nil {
+		if period, ok := r.periodAt(now); ok {
+			return r.Settings.policyOf(r.armOf(period))
+		}
+	}
+	if at := slices.IndexFunc(b.runs, (*run).promoted); at >= 0 {
+		return b.runs[at].Promotion.Policy
+	}
+	return ""
+}
+
+// Report describes an experiment.
+func (b *Book) Report(now time.Time, id string) (Report, error) {
+	r, err := b.find(id)
+	if err != nil {
+		return Report{}, err
+	}
+	return r.snapshot(now).report(), nil
+}

@@ -1,0 +1,82 @@
+package experiment
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+)
+
+const fileVersion = 1
+
+// A file is one experiment as it is stored.
+type file struct {
+	Version    int    `json:"version"`
+	Experiment header `json:"experiment"`
+	// Router names the writer's own sheet.
+	Router string            `json:"router"`
+	Sheets map[string]*sheet `json:"sheets"`
+}
+
+func (r *run) encode() []byte {
+	return append(mustEncode(file{Version: fileVersion, Experiment: r.header, Router: r.self, Sheets: r.sheets}), '\n')
+}
+
+func decodeFile(text []byte) (*file, error) {
+	f := new(file)
+	err := json.Unmarshal(bytes.TrimPrefix(text, []byte(byteOrderMark)), f)
+	switch {
+	case f.Version > fileVersion:
+		return nil, fmt.Errorf("a newer release wrote it, in version %d, and this one reads version %d", f.Version, fileVersion)
+	case err != nil:
+		return nil, fmt.Errorf("it is damaged: %w", err)
+	case f.Version != fileVersion:
+		return nil, errors.New("it is damaged: it has no version")
+	}
+	if err := f.check(); err != nil {
+		return nil, fmt.Errorf("it is damaged: %w", err)
+	}
+	return f, nil
+}
+
+func (f *file) check() error {
+	if err := f.Experiment.check(); err != nil {
+		return err
+	}
+	for _, s := range f.Sheets {
+		if s == nil || s.Periods == nil {
+			return errBadCounts
+		}
+		if err := f.Experiment.checkPeriods(s.Periods); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+const restartCaution = "A router restarted during the experiment. Requests that it had not yet saved are missing, and it began again with an empty index."
+
+func (b *Book) restore(f *file) *run {
+	r := b.add(f.Experiment.plan)
+	r.mergeHeader(&f.Experiment)
+	maps.Copy(r.sheets, f.Sheets)
+	return r
+}
+
+// resume deals with the sheet that the last process left open. A router that is
+// alone goes on with it. A replica starts a new one, since the others may hold a later copy.
+func (r *run) resume(now time.Time, writer string, alone bool) {
+	left := r.sheets[writer]
+	if left == nil || left.Final {
+		return
+	}
+	r.caution(restartCaution)
+	if alone && !r.over(now) {
+		r.self = writer
+	} else {
+		left.Final = true
+	}
+	r.decided()
+}

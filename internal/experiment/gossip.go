@@ -1,0 +1,186 @@
+package experiment
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+)
+
+// Routers repeat what they know, in absolute counts, so a message may be lost,
+// doubled or late. Each sends the tallies that have changed, and how many
+// requests it holds of each router; one that holds fewer asks for that sheet.
+
+const (
+	messageVersion = 1
+	// A tally is at most 20 KB, and a message at most 512 KiB.
+	talliesPerMessage = 20
+)
+
+// A message is about one experiment. One about none says that its router has just started.
+type message struct {
+	Version    int                `json:"version"`
+	Experiment *header            `json:"experiment,omitempty"`
+	Holds      map[string]holding `json:"holds,omitempty"`
+	Wants      []string           `json:"wants,omitempty"`
+	// Periods are some of Router's tallies.
+	Router  string         `json:"router,omitempty"`
+	Periods map[int]*tally `json:"periods,omitempty"`
+}
+
+type holding struct {
+	Requests int64 `json:"requests"`
+	Final    bool  `json:"final"`
+}
+
+// An outbox is what the other routers have yet to hear of a run.
+type outbox struct {
+	// periods are this router's own that have changed, and sheets those that were asked for.
+	periods map[int]bool
+	sheets  map[string]bool
+	// decisions is the run's count at the last message.
+	decisions uint64
+	asked     bool
+}
+
+func (o *outbox) changed(period int) {
+	if o.periods == nil {
+		o.periods = make(map[int]bool)
+	}
+	o.periods[period] = true
+}
+
+// messages returns the news that cannot wait. In a round it also returns the
+// latest experiment's counts, and repeats one from the past.
+func (b *Book) messages(now time.Time, round bool) (encoded [][]byte) {
+	if round {
+		if b.rounds++; len(b.runs) == 0 {
+			return [][]byte{mustEncode(message{Version: messageVersion})}
+		}
+	}
+	for i, r := range b.runs {
+		due := round && (r == b.latest() || i == b.rounds%len(b.runs) || r.promoted() || len(r.lacks(now)) > 0)
+		if due || r.outbox.asked || r.outbox.decisions != r.decisions {
+			encoded = append(encoded, r.messages(now)...)
+		}
+	}
+	return encoded
+}
+
+func (r *run) messages(now time.Time) (encoded [][]byte) {
+	m := message{Version: messageVersion, Experiment: &r.header, Holds: make(map[string]holding)}
+	for router, s := range r.sheets {
+		m.Holds[router] = holding{s.requests(), s.Final}
+	}
+	for _, router := range slices.Sorted(maps.Keys(r.sheets)) {
+		s := r.sheets[router]
+		var periods []int
+		if r.outbox.sheets[router] {
+			periods = slices.Sorted(maps.Keys(s.Periods))
+		} else if router == r.self {
+			periods = slices.Sorted(maps.Keys(r.outbox.periods))
+		}
+		for chunk := range slices.Chunk(periods, talliesPerMessage) {
+			part := m
+			part.Router, part.Periods = router, make(map[int]*tally)
+			for _, period := range chunk {
+				part.Periods[period] = s.Periods[period]
+			}
+			encoded = append(encoded, mustEncode(part))
+		}
+	}
+	r.outbox = outbox{decisions: r.decisions}
+	if m.Wants = r.lacks(now); len(m.Wants) > 0 || len(encoded) == 0 {
+		encoded = append(encoded, mustEncode(m))
+	}
+	return encoded
+}
+
+// greet has every experiment told again, for a router that is new.
+func (b *Book) greet() {
+	for _, r := range b.runs {
+		r.outbox.asked = true
+	}
+}
+
+func decodeMessage(payload []byte) (*message, error) {
+	m := new(message)
+	err := json.Unmarshal(payload, m)
+	switch {
+	case m.Version > messageVersion:
+		return nil, fmt.Errorf("it has version %d and this router reads %d; run one release on all replicas", m.Version, messageVersion)
+	case err != nil, m.Version != messageVersion:
+		return nil, errors.New("it is not a message about experiments")
+	case m.Experiment == nil:
+		return m, nil
+	}
+	if err := m.Experiment.check(); err != nil {
+		return nil, err
+	}
+	return m, m.Experiment.checkPeriods(m.Periods)
+}
+
+// receive merges another router's message. Step must follow.
+func (b *Book) receive(now time.Time, from string, m *message) {
+	if m.Experiment == nil {
+		b.greet()
+		return
+	}
+	r, err := b.find(m.Experiment.ID)
+	if err != nil {
+		r = b.add(m.Experiment.plan)
+	} else if r.Settings != m.Experiment.Settings {
+		return
+	}
+	r.mergeHeader(m.Experiment)
+	for router, held := range m.Holds {
+		r.noteHolding(now, router, held, router == from)
+	}
+	if s := r.sheets[m.Router]; s != nil && m.Router != r.self {
+		for period, t := range m.Periods {
+			if known := s.Periods[period]; known == nil || t.Requests > known.Requests {
+				s.Periods[period] = t
+				r.revision++
+			}
+		}
+	}
+	for _, router := range m.Wants {
+		if r.sheets[router] != nil {
+			if r.outbox.sheets == nil {
+				r.outbox.sheets = make(map[string]bool)
+			}
+			r.outbox.sheets[router], r.outbox.asked = true, true
+		}
+	}
+}
+
+func (r *run) noteHolding(now time.Time, router string, held holding, itsOwn bool) {
+	s := r.sheets[router]
+	switch {
+	case router == r.self, s == nil && len(r.sheets) >= maxRouters:
+		return
+	case s == nil:
+		s = &sheet{Periods: make(map[int]*tally), heard: now}
+		r.sheets[router] = s
+	case itsOwn:
+		s.heard = now
+	}
+	if held.Final && !s.Final {
+		s.Final = true
+		r.decided()
+	}
+	if held.Requests >= s.claimed || now.Sub(s.claimedAt) >= silence {
+		s.claimed, s.claimedAt = held.Requests, now
+	}
+}
+
+// mustEncode is for our own types, which always encode.
+func mustEncode(value any) []byte {
+	text, err := json.Marshal(value)
+	if err != nil {
+		panic(err)
+	}
+	return text
+}

@@ -1,0 +1,216 @@
+package experiment
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+)
+
+const (
+	// maxRouters bounds the sheets of one experiment. A replica starts a new one at each restart.
+	maxRouters = 256
+	// silence is how long another router's counts are waited for.
+	silence = 15 * time.Second
+)
+
+// A header is all of an experiment but its counts. Two copies merge to the same in either order.
+type header struct {
+	plan
+	Stop      *stop      `json:"stop,omitempty"`
+	Promotion *Promotion `json:"promotion,omitempty"`
+	// ReuseSecs is the most that a router has found; see Options.ReuseSeconds. Nil is unknown.
+	ReuseSecs *float64 `json:"reuse_secs,omitempty"`
+	// Cautions are warnings about the routers, sorted.
+	Cautions []string `json:"cautions,omitempty"`
+}
+
+type stop struct {
+	At        time.Time `json:"at"`
+	Reason    string    `json:"reason"`
+	Guardrail string    `json:"guardrail,omitempty"`
+}
+
+const maxCautions = 16
+
+// A sheet is one router's tallies, by period.
+type sheet struct {
+	Periods map[int]*tally `json:"periods"`
+	// Final says that its router will count no more.
+	Final bool `json:"final"`
+
+	heard time.Time
+	// claimed is the most requests that any router has lately said it holds.
+	claimed   int64
+	claimedAt time.Time
+}
+
+func (s *sheet) requests() (total int64) {
+	for _, t := range s.Periods {
+		total += t.Requests
+	}
+	return total
+}
+
+// A run is one experiment as one router knows it.
+type run struct {
+	header
+	sheets map[string]*sheet
+	// self names this router's sheet.
+	self string
+	// guard is nil once the periods are over.
+	guard *guard
+
+	// revision counts all changes, and decisions those that must be saved and sent at once.
+	revision, decisions uint64
+	outbox              outbox
+	cached              *cachedReport
+}
+
+func (r *run) decided() {
+	r.revision++
+	r.decisions++
+}
+
+func (r *run) over(now time.Time) bool { return r.Stop != nil || !now.Before(r.end()) }
+
+func (r *run) status(now time.Time) Status {
+	switch {
+	case r.Stop != nil:
+		return Stopped
+	case now.Before(r.end()):
+		return Running
+	}
+	for router, s := range r.sheets {
+		if !s.Final && (router == r.self || now.Sub(s.heard) < silence) {
+			return Running
+		}
+	}
+	return Finished
+}
+
+// lacks lists the routers of whose counts another holds more.
+func (r *run) lacks(now time.Time) (routers []string) {
+	for router, s := range r.sheets {
+		if now.Sub(s.claimedAt) < silence && s.claimed > s.requests() {
+			routers = append(routers, router)
+		}
+	}
+	slices.Sort(routers)
+	return routers
+}
+
+// counting returns this router's sheet, or nil if it is closed.
+func (r *run) counting() *sheet {
+	if own := r.sheets[r.self]; own != nil && !own.Final {
+		return own
+	}
+	return nil
+}
+
+// measures returns the period in which a request counts, if any.
+func (r *run) measures(s *Sample) (period int, ok bool) {
+	period, ok = r.measuredAt(s.Arrived)
+	return period, ok && (r.Stop == nil || s.Arrived.Before(r.Stop.At))
+}
+
+func (r *run) count(own *sheet, s *Sample) {
+	period, ok := r.measures(s)
+	if !ok {
+		return
+	}
+	if own.Periods[period] == nil {
+		own.Periods[period] = new(tally)
+	}
+	own.Periods[period].add(s, &r.Settings)
+	r.outbox.changed(period)
+	r.revision++
+}
+
+// settle closes this router's sheet once no request that counts is waiting, or
+// time is up. Those in flight count as they stand.
+func (r *run) settle(now time.Time, own *sheet, open []Sample) {
+	awaited := func(s Sample) bool {
+		_, counts := r.measures(&s)
+		return counts && s.Outcome == Waiting
+	}
+	if r.Stop == nil && now.Before(r.settlesBy()) && slices.ContainsFunc(open, awaited) {
+		return
+	}
+	for i := range open {
+		// A stop does not wait, so it leaves out what may yet be in time.
+		if s := &open[i]; s.Outcome != Waiting || r.Stop == nil || s.late(&r.Settings) {
+			r.count(own, s)
+		}
+	}
+	own.Final = true
+	r.decided()
+}
+
+// stopWith keeps the earliest stop.
+func (r *run) stopWith(s *stop) {
+	if s != nil && (r.Stop == nil || cmp.Or(s.At.Compare(r.Stop.At), cmp.Compare(s.Reason, r.Stop.Reason)) < 0) {
+		r.Stop = &stop{At: s.At.UTC(), Reason: s.Reason, Guardrail: s.Guardrail}
+		r.decided()
+	}
+}
+
+// promoteWith keeps the latest promotion.
+func (r *run) promoteWith(p *Promotion) {
+	if p == nil {
+		return
+	}
+	order := 1
+	if r.Promotion != nil {
+		order = cmp.Or(p.At.Compare(r.Promotion.At), cmp.Compare(p.Policy, r.Promotion.Policy))
+	}
+	if order > 0 || order == 0 && p.Ended && !r.Promotion.Ended {
+		r.Promotion = new(*p)
+		r.decided()
+	}
+}
+
+func (r *run) promoted() bool { return r.Promotion != nil && !r.Promotion.Ended }
+
+func (r *run) endPromotion() {
+	ended := *r.Promotion
+	ended.Ended = true
+	r.promoteWith(&ended)
+}
+
+func (r *run) noteReuse(seconds *float64) {
+	if seconds != nil && (r.ReuseSecs == nil || *seconds > *r.ReuseSecs) {
+		r.ReuseSecs = new(*seconds)
+		r.revision++
+	}
+}
+
+func (r *run) caution(texts ...string) {
+	for _, text := range texts {
+		if at, found := slices.BinarySearch(r.Cautions, text); !found && len(r.Cautions) < maxCautions {
+			// Reports share the old slice.
+			r.Cautions = slices.Insert(slices.Clip(r.Cautions), at, text)
+			r.revision++
+		}
+	}
+}
+
+func (r *run) mergeHeader(other *header) {
+	r.stopWith(other.Stop)
+	r.promoteWith(other.Promotion)
+	r.noteReuse(other.ReuseSecs)
+	r.caution(other.Cautions...)
+}
+
+// checkPeriods is for tallies from a file or another router.
+func (p *plan) checkPeriods(periods map[int]*tally) error {
+	for period, t := range periods {
+		if period < 0 || period >= p.periods() {
+			return errors.New("it has counts for a period that is not in the experiment")
+		}
+		if err := t.check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,139 @@
+package experiment
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+const (
+	fileSuffix = ".json"
+	// A file is a few hundred bytes for each period and router.
+	maxFileBytes = 256 << 20
+)
+
+// A store is a folder with a file for each experiment. One process has it at a time.
+type store struct {
+	dir  string
+	lock *os.File
+}
+
+func openStore(stateDir string) (*store, error) {
+	s := &store{dir: filepath.Join(stateDir, "experiments")}
+	err := s.open()
+	switch {
+	case errors.Is(err, syscall.EWOULDBLOCK):
+		return nil, fmt.Errorf("the state folder %s is in use by another router; give each router its own --state-dir", stateDir)
+	case err != nil:
+		return nil, fmt.Errorf("the state folder %s cannot be written: %w; give --state-dir a folder that this user may write to", stateDir, err)
+	}
+	return s, nil
+}
+
+func (s *store) open() (err error) {
+	if err := os.MkdirAll(s.dir, 0o750); err != nil {
+		return err
+	}
+	// The kernel lets go of the lock however the process ends.
+	if s.lock, err = os.OpenFile(filepath.Join(s.dir, "lock"), os.O_RDWR|os.O_CREATE, 0o640); err != nil {
+		return err
+	}
+	if err = syscall.Flock(int(s.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
+		// This tries the folder, and clears away what a crash left half written.
+		err = errors.Join(writeSynced(s.draftPath(), []byte("\n")), syncDir(filepath.Dir(s.dir)))
+	}
+	if err == nil {
+		err = os.Remove(s.draftPath())
+	}
+	if err != nil {
+		s.close()
+	}
+	return err
+}
+
+func (s *store) close() { s.lock.Close() }
+
+func (s *store) path(id string) string { return filepath.Join(s.dir, id+fileSuffix) }
+func (s *store) draftPath() string     { return filepath.Join(s.dir, "draft.tmp") }
+
+// load returns the files that can be read, and by id what is wrong with the others.
+func (s *store) load() (files []*file, unreadable map[string]error, err error) {
+	entries, err := os.ReadDir(s.dir)
+	if err != nil {
+		return nil, nil, fmt.Errorf("reading the state folder: %w", err)
+	}
+	unreadable = make(map[string]error)
+	for _, entry := range entries {
+		id, ok := strings.CutSuffix(entry.Name(), fileSuffix)
+		if !ok {
+			continue
+		}
+		if f, err := s.read(id); err != nil {
+			unreadable[id] = fmt.Errorf("%s is left as it is and not used: %w; move it away to end this warning", s.path(id), err)
+		} else {
+			files = append(files, f)
+		}
+	}
+	return files, unreadable, nil
+}
+
+func (s *store) read(id string) (*file, error) {
+	if info, err := os.Stat(s.path(id)); err == nil && (!info.Mode().IsRegular() || info.Size() > maxFileBytes) {
+		return nil, fmt.Errorf("it is not a plain file of at most %d MiB", maxFileBytes>>20)
+	}
+	text, err := os.ReadFile(s.path(id))
+	if err != nil {
+		return nil, err
+	}
+	f, err := decodeFile(text)
+	if err == nil && f.Experiment.ID != id {
+		return nil, fmt.Errorf("it holds experiment %s, and so must be named %[1]s%s", f.Experiment.ID, fileSuffix)
+	}
+	return f, err
+}
+
+// save leaves the old file or the new one, whenever the process or the machine dies.
+func (s *store) save(id string, text []byte) error {
+	if err := writeSynced(s.draftPath(), text); err != nil {
+		return err
+	}
+	if err := os.Rename(s.draftPath(), s.path(id)); err != nil {
+		return err
+	}
+	return syncDir(s.dir)
+}
+
+func (s *store) remove(id string) error {
+	if err := os.Remove(s.path(id)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func writeSynced(path string, text []byte) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o640)
+	if err != nil {
+		return err
+	}
+	if _, err = f.Write(text); err == nil {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	// Some file systems cannot sync a folder.
+	if err := dir.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
+}

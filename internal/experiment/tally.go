@@ -1,0 +1,147 @@
+package experiment
+
+import (
+	"errors"
+	"maps"
+	"math"
+	"slices"
+)
+
+// A tally counts the requests of one period. It only grows, so of two copies
+// the one with more requests is the later.
+type tally struct {
+	Requests int64 `json:"requests"`
+	Within   int64 `json:"within"`
+	Failed   int64 `json:"failed"`
+
+	PromptTokens int64 `json:"prompt_tokens"`
+	CachedTokens int64 `json:"cached_tokens"`
+
+	FirstToken waits `json:"first_token,omitzero"`
+	WholeReply waits `json:"whole_reply,omitzero"`
+}
+
+// add counts a request that is still waiting as one that never got an answer.
+func (t *tally) add(s *Sample, settings *Settings) {
+	t.Requests++
+	t.waitsOf(s.Stream).add(s.Wait.Seconds(), s.Outcome == Answered)
+	switch {
+	case s.Outcome == Failed, s.Outcome == Unserved:
+		t.Failed++
+	case s.Outcome == Answered && !s.late(settings):
+		t.Within++
+	}
+	t.PromptTokens += int64(max(0, s.PromptTokens))
+	t.CachedTokens += int64(max(0, s.CachedTokens))
+}
+
+func (t *tally) waitsOf(stream bool) *waits {
+	if stream {
+		return &t.FirstToken
+	}
+	return &t.WholeReply
+}
+
+func (t *tally) merge(other *tally) {
+	t.Requests += other.Requests
+	t.Within += other.Within
+	t.Failed += other.Failed
+	t.PromptTokens += other.PromptTokens
+	t.CachedTokens += other.CachedTokens
+	t.FirstToken.merge(&other.FirstToken)
+	t.WholeReply.merge(&other.WholeReply)
+}
+
+func (t *tally) answered() int64 {
+	return t.Requests - t.FirstToken.Unanswered - t.WholeReply.Unanswered
+}
+
+// maxCount keeps sums over all routers and periods from overflowing.
+const maxCount = 1 << 42
+
+var errBadCounts = errors.New("its counts do not add up")
+
+// check is for a tally from a file or another router.
+func (t *tally) check() error {
+	if t == nil {
+		return errBadCounts
+	}
+	counts := []int64{t.Requests, t.Within, t.Failed, t.PromptTokens, t.CachedTokens, t.FirstToken.Unanswered, t.WholeReply.Unanswered}
+	for _, w := range []*waits{&t.FirstToken, &t.WholeReply} {
+		for bucket, count := range w.Buckets {
+			if counts = append(counts, count); bucket < 0 || bucket > lastBucket {
+				return errBadCounts
+			}
+		}
+		if w.LongestSecs < 0 || w.LongestSecs > longestWaitSecs {
+			return errBadCounts
+		}
+	}
+	if slices.Min(counts) < 0 || slices.Max(counts) > maxCount || t.Within+t.Failed > t.Requests ||
+		t.CachedTokens > t.PromptTokens || t.FirstToken.count()+t.WholeReply.count() != t.Requests {
+		return errBadCounts
+	}
+	return nil
+}
+
+// The buckets are 4% wide, from 0.1 ms to a day.
+const (
+	shortestWaitSecs = 1e-4
+	longestWaitSecs  = maxSeconds
+	bucketRatio      = 1.04
+	lastBucket       = 524
+)
+
+// waits is a histogram of latencies.
+type waits struct {
+	Buckets map[int]int64 `json:"buckets,omitempty"`
+	// Unanswered requests rank above all the buckets, however soon they failed.
+	Unanswered  int64   `json:"unanswered,omitempty"`
+	LongestSecs float64 `json:"longest_secs,omitempty"`
+}
+
+func (w *waits) add(seconds float64, answered bool) {
+	seconds = min(max(seconds, shortestWaitSecs), longestWaitSecs)
+	w.LongestSecs = max(w.LongestSecs, seconds)
+	if !answered {
+		w.Unanswered++
+		return
+	}
+	w.addTo(min(int(math.Log(seconds/shortestWaitSecs)/math.Log(bucketRatio)), lastBucket), 1)
+}
+
+func (w *waits) addTo(bucket int, count int64) {
+	if w.Buckets == nil {
+		w.Buckets = make(map[int]int64)
+	}
+	w.Buckets[bucket] += count
+}
+
+func (w *waits) merge(other *waits) {
+	w.Unanswered += other.Unanswered
+	w.LongestSecs = max(w.LongestSecs, other.LongestSecs)
+	for bucket, count := range other.Buckets {
+		w.addTo(bucket, count)
+	}
+}
+
+func (w *waits) count() int64 {
+	total := w.Unanswered
+	for _, count := range w.Buckets {
+		total += count
+	}
+	return total
+}
+
+// p95 is unansweredSecs if it falls among the unanswered requests.
+func (w *waits) p95(unansweredSecs float64) float64 {
+	rank := 0.95 * float64(w.count())
+	for _, bucket := range slices.Sorted(maps.Keys(w.Buckets)) {
+		count := float64(w.Buckets[bucket])
+		if count > 0 && rank <= count {
+			return shortestWaitSecs * math.Pow(bucketRatio, float64(bucket)+rank/count)
+		}
+		rank -= count
+	}
+	return unansweredSecs
+}
