@@ -34,6 +34,9 @@ type member struct {
 	workers  []*pool.Worker
 	// replaced are draining since the member changed its model, role or ranks.
 	replaced []*pool.Worker
+	// followers has what was last decided about each worker's cache events.
+	followers map[*pool.Worker]*follower
+	restarts  int
 
 	// What the watcher last found, for the workers that replace these.
 	info  *sglang.Info
@@ -109,6 +112,7 @@ func (m *member) seat() {
 	}
 	if m.replaced = earlier; m.info != nil {
 		model.loader.vote(m.url, m.info)
+		m.followEvents()
 	}
 }
 
@@ -162,6 +166,7 @@ func (m *member) sweep() bool {
 		left := w.LeaveIfDrained()
 		if left {
 			gone = append(gone, w.URL)
+			m.stopFollowing(w)
 		}
 		return left
 	})
@@ -187,6 +192,9 @@ func (m *member) setInfo(info *sglang.Info) {
 	earlier := m.info
 	if m.info = info; earlier != nil {
 		info.KeepModelsOf(earlier)
+	}
+	if earlier != nil && m.lostCacheSince(earlier) {
+		m.restarts++
 	}
 	changed := earlier == nil || earlier.Ranks != info.Ranks || !slices.Equal(earlier.Models, info.Models)
 	if len(info.Models) > 0 && (changed || m.restartedSince(earlier)) {

@@ -1,0 +1,89 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/sglang"
+)
+
+// An eventPlan is what to do about one worker's cache events. Any change to it starts them afresh.
+type eventPlan struct {
+	// source is zero if none are to be followed. Then reason says why, unless there are none.
+	source sglang.EventSource
+	reason string
+	// A new process numbers its batches from zero again, and may have passed the
+	// old one's count by the time that we hear it. So its stream alone cannot be trusted to show a restart.
+	restarts int
+}
+
+// A follower carries out a plan.
+type follower struct {
+	plan eventPlan
+	stop func()
+	done chan struct{}
+}
+
+// followEvents brings the followers into line with the member's info and workers.
+func (m *member) followEvents() {
+	plan := m.planEvents()
+	for _, worker := range m.workers {
+		earlier := m.followers[worker]
+		if earlier == nil && plan == (eventPlan{}) || earlier != nil && earlier.plan == plan {
+			continue
+		}
+		m.stopFollowing(worker)
+		next, model := &follower{plan: plan, done: make(chan struct{})}, m.model
+		next.stop = m.fleet.start(func(ctx context.Context) {
+			defer close(next.done)
+			if earlier != nil {
+				<-earlier.done
+			}
+			if worker.ResetEvents(false); plan.source.Port == 0 {
+				worker.PauseEvents(plan.reason)
+			} else {
+				newFeed(worker, model, plan.source, m.fleet.options.Logger).run(ctx)
+			}
+		})
+		if m.followers == nil {
+			m.followers = make(map[*pool.Worker]*follower)
+		}
+		m.followers[worker] = next
+	}
+}
+
+func (m *member) stopFollowing(worker *pool.Worker) {
+	if follower := m.followers[worker]; follower != nil {
+		follower.stop()
+		delete(m.followers, worker)
+	}
+}
+
+// lostCacheSince judges as the pool does when it empties a worker's estimates.
+func (m *member) lostCacheSince(earlier *sglang.Info) bool {
+	restarted, known := m.info.RestartedSince(earlier)
+	return restarted || !known && slices.ContainsFunc(m.workers, func(w *pool.Worker) bool { return w.Outage() != nil })
+}
+
+func (m *member) planEvents() eventPlan {
+	source, err := sglang.EventSourceOf(m.url, m.info)
+	switch options := &m.fleet.options; {
+	case errors.Is(err, sglang.ErrNoEvents):
+		return eventPlan{}
+	case options.IgnoreEvents:
+		return eventPlan{reason: "the router was started with --disable-cache-events"}
+	case m.spec.Load().Role == record.Decode:
+		return eventPlan{reason: "a decode worker is not chosen by its cache"}
+	case err != nil:
+		return eventPlan{reason: err.Error() + "; start it with " + sglang.EventsFlag}
+	case source.Ranks != m.info.Ranks:
+		return eventPlan{reason: fmt.Sprintf("the worker publishes cache events for %d ranks, but has a --dp-size of %d", source.Ranks, m.info.Ranks)}
+	case source.Ranks > len(m.workers):
+		return eventPlan{reason: fmt.Sprintf("each of the worker's %d ranks has its own cache, and the router does not choose among them; start it with --dp-aware", source.Ranks)}
+	}
+	return eventPlan{source: source, restarts: m.restarts}
+}

@@ -1,0 +1,212 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/kvevents"
+	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/sglang"
+)
+
+const (
+	// Placement waits while blocks are confirmed, so they go in slices of this many.
+	confirmBlocks = 512
+	// After this many stores in a row whose parent was known, the prefixes in use are all known.
+	settledStores = 1024
+	// One corrupt batch is an accident. This many in a row are an encoding that we cannot read.
+	unreadableBatches = 3
+
+	tidyInterval     = time.Second
+	lossWarnInterval = time.Minute
+
+	reasonConnecting  = "connecting to its cache events"
+	reasonUnverified  = "its cache events are connected again, but only the next batch can show whether any was missed"
+	reasonNoTokenizer = "cache events hold token ids, and the router has no tokenizer for this model; name one with --tokenizer-path"
+)
+
+// A feed takes one rank's cache events to its worker in the pool.
+type feed struct {
+	worker                 *pool.Worker
+	model                  *servedModel
+	logger                 *slog.Logger
+	address, replay, topic string
+	prompts                kvevents.Prompts
+
+	// mu is taken before the pool's lock.
+	mu    sync.Mutex
+	table *kvevents.Table
+	// complete says that the table has seen every event since the cache was empty.
+	complete bool
+	// releaseIDs is nil unless prompts are being kept.
+	releaseIDs func()
+
+	connected, began, replayWorks bool
+	corruptRun                    int
+	// trouble is why the stream cannot be relied on, and paused what the worker was last told. Empty is none.
+	trouble, paused string
+	warnedOfLoss    time.Time
+}
+
+func newFeed(worker *pool.Worker, model *servedModel, source sglang.EventSource, logger *slog.Logger) *feed {
+	f := &feed{worker: worker, model: model, logger: logger.With("worker", worker.URL), topic: source.Topic}
+	f.address, f.replay = source.Addresses(worker.Rank)
+	f.table = kvevents.NewTable(kvevents.MaxTableBytes, &f.prompts)
+	f.trouble, f.paused = reasonConnecting, reasonConnecting
+	return f
+}
+
+func (f *feed) run(ctx context.Context) {
+	var subscribed sync.WaitGroup
+	subscribed.Go(func() {
+		kvevents.NewSubscriber(kvevents.SubscriberOptions{Address: f.address, ReplayAddress: f.replay, Topic: f.topic}, f.hear).Run(ctx)
+	})
+	tick := time.NewTicker(tidyInterval)
+	defer tick.Stop()
+	for {
+		select {
+		case <-tick.C:
+			f.tidy()
+		case <-ctx.Done():
+			subscribed.Wait()
+			f.keepPrompts(false)
+			return
+		}
+	}
+}
+
+func (f *feed) tidy() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	now := time.Now()
+	f.table.Expire(now)
+	f.prompts.Expire(now)
+	f.tell()
+}
+
+func (f *feed) hear(notice kvevents.Notice) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch notice.Kind {
+	case kvevents.Connected:
+		f.connected, f.replayWorks = true, f.replayWorks || !f.began && f.replay != ""
+	case kvevents.Disconnected:
+		f.disconnect(notice.Err)
+	case kvevents.ReplayFailed:
+		f.replayWorks = false
+		f.logger.Warn("a worker does not replay its cache events, so a lost batch cannot be made good; let the router reach the port of replay_endpoint",
+			"address", f.replay, "error", notice.Err)
+	case kvevents.CaughtUp:
+		if f.trouble = ""; f.began && !f.replayWorks {
+			f.trouble = reasonUnverified
+		}
+	case kvevents.Restarted:
+		// Every replica hears of it, so the others need not be told.
+		f.worker.MirrorFlush()
+		f.worker.Server.Doubt()
+		f.startOver(false)
+	case kvevents.Began:
+		f.began = true
+		f.startOver(notice.Whole)
+	case kvevents.Received:
+		f.apply(notice)
+	case kvevents.Gap:
+		if f.worker.CountEvents(record.EventCounts{Gaps: 1}); !notice.Filled {
+			f.lose("some of a worker's cache events were missed; a replay_endpoint in its --kv-events-config, or more buffer_steps, would make them good",
+				"batches", notice.Missed)
+		}
+	case kvevents.Corrupt:
+		f.worker.CountEvents(record.EventCounts{Corrupt: 1})
+		f.lose("a batch of a worker's cache events could not be read", "error", notice.Err)
+		if f.corruptRun++; f.corruptRun == unreadableBatches {
+			f.trouble = fmt.Sprintf("its cache events cannot be read (%v); use a newer router, or --disable-cache-events", notice.Err)
+		}
+	}
+	f.tell()
+}
+
+func (f *feed) disconnect(cause error) {
+	if f.connected {
+		f.worker.Server.Doubt()
+	}
+	f.connected, f.corruptRun = false, 0
+	f.trouble = fmt.Sprintf(`%v; if the worker is up, open that port to the router, and give --kv-events-config an endpoint of "tcp://*:PORT"`, cause)
+}
+
+func (f *feed) apply(notice kvevents.Notice) {
+	counts := record.EventCounts{Batches: 1}
+	if notice.Replayed {
+		counts.Replayed, f.replayWorks = 1, true
+	} else {
+		f.trouble = ""
+	}
+	f.corruptRun = 0
+	changes := f.table.Apply(time.Now(), notice.Batch.Events)
+	if changes.Cleared {
+		// A flush in replayed history may be older than any estimate.
+		if !notice.Replayed {
+			f.worker.MirrorFlush()
+		}
+		f.complete = true
+		f.worker.ResetEvents(true)
+	}
+	if changes.Overflowed {
+		f.lose("a worker's cache events show more than the router keeps of one cache", "limit_bytes", kvevents.MaxTableBytes)
+	}
+	for blocks := range slices.Chunk(changes.Blocks, confirmBlocks) {
+		f.worker.Confirm(blocks)
+	}
+	f.worker.CountEvents(counts)
+}
+
+// lose starts over, since what was lost may have removed anything.
+func (f *feed) lose(message string, details ...any) {
+	if now := time.Now(); now.Sub(f.warnedOfLoss) >= lossWarnInterval {
+		f.warnedOfLoss = now
+		f.logger.Warn(message, append(details, "effect", "what it held before is estimated")...)
+	}
+	f.startOver(false)
+}
+
+func (f *feed) startOver(complete bool) {
+	f.table.Reset()
+	f.complete = complete
+	f.worker.ResetEvents(complete)
+}
+
+// tell passes on whether the events can be used now.
+func (f *feed) tell() {
+	reason := f.trouble
+	if f.model.loader.currentState().Status == "bytes" {
+		reason = reasonNoTokenizer
+	}
+	f.keepPrompts(f.connected && !f.complete && f.table.StoresSinceOrphan() < settledStores)
+	if reason == f.paused {
+		return
+	}
+	if f.paused = reason; reason == "" {
+		f.worker.FollowEvents()
+	} else {
+		f.worker.PauseEvents(reason)
+	}
+}
+
+// keepPrompts decides whether the table can look at this router's prompts, which costs each a copy of its ids.
+func (f *feed) keepPrompts(keep bool) {
+	switch {
+	case keep == (f.releaseIDs != nil):
+	case keep:
+		f.releaseIDs = f.model.reader.KeepIDs()
+		f.worker.SetPromptListener(func(salt string, ids []uint32) { f.prompts.Add(time.Now(), salt, ids) })
+	default:
+		f.worker.SetPromptListener(nil)
+		f.releaseIDs()
+		f.releaseIDs = nil
+		f.prompts.Clear()
+	}
+}
