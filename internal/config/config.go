@@ -93,7 +93,7 @@ func (s *settings) resolve() (*Config, error) {
 	c.Log.Level = logLevel(s.logLevel)
 	for _, step := range []func(*Config) error{
 		s.resolveDiscovery, s.resolveWorkers, s.resolveListeners, s.resolveLimits, s.resolveKeys,
-		s.resolveTokenizer, s.resolveServerTLS, s.resolveWorkerTLS,
+		s.resolveTokenizer, s.resolveServerTLS, s.resolveWorkerTLS, s.resolveReplicas,
 	} {
 		if err := step(c); err != nil {
 			return nil, err

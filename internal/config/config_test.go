@@ -75,6 +75,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 		--max-concurrent-requests 34 --rate-limit-tokens-per-second 35 --queue-size 36 --queue-timeout-secs 37
 		--api-key k1 --admin-api-key k2 --control-plane-api-keys id:name:Admin:k:3 --tenant-api-key acme:k:4
 		--disable-cache-events --disable-diagnosis --state-dir state
+		--nats-url nats://n1,tls://n2:39 --nats-group blue --nats-user me --nats-password k5
 		--log-json --log-dir logs --access-log - --enable-trace --otlp-traces-endpoint otel:38`)
 	got.flags, got.Warnings, got.Notes = nil, nil, nil
 	const s, ms = time.Second, time.Millisecond
@@ -111,6 +112,8 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 			TraceEndpoint: "otel:38",
 
 			IgnoreCacheEvents: true, DisableDiagnosis: true, StateDir: "state",
+
+			Replicas: router.ReplicaOptions{NATSURLs: []string{"nats://n1", "tls://n2:39"}, Group: "blue", User: "me", Password: "k5"},
 		},
 	}
 	if !reflect.DeepEqual(got, want) {
@@ -247,6 +250,23 @@ var mistakes = map[string]string{
 	"--otlp-traces-endpoint ftp://a:secret@b":  "write HOST:PORT",
 	"--config absent.yaml":                     `--config: "absent.yaml": no such file or directory; give a YAML file`,
 	"--config model":                           "is a directory",
+
+	"--nats-url me:secret@n:4222":                                   "--nats-url: a URL does not start with nats:// or tls://",
+	"--nats-url nats://me:secret/@n":                                "percent-encode any password",
+	"--nats-url nats://me:1/secret@n":                               "percent-encode any password",
+	"--nats-url nats://a,b":                                         "more than a host and a port",
+	"--nats-url nats://secret@n:70000":                              "port is not from 1 to 65535",
+	"--nats-url nats://:secret@n":                                   "an empty user or password",
+	"--nats-url=":                                                   "--nats-url is empty",
+	"--nats-group a.>":                                              "is not a group's name",
+	"--nats-token ${TOKEN}":                                         "a variable that nothing expanded",
+	"--nats-url nats://n --nats-password secret":                    "--nats-user and --nats-password go together",
+	"--nats-url nats://secret@n --nats-token secret":                "--nats-url and --nats-token both give credentials",
+	"--nats-url nats://n --nats-credentials-path absent":            `--nats-credentials-path: "absent": no such file or directory; give a .creds file`,
+	"--nats-url nats://n --nats-credentials-path model/x":           "no user's NKey seed in it",
+	"--nats-url nats://n --nats-credentials-path=-----BEGIN+secret": "holds the credentials themselves",
+	"--nats-url nats://n --nats-ca-cert-paths model/x":              `--nats-ca-cert-paths: "model/x": no certificate in it`,
+	"--nats-url nats://n --nats-client-key-path model/x":            "give both or neither",
 }
 
 func TestMistakesNameTheFix(t *testing.T) {
@@ -310,7 +330,9 @@ func TestFlagsWithoutEffectSaySo(t *testing.T) {
 		"--routing-key-override --routing-key-headers a --max-idle-secs 1": "",
 		"--rate-limit-tokens-per-second 1 --queue-size 1":                  "",
 		"--prefill http://p --decode http://d --prefill-policy bucket --balance-abs-threshold 1": "",
-		"--eviction-interval 60": "--eviction-interval-secs has no effect because the index evicts as each request is placed; remove it",
+		"--nats-token a": "--nats-token has no effect without --nats-url; add that",
+		"--nats-url nats://localhost --nats-group a": "",
+		"--eviction-interval 60":                     "--eviction-interval-secs has no effect because the index evicts as each request is placed; remove it",
 	} {
 		if got := strings.Join(mustParse(t, args).Warnings, "\n"); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", args, got, want)
@@ -352,6 +374,18 @@ func TestCertificatesReachAWorkerThatDemandsThem(t *testing.T) {
 	}
 }
 
+func TestAnUnguardedNATSIsPointedOut(t *testing.T) {
+	if c := mustParse(t, "--nats-url tls://n"); !saysOnce(c.Warnings, "without credentials") {
+		t.Errorf("without credentials the warnings are %q", c.Warnings)
+	}
+	if c := mustParse(t, "--nats-url nats://me:a,b@n"); len(c.Warnings) > 0 || !saysOnce(c.Notes, "in the clear") || len(c.Router.Replicas.NATSURLs) != 1 {
+		t.Errorf("without TLS the warnings are %q and the notes %q", c.Warnings, c.Notes)
+	}
+	if c := mustParse(t, "--nats-url TLS://n --nats-token a"); len(c.Warnings)+len(c.Notes) > 0 {
+		t.Errorf("with both the warnings are %q and the notes %q", c.Warnings, c.Notes)
+	}
+}
+
 func TestAnExpiredCertificateWarns(t *testing.T) {
 	public, private, keyErr := ed25519.GenerateKey(nil)
 	template := &x509.Certificate{NotAfter: time.Date(2020, 1, 2, 0, 0, 0, 0, time.UTC)}
@@ -366,6 +400,10 @@ func TestAnExpiredCertificateWarns(t *testing.T) {
 	c := mustParse(t, "--tls-cert-path both.pem --tls-key-path both.pem")
 	if c.Router.TLS == nil || !saysOnce(c.Warnings, "--tls-cert-path: the certificate expired on 2020-01-02") {
 		t.Errorf("the warnings are %q", c.Warnings)
+	}
+	c = mustParse(t, "--nats-url nats://n --nats-ca-cert-paths both.pem --nats-client-cert-path both.pem --nats-client-key-path both.pem")
+	if secured := c.Router.Replicas.TLS; secured.RootCAs == nil || len(secured.Certificates) != 1 || !saysOnce(c.Warnings, "renew it and restart") {
+		t.Errorf("for NATS the warnings are %q", c.Warnings)
 	}
 }
 

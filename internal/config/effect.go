@@ -35,6 +35,7 @@ func (s *settings) flagsWithoutEffect(c *Config) []string {
 	e.unused(s.router.Admission.QueueSize == 0, "with --queue-size 0; raise that", "queue-timeout-secs")
 	e.unused(admission.QueueTimeout == 0 && s.router.Admission.QueueSize > 0, "with --queue-timeout-secs 0; raise that", "queue-size")
 	e.unused(!s.enableTrace, "without --enable-trace; add that", "otlp-traces-endpoint")
+	e.unused(len(s.nats.servers) == 0, "without --nats-url; add that", natsFlags...)
 	e.unused(s.router.TokenizerPath != "", "with --tokenizer-path; remove one of the two", "model-path")
 
 	for _, flag := range unusedFlags {

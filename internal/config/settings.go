@@ -5,6 +5,7 @@ import (
 
 	"github.com/warmpath/warmpath/health"
 	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/replica"
 	"github.com/warmpath/warmpath/internal/telemetry"
 	"github.com/warmpath/warmpath/policies"
 	"github.com/warmpath/warmpath/router"
@@ -37,6 +38,7 @@ type settings struct {
 	workers        []listedWorker
 	disaggregation bool
 	discovery      discoverySettings
+	nats           natsSettings
 
 	hasUserRoleKeys        bool
 	serverPair, clientPair keyPairFiles
@@ -71,6 +73,7 @@ func newSettings() *settings {
 			},
 			Breaker:         health.BreakerOptions{FailureThreshold: 10, SuccessThreshold: 3, Pause: time.Minute, Window: 2 * time.Minute},
 			DurationBuckets: telemetry.DefaultDurationBuckets(),
+			Replicas:        router.ReplicaOptions{Group: replica.DefaultGroup},
 		},
 		api:           Listener{Host: "0.0.0.0", Port: 30000, HostFlag: "host", PortFlag: "port"},
 		metrics:       Listener{Host: "0.0.0.0", Port: 29000, HostFlag: "prometheus-host", PortFlag: "prometheus-port"},
@@ -78,6 +81,7 @@ func newSettings() *settings {
 		discovery:     discoverySettings{pods: router.KubernetesOptions{Port: 80}},
 		serverPair:    keyPairFiles{certificateFlag: "tls-cert-path", keyFlag: "tls-key-path"},
 		clientPair:    keyPairFiles{certificateFlag: "client-cert-path", keyFlag: "client-key-path"},
+		nats:          natsSettings{clientPair: keyPairFiles{certificateFlag: "nats-client-cert-path", keyFlag: "nats-client-key-path"}},
 		logLevel:      "info",
 		traceEndpoint: "localhost:4317",
 	}
@@ -91,6 +95,7 @@ func newSettings() *settings {
 	s.declareTLS()
 	s.declarePolicy()
 	s.declareIndex()
+	s.declareReplicas()
 	s.declareTokenizer()
 	s.declareRetries()
 	s.declareHealth()

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -44,23 +45,23 @@ func (s *settings) resolveWorkerTLS(c *Config) error {
 	if err != nil || certificates == nil && len(s.authorities) == 0 {
 		return err
 	}
-	roots, err := s.loadAuthorities()
+	roots, err := s.loadAuthorities("ca-cert-paths", s.authorities)
 	c.Router.WorkerTLS = &tls.Config{RootCAs: roots, Certificates: certificates}
 	return err
 }
 
-func (s *settings) loadAuthorities() (*x509.CertPool, error) {
+func (s *settings) loadAuthorities(flag string, paths []string) (*x509.CertPool, error) {
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		roots = x509.NewCertPool()
 	}
-	for _, path := range s.authorities {
-		pem, err := s.readPEM("ca-cert-paths", path)
+	for _, path := range paths {
+		pem, err := s.readPEM(flag, path)
 		if err != nil {
 			return nil, err
 		}
 		if !roots.AppendCertsFromPEM(pem) {
-			return nil, s.fileError("ca-cert-paths", path, errors.New("no certificate in it"), "a PEM file")
+			return nil, s.fileError(flag, path, errors.New("no certificate in it"), "a PEM file")
 		}
 	}
 	return roots, nil
@@ -89,8 +90,12 @@ func (s *settings) loadKeyPair(c *Config, files keyPairFiles) ([]tls.Certificate
 		return nil, flags.Usagef("%s: %w; give a PEM certificate and its unencrypted key", both, err)
 	}
 	if pair.Leaf != nil && time.Now().After(pair.Leaf.NotAfter) {
-		c.Warnings = append(c.Warnings, fmt.Sprintf("%s: the certificate expired on %s; renew it and send SIGHUP",
-			s.flags.Origin(files.certificateFlag), pair.Leaf.NotAfter.Format(time.DateOnly)))
+		then := "restart"
+		if slices.Contains(reloadable, files.certificateFlag) {
+			then = "send SIGHUP"
+		}
+		c.Warnings = append(c.Warnings, fmt.Sprintf("%s: the certificate expired on %s; renew it and %s",
+			s.flags.Origin(files.certificateFlag), pair.Leaf.NotAfter.Format(time.DateOnly), then))
 	}
 	return []tls.Certificate{pair}, nil
 }

@@ -73,15 +73,14 @@ func (g *Group) Run(ctx context.Context, workers *fleet.Fleet) {
 	if g == nil {
 		return
 	}
-	started := time.Now()
-	in := newInbox(g, workers, started)
+	in := newInbox(g, workers)
 	linked, unlink := context.WithCancel(context.WithoutCancel(ctx))
 	var wg sync.WaitGroup
 	wg.Go(func() { g.keepConnected(linked, in.receive) })
 	wg.Go(func() { in.tick(ctx) })
 	wg.Go(func() { g.sendLetters(ctx, workers) })
 	wg.Go(func() {
-		g.sendJournal(ctx, started)
+		g.sendJournal(ctx)
 		unlink()
 	})
 	<-ctx.Done()

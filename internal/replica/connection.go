@@ -1,0 +1,165 @@
+package replica
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/warmpath/warmpath/internal/replica/protocol"
+)
+
+const (
+	// natsTimeout bounds a dial, a handshake and a write.
+	natsTimeout = 5 * time.Second
+	// A frozen server is given up at the third ping that finds two unanswered.
+	pingInterval, maxPingsOut = 2 * time.Second, 2
+
+	firstPause, lastPause = 50 * time.Millisecond, 2 * time.Second
+	// A connection that lasts this long has ended the outage.
+	steadyAfter = 10 * time.Second
+
+	// These bound the packets that wait for the inbox, on each of two subjects.
+	maxPendingPackets, maxPendingBytes = 1 << 18, 64 << 20
+)
+
+// A connection is used once. The client's own reconnecting is off, because it
+// hides the causes, and gives up for good after some of them.
+type connection struct {
+	*nats.Conn
+	since      time.Time
+	maxPayload int
+	// abandon closes the socket. It never blocks.
+	abandon context.CancelCauseFunc
+}
+
+// keepConnected tries the servers in turn until ctx ends.
+func (g *Group) keepConnected(ctx context.Context, receive func([]byte)) {
+	var outage troubles
+	pause := firstPause
+	for turn := rand.IntN(len(g.servers)); ; turn++ {
+		server := g.servers[turn%len(g.servers)]
+		var connectedAt time.Time
+		err := g.serve(ctx, server, receive, func() {
+			connectedAt = time.Now()
+			if outage.first("connected") {
+				g.logger.Info("connected to NATS", "server", server.URL, "group", g.options.Group, "router_id", g.ID())
+			}
+		})
+		if ctx.Err() != nil {
+			return
+		}
+		if !connectedAt.IsZero() && time.Since(connectedAt) > steadyAfter {
+			outage.forgetAll()
+			pause = firstPause
+		}
+		if fix := g.fixFor(err); outage.first(server.URL + fix) {
+			outage.forget("connected")
+			g.logger.Warn("no connection to NATS; routing without the other routers' news, and trying again", "server", server.URL, "error", err, "fix", fix)
+		}
+		sleep(ctx, pause/2+rand.N(pause/2))
+		pause = min(2*pause, lastPause)
+	}
+}
+
+// serve connects to the server, and returns why that ended.
+func (g *Group) serve(ctx context.Context, server Server, receive func([]byte), onConnect func()) error {
+	ctx, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	options, err := g.clientOptions(server)
+	if err != nil {
+		return err
+	}
+	dialer := &dialer{ctx: ctx}
+	conn, err := nats.Connect(server.URL, append(options,
+		nats.SetCustomDialer(dialer), nats.SkipHostLookup(),
+		nats.ClosedHandler(func(conn *nats.Conn) { abandon(cmp.Or(conn.LastError(), nats.ErrConnectionClosed)) }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if !errors.Is(err, nats.ErrSlowConsumer) {
+				abandon(err)
+			} else if g.troubles.first("slow") {
+				g.logger.Warn("this router cannot keep up with the others' messages and drops some; give it more CPU")
+			}
+		}),
+	)...)
+	if err != nil {
+		return cmp.Or(dialer.err, err)
+	}
+	defer conn.Close()
+
+	var subscriptions []*nats.Subscription
+	for _, subject := range []string{g.subjectFor(g.id), g.subjectForAll()} {
+		subscription, err := conn.Subscribe(subject, func(message *nats.Msg) { receive(message.Data) })
+		if err == nil {
+			err = subscription.SetPendingLimits(maxPendingPackets, maxPendingBytes)
+		}
+		if err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		subscriptions = append(subscriptions, subscription)
+	}
+	// The server has refused a subscription by the time that it answers this.
+	if err := cmp.Or(conn.FlushTimeout(natsTimeout), conn.LastError()); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+
+	g.connection.Store(&connection{Conn: conn, since: time.Now(), maxPayload: int(conn.MaxPayload()), abandon: abandon})
+	defer g.connection.Store(nil)
+	onConnect()
+	g.journal.askForSnapshot()
+	g.countDrops(ctx, subscriptions)
+	return context.Cause(ctx)
+}
+
+func (g *Group) clientOptions(server Server) ([]nats.Option, error) {
+	options := []nats.Option{
+		nats.Name("warmpath " + g.ID()), nats.NoEcho(), nats.NoReconnect(),
+		nats.Timeout(natsTimeout), nats.FlusherTimeout(natsTimeout), nats.PingInterval(pingInterval), nats.MaxPingsOutstanding(maxPingsOut),
+		nats.UserInfo(server.user, server.password), nats.Token(server.token),
+	}
+	if g.options.TLS != nil {
+		options = append(options, nats.Secure(g.options.TLS))
+	}
+	if g.options.CredentialsFile == "" {
+		return options, nil
+	}
+	credentials, err := readCredentials(g.options.CredentialsFile)
+	if err != nil {
+		return nil, credentialsError{err}
+	}
+	return append(options, credentials), nil
+}
+
+// countDrops returns when ctx ends.
+func (g *Group) countDrops(ctx context.Context, subscriptions []*nats.Subscription) {
+	counted := make([]int, len(subscriptions))
+	for ctx.Err() == nil {
+		sleep(ctx, protocol.SnapshotInterval)
+		for i, subscription := range subscriptions {
+			if dropped, err := subscription.Dropped(); err == nil {
+				g.dropped.Add(uint64(dropped - counted[i]))
+				counted[i] = dropped
+			}
+		}
+	}
+}
+
+// A dialer's sockets close when its context ends. Nothing else interrupts the
+// client, which holds its lock while it waits for a frozen server.
+type dialer struct {
+	ctx context.Context
+	// err is kept because the client reports a refusal as "no servers".
+	err error
+}
+
+func (d *dialer) Dial(network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: natsTimeout}).DialContext(d.ctx, network, address)
+	if d.err = err; err == nil {
+		context.AfterFunc(d.ctx, func() { conn.Close() })
+	}
+	return conn, err
+}
