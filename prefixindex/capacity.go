@@ -6,16 +6,14 @@ const (
 	// The index and the engine never evict at quite the same moment, so evidence
 	// must differ from the capacity by this factor to count.
 	capacityMargin = 1.1
+	// One that has been learned is lowered more readily: too large is the dearer mistake.
+	learnedCapacityMargin = 1.02
 
 	// A learned capacity stays within this factor of the one that was set.
 	maxCapacityFactor = 8
 
-	// Shortfalls are of one run if the cache has turned over at most this often between them.
+	// A shortfall is forgotten when the cache has turned over this often without another.
 	shortfallTurnovers = 3
-
-	// A capacity that was lowered grows back by this factor with each turnover
-	// that has no shortfall, in case the cause has gone.
-	capacityRecovery = 1.05
 )
 
 // sizing is the evidence about a worker's capacity.
@@ -29,7 +27,7 @@ type sizing struct {
 	hadSurplus bool
 
 	ghosts ghosts
-	// quietSince is ghosts.evictedTokens at the last shortfall or recovery.
+	// quietSince is ghosts.evictedTokens at the last shortfall.
 	quietSince int64
 }
 
@@ -42,6 +40,12 @@ type shortfall struct {
 	depthTokens int
 }
 
+func (c *cache) forgetOldShortfalls() {
+	if s := &c.sizing; s.ghosts.evictedTokens-s.quietSince > shortfallTurnovers*int64(c.capacityTokens) {
+		s.shortfall, s.earlierShortfall = shortfall{}, shortfall{}
+	}
+}
+
 func (s *sizing) noteFound(claim *Claim) {
 	if claim.clock > s.shortfall.noticed {
 		s.shortfall.flushedBefore = min(s.shortfall.flushedBefore, claim.deepestUse)
@@ -52,9 +56,6 @@ func (x *Index) noteShortfall(c *cache, l loss) {
 	s := &c.sizing
 	if l.used > s.shortfall.flushedBefore {
 		s.earlierShortfall, s.shortfall = s.shortfall, shortfall{noticed: l.claimedAt, flushedBefore: l.claimedAt, depthTokens: l.depthTokens}
-		if s.ghosts.evictedTokens-s.quietSince > shortfallTurnovers*int64(c.capacityTokens) {
-			s.earlierShortfall = shortfall{}
-		}
 	}
 	s.shortfall.depthTokens, s.quietSince = min(s.shortfall.depthTokens, l.depthTokens), s.ghosts.evictedTokens
 
@@ -81,8 +82,12 @@ func (x *Index) noteShortfall(c *cache, l loss) {
 func (s *sizing) isFlush(depthTokens int) bool { return depthTokens <= s.toldTokens/maxCapacityFactor }
 
 func (c *cache) lowerCapacity(tokens int) {
-	if float64(tokens)*capacityMargin < float64(c.capacityTokens) {
-		c.capacityTokens, c.sizing.quietSince = tokens, c.sizing.ghosts.evictedTokens
+	margin := learnedCapacityMargin
+	if c.capacityTokens == c.sizing.toldTokens {
+		margin = capacityMargin
+	}
+	if float64(tokens)*margin < float64(c.capacityTokens) {
+		c.capacityTokens = tokens
 	}
 }
 
@@ -114,32 +119,26 @@ func (x *Index) alike(c *cache) iter.Seq[*cache] {
 	}
 }
 
-// intakeTokens counts all that the cache has held.
-func (c *cache) intakeTokens() int64 {
-	return int64(c.tokens+c.runningTokens) + c.sizing.ghosts.evictedTokens
-}
-
 // depthAt returns how many tokens had been used no earlier than this, when the claim was made.
 func (c *cache) depthAt(claim *Claim, used uint64) int {
-	older := c.sizing.ghosts.evictedTokens
+	if c.sizing.ghosts.evictedThrough > used {
+		// Younger entries have been evicted since, and cannot be told from the older ones.
+		return claim.heldTokens
+	}
+	older := c.sizing.ghosts.evictedTokens - claim.evictedTokens
 	for e := c.lru.next; e != &c.lru && (e.pins > 0 || e.used < used); e = e.next {
 		if e.pins == 0 {
 			older += int64(e.tokens + e.answerTokens)
 		}
 	}
-	return int(max(0, claim.intakeTokens-older))
-}
-
-func (c *cache) recoverCapacity() {
-	if s := &c.sizing; c.capacityTokens < s.toldTokens && s.ghosts.evictedTokens-s.quietSince > int64(c.capacityTokens) {
-		s.quietSince = s.ghosts.evictedTokens
-		c.capacityTokens = min(s.toldTokens, 1+int(capacityRecovery*float64(c.capacityTokens)))
-	}
+	return int(max(0, int64(claim.heldTokens)-older))
 }
 
 // ghosts remembers the first keys of evicted entries, for one to two turnovers of the cache.
 type ghosts struct {
 	evictedTokens int64
+	// evictedThrough is when the last of them was used.
+	evictedThrough uint64
 	// The values are evictedTokens before the entry went.
 	newer, older map[uint64]int64
 	newerSince   int64
@@ -155,7 +154,7 @@ func (g *ghosts) add(e *entry, capacityTokens int) {
 		}
 		g.newer[e.node.key] = g.evictedTokens
 	}
-	g.evictedTokens += int64(e.tokens)
+	g.evictedTokens, g.evictedThrough = g.evictedTokens+int64(e.tokens), e.used
 }
 
 // neededFor returns the capacity that would have kept the entry which starts
@@ -168,5 +167,5 @@ func (c *cache) neededFor(key uint64) int {
 			return 0
 		}
 	}
-	return int(min(maxCapacityTokens, c.intakeTokens()-before))
+	return int(min(maxCapacityTokens, int64(c.tokens+c.runningTokens)+g.evictedTokens-before))
 }

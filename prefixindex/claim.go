@@ -14,9 +14,10 @@ type Claim struct {
 	quoted quotedEnd
 
 	// What Correct needs to know of the cache as it was.
-	clock        uint64
-	promptTokens int
-	intakeTokens int64
+	clock         uint64
+	promptTokens  int
+	heldTokens    int
+	evictedTokens int64
 	// matchedTokens were in whole blocks that the worker held.
 	matchedTokens int
 	// deepestUse is when the last of those was used, unless it was pinned.
@@ -38,11 +39,14 @@ type quotedEnd struct {
 func (x *Index) Claim(worker int, r Request) Claim {
 	c, p := x.caches[worker], &r.Prompt
 	x.age += 1 / float64(fadeRequests*x.workers)
-	claim := Claim{cache: c, age: x.age, clock: c.tick(), promptTokens: p.tokens, intakeTokens: c.intakeTokens()}
+	claim := Claim{
+		cache: c, age: x.age, clock: c.tick(), promptTokens: p.tokens,
+		heldTokens: c.tokens + c.runningTokens, evictedTokens: c.sizing.ghosts.evictedTokens,
+	}
 	if p.tokens == 0 || p.tokens > max(c.capacityTokens, c.sizing.toldTokens) {
 		return claim
 	}
-	c.recoverCapacity()
+	c.forgetOldShortfalls()
 
 	var last *entry
 	adding, fade := false, newFader(x.age)
