@@ -27,6 +27,9 @@ type simWorkerConfig struct {
 	modelPath     string
 	tokenizerPath string
 	worker        worker.Options
+	events        *simEvents // may be nil
+	// notes are printed at start-up.
+	notes []string
 }
 
 func parseSimWorker(args []string, stdout io.Writer) (simWorkerConfig, error) {
@@ -39,6 +42,7 @@ func parseSimWorker(args []string, stdout io.Writer) (simWorkerConfig, error) {
 		StreamInterval: 1,
 	}}
 	model, cacheReport := &c.worker.Model, true
+	eventsConfig, eventsEncoding := "", "maps"
 
 	fs := flags.New("warmpath sim-worker", "Serve a simulated model over SGLang's HTTP API, with no GPU and no download. "+
 		"It queues, caches and evicts as SGLang does, and takes the time of a 32B model on two H100s. Its answers are random words.")
@@ -50,6 +54,10 @@ func parseSimWorker(args []string, stdout io.Writer) (simWorkerConfig, error) {
 	fs.String(&c.tokenizerPath, "tokenizer-path", "Folder with a real tokenizer.json and chat template").Placeholder("DIR").DefaultText("a built-in one")
 	fs.Bool(&cacheReport, "enable-cache-report", "Report cached tokens in OpenAI usage; on unless given as --enable-cache-report=false")
 	fs.Int(&c.worker.StreamInterval, "stream-interval", "Tokens in each chunk of a stream; more saves CPU").Range(1, maxTokens)
+	fs.Group("Cache events")
+	fs.String(&eventsConfig, "kv-events-config", `Publish cache events, as in '{"publisher":"zmq","replay_endpoint":"tcp://*:5558"}'; * stands for --host`).
+		Placeholder("JSON")
+	fs.String(&eventsEncoding, "kv-events-encoding", "Spell events as SGLang does since 0.5.20 (maps) or did before (arrays)").OneOf("maps", "arrays")
 	fs.Group("Engine")
 	fs.String(&c.modelPath, "engine-model", "Speed and limits from 'warmpath bench calibrate'; the flags below override its limits").
 		Placeholder("FILE").DefaultText("a 32B model on two H100s")
@@ -65,6 +73,13 @@ func parseSimWorker(args []string, stdout io.Writer) (simWorkerConfig, error) {
 	c.worker.NoCacheReport = !cacheReport
 	if c.port+c.workers-1 > maxPort {
 		return c, flags.Usagef("%d workers from port %d would pass port %d; lower --port or --workers", c.workers, c.port, maxPort)
+	}
+	if eventsConfig != "" {
+		if err := c.readEvents(eventsConfig, eventsEncoding); err != nil {
+			return c, flags.Usagef("--kv-events-config: %v", err)
+		}
+	} else if fs.Given("kv-events-encoding") {
+		c.notes = append(c.notes, "--kv-events-encoding has no effect without --kv-events-config.")
 	}
 	return c, c.readModel(fs)
 }
@@ -91,10 +106,13 @@ func (c *simWorkerConfig) readModel(fs *flags.Set) error {
 	return nil
 }
 
-func runSimWorker(ctx context.Context, args []string, _ io.Reader, stdout, _ io.Writer) (err error) {
+func runSimWorker(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) (err error) {
 	c, err := parseSimWorker(args, stdout)
 	if err != nil {
 		return err
+	}
+	for _, note := range c.notes {
+		fmt.Fprintln(stderr, note)
 	}
 	if c.tokenizerPath == "" {
 		c.worker.Vocabulary, err = worker.BuiltinVocabulary()
@@ -114,9 +132,13 @@ func (c *simWorkerConfig) serve(ctx context.Context, stdout io.Writer) (err erro
 	workers, listeners := make([]*worker.Worker, c.workers), make([]net.Listener, c.workers)
 	var announcement strings.Builder
 	for i := range workers {
-		if workers[i], err = worker.New(c.worker); err != nil {
+		c.worker.Events = c.events.of(i)
+		if workers[i], err = worker.New(c.worker); errors.As(err, new(*net.OpError)) {
+			return fmt.Errorf("%w; choose another --host, or other endpoints in --kv-events-config", err)
+		} else if err != nil {
 			return err
 		}
+		defer workers[i].Close()
 		port := c.port
 		if port != 0 {
 			port += i
@@ -125,7 +147,7 @@ func (c *simWorkerConfig) serve(ctx context.Context, stdout io.Writer) (err erro
 			return fmt.Errorf("%w; choose another --host or --port", err)
 		}
 		defer listeners[i].Close()
-		fmt.Fprintf(&announcement, "Simulated worker listening on http://%s\n", listeners[i].Addr())
+		fmt.Fprintf(&announcement, "Simulated worker listening on http://%s%s\n", listeners[i].Addr(), describeSimEvents(workers[i]))
 	}
 	fmt.Fprintln(stdout, announcement.String()+"Ctrl-C stops it.")
 	group, ctx := errgroup.WithContext(ctx)

@@ -1,6 +1,6 @@
 """ZeroMQ peers made with libzmq, for tests. Each binds or dials loopback only.
 
-The first argument is a JSON object of options. Each line of input is a JSON command, and gets one line of JSON in reply.
+The first argument is a JSON object of options. Each line of input is a JSON command, answered by a line of JSON.
 """
 
 import base64
