@@ -49,7 +49,7 @@ func (f *simulatedWorkers) add(ctx context.Context, options worker.Options, publ
 		}
 		p := newPublisher()
 		options.Observer = newCacheMirror(p.publish)
-		f.serving.Go(func() { p.serve(ctx, eventListener) })
+		f.serving.Go(func() { p.socket.Serve(ctx, eventListener) })
 		f.eventFlags = append(f.eventFlags, "--kv-event-source", url+"=tcp://"+eventListener.Addr().String())
 	}
 	w, err := worker.New(options)

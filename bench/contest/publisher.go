@@ -3,74 +3,38 @@
 package main
 
 import (
-	"context"
 	"encoding/binary"
-	"io"
 	"math"
-	"net"
 	"time"
+
+	"github.com/warmpath/warmpath/internal/zmq"
 )
 
 // maxUnsentEvents is minutes of a worker's events. Beyond it they are dropped, as ZeroMQ's are.
 const maxUnsentEvents = 10_000
 
-// publisher sends cache events as vLLM does: MessagePack on a ZeroMQ PUB
-// socket. It speaks just enough of ZMTP 3.0 for one subscriber to everything.
-type publisher struct{ events chan cacheEvent }
-
-func newPublisher() publisher { return publisher{make(chan cacheEvent, maxUnsentEvents)} }
-
-func (p publisher) publish(event cacheEvent) {
-	select {
-	case p.events <- event:
-	default:
-	}
+// publisher sends cache events as vLLM does: MessagePack on a ZeroMQ PUB socket.
+type publisher struct {
+	socket   *zmq.Pub
+	sequence uint64
+	// unsent waits for a subscriber, so that one that joins late misses nothing.
+	unsent []cacheEvent
 }
 
-// serve returns once ctx has ended and listener is closed.
-func (p publisher) serve(ctx context.Context, listener net.Listener) {
-	for sequence := uint64(0); ; {
-		conn, err := listener.Accept()
-		if err != nil {
-			return
-		}
-		release := context.AfterFunc(ctx, func() { _ = conn.Close() }) // to end a blocked write
-		for err = greet(conn); err == nil; sequence++ {
-			select {
-			case <-ctx.Done():
-				return
-			case event := <-p.events:
-				message := appendFrame(nil, moreFrames, nil) // no topic
-				message = appendFrame(message, moreFrames, binary.BigEndian.AppendUint64(nil, sequence))
-				_, err = conn.Write(appendFrame(message, 0, event.pack()))
-			}
-		}
-		release()
-		_ = conn.Close() // the subscriber has gone
-	}
-}
+func newPublisher() *publisher { return &publisher{socket: zmq.NewPub(maxUnsentEvents)} }
 
-// The flags of a ZMTP frame.
-const moreFrames, longFrame, commandFrame = 1, 2, 4
-
-func greet(conn net.Conn) error {
-	greeting := make([]byte, 64)
-	copy(greeting, "\xff\x00\x00\x00\x00\x00\x00\x00\x00\x7f\x03\x00NULL")
-	if _, err := conn.Write(greeting); err != nil {
-		return err
+// publish is called under the worker's lock.
+func (p *publisher) publish(event cacheEvent) {
+	p.unsent = append(p.unsent, event)
+	if p.socket.Subscribers() == 0 {
+		p.unsent = p.unsent[:min(len(p.unsent), maxUnsentEvents)]
+		return
 	}
-	if _, err := io.ReadFull(conn, greeting); err != nil {
-		return err
+	for _, event := range p.unsent {
+		p.socket.Send(nil, binary.BigEndian.AppendUint64(nil, p.sequence), event.pack())
+		p.sequence++
 	}
-	_, err := conn.Write(appendFrame(nil, commandFrame, []byte("\x05READY\x0bSocket-Type\x00\x00\x00\x03PUB")))
-	return err
-}
-
-func appendFrame(out []byte, flags byte, body []byte) []byte {
-	if len(body) <= math.MaxUint8 {
-		return append(append(out, flags, byte(len(body))), body...)
-	}
-	return append(binary.BigEndian.AppendUint64(append(out, flags|longFrame), uint64(len(body))), body...)
+	p.unsent = nil
 }
 
 // MessagePack's type bytes. The first three have a small length added to them.
