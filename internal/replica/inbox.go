@@ -153,11 +153,11 @@ func (in *inbox) Import(url string, exported []byte, better bool) error {
 		}
 		return err
 	}
+	if own != nil {
+		_ = worker.ImportIndex(own) // this router wrote it
+	}
 	g.fetched.Add(1)
 	g.logger.Debug("got a worker's index from another router", "worker", url, "bytes", len(exported))
-	if own != nil {
-		return worker.ImportIndex(own)
-	}
 	return nil
 }
 
