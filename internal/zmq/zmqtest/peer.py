@@ -12,7 +12,7 @@ import threading
 from collections import deque
 from typing import Any
 
-import zmq
+import zmq  # type: ignore[import-not-found, unused-ignore]
 
 END_OF_REPLAY = b"\xff" * 8
 PATIENCE_MS = 30_000
