@@ -139,7 +139,8 @@ func (g *guard) breaks(of symptom, candidate, control counts) bool {
 	}
 	rise, pooled := share-control.share(of), candidate.plus(control, 1).share(of)
 	standardError := math.Sqrt(pooled * (1 - pooled) * (1/float64(candidate.requests) + 1/float64(control.requests)))
-	return rise > margin && rise >= leastZ*standardError
+	// In a fleet that already struggles, the share swings by about its own size.
+	return rise > margin+control.share(of) && rise >= leastZ*standardError
 }
 
 // oneWorkersFault reports whether all is well without one worker, to which the
