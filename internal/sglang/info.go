@@ -117,7 +117,8 @@ func (c Client) Describe(ctx context.Context) (*Info, error) {
 	info.ToolCallParser = either("tool_call_parser")
 	info.Architecture = string(model.GetStringBytes("architectures", "0"))
 	info.TemplateKwargs = rawJSON(server.Get("default_chat_template_kwargs"))
-	info.Ranks = min(max(1, count(server, "dp_size")), maxRanks)
+	// 1.0.1 counts the ranks of DP attention apart. One of the two is always 1.
+	info.Ranks = min(max(1, count(server, "dp_size"), count(server, "attn_dp_size")), maxRanks)
 	info.CapacityTokens = count(server, "max_total_num_tokens") * info.Ranks
 	info.HostTokens = int(hostRatio(server) * float64(info.CapacityTokens))
 	info.BootstrapPort = count(server, "disaggregation_bootstrap_port")

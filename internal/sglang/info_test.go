@@ -75,3 +75,10 @@ func TestRestartedSince(t *testing.T) {
 		}
 	}
 }
+
+func TestRanksOfDPAttentionCount(t *testing.T) {
+	info, err := describe(t, map[string]string{"/server_info": `{"dp_size":1,"attn_dp_size":4,"max_total_num_tokens":100}`}, http.StatusNotFound)
+	if err != nil || info.Ranks != 4 || info.CapacityTokens != 400 {
+		t.Errorf("got %+v, %v", info, err)
+	}
+}
