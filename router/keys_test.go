@@ -171,8 +171,10 @@ func TestAKeyIsCheckedBeforeTheBodyIsHeld(t *testing.T) {
 func TestAPathsSpellingDoesNotChangeItsKey(t *testing.T) {
 	meanwhile(t)
 	r := newRig(t, 1, router.Options{Keys: router.Keys{API: apiKey, Admin: []string{adminKey}}})
-	for _, path := range []string{"//workers", "/health/../workers", "/v1/models/../../workers", "/v1/responses/%2e%2e/%2e%2e/workers", "/%77orkers"} {
+	for _, path := range []string{"//workers", "/health/../workers", "/v1/responses/%2e%2e/%2e%2e/workers", "/%77orkers"} {
 		r.dial().send(rawHead("GET "+path+" HTTP/1.1", "Authorization: Bearer "+apiKey)).reply().isError(t, http.StatusForbidden, "invalid_api_key")
 	}
+	// A model's name may have dots and slashes, so this one is a name.
+	r.dial().send(rawHead("GET /v1/models/../../workers HTTP/1.1", "Authorization: Bearer "+apiKey)).reply().isError(t, http.StatusNotFound, "model_not_found")
 	equal(t, "calls on the worker", len(r.calls()), 0)
 }

@@ -48,7 +48,9 @@ type soak struct {
 
 func TestSoak(t *testing.T) {
 	s := newSoak(t)
-	goroutines := s.rest()
+	// Once there has been traffic, load polls keep a connection to each worker.
+	const goroutinesPerConnection = 3
+	goroutines := s.rest() + goroutinesPerConnection*len(s.workers)
 	laps, began := max(2, *soakRequests/soakLapRequests), time.Now()
 	var heaps []int
 	for lap := 1; lap <= laps && !t.Failed(); lap++ {
@@ -260,9 +262,9 @@ func (s *soak) request() {
 // rest waits until nothing is held or open, and returns the number of goroutines.
 func (s *soak) rest() (goroutines int) {
 	s.await(s.workers, "healthy")
-	eventually(s.t, "all loads are 0, and the workers' connections have closed", func() bool {
+	eventually(s.t, "all loads are 0, and only the load polls' connections are left", func() bool {
 		return s.load() == 0 && s.metric("queued_requests")+s.metric("in_flight_bytes") == 0 &&
-			!slices.ContainsFunc(s.workers, func(worker *workertest.Worker) bool { return worker.Connections() > 0 })
+			!slices.ContainsFunc(s.workers, func(worker *workertest.Worker) bool { return worker.Connections() > 1 })
 	})
 	s.forgetCalls()
 	s.client.CloseIdleConnections()

@@ -89,7 +89,7 @@ var differences = []difference{
 	}},
 	{"Listed workers", "An operator needs to see why a worker gets no requests", []mismatch{
 		{"*GET /workers", "json .tokenizer.*|json .tokenizers.*", absent, "*"},
-		{"*GET /workers|workers: show*", "json *.status|json *.version|json *.circuit_breaker|json *.cached_tokens|json *.capacity_tokens", absent, "*"},
+		{"*GET /workers|workers: show*", "json *.status|json *.version|json *.circuit_breaker|json *.cached_tokens|json *.capacity_tokens|json *.other_routers_load|json *.index.*", absent, "*"},
 		{"workers: add one that is down", "listed", "false", "true"},
 	}},
 	{"Worker ids", "Scripts for release 0.2 name a worker by its URL", []mismatch{

@@ -97,6 +97,11 @@ func (w *worker) ServeHTTP(reply http.ResponseWriter, r *http.Request) {
 		w.describe(reply, r)
 		return
 	}
+	// warmpath checks its token ids in the background, which is no client's call.
+	if r.URL.Path == "/tokenize" && r.UserAgent() == "warmpath" {
+		http.NotFound(reply, r)
+		return
+	}
 	text, _ := io.ReadAll(r.Body) // what was cut short is not JSON
 	body, isJSON := decode(text).(object)
 	w.mu.Lock()

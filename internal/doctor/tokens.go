@@ -15,10 +15,7 @@ import (
 	"github.com/warmpath/warmpath/internal/tokenprobe"
 )
 
-const (
-	chatPath        = "/v1/chat/completions"
-	completionsPath = "/v1/completions"
-)
+const completionsPath = "/v1/completions"
 
 func (w *worker) checkTokenIDs(ctx context.Context) Result {
 	w.pool.loading.Do(func() { w.pool.encoder, w.pool.loadError = w.pool.typical.loadEncoder(ctx) })
