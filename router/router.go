@@ -19,6 +19,7 @@ import (
 	"github.com/warmpath/warmpath/internal/discovery"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/gateway"
+	"github.com/warmpath/warmpath/internal/insight"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/replica"
 	"github.com/warmpath/warmpath/internal/telemetry"
@@ -34,6 +35,8 @@ type Router struct {
 	metricsServer *http.Server
 	// replicas is nil without NATS.
 	replicas *replica.Group
+	// diagnosis is nil while it is off.
+	diagnosis *insight.Analyzer
 	// tasks run while the router serves.
 	tasks []func(context.Context)
 
@@ -85,7 +88,7 @@ func New(options Options) (*Router, error) {
 	}
 	r.tasks = append(r.tasks, r.fleet.Run, func(ctx context.Context) { r.replicas.Run(ctx, r.fleet) })
 	routes := admin.Routes(r.fleet, r.metricsServer.Handler)
-	r.addDiagnosis(&options, routes)
+	r.diagnosis = r.addDiagnosis(&options, routes)
 	pages := r.addDashboard(routes)
 	if err := r.addExperiments(&options, routes); err != nil {
 		return nil, err
