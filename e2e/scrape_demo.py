@@ -57,7 +57,8 @@ def start_prometheus(stack: ExitStack, work: Path, target: str) -> str:
     shipped = ROOT / "deploy" / "prometheus"
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     config = (shipped / "prometheus.yaml").read_text().partition("  - job_name: warmpath-sglang")[0]
-    (folder / "prometheus.yaml").write_text(config.replace("router:29000", target).replace(": 5s", ": 1s"))
+    config = config.replace('"router:29000", "router-2:29000"', f'"{target}"')
+    (folder / "prometheus.yaml").write_text(config.replace(": 5s", ": 1s"))
     (folder / "alerts.yaml").symlink_to(shipped / "alerts.yaml")
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
