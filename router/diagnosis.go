@@ -1,5 +1,19 @@
 package router
 
-import "net/http"
+import (
+	"maps"
+	"net/http"
+	"time"
 
-func (r *Router) addDiagnosis(options *Options, routes map[string]http.Handler) {}
+	"github.com/warmpath/warmpath/internal/insight"
+)
+
+// addDiagnosis returns nil if diagnosis is off. Its routes then say so.
+func (r *Router) addDiagnosis(options *Options, routes map[string]http.Handler) (analyzer *insight.Analyzer) {
+	if !options.DisableDiagnosis {
+		analyzer = new(insight.Analyzer)
+		r.observers.listeners = append(r.observers.listeners, analyzer.Observe)
+	}
+	maps.Copy(routes, analyzer.Routes(time.Now, r.fleet.Workers))
+	return analyzer
+}

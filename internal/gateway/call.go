@@ -51,7 +51,7 @@ func (g *Gateway) newCall(ctx *fasthttp.RequestCtx, route *route, responseID str
 		body: body{budget: &g.budget}, storedID: responseID,
 	}
 	c.caller = c.settings.identify(c.header)
-	c.running.tenant = c.caller.Tenant
+	c.running.tenant, c.running.arrived, c.running.route = c.caller.Tenant, ctx.Time(), route.path
 	c.record = record.Request{
 		ID: g.requestID(ctx, route.idPrefix), Arrived: ctx.Time(), Method: string(ctx.Method()), Route: route.path,
 		Tenant: c.caller.Tenant, Policy: c.settings.Policies[record.Regular],
@@ -150,6 +150,7 @@ func (c *call) read(ctx context.Context) bool {
 	r := &c.request
 	c.storedID, c.record.Sketch = r.PreviousResponseID, r.Sketch
 	c.record.Stream, c.record.PromptTokens, c.record.Reading = r.Stream, r.Prompt.Tokens(), time.Since(c.received)
+	c.running.stream.Store(r.Stream)
 	if r.Blocks != nil {
 		c.record.Prompt = record.Prompt{Blocks: r.Blocks, OfBytes: r.Basis == prompt.Bytes, QuotesAnswer: r.QuotesAnswer, Batch: r.Batch}
 	}

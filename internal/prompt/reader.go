@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/blockkey"
+	"github.com/warmpath/warmpath/internal/insight/history"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/prefixindex"
 )
@@ -75,6 +77,8 @@ type Reader struct {
 	encoder     atomic.Pointer[Encoder]
 	keepsBlocks bool
 	idKeepers   atomic.Int32
+	// history is nil unless the Reader makes sketches.
+	history *history.History
 
 	mu sync.Mutex
 	// Fading sums over the requests passed to Learn.
@@ -166,12 +170,14 @@ func (r *Reader) read(w *workspace, encoder *Encoder, route Route, body []byte) 
 		if r.keepsBlocks {
 			request.Blocks = blocksOfTokens(partition, w.ids)
 		}
+		r.sketch(w, route, &request, in.chat, partition, blockkey.Bytes(w.ids))
 	} else if text := w.canonical(in); len(text) > 0 {
 		request.Basis, request.Bytes = Bytes, len(text)
 		request.Prompt = prefixindex.FromBytes(partition, text, r.estimateTokens(len(text)))
 		if r.keepsBlocks {
 			request.Blocks = hashBlocks(Bytes, partition, text, BlockBytes)
 		}
+		r.sketch(w, route, &request, in.chat, partition, text)
 	}
 	return request
 }

@@ -46,6 +46,7 @@ func TestReadReportsTheRequest(t *testing.T) {
 			t.Errorf("%s: %d tokens and %d bytes on the basis %s", tt.name, got.Prompt.Tokens(), got.Bytes, got.Basis)
 		}
 		tt.want.Prompt, tt.want.Bytes, tt.want.partial, tt.want.Directions = got.Prompt, got.Bytes, got.partial, got.Directions
+		tt.want.Visibility = got.Visibility
 		if !reflect.DeepEqual(got, tt.want) {
 			t.Errorf("%s:\n got %+v\nwant %+v", tt.name, got, tt.want)
 		}

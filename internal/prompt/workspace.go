@@ -16,6 +16,7 @@ type workspace struct {
 	variables []pyjson.Value // of the template
 	text      []byte         // the rendered chat, or the canonical form
 	ids       []uint32
+	outline   outline
 	limits    limits
 	stop      func() bool // limits.expired, bound once
 }
@@ -45,7 +46,7 @@ func (w *workspace) release() {
 }
 
 func (w *workspace) reset() {
-	w.fields, w.limits = fields{}, limits{}
+	w.fields, w.outline, w.limits = fields{}, outline{}, limits{}
 	w.parser.Reset()
 	clear(w.parsed[:])
 	if clear(w.variables); cap(w.variables) > keptVariables {

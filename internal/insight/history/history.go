@@ -1,0 +1,195 @@
+// Package history remembers a model's prompts as hashes, and tells how much of
+// a new one was sent before: from its start, and after a small change. What
+// that meant for the cache is left to package insight.
+//
+// Prompts are compared as they arrive. They finish in another order, and by
+// then their text is gone. A History is safe for concurrent use.
+package history
+
+import (
+	"sync"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/warmpath/warmpath/internal/blockkey"
+	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/prefixindex"
+)
+
+// Offsets are in bytes of a prompt's content. A token id takes four, and so
+// does a token of English, about.
+const (
+	token = 4
+	block = prefixindex.BlockTokens * token
+)
+
+const (
+	blockSlots = 1 << 20 // 8 MiB, for 64 million tokens
+	markSlots  = 1 << 20 // 4 MiB
+	siteSlots  = 1 << 10
+
+	// maxBlocks keeps one endless prompt from wiping out all the others.
+	maxBlocks = 1 << 14
+
+	// A value that has not changed for this long is no longer blamed.
+	siteLifetime = 10 * time.Minute
+)
+
+// A Prompt is only read during the call that it is given to.
+type Prompt struct {
+	Hashed prefixindex.Prompt
+	// Partition and Content are what Hashed was made from: token ids, or if OfBytes, text.
+	Partition, Content []byte
+	OfBytes            bool
+	// Chat is nil for other prompts.
+	Chat Chat
+}
+
+// key returns the key of the prompt's first blocks.
+func (p *Prompt) key(blocks int) uint64 {
+	if blocks == 0 {
+		return xxhash.Sum64(p.Partition)
+	}
+	return p.Hashed.PrefixKey(blocks * prefixindex.BlockTokens)
+}
+
+func (p *Prompt) tokensAt(offset int) int {
+	return int(int64(offset) * int64(p.Hashed.Tokens()) / int64(len(p.Content)))
+}
+
+// A History has a fixed size, which it takes at the first whole block. Each new hash
+// overwrites whatever had its slot. The zero value is ready to use.
+type History struct {
+	allocated sync.Once
+
+	mu     sync.Mutex
+	blocks *[blockSlots]seenBlock
+	marks  *marks
+	sites  *[siteSlots]site
+
+	near, far []chunk // scratch
+}
+
+type seenBlock struct {
+	tag uint32
+	// site is the tag of a change that comes before the block, or zero.
+	site uint32
+}
+
+// A site is a place where prompts change.
+type site struct {
+	tag     uint32
+	offset  int
+	part    record.Part
+	changed time.Time
+}
+
+func tagOf(key uint64) uint32 { return uint32(key>>32) | 1 }
+
+func (h *History) slot(key uint64) *seenBlock { return &h.blocks[key/record.KeySampling%blockSlots] }
+
+// Sketch compares a prompt with the earlier ones, and remembers it. It never
+// waits: while another call is at work, the prompt is passed over.
+func (h *History) Sketch(now time.Time, p *Prompt) *record.Sketch {
+	sketch := &record.Sketch{OfBytes: p.OfBytes}
+	blocks, seen := min(len(p.Content)/block, maxBlocks), 0
+	if blocks == 0 {
+		sketch.Compared = true
+	} else if h.allocated.Do(h.allocate); h.mu.TryLock() {
+		seen = h.compare(now, p, blocks, sketch)
+	}
+	if p.Chat != nil {
+		sketch.AnswerTokens = p.tokensAt(lastAnswer(p))
+	}
+	for i := 1; i <= blocks; i++ {
+		key := p.Hashed.PrefixKey(i * prefixindex.BlockTokens)
+		if key%record.KeySampling != 0 {
+			continue
+		}
+		if sketch.Keys == nil {
+			sketch.Keys = make([]uint64, 0, (blocks-i)*5/4/record.KeySampling+2)
+		}
+		if sketch.Keys = append(sketch.Keys, key); i <= seen {
+			sketch.SeenKeys++
+		}
+	}
+	return sketch
+}
+
+func (h *History) allocate() {
+	h.blocks, h.marks, h.sites = new([blockSlots]seenBlock), new(marks), new([siteSlots]site)
+}
+
+// compare returns the number of blocks seen before. It releases the lock.
+func (h *History) compare(now time.Time, p *Prompt, blocks int, sketch *record.Sketch) int {
+	defer h.mu.Unlock()
+	// Going backwards steps over the blocks that have been overwritten.
+	seen, siteTag := blocks, uint32(0)
+	for ; seen > 0; seen-- {
+		if key := p.key(seen); h.slot(key).tag == tagOf(key) {
+			siteTag = h.slot(key).site
+			break
+		}
+	}
+	sketch.Compared, sketch.SeenTokens = true, p.tokensAt(seen*block)
+	if seen == blocks {
+		return seen
+	}
+
+	if at, end := h.findChange(now, p, seen, siteTag); at != nil {
+		siteTag = at.tag
+		sketch.Change = record.Change{PositionTokens: p.tokensAt(at.offset), EndTokens: p.tokensAt(end), Part: at.part}
+	}
+	for i := seen + 1; i <= blocks; i++ {
+		key := p.key(i)
+		*h.slot(key) = seenBlock{tagOf(key), siteTag}
+	}
+	hashed, first := p.Hashed, seen+1
+	sketch.Withdraw = func() { h.forget(hashed, first, blocks) }
+	return seen
+}
+
+func (h *History) forget(hashed prefixindex.Prompt, first, last int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for i := first; i <= last; i++ {
+		if key := hashed.PrefixKey(i * prefixindex.BlockTokens); h.slot(key).tag == tagOf(key) {
+			*h.slot(key) = seenBlock{}
+		}
+	}
+}
+
+// marks is a set of hashes, each seen in some context and at some offset.
+type marks [markSlots]uint32
+
+// Offsets count as the same in neighbouring stretches of this size, which share a cache line.
+const stretch = 32 * token
+
+func (m *marks) has(context uint64, c chunk) bool {
+	key := blockkey.Chain(context, c.hash)
+	slot, tag := key+uint64(c.offset/stretch), tagOf(key)
+	return m[slot%markSlots] == tag || m[(slot-1)%markSlots] == tag || m[(slot+1)%markSlots] == tag
+}
+
+func (m *marks) add(context uint64, c chunk) {
+	key := blockkey.Chain(context, c.hash)
+	m[(key+uint64(c.offset/stretch))%markSlots] = tagOf(key)
+}
+
+// note adds a hash that has no offset, and reports whether it was there.
+func (m *marks) note(context, hash uint64) bool {
+	had := m.has(context, chunk{hash: hash})
+	m.add(context, chunk{hash: hash})
+	return had
+}
+
+// noteAll looks all chunks up before it adds any, so that a text does not match itself.
+func (m *marks) noteAll(context uint64, chunks []chunk) {
+	for i := range chunks {
+		chunks[i].seen = m.has(context, chunks[i])
+	}
+	for _, c := range chunks {
+		m.add(context, c)
+	}
+}

@@ -1,0 +1,213 @@
+package prompt
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/sim/lexicon"
+)
+
+// A sketcher writes chats for one Reader. Its tokenizer has a token for each
+// byte, and without it a token is taken for four.
+type sketcher struct {
+	*Reader
+	*rand.Rand
+	tokenBytes int
+}
+
+func onBothBases(t *testing.T, test func(*testing.T, sketcher)) {
+	for basis, r := range readers(t) {
+		r.MakeSketches()
+		t.Run(basis.String(), func(t *testing.T) {
+			test(t, sketcher{r, rand.New(rand.NewPCG(1, 2)), map[Basis]int{Tokens: 1, Bytes: 4}[basis]})
+		})
+	}
+}
+
+func (s sketcher) text(tokens int) string {
+	var text strings.Builder
+	for text.Len() < tokens*s.tokenBytes {
+		text.WriteString(lexicon.Words[s.IntN(len(lexicon.Words))] + " ")
+	}
+	return text.String()[:tokens*s.tokenBytes]
+}
+
+func (s sketcher) texts(count, tokens int) (texts []string) {
+	for range count {
+		texts = append(texts, s.text(tokens))
+	}
+	return texts
+}
+
+// chat takes a system prompt and then turns.
+func (s sketcher) chat(tools []any, contents ...string) *record.Sketch {
+	var messages []any
+	for i, content := range contents {
+		role := []string{"assistant", "user"}[i%2]
+		if i == 0 {
+			role = "system"
+		}
+		messages = append(messages, map[string]string{"role": role, "content": content})
+	}
+	body, _ := json.Marshal(map[string]any{"messages": messages, "tools": tools})
+	defer clear(body) // nothing in the sketch may point into it
+	return s.Read(Chat, body).Sketch
+}
+
+func TestSketchesPlaceAValueThatChanges(t *testing.T) {
+	onBothBases(t, func(t *testing.T, s sketcher) {
+		values := map[string]func(int) string{
+			"a timestamp":             func(i int) string { return fmt.Sprintf("2026-03-01 10:%02d:%02d", i/4, i*15%60) },
+			"an id of varying length": func(int) string { return fmt.Sprintf("%x", s.Uint64()) + s.text(s.IntN(20)) },
+		}
+		for name, value := range values {
+			for _, before := range []int{0, 40, 250, 3000} {
+				const after, requests = 1200, 12
+				head, tail, found := s.text(before), s.text(after), 0
+				for i := range requests {
+					change := s.chat(nil, head+value(i)+tail, s.text(200)).Change
+					if change == (record.Change{}) {
+						continue
+					}
+					found++
+					const framing = 8
+					if end := before + after; abs(change.PositionTokens-before-framing/s.tokenBytes) > 64 || abs(change.EndTokens-end) > 100+end/12 ||
+						change.Part != (record.Part{Role: "system"}) {
+						t.Errorf("%s after %d tokens: got %+v", name, before, change)
+					}
+				}
+				if found < requests-4 {
+					t.Errorf("%s after %d tokens: found in %d of %d prompts", name, before, found, requests)
+				}
+			}
+		}
+	})
+}
+
+func abs(n int) int { return max(n, -n) }
+
+func TestSketchesNameThePart(t *testing.T) {
+	onBothBases(t, func(t *testing.T, s sketcher) {
+		for _, systemTokens := range []int{5, 2000} {
+			system, question, answer, document := s.text(systemTokens), s.text(10), s.text(10), s.text(800)
+			var change record.Change
+			for i := range 4 {
+				change = s.chat(nil, system, question, answer, fmt.Sprint(i)+document, s.text(10), s.text(10)).Change
+			}
+			if change.Part != (record.Part{Role: "user", Message: 3}) {
+				t.Errorf("after a system prompt of %d tokens: got %+v", systemTokens, change)
+			}
+		}
+	})
+}
+
+func TestSketchesFollowAChatWhoseSystemPromptChanges(t *testing.T) {
+	onBothBases(t, func(t *testing.T, s sketcher) {
+		system, turns := s.text(1500), []string{s.text(400)}
+		for turn := range 8 {
+			change := s.chat(nil, append([]string{fmt.Sprint(system, " It is ", 1000+turn*37)}, turns...)...).Change
+			if repeated := 1500 + 500*turn - 100; turn >= 2 &&
+				(abs(change.PositionTokens-1510) > 64 || abs(change.EndTokens-repeated) > 150+repeated/10 || change.Part.Role != "system") {
+				t.Errorf("turn %d: got %+v, want an end near %d", turn, change, repeated)
+			}
+			turns = append(turns, s.text(100), s.text(400))
+		}
+	})
+}
+
+func TestSketchesFindAValueBeforeOneRepeatedPhrase(t *testing.T) {
+	onBothBases(t, func(t *testing.T, s sketcher) {
+		for _, phrase := range []string{"x", "word ", "You are a helpful assistant. ", s.text(25)} {
+			text := strings.Repeat(phrase, 1000*s.tokenBytes/len(phrase))
+			s.chat(nil, "id 9"+text, s.text(50))
+			if change := s.chat(nil, "id 1234"+text, s.text(50)).Change; change.PositionTokens > 64 || abs(change.EndTokens-1000) > 150 {
+				t.Errorf("%q: got %+v", phrase, change)
+			}
+		}
+	})
+}
+
+func TestSketchesFindReorderedTools(t *testing.T) {
+	const printsTools = `{{ messages[0].content }}{{ tools|tojson }}{% for m in messages[1:] %}[{{ m.content }}]{% endfor %}`
+	onBothBases(t, func(t *testing.T, s sketcher) {
+		if s.tokenBytes == 1 {
+			s.SetEncoder(newEncoder(t, printsTools, Rendering{}))
+		}
+		var tools []any
+		for i, description := range s.texts(8, 200) {
+			tools = append(tools, map[string]any{"type": "function", "function": map[string]string{"name": fmt.Sprint("f", i), "description": description}})
+		}
+		system := s.text(300)
+		for i := range 10 {
+			s.Shuffle(len(tools), func(i, j int) { tools[i], tools[j] = tools[j], tools[i] })
+			if change := s.chat(tools, system, s.text(300)).Change; i > 0 && (change.Part.Role != record.ToolsRole || change.EndTokens < 1900) {
+				t.Errorf("request %d: got %+v", i, change)
+			}
+		}
+	})
+}
+
+func TestSketchesPassOverTextThatMerelyRecurs(t *testing.T) {
+	onBothBases(t, func(t *testing.T, s sketcher) {
+		system, examples, closing := s.text(300), s.text(800), s.text(300)
+		documents, tenants := s.texts(6, 256), s.texts(30, 200)
+		traffic := map[string]func() []string{
+			"popular documents in any order": func() []string {
+				s.Shuffle(len(documents), func(i, j int) { documents[i], documents[j] = documents[j], documents[i] })
+				return []string{system, strings.Join(documents[:4], "") + s.text(30)}
+			},
+			"boilerplate at the end":    func() []string { return []string{system, s.text(200+s.IntN(2)*40) + closing} },
+			"a short closing line":      func() []string { return []string{system, s.text(20) + closing[:80*s.tokenBytes]} },
+			"tenants with one few-shot": func() []string { return []string{tenants[s.IntN(len(tenants))] + examples, s.text(50)} },
+			"a form that is filled in": func() []string {
+				var form string
+				for field := range slices.Chunk([]byte(examples), 40*s.tokenBytes) {
+					form += string(field) + s.text(10)
+				}
+				return []string{system, form}
+			},
+		}
+		for name, contents := range traffic {
+			found := 0
+			for range 100 {
+				if s.chat(nil, contents()...).Change != (record.Change{}) {
+					found++
+				}
+			}
+			if found > 0 {
+				t.Errorf("%s: %d of 100 prompts were blamed", name, found)
+			}
+		}
+	})
+}
+
+func TestAWithdrawnPromptIsNewAgain(t *testing.T) {
+	onBothBases(t, func(t *testing.T, s sketcher) {
+		system, question := s.text(1000), s.text(1000)
+		s.chat(nil, system, s.text(10))
+		s.chat(nil, system, question).Withdraw()
+		if again := s.chat(nil, system, question); abs(again.SeenTokens-1000) > 64 || again.Change != (record.Change{}) {
+			t.Errorf("sent again: %+v", again)
+		}
+		if third := s.chat(nil, system, question); abs(third.SeenTokens-2000) > 64 || third.SeenKeys != len(third.Keys) {
+			t.Errorf("sent a third time: %+v", third)
+		}
+	})
+}
+
+func TestSketchesKeepPartitionsApart(t *testing.T) {
+	onBothBases(t, func(t *testing.T, s sketcher) {
+		text := s.text(1000)
+		for i := range 3 {
+			got := s.Read(Generate, fmt.Appendf(nil, `{"text":"%d%s","cache_salt":"%d"}`, i/2, text, i)).Sketch
+			if !got.Compared || got.SeenTokens > 0 || got.Change != (record.Change{}) {
+				t.Errorf("salt %d: got %+v", i, got)
+			}
+		}
+	})
+}
