@@ -50,7 +50,7 @@ type entry struct {
 
 	tokens       int
 	answerTokens int    // in an end: the latest answer, which follows it
-	used         uint64 // when its last claim ended, by the cache's clock; zero before that
+	used         uint64 // when its last claim ended, by the cache's clock; zero if that says nothing of the worker's order
 	pins         int    // open claims
 	served       bool   // false while the entry rests on open claims alone
 }

@@ -154,7 +154,7 @@ func (g *ghosts) add(e *entry, capacityTokens int) {
 		}
 		g.newer[e.node.key] = g.evictedTokens
 	}
-	g.evictedTokens, g.evictedThrough = g.evictedTokens+int64(e.tokens), e.used
+	g.evictedTokens, g.evictedThrough = g.evictedTokens+int64(e.tokens), max(g.evictedThrough, e.used)
 }
 
 // neededFor returns the capacity that would have kept the entry which starts

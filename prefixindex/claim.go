@@ -154,9 +154,11 @@ func (x *Index) Withdraw(claim *Claim) {
 	for e := was.end; e != nil; {
 		parent := e.parent
 		fade.addUses(e.node, -use)
-		c.unpin(e)
-		if e.pins == 0 && !e.served {
-			c.remove(e)
+		if c.unpin(e); e.pins == 0 {
+			// It now counts as the most recent, but the worker has not used it.
+			if e.used = 0; !e.served {
+				c.remove(e)
+			}
 		}
 		e = parent
 	}
@@ -170,6 +172,6 @@ func (c *cache) restore(q quotedEnd) {
 	if n := c.tree.end(q.edge.parent, q.edge.key); n.heldBy(c.worker) == nil {
 		end := c.add(n, q.parent, 0)
 		c.resize(end, q.tokens, q.answerTokens)
-		end.served, end.used = true, c.clock
+		end.served = true
 	}
 }

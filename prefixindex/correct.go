@@ -114,6 +114,9 @@ func (x *Index) noteLost(c *cache, l loss) (expired bool) {
 }
 
 func (c *cache) isYoung(used uint64) bool {
-	oldest := c.oldest()
-	return oldest == nil || float64(c.clock-used) < youngShare*float64(c.clock-oldest.used)
+	oldestUse := c.sizing.ghosts.evictedThrough
+	if oldest := c.oldest(); oldest != nil {
+		oldestUse = max(oldestUse, oldest.used)
+	}
+	return float64(c.clock-used) < youngShare*float64(c.clock-oldestUse)
 }

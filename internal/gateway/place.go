@@ -74,6 +74,7 @@ func (c *call) poolRequest(state *retries, namedOnly bool) pool.Request {
 	}
 	if c.route.runsModel {
 		request.Prompt, request.Visibility = c.request.Prompt, c.request.Visibility
+		request.Many = c.request.Batch > 1 || c.request.Directions.ManySamples
 		request.IDs, request.Salt = c.request.IDs, c.request.Salt
 	}
 	if c.settings.ByHash {

@@ -14,7 +14,9 @@ import (
 type Request struct {
 	Prompt               prefixindex.Prompt
 	Stream, QuotesAnswer bool
-	Visibility           record.Visibility
+	// Many is as in a scheduler.Request.
+	Many       bool
+	Visibility record.Visibility
 	// IDs and Salt are for the chosen worker's SetPromptListener. IDs may be nil.
 	IDs  []uint32
 	Salt string
@@ -90,7 +92,7 @@ func (p *Pool) place(now time.Time, among choice, request *Request) *Lease {
 		return nil
 	}
 	asked := scheduler.Request{
-		Prompt: request.Prompt, Stream: request.Stream, QuotesAnswer: request.QuotesAnswer, Visibility: request.Visibility,
+		Prompt: request.Prompt, Stream: request.Stream, QuotesAnswer: request.QuotesAnswer, Visibility: request.Visibility, Many: request.Many,
 		RoutingKey: request.RoutingKey, ClientKey: request.ClientKey,
 		Eligible: func(id scheduler.WorkerID) bool { return among.admits(p.byID[id]) },
 	}

@@ -153,6 +153,7 @@ func (w *Worker) SetInfo(info *sglang.Info) {
 	w.info, w.loadUnreadable = info, info.LoadUnreadable
 	w.scheduler.SetCapacity(w.id, info.CapacityTokens/max(1, w.Ranks))
 	w.scheduler.SetHostCapacity(w.id, info.HostTokens/max(1, w.Ranks))
+	w.scheduler.SetPageTokens(w.id, sglang.TraitsOf(info).PageTokens)
 	w.scheduler.SetPromptLimit(w.id, info.PromptLimit)
 	w.setReporting(info)
 }

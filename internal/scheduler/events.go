@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"maps"
+	"slices"
 	"sort"
 	"time"
 
@@ -46,13 +47,15 @@ type feed struct {
 	// tell them from those that were never heard of.
 	unknownTokens int
 
-	// stored is the tokens that it has lately cached, whichever router sent them.
+	// stored is the tokens that it has lately cached, whichever router sent them,
+	// and justStored those of other routers' latest prefills.
 	stored, justStored fading
 
 	// aliasedUntil is compared with the worker's sentTokens.
 	aliasedUntil int64
 
 	expectations
+	trust
 }
 
 func (f *feed) inUse() bool { return f.followed && !f.distrusted }
@@ -75,7 +78,7 @@ func (s *Scheduler) ResetEvents(id WorkerID, complete bool) {
 		return
 	}
 	s.dropExpectations(w)
-	w.feed.blocks, w.feed.hasHost, w.feed.unknownTokens = nil, false, 0
+	w.feed.blocks, w.feed.hasHost, w.feed.unknownTokens, w.feed.trust = nil, false, 0, trust{}
 	if !complete {
 		w.feed.unknownTokens = s.index.Usage(w.slot).CapacityTokens
 	}
@@ -93,7 +96,10 @@ func (s *Scheduler) Confirm(now time.Time, id WorkerID, changes []Block) {
 	if f.blocks == nil {
 		f.blocks = make(map[uint64]Tiers)
 	}
-	storedTokens := 0
+	storedTokens, othersOnly := 0, len(f.expected) == 0
+	if len(changes) > 0 {
+		f.heardAt = at
+	}
 	for _, block := range changes {
 		if block.Tiers != 0 && f.blocks[block.Key] == 0 {
 			storedTokens += blockTokens
@@ -108,13 +114,17 @@ func (s *Scheduler) Confirm(now time.Time, id WorkerID, changes []Block) {
 			s.fulfil(w, block.Key)
 		}
 	}
-	f.noteStored(at, storedTokens)
+	if f.followed { // else this may be replayed history
+		f.stored.add(at, busySeconds, storedTokens)
+		if othersOnly {
+			f.justStored.add(at, justStoredSeconds, storedTokens)
+		}
+	}
+	f.noteTurnover(storedTokens)
 	s.expireExpectations(w, at)
 }
 
-func (f *feed) noteStored(at float64, tokens int) {
-	f.stored.add(at, busySeconds, tokens)
-	f.justStored.add(at, justStoredSeconds, tokens)
+func (f *feed) noteTurnover(tokens int) {
 	if f.unknownTokens <= 0 {
 		return
 	}
@@ -123,8 +133,13 @@ func (f *feed) noteStored(at float64, tokens int) {
 	}
 }
 
-// blockKey returns the key of the last of a prompt's first blocks.
-func blockKey(p *prefixindex.Prompt, blocks int) uint64 { return p.PrefixKey(blocks * blockTokens) }
+// blockKey returns the key of the last of a prompt's first blocks, or zero for none.
+func blockKey(p *prefixindex.Prompt, blocks int) uint64 {
+	if blocks == 0 {
+		return 0
+	}
+	return p.PrefixKey(blocks * blockTokens)
+}
 
 // held counts the prompt's leading blocks that are in any of the tiers. A worker
 // that holds a block holds those before it, and the guess is usually right.
@@ -176,11 +191,11 @@ func (f *feed) names(key uint64) bool {
 	return named
 }
 
-// predict fills s.predictions, and returns the longest.
-func (s *Scheduler) predict(at float64, query *prefixindex.Request, visibility record.Visibility, matches []prefixindex.Match) (longest int) {
-	s.predictions = append(s.predictions[:0], make([]prediction, len(matches))...)
+// predict fills s.predictions for these workers, and returns the longest.
+func (s *Scheduler) predict(at float64, workers []*worker, query *prefixindex.Request, visibility record.Visibility, matches []prefixindex.Match) (longest int) {
+	s.predictions = slices.Grow(s.predictions[:0], len(matches))[:len(matches)]
 	var pending []prefixindex.Match
-	for _, w := range s.workers {
+	for _, w := range workers {
 		estimate := predictCached(query, matches[w.slot])
 		predicted := prediction{estimate, estimate}
 		if w.feed.followed {

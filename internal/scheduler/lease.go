@@ -33,8 +33,10 @@ type Lease struct {
 	intakeAge   float64 // the scheduler's, at placement
 
 	mirrored bool // another router placed it
+	many     bool
 
-	// lastKey is zero unless the worker's events should show the prompt.
+	// watched says that the worker's events should show the prompt.
+	watched     bool
 	lastKey     uint64
 	expectation *expectation
 
@@ -123,7 +125,7 @@ func (s *Scheduler) Finish(now time.Time, l *Lease, outcome Outcome) {
 	w.dismiss(l, at)
 	s.countRunningOutput(w, at)
 	s.sticky.release(l, at, outcome.Result == Refused && !l.sawToken)
-	s.awaitEvents(l, at, outcome.Result == Served || l.sawToken)
+	s.awaitEvents(l, at, outcome)
 	if prefilled {
 		// The last token is never fed back to the model, so it is not cached.
 		s.index.Release(&l.claim, max(1, outcome.OutputTokens)-1)
@@ -156,25 +158,24 @@ func (s *Scheduler) learn(l *Lease, at float64, outcome Outcome) {
 	}
 }
 
-const (
-	// The engine rounds a match down to pages, and the index to blocks.
-	reportToleranceTokens = 2 * blockTokens
-
-	// Where the worker counts other tokens than we do, its count of the cached
-	// ones is scaled, and may be off by this share of the prompt.
-	scaledReportTolerance = 0.2
-)
+// Where the worker counts other tokens than we do, its count of the cached
+// ones is scaled, and may be off by this share of the prompt.
+const scaledReportTolerance = 0.2
 
 // correct tells the index what the worker found in its cache.
 func (s *Scheduler) correct(l *Lease, report Outcome) {
 	if report.PromptTokens <= 0 {
 		return
 	}
-	tolerance := reportToleranceTokens
+	cached, tolerance := l.inOwnTokens(report), l.worker.toleranceTokens()
 	if report.PromptTokens != l.PromptTokens {
 		tolerance += int(scaledReportTolerance * float64(l.PromptTokens))
 	}
-	if s.index.Correct(&l.claim, l.inOwnTokens(report), tolerance) {
+	if float64(report.PromptTokens) > (1+scaledReportTolerance)*float64(l.PromptTokens) {
+		// The extra tokens may be an image's, all of them after the match.
+		cached = max(cached, min(report.CachedTokens, l.match.PromptTokens))
+	}
+	if s.index.Correct(&l.claim, cached, tolerance) {
 		l.worker.expiries++
 	}
 }

@@ -19,8 +19,8 @@ func (s *Scheduler) Mirror(now time.Time, id WorkerID, r Request) *Lease {
 	s.countRunningOutput(w, at)
 	query := s.query(&r)
 	matches := s.index.Match(query)
-	s.predict(at, &query, r.Visibility, matches.ByWorker)
 	s.eligible = append(s.eligible[:0], w)
+	s.predict(at, s.eligible, &query, r.Visibility, matches.ByWorker)
 	lease := &Lease{worker: w, match: matches.ByWorker[w.slot], mirrored: true}
 	_, lease.Affinity = s.recall(at, r.RoutingKey)
 	s.reserve(at, lease, &r, query)
@@ -93,9 +93,17 @@ type reports struct {
 	validUntil float64
 	// others is the part of the last report that no lease accounts for.
 	others Report
-	// A report may be older than its arrival. These are the most leases open
-	// since the last report, and between the two before.
+	// A report may be older than its arrival. These are the most requests that
+	// the leases could account for since the last report, and between the two before.
 	peakOpen, earlierPeakOpen int
+}
+
+// mostRequests is how many requests the worker may count for its leases.
+func (w *worker) mostRequests() int {
+	if w.many > 0 {
+		return maxReportedRequests
+	}
+	return w.open
 }
 
 // ReportLoad counts the load that a worker has beyond the leases here. It
@@ -120,7 +128,7 @@ func (s *Scheduler) ReportLoad(now time.Time, id WorkerID, report Report) (other
 		r.others, r.validUntil = Report{unknown, share(report.RunningTokens), share(report.QueuedTokens)}, at+reportSeconds
 	}
 	r.last, r.heard = report, true
-	r.peakOpen, r.earlierPeakOpen = w.open, r.peakOpen
+	r.peakOpen, r.earlierPeakOpen = w.mostRequests(), r.peakOpen
 	return at < s.othersUntil
 }
 

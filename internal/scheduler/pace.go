@@ -71,7 +71,8 @@ func (p *pace) estimate(at, poolPace float64) float64 {
 
 // samplePace learns from a lease whose prefill has just ended.
 func (s *Scheduler) samplePace(l *Lease, at float64) {
-	if !l.alone || l.freshTokens < minShortSampleTokens || !l.current() {
+	// News of another router's lease may have been held up on the way.
+	if l.mirrored || !l.alone || l.freshTokens < minShortSampleTokens || !l.current() {
 		return
 	}
 	sample := (at - l.placedAt) / float64(l.freshTokens)

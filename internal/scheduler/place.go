@@ -20,6 +20,9 @@ type Request struct {
 	// QuotesAnswer says that the prompt holds an earlier answer of the model's.
 	QuotesAnswer bool
 
+	// Many says that the worker will run it as several: it is a batch, or wants several samples.
+	Many bool
+
 	// Visibility says whether cache events can show the prompt.
 	Visibility record.Visibility
 
@@ -55,7 +58,7 @@ func (s *Scheduler) Place(now time.Time, r Request) *Lease {
 
 	query := s.query(&r)
 	matches := s.index.Match(query)
-	lease := &Lease{LongestMatch: s.predict(at, &query, r.Visibility, matches.ByWorker)}
+	lease := &Lease{LongestMatch: s.predict(at, s.workers, &query, r.Visibility, matches.ByWorker)}
 	s.describeEligible(at)
 	s.addOthers(at)
 	s.chosen, lease.Affinity = s.recall(at, r.RoutingKey)
@@ -76,6 +79,7 @@ func (s *Scheduler) query(r *Request) prefixindex.Request {
 func (s *Scheduler) reserve(at float64, l *Lease, r *Request, query prefixindex.Request) {
 	w := l.worker
 	l.Worker, l.PromptTokens, l.MatchedTokens = w.id, r.Prompt.Tokens(), s.predictions[w.slot].tokens
+	l.many = r.Many
 	l.routingKey, l.flushes, l.stream, l.freshTokens = r.RoutingKey, w.flushes, r.Stream, l.PromptTokens-l.MatchedTokens
 	if w.promptLimit > 0 && l.PromptTokens >= w.promptLimit {
 		query = prefixindex.Request{}

@@ -102,7 +102,7 @@ func (s *Scheduler) Join(now time.Time, id WorkerID, capacityTokens int) {
 	if i, found := find(s.workers, id); !found {
 		s.pending.AddWorker(0)
 		s.workers = slices.Insert(s.workers, i, &worker{
-			id: id, nameHash: uint64(id), slot: s.index.AddWorker(0),
+			id: id, nameHash: uint64(id), slot: s.index.AddWorker(0), pageTokens: 1,
 			openByKey: map[uint64]int{}, slowness: newSlowness(), updatedAt: at,
 		})
 	}
@@ -148,6 +148,13 @@ func (s *Scheduler) resize(w *worker) {
 func (s *Scheduler) SetPromptLimit(id WorkerID, tokens int) {
 	if w := s.worker(id); w != nil {
 		w.promptLimit = tokens
+	}
+}
+
+// SetPageTokens sets the unit in which a worker caches. It starts at 1.
+func (s *Scheduler) SetPageTokens(id WorkerID, tokens int) {
+	if w := s.worker(id); w != nil {
+		w.pageTokens = max(1, tokens)
 	}
 }
 

@@ -22,14 +22,14 @@ import (
 //
 //	policy always=INDEX             start again, with a policy that has one answer
 //	reload POLICY [sticky=SECONDS]  change to a built-in policy
-//	join|capacity WORKER [tokens=N]
+//	join|capacity WORKER [tokens=N] [page=N]
 //	leave|restart|flush|load WORKER
 //	after DURATION
-//	place REQUEST prompt=P [on=WORKER] [key=N] [whole] [quotes] [hidden|aliased] [mirror]
+//	place REQUEST prompt=P [on=WORKER] [key=N] [whole] [quotes] [hidden|aliased] [mirror] [many]
 //	                                whole: not streamed; mirror: another router's, on that worker
 //	explain last                    the candidates of the last placement
 //	token REQUEST
-//	finish REQUEST [output=N] [cached=N] [refused|abandoned]
+//	finish REQUEST [output=N] [cached=N] [extra=N] [refused|abandoned]    extra: prompt tokens that only the worker counts
 //	serve REQUEST ...               place, token and finish
 //	events WORKER [complete|partial|off]    follow them, after a reset if one is named
 //	store|remove WORKER prompt=P [from=N] [host|both]    an event, for the tokens from N on
@@ -72,6 +72,7 @@ func (s *story) run(c command) {
 		s.SetPolicy(policy, time.Duration(c.number("sticky"))*time.Second)
 	case "join":
 		s.Join(s.now, c.worker(name), c.number("tokens"))
+		s.SetPageTokens(c.worker(name), c.number("page"))
 	case "capacity":
 		s.SetCapacity(c.worker(name), c.number("tokens"))
 	case "leave":
@@ -129,6 +130,7 @@ func (s *story) place(c command) {
 	case !c.has("hidden"):
 		request.Visibility = record.Visible
 	}
+	request.Many = c.has("many")
 	var lease *scheduler.Lease
 	if c.has("mirror") {
 		lease = s.Mirror(s.now, c.worker(c.value("on")), request)
@@ -146,7 +148,7 @@ func (s *story) place(c command) {
 func (s *story) finish(c command) {
 	lease := s.leases[c.args[0]]
 	outcome := scheduler.Outcome{
-		OutputTokens: c.number("output"), PromptTokens: lease.PromptTokens,
+		OutputTokens: c.number("output"), PromptTokens: lease.PromptTokens + c.number("extra"),
 		CachedTokens: c.number("cached"), Reported: c.value("cached") != "",
 	}
 	if c.has("refused") {

@@ -51,7 +51,7 @@ func (s *slowness) add(x, y float64) float64 {
 // inferPace learns from a whole reply that has just ended.
 func (s *Scheduler) inferPace(l *Lease, at float64, outputTokens int) {
 	w := l.worker
-	if l.PromptTokens < minSampleTokens || at < w.timedUntil || at <= l.placedAt {
+	if l.mirrored || l.PromptTokens < minSampleTokens || at < w.timedUntil || at <= l.placedAt {
 		return
 	}
 	prefill := initialPace * float64(w.sentTokens-l.prefilledBefore)

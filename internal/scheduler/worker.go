@@ -15,15 +15,16 @@ type worker struct {
 	name        string
 	nameHash    uint64
 	promptLimit int
+	pageTokens  int
 	// The sizes that it was said to have.
 	poolTokens, hostTokens int
 	expiries               uint64
 
-	open        int
-	mirrored    int // of those
-	openByKey   map[uint64]int
-	routingKeys int     // len(openByKey), which would cost every placement a cache miss here
-	intake      float64 // fading sum of the uncached tokens sent here
+	open           int
+	mirrored, many int // of those
+	openByKey      map[uint64]int
+	routingKeys    int     // len(openByKey), which would cost every placement a cache miss here
+	intake         float64 // fading sum of the uncached tokens sent here
 
 	contextTokens int   // of the open leases' prompts
 	outputTokens  int   // that they are taken to have generated
@@ -55,6 +56,13 @@ type worker struct {
 }
 
 func (w *worker) cacheTokens() int { return max(w.poolTokens, w.hostTokens) }
+
+// inWholePages is how much of a prompt the worker caches.
+func (w *worker) inWholePages(tokens int) int { return tokens / w.pageTokens * w.pageTokens }
+
+// toleranceTokens is the least difference between a report and a prediction that
+// means anything. The engine rounds a match down to pages, and the index to blocks.
+func (w *worker) toleranceTokens() int { return max(2*blockTokens, w.pageTokens) }
 
 // onDevice scales a number of cached tokens down to the pool, if there is host memory behind it.
 func (w *worker) onDevice(tokens int) int {
@@ -130,7 +138,10 @@ func (w *worker) admit(l *Lease, at float64) {
 	w.contextTokens += l.PromptTokens
 	l.contextTokens = w.contextTokens
 	w.open++
-	w.reports.peakOpen = max(w.reports.peakOpen, w.open)
+	if l.many {
+		w.many++
+	}
+	w.reports.peakOpen = max(w.reports.peakOpen, w.mostRequests())
 	if l.mirrored {
 		w.mirrored++
 	}
@@ -166,6 +177,9 @@ func (w *worker) dismiss(l *Lease, at float64) {
 	}
 	l.phase = finished
 	w.open--
+	if l.many {
+		w.many--
+	}
 	if l.mirrored {
 		w.mirrored--
 	}
