@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from servers import WORK, SetupError, start_each, unwind_on_signals
+from relay import Relay
+from servers import WORK, SetupError, events_flags, free_ports, start_each, unwind_on_signals
 
 KEY = secrets.token_hex(16)
 # Unlike the model's own template, this one renders tools.
@@ -61,23 +62,42 @@ def mistakes(case: Case) -> Iterator[str]:
                 yield f"{worker['url']}: {result}"
 
 
+def port_of(url: str) -> int:
+    return int(url.rpartition(":")[2])
+
+
 def check(folder: Path, dead: str) -> bool:
     template = folder / "other.jinja"
     template.write_text(TEMPLATE)
-    with start_each(
-        "doctor-worker",
-        ["--api-key", KEY, "--enable-cache-report"],
-        ["--api-key", KEY, "--enable-cache-report", "--chat-template", str(template), "--disable-radix-cache"],
-        ["--api-key", KEY, "--served-model-name", "another-name", "--page-size", "16"],
-    ) as (sound, uncached, renamed):
-        no_cache, no_report = {"cache_hit": "--disable-radix-cache"}, {"cache_report": "--enable-cache-report"}
+    events, replay, unheard = free_ports(3)
+    with (
+        start_each(
+            "doctor-worker",
+            ["--api-key", KEY, "--enable-cache-report", *events_flags(events, replay)],
+            ["--api-key", KEY, "--enable-cache-report", "--chat-template", str(template), "--disable-radix-cache"],
+            [
+                "--api-key",
+                KEY,
+                "--served-model-name",
+                "another-name",
+                "--page-size",
+                "16",
+                *events_flags(unheard, bind=False),
+            ],
+        ) as (sound, uncached, renamed),
+        # As behind a firewall, or a container that maps only some ports.
+        Relay(port_of(sound), host="127.0.0.2"),
+        Relay(port_of(sound), host="127.0.0.3"),
+        Relay(events, host="127.0.0.3"),
+    ):
+        no_cache, connects_out = {"cache_hit": "--disable-radix-cache"}, {"events": "--kv-events-config"}
         other_ids = {"token_ids": "--chat-template"}
         fleet = Case(
             "another template, another name and a dead port in one fleet",
             {
                 sound: {},
                 uncached: no_cache | other_ids | {"rendering": "--chat-template"},
-                renamed: no_report | {"model": "--served-model-name"},
+                renamed: connects_out | {"model": "--served-model-name"},
                 dead: {"reachable": "--port"},
             },
         )
@@ -87,7 +107,9 @@ def check(folder: Path, dead: str) -> bool:
             Case("a wrong key", {sound: {"key": "--api-key"}}, key=secrets.token_hex(16)),
             Case("a template that only the router has", {sound: other_ids}, ["--chat-template", str(template)]),
             Case("no cache, but equal ids with a template that renders tools", {uncached: no_cache}),
-            Case("no cache report, but hits on pages of 16 tokens", {renamed: no_report}),
+            Case("events that are sent out, but cached tokens on request and pages of 16", {renamed: connects_out}),
+            Case("a closed port for events", {f"http://127.0.0.2:{port_of(sound)}": {"events": "--kv-events-config"}}),
+            Case("a closed port for replay", {f"http://127.0.0.3:{port_of(sound)}": {"events": "replay_endpoint"}}),
             fleet,
         ]
         all_right = True

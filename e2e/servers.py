@@ -1,5 +1,6 @@
 """Starts, asks and stops the workers and the router, all on loopback."""
 
+import json
 import os
 import signal
 import socket
@@ -95,30 +96,67 @@ def start_workers(*more_flags: str) -> AbstractContextManager[list[str]]:
     return start_each("worker", flags, flags)
 
 
+class Worker:
+    """An SGLang worker on the CPU, which keeps its port and flags over restarts."""
+
+    def __init__(self, name: str, port: int, flags: Sequence[str]) -> None:
+        self.name, self.port, self.flags = name, port, flags
+        self.url = f"http://127.0.0.1:{port}"
+        self._running = ExitStack()
+
+    def launch(self) -> Process:
+        command = f"""
+            -m sglang.launch_server --model-path {MODEL} --host 127.0.0.1 --port {self.port}
+            --device cpu --attention-backend torch_native --disable-overlap-schedule
+            --sleep-on-idle --max-total-tokens {POOL_TOKENS}
+        """.split()
+        rendezvous = self._running.enter_context(tempfile.TemporaryDirectory())
+        env = {
+            "SGLANG_USE_CPU_ENGINE": "1",
+            "PYTHONPATH": str(HERE / "engine"),
+            "OMP_NUM_THREADS": "1",
+            # Otherwise torch listens on every interface.
+            "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{rendezvous}/store",
+        }
+        return self._running.enter_context(spawn(self.name, [sys.executable, *command, *self.flags], env))
+
+    def kill(self) -> None:
+        self._running.close()
+
+
+def restart(workers: Sequence[Worker]) -> None:
+    """Kill those that are running, and return once all are ready."""
+    for worker in workers:
+        worker.kill()
+    for worker, process in [(worker, worker.launch()) for worker in workers]:
+        process.wait_until("ready", answers(f"{worker.url}/ready"), timeout_secs=600)
+
+
+@contextmanager
+def run_each(name: str, *flag_lists: Sequence[str]) -> Iterator[list[Worker]]:
+    """Run a worker for each list of flags."""
+    with ExitStack() as stack:
+        ports = free_ports(len(flag_lists))
+        workers = [Worker(f"{name}{at + 1}", ports[at], flags) for at, flags in enumerate(flag_lists)]
+        for worker in workers:
+            stack.callback(worker.kill)
+        restart(workers)
+        yield workers
+
+
 @contextmanager
 def start_each(name: str, *flag_lists: Sequence[str]) -> Iterator[list[str]]:
-    """Run an SGLang worker on the CPU for each list of flags, and give their URLs."""
-    with ExitStack() as stack:
-        rendezvous = stack.enter_context(tempfile.TemporaryDirectory())
-        workers = {}
-        for number, (port, flags) in enumerate(zip(free_ports(len(flag_lists)), flag_lists, strict=True), start=1):
-            command = f"""
-                -m sglang.launch_server --model-path {MODEL} --host 127.0.0.1 --port {port}
-                --device cpu --attention-backend torch_native --disable-overlap-schedule
-                --sleep-on-idle --max-total-tokens {POOL_TOKENS}
-            """.split()
-            env = {
-                "SGLANG_USE_CPU_ENGINE": "1",
-                "PYTHONPATH": str(HERE / "engine"),
-                "OMP_NUM_THREADS": "1",
-                # Otherwise torch listens on every interface.
-                "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{rendezvous}/{number}",
-            }
-            process = spawn(f"{name}{number}", [sys.executable, *command, *flags], env)
-            workers[f"http://127.0.0.1:{port}"] = stack.enter_context(process)
-        for url, worker in workers.items():
-            worker.wait_until("ready", answers(f"{url}/ready"), timeout_secs=600)
-        yield list(workers)
+    """Run a worker for each list of flags, and give their URLs."""
+    with run_each(name, *flag_lists) as workers:
+        yield [worker.url for worker in workers]
+
+
+def events_flags(port: int, replay_port: int | None = None, *, bind: bool = True) -> list[str]:
+    """Return the flags with which a worker publishes its cache events on loopback."""
+    config = {"publisher": "zmq", "bind": bind, "endpoint": f"tcp://127.0.0.1:{port}"}
+    if replay_port:
+        config["replay_endpoint"] = f"tcp://127.0.0.1:{replay_port}"
+    return ["--kv-events-config", json.dumps(config)]
 
 
 def answers(url: str) -> Callable[[], bool]:
@@ -164,8 +202,8 @@ class Router:
 
 
 @contextmanager
-def start_router(name: str, worker_urls: Sequence[str]) -> Iterator[Router]:
-    """Run a router that is told nothing but its workers, once it has their tokenizer."""
+def start_router(name: str, worker_urls: Sequence[str], *more_flags: str) -> Iterator[Router]:
+    """Run a router that is told nothing but its workers and any more flags, once it has their tokenizer."""
     port, metrics_port = free_ports(2)
     router = Router(f"http://127.0.0.1:{port}", f"http://127.0.0.1:{metrics_port}/metrics")
     flags = f"""
@@ -178,6 +216,6 @@ def start_router(name: str, worker_urls: Sequence[str]) -> Iterator[Router]:
         healthy = sum(worker["is_healthy"] for worker in state["workers"])
         return healthy == len(worker_urls) and state["tokenizer"]["status"] == "ready"
 
-    with spawn(name, [str(WORK / "warmpath"), *flags, *worker_urls], {}) as process:
+    with spawn(name, [str(WORK / "warmpath"), *more_flags, *flags, *worker_urls], {}) as process:
         process.wait_until("routing on tokens to every worker", routes_on_tokens, timeout_secs=120)
         yield router

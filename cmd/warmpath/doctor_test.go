@@ -54,18 +54,19 @@ func consultDoctor(t *testing.T, wantCode int, args ...string) (stdout string) {
 }
 
 func TestDoctorJudgesSimulatedWorkers(t *testing.T) {
-	sound, silent := startDoctorsWorker(t, worker.Options{}), startDoctorsWorker(t, worker.Options{NoCacheReport: true})
-	if text := consultDoctor(t, 0, "--worker-urls", sound, sound+"/"); !strings.HasSuffix(text, "\n7 passed, 0 failed, 1 skipped\n") {
+	sound := startDoctorsWorker(t, worker.Options{Events: &worker.EventOptions{Address: "127.0.0.1:0", ReplayAddress: "127.0.0.1:0"}})
+	plain, down := startDoctorsWorker(t, worker.Options{NoCacheReport: true}), workertest.Start(t, workertest.Options{Down: true}).URL
+	if text := consultDoctor(t, 0, "--worker-urls", sound, sound+"/"); !strings.HasSuffix(text, "\n8 passed, 0 failed, 1 skipped\n") {
 		t.Errorf("one sound worker, listed twice:\n%s", text)
 	}
-	if text := consultDoctor(t, exitFailure, "--worker-urls", silent); !strings.Contains(text, "fix: start the worker with --enable-cache-report\n") {
-		t.Errorf("a worker that reports no cached tokens:\n%s", text)
+	if text := consultDoctor(t, 0, "--worker-urls", plain); !strings.Contains(text, "--enable-cache-report") || !strings.Contains(text, "--kv-events-config") {
+		t.Errorf("a worker with neither flag gets no advice:\n%s", text)
 	}
 	var report doctor.Report
-	if err := json.Unmarshal([]byte(consultDoctor(t, exitFailure, "--json", "--worker-urls", sound, silent)), &report); err != nil {
+	if err := json.Unmarshal([]byte(consultDoctor(t, exitFailure, "--json", "--worker-urls", sound, down)), &report); err != nil {
 		t.Fatal(err)
 	}
-	if report.Version != 1 || report.Passed != 15 || report.Failed != 1 || report.Workers[1].URL != silent {
+	if report.Version != 1 || report.Passed != 8 || report.Failed != 1 || report.Workers[1].URL != down {
 		t.Errorf("%+v", report)
 	}
 }

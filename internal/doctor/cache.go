@@ -44,7 +44,7 @@ func (w *worker) checkCacheHit(ctx context.Context) Result {
 	var miss sglang.Usage
 	for rank := range w.info.Ranks {
 		text := w.freshText()
-		body := fmt.Appendf(nil, `{"text":%q,"sampling_params":{"max_new_tokens":1}%s}`, text, w.rankMembers(rank))
+		body := w.generateBody(text, rank)
 		for range 2 {
 			var err error
 			if usage, err = w.try(ctx, "/generate", sglang.Native, body); statusOf(err) == http.StatusNotFound {
@@ -93,12 +93,13 @@ func (w *worker) checkCacheReport(ctx context.Context) Result {
 		return failed("the worker leaves cached tokens out of a pair's replies", fixCacheReport)
 	case why != "":
 		return skipped("%s", why)
-	case w.cachedText == "" && flagKnown && !*w.info.CacheReport:
+	case w.cachedText == "" && flagKnown && !*w.info.CacheReport && !w.info.GivesCacheDetails:
 		return failed("the worker leaves cached tokens out of its OpenAI replies", fixCacheReport)
 	case w.cachedText == "":
 		return skipped("no cache hit was seen, so there is none to report")
 	}
-	usage, err := w.try(ctx, completionsPath, sglang.OpenAI, w.openAIBody(fmt.Sprintf(`"prompt":%q%s`, w.cachedText, w.rankMembers(0))))
+	members := fmt.Sprintf(`"prompt":%q%s`, w.cachedText, w.rankMembers(0))
+	usage, err := w.try(ctx, completionsPath, sglang.OpenAI, w.openAIBody(members))
 	switch {
 	case err != nil:
 		return w.failedCall(err)
@@ -107,14 +108,27 @@ func (w *worker) checkCacheReport(ctx context.Context) Result {
 	case flagKnown && *w.info.CacheReport:
 		return failed(fmt.Sprintf("%s reports %d cached tokens of a cached prompt's %d, though the worker has --enable-cache-report",
 			completionsPath, usage.CachedTokens, usage.PromptTokens), "put the worker's own address in --worker-urls, not that of a proxy")
+	case flagKnown && w.info.GivesCacheDetails && w.tellsWhenAsked(ctx, members):
+		return passed("chats and completions tell their cached tokens when the router asks; --enable-cache-report would add the other routes")
 	}
 	return failed(completionsPath+" reports no cached tokens for a prompt that is cached", fixCacheReport)
+}
+
+func (w *worker) tellsWhenAsked(ctx context.Context, members string) bool {
+	ctx, cancel := w.bounded(ctx)
+	defer cancel()
+	usage, err := w.client.TryDetailed(ctx, completionsPath, w.openAIBody(members+","+sglang.DetailsMember))
+	return err == nil && usage.CachedTokens > 0 && isHit(usage)
 }
 
 func (w *worker) try(ctx context.Context, path string, dialect sglang.Dialect, body []byte) (sglang.Usage, error) {
 	ctx, cancel := w.bounded(ctx)
 	defer cancel()
 	return w.client.Try(ctx, path, dialect, body)
+}
+
+func (w *worker) generateBody(text string, rank int) []byte {
+	return fmt.Appendf(nil, `{"text":%q,"sampling_params":{"max_new_tokens":1}%s}`, text, w.rankMembers(rank))
 }
 
 func (w *worker) rankMembers(rank int) []byte {

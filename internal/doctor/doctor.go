@@ -57,6 +57,7 @@ var (
 		{name: "token_ids", run: (*worker).checkTokenIDs},
 		{name: "cache_hit", run: (*worker).checkCacheHit},
 		{name: "cache_report", run: (*worker).checkCacheReport},
+		{name: "events", run: (*worker).checkEvents},
 	}
 )
 

@@ -180,13 +180,20 @@ func TestAFaultIsFoundOnItsWorkerAlone(t *testing.T) {
 			want: want{"cache_hit": "without --disable-radix-cache"}},
 		{name: "cache too small", options: options{CapacityTokens: 64}, want: want{"cache_hit": "--max-total-tokens"}},
 		{name: "inference fails", script: refusing(http.StatusInternalServerError, encoding(), "/generate"), want: want{"cache_hit": "log"}},
-		{name: "no report", options: options{NoCacheReport: true}, want: want{"cache_report": "--enable-cache-report"}},
+		{name: "a report on request is none", options: options{NoCacheReport: true}},
+		{name: "no report, even on request", options: options{NoCacheReport: true}, script: func(c *workertest.Call) {
+			if strings.Contains(c.Body, "return_cached_tokens_details") {
+				c.Reply(http.StatusOK, `{"usage":{"prompt_tokens":511}}`)
+				return
+			}
+			encoding()(c)
+		}, want: want{"cache_report": "--enable-cache-report"}},
 		{name: "no report, unannounced", options: options{NoCacheReport: true, Info: object{"enable_cache_report": nil}},
 			want: want{"cache_report": "--enable-cache-report"}},
 		{name: "report lost on the way", options: options{NoCacheReport: true, Info: object{"enable_cache_report": true}},
 			want: want{"cache_report": "proxy"}},
-		{name: "neither cache nor report", options: options{CapacityTokens: 1, NoCacheReport: true},
-			want: want{"cache_hit": "--disable-radix-cache", "cache_report": "--enable-cache-report"}},
+		{name: "neither cache nor report", options: options{CapacityTokens: 1, NoCacheReport: true, Info: object{"version": "0.5.8"}},
+			want: want{"rendering": "SGLang release", "cache_hit": "--disable-radix-cache", "cache_report": "--enable-cache-report"}},
 		{name: "prefill without a cache", options: options{Info: object{"disaggregation_mode": "prefill", "disable_radix_cache": true}},
 			want: want{"cache_hit": "--disable-radix-cache"}},
 		{name: "decode without a report", options: options{NoCacheReport: true, Info: object{"disaggregation_mode": "decode", "disable_radix_cache": true}},
@@ -207,8 +214,8 @@ func TestAFaultIsFoundOnItsWorkerAlone(t *testing.T) {
 			}
 			report := r.run()
 			requireFailures(t, report.Workers[0], test.want)
-			if report.Failed != len(test.want) || report.Passed < 2*len(report.Workers[1].Checks) {
-				t.Errorf("the sound workers did not pass every check: %+v", report)
+			if report.Failed != len(test.want) || report.Passed < 2*(len(report.Workers[1].Checks)-1) {
+				t.Errorf("the sound workers did not pass every check but that of events: %+v", report)
 			}
 		})
 	}

@@ -123,7 +123,7 @@ func (f *feed) hear(notice kvevents.Notice) {
 	case kvevents.Corrupt:
 		f.worker.CountEvents(record.EventCounts{Corrupt: 1})
 		f.lose("a batch of a worker's cache events could not be read", "error", notice.Err)
-		if f.corruptRun++; f.corruptRun == unreadableBatches {
+		if f.corruptRun++; f.corruptRun >= unreadableBatches {
 			f.trouble = fmt.Sprintf("its cache events cannot be read (%v); use a newer router, or --disable-cache-events", notice.Err)
 		}
 	}

@@ -1,0 +1,200 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/kvevents"
+	"github.com/warmpath/warmpath/internal/sglang"
+)
+
+const (
+	// A new subscription takes effect a moment after its connection, and
+	// nothing says when. So a prompt that shows no event is followed by others.
+	eventTrials = 3
+	// A worker publishes after each prefill, so the event is out before the reply.
+	eventPatience = 2 * time.Second
+	// An event is taken for the trial prompt's if it has this many ids from its midst.
+	soughtIDs = 16
+
+	fixEvents = "start the worker with " + sglang.EventsFlag
+)
+
+func (w *worker) checkEvents(ctx context.Context) Result {
+	source, err := sglang.EventSourceOf(w.client.URL, w.info)
+	switch {
+	case w.info.Withheld != nil:
+		return skipped("needs the worker's /server_info")
+	case w.traits.Role == "decode":
+		return skipped("a decode worker is not chosen by its cache")
+	case w.traits.CacheDisabled:
+		return skipped("the worker's prefix cache is off")
+	case errors.Is(err, sglang.ErrNoEvents):
+		return skipped("none are published, so the router will estimate the cache; to have it told, %s", fixEvents)
+	case err != nil:
+		return failed(err.Error(), fixEvents)
+	case source.Ranks != w.info.Ranks:
+		return skipped("they are published for %d ranks, but --dp-size is %d, so the router will estimate the cache", source.Ranks, w.info.Ranks)
+	}
+	var result Result
+	for rank := range source.Ranks {
+		if result = w.checkRanksEvents(ctx, source, rank); result.Status != Passed {
+			return result
+		}
+	}
+	if source.Ranks > 1 {
+		result.Detail = fmt.Sprintf("on each of %d ranks, %s; the router needs --dp-aware to use them", source.Ranks, result.Detail)
+	}
+	if source.ReplayPort == 0 {
+		result.Detail += "; with a replay_endpoint, a router that starts late or misses a batch could catch up"
+	}
+	return result
+}
+
+func (w *worker) checkRanksEvents(ctx context.Context, source sglang.EventSource, rank int) Result {
+	address, replay := source.Addresses(rank)
+	l := &listener{changed: make(chan struct{}, 1)}
+	listening, stop := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	running.Go(func() {
+		options := kvevents.SubscriberOptions{Address: address, ReplayAddress: replay, Topic: source.Topic}
+		kvevents.NewSubscriber(options, l.hear).Run(listening)
+	})
+
+	heard := l.await(ctx, w.options.Timeout, func(h hearing) bool { return h.caughtUp || h.lost != nil })
+	if !heard.caughtUp && heard.lost == nil {
+		heard.lost = fmt.Errorf("%s is not ready within %v", address, w.options.Timeout)
+	}
+	why := w.whyNoTrial()
+	for trial := 0; why == "" && trial < eventTrials && !heard.decided(); trial++ {
+		text := w.freshText()
+		l.seek(w.idsFromMidst(ctx, text))
+		if _, err := w.try(ctx, "/generate", sglang.Native, w.generateBody(text, rank)); statusOf(err) == http.StatusNotFound {
+			why = "the worker has no /generate"
+		} else if err != nil {
+			return w.failedCall(err)
+		} else {
+			heard = l.await(ctx, min(eventPatience, w.options.Timeout), hearing.decided)
+		}
+	}
+	return heard.judge(address, replay, why)
+}
+
+// idsFromMidst is nil if the worker does not say what its ids are.
+func (w *worker) idsFromMidst(ctx context.Context, text string) []uint32 {
+	ctx, cancel := w.bounded(ctx)
+	defer cancel()
+	ids, err := w.client.TokenIDs(ctx, w.openAIBody(fmt.Sprintf(`"prompt":%q`, text)))
+	if err != nil {
+		return nil
+	}
+	ids = ids[len(ids)/4:]
+	return ids[:min(len(ids), soughtIDs)]
+}
+
+// hearing is what has come from a publisher so far.
+type hearing struct {
+	caughtUp, anyBatch, found     bool
+	lost, unreadable, replayFault error
+}
+
+func (h hearing) decided() bool { return h.found || h.lost != nil || h.unreadable != nil }
+
+func (h hearing) judge(address, replay, whyNoTrial string) Result {
+	switch {
+	case h.lost != nil:
+		return failed(fmt.Sprintf("announced, but out of reach: %v", h.lost), "open that port to this machine, and "+fixEvents)
+	case h.unreadable != nil:
+		return failed(fmt.Sprintf("a batch from %s cannot be read: %v", address, h.unreadable),
+			"use a newer warmpath, or start the router with --disable-cache-events")
+	case whyNoTrial == "" && !h.anyBatch:
+		return failed(fmt.Sprintf("%s accepts a subscriber, but sent nothing for %d new prompts", address, eventTrials),
+			"give each worker on a host its own ports in --kv-events-config; if this one has, its kind of cache sends no events, so leave the flag out")
+	case whyNoTrial == "" && !h.found:
+		return failed(fmt.Sprintf("the events at %s do not show this worker's prompts", address),
+			"give each worker on a host its own ports in --kv-events-config, and map them to the same numbers")
+	case h.replayFault != nil:
+		return failed(fmt.Sprintf("missed events cannot be asked for at %s: %v", replay, h.replayFault),
+			`open that port to this machine, and give --kv-events-config a replay_endpoint of "tcp://*:PORT"`)
+	case whyNoTrial != "":
+		return passed("the publisher accepts a subscriber; no prompt was tried, since %s", whyNoTrial)
+	}
+	return passed("a new prompt shows in the cache events")
+}
+
+// A listener looks for a prompt in the events that come.
+type listener struct {
+	changed chan struct{}
+
+	mu sync.Mutex
+	hearing
+	seeking bool
+	// sought is nil to take any store. Latest has the last ids stored, since a page may have only one.
+	sought, latest []uint32
+}
+
+func (l *listener) seek(ids []uint32) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.seeking, l.sought = true, ids
+}
+
+func (l *listener) hear(notice kvevents.Notice) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch notice.Kind {
+	case kvevents.CaughtUp:
+		l.caughtUp = true
+	case kvevents.Disconnected:
+		l.lost = notice.Err
+	case kvevents.ReplayFailed:
+		l.replayFault = notice.Err
+	case kvevents.Corrupt:
+		l.unreadable = notice.Err
+	case kvevents.Received:
+		if l.seeking {
+			l.search(notice.Batch.Events)
+		}
+	default:
+	}
+	select {
+	case l.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (l *listener) search(events []kvevents.Event) {
+	l.anyBatch = true
+	for _, event := range events {
+		for _, id := range event.Tokens {
+			l.latest = append(l.latest, id)
+			l.latest = l.latest[max(0, len(l.latest)-len(l.sought)):]
+			l.found = l.found || slices.Equal(l.latest, l.sought)
+		}
+	}
+}
+
+// await returns what has been heard once that is enough, or the time is up.
+func (l *listener) await(ctx context.Context, patience time.Duration, enough func(hearing) bool) hearing {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for {
+		l.mu.Lock()
+		heard := l.hearing
+		l.mu.Unlock()
+		if enough(heard) || ctx.Err() != nil {
+			return heard
+		}
+		select {
+		case <-l.changed:
+		case <-ctx.Done():
+		}
+	}
+}
