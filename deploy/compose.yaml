@@ -1,12 +1,23 @@
 # docker compose -f deploy/compose.yaml up --build                    simulated workers
 # docker compose -f deploy/compose.yaml --profile sglang up --build   and real SGLang on two GPUs
 #
-# No keys are set, so ports are published on loopback only. See docs/metrics.md.
+# No API keys are set, so ports are published on loopback only. NATS publishes none, and the variable
+# NATS_PASSWORD replaces its password. See docs/metrics.md and docs/replicas.md.
 name: warmpath
 
 x-warmpath: &warmpath
   build: ..
   restart: unless-stopped
+
+x-router: &router
+  <<: *warmpath
+  command: >-
+    --worker-urls http://workers:31000 http://workers:31001 http://workers:31002 http://workers:31003
+    --nats-url nats://nats:4222 --nats-user warmpath
+  depends_on: [workers, nats]
+  environment:
+    WARMPATH_NATS_PASSWORD: &nats-password ${NATS_PASSWORD:-for-this-demo-only}
+  volumes: ["tokenizer:/tmp"]
 
 x-sglang: &sglang
   profiles: [sglang]
@@ -20,11 +31,17 @@ x-sglang: &sglang
 
 services:
   router:
-    <<: *warmpath
-    command: --worker-urls http://workers:31000 http://workers:31001 http://workers:31002 http://workers:31003
-    depends_on: [workers]
+    <<: *router
     ports: ["127.0.0.1:30000:30000"]
-    volumes: ["tokenizer:/tmp"]
+
+  router-2:
+    <<: *router
+    ports: ["127.0.0.1:30001:30000"]
+
+  nats:
+    image: nats:2.11
+    command: [--user, warmpath, --pass, *nats-password]
+    restart: unless-stopped
 
   workers:
     <<: *warmpath
@@ -36,6 +53,11 @@ services:
     <<: *warmpath
     command: bench replay --url http://router:30000 --workload rag --rate 2 --duration-secs 3600
     depends_on: [router]
+
+  traffic-2:
+    <<: *warmpath
+    command: bench replay --url http://router-2:30000 --workload chat --rate 2 --duration-secs 3600
+    depends_on: [router-2]
 
   prometheus:
     image: prom/prometheus:v3.5.0

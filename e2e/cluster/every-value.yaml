@@ -24,3 +24,8 @@ affinity:
   podAntiAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:
       - {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {team: serving}}}
+nats:
+  urls: ["tls://nats-0.nats:4222", "tls://nats-1.nats:4222"]
+  group: blue
+  auth: {secretName: nats, kind: creds}
+stateDir: {enabled: true}

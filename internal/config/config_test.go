@@ -254,6 +254,7 @@ var mistakes = map[string]string{
 	"--nats-url me:secret@n:4222":                                   "--nats-url: a URL does not start with nats:// or tls://",
 	"--nats-url nats://me:secret/@n":                                "percent-encode any password",
 	"--nats-url nats://me:1/secret@n":                               "percent-encode any password",
+	"--nats-url ,":                                                  "does not start with nats://",
 	"--nats-url nats://a,b":                                         "more than a host and a port",
 	"--nats-url nats://secret@n:70000":                              "port is not from 1 to 65535",
 	"--nats-url nats://:secret@n":                                   "an empty user or password",

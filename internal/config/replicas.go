@@ -39,10 +39,10 @@ func (s *settings) declareReplicas() {
 }
 
 // NATS's own tools separate URLs with commas. A password may hold one too.
-var commaBeforeURL = regexp.MustCompile(`(?i),((nats|tls)://|$)`)
+var commaBeforeURL = regexp.MustCompile(`(?i)([^,]),((nats|tls)://|$)`)
 
 func (s *settings) addNATSURLs(text string) error {
-	for address := range strings.FieldsSeq(commaBeforeURL.ReplaceAllString(text, " $1")) {
+	for address := range strings.FieldsSeq(commaBeforeURL.ReplaceAllString(text, "$1 $2")) {
 		server, err := replica.ParseServer(address)
 		if err != nil {
 			return err

@@ -5,7 +5,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Each replica knows only the requests that it has placed itself.
+# With more than one, set nats.urls, so that they route as one.
 replicaCount: 1
 # Names the Deployment and the Service. Empty derives the name from the release's.
 fullnameOverride: ""
@@ -46,6 +46,32 @@ keys:
 tls:
   # A Secret of type kubernetes.io/tls, with which the router serves https.
   secretName: ""
+
+# Replicas share their placements and load through a NATS cluster that you run. So do the old and the
+# new pod of a rollout, which is worth having even with one replica.
+nats:
+  # Such as [tls://nats:4222]. Credentials go in a Secret, not here.
+  urls: []
+  # Only routers with the same group share. Empty means the release's namespace and name.
+  group: ""
+  auth:
+    secretName: ""
+    # What the Secret holds: "password" (the entries user and password), "token" (the entry token),
+    # or "creds" (the entry nats.creds, a .creds file or an NKey seed).
+    kind: password
+  tls:
+    # A Secret whose entry ca.crt is the authority of NATS's certificate.
+    caSecretName: ""
+    # A Secret of type kubernetes.io/tls, with the certificate to present to NATS.
+    clientSecretName: ""
+
+# Where experiments are kept. Without it they are in memory.
+stateDir:
+  # By itself this gives each pod a folder that outlasts a restart of its container.
+  enabled: false
+  # A PersistentVolumeClaim, which outlasts the pod. Only one router can use it at a time, so it needs
+  # replicaCount 1, and a rollout then stops the old pod before it starts the new one.
+  claimName: ""
 
 # terminationGracePeriodSeconds is the sum of these two, plus 35 in which logs and traces are flushed.
 shutdown:

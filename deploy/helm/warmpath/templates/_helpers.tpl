@@ -37,6 +37,42 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- kindIs "string" . | ternary . (toJson .) -}}
 {{- end }}
 
+{{/* A group's name has 64 characters at most, and no dot. */}}
+{{- define "warmpath.natsGroup" -}}
+{{- $derived := printf "%s_%s" .Release.Namespace .Release.Name -}}
+{{- if or (gt (len $derived) 64) (contains "." $derived) -}}
+{{- $derived = sha256sum $derived -}}
+{{- end -}}
+{{- .Values.nats.group | default $derived -}}
+{{- end }}
+
+{{/* Each variable that comes from a Secret, with that Secret and its entry. */}}
+{{- define "warmpath.secretVariables" -}}
+{{- $all := dict "WARMPATH_API_KEY" .Values.keys.api "WARMPATH_ADMIN_API_KEY" .Values.keys.admin }}
+{{- with .Values.nats.auth }}
+{{- $secretName := .secretName }}
+{{- range get (dict "password" (list "user" "password") "token" (list "token") "creds" list) .kind }}
+{{- $_ := set $all (printf "WARMPATH_NATS_%s" (upper .)) (dict "secretName" $secretName "entry" .) }}
+{{- end }}
+{{- end }}
+{{- range $variable, $key := $all }}
+{{- if $key.secretName }}
+{{ $variable }}: {{ toJson $key }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Each Secret that is mounted, by its folder under /etc/warmpath. */}}
+{{- define "warmpath.secretVolumes" -}}
+{{- $nats := .Values.nats }}
+{{- range $folder, $secretName := dict "tls" .Values.tls.secretName "nats-ca" $nats.tls.caSecretName "nats-client" $nats.tls.clientSecretName
+  "nats-auth" (eq $nats.auth.kind "creds" | ternary $nats.auth.secretName "") }}
+{{- if $secretName }}
+{{ $folder }}: {{ quote $secretName }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- define "warmpath.args" -}}
 - --port={{ int .Values.containerPorts.http }}
 - --prometheus-port={{ int .Values.containerPorts.metrics }}
@@ -69,9 +105,42 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 - --tls-cert-path=/etc/warmpath/tls/tls.crt
 - --tls-key-path=/etc/warmpath/tls/tls.key
 {{- end }}
+{{- with .Values.nats }}
+{{- range .urls }}
+{{- if not (regexMatch "^(nats|tls)://[^@ ]+$" .) }}
+{{- fail "nats.urls takes URLs such as tls://nats:4222, without credentials; put those in the Secret nats.auth.secretName" }}
+{{- end }}
+- {{ printf "--nats-url=%s" . | quote }}
+{{- end }}
+{{- if .urls }}
+- {{ printf "--nats-group=%s" (include "warmpath.natsGroup" $) | quote }}
+{{- else if or .group .auth.secretName .tls.caSecretName .tls.clientSecretName }}
+{{- fail "nats has settings but no server; set nats.urls, as in --set 'nats.urls={tls://nats:4222}'" }}
+{{- end }}
+{{- if and .auth.secretName (eq .auth.kind "creds") }}
+- --nats-credentials-path=/etc/warmpath/nats-auth/nats.creds
+{{- end }}
+{{- if .tls.caSecretName }}
+- --nats-ca-cert-paths=/etc/warmpath/nats-ca/ca.crt
+{{- end }}
+{{- if .tls.clientSecretName }}
+- --nats-client-cert-path=/etc/warmpath/nats-client/tls.crt
+- --nats-client-key-path=/etc/warmpath/nats-client/tls.key
+{{- end }}
+{{- end }}
+{{- with .Values.stateDir }}
+{{- if and .claimName (not .enabled) }}
+{{- fail "stateDir.claimName is set but not used; set stateDir.enabled=true" }}
+{{- else if and .claimName (gt (int $.Values.replicaCount) 1) }}
+{{- fail "only one router can use stateDir.claimName; remove it, or set replicaCount=1" }}
+{{- else if .enabled }}
+- --state-dir=/state
+{{- end }}
+{{- end }}
 {{- $valueOf := dict "--port" "containerPorts.http" "--prometheus-port" "containerPorts.metrics"
   "--shutdown-delay-secs" "shutdown.delaySeconds" "--shutdown-grace-period-secs" "shutdown.gracePeriodSeconds"
-  "--service-discovery-namespace" "discovery.namespace" "--tls-cert-path" "tls.secretName" }}
+  "--service-discovery-namespace" "discovery.namespace" "--tls-cert-path" "tls.secretName"
+  "--nats-url" "nats.urls" "--nats-group" "nats.group" }}
 {{- range .Values.extraArgs }}
 {{- $arg := include "warmpath.text" . }}
 {{- $flag := splitList "=" $arg | first }}

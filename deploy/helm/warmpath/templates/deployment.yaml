@@ -1,6 +1,13 @@
 {{- $scheme := .Values.tls.secretName | empty | ternary "HTTP" "HTTPS" -}}
 {{- $repository := required "image.repository is empty; build the Dockerfile, push the image, and name it here" .Values.image.repository -}}
 {{- $tag := required "image.tag is empty; give the tag that you pushed" .Values.image.tag -}}
+{{- $variables := include "warmpath.secretVariables" . | fromYaml -}}
+{{- $secrets := include "warmpath.secretVolumes" . | fromYaml -}}
+{{- $podSecurity := deepCopy (.Values.podSecurityContext | default dict) -}}
+{{- if .Values.stateDir.claimName -}}
+{{- /* The image's group, so that the router may write to the claim. */ -}}
+{{- $podSecurity = merge $podSecurity (dict "fsGroup" 65532) -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -11,9 +18,14 @@ metadata:
 spec:
   replicas: {{ int .Values.replicaCount }}
   strategy:
+    {{- if .Values.stateDir.claimName }}
+    type: Recreate
+    {{- else }}
+    type: RollingUpdate
     rollingUpdate:
       maxSurge: 1
       maxUnavailable: 0
+    {{- end }}
   selector:
     matchLabels:
       {{- include "warmpath.selectorLabels" . | nindent 6 }}
@@ -37,23 +49,21 @@ spec:
       {{- end }}
       {{- end }}
       securityContext:
-        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+        {{- toYaml $podSecurity | nindent 8 }}
       containers:
         - name: warmpath
           image: {{ printf "%s:%s" $repository (include "warmpath.text" $tag) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             {{- include "warmpath.args" . | nindent 12 }}
-          {{- if or .Values.keys.api.secretName .Values.keys.admin.secretName .Values.extraEnv }}
+          {{- if or $variables .Values.extraEnv }}
           env:
-            {{- range $variable, $key := dict "WARMPATH_API_KEY" .Values.keys.api "WARMPATH_ADMIN_API_KEY" .Values.keys.admin }}
-            {{- if $key.secretName }}
+            {{- range $variable, $key := $variables }}
             - name: {{ $variable }}
               valueFrom:
                 secretKeyRef:
                   name: {{ quote $key.secretName }}
                   key: {{ quote $key.entry }}
-            {{- end }}
             {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
@@ -90,9 +100,13 @@ spec:
               mountPath: /cache
             - name: tmp
               mountPath: /tmp
-            {{- if .Values.tls.secretName }}
-            - name: tls
-              mountPath: /etc/warmpath/tls
+            {{- if .Values.stateDir.enabled }}
+            - name: state
+              mountPath: /state
+            {{- end }}
+            {{- range $folder, $_ := $secrets }}
+            - name: {{ $folder }}
+              mountPath: /etc/warmpath/{{ $folder }}
               readOnly: true
             {{- end }}
             {{- with .Values.extraVolumeMounts }}
@@ -103,10 +117,19 @@ spec:
           emptyDir: {}
         - name: tmp
           emptyDir: {}
-        {{- with .Values.tls.secretName }}
-        - name: tls
+        {{- if .Values.stateDir.enabled }}
+        - name: state
+          {{- with .Values.stateDir.claimName }}
+          persistentVolumeClaim:
+            claimName: {{ quote . }}
+          {{- else }}
+          emptyDir: {}
+          {{- end }}
+        {{- end }}
+        {{- range $folder, $secretName := $secrets }}
+        - name: {{ $folder }}
           secret:
-            secretName: {{ quote . }}
+            secretName: {{ quote $secretName }}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
