@@ -23,9 +23,15 @@ func main() {
 	rounds := flag.Int("rounds", 7, "rounds of each measure; the median is reported")
 	only := flag.String("only", "", "run the measures whose name matches this pattern")
 	tokenizer := flag.String("tokenizer", ".cache/tokenizers/qwen3", "the tokenizer that the mock workers name")
+	diagnosis := flag.Bool("diagnosis", false, "measure what diagnosis costs, in place of the other routers")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, max(1, *rounds), *only, *tokenizer)
+	var err error
+	if args := flag.Args(); len(args) > 3 && args[0] == serveArgument {
+		err = serveForDiagnosis(ctx, args[1], args[2], args[3:])
+	} else {
+		err = run(ctx, max(1, *rounds), *only, *tokenizer, *diagnosis)
+	}
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "overhead:", err)
@@ -33,7 +39,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, rounds int, only, tokenizer string) error {
+func run(ctx context.Context, rounds int, only, tokenizer string, diagnosis bool) error {
 	wanted, err := regexp.Compile(only)
 	if err != nil {
 		return fmt.Errorf("-only: %w", err)
@@ -42,13 +48,16 @@ func run(ctx context.Context, rounds int, only, tokenizer string) error {
 	if err != nil {
 		return err
 	}
+	if diagnosis {
+		return measureDiagnosis(ctx, rounds, wanted, text, tokenizer)
+	}
 	fmt.Println("| Measure | warmpath | sglang_router | nginx | ÷ sglang_router (range) | ÷ nginx (range) |")
 	fmt.Println("|---|---|---|---|---|---|")
 	for _, m := range measures(text) {
 		if !wanted.MatchString(m.name) {
 			continue
 		}
-		samples, err := m.run(ctx, rounds, tokenizer)
+		samples, err := m.run(ctx, routers, rounds, tokenizer)
 		if err != nil {
 			return fmt.Errorf("%s: %w", m.name, err)
 		}
@@ -65,6 +74,8 @@ func run(ctx context.Context, rounds int, only, tokenizer string) error {
 type measure struct {
 	name, unit string
 	workers    int
+	// wholeAnswers marks the measures of requests that are not streamed.
+	wholeAnswers bool
 	// fresh starts the routers anew for each round, as memory needs. It also frees
 	// the sockets that they keep idle, of which a process may have only so many.
 	fresh  bool
@@ -72,7 +83,7 @@ type measure struct {
 }
 
 // run returns each router's samples, in the order of routers.
-func (m measure) run(ctx context.Context, rounds int, tokenizer string) ([][]float64, error) {
+func (m measure) run(ctx context.Context, routers []router, rounds int, tokenizer string) ([][]float64, error) {
 	workers, err := startFleet(cmp.Or(m.workers, 8), tokenizer)
 	if err != nil {
 		return nil, err

@@ -29,11 +29,11 @@ const (
 
 func measures(text prose) []measure {
 	return []measure{
-		{name: "CPU per 1 KB chat", unit: "µs", sample: text.chats(1_000, 4000)},
-		{name: "CPU per 10 KB chat", unit: "µs", sample: text.chats(10_000, 1600)},
-		{name: "CPU per 100 KB chat", unit: "µs", sample: text.chats(100_000, 320)},
-		{name: "CPU per 1 KB chat, 80 workers", unit: "µs", workers: 80, sample: text.chats(1_000, 4000)},
-		{name: "CPU per turn, chat growing to 90k tokens", unit: "µs", sample: text.growingChats(90_000, 60)},
+		{name: "CPU per 1 KB chat", unit: "µs", wholeAnswers: true, sample: text.chats(1_000, 4000)},
+		{name: "CPU per 10 KB chat", unit: "µs", wholeAnswers: true, sample: text.chats(10_000, 1600)},
+		{name: "CPU per 100 KB chat", unit: "µs", wholeAnswers: true, sample: text.chats(100_000, 320)},
+		{name: "CPU per 1 KB chat, 80 workers", unit: "µs", workers: 80, wholeAnswers: true, sample: text.chats(1_000, 4000)},
+		{name: "CPU per turn, chat growing to 90k tokens", unit: "µs", wholeAnswers: true, sample: text.growingChats(90_000, 60)},
 		{name: "CPU per event, 400 streams at 50/s", unit: "µs", sample: text.events(400, 50)},
 		{name: "CPU per event, 4,000 streams at 5/s", unit: "µs", fresh: true, sample: text.events(4000, 5)},
 		{name: "Memory per stream, 500 open", unit: "KB", fresh: true, sample: text.memory(500)},

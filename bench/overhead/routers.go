@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -29,6 +30,8 @@ type router struct {
 	// readyPath is polled until its reply holds every one of readyText.
 	readyPath string
 	readyText func(workers int) []string
+	// stopSignal is SIGKILL if zero.
+	stopSignal syscall.Signal
 }
 
 // Each has its default policy. sglang_router logs every request unless it is told not to.
@@ -80,11 +83,12 @@ location / { proxy_pass http://workers; proxy_http_version 1.1; proxy_set_header
 
 // A process is a running router.
 type process struct {
-	url    string
-	cmd    *exec.Cmd
-	dir    string
-	log    bytes.Buffer
-	client *http.Client
+	url        string
+	cmd        *exec.Cmd
+	dir        string
+	log        bytes.Buffer
+	client     *http.Client
+	stopSignal syscall.Signal
 }
 
 func (r router) start(ctx context.Context, workerURLs []string) (*process, error) {
@@ -92,7 +96,7 @@ func (r router) start(ctx context.Context, workerURLs []string) (*process, error
 	if err != nil {
 		return nil, err
 	}
-	p := &process{url: "http://127.0.0.1:" + ports[0], client: &http.Client{
+	p := &process{url: "http://127.0.0.1:" + ports[0], stopSignal: cmp.Or(r.stopSignal, syscall.SIGKILL), client: &http.Client{
 		Timeout: 2 * time.Minute, Transport: &http.Transport{MaxIdleConnsPerHost: 8192, DisableCompression: true},
 	}}
 	if p.dir, err = os.MkdirTemp("", "overhead"); err != nil {
@@ -138,7 +142,7 @@ func (p *process) stop() {
 		return
 	}
 	if p.cmd != nil && p.cmd.Process != nil {
-		_ = p.cmd.Process.Kill()
+		_ = p.cmd.Process.Signal(p.stopSignal)
 		_ = p.cmd.Wait()
 	}
 	p.client.CloseIdleConnections()

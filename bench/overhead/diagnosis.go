@@ -1,0 +1,113 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime/pprof"
+	"slices"
+	"strconv"
+	"syscall"
+
+	warmpath "github.com/warmpath/warmpath/router"
+)
+
+// serveArgument makes this program a router: with a mode, a port and workers.
+const serveArgument = "serve-for-diagnosis"
+
+// diagnosisFrames matches every function that runs only for diagnosis.
+const diagnosisFrames = `internal/insight|prompt\.\(\*Reader\)\.sketch|\.clientName|\.Explain|\.Costs`
+
+var profileShare = regexp.MustCompile(`accounting for \S+, ([\d.]+)% of`)
+
+// measureDiagnosis prints its share of the router's CPU in two ways. A profile is
+// precise, but does not see the collector's work. Paired rounds see all, noise included.
+func measureDiagnosis(ctx context.Context, rounds int, wanted *regexp.Regexp, text prose, tokenizer string) error {
+	empty, err := os.MkdirTemp("", "no-tokenizer")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(empty)
+	fmt.Println("| Measure | With diagnosis | Its share of the profile | ÷ without it (range) |")
+	fmt.Println("|---|---|---|---|")
+	for _, dir := range []string{tokenizer, empty} {
+		for _, m := range measures(text) {
+			if m.name += map[string]string{empty: ", no tokenizer"}[dir]; !m.wholeAnswers || !wanted.MatchString(m.name) {
+				continue
+			}
+			profile := filepath.Join(empty, "cpu.pprof")
+			samples, err := m.run(ctx, []router{ownRouter("on", dir != empty), ownRouter("off", dir != empty), ownRouter(profile, dir != empty)}, rounds, dir)
+			if err != nil {
+				return fmt.Errorf("%s: %w", m.name, err)
+			}
+			share, err := diagnosisShare(ctx, profile)
+			if err != nil {
+				return fmt.Errorf("%s: %w", m.name, err)
+			}
+			fmt.Printf("| %s | %.0f %s | %.1f%% | %s |\n", m.name, median(samples[0]), m.unit, share, ratio(samples[0], samples[1]))
+		}
+	}
+	printDiagnosisMemory(text)
+	return nil
+}
+
+// ownRouter runs this program as the router. The mode is on, off, or the path for a profile.
+func ownRouter(mode string, tokenizes bool) router {
+	r := routers[0]
+	r.stopSignal = syscall.SIGTERM
+	r.command = func(_, port, _ string, workerURLs []string) ([]string, error) {
+		self, err := os.Executable()
+		return append([]string{self, serveArgument, mode, port}, workerURLs...), err
+	}
+	if !tokenizes {
+		r.readyText = func(workers int) []string { return slices.Repeat([]string{`"is_healthy":true`}, workers) }
+	}
+	return r
+}
+
+func serveForDiagnosis(ctx context.Context, mode, port string, workerURLs []string) error {
+	r, err := warmpath.New(warmpath.Options{WorkerURLs: workerURLs, DisableDiagnosis: mode == "off", Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:"+port)
+	if err != nil {
+		return err
+	}
+	if filepath.IsAbs(mode) {
+		file, err := os.Create(mode)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+	context.AfterFunc(ctx, func() { _ = r.Shutdown(ctx) }) // nothing is in flight
+	return r.Serve(listener, nil)
+}
+
+// diagnosisShare is in percent. Loading the tokenizer is left out of the whole.
+func diagnosisShare(ctx context.Context, profile string) (float64, error) {
+	var shares []float64
+	for _, filter := range []string{"-focus=" + diagnosisFrames, `-ignore=tokenizer\.Load`} {
+		out, err := exec.CommandContext(ctx, "go", "tool", "pprof", "-top", "-nodefraction=0", filter, profile).CombinedOutput()
+		match := profileShare.FindSubmatch(out)
+		if match == nil {
+			return 0, errors.Join(fmt.Errorf("go tool pprof gave no share:\n%s", out), err)
+		}
+		share, _ := strconv.ParseFloat(string(match[1]), 64) // the pattern allows only a number
+		shares = append(shares, share)
+	}
+	return 100 * shares[0] / shares[1], nil
+}

@@ -1,0 +1,163 @@
+package router_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"testing"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/insight"
+	"github.com/warmpath/warmpath/internal/workertest"
+	"github.com/warmpath/warmpath/router"
+)
+
+// diagnosedText is the same for the same seed. The test model has a token for each byte.
+func diagnosedText(seed, tokens int) string {
+	random, text := rand.New(rand.NewPCG(uint64(seed), 7)), make([]byte, tokens)
+	for i := range text {
+		text[i] = "abcdefghijklmnopqrstuvwxyz    "[random.IntN(30)]
+	}
+	return string(text)
+}
+
+func (r *rig) askDiagnosed(system, question string, headers ...string) reply {
+	r.t.Helper()
+	return r.ask("/v1/chat/completions", fmt.Sprintf(`{"messages":[{"role":"system","content":%q},{"role":"user","content":%q}]}`, system, question), headers...)
+}
+
+func readDiagnosed[T any](r *rig, path string) (value T) {
+	r.t.Helper()
+	if err := json.Unmarshal([]byte(r.get(path).is(r.t, http.StatusOK).body), &value); err != nil {
+		r.t.Fatal(err)
+	}
+	return value
+}
+
+func TestDiagnosisNamesEachPlantedCause(t *testing.T) {
+	// Five documents go round, so that no policy that takes turns sends one to the same worker again.
+	documents := func(r *rig, rounds int) {
+		for i := range 5 * rounds {
+			r.askDiagnosed(diagnosedText(i%5, 1500), fmt.Sprint("question ", i))
+		}
+	}
+	tests := []struct {
+		name, policy string
+		workers      int
+		options      workertest.Options
+		traffic      func(*rig)
+		want         insight.Cause
+	}{
+		{name: "clean", workers: 3, traffic: func(r *rig) { documents(r, 4) }},
+		{name: "a small cache", workers: 1, options: workertest.Options{CapacityTokens: 3500}, traffic: func(r *rig) { documents(r, 3) }, want: insight.Evicted},
+		{name: "round robin", workers: 3, policy: "round_robin", traffic: func(r *rig) { documents(r, 4) }, want: insight.RoutedAway},
+		{name: "a flush behind the router's back", workers: 1, want: insight.StaleIndex, traffic: func(r *rig) {
+			documents(r, 2)
+			r.fetch(r.t.Context(), http.MethodPost, r.workers[0].URL+"/flush_cache", "").is(r.t, http.StatusOK)
+			documents(r, 1)
+		}},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			r := serve(t, router.Options{Policy: tt.policy}, newWorkers(t, tt.workers, tt.options)...)
+			tt.traffic(r)
+			d := readDiagnosed[insight.Diagnosis](r, "/warmpath/diagnosis")
+			if (len(d.Findings) == 0) != (tt.want == "") || tt.want != "" && d.Findings[0].Cause != tt.want {
+				t.Errorf("got %+v from %+v, want %q", d.Findings, d.Causes, tt.want)
+			}
+			var uncached, explained int64
+			for _, call := range r.calls() {
+				uncached += int64(call.Usage().PromptTokens - call.Usage().CachedTokens)
+			}
+			for _, cause := range d.Causes.List() {
+				explained += cause.Tokens
+			}
+			if explained != uncached || d.UncachedTokens != uncached || d.Basis != insight.Reported || len(d.CacheSizes) != 4 {
+				t.Errorf("the workers computed %d tokens; got %+v", uncached, d)
+			}
+		})
+	}
+}
+
+func TestDiagnosisPlacesATimestamp(t *testing.T) {
+	const client = `<b>billing</b> "app"`
+	for name, options := range map[string]workertest.Options{"tokens": {}, "bytes": {Tokenizer: t.TempDir()}} {
+		t.Run(name, func(t *testing.T) {
+			r := serve(t, router.Options{DebugHeaders: true}, newWorkers(t, 2, options)...)
+			var last reply
+			for i := range 10 {
+				r.askDiagnosed(diagnosedText(1, 3000), diagnosedText(100+i, 300), "User-Agent", "tidy")
+				now := time.Unix(int64(i), 0).UTC().Format(time.RFC3339)
+				last = r.askDiagnosed(diagnosedText(2, 600)+now+diagnosedText(3, 3000), diagnosedText(200+i, 300), "X-Client-Id", client)
+			}
+			// Without a tokenizer a block is 256 of this model's tokens.
+			slack := map[string]int{"tokens": 64, "bytes": 160}[name]
+			findings := readDiagnosed[insight.Diagnosis](r, "/warmpath/diagnosis").Findings
+			if len(findings) != 1 {
+				t.Fatalf("got %+v", findings)
+			}
+			f := findings[0]
+			if f.Cause != insight.VolatilePrefix || f.Client != client || *f.PositionTokens < 608-slack || *f.PositionTokens > 608+slack ||
+				f.Part.Role != "system" || *f.Part.Message != 0 || f.Tokens < 7*3000 || f.Tokens > 10*3000 {
+				t.Errorf("got %+v at token %d", f, *f.PositionTokens)
+			}
+
+			e := readDiagnosed[insight.Explanation](r, "/warmpath/requests/"+last.header.Get("X-Request-Id"))
+			if e.Cause != insight.VolatilePrefix || e.Worker != r.servedBy(last).URL || len(e.Candidates) != 2 ||
+				!e.Candidates[0].Chosen || e.Candidates[0].CostSecs == nil || e.Candidates[0].Worker != e.Worker {
+				t.Errorf("got %+v", e)
+			}
+			lacks(t, "the diagnosis", r.get("/warmpath/diagnosis").body+r.get("/warmpath/requests").body, "<b>")
+		})
+	}
+}
+
+func TestDiagnosisNamesASlowWorker(t *testing.T) {
+	r := newRig(t, 2, router.Options{Policy: "round_robin"})
+	// The slow worker takes far longer than any request has, however busy the machine is.
+	began := time.Now()
+	r.askDiagnosed("be brief", "warm up")
+	delay := 50*time.Millisecond + 3*time.Since(began)
+	r.workers[1].Script(func(c *workertest.Call) {
+		time.Sleep(delay)
+		c.Answer()
+	})
+	var b insight.Bottleneck
+	for i := 0; b.Kind != insight.SlowWorker && i < 200; i++ {
+		r.askDiagnosed("be brief", diagnosedText(i, 100))
+		b = readDiagnosed[insight.Diagnosis](r, "/warmpath/diagnosis").Bottleneck
+	}
+	if b.Kind != insight.SlowWorker || b.Worker != r.workers[1].URL {
+		t.Errorf("got %+v", b)
+	}
+}
+
+func TestRecentRequestsAreExplained(t *testing.T) {
+	r := newRig(t, 1, router.Options{})
+	empty := r.get("/warmpath/diagnosis").is(t, http.StatusOK).body
+	contains(t, "the diagnosis", empty, `"findings":[]`)
+	contains(t, "the diagnosis", empty, `"kind":"unknown"`)
+	const id = "a/b c?%.."
+	r.askDiagnosed("a secret", "hello", "X-Request-Id", id, "User-Agent", "agent/1")
+	r.askDiagnosed("a secret", "hello", "X-Request-Id", "second")
+
+	if e := readDiagnosed[insight.Explanation](r, "/warmpath/requests/"+url.PathEscape(id)); e.ID != id || e.Client != "agent/1" || e.Cause != insight.FirstSeen {
+		t.Errorf("got %+v", e)
+	}
+	if list := readDiagnosed[insight.Requests](r, "/warmpath/requests?limit=1").Requests; len(list) != 1 || list[0].ID != "second" {
+		t.Errorf("got %+v", list)
+	}
+	lacks(t, "the requests", r.get("/warmpath/requests").body, "secret")
+	contains(t, "the message", r.get("/warmpath/requests/third").isError(t, http.StatusNotFound, "request_not_found"), "x-request-id")
+	r.get("/warmpath/requests?limit=0").is(t, http.StatusBadRequest)
+}
+
+func TestDiagnosisSaysThatItIsOff(t *testing.T) {
+	r := newRig(t, 1, router.Options{DisableDiagnosis: true})
+	r.askDiagnosed("be brief", "hello")
+	for _, path := range []string{"/warmpath/diagnosis", "/warmpath/requests", "/warmpath/requests/id"} {
+		contains(t, "the message", r.get(path).isError(t, http.StatusNotFound, "diagnosis_disabled"), "--disable-diagnosis")
+	}
+}
