@@ -15,6 +15,9 @@ func (r *Router) addExperiments(options *Options, routes map[string]http.Handler
 		Policies: r.experimentPolicies, Use: r.overridePolicy, Open: r.openSamples,
 		StateDir: options.StateDir, Logger: options.Logger,
 	}
+	if r.diagnosis != nil {
+		wiring.ReuseSeconds = func(quantile float64) (float64, bool) { return r.diagnosis.ReuseSeconds(time.Now(), quantile) }
+	}
 	if r.replicas != nil {
 		wiring.Bus = r.replicas
 	}

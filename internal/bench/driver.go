@@ -20,6 +20,8 @@ type Driver struct {
 	Model string
 	// APIKey, if set, is sent as a bearer token.
 	APIKey string
+	// Client, if set, is sent as x-client-id.
+	Client string
 	// Bodies holds the real requests that turns stand for, by the ID of the
 	// turn's Input. Any other turn is sent as made-up words.
 	Bodies map[uint64]Body

@@ -40,6 +40,9 @@ func (d *Driver) newRequest(ctx context.Context, method, path string, body io.Re
 	if err == nil && d.APIKey != "" {
 		request.Header.Set("Authorization", "Bearer "+d.APIKey)
 	}
+	if err == nil && d.Client != "" {
+		request.Header.Set("X-Client-Id", d.Client)
+	}
 	return request, err
 }
 

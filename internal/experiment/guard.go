@@ -28,6 +28,8 @@ type guard struct {
 	control, candidate window
 	// lastArm is the one in force at the last check.
 	lastArm Arm
+	// lastAnswer is when a request of the candidate's last had one.
+	lastAnswer time.Time
 	// A request is slow if it waits longer than these.
 	slowFirstToken, slowWholeReply time.Duration
 }
@@ -51,6 +53,7 @@ func (g *guard) observe(s *Sample) {
 	w := &g.control
 	if g.plan.armAt(s.Arrived) == Candidate {
 		w = &g.candidate
+		g.noteAnswer(s)
 	}
 	width := min(longestWindow, g.plan.Settings.period()/2) / slicesPerWindow
 	g.count(w.slice(int64(s.Arrived.Sub(g.plan.Start)/width)), s)
@@ -109,7 +112,7 @@ func (g *guard) check(now time.Time, open []Sample) *stop {
 			return g.describe(now, symptom, &candidate, control.all)
 		}
 	}
-	return nil
+	return g.checkStall(now, &control, open)
 }
 
 func (g *guard) withOpen(arm Arm, w *window, open []Sample) stretch {
@@ -159,7 +162,9 @@ func (g *guard) oneWorkersFault(of symptom, candidate, control *stretch) bool {
 	if share > min(1.5*usual+noise, 0.75) {
 		return false
 	}
-	return !g.breaks(of, candidate.all.plus(own, -1), control.all.plus(control.byWorker[worker], -1))
+	// The others may be too few to break a guardrail, and yet do as badly.
+	others := candidate.all.plus(own, -1)
+	return others.share(of) < own.share(of)/2 && !g.breaks(of, others, control.all.plus(control.byWorker[worker], -1))
 }
 
 func (g *guard) describe(now time.Time, of symptom, candidate *stretch, control counts) *stop {
@@ -175,6 +180,9 @@ func (g *guard) describe(now time.Time, of symptom, candidate *stretch, control 
 	if of == slow || control.requests < leastRequests {
 		against = ""
 	}
-	return &stop{At: now, Guardrail: name, Reason: fmt.Sprintf("The candidate broke the guardrail %q and was rolled back: %.0f%% of its latest %d requests %s%s.",
-		name, 100*candidate.all.share(of), candidate.all.requests, what, against)}
+	return rollback(now, name, fmt.Sprintf("%.0f%% of its latest %d requests %s%s", 100*candidate.all.share(of), candidate.all.requests, what, against))
+}
+
+func rollback(now time.Time, guardrail, evidence string) *stop {
+	return &stop{At: now, Guardrail: guardrail, Reason: fmt.Sprintf("The candidate broke the guardrail %q and was rolled back: %s.", guardrail, evidence)}
 }

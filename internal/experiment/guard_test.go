@@ -102,3 +102,23 @@ func TestTroubleThatIsNotTheCandidatesTripsNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestAFewClientsThatAllHangAreEnough(t *testing.T) {
+	for name, test := range map[string]struct {
+		workers []string
+		want    Status
+	}{
+		"on several workers":          {[]string{"w0", "w1", "w1"}, Stopped},
+		"on one the control shuns":    {[]string{"bad", "bad", "bad"}, Stopped},
+		"on one that has just frozen": {[]string{"w1", "w1", "w1"}, Running},
+		"but two long waits are not":  {[]string{"w0", "w1"}, Running},
+	} {
+		r := newTrial(t, 1).startWith(Control, longPeriods()).playFor(400*time.Second, healthy)
+		for _, worker := range test.workers {
+			r.send(func(_ string, s *Sample) { s.Worker, s.Outcome = worker, Waiting })
+		}
+		r.now = r.now.Add(4 * time.Second)
+		r.book.Step(r.now, r.inFlight)
+		equal(t, name, r.report().Status, test.want)
+	}
+}
