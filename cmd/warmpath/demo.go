@@ -21,13 +21,15 @@ var demoPolicies = []string{"round_robin", "cache_aware"}
 // demoTraffic is sent together, as one mix. The rates are for each worker, and
 // low enough that round robin keeps up with them.
 var demoTraffic = []struct {
-	label             string
+	label, client     string
 	workload          bench.Workload
 	sessionsPerSecond float64
 }{
-	{"RAG", bench.RAG(), 0.6},
-	{"multi-turn", bench.Agents(), 0.03},
+	{"RAG", "document-search", bench.RAG(), 0.6},
+	{"multi-turn", "coding-agent", bench.Agents(), 0.03},
 }
+
+const demoRequestTimeout = 2 * time.Minute
 
 type demo struct {
 	workers int
@@ -44,7 +46,7 @@ func runDemo(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.
 	fs := flags.New("warmpath demo", "Compare round_robin with cache_aware on simulated workers, with no GPU and no download. "+
 		"Each policy gets the real router and its own workers on loopback, and both get the same RAG and multi-turn traffic.")
 	fs.Group("Demo")
-	fs.Bool(&d.keep, "keep", "Leave the cache_aware router serving afterwards, and print a curl line to try")
+	fs.Bool(&d.keep, "keep", "Leave the cache_aware router serving afterwards, with traffic flowing, and print its dashboard's address")
 	fs.Seconds(&d.duration, "duration-secs", "How long to send traffic").Range(2, 3600)
 	fs.Int64(&d.seed, "seed", "Seed of the traffic").Min(0)
 	if err := fs.Parse(args, stdout); err != nil {
@@ -90,8 +92,9 @@ func (d demo) run(ctx context.Context, stdout, stderr io.Writer) (err error) {
 			return err
 		}
 	}
-	writeDemoInvitation(stdout, fleets[len(fleets)-1])
-	<-ctx.Done()
+	kept := fleets[len(fleets)-1]
+	writeDemoInvitation(stdout, kept, d.speed)
+	d.keepBusy(ctx, kept.url)
 	return nil
 }
 
@@ -103,33 +106,35 @@ func (d demo) workerOptions(vocabulary *worker.Vocabulary) worker.Options {
 
 func (d demo) sessions() (sessions []bench.Session) {
 	for _, traffic := range demoTraffic {
-		sessions = append(sessions, bench.Generate(traffic.workload, bench.Schedule{
-			SessionsPerSecond: traffic.sessionsPerSecond * float64(d.workers),
-			Duration:          time.Duration(float64(d.duration) * d.speed),
-			Workers:           d.workers,
-			Seed:              uint64(d.seed),
-		})...)
+		sessions = append(sessions, bench.Generate(traffic.workload, d.schedule(traffic.sessionsPerSecond))...)
 	}
 	return sessions
+}
+
+func (d demo) schedule(sessionsPerWorkerSecond float64) bench.Schedule {
+	return bench.Schedule{
+		SessionsPerSecond: sessionsPerWorkerSecond * float64(d.workers),
+		Duration:          time.Duration(float64(d.duration) * d.speed),
+		Workers:           d.workers,
+		Seed:              uint64(d.seed),
+	}
+}
+
+func (d demo) driver(url string) bench.Driver {
+	return bench.Driver{URL: url, Model: worker.DefaultModelName, Speed: d.speed, Timeout: demoRequestTimeout}
 }
 
 // play drives all the fleets at once, so that whatever else the machine does
 // falls on every policy alike.
 func (d demo) play(ctx context.Context, fleets []*demoFleet, sessions []bench.Session, progress *progress) ([]demoRun, error) {
-	const requestTimeout = 2 * time.Minute
 	progress.begin()
 	defer progress.end()
 	runs := make([]demoRun, len(fleets))
 	var playing errgroup.Group
 	for i, fleet := range fleets {
 		runs[i] = demoRun{policy: fleet.policy, workerURLs: fleet.workerURLs}
-		driver := bench.Driver{
-			URL:      fleet.url,
-			Model:    worker.DefaultModelName,
-			Speed:    d.speed,
-			Timeout:  requestTimeout,
-			OnResult: func(bench.Result) { progress.step() },
-		}
+		driver := d.driver(fleet.url)
+		driver.OnResult = func(bench.Result) { progress.step() }
 		playing.Go(func() (err error) {
 			runs[i].results, err = driver.Run(ctx, sessions)
 			return err

@@ -83,18 +83,20 @@ func demoFailures(runs []demoRun) error {
 	return fmt.Errorf("%d of %d requests failed, so the results are not to be trusted:%s", failed, requests, causes)
 }
 
-func writeDemoInvitation(out io.Writer, fleet *demoFleet) {
+// The curl line's prompt is long, or a busy fleet would rightly place it by load alone.
+func writeDemoInvitation(out io.Writer, fleet *demoFleet, speed float64) {
 	fmt.Fprintf(out, `
-The %s router is still serving. Send this twice, and watch x-warmpath-worker and cached_tokens:
+The %s router is still serving, and the traffic goes on, %[5]g times faster than real workers would serve it.
+A new client, %[6]s, has a timestamp early in its long system prompt. See what that costs:
 
-  curl -si --noproxy '*' %[2]s/v1/chat/completions -H 'Content-Type: application/json' -d '{"model":%[3]q,"max_tokens":16,"messages":[{"role":"user","content":%[4]q}]}'
+  Dashboard: %[2]s/warmpath/
+
+Or send this twice, and watch x-warmpath-worker and cached_tokens:
+
+  curl -si --noproxy '*' %[2]s/v1/chat/completions -H 'Content-Type: application/json' -d '{"model":%[3]q,"max_tokens":16,"messages":[{"role":"user","content":"Add these up: '"$(seq -s ' ' 2000)"'"}]}'
 
 Workers: %[2]s/workers
-Metrics: %[5]s/metrics
+Metrics: %[4]s/metrics
 Ctrl-C ends the demo.
-`, fleet.policy, fleet.url, worker.DefaultModelName, demoQuestion, fleet.metricsURL)
+`, fleet.policy, fleet.url, worker.DefaultModelName, fleet.metricsURL, speed, carelessClient)
 }
-
-// demoQuestion is long enough for the router's index, whose blocks hold 64
-// tokens, to know it again.
-const demoQuestion = "Explain why a load balancer for language models should send a repeated prompt to the worker that has already cached it."

@@ -6,14 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/valyala/fastjson"
 	"go.uber.org/goleak"
 
 	"github.com/warmpath/warmpath/internal/bench"
@@ -92,14 +95,46 @@ func TestDemoComparesPoliciesAndKeepsServing(t *testing.T) {
 			t.Skip("curl is not installed")
 		}
 		line := findInOutput(t, `(curl .*)`, output)
-		replies, err := exec.CommandContext(t.Context(), "sh", "-c", line+" >/dev/null && "+line).Output()
-		if err != nil {
-			t.Fatal(err)
-		}
-		prompt, _ := strconv.Atoi(findInOutput(t, `"prompt_tokens":(\d+)`, string(replies)))
-		findInOutput(t, fmt.Sprintf(`(?i)(x-warmpath-prompt-tokens): %d\r`, prompt), string(replies))
-		findInOutput(t, fmt.Sprintf(`("cached_tokens"):%d}`, prompt-1), string(replies))
+		// Other traffic is flowing, so load can outweigh the cache now and then.
+		awaitInDemo(t, "a repeated prompt is cached", func() bool {
+			replies, err := exec.CommandContext(t.Context(), "sh", "-c", line).Output()
+			if err != nil {
+				t.Fatal(err)
+			}
+			prompt, _ := strconv.Atoi(findInOutput(t, `"prompt_tokens":(\d+)`, string(replies)))
+			findInOutput(t, fmt.Sprintf(`(?i)(x-warmpath-prompt-tokens): %d\r`, prompt), string(replies))
+			return strings.Contains(string(replies), fmt.Sprintf(`"cached_tokens":%d}`, prompt-1))
+		})
 	})
+
+	dashboard := bench.Driver{URL: findInOutput(t, `Dashboard: (\S+)`, output)}
+	t.Run("diagnosis finds the careless client", func(t *testing.T) {
+		awaitInDemo(t, "a finding names it", func() bool {
+			diagnosis, err := dashboard.Get(t.Context(), "diagnosis")
+			return err == nil && slices.ContainsFunc(diagnosis.GetArray("findings"), func(finding *fastjson.Value) bool {
+				return string(finding.GetStringBytes("cause")) == "volatile_prefix" && string(finding.GetStringBytes("client")) == carelessClient
+			})
+		})
+	})
+	t.Run("the other traffic goes on", func(t *testing.T) {
+		for _, traffic := range demoTraffic {
+			awaitInDemo(t, traffic.client+" is served", func() bool {
+				recent, err := dashboard.Get(t.Context(), "requests")
+				return err == nil && slices.ContainsFunc(recent.GetArray("requests"), func(request *fastjson.Value) bool {
+					return string(request.GetStringBytes("client")) == traffic.client && request.GetInt("status") == http.StatusOK
+				})
+			})
+		}
+	})
+}
+
+func awaitInDemo(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
 }
 
 func TestDemoEndsCleanlyWheneverItIsInterrupted(t *testing.T) {

@@ -14,6 +14,12 @@ import { clock } from "./format.js";
 
 const shortestAxisMs = 60_000;
 
+/** Leaves out a last span that has only just begun, whose few requests would draw a spike. @param {Span[]} series */
+export function settled(series) {
+  const [first, last] = [series[0], series.at(-1)];
+  return first && last && last.secs < first.secs / 2 ? series.slice(0, -1) : series;
+}
+
 /** Returns where each span goes, from 0 to 100. @param {Span[]} series */
 export function positions(series) {
   const { from, to } = timeAxis(series);
@@ -33,19 +39,13 @@ function roundUp(value) {
   return power * ([1, 2, 3, 4, 6, 8].find((multiple) => multiple * power >= value) ?? 10);
 }
 
-/** @param {Line} line @param {Span[]} series @param {number} top */
-function path(line, series, top) {
+/** A gap in the figures is a gap in the line, and a figure on its own is a dot. @param {Line} line @param {Span[]} series @param {number} top */
+function draw(line, series, top) {
   const xs = positions(series);
-  let joined = false;
-  const steps = series.map((span, i) => {
-    const value = line.value(span);
-    const from = joined;
-    joined = value != null;
-    if (value == null) return "";
-    const point = `${xs[i]?.toFixed(2)} ${(100 - (100 * value) / top).toFixed(2)}`;
-    return `${from ? "L" : "M"}${point}h0`; // a point on its own shows as a dot
-  });
-  return svg("path", { class: `line ${line.ink}`, d: steps.join("") });
+  const points = series.map(line.value).map((value, i) => value != null && `${xs[i]?.toFixed(2)} ${(100 - (100 * value) / top).toFixed(2)}`);
+  const joined = points.map((point, i) => (point ? `${points[i - 1] ? "L" : "M"}${point}` : ""));
+  const alone = points.map((point, i) => (point && !points[i - 1] && !points[i + 1] ? `M${point}h0` : ""));
+  return [svg("path", { class: `line ${line.ink}`, d: joined.join("") }), svg("path", { class: `dots ${line.ink}`, d: alone.join("") })];
 }
 
 /** @param {string} ink */
@@ -78,7 +78,7 @@ export function chart({ title, lines, series, tick, blank, reading, pointed, top
     el("div", { class: "plot", ...slider },
       svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" },
         svg("path", { class: "grid", d: "M0 0h100M0 50h100M0 100h100" }),
-        ...lines.map((line) => path(line, series, scale)).reverse(),
+        ...lines.flatMap((line) => draw(line, series, scale)),
         x !== undefined && svg("path", { class: "pointer", d: `M${x.toFixed(2)} 0v100` }))),
     el("div", { class: "times", "aria-hidden": "true" }, el("span", {}, clock(from)), el("span", {}, clock(to))));
 }

@@ -30,7 +30,7 @@ const limits = {
 
 /** @param {Diagnosis} diagnosis */
 export function missesView(diagnosis) {
-  const { requests, prompt_tokens: prompt, uncached_tokens: uncached, models } = diagnosis;
+  const { requests, prompt_tokens: prompt, uncached_tokens: uncached } = diagnosis;
   if (!prompt) return [empty("No prompt has been served lately. Each token that misses the cache will be counted here, under one cause.")];
   return [
     el("p", {},
@@ -42,7 +42,6 @@ export function missesView(diagnosis) {
       { title: "Of the misses", class: "bar", cell: (cause) => shareOfMisses(cause, diagnosis.causes[cause] / (uncached || 1)) },
     ], allCauses),
     diagnosis.basis !== "reported" && quiet("Where a worker reports no cached tokens, these are the index's predictions."),
-    ...models.map((model) => cacheSizes(model, models.length > 1)),
   ];
 }
 
@@ -52,10 +51,10 @@ const shareOfMisses = (cause, share) => metered(percent(share), share, cause ===
 /** @param {Model} model @param {boolean} named */
 function cacheSizes({ model, cache_sizes: sizes }, named) {
   return sizes.length > 0 && el("div", { class: "sizes" },
-    el("h3", {}, "Estimated hit rate by size of cache", named && " for ", named && foreign(model)),
+    el("h3", {}, "Estimated hit rate with another size of cache", named && " for ", named && foreign(model)),
     el("dl", {}, ...sizes.map(({ scale, tokens, hit_rate: rate }) =>
       el("div", { class: scale === 1 && "current", title: `${count(tokens)} tokens` },
-        el("dt", {}, scale === 1 ? "as now" : scale === 0.5 ? "half" : `${scale} times`), el("dd", {}, percent(rate))))));
+        el("dt", {}, scale === 1 ? "as now" : scale === 0.5 ? "half" : scale === 2 ? "twice" : `${scale} times`), el("dd", {}, percent(rate))))));
 }
 
 const firstFindings = 3;
@@ -70,6 +69,7 @@ export function adviceView({ findings, bottleneck, models, requests }, all) {
     ...findings.slice(0, all ? undefined : firstFindings).map((finding) => findingView(finding, named)),
     findings.length > firstFindings &&
       el("button", { type: "button", "data-action": "findings", "aria-expanded": String(all) }, all ? "Show the largest" : `Show all ${findings.length} findings`),
+    ...models.map((model) => cacheSizes(model, named)),
     el("h3", {}, "What limits latency"),
     ...[bottleneck, ...others].map((limit) => bottleneckView(limit, named)),
   ];

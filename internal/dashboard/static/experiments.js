@@ -1,7 +1,7 @@
 // A/B tests of policies, each difference with its interval.
 
 import { el, svg } from "./dom.js";
-import { clock, compact, date, duration, percent, plural, roughly } from "./format.js";
+import { clock, compact, date, duration, percent, plural } from "./format.js";
 import { badge, code, empty, facts, quiet, table, width } from "./widgets.js";
 
 /** @import { Difference, Experiment, Experiments } from "../api.js" */
@@ -57,7 +57,7 @@ export function experimentsView({ experiments, policy, configured_policy: config
 }
 
 /** @param {string} text */
-const warning = (text) => el("p", {}, badge("warn", "Warning"), " ", text);
+const warning = (text) => el("p", {}, badge("warn", "Warning:"), " ", text);
 
 /** @param {Experiment} e */
 function progress({ current, pairs, ends_at: end }) {
@@ -80,7 +80,7 @@ function details(e) {
     facts([
       ["Id", e.id],
       ["Started", date(e.started_at)],
-      ["Period", `${roughly(e.period_secs)}, with a washout of ${roughly(e.washout_secs)}`],
+      ["Period", `${duration(e.period_secs)}, with a washout of ${duration(e.washout_secs)}`],
       ["Measured", `${plural(e.pairs_measured, "pair")}, ${plural(e.requests, "request")}`],
       ["p-value", e.p_value !== null && e.p_value.toPrecision(2)],
       ["Promoted", e.promotion && `${e.promotion.policy}, ${date(e.promotion.at)}${e.promotion.ended ? " (since replaced)" : ""}`],
@@ -100,7 +100,7 @@ function differenceColumns(e) {
     mean("control"),
     mean("candidate"),
     { title: "Difference", class: "number", cell: (measure) => differenceText(measure, e.status === "finished") },
-    { title: "Interval", class: "bar from-medium", cell: ({ found }) => found && interval(found) },
+    { title: "95% interval", class: "plotted from-medium", cell: ({ found }) => found && interval(found) },
   ];
 }
 

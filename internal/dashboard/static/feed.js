@@ -65,7 +65,7 @@ export class Feed {
     /** @type {Reply<Overview>} */
     const { data, failure } = await getVersioned(`overview?window_secs=${this.windowSecs}`);
     if (round !== this.#round) return;
-    const sameProcess = data && this.overview && !this.failure && data.uptime_secs >= this.overview.uptime_secs;
+    const sameProcess = !!data && !!this.overview && !this.failure && data.uptime_secs >= this.overview.uptime_secs;
     this.failure = failure ?? null;
     this.refusal = failure?.status === 403 ? failure.message : failure?.status === 401 && hasKey() ? "The router does not know that key." : "";
     if (needsKey(this.failure)) {

@@ -1,6 +1,6 @@
 // Joins the feed, the operator's choices and the sections.
 
-import { positions } from "./chart.js";
+import { positions, settled } from "./chart.js";
 import { get, hasKey, setKey } from "./client.js";
 import { decisionsView, lookupView } from "./decisions.js";
 import { adviceView, missesView } from "./diagnosis.js";
@@ -140,20 +140,22 @@ function point(index) {
   paint({ only: "traffic", spareSelection: true });
 }
 
+const drawnSpans = () => settled(feed.overview?.series ?? []);
+
 /** @param {Event} event */
 const plotOf = ({ target }) => (target instanceof Element ? target.closest(".plot") : null);
 
 part("traffic").addEventListener("pointermove", (event) => {
   const box = plotOf(event)?.getBoundingClientRect();
-  if (!box || !feed.overview) return point(-1);
-  const distances = positions(feed.overview.series).map((x) => Math.abs(box.left + (box.width * x) / 100 - event.clientX));
+  if (!box) return point(-1);
+  const distances = positions(drawnSpans()).map((x) => Math.abs(box.left + (box.width * x) / 100 - event.clientX));
   point(distances.indexOf(Math.min(...distances)));
 });
 part("traffic").addEventListener("pointerleave", () => point(-1));
 part("traffic").addEventListener("focusout", () => point(-1));
 part("traffic").addEventListener("keydown", (event) => {
   // The place after the last span stands for the total.
-  const total = feed.overview?.series.length ?? 0;
+  const total = drawnSpans().length;
   const at = view.pointed < 0 ? total : view.pointed;
   const to = { ArrowLeft: Math.max(0, at - 1), ArrowRight: at + 1, Home: 0, End: total, Escape: total }[event.key];
   if (!plotOf(event) || to === undefined) return;

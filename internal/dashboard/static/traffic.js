@@ -1,6 +1,6 @@
 // The four charts: hit rate, time to first token, latency and request rate.
 
-import { chart, swatch } from "./chart.js";
+import { chart, settled, swatch } from "./chart.js";
 import { el } from "./dom.js";
 import { clock, compact, duration, percent, roughly } from "./format.js";
 
@@ -27,12 +27,11 @@ const percentiles = (field) => [
 
 /** @param {Overview} overview @param {number | null} attainable @returns {Panel[]} */
 function panels({ series, total }, attainable) {
-  // A span that has only just begun gives a wild rate.
-  const shortest = Math.max(...series.map((span) => span.secs)) / 2;
+  const drawn = settled(series).some((span) => span.requests > 0);
   /** @param {"requests" | "failed"} field @returns {Line["value"]} */
-  const rate = (field) => (span) => (span.secs > shortest ? span[field] / span.secs : null);
+  const rate = (field) => (span) => (span.secs > 0 ? span[field] / span.secs : null);
   /** @param {string} lacking */
-  const blank = (lacking) => (total.requests ? lacking : "No requests in this time.");
+  const blank = (lacking) => (!total.requests ? "No requests in this time." : drawn ? lacking : "The first requests have just ended.");
   return [
     {
       id: "hit-rate", title: "Cache hit rate", format: percent, tick: (share) => `${100 * share}%`, top: 1,
@@ -46,7 +45,7 @@ function panels({ series, total }, attainable) {
     { id: "first-token", title: "Time to first token", format: duration, lines: percentiles("ttft_secs"), blank: blank("Only streamed replies have one.") },
     { id: "latency", title: "Latency", format: duration, lines: percentiles("latency_secs"), blank: blank("No request ended well.") },
     {
-      id: "rate", title: "Requests a second", format: compact, blank: blank("Too early to tell."),
+      id: "rate", title: "Requests a second", format: compact, blank: blank(""),
       lines: [{ name: "all", ink: "first", value: rate("requests") }, { name: "failed", ink: "alarm", value: rate("failed") }],
     },
   ];
@@ -58,7 +57,8 @@ function panels({ series, total }, attainable) {
  * @param {number} pointed The index of the span whose figures are shown, or -1 for the total.
  */
 export function trafficView(overview, attainable, pointed) {
-  const { series, total } = overview;
+  const { total } = overview;
+  const series = settled(overview.series);
   const span = series[pointed] ?? total;
   const when = span === total ? `last ${roughly(total.secs)}` : `at ${clock(span.end)}`;
   return panels(overview, attainable).map(({ id, title, lines, format, tick = format, top, blank }) => {

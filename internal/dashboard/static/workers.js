@@ -2,7 +2,7 @@
 
 import { el, svg } from "./dom.js";
 import { compact, count, duration, host, percent, plural, sentence } from "./format.js";
-import { actionButton, badge, code, empty, facts, foreign, metered, quiet, table, width } from "./widgets.js";
+import { actionButton, badge, code, empty, facts, foreign, metered, quiet, table } from "./widgets.js";
 
 /** @import { Worker } from "../api.js" */
 /** @import { Column, Tone } from "./widgets.js" */
@@ -43,6 +43,8 @@ const load = (w) => w.open + w.others_open;
 const fullness = (w) => (w.capacity_tokens ? w.cached_tokens / w.capacity_tokens : null);
 /** @param {Worker} w */
 const hitRate = ({ last_minute: { hit_rate: rate } }) => rate.reported ?? rate.predicted;
+/** @param {Worker} w */
+const isPredicted = (w) => hitRate(w) !== w.last_minute.hit_rate.reported;
 /** @param {Worker} w */
 const indexKind = (w) => (w.index.from_events ? "events" : "estimates");
 
@@ -91,7 +93,10 @@ export function workersView(workers, { filter, order, limit, open, focused }) {
       ? empty("No worker matches the filter.")
       : table("Workers", columns(workers, busiest), shown, { action: "worker", key: (w) => w.url, open, details }),
     el("div", { class: "heading footer" },
-      quiet(shown.length < workers.length && `${count(shown.length)} of ${count(workers.length)} shown. `, "Requests, hit rate and first token cover the last minute."),
+      quiet(
+        shown.length < workers.length && `${count(shown.length)} of ${count(workers.length)} shown. `,
+        "Requests, hit rate and mean time to first token cover the last minute.",
+        shown.some(isPredicted) && " A hit rate with ~ is predicted, as the worker reports none."),
       el("div", { class: "field" },
         limit > firstWorkers && actionButton("fewer-workers", "Show fewer"),
         shown.length < matching.length && actionButton("more-workers", "Show more"))),
@@ -120,7 +125,7 @@ function loadBars(workers, busiest) {
     svg("svg", { viewBox: `0 0 ${workers.length} 40`, preserveAspectRatio: "none", "aria-hidden": "true" },
       svg("path", { class: "second", d: bars((w) => (baseline * load(w)) / (busiest || 1)) }),
       marks("idle"), marks("warn"), marks("bad"),
-      svg("line", { class: "grid", x2: width(1), y1: baseline, y2: baseline })),
+      svg("line", { class: "grid", x2: "100%", y1: baseline, y2: baseline })),
     el("figcaption", { class: "quiet" }, caption));
 }
 
@@ -130,13 +135,13 @@ function columns(workers, busiest) {
   /** @param {Worker} w */
   const pool = (w) => [w.model, w.role !== "regular" && w.role].filter(Boolean).join(", ");
   return [
-    { title: "Worker", class: "name", cell: (w) => el("span", {}, foreign(host(w.url)), pools.size > 1 && el("small", {}, pool(w))) },
+    { title: "Worker", class: "name wrap", cell: (w) => el("span", {}, foreign(host(w.url)), pools.size > 1 && el("small", {}, pool(w))) },
     { title: "State", class: "state", cell: (w) => badge(stateOf(w).tone, stateOf(w).name) },
     { title: "Open", class: "bar load", cell: (w) => metered(count(load(w)), load(w) / Math.max(busiest, 4), "second") },
-    { title: "Cache held", class: "bar from-medium", cell: (w) => metered(percent(fullness(w)), fullness(w) ?? 0, "first") },
+    { title: "Cache held", class: "bar from-medium", cell: (w) => metered(percent(fullness(w)), fullness(w) ?? 0, "third") },
     { title: "Requests", class: "number from-wide", cell: (w) => count(w.last_minute.requests) },
-    { title: "Hit rate", class: "number from-medium", cell: (w) => percent(hitRate(w)) },
-    { title: "Mean first token", class: "number from-wide", cell: (w) => duration(w.last_minute.mean_ttft_secs) },
+    { title: "Hit rate", class: "number from-medium", cell: (w) => `${isPredicted(w) ? "~" : ""}${percent(hitRate(w))}` },
+    { title: "First token", class: "number from-wide", cell: (w) => duration(w.last_minute.mean_ttft_secs) },
     { title: "Index", class: "note from-wide", cell: (w) => el("span", {}, indexKind(w), el("span", { class: "quiet" }, w.index.reason && `: ${w.index.reason}`)) },
   ];
 }

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/sim/lexicon"
+	"github.com/warmpath/warmpath/internal/sim/worker"
+)
+
+const (
+	// Traffic is made and played in rounds of this much simulated time, which bounds its memory.
+	demoRound = 2 * time.Hour
+
+	carelessClient            = "support-bot"
+	carelessRequestsPerSecond = 0.1 // for each worker, in simulated time
+	carelessPromptTokens      = 6000
+	maxCarelessRequests       = 32
+)
+
+// keepBusy sends traffic until ctx ends. A request that fails shows on the dashboard.
+func (d demo) keepBusy(ctx context.Context, url string) {
+	var clients sync.WaitGroup
+	for _, traffic := range demoTraffic {
+		driver := d.driver(url)
+		driver.Client = traffic.client
+		clients.Go(func() { playOn(ctx, driver, traffic.workload, d.schedule(traffic.sessionsPerSecond)) })
+	}
+	clients.Go(func() { d.sendCarelessPrompts(ctx, url) })
+	clients.Wait()
+}
+
+// playOn takes up a schedule where it ended, so that the caches are warm with
+// its documents. Each later round has new ones.
+func playOn(ctx context.Context, driver bench.Driver, workload bench.Workload, schedule bench.Schedule) {
+	for played := schedule.Duration; ctx.Err() == nil; played = 0 {
+		schedule.Duration = played + demoRound
+		sessions := slices.DeleteFunc(bench.Generate(workload, schedule), func(s bench.Session) bool { return s.Start < played })
+		for i := range sessions {
+			sessions[i].Start -= played
+		}
+		_, _ = driver.Run(ctx, sessions) // its only error is ctx's
+		schedule.Seed++
+	}
+}
+
+// sendCarelessPrompts puts the time near the start of a long system prompt, so
+// that nothing after it is ever found in a cache.
+func (d demo) sendCarelessPrompts(ctx context.Context, url string) {
+	const questionTokens = 40
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: maxCarelessRequests}, Timeout: demoRequestTimeout}
+	defer client.CloseIdleConnections()
+	random := rand.New(rand.NewPCG(uint64(d.seed), 0))
+	handbook := randomWords(random, carelessPromptTokens)
+	ticker := time.NewTicker(time.Duration(float64(time.Second) / (carelessRequestsPerSecond * float64(d.workers) * d.speed)))
+	defer ticker.Stop()
+	var open errgroup.Group
+	open.SetLimit(maxCarelessRequests)
+	for {
+		select {
+		case <-ctx.Done():
+			_ = open.Wait() // failures are the dashboard's to show
+			return
+		case now := <-ticker.C:
+			system := "You answer our customers. The time is " + now.UTC().Format(time.RFC3339Nano) + ". Follow this handbook:" + handbook
+			body := fmt.Sprintf(`{"model":%q,"stream":true,"max_tokens":100,"messages":[{"role":"system","content":%q},{"role":"user","content":%q}]}`,
+				worker.DefaultModelName, system, randomWords(random, questionTokens))
+			open.TryGo(func() error { return postCarelessly(ctx, client, url+bench.ChatPath, body) })
+		}
+	}
+}
+
+func postCarelessly(ctx context.Context, client *http.Client, url, body string) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("X-Client-Id", carelessClient)
+	response, err := client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	_, err = io.Copy(io.Discard, response.Body)
+	return err
+}
+
+// randomWords are one token each.
+func randomWords(random *rand.Rand, count int) string {
+	var text strings.Builder
+	for range count {
+		text.WriteString(" " + lexicon.Words[random.IntN(len(lexicon.Words))])
+	}
+	return text.String()
+}

@@ -1,0 +1,77 @@
+"""Takes the dashboard's screenshots. Run by e2e/dashboard --pictures."""
+
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Literal
+
+from playwright.sync_api import Browser, FloatRect, Page
+
+from dashboard_rig import KEY, WITH_EVENTS, chromium, large_fleet, printed, router, warmpath, words, workers
+from servers import HERE, unwind_on_signals
+
+WIDE, NARROW = 1600, 360
+DEMO_SECS = 60
+
+
+def visit(browser: Browser, url: str, width: int, scheme: Literal["light", "dark"] = "light") -> Page:
+    page = browser.new_page(viewport={"width": width, "height": 900}, color_scheme=scheme)
+    page.goto(url)
+    page.locator("#unlock:visible, #experiments code").first.wait_for()
+    return page
+
+
+def shoot(browser: Browser, url: str, stem: Path, *rows_to_open: str) -> None:
+    views: list[tuple[str, int, Literal["light", "dark"]]]
+    views = [("wide", WIDE, "light"), ("narrow", NARROW, "light"), ("dark", 1024, "dark")]
+    for name, width, scheme in views:
+        page = visit(browser, url, width, scheme)
+        for section in rows_to_open:
+            page.locator(f"#{section} .opener").first.click()
+        page.screenshot(path=f"{stem}-{name}.png", full_page=True)
+        page.close()
+
+
+def demo(browser: Browser, folder: Path) -> None:
+    with warmpath("demo", "demo", "--keep") as process:
+        [url] = printed(process, r"Dashboard: (\S+)")
+        time.sleep(DEMO_SECS)
+        page = visit(browser, url, 1400)
+        last = page.locator("#workers").bounding_box()
+        assert last is not None
+        height = last["y"] + last["height"] + 22
+        clip: FloatRect = {"x": 0, "y": 0, "width": 1400, "height": height}
+        page.screenshot(path=HERE.parent / "docs" / "dashboard.png", full_page=True, clip=clip)
+        page.close()
+        shoot(browser, url, folder / "demo", "workers", "decisions")
+
+
+def large(browser: Browser, folder: Path) -> None:
+    with large_fleet(*WITH_EVENTS) as (fleet, _), ThreadPoolExecutor(200) as users:
+        for i in range(1000):
+            users.submit(fleet.chat, words(i % 150, 2000), output_tokens=200 + i % 7 * 100)
+        time.sleep(20)
+        shoot(browser, f"{fleet.url}/warmpath/", folder / "256-workers", "workers", "decisions")
+        users.shutdown(cancel_futures=True)
+
+
+def main() -> None:
+    unwind_on_signals("e2e/dashboard")
+    folder = Path(sys.argv[1])
+    folder.mkdir(exist_ok=True)
+    with chromium() as browser:
+        with router("empty", []) as empty:
+            shoot(browser, f"{empty.url}/warmpath/", folder / "empty")
+        with router("locked", [], "--admin-api-key", KEY) as locked:
+            shoot(browser, f"{locked.url}/warmpath/", folder / "locked")
+        with workers("few", 4, "--speed", "10") as urls, router("tested", urls) as tested:
+            tested.experiment("round_robin", "cache_aware")
+            shoot(browser, f"{tested.url}/warmpath/", folder / "experiment")
+        large(browser, folder)
+        demo(browser, folder)
+    print(f"Wrote docs/dashboard.png, and the other views in {folder}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,183 @@
+"""Starts the browser, routers and simulated workers for the dashboard's tests and pictures."""
+
+import json
+import os
+import random
+import re
+import ssl
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from playwright.sync_api import Browser, sync_playwright
+
+from servers import WORK, Process, free_ports, http, spawn
+
+PATIENCE_SECS = 90
+KEY = "the-admin-kéy"
+# A browser takes loopback for secure, and says less about a request to any other plain address.
+PLAIN_HOST = "router.test"
+WITH_EVENTS = ("--kv-events-config", '{"publisher":"zmq","endpoint":"tcp://*:0","replay_endpoint":"tcp://*:0"}')
+
+
+@contextmanager
+def chromium() -> Iterator[Browser]:
+    hosts = f"MAP {PLAIN_HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    flags = ["--no-proxy-server", f"--host-resolver-rules={hosts}", "--disable-lcd-text"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=os.environ["CHROMIUM"], args=flags)
+
+
+@contextmanager
+def warmpath(name: str, *arguments: str) -> Iterator[Process]:
+    WORK.mkdir(parents=True, exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        spawn(f"dashboard-{name}", [os.environ["WARMPATH"], *arguments], {"TMPDIR": folder}) as process,
+    ):
+        yield process
+
+
+def printed(process: Process, pattern: str) -> list[str]:
+    """Wait until the process says how to end it, and return what it has printed of this pattern."""
+    process.wait_until("ready", lambda: "Ctrl-C" in process.log.read_text(), PATIENCE_SECS)
+    return re.findall(pattern, process.log.read_text())
+
+
+@contextmanager
+def workers(name: str, count: int, *flags: str) -> Iterator[list[str]]:
+    common = ["--port", "0", "--workers", str(count), "--stream-interval", "8"]
+    with warmpath(name, "sim-worker", *common, *flags) as process:
+        yield printed(process, r"listening on (\S+)")
+
+
+def words(seed: object, count: int) -> str:
+    """Return text of one token a word."""
+    vocabulary = ["air", "bank", "cat", "dog", "east", "fire", "gold", "hand", "ice", "job", "key", "land"]
+    return " ".join(random.Random(str(seed)).choices(vocabulary, k=count))
+
+
+@dataclass
+class Served:
+    worker: str
+    prompt_tokens: int
+    cached_tokens: int
+    predicted_tokens: int
+
+
+@dataclass
+class Router:
+    process: Process
+    port: int
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    def call(self, path: str, body: dict[str, Any] | None = None) -> Any:
+        headers = {b"Authorization": f"Bearer {KEY}".encode()}
+        reply = http.request("GET" if body is None else "POST", self.url + path, json=body, headers=headers)
+        return reply.raise_for_status().json()
+
+    def await_workers(self, status: str, count: int) -> None:
+        def reached() -> bool:
+            overview = self.call("/warmpath/overview")
+            found = sum(worker["status"] == status for worker in overview["workers"])
+            return found == count and (count == 0 or overview["token_exact"])
+
+        self.process.wait_until(f"listing {count} {status} workers", reached, PATIENCE_SECS)
+
+    def chat(self, system: str, client: str = "tests", request_id: str = "", output_tokens: int = 8) -> Served:
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": "Why?"}]
+        body = {"messages": messages, "max_tokens": output_tokens, "ignore_eos": True}
+        streamed = {"stream": True, "stream_options": {"include_usage": True}}
+        headers = {b"x-client-id": client.encode(), b"x-request-id": request_id.encode()}
+        reply = http.post(f"{self.url}/v1/chat/completions", json=body | streamed, headers=headers).raise_for_status()
+        usage = json.loads(re.findall(r"^data: (\{.*)", reply.text, re.MULTILINE)[-1])["usage"]
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0)
+        predicted = int(reply.headers["x-warmpath-matched-tokens"])
+        return Served(reply.headers["x-warmpath-worker"], usage["prompt_tokens"], cached, predicted)
+
+    def experiment(self, control: str, candidate: str) -> Any:
+        """Run a short experiment on conversations that a cache helps, and return its report."""
+        settings = {"control": control, "candidate": candidate, "period_secs": 0.4, "washout_secs": 0.05, "pairs": 7}
+        # A busy machine's stalls must not end it.
+        guardrails = {"max_latency_ratio": 100, "max_share_drop": 1}
+        path = "/warmpath/experiments/" + self.call("/warmpath/experiments", settings | guardrails)["id"]
+
+        def converse(user: int) -> None:
+            for topic in range(1000):
+                for turn in range(1, 5):
+                    self.chat(words((path, user, topic), 300 * turn))
+                if self.call(path)["status"] != "running":
+                    return
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(converse, range(3)))
+        return self.call(path)
+
+
+@contextmanager
+def router(name: str, worker_urls: Sequence[str], *flags: str, port: int = 0) -> Iterator[Router]:
+    free, metrics = free_ports(2)
+    port = port or free
+    addresses = ["--host", "127.0.0.1", "--port", str(port)]
+    addresses += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(metrics)]
+    fleet = ["--worker-urls", *worker_urls] if worker_urls else []
+    with warmpath(name, "serve", *addresses, "--debug-headers", *fleet, *flags) as process:
+        started = Router(process, port)
+        started.await_workers("healthy", len(worker_urls))
+        yield started
+
+
+@contextmanager
+def large_fleet(*flags: str) -> Iterator[tuple[Router, list[str]]]:
+    """Yield a router with 256 workers, and the URLs of the three among them that have stopped."""
+    probes = ["--health-check-interval-secs", "2", "--health-failure-threshold", "1"]
+    with ExitStack() as stack, ExitStack() as doomed:
+        living = stack.enter_context(workers("many", 253, *flags))
+        stopped = doomed.enter_context(workers("doomed", 3, *flags))
+        large = stack.enter_context(router("large", living + stopped, *probes))
+        doomed.close()
+        large.await_workers("unhealthy", len(stopped))
+        yield large, stopped
+
+
+@contextmanager
+def tls_proxy(target: str, prefix: str) -> Iterator[str]:
+    """Serve the target over TLS under a path prefix, rewriting Host as an ingress may. Yield the prefixed URL."""
+
+    class Forward(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            if not self.path.startswith(prefix):
+                self.send_error(404)
+                return
+            del self.headers["Host"]
+            headers = [(name.encode(), value.encode("latin-1")) for name, value in self.headers.items()]
+            reply = http.get(target + self.path.removeprefix(prefix), headers=headers)
+            self.send_response_only(reply.status_code)
+            for name, value in reply.headers.items():
+                self.send_header(name, value)
+            with suppress(OSError):  # the page was reloaded or closed
+                self.end_headers()
+                self.wfile.write(reply.content)
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with tempfile.TemporaryDirectory() as folder:
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key"]
+        make = ["openssl", "req", "-x509", *key, "-subj", "/CN=proxy", "-out", "certificate"]
+        subprocess.run(make, cwd=folder, check=True, capture_output=True)
+        context.load_cert_chain(f"{folder}/certificate", f"{folder}/key")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Forward) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        try:
+            yield f"https://127.0.0.1:{server.server_port}{prefix}"
+        finally:
+            server.shutdown()

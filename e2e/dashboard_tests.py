@@ -1,0 +1,306 @@
+"""Uses the dashboard in Chromium, as an operator would. Run by e2e/dashboard."""
+
+import re
+import unittest
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from playwright.sync_api import Browser, ConsoleMessage, Locator, Page, Response, expect
+
+from dashboard_rig import (
+    KEY,
+    PATIENCE_SECS,
+    PLAIN_HOST,
+    WITH_EVENTS,
+    Router,
+    chromium,
+    large_fleet,
+    router,
+    tls_proxy,
+    words,
+    workers,
+)
+from servers import unwind_on_signals
+
+REFRESH_MS = 2000
+HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>"
+HOSTILE_CLIENT = f"\u202e{HOSTILE}{'W' * 60}"
+HOSTILE_ID = f"../overview?a=%zz#\"'{HOSTILE}"
+
+browser: Browser
+worker_urls: list[str]
+
+
+def setUpModule() -> None:
+    global browser, worker_urls
+    expect.set_options(timeout=PATIENCE_SECS * 1000)
+    browser = unittest.enterModuleContext(chromium())
+    worker_urls = unittest.enterModuleContext(workers("few", 3, "--speed", "50", "--served-model-name", "<b>model</b>"))
+
+
+def percent(part: float, whole: float) -> str:
+    return f"{100 * part / whole:.1f}%"
+
+
+def figure(within: Locator, name: str) -> Locator:
+    return within.locator(f"dt:text-is('{name}') + dd")
+
+
+class Case(unittest.TestCase):
+    """Each test also fails on a console error, a dialog, or a request that leaves the page's origin."""
+
+    def visit(self, url: str, *expected_errors: str) -> Page:
+        context = browser.new_context(viewport={"width": 1600, "height": 900}, ignore_https_errors=True)
+        page, problems = context.new_page(), list[str]()
+        page.set_default_timeout(PATIENCE_SECS * 1000)
+        self.requested: list[str] = []
+
+        def note(message: ConsoleMessage) -> None:
+            if message.type in ("error", "warning") and not any(part in message.text for part in expected_errors):
+                problems.append(message.text)
+
+        def check() -> None:
+            context.close()
+            self.assertEqual(problems, [])
+            self.assertEqual({urlsplit(asked).netloc for asked in self.requested}, {urlsplit(url).netloc})
+            self.assertEqual([asked for asked in self.requested if "the-admin" in asked], [])
+
+        page.on("console", note)
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        page.on("dialog", lambda dialog: problems.append(f"a dialog: {dialog.message}"))
+        page.on("request", lambda request: self.requested.append(request.url))
+        self.addCleanup(check)
+        page.clock.install()
+        page.goto(url)
+        return page
+
+    def refresh(self, page: Page, fleet: Router, request_id: str) -> None:
+        """Send a request, and hurry the page's clock until the page has heard of it."""
+        heard: list[bool] = []
+
+        def note(response: Response) -> None:
+            if "/requests?" in response.url:
+                heard.append(request_id in response.text())
+
+        fleet.chat(words(request_id, 200), request_id=request_id)
+        page.on("response", note)
+        # A round begins only when the one before it has been painted.
+        while heard.count(True) < 2:
+            page.clock.fast_forward(REFRESH_MS)
+            page.wait_for_timeout(150)
+        page.remove_listener("response", note)
+
+    def assert_fits(self, page: Page) -> None:
+        """Nothing may stick out of the screen, or out of its card."""
+        sticking_out = """() => [document.documentElement, ...document.querySelectorAll(".card, .details > td, .found")]
+            .filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.textContent.slice(0, 60))"""
+        for width in (360, 700, 1100, 1280, 1600):
+            page.set_viewport_size({"width": width, "height": 900})
+            self.assertEqual(page.evaluate(sticking_out), [], f"at {width} px")
+
+
+class WithTraffic(Case):
+    def setUp(self) -> None:
+        self.fleet = self.enterContext(router("open", worker_urls))
+        self.url = f"{self.fleet.url}/warmpath/"
+
+    def test_sections_show_what_the_clients_saw_and_their_text_stays_text(self) -> None:
+        served = [self.fleet.chat(words(i % 3, 1000)) for i in range(12)]
+        served += [self.fleet.chat(f"{words(i, 8)} {words('rules', 2000)}", HOSTILE_CLIENT) for i in range(100, 130)]
+        served.append(last := self.fleet.chat(words(0, 1000), HOSTILE_CLIENT, HOSTILE_ID))
+        prompt, cached = sum(s.prompt_tokens for s in served), sum(s.cached_tokens for s in served)
+        page = self.visit(self.url, "404")
+
+        hit_rate = page.locator("#hit-rate")
+        expect(page.locator("#misses")).to_contain_text(f"over {len(served)} requests")
+        expect(figure(hit_rate, "reported")).to_have_text(percent(cached, prompt))
+        expect(figure(hit_rate, "predicted")).to_have_text(percent(sum(s.predicted_tokens for s in served), prompt))
+        diagnosis = self.fleet.call("/warmpath/diagnosis")
+        expect(figure(hit_rate, "attainable")).to_have_text(percent(diagnosis["hit_rate"]["attainable"], 1))
+        total = self.fleet.call("/warmpath/overview")["total"]
+        for panel, field in (("#first-token", "ttft_secs"), ("#latency", "latency_secs")):
+            shown, unit = figure(page.locator(panel), "p95").inner_text().split()
+            self.assertAlmostEqual(float(shown) / (1000 if unit == "ms" else 1) / total[field]["p95"], 1, delta=0.06)
+        volatile = percent(diagnosis["causes"]["volatile_prefix"], prompt - cached)
+        expect(page.locator("#misses tr", has_text="Volatile prefix")).to_contain_text(volatile)
+        expect(page.locator(".finding").first).to_contain_text(HOSTILE)
+        expect(page.locator(".bottleneck")).to_contain_text(diagnosis["bottleneck"]["summary"][:20])
+
+        row = page.locator(f"#workers tbody[data-key='{last.worker}']")
+        row.get_by_role("button").press("Enter")
+        own = [s for s in served if s.worker == last.worker]
+        expect(figure(row, "Last minute")).to_contain_text(f"{len(own)} request")
+        own_rate = percent(sum(s.cached_tokens for s in own), sum(s.prompt_tokens for s in own))
+        expect(figure(row, "Hit rate")).to_contain_text(f"{own_rate} reported")
+        expect(figure(row, "Model")).to_have_text("<b>model</b>")
+        expect(row).to_contain_text("Its index is estimated")
+
+        page.get_by_role("button", name=HOSTILE_ID).click()
+        page.get_by_label("Request id").fill(HOSTILE_ID)
+        page.get_by_role("button", name="Look up").click()
+        for explanation in (page.locator("#decisions .details"), page.locator("#found")):
+            expect(figure(explanation, "Id")).to_have_text(HOSTILE_ID)
+            expect(figure(explanation, "Client")).to_contain_text(HOSTILE)
+            candidates = explanation.get_by_label("Candidates").locator("> tbody > tr")
+            expect(candidates).to_have_count(len(worker_urls))
+            chosen = rf"{re.escape(urlsplit(last.worker).netloc)}chosen{last.predicted_tokens:,}[\d.]+ m?s"
+            expect(candidates.filter(has_text="chosen")).to_have_text(re.compile(chosen))
+        expect(page.locator("main img, main script, main b")).to_have_count(0)
+        self.assert_fits(page)
+
+        page.get_by_label("Request id").fill("never-sent")
+        page.get_by_label("Request id").press("Enter")
+        expect(page.locator("#found h3")).to_have_text("never-sent")
+        expect(page.locator("#found")).to_contain_text(re.compile("recent|last", re.IGNORECASE))
+
+        page.get_by_role("slider", name="Cache hit rate").press("ArrowLeft")
+        expect(hit_rate).to_contain_text(re.compile(r"at \d\d:\d\d:\d\d"))
+
+    def test_a_refresh_leaves_the_reader_where_they_were(self) -> None:
+        self.fleet.chat(words("first", 200), request_id="first")
+        page = self.visit(self.url)
+        page.get_by_role("button", name="first").click()
+        page.get_by_label("Order of the workers").select_option("firstToken")
+        worker = page.get_by_role("button", name=urlsplit(max(worker_urls)).netloc)
+        worker.press("Enter")
+        page.evaluate("getSelection().selectAllChildren(document.querySelector('#misses p'))")
+        selected = page.evaluate("getSelection().toString()")
+        self.assertIn("1 request", selected)
+        page.evaluate("document.querySelector('#workers').scrollIntoView()")
+        top = "Math.round(document.querySelector('#workers').getBoundingClientRect().top)"
+        before = page.evaluate(top)
+
+        for name in ("second", "third", "fourth"):
+            self.refresh(page, self.fleet, name)
+        expect(worker).to_be_focused()
+        expect(worker).to_have_attribute("aria-expanded", "true")
+        expect(page.locator("#decisions .opener")).to_have_text(["first"])
+        self.assertEqual(page.evaluate("getSelection().toString()"), selected)
+        self.assertAlmostEqual(page.evaluate(top), before, delta=1)
+
+        page.evaluate("getSelection().empty()")
+        page.get_by_role("button", name="first").click()
+        page.get_by_role("heading", name="Workers").click()
+        self.refresh(page, self.fleet, "fifth")
+        expect(page.locator("#decisions .opener")).to_have_text(["fifth", "fourth", "third", "second", "first"])
+        expect(page.locator("#misses")).to_contain_text("5 requests")
+
+    def test_nothing_is_asked_while_paused_or_hidden(self) -> None:
+        page = self.visit(self.url)
+        # A browser without a screen never hides a tab.
+        hide = """(value) => {
+            Object.defineProperty(document, "hidden", { value, configurable: true });
+            document.dispatchEvent(new Event("visibilitychange"));
+        }"""
+        switches: dict[str, Callable[[bool], object]] = {
+            "hidden": lambda on: page.evaluate(hide, on),
+            "paused": lambda on: page.get_by_role("button", name="Pause" if on else "Resume").click(),
+        }
+        for name, switch in switches.items():
+            expect(page.locator("#experiments")).to_contain_text("cache_aware")
+            switch(True)
+            asked = sum("overview" in url for url in self.requested)
+            for _ in range(3):
+                page.clock.fast_forward(REFRESH_MS)
+            self.fleet.chat(words(name, 200), request_id=name)
+            page.wait_for_timeout(100)
+            self.assertEqual(sum("overview" in url for url in self.requested), asked, name)
+            switch(False)
+            expect(page.locator("#decisions")).to_contain_text(name)
+
+    def test_an_experiment_is_shown_with_its_intervals(self) -> None:
+        report = self.fleet.experiment("round_robin", "cache_aware")
+        page = self.visit(self.url)
+        section, found = page.locator("#experiments"), report["differences"]["hit_rate"]
+        expect(section).to_contain_text(report["reason"])
+        row = section.get_by_label("Differences").locator("tr", has_text="Hit rate")
+        expect(row.locator("td").nth(0)).to_have_text(percent(found["control"], 1))
+        expect(row.locator("td").nth(1)).to_have_text(percent(found["candidate"], 1))
+        # On a starved machine, some periods get no request.
+        interval = "too few pairs"
+        if found["low"] is not None:
+            interval = f"{100 * found['low']:+.1f} pt to {100 * found['high']:+.1f} pt".replace("-", "−")
+        expect(row).to_contain_text(interval)
+
+        self.fleet.call("/warmpath/experiments", {"control": "cache_aware", "candidate": "random"})
+        page.clock.fast_forward(REFRESH_MS)
+        expect(section.locator("tbody").first).to_contain_text(re.compile("against random.*running.*Pair 1 of"))
+        self.assert_fits(page)
+
+
+class WithKeys(Case):
+    def test_the_key_is_asked_for_and_kept_for_the_tab(self) -> None:
+        keyed = self.enterContext(router("keyed", worker_urls, "--admin-api-key", KEY, "--api-key", "for-inference"))
+        proxied = self.enterContext(tls_proxy(keyed.url, "/under/here"))
+        page = self.visit(f"{proxied}/warmpath", "401", "403")
+        expect(page).to_have_url(f"{proxied}/warmpath/")
+        expect(page.get_by_label("Key", exact=True)).to_be_focused()
+        for key, refusal in (("wrong ключ", "does not know that key"), ("for-inference", "admin key"), (KEY, "")):
+            expect(page.locator("#board")).to_be_hidden()
+            page.get_by_label("Key", exact=True).fill(key)
+            page.keyboard.press("Enter")
+            expect(page.locator("#refusal")).to_contain_text(refusal)
+        expect(page.locator("#workers")).to_contain_text("3 healthy")
+        page.reload()
+        expect(page.locator("#workers")).to_contain_text("3 healthy")
+        self.assertEqual(page.evaluate("localStorage.length + document.cookie.length"), 0)
+
+        page.get_by_role("button", name="Forget key").click()
+        expect(page.locator("#unlock")).to_be_visible()
+        self.assertEqual(page.evaluate("sessionStorage.length"), 0)
+        self.assertNotIn(urlsplit(worker_urls[0]).netloc, page.content())
+        self.assert_fits(page)
+
+
+class AtTheEdges(Case):
+    def test_an_empty_router_that_goes_away_and_comes_back_without_diagnosis(self) -> None:
+        with router("empty", []) as empty:
+            page = self.visit(f"http://{PLAIN_HOST}:{empty.port}/warmpath/", "net::ERR_", "404")
+            expect(page.locator("#workers")).to_contain_text("no workers")
+            expect(page.locator("#misses")).to_contain_text("No prompt has been served")
+            expect(page.locator("#decisions")).to_contain_text("No request has finished")
+            expect(page.locator("#experiments")).to_contain_text("None has been run")
+            expect(figure(page.locator("#hit-rate"), "reported")).to_have_text("–")
+            expect(page.locator("main")).not_to_contain_text(re.compile("NaN|undefined|null"))
+            self.assert_fits(page)
+
+            elsewhere = page.context.new_page()
+            elsewhere.goto(f"{worker_urls[0]}/health")
+            read = "(url) => fetch(url).then(() => 'read', () => 'refused')"
+            self.assertEqual(elsewhere.evaluate(read, f"{empty.url}/v1/models"), "read")
+            self.assertEqual(elsewhere.evaluate(read, f"{empty.url}/warmpath/overview"), "refused")
+            elsewhere.close()
+        page.clock.fast_forward(REFRESH_MS)
+        expect(page.locator("#notices")).to_contain_text("Cannot reach the router")
+        with router("undiagnosed", worker_urls, "--disable-diagnosis", port=empty.port):
+            page.clock.fast_forward(REFRESH_MS)
+            expect(page.locator("#workers")).to_contain_text("3 healthy")
+            expect(page.locator("#notices")).to_be_empty()
+            for section in ("#misses", "#advice", "#decisions"):
+                expect(page.locator(section)).to_contain_text("Diagnosis is off")
+
+    def test_trouble_comes_first_among_256_workers(self) -> None:
+        fleet, stopped = self.enterContext(large_fleet("--speed", "50", *WITH_EVENTS))
+        served = fleet.chat(words("large", 500), request_id="among-many")
+        page = self.visit(f"{fleet.url}/warmpath/")
+        section, rows = page.locator("#workers"), page.locator("#workers .opener")
+        expect(section.locator(".summary .badge")).to_have_text(["3 unhealthy", "253 healthy"])
+        expect(rows).to_have_count(10)
+        stopped_hosts = sorted(urlsplit(url).netloc for url in stopped)
+        self.assertEqual(sorted(rows.all_inner_texts()[:3]), stopped_hosts)
+        page.get_by_label("Order of the workers").select_option("firstToken")
+        expect(rows.first).to_have_text(urlsplit(served.worker).netloc)
+        expect(section.locator("td.note").first).to_have_text("events")
+        page.get_by_label("Filter the workers").fill("UNHEALTHY")
+        expect(rows).to_have_count(3)
+        page.get_by_label("Filter the workers").fill("")
+        section.get_by_role("button", name="Show more").click()
+        expect(rows).to_have_count(256)
+        page.get_by_role("button", name="among-many").click()
+        expect(page.locator("#decisions")).to_contain_text("32 of the 253 eligible workers")
+        self.assert_fits(page)
+
+
+if __name__ == "__main__":
+    unwind_on_signals("e2e/dashboard")
+    unittest.main(verbosity=2)
