@@ -16,6 +16,11 @@ const (
 	endOfReplay   = math.MaxUint64
 	// A whole replay may take this many times what one of its batches may.
 	replayTimeouts = 12
+	// SGLang's replay socket queues this many messages for a reader. It drops
+	// those that find the queue full, even the one that ends the replay.
+	replayQueueBatches = 1000
+	// Past those, the wait for a batch is this many times shorter.
+	replayImpatience = 50
 )
 
 // message is a numbered batch, not yet decoded.
@@ -36,33 +41,52 @@ func parseMessage(frames [][]byte) (message, error) {
 }
 
 // replay visits the batches from start on that the publisher still has, until
-// visit returns false. Each replay has a connection of its own, so the rest of
-// one that was left cannot be taken for the next.
+// visit returns false.
 func (o *SubscriberOptions) replay(ctx context.Context, start uint64, visit func(message) bool) (err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("replay of cache events from %s: %w", o.ReplayAddress, err)
-		}
-	}()
 	end := time.Now().Add(replayTimeouts * o.Timeout)
+	for again := true; again && err == nil; {
+		again, err = o.askReplay(ctx, &start, end, visit)
+	}
+	if err != nil {
+		return fmt.Errorf("replay of cache events from %s: %w", o.ReplayAddress, err)
+	}
+	return nil
+}
+
+// askReplay moves next on, and reports whether the answer may have been cut
+// short. Each question has a connection of its own, so the rest of an answer
+// that was left cannot be taken for the next.
+func (o *SubscriberOptions) askReplay(ctx context.Context, next *uint64, end time.Time, visit func(message) bool) (again bool, err error) {
 	conn, err := zmq.DialDealer(ctx, o.ReplayAddress, o.Timeout)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer conn.Close()
-	if err := conn.Send(nil, spellSequence(start)); err != nil {
-		return err
+	if err := conn.Send(nil, spellSequence(*next)); err != nil {
+		return false, err
 	}
-	for time.Now().Before(end) {
-		conn.SetDeadline(time.Now().Add(o.Timeout))
-		frames, err := conn.Receive()
-		if err != nil {
-			return err
+	for count := 0; time.Now().Before(end); count++ {
+		patience, mayBeCut := o.Timeout, count >= replayQueueBatches
+		if mayBeCut {
+			patience /= replayImpatience
 		}
-		m, err := parseMessage(frames)
+		m, err := receiveReplayed(conn, patience)
+		if mayBeCut && (err != nil || m.sequence != *next) {
+			return true, nil
+		}
 		if err != nil || m.sequence == endOfReplay || !visit(m) {
-			return err
+			return false, err
 		}
+		*next = m.sequence + 1
 	}
-	return fmt.Errorf("not over after %v", replayTimeouts*o.Timeout)
+	return false, fmt.Errorf("not over after %v", replayTimeouts*o.Timeout)
+}
+
+func receiveReplayed(conn *zmq.Conn, patience time.Duration) (message, error) {
+	conn.SetDeadline(time.Now().Add(patience))
+	frames, err := conn.Receive()
+	if err != nil {
+		return message{}, err
+	}
+	return parseMessage(frames)
 }

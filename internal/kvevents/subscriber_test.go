@@ -118,6 +118,23 @@ func TestSubscriberWithReplay(t *testing.T) {
 	}
 }
 
+func TestAReplayThatOverflowsThePublishersQueueLosesNothing(t *testing.T) {
+	const batches = 3 * replayQueueBatches
+	peer, history := zmqtest.Start(t, zmqtest.Options{Topic: "kv"}), make([][]byte, batches)
+	for i := range history {
+		history[i] = AppendBatch(nil, Batch{Events: []Event{{Kind: Removed, Hashes: []int64{int64(i)}}, storing("|ab")}}, Maps)
+	}
+	peer.Drop(history...)
+	l := followPeer(t, peer)
+	l.expect("connected, began whole")
+	// This returns once the peer has sent, or dropped, all of its answer.
+	peer.Drop()
+	for i := range batches {
+		l.expect(fmt.Sprintf("%d:%[1]d replayed", i))
+	}
+	l.expect("caught up")
+}
+
 func TestSubscriberWithoutReplay(t *testing.T) {
 	peer := zmqtest.Start(t, zmqtest.Options{Topic: "kv", NoReplay: true})
 	peer.Lose()

@@ -80,7 +80,7 @@ func (t *Table) Apply(now time.Time, events []Event) Changes {
 	t.adoptOrphans()
 	if t.overflowed {
 		t.Reset()
-		return Changes{Overflowed: true}
+		return Changes{Cleared: changes.Cleared, Overflowed: true}
 	}
 	t.parked.shrink()
 	changes.Blocks = t.changes

@@ -193,6 +193,9 @@ func TestATableThatOutgrowsItsBoundStartsOver(t *testing.T) {
 	}
 	r.hear(storing("|m"))
 	r.holds(t, "m")
+	if changes := r.hear(Event{Kind: Cleared}, storing("|cdefghijkl")); !changes.Cleared || !changes.Overflowed {
+		t.Errorf("a flush and then too much gives %+v", changes)
+	}
 }
 
 // churn stores prompts of 1,024 tokens that branch in mid-block, and removes the oldest of more than held.

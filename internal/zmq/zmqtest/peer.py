@@ -50,6 +50,9 @@ class Publisher:
         if not options["PlainPub"]:
             self.live.setsockopt(zmq.XPUB_VERBOSE, 1)
         self.replay = new_socket(zmq.ROUTER, {})
+        # SGLang leaves libzmq's bound on this queue. With a small buffer after it, a test soon fills it.
+        self.replay.setsockopt(zmq.SNDHWM, 1000)
+        self.replay.setsockopt(zmq.SNDBUF, 64 << 10)
         port = bind(self.live, options["Port"])
         reply(Port=port, ReplayPort=0 if options["NoReplay"] else bind(self.replay, options["ReplayPort"]))
 
@@ -84,12 +87,13 @@ class Publisher:
         elif command["Do"] == "raw":
             self.live.send_multipart(frames)
         else:
-            number = self.sequence.to_bytes(8, "big")
-            self.sequence += 1
-            if command["Do"] == "send":
-                self.live.send_multipart([self.topic, number, frames[0]])
-            if command["Do"] != "lose":
-                self.kept.append((number, frames[0]))
+            for payload in frames:
+                number = self.sequence.to_bytes(8, "big")
+                self.sequence += 1
+                if command["Do"] == "send":
+                    self.live.send_multipart([self.topic, number, payload])
+                if command["Do"] != "lose":
+                    self.kept.append((number, payload))
 
     def answer_replay(self) -> None:
         client, _, start = self.replay.recv_multipart()

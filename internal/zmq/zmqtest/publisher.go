@@ -56,11 +56,11 @@ func (p *Publisher) AwaitSubscriber() { p.process.do("await") }
 // Send publishes the next batch.
 func (p *Publisher) Send(payload []byte) { p.process.do("send", payload) }
 
-// Drop keeps the next batch for replay, but does not send it.
-func (p *Publisher) Drop(payload []byte) { p.process.do("drop", payload) }
+// Drop keeps the next batches for replay, but does not send them.
+func (p *Publisher) Drop(payloads ...[]byte) { p.process.do("drop", payloads...) }
 
 // Lose uses up a sequence number.
-func (p *Publisher) Lose() { p.process.do("lose") }
+func (p *Publisher) Lose() { p.process.do("lose", nil) }
 
 // SendFrames publishes any message, outside the sequence.
 func (p *Publisher) SendFrames(frames ...[]byte) { p.process.do("raw", frames...) }
