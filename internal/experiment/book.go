@@ -1,6 +1,7 @@
 package experiment
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,6 +17,8 @@ const (
 	maxEarlier = 1024
 
 	idleStep = 5 * time.Second
+	// maxClockLead is the longest that an experiment waits to start after one from a clock that is ahead.
+	maxClockLead = time.Minute
 )
 
 // Policies is what a router can run.
@@ -63,9 +66,15 @@ func (b *Book) Start(now time.Time, settings Settings, seed uint64) (id string, 
 	p := plan{ID: fmt.Sprintf("%012x", seed&(1<<48-1)), Settings: settings, Start: now.UTC()}
 	if last := b.latest(); last != nil && !last.Start.Before(p.Start) {
 		// The clock has been set back, or another router's is ahead.
-		p.Start = last.Start.Add(time.Nanosecond)
+		if p.Start = last.Start.Add(time.Nanosecond); p.Start.Sub(now) > maxClockLead {
+			return "", conflictf("experiment %s started at %s, which by this router's clock is yet to come; set the clock right, "+
+				"or if that time is the wrong one, stop all routers and remove its file from --state-dir", last.ID, last.Start.Format(time.RFC3339))
+		}
 	}
-	b.add(p)
+	usual := cmp.Or(b.Policy(now), b.policies.Configured)
+	if r := b.add(p); settings.Control != usual {
+		r.caution(fmt.Sprintf("The control is not the policy that was in force, %s. No guardrail watches the control, and a rollback returns to %[1]s.", usual))
+	}
 	b.Step(now, nil)
 	return p.ID, nil
 }

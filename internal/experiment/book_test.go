@@ -151,6 +151,28 @@ func TestAPromotionLastsUntilAnotherPolicyIsChosen(t *testing.T) {
 	}
 }
 
+func TestWarningsOfAMisleadingSetUp(t *testing.T) {
+	warnings := func(r *trial, workers fleet) string { return strings.Join(r.finish(workers).Warnings, "\n") }
+	const unguardedControl, swamped = "No guardrail watches the control", "most requests were outside the limit"
+	r := newTrial(t, 5).start(shortSettings())
+	got := warnings(r, func(_ string, s *Sample) { s.Wait += 3 * time.Second })
+	contains(t, "warnings", got, unguardedControl+", and a rollback returns to usual.")
+	contains(t, "warnings", got, swamped)
+
+	equal(t, "Promote", r.book.Promote(r.now, r.id, "control"), nil)
+	got = warnings(r.start(shortSettings()), under("old", func(s *Sample) { s.Wait += 3 * time.Second }))
+	equal(t, got, strings.Contains(got, unguardedControl) || strings.Contains(got, swamped), false)
+}
+
+func TestAnExperimentFollowsOneFromAClockThatIsAhead(t *testing.T) {
+	r := newTrial(t, 6).start(shortSettings())
+	equal(t, "Stop", r.book.Stop(r.now, r.id), nil)
+	_, err := r.book.Start(noon.Add(-time.Hour), shortSettings(), 1)
+	refused(t, err, "set the clock right")
+	r.now = noon.Add(-time.Second)
+	equal(t, "pairs measured after a small lead", r.start(shortSettings()).finish(healthy).PairsMeasured, 8)
+}
+
 func TestSettings(t *testing.T) {
 	start := func(body string) (Settings, error) {
 		settings, err := parseSettings([]byte(body))
@@ -184,7 +206,7 @@ func TestSettings(t *testing.T) {
 		arms + `,"period_secs":1e300}`:              "period_secs is 1e+300",
 		arms + `,"ttft_slo_secs":0}`:                "ttft_slo_secs is 0",
 		arms + `,"max_share_drop":25}`:              "from 0 to 1",
-		arms + `,"period_secs":5,"washout_secs":5}`: "leaves nothing of period_secs",
+		arms + `,"period_secs":5,"washout_secs":5}`: "leaves under 0.01 s of period_secs",
 	} {
 		_, err := start(body)
 		refused(t, err, want)

@@ -99,6 +99,9 @@ func (m *Manager) act(path string, body []byte) (Report, error) {
 }
 
 func (m *Manager) show(id string, _ []byte) (Report, error) {
+	if strings.Contains(id, "/") {
+		return Report{}, notFoundf("there is no such route; GET %s/ID, or POST to %[1]s/ID/stop or %[1]s/ID/promote", basePath)
+	}
 	m.mu.Lock()
 	r, err := m.book.find(id)
 	m.mu.Unlock()

@@ -184,6 +184,7 @@ func TestAManagerSwitchesOnScheduleAndLogsIt(t *testing.T) {
 		contains(t, "a second start", n.call(http.MethodPost, "", startBody, http.StatusConflict), id+" is running")
 		n.call(http.MethodGet, "0123456789ab", "", http.StatusNotFound)
 		n.call(http.MethodPost, id+"/pause", "", http.StatusNotFound)
+		contains(t, "a GET of an action", n.call(http.MethodGet, id+"/stop", "", http.StatusNotFound), "POST to")
 		var order []string
 		for range 12 {
 			order = append(order, n.inForce())
@@ -205,7 +206,8 @@ func TestTheWashoutIsComparedWithTheReuse(t *testing.T) {
 	for reuse, want := range map[float64]string{-1: "reuse is not known", 1.5: "", 135: "washout of 2 s is shorter than the traffic's cache reuse"} {
 		synctest.Test(t, func(t *testing.T) {
 			n := startNode(t, Options{ReuseSeconds: func(float64) (float64, bool) { return reuse, reuse >= 0 }})
-			warnings := decoded[Report](n.call(http.MethodPost, "", startBody, http.StatusCreated)).Warnings
+			body := strings.Replace(startBody, "old", testPolicies.Configured, 1)
+			warnings := decoded[Report](n.call(http.MethodPost, "", body, http.StatusCreated)).Warnings
 			contains(t, "warnings", strings.Join(warnings, ""), want)
 			equal(t, "there is none", len(warnings) == 0, want == "")
 		})

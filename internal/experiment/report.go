@@ -8,8 +8,12 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// maxShareLoss is how much of the share within the limit a winner on latency may give up.
-const maxShareLoss = 0.01
+const (
+	// maxShareLoss is how much of the share within the limit a winner on latency may give up.
+	maxShareLoss = 0.01
+	// Below swampedShare within the limit in both arms, the fleet probably has a backlog.
+	swampedShare = 0.5
+)
 
 // A snapshot is a copy of a run, with all routers' counts summed. Its report needs no lock.
 type snapshot struct {
@@ -148,9 +152,9 @@ func (s *snapshot) warnings(report *Report) []string {
 	warnf := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
 	switch washout := s.Settings.WashoutSecs; {
 	case s.ReuseSecs == nil:
-		warnf("The traffic's cache reuse is not known, as there was too little of it or diagnosis is off, so the washout of %g s could not be checked.", washout)
+		warnf("The traffic's cache reuse is not known, as there was too little of it or diagnosis is off, so the washout of %.6g s could not be checked.", washout)
 	case washout < *s.ReuseSecs:
-		warnf("The washout of %g s is shorter than the traffic's cache reuse: a tenth of reused tokens come back after %.4g s or more. "+
+		warnf("The washout of %.6g s is shorter than the traffic's cache reuse: a tenth of reused tokens come back after %.4g s or more. "+
 			"Each policy then inherits the other's caches, which hides differences; set washout_secs to at least that.", washout, *s.ReuseSecs)
 	}
 	if s.Settings.Pairs < leastPairs {
@@ -158,6 +162,10 @@ func (s *snapshot) warnings(report *Report) []string {
 	}
 	if empty := s.pairsOver - report.PairsMeasured; empty > 0 {
 		warnf("%d of %d pairs are left out, because a period had no requests.", empty, s.pairsOver)
+	}
+	if share := report.Differences.WithinLimit; share != nil && max(share.Control, share.Candidate) < swampedShare {
+		warnf("Under both policies most requests were outside the limit. If the fleet is overloaded, each policy inherits the other's backlog, " +
+			"which hides differences; add workers. Otherwise raise ttft_slo_secs.")
 	}
 	if report.PairsMeasured > 0 && report.Differences.HitRate == nil {
 		warnf("The workers reported no cached tokens, so there is no hit rate; start them with --enable-cache-report.")

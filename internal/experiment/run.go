@@ -25,6 +25,22 @@ type header struct {
 	Cautions []string `json:"cautions,omitempty"`
 }
 
+// check is for a header from a file or another router.
+func (h *header) check() error {
+	times := []time.Time{h.Start}
+	if h.Stop != nil {
+		times = append(times, h.Stop.At)
+	}
+	if h.Promotion != nil {
+		times = append(times, h.Promotion.At)
+	}
+	// JSON holds the years 0 to 9999, and a report has times that are later than these.
+	if slices.ContainsFunc(times, func(at time.Time) bool { return at.Year() < 1 || at.Year() > 9000 }) {
+		return errors.New("it has a time that no clock shows")
+	}
+	return h.plan.check()
+}
+
 type stop struct {
 	At        time.Time `json:"at"`
 	Reason    string    `json:"reason"`

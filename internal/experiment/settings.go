@@ -62,7 +62,7 @@ func decodeStrictly[T any](body []byte, into *T, example string) error {
 		return invalidf("there is more after the body's JSON; send one object, such as %s", example)
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		want := map[string]string{"string": "a string", "int": "a whole number", "float64": "a number"}[wrong.Type.Name()]
+		want := map[string]string{"string": "a string", "int": "a whole number, such as 12", "float64": "a number"}[wrong.Type.Name()]
 		return invalidf("%s has the wrong type; give %s", flags.Quote(wrong.Field), want)
 	}
 	if name, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
@@ -119,8 +119,8 @@ func (s *Settings) checkNumbers() error {
 		}
 	}
 	if s.measuredSecs() < minMeasuredSecs {
-		return invalidf("washout_secs (%g) leaves nothing of period_secs (%g), which includes it; shorten the washout or lengthen the period",
-			s.WashoutSecs, s.PeriodSecs)
+		return invalidf("washout_secs (%.6g) leaves under %g s of period_secs (%g), which includes it; shorten the washout or lengthen the period",
+			s.WashoutSecs, minMeasuredSecs, s.PeriodSecs)
 	}
 	return nil
 }

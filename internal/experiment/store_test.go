@@ -112,6 +112,7 @@ func TestUnreadableFilesAreReportedAndKept(t *testing.T) {
 			"000000000002": {"", "it is damaged"},
 			"000000000003": {`{"version":2,"experiment":"other"}`, "a newer release wrote it"},
 			"000000000004": {good, "must be named " + storedID},
+			"000000000005": {strings.ReplaceAll(good, `"2026-`, `"9999-`), "a time that no clock shows"},
 			storedID:       {strings.Replace(good, `"requests":`, `"requests":-`, 1), "do not add up"},
 		}
 		for id, file := range files {
