@@ -16,11 +16,12 @@ const (
 	endOfReplay   = math.MaxUint64
 	// A whole replay may take this many times what one of its batches may.
 	replayTimeouts = 12
-	// SGLang's replay socket queues this many messages for a reader. It drops
-	// those that find the queue full, even the one that ends the replay.
+	// SGLang's replay socket queues this many messages for a reader. Older releases
+	// drop those that find the queue full, even the one that ends the replay.
 	replayQueueBatches = 1000
-	// Past those, the wait for a batch is this many times shorter.
-	replayImpatience = 50
+	// Past those, the wait for a batch is this many times shorter. It must still
+	// outlast the 0.1 s that 1.0.1 pauses after every 256.
+	replayImpatience = 10
 )
 
 // message is a numbered batch, not yet decoded.

@@ -119,7 +119,7 @@ func TestSubscriberWithReplay(t *testing.T) {
 }
 
 func TestAReplayThatOverflowsThePublishersQueueLosesNothing(t *testing.T) {
-	const batches = 3 * replayQueueBatches
+	const batches = replayQueueBatches * 3 / 2
 	peer, history := zmqtest.Start(t, zmqtest.Options{Topic: "kv"}), make([][]byte, batches)
 	for i := range history {
 		history[i] = AppendBatch(nil, Batch{Events: []Event{{Kind: Removed, Hashes: []int64{int64(i)}}, storing("|ab")}}, Maps)

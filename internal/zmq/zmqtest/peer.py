@@ -50,7 +50,7 @@ class Publisher:
         if not options["PlainPub"]:
             self.live.setsockopt(zmq.XPUB_VERBOSE, 1)
         self.replay = new_socket(zmq.ROUTER, {})
-        # SGLang leaves libzmq's bound on this queue. With a small buffer after it, a test soon fills it.
+        # Older SGLang drops what finds this queue full. With a small buffer after it, a test soon fills it.
         self.replay.setsockopt(zmq.SNDHWM, 1000)
         self.replay.setsockopt(zmq.SNDBUF, 64 << 10)
         port = bind(self.live, options["Port"])
