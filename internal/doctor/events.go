@@ -69,7 +69,11 @@ func (w *worker) checkRanksEvents(ctx context.Context, source sglang.EventSource
 	})
 
 	heard := l.await(ctx, w.options.Timeout, func(h hearing) bool { return h.caughtUp || h.lost != nil })
-	if !heard.caughtUp && heard.lost == nil {
+	switch {
+	case heard.caughtUp || heard.lost != nil:
+	case heard.connected:
+		return failedReplay(replay, fmt.Errorf("not over within %v", w.options.Timeout))
+	default:
 		heard.lost = fmt.Errorf("%s is not ready within %v", address, w.options.Timeout)
 	}
 	why := w.whyNoTrial()
@@ -101,8 +105,8 @@ func (w *worker) idsFromMidst(ctx context.Context, text string) []uint32 {
 
 // hearing is what has come from a publisher so far.
 type hearing struct {
-	caughtUp, anyBatch, found     bool
-	lost, unreadable, replayFault error
+	connected, caughtUp, anyBatch, found bool
+	lost, unreadable, replayFault        error
 }
 
 func (h hearing) decided() bool { return h.found || h.lost != nil || h.unreadable != nil }
@@ -121,12 +125,16 @@ func (h hearing) judge(address, replay, whyNoTrial string) Result {
 		return failed(fmt.Sprintf("the events at %s do not show this worker's prompts", address),
 			"give each worker on a host its own ports in --kv-events-config, and map them to the same numbers")
 	case h.replayFault != nil:
-		return failed(fmt.Sprintf("missed events cannot be asked for at %s: %v", replay, h.replayFault),
-			`open that port to this machine, and give --kv-events-config a replay_endpoint of "tcp://*:PORT"`)
+		return failedReplay(replay, h.replayFault)
 	case whyNoTrial != "":
 		return passed("the publisher accepts a subscriber; no prompt was tried, since %s", whyNoTrial)
 	}
 	return passed("a new prompt shows in the cache events")
+}
+
+func failedReplay(address string, cause error) Result {
+	return failed(fmt.Sprintf("missed events cannot be asked for at %s: %v", address, cause),
+		`open that port to this machine, and give --kv-events-config a replay_endpoint of "tcp://*:PORT"`)
 }
 
 // A listener looks for a prompt in the events that come.
@@ -135,21 +143,24 @@ type listener struct {
 
 	mu sync.Mutex
 	hearing
-	seeking bool
-	// sought is nil to take any store. Latest has the last ids stored, since a page may have only one.
-	sought, latest []uint32
+	// sought has some ids of each prompt so far, since an event may be late. With none, any store will do.
+	sought [][]uint32
+	// latest has the last ids stored, since a page may have only one.
+	latest []uint32
 }
 
 func (l *listener) seek(ids []uint32) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.seeking, l.sought = true, ids
+	l.sought = append(l.sought, ids)
 }
 
 func (l *listener) hear(notice kvevents.Notice) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch notice.Kind {
+	case kvevents.Connected:
+		l.connected = true
 	case kvevents.CaughtUp:
 		l.caughtUp = true
 	case kvevents.Disconnected:
@@ -159,7 +170,7 @@ func (l *listener) hear(notice kvevents.Notice) {
 	case kvevents.Corrupt:
 		l.unreadable = notice.Err
 	case kvevents.Received:
-		if l.seeking {
+		if len(l.sought) > 0 {
 			l.search(notice.Batch.Events)
 		}
 	default:
@@ -175,10 +186,14 @@ func (l *listener) search(events []kvevents.Event) {
 	for _, event := range events {
 		for _, id := range event.Tokens {
 			l.latest = append(l.latest, id)
-			l.latest = l.latest[max(0, len(l.latest)-len(l.sought)):]
-			l.found = l.found || slices.Equal(l.latest, l.sought)
+			l.latest = l.latest[max(0, len(l.latest)-soughtIDs):]
+			l.found = l.found || slices.ContainsFunc(l.sought, l.justStored)
 		}
 	}
+}
+
+func (l *listener) justStored(ids []uint32) bool {
+	return slices.Equal(l.latest[max(0, len(l.latest)-len(ids)):], ids)
 }
 
 // await returns what has been heard once that is enough, or the time is up.

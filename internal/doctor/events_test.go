@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/warmpath/warmpath/internal/doctor"
@@ -87,6 +88,13 @@ func TestEvents(t *testing.T) {
 		}, doctor.Passed, "replay_endpoint", ""},
 		{"without /tokenize any store will do", func(_ *testing.T, w *workertest.Worker, p *kvevents.Publisher) {
 			w.Script(refusing(http.StatusNotFound, publishing(strings.ToUpper, p), "/tokenize"))
+		}, doctor.Passed, "a new prompt shows", ""},
+		{"each prompt's events come with the next", func(_ *testing.T, w *workertest.Worker, p *kvevents.Publisher) {
+			var last atomic.Value
+			w.Script(publishing(func(text string) string {
+				earlier, _ := last.Swap(text).(string)
+				return earlier
+			}, p))
 		}, doctor.Passed, "a new prompt shows", ""},
 		{"a closed port", func(t *testing.T, w *workertest.Worker, _ *kvevents.Publisher) {
 			informs(w, announcing(closedPort(t), 0))
