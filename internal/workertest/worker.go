@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"io"
 	"log"
 	"maps"
@@ -18,6 +19,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -129,6 +131,17 @@ func reservePort(t testing.TB, host string) string {
 	return listener.Addr().String()
 }
 
+// listenAgain waits out a child process of a parallel test, which holds a copy
+// of the closed listener from its fork to its exec.
+func listenAgain(address string) (net.Listener, error) {
+	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(5 * time.Millisecond) {
+		listener, err := net.Listen("tcp", address)
+		if !errors.Is(err, syscall.EADDRINUSE) || time.Now().After(deadline) {
+			return listener, err
+		}
+	}
+}
+
 // Kill drops every connection and refuses new ones, as a dead process does.
 func (w *Worker) Kill() {
 	w.mu.Lock()
@@ -147,7 +160,7 @@ func (w *Worker) Restart() {
 	w.t.Helper()
 	w.Kill()
 	options := w.options.Load()
-	listener, err := net.Listen("tcp", w.address)
+	listener, err := listenAgain(w.address)
 	if err != nil {
 		w.t.Fatal(err)
 	}
