@@ -1,7 +1,6 @@
 package router_test
 
 import (
-	"net/http"
 	"regexp"
 	"strings"
 	"testing"
@@ -92,6 +91,38 @@ func TestAReleaseThatGivesNoDetailsOnStreamsIsNotTakenToMiss(t *testing.T) {
 	equal(t, "predictions", r.metric("predictions_total"), 1)
 }
 
+func TestResponsesAreCountedWithoutTheFlag(t *testing.T) {
+	eachMode(t, streamingRoutes[4:], func(t *testing.T, route route, stream bool) {
+		r := newUnflaggedRig(t, nil)
+		r.ask(route.path, route.body(prose(1000), stream))
+		r.forgetCalls()
+		r.ask(route.path, route.body(prose(1000), stream))
+		r.requireCountersMatch()
+		lacks(t, "the log", r.log.String(), "--enable-cache-report")
+	})
+}
+
+func TestHitsThatAnOldReleaseOmitsDespiteTheFlagAreNotTakenForMisses(t *testing.T) {
+	hit := regexp.MustCompile(`"cached_tokens":\d+`)
+	options := workertest.Options{NoCacheReport: true, Info: map[string]any{"version": "0.5.13", "enable_cache_report": true}}
+	for _, route := range streamingRoutes[3:] {
+		r := serve(t, debugged, newWorkers(t, 1, options)...)
+		older := streamingRoutes[0].body(prose(1000, "older"), false)
+		r.ask("/generate", older)
+		r.script(func(call *workertest.Call) {
+			call.Say(workertest.Answer)
+			call.Send(hit.ReplaceAllString(call.Ending(), `"cached_tokens":0`))
+		})
+		for i := range 6 {
+			r.ask(route.path, route.body(prose(1000, i%3), true))
+		}
+		r.script(nil)
+		equal(t, route.path+": predictions", r.metric("predictions_total"), 1)
+		equal(t, route.path+": an older prompt is still matched", r.ask("/generate", older).matchedTokens() > 900, true)
+		lacks(t, "the log", r.log.String(), "--enable-cache-report")
+	}
+}
+
 func TestOtherWorkersAreNotAskedForDetails(t *testing.T) {
 	for name, options := range map[string]workertest.Options{
 		"one that reports anyway": {},
@@ -109,7 +140,7 @@ func TestAWorkersOwnCountersStandInForItsReplies(t *testing.T) {
 	r := newUnflaggedRig(t, map[string]any{"enable_metrics": true})
 	worker := r.workers[0]
 	worker.Override(workertest.Text("sglang:prompt_tokens_total{is_streaming=\"false\"} 900.0\nsglang:cached_tokens_total{cache_source=\"device\"} 400.0\n"), "/metrics")
-	r.post(responsesPath, `{"input":"a"}`).is(t, http.StatusOK)
+	r.ask("/v1/messages", streamingRoutes[3].body("a", false))
 	eventually(t, "the counters are read", func() bool { return r.metric("engine_prompt_tokens_total", worker.URL) == 900 })
 	equal(t, "cached tokens", r.metric("engine_cached_tokens_total", worker.URL), 400)
 	equal(t, "warnings that name the flag", strings.Count(r.log.String(), "--enable-cache-report"), 1)

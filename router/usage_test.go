@@ -110,7 +110,7 @@ func TestAWorkerWithoutCacheReportsIsLeftOutWithOneWarning(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			reporting, mute := newWorkers(t, 1, workertest.Options{})[0], newWorkers(t, 1, workertest.Options{NoCacheReport: true, Info: info})[0]
 			r := serve(t, router.Options{Policy: "round_robin", DebugHeaders: true}, reporting, mute)
-			for _, route := range streamingRoutes[1:] {
+			for _, route := range streamingRoutes[1:4] {
 				for i := range 6 {
 					// Were the silence taken for a miss, the index would forget the prompt.
 					if got := r.ask(route.path, route.body(prose(1000), i%3 == 0)); i >= 2 && got.matchedTokens() < 900 {

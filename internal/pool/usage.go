@@ -29,7 +29,7 @@ type ReplyCounts struct {
 type reporting struct {
 	// reportsCache says that any reply without a count had no hit.
 	reportsCache bool
-	// countedForms holds the forms for which that is so, on a worker without --enable-cache-report.
+	// countedForms holds the forms for which a count has shown that to be so.
 	countedForms map[ReplyForm]bool
 	needsAsking  atomic.Bool
 }
@@ -85,12 +85,14 @@ func (w *Worker) cachedTokens(outcome *Outcome) (tokens int, known bool) {
 	// The details cover only a batch's first prompt, and come at a stream's very end.
 	form.Detailed = form.Detailed && !outcome.Batch && outcome.Result == scheduler.Served
 	switch {
-	case w.reportsCache:
+	case w.reportsCache && (reply.Dialect == sglang.OpenAI || !w.info.OmitsSomeHits):
 		return tokens, true
 	case form.Detailed && reply.HasDetails:
 		tokens = reply.DetailedTokens
 	case tokens == 0:
-		if known = w.countedForms[form]; !known && !form.Detailed && outcome.Result == scheduler.Served {
+		// /v1/responses does not depend on the flag.
+		needsFlag := !w.reportsCache && !form.Detailed && reply.Dialect != sglang.Responses
+		if known = w.countedForms[form]; !known && needsFlag && outcome.Result == scheduler.Served {
 			w.pool.warnOfCacheReport(w)
 		}
 		return 0, known

@@ -2,7 +2,6 @@ package sglang
 
 import (
 	"bytes"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -17,16 +16,14 @@ const (
 	detailsKey   = "cached_tokens_details"
 )
 
-// givesCacheDetails takes a version that is no release for the newest. SGLang
-// 0.5.9 accepts the field on a stream too, and answers it only without one.
+// givesCacheDetails includes SGLang 0.5.9, which accepts the field on a stream
+// too, and answers it only without one.
 func givesCacheDetails(version, architecture string) bool {
 	// For this model the field also turns off the splitting of long documents.
 	if strings.HasPrefix(architecture, "UnlimitedOCR") {
 		return false
 	}
-	release := make([]int, 3)
-	_, _ = fmt.Sscanf(version, "%d.%d.%d", &release[0], &release[1], &release[2]) // what is missing stays 0
-	return slices.Max(release) == 0 || slices.Compare(release, []int{0, 5, 9}) >= 0
+	return !isBefore(version, 0, 5, 9)
 }
 
 // readDetails reports whether the extension holds the details and nothing else.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/valyala/fastjson"
@@ -53,6 +54,8 @@ type Info struct {
 	CacheReport *bool
 	// GivesCacheDetails says that it can be asked for return_cached_tokens_details.
 	GivesCacheDetails bool
+	// OmitsSomeHits says that /v1/messages, and streams on /v1/responses, show no hit whatever its flags.
+	OmitsSomeHits bool
 	// HasMetrics says that it was started with --enable-metrics.
 	HasMetrics bool
 	// StreamsUsage says that streams carry usage unless the client declines it.
@@ -89,6 +92,13 @@ func (i *Info) RestartedSince(earlier *Info) (restarted, known bool) {
 // HasNewWeightsSince reports whether the worker's weights have been updated since earlier.
 func (i *Info) HasNewWeightsSince(earlier *Info) bool {
 	return differ(i.modelPath, earlier.modelPath) || differ(i.weightVersion, earlier.weightVersion)
+}
+
+// isBefore takes a version that is no release for the newest.
+func isBefore(version string, release ...int) bool {
+	own := make([]int, 3)
+	_, _ = fmt.Sscanf(version, "%d.%d.%d", &own[0], &own[1], &own[2]) // what is missing stays 0
+	return slices.Max(own) > 0 && slices.Compare(own, release) < 0
 }
 
 func differ(now, then string) bool { return now != "" && then != "" && now != then }
@@ -131,6 +141,7 @@ func (c Client) Describe(ctx context.Context) (*Info, error) {
 	}
 	info.randomSeed = rawJSON(server.Get("random_seed"))
 	info.GivesCacheDetails, info.HasMetrics = givesCacheDetails(info.Version, info.Architecture), server.GetBool("enable_metrics")
+	info.OmitsSomeHits = isBefore(info.Version, 0, 5, 14)
 	info.modelPath, info.weightVersion = text(model, "model_path"), rawJSON(model.Get("weight_version"))
 	c.describeLoad(ctx, info)
 	if count(server, "tokenizer_worker_num") > 1 {

@@ -181,7 +181,9 @@ func (responses) response(c *Call, status string) object {
 	response := object{"id": c.ID, "object": "response", "model": c.worker.options.Load().Model, "status": status, "output": []object{}, "usage": nil, "error": nil}
 	if usage := c.Usage(); status == "completed" {
 		response["output"] = []object{{"type": "message", "role": "assistant", "content": []object{{"type": "output_text", "text": c.text}}}}
-		response["usage"] = object{"input_tokens": usage.PromptTokens, "input_tokens_details": c.cachedDetails(), "output_tokens": usage.OutputTokens}
+		// This route counts them whatever the worker's flags.
+		cached := object{"cached_tokens": usage.CachedTokens}
+		response["usage"] = object{"input_tokens": usage.PromptTokens, "input_tokens_details": cached, "output_tokens": usage.OutputTokens}
 	}
 	return response
 }
