@@ -105,6 +105,16 @@ func TestTheCauseOfOtherTokenCountsIsFound(t *testing.T) {
 	}
 }
 
+func TestACopyOfTheTemplateUnderAnotherNameDrawsNoWarning(t *testing.T) {
+	t.Parallel()
+	tokenizer := workertest.WriteTokenizer(t)
+	r := serve(t, debugged, newWorkers(t, 2, workertest.Options{Tokenizer: tokenizer})...)
+	copied := newWorkers(t, 1, workertest.Options{Tokenizer: tokenizer, Info: map[string]any{"chat_template": "/elsewhere/copy.jinja"}})[0]
+	r.addWorker(copied)
+	eventually(t, "it has been probed", func() bool { return copied.Asked("/tokenize") >= 4 })
+	lacks(t, "the log", r.log.String(), idsDifferWarning)
+}
+
 // otherIDsFor is a /tokenize that encodes only the bodies that have this member, and those wrongly.
 func otherIDsFor(member string) http.HandlerFunc {
 	return func(writer http.ResponseWriter, request *http.Request) {

@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"path"
@@ -61,6 +60,8 @@ type probeResult struct {
 	difference
 	// sawChats says that the worker encodes chats on /tokenize, which it does from 0.5.12.
 	sawChats bool
+	// failed says that the worker gave no answer, so it is asked again.
+	failed bool
 }
 
 func (m *monitor) checkTokens(ctx context.Context, now time.Time, s *subject) {
@@ -77,7 +78,7 @@ func (m *monitor) checkTokens(ctx context.Context, now time.Time, s *subject) {
 	e.count(compared, miscounted)
 
 	found := e.difference()
-	due := (e.wantsProbe || e.probedOtherwise()) && !now.Before(e.nextProbe)
+	due := (e.wantsProbe || e.isUnsettled()) && !now.Before(e.nextProbe)
 	if due && s.up && sides.encoder != nil && sides.certainDifference() == (difference{}) && !check.busy.Load() {
 		e.wantsProbe, e.nextProbe = false, now.Add(tokenProbeInterval)
 		m.launch(ctx, &check.busy, tokenProbeTimeout, func(ctx context.Context) {
@@ -115,23 +116,24 @@ func (e *tokenEvidence) count(compared, miscounted uint64) {
 	}
 }
 
-func (e *tokenEvidence) probedOtherwise() bool {
+func (e *tokenEvidence) isUnsettled() bool {
 	probed := e.probed.Load()
-	return probed != nil && probed.cause != ""
+	return probed != nil && (probed.cause != "" || probed.failed)
 }
 
 func (e *tokenEvidence) difference() difference {
 	if e.sides.encoder == nil {
 		return difference{}
 	}
-	probed := cmp.Or(e.probed.Load(), new(probeResult))
-	found := cmp.Or(e.sides.certainDifference(), probed.difference)
-	switch {
-	case found.cause != "":
-		return found
+	probed := e.probed.Load()
+	switch certain := e.sides.certainDifference(); {
+	case certain.cause != "" || probed == nil:
+		return certain
+	case probed.cause != "":
+		return probed.difference
 	case !probed.sawChats && path.Base(e.sides.ours.Template) != path.Base(e.sides.theirs.Template):
 		return difference{"the chat template differs: the worker names another than the pool's", tokenprobe.FixTemplate}
-	case !e.oftenMiscounted || e.probed.Load() == nil:
+	case !e.oftenMiscounted:
 		return difference{}
 	case probed.sawChats:
 		return onSomeRequests
@@ -165,7 +167,7 @@ func probeTokens(ctx context.Context, client sglang.Client, encoder *prompt.Enco
 		if errors.Is(err, sglang.ErrNoTokenIDs) {
 			continue
 		} else if err != nil {
-			return probeResult{}, err
+			return probeResult{failed: true}, err
 		}
 		result.sawChats = result.sawChats || probe.Route == prompt.Chat
 		if detail := (tokenprobe.Encoded{IDs: theirs, Count: len(theirs)}).DifferenceFrom(ours); detail != "" {
