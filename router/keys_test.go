@@ -19,7 +19,7 @@ var tenants = map[string]string{redKey: "red", blueKey: "blue"}
 var (
 	openRoutes = []string{
 		"GET /health", "HEAD /health", "GET /liveness", "GET /readiness", "GET /health_generate", "GET /v1/models", "GET /v1/models/test/model",
-		"GET /server_info", "GET /get_server_info", "GET /model_info", "GET /get_model_info",
+		"GET /server_info", "GET /get_server_info", "GET /model_info", "GET /get_model_info", "GET /warmpath/", "GET /warmpath/static/main.js",
 	}
 	inferenceRoutes = []string{
 		"POST /generate", "PUT /generate", "POST /v1/chat/completions", "POST /v1/completions", "POST /v1/messages", "POST /v1/messages/count_tokens",
@@ -31,6 +31,8 @@ var (
 	operatorRoutes = []string{
 		"GET /workers", "HEAD /workers", "POST /workers", "GET /workers/a", "PUT /workers/a", "PATCH /workers/a", "DELETE /workers/a",
 		"POST /add_worker", "POST /remove_worker", "GET /list_workers", "POST /flush_cache", "GET /get_loads", "GET /engine_metrics", "GET /metrics",
+		"GET /warmpath/overview", "GET /warmpath/diagnosis", "GET /warmpath/requests", "GET /warmpath/requests/a",
+		"GET /warmpath/experiments", "POST /warmpath/experiments", "GET /warmpath/experiments/a", "POST /warmpath/experiments/a/stop",
 	}
 )
 
@@ -96,7 +98,9 @@ func TestEachKeyOpensItsRoutesAndNoOthers(t *testing.T) {
 					t.Errorf("the worker was sent %q", seen)
 				}
 			}
-			lacks(t, "the log", r.log.String(), "-key")
+			for _, key := range []string{apiKey, adminKey, redKey} {
+				lacks(t, "the log", r.log.String(), key)
+			}
 		})
 	}
 }

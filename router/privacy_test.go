@@ -39,8 +39,11 @@ func TestPromptsAndKeysStayOutOfLogsAndRoutes(t *testing.T) {
 	contains(t, "the log", r.log.String(), "level=DEBUG")
 	contains(t, "the log", r.log.String(), "attempt failed")
 	lacks(t, "the log", r.log.String(), secret)
-	for _, url := range []string{r.url + "/workers", r.url + "/v1/models", r.url + "/server_info", r.url + "/get_server_info", r.metricsURL} {
-		lacks(t, url, r.fetch(t.Context(), http.MethodGet, url, "").body, secret)
+	lacks(t, "the metrics", r.fetch(t.Context(), http.MethodGet, r.metricsURL, "").body, secret)
+	for _, path := range []string{
+		"/workers", "/v1/models", "/server_info", "/get_server_info", "/warmpath/overview", "/warmpath/diagnosis", "/warmpath/requests?limit=1000",
+	} {
+		lacks(t, path, r.get(path).is(t, http.StatusOK).body, secret)
 	}
 }
 
@@ -59,7 +62,7 @@ func TestAWorkersKeysAppearInNoRouteAndNoLog(t *testing.T) {
 	shown := r.fetch(t.Context(), http.MethodGet, r.metricsURL, "").body + r.ask("/flush_cache", "").body
 	for _, path := range []string{
 		"/server_info", "/get_server_info", "/model_info", "/get_model_info", "/v1/models", "/readiness",
-		"/workers", "/workers/" + id, "/list_workers", "/get_loads", "/engine_metrics", "/metrics",
+		"/workers", "/workers/" + id, "/list_workers", "/get_loads", "/engine_metrics", "/metrics", "/warmpath/overview", "/warmpath/diagnosis",
 	} {
 		shown += r.get(path).is(t, http.StatusOK).body
 	}
