@@ -126,6 +126,51 @@ func TestLosingNATSLosesNoRequestAndLeaksNoLoad(t *testing.T) {
 	}
 }
 
+func TestAReplicaThatWasCutOffCatchesUpAndIsCaughtUpWith(t *testing.T) {
+	t.Parallel()
+	bus, workers := natstest.Start(t), newWorkers(t, 2, workertest.Options{})
+	link, options := bus.NewLink(), joinedTo(bus, debugged)
+	joined := serveReplicas(t, 2, options, workers)
+	options.Replicas.NATSURLs = []string{link.URL}
+	cutOff := serve(t, options, workers...)
+	all := append(joined, cutOff)
+	awaitMeeting(all...)
+	cutOff.awaitIndexOf(workers...)
+
+	link.Freeze()
+	eventually(t, "the link is given up", func() bool { return cutOff.metric("nats_connected") == 0 })
+	awaitMeeting(joined...)
+	theirs, its := joined[0].plant("theirs"), cutOff.plant("its")
+	link.Thaw()
+	for _, r := range all {
+		// A second fetch waits until 30 s after the first.
+		within(t, 2*patience, "both sides' prompts are known", func() bool { return r.indexedTokens() >= 400*(len(theirs)+len(its)) })
+	}
+	cutOff.requireToKnow(theirs)
+	joined[1].requireToKnow(its)
+}
+
+func TestOthersLoadFollowsAWorkerToItsModelsPool(t *testing.T) {
+	meanwhile(t)
+	bus, gate := natstest.Start(t), make(workertest.Gate)
+	busy, other := workertest.Start(t, workertest.Options{}), workertest.Start(t, workertest.Options{Model: "other"})
+	first := serve(t, joinedTo(bus, debugged), busy)
+	first.script(heldAtFirstToken(gate))
+	held := first.open(chatPath, hello.streamed()).stream()
+
+	// Until the worker names its model, the new router has it in the other's pool.
+	busy.Override(workertest.Status(http.StatusServiceUnavailable), "/server_info", "/model_info", "/v1/models")
+	late := launch(t, joinedTo(bus, debugged), other, busy)
+	late.awaitStatus(other, "healthy")
+	late.awaitOthersLoad(1)
+	busy.Override(nil, "/server_info", "/model_info", "/v1/models")
+	late.awaitStatus(busy, "healthy")
+	late.awaitOthersLoad(1)
+	gate.Open()
+	held.finish().is(t, http.StatusOK)
+	late.awaitOthersLoad(0)
+}
+
 func TestAnIndexFromAPeerThatWasCutOffTooPushesNothingOut(t *testing.T) {
 	t.Parallel()
 	// There is room for one router's prompts, and half of the other's.

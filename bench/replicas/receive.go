@@ -53,6 +53,7 @@ func (h *host) Import(worker string, exported []byte, _ bool) error {
 	return h.scheduler.Import(h.ids[worker], exported)
 }
 
+func (*host) Holds(string, protocol.Lease) bool       { return true }
 func (*host) Greet()                                  {}
 func (*host) Ask(protocol.ID, string)                 {}
 func (*host) Answer(protocol.ID, string)              {}

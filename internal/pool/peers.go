@@ -23,7 +23,7 @@ type Mirrored struct {
 }
 
 // Mirror notes that another router has sent the worker a request. It returns
-// nil if the worker has left. The methods of a nil Mirrored do nothing.
+// nil if the worker has left. FirstToken and Finish of a nil Mirrored do nothing.
 func (w *Worker) Mirror(request scheduler.Request) *Mirrored {
 	return w.mirror(func(now time.Time) *scheduler.Lease { return w.scheduler.Mirror(now, w.id, request) })
 }
@@ -43,6 +43,9 @@ func (w *Worker) mirror(place func(time.Time) *scheduler.Lease) *Mirrored {
 	}
 	return nil
 }
+
+// Worker returns the worker whose load it adds to.
+func (m *Mirrored) Worker() *Worker { return m.worker }
 
 // FirstToken says that the worker has finished the prefill.
 func (m *Mirrored) FirstToken() {

@@ -114,7 +114,8 @@ func (p *Pool) place(now time.Time, among choice, request *Request) *Lease {
 	}
 	if journal := p.options.Journal; journal != nil {
 		journal.Placed(lease, scheduler.Request{
-			Prompt: request.Prompt, Stream: request.Stream, QuotesAnswer: request.QuotesAnswer, Visibility: request.Visibility, RoutingKey: request.RoutingKey,
+			Prompt: request.Prompt, Stream: request.Stream, QuotesAnswer: request.QuotesAnswer, Visibility: request.Visibility, Many: request.Many,
+			RoutingKey: request.RoutingKey,
 		})
 	}
 	if lease.recall != nil {

@@ -40,25 +40,29 @@ type connection struct {
 // keepConnected tries the servers in turn until ctx ends.
 func (g *Group) keepConnected(ctx context.Context, receive func([]byte)) {
 	var outage troubles
-	pause := firstPause
+	pause, lastWasBrief := firstPause, false
 	for turn := rand.IntN(len(g.servers)); ; turn++ {
 		server := g.servers[turn%len(g.servers)]
-		var connectedAt time.Time
-		err := g.serve(ctx, server, receive, func() {
-			connectedAt = time.Now()
-			if outage.first("connected") {
+		var announced, steady bool
+		err := g.serve(ctx, server, receive, func(age time.Duration) {
+			// A link that flaps must neither fill the log nor leave "connected" as its last word.
+			steady = age > steadyAfter
+			if !announced && (steady || !lastWasBrief) {
+				announced = true
 				g.logger.Info("connected to NATS", "server", server.URL, "group", g.options.Group, "router_id", g.ID())
 			}
 		})
 		if ctx.Err() != nil {
 			return
 		}
-		if !connectedAt.IsZero() && time.Since(connectedAt) > steadyAfter {
+		if announced {
+			lastWasBrief = !steady
+		}
+		if steady {
 			outage.forgetAll()
 			pause = firstPause
 		}
-		if fix := g.fixFor(err); outage.first(server.URL + fix) {
-			outage.forget("connected")
+		if fix := g.fixFor(err); outage.first(server.URL+fix) || announced {
 			g.logger.Warn("no connection to NATS; routing without the other routers' news, and trying again", "server", server.URL, "error", err, "fix", fix)
 		}
 		sleep(ctx, pause/2+rand.N(pause/2))
@@ -66,8 +70,9 @@ func (g *Group) keepConnected(ctx context.Context, receive func([]byte)) {
 	}
 }
 
-// serve connects to the server, and returns why that ended.
-func (g *Group) serve(ctx context.Context, server Server, receive func([]byte), onConnect func()) error {
+// serve connects to the server, and returns why that ended. It calls alive
+// once it has connected, and then every second.
+func (g *Group) serve(ctx context.Context, server Server, receive func([]byte), alive func(age time.Duration)) error {
 	ctx, abandon := context.WithCancelCause(ctx)
 	defer abandon(nil)
 	options, err := g.clientOptions(server)
@@ -107,11 +112,16 @@ func (g *Group) serve(ctx context.Context, server Server, receive func([]byte), 
 		return cmp.Or(context.Cause(ctx), err)
 	}
 
-	g.connection.Store(&connection{Conn: conn, since: time.Now(), maxPayload: int(conn.MaxPayload()), abandon: abandon})
+	since := time.Now()
+	g.connection.Store(&connection{Conn: conn, since: since, maxPayload: int(conn.MaxPayload()), abandon: abandon})
 	defer g.connection.Store(nil)
-	onConnect()
 	g.journal.askForSnapshot()
-	g.countDrops(ctx, subscriptions)
+	counted := make([]int, len(subscriptions))
+	for ctx.Err() == nil {
+		alive(time.Since(since))
+		sleep(ctx, protocol.SnapshotInterval)
+		g.countDrops(subscriptions, counted)
+	}
 	return context.Cause(ctx)
 }
 
@@ -134,16 +144,12 @@ func (g *Group) clientOptions(server Server) ([]nats.Option, error) {
 	return append(options, credentials), nil
 }
 
-// countDrops returns when ctx ends.
-func (g *Group) countDrops(ctx context.Context, subscriptions []*nats.Subscription) {
-	counted := make([]int, len(subscriptions))
-	for ctx.Err() == nil {
-		sleep(ctx, protocol.SnapshotInterval)
-		for i, subscription := range subscriptions {
-			if dropped, err := subscription.Dropped(); err == nil {
-				g.dropped.Add(uint64(dropped - counted[i]))
-				counted[i] = dropped
-			}
+// countDrops adds what each subscription has dropped beyond what is counted.
+func (g *Group) countDrops(subscriptions []*nats.Subscription, counted []int) {
+	for i, subscription := range subscriptions {
+		if dropped, err := subscription.Dropped(); err == nil {
+			g.dropped.Add(uint64(dropped - counted[i]))
+			counted[i] = dropped
 		}
 	}
 }

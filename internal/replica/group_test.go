@@ -189,9 +189,47 @@ func TestAMissingPermissionIsNamedOnce(t *testing.T) {
 		eventually(t, "the fix is named", func() bool { return m.logged(fix) > 0 })
 	}
 	eventually(t, "it has tried again", func() bool { return refused[0].state().Sent >= 3 })
-	if m := refused[0]; m.logged(fix) != 1 {
-		t.Errorf("the fix is named %d times", m.logged(fix))
+	// It has connected each time, but only until its first message.
+	m := refused[0]
+	if m.stop(); m.logged(fix) != 1 || m.logged("connected to NATS") != 1 {
+		t.Errorf("the log is:\n%s", m.log.String())
 	}
+}
+
+func TestAConnectionAfterABriefOneIsLoggedOnceItHasLasted(t *testing.T) {
+	t.Parallel()
+	bus := natstest.Start(t)
+	m := join(t, bus.URL, Options{})
+	eventually(t, "the connection is logged", func() bool { return m.logged("connected to NATS") == 1 })
+	bus.Restart()
+	eventually(t, "the next is logged", func() bool { return m.logged("connected to NATS") == 2 })
+	warnings := m.logged("no connection to NATS")
+	bus.Stop()
+	eventually(t, "its end is logged", func() bool { return m.logged("no connection to NATS") > warnings })
+}
+
+func TestARouterThatCannotKeepUpDropsMessagesAndRecovers(t *testing.T) {
+	t.Parallel()
+	bus := natstest.Start(t)
+	from, slow := join(t, bus.URL, Options{}), join(t, bus.URL, Options{})
+	meet(t, from, slow)
+	// Its listener has room for one, and holds up the inbox with the second.
+	from.Broadcast("topic", nil)
+	from.Broadcast("topic", nil)
+	release := sync.OnceFunc(func() {
+		<-slow.heard
+		<-slow.heard
+	})
+	defer release()
+	payload := make([]byte, maxBroadcastBytes)
+	before := slow.state().Dropped
+	eventually(t, "it drops messages", func() bool {
+		from.Broadcast("unheard", payload)
+		return slow.logged("cannot keep up") == 1
+	})
+	eventually(t, "they are counted", func() bool { return slow.state().Dropped > before })
+	release()
+	meet(t, from, slow, join(t, bus.URL, Options{}))
 }
 
 func TestASeedFileIsReadAgainForEachConnection(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/replica/protocol"
 	"github.com/warmpath/warmpath/internal/scheduler"
@@ -129,6 +130,11 @@ func (in *inbox) MirrorLoad(url string, promptTokens, matchedTokens int, stream 
 		}
 	}
 	return nil
+}
+
+func (in *inbox) Holds(url string, lease protocol.Lease) bool {
+	mirrored, ok := lease.(*pool.Mirrored)
+	return ok && mirrored.Worker() == in.fleet.Catalog().Worker(url)
 }
 
 func (in *inbox) Flush(url string) {

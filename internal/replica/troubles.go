@@ -18,8 +18,6 @@ func (t *troubles) first(key string) bool {
 	return !seen
 }
 
-func (t *troubles) forget(key string) { t.logged.Delete(key) }
-
 func (t *troubles) forgetAll() { t.logged.Clear() }
 
 type credentialsError struct{ error }

@@ -12,17 +12,22 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 )
 
-// A Server is nats-server behind a relay, which keeps its port while it is
-// stopped and can hold its traffic back.
-type Server struct {
+// A Link is a relay to the server. It keeps its port while that is stopped, and can hold traffic back.
+type Link struct {
 	// Address is a host and a port. URL is the same after nats://.
 	Address, URL string
 
-	t       testing.TB
-	options server.Options
-	// flowing is held for writing while the server is frozen.
+	// flowing is held for writing while the link is frozen.
 	flowing sync.RWMutex
 	frozen  bool
+}
+
+// A Server is nats-server, and the first link to it.
+type Server struct {
+	*Link
+
+	t       testing.TB
+	options server.Options
 
 	mu      sync.Mutex
 	running *server.Server
@@ -31,15 +36,24 @@ type Server struct {
 // Start returns a server that is ready, and stops it when the test ends.
 func Start(t testing.TB, configure ...func(*server.Options)) *Server {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	s := &Server{Address: listener.Addr().String(), URL: "nats://" + listener.Addr().String(), t: t}
+	s := &Server{t: t}
 	s.options = server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoLog: true, NoSigs: true, AuthTimeout: 30, TLSTimeout: 30}
 	for _, change := range configure {
 		change(&s.options)
 	}
+	s.Link = s.NewLink()
+	s.Restart()
+	return s
+}
+
+// NewLink returns another way to the server, which can be frozen by itself.
+func (s *Server) NewLink() *Link {
+	s.t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	link := &Link{Address: listener.Addr().String(), URL: "nats://" + listener.Addr().String()}
 	var relays sync.WaitGroup
 	relays.Go(func() {
 		for {
@@ -47,17 +61,16 @@ func Start(t testing.TB, configure ...func(*server.Options)) *Server {
 			if err != nil {
 				return
 			}
-			relays.Go(func() { s.relay(client) })
+			relays.Go(func() { s.relay(client, link) })
 		}
 	})
-	t.Cleanup(func() {
+	s.t.Cleanup(func() {
 		listener.Close()
-		s.Thaw()
+		link.Thaw()
 		s.Stop()
 		relays.Wait()
 	})
-	s.Restart()
-	return s
+	return link
 }
 
 // Stop ends the server and its connections.
@@ -90,20 +103,20 @@ func (s *Server) Restart() {
 }
 
 // Freeze keeps connections open, and moves no byte on them until Thaw.
-func (s *Server) Freeze() {
-	s.flowing.Lock()
-	s.frozen = true
+func (l *Link) Freeze() {
+	l.flowing.Lock()
+	l.frozen = true
 }
 
 // Thaw undoes Freeze.
-func (s *Server) Thaw() {
-	if s.frozen {
-		s.frozen = false
-		s.flowing.Unlock()
+func (l *Link) Thaw() {
+	if l.frozen {
+		l.frozen = false
+		l.flowing.Unlock()
 	}
 }
 
-func (s *Server) relay(client net.Conn) {
+func (s *Server) relay(client net.Conn, link *Link) {
 	defer client.Close()
 	s.mu.Lock()
 	running := s.running
@@ -118,7 +131,7 @@ func (s *Server) relay(client net.Conn) {
 	var directions sync.WaitGroup
 	for _, ends := range [][2]net.Conn{{client, upstream}, {upstream, client}} {
 		directions.Go(func() {
-			_, _ = io.Copy(gated{ends[0], &s.flowing}, ends[1]) // any end is the connection's end
+			_, _ = io.Copy(gated{ends[0], &link.flowing}, ends[1]) // any end is the connection's end
 			ends[0].Close()
 		})
 	}

@@ -32,6 +32,9 @@ type Ledger[K comparable] struct {
 
 // Placed opens a lease. The request's prompt is kept until it has been encoded.
 func (l *Ledger[K]) Placed(key K, worker string, request scheduler.Request, matchedTokens int) {
+	if len(worker) > maxNameBytes { // The others would reject every snapshot that had it.
+		return
+	}
 	if l.open == nil {
 		l.open = make(map[K]openLease)
 	}
@@ -61,8 +64,10 @@ func (l *Ledger[K]) Finished(key K, outcome scheduler.Outcome) {
 
 // Flushed notes that a worker has emptied its cache.
 func (l *Ledger[K]) Flushed(worker string) {
-	l.changes++
-	l.add(flushed{worker}, 0)
+	if len(worker) <= maxNameBytes {
+		l.changes++
+		l.add(flushed{worker}, 0)
+	}
 }
 
 // Broadcast queues a message, and keeps its payload.

@@ -25,6 +25,8 @@ type Host interface {
 	// Mirror and MirrorLoad return nil for a worker that the router does not have.
 	Mirror(worker string, request scheduler.Request) Lease
 	MirrorLoad(worker string, promptTokens, matchedTokens int, stream bool) Lease
+	// Holds reports whether the lease is on the worker that now has that URL.
+	Holds(worker string, lease Lease) bool
 	Flush(worker string)
 	// Import adds a peer's index to the router's own. If they do not both fit,
 	// the peer's wins only if it is better.
@@ -218,6 +220,10 @@ func (m *Mirror) reconcile(now time.Time, p *peer, s snapshot) {
 	p.confirmedAt, p.snapshotAt, p.changes = now, now, s.changes
 	p.snapshots++
 	for _, listed := range s.leases {
+		// A router that has just started moves a worker to another pool on learning its model.
+		if lease := p.leases[listed.id]; lease != nil && !m.host.Holds(listed.worker, lease.Lease) {
+			m.finish(p, listed.id, unknownEnd)
+		}
 		if p.leases[listed.id] == nil && m.leases < maxLeases {
 			// As a stream, a prefill that is already over would be timed at nothing.
 			lease := m.host.MirrorLoad(listed.worker, listed.promptTokens, listed.matchedTokens, listed.stream && !listed.sawToken)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -50,6 +51,7 @@ func (w *world) work() map[string]func(*rapid.T) {
 			key, s := len(w.all), anySender(t)
 			request := requestOf(key + 60)
 			request.Stream, request.QuotesAnswer = rapid.Bool().Draw(t, "stream"), rapid.Bool().Draw(t, "quotes")
+			request.Many = rapid.Bool().Draw(t, "many")
 			request.RoutingKey, request.Visibility = rapid.Uint64().Draw(t, "key"), record.Visibility(rapid.IntRange(0, 2).Draw(t, "visibility"))
 			lease := &fakeLease{worker: rapid.SampledFrom([]string{"a", "b@1"}).Draw(t, "worker"), promptTokens: key + 60, request: &request}
 			s.Placed(key, lease.worker, request, 1)
@@ -203,6 +205,17 @@ func TestAFullQueueDropsNewsButNoLoad(t *testing.T) {
 	}
 	if r.receive(s.snapshot(r.now)...); len(r.open()) != 200 {
 		t.Errorf("%d leases are open, want 200", len(r.open()))
+	}
+}
+
+func TestAWorkerWithTooLongAURLSpoilsNoOtherNews(t *testing.T) {
+	r, s := newReceiver(t), newSender(1, 0)
+	long := strings.Repeat("a", maxNameBytes+1)
+	s.Placed(1, long, requestOf(10), 0)
+	s.Flushed(long)
+	s.Placed(2, "a", requestOf(10), 0)
+	if r.pass(time.Minute, s); len(r.open()) != 1 || r.mirror.Peers() != 1 {
+		t.Errorf("%d leases are open, of %d peers", len(r.open()), r.mirror.Peers())
 	}
 }
 

@@ -61,7 +61,7 @@ func (placed) kind() kind { return kindPlaced }
 
 func (r placed) appendFields(out []byte) []byte {
 	out = appendField(binary.AppendUvarint(out, r.lease), r.worker)
-	out = append(out, bits(r.request.Stream, r.request.QuotesAnswer), byte(r.request.Visibility))
+	out = append(out, bits(r.request.Stream, r.request.QuotesAnswer), byte(r.request.Visibility), bits(r.request.Many, false))
 	out = binary.AppendUvarint(out, r.request.RoutingKey)
 	prompt, _ := r.request.Prompt.AppendBinary(nil) // never fails
 	return appendField(out, prompt)
@@ -70,7 +70,9 @@ func (r placed) appendFields(out []byte) []byte {
 func readPlaced(f *fields) (r placed) {
 	r.lease, r.worker = f.number(), f.name()
 	r.request.Stream, r.request.QuotesAnswer = f.bits()
-	r.request.Visibility, r.request.RoutingKey = f.visibility(), f.number()
+	r.request.Visibility = f.visibility()
+	r.request.Many, _ = f.bits()
+	r.request.RoutingKey = f.number()
 	if r.request.Prompt.UnmarshalBinary(f.bytes()) != nil {
 		f.fail()
 	}

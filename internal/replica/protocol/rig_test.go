@@ -67,6 +67,7 @@ func (h *fakeHost) Import(worker string, exported []byte, better bool) error {
 	return nil
 }
 
+func (*fakeHost) Holds(string, Lease) bool        { return true }
 func (h *fakeHost) Flush(worker string)           { h.flushes = append(h.flushes, worker) }
 func (h *fakeHost) Greet()                        { h.greetings++ }
 func (h *fakeHost) Ask(peer ID, worker string)    { h.asks = append(h.asks, ask{peer, worker}) }
