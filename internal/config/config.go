@@ -6,6 +6,8 @@ package config
 import (
 	"io"
 	"log/slog"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/warmpath/warmpath/health"
@@ -52,6 +54,8 @@ func Parse(args, environ []string, stdout io.Writer) (*Config, error) {
 	if err := s.flags.Parse(args, stdout); err != nil {
 		return nil, err
 	}
+	// The subcommands that call a router read this one.
+	environ = slices.DeleteFunc(slices.Clone(environ), func(entry string) bool { return strings.HasPrefix(entry, variablePrefix+"URL=") })
 	unknownVariables, err := s.flags.ReadVariables(variablePrefix, environ)
 	if err != nil {
 		return nil, err

@@ -114,7 +114,7 @@ func TestVariablesOfKubernetesServicesAreSkipped(t *testing.T) {
 }
 
 func TestWarningsNameTheirSource(t *testing.T) {
-	c := mustParseSources(t, "", []string{"WARMPATH_APIKEY=secret", "WARMPATH_QUEUE_SIZE=1"}, "\ncache-threshold: 0.5")
+	c := mustParseSources(t, "", []string{"WARMPATH_APIKEY=secret", "WARMPATH_QUEUE_SIZE=1", "WARMPATH_URL=http://a"}, "\ncache-threshold: 0.5")
 	want := []string{
 		"WARMPATH_APIKEY has no effect because it names no flag; did you mean WARMPATH_API_KEY?",
 		"c.yaml:2: cache-threshold has no effect under the policy cache_aware; add --policy cache_threshold to use it",
