@@ -1,7 +1,7 @@
 # docker compose -f deploy/compose.yaml up --build                    simulated workers
 # docker compose -f deploy/compose.yaml --profile sglang up --build   and real SGLang on two GPUs
 #
-# No API keys are set, so ports are published on loopback only. NATS publishes none, and the variable
+# No API keys are set, so ports are published on loopback only. NATS publishes none and uses TLS;
 # NATS_PASSWORD replaces its password. See docs/metrics.md and docs/replicas.md.
 name: warmpath
 
@@ -13,11 +13,11 @@ x-router: &router
   <<: *warmpath
   command: >-
     --worker-urls http://workers:31000 http://workers:31001 http://workers:31002 http://workers:31003
-    --nats-url nats://nats:4222 --nats-user warmpath
+    --nats-url tls://nats:4222 --nats-user warmpath --nats-ca-cert-paths /nats-ca/ca.crt
   depends_on: [workers, nats]
   environment:
     WARMPATH_NATS_PASSWORD: &nats-password ${NATS_PASSWORD:-for-this-demo-only}
-  volumes: ["tokenizer:/tmp"]
+  volumes: ["tokenizer:/tmp", "nats-ca:/nats-ca:ro"]
 
 x-sglang: &sglang
   profiles: [sglang]
@@ -40,8 +40,22 @@ services:
 
   nats:
     image: nats:2.11
-    command: [--user, warmpath, --pass, *nats-password]
+    command: [--user, warmpath, --pass, *nats-password, --tls, --tlscert, /nats-ca/ca.crt, --tlskey, /nats-key/nats.key]
+    depends_on: {nats-certificate: {condition: service_completed_successfully}}
     restart: unless-stopped
+    volumes: ["nats-ca:/nats-ca:ro", "nats-key:/nats-key:ro"]
+
+  # Makes NATS a self-signed certificate, once. The routers get it without its key.
+  nats-certificate:
+    image: golang:1.27.3 # It has OpenSSL, and the Dockerfile needs it anyway.
+    command:
+      - sh
+      - -c
+      - >-
+        test -s /nats-ca/ca.crt -a -s /nats-key/nats.key ||
+        openssl req -x509 -newkey rsa:2048 -nodes -days 3650 -subj /CN=nats -addext subjectAltName=DNS:nats
+        -keyout /nats-key/nats.key -out /nats-ca/ca.crt
+    volumes: ["nats-ca:/nats-ca", "nats-key:/nats-key"]
 
   workers:
     <<: *warmpath
@@ -94,4 +108,6 @@ services:
 
 volumes:
   models:
+  nats-ca:
+  nats-key:
   tokenizer:

@@ -130,6 +130,10 @@ spec:
         - name: {{ $folder }}
           secret:
             secretName: {{ quote $secretName }}
+            {{- /* The authority's Secret may be the server's own, whose key is no business of the router's. */}}
+            {{- with get (dict "nats-ca" "ca.crt" "nats-auth" "nats.creds") $folder }}
+            items: [{key: {{ . }}, path: {{ . }}}]
+            {{- end }}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
