@@ -13,6 +13,8 @@ type difference struct {
 const plainErrors = "info: GET /flush_cache|info: GET /v1/chat/completions|info: GET /nowhere|empty: GET /v1/models|" +
 	"failures: too large|key: chat with*key|cap: burst|pairs: POST /v1/embeddings|pairs: POST /v1/responses"
 
+const operatorCalls = "workers: *|*GET /workers|* /flush_cache|*GET /get_loads|*GET /engine_metrics"
+
 var differences = []difference{
 	// Requests and replies.
 	{"Request bodies", "SGLang's own fields change caching and scheduling, and the worker's defaults are the ones to apply", []mismatch{
@@ -56,7 +58,6 @@ var differences = []difference{
 		{"*", "header x-smg-routed-worker-id", absent, "UUID"},
 		{"info: GET /nowhere|*origin: preflight*", "header x-request-id", absent, "req-RANDOM"},
 		{"info: GET /v1/chat/completions", "header x-request-id", "chatcmpl-RANDOM", "req-RANDOM"},
-		{"*GET /engine_metrics", "header x-content-type-options", absent, "nosniff"},
 	}},
 	{"Several models", "Another model's answer is a wrong answer", []mismatch{
 		{"models: chats for one model", "workers used", "2", "1"},
@@ -146,6 +147,11 @@ var differences = []difference{
 	}},
 	{"Calls from web pages", "Any page that an operator opens could otherwise use or change the fleet", []mismatch{
 		{"any origin: workers|one origin: workers|one origin: chat from elsewhere", "status", "200", "403"},
+	}},
+	{"Headers on the operator's routes", "Their replies must stay out of caches, and out of other sites' scripts and images", []mismatch{
+		{operatorCalls, "header cache-control", absent, "no-store"},
+		{operatorCalls, "header cross-origin-resource-policy", absent, "same-origin"},
+		{operatorCalls, "header x-content-type-options", absent, "nosniff"},
 	}},
 	{"CORS headers", "A wildcard does not cover `Authorization`, and OpenAI's client sends headers of its own", []mismatch{
 		{"any origin: preflight|one origin: preflight", "header access-control-allow-headers", "*", "authorization,content-type"},
