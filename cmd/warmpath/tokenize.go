@@ -42,7 +42,7 @@ func runTokenize(ctx context.Context, args []string, stdin io.Reader, stdout, _ 
 	fs.String(&rendering.ChatTemplate, "chat-template", "A Jinja file that replaces the tokenizer's chat template").Placeholder("FILE")
 	fs.String(&defaultKwargs, "default-chat-template-kwargs", "Template variables for the bodies that do not set them").Placeholder("JSON")
 	fs.String(&rendering.ReasoningParser, "reasoning-parser", "Decides what becomes of thinking on /v1/messages").Placeholder("NAME")
-	fs.String(&rendering.ToolCallParser, "tool-call-parser", "With deepseekv32, chats are rendered in DeepSeek V3.2's format").Placeholder("NAME")
+	fs.String(&rendering.ToolCallParser, "tool-call-parser", "With deepseekv32 or deepseekv4, chats are rendered in that model's format").Placeholder("NAME")
 	if err := fs.Parse(args, stdout); err != nil {
 		return err
 	}

@@ -44,8 +44,8 @@ func (w *workspace) anthropicChat(d dialect) (*chat, error) {
 	if thinking := body[fieldThinking]; !thinking.IsNone() && d.reasoningParser != "" {
 		c.defaultThinking(thinking.Get("type").Str() != "disabled")
 		// The parser decides which switch the worker sets, and this format reads only one.
-		if d.deepSeek && d.reasoningParser != "deepseek-v3" {
-			c.cannotRender("thinking on DeepSeek V3.2 under the reasoning parser %.40q", d.reasoningParser)
+		if d.isDeepSeek() && d.reasoningParser != "deepseek-v3" && (d.format != deepSeekV4 || d.reasoningParser != "deepseek-v4") {
+			c.cannotRender("thinking in DeepSeek's format under the reasoning parser %.40q", d.reasoningParser)
 		}
 	}
 	if c.effort = body[fieldOutputConfig].Get("effort"); c.effort.Str() == "xhigh" {

@@ -57,7 +57,7 @@ func (w *workspace) renderDeepSeek(e *Encoder, c *chat, messages []pyjson.Value)
 		return err
 	}
 
-	thinking := c.kwargs.WithDefault("thinking", e.defaultKwargs.Get("thinking")).Get("thinking").Truthy()
+	thinking := c.deepSeekThinks(e)
 	lastQuestion := -1
 	for i := range messages {
 		if role := messages[i].Get("role").Str(); role == roleUser || role == roleDeveloper {
@@ -91,6 +91,18 @@ func (w *workspace) renderDeepSeek(e *Encoder, c *chat, messages []pyjson.Value)
 	return nil
 }
 
+func (c *chat) deepSeekThinks(e *Encoder) bool {
+	return c.kwargs.WithDefault("thinking", e.defaultKwargs.Get("thinking")).Get("thinking").Truthy()
+}
+
+// deepSeekCue starts an answer, with reasoning or without.
+func deepSeekCue(thinks bool) string {
+	if thinks {
+		return "<think>"
+	}
+	return "</think>"
+}
+
 // A deepSeekWriter appends a chat's messages to its text, in order.
 type deepSeekWriter struct {
 	text []byte
@@ -107,11 +119,7 @@ func (d *deepSeekWriter) write(pieces ...string) {
 // message writes one message. The model thinks only from the last question on:
 // reasoning from before it is left out.
 func (d *deepSeekWriter) message(m pyjson.Value, thinks bool) error {
-	role, text := m.Get("role").Str(), m.Get("content").Str()
-	cue := "</think>"
-	if thinks {
-		cue = "<think>"
-	}
+	role, text, cue := m.Get("role").Str(), m.Get("content").Str(), deepSeekCue(thinks)
 	if role != roleTool {
 		d.calls, d.results = 0, 0
 	}
@@ -138,18 +146,22 @@ func (d *deepSeekWriter) message(m pyjson.Value, thinks bool) error {
 	return fmt.Errorf("DeepSeek V3.2 has no role %q", role)
 }
 
-func (d *deepSeekWriter) tools(tools []pyjson.Value) (err error) {
+func (d *deepSeekWriter) tools(tools []pyjson.Value) error {
+	return d.toolsBetween(deepSeekToolsIntro, tools, "</functions>\n")
+}
+
+func (d *deepSeekWriter) toolsBetween(intro string, tools []pyjson.Value, outro string) (err error) {
 	if len(tools) == 0 {
 		return nil
 	}
-	d.write(deepSeekToolsIntro)
+	d.write(intro)
 	for _, tool := range tools {
 		if d.text, err = chattemplate.AppendJSON(d.text, tool.Get("function")); err != nil {
 			return err
 		}
 		d.write("\n")
 	}
-	d.write("</functions>\n")
+	d.write(outro)
 	return nil
 }
 
@@ -162,15 +174,21 @@ func (d *deepSeekWriter) answer(m pyjson.Value, thinks bool) error {
 		}
 		d.write(reasoning, "</think>")
 	}
+	d.calls = len(calls)
+	return d.said(m, "function_calls")
+}
+
+// said writes what follows an answer's reasoning, with its calls in the named block.
+func (d *deepSeekWriter) said(m pyjson.Value, block string) error {
 	d.write(m.Get("content").Str())
-	if d.calls = len(calls); d.calls > 0 {
-		d.write("\n\n<｜DSML｜function_calls>\n")
+	if calls := m.Get("tool_calls").Elements(); len(calls) > 0 {
+		d.write("\n\n<｜DSML｜", block, ">\n")
 		for _, call := range calls {
 			if err := d.call(call.Get("function")); err != nil {
 				return err
 			}
 		}
-		d.write("</｜DSML｜function_calls>")
+		d.write("</｜DSML｜", block, ">")
 	}
 	d.write(deepSeekEnd)
 	return nil

@@ -20,7 +20,7 @@ func checkDeepSeek(t *testing.T, e *Encoder, route Route, tests []spelling) {
 	t.Helper()
 	long := strings.NewReplacer(
 		"^", "<s><｜begin▁of▁sentence｜>", "$", "<｜end▁of▁sentence｜>", "[U]", "<｜User｜>", "[A]", "<｜Assistant｜>",
-		"@", "｜DSML｜", "[TOOLS]", deepSeekToolsIntro,
+		"@", "｜DSML｜", "[TOOLS]", deepSeekToolsIntro, "[V4 TOOLS]", v4ToolsIntro, "[/V4 TOOLS]", v4ToolsOutro,
 	)
 	for i := range tests {
 		tests[i].want = long.Replace(tests[i].want)
@@ -104,6 +104,11 @@ func TestWorkerSettingsChooseTheFormat(t *testing.T) {
 		{"but not a built-in one", "", v3, Rendering{ToolCallParser: deepSeekParser, ChatTemplate: "chatml"}, "built-in"},
 		{"V4 by its model", "", v4, Rendering{ChatTemplate: own}, "code of its own"},
 		{"V4 by its parser", plainTemplate, v3, Rendering{ToolCallParser: "deepseekv4"}, "code of its own"},
+		{"V4 on a release that writes it itself", "", v4, Rendering{SGLangVersion: "0.5.22", ChatTemplate: own}, deepSeekUser},
+		{"also by its parser", plainTemplate, "{}", Rendering{SGLangVersion: "0.5.22", ToolCallParser: deepSeekV4Parser}, deepSeekUser},
+		{"not on the next", "", v4, Rendering{SGLangVersion: "0.5.23"}, "code of its own"},
+		{"nor V4.1", "", `{"architectures":["DeepseekV4ForCausalLM"],"model_type":"deepseek_v41"}`, Rendering{SGLangVersion: "0.5.22"}, "code of its own"},
+		{"nor under V4.1's parser", "", v4, Rendering{SGLangVersion: "0.5.22", ToolCallParser: "deepseekv41"}, "code of its own"},
 	} {
 		e := newEncoder(t, tt.template, tt.rendering, "config.json", tt.config)
 		if got := spell(e, Chat, `{"messages":[`+hello+`]}`); !strings.Contains(got, tt.want) {
@@ -123,7 +128,12 @@ func TestDeepSeekIsExactOnlyWhereChecked(t *testing.T) {
 }
 
 func TestDeepSeekRenderingStopsAtTheBounds(t *testing.T) {
-	e := newDeepSeekEncoder(t, Rendering{})
+	checkRenderingStops(t, newDeepSeekEncoder(t, Rendering{}))
+	checkRenderingStops(t, newV4Encoder(t, "0.5.18"))
+}
+
+func checkRenderingStops(t *testing.T, e *Encoder) {
+	t.Helper()
 	// Each of these short messages brings the whole introduction to tools.
 	body := []byte(`{"messages":[` + strings.Repeat(`{"role":"system","tools":[{"function":{"name":"f"}}]},`, 100) + hello + `]}`)
 	for name, bounds := range map[string]limits{

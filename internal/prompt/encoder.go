@@ -39,7 +39,7 @@ type Encoder struct {
 	defaultKwargs pyjson.Value
 	dialect
 
-	template   *chattemplate.Template // nil if deepSeek or chatError is set
+	template   *chattemplate.Template // nil unless the format is jinja and there is no chatError
 	takesParts bool
 	chatError  error
 }
@@ -50,9 +50,11 @@ type dialect struct {
 	inlineSystem    bool
 	readsReasoning  bool
 	harmony         bool
-	deepSeek        bool // chats are in DeepSeek V3.2's format
+	format          format
 	reasoningParser string
 }
+
+func (d dialect) isDeepSeek() bool { return d.format != jinja }
 
 // NewEncoder takes a tokenizer and the folder that it came from. A chat
 // template that is missing or unusable is not an error here: see ChatError.
@@ -74,8 +76,8 @@ func NewEncoder(tok *tokenizer.Tokenizer, dir string, r Rendering) (*Encoder, er
 		e.specialTokens = append(e.specialTokens, pyjson.NewString(special[name]).Named(name))
 	}
 
-	e.template, e.deepSeek, e.chatError = chooseFormat(dir, r)
-	e.reasoningParser, e.readsReasoning = r.ReasoningParser, e.deepSeek
+	e.template, e.format, e.chatError = chooseFormat(dir, r, v)
+	e.reasoningParser, e.readsReasoning = r.ReasoningParser, e.isDeepSeek()
 	if e.template != nil {
 		e.inlineSystem, e.readsReasoning, e.takesParts = e.template.InlineSystem, e.template.ReadsReasoning, e.template.TakesParts
 		_, e.harmony = tok.TokenID("<|constrain|>")

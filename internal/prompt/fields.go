@@ -49,6 +49,7 @@ const (
 	fieldStream
 	fieldStreamOptions
 	fieldSystem
+	fieldTask
 	fieldTemplateKwargs
 	fieldText
 	fieldThinking
@@ -97,6 +98,7 @@ var fieldNames = [fieldCount]string{
 	fieldStream:               "stream",
 	fieldStreamOptions:        "stream_options",
 	fieldSystem:               "system",
+	fieldTask:                 "task",
 	fieldTemplateKwargs:       "chat_template_kwargs",
 	fieldText:                 "text",
 	fieldThinking:             "thinking",

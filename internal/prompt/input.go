@@ -165,7 +165,7 @@ func (w *workspace) chatInput(name field, convert func(dialect) (*chat, error), 
 	return input{
 		chat:         c,
 		partial:      c.continuesHistory || len(c.media()) > 0,
-		approximate:  (c.converted || d.deepSeek) && c.version < convertsAsWeDo,
+		approximate:  (c.converted || d.format == deepSeekV32) && c.version < convertsAsWeDo || d.format == deepSeekV4 && c.version < writesV4AsWeDo,
 		quotesAnswer: c.continuesHistory || c.quotesAnswer(),
 	}, nil
 }

@@ -14,15 +14,24 @@ import (
 
 // SGLang renders the chats of these models with code of its own, whatever template they ship.
 var (
-	parsersWithoutTemplate       = []string{"deepseekv4", "deepseekv41", "kimi_k3"}
+	parsersWithoutTemplate       = []string{deepSeekV4Parser, "deepseekv41", "kimi_k3"}
 	architecturesWithoutTemplate = []string{"DeepseekV4", "KimiK3", "ErgoForCausalLM", "Inkling"}
 	modelTypesWithoutTemplate    = []string{
 		"deepseek-ocr", "deepseek_vl_v2", "internvl_chat", "minicpmo", "moss_vl", "multi_modality", "paddleocr_vl", "phi4mm",
 	}
 )
 
-// deepSeekParser makes a worker render any model's chats in DeepSeek V3.2's format.
-const deepSeekParser = "deepseekv32"
+// A format is what a worker renders chats with.
+type format uint8
+
+const (
+	jinja format = iota
+	deepSeekV32
+	deepSeekV4
+)
+
+// These make a worker render any model's chats in DeepSeek V3.2's or V4's format.
+const deepSeekParser, deepSeekV4Parser = "deepseekv32", "deepseekv4"
 
 // RenderingParser returns a --tool-call-parser if it changes how chats are rendered, or else "".
 func RenderingParser(name string) string {
@@ -32,9 +41,9 @@ func RenderingParser(name string) string {
 	return ""
 }
 
-// chooseFormat follows a worker's choice of what renders its chats: a template,
-// or DeepSeek V3.2's format. An error says that it is neither.
-func chooseFormat(dir string, r Rendering) (template *chattemplate.Template, deepSeek bool, err error) {
+// chooseFormat follows a worker's choice of what renders its chats. An error
+// says that it is neither a template nor a format that this package writes.
+func chooseFormat(dir string, r Rendering, v version) (*chattemplate.Template, format, error) {
 	architecture, modelType := readModel(dir)
 	if r.Architecture != "" {
 		architecture = r.Architecture
@@ -42,32 +51,40 @@ func chooseFormat(dir string, r Rendering) (template *chattemplate.Template, dee
 	ownCode := func(subject string) error {
 		return fmt.Errorf("SGLang renders the chats of %.80s with code of its own, not with a chat template", subject)
 	}
-	switch {
-	case r.ToolCallParser == deepSeekParser:
-		// The worker ignores a Jinja file then, but not a conversation template.
+	// The worker ignores a Jinja file for these formats, but not a conversation template.
+	unlessConversation := func(own format) (*chattemplate.Template, format, error) {
 		if r.ChatTemplate != "" && filepath.Ext(r.ChatTemplate) != ".jinja" {
-			_, err = loadTemplate(r.ChatTemplate)
+			if _, err := loadTemplate(r.ChatTemplate); err != nil {
+				return nil, jinja, err
+			}
 		}
-		return nil, err == nil, err
-	case slices.Contains(parsersWithoutTemplate, r.ToolCallParser):
-		return nil, false, ownCode("a worker with --tool-call-parser " + r.ToolCallParser)
+		return nil, own, nil
+	}
+	isV4 := strings.Contains(architecture, "DeepseekV4") && !strings.Contains(architecture, "DeepseekV41") && modelType != "deepseek_v41"
+	switch parser := RenderingParser(r.ToolCallParser); {
+	case parser == deepSeekParser:
+		return unlessConversation(deepSeekV32)
+	case v < delegatesV4 && (parser == deepSeekV4Parser || parser == "" && isV4):
+		return unlessConversation(deepSeekV4)
+	case parser != "":
+		return nil, jinja, ownCode("a worker with --tool-call-parser " + parser)
 	case slices.ContainsFunc(architecturesWithoutTemplate, func(name string) bool { return strings.Contains(architecture, name) }):
-		return nil, false, ownCode(architecture)
+		return nil, jinja, ownCode(architecture)
 	case r.ChatTemplate != "":
-		template, err = loadTemplate(r.ChatTemplate)
-		return template, false, err
+		template, err := loadTemplate(r.ChatTemplate)
+		return template, jinja, err
 	case slices.Contains(modelTypesWithoutTemplate, modelType):
-		return nil, false, ownCode(modelType + " models")
+		return nil, jinja, ownCode(modelType + " models")
 	}
 
-	template, err = chattemplate.Find(dir)
+	template, err := chattemplate.Find(dir)
 	if errors.Is(err, chattemplate.ErrNotFound) && strings.Contains(architecture, "DeepseekV3") {
-		return nil, true, nil
+		return nil, deepSeekV32, nil
 	}
 	if err != nil {
 		err = fmt.Errorf("%w; name a Jinja file with --chat-template", err)
 	}
-	return template, false, err
+	return template, jinja, err
 }
 
 // readModel looks at the model's config.json, if dir has one.

@@ -28,7 +28,7 @@ func (w *workspace) openAIChat(d dialect) (*chat, error) {
 	choice := body[fieldToolChoice]
 	switch name := choice.Get("function").Get("name"); {
 	case choice.Str() == "none":
-		c.tools = nil
+		c.allTools, c.tools = c.tools, nil
 	case name.Kind == pyjson.String:
 		c.keepTool(name.Text)
 	case !choice.IsNone() && choice.Str() != "auto" && choice.Str() != "required":
@@ -59,7 +59,7 @@ func (c *chat) openAIReasoning(effort, reasoning, thinking pyjson.Value) {
 	}
 }
 
-var otherRoles = []string{roleSystem, roleAssistant, roleTool, "function", roleDeveloper, "latest_reminder", "root"}
+var otherRoles = []string{roleSystem, roleAssistant, roleTool, "function", roleDeveloper, roleReminder, "root"}
 
 func (c *chat) openAIMessage(v pyjson.Value, readPart func(pyjson.Value) part) message {
 	m := message{role: v.Get("role").Str(), content: c.readContent(v.Get("content"), readPart)}

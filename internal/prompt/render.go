@@ -17,7 +17,7 @@ func (w *workspace) tokenizeChat(e *Encoder, c *chat, mode mediaMode) error {
 	if err := errors.Join(e.chatError, c.inexact); err != nil {
 		return err
 	}
-	if e.deepSeek {
+	if e.isDeepSeek() {
 		mode = withoutMedia // the worker drops them
 	}
 	messages, continued, err := w.templateMessages(e, c, mode)
@@ -39,7 +39,7 @@ func (w *workspace) tokenizeChat(e *Encoder, c *chat, mode mediaMode) error {
 		}
 	}
 	// The worker tokenizes DeepSeek's format as raw text, even if that doubles the BOS.
-	if err := w.appendText(e, text, e.deepSeek); err != nil || continued == "" {
+	if err := w.appendText(e, text, e.isDeepSeek()); err != nil || continued == "" {
 		return err
 	}
 
@@ -78,8 +78,11 @@ func (w *workspace) tokenizeThroughMedia(e *Encoder, text []byte, media int) ([]
 
 // render fills w.text.
 func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
-	if e.deepSeek {
+	switch e.format {
+	case deepSeekV32:
 		return w.renderDeepSeek(e, c, messages)
+	case deepSeekV4:
+		return w.renderDeepSeekV4(e, c, messages)
 	}
 	tools, err := templateTools(c.tools, e.version, c.checksSchemas)
 	if err != nil {

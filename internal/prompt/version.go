@@ -37,13 +37,19 @@ var (
 	// ways, and DeepSeek V3.2's format is unchecked on them. The present rules
 	// come close enough to route by.
 	convertsAsWeDo = release(1, 0, 0)
+
+	// DeepSeek V4's format is unchecked before the first of these. From the last
+	// on, SGLang takes it from another package, with rules of its own.
+	writesV4AsWeDo = release(0, 5, 16)
+	mayHideV4Tools = release(0, 5, 20)
+	delegatesV4    = release(0, 5, 23)
 )
 
 // changes lists every release above. Those between two of them render alike.
 var changes = []version{
 	rewritesFinalAssistant, wrapsTools, addsDeferLoading, joinsToolResults, renamesSchemaTypes, effortTurnsThinkingOn,
 	keepsPhase, keepsPrefix, keepsToolKeyOrder, foldsThinkingParts, hoistsDefinitions, keepsFinalReasoning,
-	omitsNullDeferLoading, readsReasoningAlias, readsThinkingField, convertsAsWeDo,
+	omitsNullDeferLoading, readsReasoningAlias, readsThinkingField, convertsAsWeDo, writesV4AsWeDo, mayHideV4Tools, delegatesV4,
 }
 
 func (v version) String() string { return fmt.Sprintf("%d.%d.%d", v/1e6, v/1e3%1e3, v%1e3) }
