@@ -131,7 +131,10 @@ func (c *experimentCommand) parse(action string, args []string) (err error) {
 	c.flags.Group("Output")
 	c.flags.Bool(&c.asJSON, "json", "Print the router's JSON")
 	if action != "start" {
-		args = nameExperimentID(args)
+		var ids int
+		if args, ids = nameExperimentIDs(args); ids > 1 {
+			return flags.Usagef("%s takes one id, and got %d; give one, or none for the latest experiment", action, ids)
+		}
 	}
 	if err := c.flags.Parse(args, c.stdout); err != nil {
 		return err
@@ -141,6 +144,8 @@ func (c *experimentCommand) parse(action string, args []string) (err error) {
 		return flags.Usagef("--control and --candidate are required; write --control cache_aware --candidate least_load")
 	case action != "start" && c.flags.Given("id") && c.id == "":
 		return flags.Usagef("the id is empty; give one, or leave it out for the latest experiment")
+	case action == "promote" && c.flags.Given("policy") && c.policy == "":
+		return flags.Usagef("--policy is empty; name one, or leave it out for the winner")
 	case c.all && (c.wait || c.id != ""):
 		return flags.Usagef("--all lists every experiment; leave it out to name one or wait for it")
 	}
@@ -148,18 +153,20 @@ func (c *experimentCommand) parse(action string, args []string) (err error) {
 	return err
 }
 
-// nameExperimentID puts --id before a word that is no flag's value.
-func nameExperimentID(args []string) (named []string) {
+// nameExperimentIDs puts --id before each word that is no flag's value.
+func nameExperimentIDs(args []string) (named []string, ids int) {
 	isValue := false
 	for _, arg := range args {
 		isFlag := strings.HasPrefix(arg, "-")
 		if !isFlag && !isValue {
-			named = append(named, "--id")
+			named, ids = append(named, "--id"), ids+1
+		} else if arg == "--id" || strings.HasPrefix(arg, "--id=") {
+			ids++
 		}
 		named = append(named, arg)
 		isValue = isFlag && !strings.Contains(arg, "=") && arg != "--json" && arg != "--wait" && arg != "--all"
 	}
-	return named
+	return named, ids
 }
 
 func (c *experimentCommand) start(ctx context.Context) error {

@@ -97,7 +97,8 @@ p95 to the first token    3.000 s  1.500 s    -1.500      -1.510 to -1.480
 	experimentAt(t, server.URL, "status", exitFailure, "cannot reach the router")
 	for line, part := range map[string]string{
 		"begin": "not an action", "start --control random": "are required", "status a1 --all": "leave it out", "stop --id=": "id is empty",
-		"start --control a --candidate b --pairs 0": "out of range",
+		"start --control a --candidate b --pairs 0": "out of range", "stop a1 a2": "takes one id", "stop a1 --id a2": "takes one id",
+		"promote --policy=": "--policy is empty",
 	} {
 		experimentAt(t, server.URL, line, exitUsage, part)
 	}

@@ -79,6 +79,8 @@ func writeExperiment(w io.Writer, r *abtest.Report) {
 	case p == nil:
 	case p.Ended:
 		line("%s was promoted at %s; another policy has since been configured or promoted.", p.Policy, experimentTime(p.At))
+	case p.Policy == p.Replaces:
+		line("%s is promoted, and is also the configured policy.", p.Policy)
 	default:
 		line("%s is promoted in place of %s. That lasts through a restart only with --state-dir or other replicas; set --policy %[1]s to keep it for good.",
 			p.Policy, p.Replaces)
