@@ -1,11 +1,13 @@
 """Takes the dashboard's screenshots. Run by e2e/dashboard --pictures."""
 
+import io
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
+from PIL import Image
 from playwright.sync_api import Browser, FloatRect, Page
 
 from dashboard_rig import KEY, WITH_EVENTS, chromium, large_fleet, printed, router, warmpath, words, workers
@@ -42,7 +44,10 @@ def demo(browser: Browser, folder: Path) -> None:
         assert last is not None
         height = last["y"] + last["height"] + 22
         clip: FloatRect = {"x": 0, "y": 0, "width": 1400, "height": height}
-        page.screenshot(path=HERE.parent / "docs" / "dashboard.png", full_page=True, clip=clip)
+        with Image.open(io.BytesIO(page.screenshot(full_page=True, clip=clip))) as picture:
+            # A palette makes it a quarter of the size.
+            small = picture.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=3)
+            small.save(HERE.parent / "docs" / "dashboard.png", optimize=True)
         page.close()
         shoot(browser, url, folder / "demo", "workers", "decisions")
 
@@ -56,21 +61,30 @@ def large(browser: Browser, folder: Path) -> None:
         users.shutdown(cancel_futures=True)
 
 
+def empty(browser: Browser, folder: Path) -> None:
+    with router("empty", []) as started:
+        shoot(browser, f"{started.url}/warmpath/", folder / "empty")
+    with router("locked", [], "--admin-api-key", KEY) as started:
+        shoot(browser, f"{started.url}/warmpath/", folder / "locked")
+
+
+def experiment(browser: Browser, folder: Path) -> None:
+    with workers("few", 4, "--speed", "10") as urls, router("tested", urls) as tested:
+        tested.experiment("round_robin", "cache_aware")
+        shoot(browser, f"{tested.url}/warmpath/", folder / "experiment")
+
+
 def main() -> None:
     unwind_on_signals("e2e/dashboard")
-    folder = Path(sys.argv[1])
+    scenes = {scene.__name__: scene for scene in (empty, experiment, large, demo)}
+    folder, names = Path(sys.argv[1]), sys.argv[2:] or list(scenes)
+    if not set(names) <= set(scenes):
+        sys.exit(f"e2e/dashboard: the scenes are {', '.join(scenes)}")
     folder.mkdir(exist_ok=True)
     with chromium() as browser:
-        with router("empty", []) as empty:
-            shoot(browser, f"{empty.url}/warmpath/", folder / "empty")
-        with router("locked", [], "--admin-api-key", KEY) as locked:
-            shoot(browser, f"{locked.url}/warmpath/", folder / "locked")
-        with workers("few", 4, "--speed", "10") as urls, router("tested", urls) as tested:
-            tested.experiment("round_robin", "cache_aware")
-            shoot(browser, f"{tested.url}/warmpath/", folder / "experiment")
-        large(browser, folder)
-        demo(browser, folder)
-    print(f"Wrote docs/dashboard.png, and the other views in {folder}")
+        for name in names:
+            scenes[name](browser, folder)
+    print(f"The pictures are in {folder}")
 
 
 if __name__ == "__main__":

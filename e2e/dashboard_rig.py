@@ -104,6 +104,16 @@ class Router:
         predicted = int(reply.headers["x-warmpath-matched-tokens"])
         return Served(reply.headers["x-warmpath-worker"], usage["prompt_tokens"], cached, predicted)
 
+    @contextmanager
+    def endless_stream(self, request_id: str) -> Iterator[Iterator[str]]:
+        """Yield the rest of a reply that has begun."""
+        body = {"prompt": "Count.", "max_tokens": 100_000, "ignore_eos": True, "stream": True}
+        headers = {"x-request-id": request_id}
+        with http.stream("POST", f"{self.url}/v1/completions", json=body, headers=headers) as reply:
+            lines = reply.raise_for_status().iter_lines()
+            next(lines)
+            yield lines
+
     def experiment(self, control: str, candidate: str) -> Any:
         """Run a short experiment on conversations that a cache helps, and return its report."""
         settings = {"control": control, "candidate": candidate, "period_secs": 0.4, "washout_secs": 0.05, "pairs": 7}

@@ -3,9 +3,11 @@
 import re
 import unittest
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
 
-from playwright.sync_api import Browser, ConsoleMessage, Locator, Page, Response, expect
+import httpx
+from playwright.sync_api import Browser, ConsoleMessage, Locator, Page, Response, Route, expect
 
 from dashboard_rig import (
     KEY,
@@ -91,8 +93,8 @@ class Case(unittest.TestCase):
         page.remove_listener("response", note)
 
     def assert_fits(self, page: Page) -> None:
-        """Nothing may stick out of the screen, or out of its card."""
-        sticking_out = """() => [document.documentElement, ...document.querySelectorAll(".card, .details > td, .found")]
+        """Nothing may stick out of the screen, or out of its card, and no state or figure may be cut short."""
+        sticking_out = """() => [...document.querySelectorAll("html, .card, .details > td, .found, td.state, td.bar")]
             .filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.textContent.slice(0, 60))"""
         for width in (360, 700, 1100, 1280, 1600):
             page.set_viewport_size({"width": width, "height": 900})
@@ -156,6 +158,20 @@ class WithTraffic(Case):
         page.get_by_role("slider", name="Cache hit rate").press("ArrowLeft")
         expect(hit_rate).to_contain_text(re.compile(r"at \d\d:\d\d:\d\d"))
 
+    def test_the_attainable_rate_says_when_it_covers_less_than_the_chart(self) -> None:
+        def an_hour_later(route: Route) -> None:
+            overview = self.fleet.call("/warmpath/overview")
+            overview["total"]["secs"] = 3600
+            route.fulfill(json=overview)
+
+        self.fleet.chat(words("once", 200))
+        page = self.visit(self.url)
+        expect(figure(page.locator("#hit-rate"), "attainable")).to_contain_text("%")
+        page.route("**/overview?window_secs=3600", an_hour_later)
+        page.get_by_label("Last").select_option("hour")
+        expect(figure(page.locator("#hit-rate"), "attainable, 5 min")).to_contain_text("%")
+        self.assert_fits(page)
+
     def test_a_refresh_leaves_the_reader_where_they_were(self) -> None:
         self.fleet.chat(words("first", 200), request_id="first")
         page = self.visit(self.url)
@@ -196,17 +212,23 @@ class WithTraffic(Case):
             "hidden": lambda on: page.evaluate(hide, on),
             "paused": lambda on: page.get_by_role("button", name="Pause" if on else "Resume").click(),
         }
+        # Counted in the page, since word of a request reaches the test a little late.
+        page.evaluate("""() => {
+            const send = fetch;
+            window.asked = 0;
+            window.fetch = (url, options) => ((asked += url.startsWith("overview")), send(url, options));
+        }""")
         for name, switch in switches.items():
             expect(page.locator("#experiments")).to_contain_text("cache_aware")
             switch(True)
-            asked = sum("overview" in url for url in self.requested)
+            asked = page.evaluate("asked")
             for _ in range(3):
                 page.clock.fast_forward(REFRESH_MS)
             self.fleet.chat(words(name, 200), request_id=name)
-            page.wait_for_timeout(100)
-            self.assertEqual(sum("overview" in url for url in self.requested), asked, name)
+            self.assertEqual(page.evaluate("asked"), asked, name)
             switch(False)
             expect(page.locator("#decisions")).to_contain_text(name)
+            self.assertGreater(page.evaluate("asked"), asked, name)
 
     def test_an_experiment_is_shown_with_its_intervals(self) -> None:
         report = self.fleet.experiment("round_robin", "cache_aware")
@@ -253,6 +275,29 @@ class WithKeys(Case):
 
 
 class AtTheEdges(Case):
+    def test_predictions_and_requests_that_did_not_end_well_are_marked(self) -> None:
+        with ExitStack() as living:
+            urls = living.enter_context(workers("short-lived", 1))
+            fleet = self.enterContext(router("marked", urls))
+            with fleet.endless_stream("impatient"):
+                pass
+            with fleet.endless_stream("cut") as rest, suppress(httpx.TransportError):
+                living.close()
+                list(rest)
+        with self.assertRaises(httpx.HTTPStatusError) as refusal:
+            fleet.chat("Anyone?", request_id="refused")
+        page = self.visit(f"{fleet.url}/warmpath/")
+        for request_id, shown in {
+            # A worker gives its counts at the end of a stream, so these two have only a prediction.
+            "impatient": r"~0\.0%.*client left",
+            "cut": r"~[\d.]+%.*cut off",
+            "refused": f"failed, {refusal.exception.response.status_code}",
+        }.items():
+            expect(page.locator(f"#decisions tbody[data-key$=' {request_id}']")).to_contain_text(re.compile(shown))
+        expect(figure(page.locator("#hit-rate"), "reported")).to_have_text("–")
+        expect(page.locator("#misses")).to_contain_text("the index's predictions")
+        self.assert_fits(page)
+
     def test_an_empty_router_that_goes_away_and_comes_back_without_diagnosis(self) -> None:
         with router("empty", []) as empty:
             page = self.visit(f"http://{PLAIN_HOST}:{empty.port}/warmpath/", "net::ERR_", "404")

@@ -9,13 +9,26 @@ import { actionButton, badge, empty, facts, foreign, metered, quiet, table } fro
 /** @import { Reply } from "./client.js" */
 /** @import { Column } from "./widgets.js" */
 
-export const firstDecisions = 8;
+const firstDecisions = 8;
 
 /** Clients choose the ids, and may use one twice. @param {Explanation} request */
-export const keyOf = (request) => `${request.arrived} ${request.id}`;
+const keyOf = (request) => `${request.arrived} ${request.id}`;
 
 /** @param {Explanation} r */
 const hitRate = (r) => (r.prompt_tokens ? r.cached_tokens / r.prompt_tokens : null);
+
+/** @param {Explanation} r */
+const isPredicted = (r) => r.prompt_tokens > 0 && r.basis !== "reported";
+
+/** As in the chart of requests, a client that changes its mind is no failure. @param {Explanation} r */
+function outcome({ failure, status, cause, prompt_tokens: prompt, cached_tokens: cached }) {
+  if (failure === "client_gone") return badge("idle", "client left");
+  if (failure === "request_aborted") return badge("idle", "aborted");
+  if (failure) return badge("bad", status < 400 ? "cut off" : `failed, ${status}`);
+  if (!prompt) return "–";
+  // A worker always computes a prompt's last token.
+  return cause && prompt - cached > 1 ? causes[cause].name : "none";
+}
 
 /** @type {Column<Explanation>[]} */
 const columns = [
@@ -24,9 +37,9 @@ const columns = [
   { title: "Client", class: "from-medium", cell: (r) => foreign(r.client) },
   { title: "Worker", class: "from-wide", cell: (r) => foreign(host(r.worker) || "–") },
   { title: "Prompt", class: "number from-wide", cell: (r) => (r.prompt_tokens ? count(r.prompt_tokens) : "–") },
-  { title: "Cached", class: "bar load", cell: (r) => metered(percent(hitRate(r)), hitRate(r) ?? 0, "first") },
+  { title: "Cached", class: "bar load", cell: (r) => metered(`${isPredicted(r) ? "~" : ""}${percent(hitRate(r))}`, hitRate(r) ?? 0, "first") },
   { title: "First token", class: "number from-medium", cell: (r) => duration(r.ttft_secs) },
-  { title: "Cause of miss", class: "state", cell: (r) => (r.failure ? badge("bad", `failed, ${r.status}`) : r.cause ? causes[r.cause].name : "none") },
+  { title: "Cause of miss", class: "state", cell: outcome },
 ];
 
 /**
@@ -38,10 +51,13 @@ const columns = [
  */
 export function decisionsView(requests, { all, open, held }) {
   if (!requests.length) return [empty("No request has finished yet.")];
+  const shown = requests.slice(0, all ? undefined : firstDecisions);
   return [
-    table("Recent decisions", columns, requests.slice(0, all ? undefined : firstDecisions), { action: "decision", key: keyOf, open, details }),
+    table("Recent decisions", columns, shown, { action: "decision", key: keyOf, open, details }),
     el("div", { class: "heading footer" },
-      quiet(held ? "The list stands still while you use it." : "Open a request to see each candidate's match and cost."),
+      quiet(
+        held ? "The list stands still while you use it." : "Open a request to see each candidate's match and cost.",
+        shown.some(isPredicted) && " A share with ~ is predicted, as the worker gave no count."),
       requests.length > firstDecisions && actionButton("all-decisions", all ? "Show fewer" : "Show more")),
   ];
 }
@@ -68,13 +84,18 @@ function details(r) {
       ["Status", `${r.status} ${r.failure ?? ""}`],
       ["Attempts", r.attempts > 1 && count(r.attempts)],
       ["Prompt tokens", r.prompt_tokens > 0 && count(r.prompt_tokens)],
-      ["Cached", r.prompt_tokens > 0 && `${r.basis === "reported" ? count(r.cached_tokens) : "none"} reported, ${count(r.predicted_tokens)} predicted`],
+      ["Cached", r.prompt_tokens > 0 && `${isPredicted(r) ? "not" : count(r.cached_tokens)} reported, ${count(r.predicted_tokens)} predicted`],
       ["Not cached", missed.join(", ")],
       ["First token", r.ttft_secs !== null && duration(r.ttft_secs)],
       ["Latency", duration(r.duration_secs)],
     ]),
     r.candidates.length > 0 && table("Candidates", candidateColumns(r), r.candidates),
-    r.candidates.length < r.eligible && quiet(`${r.candidates.length} of the ${count(r.eligible)} eligible workers were kept.`),
+    r.candidates.length > 0 && quiet(
+      r.candidates.length < r.eligible && `These are ${r.candidates.length} of the ${count(r.eligible)} eligible workers. `,
+      "Match is the prompt tokens that a worker was expected to hold. ",
+      r.candidates.some((c) => c.cost_secs !== null)
+        ? "Cost is the policy's estimate of the delay to this request and to the others there."
+        : "No costs were worked out for this request."),
   ];
 }
 

@@ -28,14 +28,14 @@ const limits = {
   slow_worker: "One slow worker",
 };
 
-/** @param {Diagnosis} diagnosis */
-export function missesView(diagnosis) {
+/** @param {Diagnosis} diagnosis @param {number} uptimeSecs */
+export function missesView(diagnosis, uptimeSecs) {
   const { requests, prompt_tokens: prompt, uncached_tokens: uncached } = diagnosis;
   if (!prompt) return [empty("No prompt has been served lately. Each token that misses the cache will be counted here, under one cause.")];
   return [
     el("p", {},
       el("strong", {}, compact(uncached)), ` of ${compact(prompt)} prompt tokens were not cached, over ${plural(requests, "request")}`,
-      ` in the last ${roughly(diagnosis.window_secs)}.`),
+      ` in the last ${roughly(Math.min(diagnosis.window_secs, uptimeSecs))}.`),
     table("Causes of misses", [
       { title: "Cause", cell: (cause) => el("span", {}, causes[cause].name, el("small", {}, causes[cause].meaning)) },
       { title: "Tokens", class: "number", cell: (cause) => compact(diagnosis.causes[cause]) },
@@ -65,7 +65,7 @@ export function adviceView({ findings, bottleneck, models, requests }, all) {
   const others = models.map((model) => model.bottleneck).filter((other) => other.model !== bottleneck.model && isLimit(other));
   const named = models.length > 1;
   return [
-    findings.length === 0 && el("div", { class: "finding" }, badge("good", "No cause of misses stands out")),
+    findings.length === 0 && el("div", { class: "finding" }, badge("good", "No fixable cause is both large and frequent")),
     ...findings.slice(0, all ? undefined : firstFindings).map((finding) => findingView(finding, named)),
     findings.length > firstFindings &&
       el("button", { type: "button", "data-action": "findings", "aria-expanded": String(all) }, all ? "Show the largest" : `Show all ${findings.length} findings`),

@@ -1,7 +1,7 @@
 // A/B tests of policies, each difference with its interval.
 
 import { el, svg } from "./dom.js";
-import { clock, compact, date, duration, percent, plural } from "./format.js";
+import { compact, date, duration, percent, plural, seconds } from "./format.js";
 import { badge, code, empty, facts, quiet, table, width } from "./widgets.js";
 
 /** @import { Difference, Experiment, Experiments } from "../api.js" */
@@ -22,7 +22,7 @@ const points = (share) => `${(100 * share).toFixed(1)} pt`;
 /** @param {Experiment} e @returns {Measure[]} */
 function measures({ differences: d, ttft_slo_secs: limit, latency_of: latencyOf }) {
   return [
-    { name: `Within ${duration(limit)}`, found: d.within_limit, format: percent, gap: points, better: 1 },
+    { name: `Within ${seconds(limit)}`, found: d.within_limit, format: percent, gap: points, better: 1 },
     { name: latencyOf === "whole_reply" ? "p95 latency" : "p95 first token", found: d.p95_latency_change, format: duration, gap: percent, better: -1 },
     { name: "Hit rate", found: d.hit_rate, format: percent, gap: points, better: 1 },
     { name: "Requests a second", found: d.throughput, format: compact, gap: (size) => size.toFixed(2), better: 1 },
@@ -64,7 +64,7 @@ function progress({ current, pairs, ends_at: end }) {
   if (!current) return "";
   if (current.phase === "settling") return "The last period's requests are finishing.";
   const phase = current.phase === "washout" ? "washing out" : "measuring";
-  return `Pair ${current.pair} of ${pairs}: ${phase} under ${current.policy}, the ${current.arm}. It ends at ${clock(end)}.`;
+  return `Pair ${current.pair} of ${pairs}: ${phase} under ${current.policy}, the ${current.arm}. The last pair ends on ${date(end)}.`;
 }
 
 /** @param {Experiment} e */
@@ -75,12 +75,12 @@ function details(e) {
     ...e.warnings.map(warning),
     measured.length === 0 ? quiet("No pair has been measured.") : table("Differences", differenceColumns(e), measured),
     measured.length > 0 && quiet(
-      "Each difference is the candidate's less the control's, with its 95% interval. The upright line is zero. ",
+      "Each difference is the change from the control to the candidate, with its 95% interval. The upright line is zero. ",
       e.status !== "finished" && "Only an experiment that runs to its end names a winner."),
     facts([
       ["Id", e.id],
       ["Started", date(e.started_at)],
-      ["Period", `${duration(e.period_secs)}, with a washout of ${duration(e.washout_secs)}`],
+      ["Period", `${seconds(e.period_secs)}, with a washout of ${seconds(e.washout_secs)}`],
       ["Measured", `${plural(e.pairs_measured, "pair")}, ${plural(e.requests, "request")}`],
       ["p-value", e.p_value !== null && e.p_value.toPrecision(2)],
       ["Promoted", e.promotion && `${e.promotion.policy}, ${date(e.promotion.at)}${e.promotion.ended ? " (since replaced)" : ""}`],

@@ -23,6 +23,9 @@ export function duration(secs) {
   return Math.abs(secs) < 0.9995 ? `${Number((1000 * secs).toFixed(Math.abs(secs) < 0.01 ? 1 : 0))} ms` : `${Number(secs.toPrecision(3))} s`;
 }
 
+/** A setting, as it was given. @param {number} secs */
+export const seconds = (secs) => `${Number(secs.toFixed(3))} s`;
+
 /** A length of time, to the precision of speech. @param {number} secs */
 export function roughly(secs) {
   if (secs < 90) return `${Math.round(secs)} s`;

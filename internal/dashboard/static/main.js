@@ -67,8 +67,8 @@ function experiments() {
 
 /** @type {Record<string, (overview: NonNullable<Feed["overview"]>) => Child[]>} */
 const sections = {
-  traffic: (overview) => trafficView(overview, feed.diagnosis?.data?.hit_rate.attainable ?? null, view.pointed),
-  misses: () => once(feed.diagnosis, missesView),
+  traffic: (overview) => trafficView(overview, feed.diagnosis?.data, view.pointed),
+  misses: ({ uptime_secs: uptime }) => once(feed.diagnosis, (diagnosis) => missesView(diagnosis, uptime)),
   advice: () => once(feed.diagnosis, (diagnosis) => adviceView(diagnosis, view.allFindings)),
   workers: ({ workers }) => workersView(workers, {
     filter: workerFilter.value, order: workerOrder.value, limit: view.workerLimit, open: view.open.worker,

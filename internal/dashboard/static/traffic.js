@@ -4,7 +4,7 @@ import { chart, settled, swatch } from "./chart.js";
 import { el } from "./dom.js";
 import { clock, compact, duration, percent, roughly } from "./format.js";
 
-/** @import { Overview, Span } from "../api.js" */
+/** @import { Diagnosis, Overview } from "../api.js" */
 /** @import { Line } from "./chart.js" */
 
 /**
@@ -25,8 +25,23 @@ const percentiles = (field) => [
   { name: "p99", ink: "third", value: (span) => span[field]?.p99 },
 ];
 
-/** @param {Overview} overview @param {number | null} attainable @returns {Panel[]} */
-function panels({ series, total }, attainable) {
+/**
+ * It is one figure for all of diagnosis's window, so it is drawn no further back than that.
+ * @param {Overview} overview @param {Diagnosis | undefined} diagnosis @returns {Line}
+ */
+function attainable({ total }, diagnosis) {
+  const secs = diagnosis?.window_secs ?? Infinity;
+  const since = Date.parse(total.end) - 1000 * secs;
+  return {
+    name: total.secs > secs ? `attainable, ${roughly(secs)}` : "attainable",
+    ink: "third",
+    value: (span) => (span.requests && Date.parse(span.end) > since ? diagnosis?.hit_rate.attainable : null),
+  };
+}
+
+/** @param {Overview} overview @param {Diagnosis | undefined} diagnosis @returns {Panel[]} */
+function panels(overview, diagnosis) {
+  const { series, total } = overview;
   const drawn = settled(series).some((span) => span.requests > 0);
   /** @param {"requests" | "failed"} field @returns {Line["value"]} */
   const rate = (field) => (span) => (span.secs > 0 ? span[field] / span.secs : null);
@@ -39,7 +54,7 @@ function panels({ series, total }, attainable) {
       lines: [
         { name: "reported", ink: "first", value: (span) => span.hit_rate.reported },
         { name: "predicted", ink: "second", value: (span) => span.hit_rate.predicted },
-        { name: "attainable", ink: "third", value: () => (total.requests ? attainable : null) },
+        attainable(overview, diagnosis),
       ],
     },
     { id: "first-token", title: "Time to first token", format: duration, lines: percentiles("ttft_secs"), blank: blank("Only streamed replies have one.") },
@@ -53,15 +68,15 @@ function panels({ series, total }, attainable) {
 
 /**
  * @param {Overview} overview
- * @param {number | null} attainable
+ * @param {Diagnosis | undefined} diagnosis
  * @param {number} pointed The index of the span whose figures are shown, or -1 for the total.
  */
-export function trafficView(overview, attainable, pointed) {
+export function trafficView(overview, diagnosis, pointed) {
   const { total } = overview;
   const series = settled(overview.series);
   const span = series[pointed] ?? total;
   const when = span === total ? `last ${roughly(total.secs)}` : `at ${clock(span.end)}`;
-  return panels(overview, attainable).map(({ id, title, lines, format, tick = format, top, blank }) => {
+  return panels(overview, diagnosis).map(({ id, title, lines, format, tick = format, top, blank }) => {
     const headline = lines.find((line) => line.value(total) != null);
     const reading = `${when}: ${lines.map((line) => `${line.name} ${format(line.value(span))}`).join(", ")}`;
     return el("section", { id, class: "card", "aria-label": title },

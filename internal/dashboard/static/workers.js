@@ -39,6 +39,8 @@ function warnings(w) {
 const stateOf = (w) => troubles.find((state) => state.holds(w)) ?? healthy;
 /** @param {Worker} w */
 const load = (w) => w.open + w.others_open;
+/** A request or two must not look like a full worker. @param {Worker} w @param {number} busiest */
+const loadShare = (w, busiest) => load(w) / Math.max(busiest, 4);
 /** @param {Worker} w */
 const fullness = (w) => (w.capacity_tokens ? w.cached_tokens / w.capacity_tokens : null);
 /** @param {Worker} w */
@@ -123,7 +125,7 @@ function loadBars(workers, busiest) {
   const caption = `Open requests on each worker, in order of URL; the most is ${count(busiest)}. Marks below the line are workers that are not healthy.`;
   return el("figure", { class: "loads" },
     svg("svg", { viewBox: `0 0 ${workers.length} 40`, preserveAspectRatio: "none", "aria-hidden": "true" },
-      svg("path", { class: "second", d: bars((w) => (baseline * load(w)) / (busiest || 1)) }),
+      svg("path", { class: "second", d: bars((w) => baseline * loadShare(w, busiest)) }),
       marks("idle"), marks("warn"), marks("bad"),
       svg("line", { class: "grid", x2: "100%", y1: baseline, y2: baseline })),
     el("figcaption", { class: "quiet" }, caption));
@@ -137,7 +139,7 @@ function columns(workers, busiest) {
   return [
     { title: "Worker", class: "name wrap", cell: (w) => el("span", {}, foreign(host(w.url)), pools.size > 1 && el("small", {}, pool(w))) },
     { title: "State", class: "state", cell: (w) => badge(stateOf(w).tone, stateOf(w).name) },
-    { title: "Open", class: "bar load", cell: (w) => metered(count(load(w)), load(w) / Math.max(busiest, 4), "second") },
+    { title: "Open", class: "bar load", cell: (w) => metered(count(load(w)), loadShare(w, busiest), "second") },
     { title: "Cache held", class: "bar from-medium", cell: (w) => metered(percent(fullness(w)), fullness(w) ?? 0, "third") },
     { title: "Requests", class: "number from-wide", cell: (w) => count(w.last_minute.requests) },
     { title: "Hit rate", class: "number from-medium", cell: (w) => `${isPredicted(w) ? "~" : ""}${percent(hitRate(w))}` },
@@ -164,8 +166,8 @@ function details(w) {
       ["Open requests", `${count(w.open)} ours, ${count(w.others_open)} of other routers`],
       ["Cache held", `${compact(w.cached_tokens)} of ${compact(w.capacity_tokens || null)} tokens`],
       ["Last minute", `${plural(recent.requests, "request")}, ${plural(recent.faults, "fault")}`],
-      ["Hit rate", `${percent(recent.hit_rate.reported)} reported, ${percent(recent.hit_rate.predicted)} predicted`],
-      ["Mean first token", duration(recent.mean_ttft_secs)],
+      ["Hit rate", hitRate(w) !== null && `${percent(recent.hit_rate.reported)} reported, ${percent(recent.hit_rate.predicted)} predicted`],
+      ["Mean first token", recent.mean_ttft_secs !== null && duration(recent.mean_ttft_secs)],
       ["Batches of events", index.batches > 0 && `${count(index.batches)} applied, ${count(index.replayed)} replayed, ${count(index.corrupt)} corrupt`],
       ["Gaps in events", index.batches > 0 && count(index.gaps)],
       ["Corrections by reports", count(index.expiries)],
