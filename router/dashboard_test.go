@@ -62,6 +62,28 @@ func TestTheDashboardsDataIsForTheOperatorsOwnPage(t *testing.T) {
 	contains(t, "a bad window", r.get(overviewPath+"?window_secs=7", bearer(adminKey)...).is(t, http.StatusBadRequest).body, "300, 900 or 3600")
 }
 
+func TestAllOfTheDashboardsDataFollowsTheKeys(t *testing.T) {
+	meanwhile(t)
+	for name, test := range map[string]struct {
+		keys  router.Keys
+		opens string
+	}{
+		"an admin key":      {router.Keys{API: apiKey, Admin: []string{adminKey}, Tenants: tenants}, adminKey},
+		"no admin key":      {router.Keys{API: apiKey, Tenants: tenants}, apiKey},
+		"tenant keys alone": {router.Keys{Tenants: tenants}, "nothing"},
+	} {
+		r := launch(t, router.Options{Keys: test.keys})
+		r.get("/warmpath/").is(t, http.StatusOK)
+		for _, route := range []string{"overview", "diagnosis", "requests", "requests/unknown", "experiments", "experiments/unknown"} {
+			for _, key := range []string{"", adminKey, apiKey, redKey} {
+				status := r.get("/warmpath/"+route, bearer(key)...).status
+				refused := status == http.StatusUnauthorized || status == http.StatusForbidden
+				equal(t, fmt.Sprintf("with %s, %s refuses %q", name, route, key), refused, key != test.opens)
+			}
+		}
+	}
+}
+
 func TestTheOverviewCountsWhatWasServed(t *testing.T) {
 	meanwhile(t)
 	r := newRig(t, 1, router.Options{})
