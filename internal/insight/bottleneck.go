@@ -34,6 +34,8 @@ const (
 	longLoneStepSeconds = 0.04
 	// With this share of streams, first tokens tell the time of prefills.
 	mostRequests = 0.9
+	// Against the reference engine, prefill is at most this many times slower than decoding is.
+	maxPrefillSkew = 8
 )
 
 func tooFewRequests(model string) Bottleneck {
@@ -67,18 +69,18 @@ func (v *view) sharedLimit() Bottleneck {
 	if tight >= minTightShare && prefillWork < maxPrefillWork {
 		return Bottleneck{
 			Kind: KVHeadroom, Summary: "KV headroom limits latency: running requests fill the workers' memory, so new ones wait.",
-			Evidence: []string{fmt.Sprintf("%s of the requests found at least %s of their worker's pool held by running requests; the mean was %s.",
+			Evidence: []string{fmt.Sprintf("%s of the requests found at least %s of their worker's pool taken by the requests ahead of them; the mean was %s.",
 				Percent(tight), Percent(tightShare), Percent(t.fullness/t.requests))},
 			Advice: "Raise --mem-fraction-static, try --kv-cache-dtype fp8_e4m3, or add workers.",
 		}
 	}
 
-	prefill := t.prefillShare()
+	prefill, waiting := t.shares()
 	if tight >= minTightShare {
 		prefill = max(prefill, prefillWork)
 	}
 	stretch, stepEvidence := v.stepStretch()
-	contention := (1 - prefill) * (1 - 1/stretch)
+	contention := waiting + max(0, 1-prefill-waiting)*(1-1/stretch)
 	prefillEvidence := fmt.Sprintf("About %s of the requests' time went to computing prompts: their own, and others' that they waited for.", Percent(prefill))
 	switch {
 	case prefill >= max(minLimitShare, contention) && prefill*t.seconds/t.requests >= minPrefillSeconds:
@@ -97,6 +99,13 @@ func (v *view) sharedLimit() Bottleneck {
 			b.Evidence = append(b.Evidence, fmt.Sprintf("The largest cause is %s: %s tokens %s.", worst.Cause, Count(worst.Tokens), worst.Cause.Meaning()))
 		}
 		return b
+	case contention >= minLimitShare && waiting > contention/2:
+		return Bottleneck{
+			Kind: DecodeContention, Summary: "Decode contention limits latency: requests wait for others to finish before they can start.",
+			Evidence: []string{fmt.Sprintf("About %s of the requests' time passed before the first token, beyond what prefill explains, with %.0f other requests on the worker.",
+				Percent(waiting), ratio(t.stepCompany, t.steps)), prefillEvidence},
+			Advice: "Raise --max-running-requests on the workers, add workers, or shorten the answers.",
+		}
 	case contention >= minLimitShare:
 		return Bottleneck{
 			Kind: DecodeContention, Summary: "Decode contention limits latency: so many requests share each step that all of them slow down.",
@@ -110,16 +119,22 @@ func (v *view) sharedLimit() Bottleneck {
 	}
 }
 
-// prefillShare is the part of the requests' time that went to prefills, those that interrupted decoding included.
-func (t *timing) prefillShare() float64 {
-	if t.streams >= mostRequests*t.requests {
-		const mostInterrupted = 0.9
-		interrupted := min(t.interruptionPrice*ratio(t.timedSeconds, t.timedPrice), mostInterrupted*(t.seconds-t.firstTokenSeconds))
-		return (t.firstTokenSeconds + interrupted) / t.seconds
+// shares returns the parts of the requests' time that went to prefills, those that
+// interrupted decoding included, and to waiting for a place in the batch.
+func (t *timing) shares() (prefill, waiting float64) {
+	if t.streams < mostRequests*t.requests {
+		prefillSlowness, decodeSlowness := t.fit.slowness()
+		share := ratio(prefillSlowness*t.prefillPrice, prefillSlowness*t.prefillPrice+decodeSlowness*t.decodePrice)
+		return max(share, t.firstTokenSeconds/t.seconds), 0
 	}
-	prefill, decode := t.fit.slowness()
-	share := ratio(prefill*t.prefillPrice, prefill*t.prefillPrice+decode*t.decodePrice)
-	return max(share, t.firstTokenSeconds/t.seconds)
+	computing, slowness := t.firstTokenSeconds, ratio(t.timedSeconds, t.timedPrice)
+	if ratio(t.stepCompany, t.steps) >= minCompany {
+		slowest := maxPrefillSkew * ratio(t.stepSeconds, t.stepPrice)
+		computing, slowness = min(computing, slowest*t.firstTokenPrice), min(slowness, slowest)
+	}
+	const mostInterrupted = 0.9
+	interrupted := min(t.interruptionPrice*slowness, mostInterrupted*(t.seconds-t.firstTokenSeconds))
+	return (computing + interrupted) / t.seconds, (t.firstTokenSeconds - computing) / t.seconds
 }
 
 // stepStretch is how many times longer a decode step is for being shared. It is

@@ -2,6 +2,7 @@ package insight
 
 import (
 	"math"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/prefixindex"
@@ -27,7 +28,15 @@ type miss struct {
 
 // A split learns what becomes of the tokens that no worker held, for the
 // requests that were not compared with earlier ones. Its sums fade.
-type split struct{ unheld, evicted, volatile float64 }
+type split struct {
+	unheld, evicted, volatile float64
+	// lastStale is when a worker last lacked what the index expected.
+	lastStale time.Time
+}
+
+func (s *split) staleLately(now time.Time) bool {
+	return !s.lastStale.IsZero() && now.Sub(s.lastStale) <= windowLength
+}
 
 // explain gives each uncached token its cause. A prompt is cached from its
 // start, so the causes are stretches of it, one after another:
@@ -64,8 +73,12 @@ func (s *split) explain(r *record.Request) miss {
 		covered += tokens
 		return tokens
 	}
-	if end := at(expectedOfPrompts(r, &sketch)); end-covered > tolerance(end, sketch.OfBytes) {
-		m.causes.StaleIndex = take(end)
+	expected, ended := at(expectedOfPrompts(r, &sketch)), r.Arrived.Add(r.Duration)
+	// The index counts prompts that still wait. In a burst they share a batch with this one, which then finds nothing cached.
+	if unexplained := expected - covered - tolerance(expected, sketch.OfBytes); unexplained > int64(float64(chosen(r).QueuedTokens)*scale) {
+		m.causes.StaleIndex, s.lastStale = take(expected), ended
+	} else if unexplained > 0 && s.staleLately(ended) {
+		m.causes.StaleIndex = take(expected)
 	}
 	if r.LongestMatch > r.MatchedTokens+1 {
 		m.causes.RoutedAway = take(at(r.LongestMatch))

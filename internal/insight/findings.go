@@ -15,6 +15,7 @@ const (
 	minVolatileShare = 0.02
 	// Each new tenant brings one change, where their prompts differ by a name.
 	// So changes that are few for any one client must add up to more.
+	minOwnChanges     = 5
 	minScatteredShare = 0.2
 	minCacheShare     = 0.05
 	// Copying a popular prefix to each worker, once, is good routing.
@@ -112,9 +113,13 @@ func (v *view) volatileFindings(tallies []tally) (findings []Finding) {
 }
 
 // groupByValue joins each tally to an earlier one of its client and part that is close by.
+// Tools in another order differ all over, so there any distance will do.
 func groupByValue(tallies []tally) (values [][]tally) {
 	places := make(map[culprit]int)
 	for _, t := range tallies {
+		if t.part.Role == record.ToolsRole {
+			t.block = 0
+		}
 		if i, ok := places[t.culprit]; ok {
 			values[i] = append(values[i], t)
 			continue
@@ -141,7 +146,7 @@ func (v *view) volatileFinding(tallies []tally, minShare float64) (Finding, bool
 		sum.tokens = int64(float64(sum.tokens) * ratio(all.causes.VolatilePrefix, all.placedVolatile))
 	}
 	share := ratio(sum.tokens, v.whole.totals.prompt)
-	if sum.requests < minRequests || share < minShare {
+	if sum.requests < minRequests || share < minShare || sum.requests < minOwnChanges && share < minScatteredShare {
 		return Finding{}, false
 	}
 	f, first := v.finding(VolatilePrefix, tallies), &tallies[0]

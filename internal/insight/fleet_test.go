@@ -27,6 +27,9 @@ type fleet struct {
 	sessionsPerSecond float64
 	duration          time.Duration
 
+	// inFlight, if set, holds that many one-turn sessions open from the start, as a load test does.
+	inFlight int
+
 	workers, poolTokens int
 	policy              string
 	stream              bool
@@ -45,7 +48,9 @@ type fleet struct {
 	texts     map[bench.Segment][]uint32
 	// due is sorted, the latest first.
 	due []*turn
-	now time.Duration
+	// held wait for a place among inFlight.
+	held []*turn
+	now  time.Duration
 }
 
 type turn struct {
@@ -86,6 +91,12 @@ func (f *fleet) run(t *testing.T) Diagnosis {
 	sessions := bench.Generate(f.workload, bench.Schedule{SessionsPerSecond: f.sessionsPerSecond, Duration: f.duration, Workers: f.workers, Seed: 1})
 	for i := range slices.Backward(sessions) {
 		f.due = append(f.due, &turn{session: &sessions[i], due: sessions[i].Start})
+	}
+	if f.inFlight > 0 {
+		f.held, f.due = f.due[f.inFlight:], slices.Clone(f.due[:f.inFlight])
+		for _, c := range f.due {
+			c.due = 0
+		}
 	}
 	for f.now < f.duration {
 		f.step()
@@ -171,6 +182,10 @@ func (f *fleet) finish(c *turn, done *sim.Request) {
 	f.analyzer.Observe(&c.record)
 	if got := f.analyzer.find(1, func(*request) bool { return true })[0].miss.causes; got.FirstSeen+got.avoidable() != int64(usage.PromptTokens-usage.CachedTokens) {
 		f.t.Fatalf("the causes %+v do not add up, for %+v", got, usage)
+	}
+	if len(f.held) > 0 {
+		f.held[0].due = f.now
+		f.due, f.held = append(f.due, f.held[0]), f.held[1:]
 	}
 	if c.index++; c.index < len(c.session.Turns) {
 		c.due = f.now + c.session.Turns[c.index].Pause

@@ -29,12 +29,10 @@ type Analyzer struct {
 type model struct {
 	name     string
 	lastSeen time.Time
-	// lastStale is when a worker last lacked what the index expected.
-	lastStale time.Time
-	window    window
-	split     split
-	stack     stack
-	pace      pace
+	window   window
+	split    split
+	stack    stack
+	pace     pace
 }
 
 // Observe takes a finished request, in about a microsecond.
@@ -71,10 +69,7 @@ func (a *Analyzer) Observe(r *record.Request) {
 // its old entries after the first few misses, and the rest would count as
 // evicted, though the pool has computed too little lately to evict anything.
 func (m *model) followLoss(r *record.Request, now time.Time, causes *Causes) {
-	if causes.StaleIndex > 0 {
-		m.lastStale = now
-	}
-	if causes.Evicted == 0 || now.Sub(m.lastStale) > windowLength {
+	if causes.Evicted == 0 || !m.split.staleLately(now) {
 		return
 	}
 	var computed int64

@@ -142,6 +142,35 @@ func TestFindingsKeepModelsClientsAndValuesApart(t *testing.T) {
 	}
 }
 
+func TestReorderedToolsAreOneFindingAndAFewTenantsNone(t *testing.T) {
+	var a Analyzer
+	for i := range 30 {
+		r := volatile("agent", 100+i/10*300)
+		r.Sketch.Change.Part = record.Part{Role: record.ToolsRole}
+		if a.Observe(r); i < minOwnChanges-1 {
+			a.Observe(volatile("tenants", 10))
+		}
+	}
+	if found := a.Diagnose(epoch.Add(time.Second), nil).Findings; len(found) != 1 || found[0].Requests != 30 || *found[0].PositionTokens != 100 {
+		t.Errorf("got %+v", found)
+	}
+}
+
+func TestBlocksOfTextCountAsTheirOwnTokens(t *testing.T) {
+	var a Analyzer
+	// 20 keys of 8 blocks of 200 tokens go round: too many for the cache, but not for twice as much.
+	for i := range 200 {
+		a.Observe(served(func(r *record.Request) {
+			r.PromptTokens, r.Usage.PromptTokens = 1600, 1600
+			r.Sketch = &record.Sketch{Compared: true, OfBytes: true, BlockTokens: 200, SeenTokens: min(i/20, 1) * 1600, Keys: []uint64{uint64(i % 20 * record.KeySampling)}}
+		}))
+	}
+	d := a.Diagnose(epoch.Add(time.Second), []record.Worker{{Model: "m", Status: record.WorkerHealthy, CapacityTokens: 24_000}})
+	if d.CacheSizes[1].HitRate != 0 || d.CacheSizes[2].HitRate < 0.85 || d.Findings[0].Advice != adviceFor(Evicted) {
+		t.Errorf("got %+v and %+v", d.CacheSizes, d.Findings)
+	}
+}
+
 func TestEndlessNamesAreBoundedAndStillCounted(t *testing.T) {
 	var a Analyzer
 	const clients = KeptRequests + 100

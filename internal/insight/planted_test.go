@@ -149,6 +149,46 @@ func TestEachPlantedBottleneckIsNamed(t *testing.T) {
 	}
 }
 
+// In a burst each request finds only those ahead of it, and all end together.
+func TestTheBottleneckOfALoadTestIsNamed(t *testing.T) {
+	alike := func(documents, documentTokens, outputTokens int) bench.Workload {
+		w := questions(documents, documentTokens, 20, 0)
+		w.Output = bench.Fixed(float64(outputTokens))
+		return w
+	}
+	fourAtOnce := func(_ int, m *sim.Model) { m.MaxRunning = 4 }
+	for _, tt := range []struct {
+		name     string
+		fleet    func() *fleet
+		requests float64
+		want     Limit
+	}{
+		{"two at a time", func() *fleet { return &fleet{workload: alike(1, 500, 40), inFlight: 2} }, 30, None},
+		{"long new prompts", func() *fleet { return &fleet{workload: alike(0, 4000, 8), inFlight: 4} }, 30, Prefill},
+		{"a large batch", func() *fleet { return &fleet{workload: alike(1, 500, 200), inFlight: 200} }, 400, DecodeContention},
+		{"a long shared prefix", func() *fleet { return &fleet{workload: alike(1, 4000, 200), inFlight: 64} }, 130, DecodeContention},
+		{"a cap on the batch", func() *fleet { return &fleet{workload: alike(1, 500, 100), inFlight: 24, tune: fourAtOnce} }, 60, DecodeContention},
+		{"prompts that fill the pool", func() *fleet { return &fleet{workload: alike(0, 800, 200), inFlight: 15, poolTokens: 6000} }, 40, KVHeadroom},
+		{"answers that fill the pool", func() *fleet { return &fleet{workload: alike(0, 50, 800), inFlight: 20, poolTokens: 4000} }, 40, KVHeadroom},
+	} {
+		for _, stream := range []bool{true, false} {
+			f := tt.fleet()
+			f.stream, f.workers, f.duration = stream, 1, 2*time.Minute
+			f.sessionsPerSecond = tt.requests / f.duration.Seconds()
+			if d := f.run(t); d.Bottleneck.Kind != tt.want || len(d.Findings) > 0 {
+				t.Errorf("%s, stream %t: got %+v and %+v, want %s", tt.name, stream, d.Bottleneck, d.Findings, tt.want)
+			}
+		}
+	}
+}
+
+func TestABurstOnAColdCacheIsNoFault(t *testing.T) {
+	f := fleet{workload: questions(3, 1000, 20, 20), workers: 1, inFlight: 24, sessionsPerSecond: 1, duration: 40 * time.Second}
+	if d := f.run(t); len(d.Findings) > 0 || d.Causes.FirstSeen < 6000 {
+		t.Errorf("got %+v from %+v", d.Findings, d.Causes)
+	}
+}
+
 func TestOtherCacheSizesAreEstimated(t *testing.T) {
 	popular := questions(300, 1000, 100, 20)
 	popular.Prefixes[0].Zipf = 0.8

@@ -1,6 +1,7 @@
 package insight
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -38,8 +39,9 @@ type use struct {
 
 // touch moves a prompt's blocks to the top, and counts their reuse.
 func (s *stack) touch(r *record.Request, ended time.Time, counts *reuse) {
-	s.reach(uint64(stackCaches*poolTokens(r)), ended)
-	tokens := float64(s.sampling * prefixindex.BlockTokens)
+	blockTokens := uint64(cmp.Or(r.Sketch.BlockTokens, prefixindex.BlockTokens))
+	s.reach(uint64(stackCaches*poolTokens(r))/blockTokens, ended)
+	tokens := float64(s.sampling * blockTokens)
 	now := ended.Sub(s.origin)
 	// An engine drops a prompt from its end, so its start goes on top.
 	for i, key := range slices.Backward(r.Sketch.Keys) {
@@ -61,13 +63,13 @@ func (s *stack) touch(r *record.Request, ended time.Time, counts *reuse) {
 	}
 }
 
-// reach thins the sample until the stack spans that many tokens.
-func (s *stack) reach(tokens uint64, now time.Time) {
+// reach thins the sample until the stack spans that many blocks.
+func (s *stack) reach(blocks uint64, now time.Time) {
 	if s.slotOf == nil {
 		*s = stack{sampling: record.KeySampling, origin: now, slotOf: make(map[uint64]int32), live: make([]int32, stackSlots+1)}
 	}
 	before := s.sampling
-	for s.sampling < tokens/(stackKeys*prefixindex.BlockTokens) {
+	for s.sampling < blocks/stackKeys {
 		s.sampling *= 2
 	}
 	if s.sampling != before {

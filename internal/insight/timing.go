@@ -2,7 +2,6 @@ package insight
 
 import (
 	"math"
-	"sort"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/record"
@@ -25,18 +24,17 @@ const (
 
 	// A request is lightly loaded with this many others, and tells its pace with this many steps.
 	lightCompany, tellingSteps = 2, 8
-	minLightRequests           = 3
+	minLightRequests           = 2.5 // three, faded
 
 	maxOutputTokens = 1 << 20
 	// maxWorkers bounds the workers of one model that are timed.
 	maxWorkers = 1024
-	keptEnds   = 128
 )
 
 // timing sums the requests that ended well.
 type timing struct {
-	requests, seconds, admissionSeconds float64
-	streams, firstTokenSeconds          float64
+	requests, seconds, admissionSeconds         float64
+	streams, firstTokenSeconds, firstTokenPrice float64
 	// The prefills that streams' first tokens timed, and the price of those that came after.
 	timedSeconds, timedPrice, interruptionPrice float64
 	// At reference prices: the prefills that requests waited for, and their decode steps.
@@ -52,7 +50,7 @@ type timing struct {
 
 func (t *timing) add(o *timing) {
 	t.requests, t.seconds, t.admissionSeconds = t.requests+o.requests, t.seconds+o.seconds, t.admissionSeconds+o.admissionSeconds
-	t.streams, t.firstTokenSeconds = t.streams+o.streams, t.firstTokenSeconds+o.firstTokenSeconds
+	t.streams, t.firstTokenSeconds, t.firstTokenPrice = t.streams+o.streams, t.firstTokenSeconds+o.firstTokenSeconds, t.firstTokenPrice+o.firstTokenPrice
 	t.timedSeconds, t.timedPrice, t.interruptionPrice = t.timedSeconds+o.timedSeconds, t.timedPrice+o.timedPrice, t.interruptionPrice+o.interruptionPrice
 	t.prefillPrice, t.decodePrice = t.prefillPrice+o.prefillPrice, t.decodePrice+o.decodePrice
 	t.prefillWork, t.decodeWork = t.prefillWork+o.prefillWork, t.decodeWork+o.decodeWork
@@ -137,25 +135,33 @@ func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
 		return
 	}
 	steps := float64(min(max(1, r.Usage.OutputTokens), maxOutputTokens) - 1)
-	others, othersTokens := p.endsOf(last.Worker, ended).add(ended.Sub(p.origin), r.Duration-last.Began, own)
+	others := p.endsOf(last.Worker, ended).add(ended.Sub(p.origin), r.Duration-last.Began, own, worker.Open)
 
 	t := timing{requests: 1, seconds: seconds, admissionSeconds: r.Queued.Seconds()}
-	company, context := float64(worker.Open), float64(max(0, worker.RunningTokens-worker.QueuedTokens))+own
+	company, room := max(float64(worker.Open), others.company), 1.0
 	if capacity := float64(worker.CapacityTokens); capacity > 0 {
-		if t.fullness = min(1, context/capacity); t.fullness >= tightShare && worker.Open > 0 {
+		held := float64(max(0, worker.RunningTokens-worker.QueuedTokens)) + own
+		// Those that wait want room too, and the others' answers are half written.
+		wanted := float64(worker.RunningTokens) + own + steps*(1+float64(worker.Open)/2)
+		if t.fullness, room = min(1, held/capacity), min(1, capacity/wanted); room < 1 {
+			t.fullness = 1
+		}
+		if t.fullness >= tightShare && worker.Open > 0 {
 			t.tight = 1
 		}
-		// What does not fit is waiting, not decoding.
-		company, context = company*min(1, ratio(capacity, float64(worker.RunningTokens))), min(context, capacity)
 	}
+	// What does not fit is waiting, not decoding.
+	company *= room
 	firstToken := r.TimeToFirstToken - last.Began
 	if last.Prefill != nil {
 		// The candidates were prefill workers, and the decode worker computes no prompts.
-		firstToken, company, context, othersTokens = last.Prefill.Ended-last.Began, others, (others+1)*float64(m.prompt), 0
+		firstToken, company, others.tokens = last.Prefill.Ended-last.Began, others.count, 0
 	}
+	// A step reads each request's whole context, even where they share a prefix.
+	context := (company + 1) * (float64(m.prompt) + steps/2)
 	step := referenceStepSeconds + referenceRequestSeconds*company + referenceContextSeconds*context
 	first := span{prefill: referencePrefillSeconds * (float64(worker.QueuedTokens) + own)}
-	rest := span{prefill: referencePrefillSeconds * max(0, othersTokens-float64(worker.QueuedTokens)), decode: steps * step}
+	rest := span{prefill: referencePrefillSeconds * max(0, others.tokens-float64(worker.QueuedTokens)), decode: steps * step}
 	whole := span{seconds, first.prefill + rest.prefill, rest.decode}
 	t.prefillPrice, t.decodePrice = whole.prefill, whole.decode
 	t.prefillWork, t.decodeWork = referencePrefillSeconds*own, whole.decode/(company+1)
@@ -165,7 +171,7 @@ func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
 	case firstToken > 0:
 		first.seconds = min(firstToken.Seconds(), seconds)
 		rest.seconds = seconds - first.seconds
-		t.streams, t.firstTokenSeconds, t.interruptionPrice = 1, first.seconds, rest.prefill
+		t.streams, t.firstTokenSeconds, t.firstTokenPrice, t.interruptionPrice = 1, first.seconds, first.prefill, rest.prefill
 		if t.tight > 0 {
 			first, whole = span{}, rest
 		}
@@ -180,7 +186,7 @@ func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
 	t.fit.add(rest)
 	if rest.decode > 0 {
 		t.steps, t.stepSeconds, t.stepPrice, t.stepCompany = steps, rest.seconds*rest.decode/(rest.prefill+rest.decode), rest.decode, steps*company
-		if steps >= tellingSteps && max(company, others) <= lightCompany {
+		if steps >= tellingSteps && max(float64(worker.Open), others.count) <= lightCompany {
 			const fade = 1 - 1.0/64
 			p.lightRequests, p.lightSeconds = p.lightRequests*fade+1, p.lightSeconds*fade+t.stepSeconds/steps
 		}
@@ -198,34 +204,4 @@ func (p *pace) endsOf(worker string, now time.Time) *ends {
 		p.origin, p.ends = now, make(map[string]*ends)
 	}
 	return entry(&p.ends, worker)
-}
-
-// ends is a ring of a worker's latest requests. Those that ended during another
-// stand for those that were prefilled during it.
-type ends struct {
-	count  int
-	tokens float64
-	ring   [keptEnds]struct {
-		at           time.Duration
-		tokensBefore float64
-	}
-}
-
-// add returns how many others ended while a request ran, and their uncached tokens.
-func (e *ends) add(at, length time.Duration, uncached float64) (others, tokens float64) {
-	oldest := max(0, e.count-keptEnds)
-	first := oldest + sort.Search(e.count-oldest, func(i int) bool { return e.ring[(oldest+i)%keptEnds].at > at-length })
-	if first < e.count {
-		end, scale := e.ring[first%keptEnds], 1.0
-		if first == oldest && oldest > 0 {
-			// The ring does not reach back that far. A burst's ends must not be blown up.
-			const maxScale = 16
-			scale = min(maxScale, float64(length)/float64(max(1, at-end.at)))
-		}
-		others, tokens = scale*float64(e.count-first), scale*(e.tokens-end.tokensBefore)
-	}
-	slot := &e.ring[e.count%keptEnds]
-	slot.at, slot.tokensBefore = at, e.tokens
-	e.count, e.tokens = e.count+1, e.tokens+uncached
-	return others, tokens
 }

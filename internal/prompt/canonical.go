@@ -28,34 +28,40 @@ func (w *workspace) canonical(in input) []byte {
 	return text
 }
 
-// appendCanonical puts first whatever a template may put before the messages.
+// appendCanonical follows most templates: settings, the system prompt, the tools, and then the turns.
 func (c *chat) appendCanonical(text []byte) []byte {
 	text = appendValue(text, c.kwargs)
 	text = appendValue(text, c.effort)
+	turns, mediumTokens := c.messages, tokensPerMedium(len(c.media()))
+	if len(turns) > 0 && (turns[0].role == roleSystem || turns[0].role == roleDeveloper) {
+		text, turns = turns[0].appendCanonical(text, mediumTokens), turns[1:]
+	}
 	for _, tool := range c.tools {
 		text = appendValue(text, tool)
 	}
+	for i := range turns {
+		text = turns[i].appendCanonical(text, mediumTokens)
+	}
+	return text
+}
 
-	tokens := tokensPerMedium(len(c.media()))
-	for i := range c.messages {
-		m := &c.messages[i]
-		text = append(append(text, startMessage), m.role...)
-		for _, v := range []pyjson.Value{m.name, m.toolCallID, m.phase, m.tools, m.reasoning} {
-			text = appendValue(text, v.Named(""))
+func (m *message) appendCanonical(text []byte, mediumTokens int) []byte {
+	text = append(append(text, startMessage), m.role...)
+	for _, v := range []pyjson.Value{m.name, m.toolCallID, m.phase, m.tools, m.reasoning} {
+		text = appendValue(text, v.Named(""))
+	}
+	// Clients switch between plain text and one text part as cache marks move.
+	if !m.content.isList {
+		text = append(append(text, startField), m.content.text...)
+	}
+	for _, p := range m.content.parts {
+		text = append(append(text, startField), p.text...)
+		if p.hash != 0 {
+			text = appendMediaBytes(text, p.hash, mediumTokens)
 		}
-		// Clients switch between plain text and one text part as cache marks move.
-		if !m.content.isList {
-			text = append(append(text, startField), m.content.text...)
-		}
-		for _, p := range m.content.parts {
-			text = append(append(text, startField), p.text...)
-			if p.hash != 0 {
-				text = appendMediaBytes(text, p.hash, tokens)
-			}
-		}
-		for _, call := range m.calls {
-			text = appendValue(appendValue(text, call.name.Named("call")), call.arguments.Named(""))
-		}
+	}
+	for _, call := range m.calls {
+		text = appendValue(appendValue(text, call.name.Named("call")), call.arguments.Named(""))
 	}
 	return text
 }

@@ -3,9 +3,11 @@ package prompt
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/warmpath/warmpath/internal/record"
@@ -37,6 +39,8 @@ func (s sketcher) text(tokens int) string {
 	return text.String()[:tokens*s.tokenBytes]
 }
 
+func (s sketcher) id() string { return fmt.Sprintf("%016x%016x", s.Uint64(), s.Uint64()) }
+
 func (s sketcher) texts(count, tokens int) (texts []string) {
 	for range count {
 		texts = append(texts, s.text(tokens))
@@ -64,13 +68,16 @@ func TestSketchesPlaceAValueThatChanges(t *testing.T) {
 		values := map[string]func(int) string{
 			"a timestamp":             func(i int) string { return fmt.Sprintf("2026-03-01 10:%02d:%02d", i/4, i*15%60) },
 			"an id of varying length": func(int) string { return fmt.Sprintf("%x", s.Uint64()) + s.text(s.IntN(20)) },
+			"a header of three ids": func(int) string {
+				return fmt.Sprintf("%s\nsession: %s\ntrace: %s", s.id(), s.id(), s.id())
+			},
 		}
-		for name, value := range values {
+		for _, name := range slices.Sorted(maps.Keys(values)) {
 			for _, before := range []int{0, 40, 250, 3000} {
 				const after, requests = 1200, 12
 				head, tail, found := s.text(before), s.text(after), 0
 				for i := range requests {
-					change := s.chat(nil, head+value(i)+tail, s.text(200)).Change
+					change := s.chat(nil, head+values[name](i)+tail, s.text(200)).Change
 					if change == (record.Change{}) {
 						continue
 					}
@@ -87,6 +94,39 @@ func TestSketchesPlaceAValueThatChanges(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestSketchesPlaceAValueWithinItsBlock(t *testing.T) {
+	onBothBases(t, func(t *testing.T, s sketcher) {
+		for before := 100; before < 164; before += 7 {
+			head, tail := s.text(before), s.text(600)
+			var change record.Change
+			for range 5 {
+				change = s.chat(nil, head+s.id()+tail, s.text(20)).Change
+			}
+			if want := before + 8/s.tokenBytes; abs(change.PositionTokens-want) > 8 {
+				t.Errorf("got %+v, want token %d", change, want)
+			}
+		}
+	})
+}
+
+// Templates put the system prompt first, so a change in it loses the tools too.
+func TestWithoutATokenizerTheToolsFollowTheSystemPrompt(t *testing.T) {
+	s := sketcher{NewReader(), rand.New(rand.NewPCG(1, 2)), 4}
+	s.MakeSketches()
+	tools := s.tools(8, 200)
+	s.chat(tools, "It is 10:00.", "Why?")
+	if got := s.chat(tools, "It is 10:01.", "Why?"); got.SeenTokens > 0 || got.Change.PositionTokens > 64 || got.Change.EndTokens < 1500 || got.Change.Part.Role != "system" {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func (s sketcher) tools(count, tokens int) (tools []any) {
+	for i, description := range s.texts(count, tokens) {
+		tools = append(tools, map[string]any{"type": "function", "function": map[string]string{"name": fmt.Sprint("f", i), "description": description}})
+	}
+	return tools
 }
 
 func abs(n int) int { return max(n, -n) }
@@ -138,17 +178,29 @@ func TestSketchesFindReorderedTools(t *testing.T) {
 		if s.tokenBytes == 1 {
 			s.SetEncoder(newEncoder(t, printsTools, Rendering{}))
 		}
-		var tools []any
-		for i, description := range s.texts(8, 200) {
-			tools = append(tools, map[string]any{"type": "function", "function": map[string]string{"name": fmt.Sprint("f", i), "description": description}})
-		}
-		system := s.text(300)
-		for i := range 10 {
+		tools, system := s.tools(8, 200), s.text(300)
+		// After a few requests each tool has come first, and the prompts break off later.
+		for i := range 40 {
 			s.Shuffle(len(tools), func(i, j int) { tools[i], tools[j] = tools[j], tools[i] })
-			if change := s.chat(tools, system, s.text(300)).Change; i > 0 && (change.Part.Role != record.ToolsRole || change.EndTokens < 1900) {
+			if change := s.chat(tools, system, s.text(300)).Change; i > 0 &&
+				(change.Part.Role != record.ToolsRole || change.EndTokens < 1900 || i > 2 && abs(change.PositionTokens-300) > 64) {
 				t.Errorf("request %d: got %+v", i, change)
 			}
 		}
+	})
+}
+
+func TestABurstOfPromptsIsComparedWhole(t *testing.T) {
+	onBothBases(t, func(t *testing.T, s sketcher) {
+		var burst sync.WaitGroup
+		for _, system := range s.texts(32, 2000) {
+			burst.Go(func() {
+				if !s.chat(nil, system, "Why?").Compared {
+					t.Error("a prompt was passed over")
+				}
+			})
+		}
+		burst.Wait()
 	})
 }
 
@@ -172,10 +224,10 @@ func TestSketchesPassOverTextThatMerelyRecurs(t *testing.T) {
 				return []string{system, form}
 			},
 		}
-		for name, contents := range traffic {
+		for _, name := range slices.Sorted(maps.Keys(traffic)) {
 			found := 0
 			for range 100 {
-				if s.chat(nil, contents()...).Change != (record.Change{}) {
+				if s.chat(nil, traffic[name]()...).Change != (record.Change{}) {
 					found++
 				}
 			}

@@ -18,6 +18,8 @@ type Sketch struct {
 	// Keys are those of the prompt's blocks that are multiples of KeySampling,
 	// in order. They could confirm a guessed prompt: never log or store them.
 	Keys []uint64
+	// BlockTokens is the length of a block. It varies with the text if OfBytes.
+	BlockTokens int
 	// SeenKeys counts the ones within SeenTokens.
 	SeenKeys int
 

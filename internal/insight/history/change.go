@@ -1,8 +1,12 @@
 package history
 
 import (
+	"cmp"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/warmpath/warmpath/internal/blockkey"
 	"github.com/warmpath/warmpath/internal/record"
 )
 
@@ -11,10 +15,14 @@ import (
 // again, such as a popular document or a closing paragraph, fails one of these.
 const (
 	// maxChangeBytes bounds the stretch over which chunks differ. That is a
-	// value of some 64 tokens, and the chunks that reach into it.
-	maxChangeBytes = 72 * token
-	// minRepeatBytes runs from the first repeated chunk to the last.
-	minRepeatBytes = 160 * token
+	// timestamp and two UUIDs, and the chunks that reach into them.
+	maxChangeBytes = 136 * token
+	// A repeat runs from its first chunk to its last. One that is half of what remains of the prompt may be shorter.
+	fullRepeatBytes, minRepeatBytes = 160 * token, 104 * token
+	// minRepeatFactor tells a value from a short document that was swapped for another.
+	minRepeatFactor = 5
+	// A change is placed to within a piece of its block.
+	pieceBytes = block / 8
 	// A shift can move a probe onto another chunk, so a repeat ends only at this many misses in a row.
 	endingMisses = 3
 )
@@ -30,41 +38,64 @@ func (h *History) findChange(now time.Time, p *Prompt, seen int, earlier uint32)
 	h.near, h.far = p.appendNear(h.near[:0], from), p.appendFar(h.far[:0], from)
 	h.marks.noteAll(start, h.near)
 	h.marks.noteAll(^root, h.far)
-	part, toolsEnd := h.changedPart(p, root, start, from)
+	part, tools := h.changedPart(p, root, start, from)
 	if h.marks.note(start, p.key(seen+1)) {
 		return nil, 0 // nothing changed: these blocks were withdrawn or overwritten
 	}
 
-	offset, end := shortChange(h.near, from)
-	if toolsEnd > from+minRepeatBytes {
-		offset, end = from+block/2, toolsEnd
+	if tools.end > from+minRepeatBytes {
+		// Once each tool has come first, prompts break off ever later. The place to fix is where they first did.
+		at, offset := h.siteOf(tagOf(tools.key)), h.locate(p, start, from)
+		if at.is(tagOf(tools.key), now) && at.offset < from {
+			offset = at.offset
+		}
+		*at = site{tag: tagOf(tools.key), offset: offset, part: part, changed: now}
+		return at, repeatEnd(h.far, tools.end, len(p.Content))
 	}
-	if end > 0 {
-		at = &h.sites[tagOf(start)/2%siteSlots]
-		*at = site{tag: tagOf(start), offset: offset, part: part, changed: now}
-		return at, repeatEnd(h.far, end, len(p.Content))
+	if changed, resumed, end := shortChange(h.near, len(p.Content)); end > 0 {
+		if end = repeatEnd(h.far, end, len(p.Content)); end-resumed >= minRepeatFactor*changed {
+			at = h.siteOf(tagOf(start))
+			*at = site{tag: tagOf(start), offset: h.locate(p, start, from), part: part, changed: now}
+			return at, end
+		}
 	}
 
 	// When a value changes every few seconds, another chat has often brought the
 	// new one already. This chat then breaks off where its own history begins.
-	at = &h.sites[earlier/2%siteSlots]
-	if earlier != 0 && at.tag == earlier && now.Sub(at.changed) < siteLifetime && len(h.far) >= 2 && h.far[0].seen && h.far[1].seen {
+	if at = h.siteOf(earlier); earlier != 0 && at.is(earlier, now) && len(h.far) >= 2 && h.far[0].seen && h.far[1].seen {
 		return at, repeatEnd(h.far, from, len(p.Content))
 	}
 	return nil, 0
 }
 
-// shortChange looks for a long run of seen chunks after few new ones. It
-// returns the change's offset and the run's end, or zeros.
-func shortChange(near []chunk, from int) (offset, end int) {
-	// The change is in the first new block, and before the end of the first new chunk.
-	latest, changed, runStart := from+block, 0, -1
+// locate returns the offset at which the block at from leaves the earlier ones
+// that had a change after this start. For the first of them it is the middle.
+func (h *History) locate(p *Prompt, start uint64, from int) int {
+	known := 0
+	for size := 0; size < block; size += pieceBytes {
+		if h.marks.note(^start, xxhash.Sum64(p.Content[from:from+size])) {
+			known = size + pieceBytes/2
+		}
+	}
+	return from + cmp.Or(known, block/2)
+}
+
+// shortChange looks for a long run of seen chunks after few new ones. It returns
+// about how many bytes changed, and the run's start and end. The end is zero if there is none.
+func shortChange(near []chunk, size int) (changed, start, end int) {
+	start = -1
 	for i, c := range near {
 		if c.seen {
-			if runStart < 0 {
-				runStart = c.offset
+			if start < 0 {
+				// The change ended somewhere since the last chunk.
+				if start = c.offset; i > 0 {
+					changed += (start - near[i-1].offset) / 2
+				}
 			}
-			if c.offset-runStart >= minRepeatBytes {
+			if changed > maxChangeBytes {
+				break
+			}
+			if c.offset-start >= min(fullRepeatBytes, max(minRepeatBytes, (size-start)/2)) {
 				end = c.offset + chunkBytes
 			}
 			continue
@@ -74,15 +105,10 @@ func shortChange(near []chunk, from int) (offset, end int) {
 		}
 		if i > 0 && !near[i-1].seen {
 			changed += c.offset - near[i-1].offset
-		} else {
-			changed += chunkBytes / 2
 		}
-		if changed > maxChangeBytes {
-			return 0, 0
-		}
-		latest, runStart = min(latest, c.offset+chunkBytes), -1
+		start = -1
 	}
-	return (from + latest) / 2, end
+	return changed, start, end
 }
 
 // repeatEnd extends a repeat that is known up to end, to halfway between the
@@ -103,26 +129,38 @@ func repeatEnd(far []chunk, end, size int) int {
 	return (end + next) / 2
 }
 
-// changedPart notes the parts around an offset, and returns the first that is
-// new. If that is the same tools in another order, it also returns where they
-// and the system prompt end.
-func (h *History) changedPart(p *Prompt, root, start uint64, from int) (part record.Part, toolsEnd int) {
+// reordered is the same tools as before, in another order. It is zero for others.
+type reordered struct {
+	// key covers the tools and what comes before them.
+	key uint64
+	// end is that of the tools and the system prompt.
+	end int
+}
+
+// changedPart notes the parts around an offset, and returns the first that is new.
+func (h *History) changedPart(p *Prompt, root, start uint64, from int) (record.Part, reordered) {
 	if p.Chat == nil {
-		return record.Part{}, 0
+		return record.Part{}, reordered{}
 	}
 	layout := layoutOf(p)
-	part = h.changedMessage(layout, start, from)
+	part := h.changedMessage(layout, start, from)
+	if from >= layout.leadEnd()+slack(from) {
+		return part, reordered{}
+	}
 	set, spelling := p.Chat.ToolHashes()
-	if set == 0 || from >= layout.leadEnd()+slack(from) || h.marks.note(root, spelling) {
-		return part, 0
+	if set == 0 || h.marks.note(root, spelling) {
+		return part, reordered{}
 	}
-	sameSet := h.marks.note(root, set)
-	// Templates put the system prompt before the tools. If it is new, their order is not to blame.
-	if layout.hasSystem() && !h.marks.note(root, p.Chat.MessageHash(0)) {
-		return part, 0
+	sameSet, key := h.marks.note(root, set), blockkey.Chain(root, set)
+	if layout.hasSystem() {
+		// Templates put the system prompt before the tools. If it is new, their order is not to blame.
+		system := p.Chat.MessageHash(0)
+		if key = blockkey.Chain(key, system); !h.marks.note(root, system) {
+			return part, reordered{}
+		}
 	}
-	if sameSet {
-		toolsEnd = layout.leadEnd()
+	if part = (record.Part{Role: record.ToolsRole}); !sameSet {
+		return part, reordered{}
 	}
-	return record.Part{Role: record.ToolsRole}, toolsEnd
+	return part, reordered{key, layout.leadEnd()}
 }

@@ -8,6 +8,7 @@ package history
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -31,6 +32,9 @@ const (
 
 	// maxBlocks keeps one endless prompt from wiping out all the others.
 	maxBlocks = 1 << 14
+
+	// A comparison takes microseconds, so this many are a burst, and more are an overload.
+	maxWaiting = 64
 
 	// A value that has not changed for this long is no longer blamed.
 	siteLifetime = 10 * time.Minute
@@ -61,7 +65,7 @@ func (p *Prompt) tokensAt(offset int) int {
 // A History has a fixed size, which it takes at the first whole block. Each new hash
 // overwrites whatever had its slot. The zero value is ready to use.
 type History struct {
-	allocated sync.Once
+	waiting atomic.Int32
 
 	mu     sync.Mutex
 	blocks *[blockSlots]seenBlock
@@ -85,19 +89,28 @@ type site struct {
 	changed time.Time
 }
 
+func (h *History) siteOf(tag uint32) *site { return &h.sites[tag/2%siteSlots] }
+
+func (s *site) is(tag uint32, now time.Time) bool {
+	return s.tag == tag && now.Sub(s.changed) < siteLifetime
+}
+
 func tagOf(key uint64) uint32 { return uint32(key>>32) | 1 }
 
 func (h *History) slot(key uint64) *seenBlock { return &h.blocks[key/record.KeySampling%blockSlots] }
 
-// Sketch compares a prompt with the earlier ones, and remembers it. It never
-// waits: while another call is at work, the prompt is passed over.
+// Sketch compares a prompt with the earlier ones, and remembers it. It waits
+// for at most maxWaiting other calls; beyond those, the prompt is passed over.
 func (h *History) Sketch(now time.Time, p *Prompt) *record.Sketch {
-	sketch := &record.Sketch{OfBytes: p.OfBytes}
+	sketch := &record.Sketch{OfBytes: p.OfBytes, BlockTokens: max(1, p.tokensAt(block))}
 	blocks, seen := min(len(p.Content)/block, maxBlocks), 0
 	if blocks == 0 {
 		sketch.Compared = true
-	} else if h.allocated.Do(h.allocate); h.mu.TryLock() {
-		seen = h.compare(now, p, blocks, sketch)
+	} else {
+		if h.waiting.Add(1) <= maxWaiting {
+			seen = h.compare(now, p, blocks, sketch)
+		}
+		h.waiting.Add(-1)
 	}
 	if p.Chat != nil {
 		sketch.AnswerTokens = p.tokensAt(lastAnswer(p))
@@ -117,13 +130,13 @@ func (h *History) Sketch(now time.Time, p *Prompt) *record.Sketch {
 	return sketch
 }
 
-func (h *History) allocate() {
-	h.blocks, h.marks, h.sites = new([blockSlots]seenBlock), new(marks), new([siteSlots]site)
-}
-
-// compare returns the number of blocks seen before. It releases the lock.
+// compare returns the number of blocks seen before.
 func (h *History) compare(now time.Time, p *Prompt, blocks int, sketch *record.Sketch) int {
+	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.blocks == nil {
+		h.blocks, h.marks, h.sites = new([blockSlots]seenBlock), new(marks), new([siteSlots]site)
+	}
 	// Going backwards steps over the blocks that have been overwritten.
 	seen, siteTag := blocks, uint32(0)
 	for ; seen > 0; seen-- {
