@@ -70,6 +70,19 @@ class Chats:
         body |= self._some({"chat_template_kwargs": kwargs})
         return body | self._some({"response_format": schema, "continue_final_message": True}, 0.15)
 
+    def v4_chat(self) -> Json:
+        """Return an agent's chat with what DeepSeek V4's format adds, and no effort that warmpath leaves to bytes."""
+        body = self.agent_chat()
+        messages = body["messages"]
+        for holder in (body, body.get("reasoning", {}), body.get("chat_template_kwargs", {})):
+            holder |= {key: "low" for key in ("effort", "reasoning_effort") if holder.get(key) == "high"}
+        for role in self._rng.choices(("user", "developer", "latest_reminder"), k=self._rng.randint(0, 2)):
+            messages.insert(self._rng.randint(0, len(messages)), {"role": role, "content": self._content()})
+        places = [at for at, message in enumerate(messages) if message["role"] == "tool"]
+        for at, other in zip(places, self._rng.sample(places, len(places)), strict=True):
+            messages[at], messages[other] = messages[other], messages[at]
+        return body
+
     def messages(self) -> Json:
         """Return a body for /v1/messages."""
         turns: list[Json] = []

@@ -45,6 +45,9 @@ def suites(family: str, options: argparse.Namespace) -> Iterator[Suite]:
     samples = texts.texts(options.seed)
     chats = Chats(options.seed, samples, quirks=not options.transformers_only)
     yield Suite("texts", "completions", ({"prompt": text} for text in samples), TEXTS_AT_LEAST, endless=False)
+    if family == families.DEEPSEEK_V4:
+        yield from deepseek_v4_suites(chats, options.chats)
+        return
     yield Suite("chats", "chat", iter(chats.chat, None), options.chats)
     if options.transformers_only:
         return
@@ -76,6 +79,17 @@ def deepseek_v32_suites(chats: Chats, count: int) -> Iterator[Suite]:
         flags = setting | {"reasoning_parser": "deepseek-v3"}
         for route, draw in (("chat", chats.agent_chat), ("messages", chats.messages), ("responses", chats.response)):
             yield Suite(f"{route}, {name}", route, iter(draw, None), count, flags=flags)
+
+
+def deepseek_v4_suites(chats: Chats, count: int) -> Iterator[Suite]:
+    template = str(families.folder(families.DEEPSEEK_V4) / "v3.jinja")
+    settings: dict[str, dict[str, Any]] = {
+        "agent chats": {},
+        "chat, default thinking": {"default_chat_template_kwargs": {"thinking": True}},
+        "chat, parser, template": {"tool_call_parser": "deepseekv4", "chat_template": template},
+    }
+    for name, flags in settings.items():
+        yield Suite(name, "chat", iter(chats.v4_chat, None), count, flags=flags)
 
 
 def load_reference(family: str, flags: dict[str, Any], transformers_only: bool) -> Reference:
@@ -116,6 +130,10 @@ def tokenize(command: list[str], lines: list[str]) -> list[list[int] | str]:
 def check(family: str, suite: Suite, reference: Reference, options: argparse.Namespace) -> bool:
     cases = accepted(suite, reference, random.Random(options.seed))
     command = [options.warmpath, "tokenize", "--tokenizer-path", str(families.folder(family)), "--route", suite.route]
+    if family == families.DEEPSEEK_V4:
+        from sglang_reference import VERSION
+
+        command += ["--sglang-version", VERSION]
     for name, value in suite.flags.items():
         command += ["--" + name.replace("_", "-"), value if isinstance(value, str) else json.dumps(value)]
 
@@ -140,6 +158,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="conformance/run", description=__doc__)
     parser.add_argument("--warmpath", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--transformers-only", action="store_true", help="compare with transformers, without SGLang")
+    parser.add_argument("--deepseek-v4", action="store_true", help="compare only V4's chats, with an older SGLang")
     every_family = (*families.FAMILIES, families.DEEPSEEK_V32)
     parser.add_argument("--family", nargs="+", choices=every_family)
     parser.add_argument("--chats", type=int, default=300, help="accepted chats for each family and API (default 300)")
@@ -147,6 +166,10 @@ def main() -> int:
     options = parser.parse_args()
     if options.chats < 1:
         parser.error("--chats must be at least 1")
+    if options.deepseek_v4:
+        if options.family or options.transformers_only:
+            parser.error("--deepseek-v4 runs alone; leave out --family and --transformers-only")
+        options.family = [families.DEEPSEEK_V4]
     options.family = options.family or (families.FAMILIES if options.transformers_only else every_family)
     if options.transformers_only and families.DEEPSEEK_V32 in options.family:
         parser.error(f"only SGLang renders the chats of {families.DEEPSEEK_V32}; leave out --transformers-only")

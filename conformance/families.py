@@ -9,8 +9,9 @@ import transformers
 from tokenizers import Tokenizer
 
 FAMILIES = ("deepseek_v3", "qwen3", "llama3", "gptoss", "gemma3", "smollm2")
-# It has no chat template, so transformers cannot render its chats.
-DEEPSEEK_V32 = "deepseek_v32"
+# These have no chat template, so transformers cannot render their chats.
+DEEPSEEK_V32, DEEPSEEK_V4 = "deepseek_v32", "deepseek_v4"
+_ARCHITECTURES = {DEEPSEEK_V32: "DeepseekV32ForCausalLM", DEEPSEEK_V4: "DeepseekV4ForCausalLM"}
 
 TOKENIZERS = Path(__file__).resolve().parent.parent / ".cache" / "tokenizers"
 
@@ -28,8 +29,8 @@ _CLASSES_WITH_BOS_FLAG = {
 
 def folder(family: str) -> Path:
     """Return the folder that holds a family's tokenizer files."""
-    if family == DEEPSEEK_V32:
-        return _deepseek_v32_stand_in()
+    if family in _ARCHITECTURES:
+        return _deepseek_stand_in(family)
     path = TOKENIZERS / family
     if not path.is_dir():
         raise SystemExit(f"{path} is missing; run conformance/setup")
@@ -38,12 +39,12 @@ def folder(family: str) -> Path:
 
 def architecture(family: str) -> str:
     """Return the model class that a family's worker reports, where that decides how it renders."""
-    return "DeepseekV32ForCausalLM" if family == DEEPSEEK_V32 else "ModelForCausalLM"
+    return _ARCHITECTURES.get(family, "ModelForCausalLM")
 
 
 @functools.cache
-def _deepseek_v32_stand_in() -> Path:
-    """Write V3's tokenizer with its template set aside, and with tokens for V3.2's markup."""
+def _deepseek_stand_in(family: str) -> Path:
+    """Write V3's tokenizer with its template set aside, and with tokens for the later models' markup."""
     source = folder("deepseek_v3")
     tokenizer = (source / "tokenizer.json").read_text(encoding="utf-8")
     for number, token in ((793, "\uff5cDSML\uff5c"), (798, "<think>"), (799, "</think>")):
@@ -54,9 +55,9 @@ def _deepseek_v32_stand_in() -> Path:
         "tokenizer.json": tokenizer,
         "tokenizer_config.json": json.dumps(config),
         "v3.jinja": template,
-        "config.json": json.dumps({"architectures": [architecture(DEEPSEEK_V32)], "model_type": DEEPSEEK_V32}),
+        "config.json": json.dumps({"architectures": [architecture(family)], "model_type": family}),
     }
-    path = TOKENIZERS.parent / "conformance" / DEEPSEEK_V32
+    path = TOKENIZERS.parent / "conformance" / family
     path.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
         (path / name).write_text(text, encoding="utf-8")

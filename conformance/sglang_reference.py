@@ -1,11 +1,13 @@
 """Ids from SGLang's own request handlers, stopped where they would call the engine."""
 
 import asyncio
+import importlib
 import logging
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import meteorjson
+import sglang
 from sglang.srt.entrypoints.anthropic.protocol import AnthropicMessagesRequest
 from sglang.srt.entrypoints.anthropic.serving import AnthropicServing
 from sglang.srt.entrypoints.openai import protocol
@@ -13,12 +15,15 @@ from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
 from sglang.srt.entrypoints.openai.serving_completions import OpenAIServingCompletion
 from sglang.srt.entrypoints.openai.serving_embedding import OpenAIServingEmbedding
 from sglang.srt.entrypoints.openai.serving_responses import OpenAIServingResponses
-from sglang.srt.hf_transformers.tokenizer import get_tokenizer
 from sglang.srt.parser.template_manager import TemplateManager
 from sglang.srt.runtime_context import publish
 from sglang.srt.server_args import ServerArgs
 
 import families
+
+VERSION: str = sglang.__version__
+_PACKAGE = "sglang.srt.utils" if VERSION.startswith("0.") else "sglang.srt"
+get_tokenizer = importlib.import_module(f"{_PACKAGE}.hf_transformers.tokenizer").get_tokenizer
 
 
 class _ReachedEngine(BaseException):
@@ -42,7 +47,7 @@ class _Engine:
         self.tokenizer = get_tokenizer(str(families.folder(family)))
         self.request_logger = SimpleNamespace(log_requests=False)
         self.model_config = SimpleNamespace(
-            hf_config=SimpleNamespace(model_type=family, architectures=[families.architecture(family)]),
+            hf_config=SimpleNamespace(model_type=family, architectures=[families.architecture(family)], to_dict=dict),
             is_multimodal=False,
             context_len=1 << 20,
             vocab_size=len(self.tokenizer),
