@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from check import Table
-from servers import Router, SetupError, http, start_each, start_router, unwind_on_signals
+from servers import MODEL, WORK, Router, SetupError, http, start_each, start_router, unwind_on_signals
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 # SGLang updates weights only for the holder of such a key.
@@ -32,6 +32,10 @@ def body(path: str, name: str, **fields: object) -> dict[str, object]:
 
 def post(url: str, content: dict[str, object]) -> str:
     return http.post(url, json=content).raise_for_status().text
+
+
+def alike(one: str, other: str) -> bool:
+    return VARYING.sub("", one) == VARYING.sub("", other)
 
 
 def operate(url: str, content: dict[str, object]) -> None:
@@ -56,15 +60,21 @@ def check_details(table: Table, router: Router, worker: str) -> None:
         for stream in (False, True):
             table.section(f"{path}, {'streamed' if stream else 'not streamed'}")
             request = body(path, f"{path} {stream}", stream=stream)
-            post(router.url + path, request)
+            # Each salt has a cache of its own, so both are misses.
+            missed = post(router.url + path, request), post(worker + path, request | {"cache_salt": "direct"})
+            table.equal("a miss has the worker's bytes", alike(*missed), True)
             before = router.counters(0)
             routed = post(router.url + path, request)
             counted = router.counters(0)["cached_tokens"] - before["cached_tokens"]
             direct = post(worker + path, request)
-            table.equal("the reply has the worker's bytes", VARYING.sub("", routed) == VARYING.sub("", direct), True)
+            table.equal("a hit has the worker's bytes", alike(routed, direct), True)
             detailed = post(router.url + path, request | {"return_cached_tokens_details": True})
             shown = " ".join(re.findall(r'"device":(\d+)', detailed))
             table.equal("cached tokens counted, and shown to a client that asks", str(counted), shown)
+            too_long = body(path, "Too long. " * 4000, stream=stream)
+            refusals = [http.post(url + path, json=too_long) for url in (router.url, worker)]
+            same = refusals[0].status_code == refusals[1].status_code and alike(refusals[0].text, refusals[1].text)
+            table.equal("a refusal has the worker's bytes", same and "BadRequest" in refusals[0].text, True)
 
 
 def mispredictions(router: Router) -> int:
@@ -80,14 +90,24 @@ def check_predictions(table: Table, router: Router, worker: str) -> None:
     post(router.url + COMPLETIONS, requests[0] | {"echo": True, "logprobs": 1, "stream": True})
     post(router.url + COMPLETIONS, requests[0] | {"n": 2})
     table.equal("wrong, with a scored prompt and two samples", mispredictions(router), 0)
+    for route, member in (("/v1/messages", "messages"), ("/v1/responses", "input")):
+        chat = {"model": "default", member: body(CHAT, route)["messages"], "max_tokens": 2, "max_output_tokens": 16}
+        for stream in (False, False, True, True):
+            post(router.url + route, chat | {"stream": stream})
+    table.equal("wrong, with repeats on the other chat APIs", mispredictions(router), 0)
     operate(f"{worker}/flush_cache?timeout=60", {})
     for request in reversed(requests):
         post(router.url + COMPLETIONS, request)
     wrong = mispredictions(router)
     table.row("wrong after a silent flush", wrong, "1 to 3", passed=1 <= wrong <= 3)
     table.equal("the worker's counters are read", soon(lambda: router.counters(0)["engine_cached_tokens"] > 0), True)
-    operate(f"{worker}/update_weight_version", {"new_version": "second"})
-    table.equal("new weights empty the index", soon(lambda: state(router)["cached_tokens"] == 0), True)
+    table.equal("the index holds prompts", state(router)["cached_tokens"] > 0, True)
+    operate(f"{worker}/update_weights_from_disk", {"model_path": MODEL, "weight_version": "second"})
+    table.equal("new weights empty it", soon(lambda: state(router)["cached_tokens"] == 0), True)
+    before = router.counters(0)["cached_tokens"]
+    post(router.url + COMPLETIONS, requests[0])
+    table.equal("cached tokens after that", router.counters(0)["cached_tokens"] - before, 0)
+    table.equal("more wrong", mispredictions(router) - wrong, 0)
 
 
 def check_load(table: Table, router: Router, worker: str) -> None:
@@ -105,6 +125,11 @@ def check_template(table: Table, worker: str, template: Path, cause: str) -> Non
         for _ in range(3):
             post(router.url + CHAT, body(CHAT, "Odd"))
         table.equal(cause, soon(lambda: cause in state(router)["index"].get("token_ids_differ", "")), True)
+        warnings = [line for line in (WORK / "reports-template.log").read_text().splitlines() if "ids differ" in line]
+        table.equal("  warnings that name it", sum(cause in line for line in warnings), 1)
+        reply = http.post(router.url + CHAT, json=body(CHAT, "Odd")).raise_for_status()
+        matched, counted = (int(reply.headers[f"x-warmpath-{name}-tokens"]) for name in ("matched", "prompt"))
+        table.equal("  tokens of a repeat that are matched", matched, counted - 1)
 
 
 def check(table: Table, folder: Path) -> None:
