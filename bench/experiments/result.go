@@ -20,20 +20,26 @@ const (
 type result struct {
 	Version   int      `json:"version"`
 	Simulated bool     `json:"simulated"`
-	Setup     setup    `json:"setup"`
 	Series    []series `json:"series"`
 }
 
 // A series is many tests of one control and candidate. Each ends in one of the four ways.
 type series struct {
+	Setup     setup  `json:"setup"`
 	Control   string `json:"control"`
 	Candidate string `json:"candidate"`
 	Tests     int    `json:"tests"`
+	// Swamped says that the load is beyond the control for hours. Such a series shows the method's limit, and has no target.
+	Swamped bool `json:"swamped,omitempty"`
 
 	ControlWon   int `json:"control_won"`
 	CandidateWon int `json:"candidate_won"`
 	NoWinner     int `json:"no_winner"`
 	RolledBack   int `json:"rolled_back"`
+
+	// The arms' mean shares within the limit, over the finished tests.
+	ControlWithin   float64 `json:"control_within_limit"`
+	CandidateWithin float64 `json:"candidate_within_limit"`
 
 	Guardrails map[string]int `json:"guardrails,omitempty"`
 	// ExcludesZero counts, by measure, the finished tests whose interval left out zero.
@@ -55,6 +61,11 @@ func (s *series) add(report *experiment.Report) {
 		s.NoWinner++
 	}
 	d := report.Differences
+	if d.WithinLimit != nil {
+		finished := float64(s.Tests - s.RolledBack)
+		s.ControlWithin += (d.WithinLimit.Control - s.ControlWithin) / finished
+		s.CandidateWithin += (d.WithinLimit.Candidate - s.CandidateWithin) / finished
+	}
 	for name, difference := range map[string]*experiment.Difference{
 		"within_limit": d.WithinLimit, "p95_latency_secs": d.P95LatencySecs, "hit_rate": d.HitRate, "throughput": d.Throughput,
 	} {
@@ -77,18 +88,26 @@ func mostByChance(tests int) int {
 
 // write prints a Markdown table and the targets, and reports whether they are met.
 func (r *result) write(w io.Writer) (met bool) {
-	fmt.Fprint(w, "| Control (simulated) | Candidate | Tests | Control won | Candidate won | No winner | Rolled back |\n|---|---|--:|--:|--:|--:|--:|\n")
+	fmt.Fprint(w, "| Simulated day | Control | Candidate | Tests | Control won | Candidate won | No winner | Rolled back | Within the limit |\n",
+		"|---|---|---|--:|--:|--:|--:|--:|--:|\n")
 	for _, s := range r.Series {
-		fmt.Fprintf(w, "| `%s` | `%s` | %d | %d | %d | %d | %d |\n", s.Control, s.Candidate, s.Tests, s.ControlWon, s.CandidateWon, s.NoWinner, s.RolledBack)
+		within := ""
+		if s.RolledBack < s.Tests {
+			within = fmt.Sprintf("%.1f%%, %.1f%%", 100*s.ControlWithin, 100*s.CandidateWithin)
+		}
+		fmt.Fprintf(w, "| %v | `%s` | `%s` | %d | %d | %d | %d | %d | %s |\n",
+			s.Setup, s.Control, s.Candidate, s.Tests, s.ControlWon, s.CandidateWon, s.NoWinner, s.RolledBack, within)
 	}
 	fmt.Fprintln(w)
 	met = true
-	target := func(holds bool, format string, args ...any) {
-		met = met && holds
-		fmt.Fprintf(w, "- %s: %s\n", map[bool]string{true: "Met", false: "MISSED"}[holds], fmt.Sprintf(format, args...))
-	}
 	for _, s := range r.Series {
+		target := func(holds bool, format string, args ...any) {
+			met = met && holds
+			fmt.Fprintf(w, "- %s (%v): %s\n", map[bool]string{true: "Met", false: "MISSED"}[holds], s.Setup, fmt.Sprintf(format, args...))
+		}
 		switch {
+		case s.Swamped:
+			fmt.Fprintf(w, "- No target (%v): with the fleet swamped, `%s` won %d of %d tests.\n", s.Setup, s.Candidate, s.CandidateWon, s.Tests)
 		case s.Control == s.Candidate:
 			named, most := s.ControlWon+s.CandidateWon, mostByChance(s.Tests)
 			target(named <= most, "`%s` against itself named a winner in %d of %d tests; a rate of 5%% allows up to %d.", s.Control, named, s.Tests, most)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -10,8 +11,7 @@ import (
 	"github.com/warmpath/warmpath/internal/experiment"
 )
 
-// A setup is what all the tests share. A real day is too long to simulate
-// hundreds of times, so this one lasts as long as a test.
+// A setup is what the tests of a series share.
 type setup struct {
 	Workload string `json:"workload"`
 	Workers  int    `json:"workers"`
@@ -28,7 +28,8 @@ type setup struct {
 	TTFTSLOSecs float64 `json:"ttft_slo_secs"`
 }
 
-func defaultSetup() setup {
+// shortDay lasts as long as its test. A real day is too long to simulate hundreds of times.
+func shortDay() setup {
 	const period, pairs = 180, 12
 	workload := bench.Agents()
 	return setup{
@@ -37,7 +38,24 @@ func defaultSetup() setup {
 	}
 }
 
-func (s *setup) settings(control, candidate string) experiment.Settings {
+// onRealDay is the same traffic over 24 hours, for a test with the router's defaults.
+func (s setup) onRealDay() setup {
+	d := experiment.DefaultSettings()
+	s.DaySecs, s.PeriodSecs, s.WashoutSecs, s.Pairs, s.TTFTSLOSecs = 24*60*60, d.PeriodSecs, d.WashoutSecs, d.Pairs, d.TTFTSLOSecs
+	return s
+}
+
+// halved peaks, by default, at round_robin's goodput.
+func (s setup) halved() setup {
+	s.TroughRate, s.PeakRate = s.TroughRate/2, s.PeakRate/2
+	return s
+}
+
+func (s setup) String() string {
+	return fmt.Sprintf("%g h, %g to %g a second", s.DaySecs/3600, s.TroughRate, s.PeakRate)
+}
+
+func (s setup) settings(control, candidate string) experiment.Settings {
 	settings := experiment.DefaultSettings()
 	settings.Control, settings.Candidate = control, candidate
 	settings.PeriodSecs, settings.WashoutSecs, settings.Pairs, settings.TTFTSLOSecs = s.PeriodSecs, s.WashoutSecs, s.Pairs, s.TTFTSLOSecs
@@ -45,7 +63,7 @@ func (s *setup) settings(control, candidate string) experiment.Settings {
 }
 
 // sessions thins traffic at the peak rate down to the day's curve.
-func (s *setup) sessions(seed uint64) []bench.Session {
+func (s setup) sessions(seed uint64) []bench.Session {
 	// A little more than the test, for its last requests to have company.
 	length := s.WarmUpSecs + s.PeriodSecs*float64(2*s.Pairs+1)
 	random := rand.New(rand.NewPCG(seed, 0))
@@ -57,4 +75,4 @@ func (s *setup) sessions(seed uint64) []bench.Session {
 	})
 }
 
-func (s *setup) start() time.Duration { return time.Duration(s.WarmUpSecs * float64(time.Second)) }
+func (s setup) start() time.Duration { return time.Duration(s.WarmUpSecs * float64(time.Second)) }
