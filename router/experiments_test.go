@@ -170,11 +170,15 @@ func TestALongStreamCountsByItsFirstToken(t *testing.T) {
 func TestAnExperimentWarnsOfAShortWashout(t *testing.T) {
 	meanwhile(t)
 	r := newRig(t, 1, router.Options{})
-	for range 100 {
-		r.ask(chatPath, newChat(prose(300)).body())
+	// Diagnosis follows one block in eight, so a short prompt may have none.
+	repeated := newChat(prose(8000)).body()
+	for range 60 {
+		r.ask(chatPath, repeated)
 	}
 	id := r.startInCandidate("random", "round_robin", "")
-	contains(t, "the warnings", strings.Join(r.experiment(id).Warnings, "\n"), "shorter than the traffic's cache reuse")
+	eventually(t, "the report warns of the washout", func() bool {
+		return strings.Contains(strings.Join(r.experiment(id).Warnings, "\n"), "shorter than the traffic's cache reuse")
+	})
 }
 
 func TestReplicasShareAnExperimentThroughNATS(t *testing.T) {
