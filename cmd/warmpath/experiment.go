@@ -140,7 +140,7 @@ func (c *experimentCommand) parse(action string, args []string) (err error) {
 		return err
 	}
 	switch {
-	case action == "start" && !(c.flags.Given("control") && c.flags.Given("candidate")):
+	case action == "start" && (!c.flags.Given("control") || !c.flags.Given("candidate")):
 		return flags.Usagef("--control and --candidate are required; write --control cache_aware --candidate least_load")
 	case action != "start" && c.flags.Given("id") && c.id == "":
 		return flags.Usagef("the id is empty; give one, or leave it out for the latest experiment")
