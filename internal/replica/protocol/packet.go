@@ -115,10 +115,10 @@ func (e *Encoder) sendBody(body []byte, room int, send func([]byte)) {
 			flags |= flagDirect
 		}
 		e.sequence++
-		out := append(append(e.packet[:0], magic...), version, flags)
-		out = binary.LittleEndian.AppendUint64(out, uint64(e.Sender))
-		out = binary.LittleEndian.AppendUint64(out, e.sequence)
-		e.packet = append(out, body[at:end]...)
+		e.packet = append(append(e.packet[:0], magic...), version, flags)
+		e.packet = binary.LittleEndian.AppendUint64(e.packet, uint64(e.Sender))
+		e.packet = binary.LittleEndian.AppendUint64(e.packet, e.sequence)
+		e.packet = append(e.packet, body[at:end]...)
 		send(e.packet)
 	}
 }
