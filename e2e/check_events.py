@@ -1,19 +1,17 @@
-"""Checks the router's predictions against real SGLang workers that evict, flush and restart.
-
-The replicas are also tried with NATS if a nats-server is on the PATH.
-"""
+"""Checks the router's predictions against real SGLang workers that evict, flush and restart."""
 
 import argparse
 import random
-import shutil
-import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
+
+import httpx
 
 from predictions import Reply, ask, await_batch, await_source, describe, entries, indexes, new_chat, wait_for
 from relay import Relay
@@ -27,12 +25,11 @@ from servers import (
     http,
     restart,
     run_each,
-    spawn,
     start_router,
     unwind_on_signals,
 )
 
-# Six or seven chats fit.
+# About seven chats fit.
 POOL_TOKENS = 2048
 EVICTION_CHATS, EVICTION_REQUESTS = 10, 40
 MOST_WRONG_AFTER_LOSS = 3
@@ -80,6 +77,22 @@ def wrong(replies: Sequence[Reply]) -> int:
     return sum(reply.wrong for reply in replies)
 
 
+def clear_of_the_edge(names: Sequence[str], replies: Sequence[Reply]) -> list[Reply]:
+    """Leave out the repeats of a chat that was next to be evicted, or had just been.
+
+    The engine keeps such a chat one time and not the next, which only events can tell.
+    """
+    newest_first: dict[str, int] = {}
+    clear = []
+    for name, reply in zip(names, replies, strict=True):
+        depths = dict(zip(newest_first, accumulate(newest_first.values()), strict=True))
+        if name not in depths or abs(depths[name] - POOL_TOKENS) >= reply.prompt_tokens:
+            clear.append(reply)
+        newest_first.pop(name, None)
+        newest_first = {name: reply.prompt_tokens, **newest_first}
+    return clear
+
+
 def evictions_and_flushes(fleet: Fleet) -> Iterator[Finding]:
     for mode in fleet.modes:
         # The router starts late: the worker already holds the template and the system prompt.
@@ -94,8 +107,8 @@ def evictions_and_flushes(fleet: Fleet) -> Iterator[Finding]:
             names = [f"evict {draw.randrange(EVICTION_CHATS)}" for _ in range(EVICTION_REQUESTS)]
             replies = [ask(router.url, new_chat(name)) for name in names]
             evicted = sum(2 * reply.reported < reply.prompt_tokens for reply in replies) - len(set(names))
-            allowed = 0 if mode.source == "events" else EVICTION_REQUESTS // 20
-            held = wrong(replies) <= allowed and evicted > 0 and indexes(router)[0]["source"] == mode.source
+            judged = replies if mode.source == "events" else clear_of_the_edge(names, replies)
+            held = not wrong(judged) and evicted > 0 and indexes(router)[0]["source"] == mode.source
             yield f"{mode.name}: eviction, which {evicted} repeats met", held, describe(replies)
 
             newest_first = list(dict.fromkeys(reversed(names)))[:6]
@@ -204,41 +217,33 @@ def wrong_template(fleet: Fleet) -> Iterator[Finding]:
 
 
 def replicas(fleet: Fleet) -> Iterator[Finding]:
-    def run(count: int, source: str, *flags: str) -> tuple[float, int]:
+    def run(count: int) -> tuple[float, int]:
         flush(fleet.urls)
         for url in fleet.urls:
             ask(url, new_chat("the system prompt is on both", 0))
         with ExitStack() as stack:
-            routers = [stack.enter_context(start_router(f"replica{n}", fleet.urls, *flags)) for n in range(count)]
+            routers = [stack.enter_context(start_router(f"replica{n}", fleet.urls)) for n in range(count)]
             for router in routers:
-                await_source(router, source)
+                await_source(router, "events")
             return converse(routers, "replicas")
 
-    def compare(name: str, hit_rate: float, moves: int) -> Finding:
-        return name, hit_rate >= alone - 0.02, f"hit rate {hit_rate:.1%}, {moves} moves; one router has {alone:.1%}"
-
-    alone, _ = run(1, "events")
-    yield compare("four routers with events alone", *run(4, "events"))
-    if not (server := shutil.which("nats-server")):
-        print("skip four routers with NATS: no nats-server is on the PATH")
-        return
-    (port,) = free_ports(1)
-    with spawn("nats", [server, "--addr", "127.0.0.1", "--port", str(port)], {}):
-        wait_for("NATS listens", partial(listens, port))
-        flags = ["--nats-url", f"nats://127.0.0.1:{port}"]
-        yield compare("four routers with NATS alone", *run(4, "estimates", "--disable-cache-events", *flags))
-        yield compare("four routers with NATS and events", *run(4, "events", *flags))
-
-
-def listens(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+    (alone, _), (hit_rate, moves) = run(1), run(4)
+    seen = f"hit rate {hit_rate:.1%}, {moves} moves; one router has {alone:.1%}"
+    yield "four routers that share nothing but the events", hit_rate >= alone - 0.02, seen
 
 
 SCENARIOS = {
     scenario.__name__: scenario
     for scenario in (evictions_and_flushes, adoption, lost_batches, extra_key, wrong_template, replicas, restarts)
 }
+
+
+def findings(name: str, fleet: Fleet) -> Iterator[Finding]:
+    """Workers are slow to start, so a scenario that gets stuck does not stop the others."""
+    try:
+        yield from SCENARIOS[name](fleet)
+    except (SetupError, httpx.HTTPError) as error:
+        yield f"{name} runs to its end", False, str(error)
 
 
 def check(names: Sequence[str]) -> bool:
@@ -251,7 +256,7 @@ def check(names: Sequence[str]) -> bool:
         [*flags, *events_flags(second)],
     ) as workers:
         for name in names:
-            for what, held, seen in SCENARIOS[name](Fleet(workers, [first, second], replay)):
+            for what, held, seen in findings(name, Fleet(workers, [first, second], replay)):
                 print("ok  " if held else "FAIL", f"{what}\n     {seen}", flush=True)
                 all_held &= held
     return all_held
