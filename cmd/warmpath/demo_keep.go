@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -21,6 +22,9 @@ import (
 const (
 	// Traffic is made and played in rounds of this much simulated time, which bounds its memory.
 	demoRound = 2 * time.Hour
+	// A machine that cannot keep up skips sessions, or their backlog would slow it further.
+	// This is for each worker and kind of traffic, and over twice what is usually open.
+	maxKeptSessions = 12
 
 	carelessClient            = "support-bot"
 	carelessRequestsPerSecond = 0.1 // for each worker, in simulated time
@@ -43,13 +47,26 @@ func (d demo) keepBusy(ctx context.Context, url string) {
 // playOn takes up a schedule where it ended, so that the caches are warm with
 // its documents. Each later round has new ones.
 func playOn(ctx context.Context, driver bench.Driver, workload bench.Workload, schedule bench.Schedule) {
+	var open errgroup.Group
+	open.SetLimit(maxKeptSessions * schedule.Workers)
+	defer func() { _ = open.Wait() }() // its only error is ctx's
 	for played := schedule.Duration; ctx.Err() == nil; played = 0 {
 		schedule.Duration = played + demoRound
 		sessions := slices.DeleteFunc(bench.Generate(workload, schedule), func(s bench.Session) bool { return s.Start < played })
-		for i := range sessions {
-			sessions[i].Start -= played
+		slices.SortStableFunc(sessions, func(a, b bench.Session) int { return cmp.Compare(a.Start, b.Start) })
+		began := time.Now()
+		for _, session := range sessions {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(time.Duration(float64(session.Start-played)/driver.Speed) - time.Since(began)):
+			}
+			session.Start = 0
+			open.TryGo(func() error {
+				_, err := driver.Run(ctx, []bench.Session{session})
+				return err
+			})
 		}
-		_, _ = driver.Run(ctx, sessions) // its only error is ctx's
 		schedule.Seed++
 	}
 }

@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -126,6 +129,30 @@ func TestDemoComparesPoliciesAndKeepsServing(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestDemoSkipsSessionsWhileTheRouterIsBehind(t *testing.T) {
+	var arrived atomic.Int64
+	caughtUp := make(chan struct{})
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		arrived.Add(1)
+		<-caughtUp
+	}))
+	t.Cleanup(server.Close)
+	catchUp := sync.OnceFunc(func() { close(caughtUp) })
+	defer catchUp()
+	var playing sync.WaitGroup
+	t.Cleanup(playing.Wait)
+	d := demo{workers: 1, speed: 200}
+	playing.Go(func() { playOn(t.Context(), d.driver(server.URL), bench.RAG(), d.schedule(1)) })
+
+	awaitInDemo(t, "the limit is reached", func() bool { return arrived.Load() >= maxKeptSessions })
+	time.Sleep(300 * time.Millisecond) // some 60 more sessions are due
+	if got := arrived.Load(); got != maxKeptSessions {
+		t.Errorf("%d requests are open", got)
+	}
+	catchUp()
+	awaitInDemo(t, "the traffic goes on", func() bool { return arrived.Load() > maxKeptSessions })
 }
 
 func awaitInDemo(t *testing.T, what string, holds func() bool) {
