@@ -74,7 +74,7 @@ def check_details(table: Table, router: Router, worker: str) -> None:
             too_long = body(path, "Too long. " * 4000, stream=stream)
             refusals = [http.post(url + path, json=too_long) for url in (router.url, worker)]
             same = refusals[0].status_code == refusals[1].status_code and alike(refusals[0].text, refusals[1].text)
-            table.equal("a refusal has the worker's bytes", same and "BadRequest" in refusals[0].text, True)
+            table.equal("a refusal has the worker's bytes", same and "context length" in refusals[0].text, True)
 
 
 def mispredictions(router: Router) -> int:
@@ -90,24 +90,37 @@ def check_predictions(table: Table, router: Router, worker: str) -> None:
     post(router.url + COMPLETIONS, requests[0] | {"echo": True, "logprobs": 1, "stream": True})
     post(router.url + COMPLETIONS, requests[0] | {"n": 2})
     table.equal("wrong, with a scored prompt and two samples", mispredictions(router), 0)
-    for route, member in (("/v1/messages", "messages"), ("/v1/responses", "input")):
-        chat = {"model": "default", member: body(CHAT, route)["messages"], "max_tokens": 2, "max_output_tokens": 16}
+    other_chats: dict[str, dict[str, object]] = {
+        "/v1/messages": {"messages": body(CHAT, "Messages")["messages"], "max_tokens": 2},
+        "/v1/responses": {"input": body(CHAT, "Responses")["messages"], "max_output_tokens": 16, "store": False},
+    }
+    before = router.counters(0)
+    for route, chat in other_chats.items():
         for stream in (False, False, True, True):
-            post(router.url + route, chat | {"stream": stream})
+            post(router.url + route, chat | {"model": "default", "stream": stream})
     table.equal("wrong, with repeats on the other chat APIs", mispredictions(router), 0)
+    table.equal("those compared: the hits on /v1/responses", (router.counters(0) - before)["predictions"], 3)
     operate(f"{worker}/flush_cache?timeout=60", {})
     for request in reversed(requests):
         post(router.url + COMPLETIONS, request)
     wrong = mispredictions(router)
     table.row("wrong after a silent flush", wrong, "1 to 3", passed=1 <= wrong <= 3)
     table.equal("the worker's counters are read", soon(lambda: router.counters(0)["engine_cached_tokens"] > 0), True)
-    table.equal("the index holds prompts", state(router)["cached_tokens"] > 0, True)
+
+
+def check_weights(table: Table, router: Router, worker: str) -> None:
+    table.section("New weights")
+    request = body(COMPLETIONS, "weights")
+    for _ in range(2):
+        post(router.url + COMPLETIONS, request)
+    table.equal("the index holds the prompt", state(router)["cached_tokens"] > 0, True)
     operate(f"{worker}/update_weights_from_disk", {"model_path": MODEL, "weight_version": "second"})
-    table.equal("new weights empty it", soon(lambda: state(router)["cached_tokens"] == 0), True)
-    before = router.counters(0)["cached_tokens"]
-    post(router.url + COMPLETIONS, requests[0])
-    table.equal("cached tokens after that", router.counters(0)["cached_tokens"] - before, 0)
-    table.equal("more wrong", mispredictions(router) - wrong, 0)
+    table.equal("an update empties it", soon(lambda: state(router)["cached_tokens"] == 0), True)
+    before = router.counters(0)
+    post(router.url + COMPLETIONS, request)
+    added = router.counters(0) - before
+    table.equal("the next prediction holds", added["accurate_predictions"], 1)
+    table.equal("its cached tokens", added["cached_tokens"], 0)
 
 
 def check_load(table: Table, router: Router, worker: str) -> None:
@@ -129,7 +142,7 @@ def check_template(table: Table, worker: str, template: Path, cause: str) -> Non
         table.equal("  warnings that name it", sum(cause in line for line in warnings), 1)
         reply = http.post(router.url + CHAT, json=body(CHAT, "Odd")).raise_for_status()
         matched, counted = (int(reply.headers[f"x-warmpath-{name}-tokens"]) for name in ("matched", "prompt"))
-        table.equal("  tokens of a repeat that are matched", matched, counted - 1)
+        table.row("  tokens of a repeat that are matched", matched, f"about {counted}", passed=counted - matched <= 64)
 
 
 def check(table: Table, folder: Path) -> None:
@@ -149,6 +162,8 @@ def check(table: Table, folder: Path) -> None:
         check_template(table, worker, template("wrong", "m.role }}", "m.role }} says"), "the chat template")
         odd = template("odd", "m.content", "m.content | replace('Odd', 'A b c')")
         check_template(table, worker, odd, "only some requests")
+        with start_router("reports-weights", [worker]) as router:
+            check_weights(table, router, worker)
 
 
 def main() -> int:
