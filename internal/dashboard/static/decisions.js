@@ -94,7 +94,7 @@ function details(r) {
       r.candidates.length < r.eligible && `These are ${r.candidates.length} of the ${count(r.eligible)} eligible workers. `,
       "Match is the prompt tokens that a worker was expected to hold. ",
       r.candidates.some((c) => c.cost_secs !== null)
-        ? "Cost is the policy's estimate of the delay to this request and to the others there."
+        ? "Cost is the policy's price for load and lost cache, not a forecast of latency."
         : "No costs were worked out for this request."),
   ];
 }
