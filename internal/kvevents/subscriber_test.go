@@ -73,19 +73,18 @@ func retell(n Notice) string {
 	}[n.Kind]
 }
 
-func (l *listener) expect(story string) (last Notice) {
+func (l *listener) expect(story string) {
 	l.t.Helper()
 	for want := range strings.SplitSeq(story, ", ") {
 		select {
-		case last = <-l.notices:
-			if got := retell(last); got != want {
-				l.t.Fatalf("got %q (%v) where %q belongs in %q", got, last.Err, want, story)
+		case notice := <-l.notices:
+			if got := retell(notice); got != want {
+				l.t.Fatalf("got %q (%v) where %q belongs in %q", got, notice.Err, want, story)
 			}
 		case <-time.After(wirePatience):
 			l.t.Fatalf("no %q in %q", want, story)
 		}
 	}
-	return last
 }
 
 func TestSubscriberWithReplay(t *testing.T) {

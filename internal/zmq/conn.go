@@ -120,7 +120,7 @@ func (c *Conn) obey(command []byte) error {
 }
 
 // Send writes one message.
-func (c *Conn) Send(frames ...[]byte) error { return c.write(appendMessage(nil, frames)) }
+func (c *Conn) Send(frames ...[]byte) error { return c.write(spellMessage(frames)) }
 
 // write relies on a TCP connection never mixing the bytes of two writes.
 func (c *Conn) write(whole []byte) error {

@@ -26,7 +26,7 @@ func appendFrame(out []byte, flags byte, body []byte) []byte {
 	return append(binary.BigEndian.AppendUint64(append(out, flags|longFlag), uint64(len(body))), body...)
 }
 
-func appendMessage(out []byte, frames [][]byte) []byte {
+func spellMessage(frames [][]byte) (out []byte) {
 	for i, frame := range frames {
 		var flags byte
 		if i < len(frames)-1 {

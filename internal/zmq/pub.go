@@ -47,7 +47,7 @@ func (p *Pub) Serve(ctx context.Context, listener net.Listener) {
 
 // Send queues a message for those who have subscribed to a prefix of its topic.
 func (p *Pub) Send(topic []byte, frames ...[]byte) {
-	message := appendMessage(nil, append([][]byte{topic}, frames...))
+	message := spellMessage(append([][]byte{topic}, frames...))
 	wanted := func(prefix []byte) bool { return bytes.HasPrefix(topic, prefix) }
 	p.mu.Lock()
 	defer p.mu.Unlock()

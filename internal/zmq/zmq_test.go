@@ -225,8 +225,8 @@ func TestADeclaredLengthAllocatesLittle(t *testing.T) {
 
 func FuzzReceive(f *testing.F) {
 	const room = 300
-	f.Add(appendMessage(nil, everySize()[:3]))
-	f.Add(appendMessage(nil, everySize()[:4]))
+	f.Add(spellMessage(everySize()[:3]))
+	f.Add(spellMessage(everySize()[:4]))
 	f.Add([]byte(pubHello[greetingBytes:] + "\x04\x07\x04PING\x00\x00"))
 	f.Fuzz(func(t *testing.T, input []byte) {
 		if name := socketType(input); !bytes.Contains(input, []byte(name)) {
@@ -236,7 +236,7 @@ func FuzzReceive(f *testing.F) {
 		if err != nil {
 			return
 		}
-		again, err := reading(appendMessage(nil, frames), room).Receive()
+		again, err := reading(spellMessage(frames), room).Receive()
 		if err != nil || !reflect.DeepEqual(frames, again) || len(slices.Concat(frames...)) > room {
 			t.Errorf("%q came back as %q, %v", frames, again, err)
 		}
