@@ -15,7 +15,9 @@ import (
 	"runtime/pprof"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
+	"time"
 
 	warmpath "github.com/warmpath/warmpath/router"
 )
@@ -26,11 +28,24 @@ const serveArgument = "serve-for-diagnosis"
 // diagnosisFrames matches every function that runs only for diagnosis.
 const diagnosisFrames = `internal/insight|prompt\.\(\*Reader\)\.sketch|\.clientName|\.Explain|\.Costs`
 
-var profileShare = regexp.MustCompile(`accounting for \S+, ([\d.]+)% of`)
+const profilesDir = ".cache/bench/profiles"
+
+var (
+	profileShare   = regexp.MustCompile(`accounting for \S+, ([\d.]+)% of`)
+	notInFileNames = regexp.MustCompile(`\W+`)
+)
 
 // measureDiagnosis prints its share of the router's CPU in two ways. A profile is
 // precise, but does not see the collector's work. Paired rounds see all, noise included.
 func measureDiagnosis(ctx context.Context, rounds int, wanted *regexp.Regexp, text prose, tokenizer string) error {
+	profiles, err := filepath.Abs(profilesDir)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(profiles, 0o750); err != nil {
+		return err
+	}
+	stamped := measure{name: "CPU per 2 KB chat with a timestamp", unit: "µs", wholeAnswers: true, sample: text.stampedChats(2_000, 4000)}
 	empty, err := os.MkdirTemp("", "no-tokenizer")
 	if err != nil {
 		return err
@@ -39,11 +54,11 @@ func measureDiagnosis(ctx context.Context, rounds int, wanted *regexp.Regexp, te
 	fmt.Println("| Measure | With diagnosis | Its share of the profile | ÷ without it (range) |")
 	fmt.Println("|---|---|---|---|")
 	for _, dir := range []string{tokenizer, empty} {
-		for _, m := range measures(text) {
+		for _, m := range append(measures(text), stamped) {
 			if m.name += map[string]string{empty: ", no tokenizer"}[dir]; !m.wholeAnswers || !wanted.MatchString(m.name) {
 				continue
 			}
-			profile := filepath.Join(empty, "cpu.pprof")
+			profile := filepath.Join(profiles, notInFileNames.ReplaceAllString(m.name, "-")+".pprof")
 			samples, err := m.run(ctx, []router{ownRouter("on", dir != empty), ownRouter("off", dir != empty), ownRouter(profile, dir != empty)}, rounds, dir)
 			if err != nil {
 				return fmt.Errorf("%s: %w", m.name, err)
@@ -57,6 +72,18 @@ func measureDiagnosis(ctx context.Context, rounds int, wanted *regexp.Regexp, te
 	}
 	printDiagnosisMemory(text)
 	return nil
+}
+
+// stampedChats give diagnosis the most to do: it finds and places a change in each.
+func (p prose) stampedChats(size, count int) sampler {
+	return func(ctx context.Context, router *process, _ *fleet) (float64, error) {
+		system, bodies := p.message("system", size*9/10), make([][][]byte, clients)
+		for i := range count {
+			stamped := strings.Replace(system, `"content":"`, `"content":"It is `+time.Now().Format(time.RFC3339Nano)+". ", 1)
+			bodies[i%clients] = append(bodies[i%clients], chatBody(stamped+","+p.message("user", size/10), false))
+		}
+		return router.play(ctx, bodies)
+	}
 }
 
 // ownRouter runs this program as the router. The mode is on, off, or the path for a profile.

@@ -1,9 +1,6 @@
 package insight
 
-import (
-	"sort"
-	"time"
-)
+import "time"
 
 const keptEnds = 128
 
@@ -31,8 +28,11 @@ type overlap struct {
 
 // add takes a request that found open others on the worker when it was placed.
 func (e *ends) add(at, length time.Duration, uncached float64, open int) (o overlap) {
-	oldest := max(0, e.count-keptEnds)
-	first := oldest + sort.Search(e.count-oldest, func(i int) bool { return e.ring[(oldest+i)%keptEnds].at > at-length })
+	// The ring is out of the processor's cache by now, so a walk beats a binary search.
+	first, oldest := e.count, max(0, e.count-keptEnds)
+	for first > oldest && e.ring[(first-1)%keptEnds].at > at-length {
+		first--
+	}
 	if first < e.count {
 		end, count, scale := &e.ring[first%keptEnds], float64(e.count-first), 1.0
 		// Both are in lengths of this request.

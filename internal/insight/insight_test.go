@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -219,6 +220,14 @@ func TestARefusedRequestIsWithdrawnAndNotCounted(t *testing.T) {
 	e, found := a.Explain("id")
 	if d := a.Diagnose(epoch, nil); !withdrawn || d.SinceStart.Requests != 0 || !found || e.Summary != "The request reached no worker: queue_full." {
 		t.Errorf("withdrawn: %t; got %+v and %+v", withdrawn, d, e)
+	}
+}
+
+func TestAFullHitIsNotCalledAMiss(t *testing.T) {
+	var a Analyzer
+	a.Observe(served(func(r *record.Request) { r.MatchedTokens, r.Usage.CachedTokens = 999, 999 }))
+	if got := a.Recent(1).Requests[0].Summary; !strings.HasSuffix(got, "999 of its 1,000 prompt tokens were reported as cached.") {
+		t.Errorf("got %q", got)
 	}
 }
 

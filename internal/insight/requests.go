@@ -160,7 +160,8 @@ func describeMiss(e *Explanation) []string {
 	}
 	sentences := []string{fmt.Sprintf("%s of its %s prompt tokens were %s as cached.", Count(e.CachedTokens), Count(e.PromptTokens), e.Basis)}
 	for _, lost := range e.Causes.List() {
-		if lost.Tokens < minLossTokens && lost.Cause != e.Cause {
+		// An engine computes the last token even on a full hit.
+		if lost.Tokens <= 1 || lost.Tokens < minLossTokens && lost.Cause != e.Cause {
 			continue
 		}
 		sentence := Count(lost.Tokens) + " " + lost.Cause.Meaning()

@@ -12,6 +12,9 @@ import (
 // MakeSketches makes Read fill in Request.Sketch. Call it before any Read.
 func (r *Reader) MakeSketches() { r.history = new(history.History) }
 
+// MakeThoroughSketches is like MakeSketches, but samples nothing to save time.
+func (r *Reader) MakeThoroughSketches() { r.history = &history.History{Thorough: true} }
+
 // sketch takes the bytes that request.Prompt was hashed from.
 func (r *Reader) sketch(w *workspace, route Route, request *Request, c *chat, partition, content []byte) {
 	if r.history == nil || route == CountTokens {

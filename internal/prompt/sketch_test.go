@@ -77,13 +77,14 @@ func TestSketchesPlaceAValueThatChanges(t *testing.T) {
 				const after, requests = 1200, 12
 				head, tail, found := s.text(before), s.text(after), 0
 				for i := range requests {
-					change := s.chat(nil, head+values[name](i)+tail, s.text(200)).Change
+					value := values[name](i)
+					change := s.chat(nil, head+value+tail, s.text(200)).Change
 					if change == (record.Change{}) {
 						continue
 					}
 					found++
 					const framing = 8
-					if end := before + after; abs(change.PositionTokens-before-framing/s.tokenBytes) > 64 || abs(change.EndTokens-end) > 100+end/12 ||
+					if end := before + len(value)/s.tokenBytes + after; abs(change.PositionTokens-before-framing/s.tokenBytes) > 64 || abs(change.EndTokens-end) > 100+end/12 ||
 						change.Part != (record.Part{Role: "system"}) {
 						t.Errorf("%s after %d tokens: got %+v", name, before, change)
 					}
@@ -188,6 +189,21 @@ func TestSketchesFindReorderedTools(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAValueIsFoundAfterMuchCleanTraffic(t *testing.T) {
+	s := sketcher{NewReader(), rand.New(rand.NewPCG(1, 2)), 4}
+	s.MakeSketches()
+	for range 1000 {
+		s.chat(nil, s.text(200))
+	}
+	system := s.text(500)
+	for i := range 40 {
+		// Two of the prompts must be in the sample of one in eight. From then on each is searched.
+		if change := s.chat(nil, s.id()+system, s.text(20)).Change; i >= 20 && change.EndTokens < 400 {
+			t.Errorf("request %d: got %+v", i, change)
+		}
+	}
 }
 
 func TestABurstOfPromptsIsComparedWhole(t *testing.T) {

@@ -35,6 +35,11 @@ func (h *History) findChange(now time.Time, p *Prompt, seen int, earlier uint32)
 		return nil, 0
 	}
 	root, start := p.key(0), p.key(seen)
+	// Where prompts are known to change, each is searched.
+	known := h.siteOf(tagOf(start)).is(tagOf(start), now) || earlier != 0
+	if !known && !h.Thorough && !h.budget.allows(now) {
+		return nil, 0
+	}
 	h.near, h.far = p.appendNear(h.near[:0], from), p.appendFar(h.far[:0], from)
 	h.marks.noteAll(start, h.near)
 	h.marks.noteAll(^root, h.far)
@@ -52,7 +57,7 @@ func (h *History) findChange(now time.Time, p *Prompt, seen int, earlier uint32)
 		*at = site{tag: tagOf(tools.key), offset: offset, part: part, changed: now}
 		return at, repeatEnd(h.far, tools.end, len(p.Content))
 	}
-	if changed, resumed, end := shortChange(h.near, len(p.Content)); end > 0 {
+	if changed, resumed, end := shortChange(h.near, from, len(p.Content)); end > 0 {
 		if end = repeatEnd(h.far, end, len(p.Content)); end-resumed >= minRepeatFactor*changed {
 			at = h.siteOf(tagOf(start))
 			*at = site{tag: tagOf(start), offset: h.locate(p, start, from), part: part, changed: now}
@@ -82,7 +87,7 @@ func (h *History) locate(p *Prompt, start uint64, from int) int {
 
 // shortChange looks for a long run of seen chunks after few new ones. It returns
 // about how many bytes changed, and the run's start and end. The end is zero if there is none.
-func shortChange(near []chunk, size int) (changed, start, end int) {
+func shortChange(near []chunk, from, size int) (changed, start, end int) {
 	start = -1
 	for i, c := range near {
 		if c.seen {
@@ -91,6 +96,10 @@ func shortChange(near []chunk, size int) (changed, start, end int) {
 				if start = c.offset; i > 0 {
 					changed += (start - near[i-1].offset) / 2
 				}
+			}
+			if changed == 0 {
+				// No chunk has met the change, which may lie anywhere in the first block.
+				start = max(start, from+block)
 			}
 			if changed > maxChangeBytes {
 				break

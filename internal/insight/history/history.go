@@ -65,12 +65,16 @@ func (p *Prompt) tokensAt(offset int) int {
 // A History has a fixed size, which it takes at the first whole block. Each new hash
 // overwrites whatever had its slot. The zero value is ready to use.
 type History struct {
+	// Thorough searches every prompt for a change, whatever that costs.
+	Thorough bool
+
 	waiting atomic.Int32
 
 	mu     sync.Mutex
 	blocks *[blockSlots]seenBlock
 	marks  *marks
 	sites  *[siteSlots]site
+	budget budget
 
 	near, far []chunk // scratch
 }
@@ -152,6 +156,7 @@ func (h *History) compare(now time.Time, p *Prompt, blocks int, sketch *record.S
 
 	if at, end := h.findChange(now, p, seen, siteTag); at != nil {
 		siteTag = at.tag
+		h.budget.reward()
 		sketch.Change = record.Change{PositionTokens: p.tokensAt(at.offset), EndTokens: p.tokensAt(end), Part: at.part}
 	}
 	for i := seen + 1; i <= blocks; i++ {

@@ -1,0 +1,32 @@
+package history
+
+import "time"
+
+// Looking for a change is most of the work for a short prompt, and on clean
+// traffic it finds nothing. So after a run of vain searches only a sample is made.
+const (
+	searchBurst       = 500
+	searchesPerSecond = 20
+	promptsPerSearch  = 8
+)
+
+// A budget counts the searches that have not been earned back. The zero value is full.
+type budget struct {
+	spent float64
+	at    time.Time
+}
+
+// allows is called once for each prompt that could be searched.
+func (b *budget) allows(now time.Time) bool {
+	if now.After(b.at) {
+		b.spent, b.at = b.spent-searchesPerSecond*now.Sub(b.at).Seconds(), now
+	}
+	if b.spent = max(0, b.spent-1.0/promptsPerSearch); b.spent >= searchBurst {
+		return false
+	}
+	b.spent++
+	return true
+}
+
+// reward pays for the next searches, since this one found a change.
+func (b *budget) reward() { b.spent -= promptsPerSearch }
