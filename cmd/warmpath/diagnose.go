@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/warmpath/warmpath/internal/flags"
@@ -68,12 +69,14 @@ func runDiagnose(ctx context.Context, args []string, stdin io.Reader, stdout, st
 	return printDiagnosis(stdout, asJSON, diagnosis, diagnosisText(&diagnosis))
 }
 
+var routerAddress = regexp.MustCompile(`://|^[^/\\]+:\d+$`)
+
 // nameDiagnoseSource lets a first argument stand for --url or --file.
 func nameDiagnoseSource(args []string) []string {
 	switch {
 	case len(args) == 0, args[0] != "-" && strings.HasPrefix(args[0], "-"):
 		return args
-	case strings.Contains(args[0], "://"):
+	case routerAddress.MatchString(args[0]):
 		return append([]string{"--url=" + args[0]}, args[1:]...)
 	}
 	return append([]string{"--file=" + args[0]}, args[1:]...)

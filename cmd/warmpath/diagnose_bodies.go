@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"compress/gzip"
 	"context"
 	"encoding/json/jsontext"
 	"errors"
@@ -26,8 +27,7 @@ func forEachBody(ctx context.Context, input io.Reader, visit func(place string, 
 	defer reader.Close()
 	defer context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })()
 	go func() {
-		_, err := io.Copy(writer, transform.NewReader(input, unicode.BOMOverride(transform.Nop)))
-		writer.CloseWithError(err)
+		writer.CloseWithError(copyAsUTF8(writer, input))
 	}()
 	text := bufio.NewReader(reader)
 	if start, _ := text.Peek(text.Size()); spreadOverLines.Match(start) { // a read error comes again
@@ -48,6 +48,19 @@ func forEachBody(ctx context.Context, input io.Reader, visit func(place string, 
 		return fmt.Errorf("line %d: over %d MiB; put each body on a line of its own", number, maxLineBytes>>20)
 	}
 	return lines.Err()
+}
+
+// copyAsUTF8 also unpacks gzip, as rotated logs are.
+func copyAsUTF8(to io.Writer, from io.Reader) (err error) {
+	buffered := bufio.NewReader(from)
+	from = buffered
+	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" { // a read error comes again
+		if from, err = gzip.NewReader(buffered); err != nil {
+			return fmt.Errorf("unpacking it: %w", err)
+		}
+	}
+	_, err = io.Copy(to, transform.NewReader(from, unicode.BOMOverride(transform.Nop)))
+	return err
 }
 
 // forEachValue stops at the first error, since nothing shows where the next value starts.

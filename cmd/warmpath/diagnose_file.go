@@ -95,27 +95,33 @@ func (f *bodiesFile) diagnose(ctx context.Context, stdin io.Reader, stderr io.Wr
 	return d, nil
 }
 
-// observe takes a body, bare or under "body" as in a file for OpenAI's Batch API.
+// observe takes a body, bare, under "body" as in a file for OpenAI's Batch API, or under "request".
 func (f *bodiesFile) observe(ctx context.Context, client string, body []byte) error {
 	var wrapper struct {
-		Body        json.RawMessage
-		URL, Client any
+		Body, Request json.RawMessage
+		URL, Client   any
 	}
 	if !utf8.Valid(body) {
-		return errors.New("not UTF-8 text; save the file as UTF-8, uncompressed")
+		return errors.New("not UTF-8 text; save the file as UTF-8, plain or with gzip")
 	}
 	if err := json.Unmarshal(body, &wrapper); err != nil {
 		return errors.New("not one whole JSON object; put each body on one line, as jq -c does")
 	}
 	routeName := f.routeName
+	if wrapper.Body == nil {
+		wrapper.Body = wrapper.Request
+	}
 	if wrapper.Body != nil {
 		// Logs often hold the body as a string.
 		var text string
 		if body = wrapper.Body; json.Unmarshal(body, &text) == nil {
 			body = []byte(text)
 		}
+		// A URL that is no route of ours, such as a proxy's, leaves it to the body.
 		if url, _ := wrapper.URL.(string); strings.HasPrefix(url, "/") {
-			routeName = cmp.Or(routeName, url)
+			if _, err := prompt.ParseRoute(url); err == nil {
+				routeName = cmp.Or(routeName, url)
+			}
 		}
 	}
 	if name, _ := wrapper.Client.(string); name != "" {
@@ -156,7 +162,7 @@ func (f *bodiesFile) readerOf(model string) (string, *prompt.Reader) {
 	if f.readers[model] == nil {
 		reader := prompt.NewReader()
 		reader.SetEncoder(f.encoder)
-		reader.MakeSketches()
+		reader.MakeThoroughSketches()
 		f.readers[model] = reader
 	}
 	return model, f.readers[model]

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"compress/gzip"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -57,6 +58,11 @@ func TestDiagnoseReadsFilesHoweverTheyWereSaved(t *testing.T) {
 		return text
 	}
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(lines)
+	var packed strings.Builder
+	packer := gzip.NewWriter(&packed)
+	if _, err := packer.Write([]byte(lines)); err != nil || packer.Close() != nil {
+		t.Fatal(err)
+	}
 	for name, file := range map[string]string{
 		"BOM, CRLF and blank lines": "\uFEFF" + each("%s\r\n \r\n"),
 		"UTF-16":                    utf16,
@@ -64,6 +70,8 @@ func TestDiagnoseReadsFilesHoweverTheyWereSaved(t *testing.T) {
 		"an array on one line":      "[" + strings.Join(bodies, ",") + "]",
 		"laid out for reading":      strings.ReplaceAll(lines, "{", "{\n  "),
 		"a batch":                   each(`{"custom_id":"1","method":"POST","url":"/v1/chat/completions","body":%s}` + "\n"),
+		"gzip":                      packed.String(),
+		"a proxy's log":             each(`{"url":"/llm/v1/chat/completions?v=2","request":%s,"response":{}}` + "\n"),
 		"bodies as strings":         each(`{"body":%q}` + "\n"),
 	} {
 		if got, _ := runDiagnosis(t, 0, file, "--file", "-"); got != want {
@@ -128,7 +136,7 @@ func TestDiagnoseAsksARouterAndKeepsClientsTextPlain(t *testing.T) {
 	server := httptest.NewServer(routes)
 	defer server.Close()
 
-	summary, _ := runDiagnosis(t, 0, "", server.URL)
+	summary, _ := runDiagnosis(t, 0, "", server.Listener.Addr().String())
 	request, _ := runDiagnosis(t, 0, "", "--url", server.URL, "--request", "a/b")
 	_, unknown := runDiagnosis(t, exitFailure, "", server.URL, "--request", "..")
 	all := summary + request + unknown
