@@ -97,7 +97,7 @@ def check_predictions(table: Table, router: Router, worker: str) -> None:
     before = router.counters(0)
     for route, chat in other_chats.items():
         for stream in (False, False, True, True):
-            post(router.url + route, chat | {"model": "default", "stream": stream})
+            post(router.url + route, chat | {"model": MODEL, "stream": stream})
     table.equal("wrong, with repeats on the other chat APIs", mispredictions(router), 0)
     table.equal("those compared: the hits on /v1/responses", (router.counters(0) - before)["predictions"], 3)
     operate(f"{worker}/flush_cache?timeout=60", {})
