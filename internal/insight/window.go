@@ -88,7 +88,8 @@ func (p *period) blame(r *record.Request, m *miss) {
 		who := culprit{cause: lost.Cause, client: r.Client}
 		if lost.Cause == StaleIndex {
 			who.worker = computing(r).Worker
-		} else if lost.Cause == VolatilePrefix {
+		}
+		if lost.Cause == VolatilePrefix {
 			who.part, who.block = m.part, m.position/prefixindex.BlockTokens
 		}
 		if len(p.culprits) >= maxCulprits && p.culprits[who] == nil {

@@ -206,6 +206,18 @@ func TestAValueIsFoundAfterMuchCleanTraffic(t *testing.T) {
 	}
 }
 
+func TestABranchInALongPromptIsLearned(t *testing.T) {
+	onBothBases(t, func(t *testing.T, s sketcher) {
+		shared := s.text(3000)
+		s.chat(nil, shared, s.text(3000))
+		for _, slack := range []int{8 * 64, 64} {
+			if seen := s.chat(nil, shared, s.text(3000)).SeenTokens; abs(seen-3000) > slack {
+				t.Errorf("%d tokens were seen, want 3000 within %d", seen, slack)
+			}
+		}
+	})
+}
+
 func TestABurstOfPromptsIsComparedWhole(t *testing.T) {
 	onBothBases(t, func(t *testing.T, s sketcher) {
 		var burst sync.WaitGroup

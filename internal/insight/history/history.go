@@ -33,6 +33,10 @@ const (
 	// maxBlocks keeps one endless prompt from wiping out all the others.
 	maxBlocks = 1 << 14
 
+	// Each block costs a miss in the processor's cache. So of a long new stretch, only the ends
+	// are kept whole, and between them every eighth. A prompt that branches off there fills the gap.
+	denseBlocks, stride = 16, 8
+
 	// A comparison takes microseconds, so this many are a burst, and more are an overload.
 	maxWaiting = 64
 
@@ -65,7 +69,7 @@ func (p *Prompt) tokensAt(offset int) int {
 // A History has a fixed size, which it takes at the first whole block. Each new hash
 // overwrites whatever had its slot. The zero value is ready to use.
 type History struct {
-	// Thorough searches every prompt for a change, whatever that costs.
+	// Thorough keeps every block and searches every prompt for a change, whatever that costs.
 	Thorough bool
 
 	waiting atomic.Int32
@@ -141,14 +145,7 @@ func (h *History) compare(now time.Time, p *Prompt, blocks int, sketch *record.S
 	if h.blocks == nil {
 		h.blocks, h.marks, h.sites = new([blockSlots]seenBlock), new(marks), new([siteSlots]site)
 	}
-	// Going backwards steps over the blocks that have been overwritten.
-	seen, siteTag := blocks, uint32(0)
-	for ; seen > 0; seen-- {
-		if key := p.key(seen); h.slot(key).tag == tagOf(key) {
-			siteTag = h.slot(key).site
-			break
-		}
-	}
+	seen, siteTag := h.seenBlocks(p, blocks)
 	sketch.Compared, sketch.SeenTokens = true, p.tokensAt(seen*block)
 	if seen == blocks {
 		return seen
@@ -160,12 +157,34 @@ func (h *History) compare(now time.Time, p *Prompt, blocks int, sketch *record.S
 		sketch.Change = record.Change{PositionTokens: p.tokensAt(at.offset), EndTokens: p.tokensAt(end), Part: at.part}
 	}
 	for i := seen + 1; i <= blocks; i++ {
-		key := p.key(i)
-		*h.slot(key) = seenBlock{tagOf(key), siteTag}
+		if i%stride == 0 || i <= seen+denseBlocks || i > blocks-denseBlocks || h.Thorough {
+			key := p.key(i)
+			*h.slot(key) = seenBlock{tagOf(key), siteTag}
+		}
 	}
 	hashed, first := p.Hashed, seen+1
 	sketch.Withdraw = func() { h.forget(hashed, first, blocks) }
 	return seen
+}
+
+// seenBlocks returns the longest start that is remembered, and its site.
+func (h *History) seenBlocks(p *Prompt, blocks int) (seen int, siteTag uint32) {
+	has := func(i int) bool {
+		key := p.key(i)
+		slot := h.slot(key)
+		if slot.tag == tagOf(key) {
+			seen, siteTag = i, slot.site
+		}
+		return seen == i
+	}
+	// Going backwards steps over the blocks that have been overwritten.
+	for i := blocks / stride * stride; i > 0 && !has(i); {
+		i -= stride
+	}
+	for i, last := min(blocks, seen+stride-1), seen; i > last && !has(i); {
+		i--
+	}
+	return seen, siteTag
 }
 
 func (h *History) forget(hashed prefixindex.Prompt, first, last int) {
