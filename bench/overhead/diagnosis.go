@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"runtime/pprof"
@@ -89,7 +90,9 @@ func (p prose) stampedChats(size, count int) sampler {
 // ownRouter runs this program as the router. The mode is on, off, or the path for a profile.
 func ownRouter(mode string, tokenizes bool) router {
 	r := routers[0]
-	r.stopSignal = syscall.SIGTERM
+	if r.stopSignal = syscall.SIGTERM; filepath.IsAbs(mode) {
+		r.warmSignal = syscall.SIGUSR1
+	}
 	r.command = func(_, port, _ string, workerURLs []string) ([]string, error) {
 		self, err := os.Executable()
 		return append([]string{self, serveArgument, mode, port}, workerURLs...), err
@@ -115,26 +118,25 @@ func serveForDiagnosis(ctx context.Context, mode, port string, workerURLs []stri
 			return err
 		}
 		defer file.Close()
-		if err := pprof.StartCPUProfile(file); err != nil {
-			return err
-		}
+		// The warm-up loads the tokenizer and first touches the tables' pages, once in a router's life.
+		warm := make(chan os.Signal, 1)
+		signal.Notify(warm, syscall.SIGUSR1)
+		go func() {
+			<-warm
+			_ = pprof.StartCPUProfile(file) // fails only if one is running
+		}()
 		defer pprof.StopCPUProfile()
 	}
 	context.AfterFunc(ctx, func() { _ = r.Shutdown(ctx) }) // nothing is in flight
 	return r.Serve(listener, nil)
 }
 
-// diagnosisShare is in percent. Loading the tokenizer is left out of the whole.
+// diagnosisShare is in percent.
 func diagnosisShare(ctx context.Context, profile string) (float64, error) {
-	var shares []float64
-	for _, filter := range []string{"-focus=" + diagnosisFrames, `-ignore=tokenizer\.Load`} {
-		out, err := exec.CommandContext(ctx, "go", "tool", "pprof", "-top", "-nodefraction=0", filter, profile).CombinedOutput()
-		match := profileShare.FindSubmatch(out)
-		if match == nil {
-			return 0, errors.Join(fmt.Errorf("go tool pprof gave no share:\n%s", out), err)
-		}
-		share, _ := strconv.ParseFloat(string(match[1]), 64) // the pattern allows only a number
-		shares = append(shares, share)
+	out, err := exec.CommandContext(ctx, "go", "tool", "pprof", "-top", "-nodefraction=0", "-focus="+diagnosisFrames, profile).CombinedOutput()
+	match := profileShare.FindSubmatch(out)
+	if match == nil {
+		return 0, errors.Join(fmt.Errorf("go tool pprof gave no share:\n%s", out), err)
 	}
-	return 100 * shares[0] / shares[1], nil
+	return strconv.ParseFloat(string(match[1]), 64)
 }

@@ -108,6 +108,11 @@ func (m measure) run(ctx context.Context, routers []router, rounds int, tokenize
 					return nil, err
 				}
 			}
+			if round == 0 && router.warmSignal != 0 {
+				if err := processes[i].cmd.Process.Signal(router.warmSignal); err != nil {
+					return nil, err
+				}
+			}
 			value, err := m.sample(ctx, processes[i], workers)
 			if err != nil {
 				processes[i].stop()

@@ -32,6 +32,8 @@ type router struct {
 	readyText func(workers int) []string
 	// stopSignal is SIGKILL if zero.
 	stopSignal syscall.Signal
+	// warmSignal, if set, is sent when the warm-up is over.
+	warmSignal syscall.Signal
 }
 
 // Each has its default policy. sglang_router logs every request unless it is told not to.
