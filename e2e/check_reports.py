@@ -99,7 +99,8 @@ def check_predictions(table: Table, router: Router, worker: str) -> None:
         for stream in (False, False, True, True):
             post(router.url + route, chat | {"model": MODEL, "stream": stream})
     table.equal("wrong, with repeats on the other chat APIs", mispredictions(router), 0)
-    table.equal("those compared: the hits on /v1/responses", (router.counters(0) - before)["predictions"], 3)
+    # Even the first is a hit, on the template's opening.
+    table.equal("those compared: the hits on /v1/responses", (router.counters(0) - before)["predictions"], 4)
     operate(f"{worker}/flush_cache?timeout=60", {})
     for request in reversed(requests):
         post(router.url + COMPLETIONS, request)
