@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -78,10 +79,18 @@ def spawn(name: str, command: Sequence[str], env: dict[str, str]) -> Iterator[Pr
         popen.wait()
 
 
+# A worker binds its ports minutes after they are chosen. These are below the
+# range that the system hands out meanwhile, and each is tried only once.
+_untried_ports = random.sample(range(20000, 29000), 9000)
+
+
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [s.getsockname()[1] for s in sockets]
+    ports: list[int] = []
+    while len(ports) < count:
+        port = _untried_ports.pop()
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.append(port)
+    return ports
 
 
 def unwind_on_signals(program: str) -> None:
