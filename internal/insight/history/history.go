@@ -74,13 +74,18 @@ type History struct {
 
 	waiting atomic.Int32
 
-	mu     sync.Mutex
-	blocks *[blockSlots]seenBlock
-	marks  *marks
+	mu sync.Mutex
+	*tables
 	sites  *[siteSlots]site
 	budget budget
 
 	near, far []chunk // scratch
+}
+
+// tables holds no pointers, so the collector does not read it.
+type tables struct {
+	blocks [blockSlots]seenBlock
+	marks  marks
 }
 
 type seenBlock struct {
@@ -142,8 +147,9 @@ func (h *History) Sketch(now time.Time, p *Prompt) *record.Sketch {
 func (h *History) compare(now time.Time, p *Prompt, blocks int, sketch *record.Sketch) int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.blocks == nil {
-		h.blocks, h.marks, h.sites = new([blockSlots]seenBlock), new(marks), new([siteSlots]site)
+	if h.tables == nil {
+		h.tables, h.sites = new(tables), new([siteSlots]site)
+		h.preferHugePages()
 	}
 	seen, siteTag := h.seenBlocks(p, blocks)
 	sketch.Compared, sketch.SeenTokens = true, p.tokensAt(seen*block)
