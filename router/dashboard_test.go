@@ -100,3 +100,16 @@ func TestTheOverviewCountsWhatWasServed(t *testing.T) {
 	equal(t, "the worker", jsonAt(overview, "workers", 0, "url"), fmt.Sprintf("%q", r.workers[0].URL))
 	equal(t, "its status", jsonAt(overview, "workers", 0, "status"), `"healthy"`)
 }
+
+func TestTheDataRoutesGiveErrorsInOneForm(t *testing.T) {
+	meanwhile(t)
+	r := launch(t, router.Options{})
+	for route, code := range map[string]string{
+		"overview?window_secs=7": "bad_request", "requests/unknown": "request_not_found", "experiments/unknown": "not_found",
+	} {
+		got := r.get("/warmpath/" + route)
+		equal(t, route, got.header.Get("X-Smg-Error-Code"), code)
+		contains(t, route, got.body, `"code":"`+code+`"`)
+		contains(t, route, got.body, `"param":null`)
+	}
+}

@@ -165,7 +165,7 @@ func (c *operatorClient) refusal(status int, body []byte) error {
 	message := reply.Error.Message
 	switch {
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
-		message = "the router wants its admin key; give it with --admin-api-key or WARMPATH_ADMIN_API_KEY"
+		message = "the router wants its admin key; give it with --admin-api-key or WARMPATH_ADMIN_API_KEY, and start the router with one if it has only tenants' keys"
 	case message == "":
 		message = fmt.Sprintf("%s answered %d %s; check that --url is a warmpath router", c.url, status, http.StatusText(status))
 	}

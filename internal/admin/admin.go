@@ -3,7 +3,6 @@
 package admin
 
 import (
-	"encoding/json"
 	"net/http"
 
 	"github.com/warmpath/warmpath/internal/fleet"
@@ -35,13 +34,6 @@ func Routes(workers *fleet.Fleet, metrics http.Handler) map[string]http.Handler 
 }
 
 type object = map[string]any
-
-func replyJSON(w http.ResponseWriter, status int, value any) {
-	text, _ := json.Marshal(value) // our own types always encode
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_, _ = w.Write(text) // to a buffer
-}
 
 func replyText(w http.ResponseWriter, status int, text string) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/jsonreply"
 	"github.com/warmpath/warmpath/internal/keys"
 	"github.com/warmpath/warmpath/internal/sglang"
 	"github.com/warmpath/warmpath/internal/telemetry"
@@ -83,7 +84,7 @@ func (a admin) flushCache(w http.ResponseWriter, r *http.Request) {
 	if len(failed) > 0 {
 		status, reply["status"], reply["successful"], reply["failed"] = http.StatusPartialContent, "partial_success", successful, failed
 	}
-	replyJSON(w, status, reply)
+	jsonreply.Write(w, status, reply)
 }
 
 func (a admin) loads(w http.ResponseWriter, r *http.Request) {
@@ -96,7 +97,7 @@ func (a admin) loads(w http.ResponseWriter, r *http.Request) {
 			entries = append(entries, object{"worker": worker.URL, "load": loadOf(strings.TrimPrefix(worker.URL, answer.member.URL), answer.value)})
 		}
 	}
-	replyJSON(w, http.StatusOK, object{"workers": entries})
+	jsonreply.Write(w, http.StatusOK, object{"workers": entries})
 }
 
 // loadOf takes "@" and a rank, or "" for all ranks. It returns -1 if there is no report.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/jsonreply"
 )
 
 // These are the routes that sglang_router had before /workers.
@@ -82,5 +83,5 @@ func (a admin) listURLs(w http.ResponseWriter, _ *http.Request) {
 			urls = append(urls, member.URL)
 		}
 	}
-	replyJSON(w, http.StatusOK, object{"urls": urls})
+	jsonreply.Write(w, http.StatusOK, object{"urls": urls})
 }

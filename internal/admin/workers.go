@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/jsonreply"
 	"github.com/warmpath/warmpath/internal/record"
 )
 
@@ -93,7 +94,7 @@ func (a admin) listWorkers(w http.ResponseWriter, _ *http.Request) {
 	for _, model := range models {
 		tokenizers[cmp.Or(model.Name, fleet.UnknownModel)] = model.Tokenizer()
 	}
-	replyJSON(w, http.StatusOK, object{"workers": views, "total": len(views), "stats": stats, "tokenizer": models[0].Tokenizer(), "tokenizers": tokenizers})
+	jsonreply.Write(w, http.StatusOK, object{"workers": views, "total": len(views), "stats": stats, "tokenizer": models[0].Tokenizer(), "tokenizers": tokenizers})
 }
 
 func (a admin) showWorker(w http.ResponseWriter, r *http.Request) {
@@ -110,7 +111,7 @@ func (a admin) showWorker(w http.ResponseWriter, r *http.Request) {
 			shown = view
 		}
 	}
-	replyJSON(w, http.StatusOK, shown)
+	jsonreply.Write(w, http.StatusOK, shown)
 }
 
 func (a admin) createWorker(w http.ResponseWriter, r *http.Request) {
@@ -148,7 +149,7 @@ func (a admin) createWorker(w http.ResponseWriter, r *http.Request) {
 		message = "The worker was there already, and is unchanged."
 	}
 	w.Header().Set("Location", "/workers/"+id)
-	replyJSON(w, http.StatusAccepted, object{"status": "accepted", "worker_id": id, "url": asked.URL, "location": "/workers/" + id, "message": message})
+	jsonreply.Write(w, http.StatusAccepted, object{"status": "accepted", "worker_id": id, "url": asked.URL, "location": "/workers/" + id, "message": message})
 }
 
 var roles = map[string]record.Role{"": record.Regular, "regular": record.Regular, "prefill": record.Prefill, "decode": record.Decode}
@@ -171,14 +172,14 @@ func accept(w http.ResponseWriter, r *http.Request, err error, message string) {
 		refuse(w, err)
 		return
 	}
-	replyJSON(w, http.StatusAccepted, object{"status": "accepted", "worker_id": r.PathValue("id"), "message": message})
+	jsonreply.Write(w, http.StatusAccepted, object{"status": "accepted", "worker_id": r.PathValue("id"), "message": message})
 }
 
 func refuse(w http.ResponseWriter, err error) {
 	if errors.Is(err, fleet.ErrNoSuchWorker) {
-		replyJSON(w, http.StatusNotFound, object{"error": err.Error(), "code": "WORKER_NOT_FOUND"})
+		jsonreply.Write(w, http.StatusNotFound, object{"error": err.Error(), "code": "WORKER_NOT_FOUND"})
 	} else {
-		replyJSON(w, http.StatusBadRequest, object{"error": err.Error(), "code": "BAD_REQUEST"})
+		jsonreply.Write(w, http.StatusBadRequest, object{"error": err.Error(), "code": "BAD_REQUEST"})
 	}
 }
 

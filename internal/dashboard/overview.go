@@ -2,10 +2,10 @@ package dashboard
 
 import (
 	"cmp"
-	"encoding/json"
 	"net/http"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/jsonreply"
 	"github.com/warmpath/warmpath/internal/record"
 )
 
@@ -14,8 +14,6 @@ const seriesPoints = 60
 // Each window is a whole number of steps for each point.
 var windows = map[string]time.Duration{"300": 5 * time.Minute, "900": 15 * time.Minute, "3600": time.Hour}
 
-const badWindow = `{"error":{"type":"invalid_request_error","code":"bad_request","message":"window_secs must be 300, 900 or 3600."}}`
-
 // Overview answers GET /warmpath/overview with the recent traffic and the workers.
 type Overview struct {
 	Traffic  *Traffic
@@ -23,14 +21,12 @@ type Overview struct {
 }
 
 func (o Overview) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("Content-Type", "application/json")
 	window, known := windows[cmp.Or(r.URL.Query().Get("window_secs"), "300")]
 	if !known {
-		w.WriteHeader(http.StatusBadRequest)
-		_, _ = w.Write([]byte(badWindow)) // to a buffer
+		jsonreply.Refuse(w, http.StatusBadRequest, "bad_request", "window_secs must be 300, 900 or 3600.")
 		return
 	}
-	_ = json.NewEncoder(w).Encode(o.describe(time.Now(), window)) // our own types, to a buffer
+	jsonreply.Write(w, http.StatusOK, o.describe(time.Now(), window))
 }
 
 func (o Overview) describe(now time.Time, window time.Duration) overview {

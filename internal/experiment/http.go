@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/warmpath/warmpath/internal/jsonreply"
 )
 
 const basePath = "/warmpath/experiments"
@@ -31,19 +33,14 @@ func answer[T any](status int, handle func(id string, body []byte) (T, error)) h
 		if err == nil {
 			reply, err = handle(request.PathValue("id"), body)
 		}
-		code := status
-		if err != nil {
-			refused, ok := errors.AsType[*refusal](err)
-			if !ok {
-				refused = &refusal{http.StatusBadRequest, "bad_request", err.Error()}
-			}
-			code = refused.status
-			reply = map[string]any{"error": map[string]string{"message": refused.message, "type": http.StatusText(code), "code": refused.code}}
+		switch refused, isRefusal := errors.AsType[*refusal](err); {
+		case isRefusal:
+			jsonreply.Refuse(w, refused.status, refused.code, refused.message)
+		case err != nil:
+			jsonreply.Refuse(w, http.StatusBadRequest, "bad_request", err.Error())
+		default:
+			jsonreply.Write(w, status, reply)
 		}
-		w.Header().Set("Content-Type", "application/json")
-		w.Header().Set("Cache-Control", "no-store")
-		w.WriteHeader(code)
-		_, _ = w.Write(mustEncode(reply)) // to a buffer
 	}
 }
 

@@ -1,12 +1,12 @@
 package insight
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"strconv"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/jsonreply"
 	"github.com/warmpath/warmpath/internal/record"
 )
 
@@ -16,7 +16,9 @@ const defaultLimit, maxLimit = 50, 1000
 func (a *Analyzer) Routes(now func() time.Time, workers func() []record.Worker) map[string]http.Handler {
 	routes := make(map[string]http.Handler)
 	for pattern, handler := range map[string]http.HandlerFunc{
-		"GET /warmpath/diagnosis":     func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, a.Diagnose(now(), workers())) },
+		"GET /warmpath/diagnosis": func(w http.ResponseWriter, _ *http.Request) {
+			jsonreply.Write(w, http.StatusOK, a.Diagnose(now(), workers()))
+		},
 		"GET /warmpath/requests":      a.serveRecent,
 		"GET /warmpath/requests/{id}": a.serveRequest,
 	} {
@@ -29,7 +31,7 @@ func (a *Analyzer) Routes(now func() time.Time, workers func() []record.Worker) 
 }
 
 func serveOff(w http.ResponseWriter, _ *http.Request) {
-	refuse(w, http.StatusNotFound, "diagnosis_disabled", "Diagnosis is off; start the router without --disable-diagnosis.")
+	jsonreply.Refuse(w, http.StatusNotFound, "diagnosis_disabled", "Diagnosis is off; start the router without --disable-diagnosis.")
 }
 
 func (a *Analyzer) serveRecent(w http.ResponseWriter, r *http.Request) {
@@ -37,37 +39,19 @@ func (a *Analyzer) serveRecent(w http.ResponseWriter, r *http.Request) {
 	if text := r.URL.Query().Get("limit"); text != "" {
 		var err error
 		if limit, err = strconv.Atoi(text); err != nil || limit < 1 || limit > maxLimit {
-			refuse(w, http.StatusBadRequest, "bad_request", fmt.Sprintf("limit must be a whole number from 1 to %d.", maxLimit))
+			jsonreply.Refuse(w, http.StatusBadRequest, "bad_request", fmt.Sprintf("limit must be a whole number from 1 to %d.", maxLimit))
 			return
 		}
 	}
-	reply(w, http.StatusOK, a.Recent(limit))
+	jsonreply.Write(w, http.StatusOK, a.Recent(limit))
 }
 
 func (a *Analyzer) serveRequest(w http.ResponseWriter, r *http.Request) {
 	explanation, found := a.Explain(r.PathValue("id"))
 	if !found {
-		refuse(w, http.StatusNotFound, "request_not_found", fmt.Sprintf("None of the last %s requests that this router finished has that id. "+
+		jsonreply.Refuse(w, http.StatusNotFound, "request_not_found", fmt.Sprintf("None of the last %s requests that this router finished has that id. "+
 			"Give the reply's x-request-id header, once the reply has ended; each replica knows only its own requests.", Count(KeptRequests)))
 		return
 	}
-	reply(w, http.StatusOK, explanation)
-}
-
-func refuse(w http.ResponseWriter, status int, code, message string) {
-	w.Header().Set("X-Smg-Error-Code", code)
-	reply(w, status, map[string]any{"error": map[string]string{"type": http.StatusText(status), "code": code, "message": message}})
-}
-
-func reply(w http.ResponseWriter, status int, value any) {
-	text, err := json.Marshal(value)
-	if err != nil {
-		refuse(w, http.StatusInternalServerError, "internal_error", err.Error())
-		return
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.Header().Set("Cache-Control", "no-store")
-	w.WriteHeader(status)
-	_, _ = w.Write(text) // to a buffer
+	jsonreply.Write(w, http.StatusOK, explanation)
 }
