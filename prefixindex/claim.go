@@ -22,6 +22,9 @@ type Claim struct {
 	matchedTokens int
 	// deepestUse is when the last of those was used, unless it was pinned.
 	deepestUse uint64
+	// endTokens came after those, in an earlier prompt that this one repeats or quotes, last used at endUse.
+	endTokens int
+	endUse    uint64
 	// neededTokens is the capacity that would have kept the next block, if it was evicted.
 	neededTokens int
 }
@@ -64,7 +67,7 @@ func (x *Index) Claim(worker int, r Request) Claim {
 		switch {
 		case e == nil && !adding:
 			claim.neededTokens = c.neededFor(n.key)
-			claim.quoted = c.replaceQuoted(&r, parent, last, blocks)
+			c.replaceQuoted(&claim, &r, parent, last, blocks)
 			fallthrough
 		case e == nil:
 			e, adding = c.extend(n, last, upTo-p.tokensIn(blocks), adding), true
@@ -72,6 +75,8 @@ func (x *Index) Claim(worker int, r Request) Claim {
 			if claim.matchedTokens, claim.deepestUse = upTo, 0; e.pins == 0 {
 				claim.deepestUse = e.used
 			}
+		case e.pins == 0:
+			claim.endTokens, claim.endUse = e.tokens, e.used
 		}
 		c.pin(e)
 		last = e
@@ -84,18 +89,21 @@ func (x *Index) Claim(worker int, r Request) Claim {
 // replaceQuoted drops the end and the answer that r quotes, so that they are
 // not counted twice once r's own blocks are added. The worker's match stops
 // after r's first blocks, at n, which it holds as parent.
-func (c *cache) replaceQuoted(r *Request, n *node, parent *entry, blocks int) quotedEnd {
+func (c *cache) replaceQuoted(claim *Claim, r *Request, n *node, parent *entry, blocks int) {
 	if !r.QuotesAnswer {
-		return quotedEnd{}
+		return
 	}
-	end := presumedEnd(r, blocks, parent)
+	end, presumed := presumedEnd(r, blocks, parent), true
 	for candidate := range c.tree.matchingEnds(r, n, blocks) {
 		if e := candidate.heldBy(c.worker); e != nil {
-			end = e
+			end, presumed = e, false
 		}
 	}
 	if end == nil || end.pins > 0 {
-		return quotedEnd{}
+		return
+	}
+	if !presumed {
+		claim.endTokens, claim.endUse = end.tokens, end.used
 	}
 
 	quoted := quotedEnd{edge: end.node.edge, parent: parent, tokens: end.tokens}
@@ -109,7 +117,7 @@ func (c *cache) replaceQuoted(r *Request, n *node, parent *entry, blocks int) qu
 	} else {
 		c.remove(end)
 	}
-	return quoted
+	claim.quoted = quoted
 }
 
 // Release ends the claim of a request that the worker has prefilled. The prompt

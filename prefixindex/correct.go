@@ -14,26 +14,30 @@ func (x *Index) Correct(claim *Claim, cachedTokens, toleranceTokens int) (expire
 	if c == nil || c.tree == nil || claim.end == nil {
 		return false
 	}
-	if cachedTokens > claim.matchedTokens-toleranceTokens {
-		if claim.matchedTokens >= toleranceTokens && claim.deepestUse > 0 {
+	// Part of a block may be cached for another prompt's sake, so only whole ones count as found.
+	foundTokens := max(toleranceTokens, BlockTokens)
+	if cachedTokens > claim.matchedTokens+claim.endTokens-toleranceTokens {
+		if claim.matchedTokens >= foundTokens && claim.deepestUse > 0 {
 			c.noteFound(claim)
 		}
-		if claim.neededTokens > 0 && cachedTokens >= claim.matchedTokens+toleranceTokens {
+		if claim.neededTokens > 0 && cachedTokens >= claim.matchedTokens+foundTokens {
 			x.noteSurplus(c, claim.neededTokens)
 		}
 		return false
 	}
 
-	// A pinned entry keeps the time of its use before the claim.
-	lost := claim.entryAt(cachedTokens + toleranceTokens - 1)
-	if lost.used <= c.doubts.expiredThrough || lost.used > claim.clock {
+	used := claim.endUse
+	if position := cachedTokens + toleranceTokens - 1; position < claim.matchedTokens {
+		used = claim.entryAt(position).used // a pinned entry keeps the time of its use before the claim
+	}
+	if used <= c.doubts.expiredThrough || used > claim.clock {
 		return false
 	}
-	if cachedTokens >= toleranceTokens && claim.entryAt(cachedTokens-toleranceTokens).used == lost.used && c.isYoung(lost.used) {
+	if cachedTokens >= foundTokens && claim.entryAt(cachedTokens-foundTokens).used == used && c.isYoung(used) {
 		c.doubts.contradict() // neither eviction nor a flush takes half of a recent prompt
 		return false
 	}
-	return x.noteLost(c, loss{used: lost.used, claimedAt: claim.clock, depthTokens: c.depthAt(claim, lost.used)})
+	return x.noteLost(c, loss{used: used, claimedAt: claim.clock, depthTokens: c.depthAt(claim, used)})
 }
 
 // entryAt returns the entry that holds the claimed prompt's token at this position.

@@ -151,7 +151,9 @@ func (s *Scheduler) learn(l *Lease, at float64, outcome Outcome) {
 	if !outcome.Reported {
 		return
 	}
-	s.answers.compare(l, outcome)
+	if !l.lostPrompt(outcome) {
+		s.answers.compare(l, outcome)
+	}
 	s.correct(l, outcome)
 	if !l.stream && outcome.OutputTokens <= 1 {
 		s.samplePace(l, at) // all of its time was prefill
@@ -168,6 +170,9 @@ func (s *Scheduler) correct(l *Lease, report Outcome) {
 		return
 	}
 	cached, tolerance := l.inOwnTokens(report), l.worker.toleranceTokens()
+	if l.lostPrompt(report) && cached > l.match.PromptTokens-tolerance {
+		tolerance = l.worker.exactToleranceTokens(cached)
+	}
 	if report.PromptTokens != l.PromptTokens {
 		tolerance += int(scaledReportTolerance * float64(l.PromptTokens))
 	}
@@ -178,6 +183,14 @@ func (s *Scheduler) correct(l *Lease, report Outcome) {
 	if s.index.Correct(&l.claim, cached, tolerance) {
 		l.worker.expiries++
 	}
+}
+
+// lostPrompt reports whether a prediction failed because an earlier prompt was gone, and not only its answer.
+// That prompt may have had few tokens of its own, as a chat's first turn has, and only equal counts can show it.
+func (l *Lease) lostPrompt(report Outcome) bool {
+	return report.PromptTokens == l.PromptTokens &&
+		report.CachedTokens < l.MatchedTokens-l.worker.toleranceTokens() &&
+		report.CachedTokens <= l.match.PromptTokens-l.worker.exactToleranceTokens(report.CachedTokens)
 }
 
 // inOwnTokens returns the cached tokens of a report that counts the prompt's.

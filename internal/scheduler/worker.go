@@ -64,6 +64,18 @@ func (w *worker) inWholePages(tokens int) int { return tokens / w.pageTokens * w
 // means anything. The engine rounds a match down to pages, and the index to blocks.
 func (w *worker) toleranceTokens() int { return max(2*blockTokens, w.pageTokens) }
 
+// A prompt's last few tokens may merge with what follows it in the next turn.
+const seamTokens = 8
+
+// exactToleranceTokens is how far a report may fall short of a prompt that is cached, and that both sides count alike.
+func (w *worker) exactToleranceTokens(cachedTokens int) int {
+	if w.pageTokens > 1 {
+		return w.pageTokens + seamTokens
+	}
+	// It may not have told its page size, so allow for the largest that fits the report.
+	return max(1, min(cachedTokens&-cachedTokens, w.toleranceTokens())) + seamTokens
+}
+
 // onDevice scales a number of cached tokens down to the pool, if there is host memory behind it.
 func (w *worker) onDevice(tokens int) int {
 	if w.hostTokens <= w.poolTokens {
