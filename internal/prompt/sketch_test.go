@@ -191,6 +191,19 @@ func TestSketchesFindReorderedTools(t *testing.T) {
 	})
 }
 
+func TestReorderedToolsArePlacedInTheMiddleOfALongPrompt(t *testing.T) {
+	s := sketcher{NewReader(), rand.New(rand.NewPCG(1, 2)), 4}
+	s.MakeSketches()
+	// Only every eighth block of the first prompt is kept there.
+	tools, system := s.tools(8, 200), s.text(1300)
+	for i := range 30 {
+		s.Shuffle(len(tools), func(i, j int) { tools[i], tools[j] = tools[j], tools[i] })
+		if change := s.chat(tools, system, s.text(300)).Change; i > 3 && abs(change.PositionTokens-1300) > 64 {
+			t.Errorf("request %d: got %+v", i, change)
+		}
+	}
+}
+
 func TestAValueIsFoundAfterMuchCleanTraffic(t *testing.T) {
 	s := sketcher{NewReader(), rand.New(rand.NewPCG(1, 2)), 4}
 	s.MakeSketches()

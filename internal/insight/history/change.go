@@ -51,7 +51,7 @@ func (h *History) findChange(now time.Time, p *Prompt, seen int, earlier uint32)
 	if tools.end > from+minRepeatBytes {
 		// Once each tool has come first, prompts break off ever later. The place to fix is where they first did.
 		at, offset := h.siteOf(tagOf(tools.key)), h.locate(p, start, from)
-		if at.is(tagOf(tools.key), now) && at.offset < from {
+		if at.is(tagOf(tools.key), now) && at.offset < from && !h.mayBeGap(at.offset) {
 			offset = at.offset
 		}
 		*at = site{tag: tagOf(tools.key), offset: offset, part: part, changed: now}
@@ -83,6 +83,12 @@ func (h *History) locate(p *Prompt, start uint64, from int) int {
 		}
 	}
 	return from + cmp.Or(known, block/2)
+}
+
+// mayBeGap reports whether a located offset may be only where the remembered
+// blocks thinned out: it follows a kept block, and one prompt alone broke off there.
+func (h *History) mayBeGap(offset int) bool {
+	return !h.Thorough && offset >= denseBlocks*block && offset%(stride*block) == block/2
 }
 
 // shortChange looks for a long run of seen chunks after few new ones. It returns
