@@ -11,8 +11,12 @@ import (
 const (
 	// maxPromptTokens keeps a worker's absurd count from swamping the sums.
 	maxPromptTokens = 1 << 26
-	// Without a tokenizer, a prediction is off by up to this part of itself.
+	// Without a tokenizer, a prediction in even text is off by up to this part of itself.
 	estimateError = 1.0 / 8
+	// A block of text has 256 bytes, and even plain prose makes this many tokens of them.
+	textBlockBytes, minTextBlockTokens = 256, 44
+	// maxPageTokens is the largest of the engine's pages.
+	maxPageTokens = 256
 )
 
 // A miss accounts for one request's prompt, in the worker's tokens if it gave a count.
@@ -24,6 +28,8 @@ type miss struct {
 	placed   bool
 	position int
 	part     record.Part
+	// measured is the position by the worker's count, if position is only scaled from bytes. Otherwise it is zero.
+	measured int
 }
 
 // A split learns what becomes of the tokens that no worker held, for the
@@ -32,6 +38,8 @@ type split struct {
 	unheld, evicted, volatile float64
 	// lastStale is when a worker last lacked what the index expected.
 	lastStale time.Time
+	// cachedBits joins the workers' counts of cached tokens. They are whole pages, so its lowest bit bounds a page.
+	cachedBits int64
 }
 
 func (s *split) staleLately(now time.Time) bool {
@@ -61,6 +69,7 @@ func (s *split) explain(r *record.Request) miss {
 	m.predicted = at(r.MatchedTokens)
 	if m.cached = m.predicted; m.reported {
 		m.cached = min(max(0, int64(r.Usage.CachedTokens)), m.prompt)
+		s.cachedBits |= m.cached
 	}
 	if r.Usage.CacheBypassed {
 		m.causes.FirstSeen = m.prompt - m.cached
@@ -73,9 +82,11 @@ func (s *split) explain(r *record.Request) miss {
 		covered += tokens
 		return tokens
 	}
-	expected, ended := at(expectedOfPrompts(r, &sketch)), r.Arrived.Add(r.Duration)
+	matched, ended := expectedOfPrompts(r, &sketch), r.Arrived.Add(r.Duration)
+	expected := at(matched)
+	least := leastCached(r, &sketch, matched, expected, m.prompt)
 	// The index counts prompts that still wait. In a burst they share a batch with this one, which then finds nothing cached.
-	if unexplained := expected - covered - tolerance(expected, sketch.OfBytes); unexplained > int64(float64(chosen(r).QueuedTokens)*scale) {
+	if unexplained := least - covered; unexplained > int64(float64(chosen(r).QueuedTokens)*scale) {
 		m.causes.StaleIndex, s.lastStale = take(expected), ended
 	} else if unexplained > 0 && s.staleLately(ended) {
 		m.causes.StaleIndex = take(expected)
@@ -90,6 +101,9 @@ func (s *split) explain(r *record.Request) miss {
 		}
 		if m.causes.VolatilePrefix = take(at(sketch.Change.EndTokens)); m.causes.VolatilePrefix > 0 {
 			m.placed, m.position, m.part = true, int(at(sketch.Change.PositionTokens)), sketch.Change.Part
+			if sketch.OfBytes && m.reported && m.cached >= max(1, least) && heldUpToChange(r, &sketch) {
+				m.measured = s.withinPage(m.cached, m.position)
+			}
 		}
 		s.learn(unheld, &m.causes)
 	} else if r.Sketch != nil && s.unheld > 0 {
@@ -110,12 +124,33 @@ func expectedOfPrompts(r *record.Request, sketch *record.Sketch) int {
 	return min(r.MatchedTokens, max(sketch.SeenTokens, sketch.AnswerTokens))
 }
 
-// tolerance is the shortfall that rounding explains: the engine's to pages, and ours.
-func tolerance(predicted int64, estimated bool) int64 {
-	if estimated {
-		return prefixindex.BlockTokens + int64(estimateError*float64(predicted))
+// leastCached is the fewest tokens that a worker reports if it has the matched
+// ones, which scale to expected. It allows for the engine's rounding to pages, and ours.
+func leastCached(r *record.Request, sketch *record.Sketch, matched int, expected, prompt int64) int64 {
+	if sketch.OfBytes {
+		expected -= int64(estimateError * float64(expected))
 	}
-	return prefixindex.BlockTokens
+	if sketch.OfBytes && sketch.BlockTokens > 0 {
+		// Prose before numbers or JSON has far less than its share of the tokens.
+		// But what follows it has at most one for each byte.
+		blocks, rest := ratio(float64(matched), float64(sketch.BlockTokens)), ratio(float64(r.PromptTokens-matched), float64(sketch.BlockTokens))
+		expected = min(expected, max(int64(blocks*minTextBlockTokens), prompt-int64(rest*textBlockBytes)))
+	}
+	return expected - prefixindex.BlockTokens
+}
+
+// heldUpToChange reports whether the chosen worker's copy of the prompt should end just where the prompt changes.
+func heldUpToChange(r *record.Request, sketch *record.Sketch) bool {
+	half := sketch.BlockTokens / 2
+	return sketch.Change.PositionTokens >= sketch.SeenTokens &&
+		r.MatchedTokens >= sketch.SeenTokens-half && r.MatchedTokens <= sketch.SeenTokens+sketch.BlockTokens
+}
+
+// withinPage places a change that ended a worker's hit. The estimate counts only
+// where a page is so large that the hit may end over a block before the change.
+func (s *split) withinPage(cached int64, estimate int) int {
+	page := min(s.cachedBits&-s.cachedBits, maxPageTokens)
+	return int(max(cached, min(int64(estimate), cached+page-prefixindex.BlockTokens)))
 }
 
 func (s *split) learn(unheld float64, causes *Causes) {

@@ -151,7 +151,7 @@ func (v *view) volatileFinding(tallies []tally, minShare float64) (Finding, bool
 	}
 	f, first := v.finding(VolatilePrefix, tallies), &tallies[0]
 	f.Tokens, f.Share = sum.tokens, share
-	f.PositionTokens, f.Part = new(int(first.positionSum/first.requests)), partOf(first.part)
+	f.PositionTokens, f.Part = new(first.position()), partOf(first.part)
 
 	who := clientName(f.Client)
 	if slices.ContainsFunc(tallies, func(t tally) bool { return t.client != f.Client }) {

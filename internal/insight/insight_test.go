@@ -61,6 +61,14 @@ func TestEachTokenGetsItsCause(t *testing.T) {
 		{"but not to a batch's", func(r *record.Request) {
 			r.Usage.PromptTokens, r.Batch, r.Sketch.OfBytes, r.Sketch.SeenTokens = 2000, true, true, 500
 		}, Causes{Evicted: 500, FirstSeen: 1500}},
+		{"prose before numbers has fewer tokens than its share", func(r *record.Request) {
+			r.Sketch.OfBytes, r.Sketch.BlockTokens, r.Sketch.SeenTokens, r.MatchedTokens, r.LongestMatch = true, 64, 768, 768, 768
+			r.Usage.PromptTokens, r.Usage.CachedTokens = 1500, 680
+		}, Causes{FirstSeen: 820}},
+		{"but not as few as this", func(r *record.Request) {
+			r.Sketch.OfBytes, r.Sketch.BlockTokens, r.Sketch.SeenTokens, r.MatchedTokens, r.LongestMatch = true, 64, 768, 768, 768
+			r.Usage.PromptTokens, r.Usage.CachedTokens = 1500, 400
+		}, Causes{StaleIndex: 752, FirstSeen: 348}},
 		{"an unread prompt", func(r *record.Request) { r.PromptTokens, r.Sketch = 0, nil }, Causes{FirstSeen: 1000}},
 	}
 	for _, tt := range tests {
@@ -154,6 +162,34 @@ func TestReorderedToolsAreOneFindingAndAFewTenantsNone(t *testing.T) {
 	}
 	if found := a.Diagnose(epoch.Add(time.Second), nil).Findings; len(found) != 1 || found[0].Requests != 30 || *found[0].PositionTokens != 100 {
 		t.Errorf("got %+v", found)
+	}
+}
+
+func TestWithoutATokenizerTheWorkersHitPlacesAChange(t *testing.T) {
+	// The bytes put the change at 400 of 1,000 tokens, which scales to 600 of the worker's.
+	for _, tt := range []struct {
+		name                  string
+		matched, cached, want int
+	}{
+		{"the worker had the start", 384, 371, 371},
+		{"in pages of 64", 384, 320, 320},
+		{"in pages of 256", 384, 512, 600},
+		{"it had a part of the start", 128, 130, 600},
+		{"it had lost the start", 384, 3, 600},
+	} {
+		var a Analyzer
+		for i := range 10 {
+			r := volatile("app", 400)
+			r.Sketch.OfBytes, r.Sketch.BlockTokens, r.Sketch.SeenTokens, r.Usage.PromptTokens = true, 64, 384, 1500
+			if i%2 == 1 { // the others met a cold worker
+				r.MatchedTokens, r.LongestMatch, r.Usage.CachedTokens = tt.matched, tt.matched, tt.cached
+			}
+			a.Observe(r)
+		}
+		found, last := a.Diagnose(epoch.Add(time.Second), nil).Findings[0], a.Recent(1).Requests[0]
+		if *found.PositionTokens != tt.want || *last.PositionTokens != tt.want {
+			t.Errorf("%s: got %d and %d, want %d", tt.name, *found.PositionTokens, *last.PositionTokens, tt.want)
+		}
 	}
 }
 

@@ -95,7 +95,7 @@ func (r *request) explain() Explanation {
 		e.TTFTSecs = new(r.firstToken.Seconds())
 	}
 	if m.placed {
-		e.PositionTokens, e.Part = new(m.position), partOf(m.part)
+		e.PositionTokens, e.Part = new(cmp.Or(m.measured, m.position)), partOf(m.part)
 	}
 	for _, c := range slices.SortedStableFunc(slices.Values(r.candidates), byCost) {
 		shown := Candidate{

@@ -49,12 +49,25 @@ type culprit struct {
 	block  int
 }
 
-type loss struct{ tokens, requests, positionSum int64 }
+type loss struct {
+	tokens, requests, positionSum int64
+	// measured counts the requests whose position a worker gave.
+	measured, measuredSum int64
+}
+
+func (l *loss) position() int {
+	if l.measured > 0 {
+		return int(l.measuredSum / l.measured)
+	}
+	return int(l.positionSum / l.requests)
+}
 
 func (l *loss) add(other *loss) {
 	l.tokens += other.tokens
 	l.requests += other.requests
 	l.positionSum += other.positionSum
+	l.measured += other.measured
+	l.measuredSum += other.measuredSum
 }
 
 func (w *window) numberAt(t time.Time) int64 { return int64(max(0, t.Sub(w.origin)) / periodLength) }
@@ -98,7 +111,7 @@ func (p *period) blame(r *record.Request, m *miss) {
 		if len(p.culprits) >= 2*maxCulprits && p.culprits[who] == nil {
 			who = culprit{cause: lost.Cause, unnamed: true}
 		}
-		entry(&p.culprits, who).add(&loss{lost.Tokens, 1, int64(m.position)})
+		entry(&p.culprits, who).add(&loss{lost.Tokens, 1, int64(m.position), int64(min(1, m.measured)), int64(m.measured)})
 	}
 }
 
