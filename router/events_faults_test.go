@@ -150,3 +150,14 @@ func TestAnAdaptersEventsGiveTheBaseModelNoCredit(t *testing.T) {
 		equal(t, "its blocks, and the base model's", fmt.Sprint(second.matchedTokens()/64, r.predictedBlocks(text)), "8 0")
 	}
 }
+
+func TestAMessageThatIsTooLargeIsNotBlamedOnAClosedPort(t *testing.T) {
+	t.Parallel()
+	w := newEventWorker(t, "", eventOptions{})
+	r := serveEvents(t, w)
+	r.publish(w, w.stores(blocksOf(1, "x")))
+	w.publisher.SendFrames(slices.Repeat([][]byte{[]byte("x")}, 100)...)
+	eventually(t, "the cause is logged", func() bool { return strings.Contains(r.log.String(), "too large") })
+	equal(t, "it says to open the port", strings.Contains(r.log.String(), "open that port"), false)
+	r.awaitIndex(w.Worker, "events", "")
+}

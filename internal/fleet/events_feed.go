@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/sglang"
+	"github.com/warmpath/warmpath/internal/zmq"
 )
 
 const (
@@ -136,6 +138,9 @@ func (f *feed) disconnect(cause error) {
 	}
 	f.connected, f.corruptRun = false, 0
 	f.trouble = fmt.Sprintf(`%v; if the worker is up, open that port to the router, and give --kv-events-config an endpoint of "tcp://*:PORT"`, cause)
+	if errors.Is(cause, zmq.ErrTooLarge) { // the port is open
+		f.trouble = fmt.Sprintf("%v; if this goes on, check that the port is the worker's, or use --disable-cache-events", cause)
+	}
 }
 
 func (f *feed) apply(notice kvevents.Notice) {
