@@ -113,10 +113,14 @@ func (v *view) sharedLimit() Bottleneck {
 			Advice:   "Add workers or shorten the answers. A lower --max-running-requests on the workers trades waiting for speed.",
 		}
 	}
-	return Bottleneck{
+	b := Bottleneck{
 		Kind: None, Summary: "Nothing in the pool holds requests up: latency is mostly the model's own speed.",
 		Evidence: []string{prefillEvidence, fmt.Sprintf("Running requests held %s of a worker's pool on average.", Percent(t.fullness/t.requests))},
 	}
+	if stepEvidence != "" && v.lightStep == 0 {
+		b.Evidence = append(b.Evidence, stepEvidence+" That is an estimate: the pool has not been seen under light load.")
+	}
+	return b
 }
 
 // shares returns the parts of the requests' time that went to prefills, those that

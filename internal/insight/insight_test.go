@@ -193,6 +193,41 @@ func TestWithoutATokenizerTheWorkersHitPlacesAChange(t *testing.T) {
 	}
 }
 
+func TestLightTrafficOnALargePoolShowsItsReuse(t *testing.T) {
+	var a Analyzer
+	send := func(at time.Duration, key int) {
+		a.Observe(served(func(r *record.Request) {
+			r.Arrived, r.Eligible, r.Candidates = epoch.Add(at), 8, []record.Candidate{{Chosen: true, CapacityTokens: 2 << 20}}
+			r.Sketch.Keys = []uint64{uint64(key * record.KeySampling)}
+		}))
+	}
+	for i := range 200 {
+		send(time.Duration(i/100)*11*time.Second, i%100)
+	}
+	if seconds, known := a.ReuseSeconds(epoch.Add(time.Minute), 0.9); !known || seconds < 8 || seconds > 12 {
+		t.Errorf("got %v, %v; want about 10 s", seconds, known)
+	}
+	for i := range 20 * stackKeys {
+		send(time.Minute, i)
+	}
+	if got := a.models["m"].stack.sampling; got != 256 {
+		t.Errorf("heavy traffic is sampled at one block in %d, want 256", got)
+	}
+}
+
+func TestAnUnmeasuredPaceIsAdmitted(t *testing.T) {
+	var a Analyzer
+	for range 20 {
+		a.Observe(served(func(r *record.Request) {
+			r.Usage.CachedTokens, r.Usage.OutputTokens, r.Candidates = 990, 40, []record.Candidate{{Chosen: true, Open: 11}}
+		}))
+	}
+	b := a.Diagnose(epoch.Add(time.Second), nil).Bottleneck
+	if b.Kind != None || !strings.Contains(strings.Join(b.Evidence, " "), "not been seen under light load") {
+		t.Errorf("got %+v", b)
+	}
+}
+
 func TestBlocksOfTextCountAsTheirOwnTokens(t *testing.T) {
 	var a Analyzer
 	// 20 keys of 8 blocks of 200 tokens go round: too many for the cache, but not for twice as much.

@@ -63,16 +63,14 @@ func (s *stack) touch(r *record.Request, ended time.Time, counts *reuse) {
 	}
 }
 
-// reach thins the sample until the stack spans that many blocks.
+// reach thins the sample until the stack spans that many blocks. It halves it
+// only once the slots have filled, so that light traffic on a large pool is measured too.
 func (s *stack) reach(blocks uint64, now time.Time) {
 	if s.slotOf == nil {
 		*s = stack{sampling: record.KeySampling, origin: now, slotOf: make(map[uint64]int32), live: make([]int32, stackSlots+1)}
 	}
-	before := s.sampling
-	for s.sampling < blocks/stackKeys {
+	if s.sampling < blocks/stackKeys && len(s.slots) >= stackKeys {
 		s.sampling *= 2
-	}
-	if s.sampling != before {
 		s.compact()
 	}
 }
