@@ -118,7 +118,8 @@ func (v *view) sharedLimit() Bottleneck {
 		Evidence: []string{prefillEvidence, fmt.Sprintf("Running requests held %s of a worker's pool on average.", Percent(t.fullness/t.requests))},
 	}
 	if stepEvidence != "" && v.lightStep == 0 {
-		b.Evidence = append(b.Evidence, stepEvidence+" That is an estimate: the pool has not been seen under light load.")
+		b.Evidence = append(b.Evidence, fmt.Sprintf("A token took %s, with %.0f other requests on the worker. The pool has not been seen under light load, so sharing may cost more than it seems.",
+			duration(ratio(t.stepSeconds, t.steps)), ratio(t.stepCompany, t.steps)))
 	}
 	return b
 }

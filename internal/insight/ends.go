@@ -9,6 +9,9 @@ const keptEnds = 128
 type ends struct {
 	count int
 	sums  endSums
+	// light holds the latest requests that seemed lightly loaded, oldest first. So
+	// do the first of a burst, until one that came after them ends.
+	light [lightCompany + 1]lightEnd
 	ring  [keptEnds]struct {
 		at     time.Duration
 		before endSums
@@ -16,6 +19,29 @@ type ends struct {
 }
 
 type endSums struct{ tokens, seconds float64 }
+
+// A lightEnd is when a request ended, and the seconds of its decode steps. It is zero if there is none.
+type lightEnd struct {
+	at   time.Duration
+	step float64
+}
+
+// addLight returns the step of the request that makes room, or zero.
+func (e *ends) addLight(latest lightEnd) float64 {
+	oldest := e.light[0]
+	copy(e.light[:], e.light[1:])
+	e.light[lightCompany] = latest
+	return oldest.step
+}
+
+// crowdedAt withdraws the light requests that were still running at a time when the worker was busy.
+func (e *ends) crowdedAt(at time.Duration) {
+	for i := range e.light {
+		if e.light[i].at > at {
+			e.light[i] = lightEnd{}
+		}
+	}
+}
 
 // overlap describes the requests that ended while one ran.
 type overlap struct {

@@ -215,6 +215,25 @@ func TestLightTrafficOnALargePoolShowsItsReuse(t *testing.T) {
 	}
 }
 
+func TestTheFirstOfABurstAreNotLightlyLoaded(t *testing.T) {
+	var a Analyzer
+	send := func(at, step time.Duration, open int) {
+		a.Observe(served(func(r *record.Request) {
+			r.Arrived, r.TimeToFirstToken, r.Duration = epoch.Add(at), time.Millisecond, time.Millisecond+20*step
+			r.Usage.CachedTokens, r.Usage.OutputTokens, r.Candidates = 999, 21, []record.Candidate{{Chosen: true, Open: open}}
+		}))
+	}
+	for i := range 3 {
+		send(time.Duration(i)*time.Second, 6*time.Millisecond, 0)
+	}
+	for i := range 12 {
+		send(5*time.Second+time.Duration(i)*time.Millisecond, 30*time.Millisecond, i)
+	}
+	if got := a.models["m"].pace.lightStep(); math.Abs(got-0.006) > 0.0005 {
+		t.Errorf("a step under light load takes %v s, want 0.006", got)
+	}
+}
+
 func TestAnUnmeasuredPaceIsAdmitted(t *testing.T) {
 	var a Analyzer
 	for range 20 {

@@ -116,16 +116,36 @@ func (p *period) timeWorker(attempt *record.Attempt, s span, seconds, tokens flo
 type pace struct {
 	origin time.Time
 	ends   map[string]*ends
-	// The decode steps of lightly loaded requests. These sums fade.
-	lightRequests, lightSeconds float64
+	// light has the decode steps of lightly loaded requests, but for the latest in ends.
+	// foundLight also has those that others joined later, such as the first of a burst.
+	light, foundLight fadingSteps
+}
+
+type fadingSteps struct{ requests, seconds float64 }
+
+func (f *fadingSteps) add(seconds float64) {
+	const fade = 1 - 1.0/64
+	if seconds > 0 {
+		f.requests, f.seconds = f.requests*fade+1, f.seconds*fade+seconds
+	}
 }
 
 // lightStep returns the seconds of a step on a worker with little else to do, or zero.
 func (p *pace) lightStep() float64 {
-	if p.lightRequests < minLightRequests {
-		return 0
+	light := p.light
+	for _, worker := range p.ends {
+		for _, end := range worker.light {
+			if end.step > 0 {
+				light.requests, light.seconds = light.requests+1, light.seconds+end.step
+			}
+		}
 	}
-	return p.lightSeconds / p.lightRequests
+	for _, steps := range []fadingSteps{light, p.foundLight} {
+		if steps.requests >= minLightRequests {
+			return steps.seconds / steps.requests
+		}
+	}
+	return 0
 }
 
 func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
@@ -135,7 +155,12 @@ func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
 		return
 	}
 	steps := float64(min(max(1, r.Usage.OutputTokens), maxOutputTokens) - 1)
-	others := p.endsOf(last.Worker, ended).add(ended.Sub(p.origin), r.Duration-last.Began, own, worker.Open)
+	latest := p.endsOf(last.Worker, ended)
+	at, length := ended.Sub(p.origin), r.Duration-last.Began
+	others := latest.add(at, length, own, worker.Open)
+	if worker.Open > lightCompany {
+		latest.crowdedAt(at - length)
+	}
 
 	t := timing{requests: 1, seconds: seconds, admissionSeconds: r.Queued.Seconds()}
 	company, room := max(float64(worker.Open), others.company), 1.0
@@ -187,8 +212,8 @@ func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
 	if rest.decode > 0 {
 		t.steps, t.stepSeconds, t.stepPrice, t.stepCompany = steps, rest.seconds*rest.decode/(rest.prefill+rest.decode), rest.decode, steps*company
 		if steps >= tellingSteps && max(float64(worker.Open), others.count) <= lightCompany {
-			const fade = 1 - 1.0/64
-			p.lightRequests, p.lightSeconds = p.lightRequests*fade+1, p.lightSeconds*fade+t.stepSeconds/steps
+			p.foundLight.add(t.stepSeconds / steps)
+			p.light.add(latest.addLight(lightEnd{at, t.stepSeconds / steps}))
 		}
 	}
 	into.timing.add(&t)
