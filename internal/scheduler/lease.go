@@ -160,9 +160,21 @@ func (s *Scheduler) learn(l *Lease, at float64, outcome Outcome) {
 	}
 }
 
-// Where the worker counts other tokens than we do, its count of the cached
-// ones is scaled, and may be off by this share of the prompt.
-const scaledReportTolerance = 0.2
+const (
+	// Where the worker counts other tokens than we do, its count of the cached
+	// ones is scaled, and may be off by this share of the prompt.
+	scaledReportTolerance = 0.2
+
+	// Digits make up to this many times the tokens that as many bytes of prose do.
+	maxDensityRatio = 5
+)
+
+// scalingTolerance allows for a match of prose that is followed by digits.
+func (l *Lease) scalingTolerance() int {
+	prompt, matched := float64(l.PromptTokens), float64(l.match.PromptTokens)
+	leastScaled := prompt * matched / max(1, matched+maxDensityRatio*(prompt-matched))
+	return int(max(scaledReportTolerance*prompt, matched-leastScaled))
+}
 
 // correct tells the index what the worker found in its cache.
 func (s *Scheduler) correct(l *Lease, report Outcome) {
@@ -174,7 +186,7 @@ func (s *Scheduler) correct(l *Lease, report Outcome) {
 		tolerance = l.worker.exactToleranceTokens(cached)
 	}
 	if report.PromptTokens != l.PromptTokens {
-		tolerance += int(scaledReportTolerance * float64(l.PromptTokens))
+		tolerance += l.scalingTolerance()
 	}
 	if float64(report.PromptTokens) > (1+scaledReportTolerance)*float64(l.PromptTokens) {
 		// The extra tokens may be an image's, all of them after the match.
