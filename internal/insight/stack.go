@@ -5,13 +5,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/blockkey"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/prefixindex"
 )
 
 const (
 	// stackKeys is the least that a full stack keeps. It has twice as many slots.
-	stackKeys  = 1 << 13
+	stackKeys  = 1 << 12
 	stackSlots = 2 * stackKeys
 
 	// stackCaches is how many times the pool's cache the stack must reach.
@@ -25,11 +26,14 @@ type stack struct {
 	// sampling is the number of blocks for each key, a power of two.
 	sampling uint64
 	origin   time.Time
-	slotOf   map[uint64]int32
 	// slots lists uses in order. Those of a key that was used again are dead.
 	slots []use
-	// live is a Fenwick tree that counts the other slots.
-	live []int32
+	// live is a Fenwick tree that counts the other slots, and keys is their number.
+	live []int16
+	keys int
+	// latest is a hash table of each key's live slot, plus one. It is far smaller
+	// than a map, which matters because a long prompt empties the processor's cache.
+	latest []uint16
 }
 
 type use struct {
@@ -48,26 +52,26 @@ func (s *stack) touch(r *record.Request, ended time.Time, counts *reuse) {
 		if key&(s.sampling-1) != 0 {
 			continue
 		}
-		if slot, ok := s.slotOf[key]; ok {
-			depth := len(s.slotOf) - s.liveBefore(slot)
-			counts.count(float64(depth)*tokens, now-r.Duration-s.slots[slot].at, tokens)
-			s.mark(slot, -1)
-			delete(s.slotOf, key)
-		} else if i < r.Sketch.SeenKeys {
-			counts.tooDeep += tokens
-		}
 		if len(s.slots) == stackSlots {
 			s.compact()
 		}
-		s.push(use{key, now})
+		latest := s.find(key)
+		if slot := int(*latest) - 1; slot >= 0 {
+			depth := s.keys - s.liveBefore(slot)
+			counts.count(float64(depth)*tokens, now-r.Duration-s.slots[slot].at, tokens)
+			s.mark(slot, -1)
+		} else if i < r.Sketch.SeenKeys {
+			counts.tooDeep += tokens
+		}
+		s.push(latest, use{key, now})
 	}
 }
 
 // reach thins the sample until the stack spans that many blocks. It halves it
 // only once the slots have filled, so that light traffic on a large pool is measured too.
 func (s *stack) reach(blocks uint64, now time.Time) {
-	if s.slotOf == nil {
-		*s = stack{sampling: record.KeySampling, origin: now, slotOf: make(map[uint64]int32), live: make([]int32, stackSlots+1)}
+	if s.latest == nil {
+		*s = stack{sampling: record.KeySampling, origin: now, live: make([]int16, stackSlots+1), latest: make([]uint16, 2*stackSlots)}
 	}
 	if s.sampling < blocks/stackKeys && len(s.slots) >= stackKeys {
 		s.sampling *= 2
@@ -75,35 +79,49 @@ func (s *stack) reach(blocks uint64, now time.Time) {
 	}
 }
 
-func (s *stack) push(u use) {
-	slot := int32(len(s.slots))
-	s.slots, s.slotOf[u.key] = append(s.slots, u), slot
-	s.mark(slot, 1)
+// find returns a key's place in latest, which holds zero if the key is new.
+func (s *stack) find(key uint64) *uint16 {
+	for at := key * blockkey.Multiplier >> 32; ; at++ {
+		if place := &s.latest[at%(2*stackSlots)]; *place == 0 || s.slots[*place-1].key == key {
+			return place
+		}
+	}
+}
+
+func (s *stack) push(latest *uint16, u use) {
+	s.mark(len(s.slots), 1)
+	s.slots = append(s.slots, u)
+	*latest = uint16(len(s.slots))
 }
 
 // compact keeps the latest stackKeys keys of the sample.
 func (s *stack) compact() {
+	var isLive [stackSlots + 1]bool
+	for _, slot := range s.latest {
+		isLive[slot] = true
+	}
 	kept := s.slots[:0]
 	for slot, u := range s.slots {
-		if latest, ok := s.slotOf[u.key]; ok && int(latest) == slot && u.key&(s.sampling-1) == 0 {
+		if isLive[slot+1] && u.key&(s.sampling-1) == 0 {
 			kept = append(kept, u)
 		}
 	}
-	clear(s.slotOf)
+	clear(s.latest)
 	clear(s.live)
-	s.slots = s.slots[:0]
+	s.slots, s.keys = s.slots[:0], 0
 	for _, u := range kept[max(0, len(kept)-stackKeys):] {
-		s.push(u)
+		s.push(s.find(u.key), u)
 	}
 }
 
-func (s *stack) mark(slot, change int32) {
+func (s *stack) mark(slot int, change int16) {
+	s.keys += int(change)
 	for i := slot + 1; i <= stackSlots; i += i & -i {
 		s.live[i] += change
 	}
 }
 
-func (s *stack) liveBefore(slot int32) (count int) {
+func (s *stack) liveBefore(slot int) (count int) {
 	for i := slot; i > 0; i -= i & -i {
 		count += int(s.live[i])
 	}

@@ -97,6 +97,25 @@ func TestSketchesPlaceAValueThatChanges(t *testing.T) {
 	})
 }
 
+func TestValuesThatKeepChangingAreStillToldApart(t *testing.T) {
+	onBothBases(t, func(t *testing.T, s sketcher) {
+		// Both prompts leave the known ones in their first block.
+		early, late, lead := s.text(800), s.text(1500), s.text(36)
+		for i := range 200 {
+			a, b := s.chat(nil, s.id()[:16]+early, s.text(30)).Change, s.chat(nil, lead+s.id()[:8]+late, s.text(30)).Change
+			if i < 3 {
+				continue
+			}
+			if a.PositionTokens >= b.PositionTokens || abs(a.EndTokens-820) > 128 || abs(b.EndTokens-1550) > 128 || a.Part.Role != "system" {
+				t.Fatalf("prompt %d: the changes are %+v and %+v", i, a, b)
+			}
+		}
+		if change := s.chat(nil, s.id()+s.text(800), s.text(30)).Change; change.EndTokens > 0 {
+			t.Errorf("new text has the change %+v", change)
+		}
+	})
+}
+
 func TestSketchesPlaceAValueWithinItsBlock(t *testing.T) {
 	onBothBases(t, func(t *testing.T, s sketcher) {
 		for before := 100; before < 164; before += 7 {

@@ -104,8 +104,8 @@ const (
 	Aliased
 )
 
-// MaxCandidates bounds a request's Candidates.
-const MaxCandidates = 32
+// MaxCandidates bounds a request's Candidates. A larger pool shows only its BestCandidates.
+const MaxCandidates, BestCandidates = 32, 8
 
 // Candidate is one worker as a placement saw it.
 type Candidate struct {

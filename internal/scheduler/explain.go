@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -62,16 +61,18 @@ func (s *Scheduler) shown(costs []float64) []int {
 		}
 		return costs[i]
 	}
+	var ranks [record.BestCandidates]float64
 	for i := range s.candidates {
-		own := rank(i)
-		if len(shown) == record.MaxCandidates {
-			if own >= rank(shown[len(shown)-1]) {
-				continue
-			}
-			shown = shown[:len(shown)-1]
+		own, at := rank(i), len(shown)
+		if at < len(ranks) {
+			shown = append(shown, i)
+		} else if at--; own >= ranks[at] {
+			continue
 		}
-		at, _ := slices.BinarySearchFunc(shown, own, func(other int, own float64) int { return cmp.Compare(rank(other), own) })
-		shown = slices.Insert(shown, at, i)
+		for ; at > 0 && ranks[at-1] > own; at-- {
+			shown[at], ranks[at] = shown[at-1], ranks[at-1]
+		}
+		shown[at], ranks[at] = i, own
 	}
 	slices.Sort(shown)
 	return shown

@@ -28,7 +28,7 @@ func TestExplainKeepsTheTellingCandidates(t *testing.T) {
 
 		lease := s.Place(epoch, request)
 		candidates, eligible := s.Explain()
-		if eligible != workers || len(candidates) != record.MaxCandidates || lease.LongestMatch != 192 {
+		if eligible != workers || len(candidates) != record.BestCandidates || lease.LongestMatch != 192 {
 			t.Fatalf("%s: %d candidates of %d, with a longest match of %d", name, len(candidates), eligible, lease.LongestMatch)
 		}
 		if last := candidates[len(candidates)-1]; last.Worker != fmt.Sprint(holder) || last.MatchedTokens != 192 || last.Open != holder {

@@ -40,12 +40,20 @@ func (h *History) findChange(now time.Time, p *Prompt, seen int, earlier uint32)
 	if !known && !h.Thorough && !h.budget.allows(now) {
 		return nil, 0
 	}
-	h.near, h.far = p.appendNear(h.near[:0], from), p.appendFar(h.far[:0], from)
-	h.marks.noteAll(start, h.near)
+	h.far = p.appendFar(h.far[:0], from)
 	h.marks.noteAll(^root, h.far)
+	// Nothing has changed if these blocks were withdrawn or overwritten.
+	unchanged, usual := h.marks.note(start, p.key(seen+1)), h.habitOf(start)
+	if !unchanged && usual.covers() {
+		at = h.siteOf(tagOf(start))
+		*at = site{tag: tagOf(start), offset: usual.offset, part: usual.part, changed: now}
+		return at, repeatEnd(h.far, min(usual.end, len(p.Content)), len(p.Content))
+	}
+	h.near = p.appendNear(h.near[:0], from)
+	h.marks.noteAll(start, h.near)
 	part, tools := h.changedPart(p, root, start, from)
-	if h.marks.note(start, p.key(seen+1)) {
-		return nil, 0 // nothing changed: these blocks were withdrawn or overwritten
+	if unchanged {
+		return nil, 0
 	}
 
 	if tools.end > from+minRepeatBytes {
@@ -55,15 +63,18 @@ func (h *History) findChange(now time.Time, p *Prompt, seen int, earlier uint32)
 			offset = at.offset
 		}
 		*at = site{tag: tagOf(tools.key), offset: offset, part: part, changed: now}
+		usual.follow(nil, 0)
 		return at, repeatEnd(h.far, tools.end, len(p.Content))
 	}
-	if changed, resumed, end := shortChange(h.near, from, len(p.Content)); end > 0 {
-		if end = repeatEnd(h.far, end, len(p.Content)); end-resumed >= minRepeatFactor*changed {
+	if changed, resumed, nearEnd := shortChange(h.near, from, len(p.Content)); nearEnd > 0 {
+		if end = repeatEnd(h.far, nearEnd, len(p.Content)); end-resumed >= minRepeatFactor*changed {
 			at = h.siteOf(tagOf(start))
 			*at = site{tag: tagOf(start), offset: h.locate(p, start, from), part: part, changed: now}
+			usual.follow(at, nearEnd)
 			return at, end
 		}
 	}
+	usual.follow(nil, 0)
 
 	// When a value changes every few seconds, another chat has often brought the
 	// new one already. This chat then breaks off where its own history begins.

@@ -77,6 +77,7 @@ type History struct {
 	mu sync.Mutex
 	*tables
 	sites  *[siteSlots]site
+	habits *[habitSlots]habit
 	budget budget
 
 	near, far []chunk // scratch
@@ -148,7 +149,7 @@ func (h *History) compare(now time.Time, p *Prompt, blocks int, sketch *record.S
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.tables == nil {
-		h.tables, h.sites = new(tables), new([siteSlots]site)
+		h.tables, h.sites, h.habits = new(tables), new([siteSlots]site), new([habitSlots]habit)
 		h.preferHugePages()
 	}
 	seen, siteTag := h.seenBlocks(p, blocks)
