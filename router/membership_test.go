@@ -180,7 +180,8 @@ func TestMemoryLevelsOffAsWorkersComeAndGo(t *testing.T) {
 		http.StripPrefix("/"+name, behind).ServeHTTP(writer, request)
 	}))
 	t.Cleanup(front.Close)
-	r := launch(t, router.Options{Policy: "round_robin", TokenizerCacheBytes: 16 << 10})
+	// Diagnosis takes thousands of requests to reach its bounds, which the soak checks.
+	r := launch(t, router.Options{Policy: "round_robin", TokenizerCacheBytes: 16 << 10, DisableDiagnosis: true})
 	hot := newChat(prose(500)).body()
 
 	var heap, goroutines int
@@ -204,8 +205,9 @@ func TestMemoryLevelsOffAsWorkersComeAndGo(t *testing.T) {
 		}
 	}
 	awaitGoroutines(t, goroutines)
-	// A worker's metadata alone is 4 KB.
-	if growth := liveHeapBytes() - heap; growth > workers*400 {
+	// A worker's metadata alone is 4 KB. The dashboard keeps its sums for a minute.
+	const dashboardBytes = 1200
+	if growth := liveHeapBytes() - heap; growth > workers*400+(workers-5*batch)*dashboardBytes {
 		t.Errorf("the heap grew by %d bytes over the last 400 workers", growth)
 	}
 	lacks(t, "the metrics", r.get("/metrics").body, front.URL)

@@ -193,7 +193,9 @@ func liveHeapBytes() int {
 func TestMemoryLevelsOffUnderUniquePrompts(t *testing.T) {
 	const workers, capacity, promptTokens, hotEvery = 2, 16 << 10, 1 << 10, 8
 	const promptsPerFleet = workers * capacity / promptTokens
-	r := serve(t, router.Options{DebugHeaders: true, TokenizerCacheBytes: 64 << 10}, newWorkers(t, workers, workertest.Options{CapacityTokens: capacity})...)
+	// Diagnosis takes more requests than these to reach its bounds, which the soak checks.
+	options := router.Options{DebugHeaders: true, TokenizerCacheBytes: 64 << 10, DisableDiagnosis: true}
+	r := serve(t, options, newWorkers(t, workers, workertest.Options{CapacityTokens: capacity})...)
 	generate := func(text string) reply { return r.ask("/generate", `{"text":"`+text+`"}`) }
 	hot := prose(promptTokens, "hot")
 	generate(hot)

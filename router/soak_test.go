@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/health"
+	"github.com/warmpath/warmpath/internal/insight"
 	"github.com/warmpath/warmpath/internal/workertest"
 	"github.com/warmpath/warmpath/router"
 )
@@ -27,6 +28,8 @@ const (
 	soakLapRequests = 10_000
 	// Ten bytes a request would pass this in a full run.
 	soakHeapSlack = 768 << 10
+	// Diagnosis keeps this much of each recent request. A short run's first lap leaves it room for more.
+	keptRequestBytes = 700
 	// An answer repeats the request's marker this often.
 	soakTokens = 3
 )
@@ -69,7 +72,8 @@ func TestSoak(t *testing.T) {
 		s.sent.Load(), time.Since(began).Round(time.Second), s.whole.Load(), s.streamed.Load(), s.cancelled.Load(), s.cut.Load(), s.metric("retries_total"))
 	t.Logf("workers: %d killed, %d frozen, %d removed and added", s.killed.Load(), s.frozen.Load(), s.replaced.Load())
 	t.Logf("failures before the first event: %d; replies given to the wrong client: %d", s.failed.Load(), s.misdelivered.Load())
-	if growth := heaps[len(heaps)-1] - heaps[0]; growth > soakHeapSlack {
+	slack := soakHeapSlack + keptRequestBytes*max(0, insight.KeptRequests-*soakRequests/laps)
+	if growth := heaps[len(heaps)-1] - heaps[0]; growth > slack {
 		t.Errorf("the heap grew by %d KiB after the first lap", growth>>10)
 	}
 	if s.metric("retries_total") == 0 || s.cancelled.Load() == 0 {

@@ -1,6 +1,6 @@
 // Package zmqtest gives tests ZeroMQ peers made with the real libzmq, each in a
 // Python process on loopback. A test is skipped where no Python has pyzmq,
-// unless WARMPATH_TEST_LIBZMQ is "required". Use a peer from the test's goroutine.
+// unless REQUIRE_LIBZMQ is set. Use a peer from the test's goroutine.
 package zmqtest
 
 import (
@@ -56,7 +56,7 @@ func launch(t testing.TB, with settings) (*process, answer) {
 	t.Helper()
 	if python() == "" {
 		const missing = "no Python with pyzmq; install python3-zmq"
-		if os.Getenv("WARMPATH_TEST_LIBZMQ") == "required" {
+		if os.Getenv("REQUIRE_LIBZMQ") != "" {
 			t.Fatal(missing)
 		}
 		t.Skip(missing)
