@@ -2,6 +2,7 @@ package router_test
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -133,7 +134,7 @@ func TestAReplicaThatWasCutOffCatchesUpAndIsCaughtUpWith(t *testing.T) {
 	joined := serveReplicas(t, 2, options, workers)
 	options.Replicas.NATSURLs = []string{link.URL}
 	cutOff := serve(t, options, workers...)
-	all := append(joined, cutOff)
+	all := append(slices.Clone(joined), cutOff)
 	awaitMeeting(all...)
 	cutOff.awaitIndexOf(workers...)
 

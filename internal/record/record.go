@@ -104,8 +104,11 @@ const (
 	Aliased
 )
 
-// MaxCandidates bounds a request's Candidates. A larger pool shows only its BestCandidates.
-const MaxCandidates, BestCandidates = 32, 8
+// A request has at most MaxCandidates. A larger pool shows only its BestCandidates.
+const (
+	MaxCandidates  = 32
+	BestCandidates = 8
+)
 
 // Candidate is one worker as a placement saw it.
 type Candidate struct {
