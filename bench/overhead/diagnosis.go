@@ -47,6 +47,7 @@ func measureDiagnosis(ctx context.Context, rounds int, wanted *regexp.Regexp, te
 		return err
 	}
 	stamped := measure{name: "CPU per 2 KB chat with a timestamp", unit: "µs", wholeAnswers: true, sample: text.stampedChats(2_000, 4000)}
+	streamed := measure{name: "CPU per 1 KB chat, 32 tokens streamed", unit: "µs", wholeAnswers: true, sample: text.streamedChats(400, 32)}
 	empty, err := os.MkdirTemp("", "no-tokenizer")
 	if err != nil {
 		return err
@@ -55,7 +56,7 @@ func measureDiagnosis(ctx context.Context, rounds int, wanted *regexp.Regexp, te
 	fmt.Println("| Measure | With diagnosis | Its share of the profile | ÷ without it (range) |")
 	fmt.Println("|---|---|---|---|")
 	for _, dir := range []string{tokenizer, empty} {
-		for _, m := range append(measures(text), stamped) {
+		for _, m := range append(measures(text), stamped, streamed) {
 			if m.name += map[string]string{empty: ", no tokenizer"}[dir]; !m.wholeAnswers || !wanted.MatchString(m.name) {
 				continue
 			}
@@ -84,6 +85,18 @@ func (p prose) stampedChats(size, count int) sampler {
 			bodies[i%clients] = append(bodies[i%clients], chatBody(stamped+","+p.message("user", size/10), false))
 		}
 		return router.play(ctx, bodies)
+	}
+}
+
+// streamedChats counts a request's whole cost, its answer's events included.
+func (p prose) streamedChats(count, events int) sampler {
+	return func(ctx context.Context, router *process, workers *fleet) (float64, error) {
+		return router.cpuPer(func() (int, error) {
+			return count, p.withStreams(ctx, router, workers, count, &show{events: events, interval: 15 * time.Millisecond}, func(flow func()) error {
+				flow()
+				return nil
+			})
+		})
 	}
 }
 

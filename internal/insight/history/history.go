@@ -36,6 +36,8 @@ const (
 	// Each block costs a miss in the processor's cache. So of a long new stretch, only the ends
 	// are kept whole, and between them every eighth. A prompt that branches off there fills the gap.
 	denseBlocks, stride = 16, 8
+	// A prompt is new if none of its first blocks is remembered. Each use restores them.
+	leadBlocks = 3
 
 	// A comparison takes microseconds, so this many are a burst, and more are an overload.
 	maxWaiting = 64
@@ -154,6 +156,11 @@ func (h *History) compare(now time.Time, p *Prompt, blocks int, sketch *record.S
 	}
 	seen, siteTag := h.seenBlocks(p, blocks)
 	sketch.Compared, sketch.SeenTokens = true, p.tokensAt(seen*block)
+	for i := 1; i <= min(seen, leadBlocks); i++ {
+		if key := p.key(i); h.slot(key).tag != tagOf(key) {
+			*h.slot(key) = seenBlock{tag: tagOf(key)}
+		}
+	}
 	if seen == blocks {
 		return seen
 	}
@@ -184,6 +191,10 @@ func (h *History) seenBlocks(p *Prompt, blocks int) (seen int, siteTag uint32) {
 		}
 		return seen == i
 	}
+	if !has(1) && (blocks < 2 || !has(2)) && (blocks < leadBlocks || !has(leadBlocks)) {
+		return 0, 0
+	}
+	seen, siteTag = 0, 0
 	// Going backwards steps over the blocks that have been overwritten.
 	for i := blocks / stride * stride; i > 0 && !has(i); {
 		i -= stride
