@@ -47,7 +47,8 @@ func measureDiagnosis(ctx context.Context, rounds int, wanted *regexp.Regexp, te
 		return err
 	}
 	stamped := measure{name: "CPU per 2 KB chat with a timestamp", unit: "µs", wholeAnswers: true, sample: text.stampedChats(2_000, 4000)}
-	streamed := measure{name: "CPU per 1 KB chat, 32 tokens streamed", unit: "µs", wholeAnswers: true, sample: text.streamedChats(400, 32)}
+	streamed := measure{name: "CPU per 1 KB chat, 32 tokens streamed", unit: "µs", sample: text.streamedChats(400, 32)}
+	perRequest := slices.DeleteFunc(measures(text), func(m measure) bool { return !m.wholeAnswers })
 	empty, err := os.MkdirTemp("", "no-tokenizer")
 	if err != nil {
 		return err
@@ -56,8 +57,8 @@ func measureDiagnosis(ctx context.Context, rounds int, wanted *regexp.Regexp, te
 	fmt.Println("| Measure | With diagnosis | Its share of the profile | ÷ without it (range) |")
 	fmt.Println("|---|---|---|---|")
 	for _, dir := range []string{tokenizer, empty} {
-		for _, m := range append(measures(text), stamped, streamed) {
-			if m.name += map[string]string{empty: ", no tokenizer"}[dir]; !m.wholeAnswers || !wanted.MatchString(m.name) {
+		for _, m := range append(perRequest, stamped, streamed) {
+			if m.name += map[string]string{empty: ", no tokenizer"}[dir]; !wanted.MatchString(m.name) {
 				continue
 			}
 			profile := filepath.Join(profiles, notInFileNames.ReplaceAllString(m.name, "-")+".pprof")
