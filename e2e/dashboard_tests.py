@@ -342,7 +342,7 @@ class AtTheEdges(Case):
         section.get_by_role("button", name="Show more").click()
         expect(rows).to_have_count(256)
         page.get_by_role("button", name="among-many").click()
-        expect(page.locator("#decisions")).to_contain_text("32 of the 253 eligible workers")
+        expect(page.locator("#decisions")).to_contain_text("8 of the 253 eligible workers")
         self.assert_fits(page)
 
 
