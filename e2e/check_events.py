@@ -1,6 +1,5 @@
 """Checks the router's predictions against real SGLang workers that evict, flush and restart."""
 
-import argparse
 import random
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import httpx
 
+import scenarios
 from predictions import Reply, ask, await_batch, await_source, describe, entries, indexes, new_chat, wait_for
 from relay import Relay
 from servers import (
@@ -26,7 +26,6 @@ from servers import (
     restart,
     run_each,
     start_router,
-    unwind_on_signals,
 )
 
 # About seven chats fit.
@@ -249,29 +248,15 @@ def findings(name: str, fleet: Fleet) -> Iterator[Finding]:
 def check(names: Sequence[str]) -> bool:
     first, replay, second = free_ports(3)
     flags = ["--enable-cache-report", "--max-total-tokens", str(POOL_TOKENS)]
-    all_held = True
     with run_each(
         "events-worker",
         [*flags, "--page-size", "16", *events_flags(first, replay)],
         [*flags, *events_flags(second)],
     ) as workers:
-        for name in names:
-            for what, held, seen in findings(name, Fleet(workers, [first, second], replay)):
-                print("ok  " if held else "FAIL", f"{what}\n     {seen}", flush=True)
-                all_held &= held
-    return all_held
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="e2e/events", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=list(SCENARIOS), help="the scenarios to run")
-    names = parser.parse_args().only
-    unwind_on_signals("e2e/events")
-    try:
-        return 0 if check(names) else 1
-    except SetupError as error:
-        sys.exit(f"e2e/events: {error}")
+        return scenarios.report(
+            finding for name in names for finding in findings(name, Fleet(workers, [first, second], replay))
+        )
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(scenarios.run("e2e/events", __doc__, list(SCENARIOS), check))

@@ -1,6 +1,5 @@
 """Deals the turns of chats across four routers that share a nats-server, in front of real SGLang workers."""
 
-import argparse
 import secrets
 import socket
 import sys
@@ -9,11 +8,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
+import scenarios
 from predictions import Reply, ask, await_source, describe, entries, new_chat, wait_for
 from servers import (
     WORK,
     Router,
-    SetupError,
     events_flags,
     flush,
     free_ports,
@@ -21,7 +20,6 @@ from servers import (
     spawn,
     start_each,
     start_router,
-    unwind_on_signals,
 )
 
 ROUTERS, CHATS, TURNS = 4, 6, 4
@@ -188,28 +186,12 @@ SCENARIOS = {scenario.__name__: scenario for scenario in (restart, apart, outage
 
 def check(names: Sequence[str]) -> bool:
     flag_lists = [["--enable-cache-report", *events_flags(port)] for port in free_ports(2)]
-    all_held = True
     with ExitStack() as stack:
         fleet = Fleet(stack.enter_context(start_each("replicas-worker", *flag_lists)), Nats())
         stack.callback(fleet.nats.kill)
         fleet.nats.start()
-        for name in names:
-            for what, held, seen in SCENARIOS[name](fleet):
-                print("ok  " if held else "FAIL", f"{what}\n     {seen}", flush=True)
-                all_held &= held
-    return all_held
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="e2e/replicas", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=list(SCENARIOS), help="the scenarios to run")
-    names = parser.parse_args().only
-    unwind_on_signals("e2e/replicas")
-    try:
-        return 0 if check(names) else 1
-    except SetupError as error:
-        sys.exit(f"e2e/replicas: {error}")
+        return scenarios.report(finding for name in names for finding in SCENARIOS[name](fleet))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(scenarios.run("e2e/replicas", __doc__, list(SCENARIOS), check))
