@@ -53,6 +53,12 @@ type Options struct {
 	// TLS, if set, makes Serve speak https on its api listener.
 	TLS  *tls.Config
 	Keys Keys
+	// AllowOpenAdmin lets any host change the fleet while no key guards the
+	// operator's routes. Otherwise only callers on loopback may.
+	AllowOpenAdmin bool
+	// ShareCacheBetweenTenants lets one tenant's prompt hit what another's has
+	// cached. Its timing then tells a tenant what others have sent.
+	ShareCacheBetweenTenants bool
 	// CORSOrigins lists the origins whose pages may call the client routes.
 	// Nil means any.
 	CORSOrigins []string
@@ -76,8 +82,8 @@ type Options struct {
 	// RequestTimeout bounds one request, its retries and its stream included.
 	// Zero means 30 minutes.
 	RequestTimeout time.Duration
-	// SSEKeepAlive is how long a stream may be silent before it gets a
-	// comment. Zero means 15 s; a negative value sends none.
+	// SSEKeepAlive is how long a stream may be silent before it gets empty
+	// lines. Zero means 15 s; a negative value sends none.
 	SSEKeepAlive time.Duration
 	// ShutdownDelay is how long Shutdown goes on accepting requests after
 	// readiness has begun to fail, so that a load balancer can notice. Zero
@@ -134,7 +140,7 @@ type RetryOptions struct {
 }
 
 // Keys are the bearer tokens that clients must show. A class of routes is open
-// while no key for it is set.
+// while no key for it is set, but see Options.AllowOpenAdmin.
 type Keys struct {
 	// API opens the inference routes, and the operator's routes if there are no
 	// Admin keys. It is also sent to each worker that has no key of its own.

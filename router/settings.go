@@ -40,8 +40,9 @@ type policyChoice struct {
 }
 
 // Reload puts these of the options in force: WorkerURLs, Disaggregation,
-// ModelAliases, the policy's, StickySessions, Keys, TLS and WorkerTLS. It
-// ignores the others. After an error nothing has changed.
+// ModelAliases, the policy's, StickySessions, Keys, AllowOpenAdmin,
+// ShareCacheBetweenTenants, TLS and WorkerTLS. It ignores the others.
+// After an error nothing has changed.
 //
 // Workers that are no longer listed drain. Those from POST /workers and from
 // discovery stay, and so does the index. A change of NewPolicy counts only with
@@ -106,6 +107,7 @@ func (o Options) settings(earlier settings) (s settings, err error) {
 	if s.gateway.TLS, err = servingTLS(o.TLS); err != nil {
 		return s, err
 	}
+	s.gateway.OpenAdmin, s.gateway.ShareCache = o.AllowOpenAdmin, o.ShareCacheBetweenTenants
 	s.gateway.Keys, err = keys.NewRing(o.Keys.API, o.Keys.Admin, o.Keys.Tenants)
 	return s, err
 }

@@ -3,6 +3,7 @@ package router_test
 import (
 	"encoding/json"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -13,12 +14,23 @@ import (
 
 var chatty = router.Options{SSEKeepAlive: 5 * time.Millisecond, Retry: noBackoff}
 
-func withoutComments(body string) string { return strings.ReplaceAll(body, keepAlive, "") }
+// withoutKeepAlives removes only those that stand between events.
+func withoutKeepAlives(body string) string {
+	return strings.Join(slices.DeleteFunc(strings.SplitAfter(body, "\n\n"), func(event string) bool { return event == keepAlive }), "")
+}
+
+func (s *stream) untilKeepAlive() *stream {
+	s.t.Helper()
+	for earlier := len(s.got.body) - len(withoutKeepAlives(s.got.body)); len(s.got.body)-len(withoutKeepAlives(s.got.body)) == earlier; {
+		s.until("\n")
+	}
+	return s
+}
 
 // endsInError checks that a stream's last event is an error of the router's, and returns its message.
 func endsInError(t *testing.T, got reply, code string) string {
 	t.Helper()
-	events := strings.Split(strings.TrimSuffix(withoutComments(got.body), "\n\n"), "\n\n")
+	events := strings.Split(strings.TrimSuffix(withoutKeepAlives(got.body), "\n\n"), "\n\n")
 	data := strings.TrimPrefix(strings.TrimPrefix(events[len(events)-1], "event: error\n"), "data: ")
 	var event struct {
 		Error struct{ Message, Code string }
@@ -77,7 +89,7 @@ func TestAWorkersErrorAfterOutputIsRelayedAndNotRetried(t *testing.T) {
 	})
 }
 
-func TestCommentsFillSilenceAndOnlyBetweenEvents(t *testing.T) {
+func TestKeepAlivesFillSilenceAndOnlyBetweenEvents(t *testing.T) {
 	eachStream(t, func(t *testing.T, route route) {
 		r, prefill, decode := newRig(t, 1, chatty), make(workertest.Gate), make(workertest.Gate)
 		r.script(func(call *workertest.Call) {
@@ -88,22 +100,17 @@ func TestCommentsFillSilenceAndOnlyBetweenEvents(t *testing.T) {
 			call.Wait(decode)
 			call.Send(ending[30:])
 		})
-		stream := r.open(route.path, route.body("a", true)).stream().until(": keep-alive").until(": keep-alive")
+		stream := r.open(route.path, route.body("a", true)).stream().untilKeepAlive().untilKeepAlive()
 		contains(t, "Content-Type", stream.got.header.Get("Content-Type"), "text/event-stream")
 		prefill.Open()
-		stream.until(workertest.Opening).until(": keep-alive").until(": keep-alive")
+		stream.until(workertest.Opening).untilKeepAlive().untilKeepAlive()
 		decode.Open()
 		got := stream.finish().is(t, http.StatusOK)
-		equal(t, "the reply without its comments", withoutComments(got.body), r.onlyCall().Sent())
-		for event := range strings.SplitAfterSeq(got.body, "\n\n") {
-			if event != keepAlive {
-				lacks(t, "an event", event, "keep-alive")
-			}
-		}
+		equal(t, "the reply without its keep-alives", withoutKeepAlives(got.body), r.onlyCall().Sent())
 	})
 }
 
-func TestASlowReplyThatIsNoStreamGetsNoComments(t *testing.T) {
+func TestASlowReplyThatIsNoStreamGetsNoKeepAlives(t *testing.T) {
 	r := newRig(t, 1, chatty)
 	r.script(func(call *workertest.Call) {
 		time.Sleep(20 * chatty.SSEKeepAlive)
@@ -113,40 +120,40 @@ func TestASlowReplyThatIsNoStreamGetsNoComments(t *testing.T) {
 	equal(t, "embeddings, which never stream", r.ask("/v1/embeddings", `{"input":"a","stream":true}`).body, r.onlyCall().Sent())
 }
 
-func TestTheFirstCommentComesAfter15SecondsByDefault(t *testing.T) {
+func TestTheFirstKeepAliveComesAfter15SecondsByDefault(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 1, router.Options{})
 	r.script((*workertest.Call).Hang)
 	began := time.Now()
-	r.open(chatPath, hello.streamed()).stream().until(": keep-alive")
+	r.open(chatPath, hello.streamed()).stream().untilKeepAlive()
 	if waited := time.Since(began); waited < 15*time.Second || waited >= 30*time.Second {
-		t.Errorf("the first comment came after %v", waited)
+		t.Errorf("the first keep-alive came after %v", waited)
 	}
 }
 
-// afterComment runs a script on the first worker only once the client has had a keep-alive comment.
-func (r *rig) afterComment(route route, script func(*workertest.Call)) reply {
+// afterKeepAlive runs a script on the first worker only once the client has had a keep-alive.
+func (r *rig) afterKeepAlive(route route, script func(*workertest.Call)) reply {
 	r.t.Helper()
 	gate := make(workertest.Gate)
 	r.workers[0].Script(func(call *workertest.Call) {
 		call.Wait(gate)
 		script(call)
 	})
-	stream := r.open(route.path, route.body("a", true)).stream().until(": keep-alive")
+	stream := r.open(route.path, route.body("a", true)).stream().untilKeepAlive()
 	gate.Open()
 	return stream.finish().is(r.t, http.StatusOK)
 }
 
-func TestARetryIsStillPossibleAfterAComment(t *testing.T) {
+func TestARetryIsStillPossibleAfterAKeepAlive(t *testing.T) {
 	eachStream(t, func(t *testing.T, route route) {
 		r := newRig(t, 2, inOrder(chatty))
 		for _, failure := range []func(*workertest.Call){queueFull, replyWith(http.StatusInternalServerError), (*workertest.Call).Drop} {
-			equal(t, "the reply without its comments", withoutComments(r.afterComment(route, failure).body), lastAnswer(t, r.workers[1]))
+			equal(t, "the reply without its keep-alives", withoutKeepAlives(r.afterKeepAlive(route, failure).body), lastAnswer(t, r.workers[1]))
 		}
 	})
 }
 
-func TestALastFailureAfterACommentIsAnErrorEvent(t *testing.T) {
+func TestALastFailureAfterAKeepAliveIsAnErrorEvent(t *testing.T) {
 	tests := []struct {
 		script        func(*workertest.Call)
 		code, message string
@@ -159,7 +166,7 @@ func TestALastFailureAfterACommentIsAnErrorEvent(t *testing.T) {
 	eachStream(t, func(t *testing.T, route route) {
 		r := newRig(t, 1, chatty)
 		for _, test := range tests {
-			got := r.afterComment(route, test.script)
+			got := r.afterKeepAlive(route, test.script)
 			contains(t, "the error's message", endsInError(t, got, test.code), test.message)
 			namesEvents := route.path == "/v1/messages" || route.path == responsesPath
 			equal(t, "the event is named", strings.Contains(got.body, "event: error\n"), namesEvents)

@@ -17,7 +17,7 @@ import (
 const (
 	chatPath      = "/v1/chat/completions"
 	responsesPath = "/v1/responses"
-	keepAlive     = ": keep-alive\n\n"
+	keepAlive     = "\n\n"
 )
 
 // A route knows how to put a prompt in a body.

@@ -34,6 +34,9 @@ func (s *settings) flagsWithoutEffect(c *Config) []string {
 		"queue-size", "queue-timeout-secs")
 	e.unused(s.router.Admission.QueueSize == 0, "with --queue-size 0; raise that", "queue-timeout-secs")
 	e.unused(admission.QueueTimeout == 0 && s.router.Admission.QueueSize > 0, "with --queue-timeout-secs 0; raise that", "queue-size")
+	given := c.Router.Keys
+	e.unused(given.API != "" || len(given.Admin)+len(given.Tenants) > 0, "with a key, which guards the operator's routes; remove one of the two", "allow-open-admin")
+	e.unused(len(given.Tenants) == 0, "without tenants; add --tenant-api-key", "share-cache-between-tenants")
 	e.unused(!s.enableTrace, "without --enable-trace; add that", "otlp-traces-endpoint")
 	e.unused(len(s.nats.servers) == 0, "without --nats-url; add that", natsFlags...)
 	e.unused(s.router.TokenizerPath != "", "with --tokenizer-path; remove one of the two", "model-path")

@@ -23,6 +23,8 @@ func (s *settings) declareKeys() {
 	fs.Each(s.addTenantKey, "tenant-api-key", "Keys for inference only, each with its tenant's id").Secret().Pairs(":").Placeholder("ID:KEY")
 	fs.Each(s.addControlPlaneKey, "control-plane-api-keys", "sglang_router's form of --admin-api-key; only the role admin opens anything").
 		Secret().Placeholder("ID:NAME:ROLE:KEY")
+	fs.Bool(&s.router.AllowOpenAdmin, "allow-open-admin", "Without a key, let any host change the fleet, and not only loopback; for a trusted network").Secondary()
+	fs.Bool(&s.router.ShareCacheBetweenTenants, "share-cache-between-tenants", "Let one tenant's prompt hit what another's has cached").Secondary()
 }
 
 var unexpandedVariable = regexp.MustCompile(`^\$(\{.*\}|\(\w+\))$`)
@@ -90,12 +92,22 @@ func (s *settings) resolveKeys(c *Config) error {
 			"for inference give it as --tenant-api-key")
 	}
 	if given.API == "" && len(given.Tenants) == 0 && !c.API.isLoopback() {
-		exposed := "run inference"
-		if len(given.Admin) == 0 {
-			exposed += ", flush caches, and add or remove workers"
-		}
-		c.Warnings = append(c.Warnings, "no API key is set, so anyone who can reach "+c.API.Address()+" can "+exposed+
-			"; set --api-key, or --host 127.0.0.1")
+		s.warnOfOpenPort(c)
 	}
 	return nil
+}
+
+func (s *settings) warnOfOpenPort(c *Config) {
+	o, exposed := &c.Router, "run inference"
+	keyless := len(o.Keys.Admin) == 0
+	if keyless && o.AllowOpenAdmin {
+		exposed += ", flush caches, and add or remove workers"
+	}
+	c.Warnings = append(c.Warnings, "no API key is set, so anyone who can reach "+c.API.Address()+" can "+exposed+
+		"; set --api-key, or --host 127.0.0.1")
+	hasSource := len(s.workers) > 0 || o.Discovery.File != "" || o.Discovery.Kubernetes != nil
+	if keyless && !o.AllowOpenAdmin && !hasSource {
+		c.Warnings = append(c.Warnings, "no workers are listed, and without a key only this machine may add some; "+
+			"if engines register from other hosts, set --admin-api-key, or --allow-open-admin on a trusted network")
+	}
 }

@@ -9,7 +9,7 @@ var reloadable = []string{
 	"policy", "prefill-policy", "decode-policy", "sticky-sessions",
 	"cache-threshold", "balance-abs-threshold", "balance-rel-threshold", "max-idle-secs", "assignment-mode",
 	"bucket-adjust-interval-secs", "prefix-token-count", "prefix-hash-load-factor",
-	"api-key", "admin-api-key", "tenant-api-key", "control-plane-api-keys",
+	"api-key", "admin-api-key", "tenant-api-key", "control-plane-api-keys", "allow-open-admin", "share-cache-between-tenants",
 	"tls-cert-path", "tls-key-path", "ca-cert-paths", "client-cert-path", "client-key-path",
 	"log-level",
 }

@@ -112,7 +112,7 @@ func (s *settings) declareListening() {
 	fs.Int64(&o.MaxBytesInFlight, "max-bytes-in-flight", "Budget for all the request bodies held at once; a request past it gets 503").
 		Range(1, maxBytes).Placeholder("BYTES").DefaultText("2 GiB, or the largest body if that is more")
 	fs.Seconds(&o.RequestTimeout, "request-timeout-secs", "Longest request, its retries and its stream included").Positive()
-	fs.Seconds(&o.SSEKeepAlive, "sse-keepalive-secs", "Silence after which a stream gets a comment; 0 sends none")
+	fs.Seconds(&o.SSEKeepAlive, "sse-keepalive-secs", "Silence after which a stream gets empty lines; 0 sends none")
 	fs.Seconds(&o.ShutdownDelay, "shutdown-delay-secs", "How long new requests are still served after SIGTERM, while readiness fails").Secondary()
 	fs.Seconds(&s.shutdownGrace, "shutdown-grace-period-secs", "How long open requests then get to finish")
 	fs.Strings(&o.CORSOrigins, "cors-allowed-origins", "Origins whose pages may call the client routes").

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/relay"
 	"github.com/warmpath/warmpath/internal/scheduler"
 	"github.com/warmpath/warmpath/internal/sglang"
 )
@@ -46,6 +47,7 @@ type loadPoll struct {
 	unreadable, unanswered bool
 	transport              *http.Transport
 	tls                    *tls.Config
+	opened                 time.Time
 }
 
 func (m *monitor) pollLoads(ctx context.Context, now time.Time, subjects []*subject) {
@@ -111,8 +113,9 @@ func (m *monitor) pollLoad(ctx context.Context, s *subject, info *sglang.Info, w
 }
 
 func (p *loadPoll) keepingAlive(client sglang.Client) sglang.Client {
-	if p.transport == nil || p.tls != client.TLS {
+	if p.transport == nil || p.tls != client.TLS || time.Since(p.opened) >= relay.MaxConnAge {
 		p.close()
+		p.opened = time.Now()
 		p.tls, p.transport = client.TLS, &http.Transport{TLSClientConfig: client.TLS.Clone(), IdleConnTimeout: pollIdleTimeout}
 	}
 	client.Transport = p.transport

@@ -96,6 +96,12 @@ func (g *Gateway) abortRequest(ctx *fasthttp.RequestCtx, local localCall) {
 		(&apiError{http.StatusForbidden, record.FailureUnauthorized, "A tenant's key cannot abort all requests; name one by its rid."}).reply(ctx)
 		return
 	}
+	if asked.All && !local.caller.Known {
+		if refusal := g.authorizeLocal(ctx, local.caller, keys.Operator); refusal != nil {
+			refusal.reply(ctx)
+			return
+		}
+	}
 	workers := map[string]sglang.Client{}
 	if asked.All {
 		for _, member := range g.options.Fleet.Members() {
@@ -108,12 +114,13 @@ func (g *Gateway) abortRequest(ctx *fasthttp.RequestCtx, local localCall) {
 
 	limited, cancel := context.WithTimeout(local.lifetime, abortTimeout)
 	defer cancel()
+	// The workers get what was checked. They would read "ABORT_ALL", or a repeated key, otherwise than we did.
 	var telling errgroup.Group
 	telling.SetLimit(maxAbortsAtATime)
 	for _, client := range workers {
 		client.Key = cmp.Or(client.Key, local.passedKey)
 		telling.Go(func() error {
-			err := client.Abort(limited, local.body)
+			err := client.Abort(limited, mustJSON(asked))
 			if err != nil {
 				g.options.Logger.Warn("a worker did not take an abort", "worker", client.URL, "error", err)
 			}

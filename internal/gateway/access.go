@@ -2,7 +2,9 @@ package gateway
 
 import (
 	"bytes"
+	"net"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -28,7 +30,7 @@ func passedKey(header *fasthttp.RequestHeader, caller keys.Caller) string {
 func (g *Gateway) authorize(header *fasthttp.RequestHeader, caller keys.Caller, class keys.Class) *apiError {
 	switch {
 	case class == keys.Operator && isCrossOrigin(header):
-		return &apiError{http.StatusForbidden, record.FailureUnauthorized, "The operator's routes do not answer pages from another origin."}
+		return &apiError{http.StatusForbidden, record.FailureUnauthorized, "The operator's routes do not answer pages from another origin, whatever --admin-api-key or --allow-open-admin says."}
 	case class == keys.Inference && !g.trustsOrigin(header.Peek(fasthttp.HeaderOrigin)) && isCrossOrigin(header):
 		return &apiError{http.StatusForbidden, record.FailureUnauthorized, "This page's origin is not in --cors-allowed-origins."}
 	case caller.May(class):
@@ -38,6 +40,42 @@ func (g *Gateway) authorize(header *fasthttp.RequestHeader, caller keys.Caller, 
 	default:
 		return &apiError{http.StatusUnauthorized, record.FailureUnauthorized, "The key is missing or wrong; send it as Authorization: Bearer KEY."}
 	}
+}
+
+// authorizeLocal also keeps strangers from the operator's routes that change something.
+func (g *Gateway) authorizeLocal(ctx *fasthttp.RequestCtx, caller keys.Caller, class keys.Class) *apiError {
+	refusal := g.authorize(&ctx.Request.Header, caller, class)
+	onlyReads := ctx.IsGet() || ctx.IsHead()
+	switch {
+	case refusal != nil, class != keys.Operator, onlyReads, caller.Known:
+		return refusal
+	case isPageUnderForeignName(&ctx.Request.Header):
+		return errForeignPage
+	case !g.settings.Load().OpenAdmin && !isFromLoopback(ctx):
+		return errStranger
+	}
+	return nil
+}
+
+// proxyHeaders show that a caller on loopback speaks for somebody else.
+var proxyHeaders = []string{fasthttp.HeaderForwarded, fasthttp.HeaderXForwardedFor, fasthttp.HeaderXForwardedProto, "X-Real-Ip"}
+
+func isFromLoopback(ctx *fasthttp.RequestCtx) bool {
+	if slices.ContainsFunc(proxyHeaders, func(name string) bool { return len(ctx.Request.Header.Peek(name)) > 0 }) {
+		return false
+	}
+	_, isUnix := ctx.RemoteAddr().(*net.UnixAddr)
+	return isUnix || ctx.RemoteIP().IsLoopback()
+}
+
+// isPageUnderForeignName finds a page that may be anybody's: whoever owns a
+// name can point it at the router, and the browser then takes the two for one origin.
+func isPageUnderForeignName(header *fasthttp.RequestHeader) bool {
+	if len(header.Peek(fasthttp.HeaderOrigin)) == 0 && len(header.Peek("Sec-Fetch-Site")) == 0 {
+		return false
+	}
+	host := (&url.URL{Host: string(header.Host())}).Hostname()
+	return !strings.EqualFold(host, "localhost") && net.ParseIP(host) == nil
 }
 
 // isCrossOrigin goes by what a browser says. Other clients send neither header.

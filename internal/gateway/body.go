@@ -101,6 +101,10 @@ func (b *body) read(ctx *fasthttp.RequestCtx, maxBytes int64, deadline time.Time
 		return tooLarge(maxBytes)
 	case isChunked(ctx):
 		limit, next = int(maxBytes), firstChunkBytes
+		// The server adds trailers to the headers, where a proxy in front has not checked them.
+		var sent fasthttp.RequestHeader
+		ctx.Request.Header.CopyTo(&sent)
+		defer sent.CopyTo(&ctx.Request.Header)
 	case limit <= 0 || source == nil:
 		return nil
 	}

@@ -192,7 +192,7 @@ func (c *call) deliver(attempt *relay.Attempt, outcome relay.Outcome) {
 		c.settle(outcome.Status, failureOf(outcome.Status))
 		attempt.Deliver()
 	default:
-		// A keep-alive comment has promised a stream, and this is none.
+		// A keep-alive has promised a stream, and this is none.
 		status := outcome.Status
 		if status < http.StatusBadRequest {
 			status = http.StatusBadGateway

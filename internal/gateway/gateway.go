@@ -66,11 +66,15 @@ type Tracer interface {
 // Settings is what can change while a Gateway serves. A call keeps those that it began with.
 type Settings struct {
 	Keys *keys.Ring
+	// OpenAdmin lets any host change the fleet while no key guards that.
+	OpenAdmin bool
+	// ShareCache lets tenants' prompts match one another.
+	ShareCache bool
 	// TLS is nil for plain HTTP.
 	TLS *tls.Config
 	// Policies names each role's.
 	Policies [record.Decode + 1]string
-	// ByHash says that one of them is consistent_hashing, which reads more headers.
+	// ByHash says that one of them is consistent_hashing, which reads one more header.
 	ByHash bool
 }
 

@@ -133,10 +133,11 @@ func (g *Gateway) answerLocally(ctx *fasthttp.RequestCtx, relayed *route) {
 func (g *Gateway) answerGuarded(ctx *fasthttp.RequestCtx, route *localRoute, id string) {
 	header, conn := &ctx.Request.Header, clientOf(ctx)
 	call := localCall{id: id, caller: g.settings.Load().identify(header)}
-	if refusal := g.authorize(header, call.caller, route.class); refusal != nil {
+	if refusal := g.authorizeLocal(ctx, call.caller, route.class); refusal != nil {
 		refusal.reply(ctx)
 		return
 	}
+	call.passedKey = passedKey(header, call.caller)
 	// These bodies have a budget of their own, so an operator gets through to a full router.
 	body := body{budget: &budget{limit: maxLocalBodyBytes}}
 	defer body.release()
@@ -152,7 +153,7 @@ func (g *Gateway) answerGuarded(ctx *fasthttp.RequestCtx, route *localRoute, id 
 	defer cancel(nil)
 	conn.Watch(func() { cancel(relay.ErrClientGone) })
 	defer conn.Unwatch()
-	call.lifetime, call.body, call.passedKey = lifetime, body.bytes, passedKey(header, call.caller)
+	call.lifetime, call.body = lifetime, body.bytes
 	route.byMethod[string(ctx.Method())](ctx, call)
 }
 

@@ -16,7 +16,7 @@ import (
 
 const targetWorkerHeader = "X-Smg-Target-Worker"
 
-// clientHeaders tell clients apart for consistent_hashing, when there is no routing key.
+// clientHeaders tell clients apart for a policy.
 var clientHeaders = []string{fasthttp.HeaderAuthorization, fasthttp.HeaderXForwardedFor, fasthttp.HeaderCookie}
 
 // aim finds the worker that the call must go to, if there is one.
@@ -70,15 +70,12 @@ func (c *call) models(state *retries) (models []fleet.Model, namedOnly bool) {
 func (c *call) poolRequest(state *retries, namedOnly bool) pool.Request {
 	request := pool.Request{
 		Stream: c.request.Stream, QuotesAnswer: c.request.QuotesAnswer, RoutingKey: c.hashFirst(c.gateway.options.RoutingKeyHeaders),
-		Roles: c.route.roles, Adapter: c.request.Directions.Adapter, NamedOnly: namedOnly, Only: state.only, Tried: state.tried,
+		ClientKey: c.hashFirst(clientHeaders), Roles: c.route.roles, Adapter: c.request.Directions.Adapter, NamedOnly: namedOnly, Only: state.only, Tried: state.tried,
 	}
 	if c.route.runsModel {
 		request.Prompt, request.Visibility = c.request.Prompt, c.request.Visibility
 		request.Many = c.request.Batch > 1 || c.request.Directions.ManySamples
 		request.IDs, request.Salt = c.request.IDs, c.request.Salt
-	}
-	if c.settings.ByHash {
-		request.ClientKey = c.hashFirst(clientHeaders)
 	}
 	if d := &c.request.Directions; c.route.takesMembers() && (d.ManySamples || d.End == 0) {
 		// SGLang gives all samples one room, and then they hang. An unread body can be given no room.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/valyala/fasthttp"
 
+	"github.com/warmpath/warmpath/internal/keys"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/relay"
 )
@@ -95,19 +96,30 @@ func (g *Gateway) divertOversized(header *fasthttp.RequestHeader) fasthttp.Reque
 	return fasthttp.RequestConfig{}
 }
 
-// judgeExpectation refuses an oversized body before the client has sent it.
+// judgeExpectation refuses a request on its headers, before the client has sent the body.
 func (g *Gateway) judgeExpectation(ctx *fasthttp.RequestCtx) int {
-	if int64(ctx.Request.Header.ContentLength()) <= g.options.MaxBodyBytes {
+	header := &ctx.Request.Header
+	caller := g.settings.Load().identify(header)
+	route, _ := findRoute(ctx.Path())
+	var refusal *apiError
+	if route != nil {
+		refusal = g.authorize(header, caller, keys.Inference)
+	} else if local, _ := g.findLocal(ctx); local != nil {
+		refusal = g.authorizeLocal(ctx, caller, local.class)
+	}
+	if refusal == nil && int64(header.ContentLength()) > g.options.MaxBodyBytes {
+		refusal = tooLarge(g.options.MaxBodyBytes)
+	}
+	if refusal == nil {
 		return http.StatusContinue
 	}
 	clientOf(ctx).SetLinger(true)
-	refusal := tooLarge(g.options.MaxBodyBytes)
 	refusal.reply(ctx)
-	if route, _ := findRoute(ctx.Path()); route != nil {
+	if route != nil {
 		refused := &g.newCall(ctx, route, "").record
 		refused.Arrived, refused.Status, refused.Failure = time.Now(), refusal.status, refusal.code
 		ctx.Response.Header.Set("X-Request-Id", refused.ID)
-		g.allowOrigin(&ctx.Request.Header, ctx.Response.Header.Set)
+		g.allowOrigin(header, ctx.Response.Header.Set)
 		g.options.Observe(refused)
 	}
 	return refusal.status

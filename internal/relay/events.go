@@ -17,7 +17,7 @@ const (
 )
 
 // An eventReader cuts a server-sent event stream at event boundaries, so that
-// the client only ever has whole events: a comment or an error can follow any of them.
+// the client only ever has whole events: a keep-alive or an error can follow any of them.
 type eventReader struct {
 	source   io.Reader
 	maxBytes int

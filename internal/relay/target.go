@@ -21,6 +21,9 @@ const (
 	// request is written to a closing socket.
 	workerIdleTimeout = 3 * time.Second
 	maxIdleConns      = 1024
+	// MaxConnAge is how long a connection to a worker takes new requests. Only a
+	// new one finds out that the worker's name points elsewhere.
+	MaxConnAge = 10 * time.Second
 	// Each open stream holds this much. It grows only for headers that do not fit.
 	workerReadBufferBytes = 1 << 10
 	maxReplyHeaderBytes   = 32 << 10
@@ -62,9 +65,9 @@ type Target struct {
 type workerConn struct {
 	net.Conn
 	// socket is beneath TLS, so closing it never blocks.
-	socket    net.Conn
-	reader    *bufio.Reader
-	idleSince time.Time
+	socket            net.Conn
+	reader            *bufio.Reader
+	dialed, idleSince time.Time
 }
 
 // NewTarget returns the target for an http or https URL. Each new connection
@@ -101,7 +104,7 @@ func (t *Target) Close() {
 
 func (t *Target) connect(ctx context.Context) (*workerConn, error) {
 	for conn := t.takeIdle(); conn != nil; conn = t.takeIdle() {
-		if time.Since(conn.idleSince) < workerIdleTimeout && isQuiet(conn.socket) {
+		if now := time.Now(); now.Sub(conn.idleSince) < workerIdleTimeout && now.Sub(conn.dialed) < MaxConnAge && isQuiet(conn.socket) {
 			return conn, nil
 		}
 		conn.socket.Close()
@@ -133,7 +136,7 @@ func (t *Target) dial(ctx context.Context) (*workerConn, error) {
 		}
 		conn = secured
 	}
-	return &workerConn{Conn: conn, socket: socket, reader: bufio.NewReaderSize(conn, workerReadBufferBytes)}, nil
+	return &workerConn{Conn: conn, socket: socket, reader: bufio.NewReaderSize(conn, workerReadBufferBytes), dialed: time.Now()}, nil
 }
 
 func (t *Target) takeIdle() *workerConn {

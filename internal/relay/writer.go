@@ -12,15 +12,17 @@ import (
 var ErrClientGone = errors.New("the client closed the connection")
 
 var (
-	keepAliveComment = []byte(": keep-alive\n\n")
-	streamHeaders    = []byte("Content-Type: text/event-stream; charset=utf-8\r\nCache-Control: no-cache\r\n")
-	lineBreak        = []byte("\r\n")
-	lastChunk        = []byte("0\r\n\r\n")
+	// Not a comment: SGLang's load tool takes every line that is not empty for JSON.
+	// The second line is for clients that split a stream at pairs of line breaks.
+	keepAliveLines = []byte("\n\n")
+	streamHeaders  = []byte("Content-Type: text/event-stream; charset=utf-8\r\nCache-Control: no-cache\r\n")
+	lineBreak      = []byte("\r\n")
+	lastChunk      = []byte("0\r\n\r\n")
 )
 
 // A Writer writes one reply straight to a client, over any number of
 // attempts. The HTTP server can only send a reply after the handler has
-// returned, which is too late for a keep-alive comment in the middle of a retry.
+// returned, which is too late for a keep-alive in the middle of a retry.
 //
 // One goroutine calls its methods; the lock is for the keep-alive timer.
 type Writer struct {
@@ -56,8 +58,8 @@ func (w *Writer) SetHeaders(lines []byte) {
 	w.ownHeaders = lines
 }
 
-// KeepAlive sends a comment whenever the client has had nothing for interval.
-// The first one commits the reply to being a stream.
+// KeepAlive sends empty lines whenever the client has had nothing for interval.
+// The first of them commit the reply to being a stream.
 func (w *Writer) KeepAlive(interval time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -74,7 +76,7 @@ func (w *Writer) onKeepAlive() {
 		return
 	}
 	if time.Since(w.conn.lastWrite) >= w.keepAliveEvery {
-		w.writeBody(http.StatusOK, streamHeaders, keepAliveComment)
+		w.writeBody(http.StatusOK, streamHeaders, keepAliveLines)
 	}
 	if w.err == nil {
 		w.keepAlive.Reset(w.keepAliveEvery - time.Since(w.conn.lastWrite))
