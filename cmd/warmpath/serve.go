@@ -14,6 +14,7 @@ import (
 
 	"github.com/warmpath/warmpath/internal/config"
 	"github.com/warmpath/warmpath/internal/discovery"
+	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/router"
 )
 
@@ -45,6 +46,7 @@ func runServe(ctx context.Context, args []string, _ io.Reader, stdout, stderr io
 	defer logs.close()
 
 	logs.announce(cfg)
+	limitGoMemory(memory.ContainerLimit(), logs.logger)
 	cfg.Router.Logger, cfg.Router.AccessLog = logs.logger, logs.access
 	if cfg.Router.Discovery.Kubernetes != nil {
 		discovery.CaptureClientLog(logs.logger)
