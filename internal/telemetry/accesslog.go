@@ -25,7 +25,7 @@ const (
 // AccessLog writes a line of JSON for each finished request.
 type AccessLog struct {
 	out    io.Writer
-	outbox *outbox
+	outbox *requestOutbox
 	// torn says that the last write ended inside a line.
 	torn bool
 }
@@ -34,7 +34,7 @@ type AccessLog struct {
 // nil means slog.Default.
 func NewAccessLog(w io.Writer, logger *slog.Logger) *AccessLog {
 	l := &AccessLog{out: w}
-	l.outbox = newOutbox(l.write, accessLogInterval, cmp.Or(logger, slog.Default()), "lines of the access log were dropped")
+	l.outbox = newRequestOutbox(l.write, accessLogInterval, cmp.Or(logger, slog.Default()), "lines of the access log were dropped")
 	return l
 }
 

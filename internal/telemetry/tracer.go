@@ -41,7 +41,7 @@ type Tracer struct {
 	client   otlptrace.Client
 	sampler  sdktrace.Sampler
 	resource *resourcepb.Resource
-	outbox   *outbox
+	outbox   *requestOutbox
 	// startErr is why the client could not start; every batch then fails with it.
 	startErr error
 }
@@ -67,7 +67,7 @@ func NewTracer(endpoint string, logger *slog.Logger) (*Tracer, error) {
 		t.client = otlptracehttp.NewClient(otlptracehttp.WithEndpointURL(receiver.String()), otlptracehttp.WithRetry(otlptracehttp.RetryConfig(exportRetry)))
 	}
 	logger = cmp.Or(logger, slog.Default()).With("endpoint", receiver.String())
-	t.outbox = newOutbox(t.export, spanInterval, logger, "spans were dropped; check the OTLP receiver")
+	t.outbox = newRequestOutbox(t.export, spanInterval, logger, "spans were dropped; check the OTLP receiver")
 	return t, nil
 }
 
