@@ -1,6 +1,7 @@
 // Package telemetry turns the router's records into Prometheus metrics, spans
-// and an access log. It decides nothing, and never makes a request wait. Its
-// methods are safe for concurrent use, but for Start and Close.
+// and an access log, and queues the router's own log. It decides nothing, and
+// never makes a request wait. Its methods are safe for concurrent use, but for
+// Start and Close.
 package telemetry
 
 import (

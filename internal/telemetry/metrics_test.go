@@ -403,6 +403,7 @@ func everyFamily(t *testing.T) string {
 	r := newRig(t)
 	r.snapshot.Replicas = new(record.Replicas)
 	r.ObserveEngineTokens("a", 10, 5)
+	r.WatchAccessLog(telemetry.NewAccessLog(io.Discard, nil))
 	cut := paired()
 	cut.Failure, cut.Admitted = record.FailureStreamCut, true
 	for _, request := range []*record.Request{retried(), cut, failed("/v1/embeddings"), failed("/v1/classify")} {

@@ -1,0 +1,81 @@
+package telemetry
+
+import (
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+)
+
+// maxQueuedLogBytes bounds the text in one queue, since a line can hold a whole stack.
+const maxQueuedLogBytes = 4 << 20
+
+type logLine struct {
+	handler slog.Handler
+	record  slog.Record
+	bytes   int64
+}
+
+// logOutput is one handler of a Log, and the lines that wait for it.
+type logOutput struct {
+	name        string
+	handler     slog.Handler
+	outbox      *outbox[*logLine]
+	queuedBytes atomic.Int64
+
+	// The rest belongs to the goroutine that writes.
+	reported   int64
+	reportedAt time.Time
+}
+
+func newLogOutput(name string, handler slog.Handler) *logOutput {
+	o := &logOutput{name: name, handler: handler}
+	// Batches of one: a line that waits for others would be lost in a crash.
+	o.outbox = newOutbox(o.write, 1, 0)
+	return o
+}
+
+func (o *logOutput) put(line *logLine) {
+	if o.queuedBytes.Load() >= maxQueuedLogBytes {
+		o.outbox.drop(1, &errOutboxFull)
+		return
+	}
+	o.outbox.put(func() *logLine {
+		o.queuedBytes.Add(line.bytes)
+		return line
+	})
+}
+
+func (o *logOutput) write(ctx context.Context, batch []*logLine) error {
+	line := batch[0]
+	err := line.handler.Handle(ctx, line.record)
+	o.queuedBytes.Add(-line.bytes)
+	if err == nil {
+		o.reportDropped(ctx)
+	}
+	return err
+}
+
+// reportDropped goes round the queue, which may be full. It speaks when the
+// handler has caught up, and once a minute while it has not.
+func (o *logOutput) reportDropped(ctx context.Context) {
+	news := o.outbox.dropped.Load() - o.reported
+	behind := len(o.outbox.queue) > 0
+	if news == 0 || behind && time.Since(o.reportedAt) < warningInterval || !o.handler.Enabled(ctx, slog.LevelWarn) {
+		return
+	}
+	report := slog.NewRecord(time.Now(), slog.LevelWarn, "lines of this log were dropped", 0)
+	report.Add("dropped", news, "error", *o.outbox.cause.Load())
+	if err := o.handler.Handle(ctx, report); err == nil {
+		o.reported, o.reportedAt = o.reported+news, report.Time
+	}
+}
+
+func (o *logOutput) busy() bool {
+	select {
+	case <-o.outbox.finished:
+		return false
+	default:
+		return o.outbox.held.Load() > 0
+	}
+}
