@@ -3,6 +3,7 @@ package router
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/bench/trace"
@@ -20,7 +21,7 @@ type sink interface {
 	Close(context.Context)
 }
 
-// observers is everything that hears of finished requests.
+// observers is everything that hears of finished requests, and the log.
 type observers struct {
 	metrics *telemetry.Metrics
 	// listeners are quick, and need no starting or closing.
@@ -28,14 +29,28 @@ type observers struct {
 	sinks     []sink
 	// tracer is nil unless spans are exported.
 	tracer gateway.Tracer
+	log    *telemetry.Log
+	// ownsLog is false if the caller queues its own log, and so also closes it.
+	ownsLog bool
 }
 
 type tracer struct{ *telemetry.Tracer }
 
 func (tracer) Traceparent(t record.Trace) string { return telemetry.Traceparent(t) }
 
+// queueLog returns a logger that is safe to call from a request, or under a lock.
+func (o *observers) queueLog(logger *slog.Logger) *slog.Logger {
+	o.log = telemetry.LogOf(logger)
+	if o.log != nil {
+		return logger
+	}
+	o.log, o.ownsLog = telemetry.NewLog(map[string]slog.Handler{"logger": logger.Handler()}), true
+	return o.log.Logger(nil)
+}
+
 // open creates the trace's file last, so that no error leaves one behind.
 func (o *observers) open(options *Options) error {
+	o.metrics.WatchLog(o.log)
 	if options.TraceEndpoint != "" {
 		spans, err := telemetry.NewTracer(options.TraceEndpoint, options.Logger)
 		if err != nil {
@@ -44,7 +59,9 @@ func (o *observers) open(options *Options) error {
 		o.tracer, o.sinks = tracer{spans}, append(o.sinks, spans)
 	}
 	if options.AccessLog != nil {
-		o.sinks = append(o.sinks, telemetry.NewAccessLog(options.AccessLog, options.Logger))
+		access := telemetry.NewAccessLog(options.AccessLog, options.Logger)
+		o.metrics.WatchAccessLog(access)
+		o.sinks = append(o.sinks, access)
 	}
 	if options.RecordTrace != "" {
 		recorder, err := trace.NewRecorder(options.RecordTrace, options.Logger)
@@ -57,6 +74,7 @@ func (o *observers) open(options *Options) error {
 }
 
 func (o *observers) start() {
+	o.log.Start()
 	for _, sink := range o.sinks {
 		sink.Start()
 	}
@@ -78,5 +96,9 @@ func (o *observers) close(ctx context.Context) {
 		flush, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTimeout)
 		sink.Close(flush)
 		cancel()
+	}
+	// Last, since the sinks log as they close.
+	if o.ownsLog {
+		o.log.Close()
 	}
 }

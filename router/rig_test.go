@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/workertest"
 	"github.com/warmpath/warmpath/router"
@@ -86,11 +87,17 @@ func launch(t *testing.T, options router.Options, workers ...*workertest.Worker)
 			options.WorkerURLs = append(options.WorkerURLs, worker.URL)
 		}
 	}
-	options.Logger = slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	r.options = options
+	ownLogger := options.Logger != nil
+	if !ownLogger {
+		options.Logger = slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	}
 	var err error
 	if r.router, err = router.New(options); err != nil {
 		t.Fatal(err)
+	}
+	if !ownLogger {
+		r.log.busy = r.router.LogIsBusy
 	}
 	api, metrics := listen(t), listen(t)
 	r.address = api.Addr().String()
@@ -309,6 +316,15 @@ func (r *rig) requireNoFaults() {
 type logBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
+	// busy, if set, says that lines are on their way here.
+	busy func() bool
+}
+
+// settle waits for the lines that have been logged so far.
+func (b *logBuffer) settle() {
+	for b.busy != nil && b.busy() {
+		time.Sleep(100 * time.Microsecond)
+	}
 }
 
 func (b *logBuffer) Write(line []byte) (int, error) {
@@ -318,12 +334,14 @@ func (b *logBuffer) Write(line []byte) (int, error) {
 }
 
 func (b *logBuffer) String() string {
+	b.settle()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.text.String()
 }
 
 func (b *logBuffer) reset() {
+	b.settle()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.text.Reset()

@@ -51,11 +51,18 @@ type Router struct {
 }
 
 // New checks the options and returns a router. It starts nothing.
-func New(options Options) (*Router, error) {
+func New(options Options) (_ *Router, err error) {
 	if err := options.check(); err != nil {
 		return nil, err
 	}
 	options = options.withDefaults()
+	r := &Router{shutdownDelay: options.ShutdownDelay, stopTasks: func() {}, stopped: make(chan struct{})}
+	options.Logger = r.observers.queueLog(options.Logger)
+	defer func() {
+		if err != nil {
+			r.observers.close(context.Background()) // The lines so far may explain the error.
+		}
+	}()
 	initial, err := options.settings(settings{})
 	if err != nil {
 		return nil, err
@@ -64,7 +71,7 @@ func New(options Options) (*Router, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Router{shutdownDelay: options.ShutdownDelay, settings: initial, stopTasks: func() {}, stopped: make(chan struct{})}
+	r.settings = initial
 	metrics := telemetry.NewMetrics(telemetry.Options{DurationBuckets: options.DurationBuckets, Snapshot: r.snapshot, Logger: options.Logger})
 	r.observers.metrics = metrics
 	r.metricsServer = &http.Server{
@@ -94,7 +101,6 @@ func New(options Options) (*Router, error) {
 		return nil, err
 	}
 	if err := r.observers.open(&options); err != nil {
-		r.observers.close(context.Background())
 		return nil, err
 	}
 	r.gateway = gateway.New(gateway.Options{
@@ -194,7 +200,8 @@ func (r *Router) start(api, metrics net.Listener, failed chan<- error) error {
 // Shutdown drains the router. Readiness fails at once, requests are accepted
 // for Options.ShutdownDelay more, and those in flight may then finish. If ctx
 // ends first they are cut, each with an error, and Shutdown returns an error
-// that wraps ctx's. Either way the router has stopped when it returns.
+// that wraps ctx's. Either way the router has stopped when it returns. Each
+// log then gets up to 3 s more for its last lines.
 func (r *Router) Shutdown(ctx context.Context) error {
 	r.mu.Lock()
 	r.closed = true

@@ -1,0 +1,4 @@
+package router
+
+// LogIsBusy reports whether some line is yet to reach Options.Logger.
+func (r *Router) LogIsBusy() bool { return r.observers.log.Busy() }
