@@ -48,7 +48,11 @@ func main() {
 	os.Exit(run(contextUntilSignal(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
-const signalEchoTime = time.Second
+const (
+	signalEchoTime = time.Second
+	// lastWordsWait is how long a blocked standard error may hold up an exit.
+	lastWordsWait = 500 * time.Millisecond
+)
 
 // contextUntilSignal ends at the first SIGINT or SIGTERM. A second one ends
 // the process, for an operator who will not wait for the drain.
@@ -66,30 +70,54 @@ func contextUntilSignal() context.Context {
 				break
 			}
 		}
-		fmt.Fprintln(os.Stderr, "warmpath: second signal; exiting without waiting")
+		finishesWithin(lastWordsWait, func() { fmt.Fprintln(os.Stderr, "warmpath: second signal; exiting without waiting") })
 		os.Exit(exitFailure)
 	}()
 	return ctx
 }
 
+// finishesWithin leaves work running if it takes longer than limit.
+func finishesWithin(limit time.Duration, work func()) bool {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	select {
+	case <-done:
+		return true
+	case <-time.After(limit):
+		return false
+	}
+}
+
 // run returns the exit code.
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	err := dispatch(ctx, args, stdin, stdout, stderr)
+	sub, args, err := chooseSubcommand(args)
+	if err == nil {
+		err = sub.run(ctx, args, stdin, stdout, stderr)
+	}
 	switch {
 	case err == nil, errors.Is(err, flags.ErrHelp):
 		return 0
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
-		fmt.Fprintln(stderr, "warmpath: interrupted")
-		return exitFailure
+		err = errors.New("interrupted")
 	}
-	fmt.Fprintln(stderr, "warmpath:", err)
+	report := func() { fmt.Fprintln(stderr, "warmpath:", err) }
+	if sub.name == defaultSubcommand {
+		// A router must exit to be restarted. The others may be waiting for a pager.
+		finishesWithin(lastWordsWait, report)
+	} else {
+		report()
+	}
 	if errors.Is(err, flags.ErrUsage) {
 		return exitUsage
 	}
 	return exitFailure
 }
 
-func dispatch(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) error {
+// chooseSubcommand also returns the arguments that are left for it.
+func chooseSubcommand(args []string) (subcommand, []string, error) {
 	name := defaultSubcommand
 	switch {
 	case len(args) > 0 && !strings.HasPrefix(args[0], "-"):
@@ -101,10 +129,7 @@ func dispatch(ctx context.Context, args []string, stdin io.Reader, stdout, stder
 		name, args = "version", nil
 	}
 	sub, err := findSubcommand(name)
-	if err != nil {
-		return err
-	}
-	return sub.run(ctx, args, stdin, stdout, stderr)
+	return sub, args, err
 }
 
 func findSubcommand(name string) (subcommand, error) {

@@ -44,9 +44,10 @@ func runServe(ctx context.Context, args []string, _ io.Reader, stdout, stderr io
 		return err
 	}
 	defer logs.close()
+	// Libraries such as net/http use the standard log, some of them under a lock.
+	slog.SetDefault(logs.logger)
 
 	logs.announce(cfg)
-	limitGoMemory(memory.ContainerLimit(), logs.logger)
 	cfg.Router.Logger, cfg.Router.AccessLog = logs.logger, logs.access
 	if cfg.Router.Discovery.Kubernetes != nil {
 		discovery.CaptureClientLog(logs.logger)
@@ -55,6 +56,7 @@ func runServe(ctx context.Context, args []string, _ io.Reader, stdout, stderr io
 	if err != nil {
 		return err
 	}
+	limitGoMemory(memory.ContainerLimit(), logs.logger)
 	scheme := "http://"
 	if cfg.Router.TLS != nil {
 		scheme = "https://"

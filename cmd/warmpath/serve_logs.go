@@ -7,15 +7,16 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"sync"
 
 	"github.com/warmpath/warmpath/internal/config"
+	"github.com/warmpath/warmpath/internal/telemetry"
 )
 
 const logFileName = "warmpath.log"
 
 // serveLogs is where a router's logs go.
 type serveLogs struct {
+	queue  *telemetry.Log
 	logger *slog.Logger
 	level  slog.LevelVar
 	// always ignores --log-level, so that a setting is never ignored in silence.
@@ -23,12 +24,14 @@ type serveLogs struct {
 	// access is nil without an access log.
 	access io.Writer
 	files  []*logFile
+	// slow names the files that were still opening at start-up.
+	slow []error
 }
 
 func openLogs(options config.Log, stdout, stderr io.Writer) (*serveLogs, error) {
 	logs := &serveLogs{}
 	logs.level.Set(options.Level)
-	outputs := []io.Writer{stderr}
+	handlers := map[string]slog.Handler{"stderr": newHandler(stderr, options.JSON)}
 	if options.Dir != "" {
 		if err := os.MkdirAll(options.Dir, 0o750); err != nil {
 			return nil, fmt.Errorf("--log-dir: %w; give a folder that this user may write to", err)
@@ -37,7 +40,7 @@ func openLogs(options config.Log, stdout, stderr io.Writer) (*serveLogs, error) 
 		if err != nil {
 			return nil, fmt.Errorf("--log-dir: %w; give a folder that this user may write to", err)
 		}
-		outputs = append(outputs, file)
+		handlers["file"] = newHandler(file, options.JSON)
 	}
 	switch options.Access {
 	case "":
@@ -46,28 +49,27 @@ func openLogs(options config.Log, stdout, stderr io.Writer) (*serveLogs, error) 
 	default:
 		file, err := logs.open(options.Access)
 		if err != nil {
-			logs.close()
+			logs.closeFiles()
 			return nil, fmt.Errorf("--access-log: %w; give a file that this user may write to, or - for standard output", err)
 		}
 		logs.access = file
 	}
-	logs.logger = newLogger(outputs, options.JSON, &logs.level)
-	logs.always = newLogger(outputs, options.JSON, slog.LevelInfo)
+	logs.queue = telemetry.NewLog(handlers)
+	logs.queue.Start()
+	logs.logger, logs.always = logs.queue.Logger(&logs.level), logs.queue.Logger(slog.LevelInfo)
+	for _, err := range logs.slow {
+		logs.always.Warn("starting without a log", "error", err)
+	}
 	return logs, nil
 }
 
-// newLogger gives each output a handler, so that one that fails does not silence the other.
-func newLogger(outputs []io.Writer, asJSON bool, level slog.Leveler) *slog.Logger {
-	options := &slog.HandlerOptions{Level: level, ReplaceAttr: spellDuration}
-	handlers := make([]slog.Handler, len(outputs))
-	for i, output := range outputs {
-		if asJSON {
-			handlers[i] = slog.NewJSONHandler(output, options)
-		} else {
-			handlers[i] = slog.NewTextHandler(output, options)
-		}
+// newHandler takes every level; the loggers choose.
+func newHandler(output io.Writer, asJSON bool) slog.Handler {
+	options := &slog.HandlerOptions{Level: slog.LevelDebug, ReplaceAttr: spellDuration}
+	if asJSON {
+		return slog.NewJSONHandler(output, options)
 	}
-	return slog.New(slog.NewMultiHandler(handlers...))
+	return slog.NewTextHandler(output, options)
 }
 
 // spellDuration writes "3m2s" where JSON would get bare nanoseconds.
@@ -79,8 +81,11 @@ func spellDuration(_ []string, attr slog.Attr) slog.Attr {
 }
 
 func (l *serveLogs) open(path string) (*logFile, error) {
-	file := &logFile{path: path}
-	if err := file.reopen(); err != nil {
+	file := newLogFile(path)
+	err := file.reopen()
+	if errors.Is(err, errStillOpening) {
+		l.slow = append(l.slow, err)
+	} else if err != nil {
 		return nil, err
 	}
 	l.files = append(l.files, file)
@@ -106,39 +111,12 @@ func (l *serveLogs) reopen() error {
 }
 
 func (l *serveLogs) close() {
+	l.queue.Close()
+	l.closeFiles()
+}
+
+func (l *serveLogs) closeFiles() {
 	for _, file := range l.files {
-		file.replace(nil)
+		file.close()
 	}
-}
-
-// logFile appends to a path whose file may be moved away for rotation.
-type logFile struct {
-	path string
-
-	mu   sync.Mutex
-	file *os.File
-}
-
-func (f *logFile) Write(line []byte) (int, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.file.Write(line)
-}
-
-// reopen keeps the old file if it cannot open a new one.
-func (f *logFile) reopen() error {
-	file, err := os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
-	if err == nil {
-		f.replace(file)
-	}
-	return err
-}
-
-func (f *logFile) replace(file *os.File) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.file != nil {
-		f.file.Close()
-	}
-	f.file = file
 }

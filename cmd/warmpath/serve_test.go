@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -29,10 +30,12 @@ const (
 // servingProcess is a real warmpath process in front of mock workers, whose
 // streams stay open until finishStreams is closed.
 type servingProcess struct {
-	t               *testing.T
-	command         *exec.Cmd
-	variables       []string
-	stdout          io.Writer
+	t         *testing.T
+	command   *exec.Cmd
+	variables []string
+	stdout    io.Writer
+	// stderr, if set, takes the place of the file at logPath.
+	stderr          *os.File
 	logPath         string
 	url, metricsURL string
 	client          *http.Client
@@ -72,7 +75,7 @@ func (p *servingProcess) start(flags ...string) *servingProcess {
 	loopback := strings.Fields("--host 127.0.0.1 --port 0 --prometheus-host 127.0.0.1 --prometheus-port 0")
 	p.command = exec.CommandContext(ctx, "warmpath", append(loopback, flags...)...)
 	p.command.Env = slices.Concat(os.Environ(), p.variables, []string{"HF_HUB_OFFLINE=1"})
-	p.command.Stdout, p.command.Stderr = p.stdout, log
+	p.command.Stdout, p.command.Stderr = p.stdout, cmp.Or(p.stderr, log)
 	t.Cleanup(func() {
 		cancel()
 		_ = p.command.Wait() // Most tests have waited already.
