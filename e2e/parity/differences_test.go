@@ -97,6 +97,12 @@ var differences = []difference{
 		{"workers: show by URL", "status", "400", "200"},
 		{"workers: show malformed id", "status", "400", "404"},
 	}},
+	{"Fields that a worker is added with", "A setting must not be dropped in silence", []mismatch{
+		{"workers: add with ignored fields", "json .ignored*", absent, "*"},
+	}},
+	{"Fields that cannot be changed", "A script must not take a change for made when it was not", []mismatch{
+		{"workers: update a fixed setting", "status", "202", "400"},
+	}},
 
 	// Errors.
 	{"Error bodies", "OpenAI's clients show the message, and it names the fix", []mismatch{

@@ -180,6 +180,7 @@ func workerAPI(r *router) {
 	r.call("update", 202, "PUT "+location, `{"priority":9,"labels":{"rack":"b"}}`)
 	r.await("the update", shows(`"priority":9`))
 	r.call("show updated", 200, "GET "+location, "")
+	r.call("update a fixed setting", 400, "PUT "+location, `{"health_check_timeout_secs":9}`)
 	r.call("patch", 202, "PATCH "+location, `{}`)
 	r.call("remove", 202, "DELETE "+location, "")
 	r.awaitWorkers(1)
@@ -198,6 +199,7 @@ func workerAPI(r *router) {
 	r.call("remove_worker", 200, "POST /remove_worker?url="+r.workers[2].url, "")
 	r.awaitWorkers(1)
 	r.call("add again", 202, "POST /workers", fmt.Sprintf(`{"url":%q}`, r.workers[0].url))
+	r.call("add with ignored fields", 202, "POST /workers", fmt.Sprintf(`{"url":%q,"priority":3,"runtime":"sglang"}`, r.workers[0].url))
 
 	// The worker answers 404 to everything under this path.
 	down := r.ask("POST /workers", fmt.Sprintf(`{"url":"%s/down"}`, r.workers[2].url)).header.Get("Location")

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/fleet"
@@ -23,26 +26,36 @@ var errNoURL = errors.New("name the worker, as in ?url=http://host:port")
 // addWorker answers once the worker is healthy. If the client stops waiting, the worker stays pending.
 func (a admin) addWorker(w http.ResponseWriter, r *http.Request) {
 	var spec fleet.Spec
-	spec.URL, spec.Key = r.URL.Query().Get("url"), r.URL.Query().Get("api_key")
+	query := r.URL.Query()
+	spec.URL, spec.Key = query.Get("url"), query.Get("api_key")
 	if err := a.addAndAwait(r.Context(), spec); err != nil {
 		replyText(w, http.StatusBadRequest, "Failed to add worker: "+err.Error())
 		return
 	}
-	replyText(w, http.StatusOK, "Successfully added worker: "+spec.URL)
+	reply := "Successfully added worker: " + spec.URL
+	query.Del("url")
+	query.Del("api_key")
+	if len(query) > 0 {
+		reply += "\nIgnored, since this route takes only url and api_key: " + strings.Join(slices.Sorted(maps.Keys(query)), ", ")
+	}
+	replyText(w, http.StatusOK, reply)
 }
 
 func (a admin) addAndAwait(ctx context.Context, spec fleet.Spec) error {
 	if spec.URL == "" {
 		return errNoURL
 	}
-	id, added, err := a.fleet.Add(spec)
+	entered, added, err := a.fleet.Add(spec)
 	if err != nil {
 		return err
+	}
+	if spec.Key != "" && spec.Key != entered.Client.Key {
+		return fmt.Errorf("%s already exists, with another key; change that with PATCH /workers/%s", spec.URL, entered.ID)
 	}
 	ctx, cancel := context.WithTimeout(ctx, joinPatience)
 	defer cancel()
 	for {
-		member, err := a.fleet.Member(id)
+		member, err := a.fleet.Member(entered.ID)
 		switch {
 		case err != nil || member.Removed:
 			return fmt.Errorf("%s was removed before it became healthy", spec.URL)

@@ -2,11 +2,7 @@ package admin
 
 import (
 	"cmp"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"net/http"
-	"strings"
 
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/jsonreply"
@@ -112,85 +108,4 @@ func (a admin) showWorker(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	jsonreply.Write(w, http.StatusOK, shown)
-}
-
-func (a admin) createWorker(w http.ResponseWriter, r *http.Request) {
-	var asked struct {
-		fleet.Changes
-		URL           string `json:"url"`
-		Type          string `json:"worker_type"`
-		BootstrapPort int    `json:"bootstrap_port"`
-		Model         string `json:"model_id"`
-		SkipProbes    bool   `json:"disable_health_check"`
-	}
-	if err := decode(r, &asked); err != nil {
-		refuse(w, err)
-		return
-	}
-	spec := fleet.Spec{SkipProbes: asked.SkipProbes}
-	spec.URL, spec.BootstrapPort, spec.Model = asked.URL, asked.BootstrapPort, asked.Model
-	asked.Apply(&spec)
-	role, known := roles[strings.ToLower(asked.Type)]
-	switch spec.Role = role; {
-	case asked.URL == "":
-		refuse(w, errors.New(`the body has no "url"; send {"url": "http://host:port"}`))
-		return
-	case !known:
-		refuse(w, fmt.Errorf("the worker_type %q is not known; use regular, prefill or decode", asked.Type))
-		return
-	}
-	id, added, err := a.fleet.Add(spec)
-	if err != nil {
-		refuse(w, err)
-		return
-	}
-	message := "The worker will get requests once it answers."
-	if !added {
-		message = "The worker was there already, and is unchanged."
-	}
-	w.Header().Set("Location", "/workers/"+id)
-	jsonreply.Write(w, http.StatusAccepted, object{"status": "accepted", "worker_id": id, "url": asked.URL, "location": "/workers/" + id, "message": message})
-}
-
-var roles = map[string]record.Role{"": record.Regular, "regular": record.Regular, "prefill": record.Prefill, "decode": record.Decode}
-
-func (a admin) updateWorker(w http.ResponseWriter, r *http.Request) {
-	var asked fleet.Changes
-	err := decode(r, &asked)
-	if err == nil {
-		err = a.fleet.Update(r.PathValue("id"), asked)
-	}
-	accept(w, r, err, "The worker is updated.")
-}
-
-func (a admin) deleteWorker(w http.ResponseWriter, r *http.Request) {
-	accept(w, r, a.fleet.Remove(r.PathValue("id")), "The worker gets nothing new, and goes when its requests have finished.")
-}
-
-func accept(w http.ResponseWriter, r *http.Request, err error, message string) {
-	if err != nil {
-		refuse(w, err)
-		return
-	}
-	jsonreply.Write(w, http.StatusAccepted, object{"status": "accepted", "worker_id": r.PathValue("id"), "message": message})
-}
-
-func refuse(w http.ResponseWriter, err error) {
-	if errors.Is(err, fleet.ErrNoSuchWorker) {
-		jsonreply.Write(w, http.StatusNotFound, object{"error": err.Error(), "code": "WORKER_NOT_FOUND"})
-	} else {
-		jsonreply.Write(w, http.StatusBadRequest, object{"error": err.Error(), "code": "BAD_REQUEST"})
-	}
-}
-
-// decode quotes nothing of the body, which can hold a key.
-func decode(r *http.Request, into any) error {
-	err := json.NewDecoder(r.Body).Decode(into)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return fmt.Errorf("the field %s has the wrong type; it takes a %s", strings.TrimPrefix(wrong.Field, "Changes."), wrong.Type)
-	}
-	if err != nil {
-		return errors.New("the body is not a JSON object")
-	}
-	return nil
 }

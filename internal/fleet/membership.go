@@ -51,24 +51,22 @@ func (s *Spec) Check() error {
 	return nil
 }
 
-// Add makes a pending member of a worker, and returns its id. One that is there already stays as it is.
-func (f *Fleet) Add(spec Spec) (id string, added bool, err error) {
+// Add makes a pending member of a worker. One that is there already stays as
+// it is, and the source that listed it can still change or remove it.
+func (f *Fleet) Add(spec Spec) (member Member, added bool, err error) {
 	if err := spec.Check(); err != nil {
-		return "", false, err
+		return Member{}, false, err
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if m := f.find(spec.URL); m != nil && !m.removed {
-		if !slices.ContainsFunc(f.listed[record.SourceAPI], func(listed Spec) bool { return listed.URL == m.url }) {
-			f.listed[record.SourceAPI] = append(f.listed[record.SourceAPI], *m.spec.Load())
-		}
-		return m.id, false, nil
+		return m.view(), false, nil
 	}
 	if len(f.wanted()) >= MaxWorkers {
-		return "", false, fmt.Errorf("the router has %d workers, which is its limit; remove some", MaxWorkers)
+		return Member{}, false, fmt.Errorf("the router has %d workers, which is its limit; remove some", MaxWorkers)
 	}
 	f.list(record.SourceAPI, append(f.listed[record.SourceAPI], spec), 0)
-	return f.find(spec.URL).id, true, nil
+	return f.find(spec.URL).view(), true, nil
 }
 
 // Remove drains the worker with this id or URL, and all its ranks. If discovery
@@ -89,10 +87,10 @@ func (f *Fleet) Remove(name string) error {
 
 // Changes are the parts of a Spec that can be set for a running worker. A field or a label that is left out stays as it is.
 type Changes struct {
-	Key      *string           `json:"api_key"`
-	Priority *int              `json:"priority"`
-	Cost     *float64          `json:"cost"`
-	Labels   map[string]string `json:"labels"`
+	Key      *string
+	Priority *int
+	Cost     *float64
+	Labels   map[string]string
 }
 
 // Apply makes the changes to spec.
@@ -215,6 +213,8 @@ func (f *Fleet) reconcile() (change record.MembershipChange) {
 		if m.removed {
 			change.Added++
 		}
+		// A member's watcher goes on as it was started.
+		spec.SkipProbes = m.spec.Load().SkipProbes
 		m.keep(spec)
 	}
 	for _, m := range unwanted {
