@@ -24,6 +24,8 @@ type Catalog struct {
 	byURL    map[string]*pool.Worker
 	aliases  map[string]string
 	departed []string
+	// startup is nil until a worker has answered. From then on all catalogs share it.
+	startup *startup
 }
 
 // Model is a pool, and how its prompts are read.
@@ -36,6 +38,8 @@ type Model struct {
 	// Regular has the workers in that role in the order of GET /workers, which
 	// unlike the pool's does not depend on which answered first.
 	Regular []*pool.Worker
+
+	loader *loader
 }
 
 // Catalog returns the models as they are now.
@@ -47,7 +51,7 @@ func (f *Fleet) publish() {
 		aliases: f.settings.Load().Aliases, departed: slices.Clone(f.departed),
 	}
 	for i, model := range f.models {
-		c.Models = append(c.Models, Model{Name: model.name, Pool: model.pool, Reader: model.reader, Tokenizer: model.loader.currentState})
+		c.Models = append(c.Models, Model{Name: model.name, Pool: model.pool, Reader: model.reader, Tokenizer: model.loader.currentState, loader: model.loader})
 		if model.name != "" {
 			c.byName[model.name] = i
 		}
@@ -58,6 +62,7 @@ func (f *Fleet) publish() {
 		}
 	}
 	c.Strict = f.options.StrictModels || len(c.joined) > 1
+	c.inheritStartup(f.catalog.Load())
 	f.warnOfChanges(f.catalog.Swap(c), c)
 }
 

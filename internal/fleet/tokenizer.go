@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -92,6 +91,8 @@ type loader struct {
 	// encoder is the reader's, if it has one, and was made for inForce.
 	encoder *prompt.Encoder
 	inForce Encoding
+	// awaitedUntil is when a router that is starting stops waiting for the wanted encoding.
+	awaitedUntil time.Time
 
 	// A change of rendering alone keeps the tokenizer and its cache.
 	loaded       *loadedTokenizer
@@ -166,7 +167,7 @@ func (l *loader) withdraw(workerURL string) {
 
 func (l *loader) recount(first bool) {
 	if winner := l.tally(); first || winner != l.wanted {
-		l.wanted = winner
+		l.wanted, l.awaitedUntil = winner, time.Now().Add(startupPatience)
 		l.abandon()
 		select {
 		case l.changed <- struct{}{}:
@@ -242,6 +243,9 @@ func (l *loader) loadWanted(ctx context.Context) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.state, l.encoder, l.inForce = state, encoder, wanted
+	if wanted == l.wanted {
+		l.awaitedUntil = time.Time{}
+	}
 	return err == nil
 }
 
@@ -266,7 +270,7 @@ func (l *loader) load(ctx context.Context, wanted Encoding) (*prompt.Encoder, er
 	done := make(chan result, 1)
 	go func(r result) {
 		if r.loaded == nil || r.loaded.name != wanted.Tokenizer || r.loaded.revision != wanted.Revision {
-			r.loaded, r.err = loadTokenizer(ctx, wanted, l.options.CacheBytes)
+			r.loaded, r.err = l.loadTokenizer(ctx, wanted)
 		}
 		if r.err == nil {
 			r.encoder, r.err = prompt.NewEncoder(r.loaded.Tokenizer, r.loaded.dir, wanted.Rendering())
@@ -282,12 +286,12 @@ func (l *loader) load(ctx context.Context, wanted Encoding) (*prompt.Encoder, er
 	}
 }
 
-func loadTokenizer(ctx context.Context, wanted Encoding, cacheBytes int64) (*loadedTokenizer, error) {
-	dir, err := hub.Find(ctx, wanted.Tokenizer, hub.Options{Revision: wanted.Revision, Getenv: os.Getenv})
+func (l *loader) loadTokenizer(ctx context.Context, wanted Encoding) (*loadedTokenizer, error) {
+	dir, err := l.find(ctx, wanted)
 	if err != nil {
 		return nil, err
 	}
-	loaded, err := tokenizer.Load(dir, tokenizer.Options{CacheBytes: cacheBytes})
+	loaded, err := tokenizer.Load(dir, tokenizer.Options{CacheBytes: l.options.CacheBytes})
 	if err != nil {
 		return nil, fmt.Errorf("%w; point --tokenizer-path at an intact BPE tokenizer, if the model has one", err)
 	}

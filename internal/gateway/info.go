@@ -40,11 +40,14 @@ func (g *Gateway) countWorkers() (healthy, total int) {
 }
 
 func (g *Gateway) readiness(ctx *fasthttp.RequestCtx, _ localCall) {
+	catalog := g.options.Fleet.Catalog()
 	switch {
 	case g.draining.Load():
 		replyJSON(ctx, http.StatusServiceUnavailable, object{"status": "not ready", "reason": "draining"})
-	case !g.options.Fleet.Catalog().Ready():
+	case !catalog.Ready():
 		replyJSON(ctx, http.StatusServiceUnavailable, object{"status": "not ready", "reason": "insufficient healthy workers"})
+	case catalog.AwaitsTokenizer(time.Now()):
+		replyJSON(ctx, http.StatusServiceUnavailable, object{"status": "not ready", "reason": "loading a tokenizer"})
 	default:
 		healthy, total := g.countWorkers()
 		replyJSON(ctx, http.StatusOK, object{"status": "ready", "healthy_workers": healthy, "total_workers": total})
