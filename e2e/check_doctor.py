@@ -55,8 +55,8 @@ def mistakes(case: Case) -> Iterator[str]:
             if result["check"] in wanted:
                 right = result["status"] == "fail" and wanted[result["check"]] in result["fix"]
             else:
-                # A sound worker skips nothing, except the comparison with others when it is alone.
-                may_skip = bool(wanted) or result["check"] == "rendering"
+                # A sound worker skips nothing, except the comparisons with others when it is alone.
+                may_skip = bool(wanted) or result["check"] in ("rendering", "limits")
                 right = result["status"] == "pass" or (result["status"] == "skip" and may_skip)
             if not right:
                 yield f"{worker['url']}: {result}"
@@ -74,7 +74,16 @@ def check(folder: Path, dead: str) -> bool:
         start_each(
             "doctor-worker",
             ["--api-key", KEY, "--enable-cache-report", *events_flags(events, replay)],
-            ["--api-key", KEY, "--enable-cache-report", "--chat-template", str(template), "--disable-radix-cache"],
+            [
+                "--api-key",
+                KEY,
+                "--enable-cache-report",
+                "--chat-template",
+                str(template),
+                "--disable-radix-cache",
+                "--context-length",
+                "2048",
+            ],
             [
                 "--api-key",
                 KEY,
@@ -93,10 +102,10 @@ def check(folder: Path, dead: str) -> bool:
         no_cache, connects_out = {"cache_hit": "--disable-radix-cache"}, {"events": "--kv-events-config"}
         other_ids = {"token_ids": "--chat-template"}
         fleet = Case(
-            "another template, another name and a dead port in one fleet",
+            "another template, a shorter context, another name and a dead port in one fleet",
             {
                 sound: {},
-                uncached: no_cache | other_ids | {"rendering": "--chat-template"},
+                uncached: no_cache | other_ids | {"rendering": "--chat-template", "limits": "--context-length"},
                 renamed: connects_out | {"model": "--served-model-name"},
                 dead: {"reachable": "--port"},
             },

@@ -56,7 +56,7 @@ func consultDoctor(t *testing.T, wantCode int, args ...string) (stdout string) {
 func TestDoctorJudgesSimulatedWorkers(t *testing.T) {
 	sound := startDoctorsWorker(t, worker.Options{Events: &worker.EventOptions{Address: "127.0.0.1:0", ReplayAddress: "127.0.0.1:0"}})
 	plain, down := startDoctorsWorker(t, worker.Options{NoCacheReport: true}), workertest.Start(t, workertest.Options{Down: true}).URL
-	if text := consultDoctor(t, 0, "--worker-urls", sound, sound+"/"); !strings.HasSuffix(text, "\n8 passed, 0 failed, 1 skipped\n") {
+	if text := consultDoctor(t, 0, "--worker-urls", sound, sound+"/"); !strings.HasSuffix(text, "\n8 passed, 0 failed, 2 skipped\n") {
 		t.Errorf("one sound worker, listed twice:\n%s", text)
 	}
 	if text := consultDoctor(t, 0, "--worker-urls", plain); !strings.Contains(text, "--enable-cache-report") || !strings.Contains(text, "--kv-events-config") {

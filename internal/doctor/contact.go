@@ -80,7 +80,7 @@ func (w *worker) checkInfo(ctx context.Context) Result {
 	if err != nil {
 		return w.failedCall(err)
 	}
-	w.info, w.traits = info, sglang.TraitsOf(info)
+	w.info, w.traits, w.limits = info, sglang.TraitsOf(info), limitsOf(info)
 	if info.Withheld != nil {
 		return skipped("/server_info answers %d, so the worker's release, ranks and capacity are unknown", statusOf(info.Withheld))
 	}

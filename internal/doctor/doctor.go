@@ -54,6 +54,7 @@ var (
 	fleetChecks = []check{
 		{name: "model", run: (*worker).checkModel},
 		{name: "rendering", run: (*worker).checkRendering},
+		{name: "limits", run: (*worker).checkLimits},
 		{name: "token_ids", run: (*worker).checkTokenIDs},
 		{name: "cache_hit", run: (*worker).checkCacheHit},
 		{name: "cache_report", run: (*worker).checkCacheReport},
@@ -71,6 +72,7 @@ type worker struct {
 
 	info   *sglang.Info
 	traits sglang.Traits
+	limits map[string]int
 	// pool has the workers of its model, and largest those of the commonest model.
 	pool, largest *pool
 	// cachedText is a prompt that rank 0 has been seen to hold.
