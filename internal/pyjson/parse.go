@@ -1,6 +1,10 @@
 package pyjson
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+)
 
 // A Parser's bounds. The values are counted from one Reset to the next.
 const (
@@ -11,24 +15,50 @@ const (
 // ErrTooComplex reports valid JSON that is beyond a Parser's bounds.
 var ErrTooComplex = fmt.Errorf("more than %d values or %d levels of nesting", MaxValues, MaxDepth)
 
+// ErrNoRoom reports valid JSON whose values would take more than a Parser's Room.
+var ErrNoRoom = errors.New("the JSON takes too much memory to read")
+
+const (
+	valueBytes = int(unsafe.Sizeof(Value{}))
+	// keyBytes is a key's share of the map that finds repeated ones.
+	keyBytes = 64
+)
+
 // Reset lets go of buffers larger than these, which few texts need.
 const (
 	keptValues    = 1 << 14
-	keptTextBytes = 4 << 20
+	keptTextBytes = 2 << 20
 )
 
 // A Parser builds values. They share memory with the parsed text and with the
 // Parser, and are valid until Reset. The zero Parser is ready to use.
 type Parser struct {
+	// Room is how many more bytes the Parser may allocate, and is lowered as it
+	// does. Nil means no bound.
+	Room *int
+
 	open      []Value // the items so far of containers not yet closed
 	closed    []Value // backs Value.Items
 	unescaped []byte  // backs the strings that had escapes
 	values    int
+	short     bool // strings may be cut after ShortBytes
+}
+
+// take accounts for memory that is about to be allocated.
+func (p *Parser) take(bytes int) error {
+	if p.Room == nil {
+		return nil
+	}
+	if bytes > *p.Room {
+		return ErrNoRoom
+	}
+	*p.Room -= bytes
+	return nil
 }
 
 // Reset invalidates all values and drops every reference to parsed text.
 func (p *Parser) Reset() {
-	if p.values > keptValues {
+	if max(cap(p.open), cap(p.closed)) > keptValues {
 		p.open, p.closed = nil, nil
 	}
 	if cap(p.unescaped) > keptTextBytes {
@@ -83,7 +113,12 @@ func (p *Parser) container(text string, start, depth int, kind Kind, closer byte
 			}
 		}
 		item, end, err := p.value(text, i, depth+1)
-		p.open = append(p.open, item.Named(key))
+		if err == nil && len(p.open) == cap(p.open) {
+			err = p.growOpen()
+		}
+		if err == nil {
+			p.open = append(p.open, item.Named(key))
+		}
 		return end, err
 	})
 	if err != nil {
@@ -92,10 +127,17 @@ func (p *Parser) container(text string, start, depth int, kind Kind, closer byte
 
 	found := p.open[first:]
 	if kind == Object {
-		found = keepLastOfEachKey(found)
+		if found, err = p.keepLastOfEachKey(found); err != nil {
+			return Value{}, 0, err
+		}
 	}
 	if len(found) > cap(p.closed)-len(p.closed) {
-		p.closed = make([]Value, 0, max(len(found), 2*cap(p.closed), 16))
+		// Earlier items stay where they are.
+		size := max(len(found), min(2*cap(p.closed), keptValues), 16)
+		if err := p.take(size * valueBytes); err != nil {
+			return Value{}, 0, err
+		}
+		p.closed = make([]Value, 0, size)
 	}
 	from := len(p.closed)
 	p.closed = append(p.closed, found...)
@@ -104,11 +146,23 @@ func (p *Parser) container(text string, start, depth int, kind Kind, closer byte
 	return Value{Kind: kind, Items: p.closed[from:len(p.closed):len(p.closed)]}, end, nil
 }
 
+func (p *Parser) growOpen() error {
+	size := max(2*cap(p.open), 16)
+	if err := p.take(size * valueBytes); err != nil {
+		return err
+	}
+	p.open = append(make([]Value, 0, size), p.open...)
+	return nil
+}
+
 // keepLastOfEachKey puts a repeated key's last value in its first place.
-func keepLastOfEachKey(members []Value) []Value {
+func (p *Parser) keepLastOfEachKey(members []Value) ([]Value, error) {
 	const scanUpTo = 16
 	var places map[string]int
 	if len(members) > scanUpTo {
+		if err := p.take(len(members) * keyBytes); err != nil {
+			return nil, err
+		}
 		places = make(map[string]int, len(members))
 	}
 	kept := Value{Kind: Object, Items: members[:0]}
@@ -127,7 +181,7 @@ func keepLastOfEachKey(members []Value) []Value {
 			kept.Items = append(kept.Items, member)
 		}
 	}
-	return kept.Items
+	return kept.Items, nil
 }
 
 // key reads a member's key and colon, and returns where its value starts.

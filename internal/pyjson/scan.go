@@ -21,16 +21,20 @@ type Span struct{ Start, End int }
 // Members calls visit for each member of the object that makes up text, in
 // order and with repeated keys. On an error it has visited the members before
 // the fault. Inside a member it checks only that quotes and brackets close.
+// A key is cut to [ShortBytes]. Copy it to keep it after the call.
 func Members(text string, visit func(key string, value Span)) error {
-	var keys Parser
+	keys := Parser{short: true}
 	return walk(text, '{', '}', func(i int) (int, error) {
+		if len(keys.unescaped) >= ShortBytes {
+			keys.Reset()
+		}
 		key, start, err := keys.key(text, i)
 		if err != nil {
 			return 0, err
 		}
 		end, err := valueEnd(text, start)
 		if err == nil {
-			visit(key, Span{start, end})
+			visit(cutShort(key), Span{start, end})
 		}
 		return end, err
 	})

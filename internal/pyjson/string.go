@@ -11,25 +11,43 @@ import (
 
 // string reads the string that opens at text[start], and returns its end.
 func (p *Parser) string(text string, start int) (string, int, error) {
-	start++
-	length := strings.IndexByte(text[start:], '"')
-	if length >= 0 && strings.IndexByte(text[start:start+length], '\\') < 0 {
-		return text[start : start+length], start + length + 1, nil
+	rest := text[start+1:]
+	length := strings.IndexByte(rest, '"')
+	if length >= 0 && strings.IndexByte(rest[:length], '\\') < 0 {
+		return rest[:length], start + length + len(`""`), nil
 	}
 	return p.unescape(text, start)
 }
 
 // unescape copies eight bytes at a time. Prompts have an escape every line or
 // so, and at that spacing a search for each costs several times as much.
-func (p *Parser) unescape(text string, i int) (string, int, error) {
+func (p *Parser) unescape(text string, start int) (string, int, error) {
 	const wordBytes = 8
+	const spareBytes = wordBytes + utf8.UTFMax
 	source := unsafe.Slice(unsafe.StringData(text), len(text))
 	out := p.unescaped[:cap(p.unescaped)]
 	from, to := len(p.unescaped), len(p.unescaped)
-	for {
-		if to+wordBytes+utf8.UTFMax > len(out) {
+	for i := start + 1; ; {
+		if to+spareBytes > len(out) {
+			end, err := stringEnd(text, start)
+			if err != nil {
+				return "", 0, err
+			}
+			// No escape is shorter than what it stands for, so this is the last move.
+			most := to - from + end - i
+			if p.short {
+				if to-from >= ShortBytes {
+					p.unescaped = out[:to]
+					return unsafe.String(&out[from], to-from), end, nil
+				}
+				most = min(most, ShortBytes)
+			}
+			size := max(most+spareBytes, min(2*len(out), keptTextBytes))
+			if err := p.take(size); err != nil {
+				return "", 0, err
+			}
 			// Earlier strings stay where they are.
-			larger := make([]byte, max(2*(to-from), min(2*len(out), keptTextBytes), 256))
+			larger := make([]byte, size)
 			from, to, out = 0, copy(larger, out[from:to]), larger
 			continue
 		}
