@@ -16,6 +16,7 @@ func (w *workspace) anthropicChat(d dialect) (*chat, error) {
 	}
 	c := &chat{version: d.version, converted: true, checksSchemas: true}
 	turns := withoutClearedTurns(body[fieldMessages].Elements())
+	c.messages = make([]message, 0, len(turns)+1)
 
 	system := blockTexts(body[fieldSystem])
 	if text := body[fieldSystem].Str(); chattemplate.Strip(text) != "" {

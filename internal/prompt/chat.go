@@ -171,7 +171,7 @@ const maxListItems = 20_000
 
 var errTooManyItems = fmt.Errorf("more than %d items", maxListItems)
 
-// trees parses several fields. The result is the workspace's.
+// trees parses several fields, and takes the memory to make a chat of them. The result is the workspace's.
 func (w *workspace) trees(names ...field) (*[fieldCount]pyjson.Value, error) {
 	for _, name := range names {
 		v, err := w.tree(name)
@@ -183,7 +183,8 @@ func (w *workspace) trees(names ...field) (*[fieldCount]pyjson.Value, error) {
 		}
 		if !v.IsNone() {
 			w.parsed[name] = v
+			w.weight.addField(&w.parsed[name])
 		}
 	}
-	return &w.parsed, nil
+	return &w.parsed, w.take(w.weight.bytes())
 }

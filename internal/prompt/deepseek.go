@@ -65,7 +65,7 @@ func (w *workspace) renderDeepSeek(e *Encoder, c *chat, messages []pyjson.Value)
 		}
 	}
 
-	d := deepSeekWriter{text: append(w.text[:0], deepSeekStart...)}
+	d := deepSeekWriter{text: append(w.text[:0], deepSeekStart...), maxBytes: w.mostRenderedBytes()}
 	defer func() { w.text = d.text }()
 	if len(tools) > 0 {
 		// They go after a leading system message, in place of its own, or else first.
@@ -82,7 +82,7 @@ func (w *workspace) renderDeepSeek(e *Encoder, c *chat, messages []pyjson.Value)
 		switch err := d.message(m, thinking && i >= lastQuestion); {
 		case err != nil:
 			return fmt.Errorf("message %d: %w", i+1, err)
-		case len(d.text) > w.limits.textBytes:
+		case len(d.text) > d.maxBytes:
 			return errTooLong
 		case w.limits.expired():
 			return tokenizer.ErrStopped
@@ -105,7 +105,8 @@ func deepSeekCue(thinks bool) string {
 
 // A deepSeekWriter appends a chat's messages to its text, in order.
 type deepSeekWriter struct {
-	text []byte
+	text     []byte
+	maxBytes int
 	// calls counts the tool calls that the present run of results may answer.
 	calls, results int
 }
@@ -156,7 +157,7 @@ func (d *deepSeekWriter) toolsBetween(intro string, tools []pyjson.Value, outro 
 	}
 	d.write(intro)
 	for _, tool := range tools {
-		if d.text, err = chattemplate.AppendJSON(d.text, tool.Get("function")); err != nil {
+		if d.text, err = chattemplate.AppendJSON(d.text, tool.Get("function"), d.maxBytes); err != nil {
 			return err
 		}
 		d.write("\n")
@@ -210,7 +211,7 @@ func (d *deepSeekWriter) call(function pyjson.Value) (err error) {
 			d.write(`" string="true">`, argument.Text)
 		} else {
 			d.write(`" string="false">`)
-			if d.text, err = chattemplate.AppendJSON(d.text, argument); err != nil {
+			if d.text, err = chattemplate.AppendJSON(d.text, argument, d.maxBytes); err != nil {
 				return err
 			}
 		}

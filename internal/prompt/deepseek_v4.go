@@ -81,7 +81,7 @@ func (w *workspace) renderDeepSeekV4(e *Encoder, c *chat, messages []pyjson.Valu
 		turns, thinksFrom = withoutEarlierDevelopers(turns)
 	}
 
-	d := deepSeekWriter{text: append(w.text[:0], deepSeekStart...)}
+	d := deepSeekWriter{text: append(w.text[:0], deepSeekStart...), maxBytes: w.mostRenderedBytes()}
 	defer func() { w.text = d.text }()
 	for i, turn := range turns {
 		if err := d.v4Turn(turn, i >= thinksFrom); err != nil {
@@ -90,7 +90,7 @@ func (w *workspace) renderDeepSeekV4(e *Encoder, c *chat, messages []pyjson.Valu
 		if turn.asks() && (i+1 == len(turns) || turns[i+1].role == roleAssistant || turns[i+1].role == roleReminder) {
 			d.write(deepSeekAssistant, deepSeekCue(i >= thinksFrom))
 		}
-		if len(d.text) > w.limits.textBytes {
+		if len(d.text) > d.maxBytes {
 			return errTooLong
 		} else if w.limits.expired() {
 			return tokenizer.ErrStopped

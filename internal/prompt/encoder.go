@@ -145,6 +145,9 @@ func (w *workspace) tokenize(e *Encoder, in input, mode mediaMode) (err error) {
 	hasMedia := mode == withMedia && in.media != 0
 	switch {
 	case in.ids != "":
+		if err := w.reserveIDs(in.idCount + mediaTokens); err != nil {
+			return err
+		}
 		if hasMedia {
 			w.ids = appendMediaIDs(w.ids, in.media, mediaTokens)
 		}
@@ -158,14 +161,17 @@ func (w *workspace) tokenize(e *Encoder, in input, mode mediaMode) (err error) {
 		return w.tokenizeChat(e, in.chat, mode)
 	case len(in.text) > w.limits.textBytes:
 		return errTooLong
-	case hasMedia:
-		position := mediaPosition(in.text)
-		if err := w.appendText(e, view(in.text[:position]), true); err != nil {
-			return err
-		}
-		w.ids = appendMediaIDs(w.ids, in.media, mediaTokens)
-		return w.appendText(e, view(in.text[position:]), false)
-	default:
+	}
+	if err := w.reserveIDs(len(in.text) + mediaTokens); err != nil {
+		return err
+	}
+	if !hasMedia {
 		return w.appendText(e, view(in.text), true)
 	}
+	position := mediaPosition(in.text)
+	if err := w.appendText(e, view(in.text[:position]), true); err != nil {
+		return err
+	}
+	w.ids = appendMediaIDs(w.ids, in.media, mediaTokens)
+	return w.appendText(e, view(in.text[position:]), false)
 }

@@ -14,6 +14,10 @@ type input struct {
 	ids  string // a JSON array
 	chat *chat
 	text string
+	// spelled is the JSON of a chat that is beyond the bounds.
+	spelled []string
+	// idCount is the length of a prompt of ids, even if text stands in for it.
+	idCount int
 
 	// inexact says why text is only a stand-in, not what the worker tokenizes.
 	inexact error
@@ -67,19 +71,30 @@ func (w *workspace) singleInput(name field, json string) (input, error) {
 	switch {
 	case isString(json):
 		text, err := w.parser.Parse(json)
-		if err != nil {
+		if isBeyondBounds(err) {
+			return input{text: leftOpen(json), inexact: err, partial: true}, nil
+		} else if err != nil {
 			return input{}, fmt.Errorf("%s: %w", name, err)
 		}
 		return input{text: text.Text}, nil
-	case isArray(json) && len(json) > maxTextBytes:
-		return input{text: json, inexact: errTooLong}, nil
 	case isArray(json):
-		return input{ids: json}, nil
+		count := strings.Count(json, ",") + 1
+		if count > w.limits.textBytes/textBytesPerID || count+mediaTokens > w.room/bytesPerID {
+			return input{text: leftOpen(json), idCount: count, inexact: errTooLong, partial: true}, nil
+		}
+		return input{ids: json, idCount: count}, nil
 	case isObject(json):
 		return w.structuredInput(name, json), nil
 	}
 	return input{}, fmt.Errorf("%s: want text or token ids", name)
 }
+
+func isBeyondBounds(err error) bool {
+	return errors.Is(err, pyjson.ErrTooComplex) || errors.Is(err, pyjson.ErrNoRoom) || errors.Is(err, errTooManyItems)
+}
+
+// leftOpen drops the closing quote or bracket, so that JSON too grows from turn to turn.
+func leftOpen(json string) string { return json[:max(0, len(json)-1)] }
 
 // structuredInput stands in for a prompt made of parts, whose layout only the
 // model's processor knows.
@@ -123,8 +138,9 @@ func (w *workspace) rerankInput() (input, error) {
 			return in, err
 		}
 	}
-	if instruct := w.scalar(fieldInstruct).Str(); instruct != "" {
-		in.text = instruct + "\n" + in.text
+	// The worker judges a bad instruction, and one that does not fit is left out.
+	if instruct, _ := w.tree(fieldInstruct); instruct.Str() != "" && w.take(len(instruct.Text)+len(in.text)) == nil {
+		in.text = instruct.Text + "\n" + in.text
 	}
 	_, in.batch = firstElement(w.fields.raw(fieldDocuments))
 	in.partial = true
@@ -150,11 +166,10 @@ func (w *workspace) scoreInput() (input, error) {
 // chatInput reads a conversation, which lies mostly in the named field.
 func (w *workspace) chatInput(name field, convert func(dialect) (*chat, error), d dialect) (input, error) {
 	c, err := convert(d)
-	if errors.Is(err, pyjson.ErrTooComplex) || errors.Is(err, errTooManyItems) {
-		// The JSON itself, left open, still grows from turn to turn.
-		spelled := w.fields.raw(fieldTools) + w.fields.raw(fieldTemplateKwargs) + w.fields.raw(fieldSystem) +
-			w.fields.raw(fieldInstructions) + strings.TrimSuffix(w.fields.raw(name), "]")
-		return input{text: spelled, inexact: err, partial: true}, nil
+	if isBeyondBounds(err) {
+		raw := w.fields.raw
+		spelled := []string{raw(fieldTools), raw(fieldTemplateKwargs), raw(fieldSystem), raw(fieldInstructions), leftOpen(raw(name))}
+		return input{spelled: spelled, inexact: err, partial: true}, nil
 	}
 	if err != nil {
 		return input{}, err
@@ -177,7 +192,7 @@ func appendIDs(ids []uint32, json string) ([]uint32, error) {
 		if notAnID != nil {
 			return
 		}
-		id, err := strconv.ParseUint(element, 10, 32)
+		id, err := strconv.ParseUint(element[:min(len(element), 20)], 10, 32) // an error holds a copy
 		if err != nil {
 			notAnID = fmt.Errorf("%.20s is not a token id", element)
 		}

@@ -2,7 +2,6 @@ package prompt
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"strconv"
 	"strings"
@@ -29,14 +28,6 @@ func appendMediaIDs(ids []uint32, hash uint64, tokens int) []uint32 {
 		ids = append(ids, uint32(hash)|aboveVocabulary, uint32(hash>>32)|aboveVocabulary)
 	}
 	return ids
-}
-
-// appendMediaBytes appends a hash at four bytes a token.
-func appendMediaBytes(text []byte, hash uint64, tokens int) []byte {
-	for range tokens / 2 {
-		text = binary.LittleEndian.AppendUint64(text, hash)
-	}
-	return text
 }
 
 // A marker is text that is sent through the template to learn where a medium

@@ -82,6 +82,7 @@ func (c *chat) openAIMessage(v pyjson.Value, readPart func(pyjson.Value) part) m
 
 	calls := v.Get("tool_calls")
 	m.hasCalls = !calls.IsNone()
+	m.calls = slices.Grow(m.calls, len(calls.Elements()))
 	for _, call := range calls.Elements() {
 		function := call.Get("function")
 		if function.Kind != pyjson.Object {

@@ -7,6 +7,7 @@
 package prompt
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"sync"
@@ -106,6 +107,7 @@ func (r *Reader) ReadContext(ctx context.Context, route Route, body []byte) Requ
 	w := newWorkspace()
 	defer w.release()
 	w.limits = limits{textBytes: maxTokenizedBytes, ctx: ctx, deadline: time.Now().Add(maxTokenizingTime)}
+	w.allow(withTokens.of(body))
 	return r.read(w, r.encoder.Load(), route, body)
 }
 
@@ -113,6 +115,7 @@ func (r *Reader) ReadContext(ctx context.Context, route Route, body []byte) Requ
 func (r *Reader) ReadBytes(route Route, body []byte) Request {
 	w := newWorkspace()
 	defer w.release()
+	w.allow(withoutTokens.of(body))
 	return r.read(w, nil, route, body)
 }
 
@@ -171,9 +174,9 @@ func (r *Reader) read(w *workspace, encoder *Encoder, route Route, body []byte) 
 			request.Blocks = blocksOfTokens(partition, w.ids)
 		}
 		r.sketch(w, route, &request, in.chat, partition, blockkey.Bytes(w.ids))
-	} else if text := w.canonical(in); len(text) > 0 {
-		request.Basis, request.Bytes = Bytes, len(text)
-		request.Prompt = prefixindex.FromBytes(partition, text, r.estimateTokens(len(text)))
+	} else if text, size := w.canonical(in); size > 0 {
+		request.Basis, request.Bytes = Bytes, size
+		request.Prompt = prefixindex.FromBytes(partition, text, cmp.Or(in.idCount, r.estimateTokens(size)))
 		if r.keepsBlocks {
 			request.Blocks = hashBlocks(Bytes, partition, text, BlockBytes)
 		}

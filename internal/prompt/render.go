@@ -32,8 +32,14 @@ func (w *workspace) tokenizeChat(e *Encoder, c *chat, mode mediaMode) error {
 		return errTooLong
 	}
 
-	text := w.text
-	if media := len(c.media()); mode == withMedia && media > 0 {
+	text, media := w.text, len(c.media())
+	if err := w.take(len(text) * copiesOfRenderedText); err != nil {
+		return err
+	}
+	if err := w.reserveIDs(len(text) + len(continued) + media*tokensPerMedium(media)); err != nil {
+		return err
+	}
+	if mode == withMedia && media > 0 {
 		if text, err = w.tokenizeThroughMedia(e, text, media); err != nil {
 			return err
 		}
@@ -78,6 +84,8 @@ func (w *workspace) tokenizeThroughMedia(e *Encoder, text []byte, media int) ([]
 
 // render fills w.text.
 func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
+	const framingBytes = 32 // what a template puts around an item, about
+	w.text = emptied(w.text, min(w.weight.textBytes+w.weight.items*framingBytes, w.mostRenderedBytes()))
 	switch e.format {
 	case deepSeekV32:
 		return w.renderDeepSeek(e, c, messages)
@@ -102,11 +110,14 @@ func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
 	} else if e.version < wrapsTools {
 		slices.Reverse(shapes)
 	}
+	// A short body does not pay for a long system prompt that is written in the template.
+	w.room += e.template.SourceBytes * bytesPerRenderedByte
+	bounds := chattemplate.Limits{Stop: w.stop, OutputBytes: w.mostRenderedBytes(), CopiedValues: max(1, w.room/2/bytesPerCopiedValue)}
 	for _, shape := range shapes {
 		if len(shape) > 0 {
 			variables[len(variables)-1] = pyjson.NewArray(shape...).Named("tools")
 		}
-		w.text, err = e.template.Render(w.stop, w.text[:0], pyjson.NewObject(variables...))
+		w.text, err = e.template.Render(bounds, w.text[:0], pyjson.NewObject(variables...))
 		if err == nil || errors.Is(err, chattemplate.ErrTooMuchWork) {
 			break
 		}

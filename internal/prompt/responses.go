@@ -9,12 +9,13 @@ import (
 
 // responsesChat reads a body of /v1/responses.
 func (w *workspace) responsesChat(d dialect) (*chat, error) {
-	body, err := w.trees(fieldInput, fieldTools, fieldToolChoice, fieldTemplateKwargs, fieldReasoning)
+	body, err := w.trees(fieldInput, fieldInstructions, fieldTools, fieldToolChoice, fieldTemplateKwargs, fieldReasoning)
 	if err != nil {
 		return nil, err
 	}
 	c := &chat{
 		version:          d.version,
+		messages:         make([]message, 0, len(body[fieldInput].Elements())+2),
 		converted:        true,
 		kwargs:           body[fieldTemplateKwargs],
 		continuesHistory: w.fields.has(fieldPreviousResponseID),
@@ -26,7 +27,7 @@ func (w *workspace) responsesChat(d dialect) (*chat, error) {
 		c.cannotRender("SGLang renders %s for gpt-oss with Harmony, not with the chat template", Responses)
 	}
 
-	if instructions := w.scalar(fieldInstructions).Str(); instructions != "" {
+	if instructions := body[fieldInstructions].Str(); instructions != "" {
 		c.messages = append(c.messages, message{role: roleSystem, content: content{text: instructions}})
 	}
 	if text := body[fieldInput]; text.Kind == pyjson.String {

@@ -215,7 +215,7 @@ func markUsed(root *pyjson.Value, nested map[string]*definitions) error {
 		if decoded, err := url.PathUnescape(pointer); err == nil {
 			pointer = decoded
 		}
-		target, path := *root, strings.Split(pointer, "/")
+		target, path := *root, strings.SplitN(pointer, "/", pyjson.MaxDepth+1)
 		for i := range path {
 			path[i] = pointerEscapes.Replace(path[i])
 		}

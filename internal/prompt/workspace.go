@@ -2,6 +2,7 @@ package prompt
 
 import (
 	"fmt"
+	"math"
 	"sync"
 	"unsafe"
 
@@ -17,26 +18,30 @@ type workspace struct {
 	text      []byte         // the rendered chat, or the canonical form
 	ids       []uint32
 	outline   outline
+	weight    weight // of parsed
 	limits    limits
 	stop      func() bool // limits.expired, bound once
+
+	room        int // the bytes that this read may still allocate
+	hashedBytes int // how much of the byte form is hashed
 }
 
-// A pooled workspace keeps buffers for a prompt of about a million tokens, no more.
+// A pooled workspace keeps buffers for a prompt of about 1 MB, no more: 10 MiB with the parser's.
 const (
-	keptTextBytes = 4 << 20
+	keptTextBytes = 2 << 20
 	keptIDs       = 1 << 20
 	keptVariables = 64
 )
 
 var workspaces = sync.Pool{New: func() any {
 	w := new(workspace)
-	w.stop = w.limits.expired
+	w.stop, w.parser.Room = w.limits.expired, &w.room
 	return w
 }}
 
 func newWorkspace() *workspace {
 	w := workspaces.Get().(*workspace)
-	w.limits.textBytes = maxTextBytes
+	w.limits.textBytes, w.room, w.hashedBytes = maxTextBytes, math.MaxInt/2, maxTokenizedBytes
 	return w
 }
 
@@ -46,7 +51,7 @@ func (w *workspace) release() {
 }
 
 func (w *workspace) reset() {
-	w.fields, w.outline, w.limits = fields{}, outline{}, limits{}
+	w.fields, w.outline, w.weight, w.limits = fields{}, outline{}, weight{}, limits{}
 	w.parser.Reset()
 	clear(w.parsed[:])
 	if clear(w.variables); cap(w.variables) > keptVariables {
@@ -74,16 +79,10 @@ func (w *workspace) tree(name field) (pyjson.Value, error) {
 }
 
 // scalar parses a field that should be a string, number or boolean. Anything
-// else comes back absent.
+// else comes back absent. It is for names and flags: a long text is cut.
 func (w *workspace) scalar(name field) pyjson.Value { return w.parseScalar(w.fields.raw(name)) }
 
-func (w *workspace) parseScalar(json string) pyjson.Value {
-	if json == "" || isArray(json) || isObject(json) {
-		return pyjson.Value{}
-	}
-	v, _ := w.parser.Parse(json)
-	return v
-}
+func (w *workspace) parseScalar(json string) pyjson.Value { return pyjson.Scalar(json) }
 
 // view returns text's own memory, which must not be written to.
 func view(text string) []byte { return unsafe.Slice(unsafe.StringData(text), len(text)) }

@@ -15,7 +15,10 @@ func build(file *tokenizerFile, config *config, cacheBytes int64) (*Tokenizer, e
 	if err != nil {
 		return nil, err
 	}
-	t := &Tokenizer{model: m, special: config.namedTokens()}
+	t := &Tokenizer{model: m, special: config.namedTokens(), rewriteBytesPerByte: rewriteBytesPerByte}
+	if slices.ContainsFunc(normalizers, func(c *component) bool { return c.Type == "NFKC" || c.Type == "NFKD" }) {
+		t.rewriteBytesPerByte = compatibilityBytesPerByte
+	}
 	if t.pipeline, err = newPreTokenizer(splitters, m); err != nil {
 		return nil, err
 	}

@@ -1,5 +1,7 @@
 package tokenizer
 
+import "slices"
+
 // maxScannedSymbols is the length up to which searching a word for its best
 // pair is faster than keeping a heap.
 const maxScannedSymbols = 64
@@ -75,7 +77,8 @@ func mergeByScanning(table *mergeTable, ids []uint32) int {
 
 func (m *merger) mergeByHeap(table *mergeTable, ids []uint32) int {
 	n := int32(len(ids))
-	m.symbols, m.heap = m.symbols[:0], m.heap[:0]
+	// Each merge takes one pair from the heap, and adds two at most.
+	m.symbols, m.heap = slices.Grow(m.symbols[:0], len(ids)), slices.Grow(m.heap[:0], 2*len(ids))
 	for i := range n {
 		m.symbols = append(m.symbols, symbol{previous: i - 1, next: i + 1})
 		m.offer(table, ids, i)

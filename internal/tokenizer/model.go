@@ -206,6 +206,8 @@ func (m *model) encodeInParts(e *encoding, word []byte) {
 
 func (m *model) encode(e *encoding, word []byte) {
 	e.spend(len(word))
+	e.hold(len(word) * mergeBytesPerByte)
+	defer e.letGo(len(word) * mergeBytesPerByte)
 	buffer := e.borrow()
 	defer e.giveBack(buffer)
 	spelled := word

@@ -84,11 +84,14 @@ type rewriteStep struct {
 }
 
 func (s *rewriteStep) run(e *encoding, piece []byte, first bool) {
+	held := len(piece) * e.rewriteBytesPerByte
+	e.hold(held)
 	buffer := e.borrow()
 	if piece = s.rewrite(buffer, piece); len(piece) > 0 {
 		s.next.run(e, piece, first)
 	}
 	e.giveBack(buffer)
+	e.letGo(held)
 }
 
 func newReplace(source patternFile, content []byte) (rewrite, error) {

@@ -181,6 +181,8 @@ func newMetaspaceStep(c *component, next step) (step, error) {
 }
 
 func (s *metaspaceStep) run(e *encoding, piece []byte, first bool) {
+	held := len(piece) * len(s.mark)
+	e.hold(held)
 	marked := e.borrow()
 	leads := first && s.leadsFirst || s.leadsTheOthers
 	if leads && piece[0] != ' ' && !bytes.HasPrefix(piece, s.mark) {
@@ -189,4 +191,5 @@ func (s *metaspaceStep) run(e *encoding, piece []byte, first bool) {
 	*marked = appendMarkingSpaces(*marked, piece, s.mark)
 	s.next.run(e, *marked, first)
 	e.giveBack(marked)
+	e.letGo(held)
 }

@@ -44,6 +44,7 @@ func (s *cacheStep) runSegment(e *encoding, segment []byte, first bool) {
 	key := segmentKey{maphash.Bytes(s.cache.seed, segment), len(segment), first && s.firstMatters}
 	if ids, ok := s.cache.get(key); ok {
 		e.ids = append(e.ids, ids...)
+		e.hold(0) // only the ids have grown
 		return
 	}
 	start := len(e.ids)

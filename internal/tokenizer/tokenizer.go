@@ -39,6 +39,8 @@ type Tokenizer struct {
 	added          map[string]uint32
 	special        map[string]string
 	encodings      sync.Pool
+
+	rewriteBytesPerByte int
 }
 
 // A step handles one piece of text: it appends ids, or hands smaller or
@@ -54,8 +56,10 @@ type encoding struct {
 	buffers []*[]byte // spare, for steps that rewrite text
 	merger  merger
 
-	stop      func() bool
-	slowBytes int // since stop was last asked
+	limits              Limits
+	slowBytes           int // since Stop was last asked
+	heldBytes           int
+	rewriteBytesPerByte int
 }
 
 // borrow returns an empty buffer, which is the caller's until giveBack.
@@ -100,25 +104,27 @@ func Load(dir string, options Options) (*Tokenizer, error) {
 // its BOS token. Time is linear in the length of text, which need not be valid
 // UTF-8.
 func (t *Tokenizer) Encode(dst []uint32, text []byte, addSpecialTokens bool) []uint32 {
-	dst, _ = t.EncodeUntil(nil, dst, text, addSpecialTokens) // nothing stops it
+	dst, _ = t.EncodeWithin(Limits{}, dst, text, addSpecialTokens) // nothing stops it
 	return dst
 }
 
-// EncodeUntil is like Encode, but while text is slow to tokenize it asks stop
-// now and then. If that returns true, the result is ErrStopped and no ids.
-func (t *Tokenizer) EncodeUntil(stop func() bool, dst []uint32, text []byte, addSpecialTokens bool) (ids []uint32, err error) {
-	defer recoverStop(&err)
+// EncodeWithin is like Encode, but past the limits it returns an error and no ids.
+func (t *Tokenizer) EncodeWithin(limits Limits, dst []uint32, text []byte, addSpecialTokens bool) (ids []uint32, err error) {
+	defer recoverHalt(&err)
 	if addSpecialTokens {
 		dst = append(dst, t.prefix...)
 	}
 	if len(text) > 0 {
 		e, ok := t.encodings.Get().(*encoding)
 		if !ok {
-			e = new(encoding)
+			e = &encoding{rewriteBytesPerByte: t.rewriteBytesPerByte}
 		}
-		e.ids, e.stop, e.slowBytes = dst, stop, 0
+		e.ids, e.limits, e.slowBytes = dst, limits, 0
 		t.pipeline.run(e, slices.Clip(text), true) // steps may read a piece's spare capacity
-		dst, e.ids, e.stop = e.ids, nil, nil
+		dst, e.ids, e.limits = e.ids, nil, Limits{}
+		if cap(e.merger.symbols)*mergeBytesPerByte > maxPooledBytes {
+			e.merger = merger{}
+		}
 		t.encodings.Put(e)
 	}
 	if addSpecialTokens {

@@ -70,7 +70,7 @@ type loopState struct {
 }
 
 // render is like Template.Render, or else returns errDeclined.
-func (p *program) render(stop func() bool, dst []byte, variables pyjson.Value) (out []byte, err error) {
+func (p *program) render(limits Limits, dst []byte, variables pyjson.Value) (out []byte, err error) {
 	r, ok := p.runs.Get().(*run)
 	if !ok {
 		r = new(run)
@@ -82,7 +82,7 @@ func (p *program) render(stop func() bool, dst []byte, variables pyjson.Value) (
 	out = dst
 	defer recoverHalt(&err)
 
-	r.rendering = rendering{out: dst, start: len(dst), meter: meter{stop: stop}}
+	r.rendering = rendering{out: dst, start: len(dst), meter: meter{limits: limits}}
 	r.globals = append(r.globals, p.start...)
 	members := variables.Members()
 	for i := range members {
@@ -112,7 +112,7 @@ func (r *run) check(err error) {
 
 // reserve accounts for bytes that are about to be copied.
 func (r *run) reserve(bytes int) {
-	if bytes > maxOutputBytes {
+	if bytes > r.meter.limits.outputBytes() {
 		r.check(ErrTooMuchWork)
 	}
 	r.check(r.meter.charge(bytes))
@@ -130,7 +130,7 @@ func (r *run) lookUp(name int) value {
 func (r *run) bind(name int, v value) { r.locals = append(r.locals, binding{name, v}) }
 
 func (r *run) write(text string) {
-	if len(r.out)-r.start+len(text) > maxOutputBytes {
+	if len(r.out)-r.start+len(text) > r.meter.limits.outputBytes() {
 		r.check(ErrTooMuchWork)
 	}
 	r.reserve(len(text))

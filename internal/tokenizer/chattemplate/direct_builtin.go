@@ -2,6 +2,7 @@ package chattemplate
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -150,9 +151,11 @@ func asJSON(e evaluator, options []argumentOf[evaluator]) evaluator {
 			require(option.keyword == "indent" || option.keyword == "ensure_ascii")
 			kwargs[option.keyword] = convert(new(data(option.value(r))))
 		}
-		w := newJSONWriter(nil, kwargs)
-		w.out.Grow(256 + len(v.Text)*9/8)
-		require(w.tree(&v, 0) == nil)
+		w := r.newJSONWriter(nil, kwargs)
+		w.out.Grow(min(256+len(v.Text)*9/8, w.maxBytes))
+		err := w.tree(&v, 0)
+		require(err == nil || errors.Is(err, ErrTooMuchWork))
+		r.check(err)
 		r.reserve(w.out.Len())
 		return r.newString(w.out.String())
 	}

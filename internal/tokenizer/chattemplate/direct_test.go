@@ -23,10 +23,10 @@ func agrees(t rapid.TB, template *Template, variables string) (directErr, librar
 	if err != nil {
 		t.Fatal(err)
 	}
-	got, directErr := template.direct.render(nil, nil, v)
+	got, directErr := template.direct.render(Limits{}, nil, v)
 	want, libraryErr := func() (out []byte, err error) {
 		defer recoverTo(&err)
-		return template.renderInLibrary(nil, nil, v)
+		return template.renderInLibrary(Limits{}, nil, v)
 	}()
 	if !errors.Is(directErr, errDeclined) && (string(got) != string(want) || !errors.Is(libraryErr, directErr)) {
 		t.Fatalf("on %s\n direct: %q, %v\nlibrary: %q, %v", variables, got, directErr, want, libraryErr)

@@ -33,7 +33,11 @@ func boolean(b bool) value {
 }
 
 func (r *run) newValue(v pyjson.Value) value {
-	const valuesPerAllocation = 128
+	// One value in use keeps all the others of its allocation, and so their contents.
+	const valuesPerAllocation, mostSharedBytes = 128, 4096
+	if len(v.Text)+len(v.Items)*bytesPerItem > mostSharedBytes {
+		return new(v)
+	}
 	if len(r.made) == cap(r.made) {
 		r.made = make([]pyjson.Value, 0, valuesPerAllocation)
 	}

@@ -72,7 +72,7 @@ func (r *rewriter) withArguments(name string, tokens []token) (string, []token) 
 
 // filter names the filter to run. The library's own cannot be replaced, only avoided.
 func (r *rewriter) filter(name string) string {
-	if filters[name] != nil {
+	if filters[name] != nil || name == "tojson" {
 		return "| " + r.helper(name)
 	}
 	switch name {

@@ -27,7 +27,7 @@ func outcome(template *Template, err error) string {
 	if err != nil {
 		return "error: " + err.Error()
 	}
-	text, _ := template.Render(nil, nil, pyjson.Value{})
+	text, _ := template.Render(Limits{}, nil, pyjson.Value{})
 	return string(text)
 }
 

@@ -1,6 +1,7 @@
 package chattemplate
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -33,14 +34,27 @@ const (
 // ErrTooMuchWork says that a render was stopped at one of its bounds.
 var ErrTooMuchWork = errors.New("the chat takes too much work to render")
 
+// Limits are a caller's own bounds on one render. The zero value adds none.
+type Limits struct {
+	// Stop is asked now and then, and true ends the render.
+	Stop func() bool
+	// OutputBytes bounds the output, and each text or list that is made on the way.
+	OutputBytes int
+	// CopiedValues bounds the inputs of a chat that the library must render, since it copies them all.
+	CopiedValues int
+}
+
+func (l Limits) outputBytes() int { return cmp.Or(l.OutputBytes, maxOutputBytes) }
+
 type meter struct {
+	limits Limits
+
 	inputBytes, inputValues int
 
 	bytesLeft int // steps too are counted in bytes
 	charges   int
 	depth     int
 	deadline  time.Time
-	stop      func() bool // the caller's own bound, or nil
 }
 
 // measure counts an input, as far as maxInputValues.
@@ -65,7 +79,7 @@ func (m *meter) start() error {
 func (m *meter) charge(bytes int) error {
 	m.bytesLeft -= bytes
 	m.charges++
-	if m.bytesLeft < 0 || m.charges%chargesPerLook == 0 && (time.Now().After(m.deadline) || m.stop != nil && m.stop()) {
+	if m.bytesLeft < 0 || m.charges%chargesPerLook == 0 && (time.Now().After(m.deadline) || m.limits.Stop != nil && m.limits.Stop()) {
 		return ErrTooMuchWork
 	}
 	return nil

@@ -56,9 +56,8 @@ func argument(args []jinja.Value, kwargs map[string]jinja.Value, position int, n
 	return jinja.None()
 }
 
-// filters replace the library's.
+// filters replace the library's. So does tojson, which needs a rendering's limits.
 var filters = map[string]function{
-	"tojson":   toJSON,
 	"dictsort": dictSort,
 	"string": func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
 		return jinja.NewString(str(args[0])), nil

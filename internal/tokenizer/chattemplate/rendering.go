@@ -71,10 +71,12 @@ var meteredHelpers = map[string]func(*meter, jinja.Value) error{
 // hold charges for a value that may have just been copied.
 func hold(m *meter, v jinja.Value) error {
 	switch {
-	case v.IsString() && length(v) > maxOutputBytes:
+	case v.IsString() && length(v) > m.limits.outputBytes():
 		return ErrTooMuchWork
 	case v.IsString():
 		return m.charge(length(v))
+	case v.IsList() && length(v)*bytesPerItem > m.limits.outputBytes():
+		return ErrTooMuchWork
 	case v.IsList():
 		return m.charge(length(v) * bytesPerItem)
 	}
@@ -113,6 +115,7 @@ func (r *rendering) bindGlobals(scope map[string]jinja.Value, names map[string]b
 	}
 	bind(helperPrefix+"emit", r.emit)
 	bind(helperPrefix+"concat", r.concat)
+	bind(helperPrefix+"tojson", r.toJSON)
 	bind("range", r.numbers)
 }
 
@@ -135,7 +138,7 @@ func (r *rendering) emit(terms []jinja.Value, _ map[string]jinja.Value) (jinja.V
 		if err != nil {
 			return term, err
 		}
-		if len(r.out)-r.start+len(text) > maxOutputBytes {
+		if len(r.out)-r.start+len(text) > r.meter.limits.outputBytes() {
 			return term, ErrTooMuchWork
 		}
 		r.out = append(r.out, text...)
@@ -148,11 +151,14 @@ func (r *rendering) concat(terms []jinja.Value, _ map[string]jinja.Value) (jinja
 	if len(terms) == 1 && terms[0].IsString() {
 		return terms[0], r.meter.charge(length(terms[0]))
 	}
-	texts := make([]string, len(terms))
+	texts, size := make([]string, len(terms)), 0
 	for i, term := range terms {
 		var err error
 		if texts[i], err = r.termText(term, len(terms)); err != nil {
 			return term, err
+		}
+		if size += len(texts[i]); size > r.meter.limits.outputBytes() {
+			return term, ErrTooMuchWork
 		}
 	}
 	return jinja.NewString(strings.Join(texts, "")), nil

@@ -25,6 +25,8 @@ type Template struct {
 	// names are the variables that the rewritten template mentions.
 	names map[string]bool
 
+	// SourceBytes is the length of its source.
+	SourceBytes int
 	// TakesParts says that the template gets a message's content as a list of
 	// parts. SGLang calls this the "openai" format, and the other one "string".
 	TakesParts bool
@@ -46,7 +48,7 @@ func Compile(source string) (t *Template, err error) {
 	if err != nil {
 		return nil, err
 	}
-	t = &Template{direct: compileDirect(blocks), compiled: compiled, names: r.names, TakesParts: r.loopsOverContent, ReadsReasoning: r.keys["reasoning_content"]}
+	t = &Template{direct: compileDirect(blocks), compiled: compiled, names: r.names, SourceBytes: len(source), TakesParts: r.loopsOverContent, ReadsReasoning: r.keys["reasoning_content"]}
 	for _, word := range []string{"image", "audio", "video", "vision"} {
 		t.TakesParts = t.TakesParts || strings.Contains(source, word)
 	}
@@ -59,25 +61,27 @@ func (t *Template) Mentions(name string) bool { return t.names[name] }
 
 // Render appends the template's output to dst. The variables are the members of
 // an object; of two with one name, the later counts. On an error, dst comes back
-// with its old length. Unless stop is nil it is asked now and then, and true
-// ends the render with ErrTooMuchWork.
-func (t *Template) Render(stop func() bool, dst []byte, variables pyjson.Value) (out []byte, err error) {
+// with its old length. Past the limits, the error is ErrTooMuchWork.
+func (t *Template) Render(limits Limits, dst []byte, variables pyjson.Value) (out []byte, err error) {
 	defer recoverTo(&err)
 	out = dst
-	if out, err = t.direct.render(stop, dst, variables); errors.Is(err, errDeclined) {
-		return t.renderInLibrary(stop, dst, variables)
+	if out, err = t.direct.render(limits, dst, variables); errors.Is(err, errDeclined) {
+		return t.renderInLibrary(limits, dst, variables)
 	}
 	return out, err
 }
 
-func (t *Template) renderInLibrary(stop func() bool, dst []byte, variables pyjson.Value) ([]byte, error) {
-	r := &rendering{out: dst, start: len(dst), meter: meter{stop: stop}}
+func (t *Template) renderInLibrary(limits Limits, dst []byte, variables pyjson.Value) ([]byte, error) {
+	r := &rendering{out: dst, start: len(dst), meter: meter{limits: limits}}
 	var inputs []*pyjson.Value
 	for _, variable := range variables.Members() {
 		if t.names[variable.Key] && !strings.HasPrefix(variable.Key, helperPrefix) {
 			inputs = append(inputs, &variable)
 			r.meter.measure(&variable)
 		}
+	}
+	if limits.CopiedValues != 0 && r.meter.inputValues > limits.CopiedValues {
+		return dst, ErrTooMuchWork
 	}
 	if err := r.meter.start(); err != nil {
 		return dst, err
@@ -102,7 +106,7 @@ func (t *Template) showsInlineSystem() bool {
 		return pyjson.NewObject(pyjson.NewString(role).Named("role"), pyjson.NewString(content).Named("content"))
 	}
 	messages := pyjson.NewArray(message("system", "t"), message("user", "t"), message("system", probe), message("user", "t"))
-	text, err := t.Render(nil, nil, pyjson.Value{Kind: pyjson.Object, Items: []pyjson.Value{
+	text, err := t.Render(Limits{}, nil, pyjson.Value{Kind: pyjson.Object, Items: []pyjson.Value{
 		messages.Named("messages"),
 		pyjson.NewBool(false).Named("add_generation_prompt"),
 		{Key: "strftime_now", Kind: pyjson.Absent},

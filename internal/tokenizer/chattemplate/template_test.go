@@ -19,7 +19,7 @@ func render(t *testing.T, source, variables string) (string, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	out, err := template.Render(nil, []byte("kept:"), v)
+	out, err := template.Render(Limits{}, []byte("kept:"), v)
 	if err == nil {
 		_, _ = agrees(t, template, variables) // so each case holds for both renderers
 	}

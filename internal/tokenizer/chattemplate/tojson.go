@@ -14,26 +14,30 @@ import (
 )
 
 // toJSON is the tojson of transformers: json.dumps with ensure_ascii off.
-func toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
-	w := newJSONWriter(args, kwargs)
-	w.out.Grow(64 + length(args[0])*9/8)
+func (r *rendering) toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
+	w := r.newJSONWriter(args, kwargs)
+	w.out.Grow(min(64+length(args[0])*9/8, w.maxBytes))
 	err := w.value(args[0], 0)
 	return jinja.NewString(w.out.String()), err
 }
 
-// AppendJSON appends v as tojson writes it without arguments.
-func AppendJSON(dst []byte, v pyjson.Value) ([]byte, error) {
-	w := jsonWriter{comma: ", ", colon: ": "}
-	err := w.tree(&v, 0)
-	return append(dst, w.out.String()...), err
+// AppendJSON appends v as tojson writes it without arguments. It gives up
+// with ErrTooMuchWork if dst would grow beyond maxBytes.
+func AppendJSON(dst []byte, v pyjson.Value, maxBytes int) ([]byte, error) {
+	w := jsonWriter{comma: ", ", colon: ": ", maxBytes: maxBytes - len(dst)}
+	if err := w.tree(&v, 0); err != nil {
+		return dst, err
+	}
+	return append(dst, w.out.String()...), nil
 }
 
-func newJSONWriter(args []jinja.Value, kwargs map[string]jinja.Value) *jsonWriter {
+func (r *rendering) newJSONWriter(args []jinja.Value, kwargs map[string]jinja.Value) *jsonWriter {
 	w := &jsonWriter{
 		onlyASCII: argument(args, kwargs, 1, "ensure_ascii").IsTruthy(),
 		sortKeys:  argument(args, kwargs, 4, "sort_keys").IsTruthy(),
 		comma:     ", ",
 		colon:     ": ",
+		maxBytes:  r.meter.limits.outputBytes(),
 	}
 	if indent := argument(args, kwargs, 2, "indent"); !indent.IsNone() {
 		const widest = 64
@@ -50,16 +54,17 @@ func newJSONWriter(args []jinja.Value, kwargs map[string]jinja.Value) *jsonWrite
 
 type jsonWriter struct {
 	out                            strings.Builder
+	maxBytes                       int
 	comma, colon, indent           string
 	multiline, onlyASCII, sortKeys bool
 }
 
 func (w *jsonWriter) value(v jinja.Value, depth int) error {
 	switch {
-	case depth > maxCallDepth || w.out.Len() > maxOutputBytes:
+	case depth > maxCallDepth || w.out.Len() > w.maxBytes:
 		return ErrTooMuchWork
 	case v.IsString():
-		w.string(v.AsString())
+		return w.string(v.AsString())
 	case v.IsDict():
 		dict := v.AsDict()
 		keys := dict.Keys
@@ -67,8 +72,9 @@ func (w *jsonWriter) value(v jinja.Value, depth int) error {
 			keys = slices.Sorted(slices.Values(keys))
 		}
 		return w.container("{}", len(keys), depth, func(i int) error {
-			w.string(keys[i])
-			w.out.WriteString(w.colon)
+			if err := w.key(keys[i]); err != nil {
+				return err
+			}
 			return w.value(dict.Data[keys[i]], depth+1)
 		})
 	case v.IsList():
@@ -93,15 +99,15 @@ func (w *jsonWriter) value(v jinja.Value, depth int) error {
 // tree is like value, for an input as it was parsed. It does not sort keys.
 func (w *jsonWriter) tree(v *pyjson.Value, depth int) error {
 	switch {
-	case depth > maxCallDepth || w.out.Len() > maxOutputBytes:
+	case depth > maxCallDepth || w.out.Len() > w.maxBytes:
 		return ErrTooMuchWork
 	case v.Kind == pyjson.String:
-		w.string(v.Text)
-		return nil
+		return w.string(v.Text)
 	case v.Kind == pyjson.Object:
 		return w.container("{}", len(v.Items), depth, func(i int) error {
-			w.string(v.Items[i].Key)
-			w.out.WriteString(w.colon)
+			if err := w.key(v.Items[i].Key); err != nil {
+				return err
+			}
 			return w.tree(&v.Items[i], depth+1)
 		})
 	case v.Kind == pyjson.Array:
@@ -152,17 +158,28 @@ func codeUnitEscape(unit uint16) string {
 	return `\u` + strconv.FormatUint(0x10000+uint64(unit), 16)[1:]
 }
 
-func (w *jsonWriter) string(s string) {
+func (w *jsonWriter) key(name string) error {
+	err := w.string(name)
+	w.out.WriteString(w.colon)
+	return err
+}
+
+func (w *jsonWriter) string(s string) error {
 	const del = 0x7F
 	w.out.WriteByte('"')
 	written := 0
 	for i := 0; i < len(s); i++ {
-		if escape := jsonEscapes[s[i]]; escape != "" {
-			w.out.WriteString(s[written:i])
+		escape := jsonEscapes[s[i]]
+		if escape == "" && (!w.onlyASCII || s[i] < del) {
+			continue
+		}
+		if err := w.write(s[written:i]); err != nil {
+			return err
+		}
+		if escape != "" {
 			w.out.WriteString(escape)
 			written = i + 1
-		} else if w.onlyASCII && s[i] >= del {
-			w.out.WriteString(s[written:i])
+		} else {
 			r, size := utf8.DecodeRuneInString(s[i:])
 			for _, unit := range utf16.AppendRune(nil, r) {
 				w.out.WriteString(codeUnitEscape(unit))
@@ -171,6 +188,15 @@ func (w *jsonWriter) string(s string) {
 			i = written - 1
 		}
 	}
-	w.out.WriteString(s[written:])
+	err := w.write(s[written:])
 	w.out.WriteByte('"')
+	return err
+}
+
+func (w *jsonWriter) write(text string) error {
+	if w.out.Len()+len(text) > w.maxBytes {
+		return ErrTooMuchWork
+	}
+	w.out.WriteString(text)
+	return nil
 }
