@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/policies"
 )
 
@@ -46,6 +47,8 @@ func (o *Options) check() error {
 		return errors.New("router: Retry.Jitter must be at most 1")
 	case o.Probe.Endpoint != "" && !strings.HasPrefix(o.Probe.Endpoint, "/"):
 		return fmt.Errorf("router: Probe.Endpoint %q is not a path; write /%s", o.Probe.Endpoint, o.Probe.Endpoint)
+	case o.MaxBytesInFlight != 0 && o.MaxBytesInFlight < memory.MinBudget:
+		return fmt.Errorf("router: MaxBytesInFlight leaves no room for a request; give at least %d", memory.MinBudget)
 	case o.MaxBytesInFlight != 0 && o.MaxBytesInFlight < o.MaxBodyBytes:
 		return errors.New("router: MaxBytesInFlight is less than MaxBodyBytes, so the largest bodies could never be served; raise it")
 	}
@@ -60,8 +63,9 @@ func (o Options) withDefaults() Options {
 	o.Policy = cmp.Or(o.Policy, policies.Default)
 	o.TokenizerCacheBytes = cmp.Or(o.TokenizerCacheBytes, 256<<20)
 	o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, 512<<20)
-	o.MaxBytesInFlight = cmp.Or(o.MaxBytesInFlight, max(2<<30, o.MaxBodyBytes))
-	o.MaxBodyBytes = min(o.MaxBodyBytes, o.MaxBytesInFlight)
+	if o.MaxBytesInFlight == 0 {
+		o.MaxBytesInFlight = memory.DefaultBudget(memory.ContainerLimit(), o.MaxBodyBytes)
+	}
 	o.RequestTimeout = cmp.Or(o.RequestTimeout, 30*time.Minute)
 	o.SSEKeepAlive = max(0, cmp.Or(o.SSEKeepAlive, 15*time.Second))
 	o.ShutdownDelay = max(0, cmp.Or(o.ShutdownDelay, 2*time.Second))

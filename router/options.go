@@ -75,9 +75,10 @@ type Options struct {
 
 	// MaxBodyBytes bounds one request; a larger one gets 413. Zero means 512 MiB.
 	MaxBodyBytes int64
-	// MaxBytesInFlight bounds all the request bodies held at once; a request
-	// that would pass it gets 503. Zero means 2 GiB, or MaxBodyBytes if that
-	// is more.
+	// MaxBytesInFlight bounds the memory that all requests hold, for bodies, for
+	// reading them and for replies; a request that would pass it gets 503. One
+	// client, and so one body, may have seven eighths of it. Zero means a quarter
+	// of the container's limit, or without one 2 GiB or twice MaxBodyBytes.
 	MaxBytesInFlight int64
 	// RequestTimeout bounds one request, its retries and its stream included.
 	// Zero means 30 minutes.
@@ -118,7 +119,8 @@ type Options struct {
 	StateDir string
 	// AccessLog, if set, gets a line of JSON for each relayed request.
 	AccessLog io.Writer
-	// Logger gets the router's log. Nil means slog.Default.
+	// Logger gets the router's log. Nil means slog.Default. Nothing waits for its
+	// Handle: lines queue, and what does not fit is dropped and counted.
 	Logger *slog.Logger
 }
 

@@ -129,6 +129,7 @@ func TestAReloadKeepsWhatWasChangedThroughTheAPI(t *testing.T) {
 	r.removeWorker(r.workers[0])
 	path := "/workers/" + r.view(r.workers[1]).ID
 	r.operate(http.MethodPut, path, `{"priority":7}`).is(t, http.StatusAccepted)
+	r.removeWorker(r.workers[2])
 	r.addWorker(r.workers[2])
 	r.reread()
 	r.awaitListed(r.workers[1].URL, r.workers[2].URL)

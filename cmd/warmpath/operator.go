@@ -164,6 +164,7 @@ func (c *operatorClient) refusal(status int, body []byte) error {
 	_ = json.Unmarshal(body, &reply) // another server's reply leaves the message empty
 	message := reply.Error.Message
 	switch {
+	case status == http.StatusForbidden && strings.Contains(message, "--allow-open-admin"):
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
 		message = "the router wants its admin key; give it with --admin-api-key or WARMPATH_ADMIN_API_KEY, and start the router with one if it has only tenants' keys"
 	case message == "":

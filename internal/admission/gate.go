@@ -89,6 +89,12 @@ func (g *Gate) Enter(ctx context.Context, client uint64, promptTokens int) (*Pas
 	}
 }
 
+// IsFull reports whether Enter would now give this client [ErrQueueFull] at once.
+func (g *Gate) IsFull(client uint64) (full bool) {
+	g.update(func(now time.Time) { full = g.queue.refuses(now, client) })
+	return full
+}
+
 func (g *Gate) wait(ctx context.Context, pass *Pass) (*Pass, error) {
 	var timeout <-chan time.Time
 	if g.options.QueueTimeout > 0 {

@@ -114,6 +114,14 @@ func (q *queue) arrive(now time.Time, r *request) (displaced *request) {
 	return displaced
 }
 
+// refuses reports whether arrive would leave a request of this client's refused.
+func (q *queue) refuses(now time.Time, clientID uint64) bool {
+	if q.waiting == 0 && q.canStart(now) || q.waiting < q.options.QueueSize {
+		return false
+	}
+	return q.displaceable(cmp.Or(q.clients[clientID], new(client))) == nil
+}
+
 // displaceable returns the newest request of the client with the most waiting,
 // if that is more than newcomer would have. Open requests break a tie.
 func (q *queue) displaceable(newcomer *client) *request {

@@ -119,9 +119,12 @@ func (s *settings) resolve() (*Config, error) {
 
 func (s *settings) resolveLimits(c *Config) error {
 	origin := s.flags.Origin
-	if o := c.Router; s.flags.Given("max-bytes-in-flight") && o.MaxBytesInFlight < o.MaxBodyBytes {
-		return flags.Usagef("%s %d is less than one body of %s %d; raise the first or lower the second",
-			origin("max-bytes-in-flight"), o.MaxBytesInFlight, origin("max-payload-size"), o.MaxBodyBytes)
+	if o := &c.Router; s.flags.Given("max-bytes-in-flight") && o.MaxBytesInFlight < o.MaxBodyBytes {
+		if s.flags.Given("max-payload-size") {
+			return flags.Usagef("%s %d is less than one body of %s %d; raise the first or lower the second",
+				origin("max-bytes-in-flight"), o.MaxBytesInFlight, origin("max-payload-size"), o.MaxBodyBytes)
+		}
+		o.MaxBodyBytes = o.MaxBytesInFlight
 	}
 	if c.Router.DurationBuckets = cleanBuckets(c.Router.DurationBuckets); len(c.Router.DurationBuckets) > maxBuckets {
 		return flags.Usagef("%s has %d values; give at most %d", origin("prometheus-duration-buckets"), len(c.Router.DurationBuckets), maxBuckets)

@@ -55,7 +55,7 @@ func inFolderWith(t *testing.T, files map[string]string) {
 func TestEveryFlagReachesItsOption(t *testing.T) {
 	inFolderWith(t, map[string]string{"t.jinja": ""})
 	got := mustParse(t, `
-		--host [::1] --port 1 --max-payload-size 2 --max-bytes-in-flight 3 --request-timeout-secs 4
+		--host [::1] --port 1 --max-payload-size 2 --max-bytes-in-flight 300000 --request-timeout-secs 4
 		--sse-keepalive-secs 5 --shutdown-delay-secs 6 --shutdown-grace-period-secs 7
 		--policy cache_threshold --cache-threshold 0.8 --balance-abs-threshold 9 --balance-rel-threshold 10
 		--tokenizer-path org/model --chat-template t.jinja --max-tokenizer-cache-bytes 11
@@ -85,7 +85,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 		ShutdownTimeout: (6 + 7) * s,
 		Log:             Log{Level: slog.LevelWarn, JSON: true, Dir: "logs", Access: "-"},
 		Router: router.Options{
-			WorkerURLs: []string{"http://w"}, MaxBodyBytes: 2, MaxBytesInFlight: 3,
+			WorkerURLs: []string{"http://w"}, MaxBodyBytes: 2, MaxBytesInFlight: 300000,
 			RequestTimeout: 4 * s, SSEKeepAlive: 5 * s, ShutdownDelay: 6 * s,
 			Policy: "cache_threshold",
 			PolicyOptions: policies.Options{
@@ -210,15 +210,15 @@ var mistakes = map[string]string{
 	"--log-level loud":              "give debug, info, warn or error",
 	"--request-id-headers a,b":      "separated by spaces",
 	"--health-check-endpoint ready": "write one such as /health",
-	"--max-bytes-in-flight 5":       "raise the first or lower the second",
-	"--chat-template chatml":        `--chat-template: "chatml": no such file or directory; give the path of a Jinja file`,
-	"--chat-template model":         "not a plain file",
-	"--tokenizer-path ./absent":     `--tokenizer-path: "./absent": no such file or directory; give a folder`,
-	"--tokenizer-path a/b/c":        "no such file or directory",
-	"--tokenizer-path model":        `"model/tokenizer.json": no such file or directory`,
-	"--ca-cert-paths absent":        `--ca-cert-paths: "absent": no such file or directory; give a PEM file`,
-	"--ca-cert-paths model/x":       "no certificate in it",
-	"--client-cert-path model/x":    "give both or neither",
+	"--max-bytes-in-flight 500000 --max-payload-size 500001": "raise the first or lower the second",
+	"--chat-template chatml":                                 `--chat-template: "chatml": no such file or directory; give the path of a Jinja file`,
+	"--chat-template model":                                  "not a plain file",
+	"--tokenizer-path ./absent":                              `--tokenizer-path: "./absent": no such file or directory; give a folder`,
+	"--tokenizer-path a/b/c":                                 "no such file or directory",
+	"--tokenizer-path model":                                 `"model/tokenizer.json": no such file or directory`,
+	"--ca-cert-paths absent":                                 `--ca-cert-paths: "absent": no such file or directory; give a PEM file`,
+	"--ca-cert-paths model/x":                                "no certificate in it",
+	"--client-cert-path model/x":                             "give both or neither",
 
 	"--client-cert-path model/x --client-key-path model/x":     "give a PEM certificate and its unencrypted key",
 	"--tls-cert-path model/x --tls-key-path model/x":           "--tls-cert-path and --tls-key-path: ",

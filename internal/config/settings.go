@@ -5,6 +5,7 @@ import (
 
 	"github.com/warmpath/warmpath/health"
 	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/internal/replica"
 	"github.com/warmpath/warmpath/internal/telemetry"
 	"github.com/warmpath/warmpath/policies"
@@ -109,8 +110,8 @@ func (s *settings) declareListening() {
 	fs.Group("Serving")
 	s.api.declare(fs, "requests")
 	fs.Int64(&o.MaxBodyBytes, "max-payload-size", "Largest request body; a larger one gets 413").Range(1, maxBytes).Placeholder("BYTES")
-	fs.Int64(&o.MaxBytesInFlight, "max-bytes-in-flight", "Budget for all the request bodies held at once; a request past it gets 503").
-		Range(1, maxBytes).Placeholder("BYTES").DefaultText("2 GiB, or the largest body if that is more")
+	fs.Int64(&o.MaxBytesInFlight, "max-bytes-in-flight", "Budget for the memory that all requests hold; a request past it gets 503").
+		Range(memory.MinBudget, maxBytes).Placeholder("BYTES").DefaultText("a quarter of the container's limit, or 2 GiB")
 	fs.Seconds(&o.RequestTimeout, "request-timeout-secs", "Longest request, its retries and its stream included").Positive()
 	fs.Seconds(&o.SSEKeepAlive, "sse-keepalive-secs", "Silence after which a stream gets empty lines; 0 sends none")
 	fs.Seconds(&o.ShutdownDelay, "shutdown-delay-secs", "How long new requests are still served after SIGTERM, while readiness fails").Secondary()

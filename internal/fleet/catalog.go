@@ -23,6 +23,7 @@ type Catalog struct {
 	byName   map[string]int
 	byURL    map[string]*pool.Worker
 	aliases  map[string]string
+	adapters map[string]bool
 	departed []string
 	// startup is nil until a worker has answered. From then on all catalogs share it.
 	startup *startup
@@ -47,7 +48,7 @@ func (f *Fleet) Catalog() *Catalog { return f.catalog.Load() }
 
 func (f *Fleet) publish() {
 	c := &Catalog{
-		byName: make(map[string]int), byURL: make(map[string]*pool.Worker),
+		byName: make(map[string]int), byURL: make(map[string]*pool.Worker), adapters: make(map[string]bool),
 		aliases: f.settings.Load().Aliases, departed: slices.Clone(f.departed),
 	}
 	for i, model := range f.models {
@@ -79,6 +80,9 @@ func (c *Catalog) add(m *member, at int) {
 	if !slices.Contains(c.joined, at) {
 		c.joined = append(c.joined, at)
 	}
+	for _, name := range m.info.Adapters {
+		c.adapters[name] = true
+	}
 	names := m.info.Models
 	if m.spec.Load().Model != "" {
 		names = names[min(1, len(names)):]
@@ -106,15 +110,15 @@ func (f *Fleet) warnOfChanges(earlier, c *Catalog) {
 		return
 	}
 	for alias, target := range c.aliases {
-		if !slices.ContainsFunc(c.Models, func(model Model) bool { return model.Name == target }) {
-			logger.Warn("an alias names no base model that is served yet; it cannot name an adapter", "alias", alias, "model", target)
+		if _, served := c.byName[target]; !served {
+			logger.Warn("an alias names no model that is served yet", "alias", alias, "model", target)
 		}
 	}
 }
 
 // Find returns the one model for a request's name and adapter, or none.
 func (c *Catalog) Find(name, adapter string) []Model {
-	if len(c.Models) == 1 && (!c.Strict || name == "") {
+	if len(c.Models) == 1 && (!c.Strict && len(c.departed) == 0 || name == "") {
 		return c.Models
 	}
 	for _, candidate := range c.readings(name, adapter) {
@@ -122,7 +126,8 @@ func (c *Catalog) Find(name, adapter string) []Model {
 			return c.Models[at : at+1]
 		}
 	}
-	if c.Strict && (name != "" || len(c.joined) > 1) {
+	// The model that remains must not answer for one that has lost its workers.
+	if c.Strict && (name != "" || len(c.joined) > 1) || len(c.joined) > 0 && c.hasDeparted(name) {
 		return nil
 	}
 	// The others have been asked for by name, and none of their workers has answered.
@@ -151,8 +156,24 @@ func (c *Catalog) readings(name, adapter string) [2]string {
 // MayReturn reports whether a model that was not found is worth asking for
 // again: it has been served, or no worker has yet named any.
 func (c *Catalog) MayReturn(name string) bool {
+	return len(c.byName) == 0 || c.hasDeparted(name)
+}
+
+func (c *Catalog) hasDeparted(name string) bool {
 	readings := c.readings(name, "")
-	return len(c.byName) == 0 || slices.Contains(c.departed, readings[0]) || slices.Contains(c.departed, readings[1])
+	return slices.Contains(c.departed, readings[0]) || slices.Contains(c.departed, readings[1])
+}
+
+// HasAdapters reports whether any worker lists a LoRA adapter.
+func (c *Catalog) HasAdapters() bool { return len(c.adapters) > 0 }
+
+// Adapter returns the adapter that a model's name or alias stands for, or "".
+func (c *Catalog) Adapter(name string) string {
+	name = c.readings(name, "")[0]
+	if !c.adapters[name] || slices.ContainsFunc(c.Models, func(model Model) bool { return model.Name == name }) {
+		return ""
+	}
+	return name
 }
 
 // Worker returns the worker that has this URL and rank now, or nil.

@@ -24,10 +24,15 @@ type member struct {
 	server  *pool.Server
 	spec    atomic.Pointer[Spec]
 	stop    func()
+	probing health.ProbeOptions
+	// liveness is the monitor's.
+	liveness liveness
 
 	// The rest is under the fleet's lock.
 	removed bool
 	changes Changes
+	// listedKey is the one that its source last gave.
+	listedKey string
 	// reported is the model that the worker is taken to serve, by its own account.
 	reported string
 	model    *servedModel
@@ -51,8 +56,10 @@ func (f *Fleet) newMember(spec *Spec) *member {
 	address, _ := url.Parse(spec.URL) // it has been checked
 	target := relay.NewTarget(address, func() *tls.Config { return f.settings.Load().TLS })
 	m.server = &pool.Server{Target: target, Client: m.client, Doubts: make(chan struct{}, 1)}
-	w := &watcher{worker: m, probing: health.NewMonitor(f.options.Probe).Options()}
-	w.probing.Disabled = w.probing.Disabled || spec.SkipProbes
+	m.probing = health.NewMonitor(f.options.Probe).Options()
+	m.probing.Disabled = m.probing.Disabled || spec.SkipProbes
+	m.liveness.limits = limitsOf(m.probing)
+	w := &watcher{worker: m, probing: m.probing}
 	m.stop = f.start(func(ctx context.Context) {
 		defer target.Close()
 		w.run(ctx)
@@ -75,7 +82,7 @@ func (m *member) keep(spec Spec) {
 	m.seat()
 }
 
-// drain leaves the watcher running, so that requests still get off a worker that freezes.
+// drain leaves the watcher running, since the member may be taken back.
 func (m *member) drain() {
 	m.removed, m.changes = true, Changes{}
 	m.unseat()
@@ -277,13 +284,5 @@ func (m *member) shareOutage() {
 			}
 			return
 		}
-	}
-}
-
-func (m *member) recallWaiting() {
-	m.fleet.mu.Lock()
-	defer m.fleet.mu.Unlock()
-	for _, worker := range m.allWorkers() {
-		worker.RecallWaiting()
 	}
 }

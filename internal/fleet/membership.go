@@ -215,6 +215,10 @@ func (f *Fleet) reconcile() (change record.MembershipChange) {
 		}
 		// A member's watcher goes on as it was started.
 		spec.SkipProbes = m.spec.Load().SkipProbes
+		if spec.Key != m.listedKey {
+			// The source's new key is later than any that was set through the API.
+			m.listedKey, m.changes.Key = spec.Key, nil
+		}
 		m.keep(spec)
 	}
 	for _, m := range unwanted {

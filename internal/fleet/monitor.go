@@ -13,8 +13,8 @@ import (
 // monitorTick is how often the monitor looks for work, and so the shortest time between two polls.
 const monitorTick = 250 * time.Millisecond
 
-// A monitor makes the calls that traffic gives cause for: load polls, checks of
-// token ids, and readings of token counters. A worker has at most one of each
+// A monitor makes the calls that traffic gives cause for: probes of silent workers,
+// load polls, checks of token ids, and readings of token counters. A worker has at most one of each
 // in progress. An idle router makes none but for a worker whose settings differ.
 type monitor struct {
 	fleet    *Fleet
@@ -58,6 +58,7 @@ func (f *Fleet) monitor(ctx context.Context) {
 			return
 		case <-ticker.C:
 			now, subjects := time.Now(), m.survey()
+			m.checkLiveness(ctx, now)
 			m.pollLoads(ctx, now, subjects)
 			for _, s := range subjects {
 				m.checkTokens(ctx, now, s)

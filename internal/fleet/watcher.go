@@ -54,9 +54,6 @@ func (w *watcher) run(ctx context.Context) {
 			w.worker.fleet.options.Logger.Warn("worker is pending; it will join when it answers", "worker", w.worker.url, "error", err)
 		}
 		w.worker.markDown(err, (*pool.Worker).MarkDown)
-		if errors.Is(err, context.DeadlineExceeded) {
-			w.worker.recallWaiting()
-		}
 		sleep(ctx, min(joinInterval, w.probing.Interval))
 	}
 }
@@ -124,9 +121,6 @@ func (w *watcher) judge(ctx context.Context, monitor *health.Monitor, activity *
 		w.refresh(ctx, monitor)
 	case !monitor.Healthy() && err != nil:
 		w.worker.markDown(err, (*pool.Worker).MarkDown)
-		if errors.Is(err, errSilent) {
-			w.worker.recallWaiting()
-		}
 	}
 	return wait
 }

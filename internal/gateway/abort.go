@@ -84,23 +84,26 @@ func (r *runningCalls) find(id string, all bool) []*runningCall {
 // abortRequest tells only the workers that run the request, because a worker
 // also aborts every id that starts with the one it is given.
 func (g *Gateway) abortRequest(ctx *fasthttp.RequestCtx, local localCall) {
+	// A struct would also take "ABORT_ALL", which a worker ignores.
+	var fields map[string]json.RawMessage
 	var asked struct {
-		ID  string `json:"rid"`
-		All bool   `json:"abort_all"`
+		ID  string
+		All bool
 	}
-	if json.Unmarshal(local.body, &asked) != nil {
+	member := func(name string, into any) bool {
+		return fields[name] == nil || json.Unmarshal(fields[name], into) == nil
+	}
+	if json.Unmarshal(local.body, &fields) != nil || !member("rid", &asked.ID) || !member("abort_all", &asked.All) {
 		(&apiError{http.StatusBadRequest, record.FailureBadRequest, `The body must be {"rid": "ID"} or {"abort_all": true}.`}).reply(ctx)
 		return
 	}
-	if asked.All && local.caller.Tenant != "" {
-		(&apiError{http.StatusForbidden, record.FailureUnauthorized, "A tenant's key cannot abort all requests; name one by its rid."}).reply(ctx)
-		return
+	class := keys.Inference
+	if asked.All {
+		class = keys.Operator
 	}
-	if asked.All && !local.caller.Known {
-		if refusal := g.authorizeLocal(ctx, local.caller, keys.Operator); refusal != nil {
-			refusal.reply(ctx)
-			return
-		}
+	if refusal := g.authorizeLocal(ctx, local.caller, class); refusal != nil {
+		refusal.reply(ctx)
+		return
 	}
 	workers := map[string]sglang.Client{}
 	if asked.All {
@@ -114,13 +117,12 @@ func (g *Gateway) abortRequest(ctx *fasthttp.RequestCtx, local localCall) {
 
 	limited, cancel := context.WithTimeout(local.lifetime, abortTimeout)
 	defer cancel()
-	// The workers get what was checked. They would read "ABORT_ALL", or a repeated key, otherwise than we did.
 	var telling errgroup.Group
 	telling.SetLimit(maxAbortsAtATime)
 	for _, client := range workers {
 		client.Key = cmp.Or(client.Key, local.passedKey)
 		telling.Go(func() error {
-			err := client.Abort(limited, mustJSON(asked))
+			err := client.Abort(limited, local.body)
 			if err != nil {
 				g.options.Logger.Warn("a worker did not take an abort", "worker", client.URL, "error", err)
 			}
@@ -144,8 +146,8 @@ func abortAtRouter(calls []*runningCall, caller keys.Caller, workers map[string]
 		found = true
 		call.aborted.Store(true)
 		lease := call.lease.Load()
-		// A tenant's id may be the start of another tenant's.
-		if lease == nil || caller.Tenant != "" {
+		// The worker knows a tenant's request by another id, and aborts it when its connection closes.
+		if lease == nil || call.tenant != "" {
 			call.cancel(errAborted)
 			continue
 		}

@@ -31,7 +31,7 @@ func (g *Gateway) authorize(header *fasthttp.RequestHeader, caller keys.Caller, 
 	switch {
 	case class == keys.Operator && isCrossOrigin(header):
 		return &apiError{http.StatusForbidden, record.FailureUnauthorized, "The operator's routes do not answer pages from another origin, whatever --admin-api-key or --allow-open-admin says."}
-	case class == keys.Inference && !g.trustsOrigin(header.Peek(fasthttp.HeaderOrigin)) && isCrossOrigin(header):
+	case (class == keys.Inference || class == keys.Aborting) && !g.trustsOrigin(header.Peek(fasthttp.HeaderOrigin)) && isCrossOrigin(header):
 		return &apiError{http.StatusForbidden, record.FailureUnauthorized, "This page's origin is not in --cors-allowed-origins."}
 	case caller.May(class):
 		return nil

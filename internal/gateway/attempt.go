@@ -13,11 +13,6 @@ import (
 	"github.com/warmpath/warmpath/internal/sglang"
 )
 
-// A recall ends an attempt whose worker in that role has gone silent.
-type recall record.Role
-
-func (recall) Error() string { return "the worker has stopped answering" }
-
 // A leg is one lease, and the exchange with its worker. An attempt has one, or
 // two under disaggregation.
 type leg struct {
@@ -25,32 +20,54 @@ type leg struct {
 	lease   *pool.Lease
 	request relay.Request
 	reader  sglang.ReplyReader
+	// chosen says that the request could have gone to any worker.
+	chosen bool
 
 	// The rest is set by run.
 	outcome relay.Outcome
 	verdict record.Verdict
-	// suspected says that the worker's error may be the request's fault.
-	suspected bool
-	usage     record.Usage
-	ended     time.Duration
+	// refused says that the worker answered with an error, for which a peer's answer may put the blame on it.
+	refused bool
+	// cause is set if that error is known to be about the worker.
+	cause string
+	// notKept says that it lacks the response or session that is being searched for.
+	notKept bool
+	// mayHaveDied says that the worker had the request, and failed in a way that its death would explain.
+	mayHaveDied bool
+	usage       record.Usage
+	ended       time.Duration
 }
 
 func (l *leg) served() bool { return l.outcome.Err == nil && l.outcome.Status == http.StatusOK }
+
+// wasRefused reports whether the worker gave an error that another might not.
+func (l *leg) wasRefused() bool {
+	return l.outcome.Refused || !l.Streamed() && relay.Retryable(l.outcome.Status)
+}
+
+func (l *leg) neverArrived() bool {
+	_, undialed := errors.AsType[*relay.DialError](l.outcome.Err)
+	return undialed
+}
 
 // try makes one attempt, if this round has a worker left. The attempt owns
 // its leases, and releases them on every way out.
 func (c *call) try(ctx context.Context, state *retries) (placed, ended bool) {
 	attemptCtx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	lease := c.place(state, func(role record.Role) { cancel(recall(role)) })
+	lease, err := c.placeWithCare(ctx, state, func(cause pool.Interruption) { cancel(cause) })
+	if err != nil {
+		c.abort(err)
+		return false, true
+	}
 	if lease == nil {
 		return false, false
 	}
 	defer abandon(lease)
 	c.gateway.options.Fleet.NoteTraffic()
 	c.noteAttempt(state, lease)
-	main := c.newLeg(lease)
-	defer main.Close()
+	main := c.newLeg(state, lease)
+	defer main.Release()
 	c.attachClient(main)
 
 	deciding := main
@@ -58,15 +75,15 @@ func (c *call) try(ctx context.Context, state *retries) (placed, ended bool) {
 		c.address(main, nil)
 		c.run(attemptCtx, ctx, main)
 	} else {
-		prefill := c.newLeg(lease.Prefill)
-		defer prefill.Close()
+		prefill := c.newLeg(state, lease.Prefill)
+		defer prefill.Release()
 		deciding = c.runPair(attemptCtx, ctx, cancel, prefill, main)
 		c.note(prefill, c.lastAttempt().Prefill)
 	}
 	c.note(main, c.lastAttempt())
-	c.learn(main)
+	c.learn(state, main)
 	state.tried = append(state.tried, deciding.lease.Worker)
-	return true, c.conclude(ctx, state, &deciding.Attempt, deciding.outcome)
+	return true, c.conclude(ctx, state, deciding)
 }
 
 // abandon has something to do only after a panic.
@@ -103,9 +120,12 @@ func (c *call) noteAttempt(state *retries, lease *pool.Lease) {
 	c.running.lease.Store(lease)
 }
 
-func (c *call) newLeg(lease *pool.Lease) *leg {
+func (c *call) newLeg(state *retries, lease *pool.Lease) *leg {
 	l := &leg{lease: lease, request: c.forward, reader: sglang.ReplyReader{Dialect: c.route.dialect}}
 	l.Target, l.Request, l.Reader = lease.Worker.Server.Target, &l.request, &l.reader
+	l.Account, l.Omit, l.Generates = &c.account, string(c.tag), c.route.runsModel && !c.request.Directions.Background
+	l.PassOn = func(status int, message string) bool { return c.passesOn(state, l, status, message) }
+	l.chosen = c.route.runsModel && state.only == nil && !state.searching
 	return l
 }
 
@@ -114,15 +134,16 @@ func (c *call) attachClient(l *leg) {
 	g, lease := c.gateway, l.lease
 	l.Client = c.client
 	l.OnStart = func() {
-		lease.Start()
-		c.suspects.judge(c.record.Attempts, true)
-		g.responses.Add(l.reader.ResponseID, lease.Worker)
+		if l.reader.Error == nil {
+			c.refusals.judge(c.record.Attempts, lease, "")
+		}
+		g.responses.Add(c.ownName(l.reader.ResponseID), lease.Worker)
 		g.running.add(&c.running, l.reader.RequestID)
 		c.client.KeepAlive(g.options.KeepAlive)
 	}
 	l.OnSent = func() {
 		c.forward, l.request, c.request.IDs = relay.Request{}, relay.Request{}, nil
-		c.body.release()
+		c.body.Release()
 	}
 	l.OnFirstToken = func() {
 		lease.FirstToken()
@@ -139,7 +160,7 @@ func (c *call) run(ctx, lifetime context.Context, l *leg) {
 	if l.outcome.Err != nil {
 		l.Close()
 	}
-	if role, ok := errors.AsType[recall](l.outcome.Err); ok && record.Role(role) != l.lease.Worker.Role {
+	if cause, ok := errors.AsType[pool.Interruption](l.outcome.Err); ok && cause.Role != l.lease.Worker.Role {
 		l.outcome.Err = errPeerFailed
 	}
 	l.ended = time.Since(c.record.Arrived)
@@ -157,9 +178,11 @@ func (c *call) run(ctx, lifetime context.Context, l *leg) {
 	if brokeOff {
 		settled.ConnectionErr = l.outcome.Err
 	}
-	if l.verdict == record.VerdictFault && l.outcome.Err == nil && l.reader.Outputs == 0 {
-		settled.Verdict, l.suspected = record.VerdictNeutral, true
+	if l.outcome.Err == nil && l.reader.Outputs == 0 && (l.verdict == record.VerdictFault || l.chosen && l.wasRefused()) {
+		settled.Verdict, l.refused = record.VerdictNeutral, true
 	}
+	l.mayHaveDied = l.verdict == record.VerdictFault && lifetime.Err() == nil && !l.neverArrived()
+	settled.MayHaveDied = l.mayHaveDied
 	l.usage = l.lease.Finish(settled)
 }
 
@@ -167,7 +190,7 @@ func (c *call) run(ctx, lifetime context.Context, l *leg) {
 func (c *call) outcomeOf(l *leg) pool.Outcome {
 	directions := &c.request.Directions
 	outcome := pool.Outcome{
-		Result: scheduler.Refused, Verdict: l.verdict, Reply: &l.reader, Batch: c.isBatch(l), CacheBypassed: directions.BypassesCache,
+		Result: scheduler.Refused, Verdict: l.verdict, Chosen: l.chosen, Reply: &l.reader, Batch: c.isBatch(l), CacheBypassed: directions.BypassesCache,
 		Form: pool.ReplyForm{Route: c.route.path, Stream: c.request.Stream, Detailed: l.HideCacheDetails || directions.WantsCacheDetails},
 	}
 	if c.request.Exact {
@@ -183,9 +206,9 @@ func (c *call) isBatch(l *leg) bool {
 
 func (c *call) note(l *leg, attempt *record.Attempt) {
 	attempt.Verdict, attempt.Status, attempt.Ended = l.verdict, l.outcome.Status, l.ended
-	if l.suspected {
+	if l.refused {
 		attempt.Verdict = record.VerdictNeutral
-		c.suspects.add(l.lease, len(c.record.Attempts)-1)
+		c.refusals.add(l, len(c.record.Attempts)-1)
 	}
 	if l.verdict == record.VerdictFault || relay.IsShortage(l.outcome.Err) {
 		c.gateway.options.Logger.Warn("attempt failed", "id", c.record.ID, "worker", l.lease.Worker.URL, "status", l.outcome.Status, "error", l.outcome.Err)
@@ -193,12 +216,15 @@ func (c *call) note(l *leg, attempt *record.Attempt) {
 }
 
 // learn keeps what the reply says about later requests.
-func (c *call) learn(l *leg) {
+func (c *call) learn(state *retries, l *leg) {
 	c.record.Usage, c.record.Batch = l.usage, c.isBatch(l)
 	if !l.served() {
 		return
 	}
 	c.pin(l)
+	if state.suspicion != pool.Clear {
+		c.gateway.crashes.byRequest.Remove(c.fingerprint)
+	}
 	if !c.record.Batch && l.usage.PromptTokens > 0 && c.reader != nil {
 		c.reader.Learn(c.request, l.usage.PromptTokens)
 	}

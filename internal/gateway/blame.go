@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/relay"
@@ -15,7 +16,7 @@ import (
 func verdictOf(outcome relay.Outcome, silent bool) record.Verdict {
 	switch {
 	case errors.Is(outcome.Err, relay.ErrClientGone), errors.Is(outcome.Err, errShuttingDown), relay.IsShortage(outcome.Err),
-		errors.Is(outcome.Err, errAborted), errors.Is(outcome.Err, errPeerFailed):
+		errors.Is(outcome.Err, memory.ErrFull), errors.Is(outcome.Err, errAborted), errors.Is(outcome.Err, errPeerFailed):
 		return record.VerdictNeutral
 	case errors.Is(outcome.Err, errTimeout) && !silent:
 		return record.VerdictNeutral
@@ -23,41 +24,66 @@ func verdictOf(outcome relay.Outcome, silent bool) record.Verdict {
 		return record.VerdictFault
 	case outcome.Status < http.StatusBadRequest:
 		return record.VerdictSuccess
-	case outcome.Status != http.StatusServiceUnavailable && outcome.Status >= http.StatusInternalServerError && relay.Retryable(outcome.Status):
+	case isServerError(outcome.Status):
 		return record.VerdictFault
 	default:
 		return record.VerdictNeutral
 	}
 }
 
-// suspects are the workers that have answered one call with a server error.
-// SGLang also answers 500 to some bad requests, so whose fault it was shows
-// only when another worker has had its turn.
-type suspects []suspect
+func isServerError(status int) bool {
+	return status != http.StatusServiceUnavailable && status >= http.StatusInternalServerError && relay.Retryable(status)
+}
 
-type suspect struct {
+// refusals are the errors with which workers have answered one call. SGLang
+// answers 500 to some bad requests, and a broken worker 400 to good ones, so
+// whose fault it was shows only when another worker has had its turn.
+type refusals []refusal
+
+type refusal struct {
+	pool.Refusal
 	lease   *pool.Lease
 	attempt int // in the call's record
+	// busy says that a worker with requests had no room, which is no fault.
+	busy bool
 }
 
 // add lists a worker once, however often it is tried.
-func (s *suspects) add(lease *pool.Lease, attempt int) {
-	if !slices.ContainsFunc(*s, func(earlier suspect) bool { return earlier.lease.Worker == lease.Worker }) {
-		*s = append(*s, suspect{lease, attempt})
+func (r *refusals) add(l *leg, attempt int) {
+	worker := l.lease.Worker
+	if slices.ContainsFunc(*r, func(earlier refusal) bool { return earlier.lease.Worker == worker }) {
+		return
 	}
+	status := l.outcome.Status
+	busy := relay.Retryable(status) && !isServerError(status) && !worker.IsIdle()
+	*r = append(*r, refusal{pool.Refusal{Status: status, Cause: l.cause}, l.lease, attempt, busy})
 }
 
-// judge blames them all, unless several failed a call that none could answer.
-func (s *suspects) judge(attempts []record.Attempt, answered bool) {
-	if answered || len(*s) == 1 {
-		for _, guilty := range *s {
-			guilty.lease.Blame()
-			attempt := &attempts[guilty.attempt]
-			if attempt.Prefill != nil && guilty.lease.Worker.Role == record.Prefill {
-				attempt = attempt.Prefill
-			}
-			attempt.Verdict = record.VerdictFault
+// judge takes the lease of the last attempt, and how the call has ended.
+func (r *refusals) judge(attempts []record.Attempt, last *pool.Lease, failure record.Failure) {
+	for _, refused := range *r {
+		worker := refused.lease.Worker
+		servedElsewhere := failure == "" && !last.Includes(worker)
+		switch {
+		case servedElsewhere:
+			worker.NoteServedElsewhere(refused.Refusal)
+		case failure == record.FailureRejected && !relay.Retryable(refused.Status):
+			worker.NoteRefusedElsewhere()
 		}
+		guilty := servedElsewhere && !refused.busy
+		if isServerError(refused.Status) {
+			// Only several workers that fail a call which none can answer are not to blame.
+			guilty = failure == "" || failure == record.FailureRejected || len(*r) == 1
+		}
+		if !guilty {
+			continue
+		}
+		refused.lease.Blame()
+		attempt := &attempts[refused.attempt]
+		if attempt.Prefill != nil && worker.Role == record.Prefill {
+			attempt = attempt.Prefill
+		}
+		attempt.Verdict = record.VerdictFault
 	}
-	*s = nil
+	*r = nil
 }

@@ -4,89 +4,47 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/bits"
 	"net/http"
 	"os"
-	"sync"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/valyala/fasthttp"
 
+	"github.com/warmpath/warmpath/internal/memory"
+	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/record"
 )
 
 const (
+	// requestBytes is what a request holds besides its buffers: stacks, headers and sockets.
+	requestBytes = 32 << 10
 	// A body's buffer grows as its bytes arrive, so a bare header that
 	// declares a huge one costs no more than this.
-	firstBodyBytes  = 256 << 10
-	firstChunkBytes = 16 << 10
-	bodyGrowth      = 4
+	firstBodyBytes = 16 << 10
+	// Up to this size it grows fourfold, which saves copying, and from there it doubles.
+	quickGrowthBytes = 1 << 20
 	// An upload that makes no progress for this long is refused.
 	bodyReadTimeout = 60 * time.Second
-	// Buffers of up to 1<<maxPooledShift bytes are reused.
-	maxPooledShift = 22
 )
 
-// A budget bounds the bytes of all request bodies together.
-type budget struct {
-	limit int64
-	used  atomic.Int64
-}
+// A body is a request's bytes.
+type body struct{ memory.Buffer }
 
-// take never waits: uploads that each held a part could wait on one another for ever.
-func (b *budget) take(n int64) bool {
-	for {
-		used := b.used.Load()
-		if n > b.limit-used {
-			return false
+// nextSize counts down from the total, so that the last step copies half of it at most.
+func nextSize(size, total int) int {
+	next := total
+	for next > firstBodyBytes {
+		smaller := next / 2
+		if next <= quickGrowthBytes {
+			smaller = next / 4
 		}
-		if b.used.CompareAndSwap(used, used+n) {
-			return true
+		if smaller <= size {
+			break
 		}
+		next = smaller
 	}
-}
-
-var bodyBuffers [maxPooledShift + 1]sync.Pool
-
-// A body is a request's bytes, counted against a budget until release.
-type body struct {
-	bytes   []byte
-	buffer  *[]byte
-	budget  *budget
-	charged int
-}
-
-// grow makes room for size bytes in all.
-func (b *body) grow(size int) bool {
-	if !b.budget.take(int64(size - b.charged)) {
-		return false
-	}
-	b.charged = size
-	var buffer *[]byte
-	if shift := bits.Len(uint(size - 1)); shift > maxPooledShift {
-		buffer = new(make([]byte, size))
-	} else if buffer, _ = bodyBuffers[shift].Get().(*[]byte); buffer == nil {
-		buffer = new(make([]byte, 1<<shift))
-	}
-	b.bytes = append((*buffer)[:0:size], b.bytes...)
-	b.recycle()
-	b.buffer = buffer
-	return true
-}
-
-// release may be called more than once. The bytes must not be used after it.
-func (b *body) release() {
-	b.budget.used.Add(-int64(b.charged))
-	b.recycle()
-	b.bytes, b.charged = nil, 0
-}
-
-func (b *body) recycle() {
-	if b.buffer != nil && len(*b.buffer) <= 1<<maxPooledShift {
-		bodyBuffers[bits.Len(uint(len(*b.buffer)-1))].Put(b.buffer)
-	}
-	b.buffer = nil
+	return next
 }
 
 func isChunked(ctx *fasthttp.RequestCtx) bool { return ctx.Request.Header.ContentLength() == -1 }
@@ -94,13 +52,12 @@ func isChunked(ctx *fasthttp.RequestCtx) bool { return ctx.Request.Header.Conten
 // read takes in the whole of a request's body, unless that would pass maxBytes,
 // the budget or the deadline.
 func (b *body) read(ctx *fasthttp.RequestCtx, maxBytes int64, deadline time.Time) *apiError {
-	limit, next := ctx.Request.Header.ContentLength(), firstBodyBytes
-	source := ctx.RequestBodyStream()
+	limit, source := ctx.Request.Header.ContentLength(), ctx.RequestBodyStream()
 	switch {
 	case int64(limit) > maxBytes:
 		return tooLarge(maxBytes)
 	case isChunked(ctx):
-		limit, next = int(maxBytes), firstChunkBytes
+		limit = int(maxBytes)
 		// The server adds trailers to the headers, where a proxy in front has not checked them.
 		var sent fasthttp.RequestHeader
 		ctx.Request.Header.CopyTo(&sent)
@@ -109,25 +66,22 @@ func (b *body) read(ctx *fasthttp.RequestCtx, maxBytes int64, deadline time.Time
 		return nil
 	}
 	for {
-		if len(b.bytes) == cap(b.bytes) && len(b.bytes) < limit {
-			if !b.grow(min(next, limit)) {
-				return errOverloaded
-			}
-			next = b.charged * bodyGrowth
+		if len(b.Room()) == 0 && !b.Grow(nextSize(len(b.Bytes), limit)) {
+			return errOverloaded
 		}
-		room := b.bytes[len(b.bytes):cap(b.bytes)]
+		room := b.Room()
 		if len(room) == 0 {
 			// At the limit, only the end of a chunked body may follow.
 			room = make([]byte, 1)
 		}
 		_ = ctx.Conn().SetReadDeadline(time.Now().Add(min(bodyReadTimeout, time.Until(deadline))))
 		n, err := source.Read(room)
-		if len(b.bytes)+n > limit {
+		if len(b.Bytes)+n > limit {
 			return tooLarge(maxBytes)
 		}
-		b.bytes = b.bytes[:len(b.bytes)+n]
+		b.Bytes = b.Bytes[:len(b.Bytes)+n]
 		switch {
-		case errors.Is(err, io.EOF) && (isChunked(ctx) || len(b.bytes) == limit):
+		case errors.Is(err, io.EOF) && (isChunked(ctx) || len(b.Bytes) == limit):
 			return nil
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			return &apiError{http.StatusRequestTimeout, record.FailureBadRequest, "The request's body stopped arriving."}
@@ -137,7 +91,22 @@ func (b *body) read(ctx *fasthttp.RequestCtx, maxBytes int64, deadline time.Time
 	}
 }
 
+// amend takes a few edits in the order of the body.
+func (b *body) amend(edits ...prompt.Edit) *apiError {
+	size := len(b.Bytes)
+	for _, edit := range edits {
+		size += len(edit.Text)
+	}
+	if !b.Grow(size) {
+		return errOverloaded
+	}
+	for _, edit := range slices.Backward(edits) {
+		b.Bytes = slices.Replace(b.Bytes, edit.Start, edit.End, []byte(edit.Text)...)
+	}
+	return nil
+}
+
 func tooLarge(maxBytes int64) *apiError {
-	message := fmt.Sprintf("The request's body is over the limit of %d bytes; send less, or raise --max-payload-size.", maxBytes)
+	message := fmt.Sprintf("The request's body is over the limit of %d bytes; send less, or raise --max-payload-size and, if need be, --max-bytes-in-flight.", maxBytes)
 	return &apiError{http.StatusRequestEntityTooLarge, record.FailureTooLarge, message}
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/valyala/fasthttp"
+
+	"github.com/warmpath/warmpath/internal/memory"
 )
 
 // recordedConn plays back what a client sent, and ignores the reply.
@@ -48,29 +50,29 @@ func FuzzBody(f *testing.F) {
 		content := bytes.Repeat(piece[:min(len(piece), 16)], int(repeats))
 		wire := upload(content, int(chunkBytes))
 		wire = wire[:max(0, len(wire)-int(missing))]
-		shared := budget{limit: int64(budgetBytes)}
+		shared := memory.NewBudget(max(memory.MinBudget, int64(budgetBytes)))
 		limit := max(1, int64(maxBytes))
 
 		server := fasthttp.Server{StreamRequestBody: true, NoDefaultDate: true, Handler: func(ctx *fasthttp.RequestCtx) {
 			ctx.SetConnectionClose()
-			read := body{budget: &shared}
-			defer read.release()
+			read := body{memory.Buffer{Account: new(shared.Open(1))}}
+			defer read.Release()
 			refusal := read.read(ctx, limit, time.Now().Add(time.Hour))
 			fits := int64(len(content)) <= limit
 			switch {
-			case shared.used.Load() > shared.limit:
-				t.Errorf("%d bytes are held, over the budget of %d", shared.used.Load(), shared.limit)
-			case refusal == nil && (!fits || !bytes.Equal(read.bytes, content)):
-				t.Errorf("read %d bytes of %d, with a limit of %d", len(read.bytes), len(content), limit)
+			case shared.Used() > shared.ClientLimit():
+				t.Errorf("%d bytes are held, over the budget of %d", shared.Used(), shared.ClientLimit())
+			case refusal == nil && (!fits || !bytes.Equal(read.Bytes, content)):
+				t.Errorf("read %d bytes of %d, with a limit of %d", len(read.Bytes), len(content), limit)
 			case refusal == nil:
 			case refusal.status == http.StatusRequestEntityTooLarge && fits,
-				refusal.status == http.StatusServiceUnavailable && shared.limit >= limit,
+				refusal.status == http.StatusServiceUnavailable && shared.ClientLimit() >= limit,
 				refusal.status == http.StatusBadRequest && missing == 0 && chunkBytes > 8:
 				t.Errorf("a body of %d bytes was refused: %v", len(content), refusal)
 			}
 		}}
 		_ = server.ServeConn(recordedConn{Conn: new(net.TCPConn), wire: bytes.NewReader(wire)})
-		if used := shared.used.Load(); used != 0 {
+		if used := shared.Used(); used != 0 {
 			t.Errorf("%d bytes of the budget were not returned", used)
 		}
 	})

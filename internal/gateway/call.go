@@ -11,6 +11,7 @@ import (
 
 	"github.com/warmpath/warmpath/internal/admission"
 	"github.com/warmpath/warmpath/internal/keys"
+	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/relay"
@@ -29,6 +30,14 @@ type call struct {
 	// received is when the body's last byte came.
 	received time.Time
 
+	// clientKey is who the call counts for in the queue and the memory budget.
+	clientKey uint64
+	account   memory.Account
+	// tag is empty unless the caller is a tenant.
+	tag prompt.Tag
+	// fingerprint is the same when a client sends the request again.
+	fingerprint uint64
+
 	body    body
 	request prompt.Request
 	// reader is nil if the prompt was not read.
@@ -40,7 +49,7 @@ type call struct {
 	running    runningCall
 	pass       *admission.Pass
 	retryAfter time.Duration
-	suspects   suspects
+	refusals   refusals
 	record     record.Request
 	settled    bool
 }
@@ -48,9 +57,11 @@ type call struct {
 func (g *Gateway) newCall(ctx *fasthttp.RequestCtx, route *route, responseID string) *call {
 	c := &call{
 		gateway: g, settings: g.settings.Load(), route: route, header: &ctx.Request.Header, conn: clientOf(ctx),
-		body: body{budget: &g.budget}, storedID: responseID,
+		storedID: responseID,
 	}
 	c.caller = c.settings.identify(c.header)
+	c.clientKey, c.tag = clientHash(ctx, c.caller), tagOf(c.caller.Tenant)
+	c.account, c.body.Account = g.budget.Open(c.clientKey), &c.account
 	c.running.tenant, c.running.arrived, c.running.route = c.caller.Tenant, ctx.Time(), route.path
 	c.record = record.Request{
 		ID: g.requestID(ctx, route.idPrefix), Arrived: ctx.Time(), Method: string(ctx.Method()), Route: route.path,
@@ -88,7 +99,8 @@ func (g *Gateway) relay(ctx *fasthttp.RequestCtx, route *route, responseID strin
 			g.logPanic(cause)
 			c.fail(errInternal)
 		}
-		c.body.release()
+		c.body.Release()
+		c.account.Close()
 		if !c.client.Close() {
 			ctx.SetConnectionClose()
 		}
@@ -100,6 +112,10 @@ func (g *Gateway) relay(ctx *fasthttp.RequestCtx, route *route, responseID strin
 		c.fail(refusal)
 		return
 	}
+	if refusal := c.prepare(ctx); refusal != nil {
+		c.fail(refusal)
+		return
+	}
 	lifetime, cancel := context.WithCancelCause(g.calls)
 	c.running.cancel = cancel
 	g.running.enter(&c.running)
@@ -108,8 +124,8 @@ func (g *Gateway) relay(ctx *fasthttp.RequestCtx, route *route, responseID strin
 	c.conn.Watch(func() { cancel(relay.ErrClientGone) })
 	defer c.conn.Unwatch()
 
-	if !c.read(lifetime) {
-		c.abort(context.Cause(lifetime))
+	if err := c.read(lifetime); err != nil {
+		c.abort(err)
 		return
 	}
 	if !c.admit(lifetime) {
@@ -126,12 +142,27 @@ func (c *call) receive(ctx *fasthttp.RequestCtx, deadline time.Time) *apiError {
 	if refusal := c.gateway.authorize(c.header, c.caller, keys.Inference); refusal != nil {
 		return refusal
 	}
+	if !c.account.Take(requestBytes) {
+		return errOverloaded
+	}
 	if refusal := c.body.read(ctx, c.gateway.options.MaxBodyBytes, deadline); refusal != nil {
 		return refusal
 	}
 	c.conn.SetLinger(false)
 	c.received = time.Now()
 	c.record.Receiving = c.received.Sub(c.record.Arrived)
+	return nil
+}
+
+// prepare makes the request that the workers get, unless a refusal needs no tokens.
+func (c *call) prepare(ctx *fasthttp.RequestCtx) *apiError {
+	if refusal := c.refuseIfFull(); refusal != nil {
+		return refusal
+	}
+	c.fingerprint = c.gateway.crashes.fingerprint(c.caller.Tenant, ctx.Path(), c.body.Bytes)
+	if refusal := c.isolate(ctx); refusal != nil {
+		return refusal
+	}
 	if c.route.workerPath != "" {
 		ctx.URI().SetPath(c.route.workerPath)
 	}
@@ -140,57 +171,16 @@ func (c *call) receive(ctx *fasthttp.RequestCtx, deadline time.Time) *apiError {
 	return nil
 }
 
-// read reports false if ctx has ended.
-func (c *call) read(ctx context.Context) bool {
-	if c.route.namesResponse {
-		return true
-	}
-	// If reading panics, the request stays unread, and is still relayed.
-	c.gateway.readers.do(ctx, len(c.body.bytes), func(depth depth) { c.readTo(ctx, depth) })
-	r := &c.request
-	c.storedID, c.record.Sketch = r.PreviousResponseID, r.Sketch
-	c.record.Stream, c.record.PromptTokens, c.record.Reading = r.Stream, r.Prompt.Tokens(), time.Since(c.received)
-	c.running.stream.Store(r.Stream)
-	if r.Blocks != nil {
-		c.record.Prompt = record.Prompt{Blocks: r.Blocks, OfBytes: r.Basis == prompt.Bytes, QuotesAnswer: r.QuotesAnswer, Batch: r.Batch}
-	}
-	for _, id := range r.Directions.IDs {
-		c.gateway.running.add(&c.running, id)
-	}
-	return ctx.Err() == nil
-}
-
-func (c *call) readTo(ctx context.Context, depth depth) {
-	if !c.route.hasPrompt {
-		c.request = prompt.SkimPlain(c.body.bytes)
-		return
-	}
-	catalog := c.gateway.options.Fleet.Catalog()
-	models := catalog.Models
-	if depth == withoutPrompt || len(models) > 1 {
-		c.request = prompt.Skim(c.route.body, c.body.bytes)
-		models = catalog.Find(c.request.Model, c.request.Directions.Adapter)
-	}
-	if depth == withoutPrompt || len(models) == 0 {
-		return
-	}
-	if c.reader = models[0].Reader; depth == asTokens {
-		c.request = c.reader.ReadContext(ctx, c.route.body, c.body.bytes)
-	} else {
-		c.request = c.reader.ReadBytes(c.route.body, c.body.bytes)
-	}
-}
-
 // deliver ends the call with the worker's own reply.
-func (c *call) deliver(attempt *relay.Attempt, outcome relay.Outcome) {
+func (c *call) deliver(ctx context.Context, attempt *relay.Attempt, outcome relay.Outcome) {
 	committed := c.client.Committed()
 	switch {
 	case attempt.Streamed():
 		c.settle(http.StatusOK, failureOf(outcome.Status))
-		attempt.Deliver()
+		attempt.Deliver(ctx)
 	case committed == 0:
 		c.settle(outcome.Status, failureOf(outcome.Status))
-		attempt.Deliver()
+		attempt.Deliver(ctx)
 	default:
 		// A keep-alive has promised a stream, and this is none.
 		status := outcome.Status
@@ -240,10 +230,10 @@ func (c *call) settle(status int, failure record.Failure) {
 	c.settled = true
 	// What follows the reply is the next request, which the watcher would take for a flood.
 	c.conn.Unwatch()
-	c.body.release()
+	c.body.Release()
 	c.pass.Leave(c.record.Usage.OutputTokens)
 	c.gateway.running.remove(&c.running)
-	c.suspects.judge(c.record.Attempts, failure == "" || failure == record.FailureRejected)
+	c.refusals.judge(c.record.Attempts, c.running.lease.Load(), failure)
 	c.record.Status, c.record.Failure, c.record.Duration = status, failure, time.Since(c.record.Arrived)
 	options := &c.gateway.options
 	options.Observe(&c.record)

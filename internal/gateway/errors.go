@@ -39,10 +39,12 @@ var (
 	errQueueFull    = &apiError{http.StatusTooManyRequests, record.FailureQueueFull, "The router is at its limit on requests, and its queue is full; try again later."}
 	errQueueTimeout = &apiError{http.StatusTooManyRequests, record.FailureQueueTimeout, "The router is at its limit on requests, and this one waited past --queue-timeout-secs; try again later."}
 	errAborted      = &apiError{http.StatusBadRequest, record.FailureAborted, "The request was ended through /abort_request."}
-	errStranger     = &apiError{http.StatusForbidden, record.FailureUnauthorized, "Without a key, only a caller on loopback may do this; start the router with --admin-api-key, or with --allow-open-admin on a trusted network."}
+	errStranger     = &apiError{http.StatusForbidden, record.FailureUnauthorized, "Without a key, only a caller on loopback may change the fleet, flush, abort all or run experiments; start the router with --admin-api-key, or with --allow-open-admin on a trusted network."}
 	errForeignPage  = &apiError{http.StatusForbidden, record.FailureUnauthorized, "Without a key, a page may do this only from the router's IP address or localhost, even with --allow-open-admin; start the router with --admin-api-key."}
+	errFatal        = &apiError{http.StatusUnprocessableEntity, record.FailureFatal, "Workers died while they ran this request, so the router sends it to no more of them for 10 minutes; change the request."}
+	errNoSalt       = &apiError{http.StatusNotImplemented, record.FailureUnsupported, "The workers' release ignores cache_salt on this route, so tenants would share its cache; upgrade them, or pass --share-cache-between-tenants."}
 	errNoSockets    = &apiError{http.StatusServiceUnavailable, record.FailureOverloaded, "The router cannot open another connection; try again shortly, or raise its limit on open files."}
-	errOverloaded   = &apiError{http.StatusServiceUnavailable, record.FailureOverloaded, "The router holds too many request bytes; try again shortly, or raise --max-bytes-in-flight."}
+	errOverloaded   = &apiError{http.StatusServiceUnavailable, record.FailureOverloaded, "The router's memory budget, or this client's share of it, is full; try again shortly, or raise --max-bytes-in-flight."}
 )
 
 func noSuchModel(name string) *apiError {

@@ -21,6 +21,7 @@ import (
 	"github.com/warmpath/warmpath/internal/admission"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/keys"
+	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/relay"
@@ -84,8 +85,11 @@ type Gateway struct {
 	settings atomic.Pointer[Settings]
 	started  time.Time
 	local    map[string]*localRoute
-	budget   budget
-	readers  readers
+	budget   *memory.Budget
+	// localBudget is for the routes that the router answers, so that an operator gets through when it is full.
+	localBudget *memory.Budget
+	crashes     crashes
+	readers     readers
 
 	responses, sessions *pool.Pins
 	running             runningCalls
@@ -103,9 +107,12 @@ type Gateway struct {
 // New returns a gateway. It starts nothing.
 func New(options Options, settings Settings) *Gateway {
 	g := &Gateway{
-		options: options, started: time.Now(), local: make(map[string]*localRoute), budget: budget{limit: options.MaxBytesInFlight},
+		options: options, started: time.Now(), local: make(map[string]*localRoute),
+		budget: memory.NewBudget(options.MaxBytesInFlight), localBudget: memory.NewBudget(localBudgetBytes), crashes: newCrashes(),
 		responses: pool.NewPins(), sessions: pool.NewPins(), running: runningCalls{all: make(map[*runningCall]struct{}), byID: make(map[string][]*runningCall)},
 	}
+	// A larger body could never be served, however often it was sent again.
+	g.options.MaxBodyBytes = min(options.MaxBodyBytes, g.budget.ClientLimit()-2*requestBytes)
 	g.Configure(settings)
 	g.addLocalRoutes()
 	g.calls, g.endCalls = context.WithCancelCause(context.Background())
@@ -119,7 +126,7 @@ func (g *Gateway) Configure(settings Settings) { g.settings.Store(&settings) }
 
 // Snapshot fills in the gateway's part of the router's state.
 func (g *Gateway) Snapshot(snapshot *record.Snapshot) {
-	snapshot.BytesInFlight = g.budget.used.Load()
+	snapshot.BytesInFlight = g.budget.Used()
 	if gate := g.options.Admission; gate != nil {
 		snapshot.Queued = gate.Queued()
 	}

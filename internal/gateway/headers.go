@@ -61,7 +61,7 @@ func (c *call) address(l *leg, members []byte) {
 	}
 	slices.SortStableFunc(edits, func(a, b prompt.Edit) int { return a.Start - b.Start })
 
-	body, copied := c.body.bytes, 0
+	body, copied := c.body.Bytes, 0
 	l.request.Body = make([][]byte, 0, 2*len(edits)+1)
 	for _, edit := range edits {
 		l.request.Body, copied = append(l.request.Body, body[copied:edit.Start], []byte(edit.Text)), edit.End

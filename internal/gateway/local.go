@@ -13,11 +13,15 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"github.com/warmpath/warmpath/internal/keys"
+	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/relay"
 )
 
-const maxLocalBodyBytes = 64 << 10
+const (
+	maxLocalBodyBytes = 64 << 10
+	localBudgetBytes  = 16 << 20
+)
 
 // A localRoute is a path that the router answers itself. It may end in /{id}.
 type localRoute struct {
@@ -58,7 +62,7 @@ func (g *Gateway) addLocalRoutes() {
 	} {
 		g.addLocal(keys.Open, http.MethodGet, path, handler)
 	}
-	g.addLocal(keys.Inference, http.MethodPost, "/abort_request", g.abortRequest)
+	g.addLocal(keys.Aborting, http.MethodPost, "/abort_request", g.abortRequest)
 	g.addHandlers(keys.Open, g.options.Pages)
 	g.addHandlers(keys.Operator, g.options.OperatorRoutes)
 }
@@ -138,9 +142,9 @@ func (g *Gateway) answerGuarded(ctx *fasthttp.RequestCtx, route *localRoute, id 
 		return
 	}
 	call.passedKey = passedKey(header, call.caller)
-	// These bodies have a budget of their own, so an operator gets through to a full router.
-	body := body{budget: &budget{limit: maxLocalBodyBytes}}
-	defer body.release()
+	account := g.localBudget.Open(clientHash(ctx, call.caller))
+	body := body{memory.Buffer{Account: &account}}
+	defer body.Release()
 	if refusal := body.read(ctx, maxLocalBodyBytes, time.Now().Add(bodyReadTimeout)); refusal != nil {
 		if refusal.code == record.FailureTooLarge {
 			refusal.message = "The body is over this route's limit of 64 KiB."
@@ -153,7 +157,7 @@ func (g *Gateway) answerGuarded(ctx *fasthttp.RequestCtx, route *localRoute, id 
 	defer cancel(nil)
 	conn.Watch(func() { cancel(relay.ErrClientGone) })
 	defer conn.Unwatch()
-	call.lifetime, call.body = lifetime, body.bytes
+	call.lifetime, call.body = lifetime, body.Bytes
 	route.byMethod[string(ctx.Method())](ctx, call)
 }
 

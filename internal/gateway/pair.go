@@ -33,7 +33,7 @@ func (c *call) runPair(ctx, lifetime context.Context, cancel context.CancelCause
 	prefilled := make(chan struct{})
 	onStart, onSent := decode.OnStart, decode.OnSent
 	decode.OnStart = func() {
-		decided.Do(prefill.lease.Start)
+		decided.Do(prefill.lease.Shield)
 		onStart()
 	}
 	decode.OnSent = func() {

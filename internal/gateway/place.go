@@ -12,6 +12,7 @@ import (
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/sglang"
 )
 
 const targetWorkerHeader = "X-Smg-Target-Worker"
@@ -23,11 +24,15 @@ var clientHeaders = []string{fasthttp.HeaderAuthorization, fasthttp.HeaderXForwa
 func (c *call) aim(state *retries) *apiError {
 	g, catalog := c.gateway, c.gateway.options.Fleet.Catalog()
 	if c.storedID != "" {
-		state.only = catalog.Worker(g.responses.Get(c.storedID))
+		state.only = catalog.Worker(g.responses.Get(c.ownName(c.storedID)))
 		state.searching = state.only == nil
 		return nil
 	}
-	if state.only = catalog.Worker(g.sessions.Get(c.request.Directions.SessionID)); state.only != nil || !c.settings.ByHash {
+	if session := c.request.Directions.SessionID; session != "" {
+		state.only = catalog.Worker(g.sessions.Get(c.ownName(session)))
+		state.searching = state.only == nil && c.route != openSession
+	}
+	if state.only != nil || state.searching || !c.settings.ByHash {
 		return nil
 	}
 	target := c.header.Peek(targetWorkerHeader)
@@ -45,14 +50,15 @@ func (c *call) aim(state *retries) *apiError {
 // pin remembers where the state that a served call has made is kept.
 func (c *call) pin(l *leg) {
 	g, worker, session := c.gateway, l.lease.Worker, c.request.Directions.SessionID
-	g.responses.Add(l.reader.ResponseID, worker)
-	g.responses.Add(c.storedID, worker)
-	switch c.route {
-	case openSession:
+	g.responses.Add(c.ownName(l.reader.ResponseID), worker)
+	g.responses.Add(c.ownName(c.storedID), worker)
+	if c.route == openSession {
 		_ = json.Unmarshal(l.Body(), &session) // else the client's own id stands
-		g.sessions.Add(session, worker)
-	case closeSession:
-		g.sessions.Remove(session)
+	}
+	if c.route == closeSession {
+		g.sessions.Remove(c.ownName(session))
+	} else {
+		g.sessions.Add(c.ownName(session), worker)
 	}
 }
 
@@ -67,39 +73,57 @@ func (c *call) models(state *retries) (models []fleet.Model, namedOnly bool) {
 	return models, catalog.Strict && len(models) > 0 && models[0].Name != ""
 }
 
-func (c *call) poolRequest(state *retries, namedOnly bool) pool.Request {
-	request := pool.Request{
-		Stream: c.request.Stream, QuotesAnswer: c.request.QuotesAnswer, RoutingKey: c.hashFirst(c.gateway.options.RoutingKeyHeaders),
-		ClientKey: c.hashFirst(clientHeaders), Roles: c.route.roles, Adapter: c.request.Directions.Adapter, NamedOnly: namedOnly, Only: state.only, Tried: state.tried,
-	}
-	if c.route.runsModel {
-		request.Prompt, request.Visibility = c.request.Prompt, c.request.Visibility
-		request.Many = c.request.Batch > 1 || c.request.Directions.ManySamples
-		request.IDs, request.Salt = c.request.IDs, c.request.Salt
+func (c *call) constraints(state *retries, namedOnly bool) pool.Constraints {
+	constraints := pool.Constraints{
+		Roles: c.route.roles, Needs: c.needs(), NamedOnly: namedOnly,
+		Only: state.only, Tried: state.tried, AliveSince: state.aliveSince, Suspicion: state.suspicion,
 	}
 	if d := &c.request.Directions; c.route.takesMembers() && (d.ManySamples || d.End == 0) {
 		// SGLang gives all samples one room, and then they hang. An unread body can be given no room.
-		request.Roles = pool.RegularOnly
+		constraints.Roles = pool.RegularOnly
 	}
-	return request
+	return constraints
+}
+
+func (c *call) needs() sglang.Needs {
+	r := &c.request
+	needs := sglang.Needs{Abilities: c.route.needs(), Adapter: r.Directions.Adapter}
+	if c.route.runsModel {
+		needs.PromptTokens, needs.OutputTokens = r.Prompt.Tokens(), r.Directions.MaxOutputTokens
+	}
+	if r.HasMedia {
+		needs.Abilities |= sglang.ReadingMedia
+	}
+	if r.Directions.Background || c.storedID != "" {
+		needs.Abilities |= sglang.StoringResponses
+	}
+	if c.salts() {
+		needs.Abilities |= sglang.SaltingOn(c.route.dialect)
+	}
+	return needs
 }
 
 // hashFirst hashes the first of these headers that is present, or returns zero.
-func (c *call) hashFirst(names []string) uint64 {
+func hashFirst(header *fasthttp.RequestHeader, names []string) uint64 {
 	for _, name := range names {
-		if value := c.header.Peek(name); len(value) > 0 {
+		if value := header.Peek(name); len(value) > 0 {
 			return xxhash.Sum64(value)
 		}
 	}
 	return 0
 }
 
-func (c *call) place(state *retries, recall func(record.Role)) *pool.Lease {
+func (c *call) place(state *retries, interrupt func(pool.Interruption)) *pool.Lease {
 	models, namedOnly := c.models(state)
-	request := c.poolRequest(state, namedOnly)
-	request.Explain = c.gateway.options.Diagnose
-	if state.only == nil && state.failures+1 < c.gateway.options.Retry.MaxAttempts {
-		request.Recall = recall
+	request := pool.Request{
+		Stream: c.request.Stream, QuotesAnswer: c.request.QuotesAnswer, Explain: c.gateway.options.Diagnose,
+		RoutingKey: hashFirst(c.header, c.gateway.options.RoutingKeyHeaders), ClientKey: hashFirst(c.header, clientHeaders),
+		Constraints: c.constraints(state, namedOnly), Interrupt: interrupt,
+	}
+	if c.route.runsModel {
+		request.Prompt, request.Visibility = c.request.Prompt, c.request.Visibility
+		request.Many = c.request.Batch > 1 || c.request.Directions.ManySamples
+		request.IDs, request.Salt = c.request.IDs, c.request.Salt
 	}
 	for i := range models {
 		if lease := models[i].Pool.Place(request); lease != nil {
@@ -110,10 +134,12 @@ func (c *call) place(state *retries, recall func(record.Role)) *pool.Lease {
 	return nil
 }
 
-func (c *call) hasUntried(state *retries) bool {
+// hasUntried reports whether this round has a worker left besides these, free of suspects or not.
+func (c *call) hasUntried(state *retries, besides ...*pool.Worker) bool {
 	models, namedOnly := c.models(state)
-	request := c.poolRequest(state, namedOnly)
-	return slices.ContainsFunc(models, func(model fleet.Model) bool { return model.Pool.HasUntried(request) })
+	constraints := c.constraints(state, namedOnly)
+	constraints.Tried, constraints.Suspicion = slices.Concat(state.tried, besides), pool.Clear
+	return slices.ContainsFunc(models, func(model fleet.Model) bool { return model.Pool.HasUntried(constraints) })
 }
 
 // whyUnplaced explains a call that no worker suits.
@@ -126,6 +152,8 @@ func (c *call) whyUnplaced(state *retries) *apiError {
 		return &apiError{http.StatusBadRequest, record.FailureBadRequest, `The workers serve several models, so the body must be JSON with a "model"; GET /v1/models lists them.`}
 	case len(models) == 0:
 		return noSuchModel(c.request.Model)
+	case c.salts() && models[0].Pool.Lacks(sglang.SaltingOn(c.route.dialect)):
+		return errNoSalt
 	case slices.ContainsFunc(models, func(model fleet.Model) bool { return !model.Pool.OnlyPairs() }):
 		return errNoWorkers
 	case c.route.roles == pool.RegularOnly:

@@ -8,8 +8,10 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/relay"
+	"github.com/warmpath/warmpath/internal/sglang"
 )
 
 // Retry says how often a request is tried, and how long it pauses between rounds.
@@ -32,13 +34,16 @@ func (r Retry) backoff(round int) time.Duration {
 type retries struct {
 	only  *pool.Worker
 	tried []*pool.Worker
-	// searching says that the call names a response whose worker is not known.
+	// searching says that the call names a response or a session whose worker is not known.
 	searching bool
 	// roundFailed says that a worker has failed the call in this round, and
-	// so has not said whether it has the response.
+	// so has not said whether it has that.
 	roundFailed bool
 	failures    int
 	backoff     time.Duration
+	// aliveSince is set once the call has been taken from a frozen worker.
+	aliveSince time.Time
+	suspicion  pool.Suspicion
 	// hadWorkers says that some worker looked able to serve the call.
 	hadWorkers bool
 	// lastResort says that the latest attempt's worker did not.
@@ -77,48 +82,93 @@ func (c *call) dispatch(ctx context.Context) {
 	}
 }
 
+// changesState reports whether a second delivery of the call would not be harmless.
+func (c *call) changesState() bool {
+	d := &c.request.Directions
+	return c.route == openSession || d.SessionID != "" || d.Background || c.route.namesResponse && c.record.Method != http.MethodGet
+}
+
+// passesOn decides whether an error that reads as the client's goes to another
+// worker all the same. It may run beside the call's goroutine, and changes only l.
+func (c *call) passesOn(state *retries, l *leg, status int, message string) bool {
+	worker := l.lease.Worker
+	if state.searching && sglang.IsNotKept(status, message) {
+		l.notKept = true
+		return state.roundFailed || c.hasUntried(state, worker)
+	}
+	l.cause = sglang.OwnCause(status, message)
+	if (status == http.StatusUnauthorized || status == http.StatusForbidden) && worker.Server.Client().Key != "" {
+		l.cause = "it refuses the router's key"
+	}
+	if state.only != nil || l.cause == sglang.TooLong && l.lease.TooLong {
+		return false
+	}
+	if l.cause != "" {
+		worker.Server.Doubt()
+	} else if c.changesState() || !worker.RefusesMoreThanPeers() {
+		return false
+	}
+	return state.failures+1 < c.gateway.options.Retry.MaxAttempts && c.hasUntried(state, worker)
+}
+
 // conclude ends the call with an attempt's outcome, or reports false to have it tried again.
-func (c *call) conclude(ctx context.Context, state *retries, attempt *relay.Attempt, outcome relay.Outcome) (ended bool) {
-	failed := outcome.Err != nil || outcome.Refused || (!attempt.Streamed() && relay.Retryable(outcome.Status))
+func (c *call) conclude(ctx context.Context, state *retries, l *leg) (ended bool) {
+	outcome := l.outcome
+	failed := outcome.Err != nil || l.wasRefused()
 	switch {
 	case errors.Is(outcome.Err, relay.ErrClientGone):
 		c.abort(outcome.Err)
-		return true
 	case failed && ctx.Err() != nil:
 		c.abort(context.Cause(ctx))
-		return true
 	case failed && c.running.aborted.Load():
-		c.suspects = nil // a worker may report the abort as a server error
+		c.refusals = nil // a worker may report the abort as a server error
 		c.fail(errAborted)
-		return true
+	case errors.Is(outcome.Err, memory.ErrFull):
+		c.fail(errOverloaded)
+	case c.killedWorker(ctx, l) && failed:
+		c.fail(errFatal)
 	case outcome.Err != nil && outcome.Started:
 		c.fail(errStreamCut)
-		return true
-	case state.searching && outcome.Status == http.StatusNotFound && !outcome.Started &&
-		(state.roundFailed || c.hasUntried(state)):
+	case failed && l.notKept:
 		return false
-	case !failed:
-		c.deliver(attempt, outcome)
-		return true
+	case failed:
+		return !c.retry(ctx, state, l)
+	case state.searching && c.route == closeSession && c.hasUntried(state):
+		// A worker gives the same answer whether or not it had the session.
+		return false
+	default:
+		c.deliver(ctx, &l.Attempt, outcome)
 	}
+	return true
+}
 
-	maxAttempts := c.gateway.options.Retry.MaxAttempts
+// retry reports whether a failed call goes on. If not, it has ended the call.
+func (c *call) retry(ctx context.Context, state *retries, l *leg) bool {
+	outcome, maxAttempts := l.outcome, c.gateway.options.Retry.MaxAttempts
 	state.roundFailed = true
+	if cause, ok := errors.AsType[pool.Interruption](outcome.Err); ok {
+		state.aliveSince = cause.AliveSince
+	}
 	// A worker that turns out to be dead is out from then on, so passing over it
 	// is bounded. When most of a pool dies at once, it would use up every attempt.
-	if _, dead := errors.AsType[*relay.DialError](outcome.Err); dead && !relay.IsShortage(outcome.Err) &&
-		maxAttempts > 1 && !state.lastResort && state.only == nil && c.hasUntried(state) {
-		return false
+	if l.neverArrived() && !relay.IsShortage(outcome.Err) && maxAttempts > 1 && !state.lastResort && state.only == nil && c.hasUntried(state) {
+		return true
 	}
-	if state.failures++; state.failures < maxAttempts {
-		return false
-	}
-	c.record.RetriesExhausted = maxAttempts > 1
+	state.failures++
 	switch {
-	case outcome.Refused:
-		c.fail(workerError(outcome.Status, attempt.Reader.Error.Message))
+	case c.changesState() && !l.neverArrived() && l.cause == "":
+		// The official clients would otherwise send it again themselves.
+		c.client.SetHeaders(relay.AppendHeader(c.replyHeaders(c.running.lease.Load()), "X-Should-Retry", "false"))
+	case state.failures < maxAttempts:
+		return true
+	default:
+		c.record.RetriesExhausted = maxAttempts > 1
+	}
+	switch {
+	case outcome.Refused && l.Streamed():
+		c.fail(workerError(outcome.Status, l.reader.Error.Message))
 	case outcome.Err == nil:
-		c.deliver(attempt, outcome)
+		c.deliver(ctx, &l.Attempt, outcome)
 	case relay.IsShortage(outcome.Err):
 		c.fail(errNoSockets)
 	case state.hadWorkers:
@@ -128,5 +178,5 @@ func (c *call) conclude(ctx context.Context, state *retries, attempt *relay.Atte
 	default:
 		c.fail(errNoWorkers)
 	}
-	return true
+	return false
 }

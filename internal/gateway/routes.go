@@ -33,6 +33,22 @@ type route struct {
 // takesMembers reports whether the worker reads a rank and bootstrap fields from the body.
 func (r *route) takesMembers() bool { return r.roles == pool.RegularOrPair }
 
+// takesSalt reports whether the worker reads a cache_salt from the body.
+func (r *route) takesSalt() bool { return r.dialect != sglang.Opaque }
+
+// needs returns what a worker must be able to do for any request on the route.
+func (r *route) needs() sglang.Abilities {
+	switch {
+	case r.namesResponse:
+		return sglang.StoringResponses
+	case r.dialect != sglang.Opaque:
+		return sglang.Generating
+	case r.body == prompt.Embeddings, r.body == prompt.Classify:
+		return sglang.Embedding
+	}
+	return 0
+}
+
 func (r *route) allows(method []byte) bool {
 	return slices.ContainsFunc(r.methods, func(allowed string) bool { return allowed == string(method) })
 }

@@ -19,6 +19,8 @@ const (
 	Open Class = iota
 	Inference
 	Operator
+	// Aborting is opened by either kind of key. What may be aborted then differs.
+	Aborting
 )
 
 // A Ring is the keys in force. The zero Ring opens everything.
@@ -44,6 +46,9 @@ type Caller struct {
 
 // May reports whether the caller may use routes of this class.
 func (c Caller) May(class Class) bool {
+	if class == Aborting {
+		return c.May(Inference) || c.May(Operator)
+	}
 	return class == Open || class == Inference && !c.noInference || class == Operator && !c.noOperating
 }
 

@@ -1,4 +1,4 @@
-// Package memory knows how much memory the router may use.
+// Package memory knows how much memory the router may use, and counts what requests hold against it.
 package memory
 
 import (

@@ -22,24 +22,34 @@ type Lease struct {
 	Affinity     record.Affinity
 	// LastResort says that no worker was available.
 	LastResort bool
+	// TooLong says that every worker's reported limit is too small for the request.
+	TooLong bool
 	// StreamsUsage says that the worker sends usage without being asked.
 	StreamsUsage bool
 	// BootstrapPort is the one that the worker reports.
 	BootstrapPort int
 
-	placed   *scheduler.Lease
-	recall   func(record.Role)
-	finished bool
+	placed             *scheduler.Lease
+	interrupt          func(Interruption)
+	sawToken, finished bool
+	survivedAfter      time.Time
+	// suspect is nil unless the request is under suspicion.
+	suspect *suspect
 	// The worker's counts at placement, and at Finish.
 	breaks, acquittals int
 }
 
-// Start says that the reply has begun, so the attempt can no longer be recalled.
-func (l *Lease) Start() {
+// Includes reports whether the worker is the lease's, or its prefill worker. The lease may be nil.
+func (l *Lease) Includes(worker *Worker) bool {
+	return l != nil && (l.Worker == worker || l.Prefill.Includes(worker))
+}
+
+// Shield says that the attempt no longer depends on this worker, and so is not to be interrupted for it.
+func (l *Lease) Shield() {
 	p := l.Worker.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	delete(l.Worker.waiting, l)
+	delete(l.Worker.leases, l)
 }
 
 // FirstToken says that the worker has finished the prefill.
@@ -48,6 +58,9 @@ func (l *Lease) FirstToken() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l.Worker.scheduler.FirstToken(time.Now(), l.placed)
+	l.sawToken = true
+	delete(l.Worker.prefilling, l.placed)
+	l.changeSuspect(func(s *suspect) { s.strongUntil = time.Time{} })
 	if journal := p.options.Journal; journal != nil && !l.finished {
 		journal.FirstToken(l)
 	}
@@ -57,8 +70,12 @@ func (l *Lease) FirstToken() {
 type Outcome struct {
 	Result  scheduler.Result
 	Verdict record.Verdict
+	// Chosen says that the request could have gone to any worker, so its Result compares this one with its peers.
+	Chosen bool
 	// ConnectionErr is set if the connection to the worker failed.
 	ConnectionErr error
+	// MayHaveDied says that the worker had the request, and failed in a way that its death would explain.
+	MayHaveDied bool
 	// Reply is what was read of the worker's reply, if anything.
 	Reply *sglang.ReplyReader
 	Form  ReplyForm
@@ -88,15 +105,21 @@ func (l *Lease) Finish(outcome Outcome) record.Usage {
 		settled.PromptTokens, settled.CachedTokens = usage.PromptTokens, usage.CachedTokens
 		settled.Reported = usage.CacheReported && !outcome.CacheBypassed && worker.hasOneCache()
 	}
-	l.release(now, settled)
+	l.release(now, settled, outcome.MayHaveDied)
+	if outcome.Chosen && outcome.Result != scheduler.Abandoned {
+		worker.noteReply(outcome.Result == scheduler.Refused)
+	}
 	l.judge(now, outcome)
 	return usage
 }
 
-func (l *Lease) release(now time.Time, outcome scheduler.Outcome) {
+func (l *Lease) release(now time.Time, outcome scheduler.Outcome, broke bool) {
 	worker := l.Worker
 	l.finished = true
-	delete(worker.waiting, l)
+	delete(worker.leases, l)
+	delete(worker.prefilling, l.placed)
+	worker.Server.open.Add(-1)
+	l.changeSuspect(func(s *suspect) { s.brokeAt, s.ended = now, !broke })
 	worker.scheduler.Finish(now, l.placed, outcome)
 	if journal := worker.pool.options.Journal; journal != nil {
 		journal.Finished(l, outcome)

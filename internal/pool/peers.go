@@ -39,6 +39,7 @@ func (w *Worker) mirror(place func(time.Time) *scheduler.Lease) *Mirrored {
 	w.pool.mu.Lock()
 	defer w.pool.mu.Unlock()
 	if placed := place(time.Now()); placed != nil {
+		w.prefilling[placed] = struct{}{}
 		return &Mirrored{w, placed}
 	}
 	return nil
@@ -54,6 +55,7 @@ func (m *Mirrored) FirstToken() {
 	}
 	m.worker.pool.mu.Lock()
 	defer m.worker.pool.mu.Unlock()
+	delete(m.worker.prefilling, m.placed)
 	m.worker.scheduler.FirstToken(time.Now(), m.placed)
 }
 
@@ -64,6 +66,7 @@ func (m *Mirrored) Finish(outcome scheduler.Outcome) {
 	}
 	m.worker.pool.mu.Lock()
 	defer m.worker.pool.mu.Unlock()
+	delete(m.worker.prefilling, m.placed)
 	m.worker.scheduler.Finish(time.Now(), m.placed, outcome)
 	m.worker.noteIndexChanges()
 }

@@ -1,33 +1,13 @@
 package pool
 
 import (
-	"slices"
 	"time"
 
 	"github.com/warmpath/warmpath/health"
 	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/relay"
 	"github.com/warmpath/warmpath/internal/scheduler"
 	"github.com/warmpath/warmpath/internal/sglang"
 )
-
-// A Server is the process behind a URL. Its ranks share it.
-type Server struct {
-	Target *relay.Target
-	// Client returns the URL, with the key and certificates now in force.
-	Client func() sglang.Client
-	// Doubts has room for one signal, which wakes whoever watches the server.
-	Doubts  chan struct{}
-	Replies ReplyCounts
-}
-
-// Doubt asks for the server to be looked at again.
-func (s *Server) Doubt() {
-	select {
-	case s.Doubts <- struct{}{}:
-	default:
-	}
-}
 
 // Identity is what never changes about a worker.
 type Identity struct {
@@ -61,20 +41,26 @@ type Worker struct {
 	// events that ended a run of faults.
 	breaks, acquittals int
 	loadUnreadable     bool
-	// waiting holds the leases that could still move to another worker.
-	waiting map[*Lease]struct{}
+	silence            Silence
+	// refusing is set while it refuses what its peers serve.
+	refusing *Refusal
+	// leases are those that a freeze interrupts.
+	leases map[*Lease]struct{}
+	// prefilling holds the leases without a token, other routers' included.
+	prefilling map[*scheduler.Lease]struct{}
 	indexing
 	reporting
 }
 
 var noInfo = new(sglang.Info)
 
-func newWorker(identity Identity, pool *Pool, scheduler *scheduler.Scheduler, id scheduler.WorkerID) *Worker {
+func newWorker(identity Identity, pool *Pool, placer *scheduler.Scheduler, id scheduler.WorkerID) *Worker {
 	return &Worker{
-		Identity: identity, pool: pool, scheduler: scheduler, id: id,
+		Identity: identity, pool: pool, scheduler: placer, id: id,
 		info: noInfo, status: record.WorkerPending, reason: "waiting for its first answer",
 		breaker: health.NewBreaker(pool.options.Breaker),
-		waiting: make(map[*Lease]struct{}), reporting: reporting{countedForms: make(map[ReplyForm]bool)},
+		leases:  make(map[*Lease]struct{}), prefilling: make(map[*scheduler.Lease]struct{}),
+		reporting: reporting{countedForms: make(map[ReplyForm]bool)},
 	}
 }
 
@@ -95,6 +81,16 @@ func (w *Worker) Describe() record.Worker {
 	described.Faults, described.Successes = w.breaker.Runs()
 	if peer := record.Prefill + record.Decode - w.Role; w.Role != record.Regular && w.reason == "" && len(w.pool.groups[peer].workers) == 0 {
 		described.Reason = "no " + peer.String() + " worker serves this model; both kinds need the same --served-model-name"
+	}
+	described.Refusing, described.Silent = w.refusing != nil, w.silence != Heard
+	switch {
+	case w.status != record.WorkerHealthy:
+	case w.silence == Frozen:
+		described.Status, described.Reason = record.WorkerUnhealthy, silenceReasons[w.silence]
+	case described.Silent:
+		described.Reason = silenceReasons[w.silence]
+	case described.Refusing:
+		described.Reason = w.refusing.describe()
 	}
 	if w.draining {
 		described.Status, described.Reason = record.WorkerDraining, "removed; its requests are finishing"
@@ -119,8 +115,6 @@ func (w *Worker) Flush() {
 	}
 }
 
-func (w *Worker) lists(adapter string) bool { return slices.Contains(w.info.Models, adapter) }
-
 // Outage returns the failure of a connection attempt, if there has been one
 // since the worker was last marked up.
 func (w *Worker) Outage() error {
@@ -138,7 +132,7 @@ func (w *Worker) SetInfo(info *sglang.Info) {
 	restarted, known := info.RestartedSince(w.info)
 	if restarted || (!known && w.outage != nil) {
 		w.scheduler.Restart(time.Now(), w.id)
-		w.reportsCache = false
+		w.reportsCache, w.refusing = false, nil
 		clear(w.countedForms)
 	} else if info.HasNewWeightsSince(w.info) {
 		w.scheduler.Flush(w.id)
@@ -208,27 +202,9 @@ func (w *Worker) markDown(cause error) {
 	w.reason = cause.Error()
 }
 
-// RecallWaiting interrupts the requests that have had nothing from the worker
-// yet, if there is an available worker for them to move to.
-func (w *Worker) RecallWaiting() {
-	w.pool.mu.Lock()
-	defer w.pool.mu.Unlock()
-	now := time.Now()
-	if !slices.ContainsFunc(w.pool.groups[w.Role].workers, func(other *Worker) bool { return !other.draining && other.available(now) }) {
-		return
-	}
-	for lease := range w.waiting {
-		lease.recall(w.Role)
-	}
-}
-
 // Available reports whether the worker could be given a request now.
 func (w *Worker) Available() bool {
 	w.pool.mu.Lock()
 	defer w.pool.mu.Unlock()
-	return !w.draining && w.available(time.Now())
-}
-
-func (w *Worker) available(now time.Time) bool {
-	return w.status == record.WorkerHealthy && w.breaker.Allow(now)
+	return !w.draining && w.standing(time.Now()) == available
 }

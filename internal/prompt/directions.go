@@ -1,6 +1,10 @@
 package prompt
 
-import "github.com/warmpath/warmpath/internal/pyjson"
+import (
+	"math"
+
+	"github.com/warmpath/warmpath/internal/pyjson"
+)
 
 // Directions is what a body says about where it must go and how it must be sent.
 type Directions struct {
@@ -14,6 +18,10 @@ type Directions struct {
 	ListedPrompts int
 	// ManySamples says that n is above 1.
 	ManySamples bool
+	// MaxOutputTokens is the longest answer that the client allows, or zero.
+	MaxOutputTokens int
+	// Background says that the worker is to make a response after it has replied.
+	Background bool
 	// InputLogprobs says that /generate was asked for log probabilities.
 	InputLogprobs bool
 	// BypassesCache says that the worker will compute tokens that it may hold.
@@ -59,12 +67,18 @@ func (w *workspace) directions(route Route) Directions {
 			sampling = first
 		}
 		d.ManySamples = isMany(w.member(sampling, "n"))
+		d.MaxOutputTokens = asCount(w.member(sampling, "max_new_tokens"))
+	case Messages:
+		d.MaxOutputTokens = asCount(w.scalar(fieldMaxTokens))
+	case Responses:
+		d.MaxOutputTokens, d.Background = asCount(w.scalar(fieldMaxOutputTokens)), isTrue(w.scalar(fieldBackground))
 	case Completions:
 		d.ListedPrompts = listedPrompts(w.fields.raw(fieldPrompt))
 		d.BypassesCache = isTrue(w.scalar(fieldEcho)) && asNumber(w.scalar(fieldLogprobs)) > 0
 		fallthrough
 	case Chat:
 		d.ManySamples = isMany(w.scalar(fieldN))
+		d.MaxOutputTokens = asCount(w.scalar(fieldMaxCompletionTokens).Or(w.scalar(fieldMaxTokens)))
 		d.WantsCacheDetails = isTrue(w.scalar(fieldReturnCacheDetails))
 		if !d.ManySamples && d.ListedPrompts <= 1 {
 			d.DetailsEdit = w.detailsEdit()
@@ -81,6 +95,8 @@ func (w *workspace) scoresPrompt() bool {
 }
 
 func isMany(n pyjson.Value) bool { return asNumber(n) > 1 }
+
+func asCount(n pyjson.Value) int { return int(min(max(0, asNumber(n)), math.MaxInt32)) }
 
 // asNumber also reads one in quotes, as pydantic does.
 func asNumber(n pyjson.Value) float64 {
@@ -107,13 +123,14 @@ func listedPrompts(json string) int {
 }
 
 // member reads a scalar from an object.
-func (w *workspace) member(object, name string) (value pyjson.Value) {
+func (w *workspace) member(object, name string) pyjson.Value {
+	var last string
 	if isObject(object) {
 		_ = pyjson.Members(object, func(key string, at pyjson.Span) { // the worker judges the rest
 			if key == name {
-				value = w.parseScalar(object[at.Start:at.End])
+				last = object[at.Start:at.End]
 			}
 		})
 	}
-	return value
+	return w.parseScalar(last)
 }

@@ -12,6 +12,7 @@ type field uint8
 
 const (
 	fieldAudioData field = iota
+	fieldBackground
 	fieldCacheSalt
 	fieldContinueFinalMessage
 	fieldDocuments
@@ -27,7 +28,9 @@ const (
 	fieldLogprobs
 	fieldLogprobStart
 	fieldLoRAPath
+	fieldMaxCompletionTokens
 	fieldMaxOutputTokens
+	fieldMaxTokens
 	fieldMessages
 	fieldModel
 	fieldN
@@ -61,6 +64,7 @@ const (
 
 var fieldNames = [fieldCount]string{
 	fieldAudioData:            "audio_data",
+	fieldBackground:           "background",
 	fieldCacheSalt:            "cache_salt",
 	fieldContinueFinalMessage: "continue_final_message",
 	fieldDocuments:            "documents",
@@ -76,6 +80,8 @@ var fieldNames = [fieldCount]string{
 	fieldLogprobs:             "logprobs",
 	fieldLogprobStart:         "logprob_start_len",
 	fieldLoRAPath:             "lora_path",
+	fieldMaxCompletionTokens:  "max_completion_tokens",
+	fieldMaxTokens:            "max_tokens",
 	fieldMaxOutputTokens:      "max_output_tokens",
 	fieldMessages:             "messages",
 	fieldModel:                "model",

@@ -48,6 +48,7 @@ type Request struct {
 	Exact bool
 	// QuotesAnswer marks a later turn: it holds an earlier answer of the model's.
 	QuotesAnswer bool
+	HasMedia     bool
 	// PreviousResponseID is cut to 1,024 bytes.
 	PreviousResponseID string
 	// Bytes is the size of the canonical byte form, when Basis is Bytes.
@@ -69,6 +70,16 @@ type Request struct {
 
 	// partial says that the worker counts tokens that the prompt does not hold.
 	partial bool
+}
+
+// HeldBytes returns about how much memory the Request keeps.
+func (r *Request) HeldBytes() int64 {
+	const idBytes, keyBytes = 4, 8
+	held := idBytes*len(r.IDs) + keyBytes*(len(r.Blocks)+r.Prompt.Tokens()/BlockTokens)
+	for _, id := range r.Directions.IDs {
+		held += len(id)
+	}
+	return int64(held)
 }
 
 const maxNameBytes = 1024
@@ -157,6 +168,7 @@ func (r *Reader) read(w *workspace, encoder *Encoder, route Route, body []byte) 
 		return request
 	}
 	request.Batch, request.QuotesAnswer = max(1, in.batch), in.quotesAnswer
+	request.HasMedia = in.media != 0 || in.chat != nil && in.partial && len(in.chat.media()) > 0
 	request.partial = in.partial || in.batch > 1
 
 	parts := w.partition(route)

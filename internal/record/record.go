@@ -222,6 +222,7 @@ const (
 	FailureNoWorkers    Failure = "no_available_workers"
 	FailureUnreachable  Failure = "worker_unreachable"
 	FailureTimeout      Failure = "request_timeout"
+	FailureFatal        Failure = "request_kills_workers"
 	FailureStreamCut    Failure = "stream_cut"
 	FailureWorkerError  Failure = "worker_error"
 	FailureRejected     Failure = "worker_rejected"

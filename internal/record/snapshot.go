@@ -39,10 +39,12 @@ type Worker struct {
 	// Version is the worker's SGLang version, if it gave one.
 	Version string
 	Status  WorkerStatus
-	// Reason explains a status other than healthy, or a healthy worker's
-	// missing metadata.
-	Reason  string
-	Breaker BreakerState
+	// Reason explains a status other than healthy, a healthy worker's missing
+	// metadata, and the two below.
+	Reason string
+	// Refusing says that it refuses what its peers serve, and Silent that it owes a sign of life.
+	Refusing, Silent bool
+	Breaker          BreakerState
 	// Faults and Successes count the latest results in a row; one is zero.
 	Faults, Successes int
 	// Open counts the requests in flight, and RoutingKeys their distinct routing keys.

@@ -6,19 +6,20 @@
 package relay
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
 	"net/http"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/internal/sglang"
 )
 
 const (
 	// A reply up to this size is read whole first, so that its usage is known
-	// and a broken one can be retried. A larger one is passed through.
+	// and a broken one can be retried. A larger one is passed through, as is one
+	// for which the budget has no room.
 	maxHeldReplyBytes = 16 << 20
 	// A full queue is reported just after a stream's opening events, so those
 	// wait this long for the event that follows them.
@@ -33,8 +34,16 @@ var errNoEnd = errors.New("the stream stopped before its last event")
 type Attempt struct {
 	Target  *Target
 	Request *Request
-	// Client is nil to have Run hold back all of the reply, and call no hook.
+	// Client is nil to have Run hold back all of the reply, and call no hook but PassOn.
 	Client *Writer
+	// Account holds the reply's bytes.
+	Account *memory.Account
+	// Generates says that a reply needs the engine, and so shows that it lives.
+	Generates bool
+	// Omit, of at most MaxOmittedBytes, is left out of the reply wherever it occurs.
+	Omit string
+	// PassOn says whether an error that is not Retryable is to be kept from the client all the same.
+	PassOn func(status int, message string) bool
 	// Reader is shown the reply.
 	Reader *sglang.ReplyReader
 	// HideUsage drops the usage chunk, which the client did not ask for.
@@ -56,6 +65,7 @@ type Attempt struct {
 
 	reply  *upstream
 	events eventReader
+	held   memory.Buffer
 	// rest is what has been read and not yet sent.
 	rest                  []byte
 	started, opened, last bool
@@ -71,8 +81,8 @@ type Outcome struct {
 	Status int
 	// Started says that the client has had events, so a retry would repeat them.
 	Started bool
-	// Refused says that a stream's first real event was a Retryable error.
-	// Such an outcome has nothing to deliver.
+	// Refused says that a stream's first real event was a Retryable error, or
+	// that PassOn has claimed an error. Such an outcome has nothing to deliver.
 	Refused bool
 }
 
@@ -87,14 +97,15 @@ func Retryable(status int) bool {
 }
 
 // Run relays all but the last of the reply. The caller may then call Deliver,
-// and must call Close.
+// and must call Release.
 func (a *Attempt) Run(ctx context.Context) Outcome {
 	var outcome Outcome
 	if a.reply, outcome.Err = a.Target.send(ctx, a.Request); outcome.Err == nil {
+		a.reply.omit = []byte(a.Omit)
 		if a.reply.isStream {
 			outcome = a.relayEvents(ctx)
 		} else {
-			outcome = a.holdReply()
+			outcome = a.holdReply(ctx)
 		}
 	}
 	if outcome.Err == nil && outcome.Status == http.StatusOK && a.Rewrite != nil {
@@ -115,32 +126,76 @@ func (a *Attempt) Close() {
 	}
 }
 
-func (a *Attempt) holdReply() Outcome {
-	var held bytes.Buffer
-	held.Grow(min(max(a.reply.length, 0), maxHeldReplyBytes) + bytes.MinRead)
-	if _, err := held.ReadFrom(io.LimitReader(a.reply, maxHeldReplyBytes)); err != nil {
-		return Outcome{Err: err}
+// Release lets go of the reply's bytes. Nothing may be called after it.
+func (a *Attempt) Release() {
+	a.Close()
+	a.held.Release()
+	a.events.buffer.Release()
+}
+
+// holdReply reads as much of a reply as it may hold.
+func (a *Attempt) holdReply(ctx context.Context) Outcome {
+	reply, held := a.reply, &a.held
+	held.Account = a.Account
+	for !reply.ended && len(held.Bytes) < maxHeldReplyBytes {
+		if err := a.makeRoom(ctx); err != nil {
+			return Outcome{Err: err}
+		}
+		if len(held.Room()) < minReadBytes {
+			break
+		}
+		n, err := reply.Read(held.Room())
+		held.Bytes = held.Bytes[:len(held.Bytes)+n]
+		if err != nil && !reply.ended {
+			return Outcome{Err: err}
+		}
 	}
-	if a.rest = held.Bytes(); a.reply.ended && a.reply.status == http.StatusOK {
+	a.rest = held.Bytes
+	if reply.status >= http.StatusBadRequest && !Retryable(reply.status) {
+		return Outcome{Status: reply.status, Refused: a.PassOn(reply.status, sglang.ErrorMessage(a.rest))}
+	}
+	if reply.status == http.StatusOK && a.Generates {
+		a.Target.activity.Add(1)
+	}
+	if reply.ended && reply.status == http.StatusOK {
 		a.Reader.Body(a.rest)
 		a.rest = a.asAsked(a.rest)
 	}
-	return Outcome{Status: a.reply.status}
+	return Outcome{Status: reply.status}
+}
+
+// makeRoom makes none if the budget is short and the reply can be passed on as it comes.
+func (a *Attempt) makeRoom(ctx context.Context) error {
+	held := &a.held
+	if len(held.Room()) >= minReadBytes {
+		return nil
+	}
+	size := min(max(a.reply.length, 2*cap(held.Bytes), memory.SmallBytes/2), maxHeldReplyBytes) + minReadBytes
+	if a.Client == nil || a.Rewrite != nil {
+		return held.AwaitGrowth(ctx, size)
+	}
+	if !held.Grow(size) {
+		held.Grow(memory.SmallBytes)
+	}
+	return nil
 }
 
 func (a *Attempt) relayEvents(ctx context.Context) Outcome {
-	a.events = eventReader{source: a.reply, maxBytes: maxEventBytes}
+	a.events = eventReader{source: a.reply, maxBytes: maxEventBytes, buffer: memory.Buffer{Account: a.Account}}
 	keep := a.keep
 	for {
-		hadOutput := a.Reader.Outputs > 0
-		err := a.events.fill(keep)
+		outputs := a.Reader.Outputs
+		err := a.events.fill(ctx, keep)
 		hasOutput, failure := a.Reader.Outputs > 0, a.Reader.Error
-		if hasOutput && !hadOutput && a.Client != nil {
+		if a.Reader.Outputs > outputs {
+			a.Target.activity.Add(1)
+		}
+		if hasOutput && outputs == 0 && a.Client != nil {
 			a.OnFirstToken()
 		}
 		switch {
-		case failure != nil && Retryable(failure.Status) && !hasOutput && !a.started:
-			return Outcome{Status: failure.Status, Refused: true}
+		case failure != nil && !hasOutput && !a.started && (Retryable(failure.Status) || a.PassOn(a.streamStatus(), failure.Message)):
+			return Outcome{Status: a.streamStatus(), Refused: true}
 		case a.last || (errors.Is(err, io.EOF) && a.Reader.Complete()):
 			a.rest = a.events.take()
 			return Outcome{Status: a.streamStatus()}
@@ -216,7 +271,7 @@ func (a *Attempt) streamStatus() int {
 // Streamed reports whether the worker's reply is an event stream.
 func (a *Attempt) Streamed() bool { return a.reply != nil && a.reply.isStream }
 
-// Body returns what Run has held back: a reply, or its start if it is very large.
+// Body returns what Run has held back: a reply, or only its start.
 func (a *Attempt) Body() []byte { return a.rest }
 
 // Discard stands in for Deliver where nobody wants the reply. It keeps the connection if it can.
@@ -230,7 +285,7 @@ func (a *Attempt) Discard() {
 
 // Deliver sends the rest of a reply whose Outcome had no Err and was not
 // Refused. Unless it is Streamed, nothing may have been committed to the client.
-func (a *Attempt) Deliver() {
+func (a *Attempt) Deliver(ctx context.Context) {
 	reply := a.reply
 	if reply.ended {
 		// The client's next request can then use the connection.
@@ -245,7 +300,7 @@ func (a *Attempt) Deliver() {
 	}
 	err := a.Client.Write(reply.status, reply.headers, a.rest)
 	if reply.isStream {
-		for !reply.ended && a.events.fill(a.keep) == nil {
+		for !reply.ended && a.events.fill(ctx, a.keep) == nil {
 			_ = a.Client.Write(reply.status, nil, a.events.take())
 		}
 		_ = a.Client.Write(reply.status, nil, a.events.take())
@@ -253,10 +308,10 @@ func (a *Attempt) Deliver() {
 		a.Client.End()
 		return
 	}
-	for err == nil {
+	for part := a.held.Bytes[:cap(a.held.Bytes)]; err == nil; {
 		var n int
-		n, err = reply.Read(a.rest)
-		if sendErr := a.Client.Write(reply.status, nil, a.rest[:n]); sendErr != nil {
+		n, err = reply.Read(part)
+		if sendErr := a.Client.Write(reply.status, nil, part[:n]); sendErr != nil {
 			return
 		}
 	}

@@ -1,13 +1,11 @@
 package relay
 
 import (
-	"bytes"
 	"crypto/tls"
 	"errors"
 	"io"
 	"net"
 	"os"
-	"slices"
 	"sync"
 	"time"
 )
@@ -98,13 +96,12 @@ func (c *ClientConn) Write(p []byte) (int, error) {
 
 // send writes the pieces in one system call where it can.
 func (c *ClientConn) send(pieces ...[]byte) error {
-	if c.Conn != c.socket {
-		// TLS would make a record and a system call of each piece.
-		return c.sendSecured(bytes.Join(pieces, nil))
-	}
 	defer clear(c.pieceSlots[:])
 	c.pieces = c.pieceSlots[:0]
 	c.pieces = append(c.pieces, pieces...)
+	if c.Conn != c.socket {
+		return c.sendSecured()
+	}
 	for {
 		if err := c.beginWrite(); err != nil {
 			return err
@@ -125,13 +122,20 @@ func (c *ClientConn) beginWrite() error {
 	return c.SetWriteDeadline(c.lastWrite.Add(clientWriteTimeout))
 }
 
-// sendSecured renews the deadline as it goes, since TLS cannot resume a write that has timed out.
-func (c *ClientConn) sendSecured(data []byte) error {
-	for part := range slices.Chunk(data, maxSecuredWriteBytes) {
+// sendSecured gathers the pieces into records, since TLS would make a system call of each.
+// It renews the deadline as it goes, since TLS cannot resume a write that has timed out.
+func (c *ClientConn) sendSecured() error {
+	left := 0
+	for _, piece := range c.pieces {
+		left += len(piece)
+	}
+	for record := make([]byte, min(left, maxSecuredWriteBytes)); left > 0; {
+		n, _ := c.pieces.Read(record) // its only error is the end
+		left -= n
 		if err := c.beginWrite(); err != nil {
 			return err
 		}
-		if _, err := c.Conn.Write(part); err != nil {
+		if _, err := c.Conn.Write(record[:n]); err != nil {
 			return err
 		}
 	}

@@ -2,10 +2,13 @@ package relay
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+
+	"github.com/warmpath/warmpath/internal/memory"
 )
 
 const (
@@ -22,7 +25,7 @@ type eventReader struct {
 	source   io.Reader
 	maxBytes int
 	// buffer is [taken][whole events][start of an event].
-	buffer       []byte
+	buffer       memory.Buffer
 	taken, whole int
 	// searched is how much of the last part is known to hold no boundary.
 	searched int
@@ -32,15 +35,15 @@ type eventReader struct {
 // fill reads once, and shows keep each event that is now whole, with its
 // blank line. At the end of the stream, what is left counts as an event. keep
 // returns what stays of the event, which it may shorten in place.
-func (r *eventReader) fill(keep func(event []byte) []byte) error {
-	if err := r.makeRoom(); err != nil {
+func (r *eventReader) fill(ctx context.Context, keep func(event []byte) []byte) error {
+	if err := r.makeRoom(ctx); err != nil {
 		return err
 	}
-	n, err := r.source.Read(r.buffer[len(r.buffer):cap(r.buffer)])
-	r.buffer = r.buffer[:len(r.buffer)+n]
-	r.filled = len(r.buffer) == cap(r.buffer)
+	n, err := r.source.Read(r.buffer.Room())
+	text := r.buffer.Bytes[:len(r.buffer.Bytes)+n]
+	r.filled = len(text) == cap(text)
 
-	rest := r.buffer[r.whole:]
+	rest := text[r.whole:]
 	for len(rest) > 0 {
 		size := eventSize(rest, r.searched)
 		if size == 0 && errors.Is(err, io.EOF) && isLastEventWhole(rest) {
@@ -49,33 +52,38 @@ func (r *eventReader) fill(keep func(event []byte) []byte) error {
 		if size == 0 {
 			break
 		}
-		r.whole += copy(r.buffer[r.whole:], keep(rest[:size:size]))
+		r.whole += copy(text[r.whole:], keep(rest[:size:size]))
 		rest, r.searched = rest[size:], 0
 	}
 	r.searched = len(rest)
-	if r.whole+len(rest) < len(r.buffer) {
-		r.buffer = append(r.buffer[:r.whole], rest...)
+	if r.whole+len(rest) < len(text) {
+		text = append(text[:r.whole], rest...)
 	}
+	r.buffer.Bytes = text
 	return err
 }
 
 // take returns the whole events not yet taken. The next fill overwrites them.
 func (r *eventReader) take() []byte {
-	events := r.buffer[r.taken:r.whole]
+	events := r.buffer.Bytes[r.taken:r.whole]
 	r.taken = r.whole
 	return events
 }
 
-func (r *eventReader) makeRoom() error {
+// makeRoom waits for the budget if an event does not fit. The worker's socket holds the rest meanwhile.
+func (r *eventReader) makeRoom(ctx context.Context) error {
+	buffer := &r.buffer
 	if r.taken > 0 {
-		r.buffer = r.buffer[:copy(r.buffer, r.buffer[r.taken:])]
+		buffer.Bytes = buffer.Bytes[:copy(buffer.Bytes, buffer.Bytes[r.taken:])]
 		r.whole, r.taken = r.whole-r.taken, 0
 	}
-	if len(r.buffer) >= r.maxBytes {
+	switch size := cap(buffer.Bytes); {
+	case len(buffer.Bytes) >= r.maxBytes:
 		return fmt.Errorf("a stream event is larger than %d bytes", r.maxBytes)
-	}
-	if size := cap(r.buffer); len(r.buffer) == size || (r.filled && size < batchBytes) {
-		r.buffer = slices.Grow(r.buffer, max(2*size, minEventBufferBytes)-len(r.buffer))
+	case len(buffer.Room()) < minReadBytes:
+		return buffer.AwaitGrowth(ctx, max(min(2*size, r.maxBytes+minReadBytes), minEventBufferBytes))
+	case r.filled && size < batchBytes:
+		buffer.Grow(2 * size)
 	}
 	return nil
 }

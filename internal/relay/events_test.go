@@ -8,7 +8,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/warmpath/warmpath/internal/memory"
 )
+
+func ampleBuffer() memory.Buffer {
+	return memory.Buffer{Account: new(memory.NewBudget(1 << 30).Open(0))}
+}
 
 // piecemeal gives its text in reads of the given sizes, in rotation.
 type piecemeal struct {
@@ -52,11 +58,11 @@ func FuzzEventReader(f *testing.F) {
 	f.Add([]byte("data: drop\n\ndata: "+strings.Repeat("x", 5000)+"\n\ndata: [DONE]"), []byte{255})
 	f.Fuzz(func(t *testing.T, stream, sizes []byte) {
 		isKept := func(event string) bool { return !strings.Contains(event, "drop") }
-		reader := eventReader{source: &piecemeal{text: stream, sizes: sizes}, maxBytes: maxEventBytes}
+		reader := eventReader{source: &piecemeal{text: stream, sizes: sizes}, maxBytes: maxEventBytes, buffer: ampleBuffer()}
 		var seen []string
 		var sent []byte
 		for fills, err := 0, error(nil); err == nil; fills++ {
-			err = reader.fill(func(event []byte) []byte {
+			err = reader.fill(t.Context(), func(event []byte) []byte {
 				seen = append(seen, string(event))
 				eventData(event)
 				if !isKept(string(event)) {
@@ -79,13 +85,13 @@ func FuzzEventReader(f *testing.F) {
 }
 
 func TestEndlessEventIsRefused(t *testing.T) {
-	reader := eventReader{source: bytes.NewReader(make([]byte, 1<<20)), maxBytes: 64 << 10}
+	reader := eventReader{source: bytes.NewReader(make([]byte, 1<<20)), maxBytes: 64 << 10, buffer: ampleBuffer()}
 	var err error
 	for err == nil {
-		err = reader.fill(func(event []byte) []byte { return event })
+		err = reader.fill(t.Context(), func(event []byte) []byte { return event })
 	}
-	if errors.Is(err, io.EOF) || cap(reader.buffer) > 256<<10 {
-		t.Errorf("got %v with a buffer of %d bytes; want an error near the bound", err, cap(reader.buffer))
+	if errors.Is(err, io.EOF) || cap(reader.buffer.Bytes) > 256<<10 {
+		t.Errorf("got %v with a buffer of %d bytes; want an error near the bound", err, cap(reader.buffer.Bytes))
 	}
 }
 

@@ -88,7 +88,8 @@ func NewTarget(workerURL *url.URL, tlsConfig func() *tls.Config) *Target {
 // Hostname is the worker's name or address, without brackets or port.
 func (t *Target) Hostname() string { return t.hostname }
 
-// Activity is a number that grows whenever the worker sends output.
+// Activity is a number that grows whenever the engine produces output. What its HTTP
+// process answers alone does not count.
 func (t *Target) Activity() uint64 { return t.activity.Load() }
 
 // Close closes the idle connections, and the others as they finish.

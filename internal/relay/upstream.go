@@ -45,7 +45,17 @@ type upstream struct {
 	remaining int
 	keepAlive bool
 	ended     bool
+
+	// omit is left out of the body, and partial is what may be the start of its next occurrence.
+	omit, partial []byte
 }
+
+const (
+	// MaxOmittedBytes bounds Attempt.Omit.
+	MaxOmittedBytes = 32
+	// minReadBytes is the least room that Read needs.
+	minReadBytes = 2 * MaxOmittedBytes
+)
 
 var responseHeaders = sync.Pool{New: func() any { return new(fasthttp.ResponseHeader) }}
 
@@ -131,7 +141,25 @@ func describeHeaderError(err error) error {
 	return fmt.Errorf("the reply is not HTTP/1.1, or its headers pass %d bytes", maxReplyHeaderBytes)
 }
 
-func (u *upstream) Read(p []byte) (n int, err error) {
+func (u *upstream) Read(p []byte) (int, error) {
+	if len(u.omit) == 0 {
+		return u.readBody(p)
+	}
+	carried := copy(p, u.partial)
+	n, err := u.readBody(p[carried:])
+	kept, rest := p[:0], p[:carried+n]
+	for at := bytes.Index(rest, u.omit); at >= 0; at = bytes.Index(rest, u.omit) {
+		kept, rest = append(kept, rest[:at]...), rest[at+len(u.omit):]
+	}
+	end := max(0, len(rest)-len(u.omit))
+	for end < len(rest) && (err != nil || !bytes.HasPrefix(u.omit, rest[end:])) {
+		end++
+	}
+	u.partial = append(u.partial[:0], rest[end:]...)
+	return len(append(kept, rest[:end]...)), err
+}
+
+func (u *upstream) readBody(p []byte) (n int, err error) {
 	switch {
 	case u.ended:
 		return 0, io.EOF
@@ -148,9 +176,6 @@ func (u *upstream) Read(p []byte) (n int, err error) {
 		} else if errors.Is(err, io.EOF) {
 			err = io.ErrUnexpectedEOF
 		}
-	}
-	if n > 0 && u.status == fasthttp.StatusOK {
-		u.target.activity.Add(1)
 	}
 	u.ended = errors.Is(err, io.EOF)
 	return n, err

@@ -1,6 +1,9 @@
 package scheduler
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // Paces are prefill times, in seconds per token.
 const (
@@ -83,6 +86,15 @@ func (s *Scheduler) samplePace(l *Lease, at float64) {
 	l.worker.pace.add(at, sample)
 	s.poolPace.add(at, sample)
 	l.worker.timedUntil = at + timedPrefillSeconds
+}
+
+// PrefillTime returns how long a worker should take over this many uncached tokens.
+func (s *Scheduler) PrefillTime(id WorkerID, tokens int) time.Duration {
+	w := s.worker(id)
+	if w == nil {
+		return 0
+	}
+	return time.Duration(float64(tokens) * w.pace.estimate(s.clock.seconds, s.typicalPace()) * float64(time.Second))
 }
 
 // typicalPace is the pool's. Short prefills stand in until a long one has been

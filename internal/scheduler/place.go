@@ -59,13 +59,19 @@ func (s *Scheduler) Place(now time.Time, r Request) *Lease {
 	query := s.query(&r)
 	matches := s.index.Match(query)
 	lease := &Lease{LongestMatch: s.predict(at, s.workers, &query, r.Visibility, matches.ByWorker)}
+	s.chosen, lease.Affinity = s.recall(at, r.RoutingKey)
+	s.asked = s.chosen == nil
+	if s.asked {
+		s.limitRefusers()
+	}
 	s.describeEligible(at)
 	s.addOthers(at)
-	s.chosen, lease.Affinity = s.recall(at, r.RoutingKey)
-	if s.asked = s.chosen == nil; s.asked {
+	if s.asked {
 		s.describeRequest(now, &r, &matches)
 		s.chosen, lease.Reason = s.pick()
 	}
+	s.placements++
+	s.chosen.lastPlacement = s.placements
 	lease.worker, lease.match = s.chosen, matches.ByWorker[s.chosen.slot]
 	s.reserve(at, lease, &r, query)
 	return lease

@@ -46,7 +46,8 @@ type Scheduler struct {
 	answers answers
 	sticky  sticky
 	// intakeAge is the clock by which intake fades. Placements advance it.
-	intakeAge float64
+	intakeAge  float64
+	placements uint64
 
 	// poolPace stands in for workers that have not been measured enough.
 	poolPace pace
@@ -179,7 +180,7 @@ func (s *Scheduler) Restart(now time.Time, id WorkerID) {
 	s.clock.advance(now)
 	if w := s.worker(id); w != nil {
 		s.Flush(id)
-		w.pace, w.slowness, w.timedUntil = pace{}, newSlowness(), 0
+		w.pace, w.slowness, w.timedUntil, w.refusals = pace{}, newSlowness(), 0, 0
 	}
 }
 

@@ -30,6 +30,9 @@ type worker struct {
 	outputTokens  int   // that they are taken to have generated
 	sentTokens    int64 // uncached, since it joined
 
+	refusals      float64 // fading share of its replies
+	lastPlacement uint64
+
 	pace       pace
 	slowness   slowness
 	timedUntil float64 // the pace rests on timed prefills alone until then

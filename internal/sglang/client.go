@@ -67,6 +67,16 @@ func (c Client) Probe(ctx context.Context, path string) error {
 	return err
 }
 
+// HasDied reports whether the process is gone, as far as one call that never
+// waits for the engine can tell. A proxy in front of it answers for it with 5xx.
+func (c Client) HasDied(ctx context.Context, isOwnFault func(error) bool) bool {
+	_, err := c.get(ctx, "/v1/models")
+	if status, ok := errors.AsType[*StatusError](err); ok {
+		return status.Status >= http.StatusBadGateway && status.Status <= http.StatusGatewayTimeout
+	}
+	return err != nil && ctx.Err() == nil && !isOwnFault(err)
+}
+
 // Flush empties the worker's cache. A worker that is still busy after
 // waitSeconds refuses; "" does not wait.
 func (c Client) Flush(ctx context.Context, waitSeconds string) error {

@@ -23,8 +23,10 @@ const (
 // Info is what a worker says about itself. A field that it left out is zero.
 type Info struct {
 	// Models lists the served model, then its adapters.
-	Models  []string
-	Version string
+	Models []string
+	// Adapters is those of them that name a parent.
+	Adapters []string
+	Version  string
 	// Unlisted says that /v1/models was slow or failed, so adapters may be missing.
 	Unlisted bool
 
@@ -47,8 +49,12 @@ type Info struct {
 	Ranks int
 	// BootstrapPort is where decode workers reach it, if it does only prefill.
 	BootstrapPort int
-	// PromptLimit is the length from which the worker refuses a prompt.
+	// PromptLimit is the length from which the worker may refuse a prompt. 1.0.1 takes just that many.
 	PromptLimit int
+	// TotalLimit is the most that a prompt and the answer that it allows may come to.
+	TotalLimit int
+	// Unable is what it says that it cannot do.
+	Unable Abilities
 	// CacheReport is nil if the worker did not say whether it was started
 	// with --enable-cache-report.
 	CacheReport *bool
@@ -77,7 +83,7 @@ type Info struct {
 // KeepModelsOf fills in the names that a slow or failed reading left out.
 func (i *Info) KeepModelsOf(earlier *Info) {
 	if len(i.Models) == 0 || i.Unlisted && len(earlier.Models) > 0 && i.Models[0] == earlier.Models[0] {
-		i.Models = earlier.Models
+		i.Models, i.Adapters = earlier.Models, earlier.Adapters
 	}
 }
 
@@ -132,9 +138,6 @@ func (c Client) Describe(ctx context.Context) (*Info, error) {
 	info.CapacityTokens = count(server, "max_total_num_tokens") * info.Ranks
 	info.HostTokens = int(hostRatio(server) * float64(info.CapacityTokens))
 	info.BootstrapPort = count(server, "disaggregation_bootstrap_port")
-	if !server.GetBool("allow_auto_truncate") {
-		info.PromptLimit = count(server, "max_req_input_len")
-	}
 	info.StreamsUsage = server.GetBool("stream_response_default_include_usage")
 	if isSet(server.Get("enable_cache_report")) {
 		info.CacheReport = new(server.GetBool("enable_cache_report"))
@@ -150,6 +153,12 @@ func (c Client) Describe(ctx context.Context) (*Info, error) {
 	}
 	listing, err := c.getListing(ctx)
 	info.Models, info.Unlisted = listModels(cmp.Or(either("served_model_name"), either("model_path")), listing), err != nil && !isWithheld(err)
+	for _, entry := range listing.GetArray("data") {
+		if text(entry, "parent") != "" && len(info.Adapters) < maxModels {
+			info.Adapters = append(info.Adapters, text(entry, "id"))
+		}
+	}
+	info.readLimits(server, model, listing)
 	hidden := findSecrets(c.Key, server, model)
 	info.ServerInfo, info.ModelInfo = hidden.from(server), hidden.from(model)
 	return info, nil

@@ -13,6 +13,9 @@ import (
 // RankHeader chooses a data-parallel rank on the OpenAI routes, ahead of the body.
 const RankHeader = "X-Data-Parallel-Rank"
 
+// RequestIDHeader replaces the body's rid, on a worker that is set to allow it.
+const RequestIDHeader = "X-Override-Rid"
+
 // RankMembers returns the JSON members that send a request to one rank, each
 // after a comma. The second is the name that it had before SGLang 0.5.10.
 func RankMembers(rank int) []byte {

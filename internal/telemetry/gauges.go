@@ -11,7 +11,7 @@ var (
 	maxLoad        = sgl.gauge("max_load", "Requests in flight on the busiest healthy worker.")
 	minLoad        = sgl.gauge("min_load", "Requests in flight on the idlest healthy worker.")
 	tokenExact     = sgl.gauge("token_exact", "1 while prompts are matched on tokens, 0 while some are matched on bytes.")
-	bytesInFlight  = sgl.gauge("in_flight_bytes", "Size of the request bodies held in memory.")
+	bytesInFlight  = sgl.gauge("in_flight_bytes", "Memory that requests hold, as counted against the budget.")
 	queuedRequests = sgl.gauge("queued_requests", "Requests that wait in the admission queue.")
 	connections    = smg.gauge("http_connections_active", "Clients' open connections.")
 	stickyKeys     = smg.gauge("manual_policy_cache_entries", "Routing keys that have a worker.")
@@ -55,6 +55,10 @@ var workerFamilies = append([]perWorker{
 		func(w *record.Worker) int { return w.CachedTokens }),
 	workerGauge(sgl, "worker_capacity_tokens", "Tokens that the router believes the worker can hold.",
 		func(w *record.Worker) int { return w.CapacityTokens }),
+	workerGauge(sgl, "worker_refusing", "1 while the worker refuses requests that its peers serve.",
+		func(w *record.Worker) int { return oneIf(w.Refusing) }),
+	workerGauge(sgl, "worker_silent", "1 while the worker sends no output and answers no probe.",
+		func(w *record.Worker) int { return oneIf(w.Silent) }),
 	workerGauge(sgl, "worker_load_unreadable", "1 if the worker's own report of its load was last found missing or malformed.",
 		func(w *record.Worker) int { return oneIf(w.LoadUnreadable) }),
 }, indexFamilies...)

@@ -2,6 +2,8 @@ package telemetry
 
 import (
 	"cmp"
+	"net/http"
+	"strconv"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -9,11 +11,15 @@ import (
 	"github.com/warmpath/warmpath/internal/record"
 )
 
-const breakerStates = int(record.BreakerHalfOpen) + 1
+const (
+	breakerStates      = int(record.BreakerHalfOpen) + 1
+	maxRefusalStatuses = 16
+)
 
 var (
 	processedRequests     = sgl.counter("processed_requests_total", "Attempts sent to the worker.", "worker")
 	policyDecisions       = sgl.counter("policy_decisions_total", "Times that the policy chose the worker.", "policy", "worker")
+	refusals              = sgl.counter("worker_refusals_total", "Attempts that the worker answered with this error status.", "worker", "status")
 	promptTokens          = sgl.counter("prompt_tokens_total", "Prompt tokens, as the worker reported them in replies that gave cached tokens too.", "worker")
 	cachedTokens          = sgl.counter("cached_tokens_total", "Prompt tokens that the worker reported serving from its cache.", "worker")
 	predictedPromptTokens = sgl.counter("predicted_prompt_tokens_total", "The router's own count for the requests in sgl_router_prompt_tokens_total.", "worker")
@@ -47,21 +53,22 @@ type workerMetrics struct {
 }
 
 type workerCounts struct {
-	attemptsByPolicy                 *labelTable[*atomic.Uint64]
-	successes, faults                atomic.Uint64
-	transitions                      [breakerStates][breakerStates]atomic.Uint64
-	prompt, cached                   atomic.Uint64
-	predictedPrompt, predictedCached atomic.Uint64
-	predictions                      predictionCounts
-	engine                           atomic.Pointer[engineTokens]
-	reportsCache                     atomic.Bool
-	asRole                           [record.Decode + 1]struct{ attempts, errors, cut atomic.Uint64 }
+	attemptsByPolicy, refusalsByStatus *labelTable[*atomic.Uint64]
+	successes, faults                  atomic.Uint64
+	transitions                        [breakerStates][breakerStates]atomic.Uint64
+	prompt, cached                     atomic.Uint64
+	predictedPrompt, predictedCached   atomic.Uint64
+	predictions                        predictionCounts
+	engine                             atomic.Pointer[engineTokens]
+	reportsCache                       atomic.Bool
+	asRole                             [record.Decode + 1]struct{ attempts, errors, cut atomic.Uint64 }
 }
 
 func newWorkerMetrics() *workerMetrics {
 	return &workerMetrics{
 		counts: newLabelTable(maxWorkers, func(string) *workerCounts {
-			return &workerCounts{attemptsByPolicy: newLabelTable(maxPolicies, func(string) *atomic.Uint64 { return new(atomic.Uint64) })}
+			count := func(string) *atomic.Uint64 { return new(atomic.Uint64) }
+			return &workerCounts{attemptsByPolicy: newLabelTable(maxPolicies, count), refusalsByStatus: newLabelTable(maxRefusalStatuses, count)}
 		}),
 	}
 }
@@ -86,6 +93,9 @@ func (m *workerMetrics) observe(request *record.Request) {
 func (c *workerCounts) addAttempt(leg *record.Attempt, policy string) {
 	c.attemptsByPolicy.get(policy).Add(1)
 	c.asRole[leg.Role].attempts.Add(1)
+	if leg.Status >= http.StatusBadRequest {
+		c.refusalsByStatus.get(strconv.Itoa(leg.Status)).Add(1)
+	}
 	if legFailed(leg) {
 		c.asRole[leg.Role].errors.Add(1)
 	}
@@ -145,6 +155,9 @@ func (c *workerCounts) collect(out chan<- prometheus.Metric, worker string) {
 		out <- policyDecisions.sample(chosen, policy, worker)
 	}
 	out <- processedRequests.sample(attempts, worker)
+	for status, count := range c.refusalsByStatus.all() {
+		out <- refusals.sample(float64(count.Load()), worker, status)
+	}
 	for _, outcomes := range breakerOutcomes {
 		out <- outcomes.sample(float64(c.successes.Load()), worker, "success")
 		out <- outcomes.sample(float64(c.faults.Load()), worker, "failure")

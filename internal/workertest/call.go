@@ -78,6 +78,9 @@ func newCall(worker *Worker, writer http.ResponseWriter, request *http.Request, 
 	if id, ok := c.fields.RID.(string); ok {
 		c.ID = id
 	}
+	if _, isResponse := c.dialect.(responses); isResponse && c.fields.RequestID != "" {
+		c.ID = c.fields.RequestID
+	}
 	return c
 }
 

@@ -58,6 +58,7 @@ type fields struct {
 	SessionID          string `json:"session_id"`
 	CacheDetails       bool   `json:"return_cached_tokens_details"`
 	RID                any    `json:"rid"`
+	RequestID          string `json:"request_id"`
 	RoutedRank         *int   `json:"routed_dp_rank"`
 
 	Room json.RawMessage `json:"bootstrap_room"`

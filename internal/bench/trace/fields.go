@@ -34,7 +34,8 @@ func parseLine(line string) (fields, error) {
 func parseObject(text string) (fields, error) {
 	f := fields{}
 	err := pyjson.Members(text, func(name string, span pyjson.Span) {
-		if f[name] = text[span.Start:span.End]; f[name] == "null" {
+		f[strings.Clone(name)] = text[span.Start:span.End]
+		if f[name] == "null" {
 			delete(f, name)
 		}
 	})

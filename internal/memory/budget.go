@@ -1,0 +1,118 @@
+package memory
+
+import (
+	"runtime/debug"
+	"sync"
+)
+
+const (
+	// A client may hold this many times what is still free: alone, seven eighths of
+	// the budget. However many fill their shares, a newcomer finds some room.
+	clientFactor = 7
+	// A collection is not worth forcing for less.
+	minGarbageBytes = 16 << 20
+)
+
+// MinBudget is the least in which a few requests fit.
+const MinBudget = 256 << 10
+
+// DefaultBudget takes the container's limit, or zero. Requests may make the process
+// grow by twice the budget, and half the container is left for the index and the caches.
+func DefaultBudget(containerBytes, maxBodyBytes int64) int64 {
+	if containerBytes > 0 {
+		return max(MinBudget, containerBytes/4)
+	}
+	return max(2<<30, 2*maxBodyBytes)
+}
+
+// A Budget bounds what all requests hold together. It is safe for concurrent use.
+type Budget struct {
+	limit int64
+
+	mu       sync.Mutex
+	used     int64
+	byClient map[uint64]int64
+	// garbage is the size of the large buffers let go since the last forced collection.
+	garbage int64
+}
+
+// NewBudget returns a budget of which nothing is used.
+func NewBudget(limit int64) *Budget { return &Budget{limit: limit, byClient: make(map[uint64]int64)} }
+
+// ClientLimit returns the most that one client can hold.
+func (b *Budget) ClientLimit() int64 { return b.limit / (clientFactor + 1) * clientFactor }
+
+// Used returns what is held now.
+func (b *Budget) Used() int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.used
+}
+
+// An Account is one request's part of a budget. It is safe for concurrent use.
+type Account struct {
+	budget *Budget
+	client uint64
+	held   int64
+}
+
+// Open returns an empty account. Who counts as one client is the caller's choice.
+func (b *Budget) Open(client uint64) Account { return Account{budget: b, client: client} }
+
+// Take never waits: uploads that each held a part could wait on one another for ever.
+func (a *Account) Take(bytes int64) bool {
+	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.byClient[a.client]+bytes > clientFactor*(b.limit-b.used-bytes) {
+		return false
+	}
+	a.add(bytes)
+	return true
+}
+
+// Give returns bytes that were taken.
+func (a *Account) Give(bytes int64) { a.force(-bytes) }
+
+// Close returns all that is still held.
+func (a *Account) Close() {
+	a.budget.mu.Lock()
+	defer a.budget.mu.Unlock()
+	a.add(-a.held)
+}
+
+func (a *Account) force(bytes int64) {
+	a.budget.mu.Lock()
+	defer a.budget.mu.Unlock()
+	a.add(bytes)
+}
+
+func (a *Account) add(bytes int64) {
+	b := a.budget
+	a.held += bytes
+	b.used += bytes
+	b.byClient[a.client] += bytes
+	if b.byClient[a.client] == 0 {
+		delete(b.byClient, a.client)
+	}
+}
+
+func (b *Budget) discard(bytes int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.garbage += int64(bytes)
+}
+
+// makeRoom precedes a large allocation. Left to itself, the collector would let
+// the heap reach twice the budget and then overshoot by that allocation.
+func (b *Budget) makeRoom() {
+	b.mu.Lock()
+	crowded := b.garbage >= minGarbageBytes && b.used+b.garbage > b.limit
+	if crowded {
+		b.garbage = 0
+	}
+	b.mu.Unlock()
+	if crowded {
+		debug.FreeOSMemory()
+	}
+}

@@ -1,0 +1,94 @@
+package pool
+
+import (
+	"time"
+
+	"github.com/warmpath/warmpath/internal/record"
+)
+
+// Silence is how long a worker has owed a sign of life.
+type Silence uint8
+
+const (
+	// Heard means for no longer than its work explains.
+	Heard Silence = iota
+	// Silent keeps new requests from the worker, while another is heard.
+	Silent
+	// Frozen means that it stayed silent while a peer showed life.
+	Frozen
+)
+
+// maxWitnesses bounds the peers that are probed for the sake of a silent worker.
+const maxWitnesses = 8
+
+// SetSilence takes what the fleet has found.
+func (w *Worker) SetSilence(silence Silence) {
+	w.pool.mu.Lock()
+	defer w.pool.mu.Unlock()
+	if silence == w.silence {
+		return
+	}
+	w.silence = silence
+	if logger := w.pool.options.Logger; silence == Heard {
+		logger.Info("worker answers again", "worker", w.URL)
+	} else {
+		logger.Warn("worker is silent", "worker", w.URL, "reason", silenceReasons[silence])
+	}
+}
+
+var silenceReasons = map[Silence]string{
+	Silent: "it sends no output and answers no probe, so new requests avoid it",
+	Frozen: "it is frozen: it sends no output and answers no probe while its peers do, so its requests were moved or ended",
+}
+
+// LongestPrefill returns the most uncached tokens of any request that has had
+// no token from the worker yet, and the time that they should take.
+func (w *Worker) LongestPrefill() (tokens int, expected time.Duration) {
+	w.pool.mu.Lock()
+	defer w.pool.mu.Unlock()
+	for lease := range w.prefilling {
+		tokens = max(tokens, lease.PromptTokens-lease.MatchedTokens)
+	}
+	return tokens, w.scheduler.PrefillTime(w.id, tokens)
+}
+
+// AskForLife has a few of the role's available workers probed if they are quiet,
+// and returns when any available one last showed life.
+func (p *Pool) AskForLife(role record.Role) (latest time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now, asked := time.Now(), 0
+	var previous *Server
+	for _, w := range p.groups[role].workers {
+		if w.draining || w.standing(now) != available || w.Server == previous {
+			continue
+		}
+		previous = w.Server
+		if asked < maxWitnesses {
+			asked++
+			w.Server.demands.Add(1)
+		}
+		if life := w.Server.LastLife(); life.After(latest) {
+			latest = life
+		}
+	}
+	return latest
+}
+
+// Interrupt ends the worker's attempts. Those that are tried again go to a
+// worker that has shown life since aliveSince.
+func (w *Worker) Interrupt(aliveSince time.Time) {
+	w.pool.mu.Lock()
+	defer w.pool.mu.Unlock()
+	for lease := range w.leases {
+		lease.interrupt(Interruption{w.Role, aliveSince})
+	}
+}
+
+// An Interruption ends an attempt whose worker in that role is frozen.
+type Interruption struct {
+	Role       record.Role
+	AliveSince time.Time
+}
+
+func (Interruption) Error() string { return "the worker has stopped answering" }
