@@ -119,7 +119,7 @@ func TestATenantAbortsOnlyItsOwnRequests(t *testing.T) {
 	equal(t, "the aborts on the worker, which would take x10 for x1", r.aborts(), "[[]]")
 
 	equal(t, "the API key finds a tenant's", r.abort("x10", bearer(apiKey)...), true)
-	blue.finish().is(t, http.StatusOK)
+	endsInError(t, blue.finish(), "request_aborted")
 	r.requireBlameless()
 }
 

@@ -42,8 +42,7 @@ func TestASessionStaysOnItsWorkerAndRank(t *testing.T) {
 			equal(t, "a turn's worker", r.ask("/generate", inSession(id)).worker(), opened.worker())
 		}
 		equal(t, "the close's worker", r.ask("/close_session", `{"session_id":`+id+`}`).worker(), opened.worker())
-		first, second := r.ask("/generate", inSession(id)), r.ask("/generate", inSession(id))
-		equal(t, "it is forgotten", first.worker() != second.worker(), true)
+		equal(t, "it is forgotten", r.ask("/generate", inSession(id)).worker() != opened.worker(), true)
 	}
 }
 

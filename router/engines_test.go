@@ -101,7 +101,7 @@ func TestTheRoutersOwnCallsCarryTheKey(t *testing.T) {
 	equal(t, "its load", jsonAt(r.operate(http.MethodGet, "/get_loads", "").body, "workers", 0, "load"), "0")
 	r.operate(http.MethodGet, "/engine_metrics", "").is(t, http.StatusOK)
 	r.operate(http.MethodPost, "/flush_cache", "").is(t, http.StatusOK)
-	r.ask("/abort_request", `{"abort_all":true}`, bearer(key)...)
+	r.operate(http.MethodPost, "/abort_request", `{"abort_all":true}`).is(t, http.StatusOK)
 	for _, path := range []string{"/health", "/server_info", "/model_info", "/v1/models", "/v1/loads", "/metrics", "/flush_cache", "/abort_request"} {
 		equal(t, path+" was asked", worker.Asked(path) > 0, true)
 	}

@@ -62,28 +62,6 @@ func TestADrainingWorkerFinishesItsStreamAndGetsNoMore(t *testing.T) {
 	equal(t, "the old request's worker", r.servedBy(receive(t, pending).is(t, http.StatusOK)).URL, draining.URL)
 }
 
-func TestRequestsAreRecalledFromAFrozenWorker(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, 2, inOrder(router.Options{Probe: quickProbes}))
-	frozen, gate := r.workers[0], make(workertest.Gate)
-	frozen.Script(heldAtFirstToken(gate))
-	begun := r.open(chatPath, hello.streamed()).stream()
-	frozen.Script((*workertest.Call).Hang)
-	waiting := []<-chan reply{r.start(chatPath, hello.body()), r.start(chatPath, hello.streamed())}
-	r.awaitOpen(3)
-	thaw := frozen.Freeze()
-	for _, pending := range waiting {
-		equal(t, "a waiting request's worker", r.servedBy(receive(t, pending).is(t, http.StatusOK)).URL, r.workers[1].URL)
-	}
-	equal(t, "the frozen worker's status", r.view(frozen).Status, "unhealthy")
-
-	// A stream that has begun cannot move, so it is left to wait.
-	thaw.Open()
-	gate.Open()
-	contains(t, "the stream that had begun", begun.finish().is(t, http.StatusOK).body, "[DONE]")
-	r.awaitStatus(frozen, "healthy")
-}
-
 func TestWorkersThatAllLookDownAreStillTried(t *testing.T) {
 	r := newRig(t, 2, router.Options{Probe: health.ProbeOptions{Interval: 5 * time.Millisecond, Endpoint: "/ready"}})
 	for _, worker := range r.workers {
@@ -124,7 +102,8 @@ func TestTheBreakerTripsAndRecovers(t *testing.T) {
 	failing.Script(nil)
 	awaitTrial()
 	send(1, "[1 0]", "half_open")
-	send(1, "[1 0]", "closed")
+	// Its recent refusals still hold it to its share.
+	send(3, "[1 2]", "closed")
 	equal(t, "changes of state counted", r.metric("cb_state_transitions_total", failing.URL), 5)
 }
 

@@ -114,8 +114,9 @@ func TestAKeyOfTheRoutersGoesNoFurtherBesideAnotherHeader(t *testing.T) {
 		{"Authorization", "Bearer placeholder", "Authorization", "Bearer " + adminKey},
 	} {
 		r.ask(chatPath, hello.body(), headers...)
-		r.ask("/abort_request", `{"abort_all":true}`, headers...)
+		r.post("/abort_request", `{"abort_all":true}`, headers...)
 	}
+	equal(t, "aborts on the worker, from the two calls whose key was seen", len(r.workers[0].Aborts()), 2)
 	lacks(t, "the keys on the worker", fmt.Sprint(r.workers[0].Keys()), adminKey)
 }
 

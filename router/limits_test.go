@@ -72,46 +72,6 @@ func TestABodyAtTheLimitIsRelayedHoweverItIsSent(t *testing.T) {
 	}
 }
 
-func TestBodiesShareABudget(t *testing.T) {
-	const size = 400_000
-	r, gate := newRig(t, 1, router.Options{MaxBodyBytes: size, MaxBytesInFlight: 2.5 * size}), make(workertest.Gate)
-	r.script(heldInPrefill(gate))
-	held := []<-chan reply{r.start("/generate", bodyOfSize(size)), r.start("/generate", bodyOfSize(size))}
-	r.awaitOpen(2)
-	equal(t, "bytes in flight", r.metric("in_flight_bytes"), 2*size)
-
-	refused := r.open("/generate", bodyOfSize(size)).reply()
-	contains(t, "the error", refused.isError(t, http.StatusServiceUnavailable, "router_overloaded"), "--max-bytes-in-flight")
-	equal(t, "Retry-After", refused.header.Get("Retry-After"), "1")
-	r.script(nil)
-	r.ask(chatPath, hello.body())
-
-	gate.Open()
-	for _, pending := range held {
-		receive(t, pending).is(t, http.StatusOK)
-	}
-	equal(t, "bytes in flight afterwards", r.metric("in_flight_bytes"), 0)
-	r.ask("/generate", bodyOfSize(size))
-}
-
-func TestAStreamLetsGoOfItsBody(t *testing.T) {
-	r := newRig(t, 1, router.Options{})
-	r.script(heldAtFirstToken(nil))
-	r.open(chatPath, newChat(prose(100_000)).streamed()).stream()
-	equal(t, "bytes in flight", r.metric("in_flight_bytes"), 0)
-}
-
-func TestADeclaredSizeReservesLittle(t *testing.T) {
-	const declared = 400 << 20
-	r := newRig(t, 1, router.Options{})
-	client := r.dial().send(rawHead(postGenerate, contentLength(declared)) + bodyOfSize(20_000))
-	eventually(t, "the upload is counted", func() bool { return r.metric("in_flight_bytes") > 0 })
-	if held := r.metric("in_flight_bytes"); held > 1<<20 {
-		t.Errorf("20,000 bytes of a body hold %v of the budget", held)
-	}
-	client.Close()
-}
-
 func TestMalformedRequestsGetAJSONError(t *testing.T) {
 	tests := []struct {
 		name, request string

@@ -87,7 +87,7 @@ func TestOneModelAnswersToAnyNameUnlessModelsAreStrict(t *testing.T) {
 
 	strict := newRig(t, 1, router.Options{ModelAliases: aliases, StrictModels: true})
 	equal(t, "the names", fmt.Sprint(strict.modelNames()), "[gpt-4 test-adapter test/model]")
-	for _, name := range []string{workertest.Model, "gpt-4", "gpt-4:" + workertest.Adapter, workertest.Adapter} {
+	for _, name := range []string{workertest.Model, "gpt-4", "gpt-4:" + workertest.Adapter} {
 		strict.ask("/v1/completions", forModel(name))
 		equal(t, "the body on the worker", strict.onlyCall().Body, forModel(name))
 	}
@@ -200,4 +200,26 @@ func TestAWorkerOfNoKnownModelServesOnlyWhileNamesAreNotChecked(t *testing.T) {
 	equal(t, "calls with two", r.spread(forModel("a")), "[0 6 0]")
 	r.removeWorker(workers[1])
 	equal(t, "calls with only the other", r.spread(forModel("b")), "[3 0 3]")
+}
+
+func TestAnAdaptersBareNameGetsTheAdapter(t *testing.T) {
+	plain, adapted := newWorkers(t, 1, workertest.Options{Adapters: []string{}})[0], newWorkers(t, 1, workertest.Options{})[0]
+	r := serve(t, inOrder(router.Options{ModelAliases: map[string]string{"short": workertest.Adapter}}), plain, adapted)
+	for _, name := range []string{workertest.Adapter, "short"} {
+		equal(t, "its worker", r.servedBy(r.ask("/v1/completions", forModel(name))), adapted)
+		equal(t, "the body on the worker", r.onlyCall().Body, with(forModel(name), `"lora_path":"test-adapter"`))
+		r.post(responsesPath, `{"input":"a","model":"`+name+`"}`).isError(t, http.StatusBadRequest, "not_supported")
+	}
+}
+
+func TestTheLastModelDoesNotAnswerForOneThatHasLostItsWorkers(t *testing.T) {
+	workers := newModels(t, "stays", "goes")
+	r := serve(t, router.Options{Retry: noBackoff}, workers...)
+	r.removeWorker(workers[1])
+	r.post("/v1/completions", forModel("goes")).isError(t, http.StatusServiceUnavailable, "no_available_workers")
+	equal(t, "calls on the workers", len(r.calls()), 0)
+	r.ask("/v1/completions", forModel("made up"))
+
+	r.reload(func(options *router.Options) { options.ModelAliases = map[string]string{"goes": "stays"} })
+	r.ask("/v1/completions", forModel("goes"))
 }

@@ -38,7 +38,13 @@ func TestTheRoutersSpanComesBetweenTheClientsAndTheWorkers(t *testing.T) {
 	}))
 	t.Cleanup(receiver.Close)
 	r := newRig(t, 2, inOrder(router.Options{TraceEndpoint: receiver.URL + "/v1/traces", ShutdownDelay: -1}))
-	r.workers[0].Script(queueFull)
+	r.script(func(call *workertest.Call) {
+		if len(r.calls()) == 1 {
+			queueFull(call)
+			return
+		}
+		call.Answer()
+	})
 	const traceID, clientSpan = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 	send := func(headers ...string) http.Header {
 		r.forgetCalls()

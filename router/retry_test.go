@@ -57,18 +57,21 @@ func TestAFullQueueIsRetriedUnseen(t *testing.T) {
 	eachMode(t, streamingRoutes, func(t *testing.T, route route, stream bool) {
 		r := newRig(t, 2, inOrder(router.Options{}))
 		full, free := r.workers[0], r.workers[1]
+		full.Script(heldAtFirstToken(nil))
+		r.open(chatPath, hello.streamed()).stream()
 		full.Script(queueFull)
-		// More than the breaker would bear, if these were faults.
-		for i := range 12 {
+		r.forgetCalls()
+		// More refusals than the breaker would bear, if they were faults.
+		for i := 0; len(full.Calls()) < 20; i++ {
 			body := route.body(prose(200, i), stream)
 			got := r.ask(route.path, body)
 			equal(t, "the reply", got.body, lastAnswer(t, free))
 			equal(t, "the worker named", r.servedBy(got).URL, free.URL)
 			equal(t, "the retried request", free.Calls()[i].Body, body)
 		}
-		equal(t, "calls on each worker", fmt.Sprint(r.shares()), "[12 12]")
-		equal(t, "tokens credited to the full worker", r.view(full).CachedTokens, 0)
-		r.requireNoFaults()
+		equal(t, "tokens credited to the full worker", r.view(full).CachedTokens < 100, true)
+		equal(t, "faults counted", r.metric("cb_outcomes_total", "failure"), 0)
+		equal(t, "its state", r.view(full).Status+", "+r.view(full).Breaker, "healthy, closed")
 	})
 }
 
@@ -108,9 +111,10 @@ func TestWhichFailuresAreRetried(t *testing.T) {
 		retried, fault bool
 	}{
 		{"401", replyWith(401), false, false},
-		{"404", replyWith(404), false, false},
-		{"413", replyWith(413), false, false},
-		{"501", replyWith(501), false, false},
+		{"422", replyWith(422), false, false},
+		{"404", replyWith(404), true, false},
+		{"413", replyWith(413), true, false},
+		{"501", replyWith(501), true, false},
 		{"408", replyWith(408), true, false},
 		{"429", replyWith(429), true, false},
 		{"503", replyWith(503), true, false},

@@ -146,8 +146,8 @@ func (r *rig) afterKeepAlive(route route, script func(*workertest.Call)) reply {
 
 func TestARetryIsStillPossibleAfterAKeepAlive(t *testing.T) {
 	eachStream(t, func(t *testing.T, route route) {
-		r := newRig(t, 2, inOrder(chatty))
 		for _, failure := range []func(*workertest.Call){queueFull, replyWith(http.StatusInternalServerError), (*workertest.Call).Drop} {
+			r := newRig(t, 2, inOrder(chatty))
 			equal(t, "the reply without its keep-alives", withoutKeepAlives(r.afterKeepAlive(route, failure).body), lastAnswer(t, r.workers[1]))
 		}
 	})

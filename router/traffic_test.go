@@ -185,3 +185,9 @@ var (
 	noRetries = router.RetryOptions{MaxAttempts: 1}
 	noBackoff = router.RetryOptions{InitialBackoff: -1}
 )
+
+func lastCandidate() policies.Policy {
+	return policyFunc(func(_ *policies.Request, candidates []policies.Candidate) policies.Choice {
+		return policies.Choice{Index: len(candidates) - 1}
+	})
+}

@@ -74,6 +74,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 		--service-discovery-namespace n --service-discovery-port 33
 		--max-concurrent-requests 34 --rate-limit-tokens-per-second 35 --queue-size 36 --queue-timeout-secs 37
 		--api-key k1 --admin-api-key k2 --control-plane-api-keys id:name:Admin:k:3 --tenant-api-key acme:k:4
+		--allow-open-admin --share-cache-between-tenants
 		--disable-cache-events --disable-diagnosis --state-dir state
 		--nats-url nats://n1,tls://n2:39 --nats-group blue --nats-user me --nats-password k5
 		--log-json --log-dir logs --access-log - --enable-trace --otlp-traces-endpoint otel:38`)
@@ -111,7 +112,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 			Keys:          router.Keys{API: "k1", Admin: []string{"k2", "k:3"}, Tenants: map[string]string{"k:4": "acme"}},
 			TraceEndpoint: "otel:38",
 
-			IgnoreCacheEvents: true, DisableDiagnosis: true, StateDir: "state",
+			IgnoreCacheEvents: true, DisableDiagnosis: true, StateDir: "state", AllowOpenAdmin: true, ShareCacheBetweenTenants: true,
 
 			Replicas: router.ReplicaOptions{NATSURLs: []string{"nats://n1", "tls://n2:39"}, Group: "blue", User: "me", Password: "k5"},
 		},

@@ -58,7 +58,8 @@ func TestOnlyTheAdminRoleOpensAnything(t *testing.T) {
 
 func TestAPublicAddressWithoutAKeyWarns(t *testing.T) {
 	for args, want := range map[string]string{
-		"--host 0.0.0.0":                      "anyone who can reach 0.0.0.0:30000 can run inference, flush caches, and add or remove workers;",
+		"--host 0.0.0.0":                      "anyone who can reach 0.0.0.0:30000 can run inference;",
+		"--host 0.0.0.0 --allow-open-admin":   "anyone who can reach 0.0.0.0:30000 can run inference, flush caches, and add or remove workers;",
 		"--host ::":                           "anyone who can reach [::]:30000",
 		"--host router.example":               "anyone who can reach router.example:30000",
 		"--host 0.0.0.0 --admin-api-key k":    "can run inference;",
@@ -69,6 +70,25 @@ func TestAPublicAddressWithoutAKeyWarns(t *testing.T) {
 	} {
 		if warnings := mustParse(t, args).Warnings; want == "" && len(warnings) > 0 || want != "" && !saysOnce(warnings, want) {
 			t.Errorf("%s:\n got %q\nwant %s", args, warnings, want)
+		}
+	}
+}
+
+func TestARouterThatOnlyLoopbackCanFillSaysSo(t *testing.T) {
+	for args, want := range map[string]bool{
+		"--host 0.0.0.0":                         true,
+		"--host 0.0.0.0 --worker-urls http://w":  false,
+		"--host 0.0.0.0 --discovery-file w.json": false,
+		"--host 0.0.0.0 --admin-api-key k":       false,
+		"--host 0.0.0.0 --allow-open-admin":      false,
+		"--host 127.0.0.1":                       false,
+	} {
+		c, err := Parse(strings.Fields(args), nil, io.Discard)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := strings.Contains(strings.Join(c.Warnings, "\n"), "if engines register from other hosts"); got != want {
+			t.Errorf("%s: the warnings are %q", args, c.Warnings)
 		}
 	}
 }

@@ -82,7 +82,7 @@ func sampleOf(r *record.Request) (Sample, bool) {
 		}
 		s.Outcome = Failed
 	case record.FailureBadRequest, record.FailureUnauthorized, record.FailureNoModel, record.FailureUnsupported,
-		record.FailureTooLarge, record.FailureShuttingDown:
+		record.FailureTooLarge, record.FailureFatal, record.FailureShuttingDown:
 		return s, false
 	case record.FailureNoWorkers:
 		s.Outcome = Unserved

@@ -113,7 +113,7 @@ func (g *Gateway) abortRequest(ctx *fasthttp.RequestCtx, local localCall) {
 			}
 		}
 	}
-	found := abortAtRouter(g.running.find(asked.ID, asked.All), local.caller, workers)
+	found := abortAtRouter(g.running.find(asked.ID, asked.All), asked.All, local.caller, workers)
 
 	limited, cancel := context.WithTimeout(local.lifetime, abortTimeout)
 	defer cancel()
@@ -138,7 +138,7 @@ func (g *Gateway) abortRequest(ctx *fasthttp.RequestCtx, local localCall) {
 
 // abortAtRouter ends the calls that no worker is to be told of,
 // and adds the workers of the others.
-func abortAtRouter(calls []*runningCall, caller keys.Caller, workers map[string]sglang.Client) (found bool) {
+func abortAtRouter(calls []*runningCall, all bool, caller keys.Caller, workers map[string]sglang.Client) (found bool) {
 	for _, call := range calls {
 		if caller.Tenant != "" && caller.Tenant != call.tenant {
 			continue
@@ -147,7 +147,7 @@ func abortAtRouter(calls []*runningCall, caller keys.Caller, workers map[string]
 		call.aborted.Store(true)
 		lease := call.lease.Load()
 		// The worker knows a tenant's request by another id, and aborts it when its connection closes.
-		if lease == nil || call.tenant != "" {
+		if lease == nil || call.tenant != "" && !all {
 			call.cancel(errAborted)
 			continue
 		}

@@ -63,14 +63,13 @@ func (r *refusals) add(l *leg, attempt int) {
 func (r *refusals) judge(attempts []record.Attempt, last *pool.Lease, failure record.Failure) {
 	for _, refused := range *r {
 		worker := refused.lease.Worker
-		servedElsewhere := failure == "" && !last.Includes(worker)
+		var guilty bool
 		switch {
-		case servedElsewhere:
-			worker.NoteServedElsewhere(refused.Refusal)
+		case failure == "" && !last.Includes(worker):
+			guilty = worker.NoteServedElsewhere(refused.Refusal) && !refused.busy
 		case failure == record.FailureRejected && !relay.Retryable(refused.Status):
 			worker.NoteRefusedElsewhere()
 		}
-		guilty := servedElsewhere && !refused.busy
 		if isServerError(refused.Status) {
 			// Only several workers that fail a call which none can answer are not to blame.
 			guilty = failure == "" || failure == record.FailureRejected || len(*r) == 1

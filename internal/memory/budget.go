@@ -32,6 +32,9 @@ type Budget struct {
 	mu       sync.Mutex
 	used     int64
 	byClient map[uint64]int64
+	// debtor is the one account that may be over the budget, by its debt.
+	debtor *Account
+	debt   int64
 	// garbage is the size of the large buffers let go since the last forced collection.
 	garbage int64
 }
@@ -46,7 +49,7 @@ func (b *Budget) ClientLimit() int64 { return b.limit / (clientFactor + 1) * cli
 func (b *Budget) Used() int64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.used
+	return b.used + b.debt
 }
 
 // An Account is one request's part of a budget. It is safe for concurrent use.
@@ -79,6 +82,35 @@ func (a *Account) Close() {
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
 	a.add(-a.held)
+	if b := a.budget; b.debtor == a {
+		b.debtor, b.debt = nil, 0
+	}
+}
+
+// borrow lets one request at a time go over the budget, by up to half of it.
+// Replies that each held a part of an event could otherwise wait on one another for ever.
+func (a *Account) borrow(bytes int64) (bool, error) {
+	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.debtor != nil && b.debtor != a:
+		return false, nil
+	case b.debt+bytes > b.limit/2:
+		return false, ErrFull
+	}
+	b.debtor, b.debt = a, b.debt+bytes
+	return true, nil
+}
+
+func (a *Account) repay(bytes int64) {
+	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.debt -= bytes
+	if b.debt == 0 {
+		b.debtor = nil
+	}
 }
 
 func (a *Account) force(bytes int64) {

@@ -15,11 +15,10 @@ const (
 	// Buffers of up to 1<<maxPooledShift bytes are reused.
 	maxPooledShift = 22
 
-	growPatience = 30 * time.Second
 	growInterval = 20 * time.Millisecond
 )
 
-// ErrFull says that the budget had no room in time.
+// ErrFull says that the budget cannot make room.
 var ErrFull = errors.New("the memory budget is full")
 
 var blocks [maxPooledShift + 1]sync.Pool
@@ -30,6 +29,8 @@ type Buffer struct {
 	// Bytes may be resliced from its start, but must not outgrow its capacity.
 	Bytes []byte
 	block *[]byte
+	// borrowed is the part of the capacity that is beyond the budget.
+	borrowed int
 }
 
 // Grow makes the capacity at least size, or reports false and changes nothing.
@@ -39,30 +40,32 @@ func (b *Buffer) Grow(size int) bool {
 		return true
 	}
 	shift := bits.Len(uint(size - 1))
-	var block *[]byte
 	switch {
 	case size <= SmallBytes:
 		b.Account.force(int64(1<<shift - held))
-		block = pooledBlock(shift)
+		b.moveTo(pooledBlock(shift))
 	case shift <= maxPooledShift && b.Account.Take(int64(1<<shift-held)):
-		block = pooledBlock(shift)
+		b.moveTo(pooledBlock(shift))
 	case b.Account.Take(int64(size - held)):
-		b.Account.budget.makeRoom()
-		block = new(make([]byte, size))
+		b.moveTo(b.newBlock(size))
 	default:
 		return false
 	}
-	b.Bytes = append((*block)[:0], b.Bytes...)
-	b.recycle()
-	b.block = block
 	return true
 }
 
 // AwaitGrowth is Grow for one that cannot do without. It returns ErrFull or the cause of ctx's end.
 func (b *Buffer) AwaitGrowth(ctx context.Context, size int) error {
-	for waited := time.Duration(0); !b.Grow(size); waited += growInterval {
-		if waited >= growPatience || int64(size) > b.Account.budget.ClientLimit() {
-			return ErrFull
+	for !b.Grow(size) {
+		more := size - cap(b.Bytes)
+		lent, err := b.Account.borrow(int64(more))
+		if err != nil {
+			return err
+		}
+		if lent {
+			b.borrowed += more
+			b.moveTo(b.newBlock(size))
+			return nil
 		}
 		select {
 		case <-ctx.Done():
@@ -73,16 +76,43 @@ func (b *Buffer) AwaitGrowth(ctx context.Context, size int) error {
 	return nil
 }
 
+// Shrink gives back what AwaitGrowth took beyond the budget, if the bytes fit without it.
+func (b *Buffer) Shrink() {
+	if size := cap(b.Bytes) - b.borrowed; b.borrowed > 0 && len(b.Bytes) <= size {
+		b.moveTo(b.newBlock(size))
+		b.repay()
+	}
+}
+
 // Room returns the capacity that is not in use.
 func (b *Buffer) Room() []byte { return b.Bytes[len(b.Bytes):cap(b.Bytes)] }
 
 // Release may be called more than once. The bytes must not be used after it.
 func (b *Buffer) Release() {
 	if b.block != nil {
-		b.Account.Give(int64(cap(b.Bytes)))
+		b.Account.Give(int64(cap(b.Bytes) - b.borrowed))
+		b.repay()
 		b.recycle()
 		b.Bytes = nil
 	}
+}
+
+func (b *Buffer) repay() {
+	if b.borrowed > 0 {
+		b.Account.repay(int64(b.borrowed))
+		b.borrowed = 0
+	}
+}
+
+func (b *Buffer) moveTo(block *[]byte) {
+	b.Bytes = append((*block)[:0], b.Bytes...)
+	b.recycle()
+	b.block = block
+}
+
+func (b *Buffer) newBlock(size int) *[]byte {
+	b.Account.budget.makeRoom()
+	return new(make([]byte, size))
 }
 
 func pooledBlock(shift int) *[]byte {
@@ -96,7 +126,7 @@ func (b *Buffer) recycle() {
 	if b.block == nil {
 		return
 	}
-	if size := len(*b.block); size <= 1<<maxPooledShift && size&(size-1) == 0 {
+	if size := len(*b.block); size <= 1<<maxPooledShift && bits.OnesCount(uint(size)) == 1 {
 		blocks[bits.TrailingZeros(uint(size))].Put(b.block)
 	} else {
 		b.Account.budget.discard(size)

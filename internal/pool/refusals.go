@@ -33,24 +33,29 @@ func (w *Worker) noteReply(refused bool) {
 
 // RefusesMoreThanPeers reports whether the worker refuses so much that a refusal is no longer to be believed.
 func (w *Worker) RefusesMoreThanPeers() bool {
-	p := w.pool
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	now := time.Now()
-	return w.scheduler.IsOutlier(w.id, func(id scheduler.WorkerID) bool { return !p.byID[id].draining && p.byID[id].standing(now) == available })
-}
-
-// NoteServedElsewhere says that a peer has served what this worker refused.
-func (w *Worker) NoteServedElsewhere(refusal Refusal) {
 	w.pool.mu.Lock()
 	defer w.pool.mu.Unlock()
-	if !w.scheduler.OftenRefuses(w.id) {
-		return
+	return w.isOutlier()
+}
+
+func (w *Worker) isOutlier() bool {
+	now, peers := time.Now(), w.pool.byID
+	return w.scheduler.IsOutlier(w.id, func(id scheduler.WorkerID) bool { return !peers[id].draining && peers[id].standing(now) == available })
+}
+
+// NoteServedElsewhere says that a peer has served what this worker refused. It
+// reports whether the worker also refuses more than its peers, and so is at fault.
+func (w *Worker) NoteServedElsewhere(refusal Refusal) (outlier bool) {
+	w.pool.mu.Lock()
+	defer w.pool.mu.Unlock()
+	outlier = w.isOutlier()
+	if outlier || refusal.Cause != "" && w.scheduler.OftenRefuses(w.id) {
+		if w.refusing == nil {
+			w.pool.options.Logger.Warn("worker refuses requests, so it gets fewer", "worker", w.URL, "reason", refusal.describe())
+		}
+		w.refusing = &refusal
 	}
-	if w.refusing == nil {
-		w.pool.options.Logger.Warn("worker refuses requests, so it gets fewer", "worker", w.URL, "reason", refusal.describe())
-	}
-	w.refusing = &refusal
+	return outlier
 }
 
 // NoteRefusedElsewhere says that a peer has refused it too.

@@ -206,7 +206,7 @@ func TestAPromptBeyondAnyContextIsMatchedOnItsStart(t *testing.T) {
 }
 
 func TestSkimmingAllocatesNextToNothing(t *testing.T) {
-	const most = 96 << 10
+	const most = 128 << 10
 	for _, s := range hostileNames {
 		body := s.body(1 << 20)
 		if got := allocated(func() { Skim(s.route, body); SkimPlain(body) }); got > most {

@@ -133,12 +133,15 @@ func (t Tag) inElement(json string) (string, error) {
 		return json, nil
 	}
 	var tagged strings.Builder
-	copied := 0
+	copied, names := 0, 0
 	err := pyjson.Members(json, func(key string, at pyjson.Span) {
-		if (key == "id" || key == "rid") && isString(json[at.Start:]) {
+		if (key == "id" || key == "rid") && isString(json[at.Start:]) && names < maxTagEdits {
 			tagged.WriteString(json[copied:at.Start] + `"` + t.Add(json[at.Start+1:at.End]))
-			copied = at.End
+			copied, names = at.End, names+1
 		}
 	})
+	if names == maxTagEdits {
+		return "", errTooManyNames
+	}
 	return tagged.String() + json[copied:], err
 }

@@ -40,7 +40,7 @@ type Attempt struct {
 	Account *memory.Account
 	// Generates says that a reply needs the engine, and so shows that it lives.
 	Generates bool
-	// Omit, of at most MaxOmittedBytes, is left out of the reply wherever it occurs.
+	// Omit, which must be shorter than 64 bytes, is left out of the reply wherever it occurs.
 	Omit string
 	// PassOn says whether an error that is not Retryable is to be kept from the client all the same.
 	PassOn func(status int, message string) bool

@@ -76,6 +76,7 @@ func (r *eventReader) makeRoom(ctx context.Context) error {
 	if r.taken > 0 {
 		buffer.Bytes = buffer.Bytes[:copy(buffer.Bytes, buffer.Bytes[r.taken:])]
 		r.whole, r.taken = r.whole-r.taken, 0
+		buffer.Shrink()
 	}
 	switch size := cap(buffer.Bytes); {
 	case len(buffer.Bytes) >= r.maxBytes:

@@ -50,12 +50,8 @@ type upstream struct {
 	omit, partial []byte
 }
 
-const (
-	// MaxOmittedBytes bounds Attempt.Omit.
-	MaxOmittedBytes = 32
-	// minReadBytes is the least room that Read needs.
-	minReadBytes = 2 * MaxOmittedBytes
-)
+// minReadBytes is the least room that Read needs.
+const minReadBytes = 64
 
 var responseHeaders = sync.Pool{New: func() any { return new(fasthttp.ResponseHeader) }}
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 	"testing"
 )
@@ -82,4 +83,49 @@ func FuzzReplyFraming(f *testing.F) {
 			t.Fatalf("body %q, want %q", body, want)
 		}
 	})
+}
+
+// A text is left out wherever the reads cut it.
+func FuzzOmit(f *testing.F) {
+	f.Add([]byte("a wp12 b wp1 wwp12wp12 wp"), []byte{0, 3, 1})
+	f.Add([]byte(strings.Repeat("wp12", 100)), []byte{})
+	f.Fuzz(func(t *testing.T, body, sizes []byte) {
+		const omitted = "wp12"
+		conn := recordedConn{wire: &piecemeal{text: body, sizes: sizes}}
+		reply := &upstream{conn: &workerConn{Conn: conn, reader: bufio.NewReader(conn)}, length: -2, omit: []byte(omitted)}
+		var got []byte
+		for part := make([]byte, minReadBytes); !reply.ended; {
+			n, _ := reply.Read(part)
+			got = append(got, part[:n]...)
+		}
+		if want := bytes.ReplaceAll(body, []byte(omitted), nil); !bytes.Equal(got, want) {
+			t.Fatalf("got %q, want %q", got, want)
+		}
+	})
+}
+
+func TestABusyConnectionIsReplacedSoThatANameIsLookedUpAgain(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	target := NewTarget(&url.URL{Scheme: "http", Host: listener.Addr().String()}, nil)
+	defer target.Close()
+	use := func() *workerConn {
+		conn, err := target.connect(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		target.putIdle(conn)
+		return conn
+	}
+	first := use()
+	if use() != first {
+		t.Error("a young connection was not used again")
+	}
+	first.dialed = first.dialed.Add(-MaxConnAge)
+	if use() == first {
+		t.Error("an old connection was used again")
+	}
 }

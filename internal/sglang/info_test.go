@@ -32,7 +32,7 @@ func TestDescribeReadsAnOlderWorker(t *testing.T) {
 	}, http.StatusNotFound)
 	want := &Info{
 		Models: []string{"new", "adapter"}, Version: "0.5.1", TokenizerPath: "new", TemplateKwargs: `{"b":1,"a":2}`,
-		CapacityTokens: 2000, CacheReport: new(false), OmitsSomeHits: true, randomSeed: "7", modelPath: "new", Ranks: 2, LoadUnreadable: true,
+		CapacityTokens: 2000, CacheReport: new(false), OmitsSomeHits: true, Unable: Salting, randomSeed: "7", modelPath: "new", Ranks: 2, LoadUnreadable: true,
 		ServerInfo: info.ServerInfo, ModelInfo: []byte(`{"model_path":"new"}`),
 	}
 	if err != nil || !reflect.DeepEqual(info, want) {

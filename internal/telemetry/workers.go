@@ -3,7 +3,6 @@ package telemetry
 import (
 	"cmp"
 	"net/http"
-	"strconv"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -11,10 +10,7 @@ import (
 	"github.com/warmpath/warmpath/internal/record"
 )
 
-const (
-	breakerStates      = int(record.BreakerHalfOpen) + 1
-	maxRefusalStatuses = 16
-)
+const breakerStates = int(record.BreakerHalfOpen) + 1
 
 var (
 	processedRequests     = sgl.counter("processed_requests_total", "Attempts sent to the worker.", "worker")
@@ -53,22 +49,25 @@ type workerMetrics struct {
 }
 
 type workerCounts struct {
-	attemptsByPolicy, refusalsByStatus *labelTable[*atomic.Uint64]
-	successes, faults                  atomic.Uint64
-	transitions                        [breakerStates][breakerStates]atomic.Uint64
-	prompt, cached                     atomic.Uint64
-	predictedPrompt, predictedCached   atomic.Uint64
-	predictions                        predictionCounts
-	engine                             atomic.Pointer[engineTokens]
-	reportsCache                       atomic.Bool
-	asRole                             [record.Decode + 1]struct{ attempts, errors, cut atomic.Uint64 }
+	attemptsByPolicy                 *labelTable[*atomic.Uint64]
+	refusalsByStatus                 *table[int, *atomic.Uint64]
+	successes, faults                atomic.Uint64
+	transitions                      [breakerStates][breakerStates]atomic.Uint64
+	prompt, cached                   atomic.Uint64
+	predictedPrompt, predictedCached atomic.Uint64
+	predictions                      predictionCounts
+	engine                           atomic.Pointer[engineTokens]
+	reportsCache                     atomic.Bool
+	asRole                           [record.Decode + 1]struct{ attempts, errors, cut atomic.Uint64 }
 }
 
 func newWorkerMetrics() *workerMetrics {
 	return &workerMetrics{
 		counts: newLabelTable(maxWorkers, func(string) *workerCounts {
-			count := func(string) *atomic.Uint64 { return new(atomic.Uint64) }
-			return &workerCounts{attemptsByPolicy: newLabelTable(maxPolicies, count), refusalsByStatus: newLabelTable(maxRefusalStatuses, count)}
+			return &workerCounts{
+				attemptsByPolicy: newLabelTable(maxPolicies, func(string) *atomic.Uint64 { return new(atomic.Uint64) }),
+				refusalsByStatus: newTable(func(int) *atomic.Uint64 { return new(atomic.Uint64) }),
+			}
 		}),
 	}
 }
@@ -93,8 +92,8 @@ func (m *workerMetrics) observe(request *record.Request) {
 func (c *workerCounts) addAttempt(leg *record.Attempt, policy string) {
 	c.attemptsByPolicy.get(policy).Add(1)
 	c.asRole[leg.Role].attempts.Add(1)
-	if leg.Status >= http.StatusBadRequest {
-		c.refusalsByStatus.get(strconv.Itoa(leg.Status)).Add(1)
+	if leg.Status >= http.StatusBadRequest && leg.Status <= maxStatus {
+		c.refusalsByStatus.get(leg.Status).Add(1)
 	}
 	if legFailed(leg) {
 		c.asRole[leg.Role].errors.Add(1)
@@ -156,7 +155,7 @@ func (c *workerCounts) collect(out chan<- prometheus.Metric, worker string) {
 	}
 	out <- processedRequests.sample(attempts, worker)
 	for status, count := range c.refusalsByStatus.all() {
-		out <- refusals.sample(float64(count.Load()), worker, status)
+		out <- refusals.sample(float64(count.Load()), worker, statusLabel(status))
 	}
 	for _, outcomes := range breakerOutcomes {
 		out <- outcomes.sample(float64(c.successes.Load()), worker, "success")
