@@ -1,7 +1,8 @@
 # docker compose -f deploy/compose.yaml up --build                    simulated workers
 # docker compose -f deploy/compose.yaml --profile sglang up --build   and real SGLang on two GPUs
 #
-# No API keys are set, so ports are published on loopback only. NATS publishes none and uses TLS;
+# No API keys are set, so ports are published on loopback only. Calls through them come from Docker's
+# address, hence --allow-open-admin. NATS publishes none and uses TLS;
 # NATS_PASSWORD replaces its password. See docs/metrics.md and docs/replicas.md.
 name: warmpath
 
@@ -13,7 +14,7 @@ x-router: &router
   <<: *warmpath
   command: >-
     --worker-urls http://workers:31000 http://workers:31001 http://workers:31002 http://workers:31003
-    --nats-url tls://nats:4222 --nats-user warmpath --nats-ca-cert-paths /nats-ca/ca.crt
+    --nats-url tls://nats:4222 --nats-user warmpath --nats-ca-cert-paths /nats-ca/ca.crt --allow-open-admin
   depends_on: [workers, nats]
   environment:
     WARMPATH_NATS_PASSWORD: &nats-password ${NATS_PASSWORD:-for-this-demo-only}
@@ -93,7 +94,7 @@ services:
   sglang-router:
     <<: *warmpath
     profiles: [sglang]
-    command: --worker-urls http://sglang-0:30000 http://sglang-1:30000
+    command: --worker-urls http://sglang-0:30000 http://sglang-1:30000 --allow-open-admin
     environment: [HF_TOKEN]
     ports: ["127.0.0.1:30100:30000"]
     stop_grace_period: 190s # The router gives streams 180 s to finish.

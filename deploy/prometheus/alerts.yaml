@@ -55,6 +55,13 @@ groups:
         annotations:
           summary: "The router is not connected to NATS, so it places requests without the other replicas. Its log gives the reason."
 
+      - alert: WarmpathWorkerRefusing
+        expr: sgl_router_worker_refusing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.worker }} refuses requests that other workers serve. GET /workers gives the reason."
+
       # Kubernetes discovery does not list an unready pod. There, raise the 1 to the number that you need.
       - alert: WarmpathTooFewWorkers
         expr: |

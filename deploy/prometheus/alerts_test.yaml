@@ -128,3 +128,17 @@ tests:
           - exp_labels: {job: bad, severity: warning}
             exp_annotations:
               summary: The router is not connected to NATS, so it places requests without the other replicas. Its log gives the reason.
+
+  - name: a worker that goes on refusing fires, and one that recovers does not
+    interval: 1m
+    input_series:
+      - {series: 'sgl_router_worker_refusing{worker="bad"}', values: 0 1x10}
+      - {series: 'sgl_router_worker_refusing{worker="back"}', values: 0 1 1 0x8}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: WarmpathWorkerRefusing}
+      - eval_time: 7m
+        alertname: WarmpathWorkerRefusing
+        exp_alerts:
+          - exp_labels: {worker: bad, severity: warning}
+            exp_annotations:
+              summary: bad refuses requests that other workers serve. GET /workers gives the reason.
