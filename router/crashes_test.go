@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warmpath/warmpath/health"
 	"github.com/warmpath/warmpath/internal/workertest"
 	"github.com/warmpath/warmpath/router"
 )
@@ -96,6 +97,55 @@ func TestAFatalRequestIsKnownWhenOnlyItsClientRetries(t *testing.T) {
 	}
 }
 
+func TestARequestThatFreezesWorkersIsKnownThoughItsClientGivesUp(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 5, router.Options{Probe: health.ProbeOptions{Interval: time.Hour, Timeout: 500 * time.Millisecond, FailureThreshold: 100}})
+	for _, worker := range r.workers {
+		worker.Script(func(call *workertest.Call) {
+			worker.Freeze()
+			call.Hang()
+		})
+	}
+	for frozen := range 2 {
+		client := r.open(chatPath, hello.streamed())
+		r.awaitSilent(frozen + 1)
+		time.Sleep(3 * time.Second) // for its peers to be heard
+		client.Close()
+		r.awaitLoads(0)
+	}
+	eventually(t, "it is known", func() bool { return strings.Contains(r.log.String(), "a request has killed its workers") })
+	r.post(chatPath, hello.streamed()).isError(t, http.StatusUnprocessableEntity, "request_kills_workers")
+	equal(t, "calls on the workers", len(r.calls()), 2)
+}
+
+func TestWorkersThatWereDeadBehindTheirProxiesAreNotTheRequestsDoing(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 4, inOrder(router.Options{}))
+	for _, worker := range r.workers[:3] {
+		worker.Script(replyWith(http.StatusBadGateway))
+		worker.Override(workertest.Status(http.StatusBadGateway), workertest.InfoRoutes...)
+	}
+	equal(t, "its worker", r.servedBy(r.ask(chatPath, hello.body())), r.workers[3])
+}
+
+func TestWithOneWorkerLeftSuspectsDoNotWait(t *testing.T) {
+	t.Parallel()
+	const requests = 12
+	r, gate := newRig(t, 2, inOrder(router.Options{})), make(workertest.Gate)
+	r.script(heldInPrefill(gate))
+	var pending []<-chan reply
+	for i := range requests {
+		pending = append(pending, r.start(chatPath, newChat(prose(50, i)).streamed()))
+	}
+	r.awaitOpen(requests)
+	r.workers[0].Kill()
+	within(t, 8*time.Second, "all have moved", func() bool { return r.workers[1].Open() == requests })
+	gate.Open()
+	for _, answer := range pending {
+		receive(t, answer).is(t, http.StatusOK)
+	}
+}
+
 func TestBrokenConnectionsToLivingWorkersAreNotDeaths(t *testing.T) {
 	r := newRig(t, 4, inOrder(router.Options{}))
 	for _, worker := range r.workers[:3] {
@@ -106,7 +156,7 @@ func TestBrokenConnectionsToLivingWorkersAreNotDeaths(t *testing.T) {
 
 func TestACallThatChangesStateIsDeliveredOnce(t *testing.T) {
 	meanwhile(t)
-	failures := map[string]func(*workertest.Call){"a reset": (*workertest.Call).Drop, "500": replyWith(500), "503": queueFull}
+	failures := map[string]func(*workertest.Call){"a reset": (*workertest.Call).Drop, "500": replyWith(500), "503": replyWith(503)}
 	for _, call := range []struct{ route, body string }{
 		{"POST /open_session", `{"capacity_of_str_len":1}`},
 		{"POST /close_session", `{"session_id":"s"}`},
@@ -126,9 +176,10 @@ func TestACallThatChangesStateIsDeliveredOnce(t *testing.T) {
 }
 
 func TestACallThatChangesStateMovesOnFromAWorkerThatNeverHadIt(t *testing.T) {
-	r := newRig(t, 2, inOrder(router.Options{}))
+	r := newRig(t, 3, inOrder(router.Options{}))
 	r.workers[0].Kill()
-	equal(t, "its worker", r.servedBy(r.ask("/open_session", `{"capacity_of_str_len":1}`)), r.workers[1])
+	r.workers[1].Script(queueFull)
+	equal(t, "its worker", r.servedBy(r.ask("/open_session", `{"capacity_of_str_len":1}`)), r.workers[2])
 }
 
 func TestASessionThatAnotherRouterOpenedIsFound(t *testing.T) {

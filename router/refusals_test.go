@@ -186,3 +186,26 @@ func TestARefusalThatEveryWorkerGivesIsRelayedWhole(t *testing.T) {
 	}
 	r.requireNoFaults()
 }
+
+func TestARefusalOfOneRankIsTriedOnAnotherServer(t *testing.T) {
+	meanwhile(t)
+	r := serve(t, inOrder(router.Options{RouteToRanks: true}), newWorkers(t, 2, workertest.Options{Ranks: 8})...)
+	r.workers[0].Script(func(call *workertest.Call) { call.Fail(http.StatusBadRequest, "Please set `--enable-something`.") })
+	for i := range 30 {
+		r.ask(chatPath, newChat(prose(100, i)).body())
+	}
+}
+
+func TestAnAdapterThatNoWorkerListsIsSoughtOnlyWhileTheMetadataIsOld(t *testing.T) {
+	meanwhile(t)
+	r := newRig(t, 3, router.Options{})
+	r.script(func(call *workertest.Call) {
+		call.Fail(http.StatusBadRequest, "Got LoRA adapter that has never been loaded: typo")
+	})
+	for range 30 {
+		r.post(chatPath, with(hello.body(), `"lora_path":"typo"`)).is(t, http.StatusBadRequest)
+	}
+	if calls := len(r.calls()); calls < 32 || calls > 45 {
+		t.Errorf("30 requests made %d calls", calls)
+	}
+}

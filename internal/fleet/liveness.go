@@ -15,6 +15,9 @@ import (
 	"github.com/warmpath/warmpath/internal/sglang"
 )
 
+// promptAnswerTime is well under the 20 s for which SGLang's health route waits for its engine.
+const promptAnswerTime = 5 * time.Second
+
 // liveness is the monitor's account of one member's signs of life.
 type liveness struct {
 	silence
@@ -109,7 +112,7 @@ func (l *liveness) probe(ctx context.Context, client sglang.Client, probing heal
 	switch {
 	case err == nil:
 		l.passed.Store(true)
-	case hasStatus && time.Since(began) < probing.Timeout, errors.Is(err, syscall.ECONNREFUSED), relay.IsShortage(err):
+	case hasStatus && time.Since(began) < min(probing.Timeout, promptAnswerTime), errors.Is(err, syscall.ECONNREFUSED), relay.IsShortage(err):
 		// A worker that drains refuses at once, and its requests may finish. A late
 		// error is how SGLang says that its engine has not answered.
 		l.answered.Store(true)

@@ -7,12 +7,9 @@ import (
 	"github.com/warmpath/warmpath/internal/pool"
 )
 
-const (
-	// A prefill may take this many times as long as expected, or this long for each
-	// token: a pace measured on short prompts understates a long one, or has not been measured.
-	slowestPrefillFactor   = 4
-	slowestPrefillPerToken = time.Millisecond
-)
+// A prefill may take this long for each token, whatever the worker's pace: one
+// measured on short prompts understates a long one, or it has not been measured.
+const slowestPrefillPerToken = time.Millisecond
 
 // silenceLimits follow the probes' timeout and threshold. The figures are for their defaults.
 type silenceLimits struct {
@@ -55,8 +52,8 @@ func (s *silence) isProbed() bool { return !s.silentAt.IsZero() }
 // beginProbing takes the longest prefill that is pending. One that comes later
 // explains nothing, since a working engine answers the probe before it starts another.
 func (s *silence) beginProbing(now time.Time, tokens int, expected time.Duration) {
-	longest := max(slowestPrefillFactor*expected, time.Duration(tokens)*slowestPrefillPerToken)
-	s.silentAt, s.frozenAt = now.Add(s.limits.answer+longest/slowestPrefillFactor), now.Add(longest)
+	longest := max(pool.SlowestPrefillFactor*expected, time.Duration(tokens)*slowestPrefillPerToken)
+	s.silentAt, s.frozenAt = now.Add(s.limits.answer+longest/pool.SlowestPrefillFactor), now.Add(longest)
 }
 
 // advance asks when a peer last showed life only if that matters. It reports

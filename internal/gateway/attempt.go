@@ -20,6 +20,8 @@ type leg struct {
 	lease   *pool.Lease
 	request relay.Request
 	reader  sglang.ReplyReader
+	// deadBefore says that the worker had died before it was sent a suspect.
+	deadBefore bool
 	// chosen says that the request could have gone to any worker.
 	chosen bool
 
@@ -39,6 +41,11 @@ type leg struct {
 }
 
 func (l *leg) served() bool { return l.outcome.Err == nil && l.outcome.Status == http.StatusOK }
+
+// wasTurnedAway reports whether the worker has said that it did not take the request.
+func (l *leg) wasTurnedAway() bool {
+	return l.neverArrived() || l.cause != "" || l.outcome.Err == nil && sglang.IsFull(l.outcome.Status, sglang.ErrorMessage(l.Body()))
+}
 
 // wasRefused reports whether the worker gave an error that another might not.
 func (l *leg) wasRefused() bool {
@@ -66,7 +73,7 @@ func (c *call) try(ctx context.Context, state *retries) (placed, ended bool) {
 	defer abandon(lease)
 	c.gateway.options.Fleet.NoteTraffic()
 	c.noteAttempt(state, lease)
-	main := c.newLeg(state, lease)
+	main := c.newLeg(ctx, state, lease)
 	defer main.Release()
 	c.attachClient(main)
 
@@ -75,7 +82,7 @@ func (c *call) try(ctx context.Context, state *retries) (placed, ended bool) {
 		c.address(main, nil)
 		c.run(attemptCtx, ctx, main)
 	} else {
-		prefill := c.newLeg(state, lease.Prefill)
+		prefill := c.newLeg(ctx, state, lease.Prefill)
 		defer prefill.Release()
 		deciding = c.runPair(attemptCtx, ctx, cancel, prefill, main)
 		c.note(prefill, c.lastAttempt().Prefill)
@@ -120,11 +127,12 @@ func (c *call) noteAttempt(state *retries, lease *pool.Lease) {
 	c.running.lease.Store(lease)
 }
 
-func (c *call) newLeg(state *retries, lease *pool.Lease) *leg {
+func (c *call) newLeg(ctx context.Context, state *retries, lease *pool.Lease) *leg {
 	l := &leg{lease: lease, request: c.forward, reader: sglang.ReplyReader{Dialect: c.route.dialect}}
 	l.Target, l.Request, l.Reader = lease.Worker.Server.Target, &l.request, &l.reader
 	l.Account, l.Omit, l.Generates = &c.account, string(c.tag), c.route.runsModel && !c.request.Directions.Background
 	l.PassOn = func(status int, message string) bool { return c.passesOn(state, l, status, message) }
+	l.deadBefore = state.history != nil && hasDied(ctx, lease.Worker.Server)
 	l.chosen = c.route.runsModel && state.only == nil && !state.searching
 	return l
 }
@@ -222,7 +230,8 @@ func (c *call) learn(state *retries, l *leg) {
 		return
 	}
 	c.pin(l)
-	if state.suspicion != pool.Clear {
+	if state.history != nil {
+		state.history.forget()
 		c.gateway.crashes.byRequest.Remove(c.fingerprint)
 	}
 	if !c.record.Batch && l.usage.PromptTokens > 0 && c.reader != nil {

@@ -65,9 +65,9 @@ func (r *refusals) judge(attempts []record.Attempt, last *pool.Lease, failure re
 		worker := refused.lease.Worker
 		var guilty bool
 		switch {
-		case failure == "" && !last.Includes(worker):
+		case failure == "" && last.Leg(worker) == nil:
 			guilty = worker.NoteServedElsewhere(refused.Refusal) && !refused.busy
-		case failure == record.FailureRejected && !relay.Retryable(refused.Status):
+		case failure == record.FailureRejected && !relay.Retryable(refused.Status) && last != nil && last.Worker.Server != worker.Server:
 			worker.NoteRefusedElsewhere()
 		}
 		if isServerError(refused.Status) {

@@ -20,10 +20,11 @@ const (
 	// Workers often go together, as when their node does. A suspect waits this
 	// long, so that it is not blamed for the next of them.
 	crashSettleTime = 250 * time.Millisecond
-	// A strong suspect waits this long for a worker to itself, and then shares one.
-	isolationPatience = 30 * time.Second
-	isolationInterval = 25 * time.Millisecond
-	deathCheckTimeout = time.Second
+	// A suspect waits to be kept apart from the others. Most deaths are no
+	// request's doing, so after one it waits only briefly.
+	firstPatience, laterPatience = 10 * time.Second, time.Minute
+	suspectInterval              = 25 * time.Millisecond
+	deathCheckTimeout            = time.Second
 	// A request that sees this many deaths is refused, whoever else was there.
 	maxDeaths = 3
 )
@@ -40,68 +41,93 @@ func newCrashes() crashes {
 	return crashes{maphash.MakeSeed(), byRequest}
 }
 
+func (k *crashes) fingerprint(tenant string, path, body []byte) uint64 {
+	return maphash.Comparable(k.seed, [...]uint64{maphash.String(k.seed, tenant), maphash.Bytes(k.seed, path), maphash.Bytes(k.seed, body)})
+}
+
 // crashed is the history of one request and its copies.
 type crashed struct {
 	mu        sync.Mutex
 	deaths    int
 	lastDeath time.Time
-	suspicion pool.Suspicion
+	window    pool.Window
 	fatal     bool
-	// latest is the copy that was placed last. They are tried one at a time.
-	latest *pool.Lease
+	// watched is the copy that was placed with the window. The others join it.
+	watched *pool.Lease
 }
 
-func (k *crashes) fingerprint(tenant string, path, body []byte) uint64 {
-	return maphash.Comparable(k.seed, [...]uint64{maphash.String(k.seed, tenant), maphash.Bytes(k.seed, path), maphash.Bytes(k.seed, body)})
+// forget follows an answer, which clears the copies that wait too.
+func (h *crashed) forget() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.deaths, h.fatal, h.watched = 0, false, nil
+}
+
+// windowAfter takes how long a request had run when its worker died.
+func windowAfter(ran time.Duration, awaitedToken bool) pool.Window {
+	const jitter = time.Second
+	if awaitedToken {
+		// How long it queues differs from one worker to the next.
+		return pool.Window{Until: ran + laterPatience, UntilToken: true}
+	}
+	return pool.Window{From: max(0, ran*3/4-jitter), Until: ran*5/4 + jitter}
 }
 
 // placeWithCare holds back a request that may have killed a worker until it can run apart from the others that may have.
 func (c *call) placeWithCare(ctx context.Context, state *retries, interrupt func(pool.Interruption)) (*pool.Lease, error) {
-	state.suspicion = pool.Clear
-	history, _ := c.gateway.crashes.byRequest.Get(c.fingerprint)
-	if history == nil {
+	state.suspicion = pool.Suspicion{}
+	state.history, _ = c.gateway.crashes.byRequest.Get(c.fingerprint)
+	if state.history == nil {
 		return c.place(state, interrupt), nil
 	}
 	c.running.lease.Store(nil)
 	for began := time.Now(); ; {
-		lease, wait, err := c.placeSuspect(history, state, interrupt, time.Since(began) < isolationPatience)
+		lease, wait, err := c.placeSuspect(state, interrupt, time.Since(began))
 		if !wait {
 			return lease, err
 		}
 		select {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
-		case <-time.After(isolationInterval):
+		case <-time.After(suspectInterval):
 		}
 	}
 }
 
-func (c *call) placeSuspect(history *crashed, state *retries, interrupt func(pool.Interruption), patient bool) (lease *pool.Lease, wait bool, err error) {
+func (c *call) placeSuspect(state *retries, interrupt func(pool.Interruption), waited time.Duration) (lease *pool.Lease, wait bool, err error) {
+	history, now := state.history, time.Now()
 	history.mu.Lock()
 	defer history.mu.Unlock()
-	state.suspicion = history.suspicion
-	switch age := time.Since(history.lastDeath); {
-	case age > crashMemory:
-		state.suspicion = pool.Clear
+	switch age := now.Sub(history.lastDeath); {
+	case history.deaths == 0, age > crashMemory:
+		state.suspicion = pool.Suspicion{}
 	case history.fatal:
 		return nil, false, errFatal
-	case !patient:
-		state.suspicion = pool.Weak
-	case age < crashSettleTime, history.latest != nil && history.latest.Suspicion() == pool.Strong:
+	case age < crashSettleTime:
 		return nil, true, nil
+	case history.watched != nil && history.watched.IsWatched(now):
+		state.suspicion = pool.Suspicion{Beside: history.watched}
+	case history.deaths == 1:
+		// A wait this short would not part the windows of long runs.
+		worthWaiting := history.window.UntilToken || history.window.Until < firstPatience
+		state.suspicion = pool.Suspicion{Window: history.window, Insist: worthWaiting && waited < firstPatience}
+	default:
+		state.suspicion = pool.Suspicion{Window: history.window, Insist: waited < laterPatience}
 	}
 	lease = c.place(state, interrupt)
-	if lease != nil {
-		history.latest = lease
-		return lease, false, nil
+	if lease != nil && state.suspicion.Window != (pool.Window{}) {
+		history.watched = lease
 	}
-	return nil, state.suspicion == pool.Strong && c.hasUntried(state), nil
+	return lease, lease == nil && state.suspicion.Insist && c.hasUntried(state), nil
 }
 
-// killedWorker reports whether a failed attempt shows that the request must go to no other worker.
-func (c *call) killedWorker(ctx context.Context, l *leg) bool {
+// noteDeath adds to the call's history if its attempt saw the worker die or
+// freeze. It reports whether the request must then go to no other worker.
+func (c *call) noteDeath(ctx context.Context, l *leg) (fatal bool) {
 	_, froze := errors.AsType[pool.Interruption](l.outcome.Err)
-	if !l.mayHaveDied || !froze && !hasDied(ctx, l.lease.Worker.Server) {
+	// A client may give up on a worker that its request has frozen, and send that again.
+	froze = froze || l.outcome.Err != nil && l.lease.Worker.IsSilentAlone()
+	if l.lease.LastResort || l.deadBefore || !froze && (!l.mayHaveDied || !hasDied(ctx, l.lease.Worker.Server)) {
 		return false
 	}
 	history := new(crashed)
@@ -110,23 +136,17 @@ func (c *call) killedWorker(ctx context.Context, l *leg) bool {
 	}
 	history.mu.Lock()
 	defer history.mu.Unlock()
-	if c.record.Arrived.Add(c.lastAttempt().Began).Before(history.lastDeath) {
+	began, died := c.record.Arrived.Add(c.lastAttempt().Began), c.record.Arrived.Add(l.ended)
+	if began.Before(history.lastDeath) {
 		return history.fatal // a copy has told of this death
 	}
-	if time.Since(history.lastDeath) > crashMemory {
+	if died.Sub(history.lastDeath) > crashMemory {
 		history.deaths = 0
 	}
-	guilt := l.lease.CompareSuspicion()
-	if history.deaths == 0 || guilt >= 0 {
-		history.deaths++
-	}
-	history.lastDeath, history.latest = time.Now(), nil
-	history.fatal = history.deaths >= maxDeaths || history.deaths > 1 && guilt > 0
-	history.suspicion = pool.Weak
-	// A freeze has kept its requests waiting long enough, and most came after it began.
-	if history.deaths > 1 || !froze && !l.lease.Survived() {
-		history.suspicion = pool.Strong
-	}
+	history.deaths++
+	history.fatal = history.deaths >= maxDeaths || history.deaths > 1 && history.watched.Leg(l.lease.Worker).IsOnlySuspect(died)
+	history.lastDeath, history.watched = time.Now(), nil
+	history.window = windowAfter(died.Sub(began), c.request.Stream && l.reader.Outputs == 0)
 	if history.fatal {
 		c.gateway.options.Logger.Error("a request has killed its workers, and is refused from now on", "id", c.record.ID, "worker", l.lease.Worker.URL)
 	}

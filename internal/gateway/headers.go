@@ -80,6 +80,10 @@ func (c *call) replyHeaders(lease *pool.Lease) []byte {
 		return lines
 	}
 	lines = relay.AppendHeader(lines, relay.WorkerIDHeader, lease.Worker.ID)
+	if c.changesState() {
+		// The official clients would otherwise send it again themselves.
+		lines = relay.AppendHeader(lines, "X-Should-Retry", "false")
+	}
 	if !c.gateway.options.DebugHeaders {
 		return lines
 	}

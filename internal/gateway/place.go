@@ -138,7 +138,7 @@ func (c *call) place(state *retries, interrupt func(pool.Interruption)) *pool.Le
 func (c *call) hasUntried(state *retries, besides ...*pool.Worker) bool {
 	models, namedOnly := c.models(state)
 	constraints := c.constraints(state, namedOnly)
-	constraints.Tried, constraints.Suspicion = slices.Concat(state.tried, besides), pool.Clear
+	constraints.Tried, constraints.Suspicion = slices.Concat(state.tried, besides), pool.Suspicion{}
 	return slices.ContainsFunc(models, func(model fleet.Model) bool { return model.Pool.HasUntried(constraints) })
 }
 

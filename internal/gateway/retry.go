@@ -43,7 +43,9 @@ type retries struct {
 	backoff     time.Duration
 	// aliveSince is set once the call has been taken from a frozen worker.
 	aliveSince time.Time
-	suspicion  pool.Suspicion
+	// history is set if the request has been on a worker as it died.
+	history   *crashed
+	suspicion pool.Suspicion
 	// hadWorkers says that some worker looked able to serve the call.
 	hadWorkers bool
 	// lastResort says that the latest attempt's worker did not.
@@ -100,12 +102,15 @@ func (c *call) passesOn(state *retries, l *leg, status int, message string) bool
 	if (status == http.StatusUnauthorized || status == http.StatusForbidden) && worker.Server.Client().Key != "" {
 		l.cause = "it refuses the router's key"
 	}
-	if state.only != nil || l.cause == sglang.TooLong && l.lease.TooLong {
+	switch {
+	case state.only != nil, l.cause == sglang.TooLong && l.lease.Lacking&sglang.FittingLength != 0:
 		return false
-	}
-	if l.cause != "" {
-		worker.Server.Doubt()
-	} else if c.changesState() || !worker.RefusesMoreThanPeers() {
+	case l.cause != "":
+		// Metadata that is fresh, and says that no worker can serve the request, is believed.
+		if !worker.Server.Recheck() && l.lease.Lacking != 0 {
+			return false
+		}
+	case c.changesState(), !worker.RefusesMoreThanPeers():
 		return false
 	}
 	return state.failures+1 < c.gateway.options.Retry.MaxAttempts && c.hasUntried(state, worker)
@@ -115,6 +120,7 @@ func (c *call) passesOn(state *retries, l *leg, status int, message string) bool
 func (c *call) conclude(ctx context.Context, state *retries, l *leg) (ended bool) {
 	outcome := l.outcome
 	failed := outcome.Err != nil || l.wasRefused()
+	fatal := c.noteDeath(ctx, l)
 	switch {
 	case errors.Is(outcome.Err, relay.ErrClientGone):
 		c.abort(outcome.Err)
@@ -125,7 +131,7 @@ func (c *call) conclude(ctx context.Context, state *retries, l *leg) (ended bool
 		c.fail(errAborted)
 	case errors.Is(outcome.Err, memory.ErrFull):
 		c.fail(errOverloaded)
-	case c.killedWorker(ctx, l) && failed:
+	case fatal && failed:
 		c.fail(errFatal)
 	case outcome.Err != nil && outcome.Started:
 		c.fail(errStreamCut)
@@ -156,9 +162,9 @@ func (c *call) retry(ctx context.Context, state *retries, l *leg) bool {
 	}
 	state.failures++
 	switch {
-	case c.changesState() && !l.neverArrived() && l.cause == "":
-		// The official clients would otherwise send it again themselves.
-		c.client.SetHeaders(relay.AppendHeader(c.replyHeaders(c.running.lease.Load()), "X-Should-Retry", "false"))
+	case c.request.Directions.SessionID != "" && c.route.runsModel && !l.neverArrived():
+		// A turn enters its session before the worker's queue has judged it.
+	case c.changesState() && !l.wasTurnedAway():
 	case state.failures < maxAttempts:
 		return true
 	default:

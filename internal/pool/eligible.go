@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -90,7 +91,7 @@ type choice struct {
 // choices returns a prefill only for a pair, which is preferred to a regular worker.
 func (p *Pool) choices(now time.Time, constraints *Constraints) (main choice, prefill *choice) {
 	terms := choice{Constraints: constraints, now: now, waived: p.lackedByAll(constraints)}
-	if !constraints.AliveSince.IsZero() || constraints.Suspicion != Clear {
+	if !constraints.AliveSince.IsZero() || constraints.Suspicion != (Suspicion{}) || len(constraints.Tried) > 0 {
 		picky := terms
 		picky.picky = true
 		main, prefill = p.chooseRoles(picky)
@@ -167,14 +168,30 @@ func (c *choice) suits(w *Worker) bool {
 }
 
 func (c *choice) prefers(w *Worker) bool {
-	return !w.Server.LastLife().Before(c.AliveSince) && (c.Suspicion == Clear || w.Server.suspicion(nil) == Clear)
+	// What one rank has failed, the others of its server are likely to fail too.
+	return !c.hasTriedServer(w) && !w.Server.LastLife().Before(c.AliveSince) && c.Suspicion.prefers(w, c.now)
 }
 
 func (c *choice) admits(w *Worker) bool {
-	return c.suits(w) && w.standing(c.now) == c.standing && !slices.Contains(c.Tried, w) &&
-		(c.Suspicion != Strong || w.Server.suspicion(nil) != Strong)
+	return c.suits(w) && w.standing(c.now) == c.standing && !slices.Contains(c.Tried, w)
 }
 
 func (c *choice) hasUntried() bool { return slices.ContainsFunc(c.group.workers, c.admits) }
 
 func (c *choice) isGood() bool { return c.standing == available && c.hasUntried() }
+
+// hasSeveral reports whether the request could go to more than one available server that it has not tried.
+func (c choice) hasSeveral() bool {
+	var first *Server
+	return c.standing == available && slices.ContainsFunc(c.group.workers, func(w *Worker) bool {
+		if !c.admits(w) || c.hasTriedServer(w) {
+			return false
+		}
+		first = cmp.Or(first, w.Server)
+		return w.Server != first
+	})
+}
+
+func (c *Constraints) hasTriedServer(w *Worker) bool {
+	return slices.ContainsFunc(c.Tried, func(tried *Worker) bool { return tried.Server == w.Server })
+}

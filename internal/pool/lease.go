@@ -22,26 +22,28 @@ type Lease struct {
 	Affinity     record.Affinity
 	// LastResort says that no worker was available.
 	LastResort bool
-	// TooLong says that every worker's reported limit is too small for the request.
-	TooLong bool
+	// Lacking is what the request needs and no worker has, by their metadata.
+	Lacking sglang.Abilities
 	// StreamsUsage says that the worker sends usage without being asked.
 	StreamsUsage bool
 	// BootstrapPort is the one that the worker reports.
 	BootstrapPort int
 
-	placed             *scheduler.Lease
-	interrupt          func(Interruption)
-	sawToken, finished bool
-	survivedAfter      time.Time
+	placed    *scheduler.Lease
+	interrupt func(Interruption)
+	finished  bool
 	// suspect is nil unless the request is under suspicion.
 	suspect *suspect
 	// The worker's counts at placement, and at Finish.
 	breaks, acquittals int
 }
 
-// Includes reports whether the worker is the lease's, or its prefill worker. The lease may be nil.
-func (l *Lease) Includes(worker *Worker) bool {
-	return l != nil && (l.Worker == worker || l.Prefill.Includes(worker))
+// Leg returns the lease or its Prefill, whichever is on this worker, or nil. The lease may be nil.
+func (l *Lease) Leg(worker *Worker) *Lease {
+	if l == nil || l.Worker == worker {
+		return l
+	}
+	return l.Prefill.Leg(worker)
 }
 
 // Shield says that the attempt no longer depends on this worker, and so is not to be interrupted for it.
@@ -58,9 +60,10 @@ func (l *Lease) FirstToken() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l.Worker.scheduler.FirstToken(time.Now(), l.placed)
-	l.sawToken = true
 	delete(l.Worker.prefilling, l.placed)
-	l.changeSuspect(func(s *suspect) { s.strongUntil = time.Time{} })
+	if l.suspect != nil && l.suspect.untilToken {
+		l.closeWindow(time.Now())
+	}
 	if journal := p.options.Journal; journal != nil && !l.finished {
 		journal.FirstToken(l)
 	}
@@ -105,7 +108,7 @@ func (l *Lease) Finish(outcome Outcome) record.Usage {
 		settled.PromptTokens, settled.CachedTokens = usage.PromptTokens, usage.CachedTokens
 		settled.Reported = usage.CacheReported && !outcome.CacheBypassed && worker.hasOneCache()
 	}
-	l.release(now, settled, outcome.MayHaveDied)
+	l.release(now, settled, outcome.MayHaveDied || worker.silence != Heard)
 	if outcome.Chosen && outcome.Result != scheduler.Abandoned {
 		worker.noteReply(outcome.Result == scheduler.Refused)
 	}
@@ -119,7 +122,11 @@ func (l *Lease) release(now time.Time, outcome scheduler.Outcome, broke bool) {
 	delete(worker.leases, l)
 	delete(worker.prefilling, l.placed)
 	worker.Server.open.Add(-1)
-	l.changeSuspect(func(s *suspect) { s.brokeAt, s.ended = now, !broke })
+	if broke {
+		l.closeWindow(now.Add(brokenWindowTime))
+	} else {
+		l.closeWindow(now)
+	}
 	worker.scheduler.Finish(now, l.placed, outcome)
 	if journal := worker.pool.options.Journal; journal != nil {
 		journal.Finished(l, outcome)

@@ -25,21 +25,22 @@ type Mirrored struct {
 // Mirror notes that another router has sent the worker a request. It returns
 // nil if the worker has left. FirstToken and Finish of a nil Mirrored do nothing.
 func (w *Worker) Mirror(request scheduler.Request) *Mirrored {
-	return w.mirror(func(now time.Time) *scheduler.Lease { return w.scheduler.Mirror(now, w.id, request) })
+	return w.mirror(request.Stream, func(now time.Time) *scheduler.Lease { return w.scheduler.Mirror(now, w.id, request) })
 }
 
 // MirrorLoad is Mirror for a request whose prompt is not known.
 func (w *Worker) MirrorLoad(promptTokens, matchedTokens int, stream bool) *Mirrored {
-	return w.mirror(func(now time.Time) *scheduler.Lease {
+	return w.mirror(stream, func(now time.Time) *scheduler.Lease {
 		return w.scheduler.MirrorLoad(now, w.id, promptTokens, matchedTokens, stream)
 	})
 }
 
-func (w *Worker) mirror(place func(time.Time) *scheduler.Lease) *Mirrored {
+func (w *Worker) mirror(stream bool, place func(time.Time) *scheduler.Lease) *Mirrored {
 	w.pool.mu.Lock()
 	defer w.pool.mu.Unlock()
-	if placed := place(time.Now()); placed != nil {
-		w.prefilling[placed] = struct{}{}
+	now := time.Now()
+	if placed := place(now); placed != nil {
+		w.prefilling[placed] = pendingPrefill{now, stream}
 		return &Mirrored{w, placed}
 	}
 	return nil

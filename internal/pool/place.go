@@ -5,7 +5,6 @@ import (
 
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/scheduler"
-	"github.com/warmpath/warmpath/internal/sglang"
 	"github.com/warmpath/warmpath/policies"
 	"github.com/warmpath/warmpath/prefixindex"
 )
@@ -33,12 +32,15 @@ type Request struct {
 
 // Place matches, chooses and reserves in one step, so a burst cannot herd. It
 // chooses among the available workers, or among all if none is, and returns
-// nil if the request has tried every one of those.
+// nil if the request has tried every one of those, or insists on one that is taken.
 func (p *Pool) Place(request Request) *Lease {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
 	main, prefill := p.choices(now, &request.Constraints)
+	if request.Suspicion.Insist && !main.picky && (main.hasSeveral() || prefill != nil && prefill.hasSeveral()) {
+		return nil
+	}
 	if prefill == nil {
 		return p.place(now, main, &request)
 	}
@@ -77,9 +79,8 @@ func (p *Pool) place(now time.Time, among choice, request *Request) *Lease {
 	lease := &Lease{
 		Worker: worker, MatchedTokens: placed.MatchedTokens, Decision: decisions[placed.Reason], Affinity: placed.Affinity,
 		LastResort: among.standing != available, StreamsUsage: worker.info.StreamsUsage, BootstrapPort: worker.info.BootstrapPort,
-		LongestMatch: placed.LongestMatch, TooLong: among.waived&worker.info.Lacks(&request.Needs)&sglang.FittingLength != 0,
+		LongestMatch: placed.LongestMatch, Lacking: worker.info.Lacks(&request.Needs),
 		placed: placed, interrupt: request.Interrupt, breaks: worker.breaks,
-		survivedAfter: now.Add(worker.scheduler.PrefillTime(worker.id, placed.PromptTokens-placed.MatchedTokens) + survivalTime),
 	}
 	if request.Explain {
 		lease.Candidates, lease.Eligible = among.group.scheduler.Explain()
@@ -93,11 +94,11 @@ func (p *Pool) place(now time.Time, among choice, request *Request) *Lease {
 			RoutingKey: request.RoutingKey,
 		})
 	}
-	worker.leases[lease], worker.prefilling[placed] = struct{}{}, struct{}{}
+	worker.leases[lease], worker.prefilling[placed] = struct{}{}, pendingPrefill{now, request.Stream}
 	worker.Server.open.Add(1)
 	worker.Server.demands.Add(1)
-	if request.Suspicion != Clear {
-		lease.holdAsSuspect(request.Suspicion)
+	if window := request.Suspicion.Window; window != (Window{}) {
+		lease.openWindow(now, window)
 	}
 	return lease
 }

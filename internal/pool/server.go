@@ -23,8 +23,9 @@ type Server struct {
 	demands  atomic.Uint64
 	lastLife atomic.Pointer[time.Time]
 
-	mu       sync.Mutex
-	suspects []*suspect
+	mu        sync.Mutex
+	suspects  []*suspect
+	rechecked time.Time
 }
 
 // Doubt asks for the server to be looked at again.
@@ -33,6 +34,21 @@ func (s *Server) Doubt() {
 	case s.Doubts <- struct{}{}:
 	default:
 	}
+}
+
+// recheckInterval keeps one client's requests from having a fleet's metadata read all the time.
+const recheckInterval = 5 * time.Second
+
+// Recheck is Doubt for a refusal. It reports false, and does nothing, if one has lately had that effect.
+func (s *Server) Recheck() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Since(s.rechecked) < recheckInterval {
+		return false
+	}
+	s.rechecked = time.Now()
+	s.Doubt()
+	return true
 }
 
 // Demand says whether the server has requests, and gives a number that grows

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"slices"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/record"
@@ -28,6 +29,9 @@ func (w *Worker) SetSilence(silence Silence) {
 	if silence == w.silence {
 		return
 	}
+	if w.silence == Heard {
+		w.silentSince = time.Now()
+	}
 	w.silence = silence
 	if logger := w.pool.options.Logger; silence == Heard {
 		logger.Info("worker answers again", "worker", w.URL)
@@ -41,13 +45,33 @@ var silenceReasons = map[Silence]string{
 	Frozen: "it is frozen: it sends no output and answers no probe while its peers do, so its requests were moved or ended",
 }
 
+// IsSilentAlone reports whether the worker is silent, and a peer has shown life since it was found so.
+func (w *Worker) IsSilentAlone() bool {
+	w.pool.mu.Lock()
+	defer w.pool.mu.Unlock()
+	return w.silence != Heard &&
+		slices.ContainsFunc(w.pool.groups[w.Role].workers, func(peer *Worker) bool { return peer.Server.LastLife().After(w.silentSince) })
+}
+
+// SlowestPrefillFactor is how many times its expected time a prefill may take.
+const SlowestPrefillFactor = 4
+
+type pendingPrefill struct {
+	placed time.Time
+	stream bool
+}
+
 // LongestPrefill returns the most uncached tokens of any request that has had
 // no token from the worker yet, and the time that they should take.
 func (w *Worker) LongestPrefill() (tokens int, expected time.Duration) {
 	w.pool.mu.Lock()
 	defer w.pool.mu.Unlock()
-	for lease := range w.prefilling {
-		tokens = max(tokens, lease.PromptTokens-lease.MatchedTokens)
+	for lease, pending := range w.prefilling {
+		fresh := lease.PromptTokens - lease.MatchedTokens
+		// Without a stream no token shows that a prefill is over, but life long after it does.
+		if pending.stream || w.Server.LastLife().Sub(pending.placed) < SlowestPrefillFactor*w.scheduler.PrefillTime(w.id, fresh) {
+			tokens = max(tokens, fresh)
+		}
 	}
 	return tokens, w.scheduler.PrefillTime(w.id, tokens)
 }

@@ -1,106 +1,85 @@
 package pool
 
 import (
-	"cmp"
 	"slices"
 	"time"
 )
 
-// A request that was on a worker when it died may have killed it. Such suspects
-// are kept apart, so that a second death shows which of them is the cause.
+// A request that was on a worker when it died may have killed it, and would then
+// kill the next at about the same point of its run. Suspects are placed so that
+// those points do not coincide, and a second death then shows which is the cause.
 
-// Suspicion is how likely a request is to kill its worker.
-type Suspicion uint8
+// A Window is when a request would kill its worker, counted from its placement.
+type Window struct {
+	From, Until time.Duration
+	// UntilToken closes it at the request's first token.
+	UntilToken bool
+}
 
-const (
-	// Clear is for a request that has seen no worker die.
-	Clear Suspicion = iota
-	// Weak prefers a worker that has no other suspect.
-	Weak
-	// Strong takes only a worker that has no other such request. It turns Weak
-	// once the worker has survived the request's start.
-	Strong
-)
+// Suspicion is what placement needs to know of a request that may have killed a worker.
+type Suspicion struct {
+	// Window is zero for any other request. Workers on which it overlaps no other are preferred.
+	Window Window
+	// Insist makes that a rule, while there is more than one worker to wait for.
+	Insist bool
+	// Beside, if set, is a copy of the request, which this one joins so that they can kill only one worker.
+	Beside *Lease
+}
 
-// A worker has survived a request's start at its first token, or when it shows
-// life this long after the prefill should have ended.
-const survivalTime = 2 * time.Second
+// A broken lease's window stays for the other requests that the same death has cut.
+const brokenWindowTime = 2 * time.Second
 
-// A suspect is a lease whose request is under suspicion. Its fields are under the server's lock.
+// A suspect is an open window on a server. Its fields are under the server's lock.
 type suspect struct {
-	// strongUntil is zero once there has been a token, or if the suspicion was weak.
-	strongUntil time.Time
-	// brokeAt is set if the connection failed. The suspect then stays until the
-	// worker shows life, for the other requests that the death has cut to see.
-	brokeAt time.Time
-	ended   bool
+	from, until time.Time
+	untilToken  bool
 }
 
-func (s *suspect) level(lastLife time.Time) Suspicion {
-	switch {
-	case s.ended, !s.brokeAt.IsZero() && lastLife.After(s.brokeAt.Add(survivalTime)):
-		return Clear
-	case lastLife.Before(s.strongUntil):
-		return Strong
-	}
-	return Weak
-}
-
-// suspicion returns the strongest among the server's suspects, but for one.
-func (s *Server) suspicion(except *suspect) (strongest Suspicion) {
+// overlaps reports whether any window but this one is open at some time from from to until.
+func (s *Server) overlaps(from, until time.Time, except *suspect) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	life := s.LastLife()
-	for _, other := range s.suspects {
-		if other != except {
-			strongest = max(strongest, other.level(life))
-		}
-	}
-	return strongest
+	return slices.ContainsFunc(s.suspects, func(other *suspect) bool {
+		return other != except && !other.from.After(until) && other.until.After(from)
+	})
 }
 
-func (l *Lease) holdAsSuspect(suspicion Suspicion) {
-	l.suspect = new(suspect)
-	if suspicion == Strong {
-		l.suspect.strongUntil = l.survivedAfter
+func (s *Suspicion) prefers(w *Worker, now time.Time) bool {
+	if s.Beside != nil {
+		return s.Beside.Leg(w) != nil
 	}
-	l.changeSuspect(func(s *suspect) { l.Worker.Server.suspects = append(l.Worker.Server.suspects, s) })
+	return s.Window == Window{} || !w.Server.overlaps(now.Add(s.Window.From), now.Add(s.Window.Until), nil)
 }
 
-// changeSuspect does nothing for a lease that is under no suspicion.
-func (l *Lease) changeSuspect(change func(*suspect)) {
+func (l *Lease) openWindow(now time.Time, window Window) {
+	l.suspect = &suspect{now.Add(window.From), now.Add(window.Until), window.UntilToken}
+	server := l.Worker.Server
+	server.mu.Lock()
+	defer server.mu.Unlock()
+	server.suspects = append(slices.DeleteFunc(server.suspects, func(s *suspect) bool { return s.until.Before(now) }), l.suspect)
+}
+
+// closeWindow ends the lease's window by then, if it has one.
+func (l *Lease) closeWindow(by time.Time) {
 	if l.suspect == nil {
 		return
 	}
-	server := l.Worker.Server
-	server.mu.Lock()
-	defer server.mu.Unlock()
-	change(l.suspect)
-	life := server.LastLife()
-	server.suspects = slices.DeleteFunc(server.suspects, func(s *suspect) bool { return s.level(life) == Clear })
-}
-
-// Suspicion returns how the lease stands now.
-func (l *Lease) Suspicion() Suspicion {
-	if l.suspect == nil {
-		return Clear
+	l.Worker.Server.mu.Lock()
+	defer l.Worker.Server.mu.Unlock()
+	if by.Before(l.suspect.until) {
+		l.suspect.until = by
 	}
-	server := l.Worker.Server
-	server.mu.Lock()
-	defer server.mu.Unlock()
-	return l.suspect.level(server.LastLife())
 }
 
-// CompareSuspicion is positive if the lease is under more suspicion than any
-// other on its worker, and negative if another is under more.
-func (l *Lease) CompareSuspicion() int {
-	return cmp.Compare(l.Suspicion(), l.Worker.Server.suspicion(l.suspect))
+// IsWatched reports whether the lease's window has yet to close.
+func (l *Lease) IsWatched(now time.Time) bool {
+	l.Worker.Server.mu.Lock()
+	defer l.Worker.Server.mu.Unlock()
+	return l.suspect != nil && l.suspect.until.After(now)
 }
 
-// Survived reports whether the worker is known to have outlived the request's start.
-func (l *Lease) Survived() bool {
-	p := l.Worker.pool
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return l.sawToken || l.Worker.Server.LastLife().After(l.survivedAfter)
+// IsOnlySuspect reports whether the lease's window, and no other on its worker, was open at that time.
+// The lease may be nil.
+func (l *Lease) IsOnlySuspect(at time.Time) bool {
+	return l != nil && l.IsWatched(at) && !l.suspect.from.After(at) && !l.Worker.Server.overlaps(at, at, l.suspect)
 }

@@ -42,12 +42,13 @@ type Worker struct {
 	breaks, acquittals int
 	loadUnreadable     bool
 	silence            Silence
+	silentSince        time.Time
 	// refusing is set while it refuses what its peers serve.
 	refusing *Refusal
 	// leases are those that a freeze interrupts.
 	leases map[*Lease]struct{}
 	// prefilling holds the leases without a token, other routers' included.
-	prefilling map[*scheduler.Lease]struct{}
+	prefilling map[*scheduler.Lease]pendingPrefill
 	indexing
 	reporting
 }
@@ -59,7 +60,7 @@ func newWorker(identity Identity, pool *Pool, placer *scheduler.Scheduler, id sc
 		Identity: identity, pool: pool, scheduler: placer, id: id,
 		info: noInfo, status: record.WorkerPending, reason: "waiting for its first answer",
 		breaker: health.NewBreaker(pool.options.Breaker),
-		leases:  make(map[*Lease]struct{}), prefilling: make(map[*scheduler.Lease]struct{}),
+		leases:  make(map[*Lease]struct{}), prefilling: make(map[*scheduler.Lease]pendingPrefill),
 		reporting: reporting{countedForms: make(map[ReplyForm]bool)},
 	}
 }

@@ -120,3 +120,10 @@ func OwnCause(status int, message string) string {
 func IsNotKept(status int, message string) bool {
 	return status == http.StatusNotFound || strings.Contains(message, "session id") && strings.HasSuffix(message, "does not exist")
 }
+
+// IsFull reports whether a refusal is the engine's for want of room. A proxy's 503 may follow a delivery.
+func IsFull(status int, message string) bool {
+	return status == http.StatusTooManyRequests || message == queueFull
+}
+
+const queueFull = "The request queue is full."

@@ -272,7 +272,7 @@ func (r *ReplyReader) fail(failure field, statusKey string) EventKind {
 // even a prompt that is too long a server_error.
 func statusOf(errorType, message string) int {
 	switch {
-	case errorType == "overloaded_error", message == "The request queue is full.", message == "Request waiting timeout reached.":
+	case errorType == "overloaded_error", message == queueFull, message == "Request waiting timeout reached.":
 		return http.StatusServiceUnavailable
 	case errorType == "rate_limit_error":
 		return http.StatusTooManyRequests
