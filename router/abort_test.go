@@ -118,6 +118,11 @@ func TestATenantAbortsOnlyItsOwnRequests(t *testing.T) {
 	r.awaitLoads(1)
 	equal(t, "the aborts on the worker, which would take x10 for x1", r.aborts(), "[[]]")
 
+	own := r.open(chatPath, named("x10"), "Authorization: Bearer "+apiKey).stream()
+	r.abort("x10", bearer(apiKey)...)
+	own.finish().is(t, http.StatusOK)
+	r.awaitLoads(1)
+
 	equal(t, "the API key finds a tenant's", r.abort("x10", bearer(apiKey)...), true)
 	endsInError(t, blue.finish(), "request_aborted")
 	r.requireBlameless()

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/workertest"
 	"github.com/warmpath/warmpath/router"
@@ -48,7 +49,7 @@ func TestBodiesShareABudget(t *testing.T) {
 func TestABodyThatCouldNeverFitIsNotToldToTryAgain(t *testing.T) {
 	r := newRig(t, 1, router.Options{MaxBytesInFlight: mebibyte})
 	contains(t, "the error", r.open("/generate", bodyOfSize(950_000)).reply().isError(t, http.StatusRequestEntityTooLarge, "payload_too_large"), "--max-bytes-in-flight")
-	r.ask("/generate", bodyOfSize(850_000))
+	r.ask("/generate", bodyOfSize(750_000))
 }
 
 func TestAStreamLetsGoOfItsBody(t *testing.T) {
@@ -70,14 +71,55 @@ func TestBytesCountAsTheyArrive(t *testing.T) {
 func TestNoClientCanTakeTheWholeBudget(t *testing.T) {
 	meanwhile(t)
 	r := newRig(t, 1, router.Options{MaxBytesInFlight: 4 * mebibyte})
+	r.script(func(call *workertest.Call) {
+		if strings.Contains(call.Body, `"text"`) {
+			call.Hang()
+		}
+		call.Answer()
+	})
 	for _, name := range []string{"first", "second"} {
 		eventually(t, "the client's share is full", func() bool {
-			r.dial().send(rawHead(postGenerate, contentLength(100), "X-Client-Id: "+name) + "{")
+			r.dial().send(rawHead(postGenerate, contentLength(12), "X-Client-Id: "+name) + `{"text":"a"}`)
 			return r.post(chatPath, hello.body(), "X-Client-Id", name).status == http.StatusServiceUnavailable
 		})
 		r.ask(chatPath, hello.streamed(), "X-Client-Id", "bystander")
 	}
-	r.operate(http.MethodPost, "/flush_cache", "{}").is(t, http.StatusOK)
+	r.operate(http.MethodPost, "/abort_request", `{"abort_all":true}`).is(t, http.StatusOK)
+}
+
+func TestStalledRequestsMakeWayWhateverTheirNames(t *testing.T) {
+	t.Parallel()
+	for name, begun := range map[string]func(i int) string{
+		"in the body, under many names": func(i int) string {
+			return rawHead(postGenerate, contentLength(9999), fmt.Sprint("X-Client-Id: ", i)) + "{"
+		},
+		"in the body, under no name": func(int) string { return rawHead(postGenerate, contentLength(9999)) + "{" },
+		"in the headers":             func(int) string { return postGenerate + "\r\n" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, gate := newRig(t, 1, router.Options{MaxBytesInFlight: mebibyte}), make(workertest.Gate)
+			r.script(heldAtFirstToken(gate))
+			running := r.open(chatPath, hello.streamed()).stream()
+			for i := range 60 {
+				r.dial().send(begun(i))
+			}
+			r.awaitHeld(0.8*mebibyte, 2*mebibyte)
+			time.Sleep(2 * time.Second)
+			gate.Open()
+			eventually(t, "another request is served", func() bool { return r.post(chatPath, hello.body()).status == http.StatusOK })
+			running.finish().is(t, http.StatusOK)
+		})
+	}
+}
+
+func TestAFloodOfBegunRequestsCannotOverrunTheBudget(t *testing.T) {
+	r := newRig(t, 1, router.Options{MaxBytesInFlight: mebibyte})
+	for range 200 {
+		r.dial().send(postGenerate + "\r\n")
+	}
+	time.Sleep(500 * time.Millisecond) // for all to be read
+	r.awaitHeld(mebibyte, 1.3*mebibyte)
 }
 
 func TestRepliesCountAndNoneIsLostForWantOfRoom(t *testing.T) {

@@ -24,7 +24,7 @@ func TestTenantsShareNoCachedPrefixUnlessTold(t *testing.T) {
 		options.ShareCacheBetweenTenants = share
 		r := newRig(t, 1, options)
 		for _, route := range streamingRoutes {
-			for _, salt := range []string{`"x":1`, `"cache_salt":"s"`, `"cache_salt":null`, `"cache_salt":"s","cache\u005fsalt":""`} {
+			for _, salt := range []string{`"x":1`, `"cache_salt":"s"`, `"cache_salt":null`, `"cache\u005fsalt":""`} {
 				body := with(route.body(prose(500, route.path, salt), false), salt)
 				hits := func(key string) bool {
 					predicted := r.ask(route.path, body, bearer(key)...).matchedTokens() > 400
@@ -100,7 +100,7 @@ func TestTwoTenantsSessionsOfOneNameAreTwo(t *testing.T) {
 func TestATenantsRequestThatCannotBeKeptApartIsRefused(t *testing.T) {
 	meanwhile(t)
 	r := serve(t, tenanted, newWorkers(t, 1, workertest.Options{Info: map[string]any{"version": "0.5.23"}})...)
-	for _, body := range []string{"\ufeff" + hello.body(), with(hello.body(), `"x":NaN`), ""} {
+	for _, body := range []string{"\ufeff" + hello.body(), with(hello.body(), `"x":NaN`), with(hello.body(), `"rid":"a","rid":"b"`), ""} {
 		r.post(chatPath, body, bearer(redKey)...).isError(t, http.StatusBadRequest, "bad_request")
 	}
 	messages := streamingRoutes[3]

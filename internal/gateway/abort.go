@@ -139,8 +139,10 @@ func (g *Gateway) abortRequest(ctx *fasthttp.RequestCtx, local localCall) {
 // abortAtRouter ends the calls that no worker is to be told of,
 // and adds the workers of the others.
 func abortAtRouter(calls []*runningCall, all bool, caller keys.Caller, workers map[string]sglang.Client) (found bool) {
+	// Tenants choose their ids freely, so a caller with a request of its own by that id means no other.
+	hasOwn := slices.ContainsFunc(calls, func(call *runningCall) bool { return call.tenant == caller.Tenant })
 	for _, call := range calls {
-		if caller.Tenant != "" && caller.Tenant != call.tenant {
+		if !all && call.tenant != caller.Tenant && (hasOwn || caller.Tenant != "") {
 			continue
 		}
 		found = true

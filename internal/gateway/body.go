@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// requestBytes is what a request holds besides its buffers: stacks, headers and sockets.
-	requestBytes = 32 << 10
+	// spareBytes lets a few members be added to a body without a copy.
+	spareBytes = 256
 	// A body's buffer grows as its bytes arrive, so a bare header that
 	// declares a huge one costs no more than this.
 	firstBodyBytes = 16 << 10
@@ -65,17 +65,19 @@ func (b *body) read(ctx *fasthttp.RequestCtx, maxBytes int64, deadline time.Time
 	case limit <= 0 || source == nil:
 		return nil
 	}
-	for {
-		if len(b.Room()) == 0 && !b.Grow(nextSize(len(b.Bytes), limit)) {
+	conn := clientOf(ctx)
+	defer conn.noteArrival()
+	grow := func() bool { return b.Grow(nextSize(len(b.Bytes), limit+spareBytes)) }
+	for noted := -progressBytes; ; {
+		if len(b.Bytes)-noted >= progressBytes {
+			noted = len(b.Bytes)
+			conn.noteProgress()
+		}
+		if len(b.Room()) == 0 && !conn.server.takeOrShed(grow) {
 			return errOverloaded
 		}
-		room := b.Room()
-		if len(room) == 0 {
-			// At the limit, only the end of a chunked body may follow.
-			room = make([]byte, 1)
-		}
 		_ = ctx.Conn().SetReadDeadline(time.Now().Add(min(bodyReadTimeout, time.Until(deadline))))
-		n, err := source.Read(room)
+		n, err := source.Read(b.Room())
 		if len(b.Bytes)+n > limit {
 			return tooLarge(maxBytes)
 		}

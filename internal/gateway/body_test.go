@@ -11,6 +11,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"github.com/warmpath/warmpath/internal/memory"
+	"github.com/warmpath/warmpath/internal/relay"
 )
 
 // recordedConn plays back what a client sent, and ignores the reply.
@@ -19,10 +20,11 @@ type recordedConn struct {
 	wire *bytes.Reader
 }
 
-func (c recordedConn) Read(p []byte) (int, error)    { return c.wire.Read(p) }
-func (recordedConn) Write(p []byte) (int, error)     { return len(p), nil }
-func (recordedConn) Close() error                    { return nil }
-func (recordedConn) SetReadDeadline(time.Time) error { return nil }
+func (c recordedConn) Read(p []byte) (int, error)     { return c.wire.Read(p) }
+func (recordedConn) Write(p []byte) (int, error)      { return len(p), nil }
+func (recordedConn) Close() error                     { return nil }
+func (recordedConn) SetReadDeadline(time.Time) error  { return nil }
+func (recordedConn) SetWriteDeadline(time.Time) error { return nil }
 
 func upload(content []byte, chunkBytes int) (wire []byte) {
 	if chunkBytes == 0 {
@@ -51,7 +53,7 @@ func FuzzBody(f *testing.F) {
 		wire := upload(content, int(chunkBytes))
 		wire = wire[:max(0, len(wire)-int(missing))]
 		shared := memory.NewBudget(max(memory.MinBudget, int64(budgetBytes)))
-		limit := max(1, int64(maxBytes))
+		limit, idle := max(1, int64(maxBytes)), &server{started: time.Now()}
 
 		server := fasthttp.Server{StreamRequestBody: true, NoDefaultDate: true, Handler: func(ctx *fasthttp.RequestCtx) {
 			ctx.SetConnectionClose()
@@ -66,12 +68,12 @@ func FuzzBody(f *testing.F) {
 				t.Errorf("read %d bytes of %d, with a limit of %d", len(read.Bytes), len(content), limit)
 			case refusal == nil:
 			case refusal.status == http.StatusRequestEntityTooLarge && fits,
-				refusal.status == http.StatusServiceUnavailable && shared.ClientLimit() >= limit,
+				refusal.status == http.StatusServiceUnavailable && shared.ClientLimit() >= limit+spareBytes,
 				refusal.status == http.StatusBadRequest && missing == 0 && chunkBytes > 8:
 				t.Errorf("a body of %d bytes was refused: %v", len(content), refusal)
 			}
 		}}
-		_ = server.ServeConn(recordedConn{Conn: new(net.TCPConn), wire: bytes.NewReader(wire)})
+		_ = server.ServeConn(&trackedConn{ClientConn: relay.NewClientConn(recordedConn{Conn: new(net.TCPConn), wire: bytes.NewReader(wire)}, nil), server: idle})
 		if used := shared.Used(); used != 0 {
 			t.Errorf("%d bytes of the budget were not returned", used)
 		}

@@ -25,7 +25,7 @@ type call struct {
 	route    *route
 	header   *fasthttp.RequestHeader
 	caller   keys.Caller
-	conn     *relay.ClientConn
+	conn     *trackedConn
 	client   *relay.Writer
 	// received is when the body's last byte came.
 	received time.Time
@@ -92,7 +92,7 @@ func (c *call) clientName() string {
 func (g *Gateway) relay(ctx *fasthttp.RequestCtx, route *route, responseID string) {
 	c := g.newCall(ctx, route, responseID)
 	lastOnConn := c.header.ConnectionClose()
-	c.client = relay.NewWriter(c.conn, c.header.IsHTTP11(), func() bool { return lastOnConn || g.draining.Load() })
+	c.client = relay.NewWriter(c.conn.ClientConn, c.header.IsHTTP11(), func() bool { return lastOnConn || g.draining.Load() })
 	c.client.SetHeaders(c.replyHeaders(nil))
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -142,7 +142,7 @@ func (c *call) receive(ctx *fasthttp.RequestCtx, deadline time.Time) *apiError {
 	if refusal := c.gateway.authorize(c.header, c.caller, keys.Inference); refusal != nil {
 		return refusal
 	}
-	if !c.account.Take(requestBytes) {
+	if !c.gateway.server.takeOrShed(func() bool { return c.account.Take(c.conn.requestBytes) }) {
 		return errOverloaded
 	}
 	if refusal := c.body.read(ctx, c.gateway.options.MaxBodyBytes, deadline); refusal != nil {

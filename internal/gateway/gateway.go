@@ -24,7 +24,6 @@ import (
 	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/relay"
 )
 
 // Options configures a Gateway. It has no defaults; package router fills them in.
@@ -112,7 +111,7 @@ func New(options Options, settings Settings) *Gateway {
 		responses: pool.NewPins(), sessions: pool.NewPins(), running: runningCalls{all: make(map[*runningCall]struct{}), byID: make(map[string][]*runningCall)},
 	}
 	// A larger body could never be served, however often it was sent again.
-	g.options.MaxBodyBytes = min(options.MaxBodyBytes, g.budget.ClientLimit()-2*requestBytes)
+	g.options.MaxBodyBytes = min(options.MaxBodyBytes, g.budget.ClientLimit()-2*secureRequestBytes)
 	g.Configure(settings)
 	g.addLocalRoutes()
 	g.calls, g.endCalls = context.WithCancelCause(context.Background())
@@ -145,6 +144,8 @@ func (g *Gateway) handle(ctx *fasthttp.RequestCtx) {
 		}
 	}()
 	conn := clientOf(ctx)
+	conn.arriving.Close()
+	conn.noteArrival()
 	conn.SetLinger(ctx.Request.Header.ContentLength() > 0 || isChunked(ctx))
 	if g.draining.Load() {
 		ctx.SetConnectionClose()
@@ -177,6 +178,4 @@ func (g *Gateway) logPanic(cause any) {
 	g.options.Logger.Error("a request hit a bug in the router or its policy", "panic", described, "stack", string(debug.Stack()))
 }
 
-func clientOf(ctx *fasthttp.RequestCtx) *relay.ClientConn {
-	return ctx.Conn().(*trackedConn).ClientConn
-}
+func clientOf(ctx *fasthttp.RequestCtx) *trackedConn { return ctx.Conn().(*trackedConn) }

@@ -40,7 +40,10 @@ func (c *call) readTo(ctx context.Context, depth depth) *apiError {
 		return nil
 	}
 	depth, reserved := c.reserveReading(depth)
-	defer func() { c.account.Give(reserved - min(reserved, c.request.HeldBytes())) }()
+	defer func() {
+		c.account.Force(c.request.HeldBytes())
+		c.gateway.budget.Unreserve(reserved)
+	}()
 
 	catalog := c.gateway.options.Fleet.Catalog()
 	models := catalog.Models
@@ -73,7 +76,7 @@ func (c *call) reserveReading(depth depth) (_ depth, bytes int64) {
 		} else {
 			bytes = prompt.ReadingBytesWithoutTokens(c.body.Bytes)
 		}
-		if c.account.Take(bytes) {
+		if c.gateway.budget.Reserve(bytes, readerWait) {
 			return depth, bytes
 		}
 	}

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -13,6 +14,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"github.com/warmpath/warmpath/internal/keys"
+	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/relay"
 )
@@ -23,6 +25,8 @@ const (
 	// Load balancers keep a connection for up to 10 minutes, and must be the first to close it.
 	clientIdleTimeout = 15 * time.Minute
 	maxConnections    = 1 << 20
+
+	plainRequestBytes, secureRequestBytes = 32 << 10, 64 << 10
 
 	acceptRetryDelay = 100 * time.Millisecond
 	// In a shutdown, a connection is closed once it has been idle this long;
@@ -36,23 +40,35 @@ const (
 // but its own accept loop ends when descriptors run out, and its shutdown
 // cannot close a busy connection.
 type server struct {
-	http fasthttp.Server
+	http    fasthttp.Server
+	budget  *memory.Budget
+	started time.Time
 
 	mu       sync.Mutex
 	listener net.Listener
 	stopped  bool
 	conns    map[*trackedConn]struct{}
 	serving  sync.WaitGroup
+	// nextShed counts from started.
+	nextShed time.Duration
+	shedAny  bool
 }
 
 type trackedConn struct {
 	*relay.ClientConn
+	server *server
+	// requestBytes is what a request on it holds besides its buffers: stacks, headers and sockets.
+	requestBytes int64
+	// arriving holds that much until the request's headers say whose it is.
+	arriving memory.Account
+	// progressAt counts from the server's start. It is zero unless a request is arriving.
+	progressAt atomic.Int64
 	// idleSince is nil during a request.
 	idleSince atomic.Pointer[time.Time]
 }
 
 func (s *server) init(g *Gateway) {
-	s.conns = make(map[*trackedConn]struct{})
+	s.conns, s.budget, s.started = make(map[*trackedConn]struct{}), g.budget, g.started
 	s.http = fasthttp.Server{
 		Handler:        g.handle,
 		ErrorHandler:   refuseMalformed,
@@ -81,6 +97,14 @@ func noteState(conn net.Conn, state fasthttp.ConnState) {
 	switch tracked := conn.(*trackedConn); state {
 	case fasthttp.StateActive:
 		tracked.idleSince.Store(nil)
+		tracked.noteProgress()
+		// It is not refused yet, since it may be a probe or the operator's.
+		if !tracked.arriving.Force(tracked.requestBytes) {
+			tracked.server.shed()
+			if tracked.server.budget.IsOverrun() {
+				tracked.Cut()
+			}
+		}
 	case fasthttp.StateIdle:
 		tracked.SetLinger(false)
 		tracked.idleSince.Store(new(time.Now()))
@@ -152,7 +176,7 @@ func (g *Gateway) Serve(listener net.Listener) error {
 		socket, err := listener.Accept()
 		if err == nil {
 			failing = false
-			s.start(relay.NewClientConn(socket, g.settings.Load().TLS))
+			s.start(socket, g.settings.Load().TLS)
 			continue
 		}
 		if !s.unlessStopped(func() {}) {
@@ -178,21 +202,25 @@ func (s *server) unlessStopped(do func()) bool {
 	return !s.stopped
 }
 
-func (s *server) start(client *relay.ClientConn) {
-	conn := &trackedConn{ClientConn: client}
+func (s *server) start(socket net.Conn, secure *tls.Config) {
+	conn := &trackedConn{ClientConn: relay.NewClientConn(socket, secure), server: s, requestBytes: plainRequestBytes, arriving: s.budget.Open(0)}
+	if secure != nil {
+		conn.requestBytes = secureRequestBytes
+	}
 	conn.idleSince.Store(new(time.Now()))
 	started := s.unlessStopped(func() {
 		s.conns[conn] = struct{}{}
 		s.serving.Go(func() {
 			// Its errors are the client's own, and have been answered.
 			_ = s.http.ServeConn(conn)
+			conn.arriving.Close()
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			delete(s.conns, conn)
 		})
 	})
 	if !started {
-		client.Cut()
+		conn.Cut()
 	}
 }
 

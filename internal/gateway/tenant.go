@@ -3,6 +3,7 @@ package gateway
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -42,7 +43,12 @@ func (c *call) isolate(ctx *fasthttp.RequestCtx) *apiError {
 		return nil
 	}
 	naming := prompt.Naming{Salt: c.salts(), Response: c.route.dialect == sglang.Responses, Session: c.route == openSession}
-	edits, err := c.tag.Edits(c.body.Bytes, naming)
+	scratch := c.gateway.budget.Open(c.clientKey)
+	defer scratch.Close()
+	edits, err := c.tag.Edits(c.body.Bytes, naming, scratch.Take)
+	if errors.Is(err, prompt.ErrNoRoom) {
+		return errOverloaded
+	}
 	if err != nil {
 		return &apiError{http.StatusBadRequest, record.FailureBadRequest,
 			fmt.Sprintf("The router marks a tenant's ids and cache in the body, and cannot in this one (%v); send one strict JSON object, uncompressed.", err)}

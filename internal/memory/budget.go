@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"runtime/debug"
 	"sync"
 )
 
@@ -9,8 +8,6 @@ const (
 	// A client may hold this many times what is still free: alone, seven eighths of
 	// the budget. However many fill their shares, a newcomer finds some room.
 	clientFactor = 7
-	// A collection is not worth forcing for less.
-	minGarbageBytes = 16 << 20
 )
 
 // MinBudget is the least in which a few requests fit.
@@ -35,12 +32,18 @@ type Budget struct {
 	// debtor is the one account that may be over the budget, by its debt.
 	debtor *Account
 	debt   int64
-	// garbage is the size of the large buffers let go since the last forced collection.
+	// scratch is the part of used that is reserved for work in progress.
+	scratch int64
+	// garbage is what has been let go since the last forced collection, and not used again.
 	garbage int64
+	// blocks holds the buffers that can be, by the logarithm of their size.
+	blocks [maxPooledShift + 1]sync.Pool
 }
 
 // NewBudget returns a budget of which nothing is used.
-func NewBudget(limit int64) *Budget { return &Budget{limit: limit, byClient: make(map[uint64]int64)} }
+func NewBudget(limit int64) *Budget {
+	return &Budget{limit: limit, byClient: make(map[uint64]int64)}
+}
 
 // ClientLimit returns the most that one client can hold.
 func (b *Budget) ClientLimit() int64 { return b.limit / (clientFactor + 1) * clientFactor }
@@ -50,6 +53,13 @@ func (b *Budget) Used() int64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.used + b.debt
+}
+
+// IsOverrun reports whether what could not be refused has gone a quarter beyond the budget.
+func (b *Budget) IsOverrun() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.used > b.limit+b.limit/4
 }
 
 // An Account is one request's part of a budget. It is safe for concurrent use.
@@ -75,7 +85,7 @@ func (a *Account) Take(bytes int64) bool {
 }
 
 // Give returns bytes that were taken.
-func (a *Account) Give(bytes int64) { a.force(-bytes) }
+func (a *Account) Give(bytes int64) { a.Force(-bytes) }
 
 // Close returns all that is still held.
 func (a *Account) Close() {
@@ -113,10 +123,13 @@ func (a *Account) repay(bytes int64) {
 	}
 }
 
-func (a *Account) force(bytes int64) {
-	a.budget.mu.Lock()
-	defer a.budget.mu.Unlock()
+// Force takes bytes that cannot be refused, and reports whether the budget still has room.
+func (a *Account) Force(bytes int64) bool {
+	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	a.add(bytes)
+	return b.used < b.ClientLimit()
 }
 
 func (a *Account) add(bytes int64) {
@@ -126,25 +139,5 @@ func (a *Account) add(bytes int64) {
 	b.byClient[a.client] += bytes
 	if b.byClient[a.client] == 0 {
 		delete(b.byClient, a.client)
-	}
-}
-
-func (b *Budget) discard(bytes int) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.garbage += int64(bytes)
-}
-
-// makeRoom precedes a large allocation. Left to itself, the collector would let
-// the heap reach twice the budget and then overshoot by that allocation.
-func (b *Budget) makeRoom() {
-	b.mu.Lock()
-	crowded := b.garbage >= minGarbageBytes && b.used+b.garbage > b.limit
-	if crowded {
-		b.garbage = 0
-	}
-	b.mu.Unlock()
-	if crowded {
-		debug.FreeOSMemory()
 	}
 }

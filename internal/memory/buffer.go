@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math/bits"
-	"sync"
 	"time"
 )
 
@@ -12,8 +11,6 @@ const (
 	// SmallBytes is the size up to which a buffer is never refused, so that a
 	// request which has been let in can always move on.
 	SmallBytes = 4 << 10
-	// Buffers of up to 1<<maxPooledShift bytes are reused.
-	maxPooledShift = 22
 
 	growInterval = 20 * time.Millisecond
 )
@@ -21,11 +18,11 @@ const (
 // ErrFull says that the budget cannot make room.
 var ErrFull = errors.New("the memory budget is full")
 
-var blocks [maxPooledShift + 1]sync.Pool
-
 // A Buffer is bytes whose capacity counts against an account until Release.
 type Buffer struct {
 	Account *Account
+	// Floor raises SmallBytes for this buffer.
+	Floor int
 	// Bytes may be resliced from its start, but must not outgrow its capacity.
 	Bytes []byte
 	block *[]byte
@@ -41,13 +38,13 @@ func (b *Buffer) Grow(size int) bool {
 	}
 	shift := bits.Len(uint(size - 1))
 	switch {
-	case size <= SmallBytes:
-		b.Account.force(int64(1<<shift - held))
-		b.moveTo(pooledBlock(shift))
+	case size <= max(SmallBytes, b.Floor):
+		b.Account.Force(int64(1<<shift - held))
+		b.moveTo(b.Account.budget.newBlock(1 << shift))
 	case shift <= maxPooledShift && b.Account.Take(int64(1<<shift-held)):
-		b.moveTo(pooledBlock(shift))
+		b.moveTo(b.Account.budget.newBlock(1 << shift))
 	case b.Account.Take(int64(size - held)):
-		b.moveTo(b.newBlock(size))
+		b.moveTo(b.Account.budget.newBlock(size))
 	default:
 		return false
 	}
@@ -64,7 +61,7 @@ func (b *Buffer) AwaitGrowth(ctx context.Context, size int) error {
 		}
 		if lent {
 			b.borrowed += more
-			b.moveTo(b.newBlock(size))
+			b.moveTo(b.Account.budget.newBlock(size))
 			return nil
 		}
 		select {
@@ -79,7 +76,7 @@ func (b *Buffer) AwaitGrowth(ctx context.Context, size int) error {
 // Shrink gives back what AwaitGrowth took beyond the budget, if the bytes fit without it.
 func (b *Buffer) Shrink() {
 	if size := cap(b.Bytes) - b.borrowed; b.borrowed > 0 && len(b.Bytes) <= size {
-		b.moveTo(b.newBlock(size))
+		b.moveTo(b.Account.budget.newBlock(size))
 		b.repay()
 	}
 }
@@ -92,8 +89,8 @@ func (b *Buffer) Release() {
 	if b.block != nil {
 		b.Account.Give(int64(cap(b.Bytes) - b.borrowed))
 		b.repay()
-		b.recycle()
-		b.Bytes = nil
+		b.Account.budget.recycle(b.block)
+		b.Bytes, b.block = nil, nil
 	}
 }
 
@@ -106,30 +103,6 @@ func (b *Buffer) repay() {
 
 func (b *Buffer) moveTo(block *[]byte) {
 	b.Bytes = append((*block)[:0], b.Bytes...)
-	b.recycle()
+	b.Account.budget.recycle(b.block)
 	b.block = block
-}
-
-func (b *Buffer) newBlock(size int) *[]byte {
-	b.Account.budget.makeRoom()
-	return new(make([]byte, size))
-}
-
-func pooledBlock(shift int) *[]byte {
-	if block, ok := blocks[shift].Get().(*[]byte); ok {
-		return block
-	}
-	return new(make([]byte, 1<<shift))
-}
-
-func (b *Buffer) recycle() {
-	if b.block == nil {
-		return
-	}
-	if size := len(*b.block); size <= 1<<maxPooledShift && bits.OnesCount(uint(size)) == 1 {
-		blocks[bits.TrailingZeros(uint(size))].Put(b.block)
-	} else {
-		b.Account.budget.discard(size)
-	}
-	b.block = nil
 }

@@ -1,10 +1,10 @@
 package prompt
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"unsafe"
 
@@ -39,53 +39,63 @@ type Naming struct {
 }
 
 const (
-	maxTagEdits       = 16
-	maxTaggedBytes    = 4 << 20
-	maxTaggedElements = 1 << 16
+	maxTaggedBytes = 4 << 20
+	maxTaggedNames = 1 << 16
+	// Tagging a list of empty names takes this much for each of its bytes.
+	taggingBytesPerByte = 32
 )
 
-var errTooManyNames = fmt.Errorf("a field of ids is repeated, or is over %d bytes or %d ids", maxTaggedBytes, maxTaggedElements)
+// ErrNoRoom says that reserve has refused.
+var ErrNoRoom = errors.New("no memory")
+
+var errTooManyNames = fmt.Errorf("a field of ids is repeated, or they are over %d bytes or %d ids", maxTaggedBytes, maxTaggedNames)
+
+// A tagger tags the names of one body.
+type tagger struct {
+	tag   Tag
+	names int
+	text  strings.Builder
+	err   error
+}
 
 // Edits returns, in order, the edits that tag every name in a body. It fails on a
-// body that is no JSON object, in which a worker might find names that it has missed.
-func (t Tag) Edits(body []byte, naming Naming) ([]Edit, error) {
+// body that is no JSON object, in which a worker might find names that it has
+// missed. It asks reserve for the memory that each field takes.
+func (t Tag) Edits(body []byte, naming Naming, reserve func(bytes int64) bool) ([]Edit, error) {
 	text := unsafe.String(unsafe.SliceData(body), len(body))
 	var edits []Edit
-	var problem error
-	var named []string
-	var continuesSession bool
+	named, size, tagger := map[string]bool{}, 0, tagger{tag: t}
 	end, separator := strings.IndexByte(text, '{')+1, ""
 	err := pyjson.Members(text, func(key string, at pyjson.Span) {
 		end, separator = at.End, ","
+		if !isName(key, naming) || tagger.err != nil {
+			return
+		}
 		value := text[at.Start:at.End]
-		if !isName(key, naming) {
-			return
+		_, repeated := named[key]
+		named[strings.Clone(key)], size = value != "null", size+len(value)
+		switch {
+		case repeated || size > maxTaggedBytes:
+			tagger.err = errTooManyNames
+		case !reserve(int64(min(taggingBytesPerByte*len(value), 4*maxTaggedBytes))):
+			tagger.err = ErrNoRoom
+		default:
+			edits = append(edits, Edit{at.Start, at.End, tagger.inValue(value)})
 		}
-		if len(edits) == maxTagEdits || len(value) > maxTaggedBytes {
-			problem = errTooManyNames
-			return
-		}
-		// Of a repeated key the last counts, and so does the one that is added after a null.
-		named = slices.DeleteFunc(named, func(name string) bool { return name == key })
-		if value == "null" {
-			return
-		}
-		tagged, err := t.inValue(value)
-		named, edits, problem = append(named, key), append(edits, Edit{at.Start, at.End, tagged}), errors.Join(problem, err)
-		continuesSession = continuesSession || key == "session_params"
 	})
-	if err != nil || problem != nil {
-		return nil, errors.Join(err, problem)
+	if err := cmp.Or(tagger.err, err); err != nil {
+		return nil, err
 	}
+	// Of a null and the member that is added after it, the last counts.
 	for _, member := range []struct {
 		needed      bool
 		key, prefix string
 	}{
 		{naming.Salt, "cache_salt", ""}, {naming.Response, "request_id", responsePrefix}, {naming.Session, "session_id", ""},
 		// A later turn names this one by its rid, and will be tagged.
-		{continuesSession, "rid", ""},
+		{named["session_params"], "rid", ""},
 	} {
-		if !member.needed || slices.Contains(named, member.key) {
+		if !member.needed || named[member.key] {
 			continue
 		}
 		name := member.prefix
@@ -106,42 +116,50 @@ func isName(key string, naming Naming) bool {
 }
 
 // inValue tags a name, or each of a list.
-func (t Tag) inValue(json string) (string, error) {
+func (t *tagger) inValue(json string) string {
+	t.text.Reset()
 	if !isArray(json) {
-		return t.inElement(json)
+		t.inElement(json)
+		return t.text.String()
 	}
-	var elements []string
-	var problem error
+	separator := ""
+	t.text.WriteString("[")
 	err := pyjson.Elements(json, func(element string) {
-		if len(elements) == maxTaggedElements {
-			problem = errTooManyNames
-		}
-		if problem == nil {
-			element, problem = t.inElement(element)
-			elements = append(elements, element)
-		}
+		t.text.WriteString(separator)
+		separator = ","
+		t.inElement(element)
 	})
-	return "[" + strings.Join(elements, ",") + "]", errors.Join(err, problem)
+	t.err = cmp.Or(t.err, err)
+	t.text.WriteString("]")
+	return t.text.String()
 }
 
 // inElement tags a string, or the names in a session's parameters. The worker refuses any other value.
-func (t Tag) inElement(json string) (string, error) {
-	if isString(json) {
-		return `"` + t.Add(json[1:]), nil
-	}
+func (t *tagger) inElement(json string) {
 	if !isObject(json) {
-		return json, nil
+		t.inName(json)
+		return
 	}
-	var tagged strings.Builder
-	copied, names := 0, 0
+	copied := 0
 	err := pyjson.Members(json, func(key string, at pyjson.Span) {
-		if (key == "id" || key == "rid") && isString(json[at.Start:]) && names < maxTagEdits {
-			tagged.WriteString(json[copied:at.Start] + `"` + t.Add(json[at.Start+1:at.End]))
-			copied, names = at.End, names+1
+		if key == "id" || key == "rid" {
+			t.text.WriteString(json[copied:at.Start])
+			t.inName(json[at.Start:at.End])
+			copied = at.End
 		}
 	})
-	if names == maxTagEdits {
-		return "", errTooManyNames
+	t.err = cmp.Or(t.err, err)
+	t.text.WriteString(json[copied:])
+}
+
+func (t *tagger) inName(json string) {
+	t.names++
+	switch {
+	case t.names > maxTaggedNames:
+		t.err = errTooManyNames
+	case isString(json):
+		t.text.WriteString(`"` + t.tag.Add(json[1:]))
+	default:
+		t.text.WriteString(json)
 	}
-	return tagged.String() + json[copied:], err
 }

@@ -12,7 +12,7 @@ import (
 const testTag Tag = "wp0123456789"
 
 func tagged(body []byte, naming Naming) ([]byte, error) {
-	edits, err := testTag.Edits(body, naming)
+	edits, err := testTag.Edits(body, naming, func(int64) bool { return true })
 	body = bytes.Clone(body)
 	for _, edit := range slices.Backward(edits) {
 		body = slices.Replace(body, edit.Start, edit.End, []byte(edit.Text)...)
@@ -21,10 +21,10 @@ func tagged(body []byte, naming Naming) ([]byte, error) {
 }
 
 var taggedBodies = map[string]string{
-	`{}`:                                                        `{"cache_salt":"T"}`,
-	` { "rid" : "a" , "x":1.0 } `:                               ` { "rid" : "Ta" , "x":1.0,"cache_salt":"T" } `,
-	`{"rid":["a",1],"cache_salt":[""]}`:                         `{"rid":["Ta",1],"cache_salt":["T"]}`,
-	`{"cache_salt":"a","cache_salt":null}`:                      `{"cache_salt":"Ta","cache_salt":null,"cache_salt":"T"}`,
+	`{}`:                                `{"cache_salt":"T"}`,
+	` { "rid" : "a" , "x":1.0 } `:       ` { "rid" : "Ta" , "x":1.0,"cache_salt":"T" } `,
+	`{"rid":["a",1],"cache_salt":[""]}`: `{"rid":["Ta",1],"cache_salt":["T"]}`,
+	`{"cache_salt":null}`:               `{"cache_salt":null,"cache_salt":"T"}`,
 	`{"cache\u005fsalt":"a\"","text":{"rid":"a"}}`:              `{"cache\u005fsalt":"Ta\"","text":{"rid":"a"}}`,
 	`{"previous_response_id":"resp_1","cache_salt":"s"}`:        `{"previous_response_id":"resp_T1","cache_salt":"Ts"}`,
 	`{"rid":"b","session_params":{"id":"s","rid":"a","n":"x"}}`: `{"rid":"Tb","session_params":{"id":"Ts","rid":"Ta","n":"x"},"cache_salt":"T"}`,
@@ -41,10 +41,10 @@ func TestEveryNameIsTaggedAndNothingElseChanges(t *testing.T) {
 
 func TestTaggingIsBounded(t *testing.T) {
 	for _, body := range []string{
-		`{` + strings.Repeat(`"rid":"a",`, maxTagEdits+1) + `"a":1}`,
-		`{"rid":[` + strings.Repeat(`"",`, maxTaggedElements) + `""]}`,
+		`{"rid":null,"r\u0069d":"a"}`,
+		`{"rid":[` + strings.Repeat(`"",`, maxTaggedNames) + `""]}`,
 		`{"rid":"` + strings.Repeat("a", maxTaggedBytes) + `"}`,
-		`{"session_params":{` + strings.Repeat(`"id":"",`, maxTagEdits+1) + `"a":1}}`,
+		`{"session_params":{` + strings.Repeat(`"id":"",`, maxTaggedNames+1) + `"a":1}}`,
 	} {
 		if _, err := tagged([]byte(body), Naming{}); err == nil {
 			t.Errorf("%.40s was taken", body)

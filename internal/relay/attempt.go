@@ -21,6 +21,8 @@ const (
 	// and a broken one can be retried. A larger one is passed through, as is one
 	// for which the budget has no room.
 	maxHeldReplyBytes = 16 << 20
+	// One this small is held whatever the budget. The client's socket takes it at once.
+	alwaysHeldReplyBytes = 32 << 10
 	// A full queue is reported just after a stream's opening events, so those
 	// wait this long for the event that follows them.
 	openingPatience = 250 * time.Millisecond
@@ -136,7 +138,7 @@ func (a *Attempt) Release() {
 // holdReply reads as much of a reply as it may hold.
 func (a *Attempt) holdReply(ctx context.Context) Outcome {
 	reply, held := a.reply, &a.held
-	held.Account = a.Account
+	held.Account, held.Floor = a.Account, alwaysHeldReplyBytes
 	for !reply.ended && len(held.Bytes) < maxHeldReplyBytes {
 		if err := a.makeRoom(ctx); err != nil {
 			return Outcome{Err: err}
@@ -175,7 +177,7 @@ func (a *Attempt) makeRoom(ctx context.Context) error {
 		return held.AwaitGrowth(ctx, size)
 	}
 	if !held.Grow(size) {
-		held.Grow(memory.SmallBytes)
+		held.Grow(alwaysHeldReplyBytes)
 	}
 	return nil
 }
