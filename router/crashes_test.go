@@ -118,6 +118,22 @@ func TestARequestThatFreezesWorkersIsKnownThoughItsClientGivesUp(t *testing.T) {
 	equal(t, "calls on the workers", len(r.calls()), 2)
 }
 
+func TestARequestThatOnlyStallsWorkersIsServedOnceTheyGoOn(t *testing.T) {
+	t.Parallel()
+	r, thaws := newRig(t, 3, router.Options{Probe: rareProbes}), make(chan workertest.Gate, 3)
+	for _, worker := range r.workers {
+		worker.Script(func(call *workertest.Call) {
+			worker.Script(nil) // what it compiles now, it keeps
+			thaws <- worker.Freeze()
+			call.Hang()
+		})
+	}
+	r.post(chatPath, hello.body()).isError(t, http.StatusUnprocessableEntity, "request_kills_workers")
+	r.script(nil)
+	receive(t, thaws).Open()
+	eventually(t, "it is served", func() bool { return r.post(chatPath, hello.body()).status == http.StatusOK })
+}
+
 func TestWorkersThatWereDeadBehindTheirProxiesAreNotTheRequestsDoing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 4, inOrder(router.Options{}))

@@ -83,6 +83,18 @@ func TestALongPrefillIsNotTakenForAFreeze(t *testing.T) {
 	equal(t, "calls on each worker", fmt.Sprint(r.shares()), "[2 0]")
 }
 
+func TestAFirstPrefillOnACPUIsNotTakenForAFreeze(t *testing.T) {
+	t.Parallel()
+	workers := newWorkers(t, 2, workertest.Options{Info: map[string]any{"device": "cpu"}})
+	r, gate := serve(t, inOrder(router.Options{Probe: rareProbes}), workers...), make(workertest.Gate)
+	workers[0].Override(workertest.Silence, "/health")
+	workers[0].Script(heldInPrefill(gate))
+	pending := r.start(chatPath, newChat(prose(1000)).body())
+	time.Sleep(8 * time.Second)
+	gate.Open()
+	equal(t, "its worker", r.servedBy(receive(t, pending).is(t, http.StatusOK)), workers[0])
+}
+
 func TestALongAnswerWithoutAStreamIsNotTakenForAFreeze(t *testing.T) {
 	t.Parallel()
 	for name, probe := range map[string]http.HandlerFunc{

@@ -74,13 +74,11 @@ func (m *member) listen(now time.Time) {
 func (m *monitor) followSilence(ctx context.Context, now time.Time, member *member, lives map[peerGroup]time.Time) {
 	l, workers := &member.liveness, member.currentWorkers()
 	if !l.isProbed() {
-		var tokens int
-		var expected time.Duration
+		var longest time.Duration
 		for _, worker := range workers {
-			ownTokens, ownTime := worker.LongestPrefill()
-			tokens, expected = max(tokens, ownTokens), max(expected, ownTime)
+			longest = max(longest, worker.LongestPrefill())
 		}
-		l.beginProbing(now, tokens, expected)
+		l.beginProbing(now, longest)
 	}
 	if !l.probing.Load() {
 		// However late it comes, an answer shows that the worker is not frozen.

@@ -7,10 +7,6 @@ import (
 	"github.com/warmpath/warmpath/internal/pool"
 )
 
-// A prefill may take this long for each token, whatever the worker's pace: one
-// measured on short prompts understates a long one, or it has not been measured.
-const slowestPrefillPerToken = time.Millisecond
-
 // silenceLimits follow the probes' timeout and threshold. The figures are for their defaults.
 type silenceLimits struct {
 	// quiet is how long a worker that owes output goes unprobed: 2 s.
@@ -51,8 +47,7 @@ func (s *silence) isProbed() bool { return !s.silentAt.IsZero() }
 
 // beginProbing takes the longest prefill that is pending. One that comes later
 // explains nothing, since a working engine answers the probe before it starts another.
-func (s *silence) beginProbing(now time.Time, tokens int, expected time.Duration) {
-	longest := max(pool.SlowestPrefillFactor*expected, time.Duration(tokens)*slowestPrefillPerToken)
+func (s *silence) beginProbing(now time.Time, longest time.Duration) {
 	s.silentAt, s.frozenAt = now.Add(s.limits.answer+longest/pool.SlowestPrefillFactor), now.Add(longest)
 }
 

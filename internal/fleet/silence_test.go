@@ -23,7 +23,7 @@ func playSilence(tokens int, span time.Duration, peerLives func(at time.Duration
 			peerLife = now
 		}
 		if s.wantsProbe(now) && !s.isProbed() {
-			s.beginProbing(now, tokens, time.Duration(tokens)*55*time.Microsecond)
+			s.beginProbing(now, time.Duration(tokens)*time.Millisecond)
 		}
 		interrupt := s.advance(now, func() time.Time { return peerLife })
 		if avoided == 0 && s.level != pool.Heard {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"hash/maphash"
+	"slices"
 	"sync"
 	"time"
 
@@ -52,6 +53,8 @@ type crashed struct {
 	lastDeath time.Time
 	window    pool.Window
 	fatal     bool
+	// stalls are those of the deaths that were freezes.
+	stalls []*pool.Stall
 	// watched is the copy that was placed with the window. The others join it.
 	watched *pool.Lease
 }
@@ -60,7 +63,16 @@ type crashed struct {
 func (h *crashed) forget() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.deaths, h.fatal, h.watched = 0, false, nil
+	h.clear()
+}
+
+func (h *crashed) clear() { h.deaths, h.fatal, h.watched, h.stalls = 0, false, nil, nil }
+
+// review needs the lock. It clears a history that is old, or that blames a worker which was only slow.
+func (h *crashed) review(now time.Time) {
+	if now.Sub(h.lastDeath) > crashMemory || slices.ContainsFunc(h.stalls, (*pool.Stall).HasPassed) {
+		h.clear()
+	}
 }
 
 // windowAfter takes how long a request had run when its worker died.
@@ -98,12 +110,13 @@ func (c *call) placeSuspect(state *retries, interrupt func(pool.Interruption), w
 	history, now := state.history, time.Now()
 	history.mu.Lock()
 	defer history.mu.Unlock()
-	switch age := now.Sub(history.lastDeath); {
-	case history.deaths == 0, age > crashMemory:
+	history.review(now)
+	switch {
+	case history.deaths == 0:
 		state.suspicion = pool.Suspicion{}
 	case history.fatal:
 		return nil, false, errFatal
-	case age < crashSettleTime:
+	case now.Sub(history.lastDeath) < crashSettleTime:
 		return nil, true, nil
 	case history.watched != nil && history.watched.IsWatched(now):
 		state.suspicion = pool.Suspicion{Beside: history.watched}
@@ -140,10 +153,11 @@ func (c *call) noteDeath(ctx context.Context, l *leg) (fatal bool) {
 	if began.Before(history.lastDeath) {
 		return history.fatal // a copy has told of this death
 	}
-	if died.Sub(history.lastDeath) > crashMemory {
-		history.deaths = 0
-	}
+	history.review(died)
 	history.deaths++
+	if stall := l.lease.Worker.Server.Stall(); stall != nil {
+		history.stalls = append(history.stalls, stall)
+	}
 	history.fatal = history.deaths >= maxDeaths || history.deaths > 1 && history.watched.Leg(l.lease.Worker).IsOnlySuspect(died)
 	history.lastDeath, history.watched = time.Now(), nil
 	history.window = windowAfter(died.Sub(began), c.request.Stream && l.reader.Outputs == 0)

@@ -22,6 +22,7 @@ type Server struct {
 	open     atomic.Int64
 	demands  atomic.Uint64
 	lastLife atomic.Pointer[time.Time]
+	stall    atomic.Pointer[Stall]
 
 	mu        sync.Mutex
 	suspects  []*suspect
@@ -56,7 +57,12 @@ func (s *Server) Recheck() bool {
 func (s *Server) Demand() (busy bool, demands uint64) { return s.open.Load() > 0, s.demands.Load() }
 
 // NoteLife says that the engine has produced output or passed a probe.
-func (s *Server) NoteLife(now time.Time) { s.lastLife.Store(&now) }
+func (s *Server) NoteLife(now time.Time) {
+	s.lastLife.Store(&now)
+	if stall := s.Stall(); stall != nil {
+		stall.passed.Store(true)
+	}
+}
 
 // LastLife returns the time of the latest NoteLife, or zero.
 func (s *Server) LastLife() time.Time {

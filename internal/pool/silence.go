@@ -2,6 +2,7 @@ package pool
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/record"
@@ -31,6 +32,9 @@ func (w *Worker) SetSilence(silence Silence) {
 	}
 	if w.silence == Heard {
 		w.silentSince = time.Now()
+		w.Server.stall.CompareAndSwap(nil, new(Stall))
+	} else if silence == Heard {
+		w.Server.stall.Store(nil)
 	}
 	w.silence = silence
 	if logger := w.pool.options.Logger; silence == Heard {
@@ -45,6 +49,15 @@ var silenceReasons = map[Silence]string{
 	Frozen: "it is frozen: it sends no output and answers no probe while its peers do, so its requests were moved or ended",
 }
 
+// A Stall is one silence of a server.
+type Stall struct{ passed atomic.Bool }
+
+// HasPassed reports whether the engine went on by itself, as after compiling a kernel. One that died did not.
+func (s *Stall) HasPassed() bool { return s.passed.Load() }
+
+// Stall returns nil unless the server is silent.
+func (s *Server) Stall() *Stall { return s.stall.Load() }
+
 // IsSilentAlone reports whether the worker is silent, and a peer has shown life since it was found so.
 func (w *Worker) IsSilentAlone() bool {
 	w.pool.mu.Lock()
@@ -53,27 +66,36 @@ func (w *Worker) IsSilentAlone() bool {
 		slices.ContainsFunc(w.pool.groups[w.Role].workers, func(peer *Worker) bool { return peer.Server.LastLife().After(w.silentSince) })
 }
 
-// SlowestPrefillFactor is how many times its expected time a prefill may take.
-const SlowestPrefillFactor = 4
+const (
+	// SlowestPrefillFactor is how many times its expected time a prefill may take.
+	SlowestPrefillFactor = 4
+	// It may also take this long for each token, since a pace that was measured
+	// on short prompts understates a long one, and at first none has been.
+	slowestPerToken, slowestPerTokenOnCPU = time.Millisecond, 50 * time.Millisecond
+)
 
 type pendingPrefill struct {
 	placed time.Time
 	stream bool
 }
 
-// LongestPrefill returns the most uncached tokens of any request that has had
-// no token from the worker yet, and the time that they should take.
-func (w *Worker) LongestPrefill() (tokens int, expected time.Duration) {
+// LongestPrefill returns the most time that any request may need which has had no token from the worker yet.
+func (w *Worker) LongestPrefill() (longest time.Duration) {
 	w.pool.mu.Lock()
 	defer w.pool.mu.Unlock()
+	perToken := slowestPerToken
+	if w.info.OnCPU {
+		perToken = slowestPerTokenOnCPU
+	}
 	for lease, pending := range w.prefilling {
 		fresh := lease.PromptTokens - lease.MatchedTokens
+		paced := SlowestPrefillFactor * w.scheduler.PrefillTime(w.id, fresh)
 		// Without a stream no token shows that a prefill is over, but life long after it does.
-		if pending.stream || w.Server.LastLife().Sub(pending.placed) < SlowestPrefillFactor*w.scheduler.PrefillTime(w.id, fresh) {
-			tokens = max(tokens, fresh)
+		if pending.stream || w.Server.LastLife().Sub(pending.placed) < paced {
+			longest = max(longest, paced, time.Duration(fresh)*perToken)
 		}
 	}
-	return tokens, w.scheduler.PrefillTime(w.id, tokens)
+	return longest
 }
 
 // AskForLife has a few of the role's available workers probed if they are quiet,

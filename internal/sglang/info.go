@@ -62,6 +62,8 @@ type Info struct {
 	GivesCacheDetails bool
 	// OmitsSomeHits says that /v1/messages, and streams on /v1/responses, show no hit whatever its flags.
 	OmitsSomeHits bool
+	// OnCPU says that it has no accelerator.
+	OnCPU bool
 	// HasMetrics says that it was started with --enable-metrics.
 	HasMetrics bool
 	// StreamsUsage says that streams carry usage unless the client declines it.
@@ -144,6 +146,7 @@ func (c Client) Describe(ctx context.Context) (*Info, error) {
 	}
 	info.randomSeed = rawJSON(server.Get("random_seed"))
 	info.GivesCacheDetails, info.HasMetrics = givesCacheDetails(info.Version, info.Architecture), server.GetBool("enable_metrics")
+	info.OnCPU = text(server, "device") == "cpu"
 	info.OmitsSomeHits = isBefore(info.Version, 0, 5, 14)
 	info.modelPath, info.weightVersion = text(model, "model_path"), rawJSON(model.Get("weight_version"))
 	c.describeLoad(ctx, info)
