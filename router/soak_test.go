@@ -3,9 +3,7 @@ package router_test
 import (
 	"context"
 	"flag"
-	"fmt"
-	"math/rand/v2"
-	"net/http"
+	"io"
 	"runtime"
 	"slices"
 	"strings"
@@ -23,15 +21,15 @@ import (
 var soakRequests = flag.Int("soak", 3000, "the least number of requests that TestSoak sends")
 
 const (
-	soakClients = 32
 	// Memory and goroutines are measured after each lap, with the router at rest.
 	soakLapRequests = 10_000
 	// Ten bytes a request would pass this in a full run.
 	soakHeapSlack = 768 << 10
 	// Diagnosis keeps this much of each recent request. A short run's first lap leaves it room for more.
 	keptRequestBytes = 700
-	// An answer repeats the request's marker this often.
-	soakTokens = 3
+	soakBudgetBytes  = 24 << 20
+	// With this timeout, a worker is found frozen after about 2 s.
+	soakProbeTimeout = 500 * time.Millisecond
 )
 
 // A soak is a fleet of two models, one on regular workers and one on pairs.
@@ -39,14 +37,34 @@ const (
 // take more requests to fill than a run has.
 type soak struct {
 	*rig
-	byRole map[string][]*workertest.Worker
-	// inFlight holds the numbers of the requests that have not ended.
-	inFlight sync.Map
+	models                []*soakModel
+	logValve, accessValve valve
+	// fatalMarks holds the marks of this lap's fatal requests.
+	fatalMarks sync.Map
 
-	sent, whole, streamed, cancelled, cut atomic.Int64
+	sent, whole, streamed, cancelled, cut, bare400s atomic.Int64
 	// These must stay zero.
-	failed, misdelivered     atomic.Int64
-	killed, frozen, replaced atomic.Int64
+	failed, misdelivered atomic.Int64
+
+	killed, frozen, replaced, paused, fatal, fatalDeaths                atomic.Int64
+	slowReads, backedUp, stalledUploads, refusedUploads, servedUnlogged atomic.Int64
+}
+
+// A soakModel has clients of its own, so that its faults meet traffic while the other model is paused.
+type soakModel struct {
+	name    string
+	routes  []route
+	clients int
+	byRole  map[string][]*soakWorker
+	// faults come in this order, and rounds counts those so far.
+	faults []*fault
+	rounds int
+	// fault is the one that the requests in flight may have met. It is nil between laps.
+	fault atomic.Pointer[fault]
+	// inFlight maps the mark of each request that has not ended to its soakRequest.
+	inFlight sync.Map
+	// bare400s counts those that clients have seen during this fault.
+	bare400s atomic.Int64
 }
 
 func TestSoak(t *testing.T) {
@@ -60,212 +78,170 @@ func TestSoak(t *testing.T) {
 		s.lap(int64(*soakRequests * lap / laps))
 		left := s.rest()
 		awaitGoroutines(t, goroutines)
-		lacks(t, "the log", s.log.String(), "level=ERROR")
-		if !t.Failed() {
-			s.log.reset()
-		}
+		s.checkLog()
 		// A probe may be under way during any one reading.
 		heaps = append(heaps, min(liveHeapBytes(), liveHeapBytes(), liveHeapBytes()))
 		t.Logf("lap %d: %d requests, load %d, %d goroutines (%d at the start), heap %d KiB", lap, s.sent.Load(), s.load(), left, goroutines, heaps[lap-1]>>10)
 	}
-	t.Logf("%d requests in %v: %d whole, %d streamed, %d cancelled by their clients, %d cut after their first event; %.0f retries",
-		s.sent.Load(), time.Since(began).Round(time.Second), s.whole.Load(), s.streamed.Load(), s.cancelled.Load(), s.cut.Load(), s.metric("retries_total"))
-	t.Logf("workers: %d killed, %d frozen, %d removed and added", s.killed.Load(), s.frozen.Load(), s.replaced.Load())
-	t.Logf("failures before the first event: %d; replies given to the wrong client: %d", s.failed.Load(), s.misdelivered.Load())
+	s.report(time.Since(began))
 	slack := soakHeapSlack + keptRequestBytes*max(0, insight.KeptRequests-*soakRequests/laps)
 	if growth := heaps[len(heaps)-1] - heaps[0]; growth > slack {
 		t.Errorf("the heap grew by %d KiB after the first lap", growth>>10)
 	}
-	if s.metric("retries_total") == 0 || s.cancelled.Load() == 0 {
-		t.Error("no request met a fault, or none was cancelled")
+	// The workers' faults and the blocked logs have each checked that they had their effect.
+	for what, count := range map[string]int64{
+		"was retried": int64(s.metric("retries_total")), "was cancelled": s.cancelled.Load(),
+		"had a reply that filled its socket": s.backedUp.Load(), "was refused for its client's stalled uploads": s.refusedUploads.Load(),
+	} {
+		if count == 0 {
+			t.Errorf("no request %s", what)
+		}
 	}
 }
 
+func (s *soak) report(took time.Duration) {
+	var refusals int64
+	for _, m := range s.models {
+		for _, workers := range m.byRole {
+			for _, w := range workers {
+				refusals += w.refused.Load()
+			}
+		}
+	}
+	s.t.Logf("%d requests in %v: %d whole, %d streamed, %d cancelled by their clients, %d cut after their first event, %d given a bare 400, %d fatal; %.0f retries",
+		s.sent.Load(), took.Round(time.Second), s.whole.Load(), s.streamed.Load(), s.cancelled.Load(), s.cut.Load(), s.bare400s.Load(), s.fatal.Load(), s.metric("retries_total"))
+	s.t.Logf("workers: %d killed, %d killed by fatal requests, %d frozen, %d removed and added, %d paused; %d refusals",
+		s.killed.Load(), s.fatalDeaths.Load(), s.frozen.Load(), s.replaced.Load(), s.paused.Load(), refusals)
+	s.t.Logf("clients: %d slow readers, %d stalled uploads of which %d were refused; %d requests served while the logs were blocked",
+		s.slowReads.Load(), s.stalledUploads.Load(), s.refusedUploads.Load(), s.servedUnlogged.Load())
+	s.t.Logf("failures before the first event: %d; replies given to the wrong client: %d", s.failed.Load(), s.misdelivered.Load())
+}
+
 func newSoak(t *testing.T) *soak {
-	start := func(count int, model string, ranks int, script func(*workertest.Call)) []*workertest.Worker {
-		workers := newWorkers(t, count, workertest.Options{Model: model, Ranks: ranks, CapacityTokens: 8 << 10})
-		for _, worker := range workers {
-			worker.Script(script)
-		}
-		return workers
-	}
-	answer := func(call *workertest.Call) {
-		for range soakTokens {
-			time.Sleep(rand.N(2 * time.Millisecond))
-			call.Say(marker.FindString(call.Body))
-		}
-		call.End()
-	}
-	link := new(workertest.Link)
-	s := &soak{byRole: map[string][]*workertest.Worker{
-		"regular": start(4, "plain", 2, answer), "prefill": start(2, "split", 1, link.Prefill), "decode": start(2, "split", 1, link.Decode(answer)),
-	}}
+	s := new(soak)
+	plain := &soakModel{name: "plain", routes: streamingRoutes[:4], clients: 20}
+	split := &soakModel{name: "split", routes: pairRoutes, clients: 12}
+	s.models = []*soakModel{plain, split}
+	dealFaults(plain, split)
+
+	// The log's buffer is the rig's, so the first lines wait until there is one.
+	s.logValve.shut.Lock()
 	s.rig = launch(t, router.Options{
 		RouteToRanks: true, StickySessions: true, TokenizerCacheBytes: 64 << 10,
-		Admission: router.AdmissionOptions{MaxOpen: soakClients - 4},
-		Probe:     health.ProbeOptions{Interval: 100 * time.Millisecond, Timeout: 500 * time.Millisecond, FailureThreshold: 2},
+		Keys:         router.Keys{API: apiKey, Tenants: map[string]string{redKey: "red", blueKey: "blue", hogKey: "hog"}},
+		MaxBodyBytes: 2 * uploadBytes, MaxBytesInFlight: soakBudgetBytes,
+		Admission: router.AdmissionOptions{MaxOpen: plain.clients + split.clients - 4},
+		Probe:     health.ProbeOptions{Interval: 100 * time.Millisecond, Timeout: soakProbeTimeout, FailureThreshold: 2},
+		Breaker:   health.BreakerOptions{Pause: 100 * time.Millisecond},
+		Logger:    debugLogger(&s.logValve), AccessLog: &s.accessValve,
 	})
-	for role, workers := range s.byRole {
-		for _, worker := range workers {
-			s.workers = append(s.workers, worker)
-			s.addWorker(worker, `"worker_type":"`+role+`"`)
-		}
-	}
-	s.await(s.workers, "healthy")
+	s.logValve.to, s.accessValve.to, s.log.busy = &s.log, io.Discard, s.router.LogIsBusy
+	s.logValve.shut.Unlock()
+
+	// Each role has a worker left when a fatal request has killed two.
+	link := new(workertest.Link)
+	plain.byRole = map[string][]*soakWorker{"regular": s.startWorkers(plain, "regular", 4, 2, nil)}
+	split.byRole = map[string][]*soakWorker{"prefill": s.startWorkers(split, "prefill", 3, 1, link), "decode": s.startWorkers(split, "decode", 3, 1, link)}
 	s.awaitTokenizers()
 	return s
 }
 
-// lap runs clients until that many requests have been sent, and each role has had each fault.
+// lap runs clients until that many requests have been sent, and each model has had some faults.
 func (s *soak) lap(until int64) {
 	ctx, stop := context.WithCancel(s.t.Context())
 	var clients, faults sync.WaitGroup
-	for range soakClients {
+	repeat := func(act func()) {
 		clients.Go(func() {
 			for ctx.Err() == nil && !s.t.Failed() {
-				s.request()
+				act()
 			}
 		})
 	}
-	for role, workers := range s.byRole {
-		faults.Go(func() {
-			kinds := []func(role string, victims []*workertest.Worker){s.kill, s.freeze, s.replace}
-			for round, first := 0, rand.IntN(len(kinds)); (round < len(kinds) || s.sent.Load() < until) && !s.t.Failed(); round++ {
-				// At least one worker in each role is left alone.
-				rand.Shuffle(len(workers), func(i, j int) { workers[i], workers[j] = workers[j], workers[i] })
-				victims := workers[:1+rand.IntN(len(workers)-1)]
-				kinds[(first+round)%len(kinds)](role, victims)
-				s.await(victims, "healthy")
-				s.awaitEarlierRequests()
-				s.forgetCalls()
-			}
-		})
+	for _, m := range s.models {
+		for range m.clients {
+			repeat(func() { s.request(m) })
+		}
+		faults.Go(func() { s.runFaults(m, until) })
 	}
+	// These take turns: a few clients that each fill their share of the budget rightly leave too little for the rest.
+	repeat(func() {
+		s.stallUploads()
+		s.readSlowly()
+		// They cost as much as some hundreds of other requests.
+		next := s.sent.Load() + 300
+		s.until("other requests have had their turn", func() bool { return s.sent.Load() >= next || ctx.Err() != nil })
+	})
+	faults.Go(s.blockLogs)
 	faults.Wait()
 	stop()
 	clients.Wait()
 }
 
-func (s *soak) kill(_ string, victims []*workertest.Worker) {
-	for _, worker := range victims {
-		worker.Kill()
-		s.killed.Add(1)
-	}
-	s.await(victims, "unhealthy")
-	for _, worker := range victims {
-		worker.Restart()
-	}
+// until is eventually, but gives up once the test has failed and the clients have stopped.
+func (s *soak) until(what string, holds func() bool) {
+	s.t.Helper()
+	eventually(s.t, what, func() bool { return s.t.Failed() || holds() })
 }
 
-func (s *soak) freeze(_ string, victims []*workertest.Worker) {
-	for _, worker := range victims {
-		defer worker.Freeze().Open()
-		s.frozen.Add(1)
-	}
-	s.await(victims, "unhealthy")
+func (s *soak) served() int64 { return s.whole.Load() + s.streamed.Load() }
+
+// A valve blocks each write while it is shut, as a pipe does that nobody reads.
+type valve struct {
+	to      io.Writer
+	shut    sync.RWMutex
+	writing atomic.Int64
 }
 
-// replace adds the workers again while they drain, or once they have gone.
-func (s *soak) replace(role string, victims []*workertest.Worker) {
-	for _, worker := range victims {
-		s.removeWorker(worker)
-		s.replaced.Add(1)
-	}
-	if rand.IntN(2) == 0 {
-		s.await(victims, "gone")
-	}
-	for _, worker := range victims {
-		s.addWorker(worker, `"worker_type":"`+role+`"`)
-	}
+func (v *valve) Write(lines []byte) (int, error) {
+	v.writing.Add(1)
+	defer v.writing.Add(-1)
+	v.shut.RLock()
+	defer v.shut.RUnlock()
+	return v.to.Write(lines)
 }
 
-// await waits until all ranks of the workers have this status, or are "gone".
-func (s *soak) await(workers []*workertest.Worker, status string) {
-	var lagging []workerView
-	defer func() {
-		if len(lagging) > 0 {
-			s.t.Logf("still %+v", lagging)
-		}
-	}()
-	eventually(s.t, "the workers are "+status, func() bool {
-		lagging = slices.DeleteFunc(s.fleet().Workers, func(view workerView) bool {
-			url, _, _ := strings.Cut(view.URL, "@")
-			return view.Status == status || !slices.ContainsFunc(workers, func(worker *workertest.Worker) bool { return worker.URL == url })
-		})
-		return len(lagging) == 0
+// blockLogs ends before a log's queue is full, since a dropped line could be an error.
+func (s *soak) blockLogs() {
+	const leastRequests, mostRequests, duration = 200, 4000, 4 * time.Second
+	for _, v := range []*valve{&s.logValve, &s.accessValve} {
+		v.shut.Lock()
+		defer v.shut.Unlock()
+	}
+	s.until("both logs are blocked", func() bool { return s.logValve.writing.Load() > 0 && s.accessValve.writing.Load() > 0 })
+	before, began := s.served(), time.Now()
+	s.until("requests are served while the logs are blocked", func() bool {
+		served := s.served() - before
+		return served >= mostRequests || served >= leastRequests && time.Since(began) > duration
 	})
+	s.servedUnlogged.Add(s.served() - before)
 }
 
-// awaitEarlierRequests lets a request meet one fault of each role at most. One
-// that met a new fault on each of its five attempts would rightly get an error.
-func (s *soak) awaitEarlierRequests() {
-	sent := s.sent.Load()
-	eventually(s.t, "the requests that met the fault have ended", func() bool {
-		for number := range s.inFlight.Range {
-			if number.(int64) <= sent {
-				return false
-			}
+// checkLog wants one error for each fatal request, and no other.
+func (s *soak) checkLog() {
+	equal(s.t, "lines dropped", s.metric("log_lines_dropped_total"), 0)
+	for line := range strings.Lines(s.log.String()) {
+		if !strings.Contains(line, "level=ERROR") {
+			continue
 		}
-		return true
-	})
-}
-
-func (s *soak) request() {
-	number := s.sent.Add(1)
-	s.inFlight.Store(number, nil)
-	defer s.inFlight.Delete(number)
-	mark, stream := fmt.Sprintf("(mark %d)", number), rand.IntN(2) == 0
-	model, route := "plain", streamingRoutes[rand.IntN(4)]
-	if rand.IntN(3) == 0 {
-		model, route = "split", pairRoutes[rand.IntN(len(pairRoutes))]
-	}
-	body := with(route.body(prose(200, rand.IntN(100))+mark+prose(rand.IntN(200), mark), stream), `"model":"`+model+`"`)
-	headers := []string{"X-Request-Id", mark, "X-Client-Id", fmt.Sprint(rand.IntN(8))}
-	if rand.IntN(4) == 0 {
-		headers = append(headers, routingKeyHeader, fmt.Sprint(rand.IntN(32)))
-	}
-	ctx := s.t.Context()
-	if rand.IntN(8) == 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, rand.N(20*time.Millisecond))
-		defer cancel()
-	}
-	got := s.fetch(ctx, http.MethodPost, s.url+route.path, body, headers...)
-
-	marks := marker.FindAllString(got.body, -1)
-	// Each event of /generate repeats those before it, and so does the last.
-	want := soakTokens
-	if stream && route.path == "/generate" {
-		want += soakTokens * (soakTokens + 1) / 2
-	}
-	complain := func(count *atomic.Int64) {
-		count.Add(1)
-		s.t.Errorf("%s on %s of %s got status %d, error %v and body %q", mark, route.path, model, got.status, got.err, got.body)
-		for line := range strings.Lines(s.log.String()) {
-			if strings.Contains(line, mark) {
-				s.t.Log(strings.TrimSpace(line))
-			}
+		if _, fatal := s.fatalMarks.LoadAndDelete(marker.FindString(line)); !fatal || !strings.Contains(line, "a request has killed its workers") {
+			s.t.Errorf("the log holds %s", line)
 		}
 	}
-	switch complete := got.status == http.StatusOK && got.err == nil && len(marks) == want && !strings.Contains(got.body, `"error"`); {
-	case slices.ContainsFunc(marks, func(found string) bool { return found != mark }), got.header != nil && got.header.Get("X-Request-Id") != mark:
-		complain(&s.misdelivered)
-	case complete && stream:
-		s.streamed.Add(1)
-	case complete:
-		s.whole.Add(1)
-	case got.err != nil && ctx.Err() != nil:
-		s.cancelled.Add(1)
-	case stream && len(marks) <= want && strings.Contains(got.body, "stream_cut") && strings.Count(got.body, "data: ") > 1:
-		s.cut.Add(1)
-	default:
-		complain(&s.failed)
+	for mark := range s.fatalMarks.Range {
+		s.t.Errorf("the log does not report the fatal request %s", mark)
+	}
+	if !s.t.Failed() {
+		s.log.reset()
 	}
 }
 
 // rest waits until nothing is held or open, and returns the number of goroutines.
 func (s *soak) rest() (goroutines int) {
-	s.await(s.workers, "healthy")
+	for _, m := range s.models {
+		for _, workers := range m.byRole {
+			s.await(workers, "healthy")
+		}
+	}
 	eventually(s.t, "all loads are 0, and only the load polls' connections are left", func() bool {
 		return s.load() == 0 && s.metric("queued_requests")+s.metric("in_flight_bytes") == 0 &&
 			!slices.ContainsFunc(s.workers, func(worker *workertest.Worker) bool { return worker.Connections() > 1 })
