@@ -134,7 +134,7 @@ func (s *soak) readSlowly() {
 			defer r.begin()()
 			// A connection that has been read quickly has a buffer in which the reply may fit.
 			client := &http.Client{Timeout: s.client.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
-			response, err := client.Do(newRequest(s.t.Context(), http.MethodPost, s.url+r.route.path, r.body(), r.headers...)) //nolint:bodyclose // readReply does
+			response, err := client.Do(newRequest(s.t.Context(), http.MethodPost, s.url+r.route.path, r.body(), r.headers...))
 			time.Sleep(stallTime)
 			if !stream && s.metric("in_flight_bytes") >= largeReplyBytes {
 				s.backedUp.Add(1)

@@ -263,5 +263,4 @@ func (s *soak) refuseWithBare400(workers []*soakWorker) {
 			s.t.Errorf("clients have seen %d bare 400s from a %s worker, want at most %d", now, victim.role, most)
 		}
 	}
-	s.t.Logf("clients saw %d bare 400s from a %s worker", m.bare400s.Load(), victim.role)
 }

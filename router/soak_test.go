@@ -76,6 +76,10 @@ func TestSoak(t *testing.T) {
 	var heaps []int
 	for lap := 1; lap <= laps && !t.Failed(); lap++ {
 		s.lap(int64(*soakRequests * lap / laps))
+		// A short run has slack for all that diagnosis keeps.
+		if (lap == 1 || lap == laps) && *soakRequests/laps >= insight.KeptRequests {
+			s.runCalmly()
+		}
 		left := s.rest()
 		awaitGoroutines(t, goroutines)
 		s.checkLog()
@@ -174,6 +178,20 @@ func (s *soak) lap(until int64) {
 	faults.Go(s.blockLogs)
 	faults.Wait()
 	stop()
+	clients.Wait()
+}
+
+// runCalmly makes two readings of the heap comparable. Without it they differ by up to
+// 1 MiB, with the caches that were last emptied and the model whose requests diagnosis has kept.
+func (s *soak) runCalmly() {
+	var clients sync.WaitGroup
+	for range 16 {
+		clients.Go(func() {
+			for i := 0; i < insight.KeptRequests/16 && !s.t.Failed(); i++ {
+				s.request(s.models[i%len(s.models)])
+			}
+		})
+	}
 	clients.Wait()
 }
 
