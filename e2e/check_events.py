@@ -10,14 +10,12 @@ from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
-import httpx
-
 import scenarios
 from predictions import Reply, ask, await_batch, await_source, describe, entries, indexes, new_chat, wait_for
 from relay import Relay
+from scenarios import Finding
 from servers import (
     Router,
-    SetupError,
     Worker,
     events_flags,
     flush,
@@ -33,9 +31,6 @@ POOL_TOKENS = 2048
 EVICTION_CHATS, EVICTION_REQUESTS = 10, 40
 MOST_WRONG_AFTER_LOSS = 3
 OTHER_TEMPLATE = "{% for message in messages %}[{{ message['role'] }}] {{ message['content'] }}{% endfor %}[assistant]"
-
-# What was checked, whether it held, and what was seen.
-Finding = tuple[str, bool, str]
 
 
 @dataclass
@@ -237,14 +232,6 @@ SCENARIOS = {
 }
 
 
-def findings(name: str, fleet: Fleet) -> Iterator[Finding]:
-    """Workers are slow to start, so a scenario that gets stuck does not stop the others."""
-    try:
-        yield from SCENARIOS[name](fleet)
-    except (SetupError, httpx.HTTPError) as error:
-        yield f"{name} runs to its end", False, str(error)
-
-
 def check(names: Sequence[str]) -> bool:
     first, replay, second = free_ports(3)
     flags = ["--enable-cache-report", "--max-total-tokens", str(POOL_TOKENS)]
@@ -253,8 +240,9 @@ def check(names: Sequence[str]) -> bool:
         [*flags, "--page-size", "16", *events_flags(first, replay)],
         [*flags, *events_flags(second)],
     ) as workers:
+        fleet = Fleet(workers, [first, second], replay)
         return scenarios.report(
-            finding for name in names for finding in findings(name, Fleet(workers, [first, second], replay))
+            finding for name in names for finding in scenarios.to_its_end(name, SCENARIOS[name](fleet))
         )
 
 

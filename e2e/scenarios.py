@@ -2,12 +2,25 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import httpx
 
 from servers import SetupError, unwind_on_signals
 
+# What was checked, whether it held, and what was seen.
+Finding = tuple[str, bool, str]
 
-def report(findings: Iterable[tuple[str, bool, str]]) -> bool:
+
+def to_its_end(name: str, findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Workers are slow to start, so a scenario that gets stuck does not stop the others."""
+    try:
+        yield from findings
+    except (SetupError, httpx.HTTPError) as error:
+        yield f"{name} runs to its end", False, str(error)
+
+
+def report(findings: Iterable[Finding]) -> bool:
     """Prints each finding as it comes, and returns whether all held."""
     all_held = True
     for what, held, seen in findings:

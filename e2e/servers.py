@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import httpx
 
@@ -58,9 +59,13 @@ class Process:
         raise SetupError(f"{self.name} exited with {self.popen.returncode}; see {self.log}")
 
 
+def log_of(name: str) -> Path:
+    return WORK / f"{name}.log"
+
+
 @contextmanager
 def spawn(name: str, command: Sequence[str], env: dict[str, str]) -> Iterator[Process]:
-    log = WORK / f"{name}.log"
+    log = log_of(name)
     with log.open("wb") as output:
         popen = subprocess.Popen(
             command,
@@ -111,6 +116,8 @@ class Worker:
     def __init__(self, name: str, port: int, flags: Sequence[str]) -> None:
         self.name, self.port, self.flags = name, port, flags
         self.url = f"http://127.0.0.1:{port}"
+        # It leads a process group, which holds the scheduler too.
+        self.pid = 0
         self._running = ExitStack()
 
     def launch(self) -> Process:
@@ -127,7 +134,9 @@ class Worker:
             # Otherwise torch listens on every interface.
             "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{rendezvous}/store",
         }
-        return self._running.enter_context(spawn(self.name, [sys.executable, *command, *self.flags], env))
+        process = self._running.enter_context(spawn(self.name, [sys.executable, *command, *self.flags], env))
+        self.pid = process.popen.pid
+        return process
 
     def kill(self) -> None:
         self._running.close()
@@ -191,6 +200,22 @@ def flush(worker_urls: Sequence[str]) -> None:
 class Router:
     url: str
     metrics_url: str
+    log: Path
+
+    def worker(self, url: str) -> dict[str, Any]:
+        """Return what GET /workers says of one."""
+        workers: list[dict[str, Any]] = http.get(f"{self.url}/workers").raise_for_status().json()["workers"]
+        return next(worker for worker in workers if worker["url"] == url)
+
+    def metric(self, name: str, **labels: object) -> int:
+        """Sum the family's series that have these labels."""
+        wanted = [f'{label}="{value}"' for label, value in labels.items()]
+        lines = http.get(self.metrics_url).raise_for_status().text.splitlines()
+        family = (line for line in lines if line.startswith((f"sgl_router_{name}{{", f"sgl_router_{name} ")))
+        return sum(int(float(line.split()[-1])) for line in family if all(label in line for label in wanted))
+
+    def logged(self, *phrases: str) -> list[str]:
+        return [line for line in self.log.read_text().splitlines() if all(phrase in line for phrase in phrases)]
 
     def counters(self, requests: int) -> Counter[str]:
         """Sum each family over its labels, once that many requests are counted.
@@ -214,7 +239,7 @@ class Router:
 def start_router(name: str, worker_urls: Sequence[str], *more_flags: str) -> Iterator[Router]:
     """Run a router that is told nothing but its workers and any more flags, once it has their tokenizer."""
     port, metrics_port = free_ports(2)
-    router = Router(f"http://127.0.0.1:{port}", f"http://127.0.0.1:{metrics_port}/metrics")
+    router = Router(f"http://127.0.0.1:{port}", f"http://127.0.0.1:{metrics_port}/metrics", log_of(name))
     flags = f"""
         --host 127.0.0.1 --port {port} --prometheus-host 127.0.0.1 --prometheus-port {metrics_port}
         --debug-headers --worker-urls
