@@ -1,6 +1,6 @@
 """Runs other projects' tools through warmpath, unchanged, and its operator's routes against real workers.
 
-Exits with 1 if any check misses.
+Every stream is full of keep-alives. Exits with 1 if any check misses.
 """
 
 import argparse
@@ -8,12 +8,16 @@ import json
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 
 import httpx
 
 from check import Table
 from operations import check_operations
+from relay import Relay
 from servers import HERE, MODEL, WORK, Router, SetupError, spawn, start_router, start_workers, unwind_on_signals
 
 TOOLS = WORK.parent / "tools"
@@ -21,6 +25,10 @@ RESULTS = WORK / "tools"
 TOOL_TIMEOUT_SECS = 600
 REQUESTS = 6
 OUTPUT_TOKENS = 8
+# Short enough to pass before a worker's first event, and between two tokens.
+KEEP_ALIVE_SECS = 0.002
+# Two empty lines, as a chunk of their own.
+KEEP_ALIVE = b"\r\n2\r\n\n\n"
 
 
 def run(table: Table, router: Router, name: str, command: list[str], *, requests: int | None = None) -> bool:
@@ -86,6 +94,44 @@ def check_program(table: Table, router: Router) -> None:
     table.equal("the stream's pieces make up its text", results["stream_is_whole"], True)
 
 
+def check_client(table: Table, router: Router, route: str) -> None:
+    table.section(f"{'Anthropic' if route == 'messages' else 'OpenAI'}'s client, streamed {route}")
+    python = str(TOOLS / "anthropic/bin/python") if route == "messages" else sys.executable
+    if not run(table, router, route, [python, str(HERE / "official_clients.py"), router.url, MODEL, route]):
+        return
+    results = json.loads((WORK / f"{route}.log").read_text().splitlines()[-1])
+    pieces = results["pieces"]
+    table.equal("the stream's pieces make up its text", len(pieces) > 1 and "".join(pieces) == results["whole"], True)
+
+
+def check_keep_alives(table: Table, router: Router, check: Callable[[Table, Router], None]) -> None:
+    """Run a check through a relay that shows what its tool had to skip."""
+    port = httpx.URL(router.url).port
+    assert port
+    with Relay(port) as relay:
+        check(table, replace(router, url=f"http://127.0.0.2:{port}"))
+    replies = [reply for connection in relay.received for reply in connection.split(b"HTTP/1.1 ")]
+    streams = [reply for reply in replies if b"text/event-stream" in reply]
+    before = sum(stream[: stream.find(b"data:")].count(KEEP_ALIVE) for stream in streams)
+    between = sum(stream[stream.find(b"data:") : stream.rfind(b"data:")].count(KEEP_ALIVE) for stream in streams)
+    table.row("keep-alives before a first event", before, "some", passed=before > 0)
+    table.row("keep-alives between events", between, "some", passed=between > 0)
+
+
+def check_all(table: Table, workers: Sequence[str]) -> None:
+    streamers: list[Callable[[Table, Router], None]] = [
+        check_aiperf,
+        *(partial(check_load_tool, backend=backend) for backend in ("sglang", "sglang-oai-chat")),
+        *(partial(check_client, route=route) for route in ("chat", "responses", "messages")),
+        check_program,
+    ]
+    with start_router("tools-keep-alive", workers, "--sse-keepalive-secs", str(KEEP_ALIVE_SECS)) as router:
+        for check in streamers:
+            check_keep_alives(table, router, check)
+    with start_router("tools", workers) as router:
+        check_operations(table, router, workers)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="e2e/tools", description=__doc__)
     parser.add_argument(
@@ -104,15 +150,8 @@ def main() -> int:
     if not given:
         print("Starting two SGLang workers on the CPU; this takes about a minute", flush=True)
     try:
-        with (
-            nullcontext(given) if given else start_workers("--enable-metrics") as workers,
-            start_router("tools", workers) as router,
-        ):
-            check_aiperf(table, router)
-            for backend in ("sglang", "sglang-oai-chat"):
-                check_load_tool(table, router, backend)
-            check_program(table, router)
-            check_operations(table, router, workers)
+        with nullcontext(given) if given else start_workers("--enable-metrics") as workers:
+            check_all(table, workers)
     except (SetupError, subprocess.TimeoutExpired) as error:
         sys.exit(f"e2e/tools: {error}")
     except (httpx.RequestError, httpx.HTTPStatusError) as error:

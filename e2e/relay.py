@@ -1,4 +1,4 @@
-"""Passes TCP connections from another loopback address to 127.0.0.1, so that a check can cut them."""
+"""Passes TCP connections from another loopback address to 127.0.0.1, so that a check can cut or read them."""
 
 import socket
 import threading
@@ -11,6 +11,8 @@ class Relay:
 
     def __init__(self, port: int, host: str = "127.0.0.2") -> None:
         self._address = (host, port)
+        # What the target has sent on each connection.
+        self.received: list[bytearray] = []
         self._lock = threading.Lock()
         self._sockets: list[socket.socket] = []
         self._threads: list[threading.Thread] = []
@@ -54,14 +56,16 @@ class Relay:
                         far.close()
                         continue
                     self._sockets += [near, far]
-                    for ends in (near, far), (far, near):
+                    self.received.append(bytearray())
+                    for ends in (near, far, bytearray()), (far, near, self.received[-1]):
                         self._threads.append(threading.Thread(target=_copy, args=ends))
                         self._threads[-1].start()
 
 
-def _copy(source: socket.socket, sink: socket.socket) -> None:
+def _copy(source: socket.socket, sink: socket.socket, copy: bytearray) -> None:
     with suppress(OSError):
         while data := source.recv(65536):
+            copy += data
             sink.sendall(data)
     with suppress(OSError):
         sink.shutdown(socket.SHUT_RDWR)
