@@ -62,7 +62,7 @@ def describe(replies: Sequence[Reply]) -> str:
 
 
 def indexes(router: Router) -> list[dict[str, Any]]:
-    return [worker["index"] for worker in http.get(f"{router.url}/workers").raise_for_status().json()["workers"]]
+    return [worker["index"] for worker in router.state()["workers"]]
 
 
 def wait_for(what: str, done: Callable[[], bool], timeout_secs: float = 60) -> None:

@@ -201,10 +201,15 @@ class Router:
     url: str
     metrics_url: str
     log: Path
+    admin_key: str = ""
+
+    def state(self) -> Any:
+        """Return what GET /workers says."""
+        headers = {"Authorization": f"Bearer {self.admin_key}"} if self.admin_key else {}
+        return http.get(f"{self.url}/workers", headers=headers).raise_for_status().json()
 
     def worker(self, url: str) -> dict[str, Any]:
-        """Return what GET /workers says of one."""
-        workers: list[dict[str, Any]] = http.get(f"{self.url}/workers").raise_for_status().json()["workers"]
+        workers: list[dict[str, Any]] = self.state()["workers"]
         return next(worker for worker in workers if worker["url"] == url)
 
     def metric(self, name: str, **labels: object) -> int:
@@ -236,17 +241,19 @@ class Router:
 
 
 @contextmanager
-def start_router(name: str, worker_urls: Sequence[str], *more_flags: str) -> Iterator[Router]:
+def start_router(name: str, worker_urls: Sequence[str], *more_flags: str, admin_key: str = "") -> Iterator[Router]:
     """Run a router that is told nothing but its workers and any more flags, once it has their tokenizer."""
     port, metrics_port = free_ports(2)
-    router = Router(f"http://127.0.0.1:{port}", f"http://127.0.0.1:{metrics_port}/metrics", log_of(name))
+    router = Router(f"http://127.0.0.1:{port}", f"http://127.0.0.1:{metrics_port}/metrics", log_of(name), admin_key)
     flags = f"""
         --host 127.0.0.1 --port {port} --prometheus-host 127.0.0.1 --prometheus-port {metrics_port}
         --debug-headers --worker-urls
     """.split()
+    if admin_key:
+        flags = ["--admin-api-key", admin_key, *flags]
 
     def routes_on_tokens() -> bool:
-        state = http.get(f"{router.url}/workers").raise_for_status().json()
+        state = router.state()
         healthy = sum(worker["is_healthy"] for worker in state["workers"])
         return healthy == len(worker_urls) and state["tokenizer"]["status"] == "ready"
 
