@@ -8,7 +8,7 @@ import scenarios
 import stalls
 import tenants
 from scenarios import Finding
-from servers import Worker, events_flags, free_ports, restart, run_each
+from servers import WORKER_ADMIN_KEY, Worker, events_flags, free_ports, restart, run_each
 
 Scenario = Callable[[Sequence[Worker]], Iterator[Finding]]
 
@@ -31,7 +31,7 @@ def worker_flags() -> list[str]:
     reports = ["--enable-cache-report", "--enable-response-store", *events_flags(*free_ports(2))]
     # A CPU without bfloat16 takes minutes over a long prompt in that type. The prompt is one step, as on a large GPU.
     sizes = "--dtype float32 --max-total-tokens 16384 --chunked-prefill-size 8192 --mem-fraction-static 0.5"
-    return [*reports, *sizes.split()]
+    return [*reports, *sizes.split(), "--admin-api-key", WORKER_ADMIN_KEY]
 
 
 def passes(chosen: Sequence[Scenario], workers: Sequence[Worker]) -> bool:

@@ -12,7 +12,7 @@ from generations import generate_body
 from predictions import entries, wait_for
 from routes import Json, events
 from scenarios import Finding
-from servers import MODEL, Router, Worker, http, start_router
+from servers import AS_WORKER_ADMIN, MODEL, Router, Worker, http, start_router
 
 CONTEXT_TOKENS = 256
 PEER_FLAGS = ["--enable-return-hidden-states"]
@@ -110,7 +110,7 @@ def kept_full(url: str) -> Iterator[None]:
         finally:
             done.set()
             while wait(occupants, timeout=0.5).not_done:
-                http.post(f"{url}/abort_request", json={"abort_all": True})
+                http.post(f"{url}/abort_request", json={"abort_all": True}, headers=AS_WORKER_ADMIN)
 
 
 def full_queue(workers: Sequence[Worker]) -> Iterator[Finding]:

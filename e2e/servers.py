@@ -21,6 +21,9 @@ import httpx
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 POOL_TOKENS = 4096
 CALL_TIMEOUT_SECS = 600
+# A worker pauses only if it has an admin key, and then asks for it to flush and abort too.
+WORKER_ADMIN_KEY = "key-of-the-trainer"
+AS_WORKER_ADMIN = {"Authorization": f"Bearer {WORKER_ADMIN_KEY}"}
 
 HERE = Path(__file__).resolve().parent
 WORK = HERE.parent / ".cache" / "e2e"
@@ -192,7 +195,7 @@ def pool_tokens(worker_url: str) -> int:
 def flush(worker_urls: Sequence[str]) -> None:
     for url in worker_urls:
         # A worker flushes only when idle; the timeout lets it wait for that.
-        if not http.post(f"{url}/flush_cache?timeout=60").is_success:
+        if not http.post(f"{url}/flush_cache?timeout=60", headers=AS_WORKER_ADMIN).is_success:
             raise SetupError(f"{url} is too busy to flush its cache; stop its other clients")
 
 

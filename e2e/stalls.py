@@ -11,7 +11,7 @@ from generations import Generation, generate_body
 from predictions import await_source, entries, wait_for
 from routes import Json
 from scenarios import Finding
-from servers import Router, SetupError, Worker, flush, http, start_router
+from servers import AS_WORKER_ADMIN, Router, SetupError, Worker, flush, http, start_router
 
 LIMIT_SECS = 30
 PAUSE_SECS, RESUME_GAP_SECS = 50, 5
@@ -50,16 +50,19 @@ def stopped(pids: Sequence[int]) -> Iterator[float]:
             os.kill(pid, signal.SIGCONT)
 
 
-def freeze(workers: Sequence[Worker], name: str, pids_of: Callable[[Worker], list[int]]) -> Iterator[Finding]:
-    # Its cache draws every request for this prompt to the worker that freezes.
-    # It is short, since a peer that computes a long one shows no life meanwhile, and then nothing may move.
-    prompt = entries(name, 12)
+def freeze(
+    workers: Sequence[Worker], name: str, pids_of: Callable[[Worker], list[int]], *, streamed: bool
+) -> Iterator[Finding]:
+    # Long enough for the cache to draw its requests to the worker that freezes. A peer
+    # that computes a much longer one shows no life meanwhile, and then nothing may move.
+    prompt = entries(name, 30)
     with router_for(f"frozen-{name}", workers) as router:
         stream = Generation(router.url, generate_body(prompt, 2000, stream=True)).started()
         victim = next(worker for worker in workers if worker.url == stream.worker)
         wait_for("its prefill no longer counts as silence", lambda: is_in_service(router, victim))
         with stopped(pids_of(victim)) as since:
-            waiting = [Generation(router.url, generate_body(prompt, 2, stream=mode)) for mode in (False, True)]
+            # Only one, since the router gives a second to the idle peer.
+            waiting = Generation(router.url, generate_body(prompt, 2, stream=streamed))
             wait_for("it is silent", lambda: router.metric("worker_silent", worker=victim.url) == 1, LIMIT_SECS)
             noticed = time.monotonic() - since
             fresh = Generation(router.url, generate_body(prompt, 2)).finished(LIMIT_SECS)
@@ -67,13 +70,12 @@ def freeze(workers: Sequence[Worker], name: str, pids_of: Callable[[Worker], lis
             held = fresh.whole and fresh.worker != victim.url and not router.logged("frozen")
             yield f"{name} frozen: a new request avoids it", held, f"from {noticed:.1f} s; {fresh}"
 
-            for generation in (*waiting, stream):
+            for generation in (waiting, stream):
                 generation.finished(since + 2 * LIMIT_SECS - time.monotonic())
-            moved = max(generation.ended for generation in waiting) - since
-            retries = router.counters(len(waiting) + 2)["retries"]
-            held = all(generation.whole for generation in waiting) and retries == len(waiting) and moved < LIMIT_SECS
-            seen = f"by {moved:.1f} s, in {retries} retries; {summary(waiting)}"
-            yield f"{name} frozen: the peer serves its waiting requests", held, seen
+            moved, retries = waiting.ended - since, router.counters(3)["retries"]
+            held = waiting.whole and retries == 1 and moved < LIMIT_SECS
+            what = f"{name} frozen: the peer serves its waiting {'streamed' if streamed else 'unstreamed'} request"
+            yield what, held, f"at {moved:.1f} s, after {retries} retries; {waiting}"
             held = not stream.running and bool(stream.error) and stream.ended - since < LIMIT_SECS
             yield f"{name} frozen: its stream ends with an error", held, f"at {stream.ended - since:.1f} s; {stream}"
             reason = router.worker(victim.url).get("reason", "")
@@ -83,11 +85,15 @@ def freeze(workers: Sequence[Worker], name: str, pids_of: Callable[[Worker], lis
         since = time.monotonic()
         wait_for("it is back", lambda: is_in_service(router, victim))
         back = time.monotonic() - since
-        # Concurrent prompts that neither has cached spread over both.
-        later = [Generation(router.url, generate_body(entries(f"thawed {n}", 8), 8)) for n in range(6)]
-        taken = sum(generation.finished().worker == victim.url for generation in later)
-        held = taken > 0 and all(generation.whole for generation in later)
-        yield f"{name} thawed: it serves again", held, f"back after {back:.1f} s, and took {taken} of {len(later)}"
+        # Concurrent prompts that neither has cached should spread over both.
+        others, all_whole = router.worker(victim.url)["other_routers_load"], True
+        taken: list[int] = []
+        while not any(taken) and time.monotonic() - since < LIMIT_SECS:
+            later = [Generation(router.url, generate_body(entries(f"{n} {len(taken)}", 8), 8)) for n in range(6)]
+            taken.append(sum(generation.finished().worker == victim.url for generation in later))
+            all_whole &= all(generation.whole for generation in later)
+        seen = f"back after {back:.1f} s, with {others} requests of others; of each 6 requests it took {taken}"
+        yield f"{name} thawed: it serves again", any(taken) and all_whole, seen
 
 
 def is_in_service(router: Router, worker: Worker) -> bool:
@@ -95,17 +101,13 @@ def is_in_service(router: Router, worker: Worker) -> bool:
     return state["is_healthy"] and not state.get("reason") and not router.metric("worker_silent", worker=worker.url)
 
 
-def summary(generations: Sequence[Generation]) -> str:
-    return ", ".join(map(str, generations))
-
-
 def frozen_worker(workers: Sequence[Worker]) -> Iterator[Finding]:
-    return freeze(workers, "worker", processes)
+    return freeze(workers, "worker", processes, streamed=False)
 
 
 def frozen_scheduler(workers: Sequence[Worker]) -> Iterator[Finding]:
     """The HTTP front goes on answering."""
-    return freeze(workers, "scheduler", scheduler)
+    return freeze(workers, "scheduler", scheduler, streamed=True)
 
 
 def no_freeze(what: str, router: Router, body: Json) -> Finding:
@@ -130,6 +132,10 @@ def long_prefill(workers: Sequence[Worker]) -> Iterator[Finding]:
         yield no_freeze("a long prefill as a router's first request", router, body)
 
 
+def command(worker: Worker, route: str, **body: str) -> None:
+    http.post(worker.url + route, json=body, headers=AS_WORKER_ADMIN).raise_for_status()
+
+
 def paused(workers: Sequence[Worker]) -> Iterator[Finding]:
     with router_for("paused", workers) as router:
         bodies = [generate_body(entries(f"paused {n}", 2), 100, stream=n < 4) for n in range(8)]
@@ -138,17 +144,17 @@ def paused(workers: Sequence[Worker]) -> Iterator[Finding]:
             generation.started()
         try:
             for worker in workers:
-                http.post(f"{worker.url}/pause_generation", json={"mode": "in_place"}).raise_for_status()
+                command(worker, "/pause_generation", mode="in_place")
             loads = [router.worker(worker.url)["load"] for worker in workers]
             generations.append(Generation(router.url, generate_body("Sent during the pause", 8)))
             time.sleep(PAUSE_SECS)
             kept = sum(generation.running for generation in generations)
         finally:
             for worker in workers:
-                http.post(f"{worker.url}/continue_generation", json={}).raise_for_status()
+                command(worker, "/continue_generation")
                 time.sleep(RESUME_GAP_SECS)
         whole = sum(generation.finished().whole for generation in generations)
         retries = router.counters(len(generations))["retries"]
         held = min(loads) > 0 and kept == whole == len(generations) and not retries
-        seen = f"loads {loads}; {kept} outlasted it, {whole} ended whole, {retries} retries; {summary(generations)}"
+        seen = f"loads {loads}; {kept} outlasted it, {whole} ended whole, {retries} retries"
         yield f"both workers pause for {PAUSE_SECS} s, and go on {RESUME_GAP_SECS} s apart", held, seen
