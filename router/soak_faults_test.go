@@ -223,10 +223,9 @@ func (s *soak) sendFatalRequest(workers []*soakWorker) {
 	}
 }
 
-// refusing takes two workers at most: their four ranks leave a request the last of its five attempts.
 func refusing(status int, refusal func(*workertest.Call)) *fault {
 	return &fault{name: fmt.Sprint("refusals with ", status), run: func(s *soak, workers []*soakWorker) {
-		s.refuse(some(workers[:3]), refusal)()
+		s.refuse(some(workers), refusal)()
 	}}
 }
 
