@@ -22,7 +22,7 @@ func tagged(body []byte, naming Naming) ([]byte, error) {
 
 var taggedBodies = map[string]string{
 	`{}`:                                `{"cache_salt":"T"}`,
-	` { "rid" : "a" , "x":1.0 } `:       ` { "rid" : "Ta" , "x":1.0,"cache_salt":"T" } `,
+	`  { "rid" : "a" , "x":1.0 }  `:     `  { "rid" : "Ta" , "x":1.0,"cache_salt":"T" }  `,
 	`{"rid":["a",1],"cache_salt":[""]}`: `{"rid":["Ta",1],"cache_salt":["T"]}`,
 	`{"cache_salt":null}`:               `{"cache_salt":null,"cache_salt":"T"}`,
 	`{"cache\u005fsalt":"a\"","text":{"rid":"a"}}`:              `{"cache\u005fsalt":"Ta\"","text":{"rid":"a"}}`,
