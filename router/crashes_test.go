@@ -97,6 +97,23 @@ func TestAFatalRequestIsKnownWhenOnlyItsClientRetries(t *testing.T) {
 	}
 }
 
+func TestAFatalRequestIsKnownWhenItsRetryOverlapsIt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 6, inOrder(router.Options{}))
+	deaths := r.killOnFatal(func(call *workertest.Call) {
+		doom := make(workertest.Gate)
+		time.AfterFunc(2*time.Second, doom.Open)
+		call.Wait(doom)
+	}, (*workertest.Call).Answer)
+	first := r.open(chatPath, newChat(fatalText).body())
+	r.awaitCalls(2)
+	second := r.start(chatPath, newChat(fatalText).body())
+	r.awaitCalls(3)
+	first.Close()
+	receive(t, second).isError(t, http.StatusUnprocessableEntity, "request_kills_workers")
+	equal(t, "deaths", deaths.Load(), 2)
+}
+
 func TestARequestThatFreezesWorkersIsKnownThoughItsClientGivesUp(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 5, router.Options{Probe: health.ProbeOptions{Interval: time.Hour, Timeout: 500 * time.Millisecond, FailureThreshold: 100}})

@@ -87,9 +87,10 @@ func TestAFirstPrefillOnACPUIsNotTakenForAFreeze(t *testing.T) {
 	t.Parallel()
 	workers := newWorkers(t, 2, workertest.Options{Info: map[string]any{"device": "cpu"}})
 	r, gate := serve(t, inOrder(router.Options{Probe: rareProbes}), workers...), make(workertest.Gate)
-	workers[0].Override(workertest.Silence, "/health")
 	workers[0].Script(heldInPrefill(gate))
 	pending := r.start(chatPath, newChat(prose(1000)).body())
+	time.Sleep(2 * time.Second) // in the engine's queue
+	workers[0].Override(workertest.Silence, "/health")
 	time.Sleep(8 * time.Second)
 	gate.Open()
 	equal(t, "its worker", r.servedBy(receive(t, pending).is(t, http.StatusOK)), workers[0])
@@ -149,8 +150,19 @@ func TestWorkMovesOnlyToAWorkerThatHasShownLife(t *testing.T) {
 	r := newRig(t, 12, options)
 	defer r.workers[11].Freeze().Open()
 	defer r.workers[10].Freeze().Open()
-	r.ask(chatPath, hello.body())
-	equal(t, "calls on the two frozen workers", fmt.Sprint(r.shares()[10:]), "[0 1]")
+	// They outnumber the peers that are asked, so they cannot be kept apart as suspects.
+	gate := make(workertest.Gate)
+	r.script(heldInPrefill(gate))
+	var pending []<-chan reply
+	for i := range 10 {
+		pending = append(pending, r.start(chatPath, newChat(prose(10, i)).body()))
+	}
+	r.awaitCalls(20)
+	gate.Open()
+	for _, moved := range pending {
+		receive(t, moved).is(t, http.StatusOK)
+	}
+	equal(t, "calls on the two frozen workers", fmt.Sprint(r.shares()[10:]), "[0 10]")
 }
 
 func TestWithoutHealthChecksSilenceMovesAndEndsNothing(t *testing.T) {

@@ -53,7 +53,7 @@ func FuzzBody(f *testing.F) {
 		wire := upload(content, int(chunkBytes))
 		wire = wire[:max(0, len(wire)-int(missing))]
 		shared := memory.NewBudget(max(memory.MinBudget, int64(budgetBytes)))
-		limit, idle := max(1, int64(maxBytes)), &server{started: time.Now()}
+		limit, idle := max(1, int64(maxBytes)), &server{started: time.Now(), budget: shared}
 
 		server := fasthttp.Server{StreamRequestBody: true, NoDefaultDate: true, Handler: func(ctx *fasthttp.RequestCtx) {
 			ctx.SetConnectionClose()

@@ -55,7 +55,7 @@ type crashed struct {
 	fatal     bool
 	// stalls are those of the deaths that were freezes.
 	stalls []*pool.Stall
-	// watched is the copy that was placed with the window. The others join it.
+	// watched is the copy that was placed last. The next joins it.
 	watched *pool.Lease
 }
 
@@ -111,6 +111,7 @@ func (c *call) placeSuspect(state *retries, interrupt func(pool.Interruption), w
 	history.mu.Lock()
 	defer history.mu.Unlock()
 	history.review(now)
+	state.suspicion = pool.Suspicion{Request: c.fingerprint, Window: history.window}
 	switch {
 	case history.deaths == 0:
 		state.suspicion = pool.Suspicion{}
@@ -119,13 +120,13 @@ func (c *call) placeSuspect(state *retries, interrupt func(pool.Interruption), w
 	case now.Sub(history.lastDeath) < crashSettleTime:
 		return nil, true, nil
 	case history.watched != nil && history.watched.IsWatched(now):
-		state.suspicion = pool.Suspicion{Beside: history.watched}
+		state.suspicion.Beside = history.watched
 	case history.deaths == 1:
 		// A wait this short would not part the windows of long runs.
 		worthWaiting := history.window.UntilToken || history.window.Until < firstPatience
-		state.suspicion = pool.Suspicion{Window: history.window, Insist: worthWaiting && waited < firstPatience}
+		state.suspicion.Insist = worthWaiting && waited < firstPatience
 	default:
-		state.suspicion = pool.Suspicion{Window: history.window, Insist: waited < laterPatience}
+		state.suspicion.Insist = waited < laterPatience
 	}
 	lease = c.place(state, interrupt)
 	if lease != nil && state.suspicion.Window != (pool.Window{}) {
@@ -158,7 +159,7 @@ func (c *call) noteDeath(ctx context.Context, l *leg) (fatal bool) {
 	if stall := l.lease.Worker.Server.Stall(); stall != nil {
 		history.stalls = append(history.stalls, stall)
 	}
-	history.fatal = history.deaths >= maxDeaths || history.deaths > 1 && history.watched.Leg(l.lease.Worker).IsOnlySuspect(died)
+	history.fatal = history.deaths >= maxDeaths || history.deaths > 1 && l.lease.Worker.Server.IsOnlySuspect(c.fingerprint, died)
 	history.lastDeath, history.watched = time.Now(), nil
 	history.window = windowAfter(died.Sub(began), c.request.Stream && l.reader.Outputs == 0)
 	if history.fatal {

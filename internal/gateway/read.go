@@ -70,13 +70,13 @@ func (c *call) readTo(ctx context.Context, depth depth) *apiError {
 
 // reserveReading returns the greatest depth, up to this one, for which the budget has room.
 func (c *call) reserveReading(depth depth) (_ depth, bytes int64) {
-	for ; depth < withoutPrompt; depth++ {
+	for deadline := time.Now().Add(readerWait); depth < withoutPrompt; depth++ {
 		if depth == asTokens {
 			bytes = prompt.ReadingBytes(c.body.Bytes)
 		} else {
 			bytes = prompt.ReadingBytesWithoutTokens(c.body.Bytes)
 		}
-		if c.gateway.budget.Reserve(bytes, readerWait) {
+		if c.gateway.budget.Reserve(bytes, deadline) {
 			return depth, bytes
 		}
 	}

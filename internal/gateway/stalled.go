@@ -24,11 +24,11 @@ func (c *trackedConn) noteProgress() { c.progressAt.Store(int64(time.Since(c.ser
 // noteArrival says that the router no longer waits for the client.
 func (c *trackedConn) noteArrival() { c.progressAt.Store(0) }
 
-// takeOrShed calls take until it succeeds, as long as cutting stalled requests may make room for it.
+// takeOrShed calls take until it succeeds, as long as cutting stalled requests, or the end of a reading, may make room for it.
 // No client's name is needed, so one that changes its name, or shares it, locks nobody out.
 func (s *server) takeOrShed(take func() bool) bool {
 	for pauses := 0; !take(); pauses++ {
-		if pauses == shedPauses || !s.shed() {
+		if pauses == shedPauses || !s.shed() && !s.budget.HasReservations() {
 			return false
 		}
 		time.Sleep(shedPause)

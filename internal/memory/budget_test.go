@@ -98,11 +98,11 @@ func TestReservationsWaitForOneAnotherAndLeaveRoomForRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const limit = 1 << 20
 		budget, began := NewBudget(limit), time.Now()
-		if budget.Reserve(limit/2+1, time.Hour) || !budget.Reserve(limit/2, 0) || time.Since(began) > 0 {
+		if budget.Reserve(limit/2+1, time.Now().Add(time.Hour)) || !budget.Reserve(limit/2, time.Now()) || time.Since(began) > 0 {
 			t.Error("half of the budget is not the most that is reserved, at once")
 		}
 		time.AfterFunc(time.Second, func() { budget.Unreserve(limit / 2) })
-		if !budget.Reserve(limit/2, time.Hour) {
+		if !budget.Reserve(limit/2, time.Now().Add(time.Hour)) {
 			t.Error("a reservation did not wait for the one before")
 		}
 		if request := budget.Open(1); !request.Take(limit / 3) {

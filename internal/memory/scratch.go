@@ -6,11 +6,11 @@ const scratchInterval = 2 * time.Millisecond
 
 // Reserve sets bytes aside for a brief piece of work, which must end with Unreserve.
 // All such work gets half of what is free, since a reservation is for the worst case
-// and must not turn requests away. It waits for other work to end, for patience at most.
-func (b *Budget) Reserve(bytes int64, patience time.Duration) bool {
-	for waited := time.Duration(0); ; waited += scratchInterval {
+// and should leave room for requests. It waits for other work to end, until the deadline.
+func (b *Budget) Reserve(bytes int64, deadline time.Time) bool {
+	for {
 		reserved, mayFit := b.tryReserve(bytes)
-		if reserved || !mayFit || waited >= patience {
+		if reserved || !mayFit || time.Now().After(deadline) {
 			return reserved
 		}
 		time.Sleep(scratchInterval)
@@ -26,6 +26,13 @@ func (b *Budget) tryReserve(bytes int64) (reserved, mayFit bool) {
 	}
 	b.scratch, b.used = b.scratch+bytes, b.used+bytes
 	return true, true
+}
+
+// HasReservations reports whether some of what is used will soon be free.
+func (b *Budget) HasReservations() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.scratch > 0
 }
 
 // Unreserve ends a reservation.

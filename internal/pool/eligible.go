@@ -83,20 +83,30 @@ type choice struct {
 	now   time.Time
 	// waived is what the request does without. The worker then judges it.
 	waived sglang.Abilities
-	// picky makes rules of the preferences.
-	picky    bool
+	// insisted makes rules of that preference and those before it.
+	insisted preference
 	standing standing
 }
+
+// A preference is given up if no worker meets it, the last one first.
+type preference uint8
+
+const (
+	alive preference = iota + 1
+	// What one rank has failed, the others of its server are likely to fail too.
+	untriedServer
+	apartFromSuspects
+)
 
 // choices returns a prefill only for a pair, which is preferred to a regular worker.
 func (p *Pool) choices(now time.Time, constraints *Constraints) (main choice, prefill *choice) {
 	terms := choice{Constraints: constraints, now: now, waived: p.lackedByAll(constraints)}
 	if !constraints.AliveSince.IsZero() || constraints.Suspicion != (Suspicion{}) || len(constraints.Tried) > 0 {
-		picky := terms
-		picky.picky = true
-		main, prefill = p.chooseRoles(picky)
-		if main.isGood() && (prefill == nil || prefill.isGood()) {
-			return main, prefill
+		for terms.insisted = apartFromSuspects; terms.insisted > 0; terms.insisted-- {
+			main, prefill = p.chooseRoles(terms)
+			if main.isGood() && (prefill == nil || prefill.isGood()) {
+				return main, prefill
+			}
 		}
 	}
 	main, prefill = p.chooseRoles(terms)
@@ -164,12 +174,12 @@ func (c *Constraints) allow(w *Worker) bool {
 }
 
 func (c *choice) suits(w *Worker) bool {
-	return c.allow(w) && w.info.Lacks(&c.Needs)&^c.waived == 0 && (!c.picky || c.prefers(w))
+	return c.allow(w) && w.info.Lacks(&c.Needs)&^c.waived == 0 && (c.insisted == 0 || c.prefers(w))
 }
 
 func (c *choice) prefers(w *Worker) bool {
-	// What one rank has failed, the others of its server are likely to fail too.
-	return !c.hasTriedServer(w) && !w.Server.LastLife().Before(c.AliveSince) && c.Suspicion.prefers(w, c.now)
+	return !w.Server.LastLife().Before(c.AliveSince) && (c.insisted < untriedServer || !c.hasTriedServer(w)) &&
+		(c.insisted < apartFromSuspects || c.Suspicion.prefers(w, c.now))
 }
 
 func (c *choice) admits(w *Worker) bool {

@@ -38,7 +38,7 @@ func (p *Pool) Place(request Request) *Lease {
 	defer p.mu.Unlock()
 	now := time.Now()
 	main, prefill := p.choices(now, &request.Constraints)
-	if request.Suspicion.Insist && !main.picky && (main.hasSeveral() || prefill != nil && prefill.hasSeveral()) {
+	if request.Suspicion.Insist && main.insisted < apartFromSuspects && (main.hasSeveral() || prefill != nil && prefill.hasSeveral()) {
 		return nil
 	}
 	if prefill == nil {
@@ -97,8 +97,8 @@ func (p *Pool) place(now time.Time, among choice, request *Request) *Lease {
 	worker.leases[lease], worker.prefilling[placed] = struct{}{}, pendingPrefill{now, request.Stream}
 	worker.Server.open.Add(1)
 	worker.Server.demands.Add(1)
-	if window := request.Suspicion.Window; window != (Window{}) {
-		lease.openWindow(now, window)
+	if request.Suspicion.Window != (Window{}) {
+		lease.openWindow(now, request.Suspicion)
 	}
 	return lease
 }

@@ -89,10 +89,10 @@ func (w *Worker) LongestPrefill() (longest time.Duration) {
 	}
 	for lease, pending := range w.prefilling {
 		fresh := lease.PromptTokens - lease.MatchedTokens
-		paced := SlowestPrefillFactor * w.scheduler.PrefillTime(w.id, fresh)
-		// Without a stream no token shows that a prefill is over, but life long after it does.
-		if pending.stream || w.Server.LastLife().Sub(pending.placed) < paced {
-			longest = max(longest, paced, time.Duration(fresh)*perToken)
+		needed := max(SlowestPrefillFactor*w.scheduler.PrefillTime(w.id, fresh), time.Duration(fresh)*perToken)
+		// Without a stream no token shows that a prefill is over, but life after that time does.
+		if pending.stream || w.Server.LastLife().Sub(pending.placed) < needed {
+			longest = max(longest, needed)
 		}
 	}
 	return longest

@@ -18,6 +18,8 @@ type Window struct {
 
 // Suspicion is what placement needs to know of a request that may have killed a worker.
 type Suspicion struct {
+	// Request is the same for its copies.
+	Request uint64
 	// Window is zero for any other request. Workers on which it overlaps no other are preferred.
 	Window Window
 	// Insist makes that a rule, while there is more than one worker to wait for.
@@ -31,28 +33,36 @@ const brokenWindowTime = 2 * time.Second
 
 // A suspect is an open window on a server. Its fields are under the server's lock.
 type suspect struct {
+	request     uint64
 	from, until time.Time
 	untilToken  bool
 }
 
-// overlaps reports whether any window but this one is open at some time from from to until.
-func (s *Server) overlaps(from, until time.Time, except *suspect) bool {
+// windows reports whether the request's, and whether another's, is open at some time from from to until.
+func (s *Server) windows(request uint64, from, until time.Time) (own, others bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.ContainsFunc(s.suspects, func(other *suspect) bool {
-		return other != except && !other.from.After(until) && other.until.After(from)
-	})
+	for _, open := range s.suspects {
+		if !open.from.After(until) && open.until.After(from) {
+			own, others = own || open.request == request, others || open.request != request
+		}
+	}
+	return own, others
 }
 
 func (s *Suspicion) prefers(w *Worker, now time.Time) bool {
 	if s.Beside != nil {
 		return s.Beside.Leg(w) != nil
 	}
-	return s.Window == Window{} || !w.Server.overlaps(now.Add(s.Window.From), now.Add(s.Window.Until), nil)
+	if s.Window == (Window{}) {
+		return true
+	}
+	_, others := w.Server.windows(s.Request, now.Add(s.Window.From), now.Add(s.Window.Until))
+	return !others
 }
 
-func (l *Lease) openWindow(now time.Time, window Window) {
-	l.suspect = &suspect{now.Add(window.From), now.Add(window.Until), window.UntilToken}
+func (l *Lease) openWindow(now time.Time, s Suspicion) {
+	l.suspect = &suspect{s.Request, now.Add(s.Window.From), now.Add(s.Window.Until), s.Window.UntilToken}
 	server := l.Worker.Server
 	server.mu.Lock()
 	defer server.mu.Unlock()
@@ -78,8 +88,8 @@ func (l *Lease) IsWatched(now time.Time) bool {
 	return l.suspect != nil && l.suspect.until.After(now)
 }
 
-// IsOnlySuspect reports whether the lease's window, and no other on its worker, was open at that time.
-// The lease may be nil.
-func (l *Lease) IsOnlySuspect(at time.Time) bool {
-	return l != nil && l.IsWatched(at) && !l.suspect.from.After(at) && !l.Worker.Server.overlaps(at, at, l.suspect)
+// IsOnlySuspect reports whether the request's windows, and no others, were open at that time.
+func (s *Server) IsOnlySuspect(request uint64, at time.Time) bool {
+	own, others := s.windows(request, at, at)
+	return own && !others
 }
