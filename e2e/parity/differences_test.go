@@ -54,6 +54,9 @@ var differences = []difference{
 		{"pairs: logprobs", "header content-type", "application/octet-stream", "application/json"},
 		{"pairs: logprobs", "header x-from-worker", absent, "yes"},
 	}},
+	{"Calls that change state", "Their clients must not send them again either", []mismatch{
+		{"inference: POST /v1/responses/resp_1/cancel", "header x-should-retry", absent, "false"},
+	}},
 	{"Reply headers", "A reply can be traced to its worker and its line in the log", []mismatch{
 		{"*", "header x-smg-routed-worker-id", absent, "UUID"},
 		{"info: GET /nowhere|*origin: preflight*", "header x-request-id", absent, "req-RANDOM"},
