@@ -102,7 +102,7 @@ const (
 func (p *Pool) choices(now time.Time, constraints *Constraints) (main choice, prefill *choice) {
 	terms := choice{Constraints: constraints, now: now, waived: p.lackedByAll(constraints)}
 	if !constraints.AliveSince.IsZero() || constraints.Suspicion != (Suspicion{}) || len(constraints.Tried) > 0 {
-		for terms.insisted = apartFromSuspects; terms.insisted > 0; terms.insisted-- {
+		for terms.insisted = apartFromSuspects; terms.insisted >= alive; terms.insisted-- {
 			main, prefill = p.chooseRoles(terms)
 			if main.isGood() && (prefill == nil || prefill.isGood()) {
 				return main, prefill
