@@ -36,18 +36,17 @@ func (b *Buffer) Grow(size int) bool {
 	if size <= held {
 		return true
 	}
-	shift := bits.Len(uint(size - 1))
+	rounded := 1 << bits.Len(uint(size-1))
 	switch {
 	case size <= max(SmallBytes, b.Floor):
-		b.Account.Force(int64(1<<shift - held))
-		b.moveTo(b.Account.budget.newBlock(1 << shift))
-	case shift <= maxPooledShift && b.Account.Take(int64(1<<shift-held)):
-		b.moveTo(b.Account.budget.newBlock(1 << shift))
-	case b.Account.Take(int64(size - held)):
-		b.moveTo(b.Account.budget.newBlock(size))
-	default:
+		b.Account.Force(int64(rounded - held))
+		size = rounded
+	case rounded <= 1<<maxPooledShift && b.Account.Take(int64(rounded-held)):
+		size = rounded
+	case !b.Account.Take(int64(size - held)):
 		return false
 	}
+	b.moveTo(b.Account.budget.newBlock(size))
 	return true
 }
 

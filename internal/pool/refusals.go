@@ -40,7 +40,7 @@ func (w *Worker) RefusesMoreThanPeers() bool {
 
 func (w *Worker) isOutlier() bool {
 	now, peers := time.Now(), w.pool.byID
-	return w.scheduler.IsOutlier(w.id, func(id scheduler.WorkerID) bool { return !peers[id].draining && peers[id].standing(now) == available })
+	return w.scheduler.IsOutlier(w.id, func(id scheduler.WorkerID) bool { return peers[id].isAvailable(now) })
 }
 
 // NoteServedElsewhere says that a peer has served what this worker refused. It

@@ -106,7 +106,7 @@ func (p *Pool) AskForLife(role record.Role) (latest time.Time) {
 	now, asked := time.Now(), 0
 	var previous *Server
 	for _, w := range p.groups[role].workers {
-		if w.draining || w.standing(now) != available || w.Server == previous {
+		if !w.isAvailable(now) || w.Server == previous {
 			continue
 		}
 		previous = w.Server

@@ -207,5 +207,7 @@ func (w *Worker) markDown(cause error) {
 func (w *Worker) Available() bool {
 	w.pool.mu.Lock()
 	defer w.pool.mu.Unlock()
-	return !w.draining && w.standing(time.Now()) == available
+	return w.isAvailable(time.Now())
 }
+
+func (w *Worker) isAvailable(now time.Time) bool { return !w.draining && w.standing(now) == available }

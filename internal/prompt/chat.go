@@ -186,5 +186,5 @@ func (w *workspace) trees(names ...field) (*[fieldCount]pyjson.Value, error) {
 			w.weight.addField(&w.parsed[name])
 		}
 	}
-	return &w.parsed, w.take(w.weight.bytes())
+	return &w.parsed, w.parser.Take(w.weight.bytes())
 }

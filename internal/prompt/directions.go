@@ -48,17 +48,17 @@ func SkimPlain(body []byte) Request {
 func (w *workspace) directions(route Route) Directions {
 	d := Directions{Adapter: keep(w.adapter()), End: w.fields.lastEnd}
 	if ids := w.fields.raw(fieldRID); isString(ids) {
-		d.IDs = []string{keep(w.parseScalar(ids).Str())}
+		d.IDs = []string{keep(pyjson.Scalar(ids).Str())}
 	} else if isArray(ids) {
 		_ = pyjson.Elements(ids, func(id string) { // the worker judges the rest
 			if len(d.IDs) < maxIDs {
-				d.IDs = append(d.IDs, keep(w.parseScalar(id).Str()))
+				d.IDs = append(d.IDs, keep(pyjson.Scalar(id).Str()))
 			}
 		})
 	}
 	switch route {
 	case Generate:
-		d.SessionID = keep(w.member(w.fields.raw(fieldSessionParams), "id").Str())
+		d.SessionID = keep(scalarMember(w.fields.raw(fieldSessionParams), "id").Str())
 		d.InputLogprobs = isTrue(w.scalar(fieldReturnLogprob)) || isArray(w.fields.raw(fieldReturnLogprob))
 		d.BypassesCache = d.InputLogprobs && w.scoresPrompt() || w.fields.has(fieldPositionalEmbeds)
 		d.ListedPrompts = max(listedPrompts(w.fields.raw(fieldText)), listedPrompts(w.fields.raw(fieldInputIDs)))
@@ -66,8 +66,8 @@ func (w *workspace) directions(route Route) Directions {
 		if first, length := firstElement(sampling); length > 0 {
 			sampling = first
 		}
-		d.ManySamples = isMany(w.member(sampling, "n"))
-		d.MaxOutputTokens = asCount(w.member(sampling, "max_new_tokens"))
+		d.ManySamples = isMany(scalarMember(sampling, "n"))
+		d.MaxOutputTokens = asCount(scalarMember(sampling, "max_new_tokens"))
 	case Messages:
 		d.MaxOutputTokens = asCount(w.scalar(fieldMaxTokens))
 	case Responses:
@@ -91,7 +91,7 @@ func (w *workspace) directions(route Route) Directions {
 // engine uses no cached token from there on. By default it is -1, the end.
 func (w *workspace) scoresPrompt() bool {
 	start := w.fields.raw(fieldLogprobStart)
-	return isArray(start) || start != "" && asNumber(w.parseScalar(start)) >= 0
+	return isArray(start) || start != "" && asNumber(pyjson.Scalar(start)) >= 0
 }
 
 func isMany(n pyjson.Value) bool { return asNumber(n) > 1 }
@@ -122,8 +122,8 @@ func listedPrompts(json string) int {
 	return 0
 }
 
-// member reads a scalar from an object.
-func (w *workspace) member(object, name string) pyjson.Value {
+// scalarMember reads a scalar from an object.
+func scalarMember(object, name string) pyjson.Value {
 	var last string
 	if isObject(object) {
 		_ = pyjson.Members(object, func(key string, at pyjson.Span) { // the worker judges the rest
@@ -132,5 +132,5 @@ func (w *workspace) member(object, name string) pyjson.Value {
 			}
 		})
 	}
-	return w.parseScalar(last)
+	return pyjson.Scalar(last)
 }

@@ -139,7 +139,7 @@ func (w *workspace) rerankInput() (input, error) {
 		}
 	}
 	// The worker judges a bad instruction, and one that does not fit is left out.
-	if instruct, _ := w.tree(fieldInstruct); instruct.Str() != "" && w.take(len(instruct.Text)+len(in.text)) == nil {
+	if instruct, _ := w.tree(fieldInstruct); instruct.Str() != "" && w.parser.Take(len(instruct.Text)+len(in.text)) == nil {
 		in.text = instruct.Text + "\n" + in.text
 	}
 	_, in.batch = firstElement(w.fields.raw(fieldDocuments))

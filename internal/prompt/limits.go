@@ -54,7 +54,7 @@ func (w *workspace) mostRenderedBytes() int {
 // reserveIDs empties w.ids and makes room in it, so that it need not grow by copying.
 func (w *workspace) reserveIDs(count int) error {
 	const specialTokens = 16
-	if err := w.take(count * bytesPerID); err != nil {
+	if err := w.parser.Take(count * bytesPerID); err != nil {
 		return err
 	}
 	w.ids = emptied(w.ids, count+specialTokens)

@@ -1,10 +1,6 @@
 package prompt
 
-import (
-	"bytes"
-
-	"github.com/warmpath/warmpath/internal/pyjson"
-)
+import "bytes"
 
 // A read is allowed memory by its body's size, and each stage takes its share
 // before it allocates. When none is left, the prompt is matched on bytes. So
@@ -94,15 +90,6 @@ func (w *workspace) allow(a allowance) {
 	w.hashedBytes = min(a.text/16, maxTokenizedBytes)
 	// Another sixteenth is for the request's names and ids, and for the byte form's keys.
 	w.room = a.text - a.text/16 - 2*w.hashedBytes + a.media
-}
-
-// take accounts for memory that is about to be allocated, or reports that there is none.
-func (w *workspace) take(bytes int) error {
-	if bytes > w.room {
-		return pyjson.ErrNoRoom
-	}
-	w.room -= bytes
-	return nil
 }
 
 // emptied returns s emptied, or a new slice if n items would not fit in it. The

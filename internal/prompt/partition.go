@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/warmpath/warmpath/internal/pyjson"
 )
 
 // A partition is what splits a worker's cache besides the prompt. A prompt that
@@ -60,7 +62,7 @@ func (w *workspace) adapterInModel() string {
 // firstString reads a field that holds a string, or one for each prompt of a batch.
 func (w *workspace) firstString(name field) string {
 	if first, length := firstElement(w.fields.raw(name)); length > 0 {
-		return w.parseScalar(first).Str()
+		return pyjson.Scalar(first).Str()
 	}
 	return w.scalar(name).Str()
 }

@@ -33,7 +33,7 @@ func (w *workspace) tokenizeChat(e *Encoder, c *chat, mode mediaMode) error {
 	}
 
 	text, media := w.text, len(c.media())
-	if err := w.take(len(text) * copiesOfRenderedText); err != nil {
+	if err := w.parser.Take(len(text) * copiesOfRenderedText); err != nil {
 		return err
 	}
 	if err := w.reserveIDs(len(text) + len(continued) + media*tokensPerMedium(media)); err != nil {

@@ -35,7 +35,7 @@ func (w *workspace) usageEdit() *Edit {
 		inside := span.Start + len("{")
 		return &Edit{inside, inside, `"include_usage":true` + separator}
 	}
-	value := w.parseScalar(options[flag.Start:flag.End])
+	value := pyjson.Scalar(options[flag.Start:flag.End])
 	if on, ok := asBool(value); value.Kind == pyjson.Null || ok && !on {
 		return &Edit{span.Start + flag.Start, span.Start + flag.End, "true"}
 	}

@@ -80,9 +80,7 @@ func (w *workspace) tree(name field) (pyjson.Value, error) {
 
 // scalar parses a field that should be a string, number or boolean. Anything
 // else comes back absent. It is for names and flags: a long text is cut.
-func (w *workspace) scalar(name field) pyjson.Value { return w.parseScalar(w.fields.raw(name)) }
-
-func (w *workspace) parseScalar(json string) pyjson.Value { return pyjson.Scalar(json) }
+func (w *workspace) scalar(name field) pyjson.Value { return pyjson.Scalar(w.fields.raw(name)) }
 
 // view returns text's own memory, which must not be written to.
 func view(text string) []byte { return unsafe.Slice(unsafe.StringData(text), len(text)) }

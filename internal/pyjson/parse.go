@@ -44,8 +44,8 @@ type Parser struct {
 	short     bool // strings may be cut after ShortBytes
 }
 
-// take accounts for memory that is about to be allocated.
-func (p *Parser) take(bytes int) error {
+// Take lowers Room by memory that is about to be allocated, or returns ErrNoRoom.
+func (p *Parser) Take(bytes int) error {
 	if p.Room == nil {
 		return nil
 	}
@@ -134,7 +134,7 @@ func (p *Parser) container(text string, start, depth int, kind Kind, closer byte
 	if len(found) > cap(p.closed)-len(p.closed) {
 		// Earlier items stay where they are.
 		size := max(len(found), min(2*cap(p.closed), keptValues), 16)
-		if err := p.take(size * valueBytes); err != nil {
+		if err := p.Take(size * valueBytes); err != nil {
 			return Value{}, 0, err
 		}
 		p.closed = make([]Value, 0, size)
@@ -148,7 +148,7 @@ func (p *Parser) container(text string, start, depth int, kind Kind, closer byte
 
 func (p *Parser) growOpen() error {
 	size := max(2*cap(p.open), 16)
-	if err := p.take(size * valueBytes); err != nil {
+	if err := p.Take(size * valueBytes); err != nil {
 		return err
 	}
 	p.open = append(make([]Value, 0, size), p.open...)
@@ -160,7 +160,7 @@ func (p *Parser) keepLastOfEachKey(members []Value) ([]Value, error) {
 	const scanUpTo = 16
 	var places map[string]int
 	if len(members) > scanUpTo {
-		if err := p.take(len(members) * keyBytes); err != nil {
+		if err := p.Take(len(members) * keyBytes); err != nil {
 			return nil, err
 		}
 		places = make(map[string]int, len(members))

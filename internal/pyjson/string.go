@@ -43,7 +43,7 @@ func (p *Parser) unescape(text string, start int) (string, int, error) {
 				most = min(most, ShortBytes)
 			}
 			size := max(most+spareBytes, min(2*len(out), keptTextBytes))
-			if err := p.take(size); err != nil {
+			if err := p.Take(size); err != nil {
 				return "", 0, err
 			}
 			// Earlier strings stay where they are.

@@ -84,7 +84,7 @@ type Outcome struct {
 	// Started says that the client has had events, so a retry would repeat them.
 	Started bool
 	// Refused says that a stream's first real event was a Retryable error, or
-	// that PassOn has claimed an error. Such an outcome has nothing to deliver.
+	// that PassOn has claimed an error. A stream then has nothing to deliver.
 	Refused bool
 }
 
@@ -285,8 +285,8 @@ func (a *Attempt) Discard() {
 	a.reply.close()
 }
 
-// Deliver sends the rest of a reply whose Outcome had no Err and was not
-// Refused. Unless it is Streamed, nothing may have been committed to the client.
+// Deliver sends the rest of a reply whose Outcome had no Err and is no Refused
+// stream. Unless it is Streamed, nothing may have been committed to the client.
 func (a *Attempt) Deliver(ctx context.Context) {
 	reply := a.reply
 	if reply.ended {
