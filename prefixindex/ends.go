@@ -3,7 +3,7 @@ package prefixindex
 import (
 	"iter"
 
-	"github.com/warmpath/warmpath/internal/blockkey"
+	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 )
 
 // matchingEnds yields, shortest first, the ends under n of earlier prompts that

@@ -3,7 +3,7 @@ package prefixindex
 import (
 	"encoding/binary"
 
-	"github.com/warmpath/warmpath/internal/blockkey"
+	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 )
 
 // BlockTokens is the length of a block, the unit in which prompts are matched.

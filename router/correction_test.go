@@ -12,16 +12,16 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/warmpath/warmpath/internal/sim"
-	simworker "github.com/warmpath/warmpath/internal/sim/worker"
-	"github.com/warmpath/warmpath/internal/workertest"
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
+	simworker "github.com/warmpath/warmpath/internal/lab/worker"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
 )
 
 // startEngine returns the URL of a simulated worker that publishes no events.
 func startEngine(t *testing.T, poolTokens int, options simworker.Options) string {
 	t.Helper()
-	options.Vocabulary, options.Model, options.Speed = must(simworker.BuiltinVocabulary()), sim.DefaultModel(), simworker.MaxSpeed
+	options.Vocabulary, options.Model, options.Speed = must(simworker.BuiltinVocabulary()), enginemodel.DefaultModel(), simworker.MaxSpeed
 	options.Model.PoolTokens = poolTokens
 	listener, served := listen(t), make(chan error, 1)
 	ctx, stop := context.WithCancel(context.Background())

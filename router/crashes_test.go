@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/health"
-	"github.com/warmpath/warmpath/internal/workertest"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
 )
 

@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/dashboard"
+	"github.com/warmpath/warmpath/internal/observe/dashboard"
 )
 
 // addDashboard adds the page's data to the operator's routes, and returns the page itself, which needs no key.

@@ -5,13 +5,13 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/insight"
+	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 )
 
 // addDiagnosis returns nil if diagnosis is off. Its routes then say so.
-func (r *Router) addDiagnosis(options *Options, routes map[string]http.Handler) (analyzer *insight.Analyzer) {
+func (r *Router) addDiagnosis(options *Options, routes map[string]http.Handler) (analyzer *diagnosis.Analyzer) {
 	if !options.DisableDiagnosis {
-		analyzer = new(insight.Analyzer)
+		analyzer = new(diagnosis.Analyzer)
 		r.observers.listeners = append(r.observers.listeners, analyzer.Observe)
 	}
 	maps.Copy(routes, analyzer.Routes(time.Now, r.fleet.Workers))

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/insight"
-	"github.com/warmpath/warmpath/internal/workertest"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
+	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 	"github.com/warmpath/warmpath/router"
 )
 
@@ -48,12 +48,12 @@ func TestDiagnosisNamesEachPlantedCause(t *testing.T) {
 		workers      int
 		options      workertest.Options
 		traffic      func(*rig)
-		want         insight.Cause
+		want         diagnosis.Cause
 	}{
 		{name: "clean", workers: 3, traffic: func(r *rig) { documents(r, 4) }},
-		{name: "a small cache", workers: 1, options: workertest.Options{CapacityTokens: 3500}, traffic: func(r *rig) { documents(r, 3) }, want: insight.Evicted},
-		{name: "round robin", workers: 3, policy: "round_robin", traffic: func(r *rig) { documents(r, 4) }, want: insight.RoutedAway},
-		{name: "a flush behind the router's back", workers: 1, want: insight.StaleIndex, traffic: func(r *rig) {
+		{name: "a small cache", workers: 1, options: workertest.Options{CapacityTokens: 3500}, traffic: func(r *rig) { documents(r, 3) }, want: diagnosis.Evicted},
+		{name: "round robin", workers: 3, policy: "round_robin", traffic: func(r *rig) { documents(r, 4) }, want: diagnosis.RoutedAway},
+		{name: "a flush behind the router's back", workers: 1, want: diagnosis.StaleIndex, traffic: func(r *rig) {
 			documents(r, 2)
 			r.fetch(r.t.Context(), http.MethodPost, r.workers[0].URL+"/flush_cache", "").is(r.t, http.StatusOK)
 			documents(r, 1)
@@ -63,7 +63,7 @@ func TestDiagnosisNamesEachPlantedCause(t *testing.T) {
 		t.Run(tt.name, func(t *testing.T) {
 			r := serve(t, router.Options{Policy: tt.policy}, newWorkers(t, tt.workers, tt.options)...)
 			tt.traffic(r)
-			d := readDiagnosed[insight.Diagnosis](r, "/warmpath/diagnosis")
+			d := readDiagnosed[diagnosis.Diagnosis](r, "/warmpath/diagnosis")
 			if (len(d.Findings) == 0) != (tt.want == "") || tt.want != "" && d.Findings[0].Cause != tt.want {
 				t.Errorf("got %+v from %+v, want %q", d.Findings, d.Causes, tt.want)
 			}
@@ -74,7 +74,7 @@ func TestDiagnosisNamesEachPlantedCause(t *testing.T) {
 			for _, cause := range d.Causes.List() {
 				explained += cause.Tokens
 			}
-			if explained != uncached || d.UncachedTokens != uncached || d.Basis != insight.Reported || len(d.CacheSizes) != 4 {
+			if explained != uncached || d.UncachedTokens != uncached || d.Basis != diagnosis.Reported || len(d.CacheSizes) != 4 {
 				t.Errorf("the workers computed %d tokens; got %+v", uncached, d)
 			}
 		})
@@ -94,18 +94,18 @@ func TestDiagnosisPlacesATimestamp(t *testing.T) {
 			}
 			// Without a tokenizer a block is 256 of this model's tokens.
 			slack := map[string]int{"tokens": 64, "bytes": 160}[name]
-			findings := readDiagnosed[insight.Diagnosis](r, "/warmpath/diagnosis").Findings
+			findings := readDiagnosed[diagnosis.Diagnosis](r, "/warmpath/diagnosis").Findings
 			if len(findings) != 1 {
 				t.Fatalf("got %+v", findings)
 			}
 			f := findings[0]
-			if f.Cause != insight.VolatilePrefix || f.Client != client || *f.PositionTokens < 608-slack || *f.PositionTokens > 608+slack ||
+			if f.Cause != diagnosis.VolatilePrefix || f.Client != client || *f.PositionTokens < 608-slack || *f.PositionTokens > 608+slack ||
 				f.Part.Role != "system" || *f.Part.Message != 0 || f.Tokens < 7*3000 || f.Tokens > 10*3000 {
 				t.Errorf("got %+v at token %d", f, *f.PositionTokens)
 			}
 
-			e := readDiagnosed[insight.Explanation](r, "/warmpath/requests/"+last.header.Get("X-Request-Id"))
-			if e.Cause != insight.VolatilePrefix || e.Worker != r.servedBy(last).URL || len(e.Candidates) != 2 ||
+			e := readDiagnosed[diagnosis.Explanation](r, "/warmpath/requests/"+last.header.Get("X-Request-Id"))
+			if e.Cause != diagnosis.VolatilePrefix || e.Worker != r.servedBy(last).URL || len(e.Candidates) != 2 ||
 				!e.Candidates[0].Chosen || e.Candidates[0].CostSecs == nil || e.Candidates[0].Worker != e.Worker {
 				t.Errorf("got %+v", e)
 			}
@@ -124,12 +124,12 @@ func TestDiagnosisNamesASlowWorker(t *testing.T) {
 		time.Sleep(delay)
 		c.Answer()
 	})
-	var b insight.Bottleneck
-	for i := 0; b.Kind != insight.SlowWorker && i < 200; i++ {
+	var b diagnosis.Bottleneck
+	for i := 0; b.Kind != diagnosis.SlowWorker && i < 200; i++ {
 		r.askDiagnosed("be brief", diagnosedText(i, 100))
-		b = readDiagnosed[insight.Diagnosis](r, "/warmpath/diagnosis").Bottleneck
+		b = readDiagnosed[diagnosis.Diagnosis](r, "/warmpath/diagnosis").Bottleneck
 	}
-	if b.Kind != insight.SlowWorker || b.Worker != r.workers[1].URL {
+	if b.Kind != diagnosis.SlowWorker || b.Worker != r.workers[1].URL {
 		t.Errorf("got %+v", b)
 	}
 }
@@ -143,10 +143,10 @@ func TestRecentRequestsAreExplained(t *testing.T) {
 	r.askDiagnosed("a secret", "hello", "X-Request-Id", id, "User-Agent", "agent/1")
 	r.askDiagnosed("a secret", "hello", "X-Request-Id", "second")
 
-	if e := readDiagnosed[insight.Explanation](r, "/warmpath/requests/"+url.PathEscape(id)); e.ID != id || e.Client != "agent/1" || e.Cause != insight.FirstSeen {
+	if e := readDiagnosed[diagnosis.Explanation](r, "/warmpath/requests/"+url.PathEscape(id)); e.ID != id || e.Client != "agent/1" || e.Cause != diagnosis.FirstSeen {
 		t.Errorf("got %+v", e)
 	}
-	if list := readDiagnosed[insight.Requests](r, "/warmpath/requests?limit=1").Requests; len(list) != 1 || list[0].ID != "second" {
+	if list := readDiagnosed[diagnosis.Requests](r, "/warmpath/requests?limit=1").Requests; len(list) != 1 || list[0].ID != "second" {
 		t.Errorf("got %+v", list)
 	}
 	lacks(t, "the requests", r.get("/warmpath/requests").body, "secret")

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warmpath/warmpath/internal/kvevents"
-	"github.com/warmpath/warmpath/internal/workertest"
-	"github.com/warmpath/warmpath/internal/zmq/zmqtest"
+	"github.com/warmpath/warmpath/internal/cachefeed"
+	"github.com/warmpath/warmpath/internal/cachefeed/zmq/zmqtest"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 )
 
 func TestChatsWithToolsKeepTheirWorkerAmongMixedVersions(t *testing.T) {
@@ -21,7 +21,7 @@ func TestChatsWithToolsKeepTheirWorkerAmongMixedVersions(t *testing.T) {
 	}
 	tokenizer := workertest.WriteTokenizer(t)
 	workers := []*eventWorker{
-		newEventWorker(t, tokenizer, eventOptions{version: "0.5.18", encoding: kvevents.Arrays, Options: zmqtest.Options{OldReplay: true}}),
+		newEventWorker(t, tokenizer, eventOptions{version: "0.5.18", encoding: cachefeed.Arrays, Options: zmqtest.Options{OldReplay: true}}),
 		newEventWorker(t, tokenizer, eventOptions{version: "1.0.1"}),
 	}
 	for _, w := range workers {
@@ -97,7 +97,7 @@ func TestALostBatchWithoutReplayFallsBackToEstimates(t *testing.T) {
 func TestBothEncodingsAreIndexedPastACorruptBatch(t *testing.T) {
 	t.Parallel()
 	tokenizer := workertest.WriteTokenizer(t)
-	arrays, maps := newEventWorker(t, tokenizer, eventOptions{encoding: kvevents.Arrays}), newEventWorker(t, tokenizer, eventOptions{pageTokens: 16})
+	arrays, maps := newEventWorker(t, tokenizer, eventOptions{encoding: cachefeed.Arrays}), newEventWorker(t, tokenizer, eventOptions{pageTokens: 16})
 	r := serveEvents(t, arrays, maps)
 	publish := func(w *eventWorker, text string) {
 		payload := w.batch(w.stores(text))
@@ -141,7 +141,7 @@ func TestAnAdaptersEventsGiveTheBaseModelNoCredit(t *testing.T) {
 			events := w.stores(text)
 			if named {
 				events[0].Adapter = workertest.Adapter
-				kvevents.ScopeToAdapter(events[0].Hashes, "its id")
+				cachefeed.ScopeToAdapter(events[0].Hashes, "its id")
 			}
 			r.publish(w, events)
 		})

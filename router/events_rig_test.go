@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warmpath/warmpath/internal/kvevents"
-	"github.com/warmpath/warmpath/internal/workertest"
-	"github.com/warmpath/warmpath/internal/zmq/zmqtest"
+	"github.com/warmpath/warmpath/internal/cachefeed"
+	"github.com/warmpath/warmpath/internal/cachefeed/zmq/zmqtest"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
 )
 
@@ -27,7 +27,7 @@ type eventWorker struct {
 
 type eventOptions struct {
 	zmqtest.Options
-	encoding   kvevents.Encoding
+	encoding   cachefeed.Encoding
 	pageTokens int
 	version    string
 }
@@ -58,14 +58,14 @@ func byteIDs(text string) (ids []uint32) {
 }
 
 // stores returns the event for the pages of a text that are not held yet, if there are any.
-func (w *eventWorker) stores(text string) []kvevents.Event {
-	hashes := kvevents.PageHashes("", byteIDs(text), w.pageTokens)
+func (w *eventWorker) stores(text string) []cachefeed.Event {
+	hashes := cachefeed.PageHashes("", byteIDs(text), w.pageTokens)
 	first := slices.IndexFunc(hashes, func(hash int64) bool { return !w.held[hash] })
 	if first < 0 {
 		return nil
 	}
-	event := kvevents.Event{
-		Kind: kvevents.Stored, Hashes: hashes[first:], Tokens: byteIDs(text)[first*w.pageTokens : len(hashes)*w.pageTokens], PageTokens: w.pageTokens,
+	event := cachefeed.Event{
+		Kind: cachefeed.Stored, Hashes: hashes[first:], Tokens: byteIDs(text)[first*w.pageTokens : len(hashes)*w.pageTokens], PageTokens: w.pageTokens,
 	}
 	if first > 0 {
 		event.Parent, event.HasParent = hashes[first-1], true
@@ -73,25 +73,25 @@ func (w *eventWorker) stores(text string) []kvevents.Event {
 	for _, hash := range hashes {
 		w.held[hash] = true
 	}
-	return []kvevents.Event{event}
+	return []cachefeed.Event{event}
 }
 
-func (w *eventWorker) removes(text string) []kvevents.Event {
-	hashes := kvevents.PageHashes("", byteIDs(text), w.pageTokens)
+func (w *eventWorker) removes(text string) []cachefeed.Event {
+	hashes := cachefeed.PageHashes("", byteIDs(text), w.pageTokens)
 	for _, hash := range hashes {
 		delete(w.held, hash)
 	}
-	return []kvevents.Event{{Kind: kvevents.Removed, Hashes: hashes}}
+	return []cachefeed.Event{{Kind: cachefeed.Removed, Hashes: hashes}}
 }
 
-func (w *eventWorker) clears() []kvevents.Event {
+func (w *eventWorker) clears() []cachefeed.Event {
 	clear(w.held)
-	return []kvevents.Event{{Kind: kvevents.Cleared}}
+	return []cachefeed.Event{{Kind: cachefeed.Cleared}}
 }
 
-func (w *eventWorker) batch(events []kvevents.Event) []byte {
+func (w *eventWorker) batch(events []cachefeed.Event) []byte {
 	w.clock++
-	return kvevents.AppendBatch(nil, kvevents.Batch{UnixSeconds: float64(w.clock), Events: events}, w.encoding)
+	return cachefeed.AppendBatch(nil, cachefeed.Batch{UnixSeconds: float64(w.clock), Events: events}, w.encoding)
 }
 
 // serveEvents returns a router that follows the events of all its workers.
@@ -118,7 +118,7 @@ func (r *rig) awaitIndex(worker *workertest.Worker, source, reason string) {
 }
 
 // publish returns once the router has applied the batch.
-func (r *rig) publish(w *eventWorker, events []kvevents.Event) {
+func (r *rig) publish(w *eventWorker, events []cachefeed.Event) {
 	r.t.Helper()
 	r.publishPayload(w, w.batch(events))
 }

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/warmpath/warmpath/internal/kvevents"
-	"github.com/warmpath/warmpath/internal/workertest"
-	"github.com/warmpath/warmpath/internal/zmq/zmqtest"
+	"github.com/warmpath/warmpath/internal/cachefeed"
+	"github.com/warmpath/warmpath/internal/cachefeed/zmq/zmqtest"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
 )
 
@@ -19,7 +19,7 @@ var withoutReplay = eventOptions{Options: zmqtest.Options{NoReplay: true}}
 func TestARouterThatStartsLateIsReplayedTheWholeCache(t *testing.T) {
 	t.Parallel()
 	w, gone, kept := newEventWorker(t, "", eventOptions{}), blocksOf(2, "gone"), blocksOf(3, "kept")
-	for _, events := range [][]kvevents.Event{w.clears(), w.stores(gone), w.stores(kept), w.removes(gone)} {
+	for _, events := range [][]cachefeed.Event{w.clears(), w.stores(gone), w.stores(kept), w.removes(gone)} {
 		w.publisher.Send(w.batch(events))
 	}
 	r := serveEvents(t, w)
@@ -115,8 +115,8 @@ func TestAHitOnTheHostCountsButLessThanOneOnTheDevice(t *testing.T) {
 	tokenizer, text := workertest.WriteTokenizer(t), blocksOf(60)
 	workers := []*eventWorker{newEventWorker(t, tokenizer, eventOptions{pageTokens: 64}), newEventWorker(t, tokenizer, eventOptions{pageTokens: 64})}
 	r := serveEvents(t, workers...)
-	onHost := func(events []kvevents.Event) []kvevents.Event {
-		events[0].Medium = kvevents.Host
+	onHost := func(events []cachefeed.Event) []cachefeed.Event {
+		events[0].Medium = cachefeed.Host
 		return events
 	}
 	best := func() string {
@@ -135,18 +135,18 @@ func TestAHitOnTheHostCountsButLessThanOneOnTheDevice(t *testing.T) {
 }
 
 // publishOnRanks finds two free ports in a row, which libzmq's peers cannot be told to take.
-func publishOnRanks(t *testing.T) [2]*kvevents.Publisher {
+func publishOnRanks(t *testing.T) [2]*cachefeed.Publisher {
 	t.Helper()
 	for range 100 {
-		first := must(kvevents.Listen(kvevents.PublisherOptions{Address: "127.0.0.1:0"}))
+		first := must(cachefeed.Listen(cachefeed.PublisherOptions{Address: "127.0.0.1:0"}))
 		t.Cleanup(first.Close)
-		if second, err := kvevents.Listen(kvevents.PublisherOptions{Address: net.JoinHostPort("127.0.0.1", strconv.Itoa(first.Port()+1))}); err == nil {
+		if second, err := cachefeed.Listen(cachefeed.PublisherOptions{Address: net.JoinHostPort("127.0.0.1", strconv.Itoa(first.Port()+1))}); err == nil {
 			t.Cleanup(second.Close)
-			return [2]*kvevents.Publisher{first, second}
+			return [2]*cachefeed.Publisher{first, second}
 		}
 	}
 	t.Fatal("found no two free ports in a row")
-	return [2]*kvevents.Publisher{}
+	return [2]*cachefeed.Publisher{}
 }
 
 func TestEachRanksEventsAreFollowedForAsLongAsItIsThere(t *testing.T) {
@@ -188,7 +188,7 @@ func TestEachRanksEventsAreFollowedForAsLongAsItIsThere(t *testing.T) {
 
 func TestEventsThatCannotBeUsedLeaveEstimatesAndAReason(t *testing.T) {
 	t.Parallel()
-	publisher := must(kvevents.Listen(kvevents.PublisherOptions{Address: "127.0.0.1:0"}))
+	publisher := must(cachefeed.Listen(cachefeed.PublisherOptions{Address: "127.0.0.1:0"}))
 	t.Cleanup(publisher.Close)
 	announced := announcing(publisher.Port(), 0, 1)
 	config := func(text string) map[string]any { return map[string]any{"kv_events_config": text} }

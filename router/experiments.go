@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/experiment"
-	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 func (r *Router) addExperiments(options *Options, routes map[string]http.Handler) error {

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/warmpath/warmpath/internal/experiment"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/internal/replica/natstest"
-	"github.com/warmpath/warmpath/internal/workertest"
 	"github.com/warmpath/warmpath/policies"
 	"github.com/warmpath/warmpath/router"
 )

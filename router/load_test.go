@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/health"
-	"github.com/warmpath/warmpath/internal/workertest"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/policies"
 	"github.com/warmpath/warmpath/router"
 )

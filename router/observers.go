@@ -6,10 +6,10 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench/trace"
 	"github.com/warmpath/warmpath/internal/gateway"
-	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/telemetry"
+	"github.com/warmpath/warmpath/internal/lab/trace"
+	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/observe/telemetry"
 )
 
 const flushTimeout = 10 * time.Second

@@ -11,8 +11,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/internal/replica/natstest"
-	"github.com/warmpath/warmpath/internal/workertest"
 	"github.com/warmpath/warmpath/router"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/internal/replica/natstest"
-	"github.com/warmpath/warmpath/internal/workertest"
 	"github.com/warmpath/warmpath/router"
 )
 

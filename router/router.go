@@ -14,15 +14,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/admin"
 	"github.com/warmpath/warmpath/internal/admission"
-	"github.com/warmpath/warmpath/internal/discovery"
 	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/fleet/discovery"
 	"github.com/warmpath/warmpath/internal/gateway"
-	"github.com/warmpath/warmpath/internal/insight"
-	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/gateway/admin"
+	"github.com/warmpath/warmpath/internal/observe/diagnosis"
+	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/observe/telemetry"
 	"github.com/warmpath/warmpath/internal/replica"
-	"github.com/warmpath/warmpath/internal/telemetry"
 )
 
 // A Router serves clients from a fleet of workers. It serves once: after
@@ -36,7 +36,7 @@ type Router struct {
 	// replicas is nil without NATS.
 	replicas *replica.Group
 	// diagnosis is nil while it is off.
-	diagnosis *insight.Analyzer
+	diagnosis *diagnosis.Analyzer
 	// tasks run while the router serves.
 	tasks []func(context.Context)
 

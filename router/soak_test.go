@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/health"
-	"github.com/warmpath/warmpath/internal/insight"
-	"github.com/warmpath/warmpath/internal/workertest"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
+	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 	"github.com/warmpath/warmpath/router"
 )
 
@@ -77,7 +77,7 @@ func TestSoak(t *testing.T) {
 	for lap := 1; lap <= laps && !t.Failed(); lap++ {
 		s.lap(int64(*soakRequests * lap / laps))
 		// A short run has slack for all that diagnosis keeps.
-		if (lap == 1 || lap == laps) && *soakRequests/laps >= insight.KeptRequests {
+		if (lap == 1 || lap == laps) && *soakRequests/laps >= diagnosis.KeptRequests {
 			s.runCalmly()
 		}
 		left := s.rest()
@@ -88,7 +88,7 @@ func TestSoak(t *testing.T) {
 		t.Logf("lap %d: %d requests, load %d, %d goroutines (%d at the start), heap %d KiB", lap, s.sent.Load(), s.load(), left, goroutines, heaps[lap-1]>>10)
 	}
 	s.report(time.Since(began))
-	slack := soakHeapSlack + keptRequestBytes*max(0, insight.KeptRequests-*soakRequests/laps)
+	slack := soakHeapSlack + keptRequestBytes*max(0, diagnosis.KeptRequests-*soakRequests/laps)
 	if growth := heaps[len(heaps)-1] - heaps[0]; growth > slack {
 		t.Errorf("the heap grew by %d KiB after the first lap", growth>>10)
 	}
@@ -187,7 +187,7 @@ func (s *soak) runCalmly() {
 	var clients sync.WaitGroup
 	for range 16 {
 		clients.Go(func() {
-			for i := 0; i < insight.KeptRequests/16 && !s.t.Failed(); i++ {
+			for i := 0; i < diagnosis.KeptRequests/16 && !s.t.Failed(); i++ {
 				s.request(s.models[i%len(s.models)])
 			}
 		})

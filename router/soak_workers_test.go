@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/workertest"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 )
 
 // An answer repeats the request's marker this often.

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warmpath/warmpath/internal/kvevents"
-	"github.com/warmpath/warmpath/internal/workertest"
-	"github.com/warmpath/warmpath/internal/zmq/zmqtest"
+	"github.com/warmpath/warmpath/internal/cachefeed"
+	"github.com/warmpath/warmpath/internal/cachefeed/zmq/zmqtest"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 )
 
 const idsDifferWarning = "token ids differ from the router's;"
@@ -25,8 +25,8 @@ func storedText(text string) []byte {
 	for i := range tokens {
 		tokens[i] = uint32(text[i])
 	}
-	stored := kvevents.Event{Kind: kvevents.Stored, Hashes: kvevents.PageHashes("", tokens, pageTokens), Tokens: tokens, PageTokens: pageTokens}
-	return kvevents.AppendBatch(nil, kvevents.Batch{Events: []kvevents.Event{stored}}, kvevents.Maps)
+	stored := cachefeed.Event{Kind: cachefeed.Stored, Hashes: cachefeed.PageHashes("", tokens, pageTokens), Tokens: tokens, PageTokens: pageTokens}
+	return cachefeed.AppendBatch(nil, cachefeed.Batch{Events: []cachefeed.Event{stored}}, cachefeed.Maps)
 }
 
 func TestAWrongTemplateIsNamedAndRoutingStaysCacheAware(t *testing.T) {
@@ -36,7 +36,7 @@ func TestAWrongTemplateIsNamedAndRoutingStaysCacheAware(t *testing.T) {
 	publishers, tokenizer := map[*workertest.Worker]*zmqtest.Publisher{}, workertest.WriteTokenizer(t)
 	for range 2 {
 		publisher := zmqtest.Start(t, zmqtest.Options{})
-		publisher.Send(kvevents.AppendBatch(nil, kvevents.Batch{Events: []kvevents.Event{{Kind: kvevents.Cleared}}}, kvevents.Maps))
+		publisher.Send(cachefeed.AppendBatch(nil, cachefeed.Batch{Events: []cachefeed.Event{{Kind: cachefeed.Cleared}}}, cachefeed.Maps))
 		worker := workertest.Start(t, workertest.Options{Tokenizer: tokenizer, Rewrite: rewrite, Info: map[string]any{"kv_events": map[string]any{
 			"publisher": "zmq", "endpoint_host": "*", "endpoint_port_base": publisher.Port(), "replay_endpoint_port_base": publisher.ReplayPort(),
 			"topic": "", "block_size": 16, "dp_size": 1,

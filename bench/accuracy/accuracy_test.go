@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/simulate"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
 )
 
 func TestCrossingResolvesLessThanItsBracket(t *testing.T) {
@@ -56,7 +56,7 @@ func TestEverySectionFillsItsTable(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.traffic, s.fleet.Workers = bench.RAG().Traffic(120), 2
+	s.traffic, s.fleet.Workers = replay.RAG().Traffic(120), 2
 	if err := s.measure(t.Context(), sectionNames); err != nil {
 		t.Fatal(err)
 	}

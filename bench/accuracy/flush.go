@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/simulate"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
 )
 
 const (
@@ -58,17 +58,17 @@ func measureIdleFlush(ctx context.Context, o options) ([]figure, error) {
 	return all.figures(), nil
 }
 
-func questions(systemTokens, documentTokens int, newestFirst bool) []bench.Session {
-	sessions := make([]bench.Session, 2*flushDocuments)
+func questions(systemTokens, documentTokens int, newestFirst bool) []replay.Session {
+	sessions := make([]replay.Session, 2*flushDocuments)
 	for i := range sessions {
 		document := i % flushDocuments
 		if newestFirst && i >= flushDocuments {
 			document = flushDocuments - 1 - document
 		}
-		sessions[i] = bench.Session{
+		sessions[i] = replay.Session{
 			Start:  time.Duration(i) * questionInterval,
-			Prefix: []bench.Segment{{ID: 1, Tokens: systemTokens}, {ID: uint64(2 + document), Tokens: documentTokens}},
-			Turns:  []bench.Turn{{Input: bench.Segment{ID: uint64(2 + flushDocuments + i), Tokens: 30}, OutputTokens: 100}},
+			Prefix: []replay.Segment{{ID: 1, Tokens: systemTokens}, {ID: uint64(2 + document), Tokens: documentTokens}},
+			Turns:  []replay.Turn{{Input: replay.Segment{ID: uint64(2 + flushDocuments + i), Tokens: 30}, OutputTokens: 100}},
 		}
 	}
 	return sessions
@@ -103,7 +103,7 @@ func (s *subject) measureFlushUnderLoad(ctx context.Context) error {
 	return nil
 }
 
-func midway(sessions []bench.Session) time.Duration { return sessions[len(sessions)/2].Start }
+func midway(sessions []replay.Session) time.Duration { return sessions[len(sessions)/2].Start }
 
 func servedBy(requests []simulate.Prediction, worker int, from, to time.Duration) []simulate.Prediction {
 	return slices.DeleteFunc(slices.Clone(requests), func(r simulate.Prediction) bool {

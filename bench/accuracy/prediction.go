@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/warmpath/warmpath/internal/bench/simulate"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
 )
 
 const (

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/simulate"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
 )
 
 const replicas = 4
@@ -60,7 +60,7 @@ func (s *subject) measureRestart(ctx context.Context) error {
 	return nil
 }
 
-func minuteFrom(start time.Duration, results []bench.Result) (minute []bench.Result) {
+func minuteFrom(start time.Duration, results []replay.Result) (minute []replay.Result) {
 	for _, r := range results {
 		if r.Due >= start && r.Due < start+time.Minute {
 			minute = append(minute, r)
@@ -69,8 +69,8 @@ func minuteFrom(start time.Duration, results []bench.Result) (minute []bench.Res
 	return minute
 }
 
-func hitPercent(results []bench.Result) float64 {
-	summary := bench.Summarize(results)
+func hitPercent(results []replay.Result) float64 {
+	summary := replay.Summarize(results)
 	rate, _ := summary.HitRate() // simulated workers always report
 	return 100 * rate
 }

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/simulate"
-	"github.com/warmpath/warmpath/internal/bench/trace"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
+	"github.com/warmpath/warmpath/internal/lab/trace"
 )
 
 const (
@@ -26,8 +26,8 @@ const (
 // A subject is a workload being measured, one seed after another.
 type subject struct {
 	name    string
-	traffic bench.Traffic
-	limits  bench.Limits
+	traffic replay.Traffic
+	limits  replay.Limits
 	seeds   int
 	// repeating is set after the first seed. Costly figures that need no more precision are then skipped.
 	repeating bool
@@ -37,7 +37,7 @@ type subject struct {
 	// goodput is that fleet's.
 	goodput float64
 	// warmUp, if set, is served before the traffic of a search, and does not count.
-	warmUp []bench.Session
+	warmUp []replay.Session
 	// lastRatio is each variant's goodput over it on the last seed: the next one's guess.
 	lastRatio map[simulate.Fleet]float64
 
@@ -46,26 +46,26 @@ type subject struct {
 
 func newSubject(ctx context.Context, name string, o options) (*subject, error) {
 	s := &subject{name: name, seeds: o.seeds, lastRatio: map[simulate.Fleet]float64{}}
-	var workload bench.Workload
+	var workload replay.Workload
 	if name == traceName {
 		conversation, err := trace.Read(ctx, o.trace, trace.Options{})
 		if err != nil {
 			return nil, err
 		}
-		s.traffic, s.limits = bench.Scaled(conversation.Sessions), bench.LongPromptLimits()
+		s.traffic, s.limits = replay.Scaled(conversation.Sessions), replay.LongPromptLimits()
 	} else {
 		var err error
-		if workload, err = bench.Lookup(name); err != nil {
+		if workload, err = replay.Lookup(name); err != nil {
 			return nil, fmt.Errorf("-workloads: %w, or %s", err, traceName)
 		}
 		s.traffic, s.limits = workload.Traffic(workload.Requests), workload.Limits
 	}
-	s.fleet = simulate.Fleet{Workers: bench.ReferenceWorkers, Stream: true, Seed: o.seed}.For(workload)
+	s.fleet = simulate.Fleet{Workers: replay.ReferenceWorkers, Stream: true, Seed: o.seed}.For(workload)
 	return s, nil
 }
 
 func (s *subject) measure(ctx context.Context, sections []string) (err error) {
-	s.goodput = bench.ReferenceWorkers
+	s.goodput = replay.ReferenceWorkers
 	for range s.seeds {
 		if s.goodput, err = s.search(ctx, s.fleet, s.goodput); err != nil {
 			return err
@@ -82,7 +82,7 @@ func (s *subject) measure(ctx context.Context, sections []string) (err error) {
 }
 
 // sessions is the traffic at a percentage of the goodput.
-func (s *subject) sessions(percent int) []bench.Session {
+func (s *subject) sessions(percent int) []replay.Session {
 	return s.traffic(s.goodput*float64(percent)/100, s.fleet.Workers, s.fleet.Seed)
 }
 
@@ -110,12 +110,12 @@ func (s *subject) search(ctx context.Context, fleet simulate.Fleet, guess float6
 				met++
 			}
 		}
-		return float64(met) / float64(bench.CountRequests(sessions)), err
+		return float64(met) / float64(replay.CountRequests(sessions)), err
 	})
 }
 
 // following puts sessions after earlier ones, and returns when they start.
-func following(earlier, sessions []bench.Session) (all []bench.Session, from time.Duration) {
+func following(earlier, sessions []replay.Session) (all []replay.Session, from time.Duration) {
 	if len(earlier) == 0 {
 		return sessions, 0
 	}

@@ -13,15 +13,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/report"
-	"github.com/warmpath/warmpath/internal/sim/worker"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/report"
+	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
-func chatOf(start time.Duration, pauses ...time.Duration) bench.Session {
-	session := bench.Session{Workload: "w", Start: start}
+func chatOf(start time.Duration, pauses ...time.Duration) replay.Session {
+	session := replay.Session{Workload: "w", Start: start}
 	for i, pause := range append([]time.Duration{0}, pauses...) {
-		session.Turns = append(session.Turns, bench.Turn{Pause: pause, Input: bench.Segment{ID: uint64(i), Tokens: 5}, OutputTokens: 2})
+		session.Turns = append(session.Turns, replay.Turn{Pause: pause, Input: replay.Segment{ID: uint64(i), Tokens: 5}, OutputTokens: 2})
 	}
 	return session
 }
@@ -38,9 +38,9 @@ func TestARunEndsWithItsLastMeasuredAnswer(t *testing.T) {
 	}
 	defer fleet.stop()
 
-	sessions := []bench.Session{chatOf(0, time.Millisecond, 2*time.Hour), chatOf(time.Millisecond), chatOf(3 * time.Hour)}
-	results, err := playUntil(t.Context(), bench.Driver{URL: fleet.urls[0], Speed: 1}, sessions, time.Hour, time.Hour)
-	if summary := bench.Summarize(results); err != nil || summary.Requests != 3 || summary.Failed != 0 || results[0].Workload != "w" {
+	sessions := []replay.Session{chatOf(0, time.Millisecond, 2*time.Hour), chatOf(time.Millisecond), chatOf(3 * time.Hour)}
+	results, err := playUntil(t.Context(), replay.Driver{URL: fleet.urls[0], Speed: 1}, sessions, time.Hour, time.Hour)
+	if summary := replay.Summarize(results); err != nil || summary.Requests != 3 || summary.Failed != 0 || results[0].Workload != "w" {
 		t.Errorf("got %+v (%v), want the three requests due in the first hour", results, err)
 	}
 }
@@ -51,7 +51,7 @@ func TestAnUnansweredRequestCountsAsFailed(t *testing.T) {
 		<-r.Context().Done()
 	}))
 	defer stalled.Close()
-	results, err := playUntil(t.Context(), bench.Driver{URL: stalled.URL, Speed: 100}, []bench.Session{chatOf(0, 0)}, time.Second, time.Second)
+	results, err := playUntil(t.Context(), replay.Driver{URL: stalled.URL, Speed: 100}, []replay.Session{chatOf(0, 0)}, time.Second, time.Second)
 	if err != nil || len(results) != 1 || !errors.Is(results[0].Err, errUnanswered) {
 		t.Errorf("got %+v (%v), want one unanswered request", results, err)
 	}

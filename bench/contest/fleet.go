@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/warmpath/warmpath/internal/sim/worker"
+	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
 // simulatedWorkers is a fleet that this process serves.

@@ -9,10 +9,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/report"
-	"github.com/warmpath/warmpath/internal/bench/simulate"
-	"github.com/warmpath/warmpath/internal/sim/worker"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/report"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
+	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
 const (
@@ -55,7 +55,7 @@ func (h heat) run(ctx context.Context, logName string) (run report.Run, cores fl
 	}
 	defer router.stop()
 
-	driver := bench.Driver{URL: router.url, Model: worker.DefaultModelName, Speed: speed}
+	driver := replay.Driver{URL: router.url, Model: worker.DefaultModelName, Speed: speed}
 	results, err := playUntil(ctx, driver, h.excerpt(h.rate, h.length(), h.seed), h.length(), grace)
 	if err != nil {
 		return run, 0, err
@@ -74,7 +74,7 @@ func (h heat) run(ctx context.Context, logName string) (run report.Run, cores fl
 }
 
 // checkReplies finds a router that is set up wrong, whose figures would mean nothing.
-func checkReplies(results []bench.Result) error {
+func checkReplies(results []replay.Result) error {
 	failure := errors.New("no request was due after the warm-up")
 	for _, result := range results {
 		switch {

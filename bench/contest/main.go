@@ -17,7 +17,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/cli/flags"
 )
 
 // workDir holds the binaries, the routers' logs and results that are not kept.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/bench/report"
+	"github.com/warmpath/warmpath/internal/lab/report"
 )
 
 func header(out io.Writer, titles ...any) {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/warmpath/warmpath/internal/sim"
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 )
 
 // eventBlockTokens is larger than vLLM's 16, to save CPU. A match loses 32 tokens on average.
@@ -30,7 +30,7 @@ type cacheMirror struct {
 	emit    func(cacheEvent)
 	blocks  map[uint64]*block
 	unused  list.List // of hashes, the oldest first
-	holding map[*sim.Request][]uint64
+	holding map[*enginemodel.Request][]uint64
 }
 
 type block struct {
@@ -39,17 +39,17 @@ type block struct {
 }
 
 func newCacheMirror(emit func(cacheEvent)) *cacheMirror {
-	return &cacheMirror{emit: emit, blocks: map[uint64]*block{}, holding: map[*sim.Request][]uint64{}}
+	return &cacheMirror{emit: emit, blocks: map[uint64]*block{}, holding: map[*enginemodel.Request][]uint64{}}
 }
 
-func (m *cacheMirror) Submitted(r *sim.Request) {
+func (m *cacheMirror) Submitted(r *enginemodel.Request) {
 	hashes := blockHashes(r.Prompt)
 	m.hold(r, hashes[:m.matched(hashes)])
 }
 
-func (m *cacheMirror) Reached(event sim.Event, load sim.Load) {
+func (m *cacheMirror) Reached(event enginemodel.Event, load enginemodel.Load) {
 	r := event.Request
-	if event.Kind == sim.FirstToken {
+	if event.Kind == enginemodel.FirstToken {
 		m.store(r, r.Prompt)
 	} else {
 		m.store(r, slices.Concat(r.Prompt, r.Output[:max(0, len(r.Output)-1)]))
@@ -79,7 +79,7 @@ func (m *cacheMirror) matched(hashes []uint64) (blocks int) {
 	return blocks
 }
 
-func (m *cacheMirror) store(r *sim.Request, tokens []uint32) {
+func (m *cacheMirror) store(r *enginemodel.Request, tokens []uint32) {
 	hashes := blockHashes(tokens)
 	if known := m.matched(hashes); known < len(hashes) {
 		event := cacheEvent{hashes: hashes[known:], tokens: tokens[known*eventBlockTokens : len(hashes)*eventBlockTokens]}
@@ -95,7 +95,7 @@ func (m *cacheMirror) store(r *sim.Request, tokens []uint32) {
 }
 
 // hold extends what r holds to all of hashes.
-func (m *cacheMirror) hold(r *sim.Request, hashes []uint64) {
+func (m *cacheMirror) hold(r *enginemodel.Request, hashes []uint64) {
 	for _, hash := range hashes[len(m.holding[r]):] {
 		b := m.blocks[hash]
 		if b.holders++; b.unused != nil {

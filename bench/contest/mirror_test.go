@@ -7,12 +7,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/sim"
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 func TestCacheEventsPredictTheEnginesHits(t *testing.T) {
-	engine, err := sim.New(sim.DefaultModel())
+	engine, err := enginemodel.New(enginemodel.DefaultModel())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -28,7 +28,7 @@ func TestCacheEventsPredictTheEnginesHits(t *testing.T) {
 			removals++
 		}
 	})
-	predicted := map[*sim.Request]int{}
+	predicted := map[*enginemodel.Request]int{}
 	advance := func(to time.Duration) {
 		for next, busy := engine.Next(); busy && next <= to; next, busy = engine.Next() {
 			for _, event := range engine.Advance(next, nil) {
@@ -37,10 +37,10 @@ func TestCacheEventsPredictTheEnginesHits(t *testing.T) {
 		}
 		engine.Advance(to, nil)
 	}
-	for _, session := range bench.RAG().Traffic(1000)(2, 1, 1) {
+	for _, session := range replay.RAG().Traffic(1000)(2, 1, 1) {
 		advance(session.Start)
 		turn := session.Turns[0]
-		r := &sim.Request{Prompt: tokenIDs(session.Prefix[0], session.Prefix[1], turn.Input), Output: make([]uint32, turn.OutputTokens)}
+		r := &enginemodel.Request{Prompt: tokenIDs(session.Prefix[0], session.Prefix[1], turn.Input), Output: make([]uint32, turn.OutputTokens)}
 		for _, hash := range blockHashes(r.Prompt) {
 			if published[hash] {
 				predicted[r] += eventBlockTokens

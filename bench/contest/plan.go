@@ -11,16 +11,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/report"
-	"github.com/warmpath/warmpath/internal/bench/simulate"
-	"github.com/warmpath/warmpath/internal/bench/trace"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/report"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
+	"github.com/warmpath/warmpath/internal/lab/trace"
 )
 
 const (
 	conversation, agents, rag = "conv", "agents", "rag"
 
-	workers = bench.ReferenceWorkers
+	workers = replay.ReferenceWorkers
 	// loadShare is the offered rate over warmpath's simulated goodput.
 	loadShare = 0.8
 	// Neither warmpath nor the peers were tuned on the seeds from this one on.
@@ -32,11 +32,11 @@ const (
 // An event is one workload of the contest. Its times are on the workers' clock.
 type event struct {
 	name   string
-	limits bench.Limits
+	limits replay.Limits
 	// whole is the traffic on which goodput is found.
-	whole bench.Traffic
+	whole replay.Traffic
 	// excerpt returns the sessions that start within a run.
-	excerpt func(rate float64, length time.Duration, seed uint64) []bench.Session
+	excerpt func(rate float64, length time.Duration, seed uint64) []replay.Session
 	// Requests that are due during the warm-up fill the caches and are not measured.
 	warmUp, measured time.Duration
 	// speed is lower where prompts come thicker and first tokens sooner, because
@@ -56,10 +56,10 @@ func (e *event) length() time.Duration { return e.warmUp + e.measured }
 
 func loadEvents(ctx context.Context, o options) (events []*event, skipped string, err error) {
 	events = []*event{
-		generated(bench.Agents(), event{
+		generated(replay.Agents(), event{
 			warmUp: 200 * time.Second, measured: 200 * time.Second, speed: 10, maxLag: 50 * time.Millisecond, targetRatio: 0.1,
 		}),
-		generated(bench.RAG(), event{
+		generated(replay.RAG(), event{
 			warmUp: 50 * time.Second, measured: 80 * time.Second, speed: 5, maxLag: 50 * time.Millisecond, targetRatio: 0.8,
 		}),
 	}
@@ -87,9 +87,9 @@ func loadEvents(ctx context.Context, o options) (events []*event, skipped string
 	return events, skipped, nil
 }
 
-func generated(workload bench.Workload, e event) *event {
+func generated(workload replay.Workload, e event) *event {
 	e.name, e.limits, e.whole = workload.Name, workload.Limits, workload.Traffic(0)
-	e.excerpt = func(rate float64, length time.Duration, seed uint64) []bench.Session {
+	e.excerpt = func(rate float64, length time.Duration, seed uint64) []replay.Session {
 		enough := int(2*rate*length.Seconds()) + 1000
 		return startingWithin(workload.Traffic(enough)(rate, workers, seed), 0, length)
 	}
@@ -97,9 +97,9 @@ func generated(workload bench.Workload, e event) *event {
 }
 
 // replayed gives successive seeds successive stretches of a trace.
-func replayed(recorded []bench.Session, e event) *event {
-	e.name, e.limits, e.whole = conversation, bench.LongPromptLimits(), bench.Scaled(recorded)
-	e.excerpt = func(rate float64, length time.Duration, seed uint64) []bench.Session {
+func replayed(recorded []replay.Session, e event) *event {
+	e.name, e.limits, e.whole = conversation, replay.LongPromptLimits(), replay.Scaled(recorded)
+	e.excerpt = func(rate float64, length time.Duration, seed uint64) []replay.Session {
 		sessions := e.whole(rate, workers, seed)
 		stretches := max(1, uint64(sessions[len(sessions)-1].Start/length))
 		stretch := (seed - firstSeed) % stretches
@@ -111,7 +111,7 @@ func replayed(recorded []bench.Session, e event) *event {
 	return &e
 }
 
-func startingWithin(sessions []bench.Session, from, length time.Duration) (kept []bench.Session) {
+func startingWithin(sessions []replay.Session, from, length time.Duration) (kept []replay.Session) {
 	for _, session := range sessions {
 		if session.Start -= from; session.Start >= 0 && session.Start < length {
 			kept = append(kept, session)

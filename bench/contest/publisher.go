@@ -7,7 +7,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/zmq"
+	"github.com/warmpath/warmpath/internal/cachefeed/zmq"
 )
 
 // maxUnsentEvents is minutes of a worker's events. Beyond it they are dropped, as ZeroMQ's are.

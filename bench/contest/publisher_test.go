@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/kvevents"
-	"github.com/warmpath/warmpath/internal/zmq"
+	"github.com/warmpath/warmpath/internal/cachefeed"
+	"github.com/warmpath/warmpath/internal/cachefeed/zmq"
 )
 
 func TestALateSubscriberMissesNoEvent(t *testing.T) {
@@ -36,15 +36,15 @@ func TestALateSubscriberMissesNoEvent(t *testing.T) {
 	}
 	p.publish(cacheEvent{hashes: []uint64{2}})
 
-	for sequence, want := range []kvevents.Event{
-		{Kind: kvevents.Stored, Hashes: []int64{2}, Parent: 1, HasParent: true, Tokens: tokens, PageTokens: eventBlockTokens},
-		{Kind: kvevents.Removed, Hashes: []int64{2}},
+	for sequence, want := range []cachefeed.Event{
+		{Kind: cachefeed.Stored, Hashes: []int64{2}, Parent: 1, HasParent: true, Tokens: tokens, PageTokens: eventBlockTokens},
+		{Kind: cachefeed.Removed, Hashes: []int64{2}},
 	} {
 		frames, err := conn.Receive()
 		if err != nil {
 			t.Fatal(err)
 		}
-		if batch, err := kvevents.Decode(frames[2]); err != nil || int(frames[1][7]) != sequence || !reflect.DeepEqual(batch.Events, []kvevents.Event{want}) {
+		if batch, err := cachefeed.Decode(frames[2]); err != nil || int(frames[1][7]) != sequence || !reflect.DeepEqual(batch.Events, []cachefeed.Event{want}) {
 			t.Errorf("message %x is %+v (%v), want %+v", frames[1], batch, err, want)
 		}
 	}

@@ -17,9 +17,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/report"
-	"github.com/warmpath/warmpath/internal/sim/worker"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/report"
+	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
 const (
@@ -61,7 +61,7 @@ func inspect(ctx context.Context, urls []string) (*realFleet, error) {
 	fleet := &realFleet{}
 	for _, url := range urls {
 		url = strings.TrimSuffix(url, "/")
-		info, err := bench.Driver{URL: url}.Get(ctx, "/server_info")
+		info, err := replay.Driver{URL: url}.Get(ctx, "/server_info")
 		if err != nil {
 			return nil, fmt.Errorf("%s/server_info: %w; give the URLs of running SGLang workers", url, err)
 		}
@@ -97,7 +97,7 @@ func (f *realFleet) runAll(ctx context.Context, only *regexp.Regexp, results *re
 			if err != nil {
 				return fmt.Errorf("%s on %s: %w", c.name, workload.name, err)
 			}
-			summary := bench.Summarize(replies)
+			summary := replay.Summarize(replies)
 			logf("%s on %s: %d of %d tokens cached (%.0f s)", c.name, workload.name, summary.CachedTokens, summary.PromptTokens, time.Since(started).Seconds())
 		}
 	}
@@ -112,7 +112,7 @@ func (f *realFleet) runAll(ctx context.Context, only *regexp.Regexp, results *re
 	return nil
 }
 
-func (f *realFleet) route(ctx context.Context, c *contender, steps []step) ([]bench.Result, error) {
+func (f *realFleet) route(ctx context.Context, c *contender, steps []step) ([]replay.Result, error) {
 	if err := flush(ctx, f.urls...); err != nil {
 		return nil, err
 	}
@@ -140,7 +140,7 @@ func flush(ctx context.Context, urls ...string) error {
 }
 
 // cachedTokensOf leaves every time unknown.
-func cachedTokensOf(replies []bench.Result, name, workload string, kind report.Kind, workers int) report.Run {
+func cachedTokensOf(replies []replay.Result, name, workload string, kind report.Kind, workers int) report.Run {
 	setup := report.Setup{Name: name, Workload: workload, Kind: kind, Workers: workers, Seed: realSeed}
 	run := report.Measure(nil, setup)
 	run.Requests, run.HitRate = len(replies), report.Measure(replies, setup).HitRate

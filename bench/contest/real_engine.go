@@ -10,9 +10,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/report"
-	"github.com/warmpath/warmpath/internal/sim"
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/report"
 )
 
 // checkEngine gives one real worker and the engine model the same token ids, a
@@ -29,7 +29,7 @@ func (f *realFleet) checkEngine(ctx context.Context, workload realWorkload, resu
 	if err != nil {
 		return err
 	}
-	var measured []bench.Result
+	var measured []replay.Result
 	histories, exact := map[int][]uint32{}, 0
 	// Half as much again as the pool holds, so that it must evict.
 	for _, s := range workload.steps(3 * f.poolTokens / 2) {
@@ -48,10 +48,10 @@ func (f *realFleet) checkEngine(ctx context.Context, workload realWorkload, resu
 		if cached == limited.results[len(measured)].CachedTokens {
 			exact++
 		}
-		measured = append(measured, bench.Result{PromptTokens: len(prompt), CachedTokens: cached, CacheReported: true})
+		measured = append(measured, replay.Result{PromptTokens: len(prompt), CachedTokens: cached, CacheReported: true})
 	}
 
-	cachedTokens := func(results []bench.Result) int { return bench.Summarize(results).CachedTokens }
+	cachedTokens := func(results []replay.Result) int { return replay.Summarize(results).CachedTokens }
 	if cachedTokens(measured) >= cachedTokens(endless.results) {
 		return errors.New("eviction cost the worker no hit, so the check would prove nothing; use another --max-total-tokens")
 	}
@@ -63,7 +63,7 @@ func (f *realFleet) checkEngine(ctx context.Context, workload realWorkload, resu
 }
 
 // tokenIDs keeps to a range of ordinary tokens that every vocabulary has.
-func tokenIDs(segments ...bench.Segment) (ids []uint32) {
+func tokenIDs(segments ...replay.Segment) (ids []uint32) {
 	for _, segment := range segments {
 		random := rand.New(rand.NewPCG(segment.ID, 0))
 		for range segment.Tokens {
@@ -91,23 +91,23 @@ func generate(ctx context.Context, url string, prompt []uint32) (output []uint32
 
 // modelledCache is an engine that serves one request at a time.
 type modelledCache struct {
-	engine  *sim.Engine
-	results []bench.Result
+	engine  *enginemodel.Engine
+	results []replay.Result
 }
 
 func newModelledCache(poolTokens int) (*modelledCache, error) {
-	model := sim.DefaultModel()
+	model := enginemodel.DefaultModel()
 	model.PoolTokens = poolTokens
-	engine, err := sim.New(model)
+	engine, err := enginemodel.New(model)
 	return &modelledCache{engine: engine}, err
 }
 
 func (m *modelledCache) serve(prompt, output []uint32) error {
-	request := &sim.Request{Prompt: prompt, Output: output}
+	request := &enginemodel.Request{Prompt: prompt, Output: output}
 	if err := m.engine.Submit(request); err != nil {
 		return err
 	}
 	m.engine.Advance(time.Duration(len(m.results)+1)*time.Hour, nil)
-	m.results = append(m.results, bench.Result{PromptTokens: len(prompt), CachedTokens: request.CachedTokens(), CacheReported: true})
+	m.results = append(m.results, replay.Result{PromptTokens: len(prompt), CachedTokens: request.CachedTokens(), CacheReported: true})
 	return nil
 }

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/sim/lexicon"
+	"github.com/warmpath/warmpath/internal/lab/lexicon"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 const (
@@ -32,8 +32,8 @@ type realWorkload struct {
 // A step is one request. Those of one chat are in order.
 type step struct {
 	chat   int
-	system bench.Segment
-	user   []bench.Segment
+	system replay.Segment
+	user   []replay.Segment
 }
 
 var realWorkloads = []realWorkload{{"multi-turn chat", chatSteps}, {"RAG", ragSteps}}
@@ -42,14 +42,14 @@ var realWorkloads = []realWorkload{{"multi-turn chat", chatSteps}, {"RAG", ragSt
 func chatSteps(cacheTokens int) (steps []step) {
 	const turns, openingTokens, followUpTokens, cacheTokensPerChat = 4, 380, 70, 580
 	random := rand.New(rand.NewPCG(realSeed, 1))
-	system, chats := bench.Segment{ID: random.Uint64(), Tokens: 60}, cacheTokens/cacheTokensPerChat
+	system, chats := replay.Segment{ID: random.Uint64(), Tokens: 60}, cacheTokens/cacheTokensPerChat
 	started := make([]bool, chats)
 	for _, i := range random.Perm(chats * turns) {
 		chat, tokens := i/turns, followUpTokens
 		if !started[chat] {
 			started[chat], tokens = true, openingTokens
 		}
-		steps = append(steps, step{chat, system, []bench.Segment{{ID: random.Uint64(), Tokens: tokens}}})
+		steps = append(steps, step{chat, system, []replay.Segment{{ID: random.Uint64(), Tokens: tokens}}})
 	}
 	return steps
 }
@@ -58,19 +58,19 @@ func chatSteps(cacheTokens int) (steps []step) {
 func ragSteps(cacheTokens int) (steps []step) {
 	const documentTokens, questionsPerDocument = 400, 2
 	documents := 3 * cacheTokens / 2 / documentTokens
-	workload := bench.Workload{
+	workload := replay.Workload{
 		Name:     "small rag",
-		Prefixes: []bench.Prefix{{Count: 1, Tokens: bench.Fixed(60)}, {Count: documents, Zipf: 0.8, Tokens: bench.Fixed(documentTokens)}},
-		Opening:  bench.Fixed(20),
+		Prefixes: []replay.Prefix{{Count: 1, Tokens: replay.Fixed(60)}, {Count: documents, Zipf: 0.8, Tokens: replay.Fixed(documentTokens)}},
+		Opening:  replay.Fixed(20),
 	}
-	for i, session := range workload.Traffic(questionsPerDocument*documents)(1, bench.ReferenceWorkers, realSeed) {
-		steps = append(steps, step{i, session.Prefix[0], []bench.Segment{session.Prefix[1], session.Turns[0].Input}})
+	for i, session := range workload.Traffic(questionsPerDocument*documents)(1, replay.ReferenceWorkers, realSeed) {
+		steps = append(steps, step{i, session.Prefix[0], []replay.Segment{session.Prefix[1], session.Turns[0].Input}})
 	}
 	return steps
 }
 
 // words is a token a word in most vocabularies.
-func words(segments ...bench.Segment) string {
+func words(segments ...replay.Segment) string {
 	var all []string
 	for _, segment := range segments {
 		random := rand.New(rand.NewPCG(segment.ID, 0))
@@ -88,10 +88,10 @@ type message struct {
 
 // playChats is closed loop, so the order of requests does not depend on the
 // machine's speed. A turn waits for the one before it, and quotes its answer.
-func playChats(ctx context.Context, url, model string, steps []step, inFlight int) ([]bench.Result, error) {
+func playChats(ctx context.Context, url, model string, steps []step, inFlight int) ([]replay.Result, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(inFlight)
-	results := make([]bench.Result, len(steps))
+	results := make([]replay.Result, len(steps))
 	latest := map[int]chan []message{}
 	for i, s := range steps {
 		messages := []message{{"system", words(s.system)}}
@@ -114,7 +114,7 @@ func playChats(ctx context.Context, url, model string, steps []step, inFlight in
 	return results, group.Wait()
 }
 
-func ask(ctx context.Context, url, model string, messages []message) (message, bench.Result, error) {
+func ask(ctx context.Context, url, model string, messages []message) (message, replay.Result, error) {
 	var reply struct {
 		Choices []struct{ Message message }
 		Usage   struct {
@@ -125,14 +125,14 @@ func ask(ctx context.Context, url, model string, messages []message) (message, b
 			} `json:"prompt_tokens_details"`
 		}
 	}
-	err := post(ctx, url+bench.ChatPath, map[string]any{
+	err := post(ctx, url+replay.ChatPath, map[string]any{
 		"model": model, "messages": messages, "max_tokens": answerTokens, "ignore_eos": true, "temperature": 0,
 	}, &reply)
 	if err == nil && (len(reply.Choices) == 0 || reply.Usage.Output != answerTokens) {
 		err = errors.New("a reply lacks its answer or its usage, or is not of the length asked for")
 	}
 	if err != nil {
-		return message{}, bench.Result{}, err
+		return message{}, replay.Result{}, err
 	}
-	return reply.Choices[0].Message, bench.Result{PromptTokens: reply.Usage.Prompt, CachedTokens: reply.Usage.Details.Cached, CacheReported: true}, nil
+	return reply.Choices[0].Message, replay.Result{PromptTokens: reply.Usage.Prompt, CachedTokens: reply.Usage.Details.Cached, CacheReported: true}, nil
 }

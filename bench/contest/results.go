@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/warmpath/warmpath/internal/bench/report"
+	"github.com/warmpath/warmpath/internal/lab/report"
 )
 
 // results is the file that runs are added to, from any goroutine.

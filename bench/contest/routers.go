@@ -19,7 +19,7 @@ import (
 
 	"github.com/valyala/fastjson"
 
-	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 const startTimeout = 90 * time.Second
@@ -142,7 +142,7 @@ func (p *process) awaitWorkers(ctx context.Context, workers int) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("the router was not ready within %v", startTimeout))
 	defer cancel()
 	for {
-		if state, err := (bench.Driver{URL: p.url}).Get(ctx, "/workers"); err == nil && isReady(state, workers) {
+		if state, err := (replay.Driver{URL: p.url}).Get(ctx, "/workers"); err == nil && isReady(state, workers) {
 			return nil
 		}
 		select {

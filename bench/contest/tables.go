@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/bench/report"
+	"github.com/warmpath/warmpath/internal/lab/report"
 )
 
 // How closely the simulator must agree with a replay.

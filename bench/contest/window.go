@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 var errUnanswered = errors.New("no answer by the end of the run")
@@ -17,7 +17,7 @@ var errUnanswered = errors.New("no answer by the end of the run")
 // playUntil sends sessions until every request due before end is answered, and
 // returns those. Later turns keep the load up meanwhile. A request that is
 // still open after grace has failed: to leave it out would reward a slow router.
-func playUntil(ctx context.Context, driver bench.Driver, sessions []bench.Session, end, grace time.Duration) ([]bench.Result, error) {
+func playUntil(ctx context.Context, driver replay.Driver, sessions []replay.Session, end, grace time.Duration) ([]replay.Result, error) {
 	playing, stop := context.WithTimeout(ctx, time.Duration(float64(end+grace)/driver.Speed))
 	defer stop()
 
@@ -28,15 +28,15 @@ func playUntil(ctx context.Context, driver bench.Driver, sessions []bench.Sessio
 	var mu sync.Mutex
 	awaited := map[int]turn{} // by session
 	// A result carries its session's Workload, so that can say which session it is.
-	numbered := make([]bench.Session, len(sessions))
+	numbered := make([]replay.Session, len(sessions))
 	for i, session := range sessions {
 		session.Workload = strconv.Itoa(i)
 		if numbered[i] = session; session.Start < end {
 			awaited[i] = turn{0, session.Start}
 		}
 	}
-	var results []bench.Result
-	driver.OnResult = func(result bench.Result) {
+	var results []replay.Result
+	driver.OnResult = func(result replay.Result) {
 		i, _ := strconv.Atoi(result.Workload) // set above
 		mu.Lock()
 		defer mu.Unlock()
@@ -58,12 +58,12 @@ func playUntil(ctx context.Context, driver bench.Driver, sessions []bench.Sessio
 	}
 	_, _ = driver.Run(playing, numbered) // its only error is the context's
 	for i, open := range awaited {
-		results = append(results, bench.Result{Workload: sessions[i].Workload, Due: open.due, Latency: end + grace - open.due, Err: errUnanswered})
+		results = append(results, replay.Result{Workload: sessions[i].Workload, Due: open.due, Latency: end + grace - open.due, Err: errUnanswered})
 	}
 	return results, ctx.Err()
 }
 
-func dueBetween(results []bench.Result, from, to time.Duration) (kept []bench.Result) {
+func dueBetween(results []replay.Result, from, to time.Duration) (kept []replay.Result) {
 	for _, result := range results {
 		if result.Due >= from && result.Due < to {
 			kept = append(kept, result)

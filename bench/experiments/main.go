@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/warmpath/warmpath/internal/bench/simulate"
 	"github.com/warmpath/warmpath/internal/experiment"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
 )
 
 const (

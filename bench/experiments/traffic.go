@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
 	"github.com/warmpath/warmpath/internal/experiment"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 // A setup is what the tests of a series share.
@@ -31,7 +31,7 @@ type setup struct {
 // shortDay lasts as long as its test. A real day is too long to simulate hundreds of times.
 func shortDay() setup {
 	const period, pairs = 180, 12
-	workload := bench.Agents()
+	workload := replay.Agents()
 	return setup{
 		Workload: workload.Name, Workers: 4, TroughRate: 1.2, PeakRate: 3.6, DaySecs: 2 * pairs * period, WarmUpSecs: 300,
 		PeriodSecs: period, WashoutSecs: period / 3, Pairs: pairs, TTFTSLOSecs: workload.Limits.FirstToken.Seconds(),
@@ -63,13 +63,13 @@ func (s setup) settings(control, candidate string) experiment.Settings {
 }
 
 // sessions thins traffic at the peak rate down to the day's curve.
-func (s setup) sessions(seed uint64) []bench.Session {
+func (s setup) sessions(seed uint64) []replay.Session {
 	// A little more than the test, for its last requests to have company.
 	length := s.WarmUpSecs + s.PeriodSecs*float64(2*s.Pairs+1)
 	random := rand.New(rand.NewPCG(seed, 0))
 	timeOfDay := random.Float64()
-	atPeak := bench.Agents().Traffic(int(1.2*s.PeakRate*length))(s.PeakRate, s.Workers, seed)
-	return slices.DeleteFunc(atPeak, func(session bench.Session) bool {
+	atPeak := replay.Agents().Traffic(int(1.2*s.PeakRate*length))(s.PeakRate, s.Workers, seed)
+	return slices.DeleteFunc(atPeak, func(session replay.Session) bool {
 		height := (1 + math.Sin(2*math.Pi*(timeOfDay+session.Start.Seconds()/s.DaySecs))) / 2
 		return random.Float64()*s.PeakRate > s.TroughRate+height*(s.PeakRate-s.TroughRate)
 	})

@@ -27,7 +27,7 @@ import (
 const serveArgument = "serve-for-diagnosis"
 
 // diagnosisFrames matches every function that runs only for diagnosis.
-const diagnosisFrames = `internal/insight|prompt\.\(\*Reader\)\.sketch|\.clientName|\.Explain|\.Costs`
+const diagnosisFrames = `internal/observe/diagnosis|prompt\.\(\*Reader\)\.sketch|\.clientName|\.Explain|\.Costs`
 
 const profilesDir = ".cache/bench/profiles"
 

@@ -8,9 +8,9 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/insight"
+	"github.com/warmpath/warmpath/internal/observe/diagnosis"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/record"
 )
 
 func printDiagnosisMemory(text prose) {
@@ -27,7 +27,7 @@ func diagnosisHeap(text prose, workers, clients, nameBytes, idBytes int) float64
 		names[i] = fmt.Sprint("http://worker-", i)
 	}
 	before := liveHeap()
-	reader, analyzer := prompt.NewReader(), new(insight.Analyzer)
+	reader, analyzer := prompt.NewReader(), new(diagnosis.Analyzer)
 	reader.MakeSketches()
 	reader.Read(prompt.Chat, chatBody(text.message("user", 4000), false))
 	for i := range requests {

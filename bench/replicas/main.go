@@ -11,10 +11,10 @@ import (
 	"os"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
-// goodputs has each workload's requests a second on bench.ReferenceWorkers,
+// goodputs has each workload's requests a second on replay.ReferenceWorkers,
 // from bench/results/simulated.json.
 var goodputs = []struct {
 	workload string
@@ -50,11 +50,11 @@ func run(p plan, out io.Writer) error {
 	var results []result
 	fmt.Fprintf(out, "| Simulated: %d workers, %d routers |", p.workers, p.routers)
 	for _, goodput := range goodputs {
-		workload, err := bench.Lookup(goodput.workload)
+		workload, err := replay.Lookup(goodput.workload)
 		if err != nil {
 			return err
 		}
-		r, err := measure(p, workload, loadShare*goodput.rate*float64(p.workers)/bench.ReferenceWorkers)
+		r, err := measure(p, workload, loadShare*goodput.rate*float64(p.workers)/replay.ReferenceWorkers)
 		if err != nil {
 			return fmt.Errorf("%s: %w", workload.Name, err)
 		}
@@ -78,7 +78,7 @@ type result struct {
 }
 
 // measure keeps the packets in a file, so that the receiver has the heap to itself.
-func measure(p plan, workload bench.Workload, rate float64) (r result, err error) {
+func measure(p plan, workload replay.Workload, rate float64) (r result, err error) {
 	file, err := os.CreateTemp("", "warmpath-replicas")
 	if err != nil {
 		return r, err

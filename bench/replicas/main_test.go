@@ -4,12 +4,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 func TestARequestCostsThreeMessagesAndTheLoadIsMirrored(t *testing.T) {
 	p := plan{workers: 4, routers: 3, length: 20 * time.Second}
-	r, err := measure(p, bench.RAG(), 5)
+	r, err := measure(p, replay.RAG(), 5)
 	if err != nil {
 		t.Fatal(err)
 	}

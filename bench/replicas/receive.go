@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 	"github.com/warmpath/warmpath/internal/replica/protocol"
-	"github.com/warmpath/warmpath/internal/scheduler"
 )
 
 const tickInterval = 250 * time.Millisecond

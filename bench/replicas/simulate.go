@@ -10,10 +10,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/replica/protocol"
-	"github.com/warmpath/warmpath/internal/scheduler"
-	"github.com/warmpath/warmpath/internal/sim"
 	"github.com/warmpath/warmpath/prefixindex"
 )
 
@@ -36,10 +36,10 @@ type router struct {
 
 // A chat is a session, and its turn that is due or open.
 type chat struct {
-	*bench.Session
+	*replay.Session
 	turn    int
 	due     time.Duration
-	history []sim.Run
+	history []enginemodel.Run
 	router  *router
 	lease   *scheduler.Lease
 }
@@ -64,7 +64,7 @@ type simulation struct {
 	now       time.Duration
 	random    *rand.Rand
 	scheduler *scheduler.Scheduler
-	engines   []*sim.Engine
+	engines   []*enginemodel.Engine
 	group     []router
 	agenda    agenda
 	ids       []uint32
@@ -78,13 +78,13 @@ func workerURL(number int) string {
 func newScheduler(workers int) *scheduler.Scheduler {
 	s := scheduler.New(scheduler.Options{Seed: 1})
 	for id := range workers {
-		s.Join(epoch, scheduler.WorkerID(id), sim.DefaultModel().PoolTokens)
+		s.Join(epoch, scheduler.WorkerID(id), enginemodel.DefaultModel().PoolTokens)
 	}
 	return s
 }
 
 // simulate writes each packet after its time and its length.
-func simulate(p plan, workload bench.Workload, rate float64, out io.Writer) (sent, error) {
+func simulate(p plan, workload replay.Workload, rate float64, out io.Writer) (sent, error) {
 	s := &simulation{
 		plan: p, random: rand.New(rand.NewPCG(1, 1)), scheduler: newScheduler(p.workers),
 		group: make([]router, p.routers), out: bufio.NewWriter(out),
@@ -93,7 +93,7 @@ func simulate(p plan, workload bench.Workload, rate float64, out io.Writer) (sen
 		s.group[i].Sender = protocol.ID(i + 1)
 	}
 	for range p.workers {
-		engine, err := sim.New(sim.DefaultModel())
+		engine, err := enginemodel.New(enginemodel.DefaultModel())
 		if err != nil {
 			return sent{}, err
 		}
@@ -116,12 +116,12 @@ func simulate(p plan, workload bench.Workload, rate float64, out io.Writer) (sen
 	return s.sent, s.out.Flush()
 }
 
-func runOf(segment bench.Segment) sim.Run {
-	return sim.Run{First: rand.NewPCG(segment.ID, 0).Uint64(), Tokens: segment.Tokens}
+func runOf(segment replay.Segment) enginemodel.Run {
+	return enginemodel.Run{First: rand.NewPCG(segment.ID, 0).Uint64(), Tokens: segment.Tokens}
 }
 
 func (s *simulation) advance() error {
-	var events []sim.Event
+	var events []enginemodel.Event
 	for _, engine := range s.engines {
 		events = engine.Advance(s.now, events)
 	}
@@ -144,9 +144,9 @@ func (s *simulation) advance() error {
 
 func (s *simulation) place(c *chat) error {
 	turn := c.Turns[c.turn]
-	request := &sim.Request{
+	request := &enginemodel.Request{
 		PromptRuns: append(slices.Clip(c.history), runOf(turn.Input)),
-		OutputRuns: []sim.Run{{First: s.random.Uint64(), Tokens: turn.OutputTokens}}, Tag: c,
+		OutputRuns: []enginemodel.Run{{First: s.random.Uint64(), Tokens: turn.OutputTokens}}, Tag: c,
 	}
 	if !c.Standalone {
 		c.history = slices.Concat(request.PromptRuns, request.OutputRuns)
@@ -168,10 +168,10 @@ func (s *simulation) place(c *chat) error {
 	return s.engines[c.lease.Worker].Submit(request)
 }
 
-func (s *simulation) settle(event sim.Event) {
+func (s *simulation) settle(event enginemodel.Event) {
 	c, now := event.Request.Tag.(*chat), epoch.Add(s.now)
 	defer s.send(c.router)
-	if event.Kind == sim.FirstToken {
+	if event.Kind == enginemodel.FirstToken {
 		s.scheduler.FirstToken(now, c.lease)
 		c.router.FirstToken(c)
 		return

@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/warmpath/warmpath/internal/bench/trace"
+	"github.com/warmpath/warmpath/internal/lab/trace"
 )
 
 func main() {

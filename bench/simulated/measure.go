@@ -6,8 +6,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/simulate"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
 )
 
 // Loads are percentages of our goodput. Rivals' latency is taken at the last.
@@ -16,7 +16,7 @@ var loadPercents = []int{10, 50, 80}
 // measure takes all the figures of one subject. Every set is measured on the
 // held-out seed, and the main set also on more fleets and a tuning seed.
 func (s subject) measure(ctx context.Context) (r result, err error) {
-	reference := s.trial(bench.ReferenceWorkers, heldOutSeed)
+	reference := s.trial(replay.ReferenceWorkers, heldOutSeed)
 	first, winner, err := reference.goodputs(ctx, thresholdGrid(), 0)
 	if err != nil {
 		return r, err
@@ -32,14 +32,14 @@ func (s subject) measure(ctx context.Context) (r result, err error) {
 
 	trials := []trial{s.trial(4, heldOutSeed)}
 	if s.set == mainSet {
-		trials = append(trials, s.trial(largeFleet, heldOutSeed), s.trial(bench.ReferenceWorkers, tuningSeed))
+		trials = append(trials, s.trial(largeFleet, heldOutSeed), s.trial(replay.ReferenceWorkers, tuningSeed))
 	}
 	for _, t := range trials {
 		grid := thresholdsNear(winner)
-		if t.fleet.Workers == bench.ReferenceWorkers {
+		if t.fleet.Workers == replay.ReferenceWorkers {
 			grid = slices.Insert(thresholdGrid(), 0, winner)
 		}
-		row, _, err := t.goodputs(ctx, grid, first.Streamed*float64(t.fleet.Workers)/bench.ReferenceWorkers)
+		row, _, err := t.goodputs(ctx, grid, first.Streamed*float64(t.fleet.Workers)/replay.ReferenceWorkers)
 		if err != nil {
 			return r, err
 		}
@@ -56,7 +56,7 @@ func (s subject) trial(workers int, seed uint64) trial {
 	return trial{s}
 }
 
-func (t trial) sessions(rate float64) []bench.Session {
+func (t trial) sessions(rate float64) []replay.Session {
 	return t.traffic(rate, t.fleet.Workers, t.fleet.Seed)
 }
 
@@ -92,7 +92,7 @@ func (t trial) goodputs(ctx context.Context, thresholds []policy, guess float64)
 	winner := thresholds[0]
 	var rival policy
 	var rivalRate float64
-	if t.fleet.Workers == bench.ReferenceWorkers {
+	if t.fleet.Workers == replay.ReferenceWorkers {
 		winner, rivalRate = challenge(winner, search(t, winner, streamed), thresholds[1:])
 		row.TunedThreshold, row.TunedSettings = rounded(rivalRate), winner.String()
 		rival, rivalRate = challenge(winner, rivalRate, publishedRivals)
@@ -102,7 +102,7 @@ func (t trial) goodputs(ctx context.Context, thresholds []policy, guess float64)
 	}
 	row.BestRival, row.BestRivalName = rounded(rivalRate), rival.String()
 
-	if t.name == traceName && t.fleet.Workers == bench.ReferenceWorkers {
+	if t.name == traceName && t.fleet.Workers == replay.ReferenceWorkers {
 		row.RoundRobin, row.DefaultThreshold = rounded(search(t, roundRobin, 0)), rounded(search(t, defaultThreshold, 0))
 	}
 	return row, winner, errors.Join(errs...)
@@ -120,7 +120,7 @@ func (t trial) load(ctx context.Context, goodput float64, percent int) (loadRow,
 		if err != nil {
 			return row, err
 		}
-		summary := bench.Summarize(results)
+		summary := replay.Summarize(results)
 		row.P99FirstTokenSeconds[p.String()] = rounded(summary.FirstToken.Percentile(99).Seconds())
 		if p == ours {
 			hitRate, _ := summary.HitRate() // simulated workers always report

@@ -3,7 +3,7 @@ package main
 import (
 	"fmt"
 
-	"github.com/warmpath/warmpath/internal/bench/simulate"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
 	"github.com/warmpath/warmpath/policies"
 )
 

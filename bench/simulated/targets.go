@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 // A view is the rows that one column of the targets rests on.
@@ -65,7 +65,7 @@ var targets = []target{
 func onTrace(theirs func(goodputRow) float64) func(*result) figure {
 	return func(r *result) (f figure) {
 		for _, row := range r.Goodputs {
-			if row.Workload == traceName && row.Workers == bench.ReferenceWorkers {
+			if row.Workload == traceName && row.Workers == replay.ReferenceWorkers {
 				f.ratio = row.Streamed / theirs(row)
 			}
 		}
@@ -76,7 +76,7 @@ func onTrace(theirs func(goodputRow) float64) func(*result) figure {
 func meanOverTuned(r *result) figure {
 	logs, count := 0.0, 0
 	for _, row := range r.Goodputs {
-		if row.Set != extraSet && row.Workers == bench.ReferenceWorkers {
+		if row.Set != extraSet && row.Workers == replay.ReferenceWorkers {
 			logs, count = logs+math.Log(row.Streamed/row.TunedThreshold), count+1
 		}
 	}

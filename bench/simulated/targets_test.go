@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 func TestTargetsAreJudgedOnTheirOwnRows(t *testing.T) {
@@ -47,9 +47,9 @@ func TestTargetsAreJudgedOnTheirOwnRows(t *testing.T) {
 }
 
 func TestTheBestRivalIsAtLeastAsGoodAsAnyNamedOne(t *testing.T) {
-	workload := bench.RAG()
+	workload := replay.RAG()
 	workload.Name, workload.Requests = traceName, 400
-	row, _, err := generated(workload, mainSet).trial(bench.ReferenceWorkers, tuningSeed).goodputs(t.Context(), thresholdGrid()[:2], 0)
+	row, _, err := generated(workload, mainSet).trial(replay.ReferenceWorkers, tuningSeed).goodputs(t.Context(), thresholdGrid()[:2], 0)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/tokenizer"
+	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
 )
 
 // A chat is one request body, and the body of the turn before it.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/cli/flags"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 const benchExamples = `
@@ -60,8 +60,8 @@ func writeBenchHelp(out io.Writer) error {
 		fmt.Fprintf(out, "  %-12s%s\n", command.name, command.summary)
 	}
 	fmt.Fprint(out, "\nWorkloads, for --workload:\n")
-	for _, name := range bench.WorkloadNames() {
-		workload, err := bench.Lookup(name)
+	for _, name := range replay.WorkloadNames() {
+		workload, err := replay.Lookup(name)
 		if err != nil {
 			return err
 		}

@@ -8,9 +8,9 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/calibrate"
-	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/cli/flags"
+	"github.com/warmpath/warmpath/internal/lab/calibrate"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 const calibrateSummary = `Fit the simulator's engine model to one worker, by timing prompts of several lengths and batches of several sizes. Use a worker that has no other traffic: other requests spoil the times, and these push prompts out of its cache.
@@ -67,7 +67,7 @@ func runBenchCalibrate(ctx context.Context, args []string, _ io.Reader, stdout, 
 	return err
 }
 
-func calibrateWorker(ctx context.Context, driver bench.Driver, poolTokens int, options calibrate.Options, log io.Writer) (*calibrate.Fit, error) {
+func calibrateWorker(ctx context.Context, driver replay.Driver, poolTokens int, options calibrate.Options, log io.Writer) (*calibrate.Fit, error) {
 	worker, err := calibrate.Describe(ctx, driver)
 	if err != nil {
 		return nil, err
@@ -84,7 +84,7 @@ func calibrateWorker(ctx context.Context, driver bench.Driver, poolTokens int, o
 	progress := newProgress(log, requests)
 	progress.begin()
 	defer progress.end()
-	driver.OnResult = func(bench.Result) { progress.step() }
+	driver.OnResult = func(replay.Result) { progress.step() }
 	return plan.Run(ctx, driver.Run)
 }
 

@@ -6,9 +6,9 @@ import (
 	"io"
 	"slices"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/report"
-	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/cli/flags"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/report"
 	"github.com/warmpath/warmpath/policies"
 )
 
@@ -148,10 +148,10 @@ func (e *experiment) run(ctx context.Context, measure func(context.Context) erro
 	return cmp.Or(e.output.write(e.results, stdout, e.log), err)
 }
 
-func (e *experiment) warnIfShort(one *traffic, sessions []bench.Session) {
+func (e *experiment) warnIfShort(one *traffic, sessions []replay.Session) {
 	warning := "The run of " + one.name + " is too short to reach its rate, so the fleet looks better than it is: " +
 		"over a quarter of the requests end after the last session starts. Use more requests."
-	if !slices.Contains(e.results.Warnings, warning) && bench.TooShort(sessions) {
+	if !slices.Contains(e.results.Warnings, warning) && replay.TooShort(sessions) {
 		e.results.Warnings = append(e.results.Warnings, warning)
 	}
 }

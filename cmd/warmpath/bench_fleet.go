@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/calibrate"
-	"github.com/warmpath/warmpath/internal/bench/simulate"
-	"github.com/warmpath/warmpath/internal/flags"
-	"github.com/warmpath/warmpath/internal/sim"
+	"github.com/warmpath/warmpath/internal/cli/flags"
+	"github.com/warmpath/warmpath/internal/lab/calibrate"
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
 	"github.com/warmpath/warmpath/policies"
 )
 
@@ -24,11 +24,11 @@ type fleetFlags struct {
 	modelPath  string
 	poolTokens int
 
-	model sim.Model
+	model enginemodel.Model
 }
 
 func (f *fleetFlags) declare(fs *flags.Set) {
-	f.workers = bench.ReferenceWorkers
+	f.workers = replay.ReferenceWorkers
 	fs.Group(fleetGroup)
 	fs.Int(&f.workers, "workers", "Number of workers; generated workloads grow with it").Range(1, simulate.MaxWorkers)
 	fs.String(&f.modelPath, "engine-model", "Each worker's speed and limits, from 'warmpath bench calibrate'").
@@ -37,7 +37,7 @@ func (f *fleetFlags) declare(fs *flags.Set) {
 }
 
 func (f *fleetFlags) load() (err error) {
-	f.model = sim.DefaultModel()
+	f.model = enginemodel.DefaultModel()
 	if f.modelPath != "" {
 		if f.model, err = calibrate.ReadModel(f.modelPath); err != nil {
 			return fmt.Errorf("--engine-model: %w", err)

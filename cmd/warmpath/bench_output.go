@@ -12,8 +12,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/warmpath/warmpath/internal/bench/report"
-	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/cli/flags"
+	"github.com/warmpath/warmpath/internal/lab/report"
 )
 
 const standardOutput = "-"

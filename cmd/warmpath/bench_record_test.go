@@ -12,11 +12,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/calibrate"
-	"github.com/warmpath/warmpath/internal/bench/report"
-	"github.com/warmpath/warmpath/internal/sim"
-	"github.com/warmpath/warmpath/internal/sim/worker"
+	"github.com/warmpath/warmpath/internal/lab/calibrate"
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/report"
+	"github.com/warmpath/warmpath/internal/lab/worker"
 	"github.com/warmpath/warmpath/router"
 )
 
@@ -30,7 +30,7 @@ func TestARecordingHasTheHitRateOfItsTraffic(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer vocabulary.Close()
-	model, modelPath := sim.DefaultModel(), filepath.Join(t.TempDir(), "engine.json")
+	model, modelPath := enginemodel.DefaultModel(), filepath.Join(t.TempDir(), "engine.json")
 	model.MaxRunning = 1
 	if err := writeOutput("output", modelPath, nil, func(out io.Writer) error { return calibrate.WriteModel(out, model, "") }); err != nil {
 		t.Fatal(err)
@@ -43,12 +43,12 @@ func TestARecordingHasTheHitRateOfItsTraffic(t *testing.T) {
 			}
 			path := filepath.Join(t.TempDir(), "day.jsonl")
 			fleet := startRecordingFleet(t, w, path)
-			workload, err := bench.Lookup(name)
+			workload, err := replay.Lookup(name)
 			if err != nil {
 				t.Fatal(err)
 			}
 			sessions := workload.Traffic(40)(0.2, 1, 1)
-			results, err := bench.Driver{URL: fleet.url, Speed: speed}.Run(t.Context(), sessions)
+			results, err := replay.Driver{URL: fleet.url, Speed: speed}.Run(t.Context(), sessions)
 			if err = errors.Join(err, fleet.router.Shutdown(t.Context())); err != nil {
 				t.Fatal(err)
 			}

@@ -13,10 +13,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/report"
-	"github.com/warmpath/warmpath/internal/bench/simulate"
-	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/cli/flags"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/report"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
 )
 
 const (
@@ -131,7 +131,7 @@ func (e *experiment) replayOne(ctx context.Context, run replayRun, heading strin
 	if driver.Bodies = run.traffic.bodies; driver.Bodies == nil || e.servers.cacheSalt {
 		driver.Salt = rand.Uint64() | 1
 	}
-	requests := bench.CountRequests(sessions)
+	requests := replay.CountRequests(sessions)
 	fmt.Fprintf(e.log, "%s: %d requests of %s to %s at %.3g a second, seed %d; the last session starts in %v.\n", heading, requests,
 		run.traffic.name, run.name, run.rate, run.seed, time.Duration(float64(sessions[len(sessions)-1].Start)/driver.Speed).Round(time.Second))
 
@@ -148,7 +148,7 @@ func (e *experiment) replayOne(ctx context.Context, run replayRun, heading strin
 	return err
 }
 
-func (e *experiment) replaySetup(ctx context.Context, run replayRun, sessions []bench.Session) (setup report.Setup, err error) {
+func (e *experiment) replaySetup(ctx context.Context, run replayRun, sessions []replay.Session) (setup report.Setup, err error) {
 	setup = report.Setup{
 		Name: run.name, Workload: run.traffic.name, Kind: run.kind, Rate: run.rate, Seed: run.seed,
 		Limits: run.traffic.limits, Sessions: sessions, GPUHourCost: e.output.options.GPUHourCost,
@@ -168,10 +168,10 @@ func (e *experiment) replaySetup(ctx context.Context, run replayRun, sessions []
 }
 
 // playWatched shows progress, and fails if no request succeeds.
-func (e *experiment) playWatched(ctx context.Context, driver bench.Driver, sessions []bench.Session) ([]bench.Result, error) {
+func (e *experiment) playWatched(ctx context.Context, driver replay.Driver, sessions []replay.Session) ([]replay.Result, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	progress := newProgress(e.log, bench.CountRequests(sessions))
+	progress := newProgress(e.log, replay.CountRequests(sessions))
 	progress.begin()
 	defer progress.end()
 
@@ -179,7 +179,7 @@ func (e *experiment) playWatched(ctx context.Context, driver bench.Driver, sessi
 	var answered, failed int
 	var firstFailure error
 	var hopeless bool
-	driver.OnResult = func(result bench.Result) {
+	driver.OnResult = func(result replay.Result) {
 		progress.step()
 		mu.Lock()
 		defer mu.Unlock()
@@ -205,13 +205,13 @@ func (e *experiment) playWatched(ctx context.Context, driver bench.Driver, sessi
 }
 
 func isSetUpWrong(err error) bool {
-	status, ok := errors.AsType[*bench.StatusError](err)
+	status, ok := errors.AsType[*replay.StatusError](err)
 	return ok && status.Status < http.StatusInternalServerError && status.Status != http.StatusTooManyRequests || errors.Is(err, syscall.ECONNREFUSED)
 }
 
 // logFailures shows the server's own words, which saved results leave out.
-func (e *experiment) logFailures(results []bench.Result) {
-	counts := bench.Summarize(results).Errors
+func (e *experiment) logFailures(results []replay.Result) {
+	counts := replay.Summarize(results).Errors
 	messages := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) })
 	for _, message := range messages[:min(len(messages), shownFailures)] {
 		fmt.Fprintf(e.log, "%d failed: %s\n", counts[message], message)

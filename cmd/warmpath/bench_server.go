@@ -12,11 +12,11 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/report"
-	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/fleet"
-	"github.com/warmpath/warmpath/internal/sim/worker"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/report"
+	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 // serverFlags say where requests go.
 type serverFlags struct {
 	urls      []string
-	driver    bench.Driver
+	driver    replay.Driver
 	cacheSalt bool
 }
 
@@ -53,7 +53,7 @@ func (s *serverFlags) declareConnection(fs *flags.Set) {
 type server struct {
 	name   string
 	kind   report.Kind
-	driver bench.Driver
+	driver replay.Driver
 }
 
 // parse checks the URLs and the key, and sends nothing.
@@ -91,9 +91,9 @@ func (s *serverFlags) parse(fs *flags.Set) ([]server, error) {
 // greet finds out, before a long run, whether the server answers and what it serves.
 func (s *server) greet(ctx context.Context) error {
 	listed, err := s.driver.FindModel(ctx)
-	status, _ := errors.AsType[*bench.StatusError](err)
+	status, _ := errors.AsType[*replay.StatusError](err)
 	switch {
-	case errors.Is(err, bench.ErrNoReply):
+	case errors.Is(err, replay.ErrNoReply):
 		return fmt.Errorf("%s: %w; check that the server is running, and the URL", s.driver.URL, err)
 	case refusesKey(err):
 		return fmt.Errorf("%s: status %d; give the server's key with --api-key or $%s", s.driver.URL, status.Status, apiKeyVariable)
@@ -109,6 +109,6 @@ func (s *server) greet(ctx context.Context) error {
 }
 
 func refusesKey(err error) bool {
-	status, ok := errors.AsType[*bench.StatusError](err)
+	status, ok := errors.AsType[*replay.StatusError](err)
 	return ok && (status.Status == http.StatusUnauthorized || status.Status == http.StatusForbidden)
 }

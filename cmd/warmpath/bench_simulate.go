@@ -13,10 +13,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/report"
-	"github.com/warmpath/warmpath/internal/bench/simulate"
-	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/cli/flags"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/report"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
 )
 
 const (
@@ -41,7 +41,7 @@ type trial struct {
 
 func (t *trial) goal() simulate.Goal { return simulate.Goal{Limits: t.traffic.limits} }
 
-func (t *trial) sessionsAt(rate float64) []bench.Session {
+func (t *trial) sessionsAt(rate float64) []replay.Session {
 	return t.traffic.sessions(rate, t.fleet.Workers, t.fleet.Seed)
 }
 
@@ -185,7 +185,7 @@ func (e *experiment) findGoodputs(ctx context.Context, trials []trial) (float64,
 func (e *experiment) findWorkers(ctx context.Context, trials []trial, gpusPerWorker int) error {
 	fmt.Fprintf(e.log, "Searching for the fewest workers for %s...\n", trials[0].setup.Workload)
 	found, err := inParallel(ctx, e.log, trials, func(ctx context.Context, t trial) (report.Sizing, error) {
-		sessionsFor := func(workers int) []bench.Session { return e.sizingSessions(&t, t.setup.Rate, workers) }
+		sessionsFor := func(workers int) []replay.Session { return e.sizingSessions(&t, t.setup.Rate, workers) }
 		workers, err := simulate.WorkersNeeded(ctx, sessionsFor, t.fleet, t.goal())
 		if errors.Is(err, simulate.ErrUnreachable) && t.setup.Name != trials[0].setup.Name {
 			workers, err = 0, nil
@@ -200,7 +200,7 @@ func (e *experiment) findWorkers(ctx context.Context, trials []trial, gpusPerWor
 	return err
 }
 
-func (e *experiment) sizingSessions(t *trial, rate float64, workers int) []bench.Session {
+func (e *experiment) sizingSessions(t *trial, rate float64, workers int) []replay.Session {
 	return e.traffic.lasting(t.traffic, workers)(rate, t.fleet.Workers, t.fleet.Seed)
 }
 

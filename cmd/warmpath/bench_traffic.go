@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/bench/trace"
-	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/cli/flags"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/trace"
 	"github.com/warmpath/warmpath/internal/prompt"
 )
 
@@ -34,7 +34,7 @@ type trafficFlags struct {
 	seedTexts         []string
 	blockTokens       int
 	tokenizerPath     string
-	limits            bench.Limits
+	limits            replay.Limits
 
 	// workloadTime, if set, sizes a workload for which no size was given.
 	workloadTime time.Duration
@@ -43,7 +43,7 @@ type trafficFlags struct {
 func (t *trafficFlags) declare(fs *flags.Set, defaultRate, defaultSize string, seeds ...string) {
 	t.seedTexts, t.blockTokens = seeds, trace.MooncakeBlockTokens
 	fs.Group(trafficGroup)
-	fs.Strings(&t.workloads, "workload", "Generated traffic").OneOf(bench.WorkloadNames()...).Placeholder("NAME")
+	fs.Strings(&t.workloads, "workload", "Generated traffic").OneOf(replay.WorkloadNames()...).Placeholder("NAME")
 	fs.Strings(&t.traces, "trace", "A file of traffic: from --record-trace, in Mooncake's format, or one OpenAI request body a line").Placeholder("FILE")
 	fs.Floats(&t.rates, "rate", "Requests a second; each rate is a run").Range(0.001, 1e7).DefaultText(defaultRate)
 	fs.Int(&t.requests, "requests", "Requests in a run; of a file, the first ones").Range(1, maxBenchRequests).DefaultText(defaultSize)
@@ -72,17 +72,17 @@ func (t *trafficFlags) seeds() (seeds []uint64) {
 // traffic is one workload or file.
 type traffic struct {
 	name     string
-	workload bench.Workload // zero for a file
-	limits   bench.Limits
+	workload replay.Workload // zero for a file
+	limits   replay.Limits
 	// ownRate is a file's, if it has times.
 	ownRate  float64
-	sessions bench.Traffic
-	bodies   map[uint64]bench.Body
+	sessions replay.Traffic
+	bodies   map[uint64]replay.Body
 }
 
 // lasting returns the traffic with a run as long as that many workers need.
 // Its prefixes stay as they are. A file, or a size that was given, cannot grow.
-func (t *trafficFlags) lasting(one *traffic, workers int) bench.Traffic {
+func (t *trafficFlags) lasting(one *traffic, workers int) replay.Traffic {
 	if one.workload.Requests == 0 {
 		return one.sessions
 	}
@@ -100,7 +100,7 @@ func (t *trafficFlags) load(ctx context.Context, fs *flags.Set, sendsBodies bool
 	t.rates = withoutRepeats(t.rates)
 	var all []*traffic
 	for _, name := range withoutRepeats(t.workloads) {
-		workload, err := bench.Lookup(name)
+		workload, err := replay.Lookup(name)
 		if err != nil {
 			return nil, err
 		}
@@ -112,7 +112,7 @@ func (t *trafficFlags) load(ctx context.Context, fs *flags.Set, sendsBodies bool
 	}
 	all = append(all, files...)
 	for _, one := range all {
-		one.limits = bench.Limits{FirstToken: cmp.Or(t.limits.FirstToken, one.limits.FirstToken), PerToken: cmp.Or(t.limits.PerToken, one.limits.PerToken)}
+		one.limits = replay.Limits{FirstToken: cmp.Or(t.limits.FirstToken, one.limits.FirstToken), PerToken: cmp.Or(t.limits.PerToken, one.limits.PerToken)}
 	}
 	if !slices.Contains(formats, trace.Bodies) {
 		err = refuseFlags(fs, "without a --trace of request bodies; remove it", "tokenizer-path")
@@ -123,9 +123,9 @@ func (t *trafficFlags) load(ctx context.Context, fs *flags.Set, sendsBodies bool
 	return all, err
 }
 
-func (t *trafficFlags) generate(workload bench.Workload, lastingWorkers int) bench.Traffic {
-	return func(rate float64, workers int, seed uint64) []bench.Session {
-		requests := cmp.Or(t.requests, workload.Requests*max(workers, lastingWorkers)/bench.ReferenceWorkers)
+func (t *trafficFlags) generate(workload replay.Workload, lastingWorkers int) replay.Traffic {
+	return func(rate float64, workers int, seed uint64) []replay.Session {
+		requests := cmp.Or(t.requests, workload.Requests*max(workers, lastingWorkers)/replay.ReferenceWorkers)
 		if duration := cmp.Or(t.duration, t.workloadTime); duration > 0 {
 			requests = int(min(math.Ceil(rate*duration.Seconds()), maxBenchRequests))
 		}
@@ -146,13 +146,13 @@ func (t *trafficFlags) readFiles(ctx context.Context, sendsBodies bool, log io.W
 			return nil, nil, err
 		}
 		one := &traffic{
-			name: filepath.Base(path), limits: bench.LongPromptLimits(), ownRate: bench.Rate(file.Sessions),
+			name: filepath.Base(path), limits: replay.LongPromptLimits(), ownRate: replay.Rate(file.Sessions),
 			sessions: t.scale(file.Sessions), bodies: file.Bodies,
 		}
 		if slices.ContainsFunc(all, func(other *traffic) bool { return other.name == one.name }) || slices.Contains(t.workloads, one.name) {
 			return nil, nil, flags.Usagef("--trace: results go by a file's name, and %s is used twice; rename one", flags.Quote(one.name))
 		}
-		requests, pace := bench.CountRequests(file.Sessions), "without times"
+		requests, pace := replay.CountRequests(file.Sessions), "without times"
 		if one.ownRate > 0 {
 			pace = fmt.Sprintf("at %.3g a second", one.ownRate)
 		}
@@ -165,11 +165,11 @@ func (t *trafficFlags) readFiles(ctx context.Context, sendsBodies bool, log io.W
 	return all, formats, nil
 }
 
-func (t *trafficFlags) scale(recorded []bench.Session) bench.Traffic {
-	scaled, duration := bench.Scaled(recorded), t.duration
-	return func(rate float64, workers int, seed uint64) []bench.Session {
+func (t *trafficFlags) scale(recorded []replay.Session) replay.Traffic {
+	scaled, duration := replay.Scaled(recorded), t.duration
+	return func(rate float64, workers int, seed uint64) []replay.Session {
 		sessions := scaled(rate, workers, seed)
-		if late := slices.IndexFunc(sessions, func(s bench.Session) bool { return s.Start > duration }); duration > 0 && late >= 0 {
+		if late := slices.IndexFunc(sessions, func(s replay.Session) bool { return s.Start > duration }); duration > 0 && late >= 0 {
 			return sessions[:max(1, late)]
 		}
 		return sessions

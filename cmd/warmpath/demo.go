@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/flags"
-	"github.com/warmpath/warmpath/internal/sim/worker"
+	"github.com/warmpath/warmpath/internal/cli/flags"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
 // demoPolicies ends with the one that --keep leaves serving.
@@ -22,11 +22,11 @@ var demoPolicies = []string{"round_robin", "cache_aware"}
 // low enough that round robin keeps up with them.
 var demoTraffic = []struct {
 	label, client     string
-	workload          bench.Workload
+	workload          replay.Workload
 	sessionsPerSecond float64
 }{
-	{"RAG", "document-search", bench.RAG(), 0.6},
-	{"multi-turn", "coding-agent", bench.Agents(), 0.03},
+	{"RAG", "document-search", replay.RAG(), 0.6},
+	{"multi-turn", "coding-agent", replay.Agents(), 0.03},
 }
 
 const demoRequestTimeout = 2 * time.Minute
@@ -42,7 +42,7 @@ type demo struct {
 }
 
 func runDemo(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) error {
-	d := demo{workers: bench.ReferenceWorkers, speed: 5, duration: 25 * time.Second, seed: 1}
+	d := demo{workers: replay.ReferenceWorkers, speed: 5, duration: 25 * time.Second, seed: 1}
 	fs := flags.New("warmpath demo", "Compare round_robin with cache_aware on simulated workers, with no GPU and no download. "+
 		"Each policy gets the real router and its own workers on loopback, and both get the same RAG and multi-turn traffic.")
 	fs.Group("Demo")
@@ -63,7 +63,7 @@ func (d demo) run(ctx context.Context, stdout, stderr io.Writer) (err error) {
 	defer func() { err = errors.Join(err, vocabulary.Close()) }()
 
 	sessions := d.sessions()
-	requests := bench.CountRequests(sessions)
+	requests := replay.CountRequests(sessions)
 	fmt.Fprintf(stdout, "Each policy gets the real router, %d simulated workers and the same %d requests.\n"+
 		"%.0f simulated seconds take about %.0f real ones.\n\n", d.workers, requests, d.duration.Seconds()*d.speed, d.duration.Seconds())
 	progress := newProgress(stderr, requests*len(demoPolicies))
@@ -104,15 +104,15 @@ func (d demo) workerOptions(vocabulary *worker.Vocabulary) worker.Options {
 	return worker.Options{Vocabulary: vocabulary, Speed: d.speed, StreamInterval: streamInterval}
 }
 
-func (d demo) sessions() (sessions []bench.Session) {
+func (d demo) sessions() (sessions []replay.Session) {
 	for _, traffic := range demoTraffic {
-		sessions = append(sessions, bench.Generate(traffic.workload, d.schedule(traffic.sessionsPerSecond))...)
+		sessions = append(sessions, replay.Generate(traffic.workload, d.schedule(traffic.sessionsPerSecond))...)
 	}
 	return sessions
 }
 
-func (d demo) schedule(sessionsPerWorkerSecond float64) bench.Schedule {
-	return bench.Schedule{
+func (d demo) schedule(sessionsPerWorkerSecond float64) replay.Schedule {
+	return replay.Schedule{
 		SessionsPerSecond: sessionsPerWorkerSecond * float64(d.workers),
 		Duration:          time.Duration(float64(d.duration) * d.speed),
 		Workers:           d.workers,
@@ -120,13 +120,13 @@ func (d demo) schedule(sessionsPerWorkerSecond float64) bench.Schedule {
 	}
 }
 
-func (d demo) driver(url string) bench.Driver {
-	return bench.Driver{URL: url, Model: worker.DefaultModelName, Speed: d.speed, Timeout: demoRequestTimeout}
+func (d demo) driver(url string) replay.Driver {
+	return replay.Driver{URL: url, Model: worker.DefaultModelName, Speed: d.speed, Timeout: demoRequestTimeout}
 }
 
 // play drives all the fleets at once, so that whatever else the machine does
 // falls on every policy alike.
-func (d demo) play(ctx context.Context, fleets []*demoFleet, sessions []bench.Session, progress *progress) ([]demoRun, error) {
+func (d demo) play(ctx context.Context, fleets []*demoFleet, sessions []replay.Session, progress *progress) ([]demoRun, error) {
 	progress.begin()
 	defer progress.end()
 	runs := make([]demoRun, len(fleets))
@@ -134,7 +134,7 @@ func (d demo) play(ctx context.Context, fleets []*demoFleet, sessions []bench.Se
 	for i, fleet := range fleets {
 		runs[i] = demoRun{policy: fleet.policy, workerURLs: fleet.workerURLs}
 		driver := d.driver(fleet.url)
-		driver.OnResult = func(bench.Result) { progress.step() }
+		driver.OnResult = func(replay.Result) { progress.step() }
 		playing.Go(func() (err error) {
 			runs[i].results, err = driver.Run(ctx, sessions)
 			return err

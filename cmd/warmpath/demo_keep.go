@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/sim/lexicon"
-	"github.com/warmpath/warmpath/internal/sim/worker"
+	"github.com/warmpath/warmpath/internal/lab/lexicon"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
 const (
@@ -46,14 +46,14 @@ func (d demo) keepBusy(ctx context.Context, url string) {
 
 // playOn takes up a schedule where it ended, so that the caches are warm with
 // its documents. Each later round has new ones.
-func playOn(ctx context.Context, driver bench.Driver, workload bench.Workload, schedule bench.Schedule) {
+func playOn(ctx context.Context, driver replay.Driver, workload replay.Workload, schedule replay.Schedule) {
 	var open errgroup.Group
 	open.SetLimit(maxKeptSessions * schedule.Workers)
 	defer func() { _ = open.Wait() }() // its only error is ctx's
 	for played := schedule.Duration; ctx.Err() == nil; played = 0 {
 		schedule.Duration = played + demoRound
-		sessions := slices.DeleteFunc(bench.Generate(workload, schedule), func(s bench.Session) bool { return s.Start < played })
-		slices.SortStableFunc(sessions, func(a, b bench.Session) int { return cmp.Compare(a.Start, b.Start) })
+		sessions := slices.DeleteFunc(replay.Generate(workload, schedule), func(s replay.Session) bool { return s.Start < played })
+		slices.SortStableFunc(sessions, func(a, b replay.Session) int { return cmp.Compare(a.Start, b.Start) })
 		began := time.Now()
 		for _, session := range sessions {
 			select {
@@ -63,7 +63,7 @@ func playOn(ctx context.Context, driver bench.Driver, workload bench.Workload, s
 			}
 			session.Start = 0
 			open.TryGo(func() error {
-				_, err := driver.Run(ctx, []bench.Session{session})
+				_, err := driver.Run(ctx, []replay.Session{session})
 				return err
 			})
 		}
@@ -92,7 +92,7 @@ func (d demo) sendCarelessPrompts(ctx context.Context, url string) {
 			system := "You answer our customers. The time is " + now.UTC().Format(time.RFC3339Nano) + ". Follow this handbook:" + handbook
 			body := fmt.Sprintf(`{"model":%q,"stream":true,"max_tokens":100,"messages":[{"role":"system","content":%q},{"role":"user","content":%q}]}`,
 				worker.DefaultModelName, system, randomWords(random, questionTokens))
-			open.TryGo(func() error { return postCarelessly(ctx, client, url+bench.ChatPath, body) })
+			open.TryGo(func() error { return postCarelessly(ctx, client, url+replay.ChatPath, body) })
 		}
 	}
 }

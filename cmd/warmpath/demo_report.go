@@ -8,19 +8,19 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/bench"
-	"github.com/warmpath/warmpath/internal/sim/worker"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
 // demoRun is what one policy made of the traffic.
 type demoRun struct {
 	policy     string
 	workerURLs []string
-	results    []bench.Result
+	results    []replay.Result
 }
 
-func (r *demoRun) summarize(workload string) bench.Summary {
-	return bench.Summarize(slices.DeleteFunc(slices.Clone(r.results), func(result bench.Result) bool {
+func (r *demoRun) summarize(workload string) replay.Summary {
+	return replay.Summarize(slices.DeleteFunc(slices.Clone(r.results), func(result replay.Result) bool {
 		return result.Workload != workload
 	}))
 }
@@ -47,7 +47,7 @@ func writeDemoReport(out io.Writer, runs []demoRun) {
 	fmt.Fprint(out, "\nEach worker's share of the requests\n")
 	var lag time.Duration
 	for _, run := range runs {
-		summary := bench.Summarize(run.results)
+		summary := replay.Summarize(run.results)
 		lag = max(lag, summary.Lag.Percentile(95))
 		fmt.Fprintf(out, "%-12s", run.policy)
 		for _, url := range run.workerURLs {
@@ -69,7 +69,7 @@ func demoFailures(runs []demoRun) error {
 	var failed, requests int
 	var causes string
 	for _, run := range runs {
-		summary := bench.Summarize(run.results)
+		summary := replay.Summarize(run.results)
 		failed, requests = failed+summary.Failed, requests+summary.Requests
 		messages := slices.Sorted(maps.Keys(summary.Errors))
 		slices.SortStableFunc(messages, func(a, b string) int { return summary.Errors[b] - summary.Errors[a] })

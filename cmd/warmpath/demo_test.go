@@ -22,7 +22,7 @@ import (
 	"github.com/valyala/fastjson"
 	"go.uber.org/goleak"
 
-	"github.com/warmpath/warmpath/internal/bench"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 // expectNoTraces checks, when the test ends, that no goroutine and no temporary file is left.
@@ -115,7 +115,7 @@ func TestDemoComparesPoliciesAndKeepsServing(t *testing.T) {
 		})
 	})
 
-	dashboard := bench.Driver{URL: findInOutput(t, `Dashboard: (\S+)`, output)}
+	dashboard := replay.Driver{URL: findInOutput(t, `Dashboard: (\S+)`, output)}
 	t.Run("diagnosis finds the careless client", func(t *testing.T) {
 		awaitInDemo(t, "a finding names it", func() bool {
 			diagnosis, err := dashboard.Get(t.Context(), "diagnosis")
@@ -149,7 +149,7 @@ func TestDemoSkipsSessionsWhileTheRouterIsBehind(t *testing.T) {
 	var playing sync.WaitGroup
 	t.Cleanup(playing.Wait)
 	d := demo{workers: 1, speed: 200}
-	playing.Go(func() { playOn(t.Context(), d.driver(server.URL), bench.RAG(), d.schedule(1)) })
+	playing.Go(func() { playOn(t.Context(), d.driver(server.URL), replay.RAG(), d.schedule(1)) })
 
 	awaitInDemo(t, "the limit is reached", func() bool { return arrived.Load() >= maxKeptSessions })
 	time.Sleep(300 * time.Millisecond) // some 60 more sessions are due
@@ -185,10 +185,10 @@ func TestDemoEndsCleanlyWheneverItIsInterrupted(t *testing.T) {
 }
 
 func TestDemoReportsFailures(t *testing.T) {
-	refused := bench.Result{Workload: "rag", Err: errors.New("status 503")}
+	refused := replay.Result{Workload: "rag", Err: errors.New("status 503")}
 	runs := []demoRun{
-		{policy: "round_robin", results: []bench.Result{{Workload: "rag"}}},
-		{policy: "cache_aware", results: []bench.Result{refused, refused}},
+		{policy: "round_robin", results: []replay.Result{{Workload: "rag"}}},
+		{policy: "cache_aware", results: []replay.Result{refused, refused}},
 	}
 	if err := demoFailures(runs[:1]); err != nil {
 		t.Errorf("without a failure: %v", err)
@@ -203,7 +203,7 @@ func TestDemoReportsFailures(t *testing.T) {
 func TestDemoSaysWhenTheMachineFellBehind(t *testing.T) {
 	for lag, want := range map[time.Duration]bool{time.Millisecond: false, time.Second: true} {
 		var report strings.Builder
-		writeDemoReport(&report, []demoRun{{results: []bench.Result{{Lag: lag}}}})
+		writeDemoReport(&report, []demoRun{{results: []replay.Result{{Lag: lag}}}})
 		if got := strings.Contains(report.String(), "was busy"); got != want {
 			t.Errorf("with a lag of %v:\n%s", lag, &report)
 		}

@@ -11,8 +11,8 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/flags"
-	"github.com/warmpath/warmpath/internal/insight"
+	"github.com/warmpath/warmpath/internal/cli/flags"
+	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 )
 
 const diagnoseSummary = `Say why the cache misses, and what limits latency.
@@ -44,13 +44,13 @@ func runDiagnose(ctx context.Context, args []string, stdin io.Reader, stdout, st
 	}
 
 	var (
-		diagnosis   insight.Diagnosis
-		explanation insight.Explanation
+		found       diagnosis.Diagnosis
+		explanation diagnosis.Explanation
 		err         error
 	)
 	switch {
 	case fs.Given("file"):
-		diagnosis, err = file.diagnose(ctx, stdin, stderr)
+		found, err = file.diagnose(ctx, stdin, stderr)
 	case fs.Given("request") && requestID == "":
 		err = flags.Usagef("--request is empty; give a reply's x-request-id")
 	case fs.Given("request"):
@@ -61,12 +61,12 @@ func runDiagnose(ctx context.Context, args []string, stdin io.Reader, stdout, st
 		}
 		return printDiagnosis(stdout, asJSON, explanation, explanationText(&explanation))
 	default:
-		err = askForDiagnosis(ctx, &operator, "/warmpath/diagnosis", &diagnosis, &diagnosis.Version)
+		err = askForDiagnosis(ctx, &operator, "/warmpath/diagnosis", &found, &found.Version)
 	}
 	if err != nil {
 		return err
 	}
-	return printDiagnosis(stdout, asJSON, diagnosis, diagnosisText(&diagnosis))
+	return printDiagnosis(stdout, asJSON, found, diagnosisText(&found))
 }
 
 var routerAddress = regexp.MustCompile(`://|^[^/\\]+:\d+$`)
@@ -106,7 +106,7 @@ func askForDiagnosis(ctx context.Context, operator *operatorFlags, path string, 
 	if _, err := client.call(ctx, http.MethodGet, path, nil, reply); err != nil {
 		return err
 	}
-	if *version != insight.Version {
+	if *version != diagnosis.Version {
 		return fmt.Errorf("%s did not answer as a warmpath router of this version does; check --url", client.url)
 	}
 	return nil

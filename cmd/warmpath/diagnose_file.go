@@ -14,10 +14,10 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/warmpath/warmpath/internal/flags"
-	"github.com/warmpath/warmpath/internal/insight"
+	"github.com/warmpath/warmpath/internal/cli/flags"
+	"github.com/warmpath/warmpath/internal/observe/diagnosis"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/record"
 )
 
 const (
@@ -35,7 +35,7 @@ type bodiesFile struct {
 
 	encoder   *prompt.Encoder
 	readers   map[string]*prompt.Reader
-	analyzer  insight.Analyzer
+	analyzer  diagnosis.Analyzer
 	estimated int
 }
 
@@ -50,7 +50,7 @@ func (f *bodiesFile) declare(fs *flags.Set) {
 		Check(func(name string) error { _, err := prompt.ParseRoute(name); return err })
 }
 
-func (f *bodiesFile) diagnose(ctx context.Context, stdin io.Reader, stderr io.Writer) (d insight.Diagnosis, err error) {
+func (f *bodiesFile) diagnose(ctx context.Context, stdin io.Reader, stderr io.Writer) (d diagnosis.Diagnosis, err error) {
 	if f.chatTemplate != "" && f.tokenizerPath == "" {
 		return d, flags.Usagef("--chat-template needs a tokenizer; add --tokenizer-path")
 	}

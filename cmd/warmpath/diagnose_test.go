@@ -15,10 +15,10 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/warmpath/warmpath/internal/insight"
-	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/sim/lexicon"
-	"github.com/warmpath/warmpath/internal/workertest"
+	"github.com/warmpath/warmpath/internal/lab/lexicon"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
+	"github.com/warmpath/warmpath/internal/observe/diagnosis"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 func runDiagnosis(t *testing.T, wantCode int, stdin string, args ...string) (stdout, stderr string) {
@@ -93,7 +93,7 @@ func TestDiagnoseCountsAFilesTokens(t *testing.T) {
 		t.Fatal(err)
 	}
 	out, notes := runDiagnosis(t, 0, "", path, "--json", "--tokenizer-path", workertest.WriteTokenizer(t))
-	var d insight.Diagnosis
+	var d diagnosis.Diagnosis
 	if err := json.Unmarshal([]byte(out), &d); err != nil || len(d.Findings) != 1 || notes != "" {
 		t.Fatalf("%v:\n%s%s", err, out, notes)
 	}
@@ -121,7 +121,7 @@ func TestDiagnoseRefusesWhatItCannotUse(t *testing.T) {
 }
 
 func TestDiagnoseAsksARouterAndKeepsClientsTextPlain(t *testing.T) {
-	var analyzer insight.Analyzer
+	var analyzer diagnosis.Analyzer
 	for range 12 {
 		analyzer.Observe(&record.Request{
 			ID: "a/b", Client: "\x1b[2Jevil\n", Arrived: time.Now(), Duration: time.Second, Status: http.StatusOK, Policy: "cache_aware", PromptTokens: 8000,

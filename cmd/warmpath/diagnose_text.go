@@ -7,7 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/warmpath/warmpath/internal/insight"
+	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 )
 
 // diagnosisPage is text for a terminal. Much of it comes from clients.
@@ -17,7 +17,7 @@ func (p *diagnosisPage) line(format string, args ...any) {
 	p.WriteString(terminalSafe(fmt.Sprintf(format, args...)) + "\n")
 }
 
-func diagnosisText(d *insight.Diagnosis) string {
+func diagnosisText(d *diagnosis.Diagnosis) string {
 	var p diagnosisPage
 	if len(d.Models) == 0 {
 		p.line("No request has been served in the last %.0f minutes, so there is nothing to diagnose.", d.WindowSecs/60)
@@ -31,7 +31,7 @@ func diagnosisText(d *insight.Diagnosis) string {
 			p.line("Model %q", m.Model)
 		}
 		p.account(m, d.WindowSecs)
-		p.findings(slices.DeleteFunc(slices.Clone(d.Findings), func(f insight.Finding) bool { return f.Model != m.Model }))
+		p.findings(slices.DeleteFunc(slices.Clone(d.Findings), func(f diagnosis.Finding) bool { return f.Model != m.Model }))
 		if d.WindowSecs > 0 {
 			p.bottleneck(&m.Bottleneck)
 		}
@@ -39,9 +39,9 @@ func diagnosisText(d *insight.Diagnosis) string {
 	return p.String()
 }
 
-func (p *diagnosisPage) account(m *insight.Model, windowSecs float64) {
-	size := fmt.Sprintf("%s requests with %s prompt tokens", insight.Count(m.Requests), insight.Count(m.PromptTokens))
-	percent := func(rate *float64) string { return insight.Percent(*cmp.Or(rate, new(0.0))) }
+func (p *diagnosisPage) account(m *diagnosis.Model, windowSecs float64) {
+	size := fmt.Sprintf("%s requests with %s prompt tokens", diagnosis.Count(m.Requests), diagnosis.Count(m.PromptTokens))
+	percent := func(rate *float64) string { return diagnosis.Percent(*cmp.Or(rate, new(0.0))) }
 	switch rates := m.HitRate; {
 	case windowSecs == 0:
 		p.line("The file has %s. An endless cache would hit %s of them.", size, percent(rates.Attainable))
@@ -54,25 +54,25 @@ func (p *diagnosisPage) account(m *insight.Model, windowSecs float64) {
 		p.line("The workers report a hit rate of %s, and the router predicted %s. An endless cache would reach %s.",
 			percent(rates.Reported), percent(rates.Predicted), percent(rates.Attainable))
 	}
-	if m.Basis == insight.Mixed {
+	if m.Basis == diagnosis.Mixed {
 		p.line("Some replies gave no count of cached tokens, and the prediction stands in for them.")
 	}
 	if len(m.CacheSizes) == 4 {
 		p.line("With half the cache it would be about %s, with twice %s, and with four times %s.",
-			insight.Percent(m.CacheSizes[0].HitRate), insight.Percent(m.CacheSizes[2].HitRate), insight.Percent(m.CacheSizes[3].HitRate))
+			diagnosis.Percent(m.CacheSizes[0].HitRate), diagnosis.Percent(m.CacheSizes[2].HitRate), diagnosis.Percent(m.CacheSizes[3].HitRate))
 	}
 	p.line("")
-	p.line("%s tokens were not cached:", insight.Count(m.UncachedTokens))
+	p.line("%s tokens were not cached:", diagnosis.Count(m.UncachedTokens))
 	causes := m.Causes.List()
-	slices.SortStableFunc(causes[:], func(a, b insight.CauseTokens) int { return cmp.Compare(b.Tokens, a.Tokens) })
+	slices.SortStableFunc(causes[:], func(a, b diagnosis.CauseTokens) int { return cmp.Compare(b.Tokens, a.Tokens) })
 	for _, lost := range causes {
 		if lost.Tokens > 0 {
-			p.line("  %*s %s (%s)", len(insight.Count(causes[0].Tokens)), insight.Count(lost.Tokens), lost.Cause.Meaning(), lost.Cause)
+			p.line("  %*s %s (%s)", len(diagnosis.Count(causes[0].Tokens)), diagnosis.Count(lost.Tokens), lost.Cause.Meaning(), lost.Cause)
 		}
 	}
 }
 
-func (p *diagnosisPage) findings(findings []insight.Finding) {
+func (p *diagnosisPage) findings(findings []diagnosis.Finding) {
 	p.line("")
 	if len(findings) == 0 {
 		p.line("No cause that you could fix is large enough to matter.")
@@ -83,7 +83,7 @@ func (p *diagnosisPage) findings(findings []insight.Finding) {
 	}
 }
 
-func (p *diagnosisPage) bottleneck(b *insight.Bottleneck) {
+func (p *diagnosisPage) bottleneck(b *diagnosis.Bottleneck) {
 	p.line("")
 	p.line("%s", b.Summary)
 	for _, evidence := range b.Evidence {
@@ -94,7 +94,7 @@ func (p *diagnosisPage) bottleneck(b *insight.Bottleneck) {
 	}
 }
 
-func explanationText(e *insight.Explanation) string {
+func explanationText(e *diagnosis.Explanation) string {
 	var p diagnosisPage
 	p.line("Request %q from %q to %s got status %d after %.3f s.", e.ID, e.Client, e.Route, e.Status, e.DurationSecs)
 	p.line("%s", e.Summary)

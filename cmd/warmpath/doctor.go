@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/config"
+	"github.com/warmpath/warmpath/internal/cli/config"
+	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/doctor"
-	"github.com/warmpath/warmpath/internal/flags"
 	"github.com/warmpath/warmpath/internal/fleet"
 )
 

@@ -13,10 +13,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/doctor"
-	"github.com/warmpath/warmpath/internal/flags"
-	"github.com/warmpath/warmpath/internal/sim/worker"
-	"github.com/warmpath/warmpath/internal/workertest"
+	"github.com/warmpath/warmpath/internal/lab/worker"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 )
 
 func startDoctorsWorker(t *testing.T, options worker.Options) (url string) {

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/cli/flags"
 	abtest "github.com/warmpath/warmpath/internal/experiment"
-	"github.com/warmpath/warmpath/internal/flags"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/cli/flags"
 )
 
 const (

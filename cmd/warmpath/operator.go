@@ -17,8 +17,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/warmpath/warmpath/internal/config"
-	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/cli/config"
+	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/keys"
 )
 

@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/config"
-	"github.com/warmpath/warmpath/internal/discovery"
+	"github.com/warmpath/warmpath/internal/cli/config"
+	"github.com/warmpath/warmpath/internal/fleet/discovery"
 	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/router"
 )

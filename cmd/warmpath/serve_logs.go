@@ -8,8 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/warmpath/warmpath/internal/config"
-	"github.com/warmpath/warmpath/internal/telemetry"
+	"github.com/warmpath/warmpath/internal/cli/config"
+	"github.com/warmpath/warmpath/internal/observe/telemetry"
 )
 
 const logFileName = "warmpath.log"

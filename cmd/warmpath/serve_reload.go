@@ -5,7 +5,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/config"
+	"github.com/warmpath/warmpath/internal/cli/config"
 	"github.com/warmpath/warmpath/router"
 )
 

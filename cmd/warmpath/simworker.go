@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/warmpath/warmpath/internal/bench/calibrate"
-	"github.com/warmpath/warmpath/internal/flags"
-	"github.com/warmpath/warmpath/internal/sim"
-	"github.com/warmpath/warmpath/internal/sim/worker"
+	"github.com/warmpath/warmpath/internal/cli/flags"
+	"github.com/warmpath/warmpath/internal/lab/calibrate"
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
+	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
 const maxSimWorkers, maxPort = 1024, 65535
@@ -35,7 +35,7 @@ type simWorkerConfig struct {
 func parseSimWorker(args []string, stdout io.Writer) (simWorkerConfig, error) {
 	const minTokens, maxTokens = 16, 1 << 30
 	c := simWorkerConfig{host: "127.0.0.1", port: 30000, workers: 1, worker: worker.Options{
-		Model:          sim.DefaultModel(),
+		Model:          enginemodel.DefaultModel(),
 		ModelName:      worker.DefaultModelName,
 		ContextTokens:  worker.DefaultContextTokens,
 		Speed:          1,

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/kvevents"
-	"github.com/warmpath/warmpath/internal/sim/worker"
+	"github.com/warmpath/warmpath/internal/cachefeed"
+	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
 // simEventsConfig is the JSON of SGLang's --kv-events-config.
@@ -69,7 +69,7 @@ func (c *simWorkerConfig) readEvents(text, encoding string) error {
 		c.events.options.MaxQueued = math.MaxInt
 	}
 	if encoding == "arrays" {
-		c.events.options.Encoding = kvevents.Arrays
+		c.events.options.Encoding = cachefeed.Arrays
 	}
 	return c.events.place(config, strings.Trim(c.host, "[]"), c.workers)
 }

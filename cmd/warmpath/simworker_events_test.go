@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/zmq"
+	"github.com/warmpath/warmpath/internal/cachefeed/zmq"
 )
 
 func TestSimWorkersEachPublishOnTheirOwnPorts(t *testing.T) {

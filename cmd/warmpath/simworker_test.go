@@ -15,9 +15,9 @@ import (
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
 
-	"github.com/warmpath/warmpath/internal/bench/calibrate"
-	"github.com/warmpath/warmpath/internal/sim"
-	"github.com/warmpath/warmpath/internal/sim/worker"
+	"github.com/warmpath/warmpath/internal/lab/calibrate"
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
+	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
 func startSimWorker(t *testing.T, flags string) (url string) {
@@ -83,7 +83,7 @@ func TestSimWorkerFlagsReachTheWorker(t *testing.T) {
 	}
 	t.Cleanup(func() { tokenizer.Close() })
 
-	model, modelPath := sim.DefaultModel(), filepath.Join(t.TempDir(), "model.json")
+	model, modelPath := enginemodel.DefaultModel(), filepath.Join(t.TempDir(), "model.json")
 	model.PoolTokens, model.ChunkTokens = 900, 128
 	var modelFile bytes.Buffer
 	if err := errors.Join(calibrate.WriteModel(&modelFile, model, "m"), os.WriteFile(modelPath, modelFile.Bytes(), 0o600)); err != nil {

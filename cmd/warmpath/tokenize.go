@@ -15,10 +15,10 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/tokenizer"
-	"github.com/warmpath/warmpath/internal/tokenizer/hub"
+	"github.com/warmpath/warmpath/internal/prompt/hub"
+	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
 )
 
 // maxLineBytes equals the router's default limit on a body.

@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"runtime/debug"
 
-	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/cli/flags"
 )
 
 // stampedVersion is set by a release build: -ldflags "-X main.stampedVersion=v1.2.3".

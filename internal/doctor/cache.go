@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/sglang"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/sglang"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/sglang"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
 // Defaults of Options.

@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/doctor"
-	"github.com/warmpath/warmpath/internal/workertest"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 )
 
 const (

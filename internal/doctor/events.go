@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/kvevents"
-	"github.com/warmpath/warmpath/internal/sglang"
+	"github.com/warmpath/warmpath/internal/cachefeed"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
 const (
@@ -64,8 +64,8 @@ func (w *worker) checkRanksEvents(ctx context.Context, source sglang.EventSource
 	defer running.Wait()
 	defer stop()
 	running.Go(func() {
-		options := kvevents.SubscriberOptions{Address: address, ReplayAddress: replay, Topic: source.Topic}
-		kvevents.NewSubscriber(options, l.hear).Run(listening)
+		options := cachefeed.SubscriberOptions{Address: address, ReplayAddress: replay, Topic: source.Topic}
+		cachefeed.NewSubscriber(options, l.hear).Run(listening)
 	})
 
 	heard := l.await(ctx, w.options.Timeout, func(h hearing) bool { return h.caughtUp || h.lost != nil })
@@ -155,21 +155,21 @@ func (l *listener) seek(ids []uint32) {
 	l.sought = append(l.sought, ids)
 }
 
-func (l *listener) hear(notice kvevents.Notice) {
+func (l *listener) hear(notice cachefeed.Notice) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch notice.Kind {
-	case kvevents.Connected:
+	case cachefeed.Connected:
 		l.connected = true
-	case kvevents.CaughtUp:
+	case cachefeed.CaughtUp:
 		l.caughtUp = true
-	case kvevents.Disconnected:
+	case cachefeed.Disconnected:
 		l.lost = notice.Err
-	case kvevents.ReplayFailed:
+	case cachefeed.ReplayFailed:
 		l.replayFault = notice.Err
-	case kvevents.Corrupt:
+	case cachefeed.Corrupt:
 		l.unreadable = notice.Err
-	case kvevents.Received:
+	case cachefeed.Received:
 		if len(l.sought) > 0 {
 			l.search(notice.Batch.Events)
 		}
@@ -181,7 +181,7 @@ func (l *listener) hear(notice kvevents.Notice) {
 	}
 }
 
-func (l *listener) search(events []kvevents.Event) {
+func (l *listener) search(events []cachefeed.Event) {
 	l.anyBatch = true
 	for _, event := range events {
 		for _, id := range event.Tokens {

@@ -11,21 +11,21 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/warmpath/warmpath/internal/cachefeed"
+	"github.com/warmpath/warmpath/internal/cachefeed/zmq/zmqtest"
 	"github.com/warmpath/warmpath/internal/doctor"
-	"github.com/warmpath/warmpath/internal/kvevents"
-	"github.com/warmpath/warmpath/internal/workertest"
-	"github.com/warmpath/warmpath/internal/zmq/zmqtest"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 )
 
-func publisherOn(t *testing.T, port int) (*kvevents.Publisher, error) {
-	publisher, err := kvevents.Listen(kvevents.PublisherOptions{Address: "127.0.0.1:" + strconv.Itoa(port), ReplayAddress: "127.0.0.1:0"})
+func publisherOn(t *testing.T, port int) (*cachefeed.Publisher, error) {
+	publisher, err := cachefeed.Listen(cachefeed.PublisherOptions{Address: "127.0.0.1:" + strconv.Itoa(port), ReplayAddress: "127.0.0.1:0"})
 	if err == nil {
 		t.Cleanup(publisher.Close)
 	}
 	return publisher, err
 }
 
-func newPublisher(t *testing.T) *kvevents.Publisher {
+func newPublisher(t *testing.T) *cachefeed.Publisher {
 	publisher, err := publisherOn(t, 0)
 	if err != nil {
 		t.Fatal(err)
@@ -39,13 +39,13 @@ func announcing(port, replayPort int) object {
 }
 
 // publishing scripts a worker whose ranks store each text, changed, with an event for every token.
-func publishing(change func(string) string, ranks ...*kvevents.Publisher) func(*workertest.Call) {
+func publishing(change func(string) string, ranks ...*cachefeed.Publisher) func(*workertest.Call) {
 	return func(c *workertest.Call) {
 		var request struct{ Text string }
 		if json.Unmarshal([]byte(c.Body), &request) == nil && request.Text != "" {
-			var events []kvevents.Event
+			var events []cachefeed.Event
 			for i, id := range []byte(change(request.Text)) {
-				events = append(events, kvevents.Event{Kind: kvevents.Stored, Hashes: []int64{int64(i)}, Tokens: []uint32{uint32(id)}, PageTokens: 1})
+				events = append(events, cachefeed.Event{Kind: cachefeed.Stored, Hashes: []int64{int64(i)}, Tokens: []uint32{uint32(id)}, PageTokens: 1})
 			}
 			ranks[c.Rank].Publish(events...)
 		}
@@ -62,7 +62,7 @@ func closedPort(t *testing.T) int {
 
 func TestEvents(t *testing.T) {
 	// Each row is given a worker that is sound, and its publisher.
-	type planting func(*testing.T, *workertest.Worker, *kvevents.Publisher)
+	type planting func(*testing.T, *workertest.Worker, *cachefeed.Publisher)
 	informs := func(w *workertest.Worker, info object) {
 		w.Change(func(o *workertest.Options) {
 			o.Info = maps.Clone(o.Info)
@@ -70,7 +70,7 @@ func TestEvents(t *testing.T) {
 		})
 	}
 	says := func(info object) planting {
-		return func(_ *testing.T, w *workertest.Worker, _ *kvevents.Publisher) { informs(w, info) }
+		return func(_ *testing.T, w *workertest.Worker, _ *cachefeed.Publisher) { informs(w, info) }
 	}
 	for _, test := range []struct {
 		name        string
@@ -83,32 +83,32 @@ func TestEvents(t *testing.T) {
 		{"a prefill worker is only connected to", says(object{"disaggregation_mode": "prefill"}), doctor.Passed, "no prompt was tried", ""},
 		{"a decode worker needs none", says(object{"disaggregation_mode": "decode"}), doctor.Skipped, "decode", ""},
 		{"ipc", says(object{"kv_events_config": `{"publisher":"zmq","endpoint":"ipc://events"}`}), doctor.Failed, "TCP", "tcp://*:5557"},
-		{"no replay is advice", func(_ *testing.T, w *workertest.Worker, p *kvevents.Publisher) {
+		{"no replay is advice", func(_ *testing.T, w *workertest.Worker, p *cachefeed.Publisher) {
 			informs(w, announcing(p.Port(), 0))
 		}, doctor.Passed, "replay_endpoint", ""},
-		{"without /tokenize any store will do", func(_ *testing.T, w *workertest.Worker, p *kvevents.Publisher) {
+		{"without /tokenize any store will do", func(_ *testing.T, w *workertest.Worker, p *cachefeed.Publisher) {
 			w.Script(refusing(http.StatusNotFound, publishing(strings.ToUpper, p), "/tokenize"))
 		}, doctor.Passed, "a new prompt shows", ""},
-		{"each prompt's events come with the next", func(_ *testing.T, w *workertest.Worker, p *kvevents.Publisher) {
+		{"each prompt's events come with the next", func(_ *testing.T, w *workertest.Worker, p *cachefeed.Publisher) {
 			var last atomic.Value
 			w.Script(publishing(func(text string) string {
 				earlier, _ := last.Swap(text).(string)
 				return earlier
 			}, p))
 		}, doctor.Passed, "a new prompt shows", ""},
-		{"a closed port", func(t *testing.T, w *workertest.Worker, _ *kvevents.Publisher) {
+		{"a closed port", func(t *testing.T, w *workertest.Worker, _ *cachefeed.Publisher) {
 			informs(w, announcing(closedPort(t), 0))
 		}, doctor.Failed, "out of reach", "--kv-events-config"},
-		{"a closed replay port", func(t *testing.T, w *workertest.Worker, p *kvevents.Publisher) {
+		{"a closed replay port", func(t *testing.T, w *workertest.Worker, p *cachefeed.Publisher) {
 			informs(w, announcing(p.Port(), closedPort(t)))
 		}, doctor.Failed, "cannot be asked for", "replay_endpoint"},
-		{"silent", func(_ *testing.T, w *workertest.Worker, _ *kvevents.Publisher) {
+		{"silent", func(_ *testing.T, w *workertest.Worker, _ *cachefeed.Publisher) {
 			w.Script(encoding())
 		}, doctor.Failed, "sent nothing", "--kv-events-config"},
-		{"another worker's", func(_ *testing.T, w *workertest.Worker, p *kvevents.Publisher) {
+		{"another worker's", func(_ *testing.T, w *workertest.Worker, p *cachefeed.Publisher) {
 			w.Script(publishing(strings.ToUpper, p))
 		}, doctor.Failed, "do not show", "own ports"},
-		{"unreadable", func(t *testing.T, w *workertest.Worker, _ *kvevents.Publisher) {
+		{"unreadable", func(t *testing.T, w *workertest.Worker, _ *cachefeed.Publisher) {
 			peer := zmqtest.Start(t, zmqtest.Options{})
 			peer.Send([]byte("not MessagePack"))
 			informs(w, announcing(peer.Port(), peer.ReplayPort()))
@@ -131,7 +131,7 @@ func TestEvents(t *testing.T) {
 }
 
 func TestEachRanksEventsAreAwaited(t *testing.T) {
-	var first, second *kvevents.Publisher
+	var first, second *cachefeed.Publisher
 	for tries := 0; second == nil; tries++ {
 		var err error
 		first = newPublisher(t)

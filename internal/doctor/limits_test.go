@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/warmpath/warmpath/internal/doctor"
-	"github.com/warmpath/warmpath/internal/workertest"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 )
 
 func TestTheWorkerThatTakesLessIsNamedWithItsPeer(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/tokenizer/hub"
+	"github.com/warmpath/warmpath/internal/prompt/hub"
 )
 
 // A pool is the workers of one model. The router encodes all their prompts in

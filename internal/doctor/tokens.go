@@ -7,11 +7,11 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/sglang"
-	"github.com/warmpath/warmpath/internal/tokenizer"
-	"github.com/warmpath/warmpath/internal/tokenizer/hub"
+	"github.com/warmpath/warmpath/internal/prompt/hub"
+	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
 	"github.com/warmpath/warmpath/internal/tokenprobe"
 )
 

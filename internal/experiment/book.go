@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/flags"
+	"github.com/warmpath/warmpath/internal/cli/flags"
 )
 
 const (

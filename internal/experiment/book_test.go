@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 func unguarded(s Settings) Settings {

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 const (

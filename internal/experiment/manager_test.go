@@ -15,7 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 const startBody = `{"control":"old","candidate":"new","period_secs":10,"washout_secs":2,"pairs":6}`

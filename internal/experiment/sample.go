@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // Outcome is what has become of a request.

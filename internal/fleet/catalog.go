@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/record"
 )
 
 // A Catalog is the fleet's models at one moment. It never changes.

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
-	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/sglang"
 )
 
 // An eventPlan is what to do about one worker's cache events. Any change to it starts them afresh.

@@ -9,11 +9,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/kvevents"
+	"github.com/warmpath/warmpath/internal/cachefeed"
+	"github.com/warmpath/warmpath/internal/cachefeed/zmq"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
-	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/sglang"
-	"github.com/warmpath/warmpath/internal/zmq"
 )
 
 const (
@@ -38,11 +38,11 @@ type feed struct {
 	model                  *servedModel
 	logger                 *slog.Logger
 	address, replay, topic string
-	prompts                kvevents.Prompts
+	prompts                cachefeed.Prompts
 
 	// mu is taken before the pool's lock.
 	mu    sync.Mutex
-	table *kvevents.Table
+	table *cachefeed.Table
 	// complete says that the table has seen every event since the cache was empty.
 	complete bool
 	// releaseIDs is nil unless prompts are being kept.
@@ -58,7 +58,7 @@ type feed struct {
 func newFeed(worker *pool.Worker, model *servedModel, source sglang.EventSource, logger *slog.Logger) *feed {
 	f := &feed{worker: worker, model: model, logger: logger.With("worker", worker.URL), topic: source.Topic}
 	f.address, f.replay = source.Addresses(worker.Rank)
-	f.table = kvevents.NewTable(kvevents.MaxTableBytes, &f.prompts)
+	f.table = cachefeed.NewTable(cachefeed.MaxTableBytes, &f.prompts)
 	f.trouble, f.paused = reasonConnecting, reasonConnecting
 	return f
 }
@@ -66,7 +66,7 @@ func newFeed(worker *pool.Worker, model *servedModel, source sglang.EventSource,
 func (f *feed) run(ctx context.Context) {
 	var subscribed sync.WaitGroup
 	subscribed.Go(func() {
-		kvevents.NewSubscriber(kvevents.SubscriberOptions{Address: f.address, ReplayAddress: f.replay, Topic: f.topic}, f.hear).Run(ctx)
+		cachefeed.NewSubscriber(cachefeed.SubscriberOptions{Address: f.address, ReplayAddress: f.replay, Topic: f.topic}, f.hear).Run(ctx)
 	})
 	tick := time.NewTicker(tidyInterval)
 	defer tick.Stop()
@@ -91,38 +91,38 @@ func (f *feed) tidy() {
 	f.tell()
 }
 
-func (f *feed) hear(notice kvevents.Notice) {
+func (f *feed) hear(notice cachefeed.Notice) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch notice.Kind {
-	case kvevents.Connected:
+	case cachefeed.Connected:
 		f.connected, f.replayWorks = true, f.replayWorks || !f.began && f.replay != ""
-	case kvevents.Disconnected:
+	case cachefeed.Disconnected:
 		f.disconnect(notice.Err)
-	case kvevents.ReplayFailed:
+	case cachefeed.ReplayFailed:
 		f.replayWorks = false
 		f.logger.Warn("a worker does not replay its cache events, so a lost batch cannot be made good; let the router reach the port of replay_endpoint",
 			"address", f.replay, "error", notice.Err)
-	case kvevents.CaughtUp:
+	case cachefeed.CaughtUp:
 		if f.trouble = ""; f.began && !f.replayWorks {
 			f.trouble = reasonUnverified
 		}
-	case kvevents.Restarted:
+	case cachefeed.Restarted:
 		// Every replica hears of it, so the others need not be told.
 		f.worker.MirrorFlush()
 		f.worker.Server.Doubt()
 		f.startOver(false)
-	case kvevents.Began:
+	case cachefeed.Began:
 		f.began = true
 		f.startOver(notice.Whole)
-	case kvevents.Received:
+	case cachefeed.Received:
 		f.apply(notice)
-	case kvevents.Gap:
+	case cachefeed.Gap:
 		if f.worker.CountEvents(record.EventCounts{Gaps: 1}); !notice.Filled {
 			f.lose("some of a worker's cache events were missed; a replay_endpoint in its --kv-events-config, or more buffer_steps, would make them good",
 				"batches", notice.Missed)
 		}
-	case kvevents.Corrupt:
+	case cachefeed.Corrupt:
 		f.worker.CountEvents(record.EventCounts{Corrupt: 1})
 		f.lose("a batch of a worker's cache events could not be read", "error", notice.Err)
 		if f.corruptRun++; f.corruptRun >= unreadableBatches {
@@ -143,7 +143,7 @@ func (f *feed) disconnect(cause error) {
 	}
 }
 
-func (f *feed) apply(notice kvevents.Notice) {
+func (f *feed) apply(notice cachefeed.Notice) {
 	counts := record.EventCounts{Batches: 1}
 	if notice.Replayed {
 		counts.Replayed, f.replayWorks = 1, true
@@ -161,7 +161,7 @@ func (f *feed) apply(notice kvevents.Notice) {
 		f.worker.ResetEvents(true)
 	}
 	if changes.Overflowed {
-		f.lose("a worker's cache events show more than the router keeps of one cache", "limit_bytes", kvevents.MaxTableBytes)
+		f.lose("a worker's cache events show more than the router keeps of one cache", "limit_bytes", cachefeed.MaxTableBytes)
 	}
 	for blocks := range slices.Chunk(changes.Blocks, confirmBlocks) {
 		f.worker.Confirm(blocks)

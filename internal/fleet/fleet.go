@@ -14,9 +14,9 @@ import (
 	"sync/atomic"
 
 	"github.com/warmpath/warmpath/health"
-	"github.com/warmpath/warmpath/internal/discovery"
+	"github.com/warmpath/warmpath/internal/fleet/discovery"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
-	"github.com/warmpath/warmpath/internal/record"
 )
 
 // Options is what stays the same for a Fleet's life.

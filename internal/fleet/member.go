@@ -12,9 +12,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/warmpath/warmpath/health"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/relay"
-	"github.com/warmpath/warmpath/internal/sglang"
 )
 
 // A member is one URL. It stands in its model's pool as one worker, or as one for each rank.

@@ -7,9 +7,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/warmpath/warmpath/internal/discovery"
+	"github.com/warmpath/warmpath/internal/fleet/discovery"
 	"github.com/warmpath/warmpath/internal/keys"
-	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // MaxWorkers bounds the URLs in a fleet.

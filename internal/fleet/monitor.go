@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/pool"
-	"github.com/warmpath/warmpath/internal/sglang"
 )
 
 // monitorTick is how often the monitor looks for work, and so the shortest time between two polls.

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/tokenizer/hub"
+	"github.com/warmpath/warmpath/internal/prompt/hub"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/sglang"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
 // startingCatalog has a model whose tokenizer never finishes loading.

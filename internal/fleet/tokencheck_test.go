@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/sglang"
-	"github.com/warmpath/warmpath/internal/workertest"
 )
 
 func TestAProbeThatGetsNoAnswerIsRepeated(t *testing.T) {

@@ -12,11 +12,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/sglang"
-	"github.com/warmpath/warmpath/internal/tokenizer"
-	"github.com/warmpath/warmpath/internal/tokenizer/chattemplate"
-	"github.com/warmpath/warmpath/internal/tokenizer/hub"
+	"github.com/warmpath/warmpath/internal/prompt/chattemplate"
+	"github.com/warmpath/warmpath/internal/prompt/hub"
+	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/warmpath/warmpath/internal/sglang"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
 func TestMostWorkersDecideTheRendering(t *testing.T) {

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
-	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/sglang"
 )
 
 // Member is one URL of the fleet at one moment.

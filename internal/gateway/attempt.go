@@ -6,11 +6,11 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
-	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/relay"
-	"github.com/warmpath/warmpath/internal/scheduler"
-	"github.com/warmpath/warmpath/internal/sglang"
 )
 
 // A leg is one lease, and the exchange with its worker. An attempt has one, or

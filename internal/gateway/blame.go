@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/warmpath/warmpath/internal/memory"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
-	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/relay"
 )
 

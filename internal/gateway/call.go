@@ -10,12 +10,12 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"github.com/warmpath/warmpath/internal/admission"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/keys"
 	"github.com/warmpath/warmpath/internal/memory"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/relay"
-	"github.com/warmpath/warmpath/internal/sglang"
 )
 
 // A call is one relayed request, from its first byte to its record.

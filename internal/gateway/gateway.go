@@ -22,8 +22,8 @@ import (
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/keys"
 	"github.com/warmpath/warmpath/internal/memory"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
-	"github.com/warmpath/warmpath/internal/record"
 )
 
 // Options configures a Gateway. It has no defaults; package router fills them in.

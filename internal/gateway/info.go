@@ -9,9 +9,9 @@ import (
 
 	"github.com/valyala/fasthttp"
 
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/fleet"
-	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/sglang"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 const infoTimeout = 10 * time.Second

@@ -14,7 +14,7 @@ import (
 
 	"github.com/warmpath/warmpath/internal/keys"
 	"github.com/warmpath/warmpath/internal/memory"
-	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/relay"
 )
 

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/relay"
-	"github.com/warmpath/warmpath/internal/sglang"
 )
 
 // A prefill ends before its decoding does, so one that has not gets only this much longer.

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/record"
 )
 
 // read returns an apiError, or the cause of ctx's end.

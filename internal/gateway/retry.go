@@ -8,10 +8,10 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/relay"
-	"github.com/warmpath/warmpath/internal/sglang"
 )
 
 // Retry says how often a request is tried, and how long it pauses between rounds.

@@ -5,9 +5,9 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/sglang"
 )
 
 // A route is a path that is relayed to a worker.

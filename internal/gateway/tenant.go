@@ -11,10 +11,10 @@ import (
 
 	"github.com/valyala/fasthttp"
 
+	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/sglang"
 )
 
 // tagOf depends on the tenant's id alone, so it is the same on every replica,

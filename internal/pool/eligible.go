@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/sglang"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // Constraints says which workers a request may go to.

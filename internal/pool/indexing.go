@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/scheduler"
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 const (

@@ -3,9 +3,9 @@ package pool
 import (
 	"time"
 
-	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/scheduler"
-	"github.com/warmpath/warmpath/internal/sglang"
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // A Lease counts one attempt against a worker's load until Finish.

@@ -3,7 +3,7 @@ package pool
 import (
 	"time"
 
-	"github.com/warmpath/warmpath/internal/scheduler"
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 )
 
 // A Journal hears of this router's own leases and flushes, to tell other

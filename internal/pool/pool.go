@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/health"
-	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/scheduler"
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/policies"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/scheduler"
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 )
 
 // A Refusal is a worker's error reply.

@@ -3,9 +3,9 @@ package pool
 import (
 	"sync/atomic"
 
-	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/scheduler"
-	"github.com/warmpath/warmpath/internal/sglang"
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // A ReplyForm is a kind of reply. Whether a worker counts cached tokens differs from one to the next.

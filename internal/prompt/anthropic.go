@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/pyjson"
-	"github.com/warmpath/warmpath/internal/tokenizer/chattemplate"
+	"github.com/warmpath/warmpath/internal/prompt/chattemplate"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
 // anthropicChat reads a body of /v1/messages.

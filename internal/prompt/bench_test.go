@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warmpath/warmpath/internal/tokenizer"
+	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
 )
 
 // manualWords returns the words of the project's manual, escaped for JSON.

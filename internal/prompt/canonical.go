@@ -3,7 +3,7 @@ package prompt
 import (
 	"encoding/binary"
 
-	"github.com/warmpath/warmpath/internal/pyjson"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
 // The canonical form's separators. UTF-8 has no use for these bytes, so no text can forge one.

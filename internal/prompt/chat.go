@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/pyjson"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
 // A chat is a conversation in the form that SGLang brings all three chat APIs to.

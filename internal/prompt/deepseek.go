@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/warmpath/warmpath/internal/pyjson"
-	"github.com/warmpath/warmpath/internal/tokenizer"
-	"github.com/warmpath/warmpath/internal/tokenizer/chattemplate"
+	"github.com/warmpath/warmpath/internal/prompt/chattemplate"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
+	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
 )
 
 // The prompt format of DeepSeek V3.2, which has no chat template. The model

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/warmpath/warmpath/internal/pyjson"
-	"github.com/warmpath/warmpath/internal/tokenizer"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
+	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
 )
 
 // What DeepSeek V4's format says before and after the tools, byte for byte.

@@ -3,7 +3,7 @@ package prompt
 import (
 	"math"
 
-	"github.com/warmpath/warmpath/internal/pyjson"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
 // Directions is what a body says about where it must go and how it must be sent.

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/pyjson"
-	"github.com/warmpath/warmpath/internal/tokenizer"
-	"github.com/warmpath/warmpath/internal/tokenizer/chattemplate"
+	"github.com/warmpath/warmpath/internal/prompt/chattemplate"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
+	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
 )
 
 // Rendering is what decides, besides the tokenizer, how a worker turns a chat

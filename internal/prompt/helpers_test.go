@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warmpath/warmpath/internal/tokenizer"
+	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
 )
 
 const bosID = 256

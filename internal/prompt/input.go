@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/pyjson"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
 // An input is a body's first prompt. It is token ids, a chat, or text.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/tokenizer"
+	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warmpath/warmpath/internal/pyjson"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
 // A shape is a body of any size: its unit is repeated between its head and tail.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/tokenizer/chattemplate"
+	"github.com/warmpath/warmpath/internal/prompt/chattemplate"
 )
 
 // SGLang renders the chats of these models with code of its own, whatever template they ship.

@@ -14,9 +14,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/blockkey"
-	"github.com/warmpath/warmpath/internal/insight/history"
-	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
+	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 	"github.com/warmpath/warmpath/prefixindex"
 )
 

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/pyjson"
-	"github.com/warmpath/warmpath/internal/tokenizer"
-	"github.com/warmpath/warmpath/internal/tokenizer/chattemplate"
+	"github.com/warmpath/warmpath/internal/prompt/chattemplate"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
+	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
 )
 
 // tokenizeChat takes the steps that a worker takes from a chat to its ids.

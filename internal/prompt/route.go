@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/pyjson"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
 // Route is the API that a body was sent to.

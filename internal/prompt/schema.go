@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/pyjson"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
 // repairSchema changes a tool's parameters as the worker does before it

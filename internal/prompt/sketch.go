@@ -5,8 +5,8 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/warmpath/warmpath/internal/blockkey"
-	"github.com/warmpath/warmpath/internal/insight/history"
+	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
+	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 )
 
 // MakeSketches makes Read fill in Request.Sketch. Call it before any Read.

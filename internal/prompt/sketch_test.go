@@ -10,8 +10,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/warmpath/warmpath/internal/record"
-	"github.com/warmpath/warmpath/internal/sim/lexicon"
+	"github.com/warmpath/warmpath/internal/lab/lexicon"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // A sketcher writes chats for one Reader. Its tokenizer has a token for each

@@ -3,7 +3,7 @@ package prompt
 import (
 	"errors"
 
-	"github.com/warmpath/warmpath/internal/pyjson"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
 var null = pyjson.Value{Kind: pyjson.Null}

@@ -1,6 +1,6 @@
 package prompt
 
-import "github.com/warmpath/warmpath/internal/pyjson"
+import "github.com/warmpath/warmpath/internal/prompt/pyjson"
 
 // An Edit changes a body into body[:Start] + Text + body[End:].
 type Edit struct {

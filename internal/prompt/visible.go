@@ -5,7 +5,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // KeepIDs makes Read fill in Request.IDs, until every caller has called its release.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 func TestVisibility(t *testing.T) {

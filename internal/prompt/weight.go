@@ -1,6 +1,6 @@
 package prompt
 
-import "github.com/warmpath/warmpath/internal/pyjson"
+import "github.com/warmpath/warmpath/internal/prompt/pyjson"
 
 // What it takes to make a chat of parsed fields, and a template's input of the chat.
 const (

@@ -12,8 +12,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/memory"
-	"github.com/warmpath/warmpath/internal/sglang"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"github.com/warmpath/warmpath/internal/sglang"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
 // WorkerIDHeader names, by its id, the worker that gave a reply.

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
-	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/replica/protocol"
 )
 

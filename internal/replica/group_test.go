@@ -18,9 +18,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/warmpath/warmpath/internal/fleet"
-	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/observe/telemetry"
 	"github.com/warmpath/warmpath/internal/replica/natstest"
-	"github.com/warmpath/warmpath/internal/telemetry"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -7,11 +7,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
-	"github.com/warmpath/warmpath/internal/record"
 	"github.com/warmpath/warmpath/internal/replica/protocol"
-	"github.com/warmpath/warmpath/internal/scheduler"
 )
 
 const (

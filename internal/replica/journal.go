@@ -5,9 +5,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/replica/protocol"
-	"github.com/warmpath/warmpath/internal/scheduler"
 )
 
 // A journal queues the pools' news for the goroutine that encodes and sends it.

@@ -3,7 +3,7 @@ package protocol
 import (
 	"encoding/binary"
 
-	"github.com/warmpath/warmpath/internal/record"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 const (

@@ -3,7 +3,7 @@ package protocol
 import (
 	"time"
 
-	"github.com/warmpath/warmpath/internal/scheduler"
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/scheduler"
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 )
 
 // ID names one run of one router.

@@ -1,0 +1,237 @@
+package cachefeed
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// Bounds on one batch. A prompt of a million tokens at page size 1 has a
+// million hashes and as many tokens, and before SGLang 0.5.18 as many events.
+const (
+	maxEvents = 1 << 21
+	// maxValues counts hashes and tokens together.
+	maxValues = 1 << 25
+	maxRank   = 1 << 16
+)
+
+// The names on the wire.
+const (
+	storedName, removedName, clearedName = "BlockStored", "BlockRemoved", "AllBlocksCleared"
+	deviceName, hostName, elsewhereName  = "GPU", "CPU_PINNED", "EXTERNAL"
+
+	typeKey, hashesKey, parentKey = "type", "block_hashes", "parent_block_hash"
+	tokensKey, pageTokensKey      = "token_ids", "block_size"
+	adapterIDKey, adapterKey      = "lora_id", "lora_name"
+	mediumKey, saltKey, ownerKey  = "medium", "cache_salt", "ownership"
+)
+
+// positions gives the fields of an event that is an array, after its name.
+var positions = [...][]string{
+	Stored:  {hashesKey, parentKey, tokensKey, pageTokensKey, adapterIDKey, mediumKey},
+	Removed: {hashesKey, mediumKey},
+	Cleared: nil,
+}
+
+// Decode reads a batch in either encoding. It passes over fields and kinds of
+// event that it does not know, and events that a storage backend owns. The
+// batch shares no memory with payload, and takes at most some ten times as much.
+func Decode(payload []byte) (Batch, error) {
+	d := decoder{unpacker: unpacker{rest: payload}}
+	batch := d.batch()
+	if len(d.rest) > 0 {
+		d.fail(errors.New("bytes follow its end"))
+	}
+	if d.err != nil {
+		return Batch{}, fmt.Errorf("unreadable batch of cache events: %w", d.err)
+	}
+	return batch, nil
+}
+
+type decoder struct {
+	unpacker
+	values int
+	// foreign says that the event being read has an owner other than the engine.
+	foreign bool
+}
+
+func (d *decoder) batch() (batch Batch) {
+	length := d.array()
+	if length < 2 {
+		d.fail(errors.New("it lacks a time or a list of events"))
+	}
+	batch.UnixSeconds = d.float()
+	events := d.array()
+	if events > maxEvents {
+		d.fail(fmt.Errorf("it has %d events, and the most is %d", events, maxEvents))
+	}
+	batch.Events = slices.Grow(batch.Events, min(events, len(d.rest)/len(removedName)))
+	for ; events > 0 && d.err == nil; events-- {
+		if event, known := d.event(); known {
+			batch.Events = append(batch.Events, event)
+		}
+	}
+	if length > 2 && !d.null() {
+		rank := d.integer()
+		if rank < 0 || rank > maxRank {
+			d.fail(fmt.Errorf("its rank is %d", rank))
+		}
+		batch.Rank, batch.HasRank = int(rank), true
+	}
+	d.skip(length - 3)
+	return batch
+}
+
+func (d *decoder) event() (event Event, known bool) {
+	d.foreign = false
+	if isMap(d.peek()) {
+		d.mapEvent(&event)
+	} else {
+		d.arrayEvent(&event)
+	}
+	switch {
+	case event.Kind == 0 || d.foreign:
+		return event, false
+	case event.Kind != Stored:
+		return Event{Kind: event.Kind, Medium: event.Medium, Hashes: event.Hashes}, true
+	case len(event.Hashes) == 1:
+		// A short last page may still give the full page size.
+		event.PageTokens = len(event.Tokens)
+	}
+	if event.PageTokens > 0 && int64(len(event.Tokens)) == int64(event.PageTokens)*int64(len(event.Hashes)) {
+		return event, len(event.Hashes) > 0
+	}
+	if event.Medium != Elsewhere { // which need not know its tokens
+		d.fail(fmt.Errorf("it stores %d tokens as %d pages of %d", len(event.Tokens), len(event.Hashes), event.PageTokens))
+	}
+	return event, false
+}
+
+func (d *decoder) mapEvent(event *Event) {
+	// An unknown kind may use the same keys for other things, so the kind is
+	// found first. SGLang puts it first.
+	start := d.rest
+	for pairs := d.length(); d.err == nil; pairs-- {
+		if pairs == 0 {
+			d.fail(errors.New("an event has no type"))
+		}
+		if string(d.text()) == typeKey {
+			event.Kind = kindNamed(d.text())
+			break
+		}
+		d.skip(1)
+	}
+	if d.err != nil {
+		return
+	}
+	if d.rest = start; event.Kind == 0 {
+		d.skip(1)
+	} else {
+		d.fields(event)
+	}
+}
+
+func (d *decoder) arrayEvent(event *Event) {
+	length := d.array()
+	if length == 0 {
+		d.fail(errors.New("an event has no type"))
+	}
+	if event.Kind = kindNamed(d.text()); event.Kind == 0 {
+		d.skip(length - 1)
+		return
+	}
+	keys := positions[event.Kind]
+	for i := 0; i < length-1 && d.err == nil; i++ {
+		switch {
+		case i < len(keys):
+			d.field(event, keys[i])
+		case isMap(d.peek()):
+			d.fields(event)
+		default:
+			d.skip(1)
+		}
+	}
+}
+
+func (d *decoder) fields(event *Event) {
+	for pairs := d.length(); pairs > 0 && d.err == nil; pairs-- {
+		d.field(event, string(d.text()))
+	}
+}
+
+func (d *decoder) field(event *Event, key string) {
+	if d.null() {
+		return
+	}
+	switch key {
+	case hashesKey:
+		event.Hashes = make([]int64, d.list())
+		for i := 0; i < len(event.Hashes) && d.err == nil; i++ {
+			event.Hashes[i] = d.integer()
+		}
+	case parentKey:
+		event.Parent, event.HasParent = d.integer(), true
+	case tokensKey:
+		d.tokens(event)
+	case pageTokensKey:
+		event.PageTokens = int(min(max(d.integer(), 0), maxValues))
+	case mediumKey:
+		event.Medium = mediumNamed(d.text())
+	case saltKey:
+		event.Salt = string(d.text())
+	case adapterKey:
+		event.Adapter = string(d.text())
+	case ownerKey:
+		d.foreign = true
+		d.skip(1)
+	default:
+		d.skip(1)
+	}
+}
+
+func (d *decoder) tokens(event *Event) {
+	event.Tokens = make([]uint32, d.list())
+	event.Paired, event.Following = len(event.Tokens) > 0 && isArray(d.peek()), 0
+	for i := 0; i < len(event.Tokens) && d.err == nil; i++ {
+		if event.Paired && d.array() != 2 {
+			d.fail(errors.New("a pair of tokens is not two"))
+		}
+		event.Tokens[i] = uint32(d.integer())
+		if event.Paired {
+			event.Following = uint32(d.integer())
+		}
+	}
+}
+
+// list opens an array of hashes or tokens.
+func (d *decoder) list() int {
+	length := d.array()
+	if d.values += length; d.values > maxValues {
+		d.fail(fmt.Errorf("it has more than %d hashes and tokens", maxValues))
+		return 0
+	}
+	return length
+}
+
+// kindNamed is zero for a kind that is not known.
+func kindNamed(name []byte) Kind {
+	switch string(name) {
+	case storedName:
+		return Stored
+	case removedName:
+		return Removed
+	case clearedName:
+		return Cleared
+	}
+	return 0
+}
+
+func mediumNamed(name []byte) Medium {
+	switch string(name) {
+	case deviceName:
+		return Device
+	case hostName, "CPU":
+		return Host
+	}
+	return Elsewhere
+}

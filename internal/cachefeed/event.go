@@ -1,0 +1,76 @@
+// Package cachefeed reads and writes the events with which an SGLang worker says
+// what its cache holds: their MessagePack encodings, and their numbered stream
+// over ZeroMQ. A Publisher is safe for concurrent use; nothing else here is.
+package cachefeed
+
+// Kind says what an Event did to the cache.
+type Kind uint8
+
+// The kinds of Event.
+const (
+	Stored Kind = iota + 1
+	Removed
+	// Cleared empties every medium. It is sent at start-up and by a flush.
+	Cleared
+)
+
+// Medium is a tier of the cache. Each is stored to and removed from on its own.
+type Medium uint8
+
+// The media.
+const (
+	// Device is GPU memory, and what an event that names no medium means.
+	Device Medium = iota
+	// Host is HiCache's tier in the host's memory.
+	Host
+	// Elsewhere is a disk, a shared pool, or a medium that is not known here.
+	Elsewhere
+)
+
+// Event is one change to a cache.
+type Event struct {
+	Kind   Kind
+	Medium Medium
+	// Hashes name the pages stored, in the order of their tokens, or removed.
+	Hashes []int64
+
+	// The rest is for Stored only.
+
+	// Parent names the page before the first. Without one, the pages begin a prompt.
+	Parent    int64
+	HasParent bool
+	// Paired says that the worker uses EAGLE, which keys each position by its
+	// token and the next. Tokens then has the first of each pair, and
+	// Following is the second of the last.
+	Paired    bool
+	Following uint32
+	// Tokens has exactly PageTokens for each of Hashes.
+	Tokens     []uint32
+	PageTokens int
+	// Salt is the request's cache_salt, if any.
+	Salt string
+	// Adapter is the LoRA adapter's name. Older workers leave it out, so an
+	// empty one does not prove that the pages are the base model's.
+	Adapter string
+}
+
+// Batch is the events of one message.
+type Batch struct {
+	// UnixSeconds is when it was sent, by the worker's clock.
+	UnixSeconds float64
+	Events      []Event
+	// Rank is the data-parallel rank, if the batch gives one.
+	Rank    int
+	HasRank bool
+}
+
+// Encoding is how an event is spelled.
+type Encoding uint8
+
+// The encodings.
+const (
+	// Maps is SGLang's since 0.5.20.
+	Maps Encoding = iota
+	// Arrays is SGLang's up to 0.5.19. It has no place for Event.Adapter.
+	Arrays
+)

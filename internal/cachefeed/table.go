@@ -1,0 +1,202 @@
+package cachefeed
+
+import (
+	"time"
+
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/prompt"
+	"github.com/warmpath/warmpath/internal/prompt/blockkey"
+)
+
+// MaxTableBytes is room for about 20 million tokens in pages of one, and four
+// times that in pages of 64.
+const MaxTableBytes = 512 << 20
+
+// A Table follows one rank's cache, and translates the engine's pages into the
+// index's blocks. A block is on the tiers of the page that holds its last token.
+type Table struct {
+	maxBytes int
+	prompts  *Prompts
+	pages    pageStore
+	// holders counts the pages that end a block, on each tier. There are
+	// several where a worker hashes an extra key in but does not name it.
+	holders map[uint64][2]int32
+	parked  parking
+	// rooted counts the stores since the last orphan.
+	rooted     int
+	changes    []scheduler.Block
+	overflowed bool
+}
+
+// Changes is what a batch did to the cache.
+type Changes struct {
+	// Cleared says that the cache was emptied before Blocks.
+	Cleared bool
+	// Overflowed says that the table outgrew its bound, and has forgotten everything.
+	Overflowed bool
+	// Blocks is valid until the next Apply.
+	Blocks []scheduler.Block
+}
+
+// NewTable returns an empty table. It looks in prompts for the ancestors of
+// pages whose parent it has never heard of.
+func NewTable(maxBytes int, prompts *Prompts) *Table {
+	t := &Table{maxBytes: min(maxBytes, MaxTableBytes), prompts: prompts}
+	t.Reset()
+	return t
+}
+
+// Reset forgets everything.
+func (t *Table) Reset() {
+	*t = Table{maxBytes: t.maxBytes, prompts: t.prompts, pages: newPageStore(), holders: make(map[uint64][2]int32)}
+}
+
+// Bytes is the memory that the table holds, but for parked events.
+func (t *Table) Bytes() int {
+	const bytesPerHolder = 32
+	return t.pages.bytes() + bytesPerHolder*len(t.holders)
+}
+
+// StoresSinceOrphan counts the latest stores in a row whose parent was known.
+func (t *Table) StoresSinceOrphan() int { return t.rooted }
+
+// Apply takes in one batch. It keeps none of the events' slices.
+func (t *Table) Apply(now time.Time, events []Event) Changes {
+	var changes Changes
+	t.changes = t.changes[:0]
+	for i := range events {
+		switch event := &events[i]; {
+		case event.Kind == Cleared:
+			t.Reset()
+			changes.Cleared = true
+		case event.Medium != Device && event.Medium != Host:
+		case event.Kind == Removed:
+			t.remove(event)
+		// An adapter that is named is in the hashes too, so its removals match nothing here.
+		case event.Kind == Stored && event.Adapter == "" && len(event.Hashes) > 0:
+			t.store(now, event)
+		}
+	}
+	t.adoptOrphans()
+	if t.overflowed {
+		t.Reset()
+		return Changes{Cleared: changes.Cleared, Overflowed: true}
+	}
+	t.parked.shrink()
+	changes.Blocks = t.changes
+	return changes
+}
+
+// Expire lets go of the orphans that have waited too long.
+func (t *Table) Expire(now time.Time) { t.parked.expire(now) }
+
+func (t *Table) store(now time.Time, event *Event) {
+	at, known := t.before(event)
+	if !known {
+		t.rooted = 0
+		t.parked.add(now, event)
+		return
+	}
+	t.rooted++
+	t.applyOrphans(t.enter(at, event, never, false))
+}
+
+// before returns the place at which an event's pages begin.
+func (t *Table) before(event *Event) (*cursor, bool) {
+	if !event.HasParent {
+		return &cursor{key: blockkey.Root(blockkey.OfTokens, prompt.SaltPartition(event.Salt))}, true
+	}
+	parent := t.pages.find(event.Parent)
+	if parent == noPage {
+		return nil, false
+	}
+	return t.pages.after(parent), true
+}
+
+// enter holds an event's pages, but for those removed since the given moment.
+// It returns the orphans whose parent is among them.
+func (t *Table) enter(at *cursor, event *Event, since moment, presumed bool) (woken []*orphan) {
+	for i, hash := range event.Hashes {
+		if t.overflowed = t.overflowed || t.Bytes() > t.maxBytes; t.overflowed {
+			break
+		}
+		tokens := event.Tokens[i*event.PageTokens : (i+1)*event.PageTokens]
+		page := t.pages.find(hash)
+		if !t.parked.removedSince(hash, event.Medium, since) {
+			isNew := page == noPage
+			if isNew {
+				page = t.pages.add(at, hash, tokens)
+			}
+			if t.pages.copiesOf(page).add(event.Medium, presumed) {
+				t.countHolder(page, event.Medium, +1)
+			}
+			if isNew {
+				woken = append(woken, t.parked.takeChildren(hash)...)
+			}
+		}
+		at.advance(page, tokens)
+	}
+	return woken
+}
+
+func (t *Table) applyOrphans(woken []*orphan) {
+	for i := 0; i < len(woken); i++ {
+		if at, known := t.before(&woken[i].Event); known {
+			woken = append(woken, t.enter(at, &woken[i].Event, woken[i].since, false)...)
+		}
+	}
+}
+
+// adoptOrphans explains the pages that a router which started late is told of.
+// A page on the device has all its ancestors there. One on the host does not
+// say where they are.
+func (t *Table) adoptOrphans() {
+	for _, orphan := range t.parked.takeUntried() {
+		if orphan.taken || orphan.Medium != Device {
+			continue
+		}
+		if ancestors, found := t.prompts.ancestorsOf(&orphan.Event); found {
+			root, _ := t.before(ancestors)
+			t.applyOrphans(t.enter(root, ancestors, orphan.since, true))
+		}
+	}
+}
+
+func (t *Table) remove(event *Event) {
+	t.parked.noteRemoval(event)
+	for _, hash := range event.Hashes {
+		page := t.pages.find(hash)
+		if page == noPage || !t.pages.copiesOf(page).remove(event.Medium) {
+			continue
+		}
+		if t.countHolder(page, event.Medium, -1); t.pages.copiesOf(page).none() {
+			t.pages.drop(page)
+		}
+	}
+}
+
+// countHolder notes that a page has come to a tier or left it.
+func (t *Table) countHolder(page pageRef, medium Medium, change int32) {
+	for key := range t.pages.blocksEndedBy(page) {
+		counts := t.holders[key]
+		earlier := tiersOf(counts)
+		counts[medium] += change
+		tiers := tiersOf(counts)
+		if t.holders[key] = counts; tiers == 0 {
+			delete(t.holders, key)
+		}
+		if tiers != earlier {
+			t.changes = append(t.changes, scheduler.Block{Key: key, Tiers: tiers})
+		}
+	}
+}
+
+func tiersOf(counts [2]int32) (tiers scheduler.Tiers) {
+	if counts[Device] > 0 {
+		tiers |= scheduler.OnDevice
+	}
+	if counts[Host] > 0 {
+		tiers |= scheduler.OnHost
+	}
+	return tiers
+}

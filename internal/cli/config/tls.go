@@ -1,0 +1,112 @@
+package config
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/cli/flags"
+)
+
+// keyPairFiles is a certificate and its key, and the flags that name them.
+type keyPairFiles struct {
+	certificate, key         string
+	certificateFlag, keyFlag string
+}
+
+func (s *settings) declareTLS() {
+	fs := s.flags
+	fs.Group("TLS")
+	s.serverPair.declare(fs, "PEM certificate with which --port serves https")
+	fs.Strings(&s.authorities, "ca-cert-paths", "PEM certificates to trust for https workers, besides the system's").Placeholder("FILE")
+	s.clientPair.declare(fs, "PEM certificate to present to https workers")
+}
+
+func (p *keyPairFiles) declare(fs *flags.Set, help string) {
+	fs.String(&p.certificate, p.certificateFlag, help).Placeholder("FILE")
+	fs.String(&p.key, p.keyFlag, "That certificate's PEM key").Placeholder("FILE")
+}
+
+func (s *settings) resolveServerTLS(c *Config) error {
+	certificates, err := s.loadKeyPair(c, s.serverPair)
+	if certificates != nil {
+		c.Router.TLS = &tls.Config{Certificates: certificates}
+	}
+	return err
+}
+
+func (s *settings) resolveWorkerTLS(c *Config) error {
+	certificates, err := s.loadKeyPair(c, s.clientPair)
+	if err != nil || certificates == nil && len(s.authorities) == 0 {
+		return err
+	}
+	roots, err := s.loadAuthorities("ca-cert-paths", s.authorities)
+	c.Router.WorkerTLS = &tls.Config{RootCAs: roots, Certificates: certificates}
+	return err
+}
+
+func (s *settings) loadAuthorities(flag string, paths []string) (*x509.CertPool, error) {
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	for _, path := range paths {
+		pem, err := s.readPEM(flag, path)
+		if err != nil {
+			return nil, err
+		}
+		if !roots.AppendCertsFromPEM(pem) {
+			return nil, s.fileError(flag, path, errors.New("no certificate in it"), "a PEM file")
+		}
+	}
+	return roots, nil
+}
+
+// loadKeyPair returns nil if neither flag is given. An empty path is an error,
+// so that a template that failed to expand does not turn TLS off.
+func (s *settings) loadKeyPair(c *Config, files keyPairFiles) ([]tls.Certificate, error) {
+	both := s.flags.Origin(files.certificateFlag) + " and " + s.flags.Origin(files.keyFlag)
+	switch given := s.flags.Given(files.certificateFlag); {
+	case given != s.flags.Given(files.keyFlag):
+		return nil, flags.Usagef("%s go together; give both or neither", both)
+	case !given:
+		return nil, nil
+	}
+	certificate, err := s.readPEM(files.certificateFlag, files.certificate)
+	if err != nil {
+		return nil, err
+	}
+	key, err := s.readPEM(files.keyFlag, files.key)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(certificate, key)
+	if err != nil {
+		return nil, flags.Usagef("%s: %w; give a PEM certificate and its unencrypted key", both, err)
+	}
+	if pair.Leaf != nil && time.Now().After(pair.Leaf.NotAfter) {
+		then := "restart"
+		if slices.Contains(reloadable, files.certificateFlag) {
+			then = "send SIGHUP"
+		}
+		c.Warnings = append(c.Warnings, fmt.Sprintf("%s: the certificate expired on %s; renew it and %s",
+			s.flags.Origin(files.certificateFlag), pair.Leaf.NotAfter.Format(time.DateOnly), then))
+	}
+	return []tls.Certificate{pair}, nil
+}
+
+func (s *settings) readPEM(flag, path string) ([]byte, error) {
+	if strings.Contains(path, "-----BEGIN") { // The usual error would quote a private key.
+		return nil, flags.Usagef("%s holds PEM text; give the path of a file with that text", s.flags.Origin(flag))
+	}
+	pem, err := readBounded(path)
+	if err != nil {
+		return nil, s.fileError(flag, path, err, "a PEM file")
+	}
+	return bytes.TrimPrefix(pem, []byte("\ufeff")), nil
+}

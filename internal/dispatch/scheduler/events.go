@@ -1,0 +1,233 @@
+package scheduler
+
+import (
+	"maps"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/prefixindex"
+)
+
+// Tiers is the set of memories in which a worker holds a block.
+type Tiers uint8
+
+// The tiers.
+const (
+	OnDevice Tiers = 1 << iota
+	OnHost
+)
+
+// Block is where a worker holds the block with one of the index's keys.
+// With no tiers, it is gone.
+type Block struct {
+	Key   uint64
+	Tiers Tiers
+}
+
+const (
+	blockTokens = prefixindex.BlockTokens
+
+	// A hit in host memory must still be copied to the device.
+	hostHitValue = 0.9
+
+	// An adapter's blocks are taken to be gone when the cache has turned over this often.
+	aliasTurnovers = 2
+)
+
+// feed is what a worker's cache events have confirmed.
+type feed struct {
+	followed bool
+	blocks   map[uint64]Tiers
+	hasHost  bool
+
+	// unknownTokens is how much of the cache may date from before the events
+	// that were seen. While there is any, removed blocks stay in the map, to
+	// tell them from those that were never heard of.
+	unknownTokens int
+
+	// stored is the tokens that it has lately cached, whichever router sent them,
+	// and justStored those of other routers' latest prefills.
+	stored, justStored fading
+
+	// aliasedUntil is compared with the worker's sentTokens.
+	aliasedUntil int64
+
+	expectations
+	trust
+}
+
+func (f *feed) inUse() bool { return f.followed && !f.distrusted }
+
+// FollowEvents says whether to take a worker's matches from what Confirm is told.
+// Its estimates are kept up either way.
+func (s *Scheduler) FollowEvents(id WorkerID, follow bool) {
+	if w := s.worker(id); w != nil && w.feed.followed != follow {
+		s.dropExpectations(w)
+		w.feed.followed = follow
+	}
+}
+
+// ResetEvents forgets what has been confirmed. Complete says that the worker's
+// cache is empty too. If not, estimates stand in for the blocks that no event
+// has named, until the cache has turned over.
+func (s *Scheduler) ResetEvents(id WorkerID, complete bool) {
+	w := s.worker(id)
+	if w == nil {
+		return
+	}
+	s.dropExpectations(w)
+	w.feed.blocks, w.feed.hasHost, w.feed.unknownTokens, w.feed.trust = nil, false, 0, trust{}
+	if !complete {
+		w.feed.unknownTokens = s.index.Usage(w.slot).CapacityTokens
+	}
+}
+
+// Confirm applies the changes that a worker's events have shown, in order.
+// The caller bounds how many blocks are held at once.
+func (s *Scheduler) Confirm(now time.Time, id WorkerID, changes []Block) {
+	at := s.clock.advance(now)
+	w := s.worker(id)
+	if w == nil {
+		return
+	}
+	f := &w.feed
+	if f.blocks == nil {
+		f.blocks = make(map[uint64]Tiers)
+	}
+	storedTokens, othersOnly := 0, len(f.expected) == 0
+	if len(changes) > 0 {
+		f.heardAt = at
+	}
+	for _, block := range changes {
+		if block.Tiers != 0 && f.blocks[block.Key] == 0 {
+			storedTokens += blockTokens
+		}
+		if block.Tiers == 0 && f.unknownTokens <= 0 {
+			delete(f.blocks, block.Key)
+			continue
+		}
+		f.blocks[block.Key] = block.Tiers
+		f.hasHost = f.hasHost || block.Tiers&OnHost != 0
+		if block.Tiers != 0 {
+			s.fulfil(w, block.Key)
+		}
+	}
+	if f.followed { // else this may be replayed history
+		f.stored.add(at, busySeconds, storedTokens)
+		if othersOnly {
+			f.justStored.add(at, justStoredSeconds, storedTokens)
+		}
+	}
+	f.noteTurnover(storedTokens)
+	s.expireExpectations(w, at)
+}
+
+func (f *feed) noteTurnover(tokens int) {
+	if f.unknownTokens <= 0 {
+		return
+	}
+	if f.unknownTokens -= tokens; f.unknownTokens <= 0 {
+		maps.DeleteFunc(f.blocks, func(_ uint64, tiers Tiers) bool { return tiers == 0 })
+	}
+}
+
+// blockKey returns the key of the last of a prompt's first blocks, or zero for none.
+func blockKey(p *prefixindex.Prompt, blocks int) uint64 {
+	if blocks == 0 {
+		return 0
+	}
+	return p.PrefixKey(blocks * blockTokens)
+}
+
+// held counts the prompt's leading blocks that are in any of the tiers. A worker
+// that holds a block holds those before it, and the guess is usually right.
+func (f *feed) held(p *prefixindex.Prompt, tiers Tiers, guess int) int {
+	holds := func(blocks int) bool { return blocks == 0 || f.blocks[blockKey(p, blocks)]&tiers != 0 }
+	least, most := 0, p.Tokens()/blockTokens
+	switch {
+	case !holds(guess):
+		most = guess - 1
+	case guess == most || !holds(guess+1):
+		return guess
+	default:
+		least = guess + 1
+	}
+	return least + sort.Search(most-least, func(i int) bool { return !holds(least + i + 1) })
+}
+
+// A prediction is what a worker should report as cached, and what that is worth in tokens on the device.
+type prediction struct{ tokens, worth int }
+
+// predictFromEvents improves on the estimate. pending is the prompt's match among those that events have yet to show.
+func (w *worker) predictFromEvents(p *prefixindex.Prompt, match prefixindex.Match, estimate, pending int) prediction {
+	f := &w.feed
+	blocks := f.held(p, OnDevice|OnHost, estimate/blockTokens)
+	confirmed := blocks * blockTokens
+	tokens := max(confirmed, min(pending, estimate))
+
+	promptBlocks := match.PromptTokens / blockTokens
+	switch {
+	case estimate/blockTokens == tokens/blockTokens,
+		estimate < tokens && w.sentTokens < f.aliasedUntil:
+		tokens = estimate
+	case estimate < tokens:
+	case f.unknownTokens > 0 && !f.names(blockKey(p, blocks+1)),
+		tokens/blockTokens >= promptBlocks && f.justFinished(p, promptBlocks):
+		tokens = estimate
+	}
+	tokens = min(tokens, p.Tokens()-1)
+
+	onHostOnly := 0
+	if f.hasHost && pending < confirmed {
+		onHostOnly = max(0, min(tokens, confirmed)-max(pending, f.held(p, OnDevice, blocks)*blockTokens))
+	}
+	return prediction{tokens: tokens, worth: tokens - int((1-hostHitValue)*float64(onHostOnly))}
+}
+
+func (f *feed) names(key uint64) bool {
+	_, named := f.blocks[key]
+	return named
+}
+
+// predict fills s.predictions for these workers, and returns the longest.
+func (s *Scheduler) predict(at float64, workers []*worker, query *prefixindex.Request, visibility record.Visibility, matches []prefixindex.Match) (longest int) {
+	s.predictions = slices.Grow(s.predictions[:0], len(matches))[:len(matches)]
+	var pending []prefixindex.Match
+	for _, w := range workers {
+		estimate := predictCached(query, matches[w.slot])
+		predicted := prediction{estimate, estimate}
+		if w.feed.followed {
+			s.expireExpectations(w, at)
+		}
+		if w.feed.inUse() && visibility == record.Visible && query.Prompt.Tokens() > 0 {
+			if pending == nil {
+				pending = s.pending.Match(prefixindex.Request{Prompt: query.Prompt}).ByWorker
+			}
+			predicted = w.predictFromEvents(&query.Prompt, matches[w.slot], estimate, pending[w.slot].PromptTokens)
+		}
+		s.predictions[w.slot], longest = predicted, max(longest, predicted.tokens)
+	}
+	return longest
+}
+
+// Indexing is how a worker's part of the index is kept.
+type Indexing struct {
+	// FromEvents says that its events are followed, and show what it serves.
+	FromEvents bool
+	// Expiries counts the times that its reports showed entries to be gone.
+	Expiries uint64
+	// CapacityScale is its learned capacity over the one that was set.
+	CapacityScale float64
+}
+
+// Indexing returns zero for a worker that is not in the pool.
+func (s *Scheduler) Indexing(id WorkerID) Indexing {
+	w := s.worker(id)
+	if w == nil {
+		return Indexing{}
+	}
+	scale := float64(s.index.Usage(w.slot).CapacityTokens) / float64(w.cacheTokens())
+	return Indexing{FromEvents: w.feed.inUse(), Expiries: w.expiries, CapacityScale: scale}
+}

@@ -1,0 +1,79 @@
+package scheduler
+
+import (
+	"math"
+	"slices"
+
+	"github.com/warmpath/warmpath/internal/observe/record"
+)
+
+// A costingPolicy tells what each candidate of its last Pick cost, in seconds.
+type costingPolicy interface{ Costs() []float64 }
+
+// Explain describes the candidates of the placement that Place has just made,
+// as a record.Request does, and counts them.
+func (s *Scheduler) Explain() (candidates []record.Candidate, eligible int) {
+	var costs []float64
+	if policy, ok := s.policy.(costingPolicy); ok && s.asked {
+		costs = policy.Costs()
+	}
+	if len(costs) != len(s.candidates) {
+		costs = nil
+	}
+	shown := s.shown(costs)
+	candidates = make([]record.Candidate, len(shown))
+	for n, i := range shown {
+		c, w := &s.candidates[i], s.eligible[i]
+		candidates[n] = record.Candidate{
+			Worker: w.name, Chosen: w == s.chosen, MatchedTokens: s.predictions[w.slot].tokens, Open: c.Open, QueuedTokens: c.QueuedTokens,
+			RunningTokens: c.RunningTokens, CapacityTokens: c.CapacityTokens, CostSeconds: math.NaN(),
+		}
+		if costs != nil {
+			candidates[n].CostSeconds = costs[i]
+		}
+	}
+	return candidates, len(s.candidates)
+}
+
+// shown returns the positions of the candidates to describe.
+func (s *Scheduler) shown(costs []float64) []int {
+	shown := s.positions[:0]
+	if len(s.candidates) <= record.MaxCandidates {
+		for i := range s.candidates {
+			shown = append(shown, i)
+		}
+		return shown
+	}
+	longest := 0
+	for i := range s.candidates {
+		if s.candidates[i].MatchedTokens > s.candidates[longest].MatchedTokens {
+			longest = i
+		}
+	}
+	rank := func(i int) float64 {
+		switch {
+		case i == longest || s.eligible[i] == s.chosen:
+			return math.Inf(-1)
+		case costs == nil:
+			return float64(s.candidates[i].Open)
+		case math.IsNaN(costs[i]):
+			return math.Inf(1)
+		}
+		return costs[i]
+	}
+	var ranks [record.BestCandidates]float64
+	for i := range s.candidates {
+		own, at := rank(i), len(shown)
+		if at < len(ranks) {
+			shown = append(shown, i)
+		} else if at--; own >= ranks[at] {
+			continue
+		}
+		for ; at > 0 && ranks[at-1] > own; at-- {
+			shown[at], ranks[at] = shown[at-1], ranks[at-1]
+		}
+		shown[at], ranks[at] = i, own
+	}
+	slices.Sort(shown)
+	return shown
+}

@@ -1,0 +1,213 @@
+package scheduler
+
+import (
+	"time"
+
+	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/policies"
+	"github.com/warmpath/warmpath/prefixindex"
+)
+
+// A Lease is one request's place on a worker, from Place to Finish. The
+// exported fields never change, and may be read without serializing.
+type Lease struct {
+	Worker       WorkerID
+	PromptTokens int
+
+	// MatchedTokens predicts the cached tokens that the worker will report.
+	// It is at most PromptTokens-1.
+	MatchedTokens int
+	// LongestMatch is the highest such prediction for any worker, eligible or not.
+	LongestMatch int
+
+	// Reason is the policy's, which is not asked about a key that has a worker.
+	Reason   policies.Reason
+	Affinity record.Affinity
+
+	worker      *worker
+	flushes     int // the worker's, at placement
+	stream      bool
+	match       prefixindex.Match
+	claim       prefixindex.Claim
+	freshTokens int
+	intakeAge   float64 // the scheduler's, at placement
+
+	mirrored bool // another router placed it
+	many     bool
+
+	// watched says that the worker's events should show the prompt.
+	watched     bool
+	lastKey     uint64
+	expectation *expectation
+
+	routingKey uint64
+	move       *move // set if the lease gave its key another worker
+
+	phase        phase
+	sawToken     bool // else decoding is only the clock's guess
+	alone        bool // nothing was queued ahead of it
+	placedAt     float64
+	decodingFrom float64
+
+	// The worker's, at placement.
+	prefilledBefore int64
+	contextTokens   int
+
+	inLine        bool
+	ahead, behind *Lease
+}
+
+type phase uint8
+
+const (
+	waiting phase = iota
+	decoding
+	finished
+)
+
+// Result is how a request ended.
+type Result int
+
+const (
+	// Served means that the worker answered in full.
+	Served Result = iota
+	// Refused means that the worker rejected the request, failed or could not
+	// be reached. Unless it had produced a token, it has cached nothing.
+	Refused
+	// Abandoned means that the request was cut short. The prompt stays cached
+	// if it had been prefilled.
+	Abandoned
+)
+
+// Outcome is what is known of a request that has ended.
+type Outcome struct {
+	Result Result
+
+	// OutputTokens is the length of the answer, or of as much as was generated.
+	OutputTokens int
+
+	// PromptTokens and CachedTokens are the worker's own counts, if Reported.
+	PromptTokens int
+	CachedTokens int
+	Reported     bool
+}
+
+// FirstToken notes that the worker has finished a request's prefill. Repeated
+// and late calls do nothing.
+func (s *Scheduler) FirstToken(now time.Time, l *Lease) {
+	at := s.clock.advance(now)
+	w := l.worker
+	if l.phase == finished || l.sawToken || w.left {
+		return
+	}
+	s.catchUp(w, at)
+	l.sawToken = true
+	if l.phase == waiting {
+		w.startDecoding(l, at)
+	}
+	if l.stream {
+		s.samplePace(l, at)
+	}
+}
+
+// Finish ends a lease. Repeated and late calls do nothing.
+func (s *Scheduler) Finish(now time.Time, l *Lease, outcome Outcome) {
+	at := s.clock.advance(now)
+	w := l.worker
+	if l.phase == finished || w.left {
+		return
+	}
+	s.catchUp(w, at)
+	if outcome.Result == Served && l.current() {
+		s.learn(l, at, outcome)
+	}
+	prefilled := outcome.Result == Served || l.sawToken || outcome.Result == Abandoned && l.phase == decoding
+	w.dismiss(l, at)
+	s.countRunningOutput(w, at)
+	s.sticky.release(l, at, outcome.Result == Refused && !l.sawToken)
+	s.awaitEvents(l, at, outcome)
+	if prefilled {
+		// The last token is never fed back to the model, so it is not cached.
+		s.index.Release(&l.claim, max(1, outcome.OutputTokens)-1)
+	} else {
+		s.index.Withdraw(&l.claim)
+		s.withdrawIntake(l)
+	}
+}
+
+// current reports whether the worker still has the cache that l was placed on.
+func (l *Lease) current() bool { return l.flushes == l.worker.flushes }
+
+func (s *Scheduler) learn(l *Lease, at float64, outcome Outcome) {
+	s.answers.outputTokens.add(float64(min(max(0, outcome.OutputTokens), maxOutputTokens)))
+	if l.phase == decoding {
+		s.answers.decodeSeconds.add(at - l.decodingFrom)
+	} else {
+		s.answers.decodeSeconds.add(0)
+	}
+	if !l.stream && outcome.PromptTokens > 0 && outcome.OutputTokens > 1 {
+		s.inferPace(l, at, min(outcome.OutputTokens, maxOutputTokens))
+	}
+	if !outcome.Reported {
+		return
+	}
+	if !l.lostPrompt(outcome) {
+		s.answers.compare(l, outcome)
+	}
+	s.correct(l, outcome)
+	if !l.stream && outcome.OutputTokens <= 1 {
+		s.samplePace(l, at) // all of its time was prefill
+	}
+}
+
+const (
+	// Where the worker counts other tokens than we do, its count of the cached
+	// ones is scaled, and may be off by this share of the prompt.
+	scaledReportTolerance = 0.2
+
+	// Digits make up to this many times the tokens that as many bytes of prose do.
+	maxDensityRatio = 5
+)
+
+// scalingTolerance allows for a match of prose that is followed by digits.
+func (l *Lease) scalingTolerance() int {
+	prompt, matched := float64(l.PromptTokens), float64(l.match.PromptTokens)
+	leastScaled := prompt * matched / max(1, matched+maxDensityRatio*(prompt-matched))
+	return int(max(scaledReportTolerance*prompt, matched-leastScaled))
+}
+
+// correct tells the index what the worker found in its cache.
+func (s *Scheduler) correct(l *Lease, report Outcome) {
+	if report.PromptTokens <= 0 {
+		return
+	}
+	cached, tolerance := l.inOwnTokens(report), l.worker.toleranceTokens()
+	if l.lostPrompt(report) && cached > l.match.PromptTokens-tolerance {
+		tolerance = l.worker.exactToleranceTokens(cached)
+	}
+	if report.PromptTokens != l.PromptTokens {
+		tolerance += l.scalingTolerance()
+	}
+	if float64(report.PromptTokens) > (1+scaledReportTolerance)*float64(l.PromptTokens) {
+		// The extra tokens may be an image's, all of them after the match.
+		cached = max(cached, min(report.CachedTokens, l.match.PromptTokens))
+	}
+	if s.index.Correct(&l.claim, cached, tolerance) {
+		l.worker.expiries++
+	}
+}
+
+// lostPrompt reports whether a prediction failed because an earlier prompt was gone, and not only its answer.
+// That prompt may have had few tokens of its own, as a chat's first turn has, and only equal counts can show it.
+func (l *Lease) lostPrompt(report Outcome) bool {
+	return report.PromptTokens == l.PromptTokens &&
+		report.CachedTokens < l.MatchedTokens-l.worker.toleranceTokens() &&
+		report.CachedTokens <= l.match.PromptTokens-l.worker.exactToleranceTokens(report.CachedTokens)
+}
+
+// inOwnTokens returns the cached tokens of a report that counts the prompt's.
+// Without a tokenizer our tokens are estimates, on a scale of their own.
+func (l *Lease) inOwnTokens(report Outcome) int {
+	cached := min(max(0, report.CachedTokens), report.PromptTokens)
+	return int(float64(cached) * float64(l.PromptTokens) / float64(report.PromptTokens))
+}

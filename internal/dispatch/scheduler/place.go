@@ -1,0 +1,170 @@
+package scheduler
+
+import (
+	"slices"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/policies"
+	"github.com/warmpath/warmpath/prefixindex"
+)
+
+// Request is a request to place.
+type Request struct {
+	// Prompt is zero if the body could not be read. Load alone then decides.
+	Prompt prefixindex.Prompt
+
+	// Stream says that the caller will see, and report, the first token.
+	Stream bool
+
+	// QuotesAnswer says that the prompt holds an earlier answer of the model's.
+	QuotesAnswer bool
+
+	// Many says that the worker will run it as several: it is a batch, or wants several samples.
+	Many bool
+
+	// Visibility says whether cache events can show the prompt.
+	Visibility record.Visibility
+
+	// RoutingKey is the hash of the client's routing key, or zero if it gave none.
+	RoutingKey uint64
+
+	// ClientKey is the hash of whatever else tells clients apart, or zero.
+	ClientKey uint64
+
+	// Eligible reports whether a worker may take the request. It is called once
+	// for each worker and must not call the scheduler. Nil admits all.
+	Eligible func(WorkerID) bool
+}
+
+// Place matches the prompt, asks the policy and reserves the chosen worker, in
+// one step, so that a burst of requests cannot all see the same idle worker.
+// It returns nil if no worker is eligible. Every lease must be given to Finish.
+func (s *Scheduler) Place(now time.Time, r Request) *Lease {
+	at := s.clock.advance(now)
+	s.eligible = s.eligible[:0]
+	for _, w := range s.workers {
+		if w.open > 0 {
+			s.catchUp(w, at)
+			s.countRunningOutput(w, at)
+		}
+		if r.Eligible == nil || r.Eligible(w.id) {
+			s.eligible = append(s.eligible, w)
+		}
+	}
+	if len(s.eligible) == 0 {
+		return nil
+	}
+
+	query := s.query(&r)
+	matches := s.index.Match(query)
+	lease := &Lease{LongestMatch: s.predict(at, s.workers, &query, r.Visibility, matches.ByWorker)}
+	s.chosen, lease.Affinity = s.recall(at, r.RoutingKey)
+	s.asked = s.chosen == nil
+	if s.asked {
+		s.limitRefusers()
+	}
+	s.describeEligible(at)
+	s.addOthers(at)
+	if s.asked {
+		s.describeRequest(now, &r, &matches)
+		s.chosen, lease.Reason = s.pick()
+	}
+	s.placements++
+	s.chosen.lastPlacement = s.placements
+	lease.worker, lease.match = s.chosen, matches.ByWorker[s.chosen.slot]
+	s.reserve(at, lease, &r, query)
+	return lease
+}
+
+func (s *Scheduler) query(r *Request) prefixindex.Request {
+	return prefixindex.Request{Prompt: r.Prompt, QuotesAnswer: r.QuotesAnswer, AnswerRewritten: !s.answers.stayCached()}
+}
+
+// reserve completes a lease that has its worker, match and affinity.
+func (s *Scheduler) reserve(at float64, l *Lease, r *Request, query prefixindex.Request) {
+	w := l.worker
+	l.Worker, l.PromptTokens, l.MatchedTokens = w.id, r.Prompt.Tokens(), s.predictions[w.slot].tokens
+	l.many = r.Many
+	l.routingKey, l.flushes, l.stream, l.freshTokens = r.RoutingKey, w.flushes, r.Stream, l.PromptTokens-l.MatchedTokens
+	if w.promptLimit > 0 && l.PromptTokens >= w.promptLimit {
+		query = prefixindex.Request{}
+	}
+	l.claim = s.index.Claim(w.slot, query)
+	s.catchUp(w, at)
+	w.admit(l, at)
+	s.expect(l, &query.Prompt, r.Visibility)
+	s.countIntake(l)
+	s.sticky.bind(l, at)
+}
+
+// predictCached returns the cached tokens that a worker with this match should
+// report. The engine always computes the last token, to get its logits.
+func predictCached(query *prefixindex.Request, match prefixindex.Match) int {
+	tokens := match.PromptTokens
+	if !query.AnswerRewritten {
+		tokens += match.AnswerTokens
+	}
+	return max(0, min(tokens, query.Prompt.Tokens()-1))
+}
+
+// describeRequest fills s.request.
+func (s *Scheduler) describeRequest(now time.Time, r *Request, matches *prefixindex.Matches) {
+	s.prompt = r.Prompt // a pointer to r's would cost an allocation
+	s.request = policies.Request{
+		Now:               now,
+		Rand:              s.rand,
+		PromptTokens:      r.Prompt.Tokens(),
+		Prompt:            &s.prompt,
+		Stream:            r.Stream,
+		RoutingKey:        r.RoutingKey,
+		ClientKey:         r.ClientKey,
+		PrefixUses:        matches.Uses,
+		PrefixHolders:     matches.Holders,
+		PrefixOpen:        matches.Open,
+		MeanOutputTokens:  s.answers.outputTokens.value,
+		MeanDecodeSeconds: s.answers.decodeSeconds.value,
+	}
+}
+
+// describeEligible fills s.candidates from s.eligible.
+func (s *Scheduler) describeEligible(at float64) {
+	// The mean leaves out workers that are down. Their zeros would push all
+	// the others to the cap that the policy puts on intake.
+	var totalIntake, perMeanIntake float64
+	for _, w := range s.eligible {
+		totalIntake += w.intake
+	}
+	if totalIntake > negligibleIntake {
+		perMeanIntake = float64(len(s.eligible)) / totalIntake
+	}
+
+	s.candidates = slices.Grow(s.candidates[:0], len(s.eligible))[:len(s.eligible)]
+	for i, w := range s.eligible {
+		c, usage := &s.candidates[i], s.index.Usage(w.slot)
+		c.ID, c.NameHash = uint64(w.id), w.nameHash
+		c.MatchedTokens = s.predictions[w.slot].worth
+		c.Open, c.RoutingKeys, c.QueuedTokens = w.open, w.routingKeys, w.queuedTokens()
+		c.CachedTokens, c.CapacityTokens = w.onDevice(usage.Tokens), w.onDevice(usage.CapacityTokens)
+		c.RunningTokens = usage.ClaimedTokens + w.outputTokens
+		c.Intake = w.intake * perMeanIntake
+		c.Busy = w.busyAt(at, 0) // a worker with leases has caught up
+		c.SecondsPerToken = w.pace.estimate(at, s.typicalPace())
+	}
+}
+
+// pick asks the policy, which may be a user's own and is not trusted to stay
+// in range.
+func (s *Scheduler) pick() (*worker, policies.Reason) {
+	choice := s.policy.Pick(&s.request, s.candidates)
+	if choice.Index >= 0 && choice.Index < len(s.eligible) {
+		return s.eligible[choice.Index], choice.Reason
+	}
+	idlest := s.eligible[0]
+	for _, w := range s.eligible {
+		if w.open < idlest.open {
+			idlest = w
+		}
+	}
+	return idlest, policies.ReasonNone
+}

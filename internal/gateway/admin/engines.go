@@ -1,0 +1,130 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/jsonreply"
+	"github.com/warmpath/warmpath/internal/keys"
+	"github.com/warmpath/warmpath/internal/observe/telemetry"
+)
+
+const (
+	// Prometheus gives a scrape 10 s.
+	askTimeout      = 5 * time.Second
+	flushTimeout    = time.Minute
+	maxFlushWait    = time.Hour
+	maxAskedAtATime = 256
+)
+
+type answer[T any] struct {
+	member fleet.Member
+	value  T
+	err    error
+}
+
+// askAll calls every worker that has joined and has not been removed, and gives each its own time.
+func askAll[T any](a admin, r *http.Request, timeout time.Duration, ask func(context.Context, fleet.Member) (T, error)) []answer[T] {
+	members := slices.DeleteFunc(a.fleet.Members(), func(m fleet.Member) bool { return m.Removed || m.Info == nil })
+	answers := make([]answer[T], len(members))
+	passedKey := string(keys.BearerToken([]byte(r.Header.Get("Authorization"))))
+	var asking errgroup.Group
+	asking.SetLimit(maxAskedAtATime)
+	for i, member := range members {
+		asking.Go(func() error {
+			ctx, cancel := context.WithTimeout(r.Context(), timeout)
+			defer cancel()
+			member.Client.Key = cmp.Or(member.Client.Key, passedKey)
+			answers[i].member = member
+			answers[i].value, answers[i].err = ask(ctx, member)
+			return nil
+		})
+	}
+	_ = asking.Wait() // each answer has its own error
+	return answers
+}
+
+func (a admin) flushCache(w http.ResponseWriter, r *http.Request) {
+	wait := r.URL.Query().Get("timeout")
+	seconds, err := strconv.ParseFloat(cmp.Or(wait, "0"), 64)
+	if inRange := seconds >= 0 && seconds <= maxFlushWait.Seconds(); err != nil || !inRange {
+		refuse(w, fmt.Errorf("timeout is the seconds that a busy worker may take to fall idle; give 0 to %.0f", maxFlushWait.Seconds()))
+		return
+	}
+	answers := askAll(a, r, flushTimeout+time.Duration(seconds*float64(time.Second)), func(ctx context.Context, member fleet.Member) (struct{}, error) {
+		err := member.Client.Flush(ctx, wait)
+		// Now, since requests go on while the slower workers answer.
+		if err == nil {
+			member.Flushed()
+		}
+		return struct{}{}, err
+	})
+	successful, failed := []string{}, []object{}
+	for _, answer := range answers {
+		if answer.err == nil {
+			successful = append(successful, answer.member.URL)
+		} else {
+			failed = append(failed, object{"worker": answer.member.URL, "error": answer.err.Error()})
+		}
+	}
+	status, reply := http.StatusOK, object{
+		"status": "success", "message": fmt.Sprintf("Flushed %d of %d workers.", len(successful), len(answers)),
+		"workers_flushed": len(successful), "total_http_workers": len(answers), "total_workers": len(answers),
+	}
+	if len(failed) > 0 {
+		status, reply["status"], reply["successful"], reply["failed"] = http.StatusPartialContent, "partial_success", successful, failed
+	}
+	jsonreply.Write(w, status, reply)
+}
+
+func (a admin) loads(w http.ResponseWriter, r *http.Request) {
+	entries := []object{}
+	ask := func(ctx context.Context, member fleet.Member) (sglang.LoadReport, error) {
+		return member.Client.Loads(ctx)
+	}
+	for _, answer := range askAll(a, r, askTimeout, ask) {
+		for _, worker := range answer.member.Workers() {
+			entries = append(entries, object{"worker": worker.URL, "load": loadOf(strings.TrimPrefix(worker.URL, answer.member.URL), answer.value)})
+		}
+	}
+	jsonreply.Write(w, http.StatusOK, object{"workers": entries})
+}
+
+// loadOf takes "@" and a rank, or "" for all ranks. It returns -1 if there is no report.
+func loadOf(rank string, report sglang.LoadReport) int {
+	total, found := 0, false
+	for reporting, load := range report.ByRank {
+		if rank == "" || rank == "@"+strconv.Itoa(reporting) {
+			total, found = total+load.TotalTokens, true
+		}
+	}
+	if !found {
+		return -1
+	}
+	return total
+}
+
+func (a admin) engineMetrics(w http.ResponseWriter, r *http.Request) {
+	var pages []telemetry.EnginePage
+	ask := func(ctx context.Context, member fleet.Member) ([]byte, error) { return member.Client.Metrics(ctx) }
+	for _, answer := range askAll(a, r, askTimeout, ask) {
+		if answer.err == nil {
+			pages = append(pages, telemetry.EnginePage{Worker: answer.member.URL, Text: answer.value})
+		}
+	}
+	if len(pages) == 0 {
+		replyText(w, http.StatusInternalServerError, "No worker gave its metrics; start the workers with --enable-metrics.")
+		return
+	}
+	replyText(w, http.StatusOK, string(telemetry.MergeEngineMetrics(pages)))
+}

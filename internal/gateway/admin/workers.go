@@ -1,0 +1,111 @@
+package admin
+
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/jsonreply"
+	"github.com/warmpath/warmpath/internal/observe/record"
+)
+
+// workerView is sglang_router's entry, then our own fields.
+type workerView struct {
+	ID                 string            `json:"id"`
+	URL                string            `json:"url"`
+	ModelID            string            `json:"model_id"`
+	Priority           int               `json:"priority"`
+	Cost               float64           `json:"cost"`
+	WorkerType         string            `json:"worker_type"`
+	IsHealthy          bool              `json:"is_healthy"`
+	Load               int               `json:"load"`
+	ConnectionMode     string            `json:"connection_mode"`
+	DisableHealthCheck bool              `json:"disable_health_check"`
+	BootstrapPort      int               `json:"bootstrap_port,omitempty"`
+	Metadata           map[string]string `json:"metadata,omitempty"`
+
+	Status         record.WorkerStatus `json:"status"`
+	Reason         string              `json:"reason,omitempty"`
+	CircuitBreaker string              `json:"circuit_breaker"`
+	Version        string              `json:"version,omitempty"`
+	CachedTokens   int                 `json:"cached_tokens"`
+	CapacityTokens int                 `json:"capacity_tokens"`
+	OthersLoad     int                 `json:"other_routers_load"`
+	Index          indexView           `json:"index"`
+}
+
+type indexView struct {
+	// Source is "events" or "estimates".
+	Source         string     `json:"source"`
+	Reason         string     `json:"reason,omitempty"`
+	Expiries       uint64     `json:"expiries"`
+	TokenIDsDiffer string     `json:"token_ids_differ,omitempty"`
+	Events         eventsView `json:"events"`
+}
+
+type eventsView struct {
+	Batches  uint64 `json:"batches"`
+	Replayed uint64 `json:"replayed"`
+	Gaps     uint64 `json:"gaps"`
+	Corrupt  uint64 `json:"corrupt"`
+}
+
+func indexViewOf(index record.Index) indexView {
+	view := indexView{Source: "estimates", Reason: index.Reason, Expiries: index.Expiries, TokenIDsDiffer: index.RendersOtherwise, Events: eventsView(index.Events)}
+	if index.FromEvents {
+		view.Source = "events"
+	}
+	return view
+}
+
+func viewsOf(member fleet.Member) (views []workerView) {
+	metadata := metadataOf(member)
+	for _, worker := range member.Workers() {
+		view := workerView{
+			ID: worker.ID, URL: worker.URL, ModelID: cmp.Or(worker.Model, fleet.UnknownModel),
+			Priority: *cmp.Or(member.Priority, new(50)), Cost: *cmp.Or(member.Cost, new(1.0)), WorkerType: worker.Role.String(),
+			IsHealthy: worker.Status == record.WorkerHealthy, Load: worker.Open, ConnectionMode: "HTTP",
+			DisableHealthCheck: member.SkipProbes, BootstrapPort: member.BootstrapPort, Metadata: metadata,
+			Status: worker.Status, Reason: worker.Reason, CircuitBreaker: worker.Breaker.String(), Version: worker.Version,
+			CachedTokens: worker.CachedTokens, CapacityTokens: worker.CapacityTokens, OthersLoad: worker.OthersOpen, Index: indexViewOf(worker.Index),
+		}
+		if worker.Role == record.Prefill && member.Info != nil {
+			view.BootstrapPort = cmp.Or(view.BootstrapPort, member.Info.BootstrapPort)
+		}
+		views = append(views, view)
+	}
+	return views
+}
+
+func (a admin) listWorkers(w http.ResponseWriter, _ *http.Request) {
+	views := []workerView{}
+	for _, member := range a.fleet.Members() {
+		views = append(views, viewsOf(member)...)
+	}
+	stats := map[string]int{"regular_count": 0, "prefill_count": 0, "decode_count": 0}
+	for _, view := range views {
+		stats[view.WorkerType+"_count"]++
+	}
+	models, tokenizers := a.fleet.Catalog().Models, object{}
+	for _, model := range models {
+		tokenizers[cmp.Or(model.Name, fleet.UnknownModel)] = model.Tokenizer()
+	}
+	jsonreply.Write(w, http.StatusOK, object{"workers": views, "total": len(views), "stats": stats, "tokenizer": models[0].Tokenizer(), "tokenizers": tokenizers})
+}
+
+func (a admin) showWorker(w http.ResponseWriter, r *http.Request) {
+	name := r.PathValue("id")
+	member, err := a.fleet.Member(name)
+	views := viewsOf(member)
+	if len(views) == 0 {
+		refuse(w, cmp.Or(err, fleet.ErrNoSuchWorker))
+		return
+	}
+	shown := views[0]
+	for _, view := range views {
+		if view.ID == name || view.URL == name {
+			shown = view
+		}
+	}
+	jsonreply.Write(w, http.StatusOK, shown)
+}

@@ -1,0 +1,188 @@
+package replay
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Driver plays sessions as streamed chat completions. It is open loop: a slow
+// server delays a session's own next turn, and nothing else.
+type Driver struct {
+	// URL is the server's, without the /v1.
+	URL   string
+	Model string
+	// APIKey, if set, is sent as a bearer token.
+	APIKey string
+	// Client, if set, is sent as x-client-id.
+	Client string
+	// Bodies holds the real requests that turns stand for, by the ID of the
+	// turn's Input. Any other turn is sent as made-up words.
+	Bodies map[uint64]Body
+	// Salt keeps runs apart: two with different salts share nothing in any
+	// cache. Zero sends real requests with no cache_salt of the driver's.
+	Salt uint64
+	// CacheOff gives each request a salt of its own, so that none finds anything cached.
+	CacheOff bool
+	// Speed is how many times faster than real time the server runs. The
+	// schedule is played that much faster, and results are scaled back. Zero
+	// means 1.
+	Speed float64
+	// Timeout bounds one request, in real time. Zero means 10 minutes.
+	Timeout time.Duration
+	// OnResult, if set, is called as each request ends, from many goroutines.
+	OnResult func(Result)
+}
+
+// Result is what became of one request. Times are on the schedule's clock.
+type Result struct {
+	Workload string
+	// Due is when the request was meant to be sent. FirstToken and Latency
+	// count from then, so a driver that falls behind hides no delay.
+	Due                 time.Duration
+	FirstToken, Latency time.Duration
+	// Lag is how late the driver began to send.
+	Lag time.Duration
+
+	// The token counts are as the server reports them.
+	PromptTokens, CachedTokens, OutputTokens int
+	// CacheReported is false when the server gave no count of cached tokens.
+	CacheReported bool
+	// Worker is the x-warmpath-worker header, if there was one.
+	Worker string
+	// Err is nil if the whole answer arrived.
+	Err error
+}
+
+const (
+	defaultTimeout = 10 * time.Minute
+	// SGLang drops a connection idle for 5 s. Let go first, so that no request
+	// is written to a closing socket.
+	idleTimeout        = 4 * time.Second
+	maxIdleConnections = 1024
+	// An open loop against a stalled server would otherwise grow without end.
+	maxOpenRequests = 50_000
+)
+
+var errTooManyOpen = fmt.Errorf("not sent: %d requests are open already", maxOpenRequests)
+
+// Run returns when every session is over, with a result for each request sent,
+// in order of Due. A session ends at its first failure, since later turns have
+// no answer to quote. If ctx ends first, Run returns its error, with the results
+// of the requests that were over by then.
+func (d Driver) Run(ctx context.Context, sessions []Session) ([]Result, error) {
+	d.Speed = cmp.Or(d.Speed, 1)
+	r := &run{Driver: d, client: d.newClient(cmp.Or(d.Timeout, defaultTimeout)), start: time.Now()}
+	defer r.client.CloseIdleConnections()
+
+	var playing sync.WaitGroup
+	for _, session := range slices.SortedStableFunc(slices.Values(sessions), func(a, b Session) int { return cmp.Compare(a.Start, b.Start) }) {
+		if !r.sleepUntil(ctx, session.Start) {
+			break
+		}
+		playing.Go(func() { r.play(ctx, &session) })
+	}
+	playing.Wait()
+	slices.SortStableFunc(r.results, func(a, b Result) int { return cmp.Compare(a.Due, b.Due) })
+	return r.results, ctx.Err()
+}
+
+type run struct {
+	Driver
+	client *http.Client
+	start  time.Time
+
+	requests atomic.Uint64 // counted only under CacheOff
+	open     atomic.Int64
+
+	mu      sync.Mutex
+	results []Result
+}
+
+func (r *run) now() time.Duration { return time.Duration(float64(time.Since(r.start)) * r.Speed) }
+
+func (r *run) sleepUntil(ctx context.Context, due time.Duration) bool {
+	timer := time.NewTimer(time.Duration(float64(due-r.now()) / r.Speed))
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return false
+	case <-timer.C:
+		return true
+	}
+}
+
+func (r *run) play(ctx context.Context, session *Session) {
+	var answers [][]byte // as JSON strings
+	due := session.Start
+	for i := range session.Turns {
+		due += session.Turns[i].Pause
+		if i > 0 && !r.sleepUntil(ctx, due) {
+			return
+		}
+		body := r.body(session, i, answers)
+		result := Result{Workload: session.Workload, Due: due, Lag: max(0, r.now()-due)}
+		var answer []byte
+		answer, result.Err = r.send(ctx, body, &result)
+		result.Latency = r.now() - due
+		if ctx.Err() != nil {
+			return
+		}
+		r.record(result)
+		if result.Err != nil {
+			return
+		}
+		due += result.Latency
+		if !session.Standalone && i+1 < len(session.Turns) {
+			answers = append(answers, quote(string(answer)))
+		}
+	}
+}
+
+func (r *run) body(session *Session, turn int, answers [][]byte) Body {
+	salt := r.Salt
+	if r.CacheOff {
+		salt += r.requests.Add(1)
+	}
+	if given, ok := r.Bodies[session.Turns[turn].Input.ID]; ok {
+		return given.streamed(r.Model, salt)
+	}
+	return madeUpChat(r.Model, session, turn, answers, salt)
+}
+
+func (r *run) send(ctx context.Context, body Body, result *Result) (answer []byte, err error) {
+	defer r.open.Add(-1)
+	if r.open.Add(1) > maxOpenRequests {
+		return nil, errTooManyOpen
+	}
+	request, err := r.newRequest(ctx, http.MethodPost, body.Path, bytes.NewReader(body.JSON))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	response, err := r.client.Do(request)
+	if err != nil {
+		return nil, withoutAddresses(err)
+	}
+	defer response.Body.Close()
+	result.Worker = response.Header.Get("x-warmpath-worker")
+	if response.StatusCode != http.StatusOK {
+		return nil, statusError(response, r.APIKey)
+	}
+	return readStream(response.Body, result, func() { result.FirstToken = r.now() - result.Due })
+}
+
+func (r *run) record(result Result) {
+	r.mu.Lock()
+	r.results = append(r.results, result)
+	r.mu.Unlock()
+	if r.OnResult != nil {
+		r.OnResult(result)
+	}
+}

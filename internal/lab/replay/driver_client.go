@@ -1,0 +1,99 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/valyala/fastjson"
+)
+
+const infoTimeout = 30 * time.Second
+
+// ErrNoReply matches an error of Get's when the server could not be reached.
+var ErrNoReply = errors.New("no reply")
+
+// newClient takes no proxy from the environment and follows no redirect:
+// either would be measured too, and would see the key.
+func (d *Driver) newClient(timeout time.Duration) *http.Client {
+	transport := &http.Transport{MaxIdleConnsPerHost: maxIdleConnections, IdleConnTimeout: idleTimeout, DisableCompression: true}
+	if d.Speed > 1 {
+		transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			return withPromptAcks(conn), err
+		}
+	}
+	return &http.Client{
+		Transport:     transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		Timeout:       timeout,
+	}
+}
+
+func (d *Driver) newRequest(ctx context.Context, method, path string, body io.Reader) (*http.Request, error) {
+	request, err := http.NewRequestWithContext(ctx, method, d.URL+path, body)
+	if err == nil && d.APIKey != "" {
+		request.Header.Set("Authorization", "Bearer "+d.APIKey)
+	}
+	if err == nil && d.Client != "" {
+		request.Header.Set("X-Client-Id", d.Client)
+	}
+	return request, err
+}
+
+// Get reads a route of the server that answers in JSON.
+func (d Driver) Get(ctx context.Context, path string) (*fastjson.Value, error) {
+	client := d.newClient(infoTimeout)
+	defer client.CloseIdleConnections()
+	request, err := d.newRequest(ctx, http.MethodGet, path, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNoReply, withoutAddresses(err))
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, statusError(response, d.APIKey)
+	}
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes))
+	if err != nil {
+		return nil, withoutAddresses(err)
+	}
+	reply, err := fastjson.ParseBytes(body)
+	if err != nil { // The parser's error would quote the body, which can hold keys.
+		return nil, errors.New("the reply is not JSON")
+	}
+	return reply, nil
+}
+
+// FindModel returns the first model that the server lists.
+func (d Driver) FindModel(ctx context.Context) (string, error) {
+	listing, err := d.Get(ctx, "/v1/models")
+	if err != nil {
+		return "", err
+	}
+	model := listing.GetStringBytes("data", "0", "id")
+	if len(model) == 0 {
+		return "", errors.New("the reply lists no model")
+	}
+	return string(model), nil
+}
+
+// withoutAddresses drops the URL and the ports from a network error, so that
+// failures of one kind have one message.
+func withoutAddresses(err error) error {
+	if failure, ok := errors.AsType[*net.OpError](err); ok {
+		return fmt.Errorf("%s: %w", failure.Op, failure.Err)
+	}
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		return failure.Err
+	}
+	return err
+}

@@ -1,0 +1,145 @@
+package replay
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// Schedule says how much of a workload to generate.
+type Schedule struct {
+	// SessionsPerSecond is the rate of a Poisson process. It must be positive.
+	SessionsPerSecond float64
+	// Duration bounds the run. A session is cut before the first turn that a
+	// lightly loaded server would not finish by then. The cut is made here, not
+	// while sending, so that a slow server gets the same requests as a fast one.
+	Duration time.Duration
+	// Workers sizes the prefixes that grow with the fleet. Zero means
+	// ReferenceWorkers.
+	Workers int
+	Seed    uint64
+}
+
+// What Generate expects of a lightly loaded server.
+const (
+	expectedFirstToken = 500 * time.Millisecond
+	expectedPerToken   = 20 * time.Millisecond
+)
+
+// Generate returns the workload's sessions in order of their start. Workloads
+// with different names share no text.
+func Generate(workload Workload, schedule Schedule) []Session {
+	if !(schedule.SessionsPerSecond > 0) {
+		return nil
+	}
+	source := newSource(&workload, schedule.SessionsPerSecond, schedule.Workers, schedule.Seed)
+	var sessions []Session
+	for source.advance() < schedule.Duration.Seconds() {
+		session := source.draw()
+		if session.Turns = turnsWithin(session.Turns, schedule.Duration-session.Start); len(session.Turns) > 0 {
+			sessions = append(sessions, session)
+		}
+	}
+	return sessions
+}
+
+// source draws a workload's sessions. The rate changes only their starts.
+type source struct {
+	workload          *Workload
+	sessionsPerSecond float64
+	random            *rand.Rand
+	libraries         []library
+	startSeconds      float64
+}
+
+func newSource(workload *Workload, sessionsPerSecond float64, workers int, seed uint64) *source {
+	s := &source{workload: workload, sessionsPerSecond: sessionsPerSecond}
+	s.random = rand.New(rand.NewPCG(seed, xxhash.Sum64String(workload.Name)))
+	for _, prefix := range workload.Prefixes {
+		s.libraries = append(s.libraries, newLibrary(prefix, workers, s.random))
+	}
+	return s
+}
+
+// advance moves on to the next arrival and returns its time in seconds.
+func (s *source) advance() float64 {
+	s.startSeconds += s.random.ExpFloat64() / s.sessionsPerSecond
+	return s.startSeconds
+}
+
+func (s *source) draw() Session {
+	session := Session{Workload: s.workload.Name, Start: seconds(s.startSeconds), Standalone: s.workload.Standalone}
+	session.Prefix = slices.Grow(session.Prefix, len(s.libraries))
+	for i := range s.libraries {
+		session.Prefix = append(session.Prefix, s.libraries[i].draw(s.random))
+	}
+	session.Turns = drawTurns(s.workload, s.random)
+	return session
+}
+
+func drawTurns(workload *Workload, random *rand.Rand) []Turn {
+	turns := make([]Turn, workload.Turns.drawCount(random))
+	for i := range turns {
+		input := workload.Opening
+		if i > 0 {
+			input = workload.FollowUp
+			turns[i].Pause = seconds(workload.PauseSeconds.draw(random))
+		}
+		turns[i].Input = newSegment(input, random)
+		turns[i].OutputTokens = workload.Output.drawCount(random)
+	}
+	return turns
+}
+
+func turnsWithin(turns []Turn, left time.Duration) []Turn {
+	for i, turn := range turns {
+		left -= turn.Pause + expectedFirstToken + time.Duration(turn.OutputTokens)*expectedPerToken
+		if left < 0 {
+			return turns[:i]
+		}
+	}
+	return turns
+}
+
+func newSegment(tokens Distribution, random *rand.Rand) Segment {
+	return Segment{ID: random.Uint64(), Tokens: tokens.drawCount(random)}
+}
+
+// seconds stops at a century, where a Duration still has room to be added to.
+func seconds(s float64) time.Duration {
+	const century = 100 * 365 * 24 * 3600
+	return time.Duration(min(s, century) * float64(time.Second))
+}
+
+// library is a Prefix with its texts drawn.
+type library struct {
+	tokens     Distribution
+	texts      []Segment
+	weightUpTo []float64
+}
+
+func newLibrary(prefix Prefix, workers int, random *rand.Rand) library {
+	count := prefix.Count
+	if prefix.GrowsWithFleet && workers > 0 {
+		count = (count*workers + ReferenceWorkers - 1) / ReferenceWorkers
+	}
+	l := library{tokens: prefix.Tokens}
+	total := 0.0
+	for rank := 1; rank <= count; rank++ {
+		total += math.Pow(float64(rank), -prefix.Zipf)
+		l.texts = append(l.texts, newSegment(prefix.Tokens, random))
+		l.weightUpTo = append(l.weightUpTo, total)
+	}
+	return l
+}
+
+func (l *library) draw(random *rand.Rand) Segment {
+	if len(l.texts) == 0 {
+		return newSegment(l.tokens, random)
+	}
+	i, _ := slices.BinarySearch(l.weightUpTo, random.Float64()*l.weightUpTo[len(l.texts)-1])
+	return l.texts[i]
+}

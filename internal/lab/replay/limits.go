@@ -1,0 +1,18 @@
+package replay
+
+import "time"
+
+// Limits is the service that a request is owed. A limit of zero is no limit.
+type Limits struct {
+	FirstToken time.Duration
+	// PerToken bounds the mean time between an answer's tokens.
+	PerToken time.Duration
+}
+
+// Met reports whether the request succeeded within the limits.
+func (l Limits) Met(r *Result) bool {
+	if r.Err != nil || l.FirstToken > 0 && r.FirstToken > l.FirstToken {
+		return false
+	}
+	return l.PerToken <= 0 || r.OutputTokens <= 1 || (r.Latency-r.FirstToken)/time.Duration(r.OutputTokens-1) <= l.PerToken
+}

@@ -1,0 +1,56 @@
+package replay
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/lab/lexicon"
+)
+
+// Session is one user's requests. It starts on schedule whatever the server is
+// doing, but each later turn waits for the answer before it.
+type Session struct {
+	Workload string
+	// Start is the time of the first turn, from the start of the run.
+	Start time.Duration
+	// Prefix opens every prompt of the session.
+	Prefix []Segment
+	Turns  []Turn
+	// Standalone turns do not quote earlier turns and their answers.
+	Standalone bool
+}
+
+// Turn is one request.
+type Turn struct {
+	// Pause is the time since the end of the last answer; zero for the first turn.
+	Pause        time.Duration
+	Input        Segment
+	OutputTokens int
+}
+
+// Segment stands for a piece of text. Segments with one ID have the same words,
+// as far as the shorter goes; others are unrelated.
+type Segment struct {
+	ID     uint64
+	Tokens int
+}
+
+// appendText appends the segment's words, each after a space. They need no
+// escaping in JSON.
+func (s Segment) appendText(text []byte) []byte {
+	random := rand.NewPCG(s.ID, s.ID)
+	for range s.Tokens {
+		text = append(text, ' ')
+		text = append(text, lexicon.Words[byte(random.Uint64())]...)
+	}
+	return text
+}
+
+// CountRequests is the number of turns in all the sessions.
+func CountRequests(sessions []Session) int {
+	requests := 0
+	for i := range sessions {
+		requests += len(sessions[i].Turns)
+	}
+	return requests
+}

@@ -1,0 +1,105 @@
+package replay
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+// Traffic returns sessions in order of their start, for a fleet of that many
+// workers. The rate sets how fast sessions start, and nothing else: one seed
+// gives the same requests at any rate, and pauses within a session stay as they
+// are. Callers must not change the sessions' prefixes or turns.
+type Traffic func(requestsPerSecond float64, workers int, seed uint64) []Session
+
+// Traffic generates that many requests. Zero means w.Requests for every
+// ReferenceWorkers workers. A rate that is not positive gives none.
+func (w Workload) Traffic(requests int) Traffic {
+	return func(requestsPerSecond float64, workers int, seed uint64) []Session {
+		if !(requestsPerSecond > 0) {
+			return nil
+		}
+		left := cmp.Or(requests, w.Requests*cmp.Or(workers, ReferenceWorkers)/ReferenceWorkers)
+		turns := max(1, w.Turns.average())
+		source := newSource(&w, requestsPerSecond/turns, workers, seed)
+		sessions := make([]Session, 0, max(0, int(float64(left)/turns)))
+		for left > 0 {
+			source.advance()
+			session := source.draw()
+			session.Turns = session.Turns[:min(left, len(session.Turns))]
+			left -= len(session.Turns)
+			sessions = append(sessions, session)
+		}
+		return sessions
+	}
+}
+
+// Scaled plays recorded sessions faster or slower. A rate of zero keeps their
+// own. If they were timed by a coarse clock, so that most start together with
+// another, the seed spreads each over its tick.
+func Scaled(recorded []Session) Traffic {
+	recorded = slices.SortedStableFunc(slices.Values(recorded), byStart)
+	tick, ownRate := clockTick(recorded), Rate(recorded)
+	return func(requestsPerSecond float64, _ int, seed uint64) []Session {
+		sessions, random := slices.Clone(recorded), rand.New(rand.NewPCG(seed, 0))
+		for i := range sessions {
+			start := (recorded[i].Start - recorded[0].Start).Seconds() + tick.Seconds()*random.Float64()
+			switch {
+			case !(requestsPerSecond > 0):
+			case ownRate > 0:
+				start *= ownRate / requestsPerSecond
+			case i > 0: // the recording has no times to scale
+				start = sessions[i-1].Start.Seconds() + random.ExpFloat64()*float64(len(sessions[i-1].Turns))/requestsPerSecond
+			}
+			sessions[i].Start = seconds(start)
+		}
+		slices.SortStableFunc(sessions, byStart)
+		return sessions
+	}
+}
+
+// Rate is the requests a second that sessions offer, from the first start to
+// the last. It is zero if they all start at once.
+func Rate(sessions []Session) float64 {
+	if len(sessions) == 0 {
+		return 0
+	}
+	span := slices.MaxFunc(sessions, byStart).Start - slices.MinFunc(sessions, byStart).Start
+	if span == 0 {
+		return 0
+	}
+	return float64(CountRequests(sessions)) / span.Seconds()
+}
+
+// TooShort reports whether, even on a lightly loaded server, over a quarter of
+// the requests end after the last session has started. Such a run is mostly its
+// rise and its fall, and never loads a fleet as its rate would.
+func TooShort(sessions []Session) bool {
+	if len(sessions) == 0 {
+		return false
+	}
+	lastStart, early := slices.MaxFunc(sessions, byStart).Start, 0
+	for i := range sessions {
+		early += len(turnsWithin(sessions[i].Turns, lastStart-sessions[i].Start))
+	}
+	return 4*early < 3*CountRequests(sessions)
+}
+
+// clockTick is the usual gap between distinct starts, or zero if most starts
+// are distinct.
+func clockTick(sorted []Session) time.Duration {
+	var gaps []time.Duration
+	for i := 1; i < len(sorted); i++ {
+		if gap := sorted[i].Start - sorted[i-1].Start; gap > 0 {
+			gaps = append(gaps, gap)
+		}
+	}
+	if len(gaps) == 0 || 2*len(gaps) >= len(sorted)-1 {
+		return 0
+	}
+	slices.Sort(gaps)
+	return gaps[len(gaps)/2]
+}
+
+func byStart(a, b Session) int { return cmp.Compare(a.Start, b.Start) }

@@ -1,0 +1,191 @@
+package simulate
+
+import (
+	"cmp"
+	"container/heap"
+	"context"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/observe/record"
+)
+
+// Run returns a result for each request sent, in order of Due. As in a replay,
+// a session ends at its first failure. If ctx ends first, Run returns its error.
+func Run(ctx context.Context, sessions []replay.Session, fleet Fleet) ([]replay.Result, error) {
+	s, err := newSimulation(fleet)
+	if err != nil {
+		return nil, err
+	}
+	results := make([]replay.Result, replay.CountRequests(sessions))
+	s.onResult = func(c *call) { results[c.number] = c.result }
+	if err := s.play(ctx, sessions); err != nil {
+		return nil, err
+	}
+	return results[:s.sent], nil
+}
+
+// epoch is the scheduler's time at the start of a run.
+var epoch = time.Unix(0, 0)
+
+type simulation struct {
+	fleet    Fleet
+	routers  []*router
+	dealer   *rand.Rand
+	mirrored map[int]*call // the open requests that other routers have heard of, by number
+	workers  []worker
+	active   *activeBlocks // nil unless the policy needs it
+
+	onSend   func(*call) // may be nil
+	onResult func(*call)
+	stopped  bool
+	err      error // why it stopped, if that was a failure
+
+	now       time.Duration
+	alarms    alarms
+	pausing   pausing
+	timers    timers
+	timersSet int
+	sent      int
+
+	hasher blockHasher
+	events []enginemodel.Event
+}
+
+// conversation is a session being played.
+type conversation struct {
+	session *replay.Session
+	index   int
+	turn    int
+	due     time.Duration
+	history []enginemodel.Run
+}
+
+// call is one request.
+type call struct {
+	conversation *conversation
+	number       int // in order of sending
+	request      enginemodel.Request
+	router       *router
+	lease        *scheduler.Lease
+	mirrors      []mirror
+	result       replay.Result
+}
+
+func newSimulation(fleet Fleet) (*simulation, error) {
+	fleet, err := fleet.checked()
+	if err != nil {
+		return nil, err
+	}
+	s := &simulation{fleet: fleet, workers: make([]worker, fleet.Workers), alarms: newAlarms(fleet.Workers)}
+	if err := s.startRouters(); err != nil {
+		return nil, err
+	}
+	return s, s.startWorkers()
+}
+
+func (s *simulation) play(ctx context.Context, sessions []replay.Session) error {
+	byStart := func(a, b replay.Session) int { return cmp.Compare(a.Start, b.Start) }
+	if !slices.IsSortedFunc(sessions, byStart) {
+		sessions = slices.SortedStableFunc(slices.Values(sessions), byStart)
+	}
+	for started, steps := 0, 0; !s.stopped; steps++ {
+		if steps%1024 == 0 && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		start, resume, alarm := never, never, s.alarms.earliest()
+		if started < len(sessions) {
+			start = sessions[started].Start
+		}
+		if len(s.pausing) > 0 {
+			resume = s.pausing[0].due
+		}
+		// Timers alone do not keep a run going: polls would never end.
+		work, timerAt := min(alarm.at, resume, start), s.timers.earliest()
+		if work == never {
+			return nil
+		}
+		// Engines go first, so that none has an event outstanding at a send.
+		switch next := min(work, timerAt); next {
+		case alarm.at:
+			s.now = next
+			s.advance(alarm.worker)
+			s.setAlarm(alarm.worker)
+		case timerAt:
+			s.now = next
+			heap.Pop(&s.timers).(timer).fire()
+		case resume:
+			s.send(heap.Pop(&s.pausing).(*conversation))
+		default:
+			if session := &sessions[started]; len(session.Turns) > 0 {
+				s.send(&conversation{session: session, index: started, due: start, history: opening(session)})
+			}
+			started++
+		}
+	}
+	return s.err
+}
+
+func (s *simulation) send(from *conversation) {
+	s.now = max(s.now, from.due)
+	c := &call{conversation: from, number: s.sent, router: s.deal()}
+	s.sent++
+	c.request.Tag = c
+	from.compose(&c.request)
+	if s.fleet.CacheOff {
+		c.request.PromptRuns = []enginemodel.Run{{First: ^from.ownToken(), Tokens: countTokens(c.request.PromptRuns)}}
+	}
+	if s.onSend != nil {
+		s.onSend(c)
+	}
+
+	s.active.consider(c.request.PromptRuns)
+	request := scheduler.Request{
+		Prompt:       s.hasher.prompt(c.request.PromptRuns),
+		Stream:       s.fleet.Stream,
+		QuotesAnswer: from.turn > 0 && !from.session.Standalone,
+		Visibility:   record.Visible,
+	}
+	c.lease = c.router.Place(epoch.Add(s.now), request)
+	s.sharePlacement(c, request)
+	id := int(c.lease.Worker)
+	s.active.add(id, c.request.PromptRuns, 1)
+	c.result = replay.Result{Workload: from.session.Workload, Due: from.due, Worker: s.workers[id].name}
+
+	s.advance(id)
+	s.submit(&s.workers[id], c)
+	s.setAlarm(id)
+}
+
+func (s *simulation) firstToken(c *call) {
+	c.result.FirstToken = s.now - c.result.Due
+	if s.fleet.Stream {
+		c.router.FirstToken(epoch.Add(s.now), c.lease)
+		s.shareFirstToken(c)
+	}
+}
+
+func (s *simulation) finish(c *call) {
+	r := &c.result
+	r.Latency = s.now - r.Due
+	r.PromptTokens, r.OutputTokens = c.lease.PromptTokens, c.request.Generated()
+	r.CachedTokens, r.CacheReported = c.request.CachedTokens(), true
+	s.end(c, scheduler.Outcome{OutputTokens: r.OutputTokens, PromptTokens: r.PromptTokens, CachedTokens: r.CachedTokens, Reported: true})
+
+	next := c.conversation
+	if next.turn++; next.turn < len(next.session.Turns) {
+		next.due = s.now + max(0, next.session.Turns[next.turn].Pause)
+		heap.Push(&s.pausing, next)
+	}
+}
+
+func (s *simulation) end(c *call, outcome scheduler.Outcome) {
+	c.router.Finish(epoch.Add(s.now), c.lease, outcome)
+	s.shareEnd(c, outcome)
+	s.active.add(int(c.lease.Worker), c.request.PromptRuns, -1)
+	s.onResult(c)
+}

@@ -1,0 +1,98 @@
+package simulate
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
+)
+
+type worker struct {
+	id     scheduler.WorkerID
+	name   string
+	engine *enginemodel.Engine
+	clock  time.Duration // the engine's
+
+	flushing bool
+	held     []*call // until the flush
+
+	unpublished   batch
+	publishedStep int // the engine's decode steps at its last batch
+	evictedTokens int // counted only while changes are listened to
+	report        scheduler.Report
+}
+
+func (s *simulation) startWorkers() error {
+	for i := range s.workers {
+		engine, err := enginemodel.New(s.fleet.modelOf(i))
+		if err != nil {
+			return err
+		}
+		s.workers[i] = worker{id: scheduler.WorkerID(i), name: fmt.Sprintf("worker-%d", i+1), engine: engine}
+	}
+	if s.fleet.Events {
+		s.listenToCaches()
+	}
+	if flush := s.fleet.Flush; flush.At > 0 {
+		s.after(flush.At, func() {
+			s.workers[flush.Worker].flushing = true
+			s.advance(flush.Worker)
+			s.setAlarm(flush.Worker)
+		})
+	}
+	return nil
+}
+
+// submit needs an engine that is in the present, and leaves its alarm to the caller.
+func (s *simulation) submit(w *worker, c *call) {
+	if w.flushing {
+		w.held = append(w.held, c)
+	} else if c.result.Err = w.engine.Submit(&c.request); c.result.Err != nil {
+		s.end(c, scheduler.Outcome{Result: scheduler.Refused})
+	}
+}
+
+// advance brings a worker's engine to the present.
+func (s *simulation) advance(id int) {
+	w := &s.workers[id]
+	end, _ := w.engine.NextWithin(0)
+	prefilled := w.engine.Prefilling() && end <= s.now
+	w.clock = s.now
+	s.events = w.engine.Advance(s.now, s.events[:0])
+	for _, event := range s.events {
+		if c := event.Request.Tag.(*call); event.Kind == enginemodel.Finished {
+			s.finish(c)
+		} else {
+			s.firstToken(c)
+		}
+	}
+	flushed := w.flushing && w.engine.Flush()
+	if s.fleet.Events {
+		s.publishIfDue(w, prefilled)
+	}
+	// SGLang's report is frozen during a prefill batch.
+	if s.fleet.LoadReports && (prefilled || !w.engine.Prefilling()) {
+		load := w.engine.Load()
+		w.report = scheduler.Report{Requests: load.Running + load.Waiting, RunningTokens: load.UsedTokens, QueuedTokens: load.QueuedTokens}
+	}
+	if flushed {
+		w.flushing = false
+		for _, c := range w.held {
+			s.submit(w, c)
+		}
+		w.held = nil
+	}
+}
+
+func (s *simulation) setAlarm(id int) {
+	w := &s.workers[id]
+	at, busy := w.engine.Next()
+	switch {
+	case !busy:
+		at = never
+	case s.fleet.Events:
+		at, _ = w.engine.NextWithin(w.stepsToNextBatch())
+	}
+	s.alarms.set(id, at)
+}

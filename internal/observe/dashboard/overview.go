@@ -1,0 +1,92 @@
+package dashboard
+
+import (
+	"cmp"
+	"net/http"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/jsonreply"
+	"github.com/warmpath/warmpath/internal/observe/record"
+)
+
+const seriesPoints = 60
+
+// Each window is a whole number of steps for each point.
+var windows = map[string]time.Duration{"300": 5 * time.Minute, "900": 15 * time.Minute, "3600": time.Hour}
+
+// Overview answers GET /warmpath/overview with the recent traffic and the workers.
+type Overview struct {
+	Traffic  *Traffic
+	Snapshot func() record.Snapshot
+}
+
+func (o Overview) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	window, known := windows[cmp.Or(r.URL.Query().Get("window_secs"), "300")]
+	if !known {
+		jsonreply.Refuse(w, http.StatusBadRequest, "bad_request", "window_secs must be 300, 900 or 3600.")
+		return
+	}
+	jsonreply.Write(w, http.StatusOK, o.describe(time.Now(), window))
+}
+
+func (o Overview) describe(now time.Time, window time.Duration) overview {
+	snapshot := o.Snapshot()
+	reply := overview{
+		Version: overviewVersion, Time: stamp(now), UptimeSecs: rounded(now.Sub(o.Traffic.started).Seconds()), WindowSecs: int(window.Seconds()),
+		TokenExact: snapshot.TokenExact, Queued: snapshot.Queued, Workers: make([]worker, len(snapshot.Workers)),
+	}
+	if link := snapshot.Replicas; link != nil {
+		reply.Replicas = &replicas{Connected: link.Connected, Peers: link.Peers}
+	}
+	reply.Series, reply.Total = o.Traffic.series(now, window)
+	for i := range snapshot.Workers {
+		reply.Workers[i] = describeWorker(&snapshot.Workers[i], o.Traffic.lastMinute(snapshot.Workers[i].URL, now))
+	}
+	return reply
+}
+
+// series cuts time at fixed places, so that only the last point changes between two calls.
+func (t *Traffic) series(now time.Time, window time.Duration) (points []span, total span) {
+	width := int(window/step) / seriesPoints
+	current := t.stepAt(now)
+	first := max(0, current/width-seriesPoints+1) * width
+	startOf := func(at int) time.Time { return t.started.Add(time.Duration(at) * step) }
+	var all tally
+	for at := first; at <= current; at += width {
+		end := now
+		if at+width <= current {
+			end = startOf(at + width)
+		}
+		sum := t.sum(at, min(at+width-1, current))
+		all.merge(&sum)
+		// The wall clock may have been set since the start.
+		points = append(points, describeSpan(&sum, now.Add(end.Sub(now)), end.Sub(startOf(at))))
+	}
+	return points, describeSpan(&all, now, now.Sub(startOf(first)))
+}
+
+func describeSpan(sum *tally, end time.Time, length time.Duration) span {
+	return span{
+		End: stamp(end), Secs: rounded(length.Seconds()), Requests: sum.requests, Failed: sum.failed,
+		HitRate: sum.hits.rates(), FirstToken: sum.firstToken.percentiles(), Latency: sum.latency.percentiles(),
+	}
+}
+
+func stamp(when time.Time) time.Time { return when.UTC().Truncate(time.Millisecond) }
+
+func describeWorker(w *record.Worker, recent workerTally) worker {
+	events := w.Index.Events
+	return worker{
+		URL: w.URL, Model: w.Model, Role: w.Role.String(), Version: w.Version,
+		Status: string(w.Status), Reason: w.Reason, Breaker: w.Breaker.String(),
+		Open: w.Open, OthersOpen: w.OthersOpen, LoadUnreadable: w.LoadUnreadable,
+		CachedTokens: w.CachedTokens, CapacityTokens: w.CapacityTokens,
+		Index: index{
+			FromEvents: w.Index.FromEvents, Reason: w.Index.Reason, RendersOtherwise: w.Index.RendersOtherwise, Expiries: w.Index.Expiries,
+			Batches: events.Batches, Replayed: events.Replayed, Gaps: events.Gaps, Corrupt: events.Corrupt,
+		},
+		LastMinute: workerActivity{
+			Requests: recent.attempts, Faults: recent.faults, HitRate: recent.hits.rates(), MeanFirstToken: recent.firstToken.value(),
+		},
+	}
+}

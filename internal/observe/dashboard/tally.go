@@ -1,0 +1,95 @@
+package dashboard
+
+import "github.com/warmpath/warmpath/internal/observe/record"
+
+type ratio struct{ part, whole float64 }
+
+func (r *ratio) add(other ratio) { r.part, r.whole = r.part+other.part, r.whole+other.whole }
+
+// value is nil if there is nothing to divide by.
+func (r ratio) value() *float64 {
+	if r.whole <= 0 {
+		return nil
+	}
+	return new(rounded(r.part / r.whole))
+}
+
+func tokenShare(part, whole int) ratio {
+	whole = max(0, whole)
+	return ratio{float64(min(max(0, part), whole)), float64(whole)}
+}
+
+// hits counts cached tokens. Predictions that a worker's report could check are
+// kept apart, so that the two rates are of the same requests.
+type hits struct{ reported, checked, unchecked ratio }
+
+func hitsOf(request *record.Request) hits {
+	usage, predicted := request.Usage, tokenShare(request.MatchedTokens, request.PromptTokens)
+	switch {
+	case usage.PromptTokens <= 0:
+		return hits{}
+	case !usage.CacheReported:
+		return hits{unchecked: predicted}
+	}
+	reported := tokenShare(usage.CachedTokens, usage.PromptTokens)
+	if request.Batch { // only its first prompt has a prediction, which would read as an error
+		predicted = reported
+	}
+	return hits{reported: reported, checked: predicted}
+}
+
+func (h *hits) add(other hits) {
+	h.reported.add(other.reported)
+	h.checked.add(other.checked)
+	h.unchecked.add(other.unchecked)
+}
+
+func (h *hits) rates() hitRates {
+	if h.reported.whole == 0 {
+		return hitRates{Predicted: h.unchecked.value()}
+	}
+	return hitRates{Reported: h.reported.value(), Predicted: h.checked.value()}
+}
+
+// A tally sums the requests that ended in some span of time.
+type tally struct {
+	requests, failed    int
+	hits                hits
+	firstToken, latency histogram
+}
+
+func (t *tally) observe(request *record.Request) {
+	t.requests++
+	t.hits.add(hitsOf(request))
+	if request.TimeToFirstToken > 0 {
+		t.firstToken.add(request.TimeToFirstToken)
+	}
+	switch request.Failure {
+	case "":
+		t.latency.add(request.Duration)
+	case record.FailureClientGone, record.FailureAborted: // the client changed its mind
+	default:
+		t.failed++
+	}
+}
+
+func (t *tally) merge(other *tally) {
+	t.requests, t.failed = t.requests+other.requests, t.failed+other.failed
+	t.hits.add(other.hits)
+	t.firstToken.merge(&other.firstToken)
+	t.latency.merge(&other.latency)
+}
+
+// A workerTally sums one worker's attempts.
+type workerTally struct {
+	attempts, faults int
+	hits             hits
+	// firstToken is seconds over streams.
+	firstToken ratio
+}
+
+func (t *workerTally) merge(other *workerTally) {
+	t.attempts, t.faults = t.attempts+other.attempts, t.faults+other.faults
+	t.hits.add(other.hits)
+	t.firstToken.add(other.firstToken)
+}

@@ -1,0 +1,126 @@
+package dashboard
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/observe/record"
+)
+
+// Time is counted in steps from the start. The fleet's last hour is kept, in
+// 1.4 MB, and each worker's last minute, in 1.1 KB.
+const (
+	step        = 5 * time.Second
+	fleetSteps  = int(time.Hour / step)
+	workerSteps = int(time.Minute / step)
+	// A worker that has had no request for a minute is forgotten, and frees its place.
+	maxWorkers = 16384
+)
+
+// Traffic remembers recent requests, as sums.
+type Traffic struct {
+	started time.Time
+
+	mu sync.Mutex
+	// fleet's tallies are made as they are needed.
+	fleet   [fleetSteps]stamped[*tally]
+	workers map[string]*workerHistory
+	// latest is the newest step that a request has ended in.
+	latest int
+}
+
+// stamped is a slot of a ring, with the step that it now holds.
+type stamped[T any] struct {
+	step  int
+	tally T
+}
+
+type workerHistory struct {
+	slots  [workerSteps]stamped[workerTally]
+	latest int
+}
+
+// NewTraffic returns a Traffic whose history begins now.
+func NewTraffic(now time.Time) *Traffic {
+	return &Traffic{started: now, workers: make(map[string]*workerHistory)}
+}
+
+func (t *Traffic) stepAt(when time.Time) int { return int(max(0, when.Sub(t.started)) / step) }
+
+// Observe counts a finished request.
+func (t *Traffic) Observe(request *record.Request) {
+	ended := t.stepAt(request.Arrived.Add(request.Duration))
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if ended > t.latest {
+		t.latest = ended
+		maps.DeleteFunc(t.workers, func(_ string, w *workerHistory) bool { return w.latest <= ended-workerSteps })
+	}
+	slot := &t.fleet[t.latest%fleetSteps]
+	if slot.tally == nil || slot.step != t.latest {
+		slot.step, slot.tally = t.latest, new(tally)
+	}
+	slot.tally.observe(request)
+	t.observeAttempts(request)
+}
+
+func (t *Traffic) observeAttempts(request *record.Request) {
+	for i := range request.Attempts {
+		for leg := &request.Attempts[i]; leg != nil; leg = leg.Prefill {
+			seen := workerTally{attempts: 1}
+			if leg.Verdict == record.VerdictFault {
+				seen.faults = 1
+			}
+			if computedPrompt := i == len(request.Attempts)-1 && leg.Prefill == nil; computedPrompt {
+				seen.hits = hitsOf(request)
+				if request.TimeToFirstToken > 0 {
+					seen.firstToken = ratio{max(0, request.TimeToFirstToken-leg.Began).Seconds(), 1}
+				}
+			}
+			t.credit(leg.Worker, &seen)
+		}
+	}
+}
+
+func (t *Traffic) credit(worker string, seen *workerTally) {
+	history := t.workers[worker]
+	if history == nil {
+		if len(t.workers) >= maxWorkers {
+			return
+		}
+		history = new(workerHistory)
+		t.workers[worker] = history
+	}
+	history.latest = t.latest
+	slot := &history.slots[t.latest%workerSteps]
+	if slot.step != t.latest {
+		*slot = stamped[workerTally]{step: t.latest}
+	}
+	slot.tally.merge(seen)
+}
+
+// sum covers the steps from first to last, both included.
+func (t *Traffic) sum(first, last int) (sum tally) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for at := first; at <= last; at++ {
+		if slot := t.fleet[at%fleetSteps]; slot.tally != nil && slot.step == at {
+			sum.merge(slot.tally)
+		}
+	}
+	return sum
+}
+
+func (t *Traffic) lastMinute(worker string, now time.Time) (sum workerTally) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if history := t.workers[worker]; history != nil {
+		for i := range history.slots {
+			if slot := &history.slots[i]; slot.step > t.stepAt(now)-workerSteps {
+				sum.merge(&slot.tally)
+			}
+		}
+	}
+	return sum
+}

@@ -1,0 +1,254 @@
+package diagnosis
+
+import (
+	"math"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/prefixindex"
+)
+
+const (
+	// maxPromptTokens keeps a worker's absurd count from swamping the sums.
+	maxPromptTokens = 1 << 26
+	// Without a tokenizer, a prediction in even text is off by up to this part of itself.
+	estimateError = 1.0 / 8
+	// A block of text has 256 bytes, and even plain prose makes this many tokens of them.
+	textBlockBytes, minTextBlockTokens = 256, 44
+	// maxPageTokens is the largest of the engine's pages.
+	maxPageTokens = 256
+)
+
+// A miss accounts for one request's prompt, in the worker's tokens if it gave a count.
+type miss struct {
+	prompt, predicted, cached int64
+	causes                    Causes
+	reported, compared        bool
+	// position and part are set if placed is.
+	placed   bool
+	position int
+	part     record.Part
+	// measured is the position by the worker's count, if position is only scaled from bytes. Otherwise it is zero.
+	measured int
+}
+
+// A split learns what becomes of the tokens that no worker held, for the
+// requests that were not compared with earlier ones. Its sums fade.
+type split struct {
+	unheld, evicted, volatile float64
+	// lastStale is when a worker last lacked what the index expected.
+	lastStale time.Time
+	// cachedBits joins the workers' counts of cached tokens. They are whole pages, so its lowest bit bounds a page.
+	cachedBits int64
+}
+
+func (s *split) staleLately(now time.Time) bool {
+	return !s.lastStale.IsZero() && now.Sub(s.lastStale) <= windowLength
+}
+
+// explain gives each uncached token its cause. A prompt is cached from its
+// start, so the causes are stretches of it, one after another:
+//
+//	cached | stale_index | routed_away | evicted | volatile_prefix | first_seen
+//	       ^ reported    ^ predicted   ^ longest ^ seen before     ^ end of the repeat
+func (s *split) explain(r *record.Request) miss {
+	var sketch record.Sketch
+	if r.Sketch != nil {
+		sketch = *r.Sketch
+	}
+	m := miss{prompt: int64(r.PromptTokens), reported: r.Usage.CacheReported, compared: sketch.Compared}
+	scale := 1.0
+	if r.Usage.PromptTokens > 0 {
+		m.prompt = min(int64(r.Usage.PromptTokens), maxPromptTokens)
+		// A worker may count more than we know of, such as an image or a batch's other prompts.
+		if r.PromptTokens > 0 && !r.Batch && (sketch.OfBytes || m.prompt < int64(r.PromptTokens)) {
+			scale = float64(m.prompt) / float64(r.PromptTokens)
+		}
+	}
+	at := func(tokens int) int64 { return min(max(0, int64(math.Round(float64(tokens)*scale))), m.prompt) }
+	m.predicted = at(r.MatchedTokens)
+	if m.cached = m.predicted; m.reported {
+		m.cached = min(max(0, int64(r.Usage.CachedTokens)), m.prompt)
+		s.cachedBits |= m.cached
+	}
+	if r.Usage.CacheBypassed {
+		m.causes.FirstSeen = m.prompt - m.cached
+		return m
+	}
+
+	covered := m.cached
+	take := func(end int64) int64 {
+		tokens := max(0, end-covered)
+		covered += tokens
+		return tokens
+	}
+	matched, ended := expectedOfPrompts(r, &sketch), r.Arrived.Add(r.Duration)
+	expected := at(matched)
+	least := leastCached(r, &sketch, matched, expected, m.prompt)
+	// The index counts prompts that still wait. In a burst they share a batch with this one, which then finds nothing cached.
+	if unexplained := least - covered; unexplained > int64(float64(chosen(r).QueuedTokens)*scale) {
+		m.causes.StaleIndex, s.lastStale = take(expected), ended
+	} else if unexplained > 0 && s.staleLately(ended) {
+		m.causes.StaleIndex = take(expected)
+	}
+	if r.LongestMatch > r.MatchedTokens+1 {
+		m.causes.RoutedAway = take(at(r.LongestMatch))
+	}
+	unheld := float64(m.prompt - covered)
+	if sketch.Compared {
+		if sketch.SeenTokens-r.LongestMatch > prefixindex.BlockTokens/2 {
+			m.causes.Evicted = take(at(sketch.SeenTokens))
+		}
+		if m.causes.VolatilePrefix = take(at(sketch.Change.EndTokens)); m.causes.VolatilePrefix > 0 {
+			m.placed, m.position, m.part = true, int(at(sketch.Change.PositionTokens)), sketch.Change.Part
+			if sketch.OfBytes && m.reported && m.cached >= max(1, least) && heldUpToChange(r, &sketch) {
+				m.measured = s.withinPage(m.cached, m.position)
+			}
+		}
+		s.learn(unheld, &m.causes)
+	} else if r.Sketch != nil && s.unheld > 0 {
+		m.causes.Evicted = take(min(m.prompt, covered+int64(unheld*s.evicted/s.unheld)))
+		m.causes.VolatilePrefix = take(min(m.prompt, covered+int64(unheld*s.volatile/s.unheld)))
+	}
+	m.causes.FirstSeen = take(m.prompt)
+	return m
+}
+
+// expectedOfPrompts is the prediction without an answer that is quoted for the
+// first time. Many templates quote other tokens than were generated, and that
+// is no fault of the index.
+func expectedOfPrompts(r *record.Request, sketch *record.Sketch) int {
+	if sketch.AnswerTokens == 0 {
+		return r.MatchedTokens
+	}
+	return min(r.MatchedTokens, max(sketch.SeenTokens, sketch.AnswerTokens))
+}
+
+// leastCached is the fewest tokens that a worker reports if it has the matched
+// ones, which scale to expected. It allows for the engine's rounding to pages, and ours.
+func leastCached(r *record.Request, sketch *record.Sketch, matched int, expected, prompt int64) int64 {
+	if sketch.OfBytes {
+		expected -= int64(estimateError * float64(expected))
+	}
+	if sketch.OfBytes && sketch.BlockTokens > 0 {
+		// Prose before numbers or JSON has far less than its share of the tokens.
+		// But what follows it has at most one for each byte.
+		blocks, rest := ratio(float64(matched), float64(sketch.BlockTokens)), ratio(float64(r.PromptTokens-matched), float64(sketch.BlockTokens))
+		expected = min(expected, max(int64(blocks*minTextBlockTokens), prompt-int64(rest*textBlockBytes)))
+	}
+	return expected - prefixindex.BlockTokens
+}
+
+// heldUpToChange reports whether the chosen worker's copy of the prompt should end just where the prompt changes.
+func heldUpToChange(r *record.Request, sketch *record.Sketch) bool {
+	half := sketch.BlockTokens / 2
+	return sketch.Change.PositionTokens >= sketch.SeenTokens &&
+		r.MatchedTokens >= sketch.SeenTokens-half && r.MatchedTokens <= sketch.SeenTokens+sketch.BlockTokens
+}
+
+// withinPage places a change that ended a worker's hit. The estimate counts only
+// where a page is so large that the hit may end over a block before the change.
+func (s *split) withinPage(cached int64, estimate int) int {
+	page := min(s.cachedBits&-s.cachedBits, maxPageTokens)
+	return int(max(cached, min(int64(estimate), cached+page-prefixindex.BlockTokens)))
+}
+
+func (s *split) learn(unheld float64, causes *Causes) {
+	const fade = 1 - 1.0/256
+	s.unheld = s.unheld*fade + unheld
+	s.evicted = s.evicted*fade + float64(causes.Evicted)
+	s.volatile = s.volatile*fade + float64(causes.VolatilePrefix)
+}
+
+// A CauseTokens is one of Causes.
+type CauseTokens struct {
+	Cause  Cause
+	Tokens int64
+}
+
+// List returns the causes in a fixed order.
+func (c Causes) List() [5]CauseTokens {
+	return [...]CauseTokens{
+		{FirstSeen, c.FirstSeen}, {Evicted, c.Evicted}, {RoutedAway, c.RoutedAway}, {StaleIndex, c.StaleIndex}, {VolatilePrefix, c.VolatilePrefix},
+	}
+}
+
+func (c Causes) avoidable() int64 { return c.Evicted + c.RoutedAway + c.StaleIndex + c.VolatilePrefix }
+
+// largest is empty if no token was missed.
+func (c Causes) largest() (largest CauseTokens) {
+	for _, cause := range c.List() {
+		if cause.Tokens > largest.Tokens {
+			largest = cause
+		}
+	}
+	return largest
+}
+
+// totals sums misses.
+type totals struct {
+	requests, reportedRequests, comparedRequests int64
+	prompt, predicted                            int64
+	reportedPrompt, reportedCached               int64
+	causes                                       Causes
+	// placedVolatile is the part of causes.VolatilePrefix that has a position.
+	placedVolatile int64
+}
+
+func (t *totals) count(m *miss) {
+	one := totals{requests: 1, prompt: m.prompt, predicted: m.predicted, causes: m.causes}
+	if m.reported {
+		one.reportedRequests, one.reportedPrompt, one.reportedCached = 1, m.prompt, m.cached
+	}
+	if m.compared {
+		one.comparedRequests, one.placedVolatile = 1, m.causes.VolatilePrefix
+	}
+	t.add(&one)
+}
+
+func (t *totals) add(other *totals) {
+	t.requests += other.requests
+	t.reportedRequests += other.reportedRequests
+	t.comparedRequests += other.comparedRequests
+	t.prompt += other.prompt
+	t.predicted += other.predicted
+	t.reportedPrompt += other.reportedPrompt
+	t.reportedCached += other.reportedCached
+	t.placedVolatile += other.placedVolatile
+	t.causes.FirstSeen += other.causes.FirstSeen
+	t.causes.Evicted += other.causes.Evicted
+	t.causes.RoutedAway += other.causes.RoutedAway
+	t.causes.StaleIndex += other.causes.StaleIndex
+	t.causes.VolatilePrefix += other.causes.VolatilePrefix
+}
+
+func (t *totals) uncached() int64 { return t.causes.FirstSeen + t.causes.avoidable() }
+
+func (t *totals) account() Account {
+	account := Account{
+		Requests: t.requests, PromptTokens: t.prompt, UncachedTokens: t.uncached(), Causes: t.causes, Basis: Mixed,
+		SampledShare: ratio(t.comparedRequests, t.requests),
+	}
+	switch t.reportedRequests {
+	case 0:
+		account.Basis = Predicted
+	case t.requests:
+		account.Basis = Reported
+	}
+	if t.reportedPrompt > 0 {
+		account.HitRate.Reported = new(ratio(t.reportedCached, t.reportedPrompt))
+	}
+	if t.prompt > 0 {
+		account.HitRate.Predicted = new(ratio(t.predicted, t.prompt))
+		account.HitRate.Attainable = new(ratio(t.prompt-t.causes.FirstSeen-t.causes.VolatilePrefix, t.prompt))
+	}
+	return account
+}
+
+// ratio is zero if the whole is.
+func ratio[T int64 | float64](part, whole T) float64 {
+	if whole == 0 {
+		return 0
+	}
+	return float64(part) / float64(whole)
+}

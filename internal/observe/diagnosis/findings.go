@@ -1,0 +1,199 @@
+package diagnosis
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/warmpath/warmpath/internal/observe/record"
+)
+
+// The floors under a finding. Shares are of the model's prompt tokens.
+const (
+	minRequests      = 3
+	minVolatileShare = 0.02
+	// Each new tenant brings one change, where their prompts differ by a name.
+	// So changes that are few for any one client must add up to more.
+	minOwnChanges     = 5
+	minScatteredShare = 0.2
+	minCacheShare     = 0.05
+	// Copying a popular prefix to each worker, once, is good routing.
+	minRoutedShare    = 0.1
+	minRoutedRequests = 10
+
+	// One value shows up in neighbouring blocks, as more or less of it changes.
+	sameValueBlocks = 2
+	// maxVolatileFindings bounds one model's.
+	maxVolatileFindings = 20
+)
+
+// A tally is a culprit with its loss.
+type tally struct {
+	culprit
+	loss
+}
+
+func (v *view) findings(size poolSize) []Finding {
+	byCause := make(map[Cause][]tally)
+	for who, lost := range v.whole.culprits {
+		byCause[who.cause] = append(byCause[who.cause], tally{who, *lost})
+	}
+	findings := v.volatileFindings(byCause[VolatilePrefix])
+	for _, lost := range v.whole.totals.causes.List() {
+		tallies := byCause[lost.Cause]
+		if lost.Cause == VolatilePrefix || len(tallies) == 0 {
+			continue
+		}
+		f := v.finding(lost.Cause, tallies)
+		f.Tokens, f.Share = lost.Tokens, ratio(lost.Tokens, v.whole.totals.prompt)
+		if f.Requests < minRequests || f.Share < minCacheShare ||
+			f.Cause == RoutedAway && (f.Share < minRoutedShare || f.Requests < int64(max(minRoutedRequests, size.workers))) {
+			continue
+		}
+		v.describe(&f, size)
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+// finding sums tallies, and names the client and the worker that lost the most.
+func (v *view) finding(cause Cause, tallies []tally) Finding {
+	f := Finding{Cause: cause, Model: v.name}
+	clients, workers := make(map[string]int64), make(map[string]int64)
+	for i := range tallies {
+		t := &tallies[i]
+		f.Tokens, f.Requests = f.Tokens+t.tokens, f.Requests+t.requests
+		if workers[t.worker] += t.tokens; !t.unnamed {
+			clients[t.client] += t.tokens
+		}
+	}
+	f.Client, f.Worker, f.Share = heaviest(clients), heaviest(workers), ratio(f.Tokens, v.whole.totals.prompt)
+	return f
+}
+
+func heaviest(tokens map[string]int64) (name string) {
+	most := int64(0)
+	for _, other := range slices.Sorted(maps.Keys(tokens)) {
+		if tokens[other] > most {
+			name, most = other, tokens[other]
+		}
+	}
+	return name
+}
+
+// volatileFindings gives one for each value that costs one client enough, and
+// then one for each part in which the remaining changes add up to enough.
+func (v *view) volatileFindings(tallies []tally) (findings []Finding) {
+	slices.SortFunc(tallies, func(a, b tally) int {
+		return cmp.Or(cmp.Compare(b.tokens, a.tokens), cmp.Compare(a.client, b.client), cmp.Compare(a.block, b.block),
+			cmp.Compare(a.part.Message, b.part.Message), cmp.Compare(a.part.Role, b.part.Role))
+	})
+	var scattered [][]tally
+	byPart := make(map[record.Part]int)
+	for _, value := range groupByValue(tallies) {
+		if f, ok := v.volatileFinding(value, minVolatileShare); ok && !value[0].unnamed {
+			findings = append(findings, f)
+			continue
+		}
+		i, known := byPart[value[0].part]
+		if !known {
+			i, scattered = len(scattered), append(scattered, nil)
+			byPart[value[0].part] = i
+		}
+		scattered[i] = append(scattered[i], value...)
+	}
+	for _, part := range scattered {
+		if f, ok := v.volatileFinding(part, minScatteredShare); ok {
+			findings = append(findings, f)
+		}
+	}
+	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(b.Tokens, a.Tokens) })
+	return findings[:min(len(findings), maxVolatileFindings)]
+}
+
+// groupByValue joins each tally to an earlier one of its client and part that is close by.
+// Tools in another order differ all over, so there any distance will do.
+func groupByValue(tallies []tally) (values [][]tally) {
+	places := make(map[culprit]int)
+	for _, t := range tallies {
+		if t.part.Role == record.ToolsRole {
+			t.block = 0
+		}
+		if i, ok := places[t.culprit]; ok {
+			values[i] = append(values[i], t)
+			continue
+		}
+		near := t.culprit
+		for near.block = t.block - sameValueBlocks; near.block <= t.block+sameValueBlocks; near.block++ {
+			if _, taken := places[near]; !taken {
+				places[near] = len(values)
+			}
+		}
+		values = append(values, []tally{t})
+	}
+	return values
+}
+
+// volatileFinding takes its position from the first tally.
+func (v *view) volatileFinding(tallies []tally, minShare float64) (Finding, bool) {
+	var sum loss
+	for i := range tallies {
+		sum.add(&tallies[i].loss)
+	}
+	// Only the requests that were compared have a tally. They stand for the others.
+	if all := &v.whole.totals; all.placedVolatile < all.causes.VolatilePrefix {
+		sum.tokens = int64(float64(sum.tokens) * ratio(all.causes.VolatilePrefix, all.placedVolatile))
+	}
+	share := ratio(sum.tokens, v.whole.totals.prompt)
+	if sum.requests < minRequests || share < minShare || sum.requests < minOwnChanges && share < minScatteredShare {
+		return Finding{}, false
+	}
+	f, first := v.finding(VolatilePrefix, tallies), &tallies[0]
+	f.Tokens, f.Share = sum.tokens, share
+	f.PositionTokens, f.Part = new(first.position()), partOf(first.part)
+
+	who := clientName(f.Client)
+	if slices.ContainsFunc(tallies, func(t tally) bool { return t.client != f.Client }) {
+		who += " and other clients"
+	}
+	f.Summary = fmt.Sprintf("Prompts from %s change %s, and then repeat earlier text. That cost %s.", who, placeOf(*f.PositionTokens, f.Part), costOf(&f))
+	f.Advice = "Move the value that changes, such as a timestamp or an id, to the end of the prompt, or leave it out."
+	if first.part.Role == record.ToolsRole {
+		f.Advice = "Send the tools, and the keys within them, in one fixed order, and keep changing values out of their descriptions."
+	}
+	return f, true
+}
+
+func (v *view) describe(f *Finding, size poolSize) {
+	cost := fmt.Sprintf("That cost %s, the most for %s.", costOf(f), clientName(f.Client))
+	f.Advice = adviceFor(f.Cause)
+	switch f.Cause {
+	case Evicted:
+		f.Summary = "Prompts came back after the workers had dropped them. " + cost
+		if sizes := v.cacheSizes(size); v.droppedEarly(size) {
+			f.Advice = "They were dropped sooner than the cache's size explains. Look for restarts, flushes, removed workers, and memory that running requests fill."
+		} else if len(sizes) > 0 {
+			f.Summary += fmt.Sprintf(" Twice the cache would take the hit rate from %s to about %s, and four times to %s.",
+				Percent(sizes[1].HitRate), Percent(sizes[2].HitRate), Percent(sizes[3].HitRate))
+		}
+	case RoutedAway:
+		f.Summary = "Requests went to another worker than the one that held their prompt. " + cost
+	case StaleIndex:
+		f.Summary = fmt.Sprintf("Workers, most of all %s, no longer held what the router expected. %s", f.Worker, cost)
+	case FirstSeen, VolatilePrefix:
+	}
+}
+
+func adviceFor(cause Cause) string {
+	return map[Cause]string{
+		Evicted:        "Give the pool more cache: add workers, raise --mem-fraction-static, or try --kv-cache-dtype fp8_e4m3 or --enable-hierarchical-cache.",
+		RoutedAway:     "Use --policy cache_aware. If you do, the workers that hold these prompts are too busy: add workers.",
+		StaleIndex:     "Start the workers with --kv-events-config so that the router sees their caches. Look for flushes, restarts and traffic that bypasses the router.",
+		VolatilePrefix: "Move the values that change to the end of the prompts.",
+	}[cause]
+}
+
+func costOf(f *Finding) string {
+	return fmt.Sprintf("%s tokens in %s requests, %s of all prompt tokens", Count(f.Tokens), Count(f.Requests), Percent(f.Share))
+}

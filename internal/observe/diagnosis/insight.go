@@ -1,0 +1,194 @@
+// Package diagnosis tells why the cache misses and what limits latency, from the
+// records of finished requests. Package history has compared their prompts by
+// then. It reads no clock and starts no goroutine, and an Analyzer is safe for
+// concurrent use.
+package diagnosis
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/observe/record"
+)
+
+// maxModels bounds those that are told apart. A new one replaces the idlest.
+const maxModels = 64
+
+// An Analyzer sums up requests. The zero value is ready to use.
+type Analyzer struct {
+	mu         sync.Mutex
+	models     map[string]*model
+	sinceStart totals
+	recent     recentRequests
+}
+
+// A model is what is known of one pool.
+type model struct {
+	name     string
+	lastSeen time.Time
+	window   window
+	split    split
+	stack    stack
+	pace     pace
+}
+
+// Observe takes a finished request, in about a microsecond.
+func (a *Analyzer) Observe(r *record.Request) {
+	served := wasServed(r)
+	if !served && r.Sketch != nil && r.Sketch.Withdraw != nil {
+		r.Sketch.Withdraw()
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !served {
+		a.recent.add(r, miss{})
+		return
+	}
+	ended := r.Arrived.Add(r.Duration)
+	m := a.model(r.Model, ended)
+	missed := m.split.explain(r)
+	m.followLoss(r, ended, &missed.causes)
+	a.recent.add(r, missed)
+	a.sinceStart.count(&missed)
+
+	p := m.window.periodAt(ended)
+	p.totals.count(&missed)
+	p.blame(r, &missed)
+	if r.Sketch != nil {
+		m.stack.touch(r, ended, &p.reuse)
+	}
+	if r.Failure == "" {
+		m.pace.time(r, &missed, ended, p)
+	}
+}
+
+// followLoss keeps a silent flush from passing for a small cache. The index drops
+// its old entries after the first few misses, and the rest would count as
+// evicted, though the pool has computed too little lately to evict anything.
+func (m *model) followLoss(r *record.Request, now time.Time, causes *Causes) {
+	if causes.Evicted == 0 || !m.split.staleLately(now) {
+		return
+	}
+	var computed int64
+	for _, p := range m.window.newestFirst(now) {
+		computed += p.totals.uncached()
+	}
+	if computed < poolTokens(r)/2 {
+		causes.StaleIndex, causes.Evicted = causes.StaleIndex+causes.Evicted, 0
+	}
+}
+
+// poolTokens takes every eligible worker to have the chosen one's capacity.
+func poolTokens(r *record.Request) int64 { return int64(chosen(r).CapacityTokens) * int64(r.Eligible) }
+
+// wasServed reports whether a worker has computed the request's prompt.
+func wasServed(r *record.Request) bool {
+	hasPrompt := r.Sketch != nil || r.Usage.PromptTokens > 0
+	return hasPrompt && len(r.Attempts) > 0 && (r.Failure == "" || r.TimeToFirstToken > 0)
+}
+
+// computing returns the attempt whose worker computed the prompt.
+func computing(r *record.Request) *record.Attempt {
+	last := &r.Attempts[len(r.Attempts)-1]
+	return cmp.Or(last.Prefill, last)
+}
+
+// chosen returns the zero Candidate if the record has none.
+func chosen(r *record.Request) record.Candidate {
+	for i := range r.Candidates {
+		if r.Candidates[i].Chosen {
+			return r.Candidates[i]
+		}
+	}
+	return record.Candidate{}
+}
+
+func (a *Analyzer) model(name string, now time.Time) *model {
+	m := a.models[name]
+	if m == nil {
+		if a.models == nil {
+			a.models = make(map[string]*model)
+		}
+		if len(a.models) == maxModels {
+			byIdleness := func(a, b *model) int { return cmp.Or(a.lastSeen.Compare(b.lastSeen), cmp.Compare(a.name, b.name)) }
+			delete(a.models, slices.MinFunc(slices.Collect(maps.Values(a.models)), byIdleness).name)
+		}
+		m = &model{name: name, window: window{origin: now}}
+		a.models[name] = m
+	}
+	m.lastSeen = now
+	return m
+}
+
+// Diagnose describes the recent requests. The workers give each pool's size.
+func (a *Analyzer) Diagnose(now time.Time, workers []record.Worker) Diagnosis {
+	d := Diagnosis{
+		Version: Version, Findings: []Finding{}, WindowSecs: windowLength.Seconds(),
+		CacheSizes: []CacheSize{}, Bottleneck: tooFewRequests(""), Models: []Model{},
+	}
+	views, sinceStart := a.views(now)
+	var all totals
+	for _, v := range views {
+		size := poolSizeOf(v.name, workers)
+		all.add(&v.whole.totals)
+		d.Findings = append(d.Findings, v.findings(size)...)
+		d.Models = append(d.Models, Model{Model: v.name, Account: v.whole.totals.account(), CacheSizes: v.cacheSizes(size), Bottleneck: v.bottleneck()})
+	}
+	slices.SortStableFunc(d.Findings, func(a, b Finding) int { return cmp.Compare(b.Tokens, a.Tokens) })
+	d.Account, d.SinceStart = all.account(), sinceStart.account()
+	if len(d.Models) > 0 {
+		limited := slices.IndexFunc(d.Models, func(m Model) bool { return m.Bottleneck.Kind != None && m.Bottleneck.Kind != Unknown })
+		d.CacheSizes, d.Bottleneck = d.Models[0].CacheSizes, d.Models[max(0, limited)].Bottleneck
+	}
+	return d
+}
+
+// A view is a copy of a model's sums, to be worked on without the lock.
+type view struct {
+	name string
+	// whole is the window, and latest as little of it as tells what holds now.
+	whole, latest period
+	lightStep     float64
+}
+
+// views returns the models that have recent requests, the busiest first.
+func (a *Analyzer) views(now time.Time) ([]*view, totals) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	var views []*view
+	for _, m := range a.models {
+		v := &view{name: m.name, lightStep: m.pace.lightStep()}
+		for age, p := range m.window.newestFirst(now) {
+			v.whole.addMisses(p)
+			if age < latestPeriods || v.latest.timing.requests < enoughTimedRequests {
+				v.latest.addTiming(p)
+			}
+		}
+		if v.whole.totals.requests > 0 {
+			views = append(views, v)
+		}
+	}
+	slices.SortFunc(views, func(a, b *view) int {
+		return cmp.Or(cmp.Compare(b.whole.totals.prompt, a.whole.totals.prompt), cmp.Compare(a.name, b.name))
+	})
+	return views, a.sinceStart
+}
+
+// A poolSize counts the workers that compute a model's prompts, and their caches.
+type poolSize struct {
+	workers int
+	tokens  int64
+}
+
+func poolSizeOf(model string, workers []record.Worker) (size poolSize) {
+	for i := range workers {
+		if w := &workers[i]; w.Model == model && w.Role != record.Decode && w.Status == record.WorkerHealthy {
+			size.workers++
+			size.tokens += int64(w.CapacityTokens)
+		}
+	}
+	return size
+}

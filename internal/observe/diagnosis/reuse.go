@@ -1,0 +1,116 @@
+package diagnosis
+
+import (
+	"math"
+	"time"
+)
+
+// Both histograms have bins of a quarter octave.
+const (
+	binsPerOctave = 4
+	depthBins     = 40 * binsPerOctave // of tokens
+	gapBins       = 28 * binsPerOctave // of milliseconds
+
+	// minReuses is the least that a quantile of the gaps is given for.
+	minReuses = 50
+	// maxSampleError is the factor by which the sample may understate what a cache loses.
+	maxSampleError = 2
+)
+
+// reuse counts the tokens that came back: by the tokens that were used in the
+// meantime, and by the time that had passed.
+type reuse struct {
+	depths [depthBins]float64
+	gaps   [gapBins]float64
+	// tooDeep had left the stack.
+	tooDeep float64
+	samples int64
+}
+
+// binOf is within a tenth of an octave of the logarithm, which a float's bits nearly are.
+func binOf(value float64) float64 {
+	const mantissaBits, bias = 52, 1023
+	return binsPerOctave * (float64(math.Float64bits(max(1, value)))/(1<<mantissaBits) - bias)
+}
+
+func (r *reuse) count(depthTokens float64, gap time.Duration, tokens float64) {
+	r.depths[min(int(binOf(depthTokens)), depthBins-1)] += tokens
+	r.gaps[min(int(binOf(float64(gap.Milliseconds()))), gapBins-1)] += tokens
+	r.samples++
+}
+
+func (r *reuse) add(other *reuse) {
+	for i := range r.depths {
+		r.depths[i] += other.depths[i]
+	}
+	for i := range r.gaps {
+		r.gaps[i] += other.gaps[i]
+	}
+	r.tooDeep += other.tooDeep
+	r.samples += other.samples
+}
+
+// lostBy returns the tokens that came back too late for one cache of that size.
+func (r *reuse) lostBy(cacheTokens float64) float64 {
+	lost, edge := r.tooDeep, binOf(cacheTokens)
+	for bin, tokens := range r.depths {
+		lost += tokens * min(max(0, float64(bin+1)-edge), 1)
+	}
+	return lost
+}
+
+// leastUseful is what a pool keeps even if all its workers hold the same.
+func (s poolSize) leastUseful() float64 { return ratio(s.tokens, 2*int64(s.workers)) }
+
+// droppedEarly reports whether most evicted tokens came back before any cache could have filled.
+func (v *view) droppedEarly(size poolSize) bool {
+	return v.whole.reuse.samples >= minReuses && maxSampleError*v.whole.reuse.lostBy(size.leastUseful()) < float64(v.whole.totals.causes.Evicted)
+}
+
+// cacheSizes estimates the hit rate with other sizes of cache. A pool is worth
+// less than one cache of its size: workers hold copies, and running answers take
+// room. So it first finds the size of one cache that loses what the pool does.
+func (v *view) cacheSizes(size poolSize) []CacheSize {
+	all, reused := &v.whole.totals, &v.whole.reuse
+	if size.tokens == 0 {
+		return []CacheSize{}
+	}
+	hits, evicted := float64(all.prompt-all.uncached()), float64(all.causes.Evicted)
+	useful := float64(size.tokens)
+	for reused.lostBy(useful) < evicted && useful > size.leastUseful() {
+		useful *= 0.95
+	}
+	lost := reused.lostBy(useful)
+	var sizes []CacheSize
+	for _, scale := range []float64{0.5, 1, 2, 4} {
+		gain := lost - reused.lostBy(scale*useful)
+		if gain > 0 {
+			// Beyond the sample's error, what was evicted so soon was not for want of room.
+			gain *= min(evicted/lost, maxSampleError)
+		}
+		sizes = append(sizes, CacheSize{scale, int64(scale * float64(size.tokens)), max(0, ratio(hits+gain, float64(all.prompt)))})
+	}
+	return sizes
+}
+
+// ReuseSeconds returns a quantile of the time after which recent prompt tokens
+// came back, over all models. It reports false if too few have.
+func (a *Analyzer) ReuseSeconds(now time.Time, quantile float64) (seconds float64, known bool) {
+	views, _ := a.views(now)
+	var all reuse
+	for _, v := range views {
+		all.add(&v.whole.reuse)
+	}
+	if all.samples < minReuses {
+		return 0, false
+	}
+	var total, below float64
+	for _, tokens := range all.gaps {
+		total += tokens
+	}
+	bin := 0
+	for below = all.gaps[0]; below < quantile*total && bin < gapBins-1; below += all.gaps[bin] {
+		bin++
+	}
+	return math.Exp2((float64(bin)+0.5)/binsPerOctave) / 1000, true
+}

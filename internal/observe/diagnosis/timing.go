@@ -1,0 +1,232 @@
+package diagnosis
+
+import (
+	"math"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/observe/record"
+)
+
+// A reply that is not streamed shows only its whole duration. So the work that
+// a request waited for is priced at the costs of a reference engine, a dense
+// 32B model on two H100s, and the times that were measured correct the prices.
+const (
+	referencePrefillSeconds = 55e-6 // a token
+	referenceStepSeconds    = 12e-3
+	referenceRequestSeconds = 30e-6 // a step, for each request of the batch
+	referenceContextSeconds = 42e-9 // a step, for each token of the batch
+)
+
+const (
+	// A worker has no headroom from this share of its pool up. It must also
+	// keep room for the answers that are still to come.
+	tightShare = 0.8
+
+	// A request is lightly loaded with this many others, and tells its pace with this many steps.
+	lightCompany, tellingSteps = 2, 8
+	minLightRequests           = 2.5 // three, faded
+
+	maxOutputTokens = 1 << 20
+	// maxWorkers bounds the workers of one model that are timed.
+	maxWorkers = 1024
+)
+
+// timing sums the requests that ended well.
+type timing struct {
+	requests, seconds, admissionSeconds         float64
+	streams, firstTokenSeconds, firstTokenPrice float64
+	// The prefills that streams' first tokens timed, and the price of those that came after.
+	timedSeconds, timedPrice, interruptionPrice float64
+	// At reference prices: the prefills that requests waited for, and their decode steps.
+	prefillPrice, decodePrice float64
+	// At reference prices: the workers' own time, in which a batch counts once.
+	prefillWork, decodeWork float64
+	// tight counts the requests that found no headroom, and fullness sums the shares of the pool in use.
+	tight, fullness float64
+	// Decode steps: how many, their seconds and price, and the requests that shared each.
+	steps, stepSeconds, stepPrice, stepCompany float64
+	fit                                        fit
+}
+
+func (t *timing) add(o *timing) {
+	t.requests, t.seconds, t.admissionSeconds = t.requests+o.requests, t.seconds+o.seconds, t.admissionSeconds+o.admissionSeconds
+	t.streams, t.firstTokenSeconds, t.firstTokenPrice = t.streams+o.streams, t.firstTokenSeconds+o.firstTokenSeconds, t.firstTokenPrice+o.firstTokenPrice
+	t.timedSeconds, t.timedPrice, t.interruptionPrice = t.timedSeconds+o.timedSeconds, t.timedPrice+o.timedPrice, t.interruptionPrice+o.interruptionPrice
+	t.prefillPrice, t.decodePrice = t.prefillPrice+o.prefillPrice, t.decodePrice+o.decodePrice
+	t.prefillWork, t.decodeWork = t.prefillWork+o.prefillWork, t.decodeWork+o.decodeWork
+	t.tight, t.fullness = t.tight+o.tight, t.fullness+o.fullness
+	t.steps, t.stepSeconds, t.stepPrice, t.stepCompany = t.steps+o.steps, t.stepSeconds+o.stepSeconds, t.stepPrice+o.stepPrice, t.stepCompany+o.stepCompany
+	t.fit = fit{t.fit.n + o.fit.n, t.fit.x + o.fit.x, t.fit.y + o.fit.y, t.fit.xx + o.fit.xx, t.fit.xy + o.fit.xy}
+}
+
+// A fit is a line through spans of time. x is the share of a span's price that
+// is prefill, and y is its seconds over its price.
+type fit struct{ n, x, y, xx, xy float64 }
+
+func (f *fit) add(s span) {
+	if price := s.prefill + s.decode; price > 0 {
+		x, y := s.prefill/price, s.seconds/price
+		*f = fit{f.n + 1, f.x + x, f.y + y, f.xx + x*x, f.xy + x*y}
+	}
+}
+
+// slowness returns the seconds for a second's price of each kind. Where the
+// spans are all alike they cannot tell the kinds apart, and both are the mean.
+func (f *fit) slowness() (prefill, decode float64) {
+	const minVariance, maxSkew = 0.05 * 0.05, 16
+	if f.y == 0 {
+		return 1, 1
+	}
+	x, y := f.x/f.n, f.y/f.n
+	slope := (f.xy/f.n - x*y) / (f.xx/f.n - x*x + minVariance)
+	return max(y+slope*(1-x), y/maxSkew), max(y-slope*x, y/maxSkew)
+}
+
+// A span is a measured time, and the price of what was done in it.
+type span struct{ seconds, prefill, decode float64 }
+
+// workerTiming sums one worker's spans, and the logarithm of their seconds over their price.
+type workerTiming struct {
+	role                               record.Role
+	spans, logs, squaredLogs           float64
+	requests, seconds, tokensGenerated float64
+}
+
+func (w *workerTiming) add(o *workerTiming) {
+	*w = workerTiming{
+		o.role, w.spans + o.spans, w.logs + o.logs, w.squaredLogs + o.squaredLogs,
+		w.requests + o.requests, w.seconds + o.seconds, w.tokensGenerated + o.tokensGenerated,
+	}
+}
+
+// timeWorker counts a request on a worker. Its span may be zero.
+func (p *period) timeWorker(attempt *record.Attempt, s span, seconds, tokens float64) {
+	if len(p.workers) >= maxWorkers && p.workers[attempt.Worker] == nil {
+		return
+	}
+	one := workerTiming{role: attempt.Role, requests: 1, seconds: seconds, tokensGenerated: tokens}
+	if price := s.prefill + s.decode; price > 0 && s.seconds > 0 {
+		slowness := math.Log(s.seconds / price)
+		one.spans, one.logs, one.squaredLogs = 1, slowness, slowness*slowness
+	}
+	entry(&p.workers, attempt.Worker).add(&one)
+}
+
+// pace is what timing needs to remember beyond a period.
+type pace struct {
+	origin time.Time
+	ends   map[string]*ends
+	// light has the decode steps of lightly loaded requests, but for the latest in ends.
+	// foundLight also has those that others joined later, such as the first of a burst.
+	light, foundLight fadingSteps
+}
+
+type fadingSteps struct{ requests, seconds float64 }
+
+func (f *fadingSteps) add(seconds float64) {
+	const fade = 1 - 1.0/64
+	if seconds > 0 {
+		f.requests, f.seconds = f.requests*fade+1, f.seconds*fade+seconds
+	}
+}
+
+// lightStep returns the seconds of a step on a worker with little else to do, or zero.
+func (p *pace) lightStep() float64 {
+	light := p.light
+	for _, worker := range p.ends {
+		for _, end := range worker.light {
+			if end.step > 0 {
+				light.requests, light.seconds = light.requests+1, light.seconds+end.step
+			}
+		}
+	}
+	for _, steps := range []fadingSteps{light, p.foundLight} {
+		if steps.requests >= minLightRequests {
+			return steps.seconds / steps.requests
+		}
+	}
+	return 0
+}
+
+func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
+	last, worker := &r.Attempts[len(r.Attempts)-1], chosen(r)
+	seconds, own := (r.Duration - last.Began).Seconds(), float64(m.prompt-m.cached)
+	if seconds <= 0 {
+		return
+	}
+	steps := float64(min(max(1, r.Usage.OutputTokens), maxOutputTokens) - 1)
+	latest := p.endsOf(last.Worker, ended)
+	at, length := ended.Sub(p.origin), r.Duration-last.Began
+	others := latest.add(at, length, own, worker.Open)
+	if worker.Open > lightCompany {
+		latest.crowdedAt(at - length)
+	}
+
+	t := timing{requests: 1, seconds: seconds, admissionSeconds: r.Queued.Seconds()}
+	company, room := max(float64(worker.Open), others.company), 1.0
+	if capacity := float64(worker.CapacityTokens); capacity > 0 {
+		held := float64(max(0, worker.RunningTokens-worker.QueuedTokens)) + own
+		// Those that wait want room too, and the others' answers are half written.
+		wanted := float64(worker.RunningTokens) + own + steps*(1+float64(worker.Open)/2)
+		if t.fullness, room = min(1, held/capacity), min(1, capacity/wanted); room < 1 {
+			t.fullness = 1
+		}
+		if t.fullness >= tightShare && worker.Open > 0 {
+			t.tight = 1
+		}
+	}
+	// What does not fit is waiting, not decoding.
+	company *= room
+	firstToken := r.TimeToFirstToken - last.Began
+	if last.Prefill != nil {
+		// The candidates were prefill workers, and the decode worker computes no prompts.
+		firstToken, company, others.tokens = last.Prefill.Ended-last.Began, others.count, 0
+	}
+	// A step reads each request's whole context, even where they share a prefix.
+	context := (company + 1) * (float64(m.prompt) + steps/2)
+	step := referenceStepSeconds + referenceRequestSeconds*company + referenceContextSeconds*context
+	first := span{prefill: referencePrefillSeconds * (float64(worker.QueuedTokens) + own)}
+	rest := span{prefill: referencePrefillSeconds * max(0, others.tokens-float64(worker.QueuedTokens)), decode: steps * step}
+	whole := span{seconds, first.prefill + rest.prefill, rest.decode}
+	t.prefillPrice, t.decodePrice = whole.prefill, whole.decode
+	t.prefillWork, t.decodeWork = referencePrefillSeconds*own, whole.decode/(company+1)
+
+	// A wait for memory comes before the first token, and has no price.
+	switch {
+	case firstToken > 0:
+		first.seconds = min(firstToken.Seconds(), seconds)
+		rest.seconds = seconds - first.seconds
+		t.streams, t.firstTokenSeconds, t.firstTokenPrice, t.interruptionPrice = 1, first.seconds, first.prefill, rest.prefill
+		if t.tight > 0 {
+			first, whole = span{}, rest
+		}
+		// A request first waits for the step in progress.
+		t.timedSeconds, t.timedPrice = first.seconds-min(first.seconds, ratio(rest.seconds, steps))/2, first.prefill
+	case t.tight > 0:
+		first, rest, whole = span{}, span{}, span{}
+	default:
+		first, rest = span{}, whole
+	}
+	t.fit.add(first)
+	t.fit.add(rest)
+	if rest.decode > 0 {
+		t.steps, t.stepSeconds, t.stepPrice, t.stepCompany = steps, rest.seconds*rest.decode/(rest.prefill+rest.decode), rest.decode, steps*company
+		if steps >= tellingSteps && max(float64(worker.Open), others.count) <= lightCompany {
+			p.foundLight.add(t.stepSeconds / steps)
+			p.light.add(latest.addLight(lightEnd{at, t.stepSeconds / steps}))
+		}
+	}
+	into.timing.add(&t)
+	if last.Prefill != nil {
+		into.timeWorker(last.Prefill, first, t.firstTokenSeconds, 1)
+		whole, seconds = rest, rest.seconds
+	}
+	into.timeWorker(last, whole, seconds, steps+1)
+}
+
+func (p *pace) endsOf(worker string, now time.Time) *ends {
+	if p.ends == nil || len(p.ends) >= maxWorkers && p.ends[worker] == nil {
+		p.origin, p.ends = now, make(map[string]*ends)
+	}
+	return entry(&p.ends, worker)
+}

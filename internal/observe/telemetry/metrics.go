@@ -1,0 +1,123 @@
+// Package telemetry turns the router's records into Prometheus metrics, spans
+// and an access log, and queues the router's own log. It decides nothing, and
+// never makes a request wait. Its methods are safe for concurrent use, but for
+// Start and Close.
+package telemetry
+
+import (
+	"cmp"
+	"log/slog"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/warmpath/warmpath/internal/observe/record"
+)
+
+// DefaultDurationBuckets returns sglang_router's bounds, in seconds.
+func DefaultDurationBuckets() []float64 {
+	return []float64{.001, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 15, 30, 45, 60, 90, 120, 180, 240}
+}
+
+// Options configures Metrics. The zero value works.
+type Options struct {
+	// DurationBuckets gives the bounds, in seconds and strictly ascending, of
+	// the *_duration_seconds histograms. Empty means DefaultDurationBuckets.
+	DurationBuckets []float64
+	// Snapshot is called once a scrape, for the gauges. Nil means no workers.
+	Snapshot func() record.Snapshot
+	// Logger gets the errors of a scrape. Nil means slog.Default.
+	Logger *slog.Logger
+}
+
+// Metrics is one router's metrics, on a registry of their own.
+type Metrics struct {
+	registry *prometheus.Registry
+	logger   *slog.Logger
+	snapshot func() record.Snapshot
+
+	requests *requestMetrics
+	http     *httpMetrics
+	attempts *attemptMetrics
+	models   *modelMetrics
+	workers  *workerMetrics
+	fleet    *fleetMetrics
+}
+
+// NewMetrics returns metrics with nothing counted.
+func NewMetrics(options Options) *Metrics {
+	if len(options.DurationBuckets) == 0 {
+		options.DurationBuckets = DefaultDurationBuckets()
+	}
+	if options.Snapshot == nil {
+		options.Snapshot = func() record.Snapshot { return record.Snapshot{} }
+	}
+	registry := prometheus.NewRegistry()
+	underSGL, underSMG := factory{prefix: sgl, with: promauto.With(registry)}, factory{prefix: smg, with: promauto.With(registry)}
+	m := &Metrics{
+		registry: registry,
+		logger:   cmp.Or(options.Logger, slog.Default()),
+		snapshot: options.Snapshot,
+		requests: newRequestMetrics(underSGL, options.DurationBuckets),
+		http:     newHTTPMetrics(underSMG, options.DurationBuckets),
+		attempts: newAttemptMetrics(underSMG),
+		models:   newModelMetrics(options.DurationBuckets),
+		workers:  newWorkerMetrics(),
+		fleet:    newFleetMetrics(underSGL, underSMG),
+	}
+	registry.MustRegister(unchecked(m.collect), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return m
+}
+
+// collect sends the families that follow the fleet's membership.
+func (m *Metrics) collect(out chan<- prometheus.Metric) {
+	snapshot := m.snapshot()
+	collectGauges(out, snapshot)
+	collectReplicas(out, snapshot.Replicas)
+	m.workers.collect(out, snapshot.Workers)
+	m.models.collect(out, snapshot.Workers)
+}
+
+// Observe counts one finished request. It keeps nothing of it, and does not
+// allocate for a request like one it has seen.
+func (m *Metrics) Observe(request *record.Request) {
+	m.requests.observe(request)
+	m.http.observe(request)
+	m.attempts.observe(request)
+	m.models.observe(request)
+	m.workers.observe(request)
+}
+
+// ObserveLocal counts a request that the router answered itself.
+func (m *Metrics) ObserveLocal(request record.LocalRequest) { m.http.observeLocal(request) }
+
+// ObserveBreaker counts a change of state.
+func (m *Metrics) ObserveBreaker(change record.BreakerChange) { m.workers.observeBreaker(change) }
+
+// ObserveProbe counts a health probe.
+func (m *Metrics) ObserveProbe(probe record.Probe) { m.fleet.observeProbe(probe) }
+
+// ObserveMembership counts an update from a source of workers.
+func (m *Metrics) ObserveMembership(change record.MembershipChange) {
+	m.fleet.observeMembership(change)
+}
+
+// ObserveEngineTokens takes a reading of a worker's own token counters.
+func (m *Metrics) ObserveEngineTokens(url string, prompt, cached uint64) {
+	m.workers.counts.get(url).engine.Store(&engineTokens{prompt, cached})
+}
+
+// ForgetWorker drops a worker's counters. If a late record brings them back,
+// they last for one scrape.
+func (m *Metrics) ForgetWorker(url string) { m.workers.counts.remove(url) }
+
+// Handler serves the metrics, whatever the path.
+func (m *Metrics) Handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{
+		ErrorLog:      slog.NewLogLogger(m.logger.Handler(), slog.LevelError),
+		ErrorHandling: promhttp.ContinueOnError,
+	})
+}

@@ -1,0 +1,125 @@
+// Package chattemplate finds a model's Jinja chat template and renders it as
+// transformers does, within a budget of work that is linear in its input.
+//
+// The Jinja library runs a rewritten copy of the template. The rewrite meters
+// loops and macros, and swaps in Python's behaviour where the library's differs.
+// Most chats never get that far: the direct renderer gives the same text faster.
+// A Template is safe for concurrent use.
+package chattemplate
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ardanlabs/jinja"
+
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
+)
+
+// A Template is a compiled chat template.
+type Template struct {
+	direct   *program
+	compiled *jinja.Template
+	// names are the variables that the rewritten template mentions.
+	names map[string]bool
+
+	// SourceBytes is the length of its source.
+	SourceBytes int
+	// TakesParts says that the template gets a message's content as a list of
+	// parts. SGLang calls this the "openai" format, and the other one "string".
+	TakesParts bool
+	// ReadsReasoning says that it looks at a message's reasoning_content.
+	ReadsReasoning bool
+	// InlineSystem says that it shows a system message in the middle of a chat.
+	InlineSystem bool
+}
+
+// Compile prepares a template's source for rendering.
+func Compile(source string) (t *Template, err error) {
+	defer recoverTo(&err)
+	blocks, err := split(source)
+	if err != nil {
+		return nil, err
+	}
+	r := rewrite(blocks)
+	compiled, err := jinja.Compile(r.out.String())
+	if err != nil {
+		return nil, err
+	}
+	t = &Template{direct: compileDirect(blocks), compiled: compiled, names: r.names, SourceBytes: len(source), TakesParts: r.loopsOverContent, ReadsReasoning: r.keys["reasoning_content"]}
+	for _, word := range []string{"image", "audio", "video", "vision"} {
+		t.TakesParts = t.TakesParts || strings.Contains(source, word)
+	}
+	t.InlineSystem = !slices.ContainsFunc(blocks, isGenerationTag) && t.showsInlineSystem()
+	return t, nil
+}
+
+// Mentions reports whether the template has a variable of the given name.
+func (t *Template) Mentions(name string) bool { return t.names[name] }
+
+// Render appends the template's output to dst. The variables are the members of
+// an object; of two with one name, the later counts. On an error, dst comes back
+// with its old length. Past the limits, the error is ErrTooMuchWork.
+func (t *Template) Render(limits Limits, dst []byte, variables pyjson.Value) (out []byte, err error) {
+	defer recoverTo(&err)
+	out = dst
+	if out, err = t.direct.render(limits, dst, variables); errors.Is(err, errDeclined) {
+		return t.renderInLibrary(limits, dst, variables)
+	}
+	return out, err
+}
+
+func (t *Template) renderInLibrary(limits Limits, dst []byte, variables pyjson.Value) ([]byte, error) {
+	r := &rendering{out: dst, start: len(dst), meter: meter{limits: limits}}
+	var inputs []*pyjson.Value
+	for _, variable := range variables.Members() {
+		if t.names[variable.Key] && !strings.HasPrefix(variable.Key, helperPrefix) {
+			inputs = append(inputs, &variable)
+			r.meter.measure(&variable)
+		}
+	}
+	if limits.CopiedValues != 0 && r.meter.inputValues > limits.CopiedValues {
+		return dst, ErrTooMuchWork
+	}
+	if err := r.meter.start(); err != nil {
+		return dst, err
+	}
+	scope := make(map[string]jinja.Value, len(t.names))
+	r.bindGlobals(scope, t.names)
+	for _, input := range inputs {
+		scope[input.Key] = convert(input)
+	}
+	rest, err := t.compiled.RenderValues(scope)
+	if err != nil {
+		return dst, err
+	}
+	return append(r.out, rest...), nil
+}
+
+// showsInlineSystem tries the template out, as SGLang does: without special
+// tokens, and without the function and the tags that transformers adds.
+func (t *Template) showsInlineSystem() bool {
+	const probe = "warmpath inline system probe"
+	message := func(role, content string) pyjson.Value {
+		return pyjson.NewObject(pyjson.NewString(role).Named("role"), pyjson.NewString(content).Named("content"))
+	}
+	messages := pyjson.NewArray(message("system", "t"), message("user", "t"), message("system", probe), message("user", "t"))
+	text, err := t.Render(Limits{}, nil, pyjson.Value{Kind: pyjson.Object, Items: []pyjson.Value{
+		messages.Named("messages"),
+		pyjson.NewBool(false).Named("add_generation_prompt"),
+		{Key: "strftime_now", Kind: pyjson.Absent},
+	}})
+	return err == nil && strings.Contains(string(text), probe)
+}
+
+func isGenerationTag(b block) bool { return b.keyword() == "generation" }
+
+// recoverTo turns a panic into an error. The library panics on some operands
+// of the wrong type, and a request chooses the operands.
+func recoverTo(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("the template failed: %v", cause)
+	}
+}

@@ -1,0 +1,202 @@
+package chattemplate
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/ardanlabs/jinja"
+
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
+)
+
+// toJSON is the tojson of transformers: json.dumps with ensure_ascii off.
+func (r *rendering) toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
+	w := r.newJSONWriter(args, kwargs)
+	w.out.Grow(min(64+length(args[0])*9/8, w.maxBytes))
+	err := w.value(args[0], 0)
+	return jinja.NewString(w.out.String()), err
+}
+
+// AppendJSON appends v as tojson writes it without arguments. It gives up
+// with ErrTooMuchWork if dst would grow beyond maxBytes.
+func AppendJSON(dst []byte, v pyjson.Value, maxBytes int) ([]byte, error) {
+	w := jsonWriter{comma: ", ", colon: ": ", maxBytes: maxBytes - len(dst)}
+	if err := w.tree(&v, 0); err != nil {
+		return dst, err
+	}
+	return append(dst, w.out.String()...), nil
+}
+
+func (r *rendering) newJSONWriter(args []jinja.Value, kwargs map[string]jinja.Value) *jsonWriter {
+	w := &jsonWriter{
+		onlyASCII: argument(args, kwargs, 1, "ensure_ascii").IsTruthy(),
+		sortKeys:  argument(args, kwargs, 4, "sort_keys").IsTruthy(),
+		comma:     ", ",
+		colon:     ": ",
+		maxBytes:  r.meter.limits.outputBytes(),
+	}
+	if indent := argument(args, kwargs, 2, "indent"); !indent.IsNone() {
+		const widest = 64
+		w.multiline, w.comma, w.indent = true, ",", str(indent)
+		if indent.IsInt() {
+			w.indent = strings.Repeat(" ", int(min(max(indent.AsInt(), 0), widest)))
+		}
+	}
+	if separators := argument(args, kwargs, 3, "separators"); !separators.IsNone() {
+		w.comma, w.colon = separators.AsList().Get(0).AsString(), separators.AsList().Get(1).AsString()
+	}
+	return w
+}
+
+type jsonWriter struct {
+	out                            strings.Builder
+	maxBytes                       int
+	comma, colon, indent           string
+	multiline, onlyASCII, sortKeys bool
+}
+
+func (w *jsonWriter) value(v jinja.Value, depth int) error {
+	switch {
+	case depth > maxCallDepth || w.out.Len() > w.maxBytes:
+		return ErrTooMuchWork
+	case v.IsString():
+		return w.string(v.AsString())
+	case v.IsDict():
+		dict := v.AsDict()
+		keys := dict.Keys
+		if w.sortKeys {
+			keys = slices.Sorted(slices.Values(keys))
+		}
+		return w.container("{}", len(keys), depth, func(i int) error {
+			if err := w.key(keys[i]); err != nil {
+				return err
+			}
+			return w.value(dict.Data[keys[i]], depth+1)
+		})
+	case v.IsList():
+		items := v.AsList().Items
+		return w.container("[]", len(items), depth, func(i int) error { return w.value(items[i], depth+1) })
+	case v.IsNone():
+		w.out.WriteString("null")
+	case v.IsBool():
+		w.out.WriteString(strconv.FormatBool(v.AsBool()))
+	case v.IsNumber():
+		w.out.WriteString(v.String())
+	default:
+		digits, ok := largeInteger(v)
+		if !ok {
+			return errors.New("the template writes an undefined value as JSON")
+		}
+		w.out.WriteString(digits)
+	}
+	return nil
+}
+
+// tree is like value, for an input as it was parsed. It does not sort keys.
+func (w *jsonWriter) tree(v *pyjson.Value, depth int) error {
+	switch {
+	case depth > maxCallDepth || w.out.Len() > w.maxBytes:
+		return ErrTooMuchWork
+	case v.Kind == pyjson.String:
+		return w.string(v.Text)
+	case v.Kind == pyjson.Object:
+		return w.container("{}", len(v.Items), depth, func(i int) error {
+			if err := w.key(v.Items[i].Key); err != nil {
+				return err
+			}
+			return w.tree(&v.Items[i], depth+1)
+		})
+	case v.Kind == pyjson.Array:
+		return w.container("[]", len(v.Items), depth, func(i int) error { return w.tree(&v.Items[i], depth+1) })
+	}
+	return w.value(convert(v), depth)
+}
+
+func (w *jsonWriter) container(brackets string, items, depth int, item func(i int) error) error {
+	w.out.WriteByte(brackets[0])
+	for i := range items {
+		if i > 0 {
+			w.out.WriteString(w.comma)
+		}
+		w.newline(depth + 1)
+		if err := item(i); err != nil {
+			return err
+		}
+	}
+	if items > 0 {
+		w.newline(depth)
+	}
+	w.out.WriteByte(brackets[1])
+	return nil
+}
+
+func (w *jsonWriter) newline(depth int) {
+	if w.multiline {
+		w.out.WriteByte('\n')
+		for range depth {
+			w.out.WriteString(w.indent)
+		}
+	}
+}
+
+// jsonEscapes is empty for the bytes that stand for themselves.
+var jsonEscapes = func() (escapes [256]string) {
+	for c := range ' ' {
+		escapes[c] = codeUnitEscape(uint16(c))
+	}
+	for c, escape := range map[byte]string{'"': `\"`, '\\': `\\`, '\b': `\b`, '\f': `\f`, '\n': `\n`, '\r': `\r`, '\t': `\t`} {
+		escapes[c] = escape
+	}
+	return escapes
+}()
+
+func codeUnitEscape(unit uint16) string {
+	return `\u` + strconv.FormatUint(0x10000+uint64(unit), 16)[1:]
+}
+
+func (w *jsonWriter) key(name string) error {
+	err := w.string(name)
+	w.out.WriteString(w.colon)
+	return err
+}
+
+func (w *jsonWriter) string(s string) error {
+	const del = 0x7F
+	w.out.WriteByte('"')
+	written := 0
+	for i := 0; i < len(s); i++ {
+		escape := jsonEscapes[s[i]]
+		if escape == "" && (!w.onlyASCII || s[i] < del) {
+			continue
+		}
+		if err := w.write(s[written:i]); err != nil {
+			return err
+		}
+		if escape != "" {
+			w.out.WriteString(escape)
+			written = i + 1
+		} else {
+			r, size := utf8.DecodeRuneInString(s[i:])
+			for _, unit := range utf16.AppendRune(nil, r) {
+				w.out.WriteString(codeUnitEscape(unit))
+			}
+			written = i + size
+			i = written - 1
+		}
+	}
+	err := w.write(s[written:])
+	w.out.WriteByte('"')
+	return err
+}
+
+func (w *jsonWriter) write(text string) error {
+	if w.out.Len()+len(text) > w.maxBytes {
+		return ErrTooMuchWork
+	}
+	w.out.WriteString(text)
+	return nil
+}
