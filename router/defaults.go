@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/memory"
+	"github.com/warmpath/warmpath/internal/base/memory"
 	"github.com/warmpath/warmpath/policies"
 )
 

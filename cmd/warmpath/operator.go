@@ -17,9 +17,9 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/warmpath/warmpath/internal/base/keys"
 	"github.com/warmpath/warmpath/internal/cli/config"
 	"github.com/warmpath/warmpath/internal/cli/flags"
-	"github.com/warmpath/warmpath/internal/keys"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/memory"
 	"github.com/warmpath/warmpath/internal/cli/config"
 	"github.com/warmpath/warmpath/internal/fleet/discovery"
-	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/router"
 )
 

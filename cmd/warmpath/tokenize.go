@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/warmpath/warmpath/internal/cli/flags"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/prompt/hub"
 	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
@@ -26,7 +27,8 @@ const maxLineBytes = 512 << 20
 
 func runTokenize(ctx context.Context, args []string, stdin io.Reader, stdout, _ io.Writer) error {
 	var tokenizerPath, routeName, defaultKwargs string
-	rendering := prompt.Rendering{SGLangVersion: prompt.NewestSGLangVersion}
+	var rendering prompt.Rendering
+	version := sglang.NewestVersion
 
 	fs := flags.New("warmpath tokenize", "Reads one request body a line from standard input, and prints the token ids "+
 		"that an SGLang worker would compute for it, as one JSON array a line.")
@@ -37,8 +39,8 @@ func runTokenize(ctx context.Context, args []string, stdin io.Reader, stdout, _ 
 		Placeholder("ROUTE").DefaultText("told from each body's fields").
 		Check(func(name string) error { _, err := prompt.ParseRoute(name); return err })
 	fs.Group("The worker's settings")
-	fs.String(&rendering.SGLangVersion, "sglang-version", "Render chats as this release does").
-		Placeholder("VERSION").Check(prompt.CheckVersion)
+	fs.String(&version, "sglang-version", "Render chats as this release does").
+		Placeholder("VERSION").Check(func(text string) error { _, err := sglang.ParseVersion(text); return err })
 	fs.String(&rendering.ChatTemplate, "chat-template", "A Jinja file that replaces the tokenizer's chat template").Placeholder("FILE")
 	fs.String(&defaultKwargs, "default-chat-template-kwargs", "Template variables for the bodies that do not set them").Placeholder("JSON")
 	fs.String(&rendering.ReasoningParser, "reasoning-parser", "Decides what becomes of thinking on /v1/messages").Placeholder("NAME")
@@ -49,7 +51,7 @@ func runTokenize(ctx context.Context, args []string, stdin io.Reader, stdout, _ 
 	if tokenizerPath == "" {
 		return flags.Usagef("--tokenizer-path is required; give a folder with a tokenizer.json, or a model's name")
 	}
-	rendering.DefaultKwargs = []byte(defaultKwargs)
+	rendering.Traits, rendering.DefaultKwargs = sglang.TraitsOfVersion(version), []byte(defaultKwargs)
 
 	encoder, err := loadEncoder(ctx, tokenizerPath, rendering)
 	if err != nil {

@@ -108,7 +108,7 @@ func (w *worker) checkRendering(context.Context) Result {
 		differs         bool
 		difference, fix string
 	}{
-		{ours.Version != theirs.Version, fmt.Sprintf("SGLang %s against %s", w.info.Version, typical.info.Version), "SGLang release"},
+		{ours.Traits != theirs.Traits, fmt.Sprintf("SGLang %s against %s", w.info.Version, typical.info.Version), "SGLang release"},
 		{path.Base(w.info.ChatTemplate) != path.Base(typical.info.ChatTemplate),
 			fmt.Sprintf("chat template %q against %q", w.info.ChatTemplate, typical.info.ChatTemplate), "--chat-template"},
 		// Their values may be part of a prompt.

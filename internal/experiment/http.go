@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/jsonreply"
+	"github.com/warmpath/warmpath/internal/base/jsonreply"
 )
 
 const basePath = "/warmpath/experiments"

@@ -8,23 +8,24 @@ import (
 	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/prompt/hub"
+	"github.com/warmpath/warmpath/internal/prompt/traits"
 )
 
 // An Encoding is everything that decides a worker's token ids. Settings that
 // mean the same are spelled the same, so that they do not split the vote.
 type Encoding struct {
-	Tokenizer, Revision               string
-	Version, Template, TemplateKwargs string
-	ReasoningParser, ToolCallParser   string
-	Architecture                      string
+	Tokenizer, Revision             string
+	Traits                          traits.Rendering
+	Template, TemplateKwargs        string
+	ReasoningParser, ToolCallParser string
+	Architecture                    string
 }
 
 // EncodingOf returns a worker's, with the operator's overrides.
 func EncodingOf(info *sglang.Info, overrides TokenizerOptions) Encoding {
-	version, _ := prompt.RenderingVersion(info.Version) // an unknown one is taken for the newest
 	e := Encoding{
 		Tokenizer: strings.TrimRight(info.TokenizerPath, "/"), Revision: info.Revision,
-		Version: version, Template: cmp.Or(overrides.ChatTemplate, info.ChatTemplate), TemplateKwargs: sortKwargs(info.TemplateKwargs),
+		Traits: sglang.TraitsOfVersion(info.Version), Template: cmp.Or(overrides.ChatTemplate, info.ChatTemplate), TemplateKwargs: sortKwargs(info.TemplateKwargs),
 		ReasoningParser: info.ReasoningParser, ToolCallParser: prompt.RenderingParser(info.ToolCallParser), Architecture: info.Architecture,
 	}
 	if e.Revision == hub.DefaultRevision {
@@ -39,7 +40,7 @@ func EncodingOf(info *sglang.Info, overrides TokenizerOptions) Encoding {
 // Rendering returns the part that decides how chats are written out.
 func (e Encoding) Rendering() prompt.Rendering {
 	rendering := prompt.Rendering{
-		SGLangVersion: e.Version, ChatTemplate: e.Template, Architecture: e.Architecture,
+		Traits: e.Traits, ChatTemplate: e.Template, Architecture: e.Architecture,
 		ReasoningParser: e.ReasoningParser, ToolCallParser: e.ToolCallParser,
 	}
 	if e.TemplateKwargs != "" {

@@ -7,8 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/warmpath/warmpath/internal/base/keys"
 	"github.com/warmpath/warmpath/internal/fleet/discovery"
-	"github.com/warmpath/warmpath/internal/keys"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 

@@ -144,7 +144,7 @@ func (e *tokenEvidence) difference() difference {
 // certainDifference is one that the settings prove. Files may be equal under other names.
 func (s sides) certainDifference() difference {
 	switch {
-	case s.ours.Version != s.theirs.Version:
+	case s.ours.Traits != s.theirs.Traits:
 		return difference{"the rendering of tools or chats differs: the worker has another SGLang release than most of its pool", "run one SGLang release on all of a model's workers"}
 	case s.ours.TemplateKwargs != s.theirs.TemplateKwargs:
 		return difference{"the default template kwargs differ from those of most of the pool", "start all of a model's workers with the same --default-chat-template-kwargs"}

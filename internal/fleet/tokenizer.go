@@ -142,13 +142,13 @@ func (l *loader) sidesOf(workerURL string) sides {
 
 func (l *loader) vote(workerURL string, info *sglang.Info) {
 	choice := EncodingOf(info, l.options)
-	_, known := prompt.RenderingVersion(info.Version)
+	_, err := sglang.ParseVersion(info.Version)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !known && !l.warnedOfVersion {
+	if err != nil && !l.warnedOfVersion {
 		l.warnedOfVersion = true
 		l.logger.Warn("a worker's SGLang version is not a release number, so it is taken for the newest",
-			"worker", workerURL, "version", fmt.Sprintf("%.40s", info.Version), "assumed", prompt.NewestSGLangVersion)
+			"worker", workerURL, "version", fmt.Sprintf("%.40s", info.Version), "assumed", sglang.NewestVersion)
 	}
 	first := len(l.votes) == 0
 	if earlier, voted := l.votes[workerURL]; voted && earlier == choice {
@@ -238,7 +238,7 @@ func (l *loader) loadWanted(ctx context.Context) bool {
 		l.warnOnce("no chat template, so chats are matched on bytes", state)
 	default:
 		l.loggedReason = ""
-		l.logger.Info("matching prompts on tokens", "tokenizer", wanted.Tokenizer, "renders_as_sglang", wanted.Version)
+		l.logger.Info("matching prompts on tokens", "tokenizer", wanted.Tokenizer)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -18,8 +18,8 @@ func TestMostWorkersDecideTheRendering(t *testing.T) {
 		{"a worker's new vote replaces its old", "c", "m", "0.5.18", "0.5.16"},
 	} {
 		loader.vote(step.worker, &sglang.Info{TokenizerPath: step.tokenizer, Version: step.version})
-		if loader.wanted.Version != step.want {
-			t.Fatalf("%s: the version is %q, want %q", step.why, loader.wanted.Version, step.want)
+		if loader.wanted.Traits != sglang.TraitsOfVersion(step.want) {
+			t.Fatalf("%s: the traits are %+v, want those of %q", step.why, loader.wanted.Traits, step.want)
 		}
 	}
 }

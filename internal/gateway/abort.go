@@ -14,8 +14,8 @@ import (
 	"github.com/valyala/fasthttp"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/warmpath/warmpath/internal/base/keys"
 	"github.com/warmpath/warmpath/internal/engine/sglang"
-	"github.com/warmpath/warmpath/internal/keys"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 )

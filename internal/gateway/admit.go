@@ -9,7 +9,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"github.com/warmpath/warmpath/internal/admission"
-	"github.com/warmpath/warmpath/internal/keys"
+	"github.com/warmpath/warmpath/internal/base/keys"
 )
 
 // fairnessHeaders tell clients apart in the queue and the memory budget, unless their key is a tenant's.

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/warmpath/warmpath/internal/memory"
+	"github.com/warmpath/warmpath/internal/base/memory"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/relay"

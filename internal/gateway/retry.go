@@ -8,8 +8,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/memory"
 	"github.com/warmpath/warmpath/internal/engine/sglang"
-	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/relay"
 )

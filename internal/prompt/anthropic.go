@@ -14,7 +14,7 @@ func (w *workspace) anthropicChat(d dialect) (*chat, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &chat{version: d.version, converted: true, checksSchemas: true}
+	c := &chat{traits: d.traits, converted: true, checksSchemas: true}
 	turns := withoutClearedTurns(body[fieldMessages].Elements())
 	c.messages = make([]message, 0, len(turns)+1)
 

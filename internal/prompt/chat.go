@@ -6,11 +6,12 @@ import (
 	"strings"
 
 	"github.com/warmpath/warmpath/internal/prompt/pyjson"
+	"github.com/warmpath/warmpath/internal/prompt/traits"
 )
 
 // A chat is a conversation in the form that SGLang brings all three chat APIs to.
 type chat struct {
-	version  version
+	traits   traits.Rendering
 	messages []message
 	// tools are those that the template is shown, in OpenAI's shape.
 	tools []pyjson.Value
@@ -149,7 +150,7 @@ func (c *chat) setEffort(effort pyjson.Value) {
 	c.effort = normalEffort(effort)
 	if c.effort.Str() == "none" {
 		c.defaultThinking(false)
-	} else if !c.effort.IsNone() && c.version >= effortTurnsThinkingOn {
+	} else if !c.effort.IsNone() && !c.traits.EffortLeavesThinking {
 		c.defaultThinking(true)
 	}
 }

@@ -52,7 +52,7 @@ func (w *workspace) renderDeepSeek(e *Encoder, c *chat, messages []pyjson.Value)
 	if len(offered) > 0 && c.allTools != nil {
 		offered = c.allTools
 	}
-	tools, err := templateTools(offered, e.version, c.checksSchemas)
+	tools, err := templateTools(offered, e.traits, c.checksSchemas)
 	if err != nil {
 		return err
 	}

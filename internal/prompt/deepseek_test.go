@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
 const deepSeekArchitecture = "DeepseekV32ForCausalLM"
@@ -104,11 +106,11 @@ func TestWorkerSettingsChooseTheFormat(t *testing.T) {
 		{"but not a built-in one", "", v3, Rendering{ToolCallParser: deepSeekParser, ChatTemplate: "chatml"}, "built-in"},
 		{"V4 by its model", "", v4, Rendering{ChatTemplate: own}, "code of its own"},
 		{"V4 by its parser", plainTemplate, v3, Rendering{ToolCallParser: "deepseekv4"}, "code of its own"},
-		{"V4 on a release that writes it itself", "", v4, Rendering{SGLangVersion: "0.5.22", ChatTemplate: own}, deepSeekUser},
-		{"also by its parser", plainTemplate, "{}", Rendering{SGLangVersion: "0.5.22", ToolCallParser: deepSeekV4Parser}, deepSeekUser},
-		{"not on the next", "", v4, Rendering{SGLangVersion: "0.5.23"}, "code of its own"},
-		{"nor V4.1", "", `{"architectures":["DeepseekV4ForCausalLM"],"model_type":"deepseek_v41"}`, Rendering{SGLangVersion: "0.5.22"}, "code of its own"},
-		{"nor under V4.1's parser", "", v4, Rendering{SGLangVersion: "0.5.22", ToolCallParser: "deepseekv41"}, "code of its own"},
+		{"V4 on a release that writes it itself", "", v4, Rendering{Traits: sglang.TraitsOfVersion("0.5.22"), ChatTemplate: own}, deepSeekUser},
+		{"also by its parser", plainTemplate, "{}", Rendering{Traits: sglang.TraitsOfVersion("0.5.22"), ToolCallParser: deepSeekV4Parser}, deepSeekUser},
+		{"not on the next", "", v4, Rendering{Traits: sglang.TraitsOfVersion("0.5.23")}, "code of its own"},
+		{"nor V4.1", "", `{"architectures":["DeepseekV4ForCausalLM"],"model_type":"deepseek_v41"}`, Rendering{Traits: sglang.TraitsOfVersion("0.5.22")}, "code of its own"},
+		{"nor under V4.1's parser", "", v4, Rendering{Traits: sglang.TraitsOfVersion("0.5.22"), ToolCallParser: "deepseekv41"}, "code of its own"},
 	} {
 		e := newEncoder(t, tt.template, tt.rendering, "config.json", tt.config)
 		if got := spell(e, Chat, `{"messages":[`+hello+`]}`); !strings.Contains(got, tt.want) {
@@ -120,7 +122,7 @@ func TestWorkerSettingsChooseTheFormat(t *testing.T) {
 func TestDeepSeekIsExactOnlyWhereChecked(t *testing.T) {
 	for version, exact := range map[string]bool{"0.5.18": false, "1.0.1": true} {
 		r := NewReader()
-		r.SetEncoder(newDeepSeekEncoder(t, Rendering{SGLangVersion: version}))
+		r.SetEncoder(newDeepSeekEncoder(t, Rendering{Traits: sglang.TraitsOfVersion(version)}))
 		if got := r.Read(Chat, []byte(`{"messages":[`+hello+`]}`)); got.Basis != Tokens || got.Exact != exact {
 			t.Errorf("SGLang %s: basis %s, exact %v", version, got.Basis, got.Exact)
 		}

@@ -61,7 +61,7 @@ func (w *workspace) renderDeepSeekV4(e *Encoder, c *chat, messages []pyjson.Valu
 	if c.allTools != nil {
 		offered = c.allTools
 	}
-	tools, err := templateTools(offered, e.version, c.checksSchemas)
+	tools, err := templateTools(offered, e.traits, c.checksSchemas)
 	if err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func (w *workspace) checkForeseeableInV4(e *Encoder, c *chat, thinking bool) err
 	switch effort := c.kwargs.Get(effortKey).Or(c.effort).Or(e.defaultKwargs.Get(effortKey)).Str(); {
 	case thinking && (effort == "high" || effort == "max"):
 		return fmt.Errorf("DeepSeek V4's words for the reasoning effort %q differ between its checkpoints", effort)
-	case len(c.tools) == 0 && len(c.allTools) > 0 && e.version >= mayHideV4Tools:
+	case len(c.tools) == 0 && len(c.allTools) > 0 && !e.traits.ShowsV4Tools:
 		return errors.New(`from SGLang 0.5.20 on, releases differ on whether tool_choice "none" hides DeepSeek V4's tools`)
 	case w.fields.has(fieldTask):
 		return errors.New("task: DeepSeek V4's classification tasks are not supported")

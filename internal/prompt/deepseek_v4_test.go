@@ -3,11 +3,13 @@ package prompt
 import (
 	"strings"
 	"testing"
+
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
 func newV4Encoder(t testing.TB, version string) *Encoder {
 	t.Helper()
-	return newEncoder(t, "", Rendering{SGLangVersion: version, Architecture: "DeepseekV4ForCausalLM"})
+	return newEncoder(t, "", Rendering{Traits: sglang.TraitsOfVersion(version), Architecture: "DeepseekV4ForCausalLM"})
 }
 
 func TestDeepSeekV4Chats(t *testing.T) {

@@ -12,12 +12,13 @@ import (
 	"github.com/warmpath/warmpath/internal/prompt/chattemplate"
 	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
+	"github.com/warmpath/warmpath/internal/prompt/traits"
 )
 
 // Rendering is what decides, besides the tokenizer, how a worker turns a chat
-// into text. The zero value is the newest SGLang with no flags.
+// into text. The zero value is a current engine with no flags.
 type Rendering struct {
-	SGLangVersion string
+	Traits traits.Rendering
 	// ChatTemplate is the worker's --chat-template: a file's path, a built-in's name or "".
 	ChatTemplate string
 	// DefaultKwargs is its --default-chat-template-kwargs: a JSON object, or nil.
@@ -46,7 +47,7 @@ type Encoder struct {
 
 // A dialect is what reading a chat needs to know of the worker.
 type dialect struct {
-	version         version
+	traits          traits.Rendering
 	inlineSystem    bool
 	readsReasoning  bool
 	harmony         bool
@@ -59,12 +60,9 @@ func (d dialect) isDeepSeek() bool { return d.format != jinja }
 // NewEncoder takes a tokenizer and the folder that it came from. A chat
 // template that is missing or unusable is not an error here: see ChatError.
 func NewEncoder(tok *tokenizer.Tokenizer, dir string, r Rendering) (*Encoder, error) {
-	v, err := parseVersion(r.SGLangVersion)
-	if err != nil {
-		return nil, err
-	}
-	e := &Encoder{tokenizer: tok, dialect: dialect{version: v}}
+	e := &Encoder{tokenizer: tok, dialect: dialect{traits: r.Traits}}
 	if len(r.DefaultKwargs) > 0 {
+		var err error
 		e.defaultKwargs, err = new(pyjson.Parser).Parse(string(r.DefaultKwargs))
 		if err != nil || e.defaultKwargs.Kind != pyjson.Object && !e.defaultKwargs.IsNone() {
 			return nil, errors.New(`the default chat template kwargs are not a JSON object; write them like {"enable_thinking": false}`)
@@ -76,7 +74,7 @@ func NewEncoder(tok *tokenizer.Tokenizer, dir string, r Rendering) (*Encoder, er
 		e.specialTokens = append(e.specialTokens, pyjson.NewString(special[name]).Named(name))
 	}
 
-	e.template, e.format, e.chatError = chooseFormat(dir, r, v)
+	e.template, e.format, e.chatError = chooseFormat(dir, r)
 	e.reasoningParser, e.readsReasoning = r.ReasoningParser, e.isDeepSeek()
 	if e.template != nil {
 		e.inlineSystem, e.readsReasoning, e.takesParts = e.template.InlineSystem, e.template.ReadsReasoning, e.template.TakesParts
@@ -107,7 +105,7 @@ func (e *Encoder) ChatError() error { return e.chatError }
 func (e *Encoder) chatDialect() dialect {
 	if e == nil || e.chatError != nil {
 		// Keep every message where it is, so that a later turn extends an earlier one.
-		return dialect{version: newestVersion, inlineSystem: true}
+		return dialect{inlineSystem: true}
 	}
 	return e.dialect
 }

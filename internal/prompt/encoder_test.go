@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
 func TestRawPrompts(t *testing.T) {
@@ -108,12 +110,9 @@ func TestToolsFollowTheVersion(t *testing.T) {
 		"1.0.1":       `{"type": "function", "function": {"parameters": {"type": "object"}, "name": "f", "description": null}}`,
 		"0.0.0.dev1":  `{"type": "function", "function": {"parameters": {"type": "object"}, "name": "f", "description": null}}`,
 	} {
-		if got := spell(newEncoder(t, `{{ tools[0]|tojson }}`, Rendering{SGLangVersion: version}), Chat, body); got != want {
+		if got := spell(newEncoder(t, `{{ tools[0]|tojson }}`, Rendering{Traits: sglang.TraitsOfVersion(version)}), Chat, body); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", version, got, want)
 		}
-	}
-	if err := CheckVersion("latest"); err == nil {
-		t.Error(`"latest" passed as a version`)
 	}
 }
 
@@ -226,16 +225,5 @@ func TestOverrideReplacesTheTemplate(t *testing.T) {
 	}
 	if got := spell(newEncoder(t, plainTemplate, Rendering{ChatTemplate: path}), Chat, `{"messages":[`+hello+`]}`); got != "own hi" {
 		t.Errorf("got %q", got)
-	}
-}
-
-func TestRenderingVersion(t *testing.T) {
-	for version, want := range map[string]string{
-		"0.4.9": "0.5.7", "0.5.7": "0.5.7", "0.5.8": "0.5.8", "0.5.10": "0.5.9", "0.5.12": "0.5.11", "0.5.15": "0.5.13",
-		"0.5.18.post1": "0.5.16", "0.5.22": "0.5.20", "0.6.0": "0.5.23", "2.1": "1.0.0", "": "1.0.0", "dev": "1.0.0",
-	} {
-		if got, known := RenderingVersion(version); got != want || known != (version != "dev") {
-			t.Errorf("RenderingVersion(%q) = %s, %t; want %s", version, got, known, want)
-		}
 	}
 }

@@ -43,7 +43,7 @@ func RenderingParser(name string) string {
 
 // chooseFormat follows a worker's choice of what renders its chats. An error
 // says that it is neither a template nor a format that this package writes.
-func chooseFormat(dir string, r Rendering, v version) (*chattemplate.Template, format, error) {
+func chooseFormat(dir string, r Rendering) (*chattemplate.Template, format, error) {
 	architecture, modelType := readModel(dir)
 	if r.Architecture != "" {
 		architecture = r.Architecture
@@ -64,7 +64,7 @@ func chooseFormat(dir string, r Rendering, v version) (*chattemplate.Template, f
 	switch parser := RenderingParser(r.ToolCallParser); {
 	case parser == deepSeekParser:
 		return unlessConversation(deepSeekV32)
-	case v < delegatesV4 && (parser == deepSeekV4Parser || parser == "" && isV4):
+	case r.Traits.WritesV4 && (parser == deepSeekV4Parser || parser == "" && isV4):
 		return unlessConversation(deepSeekV4)
 	case parser != "":
 		return nil, jinja, ownCode("a worker with --tool-call-parser " + parser)

@@ -14,7 +14,7 @@ func (w *workspace) openAIChat(d dialect) (*chat, error) {
 		return nil, err
 	}
 	c := &chat{
-		version:       d.version,
+		traits:        d.traits,
 		messages:      make([]message, 0, len(body[fieldMessages].Elements())),
 		tools:         body[fieldTools].Elements(),
 		checksSchemas: true,
@@ -41,7 +41,7 @@ func (w *workspace) openAIChat(d dialect) (*chat, error) {
 
 // openAIReasoning settles the three fields that steer thinking. Later ones win.
 func (c *chat) openAIReasoning(effort, reasoning, thinking pyjson.Value) {
-	if c.version < readsThinkingField {
+	if c.traits.IgnoresThinkingField {
 		thinking = pyjson.Value{}
 	}
 	if mode := thinking.Get("type"); !mode.IsNone() {
@@ -76,7 +76,7 @@ func (c *chat) openAIMessage(v pyjson.Value, readPart func(pyjson.Value) part) m
 	optional := func(key string) pyjson.Value { return v.Get(key).Or(pyjson.Value{}) }
 	m.toolCallID, m.name, m.phase = optional("tool_call_id"), optional("name"), optional("phase")
 	m.reasoning, m.tools, m.prefix = optional("reasoning_content"), optional("tools"), optional("prefix")
-	if alias := v.Get("reasoning"); m.role == roleAssistant && alias.Kind == pyjson.String && c.version >= readsReasoningAlias {
+	if alias := v.Get("reasoning"); m.role == roleAssistant && alias.Kind == pyjson.String && !c.traits.IgnoresReasoningAlias {
 		m.reasoning = m.reasoning.Or(alias)
 	}
 

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
@@ -61,7 +62,7 @@ func TestTokenIDsNeedNoTokenizer(t *testing.T) {
 
 func TestConversionsOfOlderReleasesAreNotExact(t *testing.T) {
 	r := NewReader()
-	r.SetEncoder(newEncoder(t, plainTemplate, Rendering{SGLangVersion: "0.5.18"}))
+	r.SetEncoder(newEncoder(t, plainTemplate, Rendering{Traits: sglang.TraitsOfVersion("0.5.18")}))
 	body := []byte(`{"messages":[` + hello + `]}`)
 	if chat, converted := r.Read(Chat, body), r.Read(Messages, body); !chat.Exact || converted.Exact || converted.Basis != Tokens {
 		t.Errorf("got %+v and %+v", chat, converted)
@@ -141,13 +142,13 @@ func TestConcurrentReadsAgree(t *testing.T) {
 
 func TestInferRoute(t *testing.T) {
 	for body, want := range map[string]Route{
-		`{"messages":[],"input_ids":[1]}`:                        Chat,
-		`{"messages":[],"system":"s"}`:                           Messages,
-		`{"messages":[{"content":[{"type":"tool_result"}]}]}`:    Messages,
-		`{"messages":[],"tools":[{"input_schema":{}}]}`:          Messages,
-		`{"prompt":"a"}`:                                         Completions,
-		`{"input_ids":[1]}`:                                      Generate,
-		`{"input":"a"}`:                                          Embeddings,
+		`{"messages":[],"input_ids":[1]}`:                     Chat,
+		`{"messages":[],"system":"s"}`:                        Messages,
+		`{"messages":[{"content":[{"type":"tool_result"}]}]}`: Messages,
+		`{"messages":[],"tools":[{"input_schema":{}}]}`:       Messages,
+		`{"prompt":"a"}`:    Completions,
+		`{"input_ids":[1]}`: Generate,
+		`{"input":"a"}`:     Embeddings,
 		`{"input":"a","instructions":"s","text":{"format":"x"}}`: Responses,
 		`{"input":[{"role":"user"}]}`:                            Responses,
 		`{"query":"q","documents":[]}`:                           Rerank,

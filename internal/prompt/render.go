@@ -92,7 +92,7 @@ func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
 	case deepSeekV4:
 		return w.renderDeepSeekV4(e, c, messages)
 	}
-	tools, err := templateTools(c.tools, e.version, c.checksSchemas)
+	tools, err := templateTools(c.tools, e.traits, c.checksSchemas)
 	if err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
 	shapes := [][]pyjson.Value{tools, bareFunctions(tools)}
 	if len(tools) == 0 {
 		shapes = shapes[:1]
-	} else if e.version < wrapsTools {
+	} else if e.traits.BareTools {
 		slices.Reverse(shapes)
 	}
 	// A short body does not pay for a long system prompt that is written in the template.
@@ -168,8 +168,8 @@ func (w *workspace) templateMessages(e *Encoder, c *chat, mode mediaMode) (messa
 		return nil, "", errors.New("continue_final_message: the final message is the only one")
 	case c.continueFinal:
 		return messages[:len(messages)-1], text.Text, nil
-	case e.version >= keepsFinalReasoning && !last.Get("reasoning_content").IsNone():
-	case e.version >= rewritesFinalAssistant:
+	case !e.traits.DropsFinalReasoning && !last.Get("reasoning_content").IsNone():
+	case !e.traits.KeepsFinalAssistant:
 		*last = pyjson.NewObject(pyjson.NewString(roleUser).Named("role"), text)
 	}
 	return messages, "", nil
@@ -183,13 +183,13 @@ func (w *workspace) templateMessage(e *Encoder, m *message, mode mediaMode) (pyj
 	}
 
 	reasoning, phase, prefix := m.reasoning, m.phase, m.prefix
-	if reasoning.IsNone() && e.version >= foldsThinkingParts {
+	if reasoning.IsNone() && !e.traits.KeepsThinkingParts {
 		reasoning = thinkingText(m.content.parts)
 	}
-	if e.version < keepsPhase {
+	if e.traits.DropsPhase {
 		phase = pyjson.Value{}
 	}
-	if e.version < keepsPrefix {
+	if e.traits.DropsPrefix {
 		prefix = pyjson.Value{}
 	}
 	var calls, tools pyjson.Value
@@ -203,7 +203,7 @@ func (w *workspace) templateMessage(e *Encoder, m *message, mode mediaMode) (pyj
 		}
 	}
 	if !m.tools.IsNone() {
-		shown, err := templateTools(m.tools.Elements(), e.version, true)
+		shown, err := templateTools(m.tools.Elements(), e.traits, true)
 		if err != nil {
 			return pyjson.Value{}, err
 		}
@@ -249,7 +249,7 @@ func (e *Encoder) templateContent(m *message, mode mediaMode) pyjson.Value {
 		}
 	}
 	onlyText := !slices.ContainsFunc(parts, func(p part) bool { return p.kind != partText })
-	if !e.takesParts || m.role == roleTool && onlyText && e.version >= joinsToolResults {
+	if !e.takesParts || m.role == roleTool && onlyText && !e.traits.KeepsToolResultParts {
 		return pyjson.NewString(joinText(parts, " "))
 	}
 

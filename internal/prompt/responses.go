@@ -14,7 +14,7 @@ func (w *workspace) responsesChat(d dialect) (*chat, error) {
 		return nil, err
 	}
 	c := &chat{
-		version:          d.version,
+		traits:           d.traits,
 		messages:         make([]message, 0, len(body[fieldInput].Elements())+2),
 		converted:        true,
 		kwargs:           body[fieldTemplateKwargs],

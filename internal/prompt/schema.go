@@ -9,15 +9,16 @@ import (
 	"strings"
 
 	"github.com/warmpath/warmpath/internal/prompt/pyjson"
+	"github.com/warmpath/warmpath/internal/prompt/traits"
 )
 
 // repairSchema changes a tool's parameters as the worker does before it
 // validates them. The changes show in the prompt. Nested values change in place.
-func repairSchema(schema pyjson.Value, v version) (pyjson.Value, error) {
-	if v >= renamesSchemaTypes {
+func repairSchema(schema pyjson.Value, t traits.Rendering) (pyjson.Value, error) {
+	if !t.KeepsSchemaTypes {
 		renameTypes(schema)
 	}
-	if v >= hoistsDefinitions {
+	if !t.KeepsNestedDefinitions {
 		return hoistDefinitions(schema)
 	}
 	return schema, nil

@@ -4,13 +4,14 @@ import (
 	"errors"
 
 	"github.com/warmpath/warmpath/internal/prompt/pyjson"
+	"github.com/warmpath/warmpath/internal/prompt/traits"
 )
 
 var null = pyjson.Value{Kind: pyjson.Null}
 
 // templateTools returns tools as the given release hands them to the template:
 // its request model adds, drops and reorders keys, and templates print them all.
-func templateTools(tools []pyjson.Value, v version, checksSchemas bool) ([]pyjson.Value, error) {
+func templateTools(tools []pyjson.Value, t traits.Rendering, checksSchemas bool) ([]pyjson.Value, error) {
 	shown := make([]pyjson.Value, len(tools))
 	for i, tool := range tools {
 		function := tool.Get("function")
@@ -18,7 +19,7 @@ func templateTools(tools []pyjson.Value, v version, checksSchemas bool) ([]pyjso
 			return nil, errors.New("tools: want function.name in each tool")
 		}
 		if parameters := function.Get("parameters"); checksSchemas && !parameters.IsNone() {
-			repaired, err := repairSchema(parameters, v)
+			repaired, err := repairSchema(parameters, t)
 			if err != nil {
 				return nil, err
 			}
@@ -26,27 +27,27 @@ func templateTools(tools []pyjson.Value, v version, checksSchemas bool) ([]pyjso
 		}
 
 		deferred := tool.Get("defer_loading").Or(pyjson.Value{})
-		if v < addsDeferLoading {
+		if t.NoDeferLoading {
 			deferred = pyjson.Value{}
-		} else if v < omitsNullDeferLoading {
+		} else if t.NullDeferLoading {
 			deferred = deferred.Or(null)
 		}
 		shown[i] = pyjson.NewObject(
 			tool.Get("type").Or(pyjson.NewString("function")).Named("type"),
-			templateFunction(function, deferred, v).Named("function"),
+			templateFunction(function, deferred, t).Named("function"),
 			deferred.Named("defer_loading"),
 		)
 	}
 	return shown, nil
 }
 
-func templateFunction(function, toolDeferred pyjson.Value, v version) pyjson.Value {
+func templateFunction(function, toolDeferred pyjson.Value, t traits.Rendering) pyjson.Value {
 	strict := function.Get("strict").Or(pyjson.Value{})
-	if v < keepsToolKeyOrder {
+	if t.ReordersToolKeys {
 		strict = pyjson.NewBool(isTrue(strict))
 	}
 	deferred := function.Get("defer_loading").Or(toolDeferred).Or(pyjson.Value{})
-	if v < addsDeferLoading {
+	if t.NoDeferLoading {
 		deferred = pyjson.Value{}
 	}
 	declared := pyjson.NewObject(
@@ -56,7 +57,7 @@ func templateFunction(function, toolDeferred pyjson.Value, v version) pyjson.Val
 		strict.Named("strict"),
 		deferred.Named("defer_loading"),
 	)
-	if v < keepsToolKeyOrder {
+	if t.ReordersToolKeys {
 		return declared
 	}
 

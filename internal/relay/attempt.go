@@ -12,8 +12,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/memory"
 	"github.com/warmpath/warmpath/internal/engine/sglang"
-	"github.com/warmpath/warmpath/internal/memory"
 )
 
 const (

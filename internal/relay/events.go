@@ -8,7 +8,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/warmpath/warmpath/internal/memory"
+	"github.com/warmpath/warmpath/internal/base/memory"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warmpath/warmpath/internal/memory"
+	"github.com/warmpath/warmpath/internal/base/memory"
 )
 
 func ampleBuffer() memory.Buffer {

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/warmpath/warmpath/internal/base/keys"
 	"github.com/warmpath/warmpath/internal/cli/flags"
-	"github.com/warmpath/warmpath/internal/keys"
 )
 
 // Nothing here quotes any part of a value: if its fields are in the wrong

@@ -4,8 +4,8 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/health"
+	"github.com/warmpath/warmpath/internal/base/memory"
 	"github.com/warmpath/warmpath/internal/cli/flags"
-	"github.com/warmpath/warmpath/internal/memory"
 	"github.com/warmpath/warmpath/internal/observe/telemetry"
 	"github.com/warmpath/warmpath/internal/replica"
 	"github.com/warmpath/warmpath/policies"

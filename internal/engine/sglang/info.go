@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/valyala/fastjson"
@@ -102,11 +101,9 @@ func (i *Info) HasNewWeightsSince(earlier *Info) bool {
 	return differ(i.modelPath, earlier.modelPath) || differ(i.weightVersion, earlier.weightVersion)
 }
 
-// isBefore takes a version that is no release for the newest.
-func isBefore(version string, release ...int) bool {
-	own := make([]int, 3)
-	_, _ = fmt.Sscanf(version, "%d.%d.%d", &own[0], &own[1], &own[2]) // what is missing stays 0
-	return slices.Max(own) > 0 && slices.Compare(own, release) < 0
+func isBefore(version string, major, minor, patch int) bool {
+	v, _ := ParseVersion(version) // an unknown one is taken for the newest
+	return v.Before(major, minor, patch)
 }
 
 func differ(now, then string) bool { return now != "" && then != "" && now != then }

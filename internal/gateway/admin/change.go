@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warmpath/warmpath/internal/base/jsonreply"
 	"github.com/warmpath/warmpath/internal/fleet"
-	"github.com/warmpath/warmpath/internal/jsonreply"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 

@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/warmpath/warmpath/internal/base/jsonreply"
+	"github.com/warmpath/warmpath/internal/base/keys"
 	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/fleet"
-	"github.com/warmpath/warmpath/internal/jsonreply"
-	"github.com/warmpath/warmpath/internal/keys"
 	"github.com/warmpath/warmpath/internal/observe/telemetry"
 )
 

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/jsonreply"
 	"github.com/warmpath/warmpath/internal/fleet"
-	"github.com/warmpath/warmpath/internal/jsonreply"
 )
 
 // These are the routes that sglang_router had before /workers.

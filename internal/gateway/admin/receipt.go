@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/jsonreply"
+	"github.com/warmpath/warmpath/internal/base/jsonreply"
 )
 
 // onlyShown are the fields that GET /workers repeats and placement never reads.

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"net/http"
 
+	"github.com/warmpath/warmpath/internal/base/jsonreply"
 	"github.com/warmpath/warmpath/internal/fleet"
-	"github.com/warmpath/warmpath/internal/jsonreply"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/lab/lexicon"
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
@@ -60,7 +61,7 @@ func LoadVocabulary(dir string) (*Vocabulary, error) {
 	if err != nil {
 		return nil, err
 	}
-	encoder, err := prompt.NewEncoder(tok, dir, prompt.Rendering{SGLangVersion: sglangVersion})
+	encoder, err := prompt.NewEncoder(tok, dir, prompt.Rendering{Traits: sglang.TraitsOfVersion(sglangVersion)})
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/jsonreply"
+	"github.com/warmpath/warmpath/internal/base/jsonreply"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/jsonreply"
+	"github.com/warmpath/warmpath/internal/base/jsonreply"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
