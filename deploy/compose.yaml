@@ -3,7 +3,7 @@
 #
 # No API keys are set, so ports are published on loopback only. Calls through them come from Docker's
 # address, hence --allow-open-admin. NATS publishes none and uses TLS;
-# NATS_PASSWORD replaces its password. See docs/metrics.md and docs/replicas.md.
+# NATS_PASSWORD replaces its password. See docs/reference/metrics.md and docs/reference/replicas.md.
 name: warmpath
 
 x-warmpath: &warmpath

@@ -13,14 +13,14 @@ func TestThePageHasTheStoredTable(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	page, err := os.ReadFile("../../docs/experiments.md")
+	page, err := os.ReadFile("../../docs/reference/experiments.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	var printed strings.Builder
 	r.write(&printed)
 	if table, _, _ := strings.Cut(printed.String(), "\n\n"); !strings.Contains(string(page), table) {
-		t.Errorf("docs/experiments.md lacks this table:\n%s", table)
+		t.Errorf("docs/reference/experiments.md lacks this table:\n%s", table)
 	}
 }
 

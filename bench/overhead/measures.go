@@ -47,7 +47,7 @@ type sampler = func(context.Context, *process, *fleet) (float64, error)
 type prose []string
 
 func loadProse() (prose, error) {
-	pages, _ := filepath.Glob("docs/*.md") // the pattern is valid
+	pages, _ := filepath.Glob("docs/*/*.md") // the pattern is valid
 	var words prose
 	for _, page := range pages {
 		text, err := os.ReadFile(page)

@@ -2,7 +2,7 @@
 
 package parity
 
-// A difference is deliberate. docs/migration.md has a row with its name and its reason.
+// A difference is deliberate. docs/reference/sglang-router.md has a row with its name and its reason.
 type difference struct {
 	name, reason string
 	// seenAs holds the call, the aspect, sglang_router's value and warmpath's.

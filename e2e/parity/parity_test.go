@@ -88,7 +88,7 @@ func (s scenario) play(t *testing.T, program string, workers []*worker) (found f
 
 // The page's tables of tested differences must be the test's own, row for row.
 func TestMigrationPageHasEachDifference(t *testing.T) {
-	page, err := os.ReadFile("../../docs/migration.md")
+	page, err := os.ReadFile("../../docs/reference/sglang-router.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -102,11 +102,11 @@ func TestMigrationPageHasEachDifference(t *testing.T) {
 	}
 	for _, d := range differences {
 		if reasons[d.name] != d.reason {
-			t.Errorf("docs/migration.md needs the row: | %s | … | … | %s |", d.name, d.reason)
+			t.Errorf("docs/reference/sglang-router.md needs the row: | %s | … | … | %s |", d.name, d.reason)
 		}
 		delete(reasons, d.name)
 	}
 	for name := range reasons {
-		t.Errorf("docs/migration.md has the row %q, which the table of differences lacks.", name)
+		t.Errorf("docs/reference/sglang-router.md has the row %q, which the table of differences lacks.", name)
 	}
 }

@@ -14,7 +14,7 @@ import (
 
 // manualWords returns the words of the project's manual, escaped for JSON.
 func manualWords(b *testing.B) []string {
-	pages, _ := filepath.Glob("../../docs/*.md")
+	pages, _ := filepath.Glob("../../docs/*/*.md")
 	var words []string
 	for _, page := range pages {
 		text, err := os.ReadFile(page)

@@ -410,7 +410,7 @@ func TestAnExpiredCertificateWarns(t *testing.T) {
 }
 
 func TestManualListsEveryFlagWithItsDefault(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/configuration.md")
+	page, err := os.ReadFile("../../../docs/reference/configuration.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -426,20 +426,20 @@ func TestManualListsEveryFlagWithItsDefault(t *testing.T) {
 		family, _, _ := strings.Cut(flag.Name, "-")
 		if flag.Hidden {
 			if !regexp.MustCompile("`--(" + flag.Name + "|" + family + "[a-z-]*\\*)`").Match(refused) {
-				t.Errorf("docs/configuration.md does not say that --%s is refused", flag.Name)
+				t.Errorf("docs/reference/configuration.md does not say that --%s is refused", flag.Name)
 			}
 			continue
 		}
 		if isMarked := bytes.Contains(reloading, []byte("`--"+flag.Name+"`")); isMarked != slices.Contains(reloadable, flag.Name) {
-			t.Errorf("docs/configuration.md is wrong about whether --%s reloads", flag.Name)
+			t.Errorf("docs/reference/configuration.md is wrong about whether --%s reloads", flag.Name)
 		}
 		if got, ok := documented[flag.Name]; !ok || got != flag.Default {
-			t.Errorf("docs/configuration.md needs a row for --%s with the default %q", flag.Name, flag.Default)
+			t.Errorf("docs/reference/configuration.md needs a row for --%s with the default %q", flag.Name, flag.Default)
 		}
 		delete(documented, flag.Name)
 	}
 	for name := range documented {
-		t.Errorf("docs/configuration.md lists --%s, which does not exist", name)
+		t.Errorf("docs/reference/configuration.md lists --%s, which does not exist", name)
 	}
 }
 

@@ -199,7 +199,7 @@ func TestTheFileHasABound(t *testing.T) {
 }
 
 func TestTheManualsFileIsAccepted(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/configuration.md")
+	page, err := os.ReadFile("../../../docs/reference/configuration.md")
 	if err != nil {
 		t.Fatal(err)
 	}

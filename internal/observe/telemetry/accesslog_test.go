@@ -65,9 +65,9 @@ func detailed() *record.Request {
 
 func expectInManual(t *testing.T, name string) {
 	t.Helper()
-	page, err := os.ReadFile("../../../docs/tracing.md")
+	page, err := os.ReadFile("../../../docs/reference/tracing.md")
 	if err != nil || !bytes.Contains(page, []byte("`"+name+"`")) {
-		t.Errorf("docs/tracing.md does not explain %s (%v)", name, err)
+		t.Errorf("docs/reference/tracing.md does not explain %s (%v)", name, err)
 	}
 }
 

@@ -433,7 +433,7 @@ func TestExpositionPassesTheLinter(t *testing.T) {
 }
 
 func TestManualListsEveryFamilyWithItsTypeAndLabels(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/metrics.md")
+	page, err := os.ReadFile("../../../docs/reference/metrics.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -452,18 +452,18 @@ func TestManualListsEveryFamilyWithItsTypeAndLabels(t *testing.T) {
 	for _, family := range regexp.MustCompile(`# TYPE ((?:sgl_router|smg)_\w+) (\w+)\n(.*)`).FindAllStringSubmatch(everyFamily(t), -1) {
 		name, want := family[1], fmt.Sprint(family[2], words(`(\w+)="`, family[3]))
 		if documented[name] != want {
-			t.Errorf("docs/metrics.md has %q for %s, want %q", documented[name], name, want)
+			t.Errorf("docs/reference/metrics.md has %q for %s, want %q", documented[name], name, want)
 		}
 		delete(documented, name)
 	}
 	for name := range maps.Keys(documented) {
-		t.Errorf("docs/metrics.md lists %s, which is not exported", name)
+		t.Errorf("docs/reference/metrics.md lists %s, which is not exported", name)
 	}
 }
 
 func TestDashboardAndRulesNameOnlyExportedFamilies(t *testing.T) {
 	exported := everyFamily(t)
-	for _, path := range []string{"deploy/grafana/dashboards/warmpath.json", "deploy/prometheus/alerts.yaml", "docs/metrics.md"} {
+	for _, path := range []string{"deploy/grafana/dashboards/warmpath.json", "deploy/prometheus/alerts.yaml", "docs/reference/metrics.md"} {
 		text, err := os.ReadFile("../../../" + path)
 		names := regexp.MustCompile(`\b(sgl_router|smg)_\w*[a-z]\b`).FindAllString(string(text), -1)
 		if err != nil || len(names) == 0 {

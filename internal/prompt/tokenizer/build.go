@@ -151,7 +151,7 @@ type unsupportedError struct{ kind, name string }
 func unsupported(kind, name string) error { return unsupportedError{kind, name} }
 
 func (e unsupportedError) Error() string {
-	return fmt.Sprintf("%s %q is not supported; docs/tokenizer.md lists what is", e.kind, e.name)
+	return fmt.Sprintf("%s %q is not supported; docs/internals/tokenizer.md lists what is", e.kind, e.name)
 }
 
 func (unsupportedError) Unwrap() error { return errors.ErrUnsupported }
