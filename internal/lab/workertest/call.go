@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-
-	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
 // An answer that is left to the worker is its Opening and then its Closing.
@@ -60,7 +58,7 @@ func isInference(request *http.Request) bool {
 
 // isRoutersOwn keeps a router's checks in the background out of Calls.
 func isRoutersOwn(request *http.Request) bool {
-	return request.UserAgent() == sglang.UserAgent && request.Header.Get("Via") != ""
+	return request.UserAgent() == "warmpath" && request.Header.Get("Via") != ""
 }
 
 func newCall(worker *Worker, writer http.ResponseWriter, request *http.Request, body []byte) *Call {
