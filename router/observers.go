@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/gateway"
-	"github.com/warmpath/warmpath/internal/lab/trace"
 	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/observe/recorder"
 	"github.com/warmpath/warmpath/internal/observe/telemetry"
 )
 
@@ -64,11 +64,11 @@ func (o *observers) open(options *Options) error {
 		o.sinks = append(o.sinks, access)
 	}
 	if options.RecordTrace != "" {
-		recorder, err := trace.NewRecorder(options.RecordTrace, options.Logger)
+		trace, err := recorder.New(options.RecordTrace, options.Logger)
 		if err != nil {
 			return fmt.Errorf("recording a trace: %w", err)
 		}
-		o.sinks = append(o.sinks, recorder)
+		o.sinks = append(o.sinks, trace)
 	}
 	return nil
 }

@@ -52,7 +52,8 @@ func (p *bodiesParser) parse(line string, f fields) (*request, error) {
 		return nil, err
 	}
 
-	if p.requests++; p.requests == 1 {
+	p.requests++
+	if p.requests == 1 {
 		p.timed = f.has("timestamp")
 	}
 	if p.timed {

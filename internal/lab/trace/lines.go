@@ -8,8 +8,7 @@ import (
 	"fmt"
 	"io"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 const (
@@ -40,7 +39,7 @@ func newLineReader(file io.Reader) (*lineReader, error) {
 		}
 		file = unzipped
 	}
-	r := &lineReader{scanner: bufio.NewScanner(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))}
+	r := &lineReader{scanner: bufio.NewScanner(text.NewReader(file))}
 	r.scanner.Buffer(nil, maxLineBytes)
 	r.scanner.Split(r.split)
 	return r, nil
@@ -49,11 +48,11 @@ func newLineReader(file io.Reader) (*lineReader, error) {
 // next returns io.EOF after the last line.
 func (r *lineReader) next() (string, error) {
 	for r.scanner.Scan() && r.scanner.Err() == nil {
-		if r.number++; r.number > maxLines {
+		r.number++
+		if r.number > maxLines {
 			return "", fmt.Errorf("the file has over %d lines; split it", maxLines)
 		}
-		// Files that were joined have a byte order mark at the start of each.
-		if line := bytes.TrimSpace(bytes.TrimPrefix(r.scanner.Bytes(), []byte("\uFEFF"))); len(line) > 0 {
+		if line := bytes.TrimSpace(r.scanner.Bytes()); len(line) > 0 {
 			return string(line), nil
 		}
 	}
@@ -86,7 +85,8 @@ func (r *lineReader) split(data []byte, atEOF bool) (advance int, line []byte, e
 		r.searched, r.afterCR = 0, data[from+i] == '\r'
 		return from + i + 1, data[start : from+i], nil
 	}
-	if r.searched = len(data); atEOF && len(data) > 0 {
+	r.searched = len(data)
+	if atEOF && len(data) > 0 {
 		r.searched, r.unended = 0, true
 		return len(data), data[start:], nil
 	}

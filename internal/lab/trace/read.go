@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/observe/recorder"
 	"github.com/warmpath/warmpath/internal/prompt"
 )
 
@@ -20,7 +21,7 @@ const (
 	maxRequests  = 5_000_000
 	maxBlocks    = 1 << 27
 	maxBodyBytes = 4 << 30
-	maxTokens    = 1 << 24 // of one prompt or output
+	maxTokens    = recorder.MaxTokens
 	maxSpan      = 366 * 24 * time.Hour
 )
 
@@ -92,7 +93,7 @@ func read(ctx context.Context, file io.Reader, path string, options Options) (*T
 				break
 			}
 		}
-		if err = cmp.Or(ctx.Err(), err); err != nil {
+		if err := cmp.Or(ctx.Err(), err); err != nil {
 			return nil, fmt.Errorf("%s:%d: %w", path, lines.number, err)
 		}
 	}
@@ -144,7 +145,7 @@ func (r *reading) add(line string) error {
 
 func (r *reading) detect(first fields) error {
 	switch {
-	case first.text("format") == recordedFormat:
+	case first.text("format") == recorder.FormatName:
 		r.trace.Format, r.parser = Recorded, new(recordedParser)
 	case first.has("messages"), first.has("prompt"), first.has("body"):
 		r.trace.Format, r.parser = Bodies, newBodiesParser(r.options)

@@ -8,41 +8,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/observe/recorder"
 	"github.com/warmpath/warmpath/internal/prompt"
 )
-
-const (
-	recordedFormat  = "warmpath-trace"
-	recordedVersion = 1
-	blockIDBytes    = 8
-)
-
-// header is the first line of a recorded trace.
-type header struct {
-	Format  string    `json:"format"`
-	Version int       `json:"version"`
-	Started time.Time `json:"started"`
-}
-
-// entry is any later line. Lines are in the order in which requests ended.
-type entry struct {
-	// AtMillis is the arrival, from the header's Started.
-	AtMillis       float64 `json:"at_ms"`
-	DurationMillis float64 `json:"duration_ms"`
-	PromptTokens   int     `json:"prompt_tokens"`
-	OutputTokens   int     `json:"output_tokens"`
-	CachedTokens   *int    `json:"cached_tokens,omitempty"`
-	QuotesAnswer   bool    `json:"quotes_answer,omitempty"`
-	// ByteBlocks says that the router had no tokenizer, and hashed bytes.
-	ByteBlocks bool `json:"byte_blocks,omitempty"`
-	// Blocks is blockIDBytes for each block, in base64.
-	Blocks []byte `json:"blocks"`
-}
-
-// gap is a line that stands for requests which the recorder had to drop.
-type gap struct {
-	Dropped int64 `json:"dropped"`
-}
 
 type recordedParser struct {
 	started                    time.Duration
@@ -55,12 +23,12 @@ func (p *recordedParser) parse(line string, f fields) (*request, error) {
 	case f.has("format"): // Files that were joined have one each.
 		return nil, p.parseHeader(line)
 	case f.has("dropped"):
-		var g gap
+		var g recorder.Gap
 		err := decode(line, &g)
 		p.dropped += g.Dropped
 		return nil, err
 	}
-	var e entry
+	var e recorder.Entry
 	if err := decode(line, &e); err != nil {
 		return nil, err
 	}
@@ -70,17 +38,17 @@ func (p *recordedParser) parse(line string, f fields) (*request, error) {
 		return nil, errors.New("at_ms and duration_ms must be milliseconds, from 0 to a year's")
 	case !f.has("prompt_tokens") || !within(float64(e.PromptTokens), maxTokens) || !within(float64(e.OutputTokens), maxTokens):
 		return nil, fmt.Errorf("prompt_tokens and output_tokens must be whole numbers from 0 to %d", maxTokens)
-	case len(e.Blocks)%blockIDBytes != 0:
-		return nil, fmt.Errorf("blocks must hold %d bytes for each block", blockIDBytes)
+	case len(e.Blocks)%recorder.BlockIDBytes != 0:
+		return nil, fmt.Errorf("blocks must hold %d bytes for each block", recorder.BlockIDBytes)
 	}
 
 	r := &request{
 		at: p.started + fromMillis(e.AtMillis), duration: fromMillis(e.DurationMillis),
 		promptTokens: e.PromptTokens, outputTokens: e.OutputTokens, quotesAnswer: e.QuotesAnswer,
-		blocks: make([]uint64, len(e.Blocks)/blockIDBytes),
+		blocks: make([]uint64, len(e.Blocks)/recorder.BlockIDBytes),
 	}
 	for i := range r.blocks {
-		r.blocks[i] = binary.LittleEndian.Uint64(e.Blocks[i*blockIDBytes:])
+		r.blocks[i] = binary.LittleEndian.Uint64(e.Blocks[i*recorder.BlockIDBytes:])
 	}
 	if !e.ByteBlocks {
 		r.blockTokens = prompt.BlockTokens
@@ -93,13 +61,13 @@ func (p *recordedParser) parse(line string, f fields) (*request, error) {
 }
 
 func (p *recordedParser) parseHeader(line string) error {
-	var h header
+	var h recorder.Header
 	err := decode(line, &h)
 	switch {
-	case h.Version > recordedVersion:
-		return fmt.Errorf("the trace has version %d, and this warmpath reads version %d; use a newer warmpath", h.Version, recordedVersion)
-	case err != nil || h.Format != recordedFormat || h.Version < 1 || !plausible(h.Started):
-		return fmt.Errorf(`a recorded trace starts with {"format":%q,"version":%d,"started":DATE}`, recordedFormat, recordedVersion)
+	case h.Version > recorder.Version:
+		return fmt.Errorf("the trace has version %d, and this warmpath reads version %d; use a newer warmpath", h.Version, recorder.Version)
+	case err != nil || h.Format != recorder.FormatName || h.Version < 1 || !plausible(h.Started):
+		return fmt.Errorf(`a recorded trace starts with {"format":%q,"version":%d,"started":DATE}`, recorder.FormatName, recorder.Version)
 	}
 	p.started = time.Duration(h.Started.UnixNano())
 	return nil
@@ -130,5 +98,3 @@ func decode(line string, into any) error {
 func fromMillis(millis float64) time.Duration {
 	return time.Duration(millis * float64(time.Millisecond))
 }
-
-func toMillis(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }

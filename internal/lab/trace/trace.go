@@ -1,7 +1,6 @@
-// Package trace reads files of traffic as sessions, and writes the router's
-// own. It reads three formats, all one JSON object a line: Mooncake's, OpenAI
-// request bodies, and what a Recorder wrote. Pacing and sending are left to
-// package bench.
+// Package trace reads files of traffic as sessions. It reads three formats, all
+// one JSON object a line: Mooncake's, OpenAI request bodies, and the router's
+// own recordings. Pacing and sending are left to package replay.
 package trace
 
 import "github.com/warmpath/warmpath/internal/lab/replay"

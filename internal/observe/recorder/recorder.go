@@ -1,4 +1,6 @@
-package trace
+// Package recorder writes the requests that a router served to a trace file,
+// and defines that file's format. Reading it is left to lab/trace.
+package recorder
 
 import (
 	"bytes"
@@ -29,7 +31,7 @@ const (
 	maxQueuedRequests = 16_384
 	maxQueuedBlocks   = 8 << 20 // 64 MiB
 	batchBytes        = 256 << 10
-	// A forgotten flag must not fill the disk, and Read must hold the whole file.
+	// A forgotten flag must not fill the disk, and a replay must hold the whole file.
 	maxFileBytes = 1 << 30
 	// Numbered names are tried up to here.
 	maxFileNumber = 10_000
@@ -72,13 +74,13 @@ type file interface {
 }
 
 type queued struct {
-	entry  entry
+	entry  Entry
 	blocks []uint64
 }
 
-// NewRecorder creates the file, and starts nothing. If path exists, as after a
+// New creates the file, and starts nothing. If path exists, as after a
 // restart, it takes the first free name of day.1.jsonl, day.2.jsonl and so on.
-func NewRecorder(path string, logger *slog.Logger) (*Recorder, error) {
+func New(path string, logger *slog.Logger) (*Recorder, error) {
 	file, err := createNew(path)
 	if err != nil {
 		return nil, err
@@ -102,7 +104,7 @@ func newRecorder(file file, logger *slog.Logger) (*Recorder, error) {
 		return nil, err
 	}
 	var first bytes.Buffer
-	appendLine(&first, header{recordedFormat, recordedVersion, r.started.UTC()})
+	appendLine(&first, Header{FormatName, Version, r.started.UTC()})
 	return r, r.append(first.Bytes())
 }
 
@@ -135,9 +137,9 @@ func (r *Recorder) Observe(request *record.Request) {
 	if !served || len(blocks) == 0 || request.Route == prompt.CountTokens.String() || r.full.Load() {
 		return
 	}
-	e := entry{
+	e := Entry{
 		AtMillis: toMillis(max(0, time.Since(r.started)-request.Duration)), DurationMillis: toMillis(request.Duration),
-		PromptTokens: request.PromptTokens, OutputTokens: min(usage.OutputTokens, maxTokens),
+		PromptTokens: request.PromptTokens, OutputTokens: min(usage.OutputTokens, MaxTokens),
 		QuotesAnswer: request.Prompt.QuotesAnswer, ByteBlocks: request.Prompt.OfBytes,
 	}
 	// A worker counts a whole batch, and the blocks are its first prompt's.
@@ -147,7 +149,7 @@ func (r *Recorder) Observe(request *record.Request) {
 			e.CachedTokens = new(usage.CachedTokens)
 		}
 	}
-	e.PromptTokens, e.OutputTokens = min(e.PromptTokens, maxTokens), max(0, e.OutputTokens/max(1, request.Prompt.Batch))
+	e.PromptTokens, e.OutputTokens = min(e.PromptTokens, MaxTokens), max(0, e.OutputTokens/max(1, request.Prompt.Batch))
 	if r.queuedBlocks.Add(int64(len(blocks))) <= maxQueuedBlocks {
 		select {
 		case r.queue <- queued{e, blocks}:
@@ -203,7 +205,7 @@ func (r *Recorder) writeBatch(batch *bytes.Buffer, taken ...queued) {
 	batch.Reset()
 	dropped := r.dropped.Load()
 	if dropped > r.droppedInFile {
-		appendLine(batch, gap{dropped - r.droppedInFile})
+		appendLine(batch, Gap{dropped - r.droppedInFile})
 	}
 	requests := int64(len(taken))
 	for _, next := range taken {
@@ -232,12 +234,12 @@ func (r *Recorder) writeBatch(batch *bytes.Buffer, taken ...queued) {
 
 func (r *Recorder) encode(batch *bytes.Buffer, next queued) {
 	r.queuedBlocks.Add(-int64(len(next.blocks)))
-	next.entry.Blocks = make([]byte, 0, len(next.blocks)*blockIDBytes)
+	next.entry.Blocks = make([]byte, 0, len(next.blocks)*BlockIDBytes)
 	var plain, keyed [aes.BlockSize]byte
 	for _, id := range next.blocks {
 		binary.LittleEndian.PutUint64(plain[:], id)
 		r.key.Encrypt(keyed[:], plain[:])
-		next.entry.Blocks = append(next.entry.Blocks, keyed[:blockIDBytes]...)
+		next.entry.Blocks = append(next.entry.Blocks, keyed[:BlockIDBytes]...)
 	}
 	appendLine(batch, next.entry)
 }

@@ -1,4 +1,4 @@
-package trace
+package recorder_test
 
 import (
 	"context"
@@ -15,8 +15,14 @@ import (
 	"testing/synctest"
 	"time"
 
+	"go.uber.org/goleak"
+
+	"github.com/warmpath/warmpath/internal/lab/trace"
 	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/observe/recorder"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func served(blocks ...uint64) *record.Request {
 	return &record.Request{
@@ -25,18 +31,18 @@ func served(blocks ...uint64) *record.Request {
 	}
 }
 
-func readFile(t *testing.T, path string) *Trace {
+func readFile(t *testing.T, path string) *trace.Trace {
 	t.Helper()
-	trace, err := Read(t.Context(), path, Options{})
+	read, err := trace.Read(t.Context(), path, trace.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return trace
+	return read
 }
 
 func recordAll(t *testing.T, path string, requests ...*record.Request) {
 	t.Helper()
-	r, err := NewRecorder(path, slog.New(slog.DiscardHandler))
+	r, err := recorder.New(path, slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -53,7 +59,7 @@ func TestEachFileHasItsOwnNameAndKey(t *testing.T) {
 	for _, name := range []string{"day.jsonl", "day.1.jsonl", "day.2.jsonl"} {
 		recordAll(t, filepath.Join(dir, "day.jsonl"), served(1, 2), served(1, 3))
 		s := readFile(t, filepath.Join(dir, name)).Sessions
-		if len(s) != 2 || sharedTokens(s[0], s[1]) != 64 || ids[s[0].Prefix[0].ID] {
+		if len(s) != 2 || s[0].Prefix[0] != s[1].Prefix[0] || s[0].Prefix[0].Tokens != 64 || s[0].Prefix[1].ID == s[1].Prefix[1].ID || ids[s[0].Prefix[0].ID] {
 			t.Errorf("%s holds %+v", name, s)
 		}
 		ids[s[0].Prefix[0].ID] = true
@@ -86,7 +92,7 @@ func TestUnusablePathsAreRefused(t *testing.T) {
 		filepath.Join(dir, "no", "t"):  "a folder that exists",
 		filepath.Join(dir, "t.log.gz"): "leave out the .gz",
 	} {
-		if _, err := NewRecorder(path, slog.Default()); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := recorder.New(path, slog.Default()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", path, err, want)
 		}
 	}
@@ -110,13 +116,13 @@ func (d *badDisk) WriteAt(data []byte, offset int64) (int, error) {
 	return d.File.WriteAt(data, offset)
 }
 
-func onBadDisk(t *testing.T) (*Recorder, *badDisk, *strings.Builder) {
+func onBadDisk(t *testing.T) (*recorder.Recorder, *badDisk, *strings.Builder) {
 	file, err := os.Create(filepath.Join(t.TempDir(), "t"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	disk, log := &badDisk{File: file}, new(strings.Builder)
-	r, err := newRecorder(disk, slog.New(slog.NewTextHandler(log, nil)))
+	r, err := recorder.NewOnFile(disk, slog.New(slog.NewTextHandler(log, nil)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -144,8 +150,8 @@ func TestRecordingOutlastsAFullDisk(t *testing.T) {
 
 func TestAHangingDiskHoldsUpNothing(t *testing.T) {
 	for name, test := range map[string]struct{ blocks, queued int }{
-		"many requests": {1, maxQueuedRequests},
-		"long prompts":  {maxQueuedBlocks/2 + 1, 1},
+		"many requests": {1, recorder.MaxQueuedRequests},
+		"long prompts":  {recorder.MaxQueuedBlocks/2 + 1, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -176,7 +182,7 @@ func TestAHangingDiskHoldsUpNothing(t *testing.T) {
 func TestRecordingStopsAtTheLargestSize(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, disk, log := onBadDisk(t)
-		r.maxSize = 1000
+		r.SetMaxSize(1000)
 		r.Start()
 		for range 50 {
 			r.Observe(served(1))
