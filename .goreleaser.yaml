@@ -12,7 +12,7 @@ builds:
     ldflags:
       # Summary is the output of git describe, which the Dockerfile is given too. In a checkout
       # with no remote it is "none", and the binary then reports what the go command recorded.
-      - -s -w -X main.stampedVersion={{ if ne .Summary "none" }}{{ .Summary }}{{ end }}
+      - -s -w -X github.com/warmpath/warmpath/internal/cli/command.stampedVersion={{ if ne .Summary "none" }}{{ .Summary }}{{ end }}
     mod_timestamp: "{{ .CommitTimestamp }}"
 
 archives:

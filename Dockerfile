@@ -7,7 +7,7 @@ RUN go mod download
 COPY . .
 ARG TARGETOS TARGETARCH VERSION
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
-    go build -trimpath -ldflags "-s -w -X main.stampedVersion=$VERSION" -o /out/warmpath ./cmd/warmpath
+    go build -trimpath -ldflags "-s -w -X github.com/warmpath/warmpath/internal/cli/command.stampedVersion=$VERSION" -o /out/warmpath ./cmd/warmpath
 # Group 0 may write too, for clusters that run a container under a random user id.
 RUN install -d -m 0775 /out/writable/cache && install -d -m 1777 /out/writable/tmp
 

@@ -1,0 +1,189 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/cli/command"
+	"github.com/warmpath/warmpath/internal/cli/flags"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/trace"
+	"github.com/warmpath/warmpath/internal/prompt"
+)
+
+const (
+	trafficGroup     = "Traffic"
+	maxBenchRequests = 5_000_000
+	// Times are kept in nanoseconds, which hold 292 years.
+	maxRunSeconds = 100 * 365 * 24 * 3600
+)
+
+// trafficFlags choose what is sent, how fast, and what each request is owed.
+type trafficFlags struct {
+	workloads, traces []string
+	rates             []float64
+	requests          int
+	duration          time.Duration
+	seedTexts         []string
+	blockTokens       int
+	tokenizerPath     string
+	limits            replay.Limits
+
+	// workloadTime, if set, sizes a workload for which no size was given.
+	workloadTime time.Duration
+}
+
+func (t *trafficFlags) declare(fs *flags.Set, defaultRate, defaultSize string, seeds ...string) {
+	t.seedTexts, t.blockTokens = seeds, trace.MooncakeBlockTokens
+	fs.Group(trafficGroup)
+	fs.Strings(&t.workloads, "workload", "Generated traffic").OneOf(replay.WorkloadNames()...).Placeholder("NAME")
+	fs.Strings(&t.traces, "trace", "A file of traffic: from --record-trace, in Mooncake's format, or one OpenAI request body a line").Placeholder("FILE")
+	fs.Floats(&t.rates, "rate", "Requests a second; each rate is a run").Range(0.001, 1e7).DefaultText(defaultRate)
+	fs.Int(&t.requests, "requests", "Requests in a run; of a file, the first ones").Range(1, maxBenchRequests).DefaultText(defaultSize)
+	fs.Seconds(&t.duration, "duration-secs", "Size a run by how long sessions keep starting, on the workers' clock").Positive().DefaultText("")
+	fs.Strings(&t.seedTexts, "seeds", "Each seed is a run, and the results show the spread").Placeholder("N").Check(func(text string) error {
+		if _, err := strconv.ParseUint(text, 10, 53); err != nil {
+			return fmt.Errorf("%s is not a seed; give whole numbers with spaces between, such as 1 2 3", flags.Quote(text))
+		}
+		return nil
+	})
+	fs.Seconds(&t.limits.FirstToken, "ttft-limit-secs", "Time to first token that a request is owed").Positive().DefaultText("2 or 5, by workload; 5 for a file")
+	fs.Milliseconds(&t.limits.PerToken, "tpot-limit-ms", "Time per output token that it is owed").Positive().DefaultText("50")
+	fs.String(&t.tokenizerPath, "tokenizer-path", "Counts the tokens of request bodies: a folder with a tokenizer.json, or a Hugging Face model name").
+		Placeholder("DIR|NAME").DefaultText("4 bytes a token")
+	fs.Int(&t.blockTokens, "trace-block-tokens", "Tokens that each of a Mooncake file's hash_ids covers").Range(1, 1<<20)
+}
+
+func (t *trafficFlags) seeds() (seeds []uint64) {
+	for _, text := range t.seedTexts {
+		seed, _ := strconv.ParseUint(text, 10, 64) // the flag has checked it
+		seeds = append(seeds, seed)
+	}
+	return withoutRepeats(seeds)
+}
+
+// traffic is one workload or file.
+type traffic struct {
+	name     string
+	workload replay.Workload // zero for a file
+	limits   replay.Limits
+	// ownRate is a file's, if it has times.
+	ownRate  float64
+	sessions replay.Traffic
+	bodies   map[uint64]replay.Body
+}
+
+// lasting returns the traffic with a run as long as that many workers need.
+// Its prefixes stay as they are. A file, or a size that was given, cannot grow.
+func (t *trafficFlags) lasting(one *traffic, workers int) replay.Traffic {
+	if one.workload.Requests == 0 {
+		return one.sessions
+	}
+	return t.generate(one.workload, workers)
+}
+
+// load reads the files and tells what it found. The bodies in them are kept only if they will be sent.
+func (t *trafficFlags) load(ctx context.Context, fs *flags.Set, sendsBodies bool, log io.Writer) ([]*traffic, error) {
+	switch {
+	case len(t.workloads)+len(t.traces) == 0:
+		return nil, flags.Usagef("no traffic; write --workload rag, or --trace FILE ('warmpath bench' lists the workloads)")
+	case t.requests > 0 && t.duration > 0:
+		return nil, flags.Usagef("--requests and --duration-secs both set the size of a run; remove one")
+	}
+	t.rates = withoutRepeats(t.rates)
+	var all []*traffic
+	for _, name := range withoutRepeats(t.workloads) {
+		workload, err := replay.Lookup(name)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, &traffic{name: name, workload: workload, limits: workload.Limits, sessions: t.generate(workload, 0)})
+	}
+	files, formats, err := t.readFiles(ctx, sendsBodies, log)
+	if err != nil {
+		return nil, err
+	}
+	all = append(all, files...)
+	for _, one := range all {
+		one.limits = replay.Limits{FirstToken: cmp.Or(t.limits.FirstToken, one.limits.FirstToken), PerToken: cmp.Or(t.limits.PerToken, one.limits.PerToken)}
+	}
+	if !slices.Contains(formats, trace.Bodies) {
+		err = refuseFlags(fs, "without a --trace of request bodies; remove it", "tokenizer-path")
+	}
+	if !slices.Contains(formats, trace.Mooncake) {
+		err = cmp.Or(err, refuseFlags(fs, "without a --trace in Mooncake's format; remove it", "trace-block-tokens"))
+	}
+	return all, err
+}
+
+func (t *trafficFlags) generate(workload replay.Workload, lastingWorkers int) replay.Traffic {
+	return func(rate float64, workers int, seed uint64) []replay.Session {
+		requests := cmp.Or(t.requests, workload.Requests*max(workers, lastingWorkers)/replay.ReferenceWorkers)
+		if duration := cmp.Or(t.duration, t.workloadTime); duration > 0 {
+			requests = int(min(math.Ceil(rate*duration.Seconds()), maxBenchRequests))
+		}
+		return workload.Traffic(min(requests, maxBenchRequests))(rate, workers, seed)
+	}
+}
+
+func (t *trafficFlags) readFiles(ctx context.Context, sendsBodies bool, log io.Writer) (all []*traffic, formats []trace.Format, err error) {
+	options := trace.Options{Requests: t.requests, BlockTokens: t.blockTokens, KeepBodies: sendsBodies}
+	if t.tokenizerPath != "" && len(t.traces) > 0 {
+		if options.Encoder, err = command.LoadEncoder(ctx, t.tokenizerPath, prompt.Rendering{}); err != nil {
+			return nil, nil, err
+		}
+	}
+	for _, path := range withoutRepeats(t.traces) {
+		file, err := trace.Read(ctx, path, options)
+		if err != nil {
+			return nil, nil, err
+		}
+		one := &traffic{
+			name: filepath.Base(path), limits: replay.LongPromptLimits(), ownRate: replay.Rate(file.Sessions),
+			sessions: t.scale(file.Sessions), bodies: file.Bodies,
+		}
+		if slices.ContainsFunc(all, func(other *traffic) bool { return other.name == one.name }) || slices.Contains(t.workloads, one.name) {
+			return nil, nil, flags.Usagef("--trace: results go by a file's name, and %s is used twice; rename one", flags.Quote(one.name))
+		}
+		requests, pace := replay.CountRequests(file.Sessions), "without times"
+		if one.ownRate > 0 {
+			pace = fmt.Sprintf("at %.3g a second", one.ownRate)
+		}
+		if slowest := slices.Min(append([]float64{math.Inf(1)}, t.rates...)); float64(requests)/slowest > maxRunSeconds {
+			return nil, nil, flags.Usagef("--rate: %v a second would stretch %s over a century; give a higher one", slowest, path)
+		}
+		fmt.Fprintln(log, strings.Join(append([]string{fmt.Sprintf("%s: %s, %d requests %s.", path, file.Format, requests, pace)}, file.Notes...), "\n  "))
+		all, formats = append(all, one), append(formats, file.Format)
+	}
+	return all, formats, nil
+}
+
+func (t *trafficFlags) scale(recorded []replay.Session) replay.Traffic {
+	scaled, duration := replay.Scaled(recorded), t.duration
+	return func(rate float64, workers int, seed uint64) []replay.Session {
+		sessions := scaled(rate, workers, seed)
+		if late := slices.IndexFunc(sessions, func(s replay.Session) bool { return s.Start > duration }); duration > 0 && late >= 0 {
+			return sessions[:max(1, late)]
+		}
+		return sessions
+	}
+}
+
+// ratesFor returns the rates asked for, or else the file's own.
+func (t *trafficFlags) ratesFor(one *traffic) ([]float64, error) {
+	switch {
+	case len(t.rates) > 0:
+		return t.rates, nil
+	case one.ownRate > 0:
+		return []float64{one.ownRate}, nil
+	}
+	return nil, flags.Usagef("%s has no rate of its own; give one with --rate", one.name)
+}

@@ -1,0 +1,162 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/valyala/fastjson"
+
+	"github.com/warmpath/warmpath/internal/cli/clitest"
+	"github.com/warmpath/warmpath/internal/cli/command"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+)
+
+func TestDemoComparesPoliciesAndKeepsServing(t *testing.T) {
+	clitest.ExpectNoTraces(t)
+	small := demo{workers: 3, speed: 25, duration: 2 * time.Second, seed: 1, keep: true}
+	output := clitest.RunUntilPrinted(t, "Ctrl-C", func(ctx context.Context, stdout io.Writer) error { return small.run(ctx, stdout, stdout) })
+
+	clitest.FindInOutput(t, `(100%) .*\n\nSimulated results`, output)
+	clitest.FindInOutput(t, `(?m)^cache_aware( +[\d.]+%){3}$`, output)
+	// Over 10 simulated seconds late, the requests come as one burst, which every policy has to spread.
+	starved := regexp.MustCompile(`left over \d{5,} simulated ms late`).MatchString(output)
+	if starved {
+		t.Log("the machine is too busy for the hit rates to be compared")
+	}
+	for _, traffic := range demoTraffic {
+		row := func(policy string) (requests int, hitRate float64) {
+			fields := strings.Fields(clitest.FindInOutput(t, traffic.label+` +`+policy+` +(\d+ +[\d.]+)% +\d+ ms +\d+ ms`, output))
+			requests, _ = strconv.Atoi(fields[0])
+			hitRate, _ = strconv.ParseFloat(fields[1], 64)
+			return requests, hitRate
+		}
+		baseRequests, baseHitRate := row("round_robin")
+		if requests, hitRate := row("cache_aware"); requests != baseRequests || hitRate <= baseHitRate && !starved {
+			t.Errorf("on %s, cache_aware should hit more often on the same requests:\n%s", traffic.label, output)
+		}
+	}
+
+	t.Run("the curl line works", func(t *testing.T) {
+		if _, err := exec.LookPath("curl"); err != nil {
+			t.Skip("curl is not installed")
+		}
+		line := clitest.FindInOutput(t, `(curl .*)`, output)
+		// Other traffic is flowing, so now and then load outweighs the cache, or the tokenizer is too busy.
+		awaitInDemo(t, "a repeated prompt is counted and cached", func() bool {
+			replies, err := exec.CommandContext(t.Context(), "sh", "-c", line).Output()
+			if err != nil {
+				t.Fatal(err)
+			}
+			prompt, _ := strconv.Atoi(clitest.FindInOutput(t, `"prompt_tokens":(\d+)`, string(replies)))
+			return strings.Contains(strings.ToLower(string(replies)), fmt.Sprintf("x-warmpath-prompt-tokens: %d\r", prompt)) &&
+				strings.Contains(string(replies), fmt.Sprintf(`"cached_tokens":%d}`, prompt-1))
+		})
+	})
+
+	dashboard := replay.Driver{URL: clitest.FindInOutput(t, `Dashboard: (\S+)`, output)}
+	t.Run("diagnosis finds the careless client", func(t *testing.T) {
+		awaitInDemo(t, "a finding names it", func() bool {
+			diagnosis, err := dashboard.Get(t.Context(), "diagnosis")
+			return err == nil && slices.ContainsFunc(diagnosis.GetArray("findings"), func(finding *fastjson.Value) bool {
+				return string(finding.GetStringBytes("cause")) == "volatile_prefix" && string(finding.GetStringBytes("client")) == carelessClient
+			})
+		})
+	})
+	t.Run("the other traffic goes on", func(t *testing.T) {
+		for _, traffic := range demoTraffic {
+			awaitInDemo(t, traffic.client+" is served", func() bool {
+				recent, err := dashboard.Get(t.Context(), "requests")
+				return err == nil && slices.ContainsFunc(recent.GetArray("requests"), func(request *fastjson.Value) bool {
+					return string(request.GetStringBytes("client")) == traffic.client && request.GetInt("status") == http.StatusOK
+				})
+			})
+		}
+	})
+}
+
+func TestDemoSkipsSessionsWhileTheRouterIsBehind(t *testing.T) {
+	var arrived atomic.Int64
+	caughtUp := make(chan struct{})
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		arrived.Add(1)
+		<-caughtUp
+	}))
+	t.Cleanup(server.Close)
+	catchUp := sync.OnceFunc(func() { close(caughtUp) })
+	defer catchUp()
+	var playing sync.WaitGroup
+	t.Cleanup(playing.Wait)
+	d := demo{workers: 1, speed: 200}
+	playing.Go(func() { playOn(t.Context(), d.driver(server.URL), replay.RAG(), d.schedule(1)) })
+
+	awaitInDemo(t, "the limit is reached", func() bool { return arrived.Load() >= maxKeptSessions })
+	time.Sleep(300 * time.Millisecond) // some 60 more sessions are due
+	if got := arrived.Load(); got != maxKeptSessions {
+		t.Errorf("%d requests are open", got)
+	}
+	catchUp()
+	awaitInDemo(t, "the traffic goes on", func() bool { return arrived.Load() > maxKeptSessions })
+}
+
+func awaitInDemo(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func TestDemoEndsCleanlyWheneverItIsInterrupted(t *testing.T) {
+	for _, after := range []time.Duration{0, 5 * time.Millisecond, 30 * time.Millisecond, 500 * time.Millisecond} {
+		t.Run(after.String(), func(t *testing.T) {
+			clitest.ExpectNoTraces(t)
+			ctx, interrupt := context.WithCancel(t.Context())
+			defer time.AfterFunc(after, interrupt).Stop()
+			var stdout, stderr strings.Builder
+			code := clitest.Run(ctx, Run, []string{"--duration-secs", "600"}, nil, &stdout, &stderr)
+			if code != command.ExitFailure || strings.TrimSpace(stderr.String()) != "warmpath: interrupted" || strings.Contains(stdout.String(), "results") {
+				t.Errorf("exit code %d\nstdout: %s\nstderr: %s", code, &stdout, &stderr)
+			}
+		})
+	}
+}
+
+func TestDemoReportsFailures(t *testing.T) {
+	refused := replay.Result{Workload: "rag", Err: errors.New("status 503")}
+	runs := []demoRun{
+		{policy: "round_robin", results: []replay.Result{{Workload: "rag"}}},
+		{policy: "cache_aware", results: []replay.Result{refused, refused}},
+	}
+	if err := demoFailures(runs[:1]); err != nil {
+		t.Errorf("without a failure: %v", err)
+	}
+	clitest.FindInOutput(t, `(2 of 3) requests failed.*\n  2 under cache_aware: status 503$`, fmt.Sprint(demoFailures(runs)))
+
+	var report strings.Builder
+	writeDemoReport(&report, runs)
+	clitest.FindInOutput(t, `RAG +cache_aware +2( +-){3}\n`, report.String())
+}
+
+func TestDemoSaysWhenTheMachineFellBehind(t *testing.T) {
+	for lag, want := range map[time.Duration]bool{time.Millisecond: false, time.Second: true} {
+		var report strings.Builder
+		writeDemoReport(&report, []demoRun{{results: []replay.Result{{Lag: lag}}}})
+		if got := strings.Contains(report.String(), "was busy"); got != want {
+			t.Errorf("with a lag of %v:\n%s", lag, &report)
+		}
+	}
+}

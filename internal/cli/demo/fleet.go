@@ -1,0 +1,141 @@
+package demo
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warmpath/warmpath/internal/lab/worker"
+	"github.com/warmpath/warmpath/router"
+)
+
+// Fleet is a router and its simulated workers, on free loopback ports.
+type Fleet struct {
+	// Options are the router's. Start adds the workers and the logger.
+	Options         router.Options
+	Router          *router.Router
+	URL, metricsURL string
+
+	stopWorkers context.CancelFunc
+	serving     errgroup.Group
+}
+
+// Start returns once the router is ready. Call Stop even if it fails.
+func (f *Fleet) Start(ctx context.Context, workers int, options worker.Options, logger *slog.Logger) error {
+	// The workers outlive ctx, or the router would report them lost on Ctrl-C.
+	var workersCtx context.Context
+	workersCtx, f.stopWorkers = context.WithCancel(context.WithoutCancel(ctx))
+	for range workers {
+		w, err := worker.New(options)
+		if err != nil {
+			return err
+		}
+		listener, url, err := listenOnLoopback()
+		if err != nil {
+			return err
+		}
+		f.Options.WorkerURLs = append(f.Options.WorkerURLs, url)
+		f.serving.Go(func() error { return w.Serve(workersCtx, listener) })
+	}
+	if err := f.startRouter(logger); err != nil {
+		return err
+	}
+	return f.awaitReady(ctx)
+}
+
+func (f *Fleet) startRouter(logger *slog.Logger) error {
+	f.Options.DebugHeaders, f.Options.ShutdownDelay = true, -1
+	f.Options.Logger = logger.With("policy", f.Options.Policy)
+	r, err := router.New(f.Options)
+	if err != nil {
+		return err
+	}
+	var api, metrics net.Listener
+	if api, f.URL, err = listenOnLoopback(); err != nil {
+		return err
+	}
+	if metrics, f.metricsURL, err = listenOnLoopback(); err != nil {
+		return errors.Join(err, api.Close())
+	}
+	f.Router = r
+	f.serving.Go(func() error { return r.Serve(api, metrics) })
+	return nil
+}
+
+// awaitReady waits for every worker and the tokenizer, so that the first
+// request is routed like the last.
+func (f *Fleet) awaitReady(ctx context.Context) error {
+	const patience, pollInterval = 20 * time.Second, 10 * time.Millisecond
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
+	deadline := time.Now().Add(patience)
+	for {
+		err := f.checkReady(ctx, client)
+		if err == nil {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("the %s router was not ready after %v: %w", f.Options.Policy, patience, err)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+func (f *Fleet) checkReady(ctx context.Context, client *http.Client) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, f.URL+"/workers", nil)
+	if err != nil {
+		return err
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	var state struct {
+		Workers []struct {
+			Healthy bool `json:"is_healthy"`
+		}
+		Tokenizer struct{ Status string }
+	}
+	if err := json.NewDecoder(response.Body).Decode(&state); err != nil {
+		return fmt.Errorf("reading /workers: %w", err)
+	}
+	healthy := 0
+	for _, w := range state.Workers {
+		if w.Healthy {
+			healthy++
+		}
+	}
+	if healthy < len(f.Options.WorkerURLs) || state.Tokenizer.Status != "ready" {
+		return fmt.Errorf("%d of %d workers are healthy, and the tokenizer's status is %q", healthy, len(f.Options.WorkerURLs), state.Tokenizer.Status)
+	}
+	return nil
+}
+
+// Stop may be called more than once.
+func (f *Fleet) Stop() error {
+	if f.Router != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_ = f.Router.Shutdown(ctx) // it fails only to say that it cut requests, which is what was asked
+	}
+	f.stopWorkers()
+	return f.serving.Wait()
+}
+
+func listenOnLoopback() (listener net.Listener, url string, err error) {
+	if listener, err = net.Listen("tcp", "127.0.0.1:0"); err != nil {
+		return nil, "", err
+	}
+	return listener, "http://" + listener.Addr().String(), nil
+}

@@ -1,0 +1,120 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/warmpath/warmpath/internal/cli/command"
+	"github.com/warmpath/warmpath/internal/observe/diagnosis"
+)
+
+// diagnosisPage is text for a terminal. Much of it comes from clients.
+type diagnosisPage struct{ strings.Builder }
+
+func (p *diagnosisPage) line(format string, args ...any) {
+	p.WriteString(command.TerminalSafe(fmt.Sprintf(format, args...)) + "\n")
+}
+
+func diagnosisText(d *diagnosis.Diagnosis) string {
+	var p diagnosisPage
+	if len(d.Models) == 0 {
+		p.line("No request has been served in the last %.0f minutes, so there is nothing to diagnose.", d.WindowSecs/60)
+	}
+	for i := range d.Models {
+		m := &d.Models[i]
+		if i > 0 {
+			p.line("")
+		}
+		if len(d.Models) > 1 {
+			p.line("Model %q", m.Model)
+		}
+		p.account(m, d.WindowSecs)
+		p.findings(slices.DeleteFunc(slices.Clone(d.Findings), func(f diagnosis.Finding) bool { return f.Model != m.Model }))
+		if d.WindowSecs > 0 {
+			p.bottleneck(&m.Bottleneck)
+		}
+	}
+	return p.String()
+}
+
+func (p *diagnosisPage) account(m *diagnosis.Model, windowSecs float64) {
+	size := fmt.Sprintf("%s requests with %s prompt tokens", diagnosis.Count(m.Requests), diagnosis.Count(m.PromptTokens))
+	percent := func(rate *float64) string { return diagnosis.Percent(*cmp.Or(rate, new(0.0))) }
+	switch rates := m.HitRate; {
+	case windowSecs == 0:
+		p.line("The file has %s. An endless cache would hit %s of them.", size, percent(rates.Attainable))
+	case rates.Reported == nil:
+		p.line("The last %.0f minutes had %s.", windowSecs/60, size)
+		p.line("The workers report no cached tokens, so these figures are the router's predictions.")
+		p.line("The hit rate is %s. An endless cache would reach %s.", percent(rates.Predicted), percent(rates.Attainable))
+	default:
+		p.line("The last %.0f minutes had %s.", windowSecs/60, size)
+		p.line("The workers report a hit rate of %s, and the router predicted %s. An endless cache would reach %s.",
+			percent(rates.Reported), percent(rates.Predicted), percent(rates.Attainable))
+	}
+	if m.Basis == diagnosis.Mixed {
+		p.line("Some replies gave no count of cached tokens, and the prediction stands in for them.")
+	}
+	if len(m.CacheSizes) == 4 {
+		p.line("With half the cache it would be about %s, with twice %s, and with four times %s.",
+			diagnosis.Percent(m.CacheSizes[0].HitRate), diagnosis.Percent(m.CacheSizes[2].HitRate), diagnosis.Percent(m.CacheSizes[3].HitRate))
+	}
+	p.line("")
+	p.line("%s tokens were not cached:", diagnosis.Count(m.UncachedTokens))
+	causes := m.Causes.List()
+	slices.SortStableFunc(causes[:], func(a, b diagnosis.CauseTokens) int { return cmp.Compare(b.Tokens, a.Tokens) })
+	for _, lost := range causes {
+		if lost.Tokens > 0 {
+			p.line("  %*s %s (%s)", len(diagnosis.Count(causes[0].Tokens)), diagnosis.Count(lost.Tokens), lost.Cause.Meaning(), lost.Cause)
+		}
+	}
+}
+
+func (p *diagnosisPage) findings(findings []diagnosis.Finding) {
+	p.line("")
+	if len(findings) == 0 {
+		p.line("No cause that you could fix is large enough to matter.")
+	}
+	for i := range findings {
+		p.line("%d. %s", i+1, findings[i].Summary)
+		p.line("   %s", findings[i].Advice)
+	}
+}
+
+func (p *diagnosisPage) bottleneck(b *diagnosis.Bottleneck) {
+	p.line("")
+	p.line("%s", b.Summary)
+	for _, evidence := range b.Evidence {
+		p.line("  %s", evidence)
+	}
+	if b.Advice != "" {
+		p.line("Next: %s", b.Advice)
+	}
+}
+
+func explanationText(e *diagnosis.Explanation) string {
+	var p diagnosisPage
+	p.line("Request %q from %q to %s got status %d after %.3f s.", e.ID, e.Client, e.Route, e.Status, e.DurationSecs)
+	p.line("%s", e.Summary)
+	if len(e.Candidates) == 0 {
+		return p.String()
+	}
+	p.line("")
+	table := tabwriter.NewWriter(&p, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "WORKER\tMATCHED\tOPEN\tQUEUED\tRUNNING\tCOST")
+	for _, c := range e.Candidates {
+		cost := "-"
+		if c.CostSecs != nil {
+			cost = fmt.Sprintf("%.3f s", *c.CostSecs)
+		}
+		if c.Chosen {
+			cost += ", chosen"
+		}
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%s\n", command.TerminalSafe(c.Worker), c.MatchedTokens, c.Open, c.QueuedTokens, c.RunningTokens, cost)
+	}
+	_ = table.Flush() // to a buffer
+	return p.String()
+}

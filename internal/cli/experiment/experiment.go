@@ -1,0 +1,254 @@
+// Package experiment is "warmpath experiment", which compares two policies on a running router's traffic.
+package experiment
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/cli/command"
+	"github.com/warmpath/warmpath/internal/cli/flags"
+	abtest "github.com/warmpath/warmpath/internal/experiment"
+)
+
+const (
+	experimentsPath = "/warmpath/experiments"
+
+	experimentHelp = `Compare two policies on a running router's traffic.
+
+  warmpath experiment start --control cache_aware --candidate least_load
+  warmpath experiment status [ID]    Show the latest experiment, or this one
+  warmpath experiment stop [ID]      End it now, with no winner
+  warmpath experiment promote [ID]   Put its winner in force
+
+Each takes --help. Exits with 0 on success, 1 if the router refuses or cannot be reached, and 2 on wrong usage.
+With --wait it also exits with 1 if the experiment is stopped.
+`
+	// A router may restart during the hours that --wait lasts.
+	experimentOutageLimit = 2 * time.Minute
+)
+
+// An experimentCommand is one use of "warmpath experiment".
+type experimentCommand struct {
+	flags    *flags.Set
+	operator command.OperatorFlags
+	router   *command.OperatorClient
+
+	id, policy        string
+	asJSON, wait, all bool
+	// settings holds only those that were given, so the router's defaults apply.
+	settings func() map[string]any
+
+	stdout, stderr io.Writer
+}
+
+// Run is the subcommand, as a [command.Func].
+func Run(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) error {
+	if len(args) == 0 {
+		return flags.Usagef("experiment needs an action; give start, status, stop or promote")
+	}
+	c := &experimentCommand{stdout: stdout, stderr: stderr}
+	action, args := args[0], args[1:]
+	var act func(context.Context) error
+	switch action {
+	case "start":
+		c.declareStart()
+		act = c.start
+	case "status":
+		c.declareFor(action, "Show the latest experiment, or the one with this id.")
+		c.flags.Bool(&c.all, "all", "List every experiment that the router keeps")
+		c.flags.Bool(&c.wait, "wait", "Wait for it to end; exit with 1 if it is stopped")
+		act = c.status
+	case "stop":
+		c.declareFor(action, "End the running experiment, with no winner. The policy from before it returns.")
+		act = func(ctx context.Context) error { return c.post(ctx, action, nil) }
+	case "promote":
+		c.declareFor(action, "Put an experiment's winner in force, until --policy changes or another is promoted.")
+		c.flags.String(&c.policy, "policy", "Promote this instead: control, candidate, or either's policy").Placeholder("NAME")
+		act = func(ctx context.Context) error { return c.post(ctx, action, map[string]string{"policy": c.policy}) }
+	case "--help", "-h", "help":
+		fmt.Fprint(stdout, experimentHelp)
+		return flags.ErrHelp
+	default:
+		name, _, _ := strings.Cut(action, "=") // A flag may carry a key.
+		return flags.Usagef("%s is not an action; put start, status, stop or promote first", flags.Quote(name))
+	}
+	if err := c.parse(action, args); err != nil {
+		return err
+	}
+	defer c.router.Close()
+	err := act(ctx)
+	if refusal, ok := errors.AsType[*command.RouterRefusal](err); ok && refusal.Status == http.StatusBadRequest {
+		return flags.Usagef("%w", err)
+	}
+	return err
+}
+
+func (c *experimentCommand) declareFor(action, summary string) {
+	c.flags = flags.New("warmpath experiment "+action, summary)
+	c.flags.Group("Experiment")
+	c.flags.String(&c.id, "id", "The experiment; it may also stand alone, before or after the flags").Placeholder("ID").DefaultText("the latest")
+}
+
+func (c *experimentCommand) declareStart() {
+	s := abtest.DefaultSettings()
+	fs := flags.New("warmpath experiment start", "Switch the whole pool between two policies in paired periods, and compare them.")
+	values := map[string]any{"control": &s.Control, "candidate": &s.Candidate, "pairs": &s.Pairs}
+	number := func(v *float64, name, placeholder, help string) *flags.Flag {
+		values[name] = v
+		return fs.Float(v, name, help).Placeholder(placeholder).Min(0)
+	}
+	fs.Group("Experiment")
+	fs.String(&s.Control, "control", "The policy to compare with, usually the one in force. Required").Placeholder("POLICY")
+	fs.String(&s.Candidate, "candidate", "The policy to try. Required").Placeholder("POLICY")
+	number(&s.PeriodSecs, "period-secs", "SECS", "How long each policy runs at a time, its washout included")
+	number(&s.WashoutSecs, "washout-secs", "SECS", "The start of each period, which is not counted").DefaultText("a third of the period, at most 600")
+	fs.Int(&s.Pairs, "pairs", "Pairs of periods; a winner needs at least 6").Min(1)
+	number(&s.TTFTSLOSecs, "ttft-slo-secs", "SECS", "The limit on the time to the first token")
+	number(&s.TokenAllowanceSecs, "token-allowance-secs", "SECS", "What each token of an unstreamed reply adds to its limit")
+	fs.Bool(&c.wait, "wait", "Wait for it to end; exit with 1 if it is stopped")
+	fs.Group("Guardrails")
+	number(&s.MaxErrorRise, "max-error-rise", "X", "Roll back when the share that fails is this much over twice the control's")
+	number(&s.MaxShareDrop, "max-share-drop", "X", "Roll back when the share outside the limit is this much over twice the control's")
+	number(&s.MaxLatencyRatio, "max-latency-ratio", "X", "Roll back when a quarter of requests wait this many times the control's p95")
+	c.flags = fs
+	c.settings = func() map[string]any {
+		given := make(map[string]any)
+		for name, value := range values {
+			if fs.Given(name) {
+				given[strings.ReplaceAll(name, "-", "_")] = value
+			}
+		}
+		return given
+	}
+}
+
+func (c *experimentCommand) parse(action string, args []string) (err error) {
+	c.operator.Declare(c.flags)
+	c.flags.Group("Output")
+	c.flags.Bool(&c.asJSON, "json", "Print the router's JSON")
+	if action != "start" {
+		var ids int
+		if args, ids = nameExperimentIDs(args); ids > 1 {
+			return flags.Usagef("%s takes one id, and got %d; give one, or none for the latest experiment", action, ids)
+		}
+	}
+	if err := c.flags.Parse(args, c.stdout); err != nil {
+		return err
+	}
+	switch {
+	case action == "start" && (!c.flags.Given("control") || !c.flags.Given("candidate")):
+		return flags.Usagef("--control and --candidate are required; write --control cache_aware --candidate least_load")
+	case action != "start" && c.flags.Given("id") && c.id == "":
+		return flags.Usagef("the id is empty; give one, or leave it out for the latest experiment")
+	case action == "promote" && c.flags.Given("policy") && c.policy == "":
+		return flags.Usagef("--policy is empty; name one, or leave it out for the winner")
+	case c.all && (c.wait || c.id != ""):
+		return flags.Usagef("--all lists every experiment; leave it out to name one or wait for it")
+	}
+	c.router, err = c.operator.Client(os.Environ())
+	return err
+}
+
+// nameExperimentIDs puts --id before each word that is no flag's value.
+func nameExperimentIDs(args []string) (named []string, ids int) {
+	isValue := false
+	for _, arg := range args {
+		isFlag := strings.HasPrefix(arg, "-")
+		if !isFlag && !isValue {
+			named, ids = append(named, "--id"), ids+1
+		} else if arg == "--id" || strings.HasPrefix(arg, "--id=") {
+			ids++
+		}
+		named = append(named, arg)
+		isValue = isFlag && !strings.Contains(arg, "=") && arg != "--json" && arg != "--wait" && arg != "--all"
+	}
+	return named, ids
+}
+
+func (c *experimentCommand) start(ctx context.Context) error {
+	var report abtest.Report
+	raw, err := c.router.Call(ctx, http.MethodPost, experimentsPath, c.settings(), &report)
+	if err != nil {
+		return err
+	}
+	if c.id = report.ID; !c.wait {
+		return c.print(raw, &report)
+	}
+	fmt.Fprintf(c.stderr, "Experiment %s has started. Ctrl-C ends only the waiting.\n", command.TerminalSafe(report.ID))
+	writeExperimentWarnings(c.stderr, report.Warnings)
+	return c.status(ctx)
+}
+
+func (c *experimentCommand) status(ctx context.Context) error {
+	if c.id == "" {
+		var list abtest.List
+		raw, err := c.router.Call(ctx, http.MethodGet, experimentsPath, nil, &list)
+		if err != nil {
+			return err
+		}
+		if c.all || len(list.Experiments) == 0 && !c.wait {
+			return c.printList(raw, &list)
+		}
+		if err := c.takeLatest(&list); err != nil {
+			return err
+		}
+	}
+	for answered := (time.Time{}); ; {
+		var report abtest.Report
+		raw, err := c.router.Call(ctx, http.MethodGet, c.path(), nil, &report)
+		refusal, refused := errors.AsType[*command.RouterRefusal](err)
+		pause := time.Second
+		switch {
+		case err == nil && c.wait && report.Status == abtest.Running:
+			answered, pause = time.Now(), min(max(time.Duration(report.PeriodSecs*float64(time.Second))/4, 50*time.Millisecond), 2*time.Second)
+		case err == nil:
+			if err := c.print(raw, &report); err != nil || !c.wait || report.Status != abtest.Stopped {
+				return err
+			}
+			return errors.New("the experiment was stopped before its end")
+		case refused && refusal.Status < http.StatusInternalServerError, time.Since(answered) > experimentOutageLimit:
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (c *experimentCommand) post(ctx context.Context, action string, body any) error {
+	if c.id == "" {
+		var list abtest.List
+		if _, err := c.router.Call(ctx, http.MethodGet, experimentsPath, nil, &list); err != nil {
+			return err
+		}
+		if err := c.takeLatest(&list); err != nil {
+			return err
+		}
+	}
+	var report abtest.Report
+	raw, err := c.router.Call(ctx, http.MethodPost, c.path()+"/"+action, body, &report)
+	if err != nil {
+		return err
+	}
+	return c.print(raw, &report)
+}
+
+func (c *experimentCommand) takeLatest(list *abtest.List) error {
+	writeExperimentWarnings(c.stderr, list.Warnings)
+	if len(list.Experiments) == 0 {
+		return errors.New("the router has no experiment; begin one with warmpath experiment start")
+	}
+	c.id = list.Experiments[0].ID
+	return nil
+}
+
+func (c *experimentCommand) path() string { return experimentsPath + "/" + url.PathEscape(c.id) }

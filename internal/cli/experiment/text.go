@@ -1,0 +1,126 @@
+package experiment
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/cli/command"
+	abtest "github.com/warmpath/warmpath/internal/experiment"
+)
+
+func (c *experimentCommand) print(raw []byte, report *abtest.Report) error {
+	return c.write(raw, func(w io.Writer) { writeExperiment(w, report) })
+}
+
+func (c *experimentCommand) printList(raw []byte, list *abtest.List) error {
+	return c.write(raw, func(w io.Writer) { writeExperimentList(w, list) })
+}
+
+func (c *experimentCommand) write(raw []byte, asText func(io.Writer)) error {
+	var out bytes.Buffer
+	if !c.asJSON {
+		asText(&out)
+	} else if err := json.Indent(&out, append(raw, '\n'), "", "  "); err != nil {
+		return err
+	}
+	_, err := out.WriteTo(c.stdout)
+	return err
+}
+
+func writeExperimentList(w io.Writer, list *abtest.List) {
+	fmt.Fprintf(w, "The policy in force is %s; the configured one is %s.\n", command.TerminalSafe(list.Policy), command.TerminalSafe(list.ConfiguredPolicy))
+	if len(list.Experiments) == 0 {
+		fmt.Fprintln(w, "There is no experiment; begin one with warmpath experiment start.")
+	} else {
+		table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+		fmt.Fprint(table, "\nID\tStarted\tControl\tCandidate\tStatus\tWinner\n")
+		for i := range list.Experiments {
+			r, winner := &list.Experiments[i], "-"
+			if r.Winner != nil {
+				winner = *r.Winner
+			}
+			writeExperimentRow(table, r.ID, experimentTime(r.StartedAt), r.Control, r.Candidate, string(r.Status), winner)
+		}
+		table.Flush()
+	}
+	writeExperimentWarnings(w, list.Warnings)
+}
+
+func writeExperimentRow(table io.Writer, cells ...string) {
+	for i := range cells {
+		cells[i] = command.TerminalSafe(cells[i])
+	}
+	fmt.Fprintln(table, strings.Join(cells, "\t"))
+}
+
+func writeExperiment(w io.Writer, r *abtest.Report) {
+	line := func(format string, args ...any) { fmt.Fprintln(w, command.TerminalSafe(fmt.Sprintf(format, args...))) }
+	line("Experiment %s: %s", r.ID, r.Status)
+	line("Control %s, candidate %s; %d pairs of %g s periods, each with a washout of %.4g s.", r.Control, r.Candidate, r.Pairs, r.PeriodSecs, r.WashoutSecs)
+	switch now := r.Current; {
+	case now != nil && now.Arm == "":
+		line("The last period's requests are finishing.")
+	case now != nil:
+		line("Pair %d: the %s, %s, is in force (%s). The last period ends at %s.", now.Pair, now.Arm, now.Policy, now.Phase, experimentTime(r.EndsAt))
+	case r.Winner != nil:
+		line("Winner: %s", *r.Winner)
+	default:
+		line("Winner: none")
+	}
+	line("%s", r.Reason)
+	if r.PairsMeasured > 0 {
+		writeExperimentDifferences(w, r)
+	}
+	switch p := r.Promotion; {
+	case p == nil:
+	case p.Ended:
+		line("%s was promoted at %s; another policy has since been configured or promoted.", p.Policy, experimentTime(p.At))
+	case p.Policy == p.Replaces:
+		line("%s is promoted, and is also the configured policy.", p.Policy)
+	default:
+		line("%s is promoted in place of %s. That lasts through a restart only with --state-dir or other replicas; set --policy %[1]s to keep it for good.",
+			p.Policy, p.Replaces)
+	}
+	writeExperimentWarnings(w, r.Warnings)
+}
+
+func writeExperimentDifferences(w io.Writer, r *abtest.Report) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "\n%d requests in %d pairs\tControl\tCandidate\tDifference\t95%% interval\n", r.Requests, r.PairsMeasured)
+	for _, row := range []struct {
+		name          string
+		d             *abtest.Difference
+		scale         float64
+		value, change string
+	}{
+		{fmt.Sprintf("Within the limit of %g s", r.TTFTSLOSecs), r.Differences.WithinLimit, 100, "%.1f%%", "%+.1f"},
+		{"p95 to the " + strings.ReplaceAll(r.LatencyOf, "_", " "), r.Differences.P95LatencySecs, 1, "%.3f s", "%+.3f"},
+		{"Hit rate", r.Differences.HitRate, 100, "%.1f%%", "%+.1f"},
+		{"Answers a second", r.Differences.Throughput, 1, "%.2f", "%+.2f"},
+	} {
+		if row.d == nil {
+			continue
+		}
+		format := func(layout string, x float64) string { return fmt.Sprintf(layout, row.scale*x) }
+		interval := "too few pairs"
+		if row.d.Low != nil && row.d.High != nil {
+			interval = format(row.change, *row.d.Low) + " to " + format(row.change, *row.d.High)
+		}
+		writeExperimentRow(table, row.name, format(row.value, row.d.Control), format(row.value, row.d.Candidate), format(row.change, row.d.Difference), interval)
+	}
+	table.Flush()
+	fmt.Fprintln(w)
+}
+
+func writeExperimentWarnings(w io.Writer, warnings []string) {
+	for _, warning := range warnings {
+		fmt.Fprintln(w, "Warning:", command.TerminalSafe(warning))
+	}
+}
+
+func experimentTime(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }

@@ -1,0 +1,44 @@
+package serve
+
+import (
+	"io"
+	"os"
+	"strings"
+
+	"github.com/warmpath/warmpath/internal/cli/config"
+	"github.com/warmpath/warmpath/router"
+)
+
+// A reloader answers SIGHUP.
+type reloader struct {
+	args []string
+	// started is what the router began with, and so what it still uses wherever it cannot reload.
+	started *config.Config
+	router  *router.Router
+	logs    *serveLogs
+}
+
+func (r reloader) reload() {
+	// First, and whatever the settings say: rotation must not depend on a good file.
+	if err := r.logs.reopen(); err != nil {
+		r.logs.logger.Error("cannot reopen a log; still writing to the old file", "error", err)
+	}
+	next, err := config.Parse(r.args, os.Environ(), io.Discard)
+	if err == nil {
+		err = r.router.Reload(next.Router)
+	}
+	if err != nil {
+		r.logs.logger.Error("reload failed; keeping the old settings", "error", err)
+		return
+	}
+	r.logs.level.Set(next.Log.Level)
+	r.logs.announce(next)
+	if names := r.started.NeedsRestart(next); len(names) > 0 {
+		r.logs.always.Warn("some changes have no effect until a restart", "settings", strings.Join(names, " "))
+	}
+	r.logs.logger.Info("reloaded", "policy", next.Router.Policy, "workers", listedWorkers(next.Router))
+}
+
+func listedWorkers(o router.Options) int {
+	return len(o.WorkerURLs) + len(o.Disaggregation.Prefill) + len(o.Disaggregation.DecodeURLs)
+}
