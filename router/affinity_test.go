@@ -10,20 +10,19 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/policies"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
-const (
-	routingKeyHeader = "X-Smg-Routing-Key"
-	targetHeader     = "X-Smg-Target-Worker"
-)
+const targetHeader = "X-Smg-Target-Worker"
 
-func (got reply) worker() string { return got.header.Get("X-Warmpath-Worker") }
+func worker(got rt.Reply) string { return got.Header.Get("X-Warmpath-Worker") }
 
 // workersFor sends unlike prompts with these headers, and lists the workers that served them.
-func (r *rig) workersFor(headers ...string) (urls []string) {
-	r.t.Helper()
+func workersFor(r *rt.Rig, headers ...string) (urls []string) {
+	r.T.Helper()
 	for i := range 6 {
-		urls = append(urls, r.ask(chatPath, newChat(prose(100, i, headers)).body(), headers...).worker())
+		urls = append(urls, worker(r.Ask(rt.ChatPath, rt.NewChat(rt.Prose(100, i, headers)).Body(), headers...)))
 	}
 	return slices.Compact(slices.Sorted(slices.Values(urls)))
 }
@@ -31,64 +30,64 @@ func (r *rig) workersFor(headers ...string) (urls []string) {
 func inSession(id string) string { return `{"text":"a","session_params":{"id":` + id + `}}` }
 
 func TestASessionStaysOnItsWorkerAndRank(t *testing.T) {
-	meanwhile(t)
-	options := rotating
+	rt.Meanwhile(t)
+	options := rt.Rotating
 	options.RouteToRanks = true
-	r := serve(t, options, newWorkers(t, 2, workertest.Options{Ranks: 2})...)
+	r := rt.Serve(t, options, rt.NewWorkers(t, 2, workertest.Options{Ranks: 2})...)
 	for _, body := range []string{`{"capacity_of_str_len":100}`, `{"capacity_of_str_len":100,"session_id":"mine"}`} {
-		opened := r.ask("/open_session", body)
-		id := opened.body
+		opened := r.Ask("/open_session", body)
+		id := opened.Body
 		for range 3 {
-			equal(t, "a turn's worker", r.ask("/generate", inSession(id)).worker(), opened.worker())
+			rt.Equal(t, "a turn's worker", worker(r.Ask("/generate", inSession(id))), worker(opened))
 		}
-		equal(t, "the close's worker", r.ask("/close_session", `{"session_id":`+id+`}`).worker(), opened.worker())
-		equal(t, "it is forgotten", r.ask("/generate", inSession(id)).worker() != opened.worker(), true)
+		rt.Equal(t, "the close's worker", worker(r.Ask("/close_session", `{"session_id":`+id+`}`)), worker(opened))
+		rt.Equal(t, "it is forgotten", worker(r.Ask("/generate", inSession(id))) != worker(opened), true)
 	}
 }
 
 func TestASessionIsNotContinuedOnAnotherWorker(t *testing.T) {
-	meanwhile(t)
-	r := serve(t, rotating, newModels(t, "a", "b", "b")...)
-	opened := r.ask("/open_session", `{"model":"b"}`)
-	home := r.servedBy(opened)
-	equal(t, "the worker of a turn that names no model", r.servedBy(r.ask("/generate", inSession(opened.body))), home)
-	r.forgetCalls()
+	rt.Meanwhile(t)
+	r := rt.Serve(t, rt.Rotating, newModels(t, "a", "b", "b")...)
+	opened := r.Ask("/open_session", `{"model":"b"}`)
+	home := r.ServedBy(opened)
+	rt.Equal(t, "the worker of a turn that names no model", r.ServedBy(r.Ask("/generate", inSession(opened.Body))), home)
+	r.ForgetCalls()
 	home.Kill()
-	r.post("/generate", inSession(opened.body)).isError(t, http.StatusBadGateway, "worker_unreachable")
-	contains(t, "the message", r.post("/generate", inSession(opened.body)).isError(t, http.StatusServiceUnavailable, "no_available_workers"), "session")
-	equal(t, "calls on the other workers", len(r.calls()), 0)
+	r.Post("/generate", inSession(opened.Body)).IsError(t, http.StatusBadGateway, "worker_unreachable")
+	rt.Contains(t, "the message", r.Post("/generate", inSession(opened.Body)).IsError(t, http.StatusServiceUnavailable, "no_available_workers"), "session")
+	rt.Equal(t, "calls on the other workers", len(r.Calls()), 0)
 }
 
 func TestStickySessionsHoldUnderEveryPolicy(t *testing.T) {
-	meanwhile(t)
-	workers := newWorkers(t, 3, workertest.Options{})
+	rt.Meanwhile(t)
+	workers := rt.NewWorkers(t, 3, workertest.Options{})
 	for _, policy := range policies.Names() {
 		t.Run(policy, func(t *testing.T) {
-			r := serve(t, router.Options{Policy: policy, StickySessions: true, DebugHeaders: true}, workers...)
+			r := rt.Serve(t, router.Options{Policy: policy, StickySessions: true, DebugHeaders: true}, workers...)
 			for _, key := range []string{"a", "b"} {
-				equal(t, "a key's workers", len(r.workersFor(routingKeyHeader, key)), 1)
+				rt.Equal(t, "a key's workers", len(workersFor(r, rt.RoutingKeyHeader, key)), 1)
 			}
 		})
 	}
 }
 
 func TestARoutingKeyMovesOnceWhenItsWorkerGoes(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	for name, options := range map[string]router.Options{
 		"manual": {Policy: "manual"}, "consistent_hashing": {Policy: "consistent_hashing"}, "sticky": {Policy: "round_robin", StickySessions: true},
 	} {
 		for _, removed := range []bool{false, true} {
 			t.Run(fmt.Sprint(name, " removed ", removed), func(t *testing.T) {
 				options.DebugHeaders = true
-				r := newRig(t, 3, options)
-				home := r.servedBy(r.ask(chatPath, hello.body(), routingKeyHeader, "a"))
-				equal(t, "its workers", fmt.Sprint(r.workersFor(routingKeyHeader, "a")), "["+home.URL+"]")
+				r := rt.New(t, 3, options)
+				home := r.ServedBy(r.Ask(rt.ChatPath, rt.Hello.Body(), rt.RoutingKeyHeader, "a"))
+				rt.Equal(t, "its workers", fmt.Sprint(workersFor(r, rt.RoutingKeyHeader, "a")), "["+home.URL+"]")
 				if removed {
-					r.removeWorker(home)
+					r.RemoveWorker(home)
 				} else {
 					home.Kill()
 				}
-				if moved := r.workersFor(routingKeyHeader, "a"); len(moved) != 1 || moved[0] == home.URL {
+				if moved := workersFor(r, rt.RoutingKeyHeader, "a"); len(moved) != 1 || moved[0] == home.URL {
 					t.Errorf("the key went from %s to %v", home.URL, moved)
 				}
 			})
@@ -97,66 +96,66 @@ func TestARoutingKeyMovesOnceWhenItsWorkerGoes(t *testing.T) {
 }
 
 func TestTheFirstRoutingKeyHeaderThatIsPresentCounts(t *testing.T) {
-	meanwhile(t)
-	options := rotating
-	equal(t, "a key's workers without sticky sessions", len(newRig(t, 3, options).workersFor(routingKeyHeader, "a")), 3)
+	rt.Meanwhile(t)
+	options := rt.Rotating
+	rt.Equal(t, "a key's workers without sticky sessions", len(workersFor(rt.New(t, 3, options), rt.RoutingKeyHeader, "a")), 3)
 
 	options.StickySessions, options.RoutingKeyHeaders = true, []string{"x-session-id", "X-USER"}
-	r := newRig(t, 3, options)
-	first, second := fmt.Sprint(r.workersFor("X-Session-Id", "a")), fmt.Sprint(r.workersFor("X-User", "b"))
-	equal(t, "two keys have one worker", first == second, false)
-	equal(t, "the workers with both headers", fmt.Sprint(r.workersFor("X-User", "b", "X-Session-Id", "a")), first)
-	equal(t, "the workers with the second alone", fmt.Sprint(r.workersFor("X-User", "b")), second)
-	equal(t, "workers with the default header", len(r.workersFor(routingKeyHeader, "a")), 3)
+	r := rt.New(t, 3, options)
+	first, second := fmt.Sprint(workersFor(r, "X-Session-Id", "a")), fmt.Sprint(workersFor(r, "X-User", "b"))
+	rt.Equal(t, "two keys have one worker", first == second, false)
+	rt.Equal(t, "the workers with both headers", fmt.Sprint(workersFor(r, "X-User", "b", "X-Session-Id", "a")), first)
+	rt.Equal(t, "the workers with the second alone", fmt.Sprint(workersFor(r, "X-User", "b")), second)
+	rt.Equal(t, "workers with the default header", len(workersFor(r, rt.RoutingKeyHeader, "a")), 3)
 }
 
 func TestConsistentHashingTellsClientsApartAndAgreesBetweenRouters(t *testing.T) {
-	meanwhile(t)
-	options, workers := router.Options{Policy: "consistent_hashing", DebugHeaders: true}, newWorkers(t, 3, workertest.Options{})
-	first, second := serve(t, options, workers...), serve(t, options, workers[2], workers[0], workers[1])
-	for _, name := range []string{routingKeyHeader, "Authorization", "X-Forwarded-For", "Cookie"} {
-		found := first.workersFor(name, "a=1")
-		equal(t, "workers for one "+name, len(found), 1)
-		equal(t, "the other router's", fmt.Sprint(second.workersFor(name, "a=1")), fmt.Sprint(found))
+	rt.Meanwhile(t)
+	options, workers := router.Options{Policy: "consistent_hashing", DebugHeaders: true}, rt.NewWorkers(t, 3, workertest.Options{})
+	first, second := rt.Serve(t, options, workers...), rt.Serve(t, options, workers[2], workers[0], workers[1])
+	for _, name := range []string{rt.RoutingKeyHeader, "Authorization", "X-Forwarded-For", "Cookie"} {
+		found := workersFor(first, name, "a=1")
+		rt.Equal(t, "workers for one "+name, len(found), 1)
+		rt.Equal(t, "the other router's", fmt.Sprint(workersFor(second, name, "a=1")), fmt.Sprint(found))
 	}
 }
 
 func TestATargetWorkerIsCountedAsListed(t *testing.T) {
 	t.Parallel()
 	// The first to be listed is the last to answer.
-	workers := append(newWorkers(t, 1, workertest.Options{Ranks: 2, Down: true}), newWorkers(t, 1, workertest.Options{Ranks: 2})...)
-	r := launch(t, router.Options{Policy: "consistent_hashing", RouteToRanks: true, DebugHeaders: true, Retry: noBackoff}, workers...)
-	r.awaitStatus(workers[1], "healthy")
-	r.post(chatPath, hello.body(), targetHeader, "0").isError(t, http.StatusServiceUnavailable, "no_available_workers")
+	workers := append(rt.NewWorkers(t, 1, workertest.Options{Ranks: 2, Down: true}), rt.NewWorkers(t, 1, workertest.Options{Ranks: 2})...)
+	r := rt.Launch(t, router.Options{Policy: "consistent_hashing", RouteToRanks: true, DebugHeaders: true, Retry: rt.NoBackoff}, workers...)
+	r.AwaitStatus(workers[1], "healthy")
+	r.Post(rt.ChatPath, rt.Hello.Body(), targetHeader, "0").IsError(t, http.StatusServiceUnavailable, "no_available_workers")
 	workers[0].Restart()
-	r.awaitStatus(workers[0], "healthy")
-	for position, view := range r.fleet().Workers {
-		equal(t, "the target", r.ask(chatPath, hello.body(), targetHeader, strconv.Itoa(position), routingKeyHeader, "a").worker(), view.URL)
+	r.AwaitStatus(workers[0], "healthy")
+	for position, view := range r.Fleet().Workers {
+		rt.Equal(t, "the target", worker(r.Ask(rt.ChatPath, rt.Hello.Body(), targetHeader, strconv.Itoa(position), rt.RoutingKeyHeader, "a")), view.URL)
 	}
 	for _, bad := range []string{"4", "-1", "first"} {
-		contains(t, "the message", r.post(chatPath, hello.body(), targetHeader, bad).isError(t, http.StatusServiceUnavailable, "no_available_workers"), "X-SMG-Target-Worker")
+		rt.Contains(t, "the message", r.Post(rt.ChatPath, rt.Hello.Body(), targetHeader, bad).IsError(t, http.StatusServiceUnavailable, "no_available_workers"), "X-SMG-Target-Worker")
 	}
 
-	r.forgetCalls()
-	workers[0].Script(queueFull)
-	r.post(chatPath, hello.body(), targetHeader, "0").is(t, http.StatusServiceUnavailable)
-	equal(t, "calls on the other worker", len(workers[1].Calls()), 0)
-	r.removeWorker(workers[0])
-	equal(t, "the first after a removal", r.ask(chatPath, hello.body(), targetHeader, "0").worker(), workers[1].URL+"@0")
+	r.ForgetCalls()
+	workers[0].Script(rt.QueueFull)
+	r.Post(rt.ChatPath, rt.Hello.Body(), targetHeader, "0").Is(t, http.StatusServiceUnavailable)
+	rt.Equal(t, "calls on the other worker", len(workers[1].Calls()), 0)
+	r.RemoveWorker(workers[0])
+	rt.Equal(t, "the first after a removal", worker(r.Ask(rt.ChatPath, rt.Hello.Body(), targetHeader, "0")), workers[1].URL+"@0")
 
-	r.reload(func(options *router.Options) { options.Policy = "round_robin" })
-	equal(t, "workers under another policy", len(r.workersFor(targetHeader, "0")), 2)
+	r.Reload(func(options *router.Options) { options.Policy = "round_robin" })
+	rt.Equal(t, "workers under another policy", len(workersFor(r, targetHeader, "0")), 2)
 }
 
 func TestASessionOutlastsItsWorkersAbsence(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 2, rotating)
-	opened := r.ask("/open_session", `{"capacity_of_str_len":100}`)
-	keeper := r.servedBy(opened)
-	r.removeWorker(keeper)
-	r.addWorker(keeper)
-	r.awaitStatus(keeper, "healthy")
+	rt.Meanwhile(t)
+	r := rt.New(t, 2, rt.Rotating)
+	opened := r.Ask("/open_session", `{"capacity_of_str_len":100}`)
+	keeper := r.ServedBy(opened)
+	r.RemoveWorker(keeper)
+	r.AddWorker(keeper)
+	r.AwaitStatus(keeper, "healthy")
 	for range 3 {
-		equal(t, "a turn's worker", r.ask("/generate", inSession(opened.body)).worker(), opened.worker())
+		rt.Equal(t, "a turn's worker", worker(r.Ask("/generate", inSession(opened.Body))), worker(opened))
 	}
 }

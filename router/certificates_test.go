@@ -2,13 +2,8 @@ package router_test
 
 import (
 	"bufio"
-	"crypto/ed25519"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -16,127 +11,109 @@ import (
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
-// newCertificate is signed by itself, and good for a client or a server on loopback.
-func newCertificate(name string) tls.Certificate {
-	public, private, _ := ed25519.GenerateKey(nil) // the system's randomness never fails
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: name}, NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	der := must(x509.CreateCertificate(rand.Reader, template, template, public, private))
-	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private, Leaf: must(x509.ParseCertificate(der))}
-}
-
-func showing(certificate tls.Certificate) *tls.Config {
-	return &tls.Config{Certificates: []tls.Certificate{certificate}}
-}
-
-func trusting(certificates ...tls.Certificate) *tls.Config {
-	config := &tls.Config{RootCAs: x509.NewCertPool()}
-	for _, certificate := range certificates {
-		config.RootCAs.AddCert(certificate.Leaf)
-	}
-	return config
-}
-
 // dialTLS returns a connection that is ready for requests. Its Close cuts the socket.
-func (r *rig) dialTLS() (*wire, *tls.Conn) {
-	config := trusting(r.options.TLS.Certificates...)
+func dialTLS(r *rt.Rig) (*rt.Wire, *tls.Conn) {
+	config := rt.Trusting(r.Options.TLS.Certificates...)
 	config.ServerName, config.NextProtos = "127.0.0.1", []string{"h2", "http/1.1"}
-	client := r.dial()
+	client := r.Dial()
 	secured := tls.Client(client.TCPConn, config)
-	equal(r.t, "the handshake", secured.Handshake(), nil)
-	client.reader = bufio.NewReader(secured)
+	rt.Equal(r.T, "the handshake", secured.Handshake(), nil)
+	client.Reader = bufio.NewReader(secured)
 	return client, secured
 }
 
 func TestASilentTLSClientIsLetGo(t *testing.T) {
-	r := newRig(t, 1, router.Options{TLS: showing(newCertificate("router"))})
-	shaken, _ := r.dialTLS()
-	clients := []*wire{r.dial(), r.dial().send("\x16\x03\x01"), shaken}
-	r.ask(chatPath, hello.body())
+	r := rt.New(t, 1, router.Options{TLS: rt.Showing(rt.NewCertificate("router"))})
+	shaken, _ := dialTLS(r)
+	clients := []*rt.Wire{r.Dial(), r.Dial().Send("\x16\x03\x01"), shaken}
+	r.Ask(rt.ChatPath, rt.Hello.Body())
 	// The router waits a minute, most of which passes while the serial tests run.
 	t.Parallel()
 	for _, client := range clients {
-		_ = client.SetDeadline(time.Now().Add(time.Minute + patience))
-		client.requireClosed()
+		_ = client.SetDeadline(time.Now().Add(time.Minute + rt.Patience))
+		client.RequireClosed()
 	}
 }
 
 func TestEverythingIsServedOverTLS(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 1, router.Options{TLS: showing(newCertificate("router"))})
-	eachMode(t, allRoutes, func(t *testing.T, route route, stream bool) {
-		equal(t, "the reply", r.ask(route.path, route.body("a", stream)).body, r.onlyCall().Sent())
+	rt.Meanwhile(t)
+	r := rt.New(t, 1, router.Options{TLS: rt.Showing(rt.NewCertificate("router"))})
+	rt.EachMode(t, rt.AllRoutes, func(t *testing.T, route rt.Route, stream bool) {
+		rt.Equal(t, "the reply", r.Ask(route.Path, route.Body("a", stream)).Body, r.OnlyCall().Sent())
 	})
-	r.script(func(call *workertest.Call) {
-		call.Say(prose(100 << 10))
+	r.Script(func(call *workertest.Call) {
+		call.Say(rt.Prose(100 << 10))
 		call.End()
 	})
 	for _, stream := range []bool{false, true} {
-		body := streamingRoutes[0].body(prose(100<<10), stream)
-		got, call := r.ask("/generate", body), r.onlyCall()
-		equal(t, "a large body and its reply", call.Body == body && got.body == call.Sent(), true)
+		body := rt.StreamingRoutes[0].Body(rt.Prose(100<<10), stream)
+		got, call := r.Ask("/generate", body), r.OnlyCall()
+		rt.Equal(t, "a large body and its reply", call.Body == body && got.Body == call.Sent(), true)
 	}
-	contains(t, "the reply to plain HTTP", r.open(chatPath, hello.body()).reply().is(t, http.StatusBadRequest).body, "https://")
+	rt.Contains(t, "the reply to plain HTTP", r.Open(rt.ChatPath, rt.Hello.Body()).Reply().Is(t, http.StatusBadRequest).Body, "https://")
 }
 
 func TestATLSConnectionOutlastsSlowStreamsAndItsEndIsNoticed(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 1, router.Options{TLS: showing(newCertificate("router"))})
+	rt.Meanwhile(t)
+	r := rt.New(t, 1, router.Options{TLS: rt.Showing(rt.NewCertificate("router"))})
 	for _, polite := range []bool{false, true} {
-		client, secured := r.dialTLS()
-		equal(t, "the protocol", secured.ConnectionState().NegotiatedProtocol, "http/1.1")
+		client, secured := dialTLS(r)
+		rt.Equal(t, "the protocol", secured.ConnectionState().NegotiatedProtocol, "http/1.1")
 		gate := make(workertest.Gate)
-		r.script(heldAtFirstToken(gate))
-		must(io.WriteString(secured, rawPost(chatPath, hello.streamed())))
-		streaming := client.stream().until(workertest.Opening)
+		r.Script(rt.HeldAtFirstToken(gate))
+		rt.Must(io.WriteString(secured, rt.RawPost(rt.ChatPath, rt.Hello.Streamed())))
+		streaming := client.Stream().Until(workertest.Opening)
 		// Long enough for the router to begin watching for a disconnect.
 		time.Sleep(50 * time.Millisecond)
 		gate.Open()
-		contains(t, "the stream", streaming.finish().is(t, http.StatusOK).body, "[DONE]")
+		rt.Contains(t, "the stream", streaming.Finish().Is(t, http.StatusOK).Body, "[DONE]")
 
-		r.script((*workertest.Call).Hang)
-		must(io.WriteString(secured, rawPost(chatPath, hello.body())))
-		eventually(t, "the next request has arrived", func() bool { return len(r.calls()) == 2 })
+		r.Script((*workertest.Call).Hang)
+		rt.Must(io.WriteString(secured, rt.RawPost(rt.ChatPath, rt.Hello.Body())))
+		rt.Eventually(t, "the next request has arrived", func() bool { return len(r.Calls()) == 2 })
 		if polite {
 			secured.Close()
 		} else {
 			client.Close()
 		}
-		r.awaitLoads(0)
-		r.forgetCalls()
+		awaitLoads(r, 0)
+		r.ForgetCalls()
 	}
-	r.requireBlameless()
+	r.RequireBlameless()
 }
 
 func TestANewCertificateServesNewConnectionsAndCutsNone(t *testing.T) {
-	meanwhile(t)
-	r, gate := newRig(t, 1, router.Options{TLS: showing(newCertificate("first"))}), make(workertest.Gate)
-	r.script(heldAtFirstToken(gate))
-	pending := r.start(chatPath, hello.streamed())
-	r.awaitOpen(1)
-	r.reload(func(options *router.Options) { options.TLS = showing(newCertificate("second")) })
-	_, secured := r.dialTLS()
-	equal(t, "the certificate", secured.ConnectionState().PeerCertificates[0].Subject.CommonName, "second")
+	rt.Meanwhile(t)
+	r, gate := rt.New(t, 1, router.Options{TLS: rt.Showing(rt.NewCertificate("first"))}), make(workertest.Gate)
+	r.Script(rt.HeldAtFirstToken(gate))
+	pending := r.Start(rt.ChatPath, rt.Hello.Streamed())
+	r.AwaitOpen(1)
+	r.Reload(func(options *router.Options) { options.TLS = rt.Showing(rt.NewCertificate("second")) })
+	_, secured := dialTLS(r)
+	rt.Equal(t, "the certificate", secured.ConnectionState().PeerCertificates[0].Subject.CommonName, "second")
 	gate.Open()
-	contains(t, "the stream", receive(t, pending).is(t, http.StatusOK).body, "[DONE]")
+	rt.Contains(t, "the stream", rt.Receive(t, pending).Is(t, http.StatusOK).Body, "[DONE]")
 }
 
 func TestTheRouterShowsWorkersItsCertificate(t *testing.T) {
 	t.Parallel()
-	certificate := newCertificate("router")
-	worker := newWorkers(t, 1, workertest.Options{TLS: true, ClientCAs: trusting(certificate).RootCAs})[0]
-	r := launch(t, router.Options{WorkerTLS: worker.ClientTLS(), Retry: noRetries}, worker)
-	eventually(t, "the reason is shown", func() bool { return strings.Contains(r.view(worker).Reason, "certificate") })
-	r.post(chatPath, hello.body()).isError(t, http.StatusServiceUnavailable, "no_available_workers")
+	certificate := rt.NewCertificate("router")
+	worker := rt.NewWorkers(t, 1, workertest.Options{TLS: true, ClientCAs: rt.Trusting(certificate).RootCAs})[0]
+	r := rt.Launch(t, router.Options{WorkerTLS: worker.ClientTLS(), Retry: rt.NoRetries}, worker)
+	rt.Eventually(t, "the reason is shown", func() bool { return strings.Contains(r.View(worker).Reason, "certificate") })
+	r.Post(rt.ChatPath, rt.Hello.Body()).IsError(t, http.StatusServiceUnavailable, "no_available_workers")
 
-	r.reload(func(options *router.Options) {
+	r.Reload(func(options *router.Options) {
 		options.WorkerTLS = worker.ClientTLS()
 		options.WorkerTLS.Certificates = []tls.Certificate{certificate}
 	})
-	r.awaitStatus(worker, "healthy")
-	got, call := r.ask(chatPath, streamingRoutes[1].body("a", true)), r.onlyCall()
-	equal(t, "the stream", got.body, call.Sent())
-	equal(t, "the certificate", call.Request.TLS.PeerCertificates[0].Subject.CommonName, "router")
-	equal(t, "the load that it reports", jsonAt(r.get("/get_loads").body, "workers", 0, "load"), "0")
+	r.AwaitStatus(worker, "healthy")
+	got, call := r.Ask(rt.ChatPath, rt.StreamingRoutes[1].Body("a", true)), r.OnlyCall()
+	rt.Equal(t, "the stream", got.Body, call.Sent())
+	rt.Equal(t, "the certificate", call.Request.TLS.PeerCertificates[0].Subject.CommonName, "router")
+	rt.Equal(t, "the load that it reports", rt.JSONAt(r.Get("/get_loads").Body, "workers", 0, "load"), "0")
 }

@@ -11,14 +11,16 @@ import (
 	"github.com/warmpath/warmpath/health"
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 const fatalText = "divide by zero"
 
 // killOnFatal has a call with fatalText kill its worker once doom returns. The other calls go to answer.
-func (r *rig) killOnFatal(doom, answer func(*workertest.Call)) (deaths *atomic.Int64) {
+func killOnFatal(r *rt.Rig, doom, answer func(*workertest.Call)) (deaths *atomic.Int64) {
 	deaths = new(atomic.Int64)
-	for _, worker := range r.workers {
+	for _, worker := range r.Workers {
 		var dead atomic.Bool
 		worker.Script(func(call *workertest.Call) {
 			if !strings.Contains(call.Body, fatalText) {
@@ -51,26 +53,26 @@ func TestAFatalRequestKillsTwoWorkersAtMostAndThoseBesideItAreServed(t *testing.
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()
 			// The policy would keep them all together.
-			r, gate := newRig(t, 6, inOrder(router.Options{})), make(workertest.Gate)
-			deaths := r.killOnFatal(func(*workertest.Call) { time.Sleep(test.delay) }, heldInPrefill(gate))
-			var innocent, fatal []<-chan reply
+			r, gate := rt.New(t, 6, rt.InOrder(router.Options{})), make(workertest.Gate)
+			deaths := killOnFatal(r, func(*workertest.Call) { time.Sleep(test.delay) }, rt.HeldInPrefill(gate))
+			var innocent, fatal []<-chan rt.Reply
 			for i := range test.innocents {
-				innocent = append(innocent, r.start(chatPath, newChat(prose(100, i)).body()))
+				innocent = append(innocent, r.Start(rt.ChatPath, rt.NewChat(rt.Prose(100, i)).Body()))
 			}
-			r.awaitOpen(test.innocents)
+			r.AwaitOpen(test.innocents)
 			for range test.copies {
-				fatal = append(fatal, r.start(chatPath, newChat(fatalText).body()))
+				fatal = append(fatal, r.Start(rt.ChatPath, rt.NewChat(fatalText).Body()))
 			}
 			for _, pending := range fatal {
-				receive(t, pending).isError(t, http.StatusUnprocessableEntity, "request_kills_workers")
+				rt.Receive(t, pending).IsError(t, http.StatusUnprocessableEntity, "request_kills_workers")
 			}
-			r.post(chatPath, newChat(fatalText).body()).isError(t, http.StatusUnprocessableEntity, "request_kills_workers")
+			r.Post(rt.ChatPath, rt.NewChat(fatalText).Body()).IsError(t, http.StatusUnprocessableEntity, "request_kills_workers")
 			gate.Open()
 			for _, pending := range innocent {
-				receive(t, pending).is(t, http.StatusOK)
+				rt.Receive(t, pending).Is(t, http.StatusOK)
 			}
-			equal(t, "workers killed", deaths.Load(), 2)
-			contains(t, "the log", r.log.String(), "a request has killed its workers")
+			rt.Equal(t, "workers killed", deaths.Load(), 2)
+			rt.Contains(t, "the log", r.Log.String(), "a request has killed its workers")
 		})
 	}
 }
@@ -81,114 +83,114 @@ func TestAFatalRequestIsKnownWhenOnlyItsClientRetries(t *testing.T) {
 		options router.Options
 		doom    func(*workertest.Call)
 	}{
-		"without retries":       {router.Options{Retry: noRetries}, func(*workertest.Call) {}},
+		"without retries":       {router.Options{Retry: rt.NoRetries}, func(*workertest.Call) {}},
 		"after its first token": {router.Options{}, func(call *workertest.Call) { call.Say("a"); time.Sleep(100 * time.Millisecond) }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, 5, test.options)
-			deaths := r.killOnFatal(test.doom, (*workertest.Call).Answer)
-			var last reply
+			r := rt.New(t, 5, test.options)
+			deaths := killOnFatal(r, test.doom, (*workertest.Call).Answer)
+			var last rt.Reply
 			for range 5 {
-				last = r.post("/generate", streamingRoutes[0].body(fatalText, true))
+				last = r.Post("/generate", rt.StreamingRoutes[0].Body(fatalText, true))
 			}
-			last.isError(t, http.StatusUnprocessableEntity, "request_kills_workers")
-			equal(t, "workers killed", deaths.Load(), 2)
+			last.IsError(t, http.StatusUnprocessableEntity, "request_kills_workers")
+			rt.Equal(t, "workers killed", deaths.Load(), 2)
 		})
 	}
 }
 
 func TestAFatalRequestIsKnownWhenItsRetryOverlapsIt(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, 6, inOrder(router.Options{}))
-	deaths := r.killOnFatal(func(call *workertest.Call) {
+	r := rt.New(t, 6, rt.InOrder(router.Options{}))
+	deaths := killOnFatal(r, func(call *workertest.Call) {
 		doom := make(workertest.Gate)
 		time.AfterFunc(2*time.Second, doom.Open)
 		call.Wait(doom)
 	}, (*workertest.Call).Answer)
-	first := r.open(chatPath, newChat(fatalText).body())
-	r.awaitCalls(2)
-	second := r.start(chatPath, newChat(fatalText).body())
-	r.awaitCalls(3)
+	first := r.Open(rt.ChatPath, rt.NewChat(fatalText).Body())
+	awaitCalls(r, 2)
+	second := r.Start(rt.ChatPath, rt.NewChat(fatalText).Body())
+	awaitCalls(r, 3)
 	first.Close()
-	receive(t, second).isError(t, http.StatusUnprocessableEntity, "request_kills_workers")
-	equal(t, "deaths", deaths.Load(), 2)
+	rt.Receive(t, second).IsError(t, http.StatusUnprocessableEntity, "request_kills_workers")
+	rt.Equal(t, "deaths", deaths.Load(), 2)
 }
 
 func TestARequestThatFreezesWorkersIsKnownThoughItsClientGivesUp(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, 5, router.Options{Probe: health.ProbeOptions{Interval: time.Hour, Timeout: 500 * time.Millisecond, FailureThreshold: 100}})
-	for _, worker := range r.workers {
+	r := rt.New(t, 5, router.Options{Probe: health.ProbeOptions{Interval: time.Hour, Timeout: 500 * time.Millisecond, FailureThreshold: 100}})
+	for _, worker := range r.Workers {
 		worker.Script(func(call *workertest.Call) {
 			worker.Freeze()
 			call.Hang()
 		})
 	}
 	for frozen := range 2 {
-		client := r.open(chatPath, hello.streamed())
-		r.awaitSilent(frozen + 1)
+		client := r.Open(rt.ChatPath, rt.Hello.Streamed())
+		awaitSilent(r, frozen+1)
 		time.Sleep(3 * time.Second) // for its peers to be heard
 		client.Close()
-		r.awaitLoads(0)
+		awaitLoads(r, 0)
 	}
-	eventually(t, "it is known", func() bool { return strings.Contains(r.log.String(), "a request has killed its workers") })
-	r.post(chatPath, hello.streamed()).isError(t, http.StatusUnprocessableEntity, "request_kills_workers")
-	equal(t, "calls on the workers", len(r.calls()), 2)
+	rt.Eventually(t, "it is known", func() bool { return strings.Contains(r.Log.String(), "a request has killed its workers") })
+	r.Post(rt.ChatPath, rt.Hello.Streamed()).IsError(t, http.StatusUnprocessableEntity, "request_kills_workers")
+	rt.Equal(t, "calls on the workers", len(r.Calls()), 2)
 }
 
 func TestARequestThatOnlyStallsWorkersIsServedOnceTheyGoOn(t *testing.T) {
 	t.Parallel()
-	r, thaws := newRig(t, 3, router.Options{Probe: rareProbes}), make(chan workertest.Gate, 3)
-	for _, worker := range r.workers {
+	r, thaws := rt.New(t, 3, router.Options{Probe: rareProbes}), make(chan workertest.Gate, 3)
+	for _, worker := range r.Workers {
 		worker.Script(func(call *workertest.Call) {
 			worker.Script(nil) // what it compiles now, it keeps
 			thaws <- worker.Freeze()
 			call.Hang()
 		})
 	}
-	r.post(chatPath, hello.body()).isError(t, http.StatusUnprocessableEntity, "request_kills_workers")
-	r.script(nil)
-	receive(t, thaws).Open()
-	eventually(t, "it is served", func() bool { return r.post(chatPath, hello.body()).status == http.StatusOK })
+	r.Post(rt.ChatPath, rt.Hello.Body()).IsError(t, http.StatusUnprocessableEntity, "request_kills_workers")
+	r.Script(nil)
+	rt.Receive(t, thaws).Open()
+	rt.Eventually(t, "it is served", func() bool { return r.Post(rt.ChatPath, rt.Hello.Body()).Status == http.StatusOK })
 }
 
 func TestWorkersThatWereDeadBehindTheirProxiesAreNotTheRequestsDoing(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, 4, inOrder(router.Options{}))
-	for _, worker := range r.workers[:3] {
+	r := rt.New(t, 4, rt.InOrder(router.Options{}))
+	for _, worker := range r.Workers[:3] {
 		worker.Script(replyWith(http.StatusBadGateway))
 		worker.Override(workertest.Status(http.StatusBadGateway), workertest.InfoRoutes...)
 	}
-	equal(t, "its worker", r.servedBy(r.ask(chatPath, hello.body())), r.workers[3])
+	rt.Equal(t, "its worker", r.ServedBy(r.Ask(rt.ChatPath, rt.Hello.Body())), r.Workers[3])
 }
 
 func TestWithOneWorkerLeftSuspectsDoNotWait(t *testing.T) {
 	t.Parallel()
 	const requests = 12
-	r, gate := newRig(t, 2, inOrder(router.Options{})), make(workertest.Gate)
-	r.script(heldInPrefill(gate))
-	var pending []<-chan reply
+	r, gate := rt.New(t, 2, rt.InOrder(router.Options{})), make(workertest.Gate)
+	r.Script(rt.HeldInPrefill(gate))
+	var pending []<-chan rt.Reply
 	for i := range requests {
-		pending = append(pending, r.start(chatPath, newChat(prose(50, i)).streamed()))
+		pending = append(pending, r.Start(rt.ChatPath, rt.NewChat(rt.Prose(50, i)).Streamed()))
 	}
-	r.awaitOpen(requests)
-	r.workers[0].Kill()
-	within(t, 8*time.Second, "all have moved", func() bool { return r.workers[1].Open() == requests })
+	r.AwaitOpen(requests)
+	r.Workers[0].Kill()
+	rt.Within(t, 8*time.Second, "all have moved", func() bool { return r.Workers[1].Open() == requests })
 	gate.Open()
 	for _, answer := range pending {
-		receive(t, answer).is(t, http.StatusOK)
+		rt.Receive(t, answer).Is(t, http.StatusOK)
 	}
 }
 
 func TestBrokenConnectionsToLivingWorkersAreNotDeaths(t *testing.T) {
-	r := newRig(t, 4, inOrder(router.Options{}))
-	for _, worker := range r.workers[:3] {
+	r := rt.New(t, 4, rt.InOrder(router.Options{}))
+	for _, worker := range r.Workers[:3] {
 		worker.Script((*workertest.Call).Drop)
 	}
-	equal(t, "its worker", r.servedBy(r.ask(chatPath, hello.body())), r.workers[3])
+	rt.Equal(t, "its worker", r.ServedBy(r.Ask(rt.ChatPath, rt.Hello.Body())), r.Workers[3])
 }
 
 func TestACallThatChangesStateIsDeliveredOnce(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	failures := map[string]func(*workertest.Call){"a reset": (*workertest.Call).Drop, "500": replyWith(500), "503": replyWith(503)}
 	for _, call := range []struct{ route, body string }{
 		{"POST /open_session", `{"capacity_of_str_len":1}`},
@@ -199,43 +201,43 @@ func TestACallThatChangesStateIsDeliveredOnce(t *testing.T) {
 		{"DELETE /v1/responses/resp_1", ""},
 	} {
 		for name, failure := range failures {
-			r := newRig(t, 2, router.Options{Retry: noBackoff})
-			r.script(failure)
+			r := rt.New(t, 2, router.Options{Retry: rt.NoBackoff})
+			r.Script(failure)
 			method, path, _ := strings.Cut(call.route, " ")
-			got := r.fetch(t.Context(), method, r.url+path, call.body)
-			equal(t, call.route+", "+name+": deliveries, and the advice to the client", fmt.Sprint(len(r.calls()), " ", got.header.Get("X-Should-Retry")), "1 false")
+			got := r.Fetch(t.Context(), method, r.URL+path, call.body)
+			rt.Equal(t, call.route+", "+name+": deliveries, and the advice to the client", fmt.Sprint(len(r.Calls()), " ", got.Header.Get("X-Should-Retry")), "1 false")
 		}
 	}
 }
 
 func TestACallThatChangesStateMovesOnFromAWorkerThatNeverHadIt(t *testing.T) {
-	r := newRig(t, 3, inOrder(router.Options{}))
-	r.workers[0].Kill()
-	r.workers[1].Script(queueFull)
-	equal(t, "its worker", r.servedBy(r.ask("/open_session", `{"capacity_of_str_len":1}`)), r.workers[2])
+	r := rt.New(t, 3, rt.InOrder(router.Options{}))
+	r.Workers[0].Kill()
+	r.Workers[1].Script(rt.QueueFull)
+	rt.Equal(t, "its worker", r.ServedBy(r.Ask("/open_session", `{"capacity_of_str_len":1}`)), r.Workers[2])
 }
 
 func TestASessionThatAnotherRouterOpenedIsFound(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	for _, stream := range []bool{false, true} {
-		r := newRig(t, 7, inOrder(router.Options{}))
-		r.script(func(call *workertest.Call) {
+		r := rt.New(t, 7, rt.InOrder(router.Options{}))
+		r.Script(func(call *workertest.Call) {
 			if call.Request.URL.Path == "/generate" {
 				call.Fail(http.StatusBadRequest, "Invalid request: session id s does not exist")
 				return
 			}
 			call.Answer()
 		})
-		r.workers[6].Script(nil)
+		r.Workers[6].Script(nil)
 		for _, want := range []string{"[1 1 1 1 1 1 1]", "[0 0 0 0 0 0 1]"} {
-			r.forgetCalls()
-			got := r.ask("/generate", fmt.Sprintf(`{"text":"a","stream":%t,"session_params":{"id":"s"}}`, stream))
-			equal(t, "the reply", got.body, lastAnswer(t, r.workers[6]))
-			equal(t, "calls on each worker", fmt.Sprint(r.shares()), want)
+			r.ForgetCalls()
+			got := r.Ask("/generate", fmt.Sprintf(`{"text":"a","stream":%t,"session_params":{"id":"s"}}`, stream))
+			rt.Equal(t, "the reply", got.Body, lastAnswer(t, r.Workers[6]))
+			rt.Equal(t, "calls on each worker", fmt.Sprint(r.Shares()), want)
 		}
-		r.forgetCalls()
-		r.ask("/close_session", `{"session_id":"unknown"}`)
-		equal(t, "workers told to close a session that is not known", fmt.Sprint(r.shares()), "[1 1 1 1 1 1 1]")
-		r.requireNoFaults()
+		r.ForgetCalls()
+		r.Ask("/close_session", `{"session_id":"unknown"}`)
+		rt.Equal(t, "workers told to close a session that is not known", fmt.Sprint(r.Shares()), "[1 1 1 1 1 1 1]")
+		r.RequireNoFaults()
 	}
 }

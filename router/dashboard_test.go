@@ -8,108 +8,110 @@ import (
 	"testing"
 
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 const overviewPath = "/warmpath/overview"
 
 func TestTheDashboardsFilesNeedNoKeyAndAreLockedDown(t *testing.T) {
-	meanwhile(t)
-	r := launch(t, router.Options{Keys: router.Keys{Admin: []string{adminKey}}})
+	rt.Meanwhile(t)
+	r := rt.Launch(t, router.Options{Keys: router.Keys{Admin: []string{rt.AdminKey}}})
 	types := map[string]string{"": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 	links := regexp.MustCompile(`(?m)(?:href=|src=|^import .* from )"([^"]+)"`)
 	seen := map[string]bool{"/warmpath/": true}
 	for left := []string{"/warmpath/"}; len(left) > 0; left = left[1:] {
-		got := r.get(left[0]).is(t, http.StatusOK)
-		contains(t, left[0], got.header.Get("Content-Type"), types[path.Ext(left[0])])
-		contains(t, left[0], got.header.Get("Content-Security-Policy"), "default-src 'none'")
-		contains(t, left[0], got.header.Get("Content-Security-Policy"), "frame-ancestors 'none'")
-		equal(t, left[0], got.header.Get("X-Content-Type-Options"), "nosniff")
-		for _, link := range links.FindAllStringSubmatch(got.body, -1) {
+		got := r.Get(left[0]).Is(t, http.StatusOK)
+		rt.Contains(t, left[0], got.Header.Get("Content-Type"), types[path.Ext(left[0])])
+		rt.Contains(t, left[0], got.Header.Get("Content-Security-Policy"), "default-src 'none'")
+		rt.Contains(t, left[0], got.Header.Get("Content-Security-Policy"), "frame-ancestors 'none'")
+		rt.Equal(t, left[0], got.Header.Get("X-Content-Type-Options"), "nosniff")
+		for _, link := range links.FindAllStringSubmatch(got.Body, -1) {
 			if next := path.Join(path.Dir(left[0]), link[1]); !seen[next] {
 				seen[next], left = true, append(left, next)
 			}
 		}
 	}
-	equal(t, "the imports were followed", seen["/warmpath/static/dom.js"], true)
+	rt.Equal(t, "the imports were followed", seen["/warmpath/static/dom.js"], true)
 	for _, missing := range []string{"absent.js", "..%2Fpage.go", "..%2Foverview", "."} {
-		r.get("/warmpath/static/"+missing).is(t, http.StatusNotFound)
+		r.Get("/warmpath/static/"+missing).Is(t, http.StatusNotFound)
 	}
-	moved := r.dial().send(rawHead("GET /warmpath HTTP/1.1")).reply().is(t, http.StatusFound)
-	equal(t, "the redirect, which is relative", moved.header.Get("Location"), "warmpath/")
+	moved := r.Dial().Send(rt.RawHead("GET /warmpath HTTP/1.1")).Reply().Is(t, http.StatusFound)
+	rt.Equal(t, "the redirect, which is relative", moved.Header.Get("Location"), "warmpath/")
 }
 
 func TestTheDashboardsDataIsForTheOperatorsOwnPage(t *testing.T) {
-	meanwhile(t)
-	r := launch(t, router.Options{Keys: router.Keys{API: apiKey, Admin: []string{adminKey}, Tenants: tenants}})
+	rt.Meanwhile(t)
+	r := rt.Launch(t, router.Options{Keys: router.Keys{API: rt.APIKey, Admin: []string{rt.AdminKey}, Tenants: tenants}})
 	for name, test := range map[string]struct {
 		headers []string
 		status  int
 	}{
 		"no key":                        {nil, http.StatusUnauthorized},
-		"the API key":                   {bearer(apiKey), http.StatusForbidden},
-		"a tenant's key":                {bearer(redKey), http.StatusForbidden},
-		"the admin key":                 {bearer(adminKey), http.StatusOK},
-		"behind a proxy":                {append(bearer(adminKey), "Sec-Fetch-Site", "same-origin", "Origin", ourPage), http.StatusOK},
-		"another site":                  {append(bearer(adminKey), "Sec-Fetch-Site", "same-site"), http.StatusForbidden},
-		"another site, over plain HTTP": {append(bearer(adminKey), "Origin", anotherPage), http.StatusForbidden},
+		"the API key":                   {rt.Bearer(rt.APIKey), http.StatusForbidden},
+		"a tenant's key":                {rt.Bearer(rt.RedKey), http.StatusForbidden},
+		"the admin key":                 {rt.Bearer(rt.AdminKey), http.StatusOK},
+		"behind a proxy":                {append(rt.Bearer(rt.AdminKey), "Sec-Fetch-Site", "same-origin", "Origin", ourPage), http.StatusOK},
+		"another site":                  {append(rt.Bearer(rt.AdminKey), "Sec-Fetch-Site", "same-site"), http.StatusForbidden},
+		"another site, over plain HTTP": {append(rt.Bearer(rt.AdminKey), "Origin", anotherPage), http.StatusForbidden},
 	} {
-		got := r.get(overviewPath, test.headers...)
-		equal(t, name, got.status, test.status)
-		equal(t, name, got.header.Get(allowOrigin), "")
-		equal(t, name, got.header.Get("Cache-Control")+" "+got.header.Get("Cross-Origin-Resource-Policy"), "no-store same-origin")
+		got := r.Get(overviewPath, test.headers...)
+		rt.Equal(t, name, got.Status, test.status)
+		rt.Equal(t, name, got.Header.Get(allowOrigin), "")
+		rt.Equal(t, name, got.Header.Get("Cache-Control")+" "+got.Header.Get("Cross-Origin-Resource-Policy"), "no-store same-origin")
 	}
-	r.get(overviewPath+"?window_secs=3600", bearer(adminKey)...).is(t, http.StatusOK)
-	contains(t, "a bad window", r.get(overviewPath+"?window_secs=7", bearer(adminKey)...).is(t, http.StatusBadRequest).body, "300, 900 or 3600")
+	r.Get(overviewPath+"?window_secs=3600", rt.Bearer(rt.AdminKey)...).Is(t, http.StatusOK)
+	rt.Contains(t, "a bad window", r.Get(overviewPath+"?window_secs=7", rt.Bearer(rt.AdminKey)...).Is(t, http.StatusBadRequest).Body, "300, 900 or 3600")
 }
 
 func TestAllOfTheDashboardsDataFollowsTheKeys(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	for name, test := range map[string]struct {
 		keys  router.Keys
 		opens string
 	}{
-		"an admin key":      {router.Keys{API: apiKey, Admin: []string{adminKey}, Tenants: tenants}, adminKey},
-		"no admin key":      {router.Keys{API: apiKey, Tenants: tenants}, apiKey},
+		"an admin key":      {router.Keys{API: rt.APIKey, Admin: []string{rt.AdminKey}, Tenants: tenants}, rt.AdminKey},
+		"no admin key":      {router.Keys{API: rt.APIKey, Tenants: tenants}, rt.APIKey},
 		"tenant keys alone": {router.Keys{Tenants: tenants}, "nothing"},
 	} {
-		r := launch(t, router.Options{Keys: test.keys})
-		r.get("/warmpath/").is(t, http.StatusOK)
+		r := rt.Launch(t, router.Options{Keys: test.keys})
+		r.Get("/warmpath/").Is(t, http.StatusOK)
 		for _, route := range []string{"overview", "diagnosis", "requests", "requests/unknown", "experiments", "experiments/unknown"} {
-			for _, key := range []string{"", adminKey, apiKey, redKey} {
-				status := r.get("/warmpath/"+route, bearer(key)...).status
+			for _, key := range []string{"", rt.AdminKey, rt.APIKey, rt.RedKey} {
+				status := r.Get("/warmpath/"+route, rt.Bearer(key)...).Status
 				refused := status == http.StatusUnauthorized || status == http.StatusForbidden
-				equal(t, fmt.Sprintf("with %s, %s refuses %q", name, route, key), refused, key != test.opens)
+				rt.Equal(t, fmt.Sprintf("with %s, %s refuses %q", name, route, key), refused, key != test.opens)
 			}
 		}
 	}
 }
 
 func TestTheOverviewCountsWhatWasServed(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 1, router.Options{})
-	equal(t, "the hit rate before any request", jsonAt(r.get(overviewPath).body, "total", "hit_rate"), `{"predicted":null,"reported":null}`)
-	r.ask(chatPath, hello.streamed())
-	r.ask(chatPath, hello.body())
+	rt.Meanwhile(t)
+	r := rt.New(t, 1, router.Options{})
+	rt.Equal(t, "the hit rate before any request", rt.JSONAt(r.Get(overviewPath).Body, "total", "hit_rate"), `{"predicted":null,"reported":null}`)
+	r.Ask(rt.ChatPath, rt.Hello.Streamed())
+	r.Ask(rt.ChatPath, rt.Hello.Body())
 	var overview string
-	eventually(t, "both requests are counted", func() bool {
-		overview = r.get(overviewPath).body
-		return jsonAt(overview, "total", "requests") == "2"
+	rt.Eventually(t, "both requests are counted", func() bool {
+		overview = r.Get(overviewPath).Body
+		return rt.JSONAt(overview, "total", "requests") == "2"
 	})
-	equal(t, "failures", jsonAt(overview, "total", "failed"), "0")
-	contains(t, "the time to the first token", jsonAt(overview, "total", "ttft_secs"), "p95")
-	equal(t, "the worker", jsonAt(overview, "workers", 0, "url"), fmt.Sprintf("%q", r.workers[0].URL))
-	equal(t, "its status", jsonAt(overview, "workers", 0, "status"), `"healthy"`)
+	rt.Equal(t, "failures", rt.JSONAt(overview, "total", "failed"), "0")
+	rt.Contains(t, "the time to the first token", rt.JSONAt(overview, "total", "ttft_secs"), "p95")
+	rt.Equal(t, "the worker", rt.JSONAt(overview, "workers", 0, "url"), fmt.Sprintf("%q", r.Workers[0].URL))
+	rt.Equal(t, "its status", rt.JSONAt(overview, "workers", 0, "status"), `"healthy"`)
 }
 
 func TestTheDataRoutesGiveErrorsInOneForm(t *testing.T) {
-	meanwhile(t)
-	r := launch(t, router.Options{})
+	rt.Meanwhile(t)
+	r := rt.Launch(t, router.Options{})
 	for route, code := range map[string]string{
 		"overview?window_secs=7": "bad_request", "requests/unknown": "request_not_found", "experiments/unknown": "not_found",
 	} {
-		got := r.get("/warmpath/" + route)
-		equal(t, route, got.header.Get("X-Smg-Error-Code"), code)
-		contains(t, route, got.body, `"code":"`+code+`"`)
-		contains(t, route, got.body, `"param":null`)
+		got := r.Get("/warmpath/" + route)
+		rt.Equal(t, route, got.Header.Get("X-Smg-Error-Code"), code)
+		rt.Contains(t, route, got.Body, `"code":"`+code+`"`)
+		rt.Contains(t, route, got.Body, `"param":null`)
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 // diagnosedText is the same for the same seed. The test model has a token for each byte.
@@ -23,52 +25,52 @@ func diagnosedText(seed, tokens int) string {
 	return string(text)
 }
 
-func (r *rig) askDiagnosed(system, question string, headers ...string) reply {
-	r.t.Helper()
-	return r.ask("/v1/chat/completions", fmt.Sprintf(`{"messages":[{"role":"system","content":%q},{"role":"user","content":%q}]}`, system, question), headers...)
+func askDiagnosed(r *rt.Rig, system, question string, headers ...string) rt.Reply {
+	r.T.Helper()
+	return r.Ask("/v1/chat/completions", fmt.Sprintf(`{"messages":[{"role":"system","content":%q},{"role":"user","content":%q}]}`, system, question), headers...)
 }
 
-func readDiagnosed[T any](r *rig, path string) (value T) {
-	r.t.Helper()
-	if err := json.Unmarshal([]byte(r.get(path).is(r.t, http.StatusOK).body), &value); err != nil {
-		r.t.Fatal(err)
+func readDiagnosed[T any](r *rt.Rig, path string) (value T) {
+	r.T.Helper()
+	if err := json.Unmarshal([]byte(r.Get(path).Is(r.T, http.StatusOK).Body), &value); err != nil {
+		r.T.Fatal(err)
 	}
 	return value
 }
 
 func TestDiagnosisNamesEachPlantedCause(t *testing.T) {
 	// Five documents go round, so that no policy that takes turns sends one to the same worker again.
-	documents := func(r *rig, rounds int) {
+	documents := func(r *rt.Rig, rounds int) {
 		for i := range 5 * rounds {
-			r.askDiagnosed(diagnosedText(i%5, 1500), fmt.Sprint("question ", i))
+			askDiagnosed(r, diagnosedText(i%5, 1500), fmt.Sprint("question ", i))
 		}
 	}
 	tests := []struct {
 		name, policy string
 		workers      int
 		options      workertest.Options
-		traffic      func(*rig)
+		traffic      func(*rt.Rig)
 		want         diagnosis.Cause
 	}{
-		{name: "clean", workers: 3, traffic: func(r *rig) { documents(r, 4) }},
-		{name: "a small cache", workers: 1, options: workertest.Options{CapacityTokens: 3500}, traffic: func(r *rig) { documents(r, 3) }, want: diagnosis.Evicted},
-		{name: "round robin", workers: 3, policy: "round_robin", traffic: func(r *rig) { documents(r, 4) }, want: diagnosis.RoutedAway},
-		{name: "a flush behind the router's back", workers: 1, want: diagnosis.StaleIndex, traffic: func(r *rig) {
+		{name: "clean", workers: 3, traffic: func(r *rt.Rig) { documents(r, 4) }},
+		{name: "a small cache", workers: 1, options: workertest.Options{CapacityTokens: 3500}, traffic: func(r *rt.Rig) { documents(r, 3) }, want: diagnosis.Evicted},
+		{name: "round robin", workers: 3, policy: "round_robin", traffic: func(r *rt.Rig) { documents(r, 4) }, want: diagnosis.RoutedAway},
+		{name: "a flush behind the router's back", workers: 1, want: diagnosis.StaleIndex, traffic: func(r *rt.Rig) {
 			documents(r, 2)
-			r.fetch(r.t.Context(), http.MethodPost, r.workers[0].URL+"/flush_cache", "").is(r.t, http.StatusOK)
+			r.Fetch(r.T.Context(), http.MethodPost, r.Workers[0].URL+"/flush_cache", "").Is(r.T, http.StatusOK)
 			documents(r, 1)
 		}},
 	}
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
-			r := serve(t, router.Options{Policy: tt.policy}, newWorkers(t, tt.workers, tt.options)...)
+			r := rt.Serve(t, router.Options{Policy: tt.policy}, rt.NewWorkers(t, tt.workers, tt.options)...)
 			tt.traffic(r)
 			d := readDiagnosed[diagnosis.Diagnosis](r, "/warmpath/diagnosis")
 			if (len(d.Findings) == 0) != (tt.want == "") || tt.want != "" && d.Findings[0].Cause != tt.want {
 				t.Errorf("got %+v from %+v, want %q", d.Findings, d.Causes, tt.want)
 			}
 			var uncached, explained int64
-			for _, call := range r.calls() {
+			for _, call := range r.Calls() {
 				uncached += int64(call.Usage().PromptTokens - call.Usage().CachedTokens)
 			}
 			for _, cause := range d.Causes.List() {
@@ -85,12 +87,12 @@ func TestDiagnosisPlacesATimestamp(t *testing.T) {
 	const client = `<b>billing</b> "app"`
 	for name, options := range map[string]workertest.Options{"tokens": {}, "bytes": {Tokenizer: t.TempDir()}} {
 		t.Run(name, func(t *testing.T) {
-			r := serve(t, router.Options{DebugHeaders: true}, newWorkers(t, 2, options)...)
-			var last reply
+			r := rt.Serve(t, router.Options{DebugHeaders: true}, rt.NewWorkers(t, 2, options)...)
+			var last rt.Reply
 			for i := range 10 {
-				r.askDiagnosed(diagnosedText(1, 3000), diagnosedText(100+i, 300), "User-Agent", "tidy")
+				askDiagnosed(r, diagnosedText(1, 3000), diagnosedText(100+i, 300), "User-Agent", "tidy")
 				now := time.Unix(int64(i), 0).UTC().Format(time.RFC3339)
-				last = r.askDiagnosed(diagnosedText(2, 600)+now+diagnosedText(3, 3000), diagnosedText(200+i, 300), "X-Client-Id", client)
+				last = askDiagnosed(r, diagnosedText(2, 600)+now+diagnosedText(3, 3000), diagnosedText(200+i, 300), "X-Client-Id", client)
 			}
 			// Without a tokenizer a block is 256 of this model's tokens.
 			slack := map[string]int{"tokens": 64, "bytes": 160}[name]
@@ -104,44 +106,44 @@ func TestDiagnosisPlacesATimestamp(t *testing.T) {
 				t.Errorf("got %+v at token %d", f, *f.PositionTokens)
 			}
 
-			e := readDiagnosed[diagnosis.Explanation](r, "/warmpath/requests/"+last.header.Get("X-Request-Id"))
-			if e.Cause != diagnosis.VolatilePrefix || e.Worker != r.servedBy(last).URL || len(e.Candidates) != 2 ||
+			e := readDiagnosed[diagnosis.Explanation](r, "/warmpath/requests/"+last.Header.Get("X-Request-Id"))
+			if e.Cause != diagnosis.VolatilePrefix || e.Worker != r.ServedBy(last).URL || len(e.Candidates) != 2 ||
 				!e.Candidates[0].Chosen || e.Candidates[0].CostSecs == nil || e.Candidates[0].Worker != e.Worker {
 				t.Errorf("got %+v", e)
 			}
-			lacks(t, "the diagnosis", r.get("/warmpath/diagnosis").body+r.get("/warmpath/requests").body, "<b>")
+			rt.Lacks(t, "the diagnosis", r.Get("/warmpath/diagnosis").Body+r.Get("/warmpath/requests").Body, "<b>")
 		})
 	}
 }
 
 func TestDiagnosisNamesASlowWorker(t *testing.T) {
-	r := newRig(t, 2, router.Options{Policy: "round_robin"})
+	r := rt.New(t, 2, router.Options{Policy: "round_robin"})
 	// The slow worker takes far longer than any request has, however busy the machine is.
 	began := time.Now()
-	r.askDiagnosed("be brief", "warm up")
+	askDiagnosed(r, "be brief", "warm up")
 	delay := 50*time.Millisecond + 3*time.Since(began)
-	r.workers[1].Script(func(c *workertest.Call) {
+	r.Workers[1].Script(func(c *workertest.Call) {
 		time.Sleep(delay)
 		c.Answer()
 	})
 	var b diagnosis.Bottleneck
 	for i := 0; b.Kind != diagnosis.SlowWorker && i < 200; i++ {
-		r.askDiagnosed("be brief", diagnosedText(i, 100))
+		askDiagnosed(r, "be brief", diagnosedText(i, 100))
 		b = readDiagnosed[diagnosis.Diagnosis](r, "/warmpath/diagnosis").Bottleneck
 	}
-	if b.Kind != diagnosis.SlowWorker || b.Worker != r.workers[1].URL {
+	if b.Kind != diagnosis.SlowWorker || b.Worker != r.Workers[1].URL {
 		t.Errorf("got %+v", b)
 	}
 }
 
 func TestRecentRequestsAreExplained(t *testing.T) {
-	r := newRig(t, 1, router.Options{})
-	empty := r.get("/warmpath/diagnosis").is(t, http.StatusOK).body
-	contains(t, "the diagnosis", empty, `"findings":[]`)
-	contains(t, "the diagnosis", empty, `"kind":"unknown"`)
+	r := rt.New(t, 1, router.Options{})
+	empty := r.Get("/warmpath/diagnosis").Is(t, http.StatusOK).Body
+	rt.Contains(t, "the diagnosis", empty, `"findings":[]`)
+	rt.Contains(t, "the diagnosis", empty, `"kind":"unknown"`)
 	const id = "a/b c?%.."
-	r.askDiagnosed("a secret", "hello", "X-Request-Id", id, "User-Agent", "agent/1")
-	r.askDiagnosed("a secret", "hello", "X-Request-Id", "second")
+	askDiagnosed(r, "a secret", "hello", "X-Request-Id", id, "User-Agent", "agent/1")
+	askDiagnosed(r, "a secret", "hello", "X-Request-Id", "second")
 
 	if e := readDiagnosed[diagnosis.Explanation](r, "/warmpath/requests/"+url.PathEscape(id)); e.ID != id || e.Client != "agent/1" || e.Cause != diagnosis.FirstSeen {
 		t.Errorf("got %+v", e)
@@ -149,15 +151,15 @@ func TestRecentRequestsAreExplained(t *testing.T) {
 	if list := readDiagnosed[diagnosis.Requests](r, "/warmpath/requests?limit=1").Requests; len(list) != 1 || list[0].ID != "second" {
 		t.Errorf("got %+v", list)
 	}
-	lacks(t, "the requests", r.get("/warmpath/requests").body, "secret")
-	contains(t, "the message", r.get("/warmpath/requests/third").isError(t, http.StatusNotFound, "request_not_found"), "x-request-id")
-	r.get("/warmpath/requests?limit=0").is(t, http.StatusBadRequest)
+	rt.Lacks(t, "the requests", r.Get("/warmpath/requests").Body, "secret")
+	rt.Contains(t, "the message", r.Get("/warmpath/requests/third").IsError(t, http.StatusNotFound, "request_not_found"), "x-request-id")
+	r.Get("/warmpath/requests?limit=0").Is(t, http.StatusBadRequest)
 }
 
 func TestDiagnosisSaysThatItIsOff(t *testing.T) {
-	r := newRig(t, 1, router.Options{DisableDiagnosis: true})
-	r.askDiagnosed("be brief", "hello")
+	r := rt.New(t, 1, router.Options{DisableDiagnosis: true})
+	askDiagnosed(r, "be brief", "hello")
 	for _, path := range []string{"/warmpath/diagnosis", "/warmpath/requests", "/warmpath/requests/id"} {
-		contains(t, "the message", r.get(path).isError(t, http.StatusNotFound, "diagnosis_disabled"), "--disable-diagnosis")
+		rt.Contains(t, "the message", r.Get(path).IsError(t, http.StatusNotFound, "diagnosis_disabled"), "--disable-diagnosis")
 	}
 }

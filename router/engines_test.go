@@ -9,140 +9,142 @@ import (
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 func TestAFlushClearsTheIndexOfTheWorkersThatFlushed(t *testing.T) {
-	meanwhile(t)
-	r, gate := newRig(t, 2, rotating), make(workertest.Gate)
-	body := newChat(prose(1000)).body()
+	rt.Meanwhile(t)
+	r, gate := rt.New(t, 2, rt.Rotating), make(workertest.Gate)
+	body := rt.NewChat(rt.Prose(1000)).Body()
 	hits := func() string {
-		r.forgetCalls()
+		r.ForgetCalls()
 		var predicted, reported [2]bool
-		for range r.workers {
-			got := r.ask(chatPath, body)
-			at := map[*workertest.Worker]int{r.workers[1]: 1}[r.servedBy(got)]
-			predicted[at], reported[at] = got.matchedTokens() > 900, r.onlyCall().Usage().CachedTokens > 900
+		for range r.Workers {
+			got := r.Ask(rt.ChatPath, body)
+			at := map[*workertest.Worker]int{r.Workers[1]: 1}[r.ServedBy(got)]
+			predicted[at], reported[at] = got.MatchedTokens() > 900, r.OnlyCall().Usage().CachedTokens > 900
 		}
-		equal(t, "the predicted hits", predicted, reported)
+		rt.Equal(t, "the predicted hits", predicted, reported)
 		return fmt.Sprint(reported)
 	}
 	hits()
-	r.script(heldAtFirstToken(gate))
-	busy := r.open(chatPath, hello.streamed()).stream()
-	r.script(nil)
-	equal(t, "the busy worker", r.servedBy(busy.got), r.workers[0])
+	r.Script(rt.HeldAtFirstToken(gate))
+	busy := r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
+	r.Script(nil)
+	rt.Equal(t, "the busy worker", r.ServedBy(busy.Got), r.Workers[0])
 
-	partial := r.post("/flush_cache", "").is(t, http.StatusPartialContent).body
-	equal(t, "successful", jsonAt(partial, "successful"), `["`+r.workers[1].URL+`"]`)
-	equal(t, "failed", jsonAt(partial, "failed", 0, "worker"), strconv.Quote(r.workers[0].URL))
-	equal(t, "hits after a partial flush", hits(), "[true false]")
+	partial := r.Post("/flush_cache", "").Is(t, http.StatusPartialContent).Body
+	rt.Equal(t, "successful", rt.JSONAt(partial, "successful"), `["`+r.Workers[1].URL+`"]`)
+	rt.Equal(t, "failed", rt.JSONAt(partial, "failed", 0, "worker"), strconv.Quote(r.Workers[0].URL))
+	rt.Equal(t, "hits after a partial flush", hits(), "[true false]")
 
 	gate.Open()
-	busy.finish().is(t, http.StatusOK)
-	r.awaitOpen(0)
-	equal(t, "workers_flushed", jsonAt(r.ask("/flush_cache?timeout=1.5", "").body, "workers_flushed"), "2")
-	equal(t, "hits after a whole flush", hits(), "[false false]")
-	contains(t, "a bad timeout", r.post("/flush_cache?timeout=NaN", "").is(t, http.StatusBadRequest).body, "seconds")
+	busy.Finish().Is(t, http.StatusOK)
+	r.AwaitOpen(0)
+	rt.Equal(t, "workers_flushed", rt.JSONAt(r.Ask("/flush_cache?timeout=1.5", "").Body, "workers_flushed"), "2")
+	rt.Equal(t, "hits after a whole flush", hits(), "[false false]")
+	rt.Contains(t, "a bad timeout", r.Post("/flush_cache?timeout=NaN", "").Is(t, http.StatusBadRequest).Body, "seconds")
 }
 
 func TestABadLoadReportNeitherFavoursNorStarvesItsWorker(t *testing.T) {
 	for name, report := range map[string]http.HandlerFunc{"malformed": workertest.Text(`{"loads":[{"num_total_tokens":"`), "missing": http.NotFound} {
 		for _, policy := range []string{"cache_aware", "power_of_two", "least_load"} {
 			t.Run(name+" under "+policy, func(t *testing.T) {
-				workers := newWorkers(t, 2, workertest.Options{})
+				workers := rt.NewWorkers(t, 2, workertest.Options{})
 				bad, good := workers[0], workers[1]
 				bad.Override(report, "/v1/loads")
 				good.Override(workertest.Text(`{"loads":[{"dp_rank":0,"num_total_tokens":5000}]}`), "/v1/loads")
-				r := serve(t, router.Options{Policy: policy}, workers...)
-				equal(t, "/get_loads", r.get("/get_loads").body, fmt.Sprintf(`{"workers":[{"load":-1,"worker":%q},{"load":5000,"worker":%q}]}`, bad.URL, good.URL))
-				equal(t, "the gauge", fmt.Sprint(r.metric("worker_load_unreadable", bad.URL), r.metric("worker_load_unreadable", good.URL)), "1 0")
+				r := rt.Serve(t, router.Options{Policy: policy}, workers...)
+				rt.Equal(t, "/get_loads", r.Get("/get_loads").Body, fmt.Sprintf(`{"workers":[{"load":-1,"worker":%q},{"load":5000,"worker":%q}]}`, bad.URL, good.URL))
+				rt.Equal(t, "the gauge", fmt.Sprint(r.Metric("worker_load_unreadable", bad.URL), r.Metric("worker_load_unreadable", good.URL)), "1 0")
 
 				var bodies []string
 				for i := range 20 {
-					bodies = append(bodies, newChat(prose(200, i)).streamed())
+					bodies = append(bodies, rt.NewChat(rt.Prose(200, i)).Streamed())
 				}
-				r.burst(bodies)
-				if shares := r.shares(); min(shares[0], shares[1]) < 8 {
+				burst(r, bodies)
+				if shares := r.Shares(); min(shares[0], shares[1]) < 8 {
 					t.Errorf("the workers served %v", shares)
 				}
-				r.requireBlameless()
+				r.RequireBlameless()
 				bad.Override(nil, "/v1/loads")
-				r.reread()
-				eventually(t, "the gauge has cleared", func() bool { return r.metric("worker_load_unreadable") == 0 })
+				r.Reread()
+				rt.Eventually(t, "the gauge has cleared", func() bool { return r.Metric("worker_load_unreadable") == 0 })
 			})
 		}
 	}
 }
 
 func TestAnOlderWorkersLoadIsRead(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 1, router.Options{})
-	r.workers[0].Override(http.NotFound, "/v1/loads")
-	r.workers[0].Override(workertest.Text(`[{"dp_rank":0,"num_tokens":30},{"dp_rank":1,"num_tokens":12}]`), "/get_load")
-	equal(t, "the load", jsonAt(r.get("/get_loads").body, "workers", 0, "load"), "42")
+	rt.Meanwhile(t)
+	r := rt.New(t, 1, router.Options{})
+	r.Workers[0].Override(http.NotFound, "/v1/loads")
+	r.Workers[0].Override(workertest.Text(`[{"dp_rank":0,"num_tokens":30},{"dp_rank":1,"num_tokens":12}]`), "/get_load")
+	rt.Equal(t, "the load", rt.JSONAt(r.Get("/get_loads").Body, "workers", 0, "load"), "42")
 }
 
 func TestEngineMetricsComeFromTheWorkersThatHaveThem(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 2, router.Options{})
-	r.workers[0].Override(http.NotFound, "/metrics")
-	page := r.get("/engine_metrics").is(t, http.StatusOK).body
-	contains(t, "the page", page, `worker_addr="`+r.workers[1].URL+`"`)
-	lacks(t, "the page", page, r.workers[0].URL)
-	r.workers[1].Kill()
-	contains(t, "the error", r.get("/engine_metrics").is(t, http.StatusInternalServerError).body, "--enable-metrics")
+	rt.Meanwhile(t)
+	r := rt.New(t, 2, router.Options{})
+	r.Workers[0].Override(http.NotFound, "/metrics")
+	page := r.Get("/engine_metrics").Is(t, http.StatusOK).Body
+	rt.Contains(t, "the page", page, `worker_addr="`+r.Workers[1].URL+`"`)
+	rt.Lacks(t, "the page", page, r.Workers[0].URL)
+	r.Workers[1].Kill()
+	rt.Contains(t, "the error", r.Get("/engine_metrics").Is(t, http.StatusInternalServerError).Body, "--enable-metrics")
 }
 
 func TestTheRoutersOwnCallsCarryTheKey(t *testing.T) {
 	const key = "shared-key"
-	worker := newWorkers(t, 1, workertest.Options{Key: key, CapacityTokens: 12_345})[0]
-	r := serve(t, router.Options{Keys: router.Keys{API: key, Admin: []string{"admin-key"}}}, worker)
-	equal(t, "its capacity", r.view(worker).CapacityTokens, 12_345)
-	equal(t, "its load", jsonAt(r.operate(http.MethodGet, "/get_loads", "").body, "workers", 0, "load"), "0")
-	r.operate(http.MethodGet, "/engine_metrics", "").is(t, http.StatusOK)
-	r.operate(http.MethodPost, "/flush_cache", "").is(t, http.StatusOK)
-	r.operate(http.MethodPost, "/abort_request", `{"abort_all":true}`).is(t, http.StatusOK)
+	worker := rt.NewWorkers(t, 1, workertest.Options{Key: key, CapacityTokens: 12_345})[0]
+	r := rt.Serve(t, router.Options{Keys: router.Keys{API: key, Admin: []string{"admin-key"}}}, worker)
+	rt.Equal(t, "its capacity", r.View(worker).CapacityTokens, 12_345)
+	rt.Equal(t, "its load", rt.JSONAt(r.Operate(http.MethodGet, "/get_loads", "").Body, "workers", 0, "load"), "0")
+	r.Operate(http.MethodGet, "/engine_metrics", "").Is(t, http.StatusOK)
+	r.Operate(http.MethodPost, "/flush_cache", "").Is(t, http.StatusOK)
+	r.Operate(http.MethodPost, "/abort_request", `{"abort_all":true}`).Is(t, http.StatusOK)
 	for _, path := range []string{"/health", "/server_info", "/model_info", "/v1/models", "/v1/loads", "/metrics", "/flush_cache", "/abort_request"} {
-		equal(t, path+" was asked", worker.Asked(path) > 0, true)
+		rt.Equal(t, path+" was asked", worker.Asked(path) > 0, true)
 	}
-	equal(t, "keys on the worker", fmt.Sprint(worker.Keys()), "[Bearer shared-key]")
+	rt.Equal(t, "keys on the worker", fmt.Sprint(worker.Keys()), "[Bearer shared-key]")
 }
 
 func TestAWrongKeyIsNamedAndCanBePutRight(t *testing.T) {
 	t.Parallel()
-	good, worker := newWorkers(t, 1, workertest.Options{})[0], newWorkers(t, 1, workertest.Options{Key: "first-hunter2"})[0]
-	r := launch(t, router.Options{Policy: "round_robin", Keys: router.Keys{API: "router-hunter2"}}, good, worker)
-	r.awaitStatus(good, "healthy")
+	good, worker := rt.NewWorkers(t, 1, workertest.Options{})[0], rt.NewWorkers(t, 1, workertest.Options{Key: "first-hunter2"})[0]
+	r := rt.Launch(t, router.Options{Policy: "round_robin", Keys: router.Keys{API: "router-hunter2"}}, good, worker)
+	r.AwaitStatus(good, "healthy")
 	requireRefusal := func(status string) {
 		t.Helper()
-		eventually(t, "the key is named", func() bool { return strings.Contains(r.view(worker).Reason, "refuses the router's API key") })
-		equal(t, "its status", r.view(worker).Status, status)
+		rt.Eventually(t, "the key is named", func() bool { return strings.Contains(r.View(worker).Reason, "refuses the router's API key") })
+		rt.Equal(t, "its status", r.View(worker).Status, status)
 		for range 2 {
-			r.ask(chatPath, hello.body(), bearer("router-hunter2")...)
+			r.Ask(rt.ChatPath, rt.Hello.Body(), rt.Bearer("router-hunter2")...)
 		}
 	}
 	putRight := func(key string) {
-		r.operate(http.MethodPut, "/workers/"+r.view(worker).ID, `{"api_key":"`+key+`"}`).is(t, http.StatusAccepted)
-		r.awaitStatus(worker, "healthy")
+		r.Operate(http.MethodPut, "/workers/"+r.View(worker).ID, `{"api_key":"`+key+`"}`).Is(t, http.StatusAccepted)
+		r.AwaitStatus(worker, "healthy")
 	}
 	requireRefusal("pending")
 	putRight("first-hunter2")
 
 	worker.Change(func(options *workertest.Options) { options.Key = "second-hunter2" })
-	r.reread()
+	r.Reread()
 	requireRefusal("unhealthy")
 	putRight("second-hunter2")
-	lacks(t, "the log and GET /workers", r.log.String()+r.operate(http.MethodGet, "/workers", "").body, "hunter2")
+	rt.Lacks(t, "the log and GET /workers", r.Log.String()+r.Operate(http.MethodGet, "/workers", "").Body, "hunter2")
 }
 
 func TestAClientsKeyOpensTheInfoOfWorkersThatTheRouterHasNoKeyFor(t *testing.T) {
-	meanwhile(t)
-	worker := newWorkers(t, 1, workertest.Options{Key: "worker-hunter2", Info: map[string]any{"api_key": "worker-hunter2"}})[0]
-	r := serve(t, router.Options{}, worker)
-	r.get("/model_info").isError(t, http.StatusServiceUnavailable, "no_available_workers")
-	r.get("/model_info", bearer("wrong")...).isError(t, http.StatusServiceUnavailable, "no_available_workers")
-	contains(t, "the model's info", r.get("/model_info", bearer("worker-hunter2")...).is(t, http.StatusOK).body, workertest.Model)
-	info := r.get("/server_info", bearer("worker-hunter2")...).body
-	contains(t, "the server's info", info, "redacted")
-	lacks(t, "the server's info", info, "hunter2")
+	rt.Meanwhile(t)
+	worker := rt.NewWorkers(t, 1, workertest.Options{Key: "worker-hunter2", Info: map[string]any{"api_key": "worker-hunter2"}})[0]
+	r := rt.Serve(t, router.Options{}, worker)
+	r.Get("/model_info").IsError(t, http.StatusServiceUnavailable, "no_available_workers")
+	r.Get("/model_info", rt.Bearer("wrong")...).IsError(t, http.StatusServiceUnavailable, "no_available_workers")
+	rt.Contains(t, "the model's info", r.Get("/model_info", rt.Bearer("worker-hunter2")...).Is(t, http.StatusOK).Body, workertest.Model)
+	info := r.Get("/server_info", rt.Bearer("worker-hunter2")...).Body
+	rt.Contains(t, "the server's info", info, "redacted")
+	rt.Lacks(t, "the server's info", info, "hunter2")
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/warmpath/warmpath/internal/cachefeed/zmq/zmqtest"
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 // An eventWorker is a worker whose cache events the test publishes, through the real libzmq.
@@ -38,7 +40,7 @@ func newEventWorker(t *testing.T, tokenizer string, options eventOptions) *event
 	w := &eventWorker{publisher: zmqtest.Start(t, options.Options), eventOptions: options, held: map[int64]bool{}}
 	info := announcing(w.publisher.Port(), w.publisher.ReplayPort(), 1)
 	info["version"] = cmp.Or(options.version, "1.0.1")
-	w.Worker = newWorkers(t, 1, workertest.Options{Tokenizer: tokenizer, Info: info})[0]
+	w.Worker = rt.NewWorkers(t, 1, workertest.Options{Tokenizer: tokenizer, Info: info})[0]
 	return w
 }
 
@@ -95,83 +97,83 @@ func (w *eventWorker) batch(events []cachefeed.Event) []byte {
 }
 
 // serveEvents returns a router that follows the events of all its workers.
-func serveEvents(t *testing.T, workers ...*eventWorker) *rig {
+func serveEvents(t *testing.T, workers ...*eventWorker) *rt.Rig {
 	t.Helper()
 	var plain []*workertest.Worker
 	for _, w := range workers {
 		plain = append(plain, w.Worker)
 	}
-	r := serve(t, router.Options{DebugHeaders: true}, plain...)
+	r := rt.Serve(t, router.Options{DebugHeaders: true}, plain...)
 	for _, w := range workers {
 		w.publisher.AwaitSubscriber()
-		r.awaitIndex(w.Worker, "events", "")
+		awaitIndex(r, w.Worker, "events", "")
 	}
 	return r
 }
 
-func (r *rig) awaitIndex(worker *workertest.Worker, source, reason string) {
-	r.t.Helper()
-	eventually(r.t, fmt.Sprintf("the index is from %s, for a reason with %q", source, reason), func() bool {
-		index := r.view(worker).Index
+func awaitIndex(r *rt.Rig, worker *workertest.Worker, source, reason string) {
+	r.T.Helper()
+	rt.Eventually(r.T, fmt.Sprintf("the index is from %s, for a reason with %q", source, reason), func() bool {
+		index := r.View(worker).Index
 		return index.Source == source && strings.Contains(index.Reason, reason)
 	})
 }
 
 // publish returns once the router has applied the batch.
-func (r *rig) publish(w *eventWorker, events []cachefeed.Event) {
-	r.t.Helper()
-	r.publishPayload(w, w.batch(events))
+func publish(r *rt.Rig, w *eventWorker, events []cachefeed.Event) {
+	r.T.Helper()
+	publishPayload(r, w, w.batch(events))
 }
 
-func (r *rig) publishPayload(w *eventWorker, payload []byte) {
-	r.t.Helper()
+func publishPayload(r *rt.Rig, w *eventWorker, payload []byte) {
+	r.T.Helper()
 	w.publisher.Send(payload)
 	w.batches++
-	eventually(r.t, "the batches are counted", func() bool {
-		counts := r.view(w.Worker).Index.Events
+	rt.Eventually(r.T, "the batches are counted", func() bool {
+		counts := r.View(w.Worker).Index.Events
 		return counts.Batches+counts.Corrupt >= w.batches
 	})
 }
 
 // askWhile sends a request, and has its worker do something during the prefill.
-func (r *rig) askWhile(path, body string, during func(*workertest.Worker)) reply {
-	r.t.Helper()
+func askWhile(r *rt.Rig, path, body string, during func(*workertest.Worker)) rt.Reply {
+	r.T.Helper()
 	gate := make(workertest.Gate)
-	r.awaitOpen(0)
-	r.script(heldInPrefill(gate))
-	defer r.script(nil)
-	done := r.start(path, body)
-	r.awaitOpen(1)
-	during(r.workers[slices.IndexFunc(r.workers, func(w *workertest.Worker) bool { return w.Open() > 0 })])
+	r.AwaitOpen(0)
+	r.Script(rt.HeldInPrefill(gate))
+	defer r.Script(nil)
+	done := r.Start(path, body)
+	r.AwaitOpen(1)
+	during(r.Workers[slices.IndexFunc(r.Workers, func(w *workertest.Worker) bool { return w.Open() > 0 })])
 	gate.Open()
-	got := receive(r.t, done).is(r.t, http.StatusOK)
-	eventually(r.t, "the lease has ended", func() bool { return r.load() == 0 })
+	got := rt.Receive(r.T, done).Is(r.T, http.StatusOK)
+	rt.Eventually(r.T, "the lease has ended", func() bool { return r.Load() == 0 })
 	return got
 }
 
 func generation(text string) string { return fmt.Sprintf(`{"text":%q}`, text) }
 
 // generateOn sends a text to a router's only worker, which publishes what it stores.
-func (r *rig) generateOn(w *eventWorker, text string) {
-	r.t.Helper()
-	r.askWhile("/generate", generation(text), func(*workertest.Worker) { r.publish(w, w.stores(text)) })
+func generateOn(r *rt.Rig, w *eventWorker, text string) {
+	r.T.Helper()
+	askWhile(r, "/generate", generation(text), func(*workertest.Worker) { publish(r, w, w.stores(text)) })
 }
 
 // predict has a request placed and then refused, which leaves the index as it was.
-func (r *rig) predict(body string) reply {
-	r.t.Helper()
-	r.script(func(call *workertest.Call) { call.Fail(http.StatusBadRequest, "only asking") })
-	defer r.script(nil)
-	got := r.post("/generate", body).is(r.t, http.StatusBadRequest)
-	eventually(r.t, "the lease has ended", func() bool { return r.load() == 0 })
+func predict(r *rt.Rig, body string) rt.Reply {
+	r.T.Helper()
+	r.Script(func(call *workertest.Call) { call.Fail(http.StatusBadRequest, "only asking") })
+	defer r.Script(nil)
+	got := r.Post("/generate", body).Is(r.T, http.StatusBadRequest)
+	rt.Eventually(r.T, "the lease has ended", func() bool { return r.Load() == 0 })
 	return got
 }
 
 // predictedBlocks is how many whole blocks of a text the router expects to be cached.
-func (r *rig) predictedBlocks(text string) int {
-	r.t.Helper()
-	return r.predict(generation(text+".")).matchedTokens() / 64
+func predictedBlocks(r *rt.Rig, text string) int {
+	r.T.Helper()
+	return predict(r, generation(text+".")).MatchedTokens() / 64
 }
 
 // blocksOf returns text of this many whole blocks.
-func blocksOf(count int, name ...any) string { return prose(64*count, name...) }
+func blocksOf(count int, name ...any) string { return rt.Prose(64*count, name...) }

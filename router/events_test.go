@@ -12,6 +12,8 @@ import (
 	"github.com/warmpath/warmpath/internal/cachefeed/zmq/zmqtest"
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 var withoutReplay = eventOptions{Options: zmqtest.Options{NoReplay: true}}
@@ -23,44 +25,44 @@ func TestARouterThatStartsLateIsReplayedTheWholeCache(t *testing.T) {
 		w.publisher.Send(w.batch(events))
 	}
 	r := serveEvents(t, w)
-	equal(t, "blocks of each", fmt.Sprint(r.predictedBlocks(gone), r.predictedBlocks(kept)), "0 3")
+	rt.Equal(t, "blocks of each", fmt.Sprint(predictedBlocks(r, gone), predictedBlocks(r, kept)), "0 3")
 }
 
 func TestARouterThatStartsLateWithoutReplayAdoptsTheSharedPrefix(t *testing.T) {
 	t.Parallel()
-	w, template := newEventWorker(t, "", withoutReplay), prose(100, "template")
+	w, template := newEventWorker(t, "", withoutReplay), rt.Prose(100, "template")
 	w.publisher.Send(w.batch(w.stores(template + "An earlier question")))
 	r := serveEvents(t, w)
-	ours, theirs := template+prose(220, "ours"), template+prose(156, "theirs")
+	ours, theirs := template+rt.Prose(220, "ours"), template+rt.Prose(156, "theirs")
 
-	r.publish(w, w.stores(theirs))
-	equal(t, "blocks of another client's prompt, whose parent is unknown", r.predictedBlocks(theirs), 0)
-	r.generateOn(w, ours)
-	equal(t, "blocks of that, and of the router's own", fmt.Sprint(r.predictedBlocks(theirs), r.predictedBlocks(ours)), "4 5")
-	r.publish(w, slices.Concat(w.removes(theirs), w.removes(ours)))
-	equal(t, "blocks once the template has gone too", r.predictedBlocks(ours), 0)
+	publish(r, w, w.stores(theirs))
+	rt.Equal(t, "blocks of another client's prompt, whose parent is unknown", predictedBlocks(r, theirs), 0)
+	generateOn(r, w, ours)
+	rt.Equal(t, "blocks of that, and of the router's own", fmt.Sprint(predictedBlocks(r, theirs), predictedBlocks(r, ours)), "4 5")
+	publish(r, w, slices.Concat(w.removes(theirs), w.removes(ours)))
+	rt.Equal(t, "blocks once the template has gone too", predictedBlocks(r, ours), 0)
 }
 
 func TestEventsThatStopGiveWayToEstimates(t *testing.T) {
 	t.Parallel()
 	w := newEventWorker(t, "", withoutReplay)
 	r := serveEvents(t, w)
-	r.publish(w, w.clears())
+	publish(r, w, w.clears())
 	for i := range 4 {
-		r.ask("/generate", generation(blocksOf(3, i)))
+		r.Ask("/generate", generation(blocksOf(3, i)))
 	}
-	eventually(t, "the silence is noticed", func() bool {
-		equal(t, "blocks of a prompt that no event has shown", r.predictedBlocks(blocksOf(3, 0)), 3)
-		return r.view(w.Worker).Index.Source == "estimates"
+	rt.Eventually(t, "the silence is noticed", func() bool {
+		rt.Equal(t, "blocks of a prompt that no event has shown", predictedBlocks(r, blocksOf(3, 0)), 3)
+		return r.View(w.Worker).Index.Source == "estimates"
 	})
 	for i := range 4 {
-		r.generateOn(w, blocksOf(3, "again", i))
+		generateOn(r, w, blocksOf(3, "again", i))
 	}
-	r.awaitIndex(w.Worker, "events", "")
+	awaitIndex(r, w.Worker, "events", "")
 
 	w.publisher.Stop()
-	r.awaitIndex(w.Worker, "estimates", w.publisher.Address)
-	equal(t, "blocks with no connection", r.predictedBlocks(blocksOf(3, 1)), 3)
+	awaitIndex(r, w.Worker, "estimates", w.publisher.Address)
+	rt.Equal(t, "blocks with no connection", predictedBlocks(r, blocksOf(3, 1)), 3)
 }
 
 func TestARestartEmptiesWhatEventsAndEstimatesHeld(t *testing.T) {
@@ -70,21 +72,21 @@ func TestARestartEmptiesWhatEventsAndEstimatesHeld(t *testing.T) {
 			t.Parallel()
 			w := newEventWorker(t, "", withoutReplay)
 			r, old, fresh := serveEvents(t, w), blocksOf(3, "old"), blocksOf(2, "fresh")
-			r.generateOn(w, old)
+			generateOn(r, w, old)
 			clear(w.held)
 			if onlyEventsTell {
 				w.publisher.Restart()
 				w.publisher.AwaitSubscriber()
-				r.awaitIndex(w.Worker, "estimates", "next batch")
+				awaitIndex(r, w.Worker, "estimates", "next batch")
 			} else {
 				// The publisher goes on counting, as a new one seems to if it has passed the old one's count.
 				w.Restart()
-				r.reread()
+				r.Reread()
 				w.publisher.AwaitSubscriber()
 			}
-			r.publish(w, w.stores(fresh))
-			r.awaitIndex(w.Worker, "events", "")
-			equal(t, "blocks from before and after", fmt.Sprint(r.predictedBlocks(old), r.predictedBlocks(fresh)), "0 2")
+			publish(r, w, w.stores(fresh))
+			awaitIndex(r, w.Worker, "events", "")
+			rt.Equal(t, "blocks from before and after", fmt.Sprint(predictedBlocks(r, old), predictedBlocks(r, fresh)), "0 2")
 		})
 	}
 }
@@ -94,20 +96,20 @@ func TestOnlyALiveFlushEmptiesTheEstimates(t *testing.T) {
 	w := newEventWorker(t, "", eventOptions{})
 	r, text := serveEvents(t, w), blocksOf(3)
 	// An adapter's prompts are always matched by estimates.
-	adapted := with(generation(text+"."), `"lora_path":"`+workertest.Adapter+`"`)
-	r.askWhile("/generate", adapted, func(*workertest.Worker) {})
+	adapted := rt.With(generation(text+"."), `"lora_path":"`+workertest.Adapter+`"`)
+	askWhile(r, "/generate", adapted, func(*workertest.Worker) {})
 	w.publisher.Drop(w.batch(w.clears()))
 	w.batches++
-	r.publish(w, nil)
-	equal(t, "estimated blocks after a replayed flush", r.predict(adapted).matchedTokens()/64, 3)
+	publish(r, w, nil)
+	rt.Equal(t, "estimated blocks after a replayed flush", predict(r, adapted).MatchedTokens()/64, 3)
 
 	// Should replay happen to bring this flush first, the next is live.
-	r.generateOn(w, text)
-	eventually(t, "a live flush has emptied the estimates", func() bool {
-		r.publish(w, w.clears())
-		return r.predict(adapted).matchedTokens() == 0
+	generateOn(r, w, text)
+	rt.Eventually(t, "a live flush has emptied the estimates", func() bool {
+		publish(r, w, w.clears())
+		return predict(r, adapted).MatchedTokens() == 0
 	})
-	equal(t, "confirmed blocks", r.predictedBlocks(text), 0)
+	rt.Equal(t, "confirmed blocks", predictedBlocks(r, text), 0)
 }
 
 func TestAHitOnTheHostCountsButLessThanOneOnTheDevice(t *testing.T) {
@@ -120,25 +122,25 @@ func TestAHitOnTheHostCountsButLessThanOneOnTheDevice(t *testing.T) {
 		return events
 	}
 	best := func() string {
-		got := r.predict(generation(text + "."))
-		return fmt.Sprint(slices.Index(r.workers, r.servedBy(got)), got.matchedTokens()/64)
+		got := predict(r, generation(text+"."))
+		return fmt.Sprint(slices.Index(r.Workers, r.ServedBy(got)), got.MatchedTokens()/64)
 	}
 	for i, w := range workers {
-		r.publish(w, w.stores(text))
-		equal(t, "the worker that has it on the device, and its blocks", best(), fmt.Sprint(i, 60))
-		r.publish(w, slices.Concat(w.removes(text), onHost(w.stores(text))))
+		publish(r, w, w.stores(text))
+		rt.Equal(t, "the worker that has it on the device, and its blocks", best(), fmt.Sprint(i, 60))
+		publish(r, w, slices.Concat(w.removes(text), onHost(w.stores(text))))
 	}
-	r.publish(workers[0], onHost(workers[0].removes(text)))
-	equal(t, "the worker that has it on the host, and its blocks", best(), "1 60")
-	r.publish(workers[1], onHost(workers[1].removes(text)))
-	equal(t, "blocks when neither has it", r.predictedBlocks(text), 0)
+	publish(r, workers[0], onHost(workers[0].removes(text)))
+	rt.Equal(t, "the worker that has it on the host, and its blocks", best(), "1 60")
+	publish(r, workers[1], onHost(workers[1].removes(text)))
+	rt.Equal(t, "blocks when neither has it", predictedBlocks(r, text), 0)
 }
 
 // publishOnRanks finds two free ports in a row, which libzmq's peers cannot be told to take.
 func publishOnRanks(t *testing.T) [2]*cachefeed.Publisher {
 	t.Helper()
 	for range 100 {
-		first := must(cachefeed.Listen(cachefeed.PublisherOptions{Address: "127.0.0.1:0"}))
+		first := rt.Must(cachefeed.Listen(cachefeed.PublisherOptions{Address: "127.0.0.1:0"}))
 		t.Cleanup(first.Close)
 		if second, err := cachefeed.Listen(cachefeed.PublisherOptions{Address: net.JoinHostPort("127.0.0.1", strconv.Itoa(first.Port()+1))}); err == nil {
 			t.Cleanup(second.Close)
@@ -152,23 +154,23 @@ func publishOnRanks(t *testing.T) [2]*cachefeed.Publisher {
 func TestEachRanksEventsAreFollowedForAsLongAsItIsThere(t *testing.T) {
 	t.Parallel()
 	publishers := publishOnRanks(t)
-	worker := newWorkers(t, 1, workertest.Options{Ranks: 2, Info: announcing(publishers[0].Port(), 0, 2)})[0]
+	worker := rt.NewWorkers(t, 1, workertest.Options{Ranks: 2, Info: announcing(publishers[0].Port(), 0, 2)})[0]
 	awaitSubscribers := func(want string) {
 		t.Helper()
-		eventually(t, "the ranks have these subscribers: "+want, func() bool { return fmt.Sprint(publishers[0].Subscribers(), publishers[1].Subscribers()) == want })
+		rt.Eventually(t, "the ranks have these subscribers: "+want, func() bool { return fmt.Sprint(publishers[0].Subscribers(), publishers[1].Subscribers()) == want })
 	}
-	r := serve(t, router.Options{RouteToRanks: true, DebugHeaders: true}, worker)
+	r := rt.Serve(t, router.Options{RouteToRanks: true, DebugHeaders: true}, worker)
 	awaitSubscribers("1 1")
 	for rank, publisher := range publishers {
 		text, pages := blocksOf(4, rank), &eventWorker{eventOptions: eventOptions{pageTokens: 1}, held: map[int64]bool{}}
 		publisher.Publish(pages.stores(text)...)
-		eventually(t, "the rank is credited", func() bool { return r.predictedBlocks(text) == 4 })
-		equal(t, "the rank", r.predict(generation(text)).header.Get("X-Warmpath-Worker"), ranksOf(worker, 2)[rank])
+		rt.Eventually(t, "the rank is credited", func() bool { return predictedBlocks(r, text) == 4 })
+		rt.Equal(t, "the rank", predict(r, generation(text)).Header.Get("X-Warmpath-Worker"), ranksOf(worker, 2)[rank])
 	}
 
 	reconfigure := func(ranks int, info map[string]any) {
 		worker.Change(func(o *workertest.Options) { o.Ranks, o.Info = ranks, info })
-		r.reread()
+		r.Reread()
 	}
 	reconfigure(1, announcing(publishers[1].Port(), 0, 1))
 	awaitSubscribers("0 1")
@@ -176,19 +178,19 @@ func TestEachRanksEventsAreFollowedForAsLongAsItIsThere(t *testing.T) {
 	awaitSubscribers("1 0")
 	reconfigure(1, nil)
 	awaitSubscribers("0 0")
-	r.awaitIndex(worker, "estimates", "publishes no")
+	awaitIndex(r, worker, "estimates", "publishes no")
 	reconfigure(2, announcing(publishers[0].Port(), 0, 2))
 	awaitSubscribers("1 1")
 
-	r.operate(http.MethodDelete, "/workers/"+r.view(worker).ID, "").is(t, http.StatusAccepted)
+	r.Operate(http.MethodDelete, "/workers/"+r.View(worker).ID, "").Is(t, http.StatusAccepted)
 	awaitSubscribers("0 0")
-	r.operate(http.MethodPost, "/workers", fmt.Sprintf(`{"url":%q}`, worker.URL)).is(t, http.StatusAccepted)
+	r.Operate(http.MethodPost, "/workers", fmt.Sprintf(`{"url":%q}`, worker.URL)).Is(t, http.StatusAccepted)
 	awaitSubscribers("1 1")
 }
 
 func TestEventsThatCannotBeUsedLeaveEstimatesAndAReason(t *testing.T) {
 	t.Parallel()
-	publisher := must(cachefeed.Listen(cachefeed.PublisherOptions{Address: "127.0.0.1:0"}))
+	publisher := rt.Must(cachefeed.Listen(cachefeed.PublisherOptions{Address: "127.0.0.1:0"}))
 	t.Cleanup(publisher.Close)
 	announced := announcing(publisher.Port(), 0, 1)
 	config := func(text string) map[string]any { return map[string]any{"kv_events_config": text} }
@@ -206,11 +208,11 @@ func TestEventsThatCannotBeUsedLeaveEstimatesAndAReason(t *testing.T) {
 		"decode worker":          {worker: workertest.Options{Info: announced}, decode: true},
 	} {
 		t.Run(reason, func(t *testing.T) {
-			worker := newWorkers(t, 1, test.worker)[0]
+			worker := rt.NewWorkers(t, 1, test.worker)[0]
 			if test.decode {
 				test.router.WorkerURLs, test.router.Disaggregation.DecodeURLs = []string{}, []string{worker.URL}
 			}
-			serve(t, test.router, worker).awaitIndex(worker, "estimates", reason)
+			awaitIndex(rt.Serve(t, test.router, worker), worker, "estimates", reason)
 		})
 	}
 }

@@ -11,17 +11,17 @@ import (
 	"github.com/warmpath/warmpath/health"
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 // quickProbes scales the default 5 s timeout down to a tenth.
 var quickProbes = health.ProbeOptions{Interval: 20 * time.Millisecond, Timeout: 500 * time.Millisecond}
 
-func (r *rig) ready() bool { return r.get("/readiness").status == http.StatusOK }
-
 func TestSlowProbesEjectOnlyAWorkerThatIsWhollySilent(t *testing.T) {
 	t.Parallel()
-	r, silence := newRig(t, 1, router.Options{Probe: quickProbes}), make(workertest.Gate)
-	worker := r.workers[0]
+	r, silence := rt.New(t, 1, router.Options{Probe: quickProbes}), make(workertest.Gate)
+	worker := r.Workers[0]
 	worker.Script(func(call *workertest.Call) {
 		for {
 			select {
@@ -34,65 +34,65 @@ func TestSlowProbesEjectOnlyAWorkerThatIsWhollySilent(t *testing.T) {
 			}
 		}
 	})
-	r.open(chatPath, hello.streamed()).stream()
+	r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
 	worker.Override(workertest.Silence, "/health")
 	probes := worker.Asked("/health")
-	eventually(t, "eight probes have timed out", func() bool { return worker.Asked("/health") > probes+8 })
-	lacks(t, "the log", r.log.String(), "unhealthy")
-	equal(t, "ready while tokens flow", r.ready(), true)
+	rt.Eventually(t, "eight probes have timed out", func() bool { return worker.Asked("/health") > probes+8 })
+	rt.Lacks(t, "the log", r.Log.String(), "unhealthy")
+	rt.Equal(t, "ready while tokens flow", r.Ready(), true)
 
 	silence.Open()
-	r.awaitStatus(worker, "unhealthy")
-	contains(t, "the reason", r.view(worker).Reason, "/health")
-	equal(t, "ready with a silent worker", r.ready(), false)
+	r.AwaitStatus(worker, "unhealthy")
+	rt.Contains(t, "the reason", r.View(worker).Reason, "/health")
+	rt.Equal(t, "ready with a silent worker", r.Ready(), false)
 	worker.Override(nil, "/health")
-	r.awaitStatus(worker, "healthy")
+	r.AwaitStatus(worker, "healthy")
 }
 
 func TestADrainingWorkerFinishesItsStreamAndGetsNoMore(t *testing.T) {
-	r := newRig(t, 2, inOrder(router.Options{Probe: health.ProbeOptions{Interval: 5 * time.Millisecond}}))
-	draining, gate := r.workers[0], make(workertest.Gate)
-	draining.Script(heldInPrefill(gate))
-	pending := r.start(chatPath, hello.streamed())
-	r.awaitOpen(1)
+	r := rt.New(t, 2, rt.InOrder(router.Options{Probe: health.ProbeOptions{Interval: 5 * time.Millisecond}}))
+	draining, gate := r.Workers[0], make(workertest.Gate)
+	draining.Script(rt.HeldInPrefill(gate))
+	pending := r.Start(rt.ChatPath, rt.Hello.Streamed())
+	r.AwaitOpen(1)
 	draining.Override(workertest.Status(http.StatusServiceUnavailable), "/health")
-	r.awaitStatus(draining, "unhealthy")
-	equal(t, "a new request's worker", r.servedBy(r.ask(chatPath, hello.body())).URL, r.workers[1].URL)
+	r.AwaitStatus(draining, "unhealthy")
+	rt.Equal(t, "a new request's worker", r.ServedBy(r.Ask(rt.ChatPath, rt.Hello.Body())).URL, r.Workers[1].URL)
 	gate.Open()
-	equal(t, "the old request's worker", r.servedBy(receive(t, pending).is(t, http.StatusOK)).URL, draining.URL)
+	rt.Equal(t, "the old request's worker", r.ServedBy(rt.Receive(t, pending).Is(t, http.StatusOK)).URL, draining.URL)
 }
 
 func TestWorkersThatAllLookDownAreStillTried(t *testing.T) {
-	r := newRig(t, 2, router.Options{Probe: health.ProbeOptions{Interval: 5 * time.Millisecond, Endpoint: "/ready"}})
-	for _, worker := range r.workers {
+	r := rt.New(t, 2, router.Options{Probe: health.ProbeOptions{Interval: 5 * time.Millisecond, Endpoint: "/ready"}})
+	for _, worker := range r.Workers {
 		worker.Override(workertest.Status(http.StatusInternalServerError), "/ready")
-		r.awaitStatus(worker, "unhealthy")
+		r.AwaitStatus(worker, "unhealthy")
 	}
-	equal(t, "ready", r.ready(), false)
-	r.ask(chatPath, hello.body())
+	rt.Equal(t, "ready", r.Ready(), false)
+	r.Ask(rt.ChatPath, rt.Hello.Body())
 }
 
 func TestDisabledProbesAreNotSent(t *testing.T) {
-	r := newRig(t, 1, router.Options{Probe: health.ProbeOptions{Disabled: true, Interval: time.Millisecond}})
-	r.ask(chatPath, hello.body())
-	equal(t, "probes", r.workers[0].Asked("/health"), 0)
+	r := rt.New(t, 1, router.Options{Probe: health.ProbeOptions{Disabled: true, Interval: time.Millisecond}})
+	r.Ask(rt.ChatPath, rt.Hello.Body())
+	rt.Equal(t, "probes", r.Workers[0].Asked("/health"), 0)
 }
 
 func TestTheBreakerTripsAndRecovers(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, 2, inOrder(router.Options{Breaker: health.BreakerOptions{FailureThreshold: 3, SuccessThreshold: 2, Pause: 4 * time.Second}}))
-	failing := r.workers[0]
+	r := rt.New(t, 2, rt.InOrder(router.Options{Breaker: health.BreakerOptions{FailureThreshold: 3, SuccessThreshold: 2, Pause: 4 * time.Second}}))
+	failing := r.Workers[0]
 	send := func(calls int, wantShares, wantBreaker string) {
 		t.Helper()
 		for range calls {
-			r.ask(chatPath, hello.body())
+			r.Ask(rt.ChatPath, rt.Hello.Body())
 		}
-		equal(t, "calls on each worker", fmt.Sprint(r.shares()), wantShares)
-		equal(t, "the breaker", r.view(failing).Breaker, wantBreaker)
-		r.forgetCalls()
+		rt.Equal(t, "calls on each worker", fmt.Sprint(r.Shares()), wantShares)
+		rt.Equal(t, "the breaker", r.View(failing).Breaker, wantBreaker)
+		r.ForgetCalls()
 	}
 	awaitTrial := func() {
-		eventually(t, "the pause is over", func() bool { return r.view(failing).Breaker == "half_open" })
+		rt.Eventually(t, "the pause is over", func() bool { return r.View(failing).Breaker == "half_open" })
 	}
 	failing.Script(replyWith(http.StatusInternalServerError))
 	send(2, "[2 2]", "closed")
@@ -104,7 +104,7 @@ func TestTheBreakerTripsAndRecovers(t *testing.T) {
 	send(1, "[1 0]", "half_open")
 	// Its recent refusals still hold it to its share.
 	send(3, "[1 2]", "closed")
-	equal(t, "changes of state counted", r.metric("cb_state_transitions_total", failing.URL), 5)
+	rt.Equal(t, "changes of state counted", r.Metric("cb_state_transitions_total", failing.URL), 5)
 }
 
 func TestARestartEmptiesTheIndex(t *testing.T) {
@@ -113,118 +113,118 @@ func TestARestartEmptiesTheIndex(t *testing.T) {
 	tests := []struct {
 		name    string
 		limit   time.Duration
-		restart func(*rig)
+		restart func(*rt.Rig)
 	}{
-		{"seen as a refused connection", 20 * time.Second, func(r *rig) {
-			r.workers[0].Kill()
-			r.post(chatPath, hello.body())
-			r.workers[0].Restart()
+		{"seen as a refused connection", 20 * time.Second, func(r *rt.Rig) {
+			r.Workers[0].Kill()
+			r.Post(rt.ChatPath, rt.Hello.Body())
+			r.Workers[0].Restart()
 		}},
-		{"seen as a cut stream", 20 * time.Second, func(r *rig) {
-			r.script(heldAtFirstToken(nil))
-			r.open(chatPath, hello.streamed()).stream()
-			r.workers[0].Restart()
-			r.script(nil)
+		{"seen as a cut stream", 20 * time.Second, func(r *rt.Rig) {
+			r.Script(rt.HeldAtFirstToken(nil))
+			r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
+			r.Workers[0].Restart()
+			r.Script(nil)
 		}},
-		{"with no request to see it", time.Minute, func(r *rig) { r.workers[0].Restart() }},
+		{"with no request to see it", time.Minute, func(r *rt.Rig) { r.Workers[0].Restart() }},
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()
-			r, body := newRig(t, 1, debugged), newChat(prose(1000)).body()
-			r.ask(chatPath, body)
-			equal(t, "the prompt matches before", r.ask(chatPath, body).matchedTokens() > 900, true)
+			r, body := rt.New(t, 1, rt.Debugged), rt.NewChat(rt.Prose(1000)).Body()
+			r.Ask(rt.ChatPath, body)
+			rt.Equal(t, "the prompt matches before", r.Ask(rt.ChatPath, body).MatchedTokens() > 900, true)
 			test.restart(r)
-			within(t, test.limit, "the index is empty", func() bool { return r.view(r.workers[0]).CachedTokens == 0 })
-			equal(t, "tokens matched after", r.ask(chatPath, body).matchedTokens(), 0)
+			rt.Within(t, test.limit, "the index is empty", func() bool { return r.View(r.Workers[0]).CachedTokens == 0 })
+			rt.Equal(t, "tokens matched after", r.Ask(rt.ChatPath, body).MatchedTokens(), 0)
 		})
 	}
 }
 
 func TestABrokenConnectionAloneKeepsTheIndex(t *testing.T) {
-	r, body := newRig(t, 1, router.Options{DebugHeaders: true, Retry: noRetries}), newChat(prose(1000)).body()
-	r.ask(chatPath, body)
+	r, body := rt.New(t, 1, router.Options{DebugHeaders: true, Retry: rt.NoRetries}), rt.NewChat(rt.Prose(1000)).Body()
+	r.Ask(rt.ChatPath, body)
 	for range 2 {
-		asked := r.workers[0].Asked("/server_info")
-		r.script((*workertest.Call).Drop)
-		r.post(chatPath, hello.body()).isError(t, http.StatusBadGateway, "worker_unreachable")
-		eventually(t, "the worker has been asked about itself", func() bool { return r.workers[0].Asked("/server_info") > asked })
+		asked := r.Workers[0].Asked("/server_info")
+		r.Script((*workertest.Call).Drop)
+		r.Post(rt.ChatPath, rt.Hello.Body()).IsError(t, http.StatusBadGateway, "worker_unreachable")
+		rt.Eventually(t, "the worker has been asked about itself", func() bool { return r.Workers[0].Asked("/server_info") > asked })
 	}
-	r.script(nil)
-	equal(t, "the prompt still matches", r.ask(chatPath, body).matchedTokens() > 900, true)
+	r.Script(nil)
+	rt.Equal(t, "the prompt still matches", r.Ask(rt.ChatPath, body).MatchedTokens() > 900, true)
 }
 
 func TestStartUpDoesNotWaitForAWorkerThatIsDown(t *testing.T) {
 	t.Parallel()
 	var untilReady, untilJoined []time.Duration
 	for range 3 {
-		down, up := newWorkers(t, 1, workertest.Options{Down: true})[0], newWorkers(t, 1, workertest.Options{})[0]
+		down, up := rt.NewWorkers(t, 1, workertest.Options{Down: true})[0], rt.NewWorkers(t, 1, workertest.Options{})[0]
 		for _, worker := range []*workertest.Worker{down, up} {
 			// A real worker takes a second to pass.
 			worker.Override(func(http.ResponseWriter, *http.Request) { time.Sleep(time.Second) }, "/health")
 		}
 		began := time.Now()
-		r := launch(t, router.Options{}, down, up)
-		eventually(t, "the router is ready", r.ready)
+		r := rt.Launch(t, router.Options{}, down, up)
+		rt.Eventually(t, "the router is ready", r.Ready)
 		untilReady = append(untilReady, time.Since(began))
 		for i := range 4 {
-			r.ask(chatPath, newChat(prose(100, i)).body())
+			r.Ask(rt.ChatPath, rt.NewChat(rt.Prose(100, i)).Body())
 		}
-		equal(t, "attempts on the worker that is down", r.metric("processed_requests_total", down.URL), 0)
-		equal(t, "its status", r.view(down).Status, "pending")
+		rt.Equal(t, "attempts on the worker that is down", r.Metric("processed_requests_total", down.URL), 0)
+		rt.Equal(t, "its status", r.View(down).Status, "pending")
 
 		time.Sleep(3 * time.Second)
 		down.Restart()
 		began = time.Now()
-		r.awaitStatus(down, "healthy")
+		r.AwaitStatus(down, "healthy")
 		untilJoined = append(untilJoined, time.Since(began))
 	}
-	if median(untilReady) > 2*time.Second || median(untilJoined) > 5*time.Second {
+	if rt.Median(untilReady) > 2*time.Second || rt.Median(untilJoined) > 5*time.Second {
 		t.Errorf("ready after %v and joined after %v, want 2 s and 5 s at most", untilReady, untilJoined)
 	}
 }
 
 func TestWithNoWorkerUpTheRouterIsLiveAndNotReady(t *testing.T) {
-	r := launch(t, router.Options{Retry: noBackoff}, newWorkers(t, 2, workertest.Options{Down: true})...)
-	equal(t, "/health", r.get("/health").is(t, http.StatusOK).body, "OK")
-	equal(t, "/liveness", r.get("/liveness").is(t, http.StatusOK).body, "OK")
-	contains(t, "/readiness", r.get("/readiness").is(t, http.StatusServiceUnavailable).body, `"status":"not ready"`)
-	r.get("/v1/models").isError(t, http.StatusServiceUnavailable, "no_available_workers")
-	for _, body := range []string{hello.body(), hello.streamed()} {
-		got := r.post(chatPath, body)
-		got.isError(t, http.StatusServiceUnavailable, "no_available_workers")
-		equal(t, "Retry-After", got.header.Get("Retry-After"), "1")
+	r := rt.Launch(t, router.Options{Retry: rt.NoBackoff}, rt.NewWorkers(t, 2, workertest.Options{Down: true})...)
+	rt.Equal(t, "/health", r.Get("/health").Is(t, http.StatusOK).Body, "OK")
+	rt.Equal(t, "/liveness", r.Get("/liveness").Is(t, http.StatusOK).Body, "OK")
+	rt.Contains(t, "/readiness", r.Get("/readiness").Is(t, http.StatusServiceUnavailable).Body, `"status":"not ready"`)
+	r.Get("/v1/models").IsError(t, http.StatusServiceUnavailable, "no_available_workers")
+	for _, body := range []string{rt.Hello.Body(), rt.Hello.Streamed()} {
+		got := r.Post(rt.ChatPath, body)
+		got.IsError(t, http.StatusServiceUnavailable, "no_available_workers")
+		rt.Equal(t, "Retry-After", got.Header.Get("Retry-After"), "1")
 	}
-	contains(t, "a worker's reason", r.view(r.workers[0]).Reason, "refused")
+	rt.Contains(t, "a worker's reason", r.View(r.Workers[0]).Reason, "refused")
 }
 
 func TestAWorkerWithLateMetadataIsPendingThenServes(t *testing.T) {
 	t.Parallel()
-	late := newWorkers(t, 1, workertest.Options{CapacityTokens: 12_345})[0]
+	late := rt.NewWorkers(t, 1, workertest.Options{CapacityTokens: 12_345})[0]
 	late.Override(workertest.Status(http.StatusInternalServerError), workertest.InfoRoutes...)
-	r := launch(t, router.Options{}, late)
-	eventually(t, "the reason is shown", func() bool { return strings.Contains(r.view(late).Reason, "/server_info: 500") })
+	r := rt.Launch(t, router.Options{}, late)
+	rt.Eventually(t, "the reason is shown", func() bool { return strings.Contains(r.View(late).Reason, "/server_info: 500") })
 	for began := time.Now(); time.Since(began) < 30*time.Second; time.Sleep(time.Second) {
-		equal(t, "status", r.view(late).Status, "pending")
+		rt.Equal(t, "status", r.View(late).Status, "pending")
 	}
 	late.Override(nil, workertest.InfoRoutes...)
-	eventually(t, "the worker has joined, with its tokenizer", func() bool { return r.ready() && r.metric("token_exact") == 1 })
-	equal(t, "capacity", r.view(late).CapacityTokens, 12_345)
-	equal(t, "reason", r.view(late).Reason, "")
-	r.ask(chatPath, hello.body())
+	rt.Eventually(t, "the worker has joined, with its tokenizer", func() bool { return r.Ready() && r.Metric("token_exact") == 1 })
+	rt.Equal(t, "capacity", r.View(late).CapacityTokens, 12_345)
+	rt.Equal(t, "reason", r.View(late).Reason, "")
+	r.Ask(rt.ChatPath, rt.Hello.Body())
 }
 
 func TestOlderAndLockedInfoRoutesStillLetAWorkerServe(t *testing.T) {
-	workers := newWorkers(t, 2, workertest.Options{CapacityTokens: 12_345})
+	workers := rt.NewWorkers(t, 2, workertest.Options{CapacityTokens: 12_345})
 	older, locked := workers[0], workers[1]
 	older.Override(http.NotFound, "/server_info", "/model_info", "/v1/loads")
 	locked.Override(workertest.Status(http.StatusUnauthorized), workertest.InfoRoutes...)
-	r := serve(t, router.Options{Policy: "round_robin"}, workers...)
-	equal(t, "the older worker's capacity", r.view(older).CapacityTokens, 12_345)
-	contains(t, "the locked worker's reason", r.view(locked).Reason, "401")
-	r.ask(chatPath, hello.body())
-	r.ask(chatPath, hello.body())
-	equal(t, "calls on each worker", fmt.Sprint(r.shares()), "[1 1]")
+	r := rt.Serve(t, router.Options{Policy: "round_robin"}, workers...)
+	rt.Equal(t, "the older worker's capacity", r.View(older).CapacityTokens, 12_345)
+	rt.Contains(t, "the locked worker's reason", r.View(locked).Reason, "401")
+	r.Ask(rt.ChatPath, rt.Hello.Body())
+	r.Ask(rt.ChatPath, rt.Hello.Body())
+	rt.Equal(t, "calls on each worker", fmt.Sprint(r.Shares()), "[1 1]")
 }
 
 func TestEveryFormOfAddressWorks(t *testing.T) {
@@ -248,24 +248,24 @@ func TestEveryFormOfAddressWorks(t *testing.T) {
 				}
 				listener.Close()
 			}
-			worker := newWorkers(t, 1, test.options)[0]
+			worker := rt.NewWorkers(t, 1, test.options)[0]
 			options := router.Options{WorkerURLs: []string{worker.URL + test.suffix}}
 			if test.options.TLS {
 				options.WorkerTLS = worker.ClientTLS()
 			}
-			r := serve(t, options, worker)
-			for _, route := range streamingRoutes {
-				equal(t, "a reply", r.ask(route.path, route.body("a", false)).body, r.onlyCall().Sent())
-				equal(t, "a stream", r.ask(route.path, route.body("a", true)).body, r.onlyCall().Sent())
+			r := rt.Serve(t, options, worker)
+			for _, route := range rt.StreamingRoutes {
+				rt.Equal(t, "a reply", r.Ask(route.Path, route.Body("a", false)).Body, r.OnlyCall().Sent())
+				rt.Equal(t, "a stream", r.Ask(route.Path, route.Body("a", true)).Body, r.OnlyCall().Sent())
 			}
-			r.requireBlameless()
+			r.RequireBlameless()
 		})
 	}
 }
 
 func TestAnUntrustedCertificateIsNamed(t *testing.T) {
-	r := launch(t, router.Options{Retry: noRetries}, newWorkers(t, 1, workertest.Options{TLS: true})...)
-	eventually(t, "the reason is shown", func() bool { return strings.Contains(r.view(r.workers[0]).Reason, "certificate") })
-	r.post(chatPath, hello.body()).isError(t, http.StatusServiceUnavailable, "no_available_workers")
-	equal(t, "calls on the worker", len(r.calls()), 0)
+	r := rt.Launch(t, router.Options{Retry: rt.NoRetries}, rt.NewWorkers(t, 1, workertest.Options{TLS: true})...)
+	rt.Eventually(t, "the reason is shown", func() bool { return strings.Contains(r.View(r.Workers[0]).Reason, "certificate") })
+	r.Post(rt.ChatPath, rt.Hello.Body()).IsError(t, http.StatusServiceUnavailable, "no_available_workers")
+	rt.Equal(t, "calls on the worker", len(r.Calls()), 0)
 }

@@ -9,11 +9,11 @@ import (
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
-const apiKey, adminKey, redKey, blueKey = "api-key", "admin-key", "red-key", "blue-key"
-
-var tenants = map[string]string{redKey: "red", blueKey: "blue"}
+var tenants = map[string]string{rt.RedKey: "red", rt.BlueKey: "blue"}
 
 // Every route, by the class of key that opens it.
 var (
@@ -37,35 +37,35 @@ var (
 )
 
 // call takes a method and a path, and sends an empty object.
-func (r *rig) call(route string, headers ...string) reply {
+func call(r *rt.Rig, route string, headers ...string) rt.Reply {
 	method, path, _ := strings.Cut(route, " ")
-	got := r.fetch(r.t.Context(), method, r.url+path, "{}", headers...)
-	equal(r.t, route+": the connection's error", got.err, nil)
+	got := r.Fetch(r.T.Context(), method, r.URL+path, "{}", headers...)
+	rt.Equal(r.T, route+": the connection's error", got.Err, nil)
 	return got
 }
 
 func TestEachKeyOpensItsRoutesAndNoOthers(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	const anyone = "none wrong api-key admin-key red-key"
-	admins := []string{"another-admin-key", adminKey}
+	admins := []string{"another-admin-key", rt.AdminKey}
 	for name, test := range map[string]struct {
 		keys                router.Keys
 		inference, operator string
 	}{
 		"no keys":           {router.Keys{}, anyone, anyone},
-		"api":               {router.Keys{API: apiKey}, "api-key", "api-key"},
+		"api":               {router.Keys{API: rt.APIKey}, "api-key", "api-key"},
 		"admin":             {router.Keys{Admin: admins}, anyone, "admin-key"},
 		"tenants":           {router.Keys{Tenants: tenants}, "red-key", ""},
-		"api and admin":     {router.Keys{API: apiKey, Admin: admins}, "api-key", "admin-key"},
-		"api and tenants":   {router.Keys{API: apiKey, Tenants: tenants}, "api-key red-key", "api-key"},
+		"api and admin":     {router.Keys{API: rt.APIKey, Admin: admins}, "api-key", "admin-key"},
+		"api and tenants":   {router.Keys{API: rt.APIKey, Tenants: tenants}, "api-key red-key", "api-key"},
 		"admin and tenants": {router.Keys{Admin: admins, Tenants: tenants}, "red-key", "admin-key"},
-		"all":               {router.Keys{API: apiKey, Admin: admins, Tenants: tenants}, "api-key red-key", "admin-key"},
-		"api as an admin's": {router.Keys{API: apiKey, Admin: []string{apiKey, adminKey}}, "api-key", "api-key admin-key"},
+		"all":               {router.Keys{API: rt.APIKey, Admin: admins, Tenants: tenants}, "api-key red-key", "admin-key"},
+		"api as an admin's": {router.Keys{API: rt.APIKey, Admin: []string{rt.APIKey, rt.AdminKey}}, "api-key", "api-key admin-key"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			worker := newWorkers(t, 1, workertest.Options{})[0]
-			r := launch(t, router.Options{Keys: test.keys}, worker)
-			eventually(t, "the router is ready", r.ready)
+			worker := rt.NewWorkers(t, 1, workertest.Options{})[0]
+			r := rt.Launch(t, router.Options{Keys: test.keys}, worker)
+			rt.Eventually(t, "the router is ready", r.Ready)
 			isRouters := func(key string) bool {
 				return key == test.keys.API || slices.Contains(test.keys.Admin, key) || test.keys.Tenants[key] != ""
 			}
@@ -79,107 +79,107 @@ func TestEachKeyOpensItsRoutesAndNoOthers(t *testing.T) {
 						want = map[bool]string{false: "401 Bearer", true: "403 "}[isRouters(key)]
 					}
 					for i, route := range class.routes {
-						headers := [][]string{bearer(key), {"X-Api-Key", key}, {"authorization", "bearer  " + key}}[i%3]
+						headers := [][]string{rt.Bearer(key), {"X-Api-Key", key}, {"authorization", "bearer  " + key}}[i%3]
 						if key == "none" {
 							headers = nil
 						}
-						got, verdict := r.call(route, headers...), "let in"
-						if got.status >= http.StatusInternalServerError || got.status == http.StatusMethodNotAllowed || got.header.Get("X-Smg-Error-Code") == "invalid_api_key" {
-							verdict = fmt.Sprint(got.status, " ", got.header.Get("WWW-Authenticate"))
+						got, verdict := call(r, route, headers...), "let in"
+						if got.Status >= http.StatusInternalServerError || got.Status == http.StatusMethodNotAllowed || got.Header.Get("X-Smg-Error-Code") == "invalid_api_key" {
+							verdict = fmt.Sprint(got.Status, " ", got.Header.Get("WWW-Authenticate"))
 						}
-						equal(t, route+" with "+key, verdict, want)
+						rt.Equal(t, route+" with "+key, verdict, want)
 					}
 				}
 			}
 			for _, seen := range worker.Keys() {
 				if words := strings.Fields(seen); test.keys.API != "" {
-					equal(t, "a key on the worker", seen, "Bearer "+apiKey)
+					rt.Equal(t, "a key on the worker", seen, "Bearer "+rt.APIKey)
 				} else if len(words) > 0 && isRouters(words[len(words)-1]) {
 					t.Errorf("the worker was sent %q", seen)
 				}
 			}
-			for _, key := range []string{apiKey, adminKey, redKey} {
-				lacks(t, "the log", r.log.String(), key)
+			for _, key := range []string{rt.APIKey, rt.AdminKey, rt.RedKey} {
+				rt.Lacks(t, "the log", r.Log.String(), key)
 			}
 		})
 	}
 }
 
 func TestAKeyOfTheRoutersGoesNoFurtherBesideAnotherHeader(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 1, router.Options{Keys: router.Keys{Admin: []string{adminKey}}})
+	rt.Meanwhile(t)
+	r := rt.New(t, 1, router.Options{Keys: router.Keys{Admin: []string{rt.AdminKey}}})
 	for _, headers := range [][]string{
-		{"Authorization", "Bearer placeholder", "X-Api-Key", adminKey},
-		{"Authorization", "Bearer " + adminKey, "X-Api-Key", "placeholder"},
-		{"Authorization", "Bearer placeholder", "Authorization", "Bearer " + adminKey},
+		{"Authorization", "Bearer placeholder", "X-Api-Key", rt.AdminKey},
+		{"Authorization", "Bearer " + rt.AdminKey, "X-Api-Key", "placeholder"},
+		{"Authorization", "Bearer placeholder", "Authorization", "Bearer " + rt.AdminKey},
 	} {
-		r.ask(chatPath, hello.body(), headers...)
-		r.post("/abort_request", `{"abort_all":true}`, headers...)
+		r.Ask(rt.ChatPath, rt.Hello.Body(), headers...)
+		r.Post("/abort_request", `{"abort_all":true}`, headers...)
 	}
-	equal(t, "aborts on the worker, from the two calls whose key was seen", len(r.workers[0].Aborts()), 2)
-	lacks(t, "the keys on the worker", fmt.Sprint(r.workers[0].Keys()), adminKey)
+	rt.Equal(t, "aborts on the worker, from the two calls whose key was seen", len(r.Workers[0].Aborts()), 2)
+	rt.Lacks(t, "the keys on the worker", fmt.Sprint(r.Workers[0].Keys()), rt.AdminKey)
 }
 
 func TestAWorkerGetsItsOwnKeyElseTheAPIKeyElseTheClients(t *testing.T) {
-	meanwhile(t)
-	own, shared := newWorkers(t, 1, workertest.Options{Key: "own-key"})[0], newWorkers(t, 1, workertest.Options{Key: apiKey})[0]
-	r := serve(t, router.Options{Policy: "round_robin", Keys: router.Keys{API: apiKey, Tenants: tenants}}, shared)
-	r.workers = append(r.workers, own)
-	r.addWorker(own, `"api_key":"own-key"`)
-	r.awaitStatus(own, "healthy")
-	equal(t, "a tenant's calls", r.spread(forModel("m"), append(bearer(redKey), "X-Api-Key", redKey)...), "[3 3]")
-	equal(t, "the keys on each", fmt.Sprint(shared.Keys(), own.Keys()), "[Bearer api-key] [Bearer own-key]")
+	rt.Meanwhile(t)
+	own, shared := rt.NewWorkers(t, 1, workertest.Options{Key: "own-key"})[0], rt.NewWorkers(t, 1, workertest.Options{Key: rt.APIKey})[0]
+	r := rt.Serve(t, router.Options{Policy: "round_robin", Keys: router.Keys{API: rt.APIKey, Tenants: tenants}}, shared)
+	r.Workers = append(r.Workers, own)
+	r.AddWorker(own, `"api_key":"own-key"`)
+	r.AwaitStatus(own, "healthy")
+	rt.Equal(t, "a tenant's calls", spread(r, forModel("m"), append(rt.Bearer(rt.RedKey), "X-Api-Key", rt.RedKey)...), "[3 3]")
+	rt.Equal(t, "the keys on each", fmt.Sprint(shared.Keys(), own.Keys()), "[Bearer api-key] [Bearer own-key]")
 
-	keyless := serve(t, router.Options{}, own)
-	contains(t, "the reason", keyless.view(own).Reason, "wants an API key")
-	contains(t, "the worker's refusal", keyless.post(chatPath, hello.body()).is(t, http.StatusUnauthorized).body, "Unauthorized")
-	keyless.ask(chatPath, hello.body(), bearer("own-key")...)
-	keyless.post("/flush_cache", "").is(t, http.StatusPartialContent)
-	keyless.ask("/flush_cache", "", bearer("own-key")...)
+	keyless := rt.Serve(t, router.Options{}, own)
+	rt.Contains(t, "the reason", keyless.View(own).Reason, "wants an API key")
+	rt.Contains(t, "the worker's refusal", keyless.Post(rt.ChatPath, rt.Hello.Body()).Is(t, http.StatusUnauthorized).Body, "Unauthorized")
+	keyless.Ask(rt.ChatPath, rt.Hello.Body(), rt.Bearer("own-key")...)
+	keyless.Post("/flush_cache", "").Is(t, http.StatusPartialContent)
+	keyless.Ask("/flush_cache", "", rt.Bearer("own-key")...)
 }
 
 func TestARefusedBodyIsNotTakenForARequest(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 1, router.Options{Keys: router.Keys{API: apiKey, Tenants: tenants}})
-	inner := rawPost("/generate", `{"text":"a"}`, "Authorization: Bearer "+apiKey)
+	rt.Meanwhile(t)
+	r := rt.New(t, 1, router.Options{Keys: router.Keys{API: rt.APIKey, Tenants: tenants}})
+	inner := rt.RawPost("/generate", `{"text":"a"}`, "Authorization: Bearer "+rt.APIKey)
 	for _, refusal := range []struct {
 		path, header string
 		status       int
 	}{
 		{"/generate", "Authorization: Bearer wrong", 401},
 		{"/abort_request", "Authorization: Bearer wrong", 401},
-		{"/workers", "Authorization: Bearer " + redKey, 403},
+		{"/workers", "Authorization: Bearer " + rt.RedKey, 403},
 		{"/workers", "Origin: https://elsewhere.example", 403},
 	} {
 		// The router reads one byte of a body ahead, and gives up skipping a long one.
 		for _, body := range []string{inner, " " + inner, strings.Repeat("\r\n", 200_000) + inner} {
 			for _, framed := range [][2]string{{contentLength(len(body)), body}, {chunked, chunk(body) + lastChunk}} {
-				client := r.dial().send(rawHead("POST "+refusal.path+" HTTP/1.1", refusal.header, framed[0]) + framed[1] + rawHead("GET /liveness HTTP/1.1"))
-				client.reply().isError(t, refusal.status, "invalid_api_key")
-				if next := client.reply(); next.err == nil && next.body != "OK" {
-					t.Errorf("after %s with %s, the next reply is %d %q", refusal.path, framed[0], next.status, next.body)
+				client := r.Dial().Send(rt.RawHead("POST "+refusal.path+" HTTP/1.1", refusal.header, framed[0]) + framed[1] + rt.RawHead("GET /liveness HTTP/1.1"))
+				client.Reply().IsError(t, refusal.status, "invalid_api_key")
+				if next := client.Reply(); next.Err == nil && next.Body != "OK" {
+					t.Errorf("after %s with %s, the next reply is %d %q", refusal.path, framed[0], next.Status, next.Body)
 				}
 				client.Close()
 			}
 		}
 	}
-	equal(t, "calls on the worker", len(r.calls()), 0)
+	rt.Equal(t, "calls on the worker", len(r.Calls()), 0)
 }
 
 func TestAKeyIsCheckedBeforeTheBodyIsHeld(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 1, router.Options{Keys: router.Keys{API: apiKey}})
-	r.dial().send(rawHead("POST /generate HTTP/1.1", contentLength(100<<20))+"{").reply().isError(t, http.StatusUnauthorized, "invalid_api_key")
-	equal(t, "bytes held", r.metric("in_flight_bytes"), 0)
+	rt.Meanwhile(t)
+	r := rt.New(t, 1, router.Options{Keys: router.Keys{API: rt.APIKey}})
+	r.Dial().Send(rt.RawHead("POST /generate HTTP/1.1", contentLength(100<<20))+"{").Reply().IsError(t, http.StatusUnauthorized, "invalid_api_key")
+	rt.Equal(t, "bytes held", r.Metric("in_flight_bytes"), 0)
 }
 
 func TestAPathsSpellingDoesNotChangeItsKey(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 1, router.Options{Keys: router.Keys{API: apiKey, Admin: []string{adminKey}}})
+	rt.Meanwhile(t)
+	r := rt.New(t, 1, router.Options{Keys: router.Keys{API: rt.APIKey, Admin: []string{rt.AdminKey}}})
 	for _, path := range []string{"//workers", "/health/../workers", "/v1/responses/%2e%2e/%2e%2e/workers", "/%77orkers"} {
-		r.dial().send(rawHead("GET "+path+" HTTP/1.1", "Authorization: Bearer "+apiKey)).reply().isError(t, http.StatusForbidden, "invalid_api_key")
+		r.Dial().Send(rt.RawHead("GET "+path+" HTTP/1.1", "Authorization: Bearer "+rt.APIKey)).Reply().IsError(t, http.StatusForbidden, "invalid_api_key")
 	}
 	// A model's name may have dots and slashes, so this one is a name.
-	r.dial().send(rawHead("GET /v1/models/../../workers HTTP/1.1", "Authorization: Bearer "+apiKey)).reply().isError(t, http.StatusNotFound, "model_not_found")
-	equal(t, "calls on the worker", len(r.calls()), 0)
+	r.Dial().Send(rt.RawHead("GET /v1/models/../../workers HTTP/1.1", "Authorization: Bearer "+rt.APIKey)).Reply().IsError(t, http.StatusNotFound, "model_not_found")
+	rt.Equal(t, "calls on the worker", len(r.Calls()), 0)
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/policies"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 // stalls are the points at which a worker can fall silent.
@@ -30,12 +32,12 @@ var stalls = []struct {
 }
 
 // awaitLoads waits until GET /workers shows the calls that each worker has open, and total in all.
-func (r *rig) awaitLoads(total int) {
-	r.t.Helper()
-	r.awaitOpen(total)
-	eventually(r.t, "each load equals the worker's open calls", func() bool {
-		for i, view := range r.fleet().Workers {
-			if view.Load != r.workers[i].Open() {
+func awaitLoads(r *rt.Rig, total int) {
+	r.T.Helper()
+	r.AwaitOpen(total)
+	rt.Eventually(r.T, "each load equals the worker's open calls", func() bool {
+		for i, view := range r.Fleet().Workers {
+			if view.Load != r.Workers[i].Open() {
 				return false
 			}
 		}
@@ -45,28 +47,28 @@ func (r *rig) awaitLoads(total int) {
 
 func TestLoadEqualsTheCallsInFlightThroughCancels(t *testing.T) {
 	const calls, wave = 500, 100
-	routes := append([]route{{"/v1/responses/resp_1/cancel", `"reason":%q`, false}}, allRoutes...)
+	routes := append([]rt.Route{{Path: "/v1/responses/resp_1/cancel", Fields: `"reason":%q`}}, rt.AllRoutes...)
 	for _, policy := range policies.Names() {
 		t.Run(policy, func(t *testing.T) {
-			r := newRig(t, 3, router.Options{Policy: policy})
+			r := rt.New(t, 3, router.Options{Policy: policy})
 			for round := range calls / wave {
-				r.script(stalls[round%len(stalls)].script)
-				clients := make([]*wire, wave)
+				r.Script(stalls[round%len(stalls)].script)
+				clients := make([]*rt.Wire, wave)
 				for i := range clients {
 					route := routes[i%len(routes)]
-					clients[i] = r.open(route.path, route.body(prose(100, i%7), i%2 == 0))
+					clients[i] = r.Open(route.Path, route.Body(rt.Prose(100, i%7), i%2 == 0))
 				}
-				r.awaitLoads(wave)
+				awaitLoads(r, wave)
 				for i, client := range clients {
 					if client.Close(); i == wave/2 {
-						r.awaitLoads(wave - 1 - i)
+						awaitLoads(r, wave-1-i)
 					}
 				}
-				r.awaitLoads(0)
+				awaitLoads(r, 0)
 			}
-			equal(t, "calls on the workers", len(r.calls()), calls)
-			eventually(t, "each cancel is counted", func() bool { return r.metric("request_errors_total", "client_gone") == calls })
-			r.requireBlameless()
+			rt.Equal(t, "calls on the workers", len(r.Calls()), calls)
+			rt.Eventually(t, "each cancel is counted", func() bool { return r.Metric("request_errors_total", "client_gone") == calls })
+			r.RequireBlameless()
 		})
 	}
 }
@@ -74,64 +76,64 @@ func TestLoadEqualsTheCallsInFlightThroughCancels(t *testing.T) {
 func TestLoadOutlastsProbeRounds(t *testing.T) {
 	for _, policy := range policies.Names() {
 		t.Run(policy, func(t *testing.T) {
-			r := newRig(t, 2, router.Options{Policy: policy, Probe: health.ProbeOptions{Interval: 2 * time.Millisecond}})
+			r := rt.New(t, 2, router.Options{Policy: policy, Probe: health.ProbeOptions{Interval: 2 * time.Millisecond}})
 			gate := make(workertest.Gate)
-			r.script(heldAtFirstToken(gate))
-			var replies []<-chan reply
-			for _, route := range allRoutes {
-				replies = append(replies, r.start(route.path, route.body("a", true)))
+			r.Script(rt.HeldAtFirstToken(gate))
+			var replies []<-chan rt.Reply
+			for _, route := range rt.AllRoutes {
+				replies = append(replies, r.Start(route.Path, route.Body("a", true)))
 			}
-			r.awaitOpen(len(replies))
-			for _, worker := range r.workers {
+			r.AwaitOpen(len(replies))
+			for _, worker := range r.Workers {
 				probes := worker.Asked("/health")
-				eventually(t, "20 probes have passed", func() bool { return worker.Asked("/health") >= probes+20 })
-				equal(t, "load", r.view(worker).Load, worker.Open())
-				equal(t, "the load gauge", r.metric("running_requests", worker.URL), float64(worker.Open()))
+				rt.Eventually(t, "20 probes have passed", func() bool { return worker.Asked("/health") >= probes+20 })
+				rt.Equal(t, "load", r.View(worker).Load, worker.Open())
+				rt.Equal(t, "the load gauge", r.Metric("running_requests", worker.URL), float64(worker.Open()))
 			}
 			gate.Open()
 			for _, pending := range replies {
-				receive(t, pending).is(t, http.StatusOK)
+				rt.Receive(t, pending).Is(t, http.StatusOK)
 			}
-			equal(t, "load once the replies are in", r.load(), 0)
+			rt.Equal(t, "load once the replies are in", r.Load(), 0)
 		})
 	}
 }
 
 func TestWorkEndsWhenTheClientLeaves(t *testing.T) {
 	const samples = 7
-	r := newRig(t, 2, router.Options{Breaker: health.BreakerOptions{FailureThreshold: 1}})
+	r := rt.New(t, 2, router.Options{Breaker: health.BreakerOptions{FailureThreshold: 1}})
 	for _, stall := range stalls {
-		for _, body := range []string{hello.body(), hello.streamed()} {
+		for _, body := range []string{rt.Hello.Body(), rt.Hello.Streamed()} {
 			arrived, closed := make(chan struct{}, samples), make(chan time.Time, samples)
-			r.script(func(call *workertest.Call) {
+			r.Script(func(call *workertest.Call) {
 				defer func() { closed <- time.Now() }()
 				arrived <- struct{}{}
 				stall.script(call)
 			})
 			var delays []time.Duration
 			for range samples {
-				client := r.open(chatPath, body)
-				receive(t, arrived)
+				client := r.Open(rt.ChatPath, body)
+				rt.Receive(t, arrived)
 				left := time.Now()
 				client.Close()
-				delays = append(delays, receive(t, closed).Sub(left))
+				delays = append(delays, rt.Receive(t, closed).Sub(left))
 			}
-			if median(delays) > 100*time.Millisecond {
+			if rt.Median(delays) > 100*time.Millisecond {
 				t.Errorf("a worker silent %s was let go after %v, want 100ms at most", stall.name, delays)
 			}
 		}
 	}
-	eventually(t, "each call is counted", func() bool { return r.metric("requests_total") == float64(2*samples*len(stalls)) })
-	equal(t, "calls on the workers", len(r.calls()), 2*samples*len(stalls))
-	r.requireBlameless()
+	rt.Eventually(t, "each call is counted", func() bool { return r.Metric("requests_total") == float64(2*samples*len(stalls)) })
+	rt.Equal(t, "calls on the workers", len(r.Calls()), 2*samples*len(stalls))
+	r.RequireBlameless()
 }
 
 func TestAClientThatLeavesDuringBackoffIsNotRetried(t *testing.T) {
-	r := newRig(t, 1, router.Options{Retry: router.RetryOptions{InitialBackoff: time.Hour, MaxBackoff: time.Hour}})
-	r.script(queueFull)
-	client := r.open(chatPath, hello.body())
-	eventually(t, "the first attempt is over", func() bool { return len(r.calls()) == 1 && r.load() == 0 })
+	r := rt.New(t, 1, router.Options{Retry: router.RetryOptions{InitialBackoff: time.Hour, MaxBackoff: time.Hour}})
+	r.Script(rt.QueueFull)
+	client := r.Open(rt.ChatPath, rt.Hello.Body())
+	rt.Eventually(t, "the first attempt is over", func() bool { return len(r.Calls()) == 1 && r.Load() == 0 })
 	client.Close()
-	eventually(t, "the request has ended", func() bool { return r.metric("request_errors_total", "client_gone") == 1 })
-	equal(t, "calls on the worker", len(r.calls()), 1)
+	rt.Eventually(t, "the request has ended", func() bool { return r.Metric("request_errors_total", "client_gone") == 1 })
+	rt.Equal(t, "calls on the worker", len(r.Calls()), 1)
 }

@@ -12,12 +12,14 @@ import (
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 // newModels starts one worker for each name.
 func newModels(t *testing.T, names ...string) (workers []*workertest.Worker) {
 	for _, name := range names {
-		workers = append(workers, newWorkers(t, 1, workertest.Options{Model: name, Adapters: []string{}})...)
+		workers = append(workers, rt.NewWorkers(t, 1, workertest.Options{Model: name, Adapters: []string{}})...)
 	}
 	return workers
 }
@@ -25,89 +27,89 @@ func newModels(t *testing.T, names ...string) (workers []*workertest.Worker) {
 func forModel(name string) string { return fmt.Sprintf(`{"model":%q,"prompt":"a"}`, name) }
 
 // spread sends a completion six times, and returns the calls on each worker.
-func (r *rig) spread(body string, headers ...string) string {
-	r.t.Helper()
-	r.forgetCalls()
+func spread(r *rt.Rig, body string, headers ...string) string {
+	r.T.Helper()
+	r.ForgetCalls()
 	for range 6 {
-		r.ask("/v1/completions", body, headers...)
+		r.Ask("/v1/completions", body, headers...)
 	}
-	return fmt.Sprint(r.shares())
+	return fmt.Sprint(r.Shares())
 }
 
-func (r *rig) modelNames() (names []string) {
-	listing := r.get("/v1/models").body
-	for i := 0; jsonAt(listing, "data", i) != "absent"; i++ {
-		names = append(names, strings.Trim(jsonAt(listing, "data", i, "id"), `"`))
+func modelNames(r *rt.Rig) (names []string) {
+	listing := r.Get("/v1/models").Body
+	for i := 0; rt.JSONAt(listing, "data", i) != "absent"; i++ {
+		names = append(names, strings.Trim(rt.JSONAt(listing, "data", i, "id"), `"`))
 	}
 	return names
 }
 
 func TestEachModelGetsItsOwnRequests(t *testing.T) {
-	meanwhile(t)
-	r := serve(t, rotating, newModels(t, "a", "b:8b", "a")...)
-	equal(t, "the models", fmt.Sprint(r.modelNames()), "[a b:8b]")
-	equal(t, "calls for the first", r.spread(forModel("a")), "[3 0 3]")
-	equal(t, "calls for the second", r.spread(forModel("b:8b")), "[0 6 0]")
-	for _, route := range append([]route{{"/tokenize", `"prompt":%q`, false}}, allRoutes...) {
-		equal(t, route.path, r.servedBy(r.ask(route.path, with(route.body("a", true), `"model":"b:8b"`))), r.workers[1])
+	rt.Meanwhile(t)
+	r := rt.Serve(t, rt.Rotating, newModels(t, "a", "b:8b", "a")...)
+	rt.Equal(t, "the models", fmt.Sprint(modelNames(r)), "[a b:8b]")
+	rt.Equal(t, "calls for the first", spread(r, forModel("a")), "[3 0 3]")
+	rt.Equal(t, "calls for the second", spread(r, forModel("b:8b")), "[0 6 0]")
+	for _, route := range append([]rt.Route{{Path: "/tokenize", Fields: `"prompt":%q`}}, rt.AllRoutes...) {
+		rt.Equal(t, route.Path, r.ServedBy(r.Ask(route.Path, rt.With(route.Body("a", true), `"model":"b:8b"`))), r.Workers[1])
 	}
-	equal(t, "its info", jsonAt(r.get("/model_info?model=b:8b").body, "served_model_name"), `"b:8b"`)
+	rt.Equal(t, "its info", rt.JSONAt(r.Get("/model_info?model=b:8b").Body, "served_model_name"), `"b:8b"`)
 
-	r.forgetCalls()
-	contains(t, "an unknown model", r.post("/v1/completions", forModel("c")).isError(t, http.StatusNotFound, "model_not_found"), `"c"`)
-	contains(t, "no model", r.post("/generate", `{"text":"a"}`).isError(t, http.StatusBadRequest, "bad_request"), `"model"`)
+	r.ForgetCalls()
+	rt.Contains(t, "an unknown model", r.Post("/v1/completions", forModel("c")).IsError(t, http.StatusNotFound, "model_not_found"), `"c"`)
+	rt.Contains(t, "no model", r.Post("/generate", `{"text":"a"}`).IsError(t, http.StatusBadRequest, "bad_request"), `"model"`)
 	// Another model's workers are no last resort.
-	r.workers[1].Kill()
-	r.post("/v1/completions", forModel("b:8b")).isError(t, http.StatusBadGateway, "worker_unreachable")
-	equal(t, "calls on the workers", len(r.calls()), 0)
-	equal(t, "warnings", strings.Count(r.log.String(), "different models"), 1)
+	r.Workers[1].Kill()
+	r.Post("/v1/completions", forModel("b:8b")).IsError(t, http.StatusBadGateway, "worker_unreachable")
+	rt.Equal(t, "calls on the workers", len(r.Calls()), 0)
+	rt.Equal(t, "warnings", strings.Count(r.Log.String(), "different models"), 1)
 }
 
 func TestEachModelHasItsOwnTokenizerAndIndex(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	pairing := workertest.WriteTokenizer(t)
 	path := filepath.Join(pairing, "tokenizer.json")
-	text := strings.NewReplacer(`"merges":[]`, `"merges":["a a"]`, `"vocab":{`, `"vocab":{"aa":256,`).Replace(string(must(os.ReadFile(path))))
-	equal(t, "writing a tokenizer", os.WriteFile(path, []byte(text), 0o600), nil)
-	r := serve(t, debugged, append(newModels(t, "bytes"), newWorkers(t, 1, workertest.Options{Model: "pairs", Tokenizer: pairing})...)...)
-	equal(t, "the second's tokenizer", r.fleet().Tokenizers["pairs"], tokenizerView{Status: "ready", Name: pairing})
+	text := strings.NewReplacer(`"merges":[]`, `"merges":["a a"]`, `"vocab":{`, `"vocab":{"aa":256,`).Replace(string(rt.Must(os.ReadFile(path))))
+	rt.Equal(t, "writing a tokenizer", os.WriteFile(path, []byte(text), 0o600), nil)
+	r := rt.Serve(t, rt.Debugged, append(newModels(t, "bytes"), rt.NewWorkers(t, 1, workertest.Options{Model: "pairs", Tokenizer: pairing})...)...)
+	rt.Equal(t, "the second's tokenizer", r.Fleet().Tokenizers["pairs"], rt.TokenizerView{Status: "ready", Name: pairing})
 
 	for model, tokens := range map[string]int{"bytes": 1024, "pairs": 512} {
 		body := fmt.Sprintf(`{"model":%q,"prompt":%q}`, model, strings.Repeat("a", 1024))
-		first, second := r.ask("/v1/completions", body), r.ask("/v1/completions", body)
-		equal(t, model+": tokens, then those matched twice", fmt.Sprint(first.promptTokens(), first.matchedTokens(), second.matchedTokens()), fmt.Sprint(tokens, 0, tokens-1))
+		first, second := r.Ask("/v1/completions", body), r.Ask("/v1/completions", body)
+		rt.Equal(t, model+": tokens, then those matched twice", fmt.Sprint(first.PromptTokens(), first.MatchedTokens(), second.MatchedTokens()), fmt.Sprint(tokens, 0, tokens-1))
 	}
 }
 
 func TestOneModelAnswersToAnyNameUnlessModelsAreStrict(t *testing.T) {
 	aliases := map[string]string{"gpt-4": workertest.Model, "dangling": "absent"}
-	lenient := newRig(t, 1, router.Options{ModelAliases: aliases})
-	lenient.ask("/v1/completions", forModel("anything"))
-	lacks(t, "the log", lenient.log.String(), "different models")
+	lenient := rt.New(t, 1, router.Options{ModelAliases: aliases})
+	lenient.Ask("/v1/completions", forModel("anything"))
+	rt.Lacks(t, "the log", lenient.Log.String(), "different models")
 
-	strict := newRig(t, 1, router.Options{ModelAliases: aliases, StrictModels: true})
-	equal(t, "the names", fmt.Sprint(strict.modelNames()), "[gpt-4 test-adapter test/model]")
+	strict := rt.New(t, 1, router.Options{ModelAliases: aliases, StrictModels: true})
+	rt.Equal(t, "the names", fmt.Sprint(modelNames(strict)), "[gpt-4 test-adapter test/model]")
 	for _, name := range []string{workertest.Model, "gpt-4", "gpt-4:" + workertest.Adapter} {
-		strict.ask("/v1/completions", forModel(name))
-		equal(t, "the body on the worker", strict.onlyCall().Body, forModel(name))
+		strict.Ask("/v1/completions", forModel(name))
+		rt.Equal(t, "the body on the worker", strict.OnlyCall().Body, forModel(name))
 	}
-	strict.ask("/generate", `{"text":"a"}`)
+	strict.Ask("/generate", `{"text":"a"}`)
 	for _, name := range []string{"anything", "dangling", "TEST/MODEL"} {
-		strict.post("/v1/completions", forModel(name)).isError(t, http.StatusNotFound, "model_not_found")
+		strict.Post("/v1/completions", forModel(name)).IsError(t, http.StatusNotFound, "model_not_found")
 	}
-	strict.removeWorker(strict.workers[0])
-	strict.post("/v1/completions", forModel(workertest.Model)).isError(t, http.StatusServiceUnavailable, "no_available_workers")
+	strict.RemoveWorker(strict.Workers[0])
+	strict.Post("/v1/completions", forModel(workertest.Model)).IsError(t, http.StatusServiceUnavailable, "no_available_workers")
 }
 
 func TestAnAliasOrAGivenNameChoosesAmongModels(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	workers := newModels(t, "a", "b", "a")
-	r := serve(t, router.Options{ModelAliases: map[string]string{"small": "b"}}, workers[:2]...)
-	r.workers = workers
-	r.addWorker(workers[2], `"model_id":"canary"`)
-	r.awaitStatus(workers[2], "healthy")
+	r := rt.Serve(t, router.Options{ModelAliases: map[string]string{"small": "b"}}, workers[:2]...)
+	r.Workers = workers
+	r.AddWorker(workers[2], `"model_id":"canary"`)
+	r.AwaitStatus(workers[2], "healthy")
 	for name, want := range map[string]string{"a": "[6 0 0]", "small": "[0 6 0]", "canary": "[0 0 6]"} {
-		equal(t, "calls for "+name, r.spread(forModel(name)), want)
+		rt.Equal(t, "calls for "+name, spread(r, forModel(name)), want)
 	}
 }
 
@@ -118,108 +120,108 @@ func TestAnAdaptersRequestsGoToTheWorkersThatHaveIt(t *testing.T) {
 	workers[1].Change(load)
 	// The first listing fails, and the router soon asks again.
 	workers[1].Override(workertest.Status(http.StatusServiceUnavailable), "/v1/models")
-	r := serve(t, rotating, workers...)
+	r := rt.Serve(t, rt.Rotating, workers...)
 	workers[1].Override(nil, "/v1/models")
-	within(t, 20*time.Second, "the adapter is listed", func() bool { return slices.Contains(r.modelNames(), "sql") })
-	for _, body := range []string{forModel("a:sql"), with(forModel("a"), `"lora_path":"sql"`), `{"prompt":"a","lora_path":["sql"]}`} {
-		equal(t, body, r.spread(body), "[0 6 0 0]")
+	rt.Within(t, 20*time.Second, "the adapter is listed", func() bool { return slices.Contains(modelNames(r), "sql") })
+	for _, body := range []string{forModel("a:sql"), rt.With(forModel("a"), `"lora_path":"sql"`), `{"prompt":"a","lora_path":["sql"]}`} {
+		rt.Equal(t, body, spread(r, body), "[0 6 0 0]")
 	}
-	equal(t, "calls for an adapter that none lists", r.spread(forModel("a:other")), "[2 2 2 0]")
+	rt.Equal(t, "calls for an adapter that none lists", spread(r, forModel("a:other")), "[2 2 2 0]")
 
 	// A listing that fails says nothing of the adapters.
 	workers[1].Override(workertest.Status(http.StatusServiceUnavailable), "/v1/models")
 	workers[2].Change(load)
 	for range 2 {
 		first, second := workers[1].Asked("/v1/models"), workers[2].Asked("/v1/models")
-		r.reread()
-		eventually(t, "both have been read", func() bool { return workers[1].Asked("/v1/models") > first && workers[2].Asked("/v1/models") > second })
+		r.Reread()
+		rt.Eventually(t, "both have been read", func() bool { return workers[1].Asked("/v1/models") > first && workers[2].Asked("/v1/models") > second })
 	}
-	equal(t, "calls once another has loaded it", r.spread(forModel("a:sql")), "[0 3 3 0]")
+	rt.Equal(t, "calls once another has loaded it", spread(r, forModel("a:sql")), "[0 3 3 0]")
 }
 
 func TestAWorkerChangesPoolOnlyByRestarting(t *testing.T) {
-	meanwhile(t)
-	r := serve(t, rotating, newModels(t, "a", "a")...)
+	rt.Meanwhile(t)
+	r := rt.Serve(t, rt.Rotating, newModels(t, "a", "a")...)
 	become := func(worker *workertest.Worker, model string, restart bool, names string) {
 		t.Helper()
 		worker.Change(func(options *workertest.Options) { options.Model = model })
 		if restart {
 			worker.Restart()
 		}
-		r.reread()
-		eventually(t, "the models are "+names, func() bool { return fmt.Sprint(r.modelNames()) == names })
-		r.awaitListed(r.workers[0].URL, r.workers[1].URL)
+		r.Reread()
+		rt.Eventually(t, "the models are "+names, func() bool { return fmt.Sprint(modelNames(r)) == names })
+		r.AwaitListed(r.Workers[0].URL, r.Workers[1].URL)
 	}
 
 	// New weights bring a new name, to one worker at a time.
-	become(r.workers[0], "step-1", false, "[a step-1]")
+	become(r.Workers[0], "step-1", false, "[a step-1]")
 	for _, body := range []string{forModel("a"), forModel("step-1"), `{"prompt":"a"}`} {
-		equal(t, "calls during an update: "+body, r.spread(body), "[3 3]")
+		rt.Equal(t, "calls during an update: "+body, spread(r, body), "[3 3]")
 	}
 
-	become(r.workers[0], "b", true, "[a b]")
-	equal(t, "calls for the old model", r.spread(forModel("a")), "[0 6]")
-	equal(t, "calls for the new", r.spread(forModel("b")), "[6 0]")
+	become(r.Workers[0], "b", true, "[a b]")
+	rt.Equal(t, "calls for the old model", spread(r, forModel("a")), "[0 6]")
+	rt.Equal(t, "calls for the new", spread(r, forModel("b")), "[6 0]")
 
-	become(r.workers[0], "a", true, "[a]")
-	equal(t, "calls once it has changed back", r.spread(forModel("any")), "[3 3]")
-	equal(t, "tokenizers", len(r.fleet().Tokenizers), 1)
+	become(r.Workers[0], "a", true, "[a]")
+	rt.Equal(t, "calls once it has changed back", spread(r, forModel("any")), "[3 3]")
+	rt.Equal(t, "tokenizers", len(r.Fleet().Tokenizers), 1)
 }
 
 func TestAModelThatHasNotJoinedLeavesTheOtherItsRequests(t *testing.T) {
-	meanwhile(t)
-	r := serve(t, rotating, newModels(t, "a", "a")...)
-	r.addWorker(newWorkers(t, 1, workertest.Options{Down: true})[0], `"model_id":"b"`)
+	rt.Meanwhile(t)
+	r := rt.Serve(t, rt.Rotating, newModels(t, "a", "a")...)
+	r.AddWorker(rt.NewWorkers(t, 1, workertest.Options{Down: true})[0], `"model_id":"b"`)
 	for _, body := range []string{forModel("a"), forModel("default"), `{"prompt":"a"}`} {
-		equal(t, body, r.spread(body), "[3 3]")
+		rt.Equal(t, body, spread(r, body), "[3 3]")
 	}
-	r.post("/v1/completions", forModel("b")).isError(t, http.StatusServiceUnavailable, "no_available_workers")
-	r.ask("/flush_cache", "")
+	r.Post("/v1/completions", forModel("b")).IsError(t, http.StatusServiceUnavailable, "no_available_workers")
+	r.Ask("/flush_cache", "")
 }
 
 func TestAModelThatHasLostItsWorkersIsWorthAskingForAgain(t *testing.T) {
-	meanwhile(t)
-	r := serve(t, router.Options{StrictModels: true, ModelAliases: map[string]string{"small": "b", "dangling": "absent"}}, newModels(t, "a", "b")...)
-	contains(t, "the log", r.log.String(), "alias=dangling")
-	r.removeWorker(r.workers[1])
+	rt.Meanwhile(t)
+	r := rt.Serve(t, router.Options{StrictModels: true, ModelAliases: map[string]string{"small": "b", "dangling": "absent"}}, newModels(t, "a", "b")...)
+	rt.Contains(t, "the log", r.Log.String(), "alias=dangling")
+	r.RemoveWorker(r.Workers[1])
 	for _, name := range []string{"b", "small", "b:sql"} {
-		r.post("/v1/completions", forModel(name)).isError(t, http.StatusServiceUnavailable, "no_available_workers")
+		r.Post("/v1/completions", forModel(name)).IsError(t, http.StatusServiceUnavailable, "no_available_workers")
 	}
-	r.post("/v1/completions", forModel("c")).isError(t, http.StatusNotFound, "model_not_found")
+	r.Post("/v1/completions", forModel("c")).IsError(t, http.StatusNotFound, "model_not_found")
 }
 
 func TestAWorkerOfNoKnownModelServesOnlyWhileNamesAreNotChecked(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	workers := newModels(t, "a", "a", "b")
 	workers[0].Override(http.NotFound, workertest.InfoRoutes...)
-	r := serve(t, rotating, workers[:2]...)
-	r.workers = workers
-	equal(t, "calls with one model", r.spread(forModel("a")), "[3 3 0]")
-	r.addWorker(workers[2])
-	r.awaitStatus(workers[2], "healthy")
-	equal(t, "calls with two", r.spread(forModel("a")), "[0 6 0]")
-	r.removeWorker(workers[1])
-	equal(t, "calls with only the other", r.spread(forModel("b")), "[3 0 3]")
+	r := rt.Serve(t, rt.Rotating, workers[:2]...)
+	r.Workers = workers
+	rt.Equal(t, "calls with one model", spread(r, forModel("a")), "[3 3 0]")
+	r.AddWorker(workers[2])
+	r.AwaitStatus(workers[2], "healthy")
+	rt.Equal(t, "calls with two", spread(r, forModel("a")), "[0 6 0]")
+	r.RemoveWorker(workers[1])
+	rt.Equal(t, "calls with only the other", spread(r, forModel("b")), "[3 0 3]")
 }
 
 func TestAnAdaptersBareNameGetsTheAdapter(t *testing.T) {
-	plain, adapted := newWorkers(t, 1, workertest.Options{Adapters: []string{}})[0], newWorkers(t, 1, workertest.Options{})[0]
-	r := serve(t, inOrder(router.Options{ModelAliases: map[string]string{"short": workertest.Adapter}}), plain, adapted)
+	plain, adapted := rt.NewWorkers(t, 1, workertest.Options{Adapters: []string{}})[0], rt.NewWorkers(t, 1, workertest.Options{})[0]
+	r := rt.Serve(t, rt.InOrder(router.Options{ModelAliases: map[string]string{"short": workertest.Adapter}}), plain, adapted)
 	for _, name := range []string{workertest.Adapter, "short"} {
-		equal(t, "its worker", r.servedBy(r.ask("/v1/completions", forModel(name))), adapted)
-		equal(t, "the body on the worker", r.onlyCall().Body, with(forModel(name), `"lora_path":"test-adapter"`))
-		r.post(responsesPath, `{"input":"a","model":"`+name+`"}`).isError(t, http.StatusBadRequest, "not_supported")
+		rt.Equal(t, "its worker", r.ServedBy(r.Ask("/v1/completions", forModel(name))), adapted)
+		rt.Equal(t, "the body on the worker", r.OnlyCall().Body, rt.With(forModel(name), `"lora_path":"test-adapter"`))
+		r.Post(rt.ResponsesPath, `{"input":"a","model":"`+name+`"}`).IsError(t, http.StatusBadRequest, "not_supported")
 	}
 }
 
 func TestTheLastModelDoesNotAnswerForOneThatHasLostItsWorkers(t *testing.T) {
 	workers := newModels(t, "stays", "goes")
-	r := serve(t, router.Options{Retry: noBackoff}, workers...)
-	r.removeWorker(workers[1])
-	r.post("/v1/completions", forModel("goes")).isError(t, http.StatusServiceUnavailable, "no_available_workers")
-	equal(t, "calls on the workers", len(r.calls()), 0)
-	r.ask("/v1/completions", forModel("made up"))
+	r := rt.Serve(t, router.Options{Retry: rt.NoBackoff}, workers...)
+	r.RemoveWorker(workers[1])
+	r.Post("/v1/completions", forModel("goes")).IsError(t, http.StatusServiceUnavailable, "no_available_workers")
+	rt.Equal(t, "calls on the workers", len(r.Calls()), 0)
+	r.Ask("/v1/completions", forModel("made up"))
 
-	r.reload(func(options *router.Options) { options.ModelAliases = map[string]string{"goes": "stays"} })
-	r.ask("/v1/completions", forModel("goes"))
+	r.Reload(func(options *router.Options) { options.ModelAliases = map[string]string{"goes": "stays"} })
+	r.Ask("/v1/completions", forModel("goes"))
 }

@@ -11,27 +11,27 @@ import (
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 // A pairRig's workers each wait for their peer, as SGLang's do.
 type pairRig struct {
-	*rig
+	*rt.Rig
 	prefill, decode []*workertest.Worker
 	link            *workertest.Link
 }
 
-var pairRoutes = streamingRoutes[:3]
-
 func newPairRig(t *testing.T, each int, options router.Options, workerOptions workertest.Options) pairRig {
 	t.Helper()
-	workers := newWorkers(t, 2*each, workerOptions)
+	workers := rt.NewWorkers(t, 2*each, workerOptions)
 	r := pairRig{prefill: workers[:each], decode: workers[each:], link: new(workertest.Link)}
 	options.WorkerURLs, options.DebugHeaders = []string{}, true
 	for i := range each {
 		options.Disaggregation.Prefill = append(options.Disaggregation.Prefill, router.PrefillWorker{URL: r.prefill[i].URL})
 		options.Disaggregation.DecodeURLs = append(options.Disaggregation.DecodeURLs, r.decode[i].URL)
 	}
-	r.rig = serve(t, options, workers...)
+	r.Rig = rt.Serve(t, options, workers...)
 	r.decodeWith((*workertest.Call).Answer)
 	return r
 }
@@ -46,50 +46,50 @@ func (r pairRig) decodeWith(script func(*workertest.Call)) {
 
 // legs returns the one call that each kind of worker has had.
 func (r pairRig) legs() (prefill, decode *workertest.Call) {
-	r.t.Helper()
-	calls := r.calls()
+	r.T.Helper()
+	calls := r.Calls()
 	if len(calls) != 2 || !slices.ContainsFunc(r.prefill, func(worker *workertest.Worker) bool { return len(worker.Calls()) == 1 }) {
-		r.t.Fatalf("the workers had %v calls, want one of each kind", r.shares())
+		r.T.Fatalf("the workers had %v calls, want one of each kind", r.Shares())
 	}
-	r.forgetCalls()
+	r.ForgetCalls()
 	return calls[0], calls[1]
 }
 
 func TestBothLegsGetTheBodyWithOneRoom(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	r := newPairRig(t, 2, router.Options{}, workertest.Options{Info: map[string]any{"disaggregation_bootstrap_port": 9001}})
 	rooms := map[string]bool{}
-	eachMode(t, pairRoutes, func(t *testing.T, route route, stream bool) {
-		body := with(route.body("a", stream), `"seed":18446744073709551615,"bootstrap_room":1`)
-		got := r.ask(route.path, body)
+	rt.EachMode(t, rt.PairRoutes, func(t *testing.T, route rt.Route, stream bool) {
+		body := rt.With(route.Body("a", stream), `"seed":18446744073709551615,"bootstrap_room":1`)
+		got := r.Ask(route.Path, body)
 		prefill, decode := r.legs()
-		room := jsonAt(prefill.Body, "bootstrap_room")
+		room := rt.JSONAt(prefill.Body, "bootstrap_room")
 		rooms[room] = true
-		equal(t, "the prefill's body", prefill.Body, with(body, `"bootstrap_host":"127.0.0.1","bootstrap_port":9001,"bootstrap_room":`+room))
-		equal(t, "the decode's body", decode.Body, prefill.Body)
-		equal(t, "the reply", got.body, decode.Sent())
-		equal(t, "the id on it", got.header.Get("X-Smg-Routed-Worker-Id"), r.view(r.servedBy(got)).ID)
-		equal(t, "its worker's role", r.view(r.servedBy(got)).Role, "decode")
+		rt.Equal(t, "the prefill's body", prefill.Body, rt.With(body, `"bootstrap_host":"127.0.0.1","bootstrap_port":9001,"bootstrap_room":`+room))
+		rt.Equal(t, "the decode's body", decode.Body, prefill.Body)
+		rt.Equal(t, "the reply", got.Body, decode.Sent())
+		rt.Equal(t, "the id on it", got.Header.Get("X-Smg-Routed-Worker-Id"), r.View(r.ServedBy(got)).ID)
+		rt.Equal(t, "its worker's role", r.View(r.ServedBy(got)).Role, "decode")
 	})
-	equal(t, "rooms", len(rooms), 2*len(pairRoutes))
-	lacks(t, "a stream that asked for no usage", r.ask(chatPath, hello.streamed()).body, "usage")
-	equal(t, "the load", r.load(), 0)
-	r.requireBlameless()
+	rt.Equal(t, "rooms", len(rooms), 2*len(rt.PairRoutes))
+	rt.Lacks(t, "a stream that asked for no usage", r.Ask(rt.ChatPath, rt.Hello.Streamed()).Body, "usage")
+	rt.Equal(t, "the load", r.Load(), 0)
+	r.RequireBlameless()
 }
 
 func TestTheBootstrapPortIsTheOperatorsElseTheWorkersDefault(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
 	for _, port := range []int{0, 7000} {
-		r.reload(func(options *router.Options) { options.Disaggregation.Prefill[0].BootstrapPort = port })
-		r.ask(chatPath, hello.body())
+		r.Reload(func(options *router.Options) { options.Disaggregation.Prefill[0].BootstrapPort = port })
+		r.Ask(rt.ChatPath, rt.Hello.Body())
 		_, decode := r.legs()
-		equal(t, "the port", jsonAt(decode.Body, "bootstrap_port"), map[int]string{0: "null", 7000: "7000"}[port])
+		rt.Equal(t, "the port", rt.JSONAt(decode.Body, "bootstrap_port"), map[int]string{0: "null", 7000: "7000"}[port])
 	}
 }
 
 func TestABatchGetsARoomForEachPrompt(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
 	for _, test := range []struct {
 		path, body string
@@ -100,159 +100,159 @@ func TestABatchGetsARoomForEachPrompt(t *testing.T) {
 		{"/generate", `{"input_ids":[1,2,3]}`, 0},
 		{"/v1/completions", `{"prompt":["a"]}`, 1},
 	} {
-		r.ask(test.path, test.body)
+		r.Ask(test.path, test.body)
 		prefill, decode := r.legs()
-		equal(t, "the decode's body", decode.Body, prefill.Body)
+		rt.Equal(t, "the decode's body", decode.Body, prefill.Body)
 		rooms := map[string]bool{}
-		for i := 0; jsonAt(prefill.Body, "bootstrap_room", i) != "absent"; i++ {
-			rooms[jsonAt(prefill.Body, "bootstrap_room", i)] = true
-			equal(t, "a prompt's host", jsonAt(prefill.Body, "bootstrap_host", i), `"127.0.0.1"`)
+		for i := 0; rt.JSONAt(prefill.Body, "bootstrap_room", i) != "absent"; i++ {
+			rooms[rt.JSONAt(prefill.Body, "bootstrap_room", i)] = true
+			rt.Equal(t, "a prompt's host", rt.JSONAt(prefill.Body, "bootstrap_host", i), `"127.0.0.1"`)
 		}
-		equal(t, "rooms listed for "+test.body, len(rooms), test.rooms)
+		rt.Equal(t, "rooms listed for "+test.body, len(rooms), test.rooms)
 	}
 }
 
 func TestPrefillGoesByTheWholePromptAndDecodingByLoad(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	r := newPairRig(t, 2, router.Options{}, workertest.Options{})
-	r.decodeWith(heldAtFirstToken(nil))
-	opening := func(name int) chat { return chat{{"system", "Be brief."}, {"user", prose(4000, name)}} }
-	start := func(conversation chat) (prefillURL string) {
-		got := r.open(chatPath, conversation.streamed()).stream().got
-		eventually(t, "the prefill is over", func() bool { return r.view(r.prefill[0]).Load+r.view(r.prefill[1]).Load == 0 })
-		return got.header.Get("X-Warmpath-Prefill-Worker")
+	r.decodeWith(rt.HeldAtFirstToken(nil))
+	opening := func(name int) rt.Chat { return rt.Chat{{Role: "system", Content: "Be brief."}, {Role: "user", Content: rt.Prose(4000, name)}} }
+	start := func(conversation rt.Chat) (prefillURL string) {
+		got := r.Open(rt.ChatPath, conversation.Streamed()).Stream().Got
+		rt.Eventually(t, "the prefill is over", func() bool { return r.View(r.prefill[0]).Load+r.View(r.prefill[1]).Load == 0 })
+		return got.Header.Get("X-Warmpath-Prefill-Worker")
 	}
 	homes := make([]string, 4)
 	for i := range homes {
 		homes[i] = start(opening(i))
 	}
-	equal(t, "prefill workers used", len(slices.Compact(slices.Sorted(slices.Values(homes)))), 2)
+	rt.Equal(t, "prefill workers used", len(slices.Compact(slices.Sorted(slices.Values(homes)))), 2)
 	for _, i := range []int{0, 0, 0, 1, 2, 3} {
-		equal(t, "a later turn's prefill worker", start(opening(i).then("And then?")), homes[i])
+		rt.Equal(t, "a later turn's prefill worker", start(opening(i).Then("And then?")), homes[i])
 	}
-	equal(t, "the decode workers' loads", fmt.Sprint(r.view(r.decode[0]).Load, r.view(r.decode[1]).Load), "5 5")
+	rt.Equal(t, "the decode workers' loads", fmt.Sprint(r.View(r.decode[0]).Load, r.View(r.decode[1]).Load), "5 5")
 }
 
 func TestAPairsHitIsCountedOnceForThePrefillWorker(t *testing.T) {
-	meanwhile(t)
-	r, body := newPairRig(t, 1, router.Options{}, workertest.Options{}), newChat(prose(1000)).body()
-	r.ask(chatPath, body)
-	r.forgetCalls()
-	equal(t, "a hit is predicted", r.ask(chatPath, body).matchedTokens() > 900, true)
+	rt.Meanwhile(t)
+	r, body := newPairRig(t, 1, router.Options{}, workertest.Options{}), rt.NewChat(rt.Prose(1000)).Body()
+	r.Ask(rt.ChatPath, body)
+	r.ForgetCalls()
+	rt.Equal(t, "a hit is predicted", r.Ask(rt.ChatPath, body).MatchedTokens() > 900, true)
 	prefill, _ := r.legs()
 	want := float64(prefill.Usage().CachedTokens)
-	equal(t, "cached tokens in all, and on the prefill worker", fmt.Sprint(r.metric("cached_tokens_total"), r.metric("cached_tokens_total", r.prefill[0].URL)), fmt.Sprint(want, want))
+	rt.Equal(t, "cached tokens in all, and on the prefill worker", fmt.Sprint(r.Metric("cached_tokens_total"), r.Metric("cached_tokens_total", r.prefill[0].URL)), fmt.Sprint(want, want))
 }
 
 func TestAChatKeepsItsPrefillRankAndDecodingIsToldWhich(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	r := newPairRig(t, 1, router.Options{RouteToRanks: true}, workertest.Options{Ranks: 4})
 	homes, used := map[int]int{}, map[int]bool{}
 	for turn := range 2 {
 		for i := range 8 {
-			conversation := newChat(prose(2000, i))
+			conversation := rt.NewChat(rt.Prose(2000, i))
 			if turn > 0 {
-				conversation = conversation.then("And then?")
+				conversation = conversation.Then("And then?")
 			}
-			got := r.ask(chatPath, conversation.streamed())
+			got := r.Ask(rt.ChatPath, conversation.Streamed())
 			prefill, decode := r.legs()
 			if turn == 0 {
 				homes[i], used[prefill.Rank] = prefill.Rank, true
 			}
-			equal(t, "the prefill's rank", prefill.Rank, homes[i])
-			equal(t, "it hit", prefill.Usage().CachedTokens > 1900, turn > 0)
-			equal(t, "the rank that decoding is told", jsonAt(decode.Body, "disagg_prefill_dp_rank"), strconv.Itoa(prefill.Rank))
-			equal(t, "the room, modulo the ranks", must(strconv.Atoi(jsonAt(decode.Body, "bootstrap_room")))%4, prefill.Rank)
-			equal(t, "decoding's own rank", r.decode[0].URL+"@"+jsonAt(decode.Body, "routed_dp_rank"), got.header.Get("X-Warmpath-Worker"))
+			rt.Equal(t, "the prefill's rank", prefill.Rank, homes[i])
+			rt.Equal(t, "it hit", prefill.Usage().CachedTokens > 1900, turn > 0)
+			rt.Equal(t, "the rank that decoding is told", rt.JSONAt(decode.Body, "disagg_prefill_dp_rank"), strconv.Itoa(prefill.Rank))
+			rt.Equal(t, "the room, modulo the ranks", rt.Must(strconv.Atoi(rt.JSONAt(decode.Body, "bootstrap_room")))%4, prefill.Rank)
+			rt.Equal(t, "decoding's own rank", r.decode[0].URL+"@"+rt.JSONAt(decode.Body, "routed_dp_rank"), got.Header.Get("X-Warmpath-Worker"))
 		}
 	}
-	equal(t, "several prefill ranks are used", len(used) > 1, true)
+	rt.Equal(t, "several prefill ranks are used", len(used) > 1, true)
 }
 
 func TestWhatAPairCannotServeIsRefusedAtOnceOrGoesToARegularWorker(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
 	samples := map[string]string{
-		chatPath: with(hello.streamed(), `"n":4`), "/v1/completions": `{"prompt":"a","n":"2"}`, "/generate": `{"text":["a"],"sampling_params":[{"n":4}]}`,
+		rt.ChatPath: rt.With(rt.Hello.Streamed(), `"n":4`), "/v1/completions": `{"prompt":"a","n":"2"}`, "/generate": `{"text":["a"],"sampling_params":[{"n":4}]}`,
 	}
 	for path, body := range samples {
-		contains(t, "the message", r.post(path, body).isError(t, http.StatusBadRequest, "not_supported"), "n above 1")
+		rt.Contains(t, "the message", r.Post(path, body).IsError(t, http.StatusBadRequest, "not_supported"), "n above 1")
 	}
-	for _, path := range []string{responsesPath, "/v1/embeddings", "/open_session"} {
-		r.post(path, `{"input":"a"}`).isError(t, http.StatusNotImplemented, "not_supported")
+	for _, path := range []string{rt.ResponsesPath, "/v1/embeddings", "/open_session"} {
+		r.Post(path, `{"input":"a"}`).IsError(t, http.StatusNotImplemented, "not_supported")
 	}
-	equal(t, "calls on the workers", len(r.calls()), 0)
-	r.ask(chatPath, with(hello.body(), `"n":1`))
+	rt.Equal(t, "calls on the workers", len(r.Calls()), 0)
+	r.Ask(rt.ChatPath, rt.With(rt.Hello.Body(), `"n":1`))
 	r.legs()
-	r.script(nil)
-	r.ask("/tokenize", `{"prompt":"a"}`)
-	equal(t, "a body to tokenize", r.onlyCall().Body, `{"prompt":"a"}`)
+	r.Script(nil)
+	r.Ask("/tokenize", `{"prompt":"a"}`)
+	rt.Equal(t, "a body to tokenize", r.OnlyCall().Body, `{"prompt":"a"}`)
 
-	regular := newWorkers(t, 1, workertest.Options{})[0]
-	r.workers = append(r.workers, regular)
-	r.addWorker(regular)
-	r.awaitStatus(regular, "healthy")
-	samples[responsesPath] = `{"input":"a"}`
+	regular := rt.NewWorkers(t, 1, workertest.Options{})[0]
+	r.Workers = append(r.Workers, regular)
+	r.AddWorker(regular)
+	r.AwaitStatus(regular, "healthy")
+	samples[rt.ResponsesPath] = `{"input":"a"}`
 	for path, body := range samples {
-		equal(t, path, r.servedBy(r.ask(path, body)), regular)
-		lacks(t, "its body", r.onlyCall().Body, "bootstrap")
+		rt.Equal(t, path, r.ServedBy(r.Ask(path, body)), regular)
+		rt.Lacks(t, "its body", r.OnlyCall().Body, "bootstrap")
 	}
 	r.decodeWith((*workertest.Call).Answer)
-	equal(t, "a plain chat's worker", r.servedBy(r.ask(chatPath, hello.body())), r.decode[0])
+	rt.Equal(t, "a plain chat's worker", r.ServedBy(r.Ask(rt.ChatPath, rt.Hello.Body())), r.decode[0])
 	r.prefill[0].Kill()
-	equal(t, "its worker while there is no pair", r.servedBy(r.ask(chatPath, hello.body())), regular)
+	rt.Equal(t, "its worker while there is no pair", r.ServedBy(r.Ask(rt.ChatPath, rt.Hello.Body())), regular)
 }
 
 func TestReadinessNeedsBothRoles(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
-	equal(t, "ready", r.ready(), true)
-	r.removeWorker(r.decode[0])
-	equal(t, "ready with no decode worker", r.ready(), false)
-	r.post(chatPath, hello.body()).isError(t, http.StatusServiceUnavailable, "no_available_workers")
-	equal(t, "calls on the workers", len(r.calls()), 0)
-	r.addWorker(r.decode[0], `"worker_type":"decode"`)
-	eventually(t, "the router is ready", r.ready)
-	r.ask(chatPath, hello.body())
+	rt.Equal(t, "ready", r.Ready(), true)
+	r.RemoveWorker(r.decode[0])
+	rt.Equal(t, "ready with no decode worker", r.Ready(), false)
+	r.Post(rt.ChatPath, rt.Hello.Body()).IsError(t, http.StatusServiceUnavailable, "no_available_workers")
+	rt.Equal(t, "calls on the workers", len(r.Calls()), 0)
+	r.AddWorker(r.decode[0], `"worker_type":"decode"`)
+	rt.Eventually(t, "the router is ready", r.Ready)
+	r.Ask(rt.ChatPath, rt.Hello.Body())
 }
 
 func TestALegsRefusalReachesTheClientAndClosesItsPeer(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
 	var delays []time.Duration
 	for refusing, waiting := range map[*workertest.Worker]*workertest.Worker{r.prefill[0]: r.decode[0], r.decode[0]: r.prefill[0]} {
 		for _, refuse := range []func(*workertest.Call){replyWith(http.StatusBadRequest), func(call *workertest.Call) { call.Fail(http.StatusBadRequest, "no") }} {
-			eachMode(t, pairRoutes, func(t *testing.T, route route, stream bool) {
+			rt.EachMode(t, rt.PairRoutes, func(t *testing.T, route rt.Route, stream bool) {
 				gate := make(workertest.Gate)
 				waiting.Script(stalls[1].script)
 				refusing.Script(func(call *workertest.Call) {
 					call.Wait(gate)
 					refuse(call)
 				})
-				pending := r.start(route.path, route.body("a", stream))
-				r.awaitOpen(2)
+				pending := r.Start(route.Path, route.Body("a", stream))
+				r.AwaitOpen(2)
 				began := time.Now()
 				gate.Open()
-				got := receive(t, pending)
+				got := rt.Receive(t, pending)
 				delays = append(delays, time.Since(began))
 				want := lastAnswer(t, refusing)
-				equal(t, "the reply", got.body, want)
-				equal(t, "it is a 400 or an event", got.status == http.StatusBadRequest, !strings.HasPrefix(want, "data:"))
-				equal(t, "the load", r.load(), 0)
-				r.awaitOpen(0)
+				rt.Equal(t, "the reply", got.Body, want)
+				rt.Equal(t, "it is a 400 or an event", got.Status == http.StatusBadRequest, !strings.HasPrefix(want, "data:"))
+				rt.Equal(t, "the load", r.Load(), 0)
+				r.AwaitOpen(0)
 			})
 		}
 	}
-	if median(delays) > time.Second {
+	if rt.Median(delays) > time.Second {
 		t.Errorf("the refusals took %v", delays)
 	}
-	r.requireBlameless()
+	r.RequireBlameless()
 }
 
 func TestALegThatFailsIsReplacedAndItsPeerIsNotBlamed(t *testing.T) {
 	t.Parallel()
 	for name, fail := range map[string]func(*workertest.Worker){
-		"full":    func(worker *workertest.Worker) { worker.Script(queueFull) },
+		"full":    func(worker *workertest.Worker) { worker.Script(rt.QueueFull) },
 		"failing": func(worker *workertest.Worker) { worker.Script(replyWith(http.StatusInternalServerError)) },
 		"dropped": func(worker *workertest.Worker) { worker.Script((*workertest.Call).Drop) },
 		"dead":    (*workertest.Worker).Kill,
@@ -260,44 +260,44 @@ func TestALegThatFailsIsReplacedAndItsPeerIsNotBlamed(t *testing.T) {
 	} {
 		for role, roleName := range []string{"prefill", "decode"} {
 			t.Run(name+" "+roleName, func(t *testing.T) {
-				options := inOrder(router.Options{})
+				options := rt.InOrder(router.Options{})
 				if name == "frozen" {
 					options.Probe = quickProbes
 				}
 				r := newPairRig(t, 2, options, workertest.Options{})
-				failing, spare, peer := r.workers[2*role], r.workers[2*role+1], r.workers[2-2*role]
+				failing, spare, peer := r.Workers[2*role], r.Workers[2*role+1], r.Workers[2-2*role]
 				fail(failing)
-				replies := []<-chan reply{r.start(chatPath, hello.body()), r.start(chatPath, hello.streamed())}
+				replies := []<-chan rt.Reply{r.Start(rt.ChatPath, rt.Hello.Body()), r.Start(rt.ChatPath, rt.Hello.Streamed())}
 				for _, pending := range replies {
-					equal(t, "answers in the reply", strings.Count(receive(t, pending).is(t, http.StatusOK).body, workertest.Closing), 1)
+					rt.Equal(t, "answers in the reply", strings.Count(rt.Receive(t, pending).Is(t, http.StatusOK).Body, workertest.Closing), 1)
 				}
-				r.awaitLoads(0)
-				equal(t, "calls on the other of its kind", len(spare.Calls()), 2)
+				awaitLoads(r.Rig, 0)
+				rt.Equal(t, "calls on the other of its kind", len(spare.Calls()), 2)
 				rooms := map[string]bool{}
 				for _, call := range peer.Calls() {
-					rooms[jsonAt(call.Body, "bootstrap_room")] = true
+					rooms[rt.JSONAt(call.Body, "bootstrap_room")] = true
 				}
-				equal(t, "rooms on its peer", len(rooms), len(peer.Calls()))
-				faults := r.metric("cb_outcomes_total", "failure", failing.URL)
-				equal(t, "it was blamed", faults > 0, name != "full")
-				equal(t, "faults in all", r.metric("cb_outcomes_total", "failure"), faults)
+				rt.Equal(t, "rooms on its peer", len(rooms), len(peer.Calls()))
+				faults := r.Metric("cb_outcomes_total", "failure", failing.URL)
+				rt.Equal(t, "it was blamed", faults > 0, name != "full")
+				rt.Equal(t, "faults in all", r.Metric("cb_outcomes_total", "failure"), faults)
 			})
 		}
 	}
 }
 
 func TestAPairThatKeepsFailingEndsInAnError(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	for role := range 2 {
-		r := newPairRig(t, 1, router.Options{Retry: noBackoff}, workertest.Options{})
-		r.workers[role].Script(queueFull)
-		for _, body := range []string{hello.body(), hello.streamed()} {
-			contains(t, "the reply", r.post(chatPath, body).is(t, http.StatusServiceUnavailable).body, workertest.QueueFull)
+		r := newPairRig(t, 1, router.Options{Retry: rt.NoBackoff}, workertest.Options{})
+		r.Workers[role].Script(rt.QueueFull)
+		for _, body := range []string{rt.Hello.Body(), rt.Hello.Streamed()} {
+			rt.Contains(t, "the reply", r.Post(rt.ChatPath, body).Is(t, http.StatusServiceUnavailable).Body, workertest.QueueFull)
 		}
-		equal(t, "its calls", len(r.workers[role].Calls()), 10)
-		r.workers[role].Kill()
-		r.post(chatPath, hello.streamed()).isError(t, http.StatusBadGateway, "worker_unreachable")
-		r.awaitLoads(0)
+		rt.Equal(t, "its calls", len(r.Workers[role].Calls()), 10)
+		r.Workers[role].Kill()
+		r.Post(rt.ChatPath, rt.Hello.Streamed()).IsError(t, http.StatusBadGateway, "worker_unreachable")
+		awaitLoads(r.Rig, 0)
 	}
 }
 
@@ -311,36 +311,36 @@ func TestOnceDecodingHasBegunOnlyTheDecodeWorkerMatters(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r, gate := newPairRig(t, 1, router.Options{}, workertest.Options{}), make(workertest.Gate)
 			r.prefill[0].Script((*workertest.Call).Hang)
-			r.decode[0].Script(heldAtFirstToken(gate))
-			streaming := r.open(chatPath, hello.streamed()).stream()
-			r.awaitOpen(2)
+			r.decode[0].Script(rt.HeldAtFirstToken(gate))
+			streaming := r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
+			r.AwaitOpen(2)
 			then(r)
 			gate.Open()
-			if got := streaming.finish(); strings.Contains(name, "decode") {
+			if got := streaming.Finish(); strings.Contains(name, "decode") {
 				endsInError(t, got, "stream_cut")
 			} else {
-				contains(t, "the stream", got.is(t, http.StatusOK).body, "[DONE]")
+				rt.Contains(t, "the stream", got.Is(t, http.StatusOK).Body, "[DONE]")
 			}
-			r.awaitLoads(0)
-			equal(t, "retries", r.metric("retries_total"), 0)
+			awaitLoads(r.Rig, 0)
+			rt.Equal(t, "retries", r.Metric("retries_total"), 0)
 		})
 	}
 }
 
 func TestAClientThatLeavesClosesBothLegs(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
 	for _, stall := range stalls {
-		r.script(stall.script)
-		for _, body := range []string{hello.body(), hello.streamed(), with(hello.streamed(), `"return_logprob":true`)} {
-			client := r.open("/generate", body)
-			r.awaitLoads(2)
+		r.Script(stall.script)
+		for _, body := range []string{rt.Hello.Body(), rt.Hello.Streamed(), rt.With(rt.Hello.Streamed(), `"return_logprob":true`)} {
+			client := r.Open("/generate", body)
+			awaitLoads(r.Rig, 2)
 			client.Close()
-			r.awaitLoads(0)
+			awaitLoads(r.Rig, 0)
 		}
 	}
-	eventually(t, "each is counted", func() bool { return r.metric("request_errors_total", "client_gone") == float64(3*len(stalls)) })
-	r.requireBlameless()
+	rt.Eventually(t, "each is counted", func() bool { return r.Metric("request_errors_total", "client_gone") == float64(3*len(stalls)) })
+	r.RequireBlameless()
 }
 
 func logprobs(lists ...string) (results []string) {
@@ -355,7 +355,7 @@ func events(results ...string) string {
 }
 
 func TestThePromptsLogProbabilitiesComeFromThePrefillWorker(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
 	computed, empty, merged := logprobs("[null,1],[-0.5,2]", "[null,3]"), logprobs("", "[-1,4]"), logprobs("[null,1],[-0.5,2]", "[null,3],[-1,4]")
 	list := func(results []string) string { return "[" + strings.Join(results, ",") + "]" }
@@ -377,38 +377,38 @@ func TestThePromptsLogProbabilitiesComeFromThePrefillWorker(t *testing.T) {
 				call.Send(part)
 			}
 		})
-		equal(t, test.body, r.ask("/generate", test.body).body, test.want)
+		rt.Equal(t, test.body, r.Ask("/generate", test.body).Body, test.want)
 	}
 }
 
 func TestAReplyIsNotSentWithoutTheLogProbabilitiesThatItAskedFor(t *testing.T) {
-	r, gate := newPairRig(t, 1, router.Options{Retry: noRetries}, workertest.Options{}), make(workertest.Gate)
+	r, gate := newPairRig(t, 1, router.Options{Retry: rt.NoRetries}, workertest.Options{}), make(workertest.Gate)
 	r.prefill[0].Script(func(call *workertest.Call) {
 		call.Wait(gate)
 		call.Drop()
 	})
 	r.decode[0].Script(func(call *workertest.Call) { call.Reply(http.StatusOK, logprobs("")[0]) })
-	pending := r.start("/generate", `{"text":"a","return_logprob":true}`)
-	eventually(t, "only the prefill is left", func() bool { return len(r.calls()) == 2 && r.decode[0].Open() == 0 })
+	pending := r.Start("/generate", `{"text":"a","return_logprob":true}`)
+	rt.Eventually(t, "only the prefill is left", func() bool { return len(r.Calls()) == 2 && r.decode[0].Open() == 0 })
 	// Long enough for the router to have read the other reply.
 	time.Sleep(50 * time.Millisecond)
 	gate.Open()
-	receive(t, pending).isError(t, http.StatusBadGateway, "worker_unreachable")
+	rt.Receive(t, pending).IsError(t, http.StatusBadGateway, "worker_unreachable")
 }
 
 func TestARegularWorkerTakesWhatThePairFailsOrLacks(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
-	contains(t, "a body that is not strict JSON", r.post("/generate", `{"text":"a",}`).isError(t, http.StatusBadRequest, "bad_request"), "strict JSON")
+	rt.Contains(t, "a body that is not strict JSON", r.Post("/generate", `{"text":"a",}`).IsError(t, http.StatusBadRequest, "bad_request"), "strict JSON")
 
-	regular := newWorkers(t, 1, workertest.Options{Adapters: []string{"sql"}})[0]
-	r.workers = append(r.workers, regular)
-	r.addWorker(regular)
-	r.awaitStatus(regular, "healthy")
-	equal(t, "the adapter's worker", r.servedBy(r.ask("/generate", `{"text":"a","lora_path":"sql"}`)), regular)
-	r.prefill[0].Script(queueFull)
-	equal(t, "the worker after the pair's refusal", r.servedBy(r.ask(chatPath, hello.body())), regular)
+	regular := rt.NewWorkers(t, 1, workertest.Options{Adapters: []string{"sql"}})[0]
+	r.Workers = append(r.Workers, regular)
+	r.AddWorker(regular)
+	r.AwaitStatus(regular, "healthy")
+	rt.Equal(t, "the adapter's worker", r.ServedBy(r.Ask("/generate", `{"text":"a","lora_path":"sql"}`)), regular)
+	r.prefill[0].Script(rt.QueueFull)
+	rt.Equal(t, "the worker after the pair's refusal", r.ServedBy(r.Ask(rt.ChatPath, rt.Hello.Body())), regular)
 
-	r.removeWorker(r.decode[0])
-	contains(t, "a lone prefill worker's reason", r.view(r.prefill[0]).Reason, "no decode worker")
+	r.RemoveWorker(r.decode[0])
+	rt.Contains(t, "a lone prefill worker's reason", r.View(r.prefill[0]).Reason, "no decode worker")
 }

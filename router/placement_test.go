@@ -4,64 +4,65 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"runtime"
 	"slices"
 	"testing"
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 // burst sends the bodies all at once, and lets no prefill end until all have reached a worker.
-func (r *rig) burst(bodies []string) {
-	r.t.Helper()
+func burst(r *rt.Rig, bodies []string) {
+	r.T.Helper()
 	gate := make(workertest.Gate)
-	r.script(heldInPrefill(gate))
-	var replies []<-chan reply
+	r.Script(rt.HeldInPrefill(gate))
+	var replies []<-chan rt.Reply
 	for _, body := range bodies {
-		replies = append(replies, r.start(chatPath, body))
+		replies = append(replies, r.Start(rt.ChatPath, body))
 	}
-	r.awaitOpen(len(bodies))
+	r.AwaitOpen(len(bodies))
 	gate.Open()
 	for _, pending := range replies {
-		receive(r.t, pending).is(r.t, http.StatusOK)
+		rt.Receive(r.T, pending).Is(r.T, http.StatusOK)
 	}
 }
 
 // pileUp sends each body when the one before has its first token, and lets none finish.
-func (r *rig) pileUp(bodies []string) {
-	r.t.Helper()
-	r.script(heldAtFirstToken(nil))
+func pileUp(r *rt.Rig, bodies []string) {
+	r.T.Helper()
+	r.Script(rt.HeldAtFirstToken(nil))
 	for _, body := range bodies {
-		r.open(chatPath, body).stream()
+		r.Open(rt.ChatPath, body).Stream()
 	}
 }
 
 // sharedPrompts returns 32 chats that have 90% of their prompt in common.
-func sharedPrompts(name string, body func(chat) string) (bodies []string) {
+func sharedPrompts(name string, body func(rt.Chat) string) (bodies []string) {
 	for i := range 32 {
-		bodies = append(bodies, body(chat{{"system", prose(3600)}, {"user", prose(400, name, i)}}))
+		bodies = append(bodies, body(rt.Chat{{Role: "system", Content: rt.Prose(3600)}, {Role: "user", Content: rt.Prose(400, name, i)}}))
 	}
 	return bodies
 }
 
-func (r *rig) warmOneWorker() {
-	r.ask(chatPath, sharedPrompts("earlier", chat.body)[0])
-	r.forgetCalls()
+func warmOneWorker(r *rt.Rig) {
+	r.Ask(rt.ChatPath, sharedPrompts("earlier", rt.Chat.Body)[0])
+	r.ForgetCalls()
 }
 
 func TestASharedPromptMakesNoHotSpot(t *testing.T) {
-	for name, send := range map[string]func(*rig, []string){
-		"all at once":        (*rig).burst,
-		"all at once, warm":  func(r *rig, bodies []string) { r.warmOneWorker(); r.burst(bodies) },
-		"not streamed, warm": func(r *rig, _ []string) { r.warmOneWorker(); r.burst(sharedPrompts("", chat.body)) },
-		"one by one":         (*rig).pileUp,
-		"one by one, warm":   func(r *rig, bodies []string) { r.warmOneWorker(); r.pileUp(bodies) },
+	for name, send := range map[string]func(*rt.Rig, []string){
+		"all at once":        burst,
+		"all at once, warm":  func(r *rt.Rig, bodies []string) { warmOneWorker(r); burst(r, bodies) },
+		"not streamed, warm": func(r *rt.Rig, _ []string) { warmOneWorker(r); burst(r, sharedPrompts("", rt.Chat.Body)) },
+		"one by one":         pileUp,
+		"one by one, warm":   func(r *rt.Rig, bodies []string) { warmOneWorker(r); pileUp(r, bodies) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			r, bodies := newRig(t, 4, router.Options{}), sharedPrompts("", chat.streamed)
+			r, bodies := rt.New(t, 4, router.Options{}), sharedPrompts("", rt.Chat.Streamed)
 			send(r, bodies)
-			if shares := r.shares(); slices.Max(shares) > len(bodies)*35/100 {
+			if shares := r.Shares(); slices.Max(shares) > len(bodies)*35/100 {
 				t.Errorf("the workers served %v, want none over 35%%", shares)
 			}
 		})
@@ -69,15 +70,15 @@ func TestASharedPromptMakesNoHotSpot(t *testing.T) {
 }
 
 // turns interleaves chats that share a system prompt: all the first turns, then all the second, and so on.
-func turns(name string, chats, turnsEach int) (all []chat) {
+func turns(name string, chats, turnsEach int) (all []rt.Chat) {
 	random := rand.New(rand.NewPCG(1, 2))
-	latest := make([]chat, chats)
+	latest := make([]rt.Chat, chats)
 	for turn := range turnsEach {
 		for _, i := range random.Perm(chats) {
 			if turn == 0 {
-				latest[i] = chat{{"system", prose(1000)}, {"user", prose(600, name, i)}}
+				latest[i] = rt.Chat{{Role: "system", Content: rt.Prose(1000)}, {Role: "user", Content: rt.Prose(600, name, i)}}
 			} else {
-				latest[i] = latest[i].then(prose(200, name, i, turn))
+				latest[i] = latest[i].Then(rt.Prose(200, name, i, turn))
 			}
 			all = append(all, latest[i])
 		}
@@ -89,18 +90,18 @@ func TestChatsSpreadAtLightLoad(t *testing.T) {
 	// The 24 chats grow to 35,000 tokens together.
 	const workers, capacity = 4, 14_000
 	traffic := turns("", 24, 4)
-	pooled := serve(t, router.Options{}, newWorkers(t, 1, workertest.Options{CapacityTokens: workers * capacity})...)
-	pooled.playInOrder(traffic, 1)
+	pooled := rt.Serve(t, router.Options{}, rt.NewWorkers(t, 1, workertest.Options{CapacityTokens: workers * capacity})...)
+	pooled.PlayInOrder(traffic, 1)
 
 	for _, inFlight := range []int{2, 3} {
-		r := serve(t, router.Options{}, newWorkers(t, workers, workertest.Options{CapacityTokens: capacity})...)
-		r.playInOrder(traffic, inFlight)
-		if shares := r.shares(); slices.Min(shares) < len(traffic)/8 {
+		r := rt.Serve(t, router.Options{}, rt.NewWorkers(t, workers, workertest.Options{CapacityTokens: capacity})...)
+		r.PlayInOrder(traffic, inFlight)
+		if shares := r.Shares(); slices.Min(shares) < len(traffic)/8 {
 			t.Errorf("with %d in flight the workers served %v, want each to have half a fair share or more", inFlight, shares)
 		}
 		// Each worker must compute the system prompt once, which costs 2%.
-		if r.hitRate() < 0.97*pooled.hitRate() {
-			t.Errorf("with %d in flight the hit rate is %.3f, and that of one pooled cache %.3f", inFlight, r.hitRate(), pooled.hitRate())
+		if r.HitRate() < 0.97*pooled.HitRate() {
+			t.Errorf("with %d in flight the hit rate is %.3f, and that of one pooled cache %.3f", inFlight, r.HitRate(), pooled.HitRate())
 		}
 	}
 }
@@ -110,13 +111,13 @@ func TestABurstOfColdCallsSplitsEvenly(t *testing.T) {
 	for _, policy := range []string{"cache_aware", "cache_threshold", "least_requests", "round_robin"} {
 		t.Run(policy, func(t *testing.T) {
 			// These workers report a load of zero throughout.
-			r := newRig(t, workers, router.Options{Policy: policy})
+			r := rt.New(t, workers, router.Options{Policy: policy})
 			var bodies []string
 			for i := range calls {
-				bodies = append(bodies, newChat(prose(500, i)).streamed())
+				bodies = append(bodies, rt.NewChat(rt.Prose(500, i)).Streamed())
 			}
-			r.burst(bodies)
-			if shares := r.shares(); slices.Max(shares)-slices.Min(shares) > 2 {
+			burst(r, bodies)
+			if shares := r.Shares(); slices.Max(shares)-slices.Min(shares) > 2 {
 				t.Errorf("the workers served %v, want an even split", shares)
 			}
 		})
@@ -124,31 +125,31 @@ func TestABurstOfColdCallsSplitsEvenly(t *testing.T) {
 }
 
 func TestAChatKeepsItsWorkerUnderLoad(t *testing.T) {
-	r := newRig(t, 3, debugged)
+	r := rt.New(t, 3, rt.Debugged)
 	// A stored response lets the test put load on the worker that it wants.
 	stored := map[*workertest.Worker]string{}
-	eventually(t, "each worker stores a response", func() bool {
-		worker := r.servedBy(r.ask(responsesPath, `{"input":"`+prose(20, len(r.calls()))+`"}`))
+	rt.Eventually(t, "each worker stores a response", func() bool {
+		worker := r.ServedBy(r.Ask(rt.ResponsesPath, `{"input":"`+rt.Prose(20, len(r.Calls()))+`"}`))
 		stored[worker] = worker.Calls()[0].ID
-		return len(stored) == len(r.workers)
+		return len(stored) == len(r.Workers)
 	})
-	conversation := newChat(prose(8000))
-	holder := r.servedBy(r.ask(chatPath, conversation.body()))
-	others := slices.DeleteFunc(slices.Clone(r.workers), func(worker *workertest.Worker) bool { return worker == holder })
+	conversation := rt.NewChat(rt.Prose(8000))
+	holder := r.ServedBy(r.Ask(rt.ChatPath, conversation.Body()))
+	others := slices.DeleteFunc(slices.Clone(r.Workers), func(worker *workertest.Worker) bool { return worker == holder })
 
-	r.script(heldAtFirstToken(nil))
+	r.Script(rt.HeldAtFirstToken(nil))
 	for worker, load := range map[*workertest.Worker]int{others[0]: 80, holder: 10, others[1]: 7} {
 		for i := range load {
-			r.open(responsesPath, fmt.Sprintf(`{"input":%q,"previous_response_id":%q,"stream":true}`, prose(200, i), stored[worker])).stream()
+			r.Open(rt.ResponsesPath, fmt.Sprintf(`{"input":%q,"previous_response_id":%q,"stream":true}`, rt.Prose(200, i), stored[worker])).Stream()
 		}
-		equal(t, "load", r.view(worker).Load, load)
+		rt.Equal(t, "load", r.View(worker).Load, load)
 	}
-	r.script(nil)
-	equal(t, "the next turn's worker", r.servedBy(r.ask(chatPath, conversation.then("And then?").streamed())).URL, holder.URL)
+	r.Script(nil)
+	rt.Equal(t, "the next turn's worker", r.ServedBy(r.Ask(rt.ChatPath, conversation.Then("And then?").Streamed())).URL, holder.URL)
 }
 
 func TestEqualMessagesWithAnotherKeyDoNotMatch(t *testing.T) {
-	question := prose(2000)
+	question := rt.Prose(2000)
 	messages := fmt.Sprintf(`"messages":[{"role":"user","content":%q}]`, question)
 	variants := map[string]string{
 		"tools":            `{"tools":[{"type":"function","function":{"name":"%s"}}],` + messages + `}`,
@@ -161,19 +162,19 @@ func TestEqualMessagesWithAnotherKeyDoNotMatch(t *testing.T) {
 	for basis, tokenizer := range map[string]string{"tokens": workertest.WriteTokenizer(t), "bytes": t.TempDir()} {
 		for name, template := range variants {
 			t.Run(name+" on "+basis, func(t *testing.T) {
-				r := serve(t, debugged, newWorkers(t, 3, workertest.Options{Tokenizer: tokenizer})...)
+				r := rt.Serve(t, rt.Debugged, rt.NewWorkers(t, 3, workertest.Options{Tokenizer: tokenizer})...)
 				keys, homes := []string{"AAAA", "BBBB", "CCCC"}, map[string]*workertest.Worker{}
 				for _, key := range keys {
-					got := r.ask(chatPath, fmt.Sprintf(template, key))
-					equal(t, "tokens predicted for a new key", got.matchedTokens(), 0)
-					homes[key] = r.servedBy(got)
+					got := r.Ask(rt.ChatPath, fmt.Sprintf(template, key))
+					rt.Equal(t, "tokens predicted for a new key", got.MatchedTokens(), 0)
+					homes[key] = r.ServedBy(got)
 				}
-				equal(t, "calls on each worker", fmt.Sprint(r.shares()), "[1 1 1]")
+				rt.Equal(t, "calls on each worker", fmt.Sprint(r.Shares()), "[1 1 1]")
 				for _, key := range slices.Backward(keys) {
-					got := r.ask(chatPath, fmt.Sprintf(template, key))
-					equal(t, "the worker of a repeat", r.servedBy(got).URL, homes[key].URL)
-					if got.matchedTokens() < got.promptTokens()*9/10 {
-						t.Errorf("a repeat matched %d of %d tokens", got.matchedTokens(), got.promptTokens())
+					got := r.Ask(rt.ChatPath, fmt.Sprintf(template, key))
+					rt.Equal(t, "the worker of a repeat", r.ServedBy(got).URL, homes[key].URL)
+					if got.MatchedTokens() < got.PromptTokens()*9/10 {
+						t.Errorf("a repeat matched %d of %d tokens", got.MatchedTokens(), got.PromptTokens())
 					}
 				}
 			})
@@ -181,85 +182,76 @@ func TestEqualMessagesWithAnotherKeyDoNotMatch(t *testing.T) {
 	}
 }
 
-func liveHeapBytes() int {
-	// The second collection empties the pools.
-	runtime.GC()
-	runtime.GC()
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int(stats.HeapAlloc)
-}
-
 func TestMemoryLevelsOffUnderUniquePrompts(t *testing.T) {
 	const workers, capacity, promptTokens, hotEvery = 2, 16 << 10, 1 << 10, 8
 	const promptsPerFleet = workers * capacity / promptTokens
 	// Diagnosis takes more requests than these to reach its bounds, which the soak checks.
 	options := router.Options{DebugHeaders: true, TokenizerCacheBytes: 64 << 10, DisableDiagnosis: true}
-	r := serve(t, options, newWorkers(t, workers, workertest.Options{CapacityTokens: capacity})...)
-	generate := func(text string) reply { return r.ask("/generate", `{"text":"`+text+`"}`) }
-	hot := prose(promptTokens, "hot")
+	r := rt.Serve(t, options, rt.NewWorkers(t, workers, workertest.Options{CapacityTokens: capacity})...)
+	generate := func(text string) rt.Reply { return r.Ask("/generate", `{"text":"`+text+`"}`) }
+	hot := rt.Prose(promptTokens, "hot")
 	generate(hot)
 
 	var early int
 	for fleets := range 50 {
 		if fleets == 10 {
-			early = liveHeapBytes()
+			early = rt.LiveHeapBytes()
 		}
 		for i := range promptsPerFleet {
-			if generate(prose(promptTokens, fleets, i)); i%hotEvery == 0 && generate(hot).matchedTokens() < promptTokens-64 {
+			if generate(rt.Prose(promptTokens, fleets, i)); i%hotEvery == 0 && generate(hot).MatchedTokens() < promptTokens-64 {
 				t.Fatalf("the hot prompt was forgotten after %d times the fleet's capacity", fleets)
 			}
 		}
-		for _, view := range r.fleet().Workers {
+		for _, view := range r.Fleet().Workers {
 			if view.CachedTokens > view.CapacityTokens || view.CapacityTokens > capacity*11/10 {
 				t.Fatalf("the index holds %d tokens out of %d, for a worker with room for %d", view.CachedTokens, view.CapacityTokens, capacity)
 			}
 		}
-		r.forgetCalls()
-		r.log.reset()
+		r.ForgetCalls()
+		r.Log.Reset()
 	}
 	// Keys alone take 128 bytes a prompt, before the nodes that hold them.
-	if growth, limit := liveHeapBytes()-early, 40*promptsPerFleet*128; growth > limit {
+	if growth, limit := rt.LiveHeapBytes()-early, 40*promptsPerFleet*128; growth > limit {
 		t.Errorf("the heap grew by %d bytes after the caches were full, want under %d", growth, limit)
 	}
 }
 
 func TestNewWorkersReachAFairShare(t *testing.T) {
 	const inFlight = 8
-	old := newWorkers(t, 2, workertest.Options{})
-	added := newWorkers(t, 2, workertest.Options{Down: true})
-	r := launch(t, router.Options{}, append(old, added...)...)
-	eventually(t, "the first workers are ready", func() bool { return r.metric("active_workers") == 2 && r.metric("token_exact") == 1 })
-	r.playInOrder(turns("before", 16, 3), inFlight)
+	old := rt.NewWorkers(t, 2, workertest.Options{})
+	added := rt.NewWorkers(t, 2, workertest.Options{Down: true})
+	r := rt.Launch(t, router.Options{}, append(old, added...)...)
+	rt.Eventually(t, "the first workers are ready", func() bool { return r.Metric("active_workers") == 2 && r.Metric("token_exact") == 1 })
+	r.PlayInOrder(turns("before", 16, 3), inFlight)
 
-	r.script(heldAtFirstToken(nil))
+	r.Script(rt.HeldAtFirstToken(nil))
 	for _, conversation := range turns("running", 4, 1) {
-		r.open(chatPath, conversation.streamed()).stream()
+		r.Open(rt.ChatPath, conversation.Streamed()).Stream()
 	}
 	for _, worker := range added {
 		worker.Restart()
 	}
-	eventually(t, "the new workers have joined", func() bool { return r.metric("active_workers") == 4 })
-	r.forgetCalls()
+	rt.Eventually(t, "the new workers have joined", func() bool { return r.Metric("active_workers") == 4 })
+	r.ForgetCalls()
 
 	// New chats favour the empty caches, but not so far that the old workers stand idle.
-	r.playInOrder(turns("just after", 32, 1), inFlight)
-	if shares := r.shares(); slices.Max(shares) > 32*45/100 || min(shares[2], shares[3]) < 32/8 {
+	r.PlayInOrder(turns("just after", 32, 1), inFlight)
+	if shares := r.Shares(); slices.Max(shares) > 32*45/100 || min(shares[2], shares[3]) < 32/8 {
 		t.Errorf("just after the join the workers served %v", shares)
 	}
-	r.forgetCalls()
-	r.playInOrder(turns("later", 48, 2), inFlight)
-	if shares := r.shares(); min(shares[2], shares[3]) < 96*15/100 || max(shares[2], shares[3]) > 96*40/100 {
+	r.ForgetCalls()
+	r.PlayInOrder(turns("later", 48, 2), inFlight)
+	if shares := r.Shares(); min(shares[2], shares[3]) < 96*15/100 || max(shares[2], shares[3]) > 96*40/100 {
 		t.Errorf("later the workers served %v, want each new one to have 15%% to 40%%", shares)
 	}
 }
 
 func TestAPromptThatIsTooLongEvictsNothing(t *testing.T) {
-	r := serve(t, debugged, newWorkers(t, 1, workertest.Options{CapacityTokens: 10_000, Info: map[string]any{"max_req_input_len": 4000}})...)
-	warm := newChat(prose(3000)).body()
-	r.ask(chatPath, warm)
-	r.script(replyWith(http.StatusBadRequest))
-	r.post(chatPath, newChat(prose(9000, "long")).body()).is(t, http.StatusBadRequest)
-	r.script(nil)
-	equal(t, "the warm prompt still matches", r.ask(chatPath, warm).matchedTokens() > 2900, true)
+	r := rt.Serve(t, rt.Debugged, rt.NewWorkers(t, 1, workertest.Options{CapacityTokens: 10_000, Info: map[string]any{"max_req_input_len": 4000}})...)
+	warm := rt.NewChat(rt.Prose(3000)).Body()
+	r.Ask(rt.ChatPath, warm)
+	r.Script(replyWith(http.StatusBadRequest))
+	r.Post(rt.ChatPath, rt.NewChat(rt.Prose(9000, "long")).Body()).Is(t, http.StatusBadRequest)
+	r.Script(nil)
+	rt.Equal(t, "the warm prompt still matches", r.Ask(rt.ChatPath, warm).MatchedTokens() > 2900, true)
 }

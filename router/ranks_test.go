@@ -9,6 +9,8 @@ import (
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 const rankHeader = "X-Data-Parallel-Rank"
@@ -21,115 +23,115 @@ func ranksOf(worker *workertest.Worker, count int) (urls []string) {
 }
 
 func TestEachRankIsItsOwnCache(t *testing.T) {
-	meanwhile(t)
-	worker := newWorkers(t, 1, workertest.Options{Ranks: 4, CapacityTokens: 50_000})[0]
-	r := serve(t, router.Options{RouteToRanks: true, DebugHeaders: true}, worker)
-	r.awaitListed(ranksOf(worker, 4)...)
-	equal(t, "a rank's capacity", r.view(worker).CapacityTokens, 50_000)
+	rt.Meanwhile(t)
+	worker := rt.NewWorkers(t, 1, workertest.Options{Ranks: 4, CapacityTokens: 50_000})[0]
+	r := rt.Serve(t, router.Options{RouteToRanks: true, DebugHeaders: true}, worker)
+	r.AwaitListed(ranksOf(worker, 4)...)
+	rt.Equal(t, "a rank's capacity", r.View(worker).CapacityTokens, 50_000)
 
 	var bodies []string
 	for i := range 8 {
-		bodies = append(bodies, newChat(prose(2000, i)).body())
+		bodies = append(bodies, rt.NewChat(rt.Prose(2000, i)).Body())
 	}
-	r.burst(bodies)
+	burst(r, bodies)
 	rankOf, used := map[string]int{}, map[int]int{}
-	for _, call := range r.calls() {
+	for _, call := range r.Calls() {
 		rankOf[call.Body] = call.Rank
 		used[call.Rank]++
 	}
-	equal(t, "chats on each rank", fmt.Sprint(used), "map[0:2 1:2 2:2 3:2]")
-	r.forgetCalls()
+	rt.Equal(t, "chats on each rank", fmt.Sprint(used), "map[0:2 1:2 2:2 3:2]")
+	r.ForgetCalls()
 	for i := range bodies {
-		got, call := r.ask(chatPath, newChat(prose(2000, i)).then("And then?").streamed()), r.onlyCall()
-		equal(t, "the next turn's rank", call.Rank, rankOf[with(bodies[i], fmt.Sprintf(`"routed_dp_rank":%d,"data_parallel_rank":%[1]d`, call.Rank))])
-		equal(t, "it was predicted to hit, and did", min(got.matchedTokens(), call.Usage().CachedTokens) > 1900, true)
+		got, call := r.Ask(rt.ChatPath, rt.NewChat(rt.Prose(2000, i)).Then("And then?").Streamed()), r.OnlyCall()
+		rt.Equal(t, "the next turn's rank", call.Rank, rankOf[rt.With(bodies[i], fmt.Sprintf(`"routed_dp_rank":%d,"data_parallel_rank":%[1]d`, call.Rank))])
+		rt.Equal(t, "it was predicted to hit, and did", min(got.MatchedTokens(), call.Usage().CachedTokens) > 1900, true)
 	}
 }
 
 func TestTheRankIsNamedInPlaceOfTheClients(t *testing.T) {
-	meanwhile(t)
-	r := serve(t, router.Options{RouteToRanks: true, DebugHeaders: true, Policy: "round_robin"}, newWorkers(t, 1, workertest.Options{Ranks: 3})...)
+	rt.Meanwhile(t)
+	r := rt.Serve(t, router.Options{RouteToRanks: true, DebugHeaders: true, Policy: "round_robin"}, rt.NewWorkers(t, 1, workertest.Options{Ranks: 3})...)
 	ids := map[string]bool{}
-	eachMode(t, allRoutes, func(t *testing.T, route route, stream bool) {
-		body := with(route.body("a", stream), `"routed_dp_rank":9`)
-		got, call := r.ask(route.path, body, rankHeader, "9"), r.onlyCall()
-		_, rank, _ := strings.Cut(got.header.Get("X-Warmpath-Worker"), "@")
-		ids[got.header.Get("X-Smg-Routed-Worker-Id")] = true
-		equal(t, "the rank that computed it", strconv.Itoa(call.Rank), rank)
-		equal(t, "the header", fmt.Sprint(call.Request.Header[rankHeader]), "["+rank+"]")
-		if route.path == "/generate" || strings.HasSuffix(route.path, "completions") {
-			body = with(body, `"routed_dp_rank":`+rank+`,"data_parallel_rank":`+rank)
+	rt.EachMode(t, rt.AllRoutes, func(t *testing.T, route rt.Route, stream bool) {
+		body := rt.With(route.Body("a", stream), `"routed_dp_rank":9`)
+		got, call := r.Ask(route.Path, body, rankHeader, "9"), r.OnlyCall()
+		_, rank, _ := strings.Cut(got.Header.Get("X-Warmpath-Worker"), "@")
+		ids[got.Header.Get("X-Smg-Routed-Worker-Id")] = true
+		rt.Equal(t, "the rank that computed it", strconv.Itoa(call.Rank), rank)
+		rt.Equal(t, "the header", fmt.Sprint(call.Request.Header[rankHeader]), "["+rank+"]")
+		if route.Path == "/generate" || strings.HasSuffix(route.Path, "completions") {
+			body = rt.With(body, `"routed_dp_rank":`+rank+`,"data_parallel_rank":`+rank)
 		}
-		equal(t, "the body", call.Body, body)
+		rt.Equal(t, "the body", call.Body, body)
 	})
-	equal(t, "ids", len(ids), 3)
+	rt.Equal(t, "ids", len(ids), 3)
 
 	for _, body := range []string{`{}`, `[1]`, `{"text":`} {
-		r.ask("/generate", body)
-		equal(t, "a body with no place for members", r.onlyCall().Body, body)
+		r.Ask("/generate", body)
+		rt.Equal(t, "a body with no place for members", r.OnlyCall().Body, body)
 	}
-	r.ask(chatPath, hello.streamed()+" \n")
-	call := r.onlyCall()
-	equal(t, "both additions to a stream", jsonAt(call.Body, "stream_options", "include_usage")+jsonAt(call.Body, "routed_dp_rank"), fmt.Sprint("true", call.Rank))
+	r.Ask(rt.ChatPath, rt.Hello.Streamed()+" \n")
+	call := r.OnlyCall()
+	rt.Equal(t, "both additions to a stream", rt.JSONAt(call.Body, "stream_options", "include_usage")+rt.JSONAt(call.Body, "routed_dp_rank"), fmt.Sprint("true", call.Rank))
 }
 
 func TestRanksAreOneWorkerUnlessRoutedTo(t *testing.T) {
-	meanwhile(t)
-	r := serve(t, router.Options{}, newWorkers(t, 1, workertest.Options{Ranks: 4, CapacityTokens: 1000})...)
-	r.awaitListed(r.workers[0].URL)
-	equal(t, "its capacity", r.view(r.workers[0]).CapacityTokens, 4000)
-	r.ask(chatPath, hello.body(), rankHeader, "3")
-	call := r.onlyCall()
-	equal(t, "the client's rank and body", fmt.Sprint(call.Rank, call.Body), fmt.Sprint(3, hello.body()))
+	rt.Meanwhile(t)
+	r := rt.Serve(t, router.Options{}, rt.NewWorkers(t, 1, workertest.Options{Ranks: 4, CapacityTokens: 1000})...)
+	r.AwaitListed(r.Workers[0].URL)
+	rt.Equal(t, "its capacity", r.View(r.Workers[0]).CapacityTokens, 4000)
+	r.Ask(rt.ChatPath, rt.Hello.Body(), rankHeader, "3")
+	call := r.OnlyCall()
+	rt.Equal(t, "the client's rank and body", fmt.Sprint(call.Rank, call.Body), fmt.Sprint(3, rt.Hello.Body()))
 }
 
 func TestAWorkersRanksDieFlushAndLeaveTogether(t *testing.T) {
-	meanwhile(t)
-	workers := newWorkers(t, 2, workertest.Options{Ranks: 8})
-	r := serve(t, router.Options{RouteToRanks: true, DebugHeaders: true, Policy: "round_robin"}, workers...)
+	rt.Meanwhile(t)
+	workers := rt.NewWorkers(t, 2, workertest.Options{Ranks: 8})
+	r := rt.Serve(t, router.Options{RouteToRanks: true, DebugHeaders: true, Policy: "round_robin"}, workers...)
 	workers[1].Override(workertest.Text(`{"loads":[{"dp_rank":1,"num_total_tokens":11},{"dp_rank":0,"num_total_tokens":10}]}`), "/v1/loads")
-	loads := r.get("/get_loads").body
-	equal(t, "three ranks' loads", jsonAt(loads, "workers", 8, "load")+jsonAt(loads, "workers", 9, "load")+jsonAt(loads, "workers", 10, "load"), "1011-1")
+	loads := r.Get("/get_loads").Body
+	rt.Equal(t, "three ranks' loads", rt.JSONAt(loads, "workers", 8, "load")+rt.JSONAt(loads, "workers", 9, "load")+rt.JSONAt(loads, "workers", 10, "load"), "1011-1")
 
 	workers[0].Kill()
 	for range 16 {
-		equal(t, "the worker", r.servedBy(r.ask(chatPath, newChat(prose(200)).body())), workers[1])
+		rt.Equal(t, "the worker", r.ServedBy(r.Ask(rt.ChatPath, rt.NewChat(rt.Prose(200)).Body())), workers[1])
 	}
-	eventually(t, "only the other's ranks are healthy", func() bool { return r.metric("active_workers") == 8 })
-	r.operate(http.MethodDelete, "/workers/"+r.fleet().Workers[5].ID, "").is(t, http.StatusAccepted)
-	r.awaitListed(ranksOf(workers[1], 8)...)
+	rt.Eventually(t, "only the other's ranks are healthy", func() bool { return r.Metric("active_workers") == 8 })
+	r.Operate(http.MethodDelete, "/workers/"+r.Fleet().Workers[5].ID, "").Is(t, http.StatusAccepted)
+	r.AwaitListed(ranksOf(workers[1], 8)...)
 
-	r.awaitOpen(0)
-	equal(t, "tokens are indexed", r.metric("tree_size") >= 8*192, true)
-	r.ask("/flush_cache", "")
-	equal(t, "flushes, and the tokens indexed after", fmt.Sprint(workers[1].Asked("/flush_cache"), r.metric("tree_size")), "1 0")
+	r.AwaitOpen(0)
+	rt.Equal(t, "tokens are indexed", r.Metric("tree_size") >= 8*192, true)
+	r.Ask("/flush_cache", "")
+	rt.Equal(t, "flushes, and the tokens indexed after", fmt.Sprint(workers[1].Asked("/flush_cache"), r.Metric("tree_size")), "1 0")
 }
 
 func TestAWorkerThatChangesItsNumberOfRanksIsFollowed(t *testing.T) {
-	meanwhile(t)
-	worker, gate := newWorkers(t, 1, workertest.Options{Ranks: 4})[0], make(workertest.Gate)
-	r := serve(t, router.Options{RouteToRanks: true, Policy: "round_robin"}, worker)
-	r.script(heldAtFirstToken(gate))
-	var streams []*stream
+	rt.Meanwhile(t)
+	worker, gate := rt.NewWorkers(t, 1, workertest.Options{Ranks: 4})[0], make(workertest.Gate)
+	r := rt.Serve(t, router.Options{RouteToRanks: true, Policy: "round_robin"}, worker)
+	r.Script(rt.HeldAtFirstToken(gate))
+	var streams []*rt.Stream
 	for range 4 {
-		streams = append(streams, r.open(chatPath, hello.streamed()).stream())
+		streams = append(streams, r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream())
 	}
-	r.script(nil)
+	r.Script(nil)
 	for _, ranks := range []int{2, 3} {
 		worker.Change(func(options *workertest.Options) { options.Ranks = ranks })
-		r.reread()
-		eventually(t, "the change is noticed", func() bool { return r.metric("active_workers") == float64(ranks) })
-		r.spread(forModel("m"))
+		r.Reread()
+		rt.Eventually(t, "the change is noticed", func() bool { return r.Metric("active_workers") == float64(ranks) })
+		spread(r, forModel("m"))
 		used := make([]int, 4)
-		for _, call := range r.calls() {
+		for _, call := range r.Calls() {
 			used[call.Rank]++
 		}
-		equal(t, "calls on each rank", fmt.Sprint(used), map[int]string{2: "[3 3 0 0]", 3: "[2 2 2 0]"}[ranks])
-		equal(t, "the load", r.load(), 4)
+		rt.Equal(t, "calls on each rank", fmt.Sprint(used), map[int]string{2: "[3 3 0 0]", 3: "[2 2 2 0]"}[ranks])
+		rt.Equal(t, "the load", r.Load(), 4)
 	}
 	gate.Open()
 	for _, stream := range streams {
-		contains(t, "a stream", stream.finish().is(t, http.StatusOK).body, "[DONE]")
+		rt.Contains(t, "a stream", stream.Finish().Is(t, http.StatusOK).Body, "[DONE]")
 	}
-	r.awaitListed(ranksOf(worker, 3)...)
+	r.AwaitListed(ranksOf(worker, 3)...)
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 // writeLargeTokenizer writes one that takes far longer to load than a worker takes to join.
@@ -22,8 +24,8 @@ func writeLargeTokenizer(t *testing.T) (dir string) {
 	for id := 256; id < 150_000; id++ {
 		fmt.Fprintf(&vocabulary, `"word%d":%d,`, id, id)
 	}
-	text := strings.Replace(string(must(os.ReadFile(path))), `"vocab":{`, vocabulary.String(), 1)
-	equal(t, "writing the tokenizer", os.WriteFile(path, []byte(text), 0o600), nil)
+	text := strings.Replace(string(rt.Must(os.ReadFile(path))), `"vocab":{`, vocabulary.String(), 1)
+	rt.Equal(t, "writing the tokenizer", os.WriteFile(path, []byte(text), 0o600), nil)
 	return dir
 }
 
@@ -31,10 +33,10 @@ func writeLargeTokenizer(t *testing.T) (dir string) {
 func cacheTokenizer(t *testing.T, dir, cache string) {
 	repository, commit := filepath.Join(cache, "models--test--model"), strings.Repeat("5", 40)
 	for _, folder := range []string{"refs", "snapshots"} {
-		equal(t, "making a folder", os.MkdirAll(filepath.Join(repository, folder), 0o700), nil)
+		rt.Equal(t, "making a folder", os.MkdirAll(filepath.Join(repository, folder), 0o700), nil)
 	}
-	equal(t, "naming the commit", os.WriteFile(filepath.Join(repository, "refs", "main"), []byte(commit), 0o600), nil)
-	equal(t, "moving the files", os.Rename(dir, filepath.Join(repository, "snapshots", commit)), nil)
+	rt.Equal(t, "naming the commit", os.WriteFile(filepath.Join(repository, "refs", "main"), []byte(commit), 0o600), nil)
+	rt.Equal(t, "moving the files", os.Rename(dir, filepath.Join(repository, "snapshots", commit)), nil)
 }
 
 func TestTheFirstPromptAfterReadinessIsMatchedOnTokens(t *testing.T) {
@@ -53,12 +55,12 @@ func TestTheFirstPromptAfterReadinessIsMatchedOnTokens(t *testing.T) {
 				cacheTokenizer(t, name, os.Getenv("HF_HUB_CACHE"))
 				name = "test/model"
 			}
-			r := launch(t, debugged, newWorkers(t, 2, workertest.Options{Tokenizer: name})...)
-			eventually(t, "it is ready", func() bool { return r.get(test.probe).status == http.StatusOK })
-			equal(t, "the tokenizer's status", r.fleet().Tokenizer.Status, "ready")
-			body := newChat(prose(1000)).body()
-			r.ask(chatPath, body)
-			equal(t, "the first prompt matches", r.ask(chatPath, body).matchedTokens() > 900, true)
+			r := rt.Launch(t, rt.Debugged, rt.NewWorkers(t, 2, workertest.Options{Tokenizer: name})...)
+			rt.Eventually(t, "it is ready", func() bool { return r.Get(test.probe).Status == http.StatusOK })
+			rt.Equal(t, "the tokenizer's status", r.Fleet().Tokenizer.Status, "ready")
+			body := rt.NewChat(rt.Prose(1000)).Body()
+			r.Ask(rt.ChatPath, body)
+			rt.Equal(t, "the first prompt matches", r.Ask(rt.ChatPath, body).MatchedTokens() > 900, true)
 		})
 	}
 }
@@ -70,25 +72,25 @@ func TestReadinessDoesNotWaitOutAHubThatHangs(t *testing.T) {
 			if downloaded {
 				cacheTokenizer(t, workertest.WriteTokenizer(t), filepath.Join(os.Getenv("XDG_CACHE_HOME"), "warmpath", "tokenizers"))
 			}
-			r := launch(t, router.Options{}, newWorkers(t, 1, workertest.Options{Tokenizer: "test/model"})...)
-			within(t, 2*time.Second, "it is ready", r.ready)
-			equal(t, "the tokenizer's status", r.fleet().Tokenizer.Status, "loading")
+			r := rt.Launch(t, router.Options{}, rt.NewWorkers(t, 1, workertest.Options{Tokenizer: "test/model"})...)
+			rt.Within(t, 2*time.Second, "it is ready", r.Ready)
+			rt.Equal(t, "the tokenizer's status", r.Fleet().Tokenizer.Status, "loading")
 		})
 	}
 }
 
 func TestALaterTokenizerNeverFailsReadiness(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	large := writeLargeTokenizer(t)
 	for _, model := range []string{workertest.Model, "another/model"} {
-		r := newRig(t, 1, router.Options{})
-		equal(t, "ready at first", r.ready(), true)
-		for _, worker := range newWorkers(t, 2, workertest.Options{Model: model, Tokenizer: large}) {
-			r.addWorker(worker)
+		r := rt.New(t, 1, router.Options{})
+		rt.Equal(t, "ready at first", r.Ready(), true)
+		for _, worker := range rt.NewWorkers(t, 2, workertest.Options{Model: model, Tokenizer: large}) {
+			r.AddWorker(worker)
 		}
-		eventually(t, "the later tokenizer has loaded", func() bool {
-			equal(t, "ready meanwhile", r.ready(), true)
-			return r.fleet().Tokenizers[model].Name == large
+		rt.Eventually(t, "the later tokenizer has loaded", func() bool {
+			rt.Equal(t, "ready meanwhile", r.Ready(), true)
+			return r.Fleet().Tokenizers[model].Name == large
 		})
 	}
 }

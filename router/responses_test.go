@@ -8,107 +8,105 @@ import (
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
-var (
-	responseID = regexp.MustCompile(`resp_\w+`)
-	// Under this policy only a pin brings a request back to its worker.
-	rotating = router.Options{Policy: "round_robin", DebugHeaders: true, Retry: noBackoff}
-)
+var responseID = regexp.MustCompile(`resp_\w+`)
 
 func followUp(id string, stream bool) string {
 	return fmt.Sprintf(`{"input":"And then?","previous_response_id":%q,"stream":%t}`, id, stream)
 }
 
 func TestAResponseIDStaysOnItsWorker(t *testing.T) {
-	r := newRig(t, 3, rotating)
+	r := rt.New(t, 3, rt.Rotating)
 	for _, stream := range []bool{false, true} {
-		created := r.ask(responsesPath, fmt.Sprintf(`{"input":"a","stream":%t}`, stream))
-		id, home := responseID.FindString(created.body), r.servedBy(created)
-		r.forgetCalls()
-		counted := r.metric("prompt_tokens_total")
+		created := r.Ask(rt.ResponsesPath, fmt.Sprintf(`{"input":"a","stream":%t}`, stream))
+		id, home := responseID.FindString(created.Body), r.ServedBy(created)
+		r.ForgetCalls()
+		counted := r.Metric("prompt_tokens_total")
 		for _, action := range [][2]string{{"GET", ""}, {"GET", "/input_items"}, {"POST", "/cancel"}, {"DELETE", ""}} {
-			got := r.fetch(t.Context(), action[0], r.url+responsesPath+"/"+id+action[1], "").is(t, http.StatusOK)
-			equal(t, "the reply", got.body, r.onlyCall().Sent())
+			got := r.Fetch(t.Context(), action[0], r.URL+rt.ResponsesPath+"/"+id+action[1], "").Is(t, http.StatusOK)
+			rt.Equal(t, "the reply", got.Body, r.OnlyCall().Sent())
 		}
-		equal(t, "tokens counted for reading a stored response", r.metric("prompt_tokens_total"), counted)
+		rt.Equal(t, "tokens counted for reading a stored response", r.Metric("prompt_tokens_total"), counted)
 		for range 3 {
-			next := r.ask(responsesPath, followUp(id, stream))
-			equal(t, "the next turn's worker", r.servedBy(next).URL, home.URL)
-			id = r.onlyCall().ID
+			next := r.Ask(rt.ResponsesPath, followUp(id, stream))
+			rt.Equal(t, "the next turn's worker", r.ServedBy(next).URL, home.URL)
+			id = r.OnlyCall().ID
 		}
 	}
 }
 
 func TestAResponseCanBeCancelledWhileItStreams(t *testing.T) {
-	r := newRig(t, 3, rotating)
-	r.script(func(call *workertest.Call) {
+	r := rt.New(t, 3, rt.Rotating)
+	r.Script(func(call *workertest.Call) {
 		call.Begin()
 		call.Hang()
 	})
-	stream := r.open(responsesPath, `{"input":"a","stream":true}`).stream().until("resp_")
-	id := r.onlyCall().ID
-	r.script(nil)
-	equal(t, "the cancel's worker", r.servedBy(r.ask(responsesPath+"/"+id+"/cancel", "")).URL, r.servedBy(stream.got).URL)
-	equal(t, "calls that it took", len(r.calls()), 1)
+	stream := r.Open(rt.ResponsesPath, `{"input":"a","stream":true}`).Stream().Until("resp_")
+	id := r.OnlyCall().ID
+	r.Script(nil)
+	rt.Equal(t, "the cancel's worker", r.ServedBy(r.Ask(rt.ResponsesPath+"/"+id+"/cancel", "")).URL, r.ServedBy(stream.Got).URL)
+	rt.Equal(t, "calls that it took", len(r.Calls()), 1)
 }
 
 func TestAResponseIDFromAnotherRouterIsSearchedForOnce(t *testing.T) {
 	// More workers than attempts, so a search cannot count as retries.
-	workers := newWorkers(t, 7, workertest.Options{})
-	first, second := serve(t, inOrder(router.Options{}), workers[6]), serve(t, inOrder(router.Options{}), workers...)
-	for _, use := range []func(id string) reply{
-		func(id string) reply { return second.get(responsesPath + "/" + id) },
-		func(id string) reply { return second.post(responsesPath, followUp(id, true)) },
+	workers := rt.NewWorkers(t, 7, workertest.Options{})
+	first, second := rt.Serve(t, rt.InOrder(router.Options{}), workers[6]), rt.Serve(t, rt.InOrder(router.Options{}), workers...)
+	for _, use := range []func(id string) rt.Reply{
+		func(id string) rt.Reply { return second.Get(rt.ResponsesPath + "/" + id) },
+		func(id string) rt.Reply { return second.Post(rt.ResponsesPath, followUp(id, true)) },
 	} {
-		id := responseID.FindString(first.ask(responsesPath, `{"input":"a"}`).body)
+		id := responseID.FindString(first.Ask(rt.ResponsesPath, `{"input":"a"}`).Body)
 		for _, want := range []string{"[1 1 1 1 1 1 1]", "[0 0 0 0 0 0 1]"} {
-			second.forgetCalls()
-			use(id).is(t, http.StatusOK)
-			equal(t, "calls on each worker", fmt.Sprint(second.shares()), want)
+			second.ForgetCalls()
+			use(id).Is(t, http.StatusOK)
+			rt.Equal(t, "calls on each worker", fmt.Sprint(second.Shares()), want)
 		}
 	}
-	second.requireNoFaults()
+	second.RequireNoFaults()
 }
 
 func TestAnUnknownResponseIDGetsTheWorkers404(t *testing.T) {
-	r := newRig(t, 3, rotating)
-	contains(t, "the reply", r.get(responsesPath+"/resp_none").is(t, http.StatusNotFound).body, "'resp_none' not found")
-	equal(t, "calls on each worker", fmt.Sprint(r.shares()), "[1 1 1]")
+	r := rt.New(t, 3, rt.Rotating)
+	rt.Contains(t, "the reply", r.Get(rt.ResponsesPath+"/resp_none").Is(t, http.StatusNotFound).Body, "'resp_none' not found")
+	rt.Equal(t, "calls on each worker", fmt.Sprint(r.Shares()), "[1 1 1]")
 
 	// A worker that dies during the search does not prolong it.
-	r.workers[2].Kill()
+	r.Workers[2].Kill()
 	for range 3 {
-		r.forgetCalls()
-		r.get(responsesPath+"/resp_none").is(t, http.StatusNotFound)
+		r.ForgetCalls()
+		r.Get(rt.ResponsesPath+"/resp_none").Is(t, http.StatusNotFound)
 	}
 }
 
 func TestAResponseIsNotContinuedOnAnotherWorker(t *testing.T) {
-	r := newRig(t, 2, rotating)
-	created := r.ask(responsesPath, `{"input":"a"}`)
-	id, home := r.onlyCall().ID, r.servedBy(created)
-	home.Script(queueFull)
-	r.post(responsesPath, followUp(id, false)).is(t, http.StatusServiceUnavailable)
-	equal(t, "calls on its own worker", len(home.Calls()), len(r.calls()))
+	r := rt.New(t, 2, rt.Rotating)
+	created := r.Ask(rt.ResponsesPath, `{"input":"a"}`)
+	id, home := r.OnlyCall().ID, r.ServedBy(created)
+	home.Script(rt.QueueFull)
+	r.Post(rt.ResponsesPath, followUp(id, false)).Is(t, http.StatusServiceUnavailable)
+	rt.Equal(t, "calls on its own worker", len(home.Calls()), len(r.Calls()))
 
-	r.forgetCalls()
+	r.ForgetCalls()
 	home.Kill()
-	r.get(responsesPath+"/"+id).isError(t, http.StatusBadGateway, "worker_unreachable")
-	contains(t, "the message", r.get(responsesPath+"/"+id).isError(t, http.StatusServiceUnavailable, "no_available_workers"), "keeps this response")
-	equal(t, "calls on the other worker", len(r.calls()), 0)
+	r.Get(rt.ResponsesPath+"/"+id).IsError(t, http.StatusBadGateway, "worker_unreachable")
+	rt.Contains(t, "the message", r.Get(rt.ResponsesPath+"/"+id).IsError(t, http.StatusServiceUnavailable, "no_available_workers"), "keeps this response")
+	rt.Equal(t, "calls on the other worker", len(r.Calls()), 0)
 }
 
 func TestASearchDoesNotTakeABusyWorkerForOneWithoutTheResponse(t *testing.T) {
-	workers := newWorkers(t, 2, workertest.Options{})
-	first, second := serve(t, router.Options{}, workers[0]), serve(t, inOrder(router.Options{Retry: noBackoff}), workers...)
-	id := responseID.FindString(first.ask(responsesPath, `{"input":"a"}`).body)
-	workers[0].Script(queueFull)
-	second.post(responsesPath, followUp(id, false)).is(t, http.StatusServiceUnavailable)
+	workers := rt.NewWorkers(t, 2, workertest.Options{})
+	first, second := rt.Serve(t, router.Options{}, workers[0]), rt.Serve(t, rt.InOrder(router.Options{Retry: rt.NoBackoff}), workers...)
+	id := responseID.FindString(first.Ask(rt.ResponsesPath, `{"input":"a"}`).Body)
+	workers[0].Script(rt.QueueFull)
+	second.Post(rt.ResponsesPath, followUp(id, false)).Is(t, http.StatusServiceUnavailable)
 
 	workers[0].Script(func(call *workertest.Call) {
 		workers[0].Script(nil)
-		queueFull(call)
+		rt.QueueFull(call)
 	})
-	second.ask(responsesPath, followUp(id, false))
+	second.Ask(rt.ResponsesPath, followUp(id, false))
 }

@@ -10,9 +10,9 @@ import (
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
-)
 
-func queueFull(call *workertest.Call) { call.Fail(http.StatusServiceUnavailable, workertest.QueueFull) }
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
+)
 
 func replyWith(status int) func(*workertest.Call) {
 	return func(call *workertest.Call) { call.Reply(status, `{"object":"error","message":"no"}`) }
@@ -29,64 +29,64 @@ func lastAnswer(t *testing.T, worker *workertest.Worker) string {
 }
 
 func TestClientErrorsAreRelayedWholeAndEjectNobody(t *testing.T) {
-	r := newRig(t, 2, router.Options{})
-	refusal := `{"object":"error","message":"` + prose(20_000) + `","code":400}`
-	r.script(func(call *workertest.Call) { call.Reply(http.StatusBadRequest, refusal) })
+	r := rt.New(t, 2, router.Options{})
+	refusal := `{"object":"error","message":"` + rt.Prose(20_000) + `","code":400}`
+	r.Script(func(call *workertest.Call) { call.Reply(http.StatusBadRequest, refusal) })
 	for i := range 100 {
-		route := allRoutes[i%len(allRoutes)]
-		equal(t, "the reply", r.post(route.path, route.body("a", i < 50)).is(t, http.StatusBadRequest).body, refusal)
+		route := rt.AllRoutes[i%len(rt.AllRoutes)]
+		rt.Equal(t, "the reply", r.Post(route.Path, route.Body("a", i < 50)).Is(t, http.StatusBadRequest).Body, refusal)
 	}
-	equal(t, "calls on the workers", len(r.calls()), 100)
-	r.script(nil)
-	r.ask(chatPath, hello.body())
-	r.requireBlameless()
+	rt.Equal(t, "calls on the workers", len(r.Calls()), 100)
+	r.Script(nil)
+	r.Ask(rt.ChatPath, rt.Hello.Body())
+	r.RequireBlameless()
 }
 
 func TestAClientErrorInsideAStreamIsRelayedAndNotRetried(t *testing.T) {
-	eachStream(t, func(t *testing.T, route route) {
-		r := newRig(t, 2, router.Options{})
-		r.script(func(call *workertest.Call) { call.Fail(http.StatusBadRequest, "The prompt is too long.") })
-		equal(t, "the reply", r.ask(route.path, route.body(prose(500), true)).body, r.onlyCall().Sent())
-		equal(t, "errors counted", r.metric("request_errors_total", "worker_rejected"), 1)
-		equal(t, "tokens in the index", r.metric("tree_size"), 0)
-		r.requireBlameless()
+	rt.EachStream(t, func(t *testing.T, route rt.Route) {
+		r := rt.New(t, 2, router.Options{})
+		r.Script(func(call *workertest.Call) { call.Fail(http.StatusBadRequest, "The prompt is too long.") })
+		rt.Equal(t, "the reply", r.Ask(route.Path, route.Body(rt.Prose(500), true)).Body, r.OnlyCall().Sent())
+		rt.Equal(t, "errors counted", r.Metric("request_errors_total", "worker_rejected"), 1)
+		rt.Equal(t, "tokens in the index", r.Metric("tree_size"), 0)
+		r.RequireBlameless()
 	})
 }
 
 func TestAFullQueueIsRetriedUnseen(t *testing.T) {
-	eachMode(t, streamingRoutes, func(t *testing.T, route route, stream bool) {
-		r := newRig(t, 2, inOrder(router.Options{}))
-		full, free := r.workers[0], r.workers[1]
-		full.Script(heldAtFirstToken(nil))
-		r.open(chatPath, hello.streamed()).stream()
-		full.Script(queueFull)
-		r.forgetCalls()
+	rt.EachMode(t, rt.StreamingRoutes, func(t *testing.T, route rt.Route, stream bool) {
+		r := rt.New(t, 2, rt.InOrder(router.Options{}))
+		full, free := r.Workers[0], r.Workers[1]
+		full.Script(rt.HeldAtFirstToken(nil))
+		r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
+		full.Script(rt.QueueFull)
+		r.ForgetCalls()
 		// More refusals than the breaker would bear, if they were faults.
 		for i := 0; len(full.Calls()) < 20; i++ {
-			body := route.body(prose(200, i), stream)
-			got := r.ask(route.path, body)
-			equal(t, "the reply", got.body, lastAnswer(t, free))
-			equal(t, "the worker named", r.servedBy(got).URL, free.URL)
-			equal(t, "the retried request", free.Calls()[i].Body, body)
+			body := route.Body(rt.Prose(200, i), stream)
+			got := r.Ask(route.Path, body)
+			rt.Equal(t, "the reply", got.Body, lastAnswer(t, free))
+			rt.Equal(t, "the worker named", r.ServedBy(got).URL, free.URL)
+			rt.Equal(t, "the retried request", free.Calls()[i].Body, body)
 		}
-		equal(t, "tokens credited to the full worker", r.view(full).CachedTokens < 100, true)
-		equal(t, "faults counted", r.metric("cb_outcomes_total", "failure"), 0)
-		equal(t, "its state", r.view(full).Status+", "+r.view(full).Breaker, "healthy, closed")
+		rt.Equal(t, "tokens credited to the full worker", r.View(full).CachedTokens < 100, true)
+		rt.Equal(t, "faults counted", r.Metric("cb_outcomes_total", "failure"), 0)
+		rt.Equal(t, "its state", r.View(full).Status+", "+r.View(full).Breaker, "healthy, closed")
 	})
 }
 
 func TestAFullQueueIsRetriedAfterTheOpeningEvents(t *testing.T) {
-	eachStream(t, func(t *testing.T, route route) {
-		r := newRig(t, 2, inOrder(router.Options{}))
-		r.workers[0].Script(func(call *workertest.Call) {
+	rt.EachStream(t, func(t *testing.T, route rt.Route) {
+		r := rt.New(t, 2, rt.InOrder(router.Options{}))
+		r.Workers[0].Script(func(call *workertest.Call) {
 			call.Begin()
 			time.Sleep(10 * time.Millisecond)
-			queueFull(call)
+			rt.QueueFull(call)
 		})
 		// Opening events are held only briefly, and a stalled machine can outlast that.
 		for range 5 {
-			if got := r.ask(route.path, route.body("a", true)); !strings.Contains(got.body, workertest.QueueFull) {
-				equal(t, "the reply", got.body, lastAnswer(t, r.workers[1]))
+			if got := r.Ask(route.Path, route.Body("a", true)); !strings.Contains(got.Body, workertest.QueueFull) {
+				rt.Equal(t, "the reply", got.Body, lastAnswer(t, r.Workers[1]))
 				return
 			}
 		}
@@ -95,12 +95,12 @@ func TestAFullQueueIsRetriedAfterTheOpeningEvents(t *testing.T) {
 }
 
 func TestWhenEveryQueueIsFullTheClientGets503(t *testing.T) {
-	eachMode(t, streamingRoutes, func(t *testing.T, route route, stream bool) {
-		r := newRig(t, 2, router.Options{Retry: noBackoff})
-		r.script(queueFull)
-		contains(t, "the reply", r.post(route.path, route.body("a", stream)).is(t, http.StatusServiceUnavailable).body, workertest.QueueFull)
-		equal(t, "calls on each worker", fmt.Sprint(slices.Sorted(slices.Values(r.shares()))), "[2 3]")
-		equal(t, "requests out of retries", r.metric("retries_exhausted_total"), 1)
+	rt.EachMode(t, rt.StreamingRoutes, func(t *testing.T, route rt.Route, stream bool) {
+		r := rt.New(t, 2, router.Options{Retry: rt.NoBackoff})
+		r.Script(rt.QueueFull)
+		rt.Contains(t, "the reply", r.Post(route.Path, route.Body("a", stream)).Is(t, http.StatusServiceUnavailable).Body, workertest.QueueFull)
+		rt.Equal(t, "calls on each worker", fmt.Sprint(slices.Sorted(slices.Values(r.Shares()))), "[2 3]")
+		rt.Equal(t, "requests out of retries", r.Metric("retries_exhausted_total"), 1)
 	})
 }
 
@@ -128,64 +128,64 @@ func TestWhichFailuresAreRetried(t *testing.T) {
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
-			r := newRig(t, 2, inOrder(router.Options{}))
-			r.workers[0].Script(test.script)
-			answering, faults := r.workers[0], 0.0
+			r := rt.New(t, 2, rt.InOrder(router.Options{}))
+			r.Workers[0].Script(test.script)
+			answering, faults := r.Workers[0], 0.0
 			if test.retried {
-				answering = r.workers[1]
+				answering = r.Workers[1]
 			}
 			if test.fault {
 				faults = 2
 			}
-			for _, body := range []string{hello.body(), hello.streamed()} {
-				got := r.post(chatPath, body)
-				equal(t, "the worker that answered", r.servedBy(got).URL, answering.URL)
-				equal(t, "answers in the reply", strings.Count(got.body, workertest.Opening), min(1, len(r.workers[1].Calls())))
+			for _, body := range []string{rt.Hello.Body(), rt.Hello.Streamed()} {
+				got := r.Post(rt.ChatPath, body)
+				rt.Equal(t, "the worker that answered", r.ServedBy(got).URL, answering.URL)
+				rt.Equal(t, "answers in the reply", strings.Count(got.Body, workertest.Opening), min(1, len(r.Workers[1].Calls())))
 			}
-			equal(t, "faults counted", r.metric("cb_outcomes_total", "failure"), faults)
+			rt.Equal(t, "faults counted", r.Metric("cb_outcomes_total", "failure"), faults)
 		})
 	}
 }
 
 func TestADeadWorkersChatMovesOnceAndStays(t *testing.T) {
-	r := newRig(t, 3, debugged)
-	conversation := newChat(prose(2000))
-	warm := r.servedBy(r.ask(chatPath, conversation.streamed()))
+	r := rt.New(t, 3, rt.Debugged)
+	conversation := rt.NewChat(rt.Prose(2000))
+	warm := r.ServedBy(r.Ask(rt.ChatPath, conversation.Streamed()))
 	warm.Kill()
 
-	heir := r.servedBy(r.ask(chatPath, conversation.streamed()))
-	equal(t, "attempts on the dead worker and its heir", r.metric("processed_requests_total"), 3)
-	equal(t, "the dead worker's status", r.view(warm).Status, "unhealthy")
+	heir := r.ServedBy(r.Ask(rt.ChatPath, conversation.Streamed()))
+	rt.Equal(t, "attempts on the dead worker and its heir", r.Metric("processed_requests_total"), 3)
+	rt.Equal(t, "the dead worker's status", r.View(warm).Status, "unhealthy")
 	for turn := range 6 {
 		if turn == 3 {
 			warm.Restart()
-			r.awaitStatus(warm, "healthy")
+			r.AwaitStatus(warm, "healthy")
 		}
-		conversation = conversation.then(prose(100, turn))
-		equal(t, "a later turn's worker", r.servedBy(r.ask(chatPath, conversation.streamed())).URL, heir.URL)
+		conversation = conversation.Then(rt.Prose(100, turn))
+		rt.Equal(t, "a later turn's worker", r.ServedBy(r.Ask(rt.ChatPath, conversation.Streamed())).URL, heir.URL)
 	}
-	equal(t, "retries", r.metric("retries_total"), 1)
+	rt.Equal(t, "retries", r.Metric("retries_total"), 1)
 }
 
 func TestBackoffComesOnlyBeforeAWorkerIsTriedAgain(t *testing.T) {
-	r := newRig(t, 2, router.Options{Retry: router.RetryOptions{
+	r := rt.New(t, 2, router.Options{Retry: router.RetryOptions{
 		MaxAttempts: 7, InitialBackoff: 20 * time.Millisecond, Multiplier: 2, MaxBackoff: 50 * time.Millisecond, Jitter: -1,
 	}})
-	r.script(replyWith(http.StatusTooManyRequests))
+	r.Script(replyWith(http.StatusTooManyRequests))
 	began := time.Now()
-	r.post(chatPath, hello.body()).is(t, http.StatusTooManyRequests)
+	r.Post(rt.ChatPath, rt.Hello.Body()).Is(t, http.StatusTooManyRequests)
 	if took := time.Since(began); took < 110*time.Millisecond {
 		t.Errorf("seven attempts took %v, less than their pauses", took)
 	}
 	for i, want := range []float64{0, 0.02, 0, 0.04, 0, 0.05} {
-		equal(t, fmt.Sprint("the pause before retry ", i+1), r.metric("retry_backoff_duration_seconds_sum", fmt.Sprint(i+1)), want)
+		rt.Equal(t, fmt.Sprint("the pause before retry ", i+1), r.Metric("retry_backoff_duration_seconds_sum", fmt.Sprint(i+1)), want)
 	}
 }
 
 func TestOneAttemptTurnsRetriesOff(t *testing.T) {
-	r := newRig(t, 2, router.Options{Retry: noRetries})
-	r.script(replyWith(http.StatusInternalServerError))
-	equal(t, "the reply", r.post(chatPath, hello.body()).is(t, http.StatusInternalServerError).body, r.onlyCall().Sent())
+	r := rt.New(t, 2, router.Options{Retry: rt.NoRetries})
+	r.Script(replyWith(http.StatusInternalServerError))
+	rt.Equal(t, "the reply", r.Post(rt.ChatPath, rt.Hello.Body()).Is(t, http.StatusInternalServerError).Body, r.OnlyCall().Sent())
 }
 
 func TestNoCallMeetsAConnectionThatTheWorkerIsClosing(t *testing.T) {
@@ -194,11 +194,11 @@ func TestNoCallMeetsAConnectionThatTheWorkerIsClosing(t *testing.T) {
 		t.Run(gap.String(), func(t *testing.T) {
 			t.Parallel()
 			// The worker closes at 5 s, and no retry may hide a failure.
-			r := newRig(t, 1, router.Options{Retry: noRetries})
-			r.ask(chatPath, hello.body())
+			r := rt.New(t, 1, router.Options{Retry: rt.NoRetries})
+			r.Ask(rt.ChatPath, rt.Hello.Body())
 			for range 4 {
 				time.Sleep(gap)
-				r.ask(chatPath, hello.body())
+				r.Ask(rt.ChatPath, rt.Hello.Body())
 			}
 		})
 	}
@@ -206,28 +206,28 @@ func TestNoCallMeetsAConnectionThatTheWorkerIsClosing(t *testing.T) {
 
 func TestAConnectionThatTheWorkerClosedEarlyIsNotUsed(t *testing.T) {
 	for _, secure := range []bool{false, true} {
-		worker := newWorkers(t, 1, workertest.Options{IdleTimeout: time.Millisecond, TLS: secure})[0]
-		options := router.Options{Retry: noRetries}
+		worker := rt.NewWorkers(t, 1, workertest.Options{IdleTimeout: time.Millisecond, TLS: secure})[0]
+		options := router.Options{Retry: rt.NoRetries}
 		if secure {
 			options.WorkerTLS = worker.ClientTLS()
 		}
-		r := serve(t, options, worker)
+		r := rt.Serve(t, options, worker)
 		for range 5 {
-			r.ask(chatPath, hello.body())
-			eventually(t, "the worker has closed its connections", func() bool { return worker.Connections() == 0 })
+			r.Ask(rt.ChatPath, rt.Hello.Body())
+			rt.Eventually(t, "the worker has closed its connections", func() bool { return worker.Connections() == 0 })
 		}
-		r.requireBlameless()
+		r.RequireBlameless()
 	}
 }
 
 func TestConnectionsToAWorkerAreReused(t *testing.T) {
 	const calls = 20
-	eachMode(t, streamingRoutes, func(t *testing.T, route route, stream bool) {
-		r := newRig(t, 1, router.Options{})
+	rt.EachMode(t, rt.StreamingRoutes, func(t *testing.T, route rt.Route, stream bool) {
+		r := rt.New(t, 1, router.Options{})
 		ports := map[string]bool{}
 		for range calls {
-			r.ask(route.path, route.body("a", stream))
-			ports[r.onlyCall().Request.RemoteAddr] = true
+			r.Ask(route.Path, route.Body("a", stream))
+			ports[r.OnlyCall().Request.RemoteAddr] = true
 		}
 		if len(ports) > calls/4 {
 			t.Errorf("%d calls in a row took %d connections", calls, len(ports))

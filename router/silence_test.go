@@ -9,48 +9,50 @@ import (
 	"github.com/warmpath/warmpath/health"
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 // rareProbes leaves a silence to be found by the requests that wait. A freeze then takes about 3 s to show.
 var rareProbes = health.ProbeOptions{Interval: time.Hour, Timeout: 500 * time.Millisecond}
 
-func (r *rig) awaitSilent(count int) {
-	r.t.Helper()
-	eventually(r.t, "the workers are found silent", func() bool { return r.metric("worker_silent") == float64(count) })
+func awaitSilent(r *rt.Rig, count int) {
+	r.T.Helper()
+	rt.Eventually(r.T, "the workers are found silent", func() bool { return r.Metric("worker_silent") == float64(count) })
 }
 
 func TestAFrozenWorkerLosesItsRequestsWithin30SecondsByDefault(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, 2, inOrder(router.Options{}))
-	frozen, peer := r.workers[0], r.workers[1]
-	frozen.Script(heldAtFirstToken(nil))
-	begun := r.open(chatPath, hello.streamed()).stream()
+	r := rt.New(t, 2, rt.InOrder(router.Options{}))
+	frozen, peer := r.Workers[0], r.Workers[1]
+	frozen.Script(rt.HeldAtFirstToken(nil))
+	begun := r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
 	thaw, began := frozen.Freeze(), time.Now()
-	waiting := []<-chan reply{r.start(chatPath, newChat(prose(3000)).body()), r.start("/generate", streamingRoutes[0].body("a", true))}
-	r.awaitOpen(3)
+	waiting := []<-chan rt.Reply{r.Start(rt.ChatPath, rt.NewChat(rt.Prose(3000)).Body()), r.Start("/generate", rt.StreamingRoutes[0].Body("a", true))}
+	r.AwaitOpen(3)
 
-	r.awaitSilent(1)
-	contains(t, "its reason", r.view(frozen).Reason, "new requests avoid it")
-	equal(t, "a new request's worker", r.servedBy(r.ask(chatPath, hello.body())), peer)
-	equal(t, "its calls, which have yet to move", frozen.Open(), 3)
+	awaitSilent(r, 1)
+	rt.Contains(t, "its reason", r.View(frozen).Reason, "new requests avoid it")
+	rt.Equal(t, "a new request's worker", r.ServedBy(r.Ask(rt.ChatPath, rt.Hello.Body())), peer)
+	rt.Equal(t, "its calls, which have yet to move", frozen.Open(), 3)
 
-	endsInError(t, begun.finish(), "stream_cut")
+	endsInError(t, begun.Finish(), "stream_cut")
 	for _, pending := range waiting {
-		contains(t, "a waiting request's reply", receive(t, pending).is(t, http.StatusOK).body, workertest.Opening)
+		rt.Contains(t, "a waiting request's reply", rt.Receive(t, pending).Is(t, http.StatusOK).Body, workertest.Opening)
 	}
 	if took := time.Since(began); took > 30*time.Second {
 		t.Errorf("its requests left it after %v", took)
 	}
-	equal(t, "its status", r.view(frozen).Status, "unhealthy")
+	rt.Equal(t, "its status", r.View(frozen).Status, "unhealthy")
 	thaw.Open()
-	r.awaitStatus(frozen, "healthy")
-	equal(t, "its reason afterwards", r.view(frozen).Reason, "")
+	r.AwaitStatus(frozen, "healthy")
+	rt.Equal(t, "its reason afterwards", r.View(frozen).Reason, "")
 }
 
 func TestWhatOnlyTheHTTPProcessAnswersIsNoSignOfLife(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, 2, inOrder(router.Options{Probe: rareProbes}))
-	hung := r.workers[0]
+	r := rt.New(t, 2, rt.InOrder(router.Options{Probe: rareProbes}))
+	hung := r.Workers[0]
 	hung.Override(workertest.Silence, "/health")
 	hung.Script(func(call *workertest.Call) {
 		if call.Stream {
@@ -59,41 +61,41 @@ func TestWhatOnlyTheHTTPProcessAnswersIsNoSignOfLife(t *testing.T) {
 		}
 		call.Answer()
 	})
-	eventually(t, "the worker is found silent", func() bool {
-		r.ask("/tokenize", `{"prompt":"a"}`)
-		r.open(responsesPath, `{"input":"a","stream":true}`)
-		return r.metric("worker_silent", hung.URL) == 1
+	rt.Eventually(t, "the worker is found silent", func() bool {
+		r.Ask("/tokenize", `{"prompt":"a"}`)
+		r.Open(rt.ResponsesPath, `{"input":"a","stream":true}`)
+		return r.Metric("worker_silent", hung.URL) == 1
 	})
 }
 
 func TestALongPrefillIsNotTakenForAFreeze(t *testing.T) {
 	t.Parallel()
-	r, gate := newRig(t, 2, inOrder(router.Options{Probe: rareProbes})), make(workertest.Gate)
-	busy := r.workers[0]
+	r, gate := rt.New(t, 2, rt.InOrder(router.Options{Probe: rareProbes})), make(workertest.Gate)
+	busy := r.Workers[0]
 	busy.Override(workertest.Silence, "/health")
-	busy.Script(heldInPrefill(gate))
-	long := r.start(chatPath, newChat(prose(100_000)).streamed())
-	r.awaitOpen(1)
-	behind := r.start(chatPath, hello.body())
+	busy.Script(rt.HeldInPrefill(gate))
+	long := r.Start(rt.ChatPath, rt.NewChat(rt.Prose(100_000)).Streamed())
+	r.AwaitOpen(1)
+	behind := r.Start(rt.ChatPath, rt.Hello.Body())
 	time.Sleep(10 * time.Second)
-	equal(t, "workers found silent", r.metric("worker_silent"), 0)
+	rt.Equal(t, "workers found silent", r.Metric("worker_silent"), 0)
 	gate.Open()
-	receive(t, long).is(t, http.StatusOK)
-	receive(t, behind).is(t, http.StatusOK)
-	equal(t, "calls on each worker", fmt.Sprint(r.shares()), "[2 0]")
+	rt.Receive(t, long).Is(t, http.StatusOK)
+	rt.Receive(t, behind).Is(t, http.StatusOK)
+	rt.Equal(t, "calls on each worker", fmt.Sprint(r.Shares()), "[2 0]")
 }
 
 func TestAFirstPrefillOnACPUIsNotTakenForAFreeze(t *testing.T) {
 	t.Parallel()
-	workers := newWorkers(t, 2, workertest.Options{Info: map[string]any{"device": "cpu"}})
-	r, gate := serve(t, inOrder(router.Options{Probe: rareProbes}), workers...), make(workertest.Gate)
-	workers[0].Script(heldInPrefill(gate))
-	pending := r.start(chatPath, newChat(prose(1000)).body())
+	workers := rt.NewWorkers(t, 2, workertest.Options{Info: map[string]any{"device": "cpu"}})
+	r, gate := rt.Serve(t, rt.InOrder(router.Options{Probe: rareProbes}), workers...), make(workertest.Gate)
+	workers[0].Script(rt.HeldInPrefill(gate))
+	pending := r.Start(rt.ChatPath, rt.NewChat(rt.Prose(1000)).Body())
 	time.Sleep(2 * time.Second) // in the engine's queue
 	workers[0].Override(workertest.Silence, "/health")
 	time.Sleep(8 * time.Second)
 	gate.Open()
-	equal(t, "its worker", r.servedBy(receive(t, pending).is(t, http.StatusOK)), workers[0])
+	rt.Equal(t, "its worker", r.ServedBy(rt.Receive(t, pending).Is(t, http.StatusOK)), workers[0])
 }
 
 func TestALongAnswerWithoutAStreamIsNotTakenForAFreeze(t *testing.T) {
@@ -104,13 +106,13 @@ func TestALongAnswerWithoutAStreamIsNotTakenForAFreeze(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r, gate := newRig(t, 2, inOrder(router.Options{Probe: health.ProbeOptions{Interval: time.Hour, Timeout: 500 * time.Millisecond, FailureThreshold: 10}})), make(workertest.Gate)
-			r.workers[0].Override(probe, "/health")
-			r.workers[0].Script(heldInPrefill(gate))
-			pending := r.start(chatPath, hello.body())
+			r, gate := rt.New(t, 2, rt.InOrder(router.Options{Probe: health.ProbeOptions{Interval: time.Hour, Timeout: 500 * time.Millisecond, FailureThreshold: 10}})), make(workertest.Gate)
+			r.Workers[0].Override(probe, "/health")
+			r.Workers[0].Script(rt.HeldInPrefill(gate))
+			pending := r.Start(rt.ChatPath, rt.Hello.Body())
 			time.Sleep(10 * time.Second)
 			gate.Open()
-			equal(t, "its worker", r.servedBy(receive(t, pending).is(t, http.StatusOK)), r.workers[0])
+			rt.Equal(t, "its worker", r.ServedBy(rt.Receive(t, pending).Is(t, http.StatusOK)), r.Workers[0])
 		})
 	}
 }
@@ -119,69 +121,69 @@ func TestAPausedFleetKeepsItsWork(t *testing.T) {
 	t.Parallel()
 	// Two of the workers are idle, so only asking shows that they are paused too.
 	probes := health.ProbeOptions{Interval: time.Hour, Timeout: 500 * time.Millisecond, FailureThreshold: 8}
-	r, gate := newRig(t, 3, inOrder(router.Options{Probe: probes})), make(workertest.Gate)
-	r.script(heldAtFirstToken(gate))
-	begun, waiting := r.open(chatPath, hello.streamed()).stream(), r.start(chatPath, newChat("Another?").body())
-	r.awaitOpen(2)
+	r, gate := rt.New(t, 3, rt.InOrder(router.Options{Probe: probes})), make(workertest.Gate)
+	r.Script(rt.HeldAtFirstToken(gate))
+	begun, waiting := r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream(), r.Start(rt.ChatPath, rt.NewChat("Another?").Body())
+	r.AwaitOpen(2)
 	var thaws []workertest.Gate
-	for _, worker := range r.workers {
+	for _, worker := range r.Workers {
 		thaws = append(thaws, worker.Freeze())
 	}
-	r.awaitSilent(3)
+	awaitSilent(r, 3)
 	time.Sleep(6 * time.Second)
-	equal(t, "ready", r.ready(), true)
+	rt.Equal(t, "ready", r.Ready(), true)
 
 	// The others go on first.
 	thaws[1].Open()
 	thaws[2].Open()
-	r.awaitSilent(1)
+	awaitSilent(r, 1)
 	time.Sleep(time.Second)
 	thaws[0].Open()
 	gate.Open()
-	contains(t, "the stream", begun.finish().is(t, http.StatusOK).body, "[DONE]")
-	receive(t, waiting).is(t, http.StatusOK)
-	equal(t, "calls on each worker", fmt.Sprint(r.shares()), "[2 0 0]")
+	rt.Contains(t, "the stream", begun.Finish().Is(t, http.StatusOK).Body, "[DONE]")
+	rt.Receive(t, waiting).Is(t, http.StatusOK)
+	rt.Equal(t, "calls on each worker", fmt.Sprint(r.Shares()), "[2 0 0]")
 }
 
 func TestWorkMovesOnlyToAWorkerThatHasShownLife(t *testing.T) {
 	t.Parallel()
 	// With many peers, not all are asked. The policy would take the last, which is frozen too.
-	options := router.Options{Probe: rareProbes, NewPolicy: lastCandidate}
-	r := newRig(t, 12, options)
-	defer r.workers[11].Freeze().Open()
-	defer r.workers[10].Freeze().Open()
+	options := router.Options{Probe: rareProbes, NewPolicy: rt.LastCandidate}
+	r := rt.New(t, 12, options)
+	defer r.Workers[11].Freeze().Open()
+	defer r.Workers[10].Freeze().Open()
 	// They outnumber the peers that are asked, so they cannot be kept apart as suspects.
 	gate := make(workertest.Gate)
-	r.script(heldInPrefill(gate))
-	var pending []<-chan reply
+	r.Script(rt.HeldInPrefill(gate))
+	var pending []<-chan rt.Reply
 	for i := range 10 {
-		pending = append(pending, r.start(chatPath, newChat(prose(10, i)).body()))
+		pending = append(pending, r.Start(rt.ChatPath, rt.NewChat(rt.Prose(10, i)).Body()))
 	}
-	r.awaitCalls(20)
+	awaitCalls(r, 20)
 	gate.Open()
 	for _, moved := range pending {
-		receive(t, moved).is(t, http.StatusOK)
+		rt.Receive(t, moved).Is(t, http.StatusOK)
 	}
-	equal(t, "calls on the two frozen workers", fmt.Sprint(r.shares()[10:]), "[0 10]")
+	rt.Equal(t, "calls on the two frozen workers", fmt.Sprint(r.Shares()[10:]), "[0 10]")
 }
 
 func TestWithoutHealthChecksSilenceMovesAndEndsNothing(t *testing.T) {
 	t.Parallel()
 	probes := rareProbes
 	probes.Disabled = true
-	r, gate := newRig(t, 2, inOrder(router.Options{Probe: probes})), make(workertest.Gate)
-	silent := r.workers[0]
-	silent.Script(heldAtFirstToken(gate))
-	begun := r.open(chatPath, hello.streamed()).stream()
-	thaw, waiting := silent.Freeze(), r.start(chatPath, hello.body())
-	r.awaitOpen(2)
-	r.removeWorker(silent)
+	r, gate := rt.New(t, 2, rt.InOrder(router.Options{Probe: probes})), make(workertest.Gate)
+	silent := r.Workers[0]
+	silent.Script(rt.HeldAtFirstToken(gate))
+	begun := r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
+	thaw, waiting := silent.Freeze(), r.Start(rt.ChatPath, rt.Hello.Body())
+	r.AwaitOpen(2)
+	r.RemoveWorker(silent)
 	for began := time.Now(); time.Since(began) < 6*time.Second; time.Sleep(100 * time.Millisecond) {
-		r.ask(chatPath, hello.body())
+		r.Ask(rt.ChatPath, rt.Hello.Body())
 	}
 	thaw.Open()
 	gate.Open()
-	contains(t, "the stream", begun.finish().is(t, http.StatusOK).body, "[DONE]")
-	equal(t, "the waiting request's worker", r.servedBy(receive(t, waiting).is(t, http.StatusOK)), silent)
-	equal(t, "probes", silent.Asked("/health"), 0)
+	rt.Contains(t, "the stream", begun.Finish().Is(t, http.StatusOK).Body, "[DONE]")
+	rt.Equal(t, "the waiting request's worker", r.ServedBy(rt.Receive(t, waiting).Is(t, http.StatusOK)), silent)
+	rt.Equal(t, "probes", silent.Asked("/health"), 0)
 }

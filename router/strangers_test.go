@@ -12,6 +12,8 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/policies"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 // distant makes its loopback callers look like those of another host.
@@ -27,45 +29,45 @@ func (l distant) Accept() (net.Conn, error) {
 func (distantConn) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.ParseIP("2001:db8::1")} }
 
 // onlyChanges checks that exactly the routes that change something are refused.
-func (r *rig) onlyChanges(refused bool, headers ...string) {
-	r.t.Helper()
-	check := func(what string, got reply, changes bool) {
-		equal(r.t, what+" is refused", got.status == http.StatusForbidden, refused && changes)
-		if got.status == http.StatusForbidden {
-			contains(r.t, what, got.body, "--admin-api-key")
-			contains(r.t, what, got.body, "--allow-open-admin")
+func onlyChanges(r *rt.Rig, refused bool, headers ...string) {
+	r.T.Helper()
+	check := func(what string, got rt.Reply, changes bool) {
+		rt.Equal(r.T, what+" is refused", got.Status == http.StatusForbidden, refused && changes)
+		if got.Status == http.StatusForbidden {
+			rt.Contains(r.T, what, got.Body, "--admin-api-key")
+			rt.Contains(r.T, what, got.Body, "--allow-open-admin")
 		}
 	}
 	for _, route := range operatorRoutes {
-		check(route, r.call(route, headers...), !strings.HasPrefix(route, "GET") && !strings.HasPrefix(route, "HEAD"))
+		check(route, call(r, route, headers...), !strings.HasPrefix(route, "GET") && !strings.HasPrefix(route, "HEAD"))
 	}
-	check("aborting all", r.post("/abort_request", `{"abort_all":true}`, headers...), true)
-	check("aborting all behind another spelling", r.post("/abort_request", `{"abort_all":true,"ABORT_ALL":false}`, headers...), true)
-	check("aborting one", r.post("/abort_request", `{"rid":"a"}`, headers...), false)
-	check("inference", r.post(chatPath, hello.body(), headers...), false)
+	check("aborting all", r.Post("/abort_request", `{"abort_all":true}`, headers...), true)
+	check("aborting all behind another spelling", r.Post("/abort_request", `{"abort_all":true,"ABORT_ALL":false}`, headers...), true)
+	check("aborting one", r.Post("/abort_request", `{"rid":"a"}`, headers...), false)
+	check("inference", r.Post(rt.ChatPath, rt.Hello.Body(), headers...), false)
 }
 
 func TestWithoutAKeyAnotherHostMayInferAndReadButChangeNothing(t *testing.T) {
-	meanwhile(t)
-	options := router.Options{WorkerURLs: []string{newWorkers(t, 1, workertest.Options{})[0].URL}, Logger: slog.New(slog.DiscardHandler)}
-	api := listen(t)
-	r := &rig{t: t, router: must(router.New(options)), options: options, url: "http://" + api.Addr().String(), served: make(chan error, 1)}
-	r.client = &http.Client{Transport: new(http.Transport)}
-	go func() { r.served <- r.router.Serve(distant{api}, nil) }()
-	t.Cleanup(r.stop)
-	r.onlyChanges(true)
-	r.onlyChanges(true, "X-Forwarded-For", "127.0.0.1")
-	r.reload(func(options *router.Options) { options.AllowOpenAdmin = true })
-	r.onlyChanges(false)
+	rt.Meanwhile(t)
+	options := router.Options{WorkerURLs: []string{rt.NewWorkers(t, 1, workertest.Options{})[0].URL}, Logger: slog.New(slog.DiscardHandler)}
+	api := rt.Listen(t)
+	r := &rt.Rig{T: t, Router: rt.Must(router.New(options)), Options: options, URL: "http://" + api.Addr().String(), Served: make(chan error, 1)}
+	r.Client = &http.Client{Transport: new(http.Transport)}
+	go func() { r.Served <- r.Router.Serve(distant{api}, nil) }()
+	t.Cleanup(r.Stop)
+	onlyChanges(r, true)
+	onlyChanges(r, true, "X-Forwarded-For", "127.0.0.1")
+	r.Reload(func(options *router.Options) { options.AllowOpenAdmin = true })
+	onlyChanges(r, false)
 }
 
 func TestAProxyOnLoopbackDoesNotMakeItsCallersLocal(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 1, router.Options{})
-	r.onlyChanges(false)
-	r.onlyChanges(false, "Origin", r.url)
-	r.onlyChanges(true, "X-Forwarded-For", "192.0.2.7")
-	r.onlyChanges(true, "Forwarded", "for=192.0.2.7")
+	rt.Meanwhile(t)
+	r := rt.New(t, 1, router.Options{})
+	onlyChanges(r, false)
+	onlyChanges(r, false, "Origin", r.URL)
+	onlyChanges(r, true, "X-Forwarded-For", "192.0.2.7")
+	onlyChanges(r, true, "Forwarded", "for=192.0.2.7")
 }
 
 type underName struct {
@@ -80,78 +82,78 @@ func (u underName) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 func TestAPageWhoseNameLeadsToTheRouterChangesNothing(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 1, router.Options{AllowOpenAdmin: true})
-	direct := r.client.Transport
-	defer func() { r.client.Transport = direct }()
+	rt.Meanwhile(t)
+	r := rt.New(t, 1, router.Options{AllowOpenAdmin: true})
+	direct := r.Client.Transport
+	defer func() { r.Client.Transport = direct }()
 	for host, refused := range map[string]bool{"localhost.example": true, "127.0.0.1.example:80": true, "localhost:8000": false, "[::1]:8000": false} {
-		r.client.Transport = underName{direct, host}
-		r.onlyChanges(refused, "Origin", "http://"+host, "Sec-Fetch-Site", "same-origin")
-		r.onlyChanges(false)
+		r.Client.Transport = underName{direct, host}
+		onlyChanges(r, refused, "Origin", "http://"+host, "Sec-Fetch-Site", "same-origin")
+		onlyChanges(r, false)
 	}
 }
 
 func TestOnlyTheOperatorAbortsAll(t *testing.T) {
-	meanwhile(t)
+	rt.Meanwhile(t)
 	const all = `{"abort_all":true}`
-	for _, keys := range []router.Keys{{Admin: []string{adminKey}}, {Admin: []string{adminKey}, API: apiKey}} {
-		r := newRig(t, 1, router.Options{Keys: keys})
-		r.post("/abort_request", all).is(t, http.StatusUnauthorized)
-		equal(t, "the API key is refused", r.post("/abort_request", all, bearer(apiKey)...).status/100, 4)
-		equal(t, "aborts on the worker", r.aborts(), "[[]]")
-		r.ask("/abort_request", all, bearer(adminKey)...)
+	for _, keys := range []router.Keys{{Admin: []string{rt.AdminKey}}, {Admin: []string{rt.AdminKey}, API: rt.APIKey}} {
+		r := rt.New(t, 1, router.Options{Keys: keys})
+		r.Post("/abort_request", all).Is(t, http.StatusUnauthorized)
+		rt.Equal(t, "the API key is refused", r.Post("/abort_request", all, rt.Bearer(rt.APIKey)...).Status/100, 4)
+		rt.Equal(t, "aborts on the worker", aborts(r), "[[]]")
+		r.Ask("/abort_request", all, rt.Bearer(rt.AdminKey)...)
 	}
 }
 
 func TestTheKeyIsCheckedBeforeABodyIsAskedFor(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 1, router.Options{Keys: router.Keys{API: apiKey, Admin: []string{adminKey}}, MaxBodyBytes: 1000})
+	rt.Meanwhile(t)
+	r := rt.New(t, 1, router.Options{Keys: router.Keys{API: rt.APIKey, Admin: []string{rt.AdminKey}}, MaxBodyBytes: 1000})
 	for _, test := range []struct {
 		path, key    string
 		size, status int
 	}{
-		{chatPath, "wrong", 10, 401}, {chatPath, "wrong", 2000, 401}, {chatPath, adminKey, 10, 403}, {chatPath, apiKey, 10, 100},
-		{"/workers", "wrong", 10, 401}, {"/workers", apiKey, 10, 403}, {"/workers", adminKey, 10, 100}, {"/abort_request", "wrong", 10, 401},
+		{rt.ChatPath, "wrong", 10, 401}, {rt.ChatPath, "wrong", 2000, 401}, {rt.ChatPath, rt.AdminKey, 10, 403}, {rt.ChatPath, rt.APIKey, 10, 100},
+		{"/workers", "wrong", 10, 401}, {"/workers", rt.APIKey, 10, 403}, {"/workers", rt.AdminKey, 10, 100}, {"/abort_request", "wrong", 10, 401},
 	} {
-		head := rawHead("POST "+test.path+" HTTP/1.1", "Authorization: Bearer "+test.key, contentLength(test.size), expect)
-		client := r.dial().send(head)
-		equal(t, fmt.Sprint(test), client.reply().status, test.status)
+		head := rt.RawHead("POST "+test.path+" HTTP/1.1", "Authorization: Bearer "+test.key, contentLength(test.size), expect)
+		client := r.Dial().Send(head)
+		rt.Equal(t, fmt.Sprint(test), client.Reply().Status, test.status)
 		client.Close()
 	}
 }
 
 func TestTrailersAreDropped(t *testing.T) {
 	var keys []uint64
-	r := newRig(t, 1, router.Options{NewPolicy: func() policies.Policy {
-		return policyFunc(func(request *policies.Request, _ []policies.Candidate) policies.Choice {
+	r := rt.New(t, 1, router.Options{NewPolicy: func() policies.Policy {
+		return rt.PolicyFunc(func(request *policies.Request, _ []policies.Candidate) policies.Choice {
 			keys = append(keys, request.RoutingKey)
 			return policies.Choice{}
 		})
 	}})
-	client := r.dial()
+	client := r.Dial()
 	for range 2 {
-		client.send(rawHead(postGenerate, chunked, "X-Kept: 1") + chunk(`{"text":"a"}`) + "0\r\nX-Override-Priority: 9\r\nX-Smg-Routing-Key: k\r\n\r\n")
-		client.reply().is(t, http.StatusOK)
-		got := r.onlyCall().Request.Header
-		equal(t, "headers on the worker", got.Get("X-Kept")+got.Get("X-Override-Priority")+got.Get(routingKeyHeader), "1")
+		client.Send(rt.RawHead(postGenerate, chunked, "X-Kept: 1") + chunk(`{"text":"a"}`) + "0\r\nX-Override-Priority: 9\r\nX-Smg-Routing-Key: k\r\n\r\n")
+		client.Reply().Is(t, http.StatusOK)
+		got := r.OnlyCall().Request.Header
+		rt.Equal(t, "headers on the worker", got.Get("X-Kept")+got.Get("X-Override-Priority")+got.Get(rt.RoutingKeyHeader), "1")
 	}
-	r.view(r.workers[0]) // orders the policy's writes before the reading below
-	equal(t, "the routing keys", fmt.Sprint(keys), "[0 0]")
+	r.View(r.Workers[0]) // orders the policy's writes before the reading below
+	rt.Equal(t, "the routing keys", fmt.Sprint(keys), "[0 0]")
 }
 
 func TestACustomPolicyGetsTheClientsKey(t *testing.T) {
 	keys := make(chan uint64, 4)
-	r := newRig(t, 1, router.Options{NewPolicy: func() policies.Policy {
-		return policyFunc(func(request *policies.Request, _ []policies.Candidate) policies.Choice {
+	r := rt.New(t, 1, router.Options{NewPolicy: func() policies.Policy {
+		return rt.PolicyFunc(func(request *policies.Request, _ []policies.Candidate) policies.Choice {
 			keys <- request.ClientKey
 			return policies.Choice{}
 		})
 	}})
 	keyOf := func(headers ...string) uint64 {
-		r.ask(chatPath, hello.body(), headers...)
-		return receive(t, keys)
+		r.Ask(rt.ChatPath, rt.Hello.Body(), headers...)
+		return rt.Receive(t, keys)
 	}
-	one := keyOf(bearer("one")...)
-	equal(t, "the key of the same client, of another and of none", fmt.Sprint(keyOf(bearer("one")...) == one, keyOf("Cookie", "a=b") == one, keyOf()), "true false 0")
-	equal(t, "a key is zero", one == 0, false)
+	one := keyOf(rt.Bearer("one")...)
+	rt.Equal(t, "the key of the same client, of another and of none", fmt.Sprint(keyOf(rt.Bearer("one")...) == one, keyOf("Cookie", "a=b") == one, keyOf()), "true false 0")
+	rt.Equal(t, "a key is zero", one == 0, false)
 }

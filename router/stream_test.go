@@ -10,35 +10,37 @@ import (
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
-var chatty = router.Options{SSEKeepAlive: 5 * time.Millisecond, Retry: noBackoff}
+var chatty = router.Options{SSEKeepAlive: 5 * time.Millisecond, Retry: rt.NoBackoff}
 
 // withoutKeepAlives removes only those that stand between events.
 func withoutKeepAlives(body string) string {
-	return strings.Join(slices.DeleteFunc(strings.SplitAfter(body, "\n\n"), func(event string) bool { return event == keepAlive }), "")
+	return strings.Join(slices.DeleteFunc(strings.SplitAfter(body, "\n\n"), func(event string) bool { return event == rt.KeepAlive }), "")
 }
 
-func (s *stream) untilKeepAlive() *stream {
-	s.t.Helper()
-	for earlier := len(s.got.body) - len(withoutKeepAlives(s.got.body)); len(s.got.body)-len(withoutKeepAlives(s.got.body)) == earlier; {
-		s.until("\n")
+func untilKeepAlive(s *rt.Stream) *rt.Stream {
+	s.T.Helper()
+	for earlier := len(s.Got.Body) - len(withoutKeepAlives(s.Got.Body)); len(s.Got.Body)-len(withoutKeepAlives(s.Got.Body)) == earlier; {
+		s.Until("\n")
 	}
 	return s
 }
 
 // endsInError checks that a stream's last event is an error of the router's, and returns its message.
-func endsInError(t *testing.T, got reply, code string) string {
+func endsInError(t *testing.T, got rt.Reply, code string) string {
 	t.Helper()
-	events := strings.Split(strings.TrimSuffix(withoutKeepAlives(got.body), "\n\n"), "\n\n")
+	events := strings.Split(strings.TrimSuffix(withoutKeepAlives(got.Body), "\n\n"), "\n\n")
 	data := strings.TrimPrefix(strings.TrimPrefix(events[len(events)-1], "event: error\n"), "data: ")
 	var event struct {
 		Error struct{ Message, Code string }
 	}
 	if err := json.Unmarshal([]byte(data), &event); err != nil || event.Error.Code != code {
-		t.Errorf("the stream does not end in the error %s: %q", code, got.body)
+		t.Errorf("the stream does not end in the error %s: %q", code, got.Body)
 	}
-	lacks(t, "a failed stream", got.body, "[DONE]")
+	rt.Lacks(t, "a failed stream", got.Body, "[DONE]")
 	return event.Error.Message
 }
 
@@ -50,49 +52,49 @@ func TestACutStreamNeverEndsCleanly(t *testing.T) {
 		"it ends inside an event":  func(call *workertest.Call) { call.Send(`data: {"half":`) },
 		"it ends after a bad line": func(call *workertest.Call) { call.Send("data: {\"choi\n") },
 	}
-	eachStream(t, func(t *testing.T, route route) {
+	rt.EachStream(t, func(t *testing.T, route rt.Route) {
 		for name, cut := range cuts {
 			t.Run(name, func(t *testing.T) {
-				r, gate := newRig(t, 2, inOrder(router.Options{})), make(workertest.Gate)
-				r.workers[0].Script(func(call *workertest.Call) {
+				r, gate := rt.New(t, 2, rt.InOrder(router.Options{})), make(workertest.Gate)
+				r.Workers[0].Script(func(call *workertest.Call) {
 					call.Say(workertest.Opening)
 					call.Wait(gate)
 					cut(call)
 				})
-				stream := r.open(route.path, route.body("a", true)).stream().until(workertest.Opening)
+				stream := r.Open(route.Path, route.Body("a", true)).Stream().Until(workertest.Opening)
 				if gate.Open(); name == "the worker dies" {
-					r.workers[0].Kill()
+					r.Workers[0].Kill()
 				}
-				got := stream.finish()
+				got := stream.Finish()
 				endsInError(t, got, "stream_cut")
-				if got.err == nil {
+				if got.Err == nil {
 					t.Error("the reply ended cleanly, which a client that ignores error events takes for success")
 				}
-				lacks(t, "the reply", got.body, "half")
-				equal(t, "times that the text was sent", strings.Count(got.body, workertest.Opening), 1)
-				equal(t, "calls on the other worker", len(r.workers[1].Calls()), 0)
-				equal(t, "cuts counted", r.metric("request_errors_total", "stream_cut"), 1)
+				rt.Lacks(t, "the reply", got.Body, "half")
+				rt.Equal(t, "times that the text was sent", strings.Count(got.Body, workertest.Opening), 1)
+				rt.Equal(t, "calls on the other worker", len(r.Workers[1].Calls()), 0)
+				rt.Equal(t, "cuts counted", r.Metric("request_errors_total", "stream_cut"), 1)
 			})
 		}
 	})
 }
 
 func TestAWorkersErrorAfterOutputIsRelayedAndNotRetried(t *testing.T) {
-	eachStream(t, func(t *testing.T, route route) {
-		r := newRig(t, 2, router.Options{})
-		r.script(func(call *workertest.Call) {
+	rt.EachStream(t, func(t *testing.T, route rt.Route) {
+		r := rt.New(t, 2, router.Options{})
+		r.Script(func(call *workertest.Call) {
 			call.Say(workertest.Opening)
-			queueFull(call)
+			rt.QueueFull(call)
 		})
-		equal(t, "the reply", r.ask(route.path, route.body("a", true)).body, r.onlyCall().Sent())
-		equal(t, "errors counted", r.metric("request_errors_total", "worker_error"), 1)
+		rt.Equal(t, "the reply", r.Ask(route.Path, route.Body("a", true)).Body, r.OnlyCall().Sent())
+		rt.Equal(t, "errors counted", r.Metric("request_errors_total", "worker_error"), 1)
 	})
 }
 
 func TestKeepAlivesFillSilenceAndOnlyBetweenEvents(t *testing.T) {
-	eachStream(t, func(t *testing.T, route route) {
-		r, prefill, decode := newRig(t, 1, chatty), make(workertest.Gate), make(workertest.Gate)
-		r.script(func(call *workertest.Call) {
+	rt.EachStream(t, func(t *testing.T, route rt.Route) {
+		r, prefill, decode := rt.New(t, 1, chatty), make(workertest.Gate), make(workertest.Gate)
+		r.Script(func(call *workertest.Call) {
 			call.Wait(prefill)
 			call.Say(workertest.Opening)
 			ending := call.Ending()
@@ -100,55 +102,55 @@ func TestKeepAlivesFillSilenceAndOnlyBetweenEvents(t *testing.T) {
 			call.Wait(decode)
 			call.Send(ending[30:])
 		})
-		stream := r.open(route.path, route.body("a", true)).stream().untilKeepAlive().untilKeepAlive()
-		contains(t, "Content-Type", stream.got.header.Get("Content-Type"), "text/event-stream")
+		stream := untilKeepAlive(untilKeepAlive(r.Open(route.Path, route.Body("a", true)).Stream()))
+		rt.Contains(t, "Content-Type", stream.Got.Header.Get("Content-Type"), "text/event-stream")
 		prefill.Open()
-		stream.until(workertest.Opening).untilKeepAlive().untilKeepAlive()
+		untilKeepAlive(untilKeepAlive(stream.Until(workertest.Opening)))
 		decode.Open()
-		got := stream.finish().is(t, http.StatusOK)
-		equal(t, "the reply without its keep-alives", withoutKeepAlives(got.body), r.onlyCall().Sent())
+		got := stream.Finish().Is(t, http.StatusOK)
+		rt.Equal(t, "the reply without its keep-alives", withoutKeepAlives(got.Body), r.OnlyCall().Sent())
 	})
 }
 
 func TestASlowReplyThatIsNoStreamGetsNoKeepAlives(t *testing.T) {
-	r := newRig(t, 1, chatty)
-	r.script(func(call *workertest.Call) {
+	r := rt.New(t, 1, chatty)
+	r.Script(func(call *workertest.Call) {
 		time.Sleep(20 * chatty.SSEKeepAlive)
 		call.Answer()
 	})
-	equal(t, "a chat", r.ask(chatPath, hello.body()).body, r.onlyCall().Sent())
-	equal(t, "embeddings, which never stream", r.ask("/v1/embeddings", `{"input":"a","stream":true}`).body, r.onlyCall().Sent())
+	rt.Equal(t, "a chat", r.Ask(rt.ChatPath, rt.Hello.Body()).Body, r.OnlyCall().Sent())
+	rt.Equal(t, "embeddings, which never stream", r.Ask("/v1/embeddings", `{"input":"a","stream":true}`).Body, r.OnlyCall().Sent())
 }
 
 func TestTheFirstKeepAliveComesAfter15SecondsByDefault(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, 1, router.Options{})
-	r.script((*workertest.Call).Hang)
+	r := rt.New(t, 1, router.Options{})
+	r.Script((*workertest.Call).Hang)
 	began := time.Now()
-	r.open(chatPath, hello.streamed()).stream().untilKeepAlive()
+	untilKeepAlive(r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream())
 	if waited := time.Since(began); waited < 15*time.Second || waited >= 30*time.Second {
 		t.Errorf("the first keep-alive came after %v", waited)
 	}
 }
 
 // afterKeepAlive runs a script on the first worker only once the client has had a keep-alive.
-func (r *rig) afterKeepAlive(route route, script func(*workertest.Call)) reply {
-	r.t.Helper()
+func afterKeepAlive(r *rt.Rig, route rt.Route, script func(*workertest.Call)) rt.Reply {
+	r.T.Helper()
 	gate := make(workertest.Gate)
-	r.workers[0].Script(func(call *workertest.Call) {
+	r.Workers[0].Script(func(call *workertest.Call) {
 		call.Wait(gate)
 		script(call)
 	})
-	stream := r.open(route.path, route.body("a", true)).stream().untilKeepAlive()
+	stream := untilKeepAlive(r.Open(route.Path, route.Body("a", true)).Stream())
 	gate.Open()
-	return stream.finish().is(r.t, http.StatusOK)
+	return stream.Finish().Is(r.T, http.StatusOK)
 }
 
 func TestARetryIsStillPossibleAfterAKeepAlive(t *testing.T) {
-	eachStream(t, func(t *testing.T, route route) {
-		for _, failure := range []func(*workertest.Call){queueFull, replyWith(http.StatusInternalServerError), (*workertest.Call).Drop} {
-			r := newRig(t, 2, inOrder(chatty))
-			equal(t, "the reply without its keep-alives", withoutKeepAlives(r.afterKeepAlive(route, failure).body), lastAnswer(t, r.workers[1]))
+	rt.EachStream(t, func(t *testing.T, route rt.Route) {
+		for _, failure := range []func(*workertest.Call){rt.QueueFull, replyWith(http.StatusInternalServerError), (*workertest.Call).Drop} {
+			r := rt.New(t, 2, rt.InOrder(chatty))
+			rt.Equal(t, "the reply without its keep-alives", withoutKeepAlives(afterKeepAlive(r, route, failure).Body), lastAnswer(t, r.Workers[1]))
 		}
 	})
 }
@@ -158,18 +160,18 @@ func TestALastFailureAfterAKeepAliveIsAnErrorEvent(t *testing.T) {
 		script        func(*workertest.Call)
 		code, message string
 	}{
-		{queueFull, "worker_error", workertest.QueueFull},
+		{rt.QueueFull, "worker_error", workertest.QueueFull},
 		{replyWith(http.StatusBadRequest), "worker_rejected", "no"},
 		{replyWith(http.StatusOK), "worker_error", ""},
 		{(*workertest.Call).Drop, "worker_unreachable", "connection"},
 	}
-	eachStream(t, func(t *testing.T, route route) {
-		r := newRig(t, 1, chatty)
+	rt.EachStream(t, func(t *testing.T, route rt.Route) {
+		r := rt.New(t, 1, chatty)
 		for _, test := range tests {
-			got := r.afterKeepAlive(route, test.script)
-			contains(t, "the error's message", endsInError(t, got, test.code), test.message)
-			namesEvents := route.path == "/v1/messages" || route.path == responsesPath
-			equal(t, "the event is named", strings.Contains(got.body, "event: error\n"), namesEvents)
+			got := afterKeepAlive(r, route, test.script)
+			rt.Contains(t, "the error's message", endsInError(t, got, test.code), test.message)
+			namesEvents := route.Path == "/v1/messages" || route.Path == rt.ResponsesPath
+			rt.Equal(t, "the event is named", strings.Contains(got.Body, "event: error\n"), namesEvents)
 		}
 	})
 }

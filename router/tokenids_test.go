@@ -9,13 +9,15 @@ import (
 	"github.com/warmpath/warmpath/internal/cachefeed"
 	"github.com/warmpath/warmpath/internal/cachefeed/zmq/zmqtest"
 	"github.com/warmpath/warmpath/internal/lab/workertest"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 const idsDifferWarning = "token ids differ from the router's;"
 
-func (r *rig) awaitIDsDiffer(worker *workertest.Worker, cause string) {
-	r.t.Helper()
-	eventually(r.t, "the worker is marked with "+cause, func() bool { return strings.Contains(r.view(worker).Index.TokenIDsDiffer, cause) })
+func awaitIDsDiffer(r *rt.Rig, worker *workertest.Worker, cause string) {
+	r.T.Helper()
+	rt.Eventually(r.T, "the worker is marked with "+cause, func() bool { return strings.Contains(r.View(worker).Index.TokenIDsDiffer, cause) })
 }
 
 // storedText is the batch by which a worker tells that it has cached text.
@@ -43,30 +45,30 @@ func TestAWrongTemplateIsNamedAndRoutingStaysCacheAware(t *testing.T) {
 		}}})
 		workers, publishers[worker] = append(workers, worker), publisher
 	}
-	r := serve(t, debugged, workers...)
+	r := rt.Serve(t, rt.Debugged, workers...)
 	for _, worker := range workers {
-		eventually(t, "events are followed", func() bool { return r.view(worker).Index.Source == "events" })
+		rt.Eventually(t, "events are followed", func() bool { return r.View(worker).Index.Source == "events" })
 	}
 
 	holders := make([]*workertest.Worker, 6)
 	for i := range holders {
-		holders[i] = r.servedBy(r.ask(chatPath, newChat(prose(2000, i)).body()))
-		publishers[holders[i]].Send(storedText(rewrite("user: " + prose(2000, i) + "\nassistant: ")))
+		holders[i] = r.ServedBy(r.Ask(rt.ChatPath, rt.NewChat(rt.Prose(2000, i)).Body()))
+		publishers[holders[i]].Send(storedText(rewrite("user: " + rt.Prose(2000, i) + "\nassistant: ")))
 	}
 	for _, worker := range workers {
-		r.awaitIDsDiffer(worker, "the chat template")
-		equal(t, "the index's source", r.view(worker).Index.Source, "estimates")
-		equal(t, "the gauge", r.metric("worker_token_ids_differ", worker.URL), 1)
+		awaitIDsDiffer(r, worker, "the chat template")
+		rt.Equal(t, "the index's source", r.View(worker).Index.Source, "estimates")
+		rt.Equal(t, "the gauge", r.Metric("worker_token_ids_differ", worker.URL), 1)
 	}
 	for i, holder := range holders {
-		got := r.ask(chatPath, newChat(prose(2000, i)).then("And then?").body())
-		if r.servedBy(got) != holder || got.matchedTokens() < 1900 {
-			t.Errorf("chat %d went to %s with a match of %d tokens, want %s", i, r.servedBy(got), got.matchedTokens(), holder)
+		got := r.Ask(rt.ChatPath, rt.NewChat(rt.Prose(2000, i)).Then("And then?").Body())
+		if r.ServedBy(got) != holder || got.MatchedTokens() < 1900 {
+			t.Errorf("chat %d went to %s with a match of %d tokens, want %s", i, r.ServedBy(got), got.MatchedTokens(), holder)
 		}
 	}
-	equal(t, "warnings", strings.Count(r.log.String(), idsDifferWarning), len(workers))
-	contains(t, "the log", r.log.String(), "--chat-template")
-	lacks(t, "the log", r.log.String(), prose(2000, 0)[:30])
+	rt.Equal(t, "warnings", strings.Count(r.Log.String(), idsDifferWarning), len(workers))
+	rt.Contains(t, "the log", r.Log.String(), "--chat-template")
+	rt.Lacks(t, "the log", r.Log.String(), rt.Prose(2000, 0)[:30])
 }
 
 func TestTheCauseOfOtherTokenCountsIsFound(t *testing.T) {
@@ -85,14 +87,14 @@ func TestTheCauseOfOtherTokenCountsIsFound(t *testing.T) {
 	for _, test := range tests {
 		t.Run(test.cause, func(t *testing.T) {
 			t.Parallel()
-			worker := newWorkers(t, 1, workertest.Options{Rewrite: test.rewrite})[0]
+			worker := rt.NewWorkers(t, 1, workertest.Options{Rewrite: test.rewrite})[0]
 			worker.Override(test.tokenize, "/tokenize")
-			r := serve(t, debugged, worker)
+			r := rt.Serve(t, rt.Debugged, worker)
 			for range 5 {
-				r.ask(chatPath, hello.body())
+				r.Ask(rt.ChatPath, rt.Hello.Body())
 			}
-			r.awaitIDsDiffer(worker, test.cause)
-			contains(t, "the log", r.log.String(), test.fix)
+			awaitIDsDiffer(r, worker, test.cause)
+			rt.Contains(t, "the log", r.Log.String(), test.fix)
 			if probes := worker.Asked("/tokenize"); probes > 4 {
 				t.Errorf("the worker was sent %d probes", probes)
 			}
@@ -100,7 +102,7 @@ func TestTheCauseOfOtherTokenCountsIsFound(t *testing.T) {
 			worker.Change(func(o *workertest.Options) { o.Rewrite = nil })
 			worker.Override(nil, "/tokenize")
 			worker.Restart()
-			eventually(t, "the mark has gone with the cause", func() bool { return r.view(worker).Index.TokenIDsDiffer == "" })
+			rt.Eventually(t, "the mark has gone with the cause", func() bool { return r.View(worker).Index.TokenIDsDiffer == "" })
 		})
 	}
 }
@@ -108,11 +110,11 @@ func TestTheCauseOfOtherTokenCountsIsFound(t *testing.T) {
 func TestACopyOfTheTemplateUnderAnotherNameDrawsNoWarning(t *testing.T) {
 	t.Parallel()
 	tokenizer := workertest.WriteTokenizer(t)
-	r := serve(t, debugged, newWorkers(t, 2, workertest.Options{Tokenizer: tokenizer})...)
-	copied := newWorkers(t, 1, workertest.Options{Tokenizer: tokenizer, Info: map[string]any{"chat_template": "/elsewhere/copy.jinja"}})[0]
-	r.addWorker(copied)
-	eventually(t, "it has been probed", func() bool { return copied.Asked("/tokenize") >= 4 })
-	lacks(t, "the log", r.log.String(), idsDifferWarning)
+	r := rt.Serve(t, rt.Debugged, rt.NewWorkers(t, 2, workertest.Options{Tokenizer: tokenizer})...)
+	copied := rt.NewWorkers(t, 1, workertest.Options{Tokenizer: tokenizer, Info: map[string]any{"chat_template": "/elsewhere/copy.jinja"}})[0]
+	r.AddWorker(copied)
+	rt.Eventually(t, "it has been probed", func() bool { return copied.Asked("/tokenize") >= 4 })
+	rt.Lacks(t, "the log", r.Log.String(), idsDifferWarning)
 }
 
 // otherIDsFor is a /tokenize that encodes only the bodies that have this member, and those wrongly.
@@ -129,21 +131,21 @@ func otherIDsFor(member string) http.HandlerFunc {
 func TestAWorkerWithOtherSettingsIsMarkedBeforeAnyRequest(t *testing.T) {
 	t.Parallel()
 	tokenizer := workertest.WriteTokenizer(t)
-	workers := newWorkers(t, 3, workertest.Options{Tokenizer: tokenizer})
+	workers := rt.NewWorkers(t, 3, workertest.Options{Tokenizer: tokenizer})
 	add := func(options workertest.Options) *workertest.Worker {
-		workers = append(workers, newWorkers(t, 1, options)...)
+		workers = append(workers, rt.NewWorkers(t, 1, options)...)
 		return workers[len(workers)-1]
 	}
 	older := add(workertest.Options{Tokenizer: tokenizer, Info: map[string]any{"version": "0.5.18"}})
 	thinking := add(workertest.Options{Tokenizer: tokenizer, Info: map[string]any{"default_chat_template_kwargs": map[string]any{"thinking": true}}})
 	otherFiles := add(workertest.Options{Rewrite: strings.ToUpper})
 	equalFiles := add(workertest.Options{})
-	r := serve(t, debugged, workers...)
+	r := rt.Serve(t, rt.Debugged, workers...)
 
-	r.awaitIDsDiffer(older, "another SGLang release")
-	r.awaitIDsDiffer(thinking, "template kwargs")
-	r.awaitIDsDiffer(otherFiles, "the tokenizer")
-	eventually(t, "the copy in another folder has been probed, and only the three are marked", func() bool {
-		return equalFiles.Asked("/tokenize") >= 4 && r.metric("worker_token_ids_differ") == 3
+	awaitIDsDiffer(r, older, "another SGLang release")
+	awaitIDsDiffer(r, thinking, "template kwargs")
+	awaitIDsDiffer(r, otherFiles, "the tokenizer")
+	rt.Eventually(t, "the copy in another folder has been probed, and only the three are marked", func() bool {
+		return equalFiles.Asked("/tokenize") >= 4 && r.Metric("worker_token_ids_differ") == 3
 	})
 }

@@ -12,18 +12,20 @@ import (
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 // requireAffinity checks that long chats return to their workers.
-func (r *rig) requireAffinity() {
-	r.t.Helper()
+func requireAffinity(r *rt.Rig) {
+	r.T.Helper()
 	for i := range 4 {
-		conversation := newChat(prose(20_000, i))
-		home := r.servedBy(r.ask(chatPath, conversation.body()))
-		next := r.ask(chatPath, conversation.then("And then?").streamed())
-		equal(r.t, "the next turn's worker", r.servedBy(next).URL, home.URL)
-		if next.matchedTokens() < next.promptTokens()*9/10 {
-			r.t.Errorf("the next turn matched %d of %d tokens", next.matchedTokens(), next.promptTokens())
+		conversation := rt.NewChat(rt.Prose(20_000, i))
+		home := r.ServedBy(r.Ask(rt.ChatPath, conversation.Body()))
+		next := r.Ask(rt.ChatPath, conversation.Then("And then?").Streamed())
+		rt.Equal(r.T, "the next turn's worker", r.ServedBy(next).URL, home.URL)
+		if next.MatchedTokens() < next.PromptTokens()*9/10 {
+			r.T.Errorf("the next turn matched %d of %d tokens", next.MatchedTokens(), next.PromptTokens())
 		}
 	}
 }
@@ -48,33 +50,33 @@ func TestRequestsAreServedWhileTheTokenizersSourceHangs(t *testing.T) {
 			files.ServeHTTP(writer, request)
 		}
 	}))
-	r := launch(t, debugged, newWorkers(t, 3, workertest.Options{Tokenizer: "test/model"})...)
-	receive(t, asked)
-	eventually(t, "the workers have joined", func() bool { return r.metric("active_workers") == 3 })
-	r.requireAffinity()
+	r := rt.Launch(t, rt.Debugged, rt.NewWorkers(t, 3, workertest.Options{Tokenizer: "test/model"})...)
+	rt.Receive(t, asked)
+	rt.Eventually(t, "the workers have joined", func() bool { return r.Metric("active_workers") == 3 })
+	requireAffinity(r)
 
-	var long []<-chan reply
+	var long []<-chan rt.Reply
 	var delays []time.Duration
 	for i := range 9 {
-		long = append(long, r.start(chatPath, newChat(prose(200_000, i)).streamed()))
+		long = append(long, r.Start(rt.ChatPath, rt.NewChat(rt.Prose(200_000, i)).Streamed()))
 		began := time.Now()
-		r.get("/health").is(t, http.StatusOK)
+		r.Get("/health").Is(t, http.StatusOK)
 		delays = append(delays, time.Since(began))
 	}
 	for _, pending := range long {
-		receive(t, pending).is(t, http.StatusOK)
+		rt.Receive(t, pending).Is(t, http.StatusOK)
 	}
-	if median(delays) > 250*time.Millisecond {
+	if rt.Median(delays) > 250*time.Millisecond {
 		t.Errorf("/health took %v", delays)
 	}
-	equal(t, "the tokenizer's status", r.fleet().Tokenizer.Status, "loading")
-	equal(t, "token_exact", r.metric("token_exact"), 0)
-	contains(t, "the log", r.log.String(), "on bytes")
+	rt.Equal(t, "the tokenizer's status", r.Fleet().Tokenizer.Status, "loading")
+	rt.Equal(t, "token_exact", r.Metric("token_exact"), 0)
+	rt.Contains(t, "the log", r.Log.String(), "on bytes")
 
 	gate.Open()
-	eventually(t, "the tokenizer has loaded", func() bool { return r.metric("token_exact") == 1 })
-	r.forgetCalls()
-	equal(t, "prompt tokens", r.ask(chatPath, hello.body()).promptTokens(), r.onlyCall().Usage().PromptTokens)
+	rt.Eventually(t, "the tokenizer has loaded", func() bool { return r.Metric("token_exact") == 1 })
+	r.ForgetCalls()
+	rt.Equal(t, "prompt tokens", r.Ask(rt.ChatPath, rt.Hello.Body()).PromptTokens(), r.OnlyCall().Usage().PromptTokens)
 }
 
 func TestShutdownDoesNotWaitForATokenizer(t *testing.T) {
@@ -83,21 +85,21 @@ func TestShutdownDoesNotWaitForATokenizer(t *testing.T) {
 		asked <- struct{}{}
 		workertest.Silence(writer, request)
 	}))
-	r := launch(t, router.Options{ShutdownDelay: -1}, newWorkers(t, 1, workertest.Options{Tokenizer: "test/model"})...)
-	receive(t, asked)
-	equal(t, "Shutdown's error", receive(t, r.shutDown(t.Context())), nil)
+	r := rt.Launch(t, router.Options{ShutdownDelay: -1}, rt.NewWorkers(t, 1, workertest.Options{Tokenizer: "test/model"})...)
+	rt.Receive(t, asked)
+	rt.Equal(t, "Shutdown's error", rt.Receive(t, shutDown(r, t.Context())), nil)
 }
 
 func TestWithoutATokenizerRoutingStaysCacheAwareAndSaysSo(t *testing.T) {
-	r := serve(t, debugged, newWorkers(t, 3, workertest.Options{Tokenizer: filepath.Join(t.TempDir(), "absent")})...)
-	r.requireAffinity()
-	equal(t, "the tokenizer's status", r.fleet().Tokenizer.Status, "bytes")
-	contains(t, "its reason", r.fleet().Tokenizer.Reason, "--tokenizer-path")
-	equal(t, "warnings", strings.Count(r.log.String(), "level=WARN"), 1)
+	r := rt.Serve(t, rt.Debugged, rt.NewWorkers(t, 3, workertest.Options{Tokenizer: filepath.Join(t.TempDir(), "absent")})...)
+	requireAffinity(r)
+	rt.Equal(t, "the tokenizer's status", r.Fleet().Tokenizer.Status, "bytes")
+	rt.Contains(t, "its reason", r.Fleet().Tokenizer.Reason, "--tokenizer-path")
+	rt.Equal(t, "warnings", strings.Count(r.Log.String(), "level=WARN"), 1)
 
 	// By now it has learnt from the workers how long a token is.
-	r.forgetCalls()
-	estimate, count := r.ask(chatPath, newChat(prose(5000, "new")).body()).promptTokens(), r.onlyCall().Usage().PromptTokens
+	r.ForgetCalls()
+	estimate, count := r.Ask(rt.ChatPath, rt.NewChat(rt.Prose(5000, "new")).Body()).PromptTokens(), r.OnlyCall().Usage().PromptTokens
 	if estimate < count*9/10 || estimate > count*11/10 {
 		t.Errorf("the router estimated %d tokens, and the worker counted %d", estimate, count)
 	}
@@ -107,7 +109,7 @@ func TestTheTokenizerComesFromTheWorkersUnlessOverridden(t *testing.T) {
 	named, other := workertest.WriteTokenizer(t), workertest.WriteTokenizer(t)
 	template := func(text string) string {
 		path := filepath.Join(t.TempDir(), "template.jinja")
-		equal(t, "writing a template", os.WriteFile(path, []byte(text), 0o600), nil)
+		rt.Equal(t, "writing a template", os.WriteFile(path, []byte(text), 0o600), nil)
 		return path
 	}
 	bare, twice := template("{{ messages[0].content }}"), template("{{ messages[0].content }}{{ messages[0].content }}")
@@ -127,31 +129,31 @@ func TestTheTokenizerComesFromTheWorkersUnlessOverridden(t *testing.T) {
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
 			test.options.DebugHeaders = true
-			r := serve(t, test.options, newWorkers(t, 2, test.worker)...)
-			state := r.fleet().Tokenizer
-			equal(t, "the tokenizer", state.Status+" "+state.Name+state.Reason, "ready "+test.tokenizer)
-			equal(t, "prompt tokens", r.ask(chatPath, newChat(question).body()).promptTokens(), len(test.prompt))
+			r := rt.Serve(t, test.options, rt.NewWorkers(t, 2, test.worker)...)
+			state := r.Fleet().Tokenizer
+			rt.Equal(t, "the tokenizer", state.Status+" "+state.Name+state.Reason, "ready "+test.tokenizer)
+			rt.Equal(t, "prompt tokens", r.Ask(rt.ChatPath, rt.NewChat(question).Body()).PromptTokens(), len(test.prompt))
 		})
 	}
 }
 
 func TestMostWorkersDecideTheTokenizer(t *testing.T) {
 	common := workertest.WriteTokenizer(t)
-	r := serve(t, router.Options{}, append(newWorkers(t, 1, workertest.Options{}), newWorkers(t, 2, workertest.Options{Tokenizer: common})...)...)
-	eventually(t, "the common tokenizer is in use", func() bool { return r.fleet().Tokenizer.Name == common })
+	r := rt.Serve(t, router.Options{}, append(rt.NewWorkers(t, 1, workertest.Options{}), rt.NewWorkers(t, 2, workertest.Options{Tokenizer: common})...)...)
+	rt.Eventually(t, "the common tokenizer is in use", func() bool { return r.Fleet().Tokenizer.Name == common })
 }
 
 func TestAVersionThatIsNoNumberCountsAsTheNewest(t *testing.T) {
-	r := serve(t, debugged, newWorkers(t, 2, workertest.Options{Tokenizer: workertest.WriteTokenizer(t), Info: map[string]any{"version": "dev"}})...)
-	equal(t, "the tokenizer's status", r.fleet().Tokenizer.Status, "ready")
-	equal(t, "warnings", strings.Count(r.log.String(), "level=WARN"), 1)
-	contains(t, "the log", r.log.String(), "version=dev")
+	r := rt.Serve(t, rt.Debugged, rt.NewWorkers(t, 2, workertest.Options{Tokenizer: workertest.WriteTokenizer(t), Info: map[string]any{"version": "dev"}})...)
+	rt.Equal(t, "the tokenizer's status", r.Fleet().Tokenizer.Status, "ready")
+	rt.Equal(t, "warnings", strings.Count(r.Log.String(), "level=WARN"), 1)
+	rt.Contains(t, "the log", r.Log.String(), "version=dev")
 }
 
 func TestALocalTokenizerOrTemplateThatCannotWorkStopsStartUp(t *testing.T) {
 	write := func(name, text string) string {
 		path := filepath.Join(t.TempDir(), name)
-		equal(t, "writing a file", os.WriteFile(path, []byte(text), 0o600), nil)
+		rt.Equal(t, "writing a file", os.WriteFile(path, []byte(text), 0o600), nil)
 		return path
 	}
 	tests := []struct {

@@ -1,4 +1,4 @@
-package router_test
+package nats_test
 
 import (
 	"crypto/tls"
@@ -11,27 +11,29 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nkeys"
 
-	"github.com/warmpath/warmpath/internal/replica/natstest"
+	"github.com/warmpath/warmpath/e2e/nats/natstest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 // newNATSOperator returns a server's settings, and the .creds file of a user whom it accepts.
 func newNATSOperator(t *testing.T) (configure func(*server.Options), path string) {
-	operator, account, user := must(nkeys.CreateOperator()), must(nkeys.CreateAccount()), must(nkeys.CreateUser())
+	operator, account, user := rt.Must(nkeys.CreateOperator()), rt.Must(nkeys.CreateAccount()), rt.Must(nkeys.CreateUser())
 	accounts := new(server.MemAccResolver)
-	equal(t, "storing the account", accounts.Store(must(account.PublicKey()), must(jwt.NewAccountClaims(must(account.PublicKey())).Encode(operator))), nil)
-	text := must(jwt.FormatUserConfig(must(jwt.NewUserClaims(must(user.PublicKey())).Encode(account)), must(user.Seed())))
+	rt.Equal(t, "storing the account", accounts.Store(rt.Must(account.PublicKey()), rt.Must(jwt.NewAccountClaims(rt.Must(account.PublicKey())).Encode(operator))), nil)
+	text := rt.Must(jwt.FormatUserConfig(rt.Must(jwt.NewUserClaims(rt.Must(user.PublicKey())).Encode(account)), rt.Must(user.Seed())))
 	path = filepath.Join(t.TempDir(), "user.creds")
-	equal(t, "saving the file", os.WriteFile(path, []byte("\ufeff"+strings.ReplaceAll(string(text), "\n", "\r\n")), 0o600), nil)
+	rt.Equal(t, "saving the file", os.WriteFile(path, []byte("\ufeff"+strings.ReplaceAll(string(text), "\n", "\r\n")), 0o600), nil)
 	return func(o *server.Options) {
-		o.TrustedKeys, o.AccountResolver = []string{must(operator.PublicKey())}, accounts
+		o.TrustedKeys, o.AccountResolver = []string{rt.Must(operator.PublicKey())}, accounts
 	}, path
 }
 
 func TestNATSCredentialsAndTLS(t *testing.T) {
-	meanwhile(t)
-	serverCertificate, clientCertificate := newCertificate("nats"), newCertificate("router")
-	mutual := trusting(serverCertificate)
+	rt.Meanwhile(t)
+	serverCertificate, clientCertificate := rt.NewCertificate("nats"), rt.NewCertificate("router")
+	mutual := rt.Trusting(serverCertificate)
 	mutual.Certificates = []tls.Certificate{clientCertificate}
 	operatorMode, credentials := newNATSOperator(t)
 	_, strangers := newNATSOperator(t)
@@ -40,8 +42,8 @@ func TestNATSCredentialsAndTLS(t *testing.T) {
 	byPassword := natstest.Start(t, func(o *server.Options) { o.Username, o.Password = "me", "hunter2/@" })
 	byToken := natstest.Start(t, func(o *server.Options) { o.Authorization = "hunter2" })
 	byCertificate := natstest.Start(t, func(o *server.Options) {
-		o.TLSConfig = showing(serverCertificate)
-		o.TLSConfig.ClientAuth, o.TLSConfig.ClientCAs = tls.RequireAndVerifyClientCert, trusting(clientCertificate).RootCAs
+		o.TLSConfig = rt.Showing(serverCertificate)
+		o.TLSConfig.ClientAuth, o.TLSConfig.ClientCAs = tls.RequireAndVerifyClientCert, rt.Trusting(clientCertificate).RootCAs
 	})
 
 	type options = router.ReplicaOptions
@@ -61,32 +63,16 @@ func TestNATSCredentialsAndTLS(t *testing.T) {
 		{"a creds file", byJWT.URL, options{CredentialsFile: credentials}, connects},
 		{"another operator's creds file", byJWT.URL, options{CredentialsFile: strangers}, refused},
 		{"certificates", byCertificate.URL, options{TLS: mutual}, connects},
-		{"no client certificate", byCertificate.URL, options{TLS: trusting(serverCertificate)}, "--nats-client-cert-path"},
+		{"no client certificate", byCertificate.URL, options{TLS: rt.Trusting(serverCertificate)}, "--nats-client-cert-path"},
 		{"an unknown authority", "tls://" + byCertificate.Address, options{}, "--nats-ca-cert-paths"},
 		{"a server without TLS", "tls://hunter2@" + open.Address, options{}, "turn on TLS in the server"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			test.options.NATSURLs = []string{test.url}
-			r := launch(t, router.Options{Replicas: test.options})
-			eventually(t, "the log says: "+test.logs, func() bool { return strings.Contains(r.log.String(), test.logs) })
-			equal(t, "connected", r.metric("nats_connected") == 1, test.logs == connects)
-			lacks(t, "the log and the routes", r.log.String()+r.get("/workers").body+r.get("/metrics").body, "hunter2")
+			r := rt.Launch(t, router.Options{Replicas: test.options})
+			rt.Eventually(t, "the log says: "+test.logs, func() bool { return strings.Contains(r.Log.String(), test.logs) })
+			rt.Equal(t, "connected", r.Metric("nats_connected") == 1, test.logs == connects)
+			rt.Lacks(t, "the log and the routes", r.Log.String()+r.Get("/workers").Body+r.Get("/metrics").Body, "hunter2")
 		})
-	}
-}
-
-func TestBadReplicaOptionsAreRefusedWithoutTheirSecrets(t *testing.T) {
-	url := []string{"nats://127.0.0.1"}
-	for want, options := range map[string]router.ReplicaOptions{
-		"write nats://HOST:4222": {NATSURLs: []string{"hunter2@127.0.0.1:4222"}},
-		"percent-encode":         {NATSURLs: []string{"nats://me:hunter2%@127.0.0.1"}},
-		"not a group's name":     {NATSURLs: url, Group: "a b"},
-		"give both or neither":   {NATSURLs: url, Password: "hunter2"},
-		"two ways":               {NATSURLs: []string{"nats://hunter2@127.0.0.1"}, Token: "hunter2"},
-		"not a plain file":       {NATSURLs: url, CredentialsFile: t.TempDir()},
-	} {
-		if _, err := router.New(router.Options{Replicas: options}); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("got %v, want %s", err, want)
-		}
 	}
 }

@@ -1,4 +1,4 @@
-package router_test
+package openai_test
 
 import (
 	"errors"
@@ -15,6 +15,8 @@ import (
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 var helloParams = openai.ChatCompletionNewParams{
@@ -22,8 +24,8 @@ var helloParams = openai.ChatCompletionNewParams{
 	Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("Hello?")},
 }
 
-func (r *rig) openAI(url string) openai.Client {
-	return openai.NewClient(option.WithBaseURL(url+"/v1/"), option.WithAPIKey("key"), option.WithHTTPClient(r.client), option.WithMaxRetries(0))
+func openAI(r *rt.Rig, url string) openai.Client {
+	return openai.NewClient(option.WithBaseURL(url+"/v1/"), option.WithAPIKey("key"), option.WithHTTPClient(r.Client), option.WithMaxRetries(0))
 }
 
 func streamChat(t *testing.T, client openai.Client) (text string, err error) {
@@ -37,22 +39,22 @@ func streamChat(t *testing.T, client openai.Client) (text string, err error) {
 }
 
 func TestOpenAIClientChats(t *testing.T) {
-	r := newRig(t, 2, router.Options{})
-	client := r.openAI(r.url)
-	completion := must(client.Chat.Completions.New(t.Context(), helloParams))
-	equal(t, "the answer", completion.Choices[0].Message.Content, workertest.Answer)
-	equal(t, "prompt tokens", int(completion.Usage.PromptTokens), r.onlyCall().Usage().PromptTokens)
-	equal(t, "the streamed answer", must(streamChat(t, client)), workertest.Answer)
-	equal(t, "the key that the worker saw", r.onlyCall().Request.Header.Get("Authorization"), "Bearer key")
+	r := rt.New(t, 2, router.Options{})
+	client := openAI(r, r.URL)
+	completion := rt.Must(client.Chat.Completions.New(t.Context(), helloParams))
+	rt.Equal(t, "the answer", completion.Choices[0].Message.Content, workertest.Answer)
+	rt.Equal(t, "prompt tokens", int(completion.Usage.PromptTokens), r.OnlyCall().Usage().PromptTokens)
+	rt.Equal(t, "the streamed answer", rt.Must(streamChat(t, client)), workertest.Answer)
+	rt.Equal(t, "the key that the worker saw", r.OnlyCall().Request.Header.Get("Authorization"), "Bearer key")
 }
 
 func TestOpenAIClientListsModels(t *testing.T) {
-	r := newRig(t, 2, router.Options{})
-	client := r.openAI(r.url)
+	r := rt.New(t, 2, router.Options{})
+	client := openAI(r, r.URL)
 	// On a stalled machine the adapter comes only with the next reading, 30 s later.
-	within(t, 2*patience, "the model and its adapter are listed once each", func() bool { return len(must(client.Models.List(t.Context())).Data) == 2 })
+	rt.Within(t, 2*rt.Patience, "the model and its adapter are listed once each", func() bool { return len(rt.Must(client.Models.List(t.Context())).Data) == 2 })
 	for _, id := range []string{workertest.Model, workertest.Adapter} {
-		equal(t, "the model's id", must(client.Models.Get(t.Context(), id)).ID, id)
+		rt.Equal(t, "the model's id", rt.Must(client.Models.Get(t.Context(), id)).ID, id)
 	}
 	_, err := client.Models.Get(t.Context(), "absent")
 	requireAPIError(t, err, http.StatusNotFound, "model_not_found")
@@ -66,38 +68,38 @@ func requireAPIError(t *testing.T, err error, status int, code string) {
 }
 
 func TestOpenAIClientSeesErrors(t *testing.T) {
-	r := newRig(t, 1, router.Options{Retry: noRetries})
-	client := r.openAI(r.url)
-	r.script((*workertest.Call).Drop)
+	r := rt.New(t, 1, router.Options{Retry: rt.NoRetries})
+	client := openAI(r, r.URL)
+	r.Script((*workertest.Call).Drop)
 	_, err := client.Chat.Completions.New(t.Context(), helloParams)
 	requireAPIError(t, err, http.StatusBadGateway, "worker_unreachable")
 
-	r.script(queueFull)
+	r.Script(rt.QueueFull)
 	_, err = streamChat(t, client)
 	requireAPIError(t, err, http.StatusServiceUnavailable, "worker_error")
 
 	gate := make(workertest.Gate)
-	r.script(func(call *workertest.Call) {
+	r.Script(func(call *workertest.Call) {
 		call.Say(workertest.Opening)
 		call.Wait(gate)
 		call.Drop()
 	})
 	stream := client.Chat.Completions.NewStreaming(t.Context(), helloParams)
 	defer stream.Close()
-	equal(t, "a first chunk came", stream.Next(), true)
+	rt.Equal(t, "a first chunk came", stream.Next(), true)
 	gate.Open()
 	if stream.Next() || stream.Err() == nil {
 		t.Fatal("a cut stream gave no error")
 	}
-	contains(t, "the error", stream.Err().Error(), "stream_cut")
+	rt.Contains(t, "the error", stream.Err().Error(), "stream_cut")
 }
 
 func TestOpenAIClientKeepsAConversationOfResponses(t *testing.T) {
-	r := newRig(t, 3, rotating)
-	client := r.openAI(r.url)
+	r := rt.New(t, 3, rt.Rotating)
+	client := openAI(r, r.URL)
 	params := responses.ResponseNewParams{Model: workertest.Model, Input: responses.ResponseNewParamsInputUnion{OfString: openai.String("Hello?")}}
-	first := must(client.Responses.New(t.Context(), params))
-	equal(t, "the answer", first.OutputText(), workertest.Answer)
+	first := rt.Must(client.Responses.New(t.Context(), params))
+	rt.Equal(t, "the answer", first.OutputText(), workertest.Answer)
 
 	params.PreviousResponseID = openai.String(first.ID)
 	stream := client.Responses.NewStreaming(t.Context(), params)
@@ -106,18 +108,18 @@ func TestOpenAIClientKeepsAConversationOfResponses(t *testing.T) {
 	for stream.Next() {
 		text, id = text+stream.Current().Delta, stream.Current().Response.ID
 	}
-	equal(t, "the stream's error", stream.Err(), nil)
-	equal(t, "the streamed answer", text, workertest.Answer)
-	equal(t, "the stored response", must(client.Responses.Get(t.Context(), id, responses.ResponseGetParams{})).ID, id)
-	equal(t, "the cancelled response", must(client.Responses.Cancel(t.Context(), id)).ID, id)
-	equal(t, "calls on the workers", len(r.calls()), 4)
+	rt.Equal(t, "the stream's error", stream.Err(), nil)
+	rt.Equal(t, "the streamed answer", text, workertest.Answer)
+	rt.Equal(t, "the stored response", rt.Must(client.Responses.Get(t.Context(), id, responses.ResponseGetParams{})).ID, id)
+	rt.Equal(t, "the cancelled response", rt.Must(client.Responses.Cancel(t.Context(), id)).ID, id)
+	rt.Equal(t, "calls on the workers", len(r.Calls()), 4)
 }
 
 // impatientProxy forwards one connection to the router, and drops it when the router is silent for too long.
-func (r *rig) impatientProxy(silence time.Duration) (url string) {
+func impatientProxy(r *rt.Rig, silence time.Duration) (url string) {
 	var running sync.WaitGroup
-	r.t.Cleanup(running.Wait)
-	listener, upstream := listen(r.t), r.dial()
+	r.T.Cleanup(running.Wait)
+	listener, upstream := rt.Listen(r.T), r.Dial()
 	running.Go(func() {
 		client, err := listener.Accept()
 		if err != nil {
@@ -148,12 +150,12 @@ func TestCommentsCarryALongPrefillPastAProxy(t *testing.T) {
 	for name, interval := range map[string]time.Duration{"with comments": interval, "without": -1} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, 1, router.Options{SSEKeepAlive: interval})
-			r.script(func(call *workertest.Call) {
+			r := rt.New(t, 1, router.Options{SSEKeepAlive: interval})
+			r.Script(func(call *workertest.Call) {
 				time.Sleep(prefill)
 				call.Answer()
 			})
-			text, err := streamChat(t, r.openAI(r.impatientProxy(silence)))
+			text, err := streamChat(t, openAI(r, impatientProxy(r, silence)))
 			if survived := err == nil && text == workertest.Answer; survived != (interval > 0) {
 				t.Errorf("the client got %q and the error %v", text, err)
 			}

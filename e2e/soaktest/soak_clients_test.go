@@ -1,4 +1,4 @@
-package router_test
+package soaktest_test
 
 import (
 	"bufio"
@@ -13,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 const (
@@ -31,7 +33,7 @@ type soakRequest struct {
 	model   *soakModel
 	number  int64
 	mark    string
-	route   route
+	route   rt.Route
 	headers []string
 
 	stream, cancels, large bool
@@ -44,9 +46,9 @@ type soakRequest struct {
 func (s *soak) newRequest(m *soakModel) *soakRequest {
 	r := &soakRequest{model: m, number: s.sent.Add(1), route: m.routes[rand.IntN(len(m.routes))], stream: rand.IntN(2) == 0}
 	r.mark = fmt.Sprintf("(mark %d)", r.number)
-	r.headers = append(bearer([]string{apiKey, apiKey, redKey, blueKey}[rand.IntN(4)]), "X-Request-Id", r.mark, "X-Client-Id", fmt.Sprint(rand.IntN(8)))
+	r.headers = append(rt.Bearer([]string{rt.APIKey, rt.APIKey, rt.RedKey, rt.BlueKey}[rand.IntN(4)]), "X-Request-Id", r.mark, "X-Client-Id", fmt.Sprint(rand.IntN(8)))
 	if rand.IntN(4) == 0 {
-		r.headers = append(r.headers, routingKeyHeader, fmt.Sprint(rand.IntN(32)))
+		r.headers = append(r.headers, rt.RoutingKeyHeader, fmt.Sprint(rand.IntN(32)))
 	}
 	return r
 }
@@ -54,8 +56,8 @@ func (s *soak) newRequest(m *soakModel) *soakRequest {
 // body is the same each time. It starts with one of a hundred prefixes.
 func (r *soakRequest) body() string {
 	random := rand.New(rand.NewPCG(uint64(r.number), 0))
-	prompt := prose(200, random.IntN(100)) + r.mark + prose(random.IntN(200), r.mark)
-	return with(r.route.body(prompt, r.stream), `"model":"`+r.model.name+`"`)
+	prompt := rt.Prose(200, random.IntN(100)) + r.mark + rt.Prose(random.IntN(200), r.mark)
+	return rt.With(r.route.Body(prompt, r.stream), `"model":"`+r.model.name+`"`)
 }
 
 // begin shows the request to the workers, so it must not change afterwards.
@@ -65,40 +67,40 @@ func (r *soakRequest) begin() (end func()) {
 }
 
 func (s *soak) request(m *soakModel) {
-	r, ctx := s.newRequest(m), s.t.Context()
+	r, ctx := s.newRequest(m), s.T.Context()
 	if r.cancels = rand.IntN(8) == 0; r.cancels {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, rand.N(20*time.Millisecond))
 		defer cancel()
 	}
 	defer r.begin()()
-	s.judge(r, s.fetch(ctx, http.MethodPost, s.url+r.route.path, r.body(), r.headers...), ctx.Err() != nil)
+	s.judge(r, s.Fetch(ctx, http.MethodPost, s.URL+r.route.Path, r.body(), r.headers...), ctx.Err() != nil)
 }
 
-func (s *soak) judge(r *soakRequest, got reply, cancelled bool) {
-	marks := marker.FindAllString(got.body, -1)
+func (s *soak) judge(r *soakRequest, got rt.Reply, cancelled bool) {
+	marks := rt.Marker.FindAllString(got.Body, -1)
 	// Each event of /generate repeats those before it, and so does the last.
 	want := soakTokens
-	if r.stream && r.route.path == "/generate" {
+	if r.stream && r.route.Path == "/generate" {
 		want += soakTokens * (soakTokens + 1) / 2
 	}
-	complete := got.status == http.StatusOK && got.err == nil && len(marks) == want && !strings.Contains(got.body, `"error"`) &&
-		(!r.large || strings.Count(got.body, filler) == largeReplyBytes)
-	cut := r.stream && len(marks) <= want && strings.Contains(got.body, "stream_cut") && strings.Count(got.body, "data: ") > 1
+	complete := got.Status == http.StatusOK && got.Err == nil && len(marks) == want && !strings.Contains(got.Body, `"error"`) &&
+		(!r.large || strings.Count(got.Body, filler) == largeReplyBytes)
+	cut := r.stream && len(marks) <= want && strings.Contains(got.Body, "stream_cut") && strings.Count(got.Body, "data: ") > 1
 
 	count := &s.failed
 	switch fault := r.model.fault.Load(); {
-	case slices.ContainsFunc(marks, func(found string) bool { return found != r.mark }), got.header != nil && got.header.Get("X-Request-Id") != r.mark:
+	case slices.ContainsFunc(marks, func(found string) bool { return found != r.mark }), got.Header != nil && got.Header.Get("X-Request-Id") != r.mark:
 		count = &s.misdelivered
 	case complete && r.stream:
 		count = &s.streamed
 	case complete:
 		count = &s.whole
-	case got.err != nil && cancelled:
+	case got.Err != nil && cancelled:
 		count = &s.cancelled
 	case cut && fault != nil && fault.cuts:
 		count = &s.cut
-	case fault == bare400Fault && len(marks) == 0 && strings.Contains(got.body, bareMessage):
+	case fault == bare400Fault && len(marks) == 0 && strings.Contains(got.Body, bareMessage):
 		count = &s.bare400s
 		r.model.bare400s.Add(1)
 	}
@@ -109,16 +111,16 @@ func (s *soak) judge(r *soakRequest, got reply, cancelled bool) {
 	r.countedIn.Store(count)
 }
 
-func (s *soak) complain(r *soakRequest, got reply) {
+func (s *soak) complain(r *soakRequest, got rt.Reply) {
 	during := "no fault"
 	if fault := r.model.fault.Load(); fault != nil {
 		during = fault.name
 	}
-	s.t.Errorf("during %s, %s on %s of %s got status %d, error %v and body %q",
-		during, r.mark, r.route.path, r.model.name, got.status, got.err, strings.ReplaceAll(got.body, filler, ""))
-	for line := range strings.Lines(s.log.String()) {
+	s.T.Errorf("during %s, %s on %s of %s got status %d, error %v and body %q",
+		during, r.mark, r.route.Path, r.model.name, got.Status, got.Err, strings.ReplaceAll(got.Body, filler, ""))
+	for line := range strings.Lines(s.Log.String()) {
 		if strings.Contains(line, r.mark) {
-			s.t.Log(strings.TrimSpace(line))
+			s.T.Log(strings.TrimSpace(line))
 		}
 	}
 }
@@ -128,19 +130,19 @@ func (s *soak) readSlowly() {
 	var readers sync.WaitGroup
 	for _, stream := range []bool{false, true} {
 		r := s.newRequest(s.models[rand.IntN(len(s.models))])
-		r.route, r.stream, r.large = pairRoutes[2], stream, true
-		r.headers = append(bearer(apiKey), "X-Request-Id", r.mark, "X-Client-Id", "slow")
+		r.route, r.stream, r.large = rt.PairRoutes[2], stream, true
+		r.headers = append(rt.Bearer(rt.APIKey), "X-Request-Id", r.mark, "X-Client-Id", "slow")
 		readers.Go(func() {
 			defer r.begin()()
 			// A connection that has been read quickly has a buffer in which the reply may fit.
-			client := &http.Client{Timeout: s.client.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
-			response, err := client.Do(newRequest(s.t.Context(), http.MethodPost, s.url+r.route.path, r.body(), r.headers...))
+			client := &http.Client{Timeout: s.Client.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
+			response, err := client.Do(rt.NewRequest(s.T.Context(), http.MethodPost, s.URL+r.route.Path, r.body(), r.headers...))
 			time.Sleep(stallTime)
-			if !stream && s.metric("in_flight_bytes") >= largeReplyBytes {
+			if !stream && s.Metric("in_flight_bytes") >= largeReplyBytes {
 				s.backedUp.Add(1)
 			}
 			s.slowReads.Add(1)
-			s.judge(r, readReply(response, err), false)
+			s.judge(r, rt.ReadReply(response, err), false)
 		})
 	}
 	readers.Wait()
@@ -149,13 +151,13 @@ func (s *soak) readSlowly() {
 // stallUploads has one tenant begin uploads that would take the whole budget, and then give them up.
 func (s *soak) stallUploads() {
 	// The router has made room for all of a body once it has a quarter.
-	start := rawHead("POST "+chatPath+" HTTP/1.1", "Authorization: Bearer "+hogKey, fmt.Sprint("Content-Length: ", uploadBytes)) + strings.Repeat(" ", uploadBytes/4+1)
+	start := rt.RawHead("POST "+rt.ChatPath+" HTTP/1.1", "Authorization: Bearer "+hogKey, fmt.Sprint("Content-Length: ", uploadBytes)) + strings.Repeat(" ", uploadBytes/4+1)
 	var uploads []*net.TCPConn
 	for range soakBudgetBytes / uploadBytes {
 		// The rig's own connections are kept until the test ends, and would count as growth.
-		conn := must(net.Dial("tcp", s.address)).(*net.TCPConn)
+		conn := rt.Must(net.Dial("tcp", s.Address)).(*net.TCPConn)
 		defer conn.Close()
-		_ = conn.SetDeadline(time.Now().Add(patience))
+		_ = conn.SetDeadline(time.Now().Add(rt.Patience))
 		_, _ = io.WriteString(conn, start) // a refusal may come first
 		uploads = append(uploads, conn)
 		s.stalledUploads.Add(1)
@@ -163,11 +165,11 @@ func (s *soak) stallUploads() {
 	time.Sleep(stallTime)
 	for _, conn := range uploads {
 		_ = conn.CloseWrite()
-		switch got := readReply(http.ReadResponse(bufio.NewReader(conn), nil)); {
-		case got.status == http.StatusServiceUnavailable && strings.Contains(got.body, "memory budget"):
+		switch got := rt.ReadReply(http.ReadResponse(bufio.NewReader(conn), nil)); {
+		case got.Status == http.StatusServiceUnavailable && strings.Contains(got.Body, "memory budget"):
 			s.refusedUploads.Add(1)
-		case got.status != http.StatusBadRequest:
-			s.t.Errorf("a stalled upload got status %d, error %v and body %q", got.status, got.err, got.body)
+		case got.Status != http.StatusBadRequest:
+			s.T.Errorf("a stalled upload got status %d, error %v and body %q", got.Status, got.Err, got.Body)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package router_test
+package soaktest_test
 
 import (
 	"math/rand/v2"
@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 // An answer repeats the request's marker this often.
@@ -33,20 +35,20 @@ type soakWorker struct {
 }
 
 func (s *soak) startWorkers(m *soakModel, role string, count, ranks int, link *workertest.Link) (workers []*soakWorker) {
-	for _, mock := range newWorkers(s.t, count, workertest.Options{Model: m.name, Ranks: ranks, CapacityTokens: 8 << 10}) {
+	for _, mock := range rt.NewWorkers(s.T, count, workertest.Options{Model: m.name, Ranks: ranks, CapacityTokens: 8 << 10}) {
 		w := &soakWorker{Worker: mock, model: m, role: role, ranks: ranks}
 		w.Script(func(call *workertest.Call) { w.serve(call, link) })
-		s.workers, workers = append(s.workers, mock), append(workers, w)
+		s.Workers, workers = append(s.Workers, mock), append(workers, w)
 		s.add(w)
 	}
 	s.await(workers, "healthy")
 	return workers
 }
 
-func (s *soak) add(w *soakWorker) { s.addWorker(w.Worker, `"worker_type":"`+w.role+`"`) }
+func (s *soak) add(w *soakWorker) { s.AddWorker(w.Worker, `"worker_type":"`+w.role+`"`) }
 
 func (w *soakWorker) serve(call *workertest.Call, link *workertest.Link) {
-	found, _ := w.model.inFlight.Load(marker.FindString(call.Body))
+	found, _ := w.model.inFlight.Load(rt.Marker.FindString(call.Body))
 	request, ok := found.(*soakRequest)
 	answer := func(call *workertest.Call) { w.answer(call, request) }
 	switch refusal := w.refusal.Load(); {
@@ -70,7 +72,7 @@ func (w *soakWorker) serve(call *workertest.Call, link *workertest.Link) {
 }
 
 func (w *soakWorker) answer(call *workertest.Call, request *soakRequest) {
-	mark := marker.FindString(call.Body)
+	mark := rt.Marker.FindString(call.Body)
 	for range soakTokens {
 		time.Sleep(rand.N(2 * time.Millisecond))
 		call.Say(mark)
@@ -120,18 +122,18 @@ func halt(workers []*soakWorker) (resume func()) {
 
 // await waits until all ranks of the workers have this status, or are "gone".
 func (s *soak) await(workers []*soakWorker, status string) {
-	s.awaitRanks(workers, "are "+status, func(view workerView) bool { return view.Status == status })
+	s.awaitRanks(workers, "are "+status, func(view rt.WorkerView) bool { return view.Status == status })
 }
 
-func (s *soak) awaitRanks(workers []*soakWorker, what string, holds func(workerView) bool) {
-	var lagging []workerView
+func (s *soak) awaitRanks(workers []*soakWorker, what string, holds func(rt.WorkerView) bool) {
+	var lagging []rt.WorkerView
 	defer func() {
 		if len(lagging) > 0 {
-			s.t.Logf("still %+v", lagging)
+			s.T.Logf("still %+v", lagging)
 		}
 	}()
 	s.until("the "+workers[0].role+" workers "+what, func() bool {
-		lagging = slices.DeleteFunc(s.fleet().Workers, func(view workerView) bool {
+		lagging = slices.DeleteFunc(s.Fleet().Workers, func(view rt.WorkerView) bool {
 			url, _, _ := strings.Cut(view.URL, "@")
 			return !slices.ContainsFunc(workers, func(w *soakWorker) bool { return w.URL == url }) || holds(view)
 		})

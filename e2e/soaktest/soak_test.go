@@ -1,4 +1,4 @@
-package router_test
+package soaktest_test
 
 import (
 	"context"
@@ -16,6 +16,8 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 	"github.com/warmpath/warmpath/router"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 var soakRequests = flag.Int("soak", 3000, "the least number of requests that TestSoak sends")
@@ -36,7 +38,7 @@ const (
 // Nothing that it sends makes the router remember an id, since those tables
 // take more requests to fill than a run has.
 type soak struct {
-	*rig
+	*rt.Rig
 	models                []*soakModel
 	logValve, accessValve valve
 	// fatalMarks holds the marks of this lap's fatal requests.
@@ -53,7 +55,7 @@ type soak struct {
 // A soakModel has clients of its own, so that its faults meet traffic while the other model is paused.
 type soakModel struct {
 	name    string
-	routes  []route
+	routes  []rt.Route
 	clients int
 	byRole  map[string][]*soakWorker
 	// faults come in this order, and rounds counts those so far.
@@ -71,7 +73,7 @@ func TestSoak(t *testing.T) {
 	s := newSoak(t)
 	// Once there has been traffic, load polls keep a connection to each worker.
 	const goroutinesPerConnection = 3
-	goroutines := s.rest() + goroutinesPerConnection*len(s.workers)
+	goroutines := s.rest() + goroutinesPerConnection*len(s.Workers)
 	laps, began := max(2, *soakRequests/soakLapRequests), time.Now()
 	var heaps []int
 	for lap := 1; lap <= laps && !t.Failed(); lap++ {
@@ -80,12 +82,13 @@ func TestSoak(t *testing.T) {
 		if (lap == 1 || lap == laps) && *soakRequests/laps >= diagnosis.KeptRequests {
 			s.runCalmly()
 		}
+		s.awaitLog()
 		left := s.rest()
-		awaitGoroutines(t, goroutines)
+		rt.AwaitGoroutines(t, goroutines)
 		s.checkLog()
 		// A probe may be under way during any one reading.
-		heaps = append(heaps, min(liveHeapBytes(), liveHeapBytes(), liveHeapBytes()))
-		t.Logf("lap %d: %d requests, load %d, %d goroutines (%d at the start), heap %d KiB", lap, s.sent.Load(), s.load(), left, goroutines, heaps[lap-1]>>10)
+		heaps = append(heaps, min(rt.LiveHeapBytes(), rt.LiveHeapBytes(), rt.LiveHeapBytes()))
+		t.Logf("lap %d: %d requests, load %d, %d goroutines (%d at the start), heap %d KiB", lap, s.sent.Load(), s.Load(), left, goroutines, heaps[lap-1]>>10)
 	}
 	s.report(time.Since(began))
 	slack := soakHeapSlack + keptRequestBytes*max(0, diagnosis.KeptRequests-*soakRequests/laps)
@@ -94,7 +97,7 @@ func TestSoak(t *testing.T) {
 	}
 	// The workers' faults and the blocked logs have each checked that they had their effect.
 	for what, count := range map[string]int64{
-		"was retried": int64(s.metric("retries_total")), "was cancelled": s.cancelled.Load(),
+		"was retried": int64(s.Metric("retries_total")), "was cancelled": s.cancelled.Load(),
 		"had a reply that filled its socket": s.backedUp.Load(), "was refused for its client's stalled uploads": s.refusedUploads.Load(),
 	} {
 		if count == 0 {
@@ -112,51 +115,51 @@ func (s *soak) report(took time.Duration) {
 			}
 		}
 	}
-	s.t.Logf("%d requests in %v: %d whole, %d streamed, %d cancelled by their clients, %d cut after their first event, %d given a bare 400, %d fatal; %.0f retries",
-		s.sent.Load(), took.Round(time.Second), s.whole.Load(), s.streamed.Load(), s.cancelled.Load(), s.cut.Load(), s.bare400s.Load(), s.fatal.Load(), s.metric("retries_total"))
-	s.t.Logf("workers: %d killed, %d killed by fatal requests, %d frozen, %d removed and added, %d paused; %d refusals",
+	s.T.Logf("%d requests in %v: %d whole, %d streamed, %d cancelled by their clients, %d cut after their first event, %d given a bare 400, %d fatal; %.0f retries",
+		s.sent.Load(), took.Round(time.Second), s.whole.Load(), s.streamed.Load(), s.cancelled.Load(), s.cut.Load(), s.bare400s.Load(), s.fatal.Load(), s.Metric("retries_total"))
+	s.T.Logf("workers: %d killed, %d killed by fatal requests, %d frozen, %d removed and added, %d paused; %d refusals",
 		s.killed.Load(), s.fatalDeaths.Load(), s.frozen.Load(), s.replaced.Load(), s.paused.Load(), refusals)
-	s.t.Logf("clients: %d slow readers, %d stalled uploads of which %d were refused; %d requests served while the logs were blocked",
+	s.T.Logf("clients: %d slow readers, %d stalled uploads of which %d were refused; %d requests served while the logs were blocked",
 		s.slowReads.Load(), s.stalledUploads.Load(), s.refusedUploads.Load(), s.servedUnlogged.Load())
-	s.t.Logf("failures before the first event: %d; replies given to the wrong client: %d", s.failed.Load(), s.misdelivered.Load())
+	s.T.Logf("failures before the first event: %d; replies given to the wrong client: %d", s.failed.Load(), s.misdelivered.Load())
 }
 
 func newSoak(t *testing.T) *soak {
 	s := new(soak)
-	plain := &soakModel{name: "plain", routes: streamingRoutes[:4], clients: 20}
-	split := &soakModel{name: "split", routes: pairRoutes, clients: 12}
+	plain := &soakModel{name: "plain", routes: rt.StreamingRoutes[:4], clients: 20}
+	split := &soakModel{name: "split", routes: rt.PairRoutes, clients: 12}
 	s.models = []*soakModel{plain, split}
 	dealFaults(plain, split)
 
 	// The log's buffer is the rig's, so the first lines wait until there is one.
 	s.logValve.shut.Lock()
-	s.rig = launch(t, router.Options{
+	s.Rig = rt.Launch(t, router.Options{
 		RouteToRanks: true, StickySessions: true, TokenizerCacheBytes: 64 << 10,
-		Keys:         router.Keys{API: apiKey, Tenants: map[string]string{redKey: "red", blueKey: "blue", hogKey: "hog"}},
+		Keys:         router.Keys{API: rt.APIKey, Tenants: map[string]string{rt.RedKey: "red", rt.BlueKey: "blue", hogKey: "hog"}},
 		MaxBodyBytes: 2 * uploadBytes, MaxBytesInFlight: soakBudgetBytes,
 		Admission: router.AdmissionOptions{MaxOpen: plain.clients + split.clients - 4},
 		Probe:     health.ProbeOptions{Interval: 100 * time.Millisecond, Timeout: soakProbeTimeout, FailureThreshold: 2},
 		Breaker:   health.BreakerOptions{Pause: 100 * time.Millisecond},
-		Logger:    debugLogger(&s.logValve), AccessLog: &s.accessValve,
+		Logger:    rt.DebugLogger(&s.logValve), AccessLog: &s.accessValve,
 	})
-	s.logValve.to, s.accessValve.to, s.log.busy = &s.log, io.Discard, s.router.LogIsBusy
+	s.logValve.to, s.accessValve.to = &s.Log, io.Discard
 	s.logValve.shut.Unlock()
 
 	// Each role has a worker left when a fatal request has killed two.
 	link := new(workertest.Link)
 	plain.byRole = map[string][]*soakWorker{"regular": s.startWorkers(plain, "regular", 4, 2, nil)}
 	split.byRole = map[string][]*soakWorker{"prefill": s.startWorkers(split, "prefill", 3, 1, link), "decode": s.startWorkers(split, "decode", 3, 1, link)}
-	s.awaitTokenizers()
+	s.AwaitTokenizers()
 	return s
 }
 
 // lap runs clients until that many requests have been sent, and each model has had some faults.
 func (s *soak) lap(until int64) {
-	ctx, stop := context.WithCancel(s.t.Context())
+	ctx, stop := context.WithCancel(s.T.Context())
 	var clients, faults sync.WaitGroup
 	repeat := func(act func()) {
 		clients.Go(func() {
-			for ctx.Err() == nil && !s.t.Failed() {
+			for ctx.Err() == nil && !s.T.Failed() {
 				act()
 			}
 		})
@@ -187,7 +190,7 @@ func (s *soak) runCalmly() {
 	var clients sync.WaitGroup
 	for range 16 {
 		clients.Go(func() {
-			for i := 0; i < diagnosis.KeptRequests/16 && !s.t.Failed(); i++ {
+			for i := 0; i < diagnosis.KeptRequests/16 && !s.T.Failed(); i++ {
 				s.request(s.models[i%len(s.models)])
 			}
 		})
@@ -197,8 +200,8 @@ func (s *soak) runCalmly() {
 
 // until is eventually, but gives up once the test has failed and the clients have stopped.
 func (s *soak) until(what string, holds func() bool) {
-	s.t.Helper()
-	eventually(s.t, what, func() bool { return s.t.Failed() || holds() })
+	s.T.Helper()
+	rt.Eventually(s.T, what, func() bool { return s.T.Failed() || holds() })
 }
 
 func (s *soak) served() int64 { return s.whole.Load() + s.streamed.Load() }
@@ -234,22 +237,30 @@ func (s *soak) blockLogs() {
 	s.servedUnlogged.Add(s.served() - before)
 }
 
+// awaitLog waits for the lines so far. The log keeps their order, so it is enough to see a later one.
+func (s *soak) awaitLog() {
+	last := s.newRequest(s.models[0])
+	defer last.begin()()
+	s.judge(last, s.Post(last.route.Path, last.body(), last.headers...), false)
+	s.until("the log has caught up", func() bool { return strings.Contains(s.Log.String(), last.mark) })
+}
+
 // checkLog wants one error for each fatal request, and no other.
 func (s *soak) checkLog() {
-	equal(s.t, "lines dropped", s.metric("log_lines_dropped_total"), 0)
-	for line := range strings.Lines(s.log.String()) {
+	rt.Equal(s.T, "lines dropped", s.Metric("log_lines_dropped_total"), 0)
+	for line := range strings.Lines(s.Log.String()) {
 		if !strings.Contains(line, "level=ERROR") {
 			continue
 		}
-		if _, fatal := s.fatalMarks.LoadAndDelete(marker.FindString(line)); !fatal || !strings.Contains(line, "a request has killed its workers") {
-			s.t.Errorf("the log holds %s", line)
+		if _, fatal := s.fatalMarks.LoadAndDelete(rt.Marker.FindString(line)); !fatal || !strings.Contains(line, "a request has killed its workers") {
+			s.T.Errorf("the log holds %s", line)
 		}
 	}
 	for mark := range s.fatalMarks.Range {
-		s.t.Errorf("the log does not report the fatal request %s", mark)
+		s.T.Errorf("the log does not report the fatal request %s", mark)
 	}
-	if !s.t.Failed() {
-		s.log.reset()
+	if !s.T.Failed() {
+		s.Log.Reset()
 	}
 }
 
@@ -260,12 +271,12 @@ func (s *soak) rest() (goroutines int) {
 			s.await(workers, "healthy")
 		}
 	}
-	eventually(s.t, "all loads are 0, and only the load polls' connections are left", func() bool {
-		return s.load() == 0 && s.metric("queued_requests")+s.metric("in_flight_bytes") == 0 &&
-			!slices.ContainsFunc(s.workers, func(worker *workertest.Worker) bool { return worker.Connections() > 1 })
+	rt.Eventually(s.T, "all loads are 0, and only the load polls' connections are left", func() bool {
+		return s.Load() == 0 && s.Metric("queued_requests")+s.Metric("in_flight_bytes") == 0 &&
+			!slices.ContainsFunc(s.Workers, func(worker *workertest.Worker) bool { return worker.Connections() > 1 })
 	})
-	s.forgetCalls()
-	s.client.CloseIdleConnections()
+	s.ForgetCalls()
+	s.Client.CloseIdleConnections()
 	// Probes come and go, so it is the least of many counts.
 	goroutines = runtime.NumGoroutine()
 	for range 50 {

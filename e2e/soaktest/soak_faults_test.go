@@ -1,4 +1,4 @@
-package router_test
+package soaktest_test
 
 import (
 	"fmt"
@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
 // A fault gets all the workers of one role, in a random order, and returns when it has been undone.
@@ -75,7 +77,7 @@ func shuffled[T any](items []T) []T {
 // most. One that saw two workers die could rightly be taken for the cause.
 func (s *soak) runFaults(m *soakModel, until int64) {
 	roles := slices.Sorted(maps.Keys(m.byRole))
-	for least := m.rounds + lapFaults; (m.rounds < least || s.sent.Load() < until) && !s.t.Failed(); m.rounds++ {
+	for least := m.rounds + lapFaults; (m.rounds < least || s.sent.Load() < until) && !s.T.Failed(); m.rounds++ {
 		// The number of faults is odd, so each goes to the other role of a pair when it comes again.
 		fault, workers := m.faults[m.rounds%len(m.faults)], shuffled(m.byRole[roles[m.rounds%len(roles)]])
 		for _, w := range slices.Concat(slices.Collect(maps.Values(m.byRole))...) {
@@ -83,7 +85,7 @@ func (s *soak) runFaults(m *soakModel, until int64) {
 		}
 		m.fault.Store(fault)
 		fault.run(s, workers)
-		s.awaitRanks(workers, "have recovered from "+fault.name, func(view workerView) bool {
+		s.awaitRanks(workers, "have recovered from "+fault.name, func(view rt.WorkerView) bool {
 			return view.Status == "healthy" && view.Reason == "" && view.Breaker != "open"
 		})
 		s.awaitEarlierRequests(m)
@@ -129,7 +131,7 @@ func (s *soak) restart(dead []*soakWorker) {
 func (s *soak) replace(workers []*soakWorker) {
 	victims := some(workers)
 	for _, w := range victims {
-		s.removeWorker(w.Worker)
+		s.RemoveWorker(w.Worker)
 		s.replaced.Add(1)
 	}
 	if rand.IntN(2) == 0 {
@@ -153,7 +155,7 @@ func (s *soak) haltInMidStream(workers []*soakWorker) (witness *soakRequest, res
 		}))
 		defer w.onWork.Store(nil)
 	}
-	eventually(s.t, "a stream is on the "+workers[0].role+" workers", func() bool { return caught.Load() != nil })
+	rt.Eventually(s.T, "a stream is on the "+workers[0].role+" workers", func() bool { return caught.Load() != nil })
 	return caught.Load(), halt(workers)
 }
 
@@ -163,7 +165,7 @@ func (s *soak) freeze(workers []*soakWorker) {
 	witness, resume := s.haltInMidStream(victims)
 	defer resume()
 	s.frozen.Add(int64(len(victims)))
-	s.awaitRanks(victims, "are frozen and have no load", func(view workerView) bool { return view.Status == "unhealthy" && view.Load == 0 })
+	s.awaitRanks(victims, "are frozen and have no load", func(view rt.WorkerView) bool { return view.Status == "unhealthy" && view.Load == 0 })
 	// A stream can still move during its prefill.
 	if workers[0].role == "prefill" {
 		s.requireEnd(witness, &s.streamed, "moved from a frozen worker")
@@ -183,9 +185,9 @@ func (s *soak) pause(workers []*soakWorker) {
 	seen := make(map[string]bool)
 	for _, w := range workers {
 		for _, call := range w.Calls() {
-			mark := marker.FindString(call.Body)
+			mark := rt.Marker.FindString(call.Body)
 			if seen[mark] {
-				s.t.Errorf("%s was started again during a pause of the %s workers", mark, w.role)
+				s.T.Errorf("%s was started again during a pause of the %s workers", mark, w.role)
 			}
 			seen[mark] = true
 		}
@@ -194,8 +196,8 @@ func (s *soak) pause(workers []*soakWorker) {
 
 func (s *soak) requireEnd(request *soakRequest, want *atomic.Int64, what string) {
 	s.until(request.mark+" has ended", func() bool { return request.countedIn.Load() != nil })
-	if !s.t.Failed() && request.countedIn.Load() != want {
-		s.t.Errorf("%s was not %s", request.mark, what)
+	if !s.T.Failed() && request.countedIn.Load() != want {
+		s.T.Errorf("%s was not %s", request.mark, what)
 	}
 }
 
@@ -208,15 +210,15 @@ func (s *soak) sendFatalRequest(workers []*soakWorker) {
 	s.fatalMarks.Store(request.mark, nil)
 	// The official clients send a request three times.
 	for range 3 {
-		got := s.post(request.route.path, request.body(), request.headers...)
-		if got.status != http.StatusUnprocessableEntity || !strings.Contains(got.body, "request_kills_workers") {
+		got := s.Post(request.route.Path, request.body(), request.headers...)
+		if got.Status != http.StatusUnprocessableEntity || !strings.Contains(got.Body, "request_kills_workers") {
 			s.complain(request, got)
 		}
 	}
 	dead := slices.DeleteFunc(slices.Clone(workers), func(w *soakWorker) bool { return !w.crashed.Swap(false) })
 	s.fatalDeaths.Add(int64(len(dead)))
 	if len(dead) == 0 || len(dead) > 2 {
-		s.t.Errorf("the fatal request %s killed %d %s workers, want one or two", request.mark, len(dead), request.kills)
+		s.T.Errorf("the fatal request %s killed %d %s workers, want one or two", request.mark, len(dead), request.kills)
 	}
 	if len(dead) > 0 {
 		s.restart(dead)
@@ -234,7 +236,7 @@ func (s *soak) refuse(victims []*soakWorker, refusal func(*workertest.Call)) (st
 	for _, w := range victims {
 		w.refusal.Store(&refusal)
 	}
-	s.awaitRanks(victims, "are reported for "+victims[0].model.fault.Load().name, func(view workerView) bool {
+	s.awaitRanks(victims, "are reported for "+victims[0].model.fault.Load().name, func(view rt.WorkerView) bool {
 		return strings.Contains(view.Reason, "to requests that other workers serve")
 	})
 	return func() {
@@ -253,13 +255,13 @@ func (s *soak) refuseWithBare400(workers []*soakWorker) {
 	most := int64(victim.ranks*believed + m.clients)
 	m.bare400s.Store(0)
 	defer s.refuse(workers[:1], engineError(http.StatusBadRequest, bareMessage))()
-	for seen := int64(-1); seen != m.bare400s.Load() && !s.t.Failed(); {
+	for seen := int64(-1); seen != m.bare400s.Load() && !s.T.Failed(); {
 		seen = m.bare400s.Load()
 		before := victim.refused.Load()
 		s.until("the worker has refused some more", func() bool { return victim.refused.Load() >= before+run })
 		s.awaitEarlierRequests(m)
 		if now := m.bare400s.Load(); now > most {
-			s.t.Errorf("clients have seen %d bare 400s from a %s worker, want at most %d", now, victim.role, most)
+			s.T.Errorf("clients have seen %d bare 400s from a %s worker, want at most %d", now, victim.role, most)
 		}
 	}
 }

@@ -1,0 +1,10 @@
+// Package openai_test tests the router with OpenAI's own Go client.
+package openai_test
+
+import (
+	"testing"
+
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
+)
+
+func TestMain(m *testing.M) { rt.Main(m) }
