@@ -40,7 +40,7 @@ func (r *rewriter) expression(tokens []token) string {
 		var piece string
 		switch t := tokens[0]; {
 		case t.is("|") && len(tokens) > 1:
-			piece, tokens = r.withArguments(r.filter(tokens[1].text), tokens[2:])
+			piece, tokens = r.withArguments(r.filter(tokens[1].text, tokens[2:]), tokens[2:])
 		case t.is("is") && len(tokens) > 1:
 			piece, tokens = r.test(tokens[1:])
 		case t.kind == tokenOperator || isKeyword(t):
@@ -70,16 +70,24 @@ func (r *rewriter) withArguments(name string, tokens []token) (string, []token) 
 	return name, tokens
 }
 
-// filter names the filter to run. The library's own cannot be replaced, only avoided.
-func (r *rewriter) filter(name string) string {
-	if filters[name] != nil || name == "tojson" {
+// filter rewrites the name of a filter, given the tokens that follow it. The
+// library's filters cannot be overridden, so ours have other names.
+func (r *rewriter) filter(name string, rest []token) string {
+	if filters[name] != nil {
 		return "| " + r.helper(name)
 	}
 	switch name {
 	case "unique":
-		return "| " + r.helper("pairs") + " | " + name
-	case "batch", "items", "join", "list", "map", "max", "min", "reject", "rejectattr", "reverse", "select", "selectattr", "sort", "sum":
-		return "| " + r.helper("scan") + " | " + name
+		return "| " + r.helper("quadratic") + " | " + name
+	case "join":
+		check := r.helper("joinable")
+		// Both filters evaluate the arguments, which is safe only if those call nothing.
+		if len(rest) > 0 && !mentions(rest[0].inside, "(") {
+			check, _ = r.withArguments(check, rest)
+		}
+		return "| " + r.helper("linear") + " | " + check + " | " + name
+	case "batch", "items", "list", "map", "max", "min", "reject", "rejectattr", "reverse", "select", "selectattr", "sort", "sum":
+		return "| " + r.helper("linear") + " | " + name
 	}
 	return "| " + name
 }
@@ -136,7 +144,7 @@ func (r *rewriter) operand(tokens []token) (string, []token) {
 			}
 			text, tokens = defined()+"."+tokens[1].text, tokens[2:]
 		case isSlice(t):
-			text, tokens = r.call("hold", defined()+r.group(t)), tokens[1:]
+			text, tokens = r.call("copied", defined()+r.group(t)), tokens[1:]
 		case t.is("["):
 			r.keys[constantKey(t)] = true
 			text, tokens = defined()+r.group(t), tokens[1:]

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/warmpath/warmpath/internal/base/text"
 	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
@@ -89,19 +90,19 @@ func readText(path string) (string, error) {
 	case !utf8.Valid(data):
 		return "", errors.New("not UTF-8 text; save it as UTF-8")
 	}
-	return newlines.Replace(strings.TrimPrefix(string(data), "\uFEFF")), nil
+	return newlines.Replace(string(text.Decode(data))), nil
 }
 
 // sourceInJSON reads the chat_template member. Of a list of named templates,
 // SGLang takes the first.
-func sourceInJSON(text string) (string, error) {
+func sourceInJSON(object string) (string, error) {
 	member := "null"
-	err := pyjson.Members(text, func(key string, value pyjson.Span) {
+	err := pyjson.Members(object, func(key string, value pyjson.Span) {
 		if key == "chat_template" {
-			member = text[value.Start:value.End]
+			member = object[value.Start:value.End]
 		}
 	})
-	// Python writes Infinity and NaN, so a fault past the member is no reason to refuse it.
+	// Python writes Infinity and NaN, so an error after the member is ignored.
 	if err != nil && member == "null" {
 		return "", err
 	}

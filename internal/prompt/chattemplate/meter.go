@@ -3,6 +3,7 @@ package chattemplate
 import (
 	"cmp"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/prompt/pyjson"
@@ -24,11 +25,11 @@ const (
 	maxOutputBytes = 64 << 20
 	maxCallDepth   = 200
 
-	// Steps miss work such as searching a long string in each round of a loop.
-	// The clock catches that. It allows some fifty times what a step takes, so
-	// that the outcome does not depend on how busy the machine is.
-	timePerStep    = 20 * time.Microsecond
-	chargesPerLook = 32
+	// Steps do not count work such as searching a long string in each round of a loop,
+	// so there is a deadline too. It allows some fifty times what a step takes, so that
+	// the outcome does not depend on how busy the machine is.
+	timePerStep          = 20 * time.Microsecond
+	chargesPerClockCheck = 32
 )
 
 // ErrTooMuchWork says that a render was stopped at one of its bounds.
@@ -36,20 +37,23 @@ var ErrTooMuchWork = errors.New("the chat takes too much work to render")
 
 // Limits are a caller's own bounds on one render. The zero value adds none.
 type Limits struct {
-	// Stop is asked now and then, and true ends the render.
+	// Stop is called periodically. If it returns true, the render ends.
 	Stop func() bool
 	// OutputBytes bounds the output, and each text or list that is made on the way.
 	OutputBytes int
-	// CopiedValues bounds the inputs of a chat that the library must render, since it copies them all.
+	// CopyBytes bounds the library's copy of the variables.
+	CopyBytes int
+	// CopiedValues is CopyBytes in units of 256 bytes.
 	CopiedValues int
 }
 
 func (l Limits) outputBytes() int { return cmp.Or(l.OutputBytes, maxOutputBytes) }
 
+// A meter counts the work of one render.
 type meter struct {
 	limits Limits
 
-	inputBytes, inputValues int
+	inputBytes, inputValues, copyBytes int
 
 	bytesLeft int // steps too are counted in bytes
 	charges   int
@@ -57,17 +61,20 @@ type meter struct {
 	deadline  time.Time
 }
 
-// measure counts an input, as far as maxInputValues.
+// measure counts an input. It stops early once there are too many values.
 func (m *meter) measure(v *pyjson.Value) {
 	m.inputBytes += len(v.Key) + len(v.Text)
 	m.inputValues++
+	m.copyBytes += copyBytes(v)
 	for i := 0; i < len(v.Items) && m.inputValues <= maxInputValues; i++ {
 		m.measure(&v.Items[i])
 	}
 }
 
+// start sets the budget by the inputs that were measured.
 func (m *meter) start() error {
-	if m.inputValues > maxInputValues || m.inputBytes > maxOutputBytes {
+	maxCopyBytes := cmp.Or(m.limits.CopyBytes, m.limits.CopiedValues*256, math.MaxInt)
+	if m.inputValues > maxInputValues || m.inputBytes > maxOutputBytes || m.copyBytes > maxCopyBytes {
 		return ErrTooMuchWork
 	}
 	steps := baseSteps + (m.inputBytes+m.inputValues*bytesPerValue)/inputBytesPerStep
@@ -79,15 +86,20 @@ func (m *meter) start() error {
 func (m *meter) charge(bytes int) error {
 	m.bytesLeft -= bytes
 	m.charges++
-	if m.bytesLeft < 0 || m.charges%chargesPerLook == 0 && (time.Now().After(m.deadline) || m.limits.Stop != nil && m.limits.Stop()) {
+	if m.bytesLeft < 0 || m.charges%chargesPerClockCheck == 0 && m.mustStop() {
 		return ErrTooMuchWork
 	}
 	return nil
 }
 
-func (m *meter) enter() error {
-	if m.depth++; m.depth > maxCallDepth {
+func (m *meter) mustStop() bool {
+	return time.Now().After(m.deadline) || m.limits.Stop != nil && m.limits.Stop()
+}
+
+// reserve charges for a new text or list, which may be no larger than the output.
+func (m *meter) reserve(bytes int) error {
+	if bytes > m.limits.outputBytes() {
 		return ErrTooMuchWork
 	}
-	return m.charge(bytesPerStep)
+	return m.charge(bytes)
 }

@@ -17,7 +17,7 @@ func isSpace(r rune) bool { return unicode.IsSpace(r) || r >= 0x1C && r <= 0x1F 
 // Strip is Python's str.strip, which knows four more spaces than strings.TrimSpace.
 func Strip(text string) string { return strings.TrimFunc(text, isSpace) }
 
-// printedLargeInteger is how the library prints convertNumber's disguise.
+// printedLargeInteger is how the library prints an integer that convertNumber stored as a callable.
 var printedLargeInteger = regexp.MustCompile(`<callable (\d{19,20})>`)
 
 // str is Python's str.
@@ -56,13 +56,17 @@ func argument(args []jinja.Value, kwargs map[string]jinja.Value, position int, n
 	return jinja.None()
 }
 
-// filters replace the library's. So does tojson, which needs a rendering's limits.
-var filters = map[string]function{
+// filters replace those of the library that differ from Python's, or have no bound.
+var filters = map[string]helper{
+	"tojson": (*rendering).toJSON,
+	"replace": func(r *rendering, args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
+		return replace(&r.meter, str(args[0]), args[1:], kwargs)
+	},
 	"dictsort": dictSort,
-	"string": func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+	"string": func(_ *rendering, args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
 		return jinja.NewString(str(args[0])), nil
 	},
-	"trim": func(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
+	"trim": func(_ *rendering, args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
 		if characters := argument(args, kwargs, 1, "chars"); !characters.IsNone() {
 			return jinja.NewString(strings.Trim(str(args[0]), characters.AsString())), nil
 		}
@@ -70,7 +74,7 @@ var filters = map[string]function{
 	},
 }
 
-func dictSort(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
+func dictSort(_ *rendering, args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
 	if by := argument(args, kwargs, 2, "by"); !args[0].IsDict() || !by.IsNone() && str(by) != "key" {
 		return args[0], errors.New("dictsort sorts only a mapping, by key")
 	}
@@ -100,6 +104,11 @@ var timeLayouts = map[byte]string{
 	'H': "15", 'I': "03", 'j': "002", 'm': "01", 'M': "04", 'p': "PM", 'S': "05", 'T': "15:04:05",
 	'y': "06", 'Y': "2006", '%': "%",
 	'z': "", 'Z': "", // Python's datetime.now has no zone
+}
+
+func strftimeNow(_ *rendering, args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+	text, err := strftime(time.Now(), args[0].AsString())
+	return jinja.NewString(text), err
 }
 
 func strftime(now time.Time, format string) (string, error) {

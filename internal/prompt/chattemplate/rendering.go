@@ -3,17 +3,11 @@ package chattemplate
 import (
 	"errors"
 	"fmt"
-	"strconv"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/ardanlabs/jinja"
-
-	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
-
-// A function is what the library calls, as a function or as a filter.
-type function = func(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error)
 
 // A rendering is the state of one call of Render.
 type rendering struct {
@@ -22,65 +16,103 @@ type rendering struct {
 	meter meter
 }
 
-// statelessGlobals are the same for every rendering.
-var statelessGlobals = func() map[string]jinja.Value {
-	globals := map[string]jinja.Value{}
-	add := func(name string, f function) { globals[name] = jinja.NewCallable(name, f) }
-	for name, f := range filters {
-		add(helperPrefix+name, f)
+// A helper is a function or a filter of ours that a template calls.
+type helper func(r *rendering, args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error)
+
+// helpers has every helper, under its name in the rewritten template.
+var helpers = func() map[string]helper {
+	all := map[string]helper{"range": (*rendering).numbers, "strftime_now": strftimeNow}
+	add := func(name string, h helper) { all[helperPrefix+name] = h }
+	add("emit", (*rendering).emit)
+	add("concat", (*rendering).concat)
+	add("undefined_as_list", undefinedAsList)
+	for name, filter := range filters {
+		add(name, filter)
 	}
-	for name, f := range methods {
-		add(helperPrefix+"str_"+name, asMethod(name, f))
+	for name, m := range methods {
+		add("str_"+name, asMethod(name, m))
 	}
-	add(helperPrefix+"defined", func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
-		if args[0].IsUndefined() {
-			return args[0], errors.New("the template reads a member of an undefined value")
-		}
-		return args[0], nil
-	})
-	add(helperPrefix+"undefined_as_list", func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
-		if args[0].IsUndefined() {
-			return jinja.NewList(nil), nil
-		}
-		return args[0], nil
-	})
-	add("strftime_now", func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
-		text, err := strftime(time.Now(), args[0].AsString())
-		return jinja.NewString(text), err
-	})
-	return globals
+	for name, check := range checks {
+		add(name, func(r *rendering, args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+			return args[0], check(&r.meter, args)
+		})
+	}
+	return all
 }()
 
-// meteredHelpers return their first argument, after accounting for it.
-var meteredHelpers = map[string]func(*meter, jinja.Value) error{
-	"step":  func(m *meter, _ jinja.Value) error { return m.charge(bytesPerStep) },
-	"enter": func(m *meter, _ jinja.Value) error { return m.enter() },
-	"leave": func(m *meter, _ jinja.Value) error { m.depth--; return nil },
-	"hold":  hold,
-	"iterate": func(m *meter, v jinja.Value) error {
-		if v.IsNone() || v.IsBool() || v.IsNumber() {
-			return fmt.Errorf("the template loops over %s", v)
-		}
-		return hold(m, v)
-	},
-	// A filter visits each item, or compares each with all before it.
-	"scan":  func(m *meter, v jinja.Value) error { return m.charge(length(v) * bytesPerStep / 4) },
-	"pairs": func(m *meter, v jinja.Value) error { return m.charge(length(v) * length(v) * bytesPerStep / 32) },
+// bind makes a helper callable by the library.
+func (r *rendering) bind(name string) jinja.Value {
+	h := helpers[name]
+	return jinja.NewCallable(name, func(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
+		return h(r, args, kwargs)
+	})
 }
 
-// hold charges for a value that may have just been copied.
-func hold(m *meter, v jinja.Value) error {
-	switch {
-	case v.IsString() && length(v) > m.limits.outputBytes():
+// checks are the helpers that return their first argument, unless it is invalid or too much work.
+var checks = map[string]func(m *meter, args []jinja.Value) error{
+	"step":  func(m *meter, _ []jinja.Value) error { return m.charge(bytesPerStep) },
+	"enter": enter,
+	"leave": func(m *meter, _ []jinja.Value) error { m.depth--; return nil },
+	// The value may have just been copied.
+	"copied": func(m *meter, args []jinja.Value) error { return m.reserve(shallowBytes(args[0])) },
+	"iterate": func(m *meter, args []jinja.Value) error {
+		if v := args[0]; v.IsNone() || v.IsBool() || v.IsNumber() {
+			return fmt.Errorf("the template loops over %s", v)
+		}
+		return m.reserve(shallowBytes(args[0]))
+	},
+	"defined": func(_ *meter, args []jinja.Value) error {
+		if args[0].IsUndefined() {
+			return errors.New("the template reads a member of an undefined value")
+		}
+		return nil
+	},
+	// The next filter visits each item once, or compares each with all the others.
+	"linear": func(m *meter, args []jinja.Value) error { return m.charge(length(args[0]) * bytesPerStep / 4) },
+	"quadratic": func(m *meter, args []jinja.Value) error {
+		return m.charge(length(args[0]) * length(args[0]) * bytesPerStep / 32)
+	},
+	"joinable": joinable,
+}
+
+// enter starts a call. It checks the size of the arguments, which a recursion could double at each level.
+func enter(m *meter, args []jinja.Value) error {
+	m.depth++
+	tooLarge := func(v jinja.Value) bool { return shallowBytes(v) > m.limits.outputBytes() }
+	if m.depth > maxCallDepth || slices.ContainsFunc(args, tooLarge) {
 		return ErrTooMuchWork
-	case v.IsString():
-		return m.charge(length(v))
-	case v.IsList() && length(v)*bytesPerItem > m.limits.outputBytes():
-		return ErrTooMuchWork
-	case v.IsList():
-		return m.charge(length(v) * bytesPerItem)
 	}
-	return nil
+	return m.charge(bytesPerStep)
+}
+
+// joinable reserves the text that joining args[0] with the separator args[1] would make.
+func joinable(m *meter, args []jinja.Value) error {
+	bytes := length(args[0]) * length(argument(args, nil, 1, ""))
+	if args[0].IsList() {
+		for _, item := range args[0].AsList().Items {
+			bytes += length(item)
+		}
+	}
+	return m.reserve(bytes)
+}
+
+// undefinedAsList makes an undefined value pass the tests "iterable" and "sequence", as it does in Jinja.
+func undefinedAsList(_ *rendering, args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+	if args[0].IsUndefined() {
+		return jinja.NewList(nil), nil
+	}
+	return args[0], nil
+}
+
+// shallowBytes is the cost of copying a string, or a list without the contents of its items.
+func shallowBytes(v jinja.Value) int {
+	switch {
+	case v.IsString():
+		return length(v)
+	case v.IsList():
+		return length(v) * bytesPerItem
+	}
+	return 0
 }
 
 // length counts a string's bytes or a container's items.
@@ -96,33 +128,10 @@ func length(v jinja.Value) int {
 	return 0
 }
 
-// bindGlobals adds to scope those of our globals that are among the names.
-func (r *rendering) bindGlobals(scope map[string]jinja.Value, names map[string]bool) {
-	for name, global := range statelessGlobals {
-		if names[name] {
-			scope[name] = global
-		}
-	}
-	bind := func(name string, f function) {
-		if names[name] {
-			scope[name] = jinja.NewCallable(name, f)
-		}
-	}
-	for name, account := range meteredHelpers {
-		bind(helperPrefix+name, func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
-			return args[0], account(&r.meter, args[0])
-		})
-	}
-	bind(helperPrefix+"emit", r.emit)
-	bind(helperPrefix+"concat", r.concat)
-	bind(helperPrefix+"tojson", r.toJSON)
-	bind("range", r.numbers)
-}
-
 var emptyString = jinja.NewString("")
 
-// termText returns a term as text. Several terms make a sum, which Python
-// allows only of strings.
+// termText returns one term of a sum as text. Python adds only strings to a
+// string, so a term of another type must be the only one.
 func (r *rendering) termText(term jinja.Value, terms int) (string, error) {
 	if terms > 1 && !term.IsString() {
 		return "", errors.New("the template adds a string and a value that is not one")
@@ -153,11 +162,13 @@ func (r *rendering) concat(terms []jinja.Value, _ map[string]jinja.Value) (jinja
 	}
 	texts, size := make([]string, len(terms)), 0
 	for i, term := range terms {
-		var err error
-		if texts[i], err = r.termText(term, len(terms)); err != nil {
+		text, err := r.termText(term, len(terms))
+		if err != nil {
 			return term, err
 		}
-		if size += len(texts[i]); size > r.meter.limits.outputBytes() {
+		texts[i] = text
+		size += len(text)
+		if size > r.meter.limits.outputBytes() {
 			return term, ErrTooMuchWork
 		}
 	}
@@ -167,7 +178,7 @@ func (r *rendering) concat(terms []jinja.Value, _ map[string]jinja.Value) (jinja
 // maxRange is the limit of Jinja's sandbox.
 const maxRange = 100_000
 
-// numbers is range.
+// numbers is Jinja's range.
 func (r *rendering) numbers(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
 	start, stop, step := int64(0), args[0].AsInt(), int64(1)
 	if len(args) > 1 {
@@ -182,59 +193,5 @@ func (r *rendering) numbers(args []jinja.Value, _ map[string]jinja.Value) (jinja
 			return jinja.Undefined(), ErrTooMuchWork
 		}
 	}
-	list := jinja.NewList(numbers)
-	return list, hold(&r.meter, list)
-}
-
-// convert copies an input to the library's types.
-func convert(v *pyjson.Value) jinja.Value {
-	switch v.Kind {
-	case pyjson.Absent:
-		return jinja.Undefined()
-	case pyjson.True, pyjson.False:
-		return jinja.NewBool(v.Kind == pyjson.True)
-	case pyjson.Number:
-		return convertNumber(v)
-	case pyjson.String:
-		return jinja.NewString(v.Text)
-	case pyjson.Array:
-		items := make([]jinja.Value, len(v.Items))
-		for i := range items {
-			items[i] = convert(&v.Items[i])
-		}
-		return jinja.NewList(items)
-	case pyjson.Object:
-		object := jinja.NewDict()
-		dict := object.AsDict()
-		dict.Keys = make([]string, len(v.Items))
-		for i := range v.Items {
-			dict.Keys[i] = v.Items[i].Key
-			dict.Data[v.Items[i].Key] = convert(&v.Items[i])
-		}
-		return object
-	}
-	return jinja.None()
-}
-
-// convertNumber follows the worker's JSON parser: integers of up to 64 bits stay exact.
-func convertNumber(v *pyjson.Value) jinja.Value {
-	if !strings.ContainsAny(v.Text, ".eE") {
-		if n, err := strconv.ParseInt(v.Text, 10, 64); err == nil {
-			return jinja.NewInt(n)
-		}
-		if _, err := strconv.ParseUint(v.Text, 10, 64); err == nil {
-			// The library has no type for these, and schemas do use the largest
-			// as a maximum. It travels as the name of a function that has no body.
-			return jinja.NewCallable(v.Text, nil)
-		}
-	}
-	return jinja.NewFloat(v.Float())
-}
-
-// largeInteger undoes convertNumber's disguise.
-func largeInteger(v jinja.Value) (digits string, ok bool) {
-	if v.IsCallable() && v.AsCallable().Fn == nil {
-		return v.AsCallable().Name, true
-	}
-	return "", false
+	return jinja.NewList(numbers), r.meter.reserve(len(numbers) * bytesPerItem)
 }

@@ -69,7 +69,7 @@ func (r *rewriter) output(tokens []token) {
 	case r.captures == 0:
 		r.writeOutput(r.call("emit", terms...))
 	case len(tokens) == 1 && tokens[0].kind == tokenString && len(tokens[0].text) < bytesPerStep:
-		r.writeOutput(terms[0]) // the loop or macro around it has paid
+		r.writeOutput(terms[0]) // a short literal is covered by the step of its loop or macro
 	default:
 		r.writeOutput(r.call("concat", terms...))
 	}
@@ -113,7 +113,7 @@ func (r *rewriter) statement(keyword string, tokens []token) {
 	case "macro":
 		r.captures++
 		r.writeTag("macro", r.verbatim(tokens))
-		r.writeOutput(r.call("enter", "''"))
+		r.writeOutput(r.call("enter", append([]string{"''"}, parameterNames(tokens)...)...))
 	case "endmacro":
 		r.captures--
 		r.writeOutput(r.call("leave", "''"))
@@ -129,10 +129,24 @@ func (r *rewriter) statement(keyword string, tokens []token) {
 	}
 }
 
+// parameterNames takes a macro's signature, such as name(a, b=1).
+func parameterNames(signature []token) (names []string) {
+	if len(signature) < 2 {
+		return nil
+	}
+	parameters := signature[1].inside
+	for i, t := range parameters {
+		if t.kind == tokenName && (i == 0 || parameters[i-1].is(",")) {
+			names = append(names, t.text)
+		}
+	}
+	return names
+}
+
 func (r *rewriter) assign(target, value []token) {
 	text := r.tuple(value)
 	if mayCopy(value) {
-		text = r.call("hold", text)
+		text = r.call("copied", text)
 	}
 	r.writeTag("set", r.verbatim(target), "=", text)
 }

@@ -28,7 +28,8 @@ func isSearch(blocks []block) bool {
 		return false
 	}
 	head, test, assignment := blocks[0].tokens, blocks[1].tokens[1:], blocks[2].tokens[1:]
-	// The test moves ahead of every assignment, so it must not see one, not even through a macro.
+	// The library then runs every test before the first assignment, so the test must
+	// not depend on the assigned variable, directly or through a macro.
 	return len(assignment) > 0 && !mentions(head, "if", "recursive") && !mentions(assignment, "loop") &&
 		!mentions(test, "loop", "if", "(", assignment[0].text)
 }

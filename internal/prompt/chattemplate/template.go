@@ -3,12 +3,10 @@
 //
 // The Jinja library runs a rewritten copy of the template. The rewrite meters
 // loops and macros, and swaps in Python's behaviour where the library's differs.
-// Most chats never get that far: the direct renderer gives the same text faster.
 // A Template is safe for concurrent use.
 package chattemplate
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,10 +18,11 @@ import (
 
 // A Template is a compiled chat template.
 type Template struct {
-	direct   *program
 	compiled *jinja.Template
 	// names are the variables that the rewritten template mentions.
 	names map[string]bool
+	// helpers are the names among them that are helpers.
+	helpers []string
 
 	// SourceBytes is the length of its source.
 	SourceBytes int
@@ -48,7 +47,18 @@ func Compile(source string) (t *Template, err error) {
 	if err != nil {
 		return nil, err
 	}
-	t = &Template{direct: compileDirect(blocks), compiled: compiled, names: r.names, SourceBytes: len(source), TakesParts: r.loopsOverContent, ReadsReasoning: r.keys["reasoning_content"]}
+	t = &Template{
+		compiled:       compiled,
+		names:          r.names,
+		SourceBytes:    len(source),
+		TakesParts:     r.loopsOverContent,
+		ReadsReasoning: r.keys["reasoning_content"],
+	}
+	for name := range r.names {
+		if helpers[name] != nil {
+			t.helpers = append(t.helpers, name)
+		}
+	}
 	for _, word := range []string{"image", "audio", "video", "vision"} {
 		t.TakesParts = t.TakesParts || strings.Contains(source, word)
 	}
@@ -64,14 +74,7 @@ func (t *Template) Mentions(name string) bool { return t.names[name] }
 // with its old length. Past the limits, the error is ErrTooMuchWork.
 func (t *Template) Render(limits Limits, dst []byte, variables pyjson.Value) (out []byte, err error) {
 	defer recoverTo(&err)
-	out = dst
-	if out, err = t.direct.render(limits, dst, variables); errors.Is(err, errDeclined) {
-		return t.renderInLibrary(limits, dst, variables)
-	}
-	return out, err
-}
-
-func (t *Template) renderInLibrary(limits Limits, dst []byte, variables pyjson.Value) ([]byte, error) {
+	out = dst // the result after a panic
 	r := &rendering{out: dst, start: len(dst), meter: meter{limits: limits}}
 	var inputs []*pyjson.Value
 	for _, variable := range variables.Members() {
@@ -80,14 +83,13 @@ func (t *Template) renderInLibrary(limits Limits, dst []byte, variables pyjson.V
 			r.meter.measure(&variable)
 		}
 	}
-	if limits.CopiedValues != 0 && r.meter.inputValues > limits.CopiedValues {
-		return dst, ErrTooMuchWork
-	}
 	if err := r.meter.start(); err != nil {
 		return dst, err
 	}
-	scope := make(map[string]jinja.Value, len(t.names))
-	r.bindGlobals(scope, t.names)
+	scope := make(map[string]jinja.Value, len(t.helpers)+len(inputs))
+	for _, name := range t.helpers {
+		scope[name] = r.bind(name)
+	}
 	for _, input := range inputs {
 		scope[input.Key] = convert(input)
 	}
@@ -98,8 +100,8 @@ func (t *Template) renderInLibrary(limits Limits, dst []byte, variables pyjson.V
 	return append(r.out, rest...), nil
 }
 
-// showsInlineSystem tries the template out, as SGLang does: without special
-// tokens, and without the function and the tags that transformers adds.
+// showsInlineSystem renders a test chat as SGLang does: without special tokens,
+// and without the strftime_now and the generation tag that transformers adds.
 func (t *Template) showsInlineSystem() bool {
 	const probe = "warmpath inline system probe"
 	message := func(role, content string) pyjson.Value {

@@ -2,7 +2,11 @@ package chattemplate
 
 import (
 	"errors"
+	"runtime"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -20,9 +24,6 @@ func render(t *testing.T, source, variables string) (string, error) {
 		t.Fatal(err)
 	}
 	out, err := template.Render(Limits{}, []byte("kept:"), v)
-	if err == nil {
-		_, _ = agrees(t, template, variables) // so each case holds for both renderers
-	}
 	text, kept := strings.CutPrefix(string(out), "kept:")
 	if !kept || err != nil && text != "" {
 		t.Fatalf("Render returned %.80q with the error %v", out, err)
@@ -56,6 +57,10 @@ func TestRendersAsTransformersDoes(t *testing.T) {
 		{"numbers as attributes", `{{ s.1 }}{{ s.1.type }}{{ [d.b].0.0 }}`, "<1"},
 		{"affixes", `{{ s.startswith((' <', 'x')) }} {{ 'abc'.endswith('b', 0, -1) }} {{ 'abc'.removeprefix('a').removesuffix('c') }}`, "True True b"},
 		{"splitting", `{{ '-'.join('a.b.c'.rsplit('.', 1)) }} {{ 'a\r\nb\n'.splitlines() }}`, "a.b-c ['a', 'b']"},
+		{"splitting at a separator", `{{ 'a,,b'.split(',') }} {{ 'a,b,c'.split(',', 1) }} {{ ''.split(',') }}`, "['a', '', 'b'] ['a', 'b,c'] ['']"},
+		{"splitting at spaces", `{{ s.split() }} {{ ' a  b c '.split(none, 1) }} {{ ' '.split() }}`, `['<é>"'] ['a', 'b c '] []`},
+		{"replacing", `{{ 'aaa'.replace('a', 'bc') }} {{ 'aaa'.replace('a', '', 2) }} {{ n|replace('', '.') }} {{ 'aa'|replace('a', 'b', count=1) }}`, "bcbcbc a .2. ba"},
+		{"joining", `{{ [1, 'a']|join(', ') }} {{ 'ab'|join }} {{ tree|join('-', attribute='name') }} {{ d|join('-'.upper()) }}`, "1, a ab a b-A-a"},
 		{"loops", `{% for i in range(9, 0, -2) if i > 3 %}{{ i }}{% if loop.index == 2 %}{% break %}{% endif %}{% endfor %}`, "97"},
 		{"a search", `{% set ns = namespace(x=0) %}{% for i in [1, 2, 3] %}{% if i < 3 %}{% set ns.x = i %}{% endif %}{% endfor %}{{ ns.x }}`, "2"},
 		{"a search for the first", `{% set ns = namespace(x=0) %}{% for i in [1, 2] %}{% if not ns.x %}{% set ns.x = i %}{% endif %}{% endfor %}{{ ns.x }}`, "1"},
@@ -125,18 +130,91 @@ func TestWorkIsBounded(t *testing.T) {
 			if _, err := render(t, source, items(10_000)); !errors.Is(err, ErrTooMuchWork) {
 				t.Errorf("on 10,000 items: %v, want ErrTooMuchWork", err)
 			}
-			template, _ := Compile(source)
-			if _, err := agrees(t, template, items(10_000)); !errors.Is(err, ErrTooMuchWork) {
-				t.Errorf("on 10,000 items, in the library: %v, want ErrTooMuchWork", err)
+		})
+	}
+}
+
+func TestLargeValuesAreRefusedBeforeTheyAreMade(t *testing.T) {
+	const outputBytes = 1 << 20
+	text := pyjson.NewString(strings.Repeat("x ", outputBytes/4))
+	items := pyjson.NewArray(slices.Repeat([]pyjson.Value{text}, 100)...)
+	for _, source := range []string{
+		`{{ text.split('x')|length }}`,
+		`{{ text.rsplit('x')|length }}`,
+		`{{ text.split()|length }}`,
+		`{{ text.replace('x', text[:100])|length }}`,
+		`{{ text|replace('x', text[:100])|length }}`,
+		`{{ items|join|length }}`,
+		`{{ range(100)|join(text)|length }}`,
+		`{{ ''.join(items)|length }}`,
+		`{% macro m(n, s='') %}{{ m(n - 1, s ~ s) if n }}{% endmacro %}{{ m(7, text) }}`,
+	} {
+		template, err := Compile(source)
+		if err != nil {
+			t.Fatal(err)
+		}
+		bytes := allocated(func() {
+			_, err = template.Render(Limits{OutputBytes: outputBytes}, nil, pyjson.NewObject(text.Named("text"), items.Named("items")))
+		})
+		if !errors.Is(err, ErrTooMuchWork) || bytes > 8*outputBytes {
+			t.Errorf("%s: %v after allocating %d bytes", source, err, bytes)
+		}
+	}
+}
+
+func allocated(work func()) int {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	work()
+	runtime.ReadMemStats(&after)
+	return int(after.TotalAlloc - before.TotalAlloc)
+}
+
+func TestCopyBytesBoundsTheCopyOfTheVariables(t *testing.T) {
+	template, err := Compile(`{{ x|length }}`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, kind := range []pyjson.Kind{pyjson.Array, pyjson.Object} {
+		for _, width := range []int{0, 1, 8, 9, 15, 29, 113, 897} {
+			item := pyjson.Value{Kind: kind}
+			for i := range width {
+				item.Items = append(item.Items, pyjson.NewString("text").Named(strconv.Itoa(i)))
+			}
+			x := pyjson.NewArray(slices.Repeat([]pyjson.Value{item}, 5000/(width+1))...).Named("x")
+			copied := allocated(func() { convert(&x) })
+			for limit, want := range map[int]error{copied * 9 / 10: ErrTooMuchWork, copied * 3: nil} {
+				if _, err := template.Render(Limits{CopyBytes: limit}, nil, pyjson.NewObject(x)); !errors.Is(err, want) {
+					t.Errorf("kind %d, width %d: a copy of %d bytes under a limit of %d gave %v", kind, width, copied, limit, err)
+				}
+			}
+		}
+	}
+}
+
+func TestConcurrentRendersShareNothing(t *testing.T) {
+	template, err := Compile(`{% set ns = namespace(s=s) %}{% for i in range(5) %}{% set ns.s = ns.s ~ i %}{% endfor %}{{ old }}{% set old = 1 %}{{ ns.s }}`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var wg sync.WaitGroup
+	for _, s := range []string{"a", "b", "c", "d"} {
+		wg.Go(func() {
+			for range 20 {
+				got, err := template.Render(Limits{}, nil, pyjson.NewObject(pyjson.NewString(s).Named("s")))
+				if string(got) != s+"01234" {
+					t.Errorf("with %s: got %q, %v", s, got, err)
+				}
 			}
 		})
 	}
+	wg.Wait()
 }
 
 func TestClockStopsWhatStepsMiss(t *testing.T) {
 	m := meter{bytesLeft: 1 << 30, deadline: time.Now().Add(-time.Second)}
 	var err error
-	for i := 0; i < chargesPerLook && err == nil; i++ {
+	for i := 0; i < chargesPerClockCheck && err == nil; i++ {
 		err = m.charge(1)
 	}
 	if !errors.Is(err, ErrTooMuchWork) {

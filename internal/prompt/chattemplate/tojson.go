@@ -15,10 +15,12 @@ import (
 
 // toJSON is the tojson of transformers: json.dumps with ensure_ascii off.
 func (r *rendering) toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
-	w := r.newJSONWriter(args, kwargs)
+	w := newJSONWriter(args, kwargs, r.meter.limits.outputBytes())
 	w.out.Grow(min(64+length(args[0])*9/8, w.maxBytes))
-	err := w.value(args[0], 0)
-	return jinja.NewString(w.out.String()), err
+	if err := w.value(args[0], 0); err != nil {
+		return args[0], err
+	}
+	return jinja.NewString(w.out.String()), r.meter.charge(w.out.Len())
 }
 
 // AppendJSON appends v as tojson writes it without arguments. It gives up
@@ -31,13 +33,13 @@ func AppendJSON(dst []byte, v pyjson.Value, maxBytes int) ([]byte, error) {
 	return append(dst, w.out.String()...), nil
 }
 
-func (r *rendering) newJSONWriter(args []jinja.Value, kwargs map[string]jinja.Value) *jsonWriter {
+func newJSONWriter(args []jinja.Value, kwargs map[string]jinja.Value, maxBytes int) *jsonWriter {
 	w := &jsonWriter{
 		onlyASCII: argument(args, kwargs, 1, "ensure_ascii").IsTruthy(),
 		sortKeys:  argument(args, kwargs, 4, "sort_keys").IsTruthy(),
 		comma:     ", ",
 		colon:     ": ",
-		maxBytes:  r.meter.limits.outputBytes(),
+		maxBytes:  maxBytes,
 	}
 	if indent := argument(args, kwargs, 2, "indent"); !indent.IsNone() {
 		const widest = 64
@@ -96,7 +98,7 @@ func (w *jsonWriter) value(v jinja.Value, depth int) error {
 	return nil
 }
 
-// tree is like value, for an input as it was parsed. It does not sort keys.
+// tree is like value, but needs no copy of v in the library's types. It does not sort keys.
 func (w *jsonWriter) tree(v *pyjson.Value, depth int) error {
 	switch {
 	case depth > maxCallDepth || w.out.Len() > w.maxBytes:
