@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/tinylib/msgp/msgp"
 )
 
 // Bounds on one batch. A prompt of a million tokens at page size 1 has a
-// million hashes and as many tokens, and before SGLang 0.5.18 as many events.
+// million hashes and as many tokens, and from older workers as many events.
 const (
 	maxEvents = 1 << 21
 	// maxValues counts hashes and tokens together.
@@ -35,7 +37,7 @@ var positions = [...][]string{
 
 // Decode reads a batch in either encoding. It passes over fields and kinds of
 // event that it does not know, and events that a storage backend owns. The
-// batch shares no memory with payload, and takes at most some ten times as much.
+// batch shares no memory with payload, and takes at most about ten times its size.
 func Decode(payload []byte) (Batch, error) {
 	d := decoder{unpacker: unpacker{rest: payload}}
 	batch := d.batch()
@@ -51,8 +53,8 @@ func Decode(payload []byte) (Batch, error) {
 type decoder struct {
 	unpacker
 	values int
-	// foreign says that the event being read has an owner other than the engine.
-	foreign bool
+	// storageOwned says that the event being read is a storage backend's, not the engine's.
+	storageOwned bool
 }
 
 func (d *decoder) batch() (batch Batch) {
@@ -83,14 +85,14 @@ func (d *decoder) batch() (batch Batch) {
 }
 
 func (d *decoder) event() (event Event, known bool) {
-	d.foreign = false
-	if isMap(d.peek()) {
+	d.storageOwned = false
+	if d.nextType() == msgp.MapType {
 		d.mapEvent(&event)
 	} else {
 		d.arrayEvent(&event)
 	}
 	switch {
-	case event.Kind == 0 || d.foreign:
+	case event.Kind == 0 || d.storageOwned:
 		return event, false
 	case event.Kind != Stored:
 		return Event{Kind: event.Kind, Medium: event.Medium, Hashes: event.Hashes}, true
@@ -101,7 +103,7 @@ func (d *decoder) event() (event Event, known bool) {
 	if event.PageTokens > 0 && int64(len(event.Tokens)) == int64(event.PageTokens)*int64(len(event.Hashes)) {
 		return event, len(event.Hashes) > 0
 	}
-	if event.Medium != Elsewhere { // which need not know its tokens
+	if event.Medium != Elsewhere { // a storage tier may report pages without their tokens
 		d.fail(fmt.Errorf("it stores %d tokens as %d pages of %d", len(event.Tokens), len(event.Hashes), event.PageTokens))
 	}
 	return event, false
@@ -109,9 +111,9 @@ func (d *decoder) event() (event Event, known bool) {
 
 func (d *decoder) mapEvent(event *Event) {
 	// An unknown kind may use the same keys for other things, so the kind is
-	// found first. SGLang puts it first.
+	// looked up before any field is read. Workers put it first.
 	start := d.rest
-	for pairs := d.length(); d.err == nil; pairs-- {
+	for pairs := d.pairs(); d.err == nil; pairs-- {
 		if pairs == 0 {
 			d.fail(errors.New("an event has no type"))
 		}
@@ -145,7 +147,7 @@ func (d *decoder) arrayEvent(event *Event) {
 		switch {
 		case i < len(keys):
 			d.field(event, keys[i])
-		case isMap(d.peek()):
+		case d.nextType() == msgp.MapType:
 			d.fields(event)
 		default:
 			d.skip(1)
@@ -154,7 +156,7 @@ func (d *decoder) arrayEvent(event *Event) {
 }
 
 func (d *decoder) fields(event *Event) {
-	for pairs := d.length(); pairs > 0 && d.err == nil; pairs-- {
+	for pairs := d.pairs(); pairs > 0 && d.err == nil; pairs-- {
 		d.field(event, string(d.text()))
 	}
 }
@@ -166,9 +168,7 @@ func (d *decoder) field(event *Event, key string) {
 	switch key {
 	case hashesKey:
 		event.Hashes = make([]int64, d.list())
-		for i := 0; i < len(event.Hashes) && d.err == nil; i++ {
-			event.Hashes[i] = d.integer()
-		}
+		readIntegers(&d.unpacker, event.Hashes)
 	case parentKey:
 		event.Parent, event.HasParent = d.integer(), true
 	case tokensKey:
@@ -182,7 +182,7 @@ func (d *decoder) field(event *Event, key string) {
 	case adapterKey:
 		event.Adapter = string(d.text())
 	case ownerKey:
-		d.foreign = true
+		d.storageOwned = true
 		d.skip(1)
 	default:
 		d.skip(1)
@@ -191,15 +191,17 @@ func (d *decoder) field(event *Event, key string) {
 
 func (d *decoder) tokens(event *Event) {
 	event.Tokens = make([]uint32, d.list())
-	event.Paired, event.Following = len(event.Tokens) > 0 && isArray(d.peek()), 0
+	event.Paired, event.Following = len(event.Tokens) > 0 && d.nextType() == msgp.ArrayType, 0
+	if !event.Paired {
+		readIntegers(&d.unpacker, event.Tokens)
+		return
+	}
 	for i := 0; i < len(event.Tokens) && d.err == nil; i++ {
-		if event.Paired && d.array() != 2 {
+		if d.array() != 2 {
 			d.fail(errors.New("a pair of tokens is not two"))
 		}
 		event.Tokens[i] = uint32(d.integer())
-		if event.Paired {
-			event.Following = uint32(d.integer())
-		}
+		event.Following = uint32(d.integer())
 	}
 }
 

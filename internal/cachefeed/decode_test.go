@@ -154,17 +154,31 @@ func FuzzDecode(f *testing.F) {
 	})
 }
 
-func BenchmarkDecodeAMillionPages(b *testing.B) {
-	tokens := make([]uint32, 1_000_000)
+func BenchmarkDecode(b *testing.B) {
+	tokens := make([]uint32, 1<<16)
 	for i := range tokens {
 		tokens[i] = uint32(i) * 2654435761 % 150_000
 	}
-	payload := AppendBatch(nil, Batch{Events: []Event{{Kind: Stored, Hashes: PageHashes("", tokens, 1), Tokens: tokens, PageTokens: 1}}}, Maps)
-	b.SetBytes(int64(len(payload)))
-	b.ReportAllocs()
-	for b.Loop() {
-		if _, err := Decode(payload); err != nil {
-			b.Fatal(err)
-		}
+	whole := func(pageTokens int) []Event {
+		return []Event{{Kind: Stored, Hashes: PageHashes("", tokens, pageTokens), Tokens: tokens, PageTokens: pageTokens}}
+	}
+	var eventPerPage []Event
+	for i, hash := range PageHashes("", tokens, 1) {
+		eventPerPage = append(eventPerPage, Event{Kind: Stored, Hashes: []int64{hash}, Parent: hash, HasParent: true, Tokens: tokens[i:][:1], PageTokens: 1})
+	}
+	for name, payload := range map[string][]byte{
+		"pages_of_1":     AppendBatch(nil, Batch{Events: whole(1)}, Maps),
+		"pages_of_64":    AppendBatch(nil, Batch{Events: whole(64)}, Maps),
+		"event_per_page": AppendBatch(nil, Batch{Events: eventPerPage}, Arrays),
+	} {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				if _, err := Decode(payload); err != nil {
+					b.Fatal(err)
+				}
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*len(tokens)), "ns/token")
+		})
 	}
 }

@@ -1,31 +1,16 @@
 package cachefeed
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
-)
 
-// MessagePack's type bytes. The short forms have their length added to them.
-const (
-	packShortMap, packShortArray, packShortString  = 0x80, 0x90, 0xa0
-	packNil, packFalse, packTrue                   = 0xc0, 0xc2, 0xc3
-	packBinary8, packBinary32                      = 0xc4, 0xc6
-	packExtension8, packExtension32                = 0xc7, 0xc9
-	packFloat32, packFloat64                       = 0xca, 0xcb
-	packUint8, packUint16, packUint32, packUint64  = 0xcc, 0xcd, 0xce, 0xcf
-	packInt8, packInt16, packInt32, packInt64      = 0xd0, 0xd1, 0xd2, 0xd3
-	packFixedExtension1, packFixedExtension16      = 0xd4, 0xd8
-	packString8, packString16, packString32        = 0xd9, 0xda, 0xdb
-	packArray16, packArray32, packMap16, packMap32 = 0xdc, 0xdd, 0xde, 0xdf
-	packNegative, packNeverUsed                    = 0xe0, 0xc1
+	"github.com/tinylib/msgp/msgp"
 )
 
 var errCutShort = errors.New("it is cut short")
 
-// unpacker reads MessagePack without allocating. After the first error it has
-// no input left, and every read gives zero.
+// An unpacker wraps msgp's readers so that a caller checks for an error once:
+// after the first, it has no input left and every read gives zero.
 type unpacker struct {
 	rest []byte
 	err  error
@@ -37,178 +22,107 @@ func (u *unpacker) fail(err error) {
 	}
 }
 
-func (u *unpacker) unexpected(kind byte, want string) {
-	u.fail(fmt.Errorf("it has type byte %#x where %s belongs", kind, want))
+// read takes one value with one of msgp's readers. want names it in an error.
+func read[T any](u *unpacker, want string, reader func([]byte) (T, []byte, error)) (value T) {
+	got, rest, err := reader(u.rest)
+	if err != nil {
+		u.failToRead(want, err)
+		return value
+	}
+	u.rest = rest
+	return got
 }
 
-func (u *unpacker) take(size uint64) (taken []byte) {
-	if size > uint64(len(u.rest)) {
+func (u *unpacker) failToRead(want string, err error) {
+	if errors.Is(err, msgp.ErrShortBytes) {
 		u.fail(errCutShort)
-		return nil
+	} else if u.err == nil {
+		u.fail(fmt.Errorf("it has type byte %#x where %s belongs", u.rest[0], want))
 	}
-	taken, u.rest = u.rest[:size], u.rest[size:]
-	return taken
 }
 
-// number reads size bytes, big-endian.
-func (u *unpacker) number(size uint64) (value uint64) {
-	for _, b := range u.take(size) {
-		value = value<<8 | uint64(b)
-	}
-	return value
-}
-
-func (u *unpacker) kind() byte {
-	kind := u.peek()
-	u.take(1)
-	return kind
-}
-
-func (u *unpacker) peek() byte {
-	if len(u.rest) == 0 {
-		return packNeverUsed
-	}
-	return u.rest[0]
-}
-
-func isMap(kind byte) bool {
-	return kind&0xf0 == packShortMap || kind == packMap16 || kind == packMap32
-}
-
-func isArray(kind byte) bool {
-	return kind&0xf0 == packShortArray || kind == packArray16 || kind == packArray32
-}
-
-func isString(kind byte) bool {
-	return kind&0xe0 == packShortString || kind >= packString8 && kind <= packString32
-}
-
-func isInteger(kind byte) bool {
-	return kind < packShortMap || kind >= packNegative || kind >= packUint8 && kind <= packInt64
-}
+func (u *unpacker) nextType() msgp.Type { return msgp.NextType(u.rest) }
 
 // null reads a nil, if one is next.
 func (u *unpacker) null() bool {
-	if u.peek() != packNil {
-		return false
+	isNil := msgp.IsNil(u.rest)
+	if isNil {
+		u.rest = u.rest[1:]
 	}
-	u.take(1)
-	return true
+	return isNil
 }
 
-// integer gives an unsigned value above MaxInt64 as the int64 with its bits.
 func (u *unpacker) integer() int64 {
-	// Nearly all of a batch is hashes and token ids, in these forms.
-	if in := u.rest; len(in) > 8 {
-		switch in[0] {
-		case packInt64, packUint64:
-			u.rest = in[9:]
-			return int64(binary.BigEndian.Uint64(in[1:]))
-		case packUint32:
-			u.rest = in[5:]
-			return int64(binary.BigEndian.Uint32(in[1:]))
-		case packUint16:
-			u.rest = in[3:]
-			return int64(binary.BigEndian.Uint16(in[1:]))
+	var one [1]int64
+	readIntegers(u, one[:])
+	return one[0]
+}
+
+// readIntegers fills out. Nearly all of a batch is read by this loop.
+func readIntegers[T int64 | uint32](u *unpacker, out []T) {
+	in := u.rest
+	for i := range out {
+		value, rest, err := msgp.ReadInt64Bytes(in)
+		if err != nil {
+			// An unsigned value above MaxInt64 becomes the int64 with the same bits.
+			u.rest = in
+			value = int64(read(u, "an integer", msgp.ReadUint64Bytes))
+			if u.err != nil {
+				return
+			}
+			rest = u.rest
 		}
+		out[i], in = T(value), rest
 	}
-	switch kind := u.kind(); {
-	case !isInteger(kind):
-		u.unexpected(kind, "an integer")
-		return 0
-	case kind >= packUint8 && kind <= packUint64:
-		return int64(u.number(1 << (kind - packUint8)))
-	case kind >= packInt8 && kind <= packInt64:
-		size := uint64(1) << (kind - packInt8)
-		return int64(u.number(size)<<(64-8*size)) >> (64 - 8*size)
-	default:
-		return int64(int8(kind))
-	}
+	u.rest = in
 }
 
 func (u *unpacker) float() float64 {
-	switch u.peek() {
-	case packFloat64:
-		u.take(1)
-		return math.Float64frombits(u.number(8))
-	case packFloat32:
-		u.take(1)
-		return float64(math.Float32frombits(uint32(u.number(4))))
+	if next := u.nextType(); next == msgp.Float32Type || next == msgp.Float64Type {
+		return read(u, "a number", msgp.ReadFloat64Bytes)
 	}
 	return float64(u.integer())
 }
 
-// text gives nil for a nil. Its bytes are the input's.
+// text gives nil for a nil. The result is a slice of the input.
 func (u *unpacker) text() []byte {
-	switch kind := u.kind(); {
-	case kind == packNil:
+	if u.null() {
 		return nil
-	case !isString(kind):
-		u.unexpected(kind, "a string")
-		return nil
-	case kind >= packString8:
-		return u.take(u.number(1 << (kind - packString8)))
-	default:
-		return u.take(uint64(kind - packShortString))
 	}
+	return read(u, "a string", msgp.ReadStringZC)
 }
 
 // array opens an array, and returns its length.
-func (u *unpacker) array() int {
-	if !isArray(u.peek()) {
-		u.unexpected(u.kind(), "an array")
-	}
-	return u.length()
-}
+func (u *unpacker) array() int { return u.checkLength(read(u, "an array", msgp.ReadArrayHeaderBytes)) }
 
-// length opens the array or map that is next. It never returns more than there
-// are bytes left, so a length is safe to allocate by.
-func (u *unpacker) length() int {
-	kind := u.kind()
-	length := uint64(kind & 0x0f)
-	switch kind {
-	case packArray16, packMap16:
-		length = u.number(2)
-	case packArray32, packMap32:
-		length = u.number(4)
-	}
-	if length > uint64(len(u.rest)) {
+// pairs opens a map, and returns its length.
+func (u *unpacker) pairs() int { return u.checkLength(read(u, "a map", msgp.ReadMapHeaderBytes)) }
+
+// checkLength refuses more items than there are bytes left, so that a length is safe to allocate by.
+func (u *unpacker) checkLength(length uint32) int {
+	if uint64(length) > uint64(len(u.rest)) {
 		u.fail(errCutShort)
 		return 0
 	}
 	return int(length)
 }
 
-// skip passes over values. It counts and does not recurse, so depth costs nothing.
+// skip passes over values. It opens containers itself, because msgp.Skip would
+// recurse, and a small message could then take megabytes of stack.
 func (u *unpacker) skip(values int) {
 	for left := int64(values); left > 0 && u.err == nil; left-- {
-		switch kind := u.peek(); {
-		case isInteger(kind):
-			u.integer()
-		case isString(kind):
-			u.text()
-		case isArray(kind):
-			left += int64(u.length())
-		case isMap(kind):
-			left += 2 * int64(u.length())
+		switch u.nextType() {
+		case msgp.ArrayType:
+			left += int64(u.array())
+		case msgp.MapType:
+			left += 2 * int64(u.pairs())
 		default:
-			u.skipOther()
+			read(u, "a value", skipScalar)
 		}
 	}
 }
 
-func (u *unpacker) skipOther() {
-	switch kind := u.kind(); {
-	case kind == packNil, kind == packFalse, kind == packTrue:
-	case kind == packFloat32, kind == packFloat64:
-		u.take(4 << (kind - packFloat32))
-	case kind >= packBinary8 && kind <= packBinary32:
-		u.take(u.number(1 << (kind - packBinary8)))
-	case kind >= packExtension8 && kind <= packExtension32:
-		u.take(1 + u.number(1<<(kind-packExtension8)))
-	case kind >= packFixedExtension1 && kind <= packFixedExtension16:
-		u.take(1 + 1<<(kind-packFixedExtension1))
-	default:
-		u.unexpected(kind, "a value")
-	}
+func skipScalar(in []byte) (struct{}, []byte, error) {
+	rest, err := msgp.Skip(in)
+	return struct{}{}, rest, err
 }
