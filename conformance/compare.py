@@ -63,7 +63,8 @@ def suites(family: str, options: argparse.Namespace) -> Iterator[Suite]:
     if family in ("qwen3", "gptoss"):
         defaults = {"default_chat_template_kwargs": {"enable_thinking": False, "reasoning_effort": "high"}}
         yield Suite("chats, default kwargs", "chat", iter(chats.chat, None), options.chats, flags=defaults)
-    if parser := {"qwen3": "qwen3", "deepseek_v3": "deepseek-v3"}.get(family):
+    parser = {"qwen3": "qwen3", "deepseek_v3": "deepseek-v3"}.get(family)
+    if parser:
         flags = {"reasoning_parser": parser}
         yield Suite("messages, reasoning parser", "messages", iter(chats.messages, None), options.chats, flags=flags)
 
@@ -107,7 +108,8 @@ def accepted(suite: Suite, reference: Reference, rng: random.Random) -> list[tup
     cases = []
     for body in itertools.islice(suite.bodies, suite.at_least * DRAWS_PER_CASE):
         line = json.dumps({"model": "model"} | body, ensure_ascii=rng.random() < 0.5)
-        if (ids := reference.ids(suite.route, line)) is not None:
+        ids = reference.ids(suite.route, line)
+        if ids is not None:
             cases.append((line, ids))
         if suite.endless and len(cases) == suite.at_least:
             break

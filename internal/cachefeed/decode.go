@@ -126,7 +126,8 @@ func (d *decoder) mapEvent(event *Event) {
 	if d.err != nil {
 		return
 	}
-	if d.rest = start; event.Kind == 0 {
+	d.rest = start
+	if event.Kind == 0 {
 		d.skip(1)
 	} else {
 		d.fields(event)
@@ -138,7 +139,8 @@ func (d *decoder) arrayEvent(event *Event) {
 	if length == 0 {
 		d.fail(errors.New("an event has no type"))
 	}
-	if event.Kind = kindNamed(d.text()); event.Kind == 0 {
+	event.Kind = kindNamed(d.text())
+	if event.Kind == 0 {
 		d.skip(length - 1)
 		return
 	}
@@ -208,7 +210,8 @@ func (d *decoder) tokens(event *Event) {
 // list opens an array of hashes or tokens.
 func (d *decoder) list() int {
 	length := d.array()
-	if d.values += length; d.values > maxValues {
+	d.values += length
+	if d.values > maxValues {
 		d.fail(fmt.Errorf("it has more than %d hashes and tokens", maxValues))
 		return 0
 	}

@@ -22,7 +22,8 @@ func recordedBatches(t testing.TB) map[string][]byte {
 	batches := map[string][]byte{}
 	for line := range strings.Lines(string(text)) {
 		if fields := strings.Fields(line); fields[0] != "#" {
-			if batches[fields[0]], err = hex.DecodeString(fields[1]); err != nil {
+			batches[fields[0]], err = hex.DecodeString(fields[1])
+			if err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -147,8 +148,8 @@ func FuzzDecode(f *testing.F) {
 				t.Fatalf("let %+v through", event)
 			}
 		}
-		spelt := AppendBatch(nil, batch, Maps)
-		if again, err := Decode(spelt); err != nil || !bytes.Equal(AppendBatch(nil, again, Maps), spelt) {
+		encoded := AppendBatch(nil, batch, Maps)
+		if again, err := Decode(encoded); err != nil || !bytes.Equal(AppendBatch(nil, again, Maps), encoded) {
 			t.Fatalf("%+v came back as %+v, %v", batch, again, err)
 		}
 	})

@@ -1,6 +1,7 @@
-// Package cachefeed reads and writes the events with which an SGLang worker says
-// what its cache holds: their MessagePack encodings, and their numbered stream
-// over ZeroMQ. A Publisher is safe for concurrent use; nothing else here is.
+// Package cachefeed reads and writes the events with which a worker says what its
+// cache holds: MessagePack batches in a numbered stream over ZeroMQ. A Table turns
+// them into the index's blocks. Publisher and Prompts are safe for concurrent use;
+// nothing else here is.
 package cachefeed
 
 // Kind says what an Event did to the cache.
@@ -64,7 +65,7 @@ type Batch struct {
 	HasRank bool
 }
 
-// Encoding is how an event is spelled.
+// Encoding is the layout of an event on the wire.
 type Encoding uint8
 
 // The encodings.

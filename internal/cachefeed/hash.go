@@ -23,14 +23,14 @@ func Root(salt string) Digest {
 
 // Next is the digest of the page that follows d.
 func (d Digest) Next(page []uint32) Digest {
-	spelt := make([]byte, 0, sha256.Size+4*64)
+	encoded := make([]byte, 0, sha256.Size+4*64)
 	if d.begun {
-		spelt = append(spelt, d.sum[:]...)
+		encoded = append(encoded, d.sum[:]...)
 	}
 	for _, token := range page {
-		spelt = binary.LittleEndian.AppendUint32(spelt, token)
+		encoded = binary.LittleEndian.AppendUint32(encoded, token)
 	}
-	return Digest{sha256.Sum256(spelt), true}
+	return Digest{sha256.Sum256(encoded), true}
 }
 
 // Hash is the page's name in events.
@@ -52,10 +52,10 @@ func PageHashes(salt string, tokens []uint32, pageTokens int) []int64 {
 // gave the adapter, so a router cannot work these out.
 func ScopeToAdapter(hashes []int64, key string) {
 	seed := binary.LittleEndian.AppendUint64([]byte("sglang-kv-event-namespace-v1\x01"), uint64(len(key)))
-	var spelt [sha256.Size + 8]byte
-	*(*[sha256.Size]byte)(spelt[:]) = sha256.Sum256(append(append(seed, key...), 0))
+	var encoded [sha256.Size + 8]byte
+	*(*[sha256.Size]byte)(encoded[:]) = sha256.Sum256(append(append(seed, key...), 0))
 	for i, hash := range hashes {
-		binary.BigEndian.PutUint64(spelt[sha256.Size:], uint64(hash))
-		hashes[i] = Digest{sum: sha256.Sum256(spelt[:])}.Hash()
+		binary.BigEndian.PutUint64(encoded[sha256.Size:], uint64(hash))
+		hashes[i] = Digest{sum: sha256.Sum256(encoded[:])}.Hash()
 	}
 }

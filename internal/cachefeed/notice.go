@@ -5,7 +5,7 @@ type NoticeKind uint8
 
 // The kinds of Notice.
 const (
-	// Connected: the publisher has answered. What was missed follows, if it can be had.
+	// Connected: the publisher has answered. What was missed follows, if replay has it.
 	Connected NoticeKind = iota + 1
 	// Disconnected: the connection was lost or could not be made, for the reason
 	// in Err. It comes once for each outage; the Subscriber keeps dialling.
@@ -21,7 +21,7 @@ const (
 	CaughtUp
 	// Gap: Missed batches did not arrive. If Filled, replay has just delivered
 	// them all. If not, they are lost, and the batches after them come next.
-	// Missed is zero if it cannot be told whether any were lost.
+	// Missed is zero if it is unknown whether any were lost.
 	Gap
 	// Corrupt: a message could not be read, for the reason in Err. Later ones follow.
 	Corrupt
@@ -32,7 +32,7 @@ const (
 	ReplayFailed
 )
 
-// Notice is one thing that a Subscriber has to tell. Its receiver may keep it.
+// Notice is one report from a Subscriber. Its receiver may keep it.
 type Notice struct {
 	Kind NoticeKind
 	// Sequence numbers the batch received or corrupt, or the first one missed.

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// SGLang's own.
+	// These are SGLang's defaults.
 	defaultBufferBatches = 10_000
 	defaultMaxQueued     = 100_000
 	replayIdleTimeout    = 30 * time.Second
@@ -90,7 +90,7 @@ func (p *Publisher) Subscribers() int { return p.pub.Subscribers() }
 // Publish sends one batch. It does not wait, and does not keep events.
 func (p *Publisher) Publish(events ...Event) { p.add(events, true) }
 
-// Drop acts out a batch that is lost on its way: only replay has it.
+// Drop simulates a batch that is lost on its way: only replay has it.
 func (p *Publisher) Drop(events ...Event) { p.add(events, false) }
 
 // Close cuts every connection, and waits for the goroutines. It may be called again.
@@ -105,7 +105,7 @@ func (p *Publisher) add(events []Event, send bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if send {
-		p.pub.Send([]byte(p.options.Topic), spellSequence(p.next), payload)
+		p.pub.Send([]byte(p.options.Topic), encodeSequence(p.next), payload)
 	}
 	if p.replayPort != 0 {
 		p.buffer, p.bufferBytes = append(p.buffer, message{p.next, payload}), p.bufferBytes+len(payload)
@@ -124,7 +124,7 @@ func (p *Publisher) replay(peer *zmq.Conn, request [][]byte) error {
 	defer peer.SetDeadline(time.Time{})
 	send := func(topic string, m message) error {
 		peer.SetDeadline(time.Now().Add(replayIdleTimeout))
-		return peer.Send(nil, []byte(topic), spellSequence(m.sequence), m.payload)
+		return peer.Send(nil, []byte(topic), encodeSequence(m.sequence), m.payload)
 	}
 	for _, m := range p.since(binary.BigEndian.Uint64(request[1])) {
 		if err := send(p.options.Topic, m); err != nil {

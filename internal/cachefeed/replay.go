@@ -19,9 +19,9 @@ const (
 	// SGLang's replay socket queues this many messages for a reader. Older releases
 	// drop those that find the queue full, even the one that ends the replay.
 	replayQueueBatches = 1000
-	// Past those, the wait for a batch is this many times shorter. It must still
+	// After that many, the timeout for a batch is divided by this. It must still
 	// outlast the 0.1 s that 1.0.1 pauses after every 256.
-	replayImpatience = 10
+	shortTimeoutDivisor = 10
 )
 
 // message is a numbered batch, not yet decoded.
@@ -30,7 +30,7 @@ type message struct {
 	payload  []byte
 }
 
-func spellSequence(sequence uint64) []byte { return binary.BigEndian.AppendUint64(nil, sequence) }
+func encodeSequence(sequence uint64) []byte { return binary.BigEndian.AppendUint64(nil, sequence) }
 
 // parseMessage reads the last two frames. Before them a live message has its
 // topic. A replayed one has an empty frame and, since SGLang 0.5.22, its topic.
@@ -46,7 +46,7 @@ func parseMessage(frames [][]byte) (message, error) {
 func (o *SubscriberOptions) replay(ctx context.Context, start uint64, visit func(message) bool) (err error) {
 	end := time.Now().Add(replayTimeouts * o.Timeout)
 	for again := true; again && err == nil; {
-		again, err = o.askReplay(ctx, &start, end, visit)
+		again, err = o.requestReplay(ctx, &start, end, visit)
 	}
 	if err != nil {
 		return fmt.Errorf("replay of cache events from %s: %w", o.ReplayAddress, err)
@@ -54,24 +54,24 @@ func (o *SubscriberOptions) replay(ctx context.Context, start uint64, visit func
 	return nil
 }
 
-// askReplay moves next on, and reports whether the answer may have been cut
-// short. Each question has a connection of its own, so the rest of an answer
-// that was left cannot be taken for the next.
-func (o *SubscriberOptions) askReplay(ctx context.Context, next *uint64, end time.Time, visit func(message) bool) (again bool, err error) {
+// requestReplay advances next, and reports whether the answer may have been cut
+// short. Each request has its own connection, so that the unread rest of one
+// answer cannot be mistaken for the next.
+func (o *SubscriberOptions) requestReplay(ctx context.Context, next *uint64, end time.Time, visit func(message) bool) (again bool, err error) {
 	conn, err := zmq.DialDealer(ctx, o.ReplayAddress, o.Timeout)
 	if err != nil {
 		return false, err
 	}
 	defer conn.Close()
-	if err := conn.Send(nil, spellSequence(*next)); err != nil {
+	if err := conn.Send(nil, encodeSequence(*next)); err != nil {
 		return false, err
 	}
 	for count := 0; time.Now().Before(end); count++ {
-		patience, mayBeCut := o.Timeout, count >= replayQueueBatches
+		timeout, mayBeCut := o.Timeout, count >= replayQueueBatches
 		if mayBeCut {
-			patience /= replayImpatience
+			timeout /= shortTimeoutDivisor
 		}
-		m, err := receiveReplayed(conn, patience)
+		m, err := receiveReplayed(conn, timeout)
 		if mayBeCut && (err != nil || m.sequence != *next) {
 			return true, nil
 		}
@@ -83,8 +83,8 @@ func (o *SubscriberOptions) askReplay(ctx context.Context, next *uint64, end tim
 	return false, fmt.Errorf("not over after %v", replayTimeouts*o.Timeout)
 }
 
-func receiveReplayed(conn *zmq.Conn, patience time.Duration) (message, error) {
-	conn.SetDeadline(time.Now().Add(patience))
+func receiveReplayed(conn *zmq.Conn, timeout time.Duration) (message, error) {
+	conn.SetDeadline(time.Now().Add(timeout))
 	frames, err := conn.Receive()
 	if err != nil {
 		return message{}, err

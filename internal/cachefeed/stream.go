@@ -3,17 +3,17 @@ package cachefeed
 import "github.com/cespare/xxhash/v2"
 
 const (
-	// rememberedBatches is how far back a repeat can be told from a restart.
+	// rememberedBatches is how far back a repeat can be reported from a restart.
 	rememberedBatches = 256
-	// maxAnchorBytes is the largest batch that is fetched again at every look.
+	// maxAnchorBytes is the largest batch that is fetched again at every poll.
 	maxAnchorBytes = 256 << 10
 )
 
 // replayFunc visits the batches from start on, until visit returns false.
 type replayFunc func(start uint64, visit func(message) bool) error
 
-// stream puts one publisher's live and replayed messages in order, and tells
-// what became of them. It opens no socket and reads no clock.
+// stream puts one publisher's live and replayed messages in order, and reports
+// gaps and restarts. It opens no socket and reads no clock.
 //
 // A batch holds the time when it was sent, so two processes never send the same
 // bytes under one number. A replay therefore starts one batch early, at the
@@ -28,9 +28,9 @@ type stream struct {
 	// seen has the last batches, each at its sequence modulo the length.
 	seen      [rememberedBatches]fingerprint
 	lastBytes int
-	// unproven says that since the last connection was made, nothing has shown
+	// unverified says that since the last connection was made, nothing has shown
 	// the publisher to be the same process.
-	unproven bool
+	unverified bool
 	// nextLive is above every number that came live on this connection.
 	nextLive      uint64
 	replayFailing bool
@@ -46,7 +46,7 @@ func (m message) fingerprint() fingerprint {
 }
 
 func (s *stream) connected() {
-	s.unproven, s.nextLive = s.next > 0, 0
+	s.unverified, s.nextLive = s.next > 0, 0
 	s.notify(Notice{Kind: Connected})
 	s.catchUp(endOfReplay)
 	s.notify(Notice{Kind: CaughtUp})
@@ -57,7 +57,7 @@ func (s *stream) live(m message) {
 		s.restart()
 	}
 	s.nextLive = m.sequence + 1
-	if m.sequence > s.next || s.unproven {
+	if m.sequence > s.next || s.unverified {
 		s.catchUp(m.sequence)
 	}
 	if m.sequence >= s.next {
@@ -72,7 +72,7 @@ func (s *stream) repeats(m message) bool {
 		return seen == m.fingerprint()
 	}
 	// Replay has run ahead of the live messages.
-	return !s.unproven && m.sequence+1 >= s.nextLive
+	return !s.unverified && m.sequence+1 >= s.nextLive
 }
 
 // position is what a replay is compared with.
@@ -83,7 +83,7 @@ type position struct {
 }
 
 func (s *stream) position() position {
-	if s.next == 0 || !s.unproven && s.lastBytes > maxAnchorBytes {
+	if s.next == 0 || !s.unverified && s.lastBytes > maxAnchorBytes {
 		return position{next: s.next}
 	}
 	return position{s.next, s.seen[(s.next-1)%rememberedBatches]}
@@ -96,32 +96,33 @@ func (p position) start() uint64 {
 	return p.next
 }
 
-// look is the outcome of asking replay whether it has news.
-type look struct {
+// pollResult says whether replay has batches that the stream lacks.
+type pollResult struct {
 	from   position
 	behind bool
 	err    error
 }
 
-// look may run while the stream moves on.
-func (p position) look(replay replayFunc) look {
-	seen := look{from: p}
-	seen.err = replay(p.start(), func(m message) bool {
-		seen.behind = m.fingerprint() != p.anchor
-		return !seen.behind
+// poll does not touch the stream, so it can run on another goroutine.
+func (p position) poll(replay replayFunc) pollResult {
+	result := pollResult{from: p}
+	result.err = replay(p.start(), func(m message) bool {
+		result.behind = m.fingerprint() != p.anchor
+		return !result.behind
 	})
-	return seen
+	return result
 }
 
-func (s *stream) looked(seen look) {
-	if seen.err == nil && seen.from == s.position() && (seen.behind || s.unproven || !s.begun) {
+func (s *stream) polled(result pollResult) {
+	if result.err == nil && result.from == s.position() && (result.behind || s.unverified || !s.begun) {
 		s.catchUp(endOfReplay)
 	} else {
-		s.replayEnded(seen.err)
+		s.replayEnded(result.err)
 	}
 }
 
-// catchUp delivers what replay has. Batches from arrived on are not missing.
+// catchUp delivers what replay has. arrived is the sequence of the live message
+// that showed a gap, which is not counted as missed, or endOfReplay if there is none.
 func (s *stream) catchUp(arrived uint64) {
 	if s.replay == nil {
 		return
@@ -145,9 +146,9 @@ func (s *stream) fill(arrived uint64) (restarted bool, err error) {
 		switch {
 		case from.anchor.set && m.sequence == from.anchor.sequence:
 			restarted = m.fingerprint() != from.anchor
-			s.unproven = false
+			s.unverified = false
 		case m.sequence >= s.next:
-			unbroken = unbroken && m.sequence == s.next && !s.unproven
+			unbroken = unbroken && m.sequence == s.next && !s.unverified
 			s.deliver(m, true)
 		}
 		return !restarted
@@ -155,9 +156,9 @@ func (s *stream) fill(arrived uint64) (restarted bool, err error) {
 	if filled := min(s.next, arrived); begun && unbroken && filled > from.next && (err == nil || filled == arrived) {
 		s.notify(Notice{Kind: Gap, Sequence: from.next, Missed: filled - from.next, Filled: true})
 	}
-	// A new connection to a publisher with neither the anchor nor anything after
-	// it: the sequence is lower than it was.
-	return restarted || err == nil && s.unproven && !answered, err
+	// If a new connection finds neither the anchor nor any later batch, the
+	// sequence has gone back, which also means a restart.
+	return restarted || err == nil && s.unverified && !answered, err
 }
 
 func (s *stream) replayEnded(err error) {
@@ -182,15 +183,16 @@ func (s *stream) restart() {
 // deliver takes a message that is not older than next.
 func (s *stream) deliver(m message, replayed bool) {
 	s.begin(m.sequence)
-	// A replay that has lost the anchor may be another process's.
-	if m.sequence > s.next || replayed && s.unproven {
+	// A replay that no longer has the anchor may come from a new process, so it is reported as a gap.
+	if m.sequence > s.next || replayed && s.unverified {
 		s.notify(Notice{Kind: Gap, Sequence: s.next, Missed: m.sequence - s.next})
 	}
-	s.next, s.unproven = m.sequence+1, false
+	s.next, s.unverified = m.sequence+1, false
 	s.seen[m.sequence%rememberedBatches], s.lastBytes = m.fingerprint(), len(m.payload)
 
 	notice := Notice{Kind: Received, Sequence: m.sequence, Replayed: replayed}
-	if notice.Batch, notice.Err = Decode(m.payload); notice.Err != nil {
+	notice.Batch, notice.Err = Decode(m.payload)
+	if notice.Err != nil {
 		notice.Kind = Corrupt
 	}
 	s.notify(notice)

@@ -35,8 +35,8 @@ func (p *modelPublisher) replay(start uint64, visit func(message) bool) error {
 	return nil
 }
 
-// ledger is a receiver that checks what Notice promises.
-type ledger struct {
+// noticeChecker is a receiver that checks what Notice promises.
+type noticeChecker struct {
 	t            *rapid.T
 	begun, whole bool
 	// known is false until a batch has set process and next.
@@ -47,10 +47,10 @@ type ledger struct {
 	mixed          bool
 }
 
-func (l *ledger) take(n Notice) {
+func (l *noticeChecker) take(n Notice) {
 	switch {
 	case n.Kind == Restarted:
-		*l = ledger{t: l.t, restarts: l.restarts + 1, lost: l.lost, mixed: l.mixed}
+		*l = noticeChecker{t: l.t, restarts: l.restarts + 1, lost: l.lost, mixed: l.mixed}
 	case n.Kind == Began:
 		if l.begun {
 			l.t.Fatal("began twice")
@@ -72,7 +72,7 @@ func TestStreamNeverHidesALossOrARestart(t *testing.T) {
 		const all = 1 << 20
 		p := &modelPublisher{kept: rapid.SampledFrom([]int{1, 3, all}).Draw(t, "kept")}
 		unreliable := rapid.Bool().Draw(t, "replay may fail")
-		l := &ledger{t: t}
+		l := &noticeChecker{t: t}
 		s := &stream{notify: l.take, replay: p.replay}
 		reconnect := func(*rapid.T) { p.inFlight = nil; s.connected() }
 		miss := func(t *rapid.T) {
@@ -95,11 +95,11 @@ func TestStreamNeverHidesALossOrARestart(t *testing.T) {
 			"miss":      miss,
 			"reconnect": reconnect,
 			"restart":   func(t *rapid.T) { p.process, p.sent = p.process+1, nil; miss(t); reconnect(t) },
-			"look":      func(*rapid.T) { s.looked(s.position().look(p.replay)) },
+			"poll":      func(*rapid.T) { s.polled(s.position().poll(p.replay)) },
 			"fail":      func(*rapid.T) { p.failing = unreliable && !p.failing },
 		})
 		p.failing = false
-		s.looked(s.position().look(p.replay))
+		s.polled(s.position().poll(p.replay))
 		switch {
 		case l.restarts > p.process:
 			t.Fatalf("told of %d restarts, of %d", l.restarts, p.process)

@@ -11,13 +11,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/wait"
 	"github.com/warmpath/warmpath/internal/cachefeed/zmq"
 )
 
 const (
 	defaultSilence = time.Second
 	defaultTimeout = 5 * time.Second
-	// An idle publisher is looked at ever more rarely, down to once in this many silences.
+	// Polls of an idle publisher back off, up to this many times Silence.
 	maxSilences = 8
 
 	minRedialPause, maxRedialPause = 50 * time.Millisecond, 2 * time.Second
@@ -26,12 +27,12 @@ const (
 // SubscriberOptions configures a Subscriber. Only Address is needed.
 type SubscriberOptions struct {
 	// Address and ReplayAddress are the host:port of one rank's sockets. Without
-	// the second, nothing that was missed can be had.
+	// the second, missed batches cannot be recovered.
 	Address, ReplayAddress string
 	// Topic is the publisher's, or a prefix of it.
 	Topic string
-	// Silence is how long after a batch replay is asked for a later one, since
-	// nothing else shows that the last was lost. Zero means 1 s.
+	// Silence is how long to wait after a batch before polling replay for a later
+	// one. Nothing else can show that the newest batch was lost. Zero means 1 s.
 	Silence time.Duration
 	// Timeout bounds a handshake, and the wait for each replayed batch. A whole
 	// replay may take 12 times as long. Zero means 5 s.
@@ -59,23 +60,21 @@ func (s *Subscriber) Run(ctx context.Context) {
 		}
 	}}
 	events.replay = s.replayWithin(ctx)
-	for pause, told := minRedialPause, false; ; pause = min(2*pause, maxRedialPause) {
+	for pause, reported := minRedialPause, false; ; pause = min(2*pause, maxRedialPause) {
 		conn, err := zmq.DialSub(ctx, s.options.Address, s.options.Topic, s.options.Timeout)
 		if err == nil {
 			since := time.Now()
-			err, told = s.follow(ctx, conn, events), false
+			err, reported = s.follow(ctx, conn, events), false
 			if time.Since(since) > maxRedialPause {
 				pause = minRedialPause
 			}
 		}
-		if !told {
+		if !reported {
 			events.notify(Notice{Kind: Disconnected, Err: fmt.Errorf("cache events from %s: %w", s.options.Address, err)})
-			told = true
+			reported = true
 		}
-		select {
-		case <-ctx.Done():
+		if wait.Sleep(ctx, pause/2+rand.N(pause/2)) != nil {
 			return
-		case <-time.After(pause/2 + rand.N(pause/2)):
 		}
 	}
 }
@@ -100,8 +99,8 @@ func (s *Subscriber) follow(ctx context.Context, conn *zmq.Conn, events *stream)
 	running.Go(func() { stop(receive(ctx, conn, arrivals)) })
 	events.connected()
 
-	// A look runs beside the live messages, which a dead replay port must not hold up.
-	looks, looking := make(chan look, 1), false
+	// A poll runs beside the live messages, which a dead replay port must not hold up.
+	polls, polling := make(chan pollResult, 1), false
 	silence := s.options.Silence
 	timer := time.NewTimer(silence)
 	defer timer.Stop()
@@ -116,35 +115,33 @@ func (s *Subscriber) follow(ctx context.Context, conn *zmq.Conn, events *stream)
 			takeLive(events, frames)
 			silence = s.options.Silence
 		case <-timer.C:
-			if events.replay != nil && !looking {
+			if events.replay != nil && !polling {
 				from := events.position()
-				looking = true
-				running.Go(func() { looks <- s.look(ctx, from) })
+				polling = true
+				running.Go(func() { polls <- s.poll(ctx, from) })
 			}
 			continue
-		case seen := <-looks:
-			if looking = false; ctx.Err() != nil {
+		case result := <-polls:
+			polling = false
+			if ctx.Err() != nil {
 				continue
 			}
-			if seen.from == events.position() {
+			if result.from == events.position() {
 				silence = min(2*silence, maxSilences*s.options.Silence)
 			}
-			events.looked(seen)
+			events.polled(result)
 		}
 		timer.Reset(silence)
 	}
 }
 
-func (s *Subscriber) look(ctx context.Context, from position) look {
-	seen := from.look(s.replayWithin(ctx))
-	if seen.behind {
-		// The batch may be on its way, and is then not to be counted as missed.
-		select {
-		case <-ctx.Done():
-		case <-time.After(s.options.Silence / 10):
-		}
+func (s *Subscriber) poll(ctx context.Context, from position) pollResult {
+	result := from.poll(s.replayWithin(ctx))
+	if result.behind {
+		// The batch may still arrive live, and should then not count as missed.
+		_ = wait.Sleep(ctx, s.options.Silence/10) // the caller checks ctx
 	}
-	return seen
+	return result
 }
 
 func receive(ctx context.Context, conn *zmq.Conn, arrivals chan<- [][]byte) error {

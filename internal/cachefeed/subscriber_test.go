@@ -16,11 +16,11 @@ import (
 	"github.com/warmpath/warmpath/internal/cachefeed/zmq/zmqtest"
 )
 
-const wirePatience = 30 * time.Second
+const wireTimeout = 30 * time.Second
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// listener hears a Subscriber until the test ends.
+// listener collects a Subscriber's notices until the test ends.
 type listener struct {
 	t       *testing.T
 	notices chan Notice
@@ -31,7 +31,7 @@ type listener struct {
 func subscribeTo(t *testing.T, options SubscriberOptions) *listener {
 	l := &listener{t: t, notices: make(chan Notice, 100)}
 	if options.Timeout == 0 {
-		options.Timeout = wirePatience
+		options.Timeout = wireTimeout
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -46,7 +46,7 @@ func subscribeTo(t *testing.T, options SubscriberOptions) *listener {
 	return l
 }
 
-// followPeer never looks for a lost last batch, so that each story has one telling.
+// followPeer never polls for a lost last batch, so that the notices come in a fixed order.
 func followPeer(t *testing.T, peer *zmqtest.Publisher) *listener {
 	l := subscribeTo(t, SubscriberOptions{Address: peer.Address, ReplayAddress: peer.ReplayAddress, Topic: "kv", Silence: time.Hour})
 	peer.AwaitSubscriber()
@@ -58,7 +58,7 @@ func labelled(label int64) []byte {
 	return AppendBatch(nil, Batch{Events: []Event{{Kind: Removed, Hashes: []int64{label}}}}, Maps)
 }
 
-func retell(n Notice) string {
+func describe(n Notice) string {
 	switch {
 	case n.Kind == Received:
 		return fmt.Sprintf("%d:%d", n.Sequence, n.Batch.Events[0].Hashes[0]) + map[bool]string{true: " replayed"}[n.Replayed]
@@ -78,10 +78,10 @@ func (l *listener) expect(story string) {
 	for want := range strings.SplitSeq(story, ", ") {
 		select {
 		case notice := <-l.notices:
-			if got := retell(notice); got != want {
+			if got := describe(notice); got != want {
 				l.t.Fatalf("got %q (%v) where %q belongs in %q", got, notice.Err, want, story)
 			}
-		case <-time.After(wirePatience):
+		case <-time.After(wireTimeout):
 			l.t.Fatalf("no %q in %q", want, story)
 		}
 	}
@@ -96,8 +96,8 @@ func TestSubscriberWithReplay(t *testing.T) {
 			l.expect("connected, began whole, 0:10 replayed, caught up")
 
 			peer.Send(labelled(11))
-			peer.SendFrames([]byte("kv"), spellSequence(1), labelled(11))
-			peer.SendFrames([]byte("load"), spellSequence(9), labelled(99))
+			peer.SendFrames([]byte("kv"), encodeSequence(1), labelled(11))
+			peer.SendFrames([]byte("load"), encodeSequence(9), labelled(99))
 			peer.Send([]byte("\x93garbage"))
 			peer.SendFrames([]byte("kv"))
 			l.expect("1:11, corrupt, corrupt")
@@ -201,11 +201,11 @@ func TestADeadReplayPortHoldsUpNoBatch(t *testing.T) {
 	}
 	first.Close()
 	l.expect("replay failed, caught up")
-	look, err := silent.Accept()
+	poll, err := silent.Accept()
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer look.Close()
+	defer poll.Close()
 	peer.Send(labelled(10))
 	l.expect("began whole, 0:10")
 }
@@ -220,7 +220,7 @@ func TestPublisherAgainstLibzmq(t *testing.T) {
 		t.Error("listened on a port that is taken")
 	}
 	live, replay := zmqtest.Sub(t, p.Port(), "kv"), zmqtest.Dealer(t, p.ReplayPort())
-	for deadline := time.Now().Add(wirePatience); p.Subscribers() == 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(wireTimeout); p.Subscribers() == 0 && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
 	event := Event{Kind: Removed, Hashes: []int64{-1}}
@@ -238,7 +238,7 @@ func TestPublisherAgainstLibzmq(t *testing.T) {
 	check(live.Receive(), "[6b76 0000000000000000]")
 	check(live.Receive(), "[6b76 0000000000000002]")
 	for _, start := range []uint64{0, 2, 3} {
-		replay.Send(nil, spellSequence(start))
+		replay.Send(nil, encodeSequence(start))
 		for sequence := max(1, start); sequence < 3; sequence++ {
 			check(replay.Receive(), fmt.Sprintf("[ 6b76 %016x]", sequence))
 		}

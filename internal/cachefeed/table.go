@@ -20,12 +20,11 @@ type Table struct {
 	pages    pageStore
 	// holders counts the pages that end a block, on each tier. There are
 	// several where a worker hashes an extra key in but does not name it.
-	holders map[uint64][2]int32
-	parked  parking
-	// rooted counts the stores since the last orphan.
-	rooted     int
-	changes    []scheduler.Block
-	overflowed bool
+	holders           map[uint64][2]int32
+	parked            parking
+	storesSinceOrphan int
+	changes           []scheduler.Block
+	overflowed        bool
 }
 
 // Changes is what a batch did to the cache.
@@ -51,14 +50,14 @@ func (t *Table) Reset() {
 	*t = Table{maxBytes: t.maxBytes, prompts: t.prompts, pages: newPageStore(), holders: make(map[uint64][2]int32)}
 }
 
-// Bytes is the memory that the table holds, but for parked events.
+// Bytes is the memory that the table holds, apart from parked events.
 func (t *Table) Bytes() int {
 	const bytesPerHolder = 32
 	return t.pages.bytes() + bytesPerHolder*len(t.holders)
 }
 
 // StoresSinceOrphan counts the latest stores in a row whose parent was known.
-func (t *Table) StoresSinceOrphan() int { return t.rooted }
+func (t *Table) StoresSinceOrphan() int { return t.storesSinceOrphan }
 
 // Apply takes in one batch. It keeps none of the events' slices.
 func (t *Table) Apply(now time.Time, events []Event) Changes {
@@ -87,17 +86,17 @@ func (t *Table) Apply(now time.Time, events []Event) Changes {
 	return changes
 }
 
-// Expire lets go of the orphans that have waited too long.
+// Expire drops the orphans that have waited too long.
 func (t *Table) Expire(now time.Time) { t.parked.expire(now) }
 
 func (t *Table) store(now time.Time, event *Event) {
 	at, known := t.before(event)
 	if !known {
-		t.rooted = 0
+		t.storesSinceOrphan = 0
 		t.parked.add(now, event)
 		return
 	}
-	t.rooted++
+	t.storesSinceOrphan++
 	t.applyOrphans(t.enter(at, event, never, false))
 }
 
@@ -113,11 +112,12 @@ func (t *Table) before(event *Event) (*cursor, bool) {
 	return t.pages.after(parent), true
 }
 
-// enter holds an event's pages, but for those removed since the given moment.
+// enter adds an event's pages, except those removed since the given moment.
 // It returns the orphans whose parent is among them.
-func (t *Table) enter(at *cursor, event *Event, since moment, presumed bool) (woken []*orphan) {
+func (t *Table) enter(at *cursor, event *Event, since moment, inferred bool) (resolved []*orphan) {
 	for i, hash := range event.Hashes {
-		if t.overflowed = t.overflowed || t.Bytes() > t.maxBytes; t.overflowed {
+		t.overflowed = t.overflowed || t.Bytes() > t.maxBytes
+		if t.overflowed {
 			break
 		}
 		tokens := event.Tokens[i*event.PageTokens : (i+1)*event.PageTokens]
@@ -127,29 +127,29 @@ func (t *Table) enter(at *cursor, event *Event, since moment, presumed bool) (wo
 			if isNew {
 				page = t.pages.add(at, hash, tokens)
 			}
-			if t.pages.copiesOf(page).add(event.Medium, presumed) {
+			if t.pages.copiesOf(page).add(event.Medium, inferred) {
 				t.countHolder(page, event.Medium, +1)
 			}
 			if isNew {
-				woken = append(woken, t.parked.takeChildren(hash)...)
+				resolved = append(resolved, t.parked.takeChildren(hash)...)
 			}
 		}
 		at.advance(page, tokens)
 	}
-	return woken
+	return resolved
 }
 
-func (t *Table) applyOrphans(woken []*orphan) {
-	for i := 0; i < len(woken); i++ {
-		if at, known := t.before(&woken[i].Event); known {
-			woken = append(woken, t.enter(at, &woken[i].Event, woken[i].since, false)...)
+func (t *Table) applyOrphans(resolved []*orphan) {
+	for i := 0; i < len(resolved); i++ {
+		if at, known := t.before(&resolved[i].Event); known {
+			resolved = append(resolved, t.enter(at, &resolved[i].Event, resolved[i].since, false)...)
 		}
 	}
 }
 
-// adoptOrphans explains the pages that a router which started late is told of.
-// A page on the device has all its ancestors there. One on the host does not
-// say where they are.
+// adoptOrphans infers the ancestors of new orphans from recent prompts, for a router
+// that subscribed after those were stored. It takes only orphans on the device, whose
+// ancestors must be there too. The ancestors of one on the host may be on either tier.
 func (t *Table) adoptOrphans() {
 	for _, orphan := range t.parked.takeUntried() {
 		if orphan.taken || orphan.Medium != Device {
@@ -169,7 +169,8 @@ func (t *Table) remove(event *Event) {
 		if page == noPage || !t.pages.copiesOf(page).remove(event.Medium) {
 			continue
 		}
-		if t.countHolder(page, event.Medium, -1); t.pages.copiesOf(page).none() {
+		t.countHolder(page, event.Medium, -1)
+		if t.pages.copiesOf(page).none() {
 			t.pages.drop(page)
 		}
 	}
@@ -182,7 +183,8 @@ func (t *Table) countHolder(page pageRef, medium Medium, change int32) {
 		earlier := tiersOf(counts)
 		counts[medium] += change
 		tiers := tiersOf(counts)
-		if t.holders[key] = counts; tiers == 0 {
+		t.holders[key] = counts
+		if tiers == 0 {
 			delete(t.holders, key)
 		}
 		if tiers != earlier {

@@ -78,7 +78,8 @@ func (c *modelCache) remove(pages []*modelPage, medium Medium) {
 func (c *modelCache) subtree(top *modelPage) (pages []*modelPage) {
 	within := map[*modelPage]bool{top: true}
 	for _, page := range c.pages {
-		if within[page] = within[page] || within[page.parent]; within[page] {
+		within[page] = within[page] || within[page.parent]
+		if within[page] {
 			pages = append(pages, page)
 		}
 	}
@@ -147,7 +148,8 @@ func (r *tableRig) hear(events ...Event) Changes {
 		clear(r.told)
 	}
 	for _, block := range changes.Blocks {
-		if r.told[block.Key] = block.Tiers; block.Tiers == 0 {
+		r.told[block.Key] = block.Tiers
+		if block.Tiers == 0 {
 			delete(r.told, block.Key)
 		}
 	}
@@ -206,7 +208,8 @@ func TestATableThatHearsEverythingEqualsTheCache(t *testing.T) {
 			for range rapid.IntRange(1, 3).Draw(t, "steps") {
 				s.step(t)
 			}
-			if table.hear(s.takeEvents()...); !maps.Equal(table.told, s.cache.blocks()) {
+			table.hear(s.takeEvents()...)
+			if !maps.Equal(table.told, s.cache.blocks()) {
 				t.Fatalf("told %v, but the cache has %v", table.told, s.cache.blocks())
 			}
 		}

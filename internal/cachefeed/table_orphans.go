@@ -15,13 +15,13 @@ const (
 	bytesPerRemoval = 48
 )
 
-// A moment counts the removal events so far.
+// A moment is a logical time: the number of removal events so far.
 type moment uint64
 
 const never moment = math.MaxUint64
 
-// An orphan is a store whose parent is not known: that was stored before we
-// listened, or has left one tier and not yet been reported on the other.
+// An orphan is a store whose parent is not known. The parent was stored before we
+// subscribed, or has left one tier and not yet been reported on the other.
 type orphan struct {
 	Event
 	since  moment
@@ -34,7 +34,7 @@ func (o *orphan) bytes() int { return bytesPerOrphan + len(o.Salt) + 8*len(o.Has
 
 // parking holds orphans until their parents are known.
 type parking struct {
-	// queue is oldest first. The last untried of them have not been offered for adoption.
+	// queue is oldest first. untried counts those at its end that adoptOrphans has not seen.
 	queue       []*orphan
 	untried     int
 	byParent    map[int64][]*orphan
@@ -69,7 +69,8 @@ func (p *parking) add(now time.Time, event *Event) {
 }
 
 func (p *parking) noteRemoval(event *Event) {
-	if p.now++; len(p.byParent) == 0 {
+	p.now++
+	if len(p.byParent) == 0 {
 		return
 	}
 	for _, hash := range event.Hashes {
@@ -111,7 +112,8 @@ func (p *parking) shrink() {
 }
 
 func (p *parking) expire(now time.Time) {
-	// By halves of the time, since each drop goes through all that is kept.
+	// A drop rebuilds the maps, so it is done rarely: once the oldest orphan
+	// has expired, all that are at least half as old go with it.
 	if len(p.queue) == 0 || now.Sub(p.queue[0].parked) < maxParkedTime {
 		return
 	}

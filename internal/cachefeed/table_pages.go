@@ -15,17 +15,17 @@ import (
 type pageStore struct {
 	// segments is indexed by pageRef.segment. The first is never used.
 	segments     []*segment
-	vacant       []uint32
+	freeNumbers  []uint32
 	segmentBytes int
 	pages        int
 
-	// slots is a hash table with linear probing. Each has a pageRef under a few
-	// bits of the page's hash, which spare most probes a look at the segment.
+	// slots is a hash table with linear probing. Each has a pageRef and a few bits
+	// of the page's hash, so that most probes need not read the segment.
 	slots []uint32
 	// taken counts the slots that are not empty, tombstones included.
 	taken int
-	// scramble is odd and random, since the worker chooses the hashes.
-	scramble uint64
+	// multiplier is odd and random, since the worker chooses the hashes.
+	multiplier uint64
 }
 
 // A segment is consecutive pages, as far as the first that ends a block. It
@@ -63,19 +63,19 @@ func (r pageRef) place() int      { return int(r & (1<<placeBits - 1)) }
 // unnamed each store the same hash. A count that reaches its limit stays there.
 type copies struct {
 	count [2]uint8
-	// presumed says that the copy on the device was inferred, and no event has told of it.
-	presumed bool
+	// inferred says that no event has reported the copy on the device.
+	inferred bool
 }
 
 // add reports whether the page is new to the tier.
-func (c *copies) add(medium Medium, presumed bool) (first bool) {
+func (c *copies) add(medium Medium, inferred bool) (first bool) {
 	switch count := &c.count[medium]; {
 	case *count == 0:
-		*count, c.presumed = 1, c.presumed || presumed
+		*count, c.inferred = 1, c.inferred || inferred
 		return true
-	case presumed:
-	case medium == Device && c.presumed:
-		c.presumed = false
+	case inferred:
+	case medium == Device && c.inferred:
+		c.inferred = false
 	case *count < math.MaxUint8:
 		*count++
 	}
@@ -89,7 +89,7 @@ func (c *copies) remove(medium Medium) (last bool) {
 		return false
 	}
 	*count--
-	c.presumed = c.presumed && medium != Device
+	c.inferred = c.inferred && medium != Device
 	return *count == 0
 }
 
@@ -116,11 +116,11 @@ func (c *cursor) advance(page pageRef, tokens []uint32) {
 }
 
 func newPageStore() pageStore {
-	return pageStore{segments: make([]*segment, 1), slots: make([]uint32, minSlots), scramble: rand.Uint64() | 1}
+	return pageStore{segments: make([]*segment, 1), slots: make([]uint32, minSlots), multiplier: rand.Uint64() | 1}
 }
 
 func (s *pageStore) bytes() int {
-	return s.segmentBytes + 8*cap(s.segments) + 4*cap(s.vacant) + 4*len(s.slots)
+	return s.segmentBytes + 8*cap(s.segments) + 4*cap(s.freeNumbers) + 4*len(s.slots)
 }
 
 func (g *segment) bytes() int {
@@ -149,7 +149,8 @@ func (s *pageStore) blocksEndedBy(page pageRef) iter.Seq[uint64] {
 		g := s.segments[page.segment()]
 		key := g.key
 		for rest := g.tokensThrough(page.place()); len(rest) >= blockkey.Tokens; rest = rest[blockkey.Tokens:] {
-			if key = blockkey.Next(key, blockkey.Bytes(rest[:blockkey.Tokens])); !yield(key) {
+			key = blockkey.Next(key, blockkey.Bytes(rest[:blockkey.Tokens]))
+			if !yield(key) {
 				return
 			}
 		}
@@ -181,8 +182,8 @@ func (s *pageStore) newSegment(at *cursor, pageTokens int) (number uint32, g *se
 		hashes: make([]int64, 0, pages), copies: make([]copies, 0, pages), pageTokens: pageTokens,
 	}
 	s.segmentBytes += g.bytes()
-	if last := len(s.vacant) - 1; last >= 0 {
-		number, s.vacant = s.vacant[last], s.vacant[:last]
+	if last := len(s.freeNumbers) - 1; last >= 0 {
+		number, s.freeNumbers = s.freeNumbers[last], s.freeNumbers[:last]
 		s.segments[number] = g
 		return number, g
 	}
@@ -198,12 +199,13 @@ func (s *pageStore) drop(page pageRef) {
 	}
 	s.slots[at] = tombstone
 	s.pages--
-	if g.held--; g.held == 0 {
+	g.held--
+	if g.held == 0 {
 		s.segmentBytes -= g.bytes()
-		s.segments[page.segment()], s.vacant = nil, append(s.vacant, page.segment())
+		s.segments[page.segment()], s.freeNumbers = nil, append(s.freeNumbers, page.segment())
 		return
 	}
-	// Whatever is stored here next can then go on in this segment.
+	// Trim the removed pages from the end, so that the next store can extend this segment.
 	for last := len(g.hashes) - 1; g.copies[last].none(); last-- {
 		g.tokens, g.hashes, g.copies = g.tokensThrough(last-1), g.hashes[:last], g.copies[:last]
 	}

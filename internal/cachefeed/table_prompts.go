@@ -13,7 +13,7 @@ const (
 	// With their hashes, these take up to 6 MiB. One prompt is kept however long.
 	maxPromptTokens = 1 << 19
 	// This many of an orphan's first tokens are looked for before any hashing.
-	soughtTokens = 32
+	searchTokens = 32
 )
 
 // Prompts holds the ids of the latest prompts sent to one rank, from which a
@@ -48,7 +48,7 @@ func (p *Prompts) Add(now time.Time, salt string, ids []uint32) {
 	}
 }
 
-// Expire lets go of the prompts that are too old to be of use.
+// Expire drops the prompts that are too old to be of use.
 func (p *Prompts) Expire(now time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -57,7 +57,7 @@ func (p *Prompts) Expire(now time.Time) {
 	}
 }
 
-// Clear lets go of all.
+// Clear drops all prompts.
 func (p *Prompts) Clear() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -74,8 +74,8 @@ func (p *Prompts) ancestorsOf(orphan *Event) (*Event, bool) {
 	p.mu.Lock()
 	recent := slices.Clone(p.recent)
 	p.mu.Unlock()
-	// A prompt that shows some of the orphan's tokens is the likelier. The
-	// orphan may also be the answer to one that was cached whole.
+	// First try the prompts that contain the orphan's first tokens. Then try
+	// each whole prompt, since the orphan may be the start of its answer.
 	for _, places := range []func(*sentPrompt, *Event) int{(*sentPrompt).lastPlaceOf, (*sentPrompt).wholePages} {
 		for _, sent := range slices.Backward(recent) {
 			if sent.salt != orphan.Salt {
@@ -92,12 +92,12 @@ func (p *Prompts) ancestorsOf(orphan *Event) (*Event, bool) {
 	return nil, false
 }
 
-// lastPlaceOf returns the most pages after which the prompt goes on as the orphan begins.
+// lastPlaceOf returns the last page boundary, in pages, at which the prompt has the orphan's first tokens.
 func (s *sentPrompt) lastPlaceOf(orphan *Event) int {
-	sought := orphan.Tokens[:min(len(orphan.Tokens), soughtTokens)]
+	wanted := orphan.Tokens[:min(len(orphan.Tokens), searchTokens)]
 	for pages := (len(s.ids) - 1) / orphan.PageTokens; pages > 0; pages-- {
 		rest := s.ids[pages*orphan.PageTokens:]
-		if shared := min(len(rest), len(sought)); rest[0] == sought[0] && slices.Equal(rest[:shared], sought[:shared]) {
+		if shared := min(len(rest), len(wanted)); rest[0] == wanted[0] && slices.Equal(rest[:shared], wanted[:shared]) {
 			return pages
 		}
 	}

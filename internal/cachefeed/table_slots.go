@@ -13,13 +13,14 @@ func (s *pageStore) find(hash int64) pageRef {
 
 // home returns the slot at which the search for a hash starts, and the bits that mark its own.
 func (s *pageStore) home(hash int64) (at int, tag uint32) {
-	mixed := uint64(hash) * s.scramble
-	mixed = (mixed ^ mixed>>32) * s.scramble
+	mixed := uint64(hash) * s.multiplier
+	mixed = (mixed ^ mixed>>32) * s.multiplier
 	return int(mixed >> 32 * uint64(len(s.slots)) >> 32), uint32(mixed) &^ refMask
 }
 
 func (s *pageStore) next(at int) int {
-	if at++; at == len(s.slots) {
+	at++
+	if at == len(s.slots) {
 		return 0
 	}
 	return at

@@ -19,8 +19,8 @@ func idsOf(letters string) (ids []uint32) {
 }
 
 // storing stores what follows the bar, in pages of one token.
-func storing(spelt string) Event {
-	before, after, _ := strings.Cut(spelt, "|")
+func storing(encoded string) Event {
+	before, after, _ := strings.Cut(encoded, "|")
 	return storingFrom(idsOf(before+after), 64*len(before), 1)
 }
 
@@ -33,7 +33,7 @@ func storingFrom(ids []uint32, from, pageTokens int) Event {
 	return event
 }
 
-func removing(spelt string) Event { return Event{Kind: Removed, Hashes: storing(spelt).Hashes} }
+func removing(encoded string) Event { return Event{Kind: Removed, Hashes: storing(encoded).Hashes} }
 
 func (r *tableRig) sends(letters string) { r.prompts.Add(r.now, "", idsOf(letters)) }
 

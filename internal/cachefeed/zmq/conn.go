@@ -92,7 +92,7 @@ func (c *Conn) Receive() ([][]byte, error) {
 			return nil, err
 		}
 		if flags&commandFlag != 0 {
-			if err := c.obey(body); err != nil {
+			if err := c.handleCommand(body); err != nil {
 				return nil, err
 			}
 			continue
@@ -105,22 +105,22 @@ func (c *Conn) Receive() ([][]byte, error) {
 	return nil, fmt.Errorf("%w: more than %d frames", ErrTooLarge, maxFrames)
 }
 
-// obey passes over a command that it does not know.
-func (c *Conn) obey(command []byte) error {
+// handleCommand ignores a command that it does not know.
+func (c *Conn) handleCommand(command []byte) error {
 	const timeToLiveBytes = 2
-	switch name, data, _ := cutShort(command); {
+	switch name, data, _ := cutSizedString(command); {
 	case name == "PING" && len(data) >= timeToLiveBytes:
 		echo := data[timeToLiveBytes:]
 		return c.write(appendCommand(nil, "PONG", echo[:min(len(echo), maxPingContextBytes)]))
 	case name == "ERROR":
-		reason, _, _ := cutShort(data)
+		reason, _, _ := cutSizedString(data)
 		return fmt.Errorf("%w: the peer reports %q", ErrProtocol, reason)
 	}
 	return nil
 }
 
 // Send writes one message.
-func (c *Conn) Send(frames ...[]byte) error { return c.write(spellMessage(frames)) }
+func (c *Conn) Send(frames ...[]byte) error { return c.write(encodeMessage(frames)) }
 
 // write relies on a TCP connection never mixing the bytes of two writes.
 func (c *Conn) write(whole []byte) error {

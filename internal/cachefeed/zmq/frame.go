@@ -16,7 +16,7 @@ const (
 	commandFlag = 4
 )
 
-// firstReadBytes is all that a frame's declared length is trusted for.
+// firstReadBytes is the most that is allocated for a frame before any of it has arrived.
 const firstReadBytes = 64 << 10
 
 func appendFrame(out []byte, flags byte, body []byte) []byte {
@@ -26,7 +26,7 @@ func appendFrame(out []byte, flags byte, body []byte) []byte {
 	return append(binary.BigEndian.AppendUint64(append(out, flags|longFlag), uint64(len(body))), body...)
 }
 
-func spellMessage(frames [][]byte) (out []byte) {
+func encodeMessage(frames [][]byte) (out []byte) {
 	for i, frame := range frames {
 		var flags byte
 		if i < len(frames)-1 {
@@ -54,7 +54,8 @@ func readFrame(in *bufio.Reader, room int) (flags byte, body []byte, err error) 
 	}
 	size := uint64(header[1])
 	if flags&longFlag != 0 {
-		if header, err = in.Peek(9); err != nil {
+		header, err = in.Peek(9)
+		if err != nil {
 			return 0, nil, err
 		}
 		size = binary.BigEndian.Uint64(header[1:])
@@ -80,8 +81,8 @@ func readGrowing(in io.Reader, size int) ([]byte, error) {
 	return body, nil
 }
 
-// cutShort splits off a string that has its length in one byte before it.
-func cutShort(data []byte) (text string, rest []byte, ok bool) {
+// cutSizedString splits off a string that has its length in one byte before it.
+func cutSizedString(data []byte) (text string, rest []byte, ok bool) {
 	if len(data) == 0 || int(data[0]) >= len(data) {
 		return "", nil, false
 	}

@@ -11,14 +11,14 @@ import (
 
 const (
 	greetingBytes = 64
-	// signatureBytes takes in the major version. An older peer sends no more.
+	// signatureBytes includes the major version. An older peer sends no more.
 	signatureBytes    = 11
 	greeting          = "\xff\x00\x00\x00\x00\x00\x00\x00\x00\x7f\x03\x00NULL"
 	socketTypeName    = "Socket-Type"
 	maxHandshakeBytes = 64 << 10
 )
 
-// role is a socket type, and the types that it can talk to.
+// role is a socket type, and the types that it can handle to.
 type role struct {
 	name  string
 	peers []string
@@ -44,7 +44,7 @@ func (c *Conn) handshake(ours role) error {
 	if err != nil {
 		return err
 	}
-	command, properties, _ := cutShort(body)
+	command, properties, _ := cutSizedString(body)
 	if flags&commandFlag == 0 || command != "READY" {
 		return fmt.Errorf("%w: the peer refused the handshake with %.80q", ErrProtocol, body)
 	}
@@ -78,7 +78,7 @@ func (c *Conn) greet() error {
 // socketType is empty if the properties of a READY command name none.
 func socketType(properties []byte) string {
 	for {
-		name, rest, ok := cutShort(properties)
+		name, rest, ok := cutSizedString(properties)
 		if !ok || len(rest) < 4 {
 			return ""
 		}

@@ -6,6 +6,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/warmpath/warmpath/internal/base/wait"
 )
 
 const (
@@ -13,7 +15,7 @@ const (
 	maxPeers = 1024
 	// maxRequestBytes bounds what they send: a topic, or a sequence number.
 	maxRequestBytes = 64 << 10
-	// libzmq's own.
+	// The same as libzmq's.
 	handshakeTimeout = 30 * time.Second
 	acceptPause      = 100 * time.Millisecond
 )
@@ -32,34 +34,34 @@ func ServeRouter(ctx context.Context, listener net.Listener, answer func(peer *C
 	})
 }
 
-func serve(ctx context.Context, listener net.Listener, ours role, talk func(*Conn)) {
+func serve(ctx context.Context, listener net.Listener, ours role, handle func(*Conn)) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() {
 		<-ctx.Done()
 		_ = listener.Close() // Accept reports it
 	})
-	places := make(chan struct{}, maxPeers)
+	slots := make(chan struct{}, maxPeers)
 	for ctx.Err() == nil {
 		conn, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
 		if err != nil { // such as too many open files
-			time.Sleep(acceptPause)
+			_ = wait.Sleep(ctx, acceptPause) // the loop checks ctx
 			continue
 		}
 		select {
-		case places <- struct{}{}:
+		case slots <- struct{}{}:
 		default:
 			_ = conn.Close() // the peer will dial again
 			continue
 		}
 		running.Go(func() {
-			defer func() { <-places }()
+			defer func() { <-slots }()
 			if peer, err := open(ctx, conn, ours, maxRequestBytes, time.Now().Add(handshakeTimeout)); err == nil {
 				defer peer.Close()
-				talk(peer)
+				handle(peer)
 			}
 		})
 	}

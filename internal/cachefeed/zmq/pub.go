@@ -6,6 +6,8 @@ import (
 	"net"
 	"slices"
 	"sync"
+
+	"github.com/warmpath/warmpath/internal/base/wait"
 )
 
 // The first byte of a message from a subscriber. A topic follows.
@@ -30,8 +32,8 @@ type subscriber struct {
 	topics      [][]byte
 	queue       [][]byte
 	queuedBytes int
-	// news is signalled when queue has grown.
-	news chan struct{}
+	// queued is sent when queue has grown.
+	queued wait.Signal
 }
 
 // NewPub makes a socket that queues at most maxQueued messages for each subscriber.
@@ -42,12 +44,12 @@ func NewPub(maxQueued int) *Pub {
 // Serve takes subscribers from listener. Once ctx has ended, it closes listener
 // and every connection, and returns.
 func (p *Pub) Serve(ctx context.Context, listener net.Listener) {
-	serve(ctx, listener, pubRole, p.talk)
+	serve(ctx, listener, pubRole, p.handle)
 }
 
 // Send queues a message for those who have subscribed to a prefix of its topic.
 func (p *Pub) Send(topic []byte, frames ...[]byte) {
-	message := spellMessage(append([][]byte{topic}, frames...))
+	message := encodeMessage(append([][]byte{topic}, frames...))
 	wanted := func(prefix []byte) bool { return bytes.HasPrefix(topic, prefix) }
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -56,10 +58,7 @@ func (p *Pub) Send(topic []byte, frames ...[]byte) {
 			continue
 		}
 		s.queue, s.queuedBytes = append(s.queue, message), s.queuedBytes+len(message)
-		select {
-		case s.news <- struct{}{}:
-		default:
-		}
+		s.queued.Send()
 	}
 }
 
@@ -73,8 +72,8 @@ func (p *Pub) Subscribers() (count int) {
 	return count
 }
 
-func (p *Pub) talk(peer *Conn) {
-	s := &subscriber{news: make(chan struct{}, 1)}
+func (p *Pub) handle(peer *Conn) {
+	s := &subscriber{queued: wait.NewSignal()}
 	p.mu.Lock()
 	p.subscribers[s] = struct{}{}
 	p.mu.Unlock()
@@ -82,7 +81,7 @@ func (p *Pub) talk(peer *Conn) {
 	var writing sync.WaitGroup
 	writing.Go(func() {
 		defer peer.Close()
-		for range s.news {
+		for range s.queued {
 			for message := p.take(s); message != nil; message = p.take(s) {
 				if peer.write(message) != nil {
 					return
@@ -101,7 +100,7 @@ func (p *Pub) talk(peer *Conn) {
 	p.mu.Lock()
 	delete(p.subscribers, s)
 	p.mu.Unlock()
-	close(s.news)
+	close(s.queued)
 	peer.Close()
 	writing.Wait()
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/warmpath/warmpath/internal/cachefeed/zmq/zmqtest"
 )
 
-const patience = 30 * time.Second
+const timeout = 30 * time.Second
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -63,18 +63,18 @@ var pubHello = hello("NULL") + "\x04\x19\x05READY\x0bsocket-type\x00\x00\x00\x03
 
 func subscribed(t *testing.T, address, topic string) *Conn {
 	t.Helper()
-	conn, err := DialSub(t.Context(), address, topic, patience)
+	conn, err := DialSub(t.Context(), address, topic, timeout)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(conn.Close)
-	conn.SetDeadline(time.Now().Add(patience))
+	conn.SetDeadline(time.Now().Add(timeout))
 	return conn
 }
 
 func awaitSubscribers(t *testing.T, pub *Pub, want int) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); pub.Subscribers() != want; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(timeout); pub.Subscribers() != want; time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("%d subscribers, want %d", pub.Subscribers(), want)
 		}
@@ -94,12 +94,12 @@ func sameFrames(a, b [][]byte) bool { return slices.EqualFunc(a, b, bytes.Equal)
 
 func TestSubAgainstLibzmq(t *testing.T) {
 	peer := zmqtest.Start(t, zmqtest.Options{HeartbeatMillis: 100})
-	if _, err := DialSub(t.Context(), peer.ReplayAddress, "", patience); err == nil {
+	if _, err := DialSub(t.Context(), peer.ReplayAddress, "", timeout); err == nil {
 		t.Error("subscribed to a ROUTER socket")
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	conn, err := DialSub(ctx, peer.Address, "k", patience)
+	conn, err := DialSub(ctx, peer.Address, "k", timeout)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -155,7 +155,7 @@ func TestBadPeersAreNamed(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			address, _ := scripted(t, test.says)
-			conn, err := DialSub(t.Context(), address, "", patience)
+			conn, err := DialSub(t.Context(), address, "", timeout)
 			if err == nil {
 				defer conn.Close()
 				_, err = conn.Receive()
@@ -225,8 +225,8 @@ func TestADeclaredLengthAllocatesLittle(t *testing.T) {
 
 func FuzzReceive(f *testing.F) {
 	const room = 300
-	f.Add(spellMessage(everySize()[:3]))
-	f.Add(spellMessage(everySize()[:4]))
+	f.Add(encodeMessage(everySize()[:3]))
+	f.Add(encodeMessage(everySize()[:4]))
 	f.Add([]byte(pubHello[greetingBytes:] + "\x04\x07\x04PING\x00\x00"))
 	f.Fuzz(func(t *testing.T, input []byte) {
 		if name := socketType(input); !bytes.Contains(input, []byte(name)) {
@@ -236,7 +236,7 @@ func FuzzReceive(f *testing.F) {
 		if err != nil {
 			return
 		}
-		again, err := reading(spellMessage(frames), room).Receive()
+		again, err := reading(encodeMessage(frames), room).Receive()
 		if err != nil || !reflect.DeepEqual(frames, again) || len(slices.Concat(frames...)) > room {
 			t.Errorf("%q came back as %q, %v", frames, again, err)
 		}

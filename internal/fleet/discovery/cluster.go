@@ -114,6 +114,7 @@ func (c *clusterClient) informer(namespace, selector string) cache.SharedInforme
 	return cache.NewSharedInformer(freshLists{requests}, &pod{}, 0)
 }
 
+// freshLists changes how an informer lists pods.
 type freshLists struct{ *cache.ListWatch }
 
 // ListWithContext asks for the present state. An informer would accept any,

@@ -74,9 +74,9 @@ users: [{name: test, user: {%s}}]
 }
 
 // follow runs a source, whose rounds are as in production if roundTime is zero.
-func (c *testCluster) follow(options KubernetesOptions, roundTime time.Duration) (w *witness, stop func()) {
+func (c *testCluster) follow(options KubernetesOptions, roundTime time.Duration) (w *recorder, stop func()) {
 	c.t.Helper()
-	w = &witness{}
+	w = &recorder{}
 	source, err := NewKubernetes(options, w.logger())
 	must(c.t, err)
 	if roundTime != 0 {

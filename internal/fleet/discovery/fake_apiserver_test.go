@@ -79,7 +79,8 @@ func merged(original, patch object) object {
 			old, _ := result[name].(object)
 			value = merged(old, inner)
 		}
-		if result[name] = value; value == nil {
+		result[name] = value
+		if value == nil {
 			delete(result, name)
 		}
 	}

@@ -18,9 +18,9 @@ func write(t *testing.T, path, text string) {
 
 func listing(address string) string { return `{"workers": [{"url": "` + address + `"}]}` }
 
-func followFile(t *testing.T, path string) *witness {
+func followFile(t *testing.T, path string) *recorder {
 	t.Helper()
-	w := &witness{}
+	w := &recorder{}
 	source, err := NewFile(path, w.logger())
 	must(t, err)
 	w.follow(t, source)
@@ -138,7 +138,7 @@ func TestBadFileStopsTheStart(t *testing.T) {
 		pipe: ": the discovery file is a folder, pipe or device",
 		dir:  ": the discovery file is a folder, pipe or device",
 	} {
-		if _, err := NewFile(path, new(witness).logger()); err == nil || !strings.HasPrefix(err.Error(), path+want) {
+		if _, err := NewFile(path, new(recorder).logger()); err == nil || !strings.HasPrefix(err.Error(), path+want) {
 			t.Errorf("got %v, want %q", err, path+want)
 		}
 	}

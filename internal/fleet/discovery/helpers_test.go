@@ -21,31 +21,31 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-// A witness keeps what a source has reported and logged.
-type witness struct {
+// A recorder keeps what a source has reported and logged.
+type recorder struct {
 	mu    sync.Mutex
 	lists [][]Worker
 	log   strings.Builder
 }
 
-func (w *witness) Write(line []byte) (int, error) {
+func (w *recorder) Write(line []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.log.Write(line)
 }
 
-func (w *witness) logger() *slog.Logger {
+func (w *recorder) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: slog.LevelDebug}))
 }
 
-func (w *witness) logged() string {
+func (w *recorder) logged() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.log.String()
 }
 
 // follow runs the source until stop is called or the test ends.
-func (w *witness) follow(t *testing.T, source Source) (stop func()) {
+func (w *recorder) follow(t *testing.T, source Source) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -64,7 +64,7 @@ func (w *witness) follow(t *testing.T, source Source) (stop func()) {
 }
 
 // history gives each list as "role address[/bootstrap port], ...".
-func (w *witness) history() (lists []string) {
+func (w *recorder) history() (lists []string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, workers := range w.lists {
@@ -81,7 +81,7 @@ func (w *witness) history() (lists []string) {
 	return lists
 }
 
-func (w *witness) await(t *testing.T, what string, done func() bool) {
+func (w *recorder) await(t *testing.T, what string, done func() bool) {
 	t.Helper()
 	// Under the default round of a minute, so that no test passes by a relist it did not ask for.
 	for deadline := time.Now().Add(45 * time.Second); !done(); time.Sleep(5 * time.Millisecond) {
@@ -91,7 +91,7 @@ func (w *witness) await(t *testing.T, what string, done func() bool) {
 	}
 }
 
-func (w *witness) awaitList(t *testing.T, want string) {
+func (w *recorder) awaitList(t *testing.T, want string) {
 	t.Helper()
 	w.await(t, fmt.Sprintf("the list %q", want), func() bool {
 		lists := w.history()
@@ -99,19 +99,19 @@ func (w *witness) awaitList(t *testing.T, want string) {
 	})
 }
 
-func (w *witness) awaitLog(t *testing.T, text string, times int) {
+func (w *recorder) awaitLog(t *testing.T, text string, times int) {
 	t.Helper()
 	w.await(t, fmt.Sprintf("%q, %d times", text, times), func() bool { return strings.Count(w.logged(), text) >= times })
 }
 
-func (w *witness) wantHistory(t *testing.T, want ...string) {
+func (w *recorder) wantHistory(t *testing.T, want ...string) {
 	t.Helper()
 	if got := w.history(); !slices.Equal(got, want) {
 		t.Errorf("the lists were %q, want %q", got, want)
 	}
 }
 
-func (w *witness) wantLogged(t *testing.T, text string, times int) {
+func (w *recorder) wantLogged(t *testing.T, text string, times int) {
 	t.Helper()
 	if got := strings.Count(w.logged(), text); got != times {
 		t.Errorf("the log has %q %d times, want %d:\n%s", text, got, times, w.logged())

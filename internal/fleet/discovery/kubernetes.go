@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/warmpath/warmpath/internal/base/wait"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
@@ -39,21 +40,21 @@ type roleSelector struct {
 
 // A kubernetesSource runs an informer for each selector, so that the API server
 // sends no other pods. An informer trusts its watch for as long as that stays
-// open, so the source replaces them all in rounds.
+// open, so the source replaces them all once in each roundTime.
 type kubernetesSource struct {
 	// selectors is in order of precedence, for a pod that matches several.
 	selectors []roleSelector
 	namespace string
 	port      uint16
 	// roundTime bounds how long a silent watch can hide a change.
-	roundTime time.Duration
-	cluster   *rest.Config
-	logger    *slog.Logger
-	trouble   troubleLog
+	roundTime   time.Duration
+	cluster     *rest.Config
+	logger      *slog.Logger
+	watchErrors watchErrorLog
 
 	// badPorts holds the annotations that have been warned of, by pod.
-	badPorts   map[string]string
-	noneIsSaid bool
+	badPorts       map[string]string
+	warnedOfNoPods bool
 }
 
 // NewKubernetes returns a source of the ready pods that the options select. It
@@ -63,7 +64,7 @@ func NewKubernetes(options KubernetesOptions, logger *slog.Logger) (Source, erro
 	if err := s.configure(options); err != nil {
 		return nil, fmt.Errorf("discovery in Kubernetes: %w", err)
 	}
-	s.trouble.logger, s.trouble.namespace = logger.With("server", s.cluster.Host), s.namespace
+	s.watchErrors.logger, s.watchErrors.namespace = logger.With("server", s.cluster.Host), s.namespace
 	return s, nil
 }
 
@@ -92,7 +93,8 @@ func (s *kubernetesSource) configure(options KubernetesOptions) (err error) {
 		labels.SelectorFromSet(options.PrefillSelector).Matches(byRole[record.Decode]) {
 		return errors.New("the prefill selector matches every decode pod too; add a label that tells them apart")
 	}
-	if s.cluster, err = findCluster(); err != nil {
+	s.cluster, err = findCluster()
+	if err != nil {
 		return err
 	}
 	_, err = newClusterClient(s.cluster)
@@ -107,7 +109,7 @@ func (s *kubernetesSource) Run(ctx context.Context, update func([]Worker)) {
 		listed := s.runRound(round, report)
 		cancel()
 		if ctx.Err() == nil {
-			s.trouble.endRound(listed)
+			s.watchErrors.endRound(listed)
 		}
 	}
 }
@@ -118,7 +120,7 @@ func (s *kubernetesSource) runRound(ctx context.Context, report func([]Worker)) 
 	// A new client picks up renewed certificates.
 	client, err := newClusterClient(s.cluster)
 	if err != nil {
-		s.trouble.note(err)
+		s.watchErrors.add(err)
 		<-ctx.Done()
 		return false
 	}
@@ -126,7 +128,7 @@ func (s *kubernetesSource) runRound(ctx context.Context, report func([]Worker)) 
 	var running sync.WaitGroup
 	defer running.Wait()
 
-	changed := make(chan struct{}, 1)
+	changed := wait.NewSignal()
 	informers := make([]cache.SharedInformer, len(s.selectors))
 	for i, selector := range s.selectors {
 		informer := client.informer(s.namespace, selector.labels)
@@ -151,13 +153,8 @@ func (s *kubernetesSource) runRound(ctx context.Context, report func([]Worker)) 
 	}
 }
 
-func (s *kubernetesSource) subscribe(ctx context.Context, informer cache.SharedInformer, changed chan<- struct{}) {
-	signal := func(any) {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	}
+func (s *kubernetesSource) subscribe(ctx context.Context, informer cache.SharedInformer, changed wait.Signal) {
+	signal := func(any) { changed.Send() }
 	logger := logr.FromContextOrDiscard(ctx)
 	// Both calls fail only on an informer that has been started.
 	_, _ = informer.AddEventHandlerWithOptions(
@@ -165,7 +162,7 @@ func (s *kubernetesSource) subscribe(ctx context.Context, informer cache.SharedI
 		cache.HandlerOptions{Logger: &logger})
 	_ = informer.SetWatchErrorHandlerWithContext(func(_ context.Context, _ *cache.Reflector, err error) {
 		if ctx.Err() == nil {
-			s.trouble.note(err)
+			s.watchErrors.add(err)
 		}
 	})
 }
@@ -194,10 +191,10 @@ func (s *kubernetesSource) workers(informers []cache.SharedInformer) []Worker {
 		}
 	}
 	s.badPorts = badPorts
-	if matched == 0 && !s.noneIsSaid {
+	if matched == 0 && !s.warnedOfNoPods {
 		s.warnOfNoPods()
 	}
-	s.noneIsSaid = matched == 0
+	s.warnedOfNoPods = matched == 0
 	return workers
 }
 
@@ -217,7 +214,8 @@ func (s *kubernetesSource) bootstrapPort(p *pod, bad map[string]string) int {
 		return int(port)
 	}
 	name := p.Namespace + "/" + p.Name
-	if bad[name] = p.bootstrapPort; s.badPorts[name] != p.bootstrapPort {
+	bad[name] = p.bootstrapPort
+	if s.badPorts[name] != p.bootstrapPort {
 		s.logger.Warn("a pod's annotation "+bootstrapPortAnnotation+" is no port, so the one that the worker reports is used; write a number from 1 to 65535",
 			"pod", name)
 	}

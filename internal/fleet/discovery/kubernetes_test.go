@@ -24,7 +24,7 @@ const (
 
 var sglang = map[string]string{"app": "sglang"}
 
-func (c *testCluster) followTwoPods(roundTime time.Duration) *witness {
+func (c *testCluster) followTwoPods(roundTime time.Duration) *recorder {
 	c.t.Helper()
 	c.start("a", "127.0.0.2", sglang)
 	c.start("b", "127.0.0.3", sglang)
@@ -138,7 +138,7 @@ func TestKubernetesMissedDeleteWhileCut(t *testing.T) {
 	c.remove("a")
 	w.await(t, "a refused connection", func() bool { return c.proxy.accepted.Load() > accepted })
 	w.wantHistory(t, bothWorkers)
-	c.proxy.mend()
+	c.proxy.restore()
 	w.awaitList(t, workerB)
 	w.wantHistory(t, bothWorkers, workerB)
 }
@@ -147,7 +147,7 @@ func TestKubernetesMissedDeleteWhileMuted(t *testing.T) {
 	c := startCluster(t)
 	w := c.followTwoPods(shortRound)
 	c.proxy.mute()
-	c.proxy.mend()
+	c.proxy.restore()
 	c.remove("a")
 	w.awaitList(t, workerB)
 	w.wantHistory(t, bothWorkers, workerB)
@@ -161,7 +161,7 @@ func TestKubernetesKeepsItsWorkersThroughAnOutage(t *testing.T) {
 	w.awaitLog(t, "the API server does not answer", 1)
 	w.wantHistory(t, bothWorkers)
 
-	c.proxy.mend()
+	c.proxy.restore()
 	w.awaitList(t, workerB)
 	w.awaitLog(t, "pods are being watched again", 1)
 	w.wantHistory(t, bothWorkers, workerB)
@@ -255,7 +255,7 @@ func TestBadKubernetesOptions(t *testing.T) {
 		{good, kubeconfig("users: [{name: a, user: {token: secret}}]\ncurrent-context: gone"), "the kubeconfig is unusable"},
 	} {
 		t.Setenv("KUBECONFIG", test.kubeconfig)
-		if _, err := NewKubernetes(test.options, new(witness).logger()); err == nil ||
+		if _, err := NewKubernetes(test.options, new(recorder).logger()); err == nil ||
 			!strings.Contains(err.Error(), test.want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("got %v, want %q", err, test.want)
 		}

@@ -5,10 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/warmpath/warmpath/internal/base/keys"
+	"github.com/warmpath/warmpath/internal/base/text"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
@@ -22,7 +20,7 @@ var roleByName = map[string]record.Role{"": record.Regular, "regular": record.Re
 // A manifest is what a discovery file says, in SMG's format.
 type manifest struct {
 	workers []Worker
-	// unusedField is one that was given, and that only other engines need.
+	// unusedField names a field in the file that only other engines need, if there is one.
 	unusedField string
 }
 
@@ -30,8 +28,7 @@ type manifest struct {
 // drop a worker. Its errors start with "line:column:" and quote nothing from
 // the file, since a key may be anywhere in it.
 func parseManifest(contents []byte) (manifest, error) {
-	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), contents) // replaces what it cannot decode
-	root, err := parseJSON(text)
+	root, err := parseJSON(text.Decode(contents))
 	if err != nil {
 		return manifest{}, err
 	}
@@ -83,22 +80,22 @@ func (m *manifest) parseWorker(entry jsonValue) (w Worker, err error) {
 		return w, err
 	}
 	var id, role, unused string
-	const text = "text in quotes"
+	const quoted = "text in quotes"
 	table := []struct {
 		name string
 		into any
 		want string
 	}{
-		{"url", &w.URL, text},
-		{"worker_type", &role, text},
+		{"url", &w.URL, quoted},
+		{"worker_type", &role, quoted},
 		{"bootstrap_port", &w.BootstrapPort, "a number from 1 to 65535"},
-		{"model_id", &w.Model, text},
-		{"api_key", &w.Key, text},
+		{"model_id", &w.Model, quoted},
+		{"api_key", &w.Key, quoted},
 		{"labels", &w.Labels, `an object such as {"zone": "a"}`},
-		{"id", &id, text},
-		{"kv_connector", &unused, text},
-		{"kv_role", &unused, text},
-		{"kv_engine_id", &unused, text},
+		{"id", &id, quoted},
+		{"kv_connector", &unused, quoted},
+		{"kv_role", &unused, quoted},
+		{"kv_engine_id", &unused, quoted},
 	}
 	var names []string
 	for _, field := range table {
@@ -116,14 +113,16 @@ func (m *manifest) parseWorker(entry jsonValue) (w Worker, err error) {
 		return w, err
 	}
 
-	if w.URL = strings.TrimSpace(w.URL); w.URL == "" {
+	w.URL = strings.TrimSpace(w.URL)
+	if w.URL == "" {
 		return w, entry.errorf(`this worker has no "url"; add one such as "http://host:port"`)
 	}
 	if !strings.Contains(w.URL, "://") {
 		w.URL = "http://" + w.URL
 	}
 	var known bool
-	if w.Role, known = roleByName[strings.ToLower(strings.TrimSpace(role))]; !known {
+	w.Role, known = roleByName[strings.ToLower(strings.TrimSpace(role))]
+	if !known {
 		return w, fields["worker_type"].errorf(`"worker_type" must be regular, prefill or decode`)
 	}
 	switch port, given := fields["bootstrap_port"]; {

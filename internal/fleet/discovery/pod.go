@@ -11,8 +11,8 @@ import (
 
 const bootstrapPortAnnotation = "sglang.ai/bootstrap-port"
 
-// A pod is the little that discovery keeps of one. Declaring it here also
-// spares the build k8s.io/api, which is huge.
+// A pod has only the fields of a Kubernetes pod that discovery needs. Declaring
+// it here also keeps k8s.io/api, which is huge, out of the build.
 type pod struct {
 	metav1.TypeMeta
 	// ObjectMeta has only the name, the namespace and the resource version.

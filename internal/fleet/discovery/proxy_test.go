@@ -91,7 +91,7 @@ func (p *proxy) connect(client net.Conn, target string) *link {
 	return nil
 }
 
-// cut closes every connection, and new ones until mend.
+// cut closes every connection, and new ones until restore.
 func (p *proxy) cut() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -101,7 +101,7 @@ func (p *proxy) cut() {
 	}
 }
 
-// mute drops all that is sent on the open connections for good, and on those made before mend.
+// mute drops all that is sent on the open connections for good, and on those made before restore.
 func (p *proxy) mute() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -111,7 +111,7 @@ func (p *proxy) mute() {
 	}
 }
 
-func (p *proxy) mend() {
+func (p *proxy) restore() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.refusing, p.silent = false, false

@@ -108,7 +108,8 @@ func (r *rewriter) test(tokens []token) (string, []token) {
 func (r *rewriter) operand(tokens []token) (string, []token) {
 	first := tokens[0]
 	text := first.text
-	switch tokens = tokens[1:]; first.kind {
+	tokens = tokens[1:]
+	switch first.kind {
 	case tokenGroup:
 		text = r.group(first)
 	case tokenName:

@@ -84,7 +84,8 @@ func split(source string) ([]block, error) {
 		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", 1+strings.Count(l.source[:start], "\n"), err)
 		}
-		switch next = tagStart; {
+		next = tagStart
+		switch {
 		case tag.keyword() == "raw":
 			next = rawEnd
 		case tag.keyword() != "endraw" && tag.kind != blockText:

@@ -81,7 +81,8 @@ func dictSort(_ *rendering, args []jinja.Value, kwargs map[string]jinja.Value) (
 	dict := args[0].AsDict()
 	order := make(map[string]string, dict.Len())
 	for _, key := range dict.Keys {
-		if order[key] = key; !argument(args, kwargs, 1, "case_sensitive").IsTruthy() {
+		order[key] = key
+		if !argument(args, kwargs, 1, "case_sensitive").IsTruthy() {
 			order[key] = strings.ToLower(key)
 		}
 	}
@@ -115,7 +116,8 @@ func strftime(now time.Time, format string) (string, error) {
 	var out strings.Builder
 	for {
 		text, directive, found := strings.Cut(format, "%")
-		if out.WriteString(text); !found || directive == "" {
+		out.WriteString(text)
+		if !found || directive == "" {
 			return out.String(), nil
 		}
 		directive, unpadded := strings.CutPrefix(directive, "-")

@@ -189,7 +189,8 @@ func (r *rendering) numbers(args []jinja.Value, _ map[string]jinja.Value) (jinja
 	}
 	var numbers []jinja.Value
 	for n := start; step > 0 && n < stop || step < 0 && n > stop; n += step {
-		if numbers = append(numbers, jinja.NewInt(n)); len(numbers) > maxRange {
+		numbers = append(numbers, jinja.NewInt(n))
+		if len(numbers) > maxRange {
 			return jinja.Undefined(), ErrTooMuchWork
 		}
 	}

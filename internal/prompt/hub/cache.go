@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 const (
@@ -54,8 +56,8 @@ func (c cache) publish(repo repository, commit, staged string) (string, error) {
 	return dir, nil
 }
 
-// remember records the commit that a branch or tag points to.
-func (c cache) remember(repo repository, commit string) error {
+// saveRef records the commit that a branch or tag points to.
+func (c cache) saveRef(repo repository, commit string) error {
 	if repo.revision == commit {
 		return nil
 	}
@@ -82,9 +84,9 @@ func readLine(path string) string {
 		return ""
 	}
 	defer file.Close()
-	line, err := io.ReadAll(io.LimitReader(file, maxLineBytes))
+	line, err := io.ReadAll(text.NewReader(io.LimitReader(file, maxLineBytes)))
 	if err != nil {
 		return ""
 	}
-	return strings.TrimSpace(strings.TrimPrefix(string(line), "\ufeff"))
+	return strings.TrimSpace(string(line))
 }

@@ -56,11 +56,12 @@ func download(ctx context.Context, repo repository, env environment) (string, er
 	defer body.Close()
 	dir, cached := store.find(repository{repo.name, commit})
 	if !cached {
-		if dir, commit, err = hub.fetch(ctx, repo, commit, body, store); err != nil {
+		dir, commit, err = hub.fetch(ctx, repo, commit, body, store)
+		if err != nil {
 			return "", err
 		}
 	}
-	return dir, store.remember(repo, commit)
+	return dir, store.saveRef(repo, commit)
 }
 
 // fetch stores tokenizer.json, which is open already, and the other files.

@@ -25,7 +25,7 @@ func (env environment) path(variable string) string {
 	return value
 }
 
-// under is filepath.Join, but an unknown folder gives an unknown path.
+// under is filepath.Join, but returns "" if dir is "".
 func under(dir, name string) string {
 	if dir == "" {
 		return ""

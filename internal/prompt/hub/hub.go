@@ -55,7 +55,8 @@ func Find(ctx context.Context, name string, options Options) (dir string, err er
 	if !validRevision.MatchString(repo.revision) || strings.Contains(repo.revision, "..") {
 		return "", fmt.Errorf("tokenizer %q: revision %q is not a branch, tag or commit", name, repo.revision)
 	}
-	if dir, err = findRepository(ctx, repo, env); err == nil {
+	dir, err = findRepository(ctx, repo, env)
+	if err == nil {
 		return dir, nil
 	}
 	if errors.Is(localErr, errEmptyFolder) {
@@ -89,8 +90,8 @@ func FindLocal(name string) (string, error) {
 }
 
 func findRepository(ctx context.Context, repo repository, env environment) (string, error) {
-	// Its owner may have fetched one file alone, so a snapshot without the
-	// config is a last resort.
+	// Another program may have downloaded only tokenizer.json to the shared cache,
+	// so a snapshot without the config is a last resort.
 	shared, inShared := cache(env.sharedCache()).find(repo)
 	if inShared && exists(filepath.Join(shared, "tokenizer_config.json")) {
 		return shared, nil
@@ -103,7 +104,8 @@ func findRepository(ctx context.Context, repo repository, env environment) (stri
 	err := errors.New("it is in no local cache, and HF_HUB_OFFLINE is set; unset it, or point --tokenizer-path at a local copy")
 	if !env.offline() {
 		var dir string
-		if dir, err = download(ctx, repo, env); err == nil {
+		dir, err = download(ctx, repo, env)
+		if err == nil {
 			return dir, nil
 		}
 	}

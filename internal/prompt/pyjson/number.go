@@ -20,11 +20,15 @@ func numberEnd(text string, start int) int {
 	}
 	if at(text, i) == '0' {
 		i++
-	} else if i = digitsEnd(text, i); i < 0 {
+	} else {
+		i = digitsEnd(text, i)
+	}
+	if i < 0 {
 		return -1
 	}
 	if at(text, i) == '.' {
-		if i = digitsEnd(text, i+1); i < 0 {
+		i = digitsEnd(text, i+1)
+		if i < 0 {
 			return -1
 		}
 	}

@@ -24,7 +24,7 @@ const (
 	keyBytes = 64
 )
 
-// Reset lets go of buffers larger than these, which few texts need.
+// Reset frees buffers larger than these, which few texts need.
 const (
 	keptValues    = 1 << 14
 	keptTextBytes = 2 << 20
@@ -84,7 +84,8 @@ func (p *Parser) Parse(text string) (Value, error) {
 }
 
 func (p *Parser) value(text string, start, depth int) (Value, int, error) {
-	if p.values++; depth > MaxDepth || p.values > MaxValues && depth > 0 {
+	p.values++
+	if depth > MaxDepth || p.values > MaxValues && depth > 0 {
 		return Value{}, 0, ErrTooComplex
 	}
 	switch at(text, start) {
@@ -108,7 +109,8 @@ func (p *Parser) container(text string, start, depth int, kind Kind, closer byte
 	end, err := items(text, start, closer, func(i int) (end int, err error) {
 		var key string
 		if kind == Object {
-			if key, i, err = p.key(text, i); err != nil {
+			key, i, err = p.key(text, i)
+			if err != nil {
 				return 0, err
 			}
 		}
@@ -127,7 +129,8 @@ func (p *Parser) container(text string, start, depth int, kind Kind, closer byte
 
 	found := p.open[first:]
 	if kind == Object {
-		if found, err = p.keepLastOfEachKey(found); err != nil {
+		found, err = p.keepLastOfEachKey(found)
+		if err != nil {
 			return Value{}, 0, err
 		}
 	}
@@ -193,7 +196,8 @@ func (p *Parser) key(text string, start int) (string, int, error) {
 	if err != nil {
 		return "", 0, err
 	}
-	if i = skipSpace(text, i); at(text, i) != ':' {
+	i = skipSpace(text, i)
+	if at(text, i) != ':' {
 		return "", 0, &SyntaxError{i, "':'"}
 	}
 	return key, skipSpace(text, i+1), nil

@@ -85,7 +85,8 @@ func TestParseIsBoundedAndMembersIsNot(t *testing.T) {
 		if v, err := p.Parse(`"name"`); v.Str() != "name" {
 			t.Errorf("a scalar after the bound: %v, %v", v, err)
 		}
-		if p.Reset(); cap(p.open) > keptValues || cap(p.closed) > keptValues {
+		p.Reset()
+		if cap(p.open) > keptValues || cap(p.closed) > keptValues {
 			t.Errorf("Reset kept room for %d and %d values", cap(p.open), cap(p.closed))
 		}
 

@@ -74,7 +74,8 @@ func items(text string, start int, closer byte, item func(start int) (end int, e
 		if err != nil {
 			return 0, err
 		}
-		switch i = skipSpace(text, end); at(text, i) {
+		i = skipSpace(text, end)
+		switch at(text, i) {
 		case closer:
 			return i + 1, nil
 		case ',':
@@ -110,7 +111,8 @@ func containerEnd(text string, start int) (int, error) {
 		case '[', '{':
 			depth++
 		case ']', '}':
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return i + 1, nil
 			}
 		}
@@ -152,7 +154,8 @@ func scalar(text string, start int) (Kind, int, error) {
 }
 
 func wantEnd(text string, i int) error {
-	if i = skipSpace(text, i); i < len(text) {
+	i = skipSpace(text, i)
+	if i < len(text) {
 		return &SyntaxError{i, "nothing after the value"}
 	}
 	return nil

@@ -1,7 +1,7 @@
 package pyjson
 
-// ShortBytes is where [Scalar] and [Members] cut a text. It is far more than a
-// name or a flag takes, and spares them a copy of whatever a client sends instead.
+// ShortBytes is where [Scalar] and [Members] cut a text. A name or a flag is far
+// shorter, and the cut avoids copying a huge string that a client sends in its place.
 const ShortBytes = 2048
 
 // Scalar reads a string, a number, a boolean or null, and cuts its Text to

@@ -33,7 +33,7 @@ func (p *Parser) unescape(text string, start int) (string, int, error) {
 			if err != nil {
 				return "", 0, err
 			}
-			// No escape is shorter than what it stands for, so this is the last move.
+			// No escape is shorter than what it stands for, so the buffer need not grow again.
 			most := to - from + end - i
 			if p.short {
 				if to-from >= ShortBytes {
@@ -99,13 +99,15 @@ var simpleEscapes = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\
 // else, a lone surrogate included: no tokenizer takes one.
 func unicodeEscape(s string) (r rune, size int) {
 	const unit = len(`\uXXXX`)
-	if r = codeUnit(s); r < 0 {
+	r = codeUnit(s)
+	if r < 0 {
 		return 0, 0
 	}
 	if !utf16.IsSurrogate(r) {
 		return r, unit
 	}
-	if r = utf16.DecodeRune(r, codeUnit(s[unit:])); r == utf8.RuneError {
+	r = utf16.DecodeRune(r, codeUnit(s[unit:]))
+	if r == utf8.RuneError {
 		return 0, 0
 	}
 	return r, 2 * unit

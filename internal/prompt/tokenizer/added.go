@@ -45,7 +45,8 @@ func numberAddedTokens(listed []addedToken, v *vocabulary) []addedToken {
 			continue
 		}
 		var known bool
-		if token.ID, known = v.id([]byte(token.Content)); !known {
+		token.ID, known = v.id([]byte(token.Content))
+		if !known {
 			token.ID = nextID
 			nextID++
 		}
@@ -55,21 +56,24 @@ func numberAddedTokens(listed []addedToken, v *vocabulary) []addedToken {
 	return tokens
 }
 
-// partitionAddedTokens parts the tokens matched before normalizing from those
+// partitionAddedTokens separates the tokens matched before normalizing from those
 // matched after, and normalizes the latter.
 func partitionAddedTokens(tokens []addedToken, n normalizer) (raw, normalized []addedToken) {
 	for _, token := range tokens {
 		if !token.Normalized {
 			raw = append(raw, token)
-		} else if token.Content = string(n.apply([]byte(token.Content))); token.Content != "" {
+			continue
+		}
+		token.Content = string(n.apply([]byte(token.Content)))
+		if token.Content != "" {
 			normalized = append(normalized, token)
 		}
 	}
 	return raw, normalized
 }
 
-// separateBlanks parts runs of blanks, such as Gemma's newlines, from the other
-// tokens, if matching them later changes nothing. The segment cache then holds
+// separateBlanks takes out the tokens that are only whitespace, such as Gemma's
+// newlines, if matching them later changes nothing. The segment cache then holds
 // whole turns and not single lines.
 func separateBlanks(tokens []addedToken) (markers, blanks []addedToken) {
 	var startsMarker [256]bool
@@ -134,7 +138,8 @@ func (n *trieNode) longest(text []byte) (token *addedToken) {
 		if child < 0 {
 			break
 		}
-		if n = n.children[child]; n.token != nil {
+		n = n.children[child]
+		if n.token != nil {
 			token = n.token
 		}
 	}

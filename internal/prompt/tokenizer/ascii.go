@@ -43,7 +43,8 @@ func skipLetters(text []byte, i int, want traits) int {
 	for ; i+8 <= len(text); i += 8 {
 		x := binary.LittleEndian.Uint64(text[i:])
 		if stops := between(x|fold, 'a', 'z') ^ highBits; stops != 0 {
-			if i += bits.TrailingZeros64(stops) / 8; text[i] < utf8.RuneSelf {
+			i += bits.TrailingZeros64(stops) / 8
+			if text[i] < utf8.RuneSelf {
 				return i
 			}
 			break

@@ -14,7 +14,7 @@ const benchBytes = 256 << 10
 
 // eachFamily runs a benchmark on the real tokenizers that conformance/setup installs.
 func eachFamily(b *testing.B, run func(b *testing.B, dir string)) {
-	dirs, _ := filepath.Glob("../../.cache/tokenizers/*")
+	dirs, _ := filepath.Glob("../../../.cache/tokenizers/*")
 	if len(dirs) == 0 {
 		b.Skip("no real tokenizers; run conformance/setup")
 	}
@@ -40,7 +40,8 @@ func goSource(b *testing.B, glob string) []byte {
 		if err != nil {
 			b.Fatal(err)
 		}
-		if text = append(text, data...); len(text) >= benchBytes {
+		text = append(text, data...)
+		if len(text) >= benchBytes {
 			return text[:benchBytes]
 		}
 	}

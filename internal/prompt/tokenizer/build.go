@@ -9,7 +9,7 @@ import (
 // build assembles the pipeline from its last step to its first.
 func build(file *tokenizerFile, config *config, cacheBytes int64) (*Tokenizer, error) {
 	normalizers, splitters := flatten(file.Normalizer), flatten(file.PreTokenizer)
-	splitters = dropIdleSplit(normalizers, splitters)
+	splitters = dropRedundantSplit(normalizers, splitters)
 
 	m, err := newModel(&file.Model, endsWithByteLevel(splitters))
 	if err != nil {
@@ -19,7 +19,8 @@ func build(file *tokenizerFile, config *config, cacheBytes int64) (*Tokenizer, e
 	if slices.ContainsFunc(normalizers, func(c *component) bool { return c.Type == "NFKC" || c.Type == "NFKD" }) {
 		t.rewriteBytesPerByte = compatibilityBytesPerByte
 	}
-	if t.pipeline, err = newPreTokenizer(splitters, m); err != nil {
+	t.pipeline, err = newPreTokenizer(splitters, m)
+	if err != nil {
 		return nil, err
 	}
 	normalizer, err := newNormalizer(normalizers)
@@ -96,8 +97,8 @@ func endsWithByteLevel(splitters []*component) bool {
 	return len(splitters) > 0 && splitters[len(splitters)-1].Type == "ByteLevel"
 }
 
-// dropIdleSplit drops Gemma's split at spaces, of which its normalizer leaves none.
-func dropIdleSplit(normalizers, splitters []*component) []*component {
+// dropRedundantSplit drops Gemma's split at spaces: its normalizer has replaced them all.
+func dropRedundantSplit(normalizers, splitters []*component) []*component {
 	if len(normalizers) == 0 || len(splitters) == 0 || !replacesSpaces(normalizers[len(normalizers)-1]) {
 		return splitters
 	}

@@ -55,7 +55,8 @@ func TestOnlyNewTextIsTokenized(t *testing.T) {
 		cacheOf(tok).next = missed
 		wantMissed := func(what string, text []byte, most int) {
 			missed.bytes = 0
-			if tok.Encode(nil, text, false); missed.bytes == 0 || missed.bytes > most {
+			tok.Encode(nil, text, false)
+			if missed.bytes == 0 || missed.bytes > most {
 				t.Errorf("%s: %s tokenized %d of %d bytes, want at most %d", name, what, missed.bytes, len(text), most)
 			}
 		}

@@ -34,8 +34,8 @@ func (canCut cutRule) segmentEnd(text []byte) int {
 	return len(text)
 }
 
-// newCutRule returns the rule for the steps behind the cache, which match tokens.
-// It is nil unless they are of a kind for which cuts are known to be safe.
+// newCutRule returns the rule for the steps that follow the cache, given their normalizers,
+// splitters and added tokens. It is nil unless cuts are known to be safe for all of those.
 func newCutRule(normalizers, splitters []*component, tokens []addedToken, m *model) cutRule {
 	if slices.ContainsFunc(tokens, func(t addedToken) bool { return !t.isPlain() || !t.isBlank() }) {
 		return nil

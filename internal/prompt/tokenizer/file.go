@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
@@ -12,6 +13,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 const (
@@ -118,7 +121,8 @@ func (l *stringList) read(dec *jsontext.Decoder) error {
 	if quoted.Kind() != '"' {
 		return errors.New("a token must be a string")
 	}
-	if l.text, err = jsontext.AppendUnquote(l.text, quoted); err != nil {
+	l.text, err = jsontext.AppendUnquote(l.text, quoted)
+	if err != nil {
 		return err
 	}
 	l.end()
@@ -128,7 +132,7 @@ func (l *stringList) read(dec *jsontext.Decoder) error {
 type vocabularyFile struct {
 	tokens stringList
 	ids    []uint32
-	scored bool // a list of tokens and scores, which is skipped
+	scored bool // the file has a list of tokens and scores instead, as Unigram does
 }
 
 // UnmarshalJSONFrom reads a BPE vocabulary and skips any other kind, so that
@@ -157,26 +161,36 @@ func (m *mergesFile) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	if dec.PeekKind() != '[' {
 		return errors.New("merges must be a list")
 	}
-	return readMembers(dec, ']', func() (err error) {
-		before := m.len()
-		if dec.PeekKind() == '[' {
-			err = readMembers(dec, ']', func() error { return m.read(dec) })
-		} else if err = m.read(dec); err == nil {
-			line := string(m.at(before))
-			m.text, m.ends = m.text[:len(m.text)-len(line)], m.ends[:before]
-			if strings.HasPrefix(line, "#version") {
-				return nil
-			}
-			for token := range strings.SplitSeq(line, " ") {
-				m.text = append(m.text, token...)
-				m.end()
-			}
-		}
-		if err == nil && m.len() != before+2 {
-			return errors.New("a merge must name two tokens")
-		}
+	return readMembers(dec, ']', func() error { return m.readMerge(dec) })
+}
+
+func (m *mergesFile) readMerge(dec *jsontext.Decoder) error {
+	before, isPair := m.len(), dec.PeekKind() == '['
+	var err error
+	if isPair {
+		err = readMembers(dec, ']', func() error { return m.read(dec) })
+	} else {
+		err = m.read(dec)
+	}
+	if err != nil {
 		return err
-	})
+	}
+	if !isPair {
+		// Replace the line that was just read with its tokens.
+		line := string(m.at(before))
+		m.text, m.ends = m.text[:len(m.text)-len(line)], m.ends[:before]
+		if strings.HasPrefix(line, "#version") {
+			return nil
+		}
+		for token := range strings.SplitSeq(line, " ") {
+			m.text = append(m.text, token...)
+			m.end()
+		}
+	}
+	if m.len() != before+2 {
+		return errors.New("a merge must name two tokens")
+	}
+	return nil
 }
 
 // readMembers calls member until the object or array that comes next is closed.
@@ -195,14 +209,15 @@ func readMembers(dec *jsontext.Decoder, closing jsontext.Kind, member func() err
 
 func readTokenizerFile(dir string) (*tokenizerFile, error) {
 	path := filepath.Join(dir, tokenizerFileName)
-	data, err := readFile(path)
+	source, err := open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w; name a folder that holds it (transformers' save_pretrained writes one)", err)
 	} else if err != nil {
 		return nil, err
 	}
+	defer source.Close()
 	file := new(tokenizerFile)
-	return file, decode(path, data, file)
+	return file, decode(path, text.NewReader(source), file)
 }
 
 // stringOrNonNumber finds the Infinity and NaN that Python writes into JSON.
@@ -210,10 +225,15 @@ var stringOrNonNumber = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity|NaN`)
 
 // readOptional decodes a file that Python wrote into each target, if it exists.
 func readOptional(path string, targets ...any) error {
-	data, err := readFile(path)
+	source, err := open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
+		return err
+	}
+	defer source.Close()
+	data, err := io.ReadAll(text.NewReader(source))
+	if err != nil {
 		return err
 	}
 	if bytes.Contains(data, []byte("Infinity")) || bytes.Contains(data, []byte("NaN")) {
@@ -225,14 +245,14 @@ func readOptional(path string, targets ...any) error {
 		})
 	}
 	for _, target := range targets {
-		if err := decode(path, data, target); err != nil {
+		if err := decode(path, bytes.NewReader(data), target); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func readFile(path string) ([]byte, error) {
+func open(path string) (*os.File, error) {
 	info, err := os.Stat(path)
 	switch {
 	case err != nil:
@@ -242,17 +262,20 @@ func readFile(path string) ([]byte, error) {
 	case info.Size() > maxFileBytes:
 		return nil, fmt.Errorf("%s is over %d MiB, too large for a tokenizer file", path, maxFileBytes>>20)
 	}
-	data, err := os.ReadFile(path)
-	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+	return os.Open(path)
 }
 
-func decode(path string, data []byte, target any) error {
-	err := json.Unmarshal(data, target, jsontext.AllowDuplicateNames(true))
+// decode streams its source, since a tokenizer.json is larger than the tables made from it.
+func decode(path string, source io.Reader, target any) error {
+	const lfsPointer = "version https://git-lfs"
+	buffered := bufio.NewReaderSize(source, 64<<10)
+	if start, _ := buffered.Peek(len(lfsPointer)); string(start) == lfsPointer {
+		return fmt.Errorf("%s is a Git LFS pointer; run git lfs pull in its folder", path)
+	}
+	err := json.UnmarshalRead(buffered, target, jsontext.AllowDuplicateNames(true))
 	switch {
 	case err == nil:
 		return nil
-	case bytes.HasPrefix(data, []byte("version https://git-lfs")):
-		return fmt.Errorf("%s is a Git LFS pointer; run git lfs pull in its folder", path)
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return fmt.Errorf("%s is cut short; download it again", path)
 	}

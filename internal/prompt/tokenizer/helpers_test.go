@@ -52,11 +52,11 @@ func (f *fixture) learn(left, right string) {
 // byteLevel is a vocabulary like GPT-2's, behind the splitters.
 func byteLevel(splitters ...object) *fixture {
 	var symbols, words []string
-	for _, r := range byteSpellings {
+	for _, r := range byteLevelRunes {
 		symbols = append(symbols, string(r))
 	}
 	for _, word := range []string{"hello", " hello", " world", "é", "中文", "文。", "123", "\n\n", "  ", "'s", "a b", "a\n"} {
-		words = append(words, string(spellBytes(new([]byte), []byte(word))))
+		words = append(words, string(toByteLevel(new([]byte), []byte(word))))
 	}
 	last := object{"type": "ByteLevel", "add_prefix_space": false, "use_regex": len(splitters) == 0}
 	return newFixture(symbols, words...).set("pre_tokenizer", sequence("pretokenizers", append(splitters, last)...))

@@ -4,9 +4,9 @@ import "errors"
 
 // Limits bound one call of EncodeWithin. The zero value bounds nothing.
 type Limits struct {
-	// Stop is asked now and then while text is slow to tokenize.
+	// Stop is called periodically during slow work. If it returns true, the call ends.
 	Stop func() bool
-	// IDs is the most ids that the result may have. A call can pass it by one
+	// IDs is the most ids that the result may have. A call can exceed it by one
 	// word, or one segment, before it ends.
 	IDs int
 	// WorkingBytes bounds the memory for rewriting and merging one piece of the
@@ -14,7 +14,7 @@ type Limits struct {
 	WorkingBytes int
 }
 
-// The errors of a call that has met its Limits.
+// The errors of a call that has reached its Limits.
 var (
 	ErrStopped  = errors.New("tokenizing was stopped")
 	ErrTooLarge = errors.New("the text takes too much memory to tokenize")
@@ -22,7 +22,7 @@ var (
 
 const (
 	// The slowest text, one endless word, takes about a microsecond a byte.
-	slowBytesPerLook = 16 << 10
+	slowBytesPerStopCheck = 16 << 10
 
 	// Working memory for each byte of a piece. A rewrite can triple a text, and
 	// its buffers grow as they fill. NFKC and NFKD can make it 11 times as long.
@@ -35,17 +35,19 @@ const (
 // of half a piece.
 type halt struct{ err error }
 
-// spend accounts for slow work that is about to be done.
+// spend counts slow work that is about to be done, and calls Stop at intervals.
 func (e *encoding) spend(bytes int) {
-	if e.slowBytes += bytes; e.slowBytes < slowBytesPerLook {
+	e.slowBytes += bytes
+	if e.slowBytes < slowBytesPerStopCheck {
 		return
 	}
-	if e.slowBytes = 0; e.limits.Stop != nil && e.limits.Stop() {
+	e.slowBytes = 0
+	if e.limits.Stop != nil && e.limits.Stop() {
 		panic(halt{ErrStopped})
 	}
 }
 
-// hold accounts for working memory that a step is about to take, until it calls letGo.
+// hold accounts for working memory that a step is about to take, until it calls release.
 func (e *encoding) hold(bytes int) {
 	e.heldBytes += bytes
 	if exceeds(e.heldBytes, e.limits.WorkingBytes) || exceeds(len(e.ids), e.limits.IDs) {
@@ -53,7 +55,7 @@ func (e *encoding) hold(bytes int) {
 	}
 }
 
-func (e *encoding) letGo(bytes int) { e.heldBytes -= bytes }
+func (e *encoding) release(bytes int) { e.heldBytes -= bytes }
 
 func exceeds(n, limit int) bool { return limit != 0 && n > limit }
 

@@ -176,7 +176,7 @@ func FuzzLoad(f *testing.F) {
 		"post_processor":{"type":"BertProcessing","cls":["a",0],"sep":["a",0]},"model":{"vocab":{"a":0,"":1},"merges":[["a",""]]}}`)
 	f.Fuzz(func(t *testing.T, data string) {
 		var file tokenizerFile
-		if decode("", []byte(data), &file) != nil {
+		if decode("", strings.NewReader(data), &file) != nil {
 			return
 		}
 		tok, err := build(&file, new(config), 1<<16)

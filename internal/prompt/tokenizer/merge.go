@@ -12,7 +12,7 @@ type mergeTable struct {
 	results []uint32 // by rank
 }
 
-// merger holds the working memory for merging. Both of its ways repeat one
+// merger holds the working memory for merging. Both algorithms repeat one
 // rule: merge the pair of lowest rank, and of those the leftmost.
 type merger struct {
 	symbols []symbol
@@ -92,7 +92,8 @@ func (m *merger) mergeByHeap(table *mergeTable, ids []uint32) int {
 		}
 		ids[i] = table.results[rank]
 		m.symbols[s.next].rank = noRank
-		if s.next = m.symbols[s.next].next; s.next < n {
+		s.next = m.symbols[s.next].next
+		if s.next < n {
 			m.symbols[s.next].previous = i
 		}
 		m.offer(table, ids, i)

@@ -32,11 +32,12 @@ type model struct {
 	takesBytes bool
 	byteIDs    [256]uint32
 
-	// characterIDs spares other vocabularies a hash for each common character.
+	// characterIDs has the ids of common characters, to save a hash lookup for each.
+	// It is nil for a byte-level vocabulary, or one with affixes.
 	characterIDs []uint32
 
 	// joins holds the pairs of characters that some merge brings together. A word
-	// can be cut between any others. It is nil if cutting is never safe.
+	// can be cut between any other pair. It is nil if cutting is never safe.
 	joins          *pairTable
 	joinsSpaceMark [utf8.RuneSelf]bool // the same, for ASCII before a space mark
 }
@@ -56,14 +57,14 @@ func newModel(file *modelFile, takesBytes bool) (*model, error) {
 		m.unknownID = m.idOf([]byte(m.Unknown))
 	}
 	for b := range 256 {
-		m.byteIDs[b] = m.idOf([]byte(string(byteSpellings[b])))
+		m.byteIDs[b] = m.idOf([]byte(string(byteLevelRunes[b])))
 		m.fallbacks[b] = m.idOf(fmt.Appendf(nil, "<0x%02X>", b))
 	}
 	if err := m.readMerges(file.Merges); err != nil {
 		return nil, err
 	}
 	if !takesBytes {
-		m.findJoins(file.Merges)
+		m.findJoinablePairs(file.Merges)
 	}
 	if !takesBytes && !m.hasAffixes() {
 		m.characterIDs = make([]uint32, 0xd800) // up to the surrogates
@@ -135,7 +136,7 @@ func (m *model) readMerges(merges *mergesFile) error {
 
 func (m *model) hasAffixes() bool { return m.SubwordPrefix != "" || m.WordSuffix != "" }
 
-func (m *model) findJoins(merges *mergesFile) {
+func (m *model) findJoinablePairs(merges *mergesFile) {
 	// Where unknown characters are dropped, the ones around them meet.
 	dropsUnknown := m.unknownID == noID && (!m.ByteFallback || slices.Contains(m.fallbacks[:], noID))
 	if m.IgnoreMerges || m.hasAffixes() || dropsUnknown || m.idOf([]byte(string(spaceMark))) == noID {
@@ -144,7 +145,7 @@ func (m *model) findJoins(merges *mergesFile) {
 	pairs := map[[2]rune]struct{}{}
 	for i := 0; i < merges.len(); i += 2 {
 		left, right := merges.at(i), merges.at(i+1)
-		if m.standsIn(left) || m.standsIn(right) {
+		if m.isFallback(left) || m.isFallback(right) {
 			return
 		}
 		last, _ := utf8.DecodeLastRune(left)
@@ -160,9 +161,9 @@ func (m *model) findJoins(merges *mergesFile) {
 	}
 }
 
-// standsIn reports whether a token may replace a character that the vocabulary
+// isFallback reports whether a token may replace a character that the vocabulary
 // lacks, in which case its spelling says nothing of the text.
-func (m *model) standsIn(token []byte) bool {
+func (m *model) isFallback(token []byte) bool {
 	return string(token) == m.Unknown || len(token) == len("<0x00>") && bytes.HasPrefix(token, []byte("<0x"))
 }
 
@@ -185,7 +186,7 @@ func (m *model) run(e *encoding, word []byte, _ bool) {
 	}
 }
 
-// encodeNew encodes a word that the cache lacks, and offers it the ids.
+// encodeNew encodes a word that the cache lacks, and caches the ids.
 func (m *model) encodeNew(e *encoding, word []byte, key uint64) {
 	start := len(e.ids)
 	m.encodeInParts(e, word)
@@ -207,12 +208,12 @@ func (m *model) encodeInParts(e *encoding, word []byte) {
 func (m *model) encode(e *encoding, word []byte) {
 	e.spend(len(word))
 	e.hold(len(word) * mergeBytesPerByte)
-	defer e.letGo(len(word) * mergeBytesPerByte)
-	buffer := e.borrow()
-	defer e.giveBack(buffer)
+	defer e.release(len(word) * mergeBytesPerByte)
+	buffer := e.borrowBuffer()
+	defer e.returnBuffer(buffer)
 	spelled := word
 	if m.takesBytes && (m.IgnoreMerges || m.hasAffixes()) {
-		spelled = spellBytes(buffer, word)
+		spelled = toByteLevel(buffer, word)
 	}
 	if m.IgnoreMerges {
 		if id, ok := m.vocabulary.id(spelled); ok {
@@ -225,7 +226,7 @@ func (m *model) encode(e *encoding, word []byte) {
 			return
 		}
 		*buffer = (*buffer)[:0]
-		spelled = spellBytes(buffer, word)
+		spelled = toByteLevel(buffer, word)
 	}
 	m.encodeCharacters(e, spelled)
 }
@@ -246,7 +247,7 @@ func (m *model) encodeBytes(e *encoding, word []byte) bool {
 
 func (m *model) encodeCharacters(e *encoding, word []byte) {
 	start := len(e.ids)
-	buffer := e.borrow()
+	buffer := e.borrowBuffer()
 	// An unknown character's token is held back until a known one follows, so
 	// that a run of them can fuse.
 	unknownHeld, previous := false, rune(-1)
@@ -285,7 +286,7 @@ func (m *model) encodeCharacters(e *encoding, word []byte) {
 	if unknownHeld {
 		e.ids = append(e.ids, m.unknownID)
 	}
-	e.giveBack(buffer)
+	e.returnBuffer(buffer)
 	m.mergeFrom(e, start)
 }
 

@@ -40,7 +40,7 @@ func newRewrite(c *component) (rewrite, error) {
 	case "Lowercase":
 		return lowercase, nil
 	case "ByteLevel":
-		return spellBytes, nil
+		return toByteLevel, nil
 	case "Replace":
 		return newReplace(c.Pattern, []byte(c.Content))
 	case "Prepend":
@@ -86,12 +86,13 @@ type rewriteStep struct {
 func (s *rewriteStep) run(e *encoding, piece []byte, first bool) {
 	held := len(piece) * e.rewriteBytesPerByte
 	e.hold(held)
-	buffer := e.borrow()
-	if piece = s.rewrite(buffer, piece); len(piece) > 0 {
+	buffer := e.borrowBuffer()
+	piece = s.rewrite(buffer, piece)
+	if len(piece) > 0 {
 		s.next.run(e, piece, first)
 	}
-	e.giveBack(buffer)
-	e.letGo(held)
+	e.returnBuffer(buffer)
+	e.release(held)
 }
 
 func newReplace(source patternFile, content []byte) (rewrite, error) {
@@ -146,7 +147,7 @@ func lowercase(buffer *[]byte, text []byte) []byte {
 	return *buffer
 }
 
-func leadWithSpace(buffer *[]byte, text []byte) []byte {
+func addPrefixSpace(buffer *[]byte, text []byte) []byte {
 	if text[0] == ' ' {
 		return text
 	}
@@ -154,9 +155,9 @@ func leadWithSpace(buffer *[]byte, text []byte) []byte {
 	return *buffer
 }
 
-// byteSpellings gives each byte the visible character that stands for it in a
+// byteLevelRunes gives each byte the visible character that stands for it in a
 // byte-level vocabulary.
-var byteSpellings = func() (spellings [256]rune) {
+var byteLevelRunes = func() (spellings [256]rune) {
 	spare := rune(256)
 	for b := range rune(256) {
 		if b <= ' ' || 0x7f <= b && b <= 0xa0 || b == 0xad {
@@ -169,10 +170,10 @@ var byteSpellings = func() (spellings [256]rune) {
 	return spellings
 }()
 
-func spellBytes(buffer *[]byte, text []byte) []byte {
+func toByteLevel(buffer *[]byte, text []byte) []byte {
 	spelled := *buffer
 	for _, b := range text {
-		spelled = utf8.AppendRune(spelled, byteSpellings[b])
+		spelled = utf8.AppendRune(spelled, byteLevelRunes[b])
 	}
 	*buffer = spelled
 	return spelled

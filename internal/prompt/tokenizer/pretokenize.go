@@ -21,10 +21,11 @@ func newPreTokenizer(splitters []*component, m *model) (step, error) {
 	for i, c := range slices.Backward(splitters) {
 		// A final ByteLevel need not spell bytes as characters: the model takes bytes.
 		if c.Type == "ByteLevel" && i < len(splitters)-1 {
-			next = withNormalizer(normalizer{spellBytes}, next)
+			next = withNormalizer(normalizer{toByteLevel}, next)
 		}
 		var err error
-		if next, err = newSplitter(c, next); err != nil {
+		next, err = newSplitter(c, next)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -47,7 +48,7 @@ func newSplitter(c *component, next step) (step, error) {
 			next = newIsolateStep(findGPT2, next)
 		}
 		if orTrue(c.AddPrefixSpace) {
-			next = withNormalizer(normalizer{leadWithSpace}, next)
+			next = withNormalizer(normalizer{addPrefixSpace}, next)
 		}
 		return next, nil
 	case "Metaspace":
@@ -151,11 +152,11 @@ func (s *splitStep) run(e *encoding, piece []byte, first bool) {
 	flush()
 }
 
-// metaspaceStep marks spaces, and may mark the start of a piece like one.
+// metaspaceStep replaces each space with a mark, and may put one before a piece.
 type metaspaceStep struct {
-	mark                       []byte
-	leadsFirst, leadsTheOthers bool
-	next                       step
+	mark                          []byte
+	prefixesFirst, prefixesOthers bool
+	next                          step
 }
 
 func newMetaspaceStep(c *component, next step) (step, error) {
@@ -165,10 +166,10 @@ func newMetaspaceStep(c *component, next step) (step, error) {
 	s := &metaspaceStep{mark: []byte(c.Replacement), next: next}
 	switch c.PrependScheme {
 	case "", "always":
-		s.leadsFirst = orTrue(c.AddPrefixSpace)
-		s.leadsTheOthers = s.leadsFirst
+		s.prefixesFirst = orTrue(c.AddPrefixSpace)
+		s.prefixesOthers = s.prefixesFirst
 	case "first":
-		s.leadsFirst = true
+		s.prefixesFirst = true
 	case "never":
 	default:
 		return nil, unsupported("Metaspace prepend_scheme", c.PrependScheme)
@@ -183,13 +184,13 @@ func newMetaspaceStep(c *component, next step) (step, error) {
 func (s *metaspaceStep) run(e *encoding, piece []byte, first bool) {
 	held := len(piece) * len(s.mark)
 	e.hold(held)
-	marked := e.borrow()
-	leads := first && s.leadsFirst || s.leadsTheOthers
-	if leads && piece[0] != ' ' && !bytes.HasPrefix(piece, s.mark) {
+	marked := e.borrowBuffer()
+	prefixed := first && s.prefixesFirst || s.prefixesOthers
+	if prefixed && piece[0] != ' ' && !bytes.HasPrefix(piece, s.mark) {
 		*marked = append(*marked, s.mark...)
 	}
 	*marked = appendMarkingSpaces(*marked, piece, s.mark)
 	s.next.run(e, *marked, first)
-	e.giveBack(marked)
-	e.letGo(held)
+	e.returnBuffer(marked)
+	e.release(held)
 }

@@ -64,11 +64,13 @@ func translateRegex(expression string) (string, error) {
 		case depth > 0 && (pair == "[^" || pair == "[:" || pair == "&&"):
 			return "", unsupported("regex syntax", pair)
 		case pair[0] == '[':
-			if depth++; depth > 1 {
+			depth++
+			if depth > 1 {
 				continue
 			}
 		case pair[0] == ']' && depth > 0:
-			if depth--; depth > 0 {
+			depth--
+			if depth > 0 {
 				continue
 			}
 		}

@@ -68,7 +68,7 @@ func findGPT2(text []byte, from int) (start, end int) {
 	case t&space == 0:
 		return from, skipWithout(text, i+size, space|letter|number)
 	}
-	return from, spareLastBlank(text, from, skipWith(text, from, space))
+	return from, withoutLastBlank(text, from, skipWith(text, from, space))
 }
 
 // plainWords scans the patterns descended from GPT-4's.
@@ -133,7 +133,8 @@ func skipCasedWord(text []byte, i int) int {
 		if t&(upper|either) == 0 {
 			break
 		}
-		if i += size; t&either != 0 {
+		i += size
+		if t&either != 0 {
 			afterEither = i
 		}
 	}
@@ -286,11 +287,11 @@ func skipBlanks(text []byte, from int) int {
 			return i
 		}
 	}
-	return spareLastBlank(text, from, end)
+	return withoutLastBlank(text, from, end)
 }
 
-// spareLastBlank leaves the last of several blanks to lead the next word.
-func spareLastBlank(text []byte, from, end int) int {
+// withoutLastBlank ends a run of several blanks one early, so that the last starts the next word.
+func withoutLastBlank(text []byte, from, end int) int {
 	if _, size := utf8.DecodeLastRune(text[from:end]); end < len(text) && end-size > from {
 		return end - size
 	}

@@ -2,6 +2,8 @@
 // any BPE tokenizer.json. It does not decode, render chat templates or fetch
 // files. A Tokenizer is safe for concurrent use.
 //
+// "The reference" in comments is Hugging Face's tokenizers library, which workers run.
+//
 // Text passes through these stages:
 //
 //	added tokens → segment cache → normalizer → pre-tokenizer → word cache → merges
@@ -62,8 +64,8 @@ type encoding struct {
 	rewriteBytesPerByte int
 }
 
-// borrow returns an empty buffer, which is the caller's until giveBack.
-func (e *encoding) borrow() *[]byte {
+// borrowBuffer returns an empty buffer, which is the caller's until returnBuffer.
+func (e *encoding) borrowBuffer() *[]byte {
 	last := len(e.buffers) - 1
 	if last < 0 {
 		return new([]byte)
@@ -73,7 +75,7 @@ func (e *encoding) borrow() *[]byte {
 	return buffer
 }
 
-func (e *encoding) giveBack(buffer *[]byte) {
+func (e *encoding) returnBuffer(buffer *[]byte) {
 	if cap(*buffer) <= maxPooledBytes {
 		*buffer = (*buffer)[:0]
 		e.buffers = append(e.buffers, buffer)
@@ -104,7 +106,7 @@ func Load(dir string, options Options) (*Tokenizer, error) {
 // its BOS token. Time is linear in the length of text, which need not be valid
 // UTF-8.
 func (t *Tokenizer) Encode(dst []uint32, text []byte, addSpecialTokens bool) []uint32 {
-	dst, _ = t.EncodeWithin(Limits{}, dst, text, addSpecialTokens) // nothing stops it
+	dst, _ = t.EncodeWithin(Limits{}, dst, text, addSpecialTokens) // there is no error without limits
 	return dst
 }
 

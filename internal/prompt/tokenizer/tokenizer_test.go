@@ -70,7 +70,8 @@ func TestEncodeAppends(t *testing.T) {
 	tok := pipelines()["llama2"].load(t, Options{})
 	hello, _ := tok.TokenID("▁hello")
 	ids := tok.Encode([]uint32{7}, []byte("hello"), false)
-	if ids = tok.Encode(ids, []byte("hello"), true); !slices.Equal(ids, []uint32{7, hello, 1, hello}) {
+	ids = tok.Encode(ids, []byte("hello"), true)
+	if !slices.Equal(ids, []uint32{7, hello, 1, hello}) {
 		t.Errorf("got %v, want 7, %d, 1, %[2]d", ids, hello)
 	}
 }
@@ -95,7 +96,7 @@ func TestLongRunsLoseNothing(t *testing.T) {
 // decodeBytes undoes a byte-level fixture.
 func (f *fixture) decodeBytes(ids []uint32) []byte {
 	var bytesBySpelling [512]byte
-	for b, r := range byteSpellings {
+	for b, r := range byteLevelRunes {
 		bytesBySpelling[r] = byte(b)
 	}
 	var text []byte

@@ -5,7 +5,7 @@ import (
 	"unicode/utf8"
 )
 
-//go:generate ../../.cache/venv/bin/python generate_unicode.py
+//go:generate ../../../.cache/venv/bin/python generate_unicode.py
 
 // traits says how the reference treats a character. Go's own tables follow
 // another Unicode version and differ on thousands of code points.

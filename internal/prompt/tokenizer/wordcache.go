@@ -16,9 +16,9 @@ const (
 	countShift = 24 // ids leave the top byte of the last one free for their count
 )
 
-// wordCache remembers the ids of recent words. A word has one slot, which it
-// takes from whatever was there. Its key is a hash with a random seed, so a
-// lookup finds another word's ids with a chance of one in 2^47.
+// wordCache remembers the ids of recent words. It is direct-mapped: a word has
+// one slot, and evicts whatever was there. Its key is a hash with a random seed,
+// so a lookup finds another word's ids with a chance of one in 2^47.
 //
 // All goroutines share the cache without a lock. A reader may see parts of two
 // writes, and the slot's check, which covers the key and the ids, then fails.

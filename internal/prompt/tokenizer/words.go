@@ -5,9 +5,8 @@ import "bytes"
 // wordBatch is how many words are looked up together.
 const wordBatch = 32
 
-// wordStep is an isolateStep with the model behind it. The word cache is larger
-// than the processor's, so most lookups wait for memory. In a batch they wait
-// side by side.
+// wordStep is an isolateStep followed by the model. The word cache is larger than
+// the CPU's cache, so most lookups wait for memory. Batching overlaps those waits.
 type wordStep struct {
 	find  finder
 	model *model

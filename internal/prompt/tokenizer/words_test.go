@@ -22,7 +22,8 @@ func TestWordKeyDependsOnTheWholeWordAndNothingAfterIt(t *testing.T) {
 			}
 			for i := range word {
 				other := slices.Clone(word)
-				if other[i] ^= 0x80; key == cache.key(other) {
+				other[i] ^= 0x80
+				if key == cache.key(other) {
 					t.Fatalf("%q has the key of %q", word, other)
 				}
 			}
