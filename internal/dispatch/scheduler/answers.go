@@ -1,6 +1,6 @@
 package scheduler
 
-import "github.com/warmpath/warmpath/prefixindex"
+import "github.com/warmpath/warmpath/internal/index"
 
 const (
 	// The means of answers' length and duration span about this many.
@@ -21,7 +21,7 @@ const (
 
 	// A report says nothing about an answer shorter than this: the engine
 	// rounds to pages, and the index to blocks.
-	minTellingTokens = prefixindex.BlockTokens
+	minTellingTokens = index.BlockTokens
 )
 
 // answers is what the pool's answers have been like.

@@ -6,8 +6,8 @@ import (
 	"sort"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/prefixindex"
 )
 
 // Tiers is the set of memories in which a worker holds a block.
@@ -27,7 +27,7 @@ type Block struct {
 }
 
 const (
-	blockTokens = prefixindex.BlockTokens
+	blockTokens = index.BlockTokens
 
 	// A hit in host memory must still be copied to the device.
 	hostHitValue = 0.9
@@ -134,7 +134,7 @@ func (f *feed) noteTurnover(tokens int) {
 }
 
 // blockKey returns the key of the last of a prompt's first blocks, or zero for none.
-func blockKey(p *prefixindex.Prompt, blocks int) uint64 {
+func blockKey(p *index.Prompt, blocks int) uint64 {
 	if blocks == 0 {
 		return 0
 	}
@@ -143,7 +143,7 @@ func blockKey(p *prefixindex.Prompt, blocks int) uint64 {
 
 // held counts the prompt's leading blocks that are in any of the tiers. A worker
 // that holds a block holds those before it, and the guess is usually right.
-func (f *feed) held(p *prefixindex.Prompt, tiers Tiers, guess int) int {
+func (f *feed) held(p *index.Prompt, tiers Tiers, guess int) int {
 	holds := func(blocks int) bool { return blocks == 0 || f.blocks[blockKey(p, blocks)]&tiers != 0 }
 	least, most := 0, p.Tokens()/blockTokens
 	switch {
@@ -161,7 +161,7 @@ func (f *feed) held(p *prefixindex.Prompt, tiers Tiers, guess int) int {
 type prediction struct{ tokens, worth int }
 
 // predictFromEvents improves on the estimate. pending is the prompt's match among those that events have yet to show.
-func (w *worker) predictFromEvents(p *prefixindex.Prompt, match prefixindex.Match, estimate, pending int) prediction {
+func (w *worker) predictFromEvents(p *index.Prompt, match index.Match, estimate, pending int) prediction {
 	f := &w.feed
 	blocks := f.held(p, OnDevice|OnHost, estimate/blockTokens)
 	confirmed := blocks * blockTokens
@@ -192,9 +192,9 @@ func (f *feed) names(key uint64) bool {
 }
 
 // predict fills s.predictions for these workers, and returns the longest.
-func (s *Scheduler) predict(at float64, workers []*worker, query *prefixindex.Request, visibility record.Visibility, matches []prefixindex.Match) (longest int) {
+func (s *Scheduler) predict(at float64, workers []*worker, query *index.Request, visibility record.Visibility, matches []index.Match) (longest int) {
 	s.predictions = slices.Grow(s.predictions[:0], len(matches))[:len(matches)]
-	var pending []prefixindex.Match
+	var pending []index.Match
 	for _, w := range workers {
 		estimate := predictCached(query, matches[w.slot])
 		predicted := prediction{estimate, estimate}
@@ -203,7 +203,7 @@ func (s *Scheduler) predict(at float64, workers []*worker, query *prefixindex.Re
 		}
 		if w.feed.inUse() && visibility == record.Visible && query.Prompt.Tokens() > 0 {
 			if pending == nil {
-				pending = s.pending.Match(prefixindex.Request{Prompt: query.Prompt}).ByWorker
+				pending = s.pending.Match(index.Request{Prompt: query.Prompt}).ByWorker
 			}
 			predicted = w.predictFromEvents(&query.Prompt, matches[w.slot], estimate, pending[w.slot].PromptTokens)
 		}

@@ -8,8 +8,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/prefixindex"
 )
 
 const (
@@ -54,7 +54,7 @@ func startsWithBlocks(ids, prefix []uint64) bool {
 }
 
 func (w *publishingWorker) publish(now time.Time, prefix []uint64, tiers scheduler.Tiers) {
-	key := blocks(prefix, 0).PrefixKey(len(prefix) * prefixindex.BlockTokens)
+	key := blocks(prefix, 0).PrefixKey(len(prefix) * index.BlockTokens)
 	w.events = append(w.events, delayedEvent{due: now.Add(longestEventDelay), block: scheduler.Block{Key: key, Tiers: tiers}})
 }
 
@@ -108,7 +108,7 @@ func (w *publishingWorker) request(ids []uint64, extraTokens int) scheduler.Requ
 
 func (m *eventsMachine) place(t *rapid.T) {
 	w, l := m.drawWorker(t), &publishedLease{ids: m.drawPrompt(t)}
-	request := w.request(l.ids, rapid.IntRange(0, prefixindex.BlockTokens-1).Draw(t, "extra tokens"))
+	request := w.request(l.ids, rapid.IntRange(0, index.BlockTokens-1).Draw(t, "extra tokens"))
 	if rapid.Bool().Draw(t, "mirrored") {
 		l.real = m.scheduler.Mirror(m.now, w.id, request)
 	} else {
@@ -184,7 +184,7 @@ func (m *eventsMachine) checkPredictions(t *rapid.T) {
 		for _, ids := range m.prompts {
 			probe := m.scheduler.Place(m.now, w.request(ids, 1))
 			m.scheduler.Finish(m.now, probe, scheduler.Outcome{Result: scheduler.Refused})
-			if got, want := probe.MatchedTokens/prefixindex.BlockTokens, w.heldBlocks(ids); got != want {
+			if got, want := probe.MatchedTokens/index.BlockTokens, w.heldBlocks(ids); got != want {
 				t.Fatalf("worker %d: predicted %d blocks of %v, but it holds %d", w.id, got, ids, want)
 			}
 		}

@@ -3,8 +3,8 @@ package scheduler
 import (
 	"slices"
 
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/prefixindex"
 )
 
 // Events come late, and have no heartbeat. So each prompt sent to a worker is
@@ -45,7 +45,7 @@ func (t *trust) strike() {
 
 type expectation struct {
 	key      uint64
-	claim    prefixindex.Claim
+	claim    index.Claim
 	requests int // open, or in finished
 	// stored says that the worker has computed the prompt's end, which it should announce.
 	served, stored, overdue bool
@@ -61,7 +61,7 @@ type finishedRequest struct {
 }
 
 // expect notes a new lease's prompt.
-func (s *Scheduler) expect(l *Lease, p *prefixindex.Prompt, visibility record.Visibility) {
+func (s *Scheduler) expect(l *Lease, p *index.Prompt, visibility record.Visibility) {
 	w := l.worker
 	f := &w.feed
 	if visibility == record.Aliased {
@@ -76,7 +76,7 @@ func (s *Scheduler) expect(l *Lease, p *prefixindex.Prompt, visibility record.Vi
 		return
 	}
 	if l.expectation = f.expected[key]; l.expectation == nil {
-		l.expectation = &expectation{key: key, claim: s.pending.Claim(w.slot, prefixindex.Request{Prompt: *p})}
+		l.expectation = &expectation{key: key, claim: s.pending.Claim(w.slot, index.Request{Prompt: *p})}
 		if f.expected == nil {
 			f.expected = make(map[uint64]*expectation)
 		}
@@ -164,7 +164,7 @@ func (s *Scheduler) dropExpectations(w *worker) {
 
 // justFinished reports whether a request that ended at these blocks of the prompt
 // is so recent that events may not have shown its answer.
-func (f *feed) justFinished(p *prefixindex.Prompt, blocks int) bool {
+func (f *feed) justFinished(p *index.Prompt, blocks int) bool {
 	key := blockKey(p, blocks)
 	return slices.ContainsFunc(f.finished, func(r finishedRequest) bool { return r.lastKey == key })
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
-	"github.com/warmpath/warmpath/prefixindex"
+	"github.com/warmpath/warmpath/internal/index"
 )
 
 const roomyPool = 307_000
@@ -123,7 +123,7 @@ func TestBurstDoesNotHerd(t *testing.T) {
 			f.grow(4, roomyPool)
 			served := make([]int, 4)
 			for range 64 {
-				served[f.Place(epoch, scheduler.Request{Prompt: prefixindex.FromTokens(nil, f.text(promptTokens)), Stream: f.stream}).Worker]++
+				served[f.Place(epoch, scheduler.Request{Prompt: index.FromTokens(nil, f.text(promptTokens)), Stream: f.stream}).Worker]++
 			}
 			if !slices.Equal(served, []int{16, 16, 16, 16}) {
 				t.Errorf("prompts of %d tokens went %v; want 16 each", promptTokens, served)

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
-	"github.com/warmpath/warmpath/prefixindex"
 )
 
 var epoch = time.Unix(1_700_000_000, 0)
@@ -104,7 +104,7 @@ func (f *fleet) after(delay time.Duration, do func()) {
 }
 
 func (f *fleet) send(c *call) *call {
-	request := scheduler.Request{Prompt: prefixindex.FromTokens(nil, c.prompt), Stream: f.stream, QuotesAnswer: c.quotes}
+	request := scheduler.Request{Prompt: index.FromTokens(nil, c.prompt), Stream: f.stream, QuotesAnswer: c.quotes}
 	if c.only != nil {
 		request.Eligible = func(id scheduler.WorkerID) bool { return slices.Contains(c.only, id) }
 	}

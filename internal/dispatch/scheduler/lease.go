@@ -3,9 +3,9 @@ package scheduler
 import (
 	"time"
 
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/policies"
-	"github.com/warmpath/warmpath/prefixindex"
 )
 
 // A Lease is one request's place on a worker, from Place to Finish. The
@@ -27,8 +27,8 @@ type Lease struct {
 	worker      *worker
 	flushes     int // the worker's, at placement
 	stream      bool
-	match       prefixindex.Match
-	claim       prefixindex.Claim
+	match       index.Match
+	claim       index.Claim
 	freshTokens int
 	intakeAge   float64 // the scheduler's, at placement
 

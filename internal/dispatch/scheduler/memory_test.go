@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
-	"github.com/warmpath/warmpath/prefixindex"
+	"github.com/warmpath/warmpath/internal/index"
 )
 
 func liveBytes() int {
@@ -26,8 +26,8 @@ func randomIDs(r *rand.Rand, count int) []uint64 {
 	return ids
 }
 
-func blocks(ids []uint64, extraTokens int) prefixindex.Prompt {
-	return prefixindex.FromBlocks(nil, ids, len(ids)*prefixindex.BlockTokens+extraTokens)
+func blocks(ids []uint64, extraTokens int) index.Prompt {
+	return index.FromBlocks(nil, ids, len(ids)*index.BlockTokens+extraTokens)
 }
 
 func serve(s *scheduler.Scheduler, now time.Time, request scheduler.Request) *scheduler.Lease {

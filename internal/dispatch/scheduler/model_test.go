@@ -10,9 +10,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/policies"
-	"github.com/warmpath/warmpath/prefixindex"
 )
 
 // The model's prompts are too short to be timed, so every worker keeps the
@@ -62,7 +62,7 @@ func (w *modelWorker) matched(blocks []uint64) (tokens int) {
 	for _, other := range held {
 		for n := 1; n <= min(len(blocks), len(other)); n++ {
 			if slices.Equal(blocks[:n], other[:n]) {
-				tokens = max(tokens, n*prefixindex.BlockTokens)
+				tokens = max(tokens, n*index.BlockTokens)
 			}
 		}
 	}

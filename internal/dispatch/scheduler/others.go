@@ -4,7 +4,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/warmpath/warmpath/prefixindex"
+	"github.com/warmpath/warmpath/internal/index"
 )
 
 // Mirror takes on a lease that another router has placed, as if it were placed
@@ -40,7 +40,7 @@ func (s *Scheduler) MirrorLoad(now time.Time, id WorkerID, promptTokens, matched
 	lease := &Lease{
 		Worker: id, PromptTokens: promptTokens, MatchedTokens: matchedTokens, freshTokens: promptTokens - matchedTokens,
 		worker: w, flushes: -1, stream: stream, mirrored: true, intakeAge: s.intakeAge,
-		claim: s.index.Claim(w.slot, prefixindex.Request{}),
+		claim: s.index.Claim(w.slot, index.Request{}),
 	}
 	s.catchUp(w, at)
 	w.admit(lease, at)

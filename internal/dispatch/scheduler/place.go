@@ -4,15 +4,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/policies"
-	"github.com/warmpath/warmpath/prefixindex"
 )
 
 // Request is a request to place.
 type Request struct {
 	// Prompt is zero if the body could not be read. Load alone then decides.
-	Prompt prefixindex.Prompt
+	Prompt index.Prompt
 
 	// Stream says that the caller will see, and report, the first token.
 	Stream bool
@@ -77,18 +77,18 @@ func (s *Scheduler) Place(now time.Time, r Request) *Lease {
 	return lease
 }
 
-func (s *Scheduler) query(r *Request) prefixindex.Request {
-	return prefixindex.Request{Prompt: r.Prompt, QuotesAnswer: r.QuotesAnswer, AnswerRewritten: !s.answers.stayCached()}
+func (s *Scheduler) query(r *Request) index.Request {
+	return index.Request{Prompt: r.Prompt, QuotesAnswer: r.QuotesAnswer, AnswerRewritten: !s.answers.stayCached()}
 }
 
 // reserve completes a lease that has its worker, match and affinity.
-func (s *Scheduler) reserve(at float64, l *Lease, r *Request, query prefixindex.Request) {
+func (s *Scheduler) reserve(at float64, l *Lease, r *Request, query index.Request) {
 	w := l.worker
 	l.Worker, l.PromptTokens, l.MatchedTokens = w.id, r.Prompt.Tokens(), s.predictions[w.slot].tokens
 	l.many = r.Many
 	l.routingKey, l.flushes, l.stream, l.freshTokens = r.RoutingKey, w.flushes, r.Stream, l.PromptTokens-l.MatchedTokens
 	if w.promptLimit > 0 && l.PromptTokens >= w.promptLimit {
-		query = prefixindex.Request{}
+		query = index.Request{}
 	}
 	l.claim = s.index.Claim(w.slot, query)
 	s.catchUp(w, at)
@@ -100,7 +100,7 @@ func (s *Scheduler) reserve(at float64, l *Lease, r *Request, query prefixindex.
 
 // predictCached returns the cached tokens that a worker with this match should
 // report. The engine always computes the last token, to get its logits.
-func predictCached(query *prefixindex.Request, match prefixindex.Match) int {
+func predictCached(query *index.Request, match index.Match) int {
 	tokens := match.PromptTokens
 	if !query.AnswerRewritten {
 		tokens += match.AnswerTokens
@@ -109,7 +109,7 @@ func predictCached(query *prefixindex.Request, match prefixindex.Match) int {
 }
 
 // describeRequest fills s.request.
-func (s *Scheduler) describeRequest(now time.Time, r *Request, matches *prefixindex.Matches) {
+func (s *Scheduler) describeRequest(now time.Time, r *Request, matches *index.Matches) {
 	s.prompt = r.Prompt // a pointer to r's would cost an allocation
 	s.request = policies.Request{
 		Now:               now,

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
-	"github.com/warmpath/warmpath/prefixindex"
+	"github.com/warmpath/warmpath/internal/index"
 )
 
 func mispredicted(calls []*call, tolerance int) (count int) {
@@ -96,7 +96,7 @@ func TestADroppedAnswerIsNoLossOnAWorkerThatHidesItsPageSize(t *testing.T) {
 	for _, page := range []int{1, 16, 64} {
 		f := newFleet(t, scheduler.Options{}, realistic, true).grow(1, roomyPool)
 		place := func(prompt []uint32, cached int) {
-			lease := f.Place(epoch, scheduler.Request{Prompt: prefixindex.FromTokens(nil, prompt), QuotesAnswer: cached > 0})
+			lease := f.Place(epoch, scheduler.Request{Prompt: index.FromTokens(nil, prompt), QuotesAnswer: cached > 0})
 			f.Finish(epoch, lease, scheduler.Outcome{OutputTokens: 300, PromptTokens: len(prompt), CachedTokens: cached / page * page, Reported: true})
 		}
 		for length := 127; length > 100; length-- {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/policies"
-	"github.com/warmpath/warmpath/prefixindex"
 )
 
 // WorkerID names a worker. The caller chooses it.
@@ -38,9 +38,9 @@ type Options struct {
 type Scheduler struct {
 	policy policies.Policy
 	rand   *rand.Rand
-	index  *prefixindex.Index
+	index  *index.Index
 	// pending holds the prompts that events have yet to show. Its worker numbers are the index's.
-	pending *prefixindex.Index
+	pending *index.Index
 	workers []*worker // in ascending order of id
 	clock   clock
 	answers answers
@@ -63,7 +63,7 @@ type Scheduler struct {
 	asked       bool // the policy chose
 	positions   [record.MaxCandidates]int
 	request     policies.Request
-	prompt      prefixindex.Prompt
+	prompt      index.Prompt
 	eligible    []*worker
 	candidates  []policies.Candidate
 }
@@ -72,8 +72,8 @@ type Scheduler struct {
 func New(options Options) *Scheduler {
 	s := &Scheduler{
 		rand:     rand.New(rand.NewPCG(options.Seed, 0)),
-		index:    prefixindex.New(),
-		pending:  prefixindex.New(),
+		index:    index.New(),
+		pending:  index.New(),
 		answers:  newAnswers(),
 		sticky:   newSticky(),
 		poolPace: pace{quartile: initialPace},
@@ -96,7 +96,7 @@ func (s *Scheduler) SetPolicy(policy policies.Policy, stickyFor time.Duration) {
 }
 
 // Join adds a worker with an empty cache. A capacity of zero is unknown, and
-// taken to be [prefixindex.DefaultCapacityTokens]. For a worker already in the
+// taken to be [index.DefaultCapacityTokens]. For a worker already in the
 // pool it only sets the capacity.
 func (s *Scheduler) Join(now time.Time, id WorkerID, capacityTokens int) {
 	at := s.clock.advance(now)
@@ -124,7 +124,7 @@ func (s *Scheduler) SetName(id WorkerID, name string) {
 func (s *Scheduler) SetCapacity(id WorkerID, tokens int) {
 	if w := s.worker(id); w != nil {
 		if w.poolTokens = min(tokens, maxReportedTokens); tokens <= 0 {
-			w.poolTokens = prefixindex.DefaultCapacityTokens
+			w.poolTokens = index.DefaultCapacityTokens
 		}
 		s.resize(w)
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/policies"
-	"github.com/warmpath/warmpath/prefixindex"
 )
 
 // TestStories runs the scripts in testdata. Workers are w1, w2 and so on. A
@@ -193,9 +193,9 @@ func (c command) worker(name string) scheduler.WorkerID {
 	return scheduler.WorkerID(c.parse(strings.TrimPrefix(name, "w")))
 }
 
-func (c command) prompt() prefixindex.Prompt {
+func (c command) prompt() index.Prompt {
 	if c.value("prompt") == "" {
-		return prefixindex.Prompt{}
+		return index.Prompt{}
 	}
 	var tokens []uint32
 	for part := range strings.SplitSeq(c.value("prompt"), ",") {
@@ -205,9 +205,9 @@ func (c command) prompt() prefixindex.Prompt {
 		}
 	}
 	if c.has("aliased") {
-		return prefixindex.FromTokens([]byte("adapter"), tokens)
+		return index.FromTokens([]byte("adapter"), tokens)
 	}
-	return prefixindex.FromTokens(nil, tokens)
+	return index.FromTokens(nil, tokens)
 }
 
 func (c command) blocks() (blocks []scheduler.Block) {
@@ -221,7 +221,7 @@ func (c command) blocks() (blocks []scheduler.Block) {
 		tiers |= scheduler.OnHost
 	}
 	prompt := c.prompt()
-	for end := prefixindex.BlockTokens; end <= prompt.Tokens(); end += prefixindex.BlockTokens {
+	for end := index.BlockTokens; end <= prompt.Tokens(); end += index.BlockTokens {
 		if end > c.number("from") {
 			blocks = append(blocks, scheduler.Block{Key: prompt.PrefixKey(end), Tiers: tiers})
 		}

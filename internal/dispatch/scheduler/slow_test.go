@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/policies"
-	"github.com/warmpath/warmpath/prefixindex"
 )
 
 // Eight chats, two at a time, on two workers as slow as a CPU. No prompt is
@@ -64,7 +64,7 @@ func movesOnSlowWorkers(t *testing.T, seed uint64, slowdown float64) (moved int)
 			if grow(chat, 95); turn == 0 {
 				grow(chat, 375)
 			}
-			lease := s.Place(now, scheduler.Request{Prompt: prefixindex.FromTokens(nil, chats[chat]), Stream: true, QuotesAnswer: turn > 0})
+			lease := s.Place(now, scheduler.Request{Prompt: index.FromTokens(nil, chats[chat]), Stream: true, QuotesAnswer: turn > 0})
 			if turn > 0 && lease.Worker != home[chat] {
 				moved++
 			}

@@ -1,4 +1,4 @@
-// Package blockkey hashes prompts into chains of block keys. Package prefixindex
+// Package blockkey hashes prompts into chains of block keys. Package index
 // and the reader of cache events must arrive at the same keys, and so must two routers.
 package blockkey
 

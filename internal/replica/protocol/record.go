@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/index"
 )
 
 // ID names one run of one router.
@@ -63,8 +64,7 @@ func (r placed) appendFields(out []byte) []byte {
 	out = appendField(binary.AppendUvarint(out, r.lease), r.worker)
 	out = append(out, bits(r.request.Stream, r.request.QuotesAnswer), byte(r.request.Visibility), bits(r.request.Many, false))
 	out = binary.AppendUvarint(out, r.request.RoutingKey)
-	prompt, _ := r.request.Prompt.AppendBinary(nil) // never fails
-	return appendField(out, prompt)
+	return appendField(out, index.AppendPrompt(nil, r.request.Prompt))
 }
 
 func readPlaced(f *fields) (r placed) {
@@ -73,9 +73,11 @@ func readPlaced(f *fields) (r placed) {
 	r.request.Visibility = f.visibility()
 	r.request.Many, _ = f.bits()
 	r.request.RoutingKey = f.number()
-	if r.request.Prompt.UnmarshalBinary(f.bytes()) != nil {
+	prompt, err := index.ReadPrompt(f.bytes())
+	if err != nil {
 		f.fail()
 	}
+	r.request.Prompt = prompt
 	return r
 }
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
-	"github.com/warmpath/warmpath/prefixindex"
+	"github.com/warmpath/warmpath/internal/index"
 )
 
 var epoch = time.Unix(1_800_000_000, 0)
@@ -156,5 +156,5 @@ func (s *sender) index(worker, exported string) [][]byte {
 }
 
 func requestOf(tokens int) scheduler.Request {
-	return scheduler.Request{Prompt: prefixindex.FromBytes(nil, []byte(strings.Repeat("word", tokens)), tokens), Stream: true}
+	return scheduler.Request{Prompt: index.FromBytes(nil, []byte(strings.Repeat("word", tokens)), tokens), Stream: true}
 }

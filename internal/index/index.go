@@ -1,4 +1,10 @@
-package prefixindex
+// Package index estimates which prompt prefixes each worker has cached. It
+// keeps hashes, never text or tokens, and leaves the choice of a worker to its
+// caller. Package prefixindex is the part of it that is public.
+//
+// Prompts may be built and shared by any goroutine. Callers serialize all calls
+// on one index.
+package index
 
 import "slices"
 

@@ -1,4 +1,4 @@
-package prefixindex
+package index
 
 import (
 	"encoding/binary"
@@ -7,7 +7,7 @@ import (
 )
 
 // BlockTokens is the length of a block, the unit in which prompts are matched.
-const BlockTokens = 64
+const BlockTokens = blockkey.Tokens
 
 const (
 	tokenBytes = 4

@@ -1,4 +1,4 @@
-package prefixindex
+package index
 
 import (
 	"math"

@@ -1,4 +1,4 @@
-package prefixindex
+package index
 
 // Tokens alone do not bound memory: a prompt may have one token, and an
 // estimate may be far too low. So a cache also evicts when it takes more than

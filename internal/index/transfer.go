@@ -1,4 +1,4 @@
-package prefixindex
+package index
 
 import (
 	"encoding/binary"
@@ -11,40 +11,40 @@ import (
 const formatVersion = 1
 
 var (
-	errVersion = errors.New("prefixindex: the data is in another version's format")
-	errCorrupt = errors.New("prefixindex: the data is corrupt")
+	errVersion = errors.New("index: the data is in another version's format")
+	errCorrupt = errors.New("index: the data is corrupt")
 )
 
-// AppendBinary appends the prompt's hashes, for an index in another process.
-// They have no key, so whoever reads them can confirm a guess at the prompt.
-func (p Prompt) AppendBinary(data []byte) ([]byte, error) {
+// AppendPrompt appends the prompt's hashes, for an index in another process.
+// The hashes are not secret-keyed, so whoever reads them can confirm a guess at the prompt.
+func AppendPrompt(data []byte, p Prompt) []byte {
 	data = appendCounts(data, formatVersion, p.tokens, p.firstMarked, len(p.marks))
 	data = appendKeys(data, []uint64{p.root, math.Float64bits(p.blockTokens)})
-	return append(appendKeys(data, p.keys), p.marks...), nil
+	return append(appendKeys(data, p.keys), p.marks...)
 }
 
-// UnmarshalBinary reads what AppendBinary wrote. It keeps none of data.
-func (p *Prompt) UnmarshalBinary(data []byte) error {
+// ReadPrompt reads what AppendPrompt wrote. It keeps none of data.
+func ReadPrompt(data []byte) (Prompt, error) {
 	d := decoder{data: data}
 	if d.count() != formatVersion {
-		return errVersion
+		return Prompt{}, errVersion
 	}
 	read := Prompt{tokens: d.count(), firstMarked: d.count()}
 	marks, head := d.count(), d.keys()
-	if read.keys = d.keys(); d.failed || len(head) != 2 || marks != len(d.data) {
-		return errCorrupt
+	read.keys = d.keys()
+	if d.failed || len(head) != 2 || marks != len(d.data) {
+		return Prompt{}, errCorrupt
 	}
 	read.root, read.blockTokens, read.marks = head[0], math.Float64frombits(head[1]), slices.Clone(d.data)
 	markedWhole := len(read.keys) - read.firstMarked
 	switch {
 	case read.tokens == 0:
-		read = Prompt{}
+		return Prompt{}, nil
 	case !(read.blockTokens > 0) || read.blockTokens*float64(len(read.keys)) >= float64(read.tokens+1) || math.IsInf(read.blockTokens, 0),
 		markedWhole >= 0 && marks/marksPerBlock != markedWhole:
-		return errCorrupt
+		return Prompt{}, errCorrupt
 	}
-	*p = read
-	return nil
+	return read, nil
 }
 
 // An export is a list of records. Runs are numbered from 1, and 0 is the root.

@@ -1,4 +1,4 @@
-package prefixindex
+package index
 
 import (
 	"reflect"
@@ -70,15 +70,15 @@ func samplePrompts() []Prompt {
 
 func TestPromptSurvivesItsBinaryForm(t *testing.T) {
 	for _, want := range samplePrompts() {
-		data, _ := want.AppendBinary(nil)
-		var got Prompt
-		if err := got.UnmarshalBinary(data); err != nil {
+		data := AppendPrompt(nil, want)
+		got, err := ReadPrompt(data)
+		if err != nil {
 			t.Fatalf("%d tokens: %v", want.tokens, err)
 		}
-		if again, _ := got.AppendBinary(nil); !slices.Equal(again, data) || got.tokens != want.tokens {
+		if again := AppendPrompt(nil, got); !slices.Equal(again, data) || got.tokens != want.tokens {
 			t.Errorf("read %+v, want %+v", got, want)
 		}
-		if before := got; got.UnmarshalBinary(data[:len(data)-1]) == nil || !reflect.DeepEqual(got, before) {
+		if cut, err := ReadPrompt(data[:len(data)-1]); err == nil || !reflect.DeepEqual(cut, Prompt{}) {
 			t.Errorf("%d tokens: a cut prompt was read", want.tokens)
 		}
 	}
@@ -89,8 +89,7 @@ func FuzzTransfer(f *testing.F) {
 	source := New()
 	source.AddWorker(0)
 	for _, p := range samplePrompts() {
-		data, _ := p.AppendBinary(nil)
-		f.Add(data)
+		f.Add(AppendPrompt(nil, p))
 		serve(source, 0, Request{Prompt: p}, 20)
 		f.Add(source.Export(0))
 	}
@@ -98,8 +97,8 @@ func FuzzTransfer(f *testing.F) {
 		x := New()
 		x.AddWorker(10_000)
 		prompts := samplePrompts()
-		if p := new(Prompt); p.UnmarshalBinary(data) == nil {
-			prompts = append(prompts, *p, *p)
+		if p, err := ReadPrompt(data); err == nil {
+			prompts = append(prompts, p, p)
 		}
 		if x.Import(0, data) != nil && x.Usage(0).Tokens != 0 {
 			t.Fatal("a failed import changed the index")
