@@ -101,11 +101,7 @@ func TestCacheAware(t *testing.T) {
 		{"a pool that is a third full is no risk to a stream", Request{PromptTokens: 100, MeanDecodeSeconds: 10, Stream: true}, []Candidate{{RunningTokens: 3000, CapacityTokens: 10_000}, {Open: 9}}, Choice{0, ReasonCacheMiss}},
 		{"but is avoided without one", Request{PromptTokens: 100, MeanDecodeSeconds: 10}, []Candidate{{RunningTokens: 3000, CapacityTokens: 10_000}, {Open: 9}}, Choice{1, ReasonCacheMiss}},
 		{"and long contexts", Request{PromptTokens: 100, MeanOutputTokens: 1000}, []Candidate{{RunningTokens: 50_000}, {Open: 9}}, Choice{1, ReasonCacheMiss}},
-		{"a pool that is a third full is no risk to a stream", Request{PromptTokens: 100, MeanDecodeSeconds: 10, Stream: true}, []Candidate{{RunningTokens: 3000, CapacityTokens: 10_000}, {Open: 9}}, Choice{0, ReasonCacheMiss}},
-		{"but is avoided without one", Request{PromptTokens: 100, MeanDecodeSeconds: 10}, []Candidate{{RunningTokens: 3000, CapacityTokens: 10_000}, {Open: 9}}, Choice{1, ReasonCacheMiss}},
 		{"and a full pool", Request{PromptTokens: 100, MeanDecodeSeconds: 10}, []Candidate{{RunningTokens: 9000, CapacityTokens: 10_000}, {Open: 9}}, Choice{1, ReasonCacheMiss}},
-		{"a pool that is a third full is no risk to a stream", Request{PromptTokens: 100, MeanDecodeSeconds: 10, Stream: true}, []Candidate{{RunningTokens: 3000, CapacityTokens: 10_000}, {Open: 9}}, Choice{0, ReasonCacheMiss}},
-		{"but is avoided without one", Request{PromptTokens: 100, MeanDecodeSeconds: 10}, []Candidate{{RunningTokens: 3000, CapacityTokens: 10_000}, {Open: 9}}, Choice{1, ReasonCacheMiss}},
 		{"an unread prompt goes by load", Request{}, []Candidate{{Open: 50}, {Open: 1, QueuedTokens: 200}}, Choice{1, ReasonCacheMiss}},
 	}
 	for _, test := range tests {

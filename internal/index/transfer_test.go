@@ -61,6 +61,23 @@ func TestImportKeepsTheOrderOfUse(t *testing.T) {
 	wantMatches(t, to, c, Match{640, 0})
 }
 
+// A router fetches an index again after it has missed some of a peer's placements.
+func TestImportingWhatIsKnownEvictsNothing(t *testing.T) {
+	x := New()
+	x.AddWorker(2000)
+	own, shared := first(counting(0, 640)), first(counting(1000, 640))
+	serve(x, 0, shared, 500)
+	serve(x, 0, shared, 10) // the first answer still takes room
+	exported := x.Export(0)
+	serve(x, 0, own, 0)
+	for range 3 {
+		if err := x.Import(0, exported); err != nil {
+			t.Fatal(err)
+		}
+	}
+	wantMatches(t, x, own, Match{640, 0})
+}
+
 func samplePrompts() []Prompt {
 	return []Prompt{
 		{}, FromTokens(nil, counting(0, 3)), FromTokens([]byte("salt"), counting(0, 5000)), FromTokens(nil, counting(0, 128)),

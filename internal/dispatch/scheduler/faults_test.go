@@ -46,19 +46,61 @@ func TestHotSpotIsSpreadWhenChatsPartlyOverlap(t *testing.T) {
 	for _, warmWorkers := range []int{0, 1} {
 		for _, within := range []time.Duration{400 * time.Millisecond, 1600 * time.Millisecond, 6400 * time.Millisecond} {
 			for seed := range uint64(10) {
-				f := newFleet(t, scheduler.Options{Seed: seed}, realistic, seed%2 == 0).grow(4, roomyPool)
-				shared := f.text(3600)
-				chat := func() *call { return &call{prompt: slices.Concat(shared, f.text(400)), answer: f.text(20)} }
-				f.keepInFlight(1, warmWorkers, chat)
-				for range 32 {
-					f.after(time.Duration(f.rand.Int64N(int64(within))), func() { f.send(chat()) })
-				}
-				if served := f.served(f.run()); slices.Max(served)*100 > 32*35 {
+				if served := overlappingChats(t, seed, warmWorkers, within); slices.Max(served)*100 > 32*35 {
 					t.Errorf("%d warm, within %v, seed %d: workers served %v; want none over 35%%", warmWorkers, within, seed, served)
 				}
 			}
 		}
 	}
+}
+
+// While the other workers compute their copies, the holder looks cheapest for the whole burst.
+func TestABurstDoesNotPileUpOnAWarmWorker(t *testing.T) {
+	for seed := range uint64(70) {
+		if served := overlappingChats(t, seed, 1, 400*time.Millisecond); slices.Max(served)*100 > 32*35 {
+			t.Errorf("seed %d: workers served %v; want none over 35%%", seed, served)
+		}
+	}
+}
+
+// overlappingChats sends 32 chats that share 90% of their prompt to 4 workers, and counts what each served.
+func overlappingChats(t *testing.T, seed uint64, warmWorkers int, within time.Duration) []int {
+	f := newFleet(t, scheduler.Options{Seed: seed}, realistic, seed%2 == 0).grow(4, roomyPool)
+	shared := f.text(3600)
+	chat := func() *call { return &call{prompt: slices.Concat(shared, f.text(400)), answer: f.text(20)} }
+	f.keepInFlight(1, warmWorkers, chat)
+	for range 32 {
+		f.after(time.Duration(f.rand.Int64N(int64(within))), func() { f.send(chat()) })
+	}
+	return f.served(f.run())
+}
+
+// Before any answer has been seen, a repeated prompt must not look free to the worker that has it.
+func TestAFirstBurstOfEqualPromptsIsSpread(t *testing.T) {
+	f := newFleet(t, scheduler.Options{}, realistic, true).grow(4, roomyPool)
+	prompt := f.text(1000)
+	for i := range 8 {
+		f.after(time.Duration(i)*time.Second, func() { f.send(&call{prompt: prompt, answer: f.text(4000)}) })
+	}
+	if served := f.served(f.run()); slices.Max(served) > 3 {
+		t.Errorf("workers served %v; want about 2 each", served)
+	}
+}
+
+// Every decode step reads the context of the whole batch.
+func TestShortPromptsAvoidAWorkerWithLongContexts(t *testing.T) {
+	f := newFleet(t, scheduler.Options{}, realistic, true).grow(2, 10*roomyPool)
+	for id, prompts := range [][]int{{100_000}, {500, 500, 500, 500}} {
+		for _, tokens := range prompts {
+			f.send(&call{prompt: f.text(tokens), answer: f.text(8000), only: []scheduler.WorkerID{scheduler.WorkerID(id)}})
+		}
+	}
+	f.after(time.Minute, func() {
+		if c := f.send(&call{prompt: f.text(200), answer: f.text(300)}); c.lease.Worker != 1 {
+			t.Error("the request went to the worker with the longer decode steps")
+		}
+	})
+	f.run()
 }
 
 // The other side of spreading a hot spot: a copy that would take little work
@@ -75,10 +117,21 @@ func TestQuestionsStayWithTheirDocument(t *testing.T) {
 	})
 }
 
+func TestAFewQuestionsAtOnceStayWithTheirDocument(t *testing.T) {
+	inEveryMode(t, 3, func(t *testing.T, f *fleet) {
+		document := f.grow(4, roomyPool).text(30_000)
+		question := func() *call { return &call{prompt: slices.Concat(document, f.text(50)), answer: f.text(5)} }
+		f.keepInFlight(1, 1, question)
+		if served := f.served(f.keepInFlight(3, 3, question)); slices.Max(served) != 3 {
+			t.Errorf("workers served %v; want all on one", served)
+		}
+	})
+}
+
 func TestLoneChatStaysPut(t *testing.T) {
 	for _, question := range []int{10, 600} {
 		inEveryMode(t, 3, func(t *testing.T, f *fleet) {
-			calls := f.grow(16, roomyPool).chat(chats{count: 1, turns: 30, inFlight: 1, system: 300, question: question, answer: 150})
+			calls := f.grow(64, roomyPool).chat(chats{count: 1, turns: 30, inFlight: 1, system: 300, question: question, answer: 150})
 			if served := f.served(calls); slices.Max(served) != 30 {
 				t.Errorf("workers served %v; want all on one", served)
 			}

@@ -35,9 +35,12 @@ import (
 //	store|remove WORKER prompt=P [from=N] [host|both]    an event, for the tokens from N on
 //	indexing WORKER
 //	report WORKER requests=N [queued=N]
+//	prefill REQUEST ... ms=N        place, wait that long, token and finish
+//	pace WORKER                     its time to prefill 1,000 tokens
+//	replies WORKER [served=N] [refused=N] [excused]    count them, and say if it is an outlier
 func TestStories(t *testing.T) {
 	commands := map[string]func(*testscript.TestScript, bool, []string){}
-	for _, verb := range strings.Fields("policy reload join capacity leave restart flush load after place token finish serve explain events store remove indexing report") {
+	for _, verb := range strings.Fields("policy reload join capacity leave restart flush load after place token finish serve explain events store remove indexing report prefill pace replies") {
 		commands[verb] = func(ts *testscript.TestScript, _ bool, args []string) {
 			ts.Value(storyKey{}).(*story).run(command{ts, verb, args})
 		}
@@ -112,11 +115,29 @@ func (s *story) run(c command) {
 	case "report":
 		others := s.ReportLoad(s.now, c.worker(name), scheduler.Report{Requests: c.number("requests"), QueuedTokens: c.number("queued")})
 		fmt.Fprintf(c.Stdout(), "others=%v\n", others)
-	case "serve":
+	case "serve", "prefill":
 		s.place(c)
+		s.now = s.now.Add(time.Duration(c.number("ms")) * time.Millisecond)
 		s.FirstToken(s.now, s.leases[name])
 		s.finish(c)
+	case "pace":
+		fmt.Fprintln(c.Stdout(), s.PrefillTime(c.worker(name), 1000).Round(time.Millisecond))
+	case "replies":
+		s.replies(c, c.worker(name))
 	}
+}
+
+func (s *story) replies(c command, id scheduler.WorkerID) {
+	for range c.number("served") {
+		s.NoteReply(id, false)
+	}
+	for range c.number("refused") {
+		s.NoteReply(id, true)
+		if c.has("excused") {
+			s.Excuse(id)
+		}
+	}
+	fmt.Fprintf(c.Stdout(), "outlier=%v\n", s.IsOutlier(id, func(scheduler.WorkerID) bool { return true }))
 }
 
 func (s *story) place(c command) {

@@ -2,7 +2,9 @@ package scheduler_test
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
@@ -34,5 +36,21 @@ func TestWholeRepliesTellThePaceOnOtherHardware(t *testing.T) {
 				t.Errorf("the pace is %.2f times the engine's", ratio)
 			}
 		})
+	}
+}
+
+func TestAStalledReplyDoesNotChangeThePace(t *testing.T) {
+	f := newFleet(t, scheduler.Options{}, realistic, false).grow(1, roomyPool)
+	next := func() *call {
+		return &call{prompt: f.text(1100 + f.rand.IntN(4000)), answer: f.text(10 + f.rand.IntN(200))}
+	}
+	f.keepInFlight(1, 40, next)
+	before := f.PrefillTime(0, 1000)
+	f.timing.lag = func(*rand.Rand) time.Duration { return time.Hour }
+	f.keepInFlight(1, 1, next)
+	f.timing = realistic
+	f.keepInFlight(1, 40, next)
+	if ratio := f.PrefillTime(0, 1000).Seconds() / before.Seconds(); ratio < 0.75 || ratio > 1.33 {
+		t.Errorf("the pace is %.2f times what it was", ratio)
 	}
 }
