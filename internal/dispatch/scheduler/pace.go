@@ -7,9 +7,6 @@ import (
 
 // Paces are prefill times, in seconds per token.
 const (
-	// initialPace is that of a 32B dense model on two H100s.
-	initialPace = 55e-6
-
 	// Below fastestPace, time to first token is mostly network and scheduling,
 	// and its differences between workers are noise.
 	fastestPace = 5e-6

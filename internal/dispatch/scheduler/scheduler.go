@@ -13,6 +13,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/warmpath/warmpath/internal/base/slowness"
 	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/policies"
@@ -76,7 +77,7 @@ func New(options Options) *Scheduler {
 		pending:  index.New(),
 		answers:  newAnswers(),
 		sticky:   newSticky(),
-		poolPace: pace{quartile: initialPace},
+		poolPace: pace{quartile: slowness.PrefillTokenSeconds},
 	}
 	s.SetPolicy(options.Policy, options.StickyFor)
 	return s
@@ -104,7 +105,7 @@ func (s *Scheduler) Join(now time.Time, id WorkerID, capacityTokens int) {
 		s.pending.AddWorker(0)
 		s.workers = slices.Insert(s.workers, i, &worker{
 			id: id, nameHash: uint64(id), slot: s.index.AddWorker(0), pageTokens: 1,
-			openByKey: map[uint64]int{}, slowness: newSlowness(), updatedAt: at,
+			openByKey: map[uint64]int{}, slowness: slowness.Fit{Window: slownessReplies}, updatedAt: at,
 		})
 	}
 	s.SetCapacity(id, capacityTokens)
@@ -180,7 +181,7 @@ func (s *Scheduler) Restart(now time.Time, id WorkerID) {
 	s.clock.advance(now)
 	if w := s.worker(id); w != nil {
 		s.Flush(id)
-		w.pace, w.slowness, w.timedUntil, w.refusals = pace{}, newSlowness(), 0, 0
+		w.pace, w.slowness, w.timedUntil, w.refusals = pace{}, slowness.Fit{Window: slownessReplies}, 0, 0
 	}
 }
 

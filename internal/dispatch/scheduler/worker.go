@@ -1,6 +1,10 @@
 package scheduler
 
-import "math"
+import (
+	"math"
+
+	"github.com/warmpath/warmpath/internal/base/slowness"
+)
 
 // busySeconds is the span of the moving average behind a candidate's Busy.
 const busySeconds = 60
@@ -34,7 +38,7 @@ type worker struct {
 	lastPlacement uint64
 
 	pace       pace
-	slowness   slowness
+	slowness   slowness.Fit
 	timedUntil float64 // the pace rests on timed prefills alone until then
 
 	// The rest is as of updatedAt.
