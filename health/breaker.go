@@ -7,6 +7,8 @@ package health
 import (
 	"cmp"
 	"time"
+
+	"github.com/warmpath/warmpath/internal/base/defaults"
 )
 
 // BreakerOptions configures a Breaker. The zero value works.
@@ -26,23 +28,23 @@ type BreakerOptions struct {
 }
 
 // Breaker is a circuit breaker. A run of failures trips it, and it allows
-// nothing for a pause. It then allows requests on trial: a run of successes
-// resets it, and one failure starts another pause.
+// nothing for a pause. It is then half open and allows requests: a run of
+// successes resets it, and one failure starts another pause.
 type Breaker struct {
-	options     BreakerOptions
-	tripped     bool
-	failures    int
-	successes   int // in a row, on trial
-	served      int // in a row, at any time
-	lastFailure time.Time
+	options        BreakerOptions
+	tripped        bool
+	failures       int
+	trialSuccesses int // in a row, since the pause ended
+	successRun     int // in a row, at any time
+	lastFailure    time.Time
 }
 
 // NewBreaker returns a breaker that allows requests.
 func NewBreaker(options BreakerOptions) *Breaker {
-	options.FailureThreshold = cmp.Or(options.FailureThreshold, 10)
-	options.SuccessThreshold = cmp.Or(options.SuccessThreshold, 3)
-	options.Pause = cmp.Or(options.Pause, 60*time.Second)
-	options.Window = cmp.Or(options.Window, 120*time.Second)
+	options.FailureThreshold = cmp.Or(options.FailureThreshold, defaults.BreakerFailureThreshold)
+	options.SuccessThreshold = cmp.Or(options.SuccessThreshold, defaults.BreakerSuccessThreshold)
+	options.Pause = cmp.Or(options.Pause, defaults.BreakerPause)
+	options.Window = cmp.Or(options.Window, defaults.BreakerWindow)
 	return &Breaker{options: options}
 }
 
@@ -51,28 +53,28 @@ func (b *Breaker) Allow(now time.Time) bool {
 	return !b.tripped || now.Sub(b.lastFailure) >= b.options.Pause
 }
 
-// Tripped reports whether the breaker is pausing or on trial.
+// Tripped reports whether the breaker is pausing or half open.
 func (b *Breaker) Tripped() bool { return b.tripped }
 
 // Runs returns the latest results in a row, so at most one is above zero.
 // Failures that the breaker ignores, while it pauses or is disabled, end a run
 // of successes but are not counted.
-func (b *Breaker) Runs() (failures, successes int) { return b.failures, b.served }
+func (b *Breaker) Runs() (failures, successes int) { return b.failures, b.successRun }
 
 // Succeed records a request that the worker served.
 func (b *Breaker) Succeed(now time.Time) {
 	b.failures = 0
-	b.served++
+	b.successRun++
 	if b.tripped && b.Allow(now) {
-		b.successes++
-		b.tripped = b.successes < b.options.SuccessThreshold
+		b.trialSuccesses++
+		b.tripped = b.trialSuccesses < b.options.SuccessThreshold
 	}
 }
 
 // Fail records a request that failed through the worker's own fault.
 func (b *Breaker) Fail(now time.Time) {
-	b.served = 0
-	// Stragglers that fail during the pause do not prolong it.
+	b.successRun = 0
+	// Requests that were already open and fail during the pause do not prolong it.
 	if b.options.Disabled || !b.Allow(now) {
 		return
 	}
@@ -80,7 +82,7 @@ func (b *Breaker) Fail(now time.Time) {
 		b.failures = 0
 	}
 	b.failures++
-	b.successes = 0
+	b.trialSuccesses = 0
 	b.lastFailure = now
 	b.tripped = b.tripped || b.failures >= b.options.FailureThreshold
 }

@@ -3,6 +3,8 @@ package health
 import (
 	"cmp"
 	"time"
+
+	"github.com/warmpath/warmpath/internal/base/defaults"
 )
 
 // A worker that is out is probed this often, so that it is back within
@@ -37,11 +39,11 @@ type Monitor struct {
 
 // NewMonitor returns the monitor of a worker that is healthy.
 func NewMonitor(options ProbeOptions) *Monitor {
-	options.Endpoint = cmp.Or(options.Endpoint, "/health")
-	options.Interval = cmp.Or(options.Interval, 60*time.Second)
-	options.Timeout = cmp.Or(options.Timeout, 5*time.Second)
-	options.FailureThreshold = cmp.Or(options.FailureThreshold, 3)
-	options.SuccessThreshold = cmp.Or(options.SuccessThreshold, 2)
+	options.Endpoint = cmp.Or(options.Endpoint, defaults.ProbeEndpoint)
+	options.Interval = cmp.Or(options.Interval, defaults.ProbeInterval)
+	options.Timeout = cmp.Or(options.Timeout, defaults.ProbeTimeout)
+	options.FailureThreshold = cmp.Or(options.FailureThreshold, defaults.ProbeFailureThreshold)
+	options.SuccessThreshold = cmp.Or(options.SuccessThreshold, defaults.ProbeSuccessThreshold)
 	return &Monitor{options: options, healthy: true}
 }
 

@@ -8,8 +8,8 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/warmpath/warmpath/internal/base/defaults"
 	"github.com/warmpath/warmpath/internal/base/memory"
 	"github.com/warmpath/warmpath/policies"
 )
@@ -61,30 +61,34 @@ func (o Options) withDefaults() Options {
 		o.Policy = cmp.Or(o.Policy, "custom")
 	}
 	o.Policy = cmp.Or(o.Policy, policies.Default)
-	o.TokenizerCacheBytes = cmp.Or(o.TokenizerCacheBytes, 256<<20)
-	o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, 512<<20)
+	o.TokenizerCacheBytes = cmp.Or(o.TokenizerCacheBytes, defaults.TokenizerCacheBytes)
+	o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, defaults.MaxBodyBytes)
 	if o.MaxBytesInFlight == 0 {
 		o.MaxBytesInFlight = memory.DefaultBudget(memory.ContainerLimit(), o.MaxBodyBytes)
 	}
-	o.RequestTimeout = cmp.Or(o.RequestTimeout, 30*time.Minute)
-	o.SSEKeepAlive = max(0, cmp.Or(o.SSEKeepAlive, 15*time.Second))
-	o.ShutdownDelay = max(0, cmp.Or(o.ShutdownDelay, 2*time.Second))
-	if o.RequestIDHeaders = slices.Clone(o.RequestIDHeaders); o.RequestIDHeaders == nil {
-		o.RequestIDHeaders = []string{"x-request-id", "x-correlation-id", "x-trace-id", "request-id"}
-	}
-	if o.RoutingKeyHeaders = slices.Clone(o.RoutingKeyHeaders); o.RoutingKeyHeaders == nil {
-		o.RoutingKeyHeaders = []string{"x-smg-routing-key"}
-	}
+	o.RequestTimeout = cmp.Or(o.RequestTimeout, defaults.RequestTimeout)
+	o.SSEKeepAlive = max(0, cmp.Or(o.SSEKeepAlive, defaults.SSEKeepAlive))
+	o.ShutdownDelay = max(0, cmp.Or(o.ShutdownDelay, defaults.ShutdownDelay))
+	o.RequestIDHeaders = cloneOr(o.RequestIDHeaders, defaults.RequestIDHeaders)
+	o.RoutingKeyHeaders = cloneOr(o.RoutingKeyHeaders, defaults.RoutingKeyHeaders)
 	o.CORSOrigins = slices.Clone(o.CORSOrigins)
-	o.Admission.QueueSize = max(0, cmp.Or(o.Admission.QueueSize, 100))
-	o.Admission.QueueTimeout = cmp.Or(o.Admission.QueueTimeout, time.Minute)
+	o.Admission.QueueSize = max(0, cmp.Or(o.Admission.QueueSize, defaults.QueueSize))
+	o.Admission.QueueTimeout = cmp.Or(o.Admission.QueueTimeout, defaults.QueueTimeout)
 	o.Retry = RetryOptions{
-		MaxAttempts:    cmp.Or(o.Retry.MaxAttempts, 5),
-		InitialBackoff: max(0, cmp.Or(o.Retry.InitialBackoff, 50*time.Millisecond)),
-		MaxBackoff:     cmp.Or(o.Retry.MaxBackoff, 30*time.Second),
-		Multiplier:     cmp.Or(o.Retry.Multiplier, 1.5),
-		Jitter:         max(0, cmp.Or(o.Retry.Jitter, 0.2)),
+		MaxAttempts:    cmp.Or(o.Retry.MaxAttempts, defaults.RetryMaxAttempts),
+		InitialBackoff: max(0, cmp.Or(o.Retry.InitialBackoff, defaults.RetryInitialBackoff)),
+		MaxBackoff:     cmp.Or(o.Retry.MaxBackoff, defaults.RetryMaxBackoff),
+		Multiplier:     cmp.Or(o.Retry.Multiplier, defaults.RetryMultiplier),
+		Jitter:         max(0, cmp.Or(o.Retry.Jitter, defaults.RetryJitter)),
 	}
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	return o
+}
+
+// cloneOr copies given or, if that is nil, fallback. An empty list stays empty.
+func cloneOr(given, fallback []string) []string {
+	if given == nil {
+		given = fallback
+	}
+	return slices.Clone(given)
 }

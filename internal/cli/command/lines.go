@@ -10,10 +10,12 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/warmpath/warmpath/internal/base/defaults"
 )
 
-// MaxLineBytes equals the router's default limit on a body.
-const MaxLineBytes = 512 << 20
+// MaxLineBytes bounds a line, which holds one body.
+const MaxLineBytes = defaults.MaxBodyBytes
 
 // ForEachLine visits the lines that are not blank, and stops at the first error.
 // A byte order mark selects UTF-8 or UTF-16.

@@ -17,16 +17,16 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/warmpath/warmpath/internal/base/defaults"
 	"github.com/warmpath/warmpath/internal/base/keys"
 	"github.com/warmpath/warmpath/internal/cli/config"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 )
 
-const (
-	defaultRouterURL = "http://127.0.0.1:30000"
-	// The longest reply is the list of experiments: 32, of 2,000 periods each.
-	maxOperatorReplyBytes = 32 << 20
-)
+var defaultRouterURL = fmt.Sprint("http://127.0.0.1:", defaults.Port)
+
+// The longest reply is the list of experiments: 32, of 2,000 periods each.
+const maxOperatorReplyBytes = 32 << 20
 
 // OperatorFlags say how a subcommand reaches a running router. Call Declare,
 // parse the flags, and then call Client.

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/health"
+	"github.com/warmpath/warmpath/internal/base/defaults"
 	"github.com/warmpath/warmpath/internal/base/memory"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/observe/telemetry"
@@ -58,25 +59,30 @@ func newSettings() *settings {
 		router: router.Options{
 			Policy:              policies.Default,
 			PolicyOptions:       policies.DefaultOptions(),
-			TokenizerCacheBytes: 256 << 20,
-			MaxBodyBytes:        512 << 20,
-			RequestTimeout:      30 * time.Minute,
-			SSEKeepAlive:        15 * time.Second,
-			ShutdownDelay:       2 * time.Second,
-			RequestIDHeaders:    []string{"x-request-id", "x-correlation-id", "x-trace-id", "request-id"},
-			RoutingKeyHeaders:   []string{"x-smg-routing-key"},
-			Admission:           router.AdmissionOptions{MaxOpen: -1, QueueSize: 100, QueueTimeout: time.Minute},
+			TokenizerCacheBytes: defaults.TokenizerCacheBytes,
+			MaxBodyBytes:        defaults.MaxBodyBytes,
+			RequestTimeout:      defaults.RequestTimeout,
+			SSEKeepAlive:        defaults.SSEKeepAlive,
+			ShutdownDelay:       defaults.ShutdownDelay,
+			RequestIDHeaders:    defaults.RequestIDHeaders,
+			RoutingKeyHeaders:   defaults.RoutingKeyHeaders,
+			Admission:           router.AdmissionOptions{MaxOpen: -1, QueueSize: defaults.QueueSize, QueueTimeout: defaults.QueueTimeout},
 			Retry: router.RetryOptions{
-				MaxAttempts: 5, InitialBackoff: 50 * time.Millisecond, MaxBackoff: 30 * time.Second, Multiplier: 1.5, Jitter: 0.2,
+				MaxAttempts: defaults.RetryMaxAttempts, InitialBackoff: defaults.RetryInitialBackoff, MaxBackoff: defaults.RetryMaxBackoff,
+				Multiplier: defaults.RetryMultiplier, Jitter: defaults.RetryJitter,
 			},
 			Probe: health.ProbeOptions{
-				Endpoint: "/health", Interval: time.Minute, Timeout: 5 * time.Second, FailureThreshold: 3, SuccessThreshold: 2,
+				Endpoint: defaults.ProbeEndpoint, Interval: defaults.ProbeInterval, Timeout: defaults.ProbeTimeout,
+				FailureThreshold: defaults.ProbeFailureThreshold, SuccessThreshold: defaults.ProbeSuccessThreshold,
 			},
-			Breaker:         health.BreakerOptions{FailureThreshold: 10, SuccessThreshold: 3, Pause: time.Minute, Window: 2 * time.Minute},
+			Breaker: health.BreakerOptions{
+				FailureThreshold: defaults.BreakerFailureThreshold, SuccessThreshold: defaults.BreakerSuccessThreshold,
+				Pause: defaults.BreakerPause, Window: defaults.BreakerWindow,
+			},
 			DurationBuckets: telemetry.DefaultDurationBuckets(),
 			Replicas:        router.ReplicaOptions{Group: replica.DefaultGroup},
 		},
-		api:           Listener{Host: "0.0.0.0", Port: 30000, HostFlag: "host", PortFlag: "port"},
+		api:           Listener{Host: "0.0.0.0", Port: defaults.Port, HostFlag: "host", PortFlag: "port"},
 		metrics:       Listener{Host: "0.0.0.0", Port: 29000, HostFlag: "prometheus-host", PortFlag: "prometheus-port"},
 		shutdownGrace: 3 * time.Minute,
 		discovery:     discoverySettings{pods: router.KubernetesOptions{Port: 80}},

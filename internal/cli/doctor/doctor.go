@@ -22,8 +22,6 @@ const (
 
 Exits with 0 if no check fails, 1 if one does, and 2 on wrong usage. The flags that it shares with serve are also read from serve's variables, such as WARMPATH_API_KEY.`
 
-	// As many as a router takes.
-	maxDoctorWorkers     = 8192
 	maxDoctorConcurrency = 256
 )
 
@@ -87,8 +85,8 @@ func addDoctorWorker(options *doctor.Options, text string) error {
 		return err
 	case slices.Contains(options.WorkerURLs, address.String()):
 		return nil // twice, it would have two votes
-	case len(options.WorkerURLs) == maxDoctorWorkers:
-		return fmt.Errorf("over %d workers; check them in parts", maxDoctorWorkers)
+	case len(options.WorkerURLs) == fleet.MaxWorkers:
+		return fmt.Errorf("over %d workers; check them in parts", fleet.MaxWorkers)
 	}
 	options.WorkerURLs = append(options.WorkerURLs, address.String())
 	return nil
