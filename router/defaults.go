@@ -57,6 +57,7 @@ func (o *Options) check() error {
 
 // withDefaults fills in the zero values, and turns "none" into zero.
 func (o Options) withDefaults() Options {
+	o.fixed = o.fixedOptions()
 	if o.NewPolicy != nil {
 		o.Policy = cmp.Or(o.Policy, "custom")
 	}

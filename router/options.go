@@ -122,6 +122,9 @@ type Options struct {
 	// Logger gets the router's log. Nil means slog.Default. Nothing waits for its
 	// Handle: lines queue, and what does not fit is dropped and counted.
 	Logger *slog.Logger
+
+	// fixed is set by withDefaults, from the options as the caller gave them.
+	fixed fixedOptions
 }
 
 // RetryOptions says how a request that fails before its first event is tried

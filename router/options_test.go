@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/warmpath/warmpath/health"
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 	"github.com/warmpath/warmpath/policies"
 	"github.com/warmpath/warmpath/router"
 )
@@ -64,16 +65,16 @@ func TestNewNamesTheOptionThatIsWrong(t *testing.T) {
 			t.Errorf("New gave no error, want one with %q", test.want)
 			continue
 		}
-		contains(t, "the error", err.Error(), test.want)
-		lacks(t, "the error", err.Error(), "\n")
-		lacks(t, "the error", err.Error(), "hunter2")
+		rt.Contains(t, "the error", err.Error(), test.want)
+		rt.Lacks(t, "the error", err.Error(), "\n")
+		rt.Lacks(t, "the error", err.Error(), "hunter2")
 	}
 }
 
 func TestAPolicyThatPanicsFailsOnlyItsRequest(t *testing.T) {
 	var picks atomic.Int32
-	r := newRig(t, 2, router.Options{NewPolicy: func() policies.Policy {
-		return policyFunc(func(*policies.Request, []policies.Candidate) policies.Choice {
+	r := rt.New(t, 2, router.Options{NewPolicy: func() policies.Policy {
+		return rt.PolicyFunc(func(*policies.Request, []policies.Candidate) policies.Choice {
 			// The third pick is the second request's retry.
 			if pick := picks.Add(1); pick == 1 || pick == 3 {
 				panic("a bug")
@@ -81,13 +82,13 @@ func TestAPolicyThatPanicsFailsOnlyItsRequest(t *testing.T) {
 			return policies.Choice{}
 		})
 	}})
-	r.workers[0].Script(queueFull)
-	for _, body := range []string{hello.body(), hello.streamed()} {
-		r.post(chatPath, body).isError(t, http.StatusInternalServerError, "internal_error")
-		equal(t, "load", r.load(), 0)
+	r.Workers[0].Script(rt.QueueFull)
+	for _, body := range []string{rt.Hello.Body(), rt.Hello.Streamed()} {
+		r.Post(rt.ChatPath, body).IsError(t, http.StatusInternalServerError, "internal_error")
+		rt.Equal(t, "load", r.Load(), 0)
 	}
-	r.ask(chatPath, hello.body())
-	contains(t, "the log", r.log.String(), "options_test.go")
-	equal(t, "failures counted", r.metric("request_errors_total", "internal_error"), 2)
-	equal(t, "decisions counted", r.metric("policy_decisions_total", "custom"), 3)
+	r.Ask(rt.ChatPath, rt.Hello.Body())
+	rt.Contains(t, "the log", r.Log.String(), "options_test.go")
+	rt.Equal(t, "failures counted", r.Metric("request_errors_total", "internal_error"), 2)
+	rt.Equal(t, "decisions counted", r.Metric("policy_decisions_total", "custom"), 3)
 }

@@ -3,96 +3,101 @@ package router_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
+	"reflect"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
+	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/policies"
 	"github.com/warmpath/warmpath/router"
 )
 
 func TestAReloadDrainsOnlyTheWorkersThatItNoLongerLists(t *testing.T) {
-	meanwhile(t)
-	workers, gate := newWorkers(t, 4, workertest.Options{}), make(workertest.Gate)
+	rt.Meanwhile(t)
+	workers, gate := rt.NewWorkers(t, 4, workertest.Options{}), make(workertest.Gate)
 	dropped, kept, fromAPI, added := workers[0], workers[1], workers[2], workers[3]
-	r := serve(t, inOrder(router.Options{}), dropped, kept)
-	r.addWorker(fromAPI)
-	id := r.view(kept).ID
-	dropped.Script(heldAtFirstToken(gate))
-	streaming := r.open(chatPath, hello.streamed()).stream()
+	r := rt.Serve(t, rt.InOrder(router.Options{}), dropped, kept)
+	r.AddWorker(fromAPI)
+	id := r.View(kept).ID
+	dropped.Script(rt.HeldAtFirstToken(gate))
+	streaming := r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
 
-	r.reload(func(options *router.Options) { options.WorkerURLs = []string{added.URL, kept.URL + "/"} })
-	equal(t, "the dropped worker", r.view(dropped).Status, "draining")
-	equal(t, "the kept one", r.view(kept).Status+r.view(kept).ID, "healthy"+id)
+	r.Reload(func(options *router.Options) { options.WorkerURLs = []string{added.URL, kept.URL + "/"} })
+	rt.Equal(t, "the dropped worker", r.View(dropped).Status, "draining")
+	rt.Equal(t, "the kept one", r.View(kept).Status+r.View(kept).ID, "healthy"+id)
 	gate.Open()
-	contains(t, "the stream", streaming.finish().is(t, http.StatusOK).body, "[DONE]")
-	r.awaitListed(kept.URL, fromAPI.URL, added.URL)
+	rt.Contains(t, "the stream", streaming.Finish().Is(t, http.StatusOK).Body, "[DONE]")
+	r.AwaitListed(kept.URL, fromAPI.URL, added.URL)
 }
 
 func TestANewPolicyInheritsTheIndex(t *testing.T) {
-	meanwhile(t)
-	r, body := newRig(t, 3, rotating), newChat(prose(2000)).body()
-	r.ask(chatPath, hello.body())
-	r.reread()
-	home := r.servedBy(r.ask(chatPath, body))
-	equal(t, "the next in turn after a reload that changed nothing", home, r.workers[1])
+	rt.Meanwhile(t)
+	r, body := rt.New(t, 3, rt.Rotating), rt.NewChat(rt.Prose(2000)).Body()
+	r.Ask(rt.ChatPath, rt.Hello.Body())
+	r.Reread()
+	home := r.ServedBy(r.Ask(rt.ChatPath, body))
+	rt.Equal(t, "the next in turn after a reload that changed nothing", home, r.Workers[1])
 
-	r.reload(func(options *router.Options) { options.Policy = "cache_aware" })
+	r.Reload(func(options *router.Options) { options.Policy = "cache_aware" })
 	for range 3 {
-		got := r.ask(chatPath, body)
-		equal(t, "it hits on its worker", r.servedBy(got) == home && got.matchedTokens() > 1900, true)
+		got := r.Ask(rt.ChatPath, body)
+		rt.Equal(t, "it hits on its worker", r.ServedBy(got) == home && got.MatchedTokens() > 1900, true)
 	}
-	equal(t, "decisions under the new name", r.metric("policy_decisions_total", "cache_aware"), 3)
+	rt.Equal(t, "decisions under the new name", r.Metric("policy_decisions_total", "cache_aware"), 3)
 
-	r.reload(func(options *router.Options) { options.Policy, options.StickySessions = "round_robin", true })
-	equal(t, "a key's workers", len(r.workersFor(routingKeyHeader, "a")), 1)
+	r.Reload(func(options *router.Options) { options.Policy, options.StickySessions = "round_robin", true })
+	rt.Equal(t, "a key's workers", len(workersFor(r, rt.RoutingKeyHeader, "a")), 1)
 }
 
 func TestNewKeysAndAliasesApplyAtOnce(t *testing.T) {
-	meanwhile(t)
-	r, gate := newRig(t, 1, router.Options{StrictModels: true, Keys: router.Keys{API: "old-key"}}), make(workertest.Gate)
-	r.script(heldAtFirstToken(gate))
-	streaming := r.open("/generate", `{"text":"a","stream":true}`, "Authorization: Bearer old-key").stream()
-	r.script(nil)
-	r.post("/v1/completions", forModel("alias"), bearer("old-key")...).is(t, http.StatusNotFound)
+	rt.Meanwhile(t)
+	r, gate := rt.New(t, 1, router.Options{StrictModels: true, Keys: router.Keys{API: "old-key"}}), make(workertest.Gate)
+	r.Script(rt.HeldAtFirstToken(gate))
+	streaming := r.Open("/generate", `{"text":"a","stream":true}`, "Authorization: Bearer old-key").Stream()
+	r.Script(nil)
+	r.Post("/v1/completions", forModel("alias"), rt.Bearer("old-key")...).Is(t, http.StatusNotFound)
 
-	r.reload(func(options *router.Options) {
+	r.Reload(func(options *router.Options) {
 		options.Keys, options.ModelAliases = router.Keys{API: "new-key"}, map[string]string{"alias": workertest.Model}
 	})
-	r.forgetCalls()
-	r.post("/v1/completions", forModel("alias"), bearer("old-key")...).is(t, http.StatusUnauthorized)
-	r.ask("/v1/completions", forModel("alias"), bearer("new-key")...)
-	equal(t, "the worker's key", r.onlyCall().Request.Header.Get("Authorization"), "Bearer new-key")
+	r.ForgetCalls()
+	r.Post("/v1/completions", forModel("alias"), rt.Bearer("old-key")...).Is(t, http.StatusUnauthorized)
+	r.Ask("/v1/completions", forModel("alias"), rt.Bearer("new-key")...)
+	rt.Equal(t, "the worker's key", r.OnlyCall().Request.Header.Get("Authorization"), "Bearer new-key")
 	gate.Open()
-	contains(t, "the stream that began with the old key", streaming.finish().is(t, http.StatusOK).body, "[DONE]")
+	rt.Contains(t, "the stream that began with the old key", streaming.Finish().Is(t, http.StatusOK).Body, "[DONE]")
 }
 
 func TestABadReloadChangesNothing(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 2, router.Options{Policy: "round_robin", Keys: router.Keys{API: apiKey}})
+	rt.Meanwhile(t)
+	r := rt.New(t, 2, router.Options{Policy: "round_robin", Keys: router.Keys{API: rt.APIKey}})
 	for want, spoil := range map[string]func(*router.Options){
 		"http or https": func(options *router.Options) { options.WorkerURLs = append(options.WorkerURLs, "grpc://w1") },
 		"one role":      func(options *router.Options) { options.Disaggregation.DecodeURLs = options.WorkerURLs },
 		"cache_aware":   func(options *router.Options) { options.Policy = "fastest" },
 		"from 0 to 1":   func(options *router.Options) { options.PolicyOptions = policies.Options{CacheThreshold: 2} },
 		"line break":    func(options *router.Options) { options.Keys.Admin = []string{"hunter2\n"} },
-		"restart":       func(options *router.Options) { options.TLS = showing(newCertificate("router")) },
+		"restart":       func(options *router.Options) { options.TLS = rt.Showing(rt.NewCertificate("router")) },
 	} {
-		next := router.Options{WorkerURLs: []string{r.workers[0].URL}, Policy: "consistent_hashing", Keys: router.Keys{API: "hunter2"}}
+		next := router.Options{WorkerURLs: []string{r.Workers[0].URL}, Policy: "consistent_hashing", Keys: router.Keys{API: "hunter2"}}
 		spoil(&next)
-		message := fmt.Sprint(r.router.Reload(next))
-		contains(t, "the error", message, want)
-		lacks(t, "the error", message, "hunter2")
-		equal(t, "calls on each worker", r.spread(forModel("m"), bearer(apiKey)...), "[3 3]")
+		message := fmt.Sprint(r.Router.Reload(next))
+		rt.Contains(t, "the error", message, want)
+		rt.Lacks(t, "the error", message, "hunter2")
+		rt.Equal(t, "calls on each worker", spread(r, forModel("m"), rt.Bearer(rt.APIKey)...), "[3 3]")
 	}
 }
 
 func TestReloadsUnderLoadLoseNoRequest(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 3, router.Options{Keys: router.Keys{API: apiKey, Tenants: tenants}})
-	r.script(echo)
+	rt.Meanwhile(t)
+	r := rt.New(t, 3, router.Options{Keys: router.Keys{API: rt.APIKey, Tenants: tenants}})
+	r.Script(echo)
 	ctx, stop := context.WithCancel(t.Context())
 	var served atomic.Int64
 	var clients sync.WaitGroup
@@ -102,9 +107,10 @@ func TestReloadsUnderLoadLoseNoRequest(t *testing.T) {
 		clients.Go(func() {
 			for i := 0; ctx.Err() == nil; i++ {
 				mark := fmt.Sprintf("(mark %d.%d)", client, i)
-				got := r.post(chatPath, pairRoutes[1].body(mark, i%2 == 0), append(bearer(redKey), routingKeyHeader, fmt.Sprint(client))...)
-				if served.Add(1); got.status != http.StatusOK || got.err != nil || marker.FindString(got.body) != mark {
-					t.Errorf("%s got status %d, error %v and body %q", mark, got.status, got.err, got.body)
+				got := r.Post(rt.ChatPath, rt.PairRoutes[1].Body(mark, i%2 == 0), append(rt.Bearer(rt.RedKey), rt.RoutingKeyHeader, fmt.Sprint(client))...)
+				served.Add(1)
+				if got.Status != http.StatusOK || got.Err != nil || rt.Marker.FindString(got.Body) != mark {
+					t.Errorf("%s got status %d, error %v and body %q", mark, got.Status, got.Err, got.Body)
 					stop()
 				}
 			}
@@ -112,29 +118,127 @@ func TestReloadsUnderLoadLoseNoRequest(t *testing.T) {
 	}
 	names := policies.Names()
 	for i := range 30 {
-		r.reload(func(options *router.Options) {
+		r.Reload(func(options *router.Options) {
 			// Every third reload replaces all the workers.
-			options.WorkerURLs = []string{r.workers[i/3%3].URL, r.workers[(i/3+i%3%2*2)%3].URL}
+			options.WorkerURLs = []string{r.Workers[i/3%3].URL, r.Workers[(i/3+i%3%2*2)%3].URL}
 			options.Policy, options.StickySessions, options.Keys.API = names[i%len(names)], i%2 == 0, fmt.Sprint("key-", i)
 		})
 		before := served.Load()
-		eventually(t, "more requests are served", func() bool { return served.Load() > before+10 || ctx.Err() != nil })
+		rt.Eventually(t, "more requests are served", func() bool { return served.Load() > before+10 || ctx.Err() != nil })
 	}
-	equal(t, "retries", r.metric("retries_total"), 0)
+	rt.Equal(t, "retries", r.Metric("retries_total"), 0)
 }
 
 func TestAReloadKeepsWhatWasChangedThroughTheAPI(t *testing.T) {
-	meanwhile(t)
-	r := newRig(t, 3, router.Options{})
-	r.removeWorker(r.workers[0])
-	path := "/workers/" + r.view(r.workers[1]).ID
-	r.operate(http.MethodPut, path, `{"priority":7}`).is(t, http.StatusAccepted)
-	r.removeWorker(r.workers[2])
-	r.addWorker(r.workers[2])
-	r.reread()
-	r.awaitListed(r.workers[1].URL, r.workers[2].URL)
+	rt.Meanwhile(t)
+	r := rt.New(t, 3, router.Options{})
+	r.RemoveWorker(r.Workers[0])
+	path := "/workers/" + r.View(r.Workers[1]).ID
+	r.Operate(http.MethodPut, path, `{"priority":7}`).Is(t, http.StatusAccepted)
+	r.RemoveWorker(r.Workers[2])
+	r.AddWorker(r.Workers[2])
+	r.Reread()
+	r.AwaitListed(r.Workers[1].URL, r.Workers[2].URL)
 
-	r.reload(func(options *router.Options) { options.WorkerURLs = options.WorkerURLs[1:2] })
-	r.awaitListed(r.workers[1].URL, r.workers[2].URL)
-	equal(t, "the priority", jsonAt(r.operate(http.MethodGet, path, "").body, "priority"), "7")
+	r.Reload(func(options *router.Options) { options.WorkerURLs = options.WorkerURLs[1:2] })
+	r.AwaitListed(r.Workers[1].URL, r.Workers[2].URL)
+	rt.Equal(t, "the priority", rt.JSONAt(r.Operate(http.MethodGet, path, "").Body, "priority"), "7")
+}
+
+// Whoever adds a field to Options must put it in one of these lists.
+var (
+	optionsThatReload = strings.Fields(`WorkerURLs WorkerTLS Disaggregation ModelAliases Policy PolicyOptions NewPolicy
+		StickySessions TLS Keys AllowOpenAdmin ShareCacheBetweenTenants`)
+	optionsThatNeedARestart = strings.Fields(`Discovery RouteToRanks IgnoreCacheEvents Replicas StrictModels RoutingKeyHeaders
+		CORSOrigins Admission TokenizerPath ChatTemplate TokenizerCacheBytes MaxBodyBytes MaxBytesInFlight RequestTimeout
+		SSEKeepAlive ShutdownDelay RequestIDHeaders DebugHeaders Retry Probe Breaker DurationBuckets RecordTrace TraceEndpoint
+		DisableDiagnosis StateDir AccessLog Logger`)
+)
+
+// change makes each exported field within value differ in turn, and visits its name.
+func change(name string, value reflect.Value, visit func(name string)) {
+	earlier := reflect.New(value.Type()).Elem()
+	earlier.Set(value)
+	defer value.Set(earlier)
+	switch kind := value.Kind(); {
+	case kind == reflect.Struct:
+		for field, inner := range value.Fields() {
+			change(name+"."+field.Name, inner, visit)
+		}
+		return
+	case !value.IsZero():
+		value.SetZero()
+	case kind == reflect.Bool:
+		value.SetBool(true)
+	case kind == reflect.String:
+		value.SetString("hunter2")
+	case kind == reflect.Slice:
+		value.Set(reflect.MakeSlice(value.Type(), 1, 1))
+	case kind == reflect.Map:
+		value.Set(reflect.MakeMap(value.Type()))
+	case kind == reflect.Pointer:
+		value.Set(reflect.New(value.Type().Elem()))
+	case kind == reflect.Func:
+		value.Set(reflect.MakeFunc(value.Type(), nil))
+	case kind == reflect.Interface:
+		value.Set(reflect.ValueOf(io.Discard))
+	default:
+		value.Set(reflect.ValueOf(1).Convert(value.Type()))
+	}
+	visit(name)
+}
+
+// serveWithLog keeps the logger in the rig's options. Each call of logged returns the lines since the last.
+func serveWithLog(t *testing.T, options router.Options) (r *rt.Rig, logged func() string) {
+	var log rt.LogBuffer
+	options.Logger = rt.DebugLogger(&log)
+	r = rt.New(t, 1, options)
+	return r, func() string {
+		rt.Eventually(t, "the log is written", func() bool { return !rt.LogIsBusy(r.Router) })
+		defer log.Reset()
+		return log.String()
+	}
+}
+
+func TestEveryOptionReloadsOrIsNamedInAWarning(t *testing.T) {
+	rt.Meanwhile(t)
+	r, logged := serveWithLog(t, router.Options{})
+	next := r.Options
+	for field, value := range reflect.ValueOf(&next).Elem().Fields() {
+		switch {
+		case !field.IsExported():
+		case slices.Contains(optionsThatReload, field.Name):
+			change(field.Name, value, func(name string) {
+				taken := reflect.ValueOf(r.Options.Reloaded(next)).FieldByName(field.Name)
+				rt.Equal(t, "after "+name+" changed, Reloaded's "+field.Name, fmt.Sprintf("%#v", taken), fmt.Sprintf("%#v", value))
+			})
+		case slices.Contains(optionsThatNeedARestart, field.Name):
+			change(field.Name, value, func(name string) {
+				rt.Equal(t, "the error", r.Router.Reload(next), nil)
+				log := logged()
+				rt.Contains(t, "the log", log, `until a restart" options=`+name+"\n")
+				rt.Lacks(t, "the log", log, "hunter2")
+			})
+		default:
+			t.Errorf("decide whether Options.%s reloads: list it in this file and, if it does, in Options.Reloaded", field.Name)
+		}
+	}
+}
+
+func TestReloadWarnsOfWhatItLeavesOutAndAppliesTheRest(t *testing.T) {
+	rt.Meanwhile(t)
+	r, logged := serveWithLog(t, router.Options{CORSOrigins: []string{"http://a"}, NewPolicy: rt.LastCandidate})
+	r.Reload(func(options *router.Options) { options.CORSOrigins = []string{"http://a"} })
+	rt.Lacks(t, "the log after a reload of equal values", logged(), "no effect")
+
+	r.Options.CORSOrigins[0] = "http://b"
+	r.Reload(func(options *router.Options) { options.Retry.MaxAttempts, options.Keys.API = 2, rt.APIKey })
+	rt.Contains(t, "the log", logged(), `options="CORSOrigins Retry.MaxAttempts"`)
+	r.Post(rt.ChatPath, rt.Hello.Body()).Is(t, http.StatusUnauthorized)
+
+	other := func() policies.Policy { return rt.LastCandidate() }
+	r.Reload(func(options *router.Options) { options.NewPolicy = other })
+	rt.Contains(t, "the log", logged(), "give Policy a new name")
+	r.Reload(func(options *router.Options) { options.Policy = "other" })
+	rt.Lacks(t, "the log once it has a new name", logged(), "NewPolicy")
 }

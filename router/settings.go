@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -29,38 +30,17 @@ type settings struct {
 	newCustom            func() policies.Policy
 	// afterReload, unless nil, is called without the router's lock.
 	afterReload func()
+	// fixed and logger are from New, and never change.
+	fixed  fixedOptions
+	logger *slog.Logger
 }
 
-// A policyChoice tells whether a reload has changed the policies. If not, they keep their state.
+// A policyChoice names the policy of each role. While it stays equal, the policies keep their state.
 type policyChoice struct {
 	names          [record.Decode + 1]string
 	custom         [record.Decode + 1]bool
 	options        policies.Options
 	stickySessions bool
-}
-
-// Reload puts these of the options in force: WorkerURLs, Disaggregation,
-// ModelAliases, the policy's, StickySessions, Keys, AllowOpenAdmin,
-// ShareCacheBetweenTenants, TLS and WorkerTLS. It ignores the others.
-// After an error nothing has changed.
-//
-// Workers that are no longer listed drain. Those from POST /workers and from
-// discovery stay, and so does the index. A change of NewPolicy counts only with
-// a change of Policy, its name.
-//
-// A running experiment goes on, and the policy given here follows it. A
-// promoted policy stays in force unless the configured one changes.
-func (r *Router) Reload(options Options) error {
-	next, err := r.configure(func(earlier settings) (settings, error) {
-		if (options.TLS == nil) != (earlier.gateway.TLS == nil) {
-			return earlier, errors.New("turning TLS on or off needs a restart")
-		}
-		return options.withDefaults().settings(earlier)
-	})
-	if err == nil && next.afterReload != nil {
-		next.afterReload()
-	}
-	return err
 }
 
 // overridePolicy runs a policy in place of the configured one, or for "" goes
@@ -88,11 +68,15 @@ func (r *Router) configure(change func(settings) (settings, error)) (settings, e
 
 func (o Options) settings(earlier settings) (s settings, err error) {
 	s = earlier
+	if s.fixed == nil {
+		s.fixed, s.logger = o.fixed, o.Logger
+	}
 	s.fleet = fleet.Settings{Key: o.Keys.API, TLS: o.WorkerTLS, Placement: earlier.fleet.Placement, Aliases: maps.Clone(o.ModelAliases)}
 	if s.fleet.Workers, err = o.workers(); err != nil {
 		return s, err
 	}
-	if s.configured = o.policyChoice(); s.configured != earlier.configured {
+	s.configured = o.policyChoice()
+	if s.configured != earlier.configured {
 		s.newCustom = o.NewPolicy
 		// Under an override, a mistake would otherwise show only when that ends.
 		if s.override != "" {
@@ -190,7 +174,7 @@ func (c policyChoice) placement(newCustom func() policies.Policy) (*pool.Placeme
 			return nil, err
 		}
 	}
-	// The one that is made to check the factory is the first to be used.
+	// The factory is called once here to check it, and that policy is not wasted.
 	var first atomic.Pointer[policies.Policy]
 	if slices.Contains(c.custom[:], true) {
 		policy := newCustom()

@@ -82,6 +82,8 @@ func TestHangupReloadsWorkersPolicyAndKeys(t *testing.T) {
 	p.write("c.yaml", "worker-urls: [%s]\npolicy: round_robin\napi-key: hunter2\nrequest-timeout-secs: 5", second)
 	if log := p.reload("reloaded"); !strings.Contains(log, `until a restart" settings=request-timeout-secs`+"\n") {
 		t.Error("the log does not name exactly the setting that needs a restart")
+	} else if strings.Count(log, "no effect") != 1 {
+		t.Error("the log has more than one warning of it")
 	}
 	p.awaitServedBy(second, "hunter2")
 	if status, _ := p.chatWithKey("other"); status != http.StatusUnauthorized {

@@ -25,7 +25,8 @@ func (r reloader) reload() {
 	}
 	next, err := config.Parse(r.args, os.Environ(), io.Discard)
 	if err == nil {
-		err = r.router.Reload(next.Router)
+		// The changes that this leaves out are named below, by their flags.
+		err = r.router.Reload(r.started.Router.Reloaded(next.Router))
 	}
 	if err != nil {
 		r.logs.logger.Error("reload failed; keeping the old settings", "error", err)
