@@ -99,7 +99,6 @@ func keepingReader(e *Encoder) *Reader {
 	r.KeepBlocks()
 	r.KeepIDs()
 	r.MakeSketches()
-	r.Read(Generate, []byte(`{"text":"`+strings.Repeat("a ", BlockBytes)+`"}`)) // the history takes its fixed size
 	return r
 }
 

@@ -14,7 +14,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 	"github.com/warmpath/warmpath/prefixindex"
@@ -75,7 +74,7 @@ type Request struct {
 // HeldBytes returns about how much memory the Request keeps.
 func (r *Request) HeldBytes() int64 {
 	const idBytes, keyBytes = 4, 8
-	held := idBytes*len(r.IDs) + keyBytes*(len(r.Blocks)+r.Prompt.Tokens()/BlockTokens)
+	held := idBytes*len(r.IDs) + keyBytes*(len(r.Blocks)+r.Prompt.Tokens()/BlockTokens) + sketchBytes(r.Sketch)
 	for _, id := range r.Directions.IDs {
 		held += len(id)
 	}
@@ -86,11 +85,10 @@ const maxNameBytes = 1024
 
 // A Reader turns bodies into Requests.
 type Reader struct {
-	encoder     atomic.Pointer[Encoder]
-	keepsBlocks bool
-	idKeepers   atomic.Int32
-	// history is nil unless the Reader makes sketches.
-	history *history.History
+	encoder       atomic.Pointer[Encoder]
+	keepsBlocks   bool
+	idKeepers     atomic.Int32
+	makesSketches bool
 
 	mu sync.Mutex
 	// Fading sums over the requests passed to Learn.

@@ -1,92 +1,99 @@
 package prompt
 
 import (
-	"time"
+	"unsafe"
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 )
 
+// The messages that start within hashedChatBytes are hashed whole. Of later ones
+// only the ends are, since a second pass over a long chat would cost 2% of its CPU.
+const hashedChatBytes, hashedEndBytes = 16 << 10, 64
+
 // MakeSketches makes Read fill in Request.Sketch. Call it before any Read.
-func (r *Reader) MakeSketches() { r.history = new(history.History) }
+func (r *Reader) MakeSketches() { r.makesSketches = true }
 
-// MakeThoroughSketches is like MakeSketches, but samples nothing to save time.
-func (r *Reader) MakeThoroughSketches() { r.history = &history.History{Thorough: true} }
-
-// sketch takes the bytes that request.Prompt was hashed from.
+// sketch takes the bytes that request.Prompt was hashed from. The chat may be nil.
 func (r *Reader) sketch(w *workspace, route Route, request *Request, c *chat, partition, content []byte) {
-	if r.history == nil || route == CountTokens {
+	if !r.makesSketches || route == CountTokens {
 		return
 	}
-	p := history.Prompt{Hashed: request.Prompt, Partition: partition, Content: content, OfBytes: request.Basis == Bytes}
+	s := &record.Sketch{Bytes: len(content), Tokens: request.Prompt.Tokens(), OfBytes: request.Basis == Bytes, Partition: xxhash.Sum64(partition)}
+	content = content[:min(len(content), record.MaxSketchBlocks*BlockBytes)]
+	s.Keys, s.Digest = make([]uint64, len(content)/BlockBytes), record.NewDigest(content, s.OfBytes)
+	for i := range s.Keys {
+		s.Keys[i] = request.Prompt.PrefixKey((i + 1) * BlockTokens)
+	}
 	if c != nil {
-		w.outline = outline{chat: c}
-		if len(c.tools) > 0 {
-			w.outline.toolsJSON = w.fields.raw(fieldTools)
-		}
-		p.Chat = &w.outline
+		s.Messages, s.Tools = sketchMessages(c), sketchTools(c, w.fields.raw(fieldTools))
 	}
-	request.Sketch = r.history.Sketch(time.Now(), &p)
+	request.Sketch = s
 }
 
-// An outline shows a chat to package history.
-type outline struct {
-	chat      *chat
-	toolsJSON string
+func sketchBytes(s *record.Sketch) int {
+	if s == nil {
+		return 0
+	}
+	return 8*len(s.Keys) + len(s.Digest) + int(unsafe.Sizeof(record.Message{}))*len(s.Messages)
 }
 
-func (o *outline) Messages() int { return len(o.chat.messages) }
+func sketchMessages(c *chat) []record.Message {
+	messages, offset := make([]record.Message, len(c.messages)), 0
+	for i := range messages {
+		messages[i] = sketchMessage(&c.messages[i], offset < hashedChatBytes)
+		offset += messages[i].Bytes
+	}
+	return messages
+}
 
-func (o *outline) Role(message int) string {
-	// The chat's own string lies in the body, and may be anything.
+func sketchMessage(m *message, whole bool) record.Message {
+	s := record.Message{Role: "other"}
+	// The message's own role lies in the body, and may be anything.
 	for _, role := range [...]string{roleUser, roleAssistant, roleTool, roleSystem, roleDeveloper} {
-		if o.chat.messages[message].role == role {
-			return role
+		if m.role == role {
+			s.Role = role
 		}
 	}
-	return "other"
-}
-
-func (o *outline) MessageBytes(message int) int {
-	m := &o.chat.messages[message]
-	size := len(m.content.text)
+	hash := func(text string) {
+		if !whole && len(text) > 2*hashedEndBytes {
+			s.Hash = blockkey.Chain(s.Hash+uint64(len(text)), xxhash.Sum64String(text[:hashedEndBytes]))
+			text = text[len(text)-hashedEndBytes:]
+		}
+		if text != "" {
+			s.Hash = blockkey.Chain(s.Hash, xxhash.Sum64String(text))
+		}
+	}
+	s.Bytes = len(m.content.text)
+	for _, text := range [...]string{m.content.text, m.name.Text, m.toolCallID.Text, m.reasoning.Text} {
+		hash(text)
+	}
 	for i := range m.content.parts {
-		size += len(m.content.parts[i].text)
+		p := &m.content.parts[i]
+		s.Bytes, s.Hash = s.Bytes+len(p.text), s.Hash+p.hash
+		hash(p.text)
 	}
 	for i := range m.calls {
-		size += len(m.calls[i].arguments.Text)
-	}
-	return size
-}
-
-func (o *outline) MessageHash(message int) uint64 {
-	m := &o.chat.messages[message]
-	hash := xxhash.Sum64String(m.content.text)
-	for _, text := range [...]string{m.name.Text, m.toolCallID.Text, m.reasoning.Text} {
-		if text != "" {
-			hash = hashMore(hash, text)
+		call := &m.calls[i]
+		s.Bytes += len(call.arguments.Text)
+		if whole {
+			s.Hash += hashValue(call.arguments)
 		}
+		hash(call.id.Text)
 	}
-	for _, p := range m.content.parts {
-		hash = hashMore(hash+p.hash, p.text)
-	}
-	for _, call := range m.calls {
-		hash = hashMore(hash+hashValue(call.arguments), call.id.Text)
-	}
-	return hash
+	return s
 }
 
-func (o *outline) ToolsBytes() int { return len(o.toolsJSON) }
-
-// ToolHashes knows a set by its names and its length, which no reordering changes.
-func (o *outline) ToolHashes() (set, spelling uint64) {
-	if o.toolsJSON == "" {
-		return 0, 0
+// sketchTools knows a set by its names and its length, which no reordering changes.
+func sketchTools(c *chat, json string) record.Tools {
+	if len(c.tools) == 0 || json == "" {
+		return record.Tools{}
 	}
-	for _, tool := range o.chat.tools {
-		set += xxhash.Sum64String(tool.Get("function").Get("name").Str())
+	var names uint64
+	for _, tool := range c.tools {
+		names += xxhash.Sum64String(tool.Get("function").Get("name").Str())
 	}
-	return blockkey.Chain(set, uint64(len(o.toolsJSON))) | 1, xxhash.Sum64String(o.toolsJSON)
+	return record.Tools{Bytes: len(json), SetHash: blockkey.Chain(names, uint64(len(json))), Hash: xxhash.Sum64String(json)}
 }

@@ -17,7 +17,6 @@ type workspace struct {
 	variables []pyjson.Value // of the template
 	text      []byte         // the rendered chat, or the canonical form
 	ids       []uint32
-	outline   outline
 	weight    weight // of parsed
 	limits    limits
 	stop      func() bool // limits.expired, bound once
@@ -51,7 +50,7 @@ func (w *workspace) release() {
 }
 
 func (w *workspace) reset() {
-	w.fields, w.outline, w.weight, w.limits = fields{}, outline{}, weight{}, limits{}
+	w.fields, w.weight, w.limits = fields{}, weight{}, limits{}
 	w.parser.Reset()
 	clear(w.parsed[:])
 	if clear(w.variables); cap(w.variables) > keptVariables {

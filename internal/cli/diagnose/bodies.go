@@ -11,9 +11,7 @@ import (
 	"io"
 	"regexp"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/warmpath/warmpath/internal/base/text"
 	"github.com/warmpath/warmpath/internal/cli/command"
 )
 
@@ -31,18 +29,17 @@ func forEachBody(ctx context.Context, input io.Reader, visit func(place string, 
 	go func() {
 		writer.CloseWithError(copyAsUTF8(writer, input))
 	}()
-	text := bufio.NewReader(reader)
-	if start, _ := text.Peek(text.Size()); spreadOverLines.Match(start) { // a read error comes again
-		return forEachValue(text, visit)
+	decoded := bufio.NewReader(reader)
+	if start, _ := decoded.Peek(decoded.Size()); spreadOverLines.Match(start) { // a read error comes again
+		return forEachValue(decoded, visit)
 	}
 
-	lines := bufio.NewScanner(text)
+	lines := bufio.NewScanner(decoded)
 	lines.Buffer(nil, command.MaxLineBytes)
 	lines.Split(command.SplitAtLineEnds())
 	number := 1
 	for ; lines.Scan() && lines.Err() == nil; number++ {
-		// Files that were joined have a mark at the start of each.
-		if line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\uFEFF"))); len(line) > 0 {
+		if line := bytes.TrimSpace(lines.Bytes()); len(line) > 0 {
 			visit(fmt.Sprint("line ", number), bytes.TrimSuffix(line, []byte(",")))
 		}
 	}
@@ -61,13 +58,13 @@ func copyAsUTF8(to io.Writer, from io.Reader) (err error) {
 			return fmt.Errorf("unpacking it: %w", err)
 		}
 	}
-	_, err = io.Copy(to, transform.NewReader(from, unicode.BOMOverride(transform.Nop)))
+	_, err = io.Copy(to, text.NewReader(from))
 	return err
 }
 
 // forEachValue stops at the first error, since nothing shows where the next value starts.
-func forEachValue(text io.Reader, visit func(place string, body []byte)) error {
-	limited := &io.LimitedReader{R: text, N: command.MaxLineBytes}
+func forEachValue(input io.Reader, visit func(place string, body []byte)) error {
+	limited := &io.LimitedReader{R: input, N: command.MaxLineBytes}
 	decoder := jsontext.NewDecoder(limited, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	for number := 1; ; limited.N = command.MaxLineBytes {
 		var err error

@@ -124,11 +124,16 @@ func TestDiagnoseRefusesWhatItCannotUse(t *testing.T) {
 
 func TestDiagnoseAsksARouterAndKeepsClientsTextPlain(t *testing.T) {
 	var analyzer diagnosis.Analyzer
-	for range 12 {
+	sketch := &record.Sketch{Bytes: 32_000, Tokens: 8000, Digest: record.NewDigest(make([]byte, 32_000), false)}
+	for block := range uint64(100) {
+		sketch.Keys = append(sketch.Keys, block<<33+block)
+	}
+	// The first of them is new, and each of the others has 6,400 tokens of it.
+	for i := range 13 {
 		analyzer.Observe(&record.Request{
-			ID: "a/b", Client: "\x1b[2Jevil\n", Arrived: time.Now(), Duration: time.Second, Status: http.StatusOK, Policy: "cache_aware", PromptTokens: 8000,
+			ID: "a/b", Client: "\x1b[2Jevil\n", Arrived: time.Now().Add(time.Duration(i-13) * time.Second), Duration: time.Second, Status: http.StatusOK, Policy: "cache_aware", PromptTokens: 8000,
 			Attempts: []record.Attempt{{Worker: "http://w1"}}, Candidates: []record.Candidate{{Worker: "http://w1", Chosen: true, CostSeconds: 0.25}}, Eligible: 1,
-			Sketch: &record.Sketch{Compared: true, SeenTokens: 7000},
+			Sketch: sketch,
 		})
 	}
 	routes := http.NewServeMux()
@@ -143,7 +148,7 @@ func TestDiagnoseAsksARouterAndKeepsClientsTextPlain(t *testing.T) {
 	_, unknown := runDiagnosis(t, command.ExitFailure, "", server.URL, "--request", "..")
 	all := summary + request + unknown
 	for _, part := range []string{
-		"the router's predictions", "84,000 were sent before", `"\x1b[2Jevil\n"`, "Cache misses limit latency", "Next: Give the pool more cache",
+		"the router's predictions", "76,800 were sent before", `"\x1b[2Jevil\n"`, "Cache misses limit latency", "Next: Give the pool more cache",
 		"Policy cache_aware chose http://w1", "0.250 s, chosen", "None of the last 4,096 requests",
 	} {
 		if !strings.Contains(all, part) || strings.Contains(all, "\x1b") {

@@ -34,8 +34,8 @@ const (
 type bodiesFile struct {
 	path, tokenizerPath, chatTemplate, routeName string
 
-	encoder   *prompt.Encoder
-	readers   map[string]*prompt.Reader
+	reader    *prompt.Reader
+	models    map[string]bool
 	analyzer  diagnosis.Analyzer
 	estimated int
 }
@@ -64,16 +64,21 @@ func (f *bodiesFile) diagnose(ctx context.Context, stdin io.Reader, stderr io.Wr
 		defer file.Close()
 		input, name = file, filepath.Base(f.path)
 	}
+	f.reader, f.models, f.analyzer.Offline = prompt.NewReader(), make(map[string]bool), true
+	f.reader.MakeSketches()
 	if f.tokenizerPath != "" {
-		if f.encoder, err = command.LoadEncoder(ctx, f.tokenizerPath, prompt.Rendering{ChatTemplate: f.chatTemplate}); err != nil {
+		encoder, err := command.LoadEncoder(ctx, f.tokenizerPath, prompt.Rendering{ChatTemplate: f.chatTemplate})
+		if err != nil {
 			return d, err
 		}
+		f.reader.SetEncoder(encoder)
 	}
 
 	skipped := 0
 	err = forEachBody(ctx, input, func(place string, body []byte) {
 		if err := f.observe(ctx, name, body); err != nil {
-			if skipped++; skipped <= maxShownSkips {
+			skipped++
+			if skipped <= maxShownSkips {
 				fmt.Fprintf(stderr, "warmpath: skipping %s: %s\n", place, command.TerminalSafe(err.Error()))
 			}
 		}
@@ -82,13 +87,14 @@ func (f *bodiesFile) diagnose(ctx context.Context, stdin io.Reader, stderr io.Wr
 		return d, fmt.Errorf("%s: %w", name, err)
 	}
 	d = f.analyzer.Diagnose(time.Time{}, nil)
-	if d.WindowSecs = 0; d.Requests == 0 {
+	d.WindowSecs = 0
+	if d.Requests == 0 {
 		return d, fmt.Errorf("%s has no request body that can be read; give JSON with messages or a prompt, one body a line", name)
 	}
 	if skipped > 0 {
 		fmt.Fprintf(stderr, "warmpath: skipped %d of %d bodies\n", skipped, int64(skipped)+d.Requests)
 	}
-	if f.estimated > 0 && f.encoder == nil {
+	if f.estimated > 0 && f.tokenizerPath == "" {
 		fmt.Fprintln(stderr, "warmpath: tokens are estimated at 4 bytes each; --tokenizer-path counts them")
 	} else if f.estimated > 0 {
 		fmt.Fprintf(stderr, "warmpath: %d bodies could not be tokenized, and were estimated at 4 bytes a token; warmpath tokenize says why\n", f.estimated)
@@ -115,7 +121,8 @@ func (f *bodiesFile) observe(ctx context.Context, client string, body []byte) er
 	if wrapper.Body != nil {
 		// Logs often hold the body as a string.
 		var text string
-		if body = wrapper.Body; json.Unmarshal(body, &text) == nil {
+		body = wrapper.Body
+		if json.Unmarshal(body, &text) == nil {
 			body = []byte(text)
 		}
 		// A URL that is no route of ours, such as a proxy's, leaves it to the body.
@@ -136,9 +143,7 @@ func (f *bodiesFile) observe(ctx context.Context, client string, body []byte) er
 		return err
 	}
 
-	model, _, _ := strings.Cut(prompt.Skim(route, body).Model, ":") // an adapter is part of the prompt's hash
-	model, reader := f.readerOf(model)
-	request := reader.ReadContext(ctx, route, body)
+	request := f.reader.ReadContext(ctx, route, body)
 	if request.Sketch == nil {
 		return fmt.Errorf("no prompt that %s would compute; check its fields, or give --route", route)
 	}
@@ -146,25 +151,18 @@ func (f *bodiesFile) observe(ctx context.Context, client string, body []byte) er
 		f.estimated++
 	}
 	f.analyzer.Observe(&record.Request{
-		Model: model, Client: client, Status: http.StatusOK, Attempts: []record.Attempt{{}}, Sketch: request.Sketch,
-		PromptTokens: request.Prompt.Tokens(), MatchedTokens: request.Sketch.SeenTokens, LongestMatch: request.Sketch.SeenTokens,
+		Model: f.countedAs(request.Model), Client: client, Status: http.StatusOK, Attempts: []record.Attempt{{}}, Sketch: request.Sketch,
+		PromptTokens: request.Prompt.Tokens(),
 	})
 	return nil
 }
 
-// readerOf also returns the name under which the model is counted.
-func (f *bodiesFile) readerOf(model string) (string, *prompt.Reader) {
-	if f.readers == nil {
-		f.readers = make(map[string]*prompt.Reader)
+// countedAs returns the name under which a model is counted.
+func (f *bodiesFile) countedAs(model string) string {
+	model, _, _ = strings.Cut(model, ":") // an adapter is part of the prompt's hash
+	if !f.models[model] && len(f.models) >= maxFileModels {
+		return "other models"
 	}
-	if f.readers[model] == nil && len(f.readers) >= maxFileModels {
-		model = "other models"
-	}
-	if f.readers[model] == nil {
-		reader := prompt.NewReader()
-		reader.SetEncoder(f.encoder)
-		reader.MakeThoroughSketches()
-		f.readers[model] = reader
-	}
-	return model, f.readers[model]
+	f.models[model] = true
+	return model
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/prefixindex"
 )
@@ -27,7 +28,7 @@ type miss struct {
 	// position and part are set if placed is.
 	placed   bool
 	position int
-	part     record.Part
+	part     history.Part
 	// measured is the position by the worker's count, if position is only scaled from bytes. Otherwise it is zero.
 	measured int
 }
@@ -51,17 +52,13 @@ func (s *split) staleLately(now time.Time) bool {
 //
 //	cached | stale_index | routed_away | evicted | volatile_prefix | first_seen
 //	       ^ reported    ^ predicted   ^ longest ^ seen before     ^ end of the repeat
-func (s *split) explain(r *record.Request) miss {
-	var sketch record.Sketch
-	if r.Sketch != nil {
-		sketch = *r.Sketch
-	}
-	m := miss{prompt: int64(r.PromptTokens), reported: r.Usage.CacheReported, compared: sketch.Compared}
+func (s *split) explain(r *record.Request, c *history.Comparison) miss {
+	m := miss{prompt: int64(r.PromptTokens), reported: r.Usage.CacheReported, compared: c.Compared}
 	scale := 1.0
 	if r.Usage.PromptTokens > 0 {
 		m.prompt = min(int64(r.Usage.PromptTokens), maxPromptTokens)
 		// A worker may count more than we know of, such as an image or a batch's other prompts.
-		if r.PromptTokens > 0 && !r.Batch && (sketch.OfBytes || m.prompt < int64(r.PromptTokens)) {
+		if r.PromptTokens > 0 && !r.Batch && (ofBytes(r) || m.prompt < int64(r.PromptTokens)) {
 			scale = float64(m.prompt) / float64(r.PromptTokens)
 		}
 	}
@@ -82,9 +79,9 @@ func (s *split) explain(r *record.Request) miss {
 		covered += tokens
 		return tokens
 	}
-	matched, ended := expectedOfPrompts(r, &sketch), r.Arrived.Add(r.Duration)
+	matched, ended := expectedOfPrompts(r, c), r.Arrived.Add(r.Duration)
 	expected := at(matched)
-	least := leastCached(r, &sketch, matched, expected, m.prompt)
+	least := leastCached(r, c, matched, expected, m.prompt)
 	// The index counts prompts that still wait. In a burst they share a batch with this one, which then finds nothing cached.
 	if unexplained := least - covered; unexplained > int64(float64(chosen(r).QueuedTokens)*scale) {
 		m.causes.StaleIndex, s.lastStale = take(expected), ended
@@ -95,13 +92,13 @@ func (s *split) explain(r *record.Request) miss {
 		m.causes.RoutedAway = take(at(r.LongestMatch))
 	}
 	unheld := float64(m.prompt - covered)
-	if sketch.Compared {
-		if sketch.SeenTokens-r.LongestMatch > prefixindex.BlockTokens/2 {
-			m.causes.Evicted = take(at(sketch.SeenTokens))
+	if c.Compared {
+		if c.SeenTokens-r.LongestMatch > prefixindex.BlockTokens/2 {
+			m.causes.Evicted = take(at(c.SeenTokens))
 		}
-		if m.causes.VolatilePrefix = take(at(sketch.Change.EndTokens)); m.causes.VolatilePrefix > 0 {
-			m.placed, m.position, m.part = true, int(at(sketch.Change.PositionTokens)), sketch.Change.Part
-			if sketch.OfBytes && m.reported && m.cached >= max(1, least) && heldUpToChange(r, &sketch) {
+		if m.causes.VolatilePrefix = take(at(c.Change.EndTokens)); m.causes.VolatilePrefix > 0 {
+			m.placed, m.position, m.part = true, int(at(c.Change.PositionTokens)), c.Change.Part
+			if ofBytes(r) && m.reported && m.cached >= max(1, least) && heldUpToChange(r, c) {
 				m.measured = s.withinPage(m.cached, m.position)
 			}
 		}
@@ -114,36 +111,39 @@ func (s *split) explain(r *record.Request) miss {
 	return m
 }
 
+// ofBytes reports whether the router's counts of tokens are estimates.
+func ofBytes(r *record.Request) bool { return r.Sketch != nil && r.Sketch.OfBytes }
+
 // expectedOfPrompts is the prediction without an answer that is quoted for the
 // first time. Many templates quote other tokens than were generated, and that
 // is no fault of the index.
-func expectedOfPrompts(r *record.Request, sketch *record.Sketch) int {
-	if sketch.AnswerTokens == 0 {
+func expectedOfPrompts(r *record.Request, c *history.Comparison) int {
+	if c.AnswerTokens == 0 {
 		return r.MatchedTokens
 	}
-	return min(r.MatchedTokens, max(sketch.SeenTokens, sketch.AnswerTokens))
+	return min(r.MatchedTokens, max(c.SeenTokens, c.AnswerTokens))
 }
 
 // leastCached is the fewest tokens that a worker reports if it has the matched
 // ones, which scale to expected. It allows for the engine's rounding to pages, and ours.
-func leastCached(r *record.Request, sketch *record.Sketch, matched int, expected, prompt int64) int64 {
-	if sketch.OfBytes {
+func leastCached(r *record.Request, c *history.Comparison, matched int, expected, prompt int64) int64 {
+	if ofBytes(r) {
 		expected -= int64(estimateError * float64(expected))
 	}
-	if sketch.OfBytes && sketch.BlockTokens > 0 {
+	if ofBytes(r) && c.BlockTokens > 0 {
 		// Prose before numbers or JSON has far less than its share of the tokens.
 		// But what follows it has at most one for each byte.
-		blocks, rest := ratio(float64(matched), float64(sketch.BlockTokens)), ratio(float64(r.PromptTokens-matched), float64(sketch.BlockTokens))
+		blocks, rest := ratio(float64(matched), float64(c.BlockTokens)), ratio(float64(r.PromptTokens-matched), float64(c.BlockTokens))
 		expected = min(expected, max(int64(blocks*minTextBlockTokens), prompt-int64(rest*textBlockBytes)))
 	}
 	return expected - prefixindex.BlockTokens
 }
 
 // heldUpToChange reports whether the chosen worker's copy of the prompt should end just where the prompt changes.
-func heldUpToChange(r *record.Request, sketch *record.Sketch) bool {
-	half := sketch.BlockTokens / 2
-	return sketch.Change.PositionTokens >= sketch.SeenTokens &&
-		r.MatchedTokens >= sketch.SeenTokens-half && r.MatchedTokens <= sketch.SeenTokens+sketch.BlockTokens
+func heldUpToChange(r *record.Request, c *history.Comparison) bool {
+	half := c.BlockTokens / 2
+	return c.Change.PositionTokens >= c.SeenTokens &&
+		r.MatchedTokens >= c.SeenTokens-half && r.MatchedTokens <= c.SeenTokens+c.BlockTokens
 }
 
 // withinPage places a change that ended a worker's hit. The estimate counts only

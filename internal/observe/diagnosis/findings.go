@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
 )
 
 // The floors under a finding. Shares are of the model's prompt tokens.
@@ -90,7 +90,7 @@ func (v *view) volatileFindings(tallies []tally) (findings []Finding) {
 			cmp.Compare(a.part.Message, b.part.Message), cmp.Compare(a.part.Role, b.part.Role))
 	})
 	var scattered [][]tally
-	byPart := make(map[record.Part]int)
+	byPart := make(map[history.Part]int)
 	for _, value := range groupByValue(tallies) {
 		if f, ok := v.volatileFinding(value, minVolatileShare); ok && !value[0].unnamed {
 			findings = append(findings, f)
@@ -117,7 +117,7 @@ func (v *view) volatileFindings(tallies []tally) (findings []Finding) {
 func groupByValue(tallies []tally) (values [][]tally) {
 	places := make(map[culprit]int)
 	for _, t := range tallies {
-		if t.part.Role == record.ToolsRole {
+		if t.part.Role == history.ToolsRole {
 			t.block = 0
 		}
 		if i, ok := places[t.culprit]; ok {
@@ -159,7 +159,7 @@ func (v *view) volatileFinding(tallies []tally, minShare float64) (Finding, bool
 	}
 	f.Summary = fmt.Sprintf("Prompts from %s change %s, and then repeat earlier text. That cost %s.", who, placeOf(*f.PositionTokens, f.Part), costOf(&f))
 	f.Advice = "Move the value that changes, such as a timestamp or an id, to the end of the prompt, or leave it out."
-	if first.part.Role == record.ToolsRole {
+	if first.part.Role == history.ToolsRole {
 		f.Advice = "Send the tools, and the keys within them, in one fixed order, and keep changing values out of their descriptions."
 	}
 	return f, true

@@ -12,7 +12,6 @@ import (
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 	"github.com/warmpath/warmpath/internal/lab/replay"
-	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 	"github.com/warmpath/warmpath/policies"
@@ -42,7 +41,6 @@ type fleet struct {
 
 	t         *testing.T
 	analyzer  Analyzer
-	history   history.History
 	scheduler *scheduler.Scheduler
 	engines   []*enginemodel.Engine
 	texts     map[replay.Segment][]uint32
@@ -157,7 +155,10 @@ func (f *fleet) send(c *turn) {
 		ids = slices.Concat(f.stamp(f.now), ids)
 	}
 	now, hashed := epoch.Add(f.now), prefixindex.FromTokens(nil, ids)
-	sketch := f.history.Sketch(now, &history.Prompt{Hashed: hashed, Content: blockkey.Bytes(ids)})
+	sketch := &record.Sketch{Bytes: 4 * len(ids), Tokens: len(ids), Digest: record.NewDigest(blockkey.Bytes(ids), false)}
+	for end := prefixindex.BlockTokens; end <= len(ids); end += prefixindex.BlockTokens {
+		sketch.Keys = append(sketch.Keys, hashed.PrefixKey(end))
+	}
 	c.lease = f.scheduler.Place(now, scheduler.Request{Prompt: hashed, Stream: f.stream, QuotesAnswer: c.index > 0 && !c.session.Standalone})
 	c.record = record.Request{
 		Arrived: now, Model: "m", Client: "app", Status: http.StatusOK, Attempts: []record.Attempt{{Worker: workerName(int(c.lease.Worker))}},

@@ -5,12 +5,16 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 	"github.com/warmpath/warmpath/prefixindex"
 )
 
 const (
+	// keySampling is the fewest blocks for each key of the sample.
+	keySampling = 8
+
 	// stackKeys is the least that a full stack keeps. It has twice as many slots.
 	stackKeys  = 1 << 12
 	stackSlots = 2 * stackKeys
@@ -42,8 +46,8 @@ type use struct {
 }
 
 // touch moves a prompt's blocks to the top, and counts their reuse.
-func (s *stack) touch(r *record.Request, ended time.Time, counts *reuse) {
-	blockTokens := uint64(cmp.Or(r.Sketch.BlockTokens, prefixindex.BlockTokens))
+func (s *stack) touch(r *record.Request, compared *history.Comparison, ended time.Time, counts *reuse) {
+	blockTokens := uint64(cmp.Or(compared.BlockTokens, prefixindex.BlockTokens))
 	s.reach(uint64(stackCaches*poolTokens(r))/blockTokens, ended)
 	tokens := float64(s.sampling * blockTokens)
 	now := ended.Sub(s.origin)
@@ -60,7 +64,7 @@ func (s *stack) touch(r *record.Request, ended time.Time, counts *reuse) {
 			depth := s.keys - s.liveBefore(slot)
 			counts.count(float64(depth)*tokens, now-r.Duration-s.slots[slot].at, tokens)
 			s.mark(slot, -1)
-		} else if i < r.Sketch.SeenKeys {
+		} else if i < compared.SeenBlocks {
 			counts.tooDeep += tokens
 		}
 		s.push(latest, use{key, now})
@@ -71,7 +75,7 @@ func (s *stack) touch(r *record.Request, ended time.Time, counts *reuse) {
 // only once the slots have filled, so that light traffic on a large pool is measured too.
 func (s *stack) reach(blocks uint64, now time.Time) {
 	if s.latest == nil {
-		*s = stack{sampling: record.KeySampling, origin: now, live: make([]int16, stackSlots+1), latest: make([]uint16, 2*stackSlots)}
+		*s = stack{sampling: keySampling, origin: now, live: make([]int16, stackSlots+1), latest: make([]uint16, 2*stackSlots)}
 	}
 	if s.sampling < blocks/stackKeys && len(s.slots) >= stackKeys {
 		s.sampling *= 2

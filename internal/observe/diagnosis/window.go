@@ -4,6 +4,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/prefixindex"
 )
@@ -45,7 +46,7 @@ type culprit struct {
 	unnamed bool
 	// worker is set for StaleIndex, and the rest for VolatilePrefix.
 	worker string
-	part   record.Part
+	part   history.Part
 	block  int
 }
 

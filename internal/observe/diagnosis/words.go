@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
 )
 
 // Count writes a number that is not negative with commas, as the sentences here do.
@@ -38,11 +38,11 @@ func clientName(client string) string {
 	return strconv.Quote(client)
 }
 
-func partOf(part record.Part) *Part {
+func partOf(part history.Part) *Part {
 	switch part.Role {
 	case "":
 		return nil
-	case record.ToolsRole:
+	case history.ToolsRole:
 		return &Part{Role: part.Role}
 	}
 	return &Part{Role: part.Role, Message: &part.Message}

@@ -1,48 +1,88 @@
 package record
 
-// Sketch is how a prompt compared with the model's earlier ones when it
-// arrived. Its lengths are in the router's own tokens, like PromptTokens.
+import "encoding/binary"
+
+// A Sketch is what diagnosis needs to compare a prompt with others once its text
+// is gone. It depends on the request's body alone. Its hashes have no key, so
+// they could confirm a guessed prompt: never log or store them.
 type Sketch struct {
-	// Compared is false if the prompt was passed over, because prompts came too fast.
-	Compared bool
-	// OfBytes says that the tokens are estimates.
-	OfBytes bool
-
-	// SeenTokens is the longest start that an earlier prompt had.
-	SeenTokens int
-	// AnswerTokens is about where the last quoted answer starts, or zero.
-	AnswerTokens int
-	// Change is zero unless earlier text comes back after SeenTokens.
-	Change Change
-
-	// Keys are those of the prompt's blocks that are multiples of KeySampling,
-	// in order. They could confirm a guessed prompt: never log or store them.
+	// Bytes is the size of the prompt's content: its token ids at four bytes
+	// each or, if OfBytes, its text. Tokens is then an estimate.
+	Bytes, Tokens int
+	OfBytes       bool
+	// Partition is a hash of what else keeps caches apart, such as the salt.
+	Partition uint64
+	// Keys[i] is the index's key for the first i+1 blocks. There are at most MaxSketchBlocks.
 	Keys []uint64
-	// BlockTokens is the length of a block. It varies with the text if OfBytes.
-	BlockTokens int
-	// SeenKeys counts the ones within SeenTokens.
-	SeenKeys int
+	// Digest covers as much of the content as Keys could.
+	Digest Digest
 
-	// Withdraw takes a prompt that no worker computed out of the history. It may be nil.
-	Withdraw func()
+	// Messages is empty unless the prompt is a chat.
+	Messages []Message
+	Tools    Tools
+
+	// Deprecated: nothing reads these, and only bench/overhead still sets them.
+	Compared   bool
+	SeenTokens int
+	Change     Change
 }
 
-// KeySampling is the number of blocks for each of a Sketch's Keys.
+// Change is only for the deprecated field.
+type Change struct{ EndTokens int }
+
+// KeySampling is only for bench/overhead.
 const KeySampling = 8
 
-// A Change is a small difference from an earlier prompt, after which the two go on alike.
-type Change struct {
-	// PositionTokens is where they differ, and EndTokens how far they are alike again.
-	PositionTokens, EndTokens int
-	Part                      Part
-}
+// MaxSketchBlocks is a million tokens. It keeps one endless prompt from wiping out the history of all the others.
+const MaxSketchBlocks = 1 << 14
 
-// A Part is one message of a chat, or its tools. It is zero for other prompts.
-type Part struct {
+// A Message is one message of a chat.
+type Message struct {
 	// Role is one of a few fixed words, never the client's own text.
-	Role    string
-	Message int
+	Role  string
+	Bytes int
+	Hash  uint64
 }
 
-// ToolsRole is the Role of the Part that is a chat's tools.
-const ToolsRole = "tools"
+// Tools are a chat's tools. They are zero if it has none.
+type Tools struct {
+	Bytes int
+	// SetHash is the same in any order of the tools, or of their keys. Hash is not.
+	SetHash, Hash uint64
+}
+
+// A Digest has one bit for each byte of a prompt's content: the lowest bit of a
+// byte of text, or the lowest four of a token id. Unlike block keys, it still
+// shows that two prompts go on alike after a value that differs, even in length.
+type Digest []byte
+
+// WindowBytes is the content that one Window stands for.
+const WindowBytes = 64
+
+// NewDigest takes content as Sketch.Bytes describes it.
+func NewDigest(content []byte, ofBytes bool) Digest {
+	// The product gathers the masked bits of eight bytes in its top byte.
+	mask, gather := uint64(0x0000000f0000000f), uint64(1<<56|1<<28)
+	if ofBytes {
+		mask, gather = 0x0101010101010101, 0x0102040810204080
+	}
+	pack := func(eight []byte) byte { return byte((binary.LittleEndian.Uint64(eight) & mask) * gather >> 56) }
+
+	digest := make(Digest, len(content)/8+2) // Window reads one byte ahead
+	out := digest
+	for ; len(content) >= 64 && len(out) >= 8; content, out = content[64:], out[8:] {
+		out[0], out[1], out[2], out[3] = pack(content[0:]), pack(content[8:]), pack(content[16:]), pack(content[24:])
+		out[4], out[5], out[6], out[7] = pack(content[32:]), pack(content[40:]), pack(content[48:]), pack(content[56:])
+	}
+	var rest [64]byte
+	for i := range (copy(rest[:], content) + 7) / 8 {
+		out[i] = pack(rest[8*i:])
+	}
+	return digest
+}
+
+// Window returns the bits of the WindowBytes from an offset, the first byte's lowest.
+func (d Digest) Window(offset int) uint64 {
+	bytes, shift := d[offset>>3:][:9], offset&7
+	return binary.LittleEndian.Uint64(bytes)>>shift | uint64(bytes[8])<<56<<(8-shift)
+}

@@ -2,8 +2,8 @@ package history
 
 import "time"
 
-// Looking for a change is most of the work for a short prompt, and on clean
-// traffic it finds nothing. So after a run of vain searches only a sample is made.
+// Looking for a change is most of the work for a short prompt, and on clean traffic it finds nothing. So after
+// a burst of searches at new places, only a sample is made (TestAValueIsFoundAfterMuchCleanTraffic).
 const (
 	searchBurst       = 500
 	searchesPerSecond = 20
@@ -21,12 +21,13 @@ func (b *budget) allows(now time.Time) bool {
 	if now.After(b.at) {
 		b.spent, b.at = b.spent-searchesPerSecond*now.Sub(b.at).Seconds(), now
 	}
-	if b.spent = max(0, b.spent-1.0/promptsPerSearch); b.spent >= searchBurst {
+	b.spent = max(0, b.spent-1.0/promptsPerSearch)
+	if b.spent >= searchBurst {
 		return false
 	}
 	b.spent++
 	return true
 }
 
-// reward pays for the next searches, since this one found a change.
+// reward pays for the next searches, since this one found a change (TestManyValuesAreFoundInHeavyTraffic).
 func (b *budget) reward() { b.spent -= promptsPerSearch }

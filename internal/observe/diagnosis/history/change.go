@@ -1,192 +1,132 @@
 package history
 
-import (
-	"cmp"
-	"time"
+import "github.com/warmpath/warmpath/internal/prompt/blockkey"
 
-	"github.com/cespare/xxhash/v2"
-
-	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/internal/prompt/blockkey"
-)
-
-// A change counts only if an earlier prompt had the same start, and the same
-// text at the same place after a short difference. Text that merely comes up
-// again, such as a popular document or a closing paragraph, fails one of these.
 const (
-	// maxChangeBytes bounds the stretch over which chunks differ. That is a
-	// timestamp and two UUIDs, and the chunks that reach into them.
-	maxChangeBytes = 136 * token
-	// A repeat runs from its first chunk to its last. One that is half of what remains of the prompt may be shorter.
-	fullRepeatBytes, minRepeatBytes = 160 * token, 104 * token
-	// minRepeatFactor tells a value from a short document that was swapped for another.
-	minRepeatFactor = 5
-	// A change is placed to within a piece of its block.
-	pieceBytes = block / 8
-	// A shift can move a probe onto another chunk, so a repeat ends only at this many misses in a row.
+	// A change is placed to within a piece of its block (TestAValueIsPlacedWithinItsBlock).
+	pieceBytes = chunkBytes / 2
+	// A shift can move a probe onto another chunk, so a repeat ends only at this many misses in a row (TestAChangingValueIsPlaced).
 	endingMisses = 3
 )
 
+// A search looks for the change at which a prompt leaves the known blocks.
+type search struct {
+	*History
+	*prompt
+	// from is where it leaves them, and start is the key of all before that.
+	from  int
+	start uint64
+}
+
 // findChange returns the site whose change cost the prompt its text from the
-// seen blocks up to end, or nil. earlier tags a site within those blocks.
-func (h *History) findChange(now time.Time, p *Prompt, seen int, earlier uint32) (at *site, end int) {
-	from := seen * block
-	if len(p.Content)-from < minRepeatBytes+chunkBytes {
+// known blocks up to end, or nil. earlier tags a site within those blocks.
+func (h *History) findChange(p *prompt, known int, earlier uint32) (at *site, end int) {
+	s := search{h, p, known * block, p.key(known)}
+	if known == len(p.Keys) || p.Bytes-s.from < minRepeatBytes+chunkBytes {
 		return nil, 0
 	}
-	root, start := p.key(0), p.key(seen)
-	// Where prompts are known to change, each is searched.
-	known := h.siteOf(tagOf(start)).is(tagOf(start), now) || earlier != 0
-	if !known && !h.Thorough && !h.budget.allows(now) {
-		return nil, 0
-	}
-	h.far = p.appendFar(h.far[:0], from)
-	h.marks.noteAll(^root, h.far)
-	// Nothing has changed if these blocks were withdrawn or overwritten.
-	unchanged, usual := h.marks.note(start, p.key(seen+1)), h.habitOf(start)
-	if !unchanged && usual.covers() {
-		at = h.siteOf(tagOf(start))
-		*at = site{tag: tagOf(start), offset: usual.offset, part: usual.part, changed: now}
-		return at, repeatEnd(h.far, min(usual.end, len(p.Content)), len(p.Content))
-	}
-	h.near = p.appendNear(h.near[:0], from)
-	h.marks.noteAll(start, h.near)
-	part, tools := h.changedPart(p, root, start, from)
-	if unchanged {
+	// Where prompts are known to change, each is searched (TestAValueIsFoundAfterMuchCleanTraffic).
+	expected := earlier != 0 || h.sites.get(tagOf(s.start), p.ended) != nil
+	if !expected && !h.Thorough && !h.budget.allows(p.ended) {
 		return nil, 0
 	}
 
-	if tools.end > from+minRepeatBytes {
-		// Once each tool has come first, prompts break off ever later. The place to fix is where they first did.
-		at, offset := h.siteOf(tagOf(tools.key)), h.locate(p, start, from)
-		if at.is(tagOf(tools.key), now) && at.offset < from && !h.mayBeGap(at.offset) {
-			offset = at.offset
-		}
-		*at = site{tag: tagOf(tools.key), offset: offset, part: part, changed: now}
-		usual.follow(nil, 0)
-		return at, repeatEnd(h.far, tools.end, len(p.Content))
+	h.near, h.far = p.appendNear(h.near[:0], s.from), p.appendFar(h.far[:0], s.from)
+	h.marks.noteAll(s.start, h.near)
+	h.marks.noteAll(^p.Partition, h.far)
+	part, toolsKey := s.changedPart()
+	if h.marks.note(s.start, p.key(known+1)) {
+		return nil, 0 // the next block is not new, but was overwritten (TestAForgottenPromptIsNoChange)
 	}
-	if changed, resumed, nearEnd := shortChange(h.near, from, len(p.Content)); nearEnd > 0 {
-		if end = repeatEnd(h.far, nearEnd, len(p.Content)); end-resumed >= minRepeatFactor*changed {
-			at = h.siteOf(tagOf(start))
-			*at = site{tag: tagOf(start), offset: h.locate(p, start, from), part: part, changed: now}
-			usual.follow(at, nearEnd)
-			return at, end
-		}
+	if at, end := s.reorderedTools(toolsKey); at != nil {
+		return at, end
 	}
-	usual.follow(nil, 0)
-
-	// When a value changes every few seconds, another chat has often brought the
-	// new one already. This chat then breaks off where its own history begins.
-	if at = h.siteOf(earlier); earlier != 0 && at.is(earlier, now) && len(h.far) >= 2 && h.far[0].seen && h.far[1].seen {
-		return at, repeatEnd(h.far, from, len(p.Content))
+	if at, end := s.changedValue(part); at != nil {
+		return at, end
 	}
-	return nil, 0
+	return s.earlierValue(earlier)
 }
 
-// locate returns the offset at which the block at from leaves the earlier ones
-// that had a change after this start. For the first of them it is the middle.
-func (h *History) locate(p *Prompt, start uint64, from int) int {
-	known := 0
-	for size := 0; size < block; size += pieceBytes {
-		if h.marks.note(^start, xxhash.Sum64(p.Content[from:from+size])) {
-			known = size + pieceBytes/2
-		}
+// reorderedTools takes the key of tools that came before in another order, or zero (TestReorderedToolsAreFound).
+func (s *search) reorderedTools(key uint64) (*site, int) {
+	if key == 0 {
+		return nil, 0
 	}
-	return from + cmp.Or(known, block/2)
+	leadEnd := layoutOf(s.prompt).leadEnd()
+	if leadEnd <= s.from+minRepeatBytes {
+		return nil, 0
+	}
+	// Once each tool has come first, prompts break off ever later. The place to fix is where they first did.
+	offset := s.locate()
+	if before := s.sites.get(tagOf(key), s.ended); before != nil && before.offset < s.from && !s.mayBeGap(before.offset) {
+		offset = before.offset
+	}
+	end := s.repeatEnd(leadEnd)
+	return s.sites.put(site{tagOf(key), offset, end, Part{Role: ToolsRole}, s.ended}), end
 }
 
-// mayBeGap reports whether a located offset may be only where the remembered
-// blocks thinned out: it follows a kept block, and one prompt alone broke off there.
+// mayBeGap reports whether a located offset may be only where the remembered blocks thinned out: it follows
+// a kept block, and one prompt alone broke off there (TestReorderedToolsArePlacedInTheMiddleOfALongPrompt).
 func (h *History) mayBeGap(offset int) bool {
 	return !h.Thorough && offset >= denseBlocks*block && offset%(stride*block) == block/2
 }
 
-// shortChange looks for a long run of seen chunks after few new ones. It returns
-// about how many bytes changed, and the run's start and end. The end is zero if there is none.
-func shortChange(near []chunk, from, size int) (changed, start, end int) {
-	start = -1
-	for i, c := range near {
-		if c.seen {
-			if start < 0 {
-				// The change ended somewhere since the last chunk.
-				if start = c.offset; i > 0 {
-					changed += (start - near[i-1].offset) / 2
-				}
-			}
-			if changed == 0 {
-				// No chunk has met the change, which may lie anywhere in the first block.
-				start = max(start, from+block)
-			}
-			if changed > maxChangeBytes {
-				break
-			}
-			if c.offset-start >= min(fullRepeatBytes, max(minRepeatBytes, (size-start)/2)) {
-				end = c.offset + chunkBytes
-			}
-			continue
-		}
-		if end > 0 {
-			break
-		}
-		if i > 0 && !near[i-1].seen {
-			changed += c.offset - near[i-1].offset
-		}
-		start = -1
+// earlierValue blames a site within the known blocks. When a value changes every few seconds, another chat has often
+// brought the new one already. This chat then breaks off where its own history begins (TestAChatIsBlamedForAValueThatAnotherBrought).
+func (s *search) earlierValue(tag uint32) (*site, int) {
+	at := s.sites.get(tag, s.ended)
+	if at == nil || len(s.far) < 2 || !s.far[0].seen || !s.far[1].seen {
+		return nil, 0
 	}
-	return changed, start, end
+	return at, s.repeatEnd(s.from)
+}
+
+// locate returns the offset at which the prompt leaves the earlier ones that had
+// a change after this start. For the first of them it is the middle of the block.
+func (s *search) locate() int {
+	const wasSent, wasLeft = 0, 1
+	var prefixes [block/pieceBytes + 1]uint64
+	known, key := -1, ^s.start
+	for i := range prefixes {
+		if i > 0 {
+			key = blockkey.Chain(key, s.piece(s.from+(i-1)*pieceBytes))
+		}
+		prefixes[i] = key
+		if s.marks.note(key, wasSent) {
+			known = i
+		}
+	}
+	if known == len(prefixes)-1 {
+		// The digest is too coarse to show this change, so take the place at which
+		// others left this text (TestAValueThatTheDigestMissesKeepsItsPlace).
+		for known >= 0 && !s.marks.has(prefixes[known], chunk{hash: wasLeft}) {
+			known--
+		}
+	}
+	if known < 0 {
+		return s.from + block/2
+	}
+	s.marks.note(prefixes[known], wasLeft)
+	return s.from + known*pieceBytes + pieceBytes/2
+}
+
+// piece returns the digest of the pieceBytes from an offset, which is a multiple of them.
+func (p *prompt) piece(offset int) uint64 {
+	return p.Digest.Window(offset-offset%chunkBytes) >> (offset % chunkBytes) & (1<<pieceBytes - 1)
 }
 
 // repeatEnd extends a repeat that is known up to end, to halfway between the
-// last probe that was seen and the next.
-func repeatEnd(far []chunk, end, size int) int {
-	next, misses := size, 0
-	for _, c := range far {
+// last far chunk that was seen and the next.
+func (s *search) repeatEnd(end int) int {
+	next, misses := s.Bytes, 0
+	for _, c := range s.far {
 		switch {
-		case c.offset < end:
+		case misses == endingMisses || c.offset < end:
 		case c.seen:
-			end, next, misses = c.offset+chunkBytes, size, 0
+			end, next, misses = c.offset+chunkBytes, s.Bytes, 0
 		default:
-			if next, misses = min(next, c.offset), misses+1; misses == endingMisses {
-				return (end + next) / 2
-			}
+			next, misses = min(next, c.offset), misses+1
 		}
 	}
 	return (end + next) / 2
-}
-
-// reordered is the same tools as before, in another order. It is zero for others.
-type reordered struct {
-	// key covers the tools and what comes before them.
-	key uint64
-	// end is that of the tools and the system prompt.
-	end int
-}
-
-// changedPart notes the parts around an offset, and returns the first that is new.
-func (h *History) changedPart(p *Prompt, root, start uint64, from int) (record.Part, reordered) {
-	if p.Chat == nil {
-		return record.Part{}, reordered{}
-	}
-	layout := layoutOf(p)
-	part := h.changedMessage(layout, start, from)
-	if from >= layout.leadEnd()+slack(from) {
-		return part, reordered{}
-	}
-	set, spelling := p.Chat.ToolHashes()
-	if set == 0 || h.marks.note(root, spelling) {
-		return part, reordered{}
-	}
-	sameSet, key := h.marks.note(root, set), blockkey.Chain(root, set)
-	if layout.hasSystem() {
-		// Templates put the system prompt before the tools. If it is new, their order is not to blame.
-		system := p.Chat.MessageHash(0)
-		if key = blockkey.Chain(key, system); !h.marks.note(root, system) {
-			return part, reordered{}
-		}
-	}
-	if part = (record.Part{Role: record.ToolsRole}); !sameSet {
-		return part, reordered{}
-	}
-	return part, reordered{key, layout.leadEnd()}
 }

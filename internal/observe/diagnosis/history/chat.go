@@ -1,52 +1,41 @@
 package history
 
-import "github.com/warmpath/warmpath/internal/observe/record"
-
-// A Chat gives the parts of a prompt, as the client sent them.
-type Chat interface {
-	// Messages is at least 1.
-	Messages() int
-	// Role is one of a few fixed words.
-	Role(message int) string
-	MessageBytes(message int) int
-	MessageHash(message int) uint64
-	ToolsBytes() int
-	// ToolHashes are zero without tools. Only spelling depends on their order, or that of their keys.
-	ToolHashes() (set, spelling uint64)
-}
+import "github.com/warmpath/warmpath/internal/prompt/blockkey"
 
 const (
 	// framingBytes stands for what a template puts around a message.
 	framingBytes = 16
-	// maxComparedMessages bounds those that are hashed for one prompt.
+	// maxComparedMessages bounds those that are looked up for one prompt.
 	maxComparedMessages = 32
 )
 
-// A layout guesses where parts lie in a prompt's content from their sizes,
+// A layout guesses where a chat's parts lie in its content from their sizes,
 // with the tools first. Only a template knows for certain.
 type layout struct {
-	Chat
+	*prompt
 	scale float64
 }
 
-func layoutOf(p *Prompt) layout {
-	total := p.Chat.ToolsBytes()
-	for i := range p.Chat.Messages() {
-		total += p.Chat.MessageBytes(i) + framingBytes
+func layoutOf(p *prompt) layout {
+	total := p.Tools.Bytes
+	for i := range p.Messages {
+		total += p.Messages[i].Bytes + framingBytes
 	}
-	return layout{p.Chat, float64(len(p.Content)) / float64(total)}
+	return layout{p, float64(p.Bytes) / float64(total)}
 }
 
-// slack is how wrong a layout may be about an offset.
+// slack is how wrong a layout may be about an offset (TestTheChangedPartIsNamed).
 func slack(offset int) int { return offset/8 + block }
 
-func (l layout) toolsSize() float64 { return l.scale * float64(l.ToolsBytes()) }
+func (l layout) toolsSize() float64 { return l.scale * float64(l.Tools.Bytes) }
 
 func (l layout) size(message int) float64 {
-	return l.scale * float64(l.MessageBytes(message)+framingBytes)
+	return l.scale * float64(l.Messages[message].Bytes+framingBytes)
 }
 
-func (l layout) hasSystem() bool { return l.Role(0) == "system" || l.Role(0) == "developer" }
+func (l layout) hasSystem() bool {
+	return l.Messages[0].Role == "system" || l.Messages[0].Role == "developer"
+}
 
 // leadEnd is the end of the tools and the system prompt.
 func (l layout) leadEnd() int {
@@ -56,36 +45,69 @@ func (l layout) leadEnd() int {
 	return int(l.toolsSize())
 }
 
-// changedMessage notes the messages that may lie in the block at an offset, and
-// returns the first that is new after this start. The last needs no hash.
-func (h *History) changedMessage(l layout, start uint64, from int) record.Part {
-	changed, end := -1, l.toolsSize()
-	for i, compared := 0, 0; ; i++ {
-		end += l.size(i)
-		last := i == l.Messages()-1 || int(end) > from+block+slack(from) || compared == maxComparedMessages
-		if !last && int(end) < from-slack(from) {
+// changedPart notes the parts around the change, and returns the first that is new. If that is the same
+// tools as before in another order, it also returns a key for them and what comes before them.
+func (s *search) changedPart() (part Part, toolsKey uint64) {
+	if len(s.Messages) == 0 {
+		return Part{}, 0
+	}
+	l, root := layoutOf(s.prompt), s.Partition
+	part = s.changedMessage(l)
+	if s.Tools.Bytes == 0 || s.from >= l.leadEnd()+slack(s.from) || s.marks.note(root, s.Tools.Hash) {
+		return part, 0
+	}
+	sameSet, key := s.marks.note(root, s.Tools.SetHash), blockkey.Chain(root, s.Tools.SetHash)
+	if l.hasSystem() {
+		// Templates put the system prompt before the tools. If it is new, their order is not to blame (TestANewSystemPromptComesBeforeTheTools).
+		if !s.marks.note(root, s.Messages[0].Hash) {
+			return part, 0
+		}
+		key = blockkey.Chain(key, s.Messages[0].Hash)
+	}
+	if !sameSet {
+		key = 0
+	}
+	return Part{Role: ToolsRole}, key
+}
+
+// changedMessage notes the messages that may lie in the block of the change, and returns the first that is new after
+// this start. A late message's hash covers only its ends, so if none is new, the layout decides (TestALateMessageIsNamed).
+func (s *search) changedMessage(l layout) Part {
+	changed, guess, compared := -1, 0, 0
+	start := l.toolsSize()
+	for i := range s.Messages {
+		if i > 0 && int(start) > s.from+block+slack(s.from) || compared == maxComparedMessages {
+			break
+		}
+		if int(start) <= s.from+block/2 {
+			guess = i
+		}
+		start += l.size(i)
+		if int(start) < s.from-slack(s.from) {
 			continue
 		}
-		if compared++; (last || !h.marks.note(start+uint64(i), l.MessageHash(i))) && changed < 0 {
+		compared++
+		if !s.marks.note(s.start+uint64(1+i), s.Messages[i].Hash) && changed < 0 {
 			changed = i
 		}
-		if last {
-			return record.Part{Role: l.Role(changed), Message: changed}
-		}
 	}
+	if changed < 0 {
+		changed = guess
+	}
+	return Part{Role: s.Messages[changed].Role, Message: changed}
 }
 
 // lastAnswer returns about where the last quoted answer starts, or zero.
-func lastAnswer(p *Prompt) int {
-	answer := p.Chat.Messages() - 2
-	for answer >= 0 && p.Chat.Role(answer) != "assistant" {
+func lastAnswer(p *prompt) int {
+	answer := len(p.Messages) - 2
+	for answer >= 0 && p.Messages[answer].Role != "assistant" {
 		answer--
 	}
 	if answer < 0 {
 		return 0
 	}
-	l, start := layoutOf(p), float64(len(p.Content))
-	for i := answer; i < l.Messages(); i++ {
+	l, start := layoutOf(p), float64(p.Bytes)
+	for i := answer; i < len(p.Messages); i++ {
 		start -= l.size(i)
 	}
 	return max(0, int(start))

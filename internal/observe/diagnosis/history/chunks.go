@@ -1,11 +1,9 @@
 package history
 
 import (
-	"encoding/binary"
 	"math"
 
-	"github.com/cespare/xxhash/v2"
-
+	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 )
 
@@ -18,13 +16,13 @@ type chunk struct {
 }
 
 const (
-	chunkBytes = 16 * token
+	chunkBytes = record.WindowBytes // 16 tokens
 
 	// Near chunks cover the text just after the point where a prompt leaves the
 	// known ones. They show how large the change is.
 	nearBytes   = 384 * token
 	nearSpacing = 16 * token
-	// Without a least step, a run of one token could be all chunks.
+	// nearStep bounds their number. Without it, a run of one token could be all chunks.
 	nearStep = 2 * token
 
 	// Far chunks show how long the text goes on repeating. They are probes, each
@@ -34,7 +32,10 @@ const (
 	farGrowth  = 8
 )
 
-func (p *Prompt) appendNear(chunks []chunk, from int) []chunk {
+// digestedBytes is how much of the content the digest covers.
+func (p *prompt) digestedBytes() int { return min(p.Bytes, record.MaxSketchBlocks*block) }
+
+func (p *prompt) appendNear(chunks []chunk, from int) []chunk {
 	for end := from + nearBytes; from < end; {
 		c, ok := p.nextChunk(from, nearSpacing, 4*nearSpacing)
 		if !ok {
@@ -45,8 +46,8 @@ func (p *Prompt) appendNear(chunks []chunk, from int) []chunk {
 	return chunks
 }
 
-func (p *Prompt) appendFar(chunks []chunk, from int) []chunk {
-	for probe := 0; probe < min(len(p.Content), maxBlocks*block); probe += max(farStep, probe/farGrowth/token*token) {
+func (p *prompt) appendFar(chunks []chunk, from int) []chunk {
+	for probe := 0; probe < p.digestedBytes(); probe += max(farStep, probe/farGrowth/token*token) {
 		if probe < from {
 			continue
 		}
@@ -57,40 +58,26 @@ func (p *Prompt) appendFar(chunks []chunk, from int) []chunk {
 	return chunks
 }
 
-// nextChunk returns the first chunk within reach of an offset. They come once
-// in spacing bytes, on average. Text that repeats one phrase may have none, and
-// then the place that came closest is taken.
-func (p *Prompt) nextChunk(from, spacing, reach int) (chunk, bool) {
-	if from+chunkBytes > len(p.Content) {
+// nextChunk returns the first chunk within reach of an offset. They come once in spacing bytes, on average. Text that
+// repeats one phrase may have none, and then the place that came closest is taken (TestAValueIsFoundBeforeOneRepeatedPhrase).
+func (p *prompt) nextChunk(from, spacing, reach int) (chunk, bool) {
+	step := token
+	if p.OfBytes {
+		step = 1
+	}
+	digest, end := p.Digest, min(from+reach, p.digestedBytes()-chunkBytes)
+	threshold := math.MaxUint64 / uint64(spacing/step)
+	best, lowest := from, uint64(math.MaxUint64)
+	for at := from; at < end && lowest >= threshold; at += step {
+		if r := rank(digest.Window(at)); r < lowest {
+			best, lowest = at, r
+		}
+	}
+	if lowest >= threshold && end < from+reach {
 		return chunk{}, false
 	}
-	stride := token
-	if p.OfBytes {
-		stride = 1
-	}
-	text := p.Content[from:min(from+reach+chunkBytes, len(p.Content))]
-	starts := len(text) - chunkBytes
-	at, threshold := 0, math.MaxUint64/uint64(spacing/stride)
-	for at < starts && rank(text[at:]) >= threshold {
-		at += stride
-	}
-	if at >= starts {
-		if starts < reach {
-			return chunk{}, false
-		}
-		at = lowestRank(text, starts, stride)
-	}
-	return chunk{offset: from + at, hash: xxhash.Sum64(text[at : at+chunkBytes])}, true
+	return chunk{offset: best, hash: digest.Window(best)}, true
 }
 
-func rank(text []byte) uint64 { return binary.LittleEndian.Uint64(text) * blockkey.Multiplier }
-
-func lowestRank(text []byte, starts, stride int) (at int) {
-	lowest := uint64(math.MaxUint64)
-	for i := 0; i < starts; i += stride {
-		if r := rank(text[i:]); r < lowest {
-			lowest, at = r, i
-		}
-	}
-	return at
-}
+// rank hashes the start of a window. Without the constant, neighbouring windows would have related ranks.
+func rank(window uint64) uint64 { return (uint64(uint32(window)) ^ 0x1b873593) * blockkey.Multiplier }

@@ -1,7 +1,8 @@
 // Package diagnosis tells why the cache misses and what limits latency, from the
-// records of finished requests. Package history has compared their prompts by
-// then. It reads no clock and starts no goroutine, and an Analyzer is safe for
-// concurrent use.
+// records of finished requests. It reads no clock and starts no goroutine, and an
+// Analyzer is safe for concurrent use.
+//
+// Beside each heuristic here stands the name of a test that fails without it.
 package diagnosis
 
 import (
@@ -11,14 +12,23 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
-// maxModels bounds those that are told apart. A new one replaces the idlest.
-const maxModels = 64
+const (
+	// maxModels bounds those that are told apart. A new one replaces the idlest.
+	maxModels = 64
+	// A new model also replaces all that have been idle this long, since each has a large history.
+	modelLifetime = time.Hour
+)
 
 // An Analyzer sums up requests. The zero value is ready to use.
 type Analyzer struct {
+	// Offline takes the requests as if one worker with an endless cache had served
+	// them, whatever their records say was matched, and samples nothing to save time.
+	Offline bool
+
 	mu         sync.Mutex
 	models     map[string]*model
 	sinceStart totals
@@ -29,27 +39,40 @@ type Analyzer struct {
 type model struct {
 	name     string
 	lastSeen time.Time
+	history  history.History
 	window   window
 	split    split
 	stack    stack
 	pace     pace
 }
 
-// Observe takes a finished request, in about a microsecond.
+// Observe takes a finished request.
 func (a *Analyzer) Observe(r *record.Request) {
-	served := wasServed(r)
-	if !served && r.Sketch != nil && r.Sketch.Withdraw != nil {
-		r.Sketch.Withdraw()
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if !served {
+	if !wasServed(r) {
+		a.mu.Lock()
+		defer a.mu.Unlock()
 		a.recent.add(r, miss{})
 		return
 	}
 	ended := r.Arrived.Add(r.Duration)
 	m := a.model(r.Model, ended)
-	missed := m.split.explain(r)
+	var compared history.Comparison
+	if r.Sketch != nil {
+		compared = m.history.Compare(r.Sketch, r.Arrived.Add(r.Attempts[len(r.Attempts)-1].Began), ended)
+	}
+	if a.Offline {
+		r = new(*r)
+		r.MatchedTokens, r.LongestMatch = compared.SeenTokens, compared.SeenTokens
+	}
+	a.count(m, r, &compared)
+}
+
+// count adds a request that was served to the sums.
+func (a *Analyzer) count(m *model, r *record.Request, compared *history.Comparison) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	ended := r.Arrived.Add(r.Duration)
+	missed := m.split.explain(r, compared)
 	m.followLoss(r, ended, &missed.causes)
 	a.recent.add(r, missed)
 	a.sinceStart.count(&missed)
@@ -58,7 +81,7 @@ func (a *Analyzer) Observe(r *record.Request) {
 	p.totals.count(&missed)
 	p.blame(r, &missed)
 	if r.Sketch != nil {
-		m.stack.touch(r, ended, &p.reuse)
+		m.stack.touch(r, compared, ended, &p.reuse)
 	}
 	if r.Failure == "" {
 		m.pace.time(r, &missed, ended, p)
@@ -107,16 +130,20 @@ func chosen(r *record.Request) record.Candidate {
 }
 
 func (a *Analyzer) model(name string, now time.Time) *model {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	m := a.models[name]
 	if m == nil {
 		if a.models == nil {
 			a.models = make(map[string]*model)
 		}
+		maps.DeleteFunc(a.models, func(_ string, m *model) bool { return now.Sub(m.lastSeen) > modelLifetime })
 		if len(a.models) == maxModels {
 			byIdleness := func(a, b *model) int { return cmp.Or(a.lastSeen.Compare(b.lastSeen), cmp.Compare(a.name, b.name)) }
 			delete(a.models, slices.MinFunc(slices.Collect(maps.Values(a.models)), byIdleness).name)
 		}
 		m = &model{name: name, window: window{origin: now}}
+		m.history.Thorough = a.Offline
 		a.models[name] = m
 	}
 	m.lastSeen = now

@@ -3,6 +3,7 @@ package diagnosis
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -12,67 +13,80 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
 	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 )
 
+// A compared request is a record with what the history would have said of it.
+type compared struct {
+	record.Request
+	history.Comparison
+}
+
+func (a *Analyzer) observe(r *compared) {
+	a.count(a.model(r.Model, r.Arrived.Add(r.Duration)), &r.Request, &r.Comparison)
+}
+
 // served has 1,000 tokens, of which the worker had and the router expected none.
-func served(change func(*record.Request)) *record.Request {
-	r := &record.Request{
+func served(change func(*compared)) *compared {
+	r := &compared{record.Request{
 		Arrived: epoch, Duration: time.Second, Model: "m", Client: "app", Status: 200, Attempts: []record.Attempt{{Worker: "w"}},
-		PromptTokens: 1000, Usage: record.Usage{PromptTokens: 1000, CacheReported: true}, Sketch: &record.Sketch{Compared: true},
-	}
+		PromptTokens: 1000, Usage: record.Usage{PromptTokens: 1000, CacheReported: true}, Sketch: new(record.Sketch),
+	}, history.Comparison{Compared: true}}
 	change(r)
 	return r
 }
 
-func volatile(client string, position int) *record.Request {
-	return served(func(r *record.Request) {
-		r.Client, r.Sketch.Change = client, record.Change{PositionTokens: position, EndTokens: 900, Part: record.Part{Role: "system"}}
+func volatile(client string, position int) *compared {
+	return served(func(r *compared) {
+		r.Client, r.Change = client, history.Change{PositionTokens: position, EndTokens: 900, Part: history.Part{Role: "system"}}
 	})
 }
 
 func TestEachTokenGetsItsCause(t *testing.T) {
 	tests := []struct {
 		name   string
-		change func(*record.Request)
+		change func(*compared)
 		want   Causes
 	}{
-		{"all five in one prompt", func(r *record.Request) {
-			r.Usage.CachedTokens, r.MatchedTokens, r.LongestMatch, r.Sketch.SeenTokens, r.Sketch.Change.EndTokens = 50, 200, 400, 650, 950
+		{"all five in one prompt", func(r *compared) {
+			r.Usage.CachedTokens, r.MatchedTokens, r.LongestMatch, r.SeenTokens, r.Change.EndTokens = 50, 200, 400, 650, 950
 		}, Causes{StaleIndex: 150, RoutedAway: 200, Evicted: 250, VolatilePrefix: 300, FirstSeen: 50}},
-		{"a page's rounding is not a stale index", func(r *record.Request) {
-			r.Usage.CachedTokens, r.MatchedTokens, r.LongestMatch, r.Sketch.SeenTokens = 600, 640, 640, 640
+		{"a page's rounding is not a stale index", func(r *compared) {
+			r.Usage.CachedTokens, r.MatchedTokens, r.LongestMatch, r.SeenTokens = 600, 640, 640, 640
 		}, Causes{FirstSeen: 400}},
-		{"nor is an answer that was quoted otherwise", func(r *record.Request) {
-			r.Usage.CachedTokens, r.MatchedTokens, r.LongestMatch, r.Sketch.SeenTokens, r.Sketch.AnswerTokens = 600, 900, 900, 576, 610
+		{"nor is an answer that was quoted otherwise", func(r *compared) {
+			r.Usage.CachedTokens, r.MatchedTokens, r.LongestMatch, r.SeenTokens, r.AnswerTokens = 600, 900, 900, 576, 610
 		}, Causes{FirstSeen: 400}},
-		{"nor a request that bypassed the cache", func(r *record.Request) {
+		{"nor a request that bypassed the cache", func(r *compared) {
 			r.MatchedTokens, r.LongestMatch, r.Usage.CacheBypassed = 900, 900, true
 		}, Causes{FirstSeen: 1000}},
-		{"the worker had more than expected", func(r *record.Request) {
-			r.Usage.CachedTokens, r.LongestMatch, r.Sketch.SeenTokens = 700, 640, 896
+		{"the worker had more than expected", func(r *compared) {
+			r.Usage.CachedTokens, r.LongestMatch, r.SeenTokens = 700, 640, 896
 		}, Causes{Evicted: 196, FirstSeen: 104}},
-		{"without a report the prediction stands", func(r *record.Request) {
+		{"without a report the prediction stands", func(r *compared) {
 			r.Usage, r.MatchedTokens, r.LongestMatch = record.Usage{}, 640, 640
 		}, Causes{FirstSeen: 360}},
-		{"estimates are scaled to the worker's count", func(r *record.Request) {
-			r.Usage.PromptTokens, r.Sketch.OfBytes, r.Sketch.SeenTokens = 2000, true, 500
+		{"estimates are scaled to the worker's count", func(r *compared) {
+			r.Usage.PromptTokens, r.Sketch.OfBytes, r.SeenTokens = 2000, true, 500
 		}, Causes{Evicted: 1000, FirstSeen: 1000}},
-		{"but not to a batch's", func(r *record.Request) {
-			r.Usage.PromptTokens, r.Batch, r.Sketch.OfBytes, r.Sketch.SeenTokens = 2000, true, true, 500
+		{"but not to a batch's", func(r *compared) {
+			r.Usage.PromptTokens, r.Batch, r.Sketch.OfBytes, r.SeenTokens = 2000, true, true, 500
 		}, Causes{Evicted: 500, FirstSeen: 1500}},
-		{"prose before numbers has fewer tokens than its share", func(r *record.Request) {
-			r.Sketch.OfBytes, r.Sketch.BlockTokens, r.Sketch.SeenTokens, r.MatchedTokens, r.LongestMatch = true, 64, 768, 768, 768
+		{"prose before numbers has fewer tokens than its share", func(r *compared) {
+			r.Sketch.OfBytes, r.BlockTokens, r.SeenTokens, r.MatchedTokens, r.LongestMatch = true, 64, 768, 768, 768
 			r.Usage.PromptTokens, r.Usage.CachedTokens = 1500, 680
 		}, Causes{FirstSeen: 820}},
-		{"but not as few as this", func(r *record.Request) {
-			r.Sketch.OfBytes, r.Sketch.BlockTokens, r.Sketch.SeenTokens, r.MatchedTokens, r.LongestMatch = true, 64, 768, 768, 768
+		{"but not as few as this", func(r *compared) {
+			r.Sketch.OfBytes, r.BlockTokens, r.SeenTokens, r.MatchedTokens, r.LongestMatch = true, 64, 768, 768, 768
 			r.Usage.PromptTokens, r.Usage.CachedTokens = 1500, 400
 		}, Causes{StaleIndex: 752, FirstSeen: 348}},
-		{"an unread prompt", func(r *record.Request) { r.PromptTokens, r.Sketch = 0, nil }, Causes{FirstSeen: 1000}},
+		{"an unread prompt", func(r *compared) { r.PromptTokens, r.Sketch, r.Compared = 0, nil, false }, Causes{FirstSeen: 1000}},
 	}
 	for _, tt := range tests {
-		if got := new(split).explain(served(tt.change)).causes; got != tt.want {
+		r := served(tt.change)
+		if got := new(split).explain(&r.Request, &r.Comparison).causes; got != tt.want {
 			t.Errorf("%s: got %+v, want %+v", tt.name, got, tt.want)
 		}
 	}
@@ -85,20 +99,22 @@ func TestCausesAddUpWhateverIsReported(t *testing.T) {
 		flag := func() bool { return rapid.Bool().Draw(t, "flag") }
 		var uncached int64
 		for range rapid.IntRange(1, 15).Draw(t, "requests") {
-			a.Observe(served(func(r *record.Request) {
+			a.observe(served(func(r *compared) {
 				r.PromptTokens, r.MatchedTokens, r.LongestMatch, r.Batch = number()%1e7, number()%1e7, number()%1e7, flag()
 				r.Usage = record.Usage{PromptTokens: number(), CachedTokens: number(), OutputTokens: number(), CacheReported: flag()}
 				r.Duration, r.TimeToFirstToken = time.Duration(number()%1e9), time.Duration(number()%1e9)
 				r.Candidates = []record.Candidate{{Chosen: true, Open: number(), RunningTokens: number(), CapacityTokens: number(), CostSeconds: math.NaN()}}
-				r.Sketch = &record.Sketch{Compared: flag(), OfBytes: flag(), SeenTokens: number() % 1e7, Change: record.Change{EndTokens: number() % 1e7}}
+				r.Compared, r.Sketch.OfBytes, r.SeenTokens, r.Change.EndTokens = flag(), flag(), number()%1e7, number()%1e7
 			}))
 			e, sum := a.Recent(1).Requests[0], int64(0)
 			for _, cause := range e.Causes.List() {
-				if sum += cause.Tokens; cause.Tokens < 0 {
+				sum += cause.Tokens
+				if cause.Tokens < 0 {
 					t.Fatalf("got %+v", e)
 				}
 			}
-			if uncached += sum; sum != e.PromptTokens-e.CachedTokens || sum != e.UncachedTokens {
+			uncached += sum
+			if sum != e.PromptTokens-e.CachedTokens || sum != e.UncachedTokens {
 				t.Fatalf("the causes add up to %d in %+v", sum, e)
 			}
 		}
@@ -112,10 +128,10 @@ func TestCausesAddUpWhateverIsReported(t *testing.T) {
 func TestAFixedPromptStopsBeingReported(t *testing.T) {
 	var a Analyzer
 	for range 10 {
-		a.Observe(volatile("app", 10))
+		a.observe(volatile("app", 10))
 	}
 	later := func(d time.Duration) Diagnosis {
-		a.Observe(served(func(r *record.Request) { r.Arrived = epoch.Add(d) }))
+		a.observe(served(func(r *compared) { r.Arrived = epoch.Add(d) }))
 		return a.Diagnose(epoch.Add(d+time.Second), nil)
 	}
 	if d := later(4 * time.Minute); len(d.Findings) != 1 || d.Requests != 11 {
@@ -129,19 +145,19 @@ func TestAFixedPromptStopsBeingReported(t *testing.T) {
 func TestFindingsKeepModelsClientsAndValuesApart(t *testing.T) {
 	var a Analyzer
 	for i := range 20 {
-		a.Observe(volatile("a", 60+i%2*10)) // one value, in two blocks
+		a.observe(volatile("a", 60+i%2*10)) // one value, in two blocks
 		if i < 10 {
-			a.Observe(volatile("a", 500))
+			a.observe(volatile("a", 500))
 		}
 		if other := volatile("a", 60); i < 7 {
 			other.Model = "other"
-			a.Observe(other)
+			a.observe(other)
 		}
 		if i < 5 {
-			a.Observe(volatile("b", 60))
+			a.observe(volatile("b", 60))
 		}
 	}
-	a.Observe(volatile("once", 60))
+	a.observe(volatile("once", 60))
 	var got []string
 	for _, f := range a.Diagnose(epoch.Add(time.Second), nil).Findings {
 		got = append(got, fmt.Sprintf("%s %s %d %d", f.Model, f.Client, *f.PositionTokens, f.Requests))
@@ -155,9 +171,10 @@ func TestReorderedToolsAreOneFindingAndAFewTenantsNone(t *testing.T) {
 	var a Analyzer
 	for i := range 30 {
 		r := volatile("agent", 100+i/10*300)
-		r.Sketch.Change.Part = record.Part{Role: record.ToolsRole}
-		if a.Observe(r); i < minOwnChanges-1 {
-			a.Observe(volatile("tenants", 10))
+		r.Change.Part = history.Part{Role: history.ToolsRole}
+		a.observe(r)
+		if i < minOwnChanges-1 {
+			a.observe(volatile("tenants", 10))
 		}
 	}
 	if found := a.Diagnose(epoch.Add(time.Second), nil).Findings; len(found) != 1 || found[0].Requests != 30 || *found[0].PositionTokens != 100 {
@@ -180,11 +197,11 @@ func TestWithoutATokenizerTheWorkersHitPlacesAChange(t *testing.T) {
 		var a Analyzer
 		for i := range 10 {
 			r := volatile("app", 400)
-			r.Sketch.OfBytes, r.Sketch.BlockTokens, r.Sketch.SeenTokens, r.Usage.PromptTokens = true, 64, 384, 1500
+			r.Sketch.OfBytes, r.BlockTokens, r.SeenTokens, r.Usage.PromptTokens = true, 64, 384, 1500
 			if i%2 == 1 { // the others met a cold worker
 				r.MatchedTokens, r.LongestMatch, r.Usage.CachedTokens = tt.matched, tt.matched, tt.cached
 			}
-			a.Observe(r)
+			a.observe(r)
 		}
 		found, last := a.Diagnose(epoch.Add(time.Second), nil).Findings[0], a.Recent(1).Requests[0]
 		if *found.PositionTokens != tt.want || *last.PositionTokens != tt.want {
@@ -196,9 +213,9 @@ func TestWithoutATokenizerTheWorkersHitPlacesAChange(t *testing.T) {
 func TestLightTrafficOnALargePoolShowsItsReuse(t *testing.T) {
 	var a Analyzer
 	send := func(at time.Duration, key int) {
-		a.Observe(served(func(r *record.Request) {
+		a.observe(served(func(r *compared) {
 			r.Arrived, r.Eligible, r.Candidates = epoch.Add(at), 8, []record.Candidate{{Chosen: true, CapacityTokens: 2 << 20}}
-			r.Sketch.Keys = []uint64{uint64(key * record.KeySampling)}
+			r.Sketch.Keys = []uint64{uint64(key * keySampling)}
 		}))
 	}
 	for i := range 200 {
@@ -218,7 +235,7 @@ func TestLightTrafficOnALargePoolShowsItsReuse(t *testing.T) {
 func TestTheFirstOfABurstAreNotLightlyLoaded(t *testing.T) {
 	var a Analyzer
 	send := func(at, step time.Duration, open int) {
-		a.Observe(served(func(r *record.Request) {
+		a.observe(served(func(r *compared) {
 			r.Arrived, r.TimeToFirstToken, r.Duration = epoch.Add(at), time.Millisecond, time.Millisecond+20*step
 			r.Usage.CachedTokens, r.Usage.OutputTokens, r.Candidates = 999, 21, []record.Candidate{{Chosen: true, Open: open}}
 		}))
@@ -237,7 +254,7 @@ func TestTheFirstOfABurstAreNotLightlyLoaded(t *testing.T) {
 func TestAnUnmeasuredPaceIsAdmitted(t *testing.T) {
 	var a Analyzer
 	for range 20 {
-		a.Observe(served(func(r *record.Request) {
+		a.observe(served(func(r *compared) {
 			r.Usage.CachedTokens, r.Usage.OutputTokens, r.Candidates = 990, 40, []record.Candidate{{Chosen: true, Open: 11}}
 		}))
 	}
@@ -251,9 +268,10 @@ func TestBlocksOfTextCountAsTheirOwnTokens(t *testing.T) {
 	var a Analyzer
 	// 20 keys of 8 blocks of 200 tokens go round: too many for the cache, but not for twice as much.
 	for i := range 200 {
-		a.Observe(served(func(r *record.Request) {
+		a.observe(served(func(r *compared) {
 			r.PromptTokens, r.Usage.PromptTokens = 1600, 1600
-			r.Sketch = &record.Sketch{Compared: true, OfBytes: true, BlockTokens: 200, SeenTokens: min(i/20, 1) * 1600, Keys: []uint64{uint64(i % 20 * record.KeySampling)}}
+			r.BlockTokens, r.SeenTokens = 200, min(i/20, 1)*1600
+			r.Sketch = &record.Sketch{OfBytes: true, Keys: []uint64{uint64(i % 20 * keySampling)}}
 		}))
 	}
 	d := a.Diagnose(epoch.Add(time.Second), []record.Worker{{Model: "m", Status: record.WorkerHealthy, CapacityTokens: 24_000}})
@@ -268,7 +286,7 @@ func TestEndlessNamesAreBoundedAndStillCounted(t *testing.T) {
 	for i := range clients {
 		r := volatile(fmt.Sprint("user ", i), 10)
 		r.ID, r.Attempts[0].Worker = fmt.Sprint(i), fmt.Sprint(i)
-		a.Observe(r)
+		a.observe(r)
 	}
 	d, m := a.Diagnose(epoch.Add(time.Second), nil), a.models["m"]
 	if p := &m.window.periods[0]; len(p.culprits) > maxCulprits+1 || len(p.workers) > maxWorkers || len(m.pace.ends) > maxWorkers {
@@ -282,7 +300,7 @@ func TestEndlessNamesAreBoundedAndStillCounted(t *testing.T) {
 		t.Errorf("found request 99: %t, and 100: %t", tooOld, oldest)
 	}
 	for i := range 2 * maxModels {
-		a.Observe(served(func(r *record.Request) { r.Model = fmt.Sprint(i) }))
+		a.observe(served(func(r *compared) { r.Model = fmt.Sprint(i) }))
 	}
 	if len(a.models) != maxModels {
 		t.Errorf("kept %d models", len(a.models))
@@ -292,8 +310,8 @@ func TestEndlessNamesAreBoundedAndStillCounted(t *testing.T) {
 func TestRequestsThatWerePassedOverFollowTheOthers(t *testing.T) {
 	var a Analyzer
 	for range 10 {
-		a.Observe(volatile("app", 10))
-		a.Observe(served(func(r *record.Request) { r.Sketch.Compared = false }))
+		a.observe(volatile("app", 10))
+		a.observe(served(func(r *compared) { r.Compared = false }))
 	}
 	d := a.Diagnose(epoch.Add(time.Second), nil)
 	if d.SampledShare != 0.5 || d.UncachedTokens != 20_000 || len(d.Findings) != 1 || math.Abs(d.Findings[0].Share-0.9) > 0.01 {
@@ -301,21 +319,57 @@ func TestRequestsThatWerePassedOverFollowTheOthers(t *testing.T) {
 	}
 }
 
-func TestARefusedRequestIsWithdrawnAndNotCounted(t *testing.T) {
+// document is a request whose prompt has the same 16 blocks every time.
+func document(arrived, duration time.Duration) *record.Request {
+	r := &served(func(r *compared) { r.Arrived, r.Duration = epoch.Add(arrived), duration }).Request
+	r.Sketch = &record.Sketch{Bytes: 4096, Tokens: 1000, Digest: record.NewDigest(make([]byte, 4096), false)}
+	for i := range 16 {
+		r.Sketch.Keys = append(r.Sketch.Keys, blockkey.Chain(1, uint64(i)))
+	}
+	return r
+}
+
+func TestARefusedRequestIsNeitherCountedNorRemembered(t *testing.T) {
 	var a Analyzer
-	withdrawn := false
-	a.Observe(served(func(r *record.Request) {
-		r.ID, r.Attempts, r.Failure, r.Sketch.Withdraw = "id", nil, record.FailureQueueFull, func() { withdrawn = true }
-	}))
+	refused := document(0, time.Second)
+	refused.ID, refused.Attempts, refused.Failure = "id", nil, record.FailureQueueFull
+	a.Observe(refused)
 	e, found := a.Explain("id")
-	if d := a.Diagnose(epoch, nil); !withdrawn || d.SinceStart.Requests != 0 || !found || e.Summary != "The request reached no worker: queue_full." {
-		t.Errorf("withdrawn: %t; got %+v and %+v", withdrawn, d, e)
+	if d := a.Diagnose(epoch, nil); d.SinceStart.Requests != 0 || !found || e.Summary != "The request reached no worker: queue_full." {
+		t.Errorf("got %+v and %+v", d, e)
+	}
+	for i, want := range []Causes{{FirstSeen: 1000}, {Evicted: 1000}} {
+		a.Observe(document(time.Duration(i+1)*time.Minute, time.Second))
+		if got := a.Recent(1).Requests[0].Causes; got != want {
+			t.Errorf("sent again, time %d: got %+v, want %+v", i+1, got, want)
+		}
+	}
+}
+
+func TestARequestThatEndsLastIsNotBlamedOnEviction(t *testing.T) {
+	var a Analyzer
+	quick := document(time.Second, time.Second)
+	quick.MatchedTokens, quick.LongestMatch, quick.Usage.CachedTokens = 1000, 1000, 1000
+	a.Observe(quick)
+	a.Observe(document(0, time.Minute))
+	if got := a.Diagnose(epoch.Add(time.Minute), nil).Causes; got != (Causes{FirstSeen: 1000}) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestANewModelReplacesThoseLongIdle(t *testing.T) {
+	var a Analyzer
+	for name, idle := range []time.Duration{2 * time.Hour, time.Minute, 0} {
+		a.observe(served(func(r *compared) { r.Model, r.Arrived = fmt.Sprint(name), epoch.Add(-idle) }))
+	}
+	if got := slices.Sorted(maps.Keys(a.models)); !slices.Equal(got, []string{"1", "2"}) {
+		t.Errorf("kept the models %q", got)
 	}
 }
 
 func TestAFullHitIsNotCalledAMiss(t *testing.T) {
 	var a Analyzer
-	a.Observe(served(func(r *record.Request) { r.MatchedTokens, r.Usage.CachedTokens = 999, 999 }))
+	a.observe(served(func(r *compared) { r.MatchedTokens, r.Usage.CachedTokens = 999, 999 }))
 	if got := a.Recent(1).Requests[0].Summary; !strings.HasSuffix(got, "999 of its 1,000 prompt tokens were reported as cached.") {
 		t.Errorf("got %q", got)
 	}
@@ -324,10 +378,11 @@ func TestAFullHitIsNotCalledAMiss(t *testing.T) {
 func TestASlowDecodeWorkerIsToldFromItsPrefillWorkers(t *testing.T) {
 	var a Analyzer
 	for i := range 60 {
-		a.Observe(served(func(r *record.Request) {
+		a.observe(served(func(r *compared) {
 			prefill := &record.Attempt{Worker: fmt.Sprint("p", i%2), Role: record.Prefill, Ended: 60 * time.Millisecond}
 			r.Attempts = []record.Attempt{{Worker: fmt.Sprint("d", i%3), Role: record.Decode, Prefill: prefill}}
-			if r.Arrived, r.Usage.OutputTokens = epoch.Add(time.Duration(i)*time.Second), 80; i%3 == 1 {
+			r.Arrived, r.Usage.OutputTokens = epoch.Add(time.Duration(i)*time.Second), 80
+			if i%3 == 1 {
 				r.Duration *= 2
 			}
 		}))
@@ -345,8 +400,8 @@ func TestTheStackAgreesWithAList(t *testing.T) {
 	)
 	random := rand.New(rand.NewPCG(1, 2))
 	for range stackSlots + 1000 {
-		key := uint64(random.IntN(1+random.IntN(200))) * record.KeySampling
-		s.touch(&record.Request{Sketch: &record.Sketch{Keys: []uint64{key}}}, epoch, &got)
+		key := uint64(random.IntN(1+random.IntN(200))) * keySampling
+		s.touch(&record.Request{Sketch: &record.Sketch{Keys: []uint64{key}}}, new(history.Comparison), epoch, &got)
 		if i := slices.Index(list, key); i >= 0 {
 			want.count(float64(len(list)-i)*512, 0, 512)
 			list = slices.Delete(list, i, i+1)
@@ -364,8 +419,8 @@ func TestReuseSeconds(t *testing.T) {
 		t.Error("known without requests")
 	}
 	for i := range 200 {
-		a.Observe(served(func(r *record.Request) {
-			r.Arrived, r.Sketch.Keys = epoch.Add(time.Duration(i)*time.Second), []uint64{uint64(i % 41 * record.KeySampling)}
+		a.observe(served(func(r *compared) {
+			r.Arrived, r.Sketch.Keys = epoch.Add(time.Duration(i)*time.Second), []uint64{uint64(i % 41 * keySampling)}
 		}))
 	}
 	if seconds, known := a.ReuseSeconds(epoch.Add(200*time.Second), 0.9); !known || math.Abs(seconds-40) > 6 {

@@ -1,0 +1,63 @@
+package history
+
+// A change counts only if an earlier prompt had the same start, and the same text at the same place after a short
+// difference. Text that merely comes up again, such as a popular document or a closing paragraph, fails
+// one of these tests (TestTextThatMerelyRecursIsNoChange has a case for each).
+const (
+	// maxChangeBytes bounds the stretch over which chunks differ. That is a
+	// timestamp and two UUIDs, and the chunks that reach into them.
+	maxChangeBytes = 136 * token
+	// A repeat runs from its first chunk to its last. One that is half of what remains
+	// of the prompt may be shorter (TestAValueIsFoundInAShortPrompt).
+	fullRepeatBytes, minRepeatBytes = 160 * token, 104 * token
+	// minRepeatFactor tells a value from a short document that was swapped for another.
+	minRepeatFactor = 5
+)
+
+// changedValue finds a short difference, such as a timestamp, before a long repeat (TestAChangingValueIsPlaced).
+func (s *search) changedValue(part Part) (*site, int) {
+	changed, resumed, nearEnd := s.firstRepeat()
+	if nearEnd == 0 {
+		return nil, 0
+	}
+	end := s.repeatEnd(nearEnd)
+	if end-resumed < minRepeatFactor*changed {
+		return nil, 0
+	}
+	return s.sites.put(site{tagOf(s.start), s.locate(), end, part, s.ended}), end
+}
+
+// firstRepeat looks for a long run of seen near chunks after few new ones. It returns
+// about how many bytes changed, and the run's start and end. The end is zero if there is none.
+func (s *search) firstRepeat() (changed, start, end int) {
+	start = -1
+	for i, c := range s.near {
+		if !c.seen {
+			if end > 0 {
+				break
+			}
+			if i > 0 && !s.near[i-1].seen {
+				changed += c.offset - s.near[i-1].offset
+			}
+			start = -1
+			continue
+		}
+		if start < 0 {
+			start = c.offset
+			if i > 0 {
+				changed += (start - s.near[i-1].offset) / 2 // the change ended somewhere since the last chunk
+			}
+		}
+		if changed == 0 {
+			// No chunk has met the change, which may lie anywhere in the first block.
+			start = max(start, s.from+block)
+		}
+		if changed > maxChangeBytes {
+			break
+		}
+		if c.offset-start >= min(fullRepeatBytes, max(minRepeatBytes, (s.Bytes-start)/2)) {
+			end = c.offset + chunkBytes
+		}
+	}
+	return changed, start, end
+}
