@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/admission"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/fleet/discovery"
 	"github.com/warmpath/warmpath/internal/gateway"
@@ -85,7 +86,7 @@ func New(options Options) (_ *Router, err error) {
 		return nil, err
 	}
 	r.fleet, err = fleet.New(fleet.Options{
-		Sources: sources, RouteToRanks: options.RouteToRanks, StrictModels: options.StrictModels, Probe: options.Probe, Breaker: options.Breaker,
+		Engine: sglang.Engine{}, Sources: sources, RouteToRanks: options.RouteToRanks, StrictModels: options.StrictModels, Probe: options.Probe, Breaker: options.Breaker,
 		Tokenizer:    fleet.TokenizerOptions{Path: options.TokenizerPath, ChatTemplate: options.ChatTemplate, CacheBytes: options.TokenizerCacheBytes},
 		IgnoreEvents: options.IgnoreCacheEvents, Journal: r.replicas.Journal(), Diagnose: !options.DisableDiagnosis,
 		KeepBlocks: options.RecordTrace != "", Observer: metrics, Logger: options.Logger,
@@ -104,7 +105,7 @@ func New(options Options) (_ *Router, err error) {
 		return nil, err
 	}
 	r.gateway = gateway.New(gateway.Options{
-		Fleet: r.fleet, Admission: options.Admission.gate(), OperatorRoutes: routes, Pages: pages, Diagnose: !options.DisableDiagnosis,
+		Engine: sglang.Engine{}, Fleet: r.fleet, Admission: options.Admission.gate(), OperatorRoutes: routes, Pages: pages, Diagnose: !options.DisableDiagnosis,
 		Observe: r.observers.observe, ObserveLocal: metrics.ObserveLocal, Tracer: r.observers.tracer, Logger: options.Logger,
 		MaxBodyBytes: options.MaxBodyBytes, MaxBytesInFlight: options.MaxBytesInFlight,
 		RequestTimeout: options.RequestTimeout, KeepAlive: options.SSEKeepAlive,

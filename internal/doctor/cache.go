@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 )
 
 const (
@@ -23,9 +23,9 @@ const (
 // whyNoTrial is "" if the worker can be asked to generate.
 func (w *worker) whyNoTrial() string {
 	switch {
-	case w.traits.Role != "":
-		return "a " + w.traits.Role + " worker serves no request without its peer"
-	case w.traits.Embeds:
+	case w.info.PairRole != "":
+		return "a " + w.info.PairRole + " worker serves no request without its peer"
+	case w.info.Embeds:
 		return "an embedding worker generates nothing"
 	}
 	return ""
@@ -34,20 +34,21 @@ func (w *worker) whyNoTrial() string {
 // checkCacheHit uses /generate, which reports cached tokens with any flags.
 func (w *worker) checkCacheHit(ctx context.Context) Result {
 	switch why := w.whyNoTrial(); {
-	case w.traits.Role == "prefill" && w.traits.CacheDisabled:
+	case w.info.PairRole == "prefill" && w.info.CacheDisabled:
 		return failed("the worker's prefix cache is off", fixCacheDisabled)
 	case why != "":
 		return skipped("%s", why)
 	}
-	var usage sglang.Usage
+	var usage engine.Usage
 	var missed []int
-	var miss sglang.Usage
+	var miss engine.Usage
 	for rank := range w.info.Ranks {
 		text := w.freshText()
 		body := w.generateBody(text, rank)
 		for range 2 {
 			var err error
-			if usage, err = w.try(ctx, "/generate", sglang.Native, body); statusOf(err) == http.StatusNotFound {
+			usage, err = w.try(ctx, "/generate", engine.Native, body)
+			if engine.StatusOf(err) == http.StatusNotFound {
 				return skipped("the worker has no /generate")
 			} else if err != nil {
 				return w.failedCall(err)
@@ -68,14 +69,14 @@ func (w *worker) checkCacheHit(ctx context.Context) Result {
 	return passed("a repeated prompt finds %d of its %d tokens cached", usage.CachedTokens, usage.PromptTokens)
 }
 
-func isHit(usage sglang.Usage) bool { return 2*usage.CachedTokens >= usage.PromptTokens }
+func isHit(usage engine.Usage) bool { return 2*usage.CachedTokens >= usage.PromptTokens }
 
-func (w *worker) explainMiss(ranks []int, usage sglang.Usage) Result {
+func (w *worker) explainMiss(ranks []int, usage engine.Usage) Result {
 	detail := fmt.Sprintf("a repeated prompt finds %d of its %d tokens cached", usage.CachedTokens, usage.PromptTokens)
 	if w.info.Ranks > 1 {
 		detail += fmt.Sprintf(", on ranks %v of %d", ranks, w.info.Ranks)
 	}
-	if w.traits.CacheDisabled {
+	if w.info.CacheDisabled {
 		return failed(detail, fixCacheDisabled)
 	}
 	return failed(detail, "if this URL balances over several workers, list each in --worker-urls; "+
@@ -87,9 +88,9 @@ func (w *worker) checkCacheReport(ctx context.Context) Result {
 	flagKnown := w.info.CacheReport != nil
 	switch why := w.whyNoTrial(); {
 	// A pair's reply is the decode worker's.
-	case w.traits.Role == "decode" && flagKnown && *w.info.CacheReport:
+	case w.info.PairRole == "decode" && flagKnown && *w.info.CacheReport:
 		return passed("the worker has --enable-cache-report; no request was tried")
-	case w.traits.Role == "decode" && flagKnown:
+	case w.info.PairRole == "decode" && flagKnown:
 		return failed("the worker leaves cached tokens out of a pair's replies", fixCacheReport)
 	case why != "":
 		return skipped("%s", why)
@@ -99,7 +100,7 @@ func (w *worker) checkCacheReport(ctx context.Context) Result {
 		return skipped("no cache hit was seen, so there is none to report")
 	}
 	members := fmt.Sprintf(`"prompt":%q%s`, w.cachedText, w.rankMembers(0))
-	usage, err := w.try(ctx, completionsPath, sglang.OpenAI, w.openAIBody(members))
+	usage, err := w.try(ctx, completionsPath, engine.OpenAI, w.openAIBody(members))
 	switch {
 	case err != nil:
 		return w.failedCall(err)
@@ -115,16 +116,26 @@ func (w *worker) checkCacheReport(ctx context.Context) Result {
 }
 
 func (w *worker) tellsWhenAsked(ctx context.Context, members string) bool {
-	ctx, cancel := w.bounded(ctx)
-	defer cancel()
-	usage, err := w.client.TryDetailed(ctx, completionsPath, w.openAIBody(members+","+sglang.DetailsMember))
-	return err == nil && usage.CachedTokens > 0 && isHit(usage)
+	reply, err := w.ask(ctx, completionsPath, engine.OpenAI, w.openAIBody(members+`,"return_cached_tokens_details":true`))
+	return err == nil && reply.DetailedTokens > 0 && isHit(engine.Usage{PromptTokens: reply.Usage.PromptTokens, CachedTokens: reply.DetailedTokens})
 }
 
-func (w *worker) try(ctx context.Context, path string, dialect sglang.Dialect, body []byte) (sglang.Usage, error) {
+// try runs one request that does not stream, and returns its token counts.
+func (w *worker) try(ctx context.Context, path string, dialect engine.Dialect, body []byte) (engine.Usage, error) {
+	reply, err := w.ask(ctx, path, dialect, body)
+	if err == nil && reply.Usage.PromptTokens == 0 {
+		err = fmt.Errorf("POST %s: the reply holds no count of prompt tokens", path)
+	}
+	return reply.Usage, err
+}
+
+func (w *worker) ask(ctx context.Context, path string, dialect engine.Dialect, body []byte) (*engine.Reply, error) {
 	ctx, cancel := w.bounded(ctx)
 	defer cancel()
-	return w.client.Try(ctx, path, dialect, body)
+	reply, err := w.client.Call(ctx, http.MethodPost, path, body)
+	reader := w.engine.NewReplyReader(dialect)
+	reader.Body(reply)
+	return reader.Reply(), err
 }
 
 func (w *worker) generateBody(text string, rank int) []byte {
@@ -135,13 +146,13 @@ func (w *worker) rankMembers(rank int) []byte {
 	if w.info.Ranks == 1 {
 		return nil
 	}
-	return sglang.RankMembers(rank)
+	return w.engine.RankMembers(rank)
 }
 
 // freshText returns random letters with spaces between: a token each in a real
 // vocabulary, and two at the most.
 func (w *worker) freshText() string {
-	tokens := max(minTrialTokens, trialPages*min(w.traits.PageTokens, maxTrialTokens/trialPages))
+	tokens := max(minTrialTokens, trialPages*min(w.info.PageTokens, maxTrialTokens/trialPages))
 	if w.info.PromptLimit > 0 {
 		tokens = min(tokens, max(1, w.info.PromptLimit/3))
 	}

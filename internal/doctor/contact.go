@@ -11,7 +11,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 )
 
 const (
@@ -23,7 +23,7 @@ func (w *worker) checkReachable(ctx context.Context) Result {
 	ctx, cancel := w.bounded(ctx)
 	defer cancel()
 	err := w.client.Probe(ctx, "/health")
-	switch status := statusOf(err); {
+	switch status := engine.StatusOf(err); {
 	case err == nil:
 		return passed("/health answers")
 	case refusesKey(err):
@@ -76,24 +76,24 @@ func (w *worker) checkKey(ctx context.Context) Result {
 func (w *worker) checkInfo(ctx context.Context) Result {
 	ctx, cancel := w.bounded(ctx)
 	defer cancel()
-	info, err := w.client.Describe(ctx)
+	info, err := w.engine.Describe(ctx, w.client)
 	if err != nil {
 		return w.failedCall(err)
 	}
-	w.info, w.traits, w.limits = info, sglang.TraitsOf(info), limitsOf(info)
+	w.info, w.limits = info, limitsOf(info)
 	if info.Withheld != nil {
-		return skipped("/server_info answers %d, so the worker's release, ranks and capacity are unknown", statusOf(info.Withheld))
+		return skipped("/server_info answers %d, so the worker's release, ranks and capacity are unknown", engine.StatusOf(info.Withheld))
 	}
-	return passed("SGLang %s, a cache of %d tokens", cmp.Or(info.Version, "of an unknown release"), info.CapacityTokens)
+	return passed("%s %s, a cache of %d tokens", w.engine.Names().Engine, cmp.Or(info.Version, "of an unknown release"), info.CapacityTokens)
 }
 
 // failedCall explains a call that should have worked on any worker.
 func (w *worker) failedCall(err error) Result {
 	switch {
 	case refusesKey(err) && w.options.Key == "":
-		return failed(fmt.Sprintf("the worker wants a key (status %d)", statusOf(err)), "give the worker's key in --api-key or WARMPATH_API_KEY")
+		return failed(fmt.Sprintf("the worker wants a key (status %d)", engine.StatusOf(err)), "give the worker's key in --api-key or WARMPATH_API_KEY")
 	case refusesKey(err):
-		return failed(fmt.Sprintf("the worker refuses the key (status %d)", statusOf(err)),
+		return failed(fmt.Sprintf("the worker refuses the key (status %d)", engine.StatusOf(err)),
 			"give --api-key the value of the worker's --api-key, not of its --admin-api-key")
 	case errors.Is(err, context.DeadlineExceeded):
 		return failed(fmt.Sprintf("no answer within %v", w.options.Timeout), "raise --timeout-secs if the worker is only busy; else read its log, and check the network")
@@ -101,14 +101,6 @@ func (w *worker) failedCall(err error) Result {
 	return failed(err.Error(), fixUnknown)
 }
 
-// statusOf is zero unless err is a worker's reply.
-func statusOf(err error) int {
-	if reply, ok := errors.AsType[*sglang.StatusError](err); ok {
-		return reply.Status
-	}
-	return 0
-}
-
 func refusesKey(err error) bool {
-	return statusOf(err) == http.StatusUnauthorized || statusOf(err) == http.StatusForbidden
+	return engine.StatusOf(err) == http.StatusUnauthorized || engine.StatusOf(err) == http.StatusForbidden
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
@@ -65,13 +66,13 @@ var (
 // A worker holds what the checks so far have learned of one.
 type worker struct {
 	options *Options
-	client  sglang.Client
+	engine  engine.Engine
+	client  engine.Endpoint
 	results []Result
 	// stoppedBy names the vital check that failed.
 	stoppedBy string
 
-	info   *sglang.Info
-	traits sglang.Traits
+	info   *engine.Info
 	limits map[string]int
 	// pool has the workers of its model, and largest those of the commonest model.
 	pool, largest *pool
@@ -85,7 +86,7 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	options.Concurrency = cmp.Or(options.Concurrency, DefaultConcurrency)
 	var workers []*worker
 	for _, url := range options.WorkerURLs {
-		workers = append(workers, &worker{options: &options, client: sglang.Client{URL: url, Key: options.Key, TLS: options.TLS}})
+		workers = append(workers, &worker{options: &options, engine: sglang.Engine{}, client: engine.Endpoint{URL: url, Key: options.Key, TLS: options.TLS}})
 	}
 	examine(ctx, workers, contactChecks, options.Concurrency)
 	formPools(workers)

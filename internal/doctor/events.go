@@ -9,8 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/wait"
 	"github.com/warmpath/warmpath/internal/cachefeed"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 )
 
 const (
@@ -21,29 +22,30 @@ const (
 	eventPatience = 2 * time.Second
 	// An event is taken for the trial prompt's if it has this many ids from its midst.
 	soughtIDs = 16
-
-	fixEvents = "start the worker with " + sglang.EventsFlag
 )
 
+func (w *worker) fixEvents() string { return "start the worker with " + w.engine.Names().EventsFlag }
+
 func (w *worker) checkEvents(ctx context.Context) Result {
-	source, err := sglang.EventSourceOf(w.client.URL, w.info)
+	source, err := w.engine.EventSource(w.client.URL, w.info)
 	switch {
 	case w.info.Withheld != nil:
 		return skipped("needs the worker's /server_info")
-	case w.traits.Role == "decode":
+	case w.info.PairRole == "decode":
 		return skipped("a decode worker is not chosen by its cache")
-	case w.traits.CacheDisabled:
+	case w.info.CacheDisabled:
 		return skipped("the worker's prefix cache is off")
-	case errors.Is(err, sglang.ErrNoEvents):
-		return skipped("none are published, so the router will estimate the cache; to have it told, %s", fixEvents)
+	case errors.Is(err, engine.ErrNoEvents):
+		return skipped("none are published, so the router will estimate the cache; to have it told, %s", w.fixEvents())
 	case err != nil:
-		return failed(err.Error(), fixEvents)
+		return failed(err.Error(), w.fixEvents())
 	case source.Ranks != w.info.Ranks:
 		return skipped("they are published for %d ranks, but --dp-size is %d, so the router will estimate the cache", source.Ranks, w.info.Ranks)
 	}
 	var result Result
 	for rank := range source.Ranks {
-		if result = w.checkRanksEvents(ctx, source, rank); result.Status != Passed {
+		result = w.checkRanksEvents(ctx, source, rank)
+		if result.Status != Passed {
 			return result
 		}
 	}
@@ -56,9 +58,9 @@ func (w *worker) checkEvents(ctx context.Context) Result {
 	return result
 }
 
-func (w *worker) checkRanksEvents(ctx context.Context, source sglang.EventSource, rank int) Result {
+func (w *worker) checkRanksEvents(ctx context.Context, source engine.EventSource, rank int) Result {
 	address, replay := source.Addresses(rank)
-	l := &listener{changed: make(chan struct{}, 1)}
+	l := &listener{changed: wait.NewSignal()}
 	listening, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -80,7 +82,7 @@ func (w *worker) checkRanksEvents(ctx context.Context, source sglang.EventSource
 	for trial := 0; why == "" && trial < eventTrials && !heard.decided(); trial++ {
 		text := w.freshText()
 		l.seek(w.idsFromMidst(ctx, text))
-		if _, err := w.try(ctx, "/generate", sglang.Native, w.generateBody(text, rank)); statusOf(err) == http.StatusNotFound {
+		if _, err := w.try(ctx, "/generate", engine.Native, w.generateBody(text, rank)); engine.StatusOf(err) == http.StatusNotFound {
 			why = "the worker has no /generate"
 		} else if err != nil {
 			return w.failedCall(err)
@@ -88,14 +90,14 @@ func (w *worker) checkRanksEvents(ctx context.Context, source sglang.EventSource
 			heard = l.await(ctx, min(eventPatience, w.options.Timeout), hearing.decided)
 		}
 	}
-	return heard.judge(address, replay, why)
+	return heard.judge(address, replay, why, w.fixEvents())
 }
 
 // idsFromMidst is nil if the worker does not say what its ids are.
 func (w *worker) idsFromMidst(ctx context.Context, text string) []uint32 {
 	ctx, cancel := w.bounded(ctx)
 	defer cancel()
-	ids, err := w.client.TokenIDs(ctx, w.openAIBody(fmt.Sprintf(`"prompt":%q`, text)))
+	ids, err := w.engine.TokenIDs(ctx, w.client, w.openAIBody(fmt.Sprintf(`"prompt":%q`, text)))
 	if err != nil {
 		return nil
 	}
@@ -111,7 +113,7 @@ type hearing struct {
 
 func (h hearing) decided() bool { return h.found || h.lost != nil || h.unreadable != nil }
 
-func (h hearing) judge(address, replay, whyNoTrial string) Result {
+func (h hearing) judge(address, replay, whyNoTrial, fixEvents string) Result {
 	switch {
 	case h.lost != nil:
 		return failed(fmt.Sprintf("announced, but out of reach: %v", h.lost), "open that port to this machine, and "+fixEvents)
@@ -139,7 +141,7 @@ func failedReplay(address string, cause error) Result {
 
 // A listener looks for a prompt in the events that come.
 type listener struct {
-	changed chan struct{}
+	changed wait.Signal
 
 	mu sync.Mutex
 	hearing
@@ -175,10 +177,7 @@ func (l *listener) hear(notice cachefeed.Notice) {
 		}
 	default:
 	}
-	select {
-	case l.changed <- struct{}{}:
-	default:
-	}
+	l.changed.Send()
 }
 
 func (l *listener) search(events []cachefeed.Event) {

@@ -4,11 +4,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/valyala/fastjson"
-
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 )
 
 // A limit is a setting under which a worker refuses requests that another may take.
@@ -31,26 +30,23 @@ var limits = []limit{
 }
 
 // limitsOf has the limits that a worker reports, by key. An ability is 0 or 1.
-func limitsOf(info *sglang.Info) map[string]int {
+func limitsOf(info *engine.Info) map[string]int {
 	values := map[string]int{}
-	for _, report := range [][]byte{info.ServerInfo, info.ModelInfo} {
-		settings, _ := fastjson.ParseBytes(report) // nil has no members
-		for _, l := range limits {
-			setting := settings.Get(l.key)
-			switch {
-			case setting == nil:
-			case l.ability == "":
-				// A null length is the model's own, which is not reported.
-				if tokens := setting.GetInt(); tokens > 0 {
-					values[l.key] = tokens
-				}
-			case setting.GetBool():
-				values[l.key] = 1
-			default:
-				values[l.key] = 0
+	info.Settings(func(name, value string) {
+		at := slices.IndexFunc(limits, func(l limit) bool { return l.key == name })
+		switch {
+		case at < 0:
+		case limits[at].ability == "":
+			// A null length is the model's own, which is not reported.
+			if tokens, _ := strconv.Atoi(value); tokens > 0 {
+				values[name] = tokens
 			}
+		case value == "true":
+			values[name] = 1
+		default:
+			values[name] = 0
 		}
-	}
+	})
 	return values
 }
 
@@ -63,8 +59,8 @@ func (w *worker) checkLimits(context.Context) Result {
 	var alike, unlike []*worker
 	for _, other := range w.pool.workers {
 		switch {
-		case other.info.Withheld != nil || other.traits.Role != w.traits.Role:
-		case other.traits.Embeds == w.traits.Embeds:
+		case other.info.Withheld != nil || other.info.PairRole != w.info.PairRole:
+		case other.info.Embeds == w.info.Embeds:
 			alike = append(alike, other)
 		default:
 			unlike = append(unlike, other)
@@ -89,7 +85,7 @@ func (p *pool) outvotes(these, those []*worker) bool {
 }
 
 func (w *worker) task() string {
-	if w.traits.Embeds {
+	if w.info.Embeds {
 		return "embeddings"
 	}
 	return "generation"

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/prompt/hub"
@@ -24,12 +24,12 @@ func (w *worker) checkTokenIDs(ctx context.Context) Result {
 	}
 	var compared, left []string
 	for _, s := range tokenprobe.Basic {
-		if w.traits.Embeds && s.Route == prompt.Chat {
+		if w.info.Embeds && s.Route == prompt.Chat {
 			continue
 		}
 		body := w.openAIBody(s.Members)
 		theirs, err := w.encode(ctx, s, body)
-		if errors.Is(err, sglang.ErrNoTokenIDs) {
+		if errors.Is(err, engine.ErrNoTokenIDs) {
 			left = append(left, s.Name)
 			continue
 		} else if err != nil {
@@ -56,18 +56,18 @@ func (w *worker) checkTokenIDs(ctx context.Context) Result {
 	return passed("equal for %s", strings.Join(compared, ", "))
 }
 
-// encode returns sglang.ErrNoTokenIDs if the worker will not say, as a model
+// encode returns engine.ErrNoTokenIDs if the worker will not say, as a model
 // without a template does for a chat.
 func (w *worker) encode(ctx context.Context, s tokenprobe.Probe, body []byte) (tokenprobe.Encoded, error) {
 	tokenizing, cancel := w.bounded(ctx)
 	defer cancel()
-	ids, err := w.client.TokenIDs(tokenizing, body)
-	if !errors.Is(err, sglang.ErrNoTokenIDs) || w.whyNoTrial() != "" {
+	ids, err := w.engine.TokenIDs(tokenizing, w.client, body)
+	if !errors.Is(err, engine.ErrNoTokenIDs) || w.whyNoTrial() != "" {
 		return tokenprobe.Encoded{IDs: ids, Count: len(ids)}, err
 	}
-	usage, err := w.try(ctx, s.Route.String(), sglang.OpenAI, body)
-	if statusOf(err) == http.StatusBadRequest {
-		err = sglang.ErrNoTokenIDs
+	usage, err := w.try(ctx, s.Route.String(), engine.OpenAI, body)
+	if engine.StatusOf(err) == http.StatusBadRequest {
+		err = engine.ErrNoTokenIDs
 	}
 	return tokenprobe.Encoded{Count: usage.PromptTokens}, err
 }

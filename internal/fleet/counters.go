@@ -27,7 +27,7 @@ func (m *monitor) readCounters(ctx context.Context, now time.Time, s *subject) {
 	// The counters are the whole server's, so its first rank stands for it.
 	url := s.workers[0].URL
 	m.launch(ctx, &reading.busy, countersTimeout, func(ctx context.Context) {
-		if counters, err := s.member.client().TokenCounters(ctx); err == nil {
+		if counters, err := s.member.server.Engine.TokenCounters(ctx, s.member.client()); err == nil {
 			m.fleet.options.Observer.ObserveEngineTokens(url, counters.Prompt, counters.Cached)
 		}
 	})

@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/prompt/hub"
 	"github.com/warmpath/warmpath/internal/prompt/traits"
@@ -22,10 +22,10 @@ type Encoding struct {
 }
 
 // EncodingOf returns a worker's, with the operator's overrides.
-func EncodingOf(info *sglang.Info, overrides TokenizerOptions) Encoding {
+func EncodingOf(info *engine.Info, overrides TokenizerOptions) Encoding {
 	e := Encoding{
 		Tokenizer: strings.TrimRight(info.TokenizerPath, "/"), Revision: info.Revision,
-		Traits: sglang.TraitsOfVersion(info.Version), Template: cmp.Or(overrides.ChatTemplate, info.ChatTemplate), TemplateKwargs: sortKwargs(info.TemplateKwargs),
+		Traits: info.Traits, Template: cmp.Or(overrides.ChatTemplate, info.ChatTemplate), TemplateKwargs: sortKwargs(info.TemplateKwargs),
 		ReasoningParser: info.ReasoningParser, ToolCallParser: prompt.RenderingParser(info.ToolCallParser), Architecture: info.Architecture,
 	}
 	if e.Revision == hub.DefaultRevision {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 )
@@ -14,7 +14,7 @@ import (
 // An eventPlan is what to do about one worker's cache events. Any change to it starts them afresh.
 type eventPlan struct {
 	// source is zero if none are to be followed. Then reason says why, unless there are none.
-	source sglang.EventSource
+	source engine.EventSource
 	reason string
 	// A new process numbers its batches from zero again, and may have passed the
 	// old one's count by the time that we hear it. So its stream alone cannot be trusted to show a restart.
@@ -64,22 +64,22 @@ func (m *member) stopFollowing(worker *pool.Worker) {
 }
 
 // lostCacheSince judges as the pool does when it empties a worker's estimates.
-func (m *member) lostCacheSince(earlier *sglang.Info) bool {
+func (m *member) lostCacheSince(earlier *engine.Info) bool {
 	restarted, known := m.info.RestartedSince(earlier)
 	return restarted || !known && slices.ContainsFunc(m.workers, func(w *pool.Worker) bool { return w.Outage() != nil })
 }
 
 func (m *member) planEvents() eventPlan {
-	source, err := sglang.EventSourceOf(m.url, m.info)
+	source, err := m.server.Engine.EventSource(m.url, m.info)
 	switch options := &m.fleet.options; {
-	case errors.Is(err, sglang.ErrNoEvents):
+	case errors.Is(err, engine.ErrNoEvents):
 		return eventPlan{}
 	case options.IgnoreEvents:
 		return eventPlan{reason: "the router was started with --disable-cache-events"}
 	case m.spec.Load().Role == record.Decode:
 		return eventPlan{reason: "a decode worker is not chosen by its cache"}
 	case err != nil:
-		return eventPlan{reason: err.Error() + "; start it with " + sglang.EventsFlag}
+		return eventPlan{reason: err.Error() + "; start it with " + m.server.Engine.Names().EventsFlag}
 	case source.Ranks != m.info.Ranks:
 		return eventPlan{reason: fmt.Sprintf("the worker publishes cache events for %d ranks, but has a --dp-size of %d", source.Ranks, m.info.Ranks)}
 	case source.Ranks > len(m.workers):

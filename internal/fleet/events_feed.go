@@ -11,7 +11,7 @@ import (
 
 	"github.com/warmpath/warmpath/internal/cachefeed"
 	"github.com/warmpath/warmpath/internal/cachefeed/zmq"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 )
@@ -55,7 +55,7 @@ type feed struct {
 	warnedOfLoss    time.Time
 }
 
-func newFeed(worker *pool.Worker, model *servedModel, source sglang.EventSource, logger *slog.Logger) *feed {
+func newFeed(worker *pool.Worker, model *servedModel, source engine.EventSource, logger *slog.Logger) *feed {
 	f := &feed{worker: worker, model: model, logger: logger.With("worker", worker.URL), topic: source.Topic}
 	f.address, f.replay = source.Addresses(worker.Rank)
 	f.table = cachefeed.NewTable(cachefeed.MaxTableBytes, &f.prompts)

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warmpath/warmpath/health"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/fleet/discovery"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
@@ -21,6 +22,7 @@ import (
 
 // Options is what stays the same for a Fleet's life.
 type Options struct {
+	Engine       engine.Engine
 	Sources      map[record.Source]discovery.Source
 	RouteToRanks bool
 	StrictModels bool

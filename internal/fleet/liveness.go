@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/health"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/relay"
@@ -103,10 +103,10 @@ func (m *monitor) followSilence(ctx context.Context, now time.Time, member *memb
 	}
 }
 
-func (l *liveness) probe(ctx context.Context, client sglang.Client, probing health.ProbeOptions) {
+func (l *liveness) probe(ctx context.Context, client engine.Endpoint, probing health.ProbeOptions) {
 	began := time.Now()
 	err := client.Probe(ctx, probing.Endpoint)
-	_, hasStatus := errors.AsType[*sglang.StatusError](err)
+	_, hasStatus := errors.AsType[*engine.StatusError](err)
 	switch {
 	case err == nil:
 		l.passed.Store(true)

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/relay"
 )
@@ -87,10 +87,10 @@ func (p *loadPoll) isDue(now time.Time, interval time.Duration) bool {
 	return now.Sub(p.started) > interval-monitorTick/2
 }
 
-func (m *monitor) pollLoad(ctx context.Context, s *subject, info *sglang.Info, workers []*pool.Worker) {
+func (m *monitor) pollLoad(ctx context.Context, s *subject, info *engine.Info, workers []*pool.Worker) {
 	p := &s.load
-	report, err := p.keepingAlive(s.member.client()).Loads(ctx)
-	if _, refused := errors.AsType[*sglang.StatusError](err); err != nil && !refused && !errors.Is(err, sglang.ErrNoLoads) {
+	report, err := s.member.server.Engine.Loads(ctx, p.keepingAlive(s.member.client()))
+	if _, refused := errors.AsType[*engine.StatusError](err); err != nil && !refused && !errors.Is(err, engine.ErrNoLoads) {
 		// Whether the worker is well is for probes and requests to tell.
 		p.unanswered = true
 		return
@@ -112,7 +112,7 @@ func (m *monitor) pollLoad(ctx context.Context, s *subject, info *sglang.Info, w
 	}
 }
 
-func (p *loadPoll) keepingAlive(client sglang.Client) sglang.Client {
+func (p *loadPoll) keepingAlive(client engine.Endpoint) engine.Endpoint {
 	if p.transport == nil || p.tls != client.TLS || time.Since(p.opened) >= relay.MaxConnAge {
 		p.close()
 		p.opened = time.Now()

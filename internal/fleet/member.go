@@ -12,7 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/warmpath/warmpath/health"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/relay"
 )
@@ -44,7 +44,7 @@ type member struct {
 	restarts  int
 
 	// What the watcher last found, for the workers that replace these.
-	info  *sglang.Info
+	info  *engine.Info
 	up    bool
 	cause error
 }
@@ -55,7 +55,7 @@ func (f *Fleet) newMember(spec *Spec) *member {
 	m.spec.Store(spec)
 	address, _ := url.Parse(spec.URL) // it has been checked
 	target := relay.NewTarget(address, func() *tls.Config { return f.settings.Load().TLS })
-	m.server = &pool.Server{Target: target, Client: m.client, Doubts: make(chan struct{}, 1)}
+	m.server = &pool.Server{Target: target, Engine: f.options.Engine, Client: m.client, Doubts: make(chan struct{}, 1)}
 	m.probing = health.NewMonitor(f.options.Probe).Options()
 	m.probing.Disabled = m.probing.Disabled || spec.SkipProbes
 	m.liveness.limits = limitsOf(m.probing)
@@ -67,9 +67,9 @@ func (f *Fleet) newMember(spec *Spec) *member {
 	return m
 }
 
-func (m *member) client() sglang.Client {
+func (m *member) client() engine.Endpoint {
 	settings := m.fleet.settings.Load()
-	return sglang.Client{URL: m.url, Key: cmp.Or(m.spec.Load().Key, settings.Key), TLS: settings.TLS, Via: m.fleet.via}
+	return engine.Endpoint{URL: m.url, Key: cmp.Or(m.spec.Load().Key, settings.Key), TLS: settings.TLS, Via: m.fleet.via}
 }
 
 // keep also takes back a member that is still draining, with its cache and load.
@@ -192,7 +192,7 @@ func (m *member) sweep() bool {
 // The watcher calls the rest, without the lock. What it finds goes to draining
 // workers too, since they may be taken back.
 
-func (m *member) setInfo(info *sglang.Info) {
+func (m *member) setInfo(info *engine.Info) {
 	f := m.fleet
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -223,7 +223,7 @@ func (m *member) setInfo(info *sglang.Info) {
 
 // nameAfter decides which model the latest info means. SGLang renames a model
 // when its weights are updated, one worker at a time, which must not split the pool.
-func (m *member) nameAfter(earlier *sglang.Info) string {
+func (m *member) nameAfter(earlier *engine.Info) string {
 	name := m.info.Models[0]
 	for _, other := range m.fleet.members {
 		if other == m || other.removed || other.reported == "" {
@@ -239,7 +239,7 @@ func (m *member) nameAfter(earlier *sglang.Info) string {
 	return m.reported
 }
 
-func (m *member) restartedSince(earlier *sglang.Info) bool {
+func (m *member) restartedSince(earlier *engine.Info) bool {
 	if earlier == nil {
 		return true
 	}

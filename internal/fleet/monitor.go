@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/pool"
 )
 
@@ -27,7 +27,7 @@ type monitor struct {
 type subject struct {
 	member *member
 	// These are copied at each tick. A call must take its own copy.
-	info    *sglang.Info
+	info    *engine.Info
 	workers []*pool.Worker
 	loader  *loader
 	up      bool

@@ -4,13 +4,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 )
 
 // startingCatalog has a model whose tokenizer never finishes loading.
 func startingCatalog(earlier *Catalog) *Catalog {
 	stuck := newLoader(TokenizerOptions{}, nil, nil)
-	stuck.vote("a", &sglang.Info{TokenizerPath: "/on/a/slow/disk", Version: "1.0.1"})
+	stuck.vote("a", &engine.Info{TokenizerPath: "/on/a/slow/disk", Version: "1.0.1"})
 	c := &Catalog{Models: []Model{{loader: stuck}}, joined: []int{0}}
 	c.inheritStartup(earlier)
 	return c

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/tokenprobe"
@@ -47,7 +47,7 @@ type tokenCheck struct {
 
 type tokenEvidence struct {
 	sides sides
-	info  *sglang.Info
+	info  *engine.Info
 	// Fading counts of replies.
 	compared, miscounted float64
 	oftenMiscounted      bool
@@ -83,7 +83,7 @@ func (m *monitor) checkTokens(ctx context.Context, now time.Time, s *subject) {
 		e.wantsProbe, e.nextProbe = false, now.Add(tokenProbeInterval)
 		m.launch(ctx, &check.busy, tokenProbeTimeout, func(ctx context.Context) {
 			// A probe that fails overturns no earlier one.
-			if result, err := probeTokens(ctx, s.member.client(), sides.encoder); err == nil || e.probed.Load() == nil {
+			if result, err := probeTokens(ctx, s.member.server.Engine, s.member.client(), sides.encoder); err == nil || e.probed.Load() == nil {
 				e.probed.Store(&result)
 			}
 		})
@@ -97,7 +97,7 @@ func (c *tokenCheck) takeCounts(replies *pool.ReplyCounts) (compared, miscounted
 	return compared, miscounted
 }
 
-func (e *tokenEvidence) isOutdated(now sides, info *sglang.Info) bool {
+func (e *tokenEvidence) isOutdated(now sides, info *engine.Info) bool {
 	restarted, _ := info.RestartedSince(e.info)
 	return restarted || now != e.sides
 }
@@ -155,7 +155,7 @@ func (s sides) certainDifference() difference {
 }
 
 // probeTokens stops at the first probe whose ids differ. It runs no inference.
-func probeTokens(ctx context.Context, client sglang.Client, encoder *prompt.Encoder) (probeResult, error) {
+func probeTokens(ctx context.Context, control engine.Control, client engine.Endpoint, encoder *prompt.Encoder) (probeResult, error) {
 	var result probeResult
 	for _, probe := range tokenprobe.All {
 		body := tokenprobe.Body("", probe.Members)
@@ -163,8 +163,8 @@ func probeTokens(ctx context.Context, client sglang.Client, encoder *prompt.Enco
 		if err != nil {
 			continue // such requests are matched on bytes
 		}
-		theirs, err := client.TokenIDs(ctx, body)
-		if errors.Is(err, sglang.ErrNoTokenIDs) {
+		theirs, err := control.TokenIDs(ctx, client, body)
+		if errors.Is(err, engine.ErrNoTokenIDs) {
 			continue
 		} else if err != nil {
 			return probeResult{failed: true}, err

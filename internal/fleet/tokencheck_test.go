@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/internal/pool"
@@ -20,11 +21,11 @@ func TestAProbeThatGetsNoAnswerIsRepeated(t *testing.T) {
 	f := &Fleet{options: Options{Logger: slog.New(slog.DiscardHandler)}, via: "1.1 test"}
 	f.settings.Store(new(Settings))
 	s := &subject{
-		member: &member{fleet: f, url: worker.URL, server: new(pool.Server)}, up: true,
-		info: &sglang.Info{TokenizerPath: "another"}, loader: newLoader(TokenizerOptions{}, prompt.NewReader(), f.options.Logger),
+		member: &member{fleet: f, url: worker.URL, server: &pool.Server{Engine: sglang.Engine{}}}, up: true,
+		info: &engine.Info{TokenizerPath: "another"}, loader: newLoader(TokenizerOptions{}, prompt.NewReader(), f.options.Logger),
 	}
 	s.member.spec.Store(new(Spec))
-	s.loader.vote("first", &sglang.Info{TokenizerPath: workertest.WriteTokenizer(t)})
+	s.loader.vote("first", &engine.Info{TokenizerPath: workertest.WriteTokenizer(t)})
 	s.loader.vote(worker.URL, s.info)
 	if !s.loader.loadWanted(t.Context()) {
 		t.Fatal(s.loader.currentState().Reason)

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/prompt/chattemplate"
 	"github.com/warmpath/warmpath/internal/prompt/hub"
@@ -140,15 +140,14 @@ func (l *loader) sidesOf(workerURL string) sides {
 	return sides{l.encoder, l.inForce, theirs}
 }
 
-func (l *loader) vote(workerURL string, info *sglang.Info) {
+func (l *loader) vote(workerURL string, info *engine.Info) {
 	choice := EncodingOf(info, l.options)
-	_, err := sglang.ParseVersion(info.Version)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err != nil && !l.warnedOfVersion {
+	if info.AssumedVersion != "" && !l.warnedOfVersion {
 		l.warnedOfVersion = true
 		l.logger.Warn("a worker's SGLang version is not a release number, so it is taken for the newest",
-			"worker", workerURL, "version", fmt.Sprintf("%.40s", info.Version), "assumed", sglang.NewestVersion)
+			"worker", workerURL, "version", fmt.Sprintf("%.40s", info.Version), "assumed", info.AssumedVersion)
 	}
 	first := len(l.votes) == 0
 	if earlier, voted := l.votes[workerURL]; voted && earlier == choice {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
@@ -25,7 +26,7 @@ func TestWorkerReportsStandInForAMissingTemplate(t *testing.T) {
 		`{"architectures":["LlamaForCausalLM"],"tool_call_parser":"llama3"}`: false,
 	} {
 		worker := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, report) }))
-		info, err := sglang.Client{URL: worker.URL}.Describe(t.Context())
+		info, err := sglang.Engine{}.Describe(t.Context(), engine.Endpoint{URL: worker.URL})
 		worker.Close()
 		if err != nil {
 			t.Fatal(err)

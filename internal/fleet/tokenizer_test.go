@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
@@ -17,7 +18,7 @@ func TestMostWorkersDecideTheRendering(t *testing.T) {
 		{"a majority does", "c", "m", "1.0.1", "1.0.0"},
 		{"a worker's new vote replaces its old", "c", "m", "0.5.18", "0.5.16"},
 	} {
-		loader.vote(step.worker, &sglang.Info{TokenizerPath: step.tokenizer, Version: step.version})
+		loader.vote(step.worker, &engine.Info{TokenizerPath: step.tokenizer, Traits: sglang.TraitsOfVersion(step.version)})
 		if loader.wanted.Traits != sglang.TraitsOfVersion(step.want) {
 			t.Fatalf("%s: the traits are %+v, want those of %q", step.why, loader.wanted.Traits, step.want)
 		}
@@ -25,17 +26,15 @@ func TestMostWorkersDecideTheRendering(t *testing.T) {
 }
 
 func TestSpellingDoesNotSplitTheVote(t *testing.T) {
-	for name, alike := range map[string][2]sglang.Info{
-		"a post-release":       {{Version: "0.5.18"}, {Version: "0.5.18.post1"}},
-		"releases of one kind": {{Version: "0.5.16"}, {Version: "v0.5.19rc1"}},
-		"no release number":    {{Version: "dev"}, {Version: "1.0.1"}},
-		"the order of kwargs":  {{TemplateKwargs: `{"a":1,"b":2}`}, {TemplateKwargs: `{"b": 2, "a": 1}`}},
-		"empty kwargs":         {{TemplateKwargs: `{}`}, {}},
-		"the default revision": {{Revision: "main"}, {}},
-		"a trailing slash":     {{TokenizerPath: "/"}, {}},
+	for name, alike := range map[string][2]engine.Info{
+		"releases that render alike": {{Version: "0.5.16"}, {Version: "v0.5.19rc1"}},
+		"the order of kwargs":        {{TemplateKwargs: `{"a":1,"b":2}`}, {TemplateKwargs: `{"b": 2, "a": 1}`}},
+		"empty kwargs":               {{TemplateKwargs: `{}`}, {}},
+		"the default revision":       {{Revision: "main"}, {}},
+		"a trailing slash":           {{TokenizerPath: "/"}, {}},
 	} {
 		loader := newLoader(TokenizerOptions{}, nil, slog.New(slog.DiscardHandler))
-		loader.vote("first", &sglang.Info{TokenizerPath: "other"})
+		loader.vote("first", &engine.Info{TokenizerPath: "other"})
 		for i, info := range alike {
 			info.TokenizerPath = "/m" + info.TokenizerPath
 			loader.vote(strconv.Itoa(i), &info)

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 )
@@ -13,12 +13,13 @@ import (
 type Member struct {
 	ID string
 	Spec
-	Client  sglang.Client
+	Engine  engine.Engine
+	Client  engine.Endpoint
 	Removed bool
 	// Serves is the model's name, if that is known.
 	Serves string
 	// Info is nil until the worker has answered.
-	Info *sglang.Info
+	Info *engine.Info
 
 	workers []*pool.Worker
 }
@@ -45,7 +46,7 @@ func (f *Fleet) Member(name string) (Member, error) {
 }
 
 func (m *member) view() Member {
-	view := Member{ID: m.id, Spec: *m.spec.Load(), Client: m.client(), Removed: m.removed, Serves: m.modelName(), Info: m.info, workers: m.allWorkers()}
+	view := Member{ID: m.id, Spec: *m.spec.Load(), Engine: m.server.Engine, Client: m.client(), Removed: m.removed, Serves: m.modelName(), Info: m.info, workers: m.allWorkers()}
 	view.SkipProbes = view.SkipProbes || m.fleet.options.Probe.Disabled
 	return view
 }

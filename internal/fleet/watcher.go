@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/health"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/relay"
@@ -129,7 +129,7 @@ func (w *watcher) judge(ctx context.Context, monitor *health.Monitor, activity *
 func (w *watcher) refresh(ctx context.Context, monitor *health.Monitor) {
 	err := w.readInfo(ctx, w.probing.Timeout)
 	switch {
-	case isRefused(err), sglang.IsWrongKey(err):
+	case isRefused(err), engine.IsWrongKey(err):
 		w.worker.markDown(err, (*pool.Worker).MarkUnreachable)
 	case monitor.Healthy() && !w.worker.unreachable():
 		w.worker.markUp()
@@ -139,7 +139,7 @@ func (w *watcher) refresh(ctx context.Context, monitor *health.Monitor) {
 func (w *watcher) readInfo(ctx context.Context, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	info, err := w.worker.client().Describe(ctx)
+	info, err := w.worker.server.Engine.Describe(ctx, w.worker.client())
 	if err != nil {
 		return err
 	}

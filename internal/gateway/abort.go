@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warmpath/warmpath/internal/base/keys"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 )
@@ -105,7 +105,7 @@ func (g *Gateway) abortRequest(ctx *fasthttp.RequestCtx, local localCall) {
 		refusal.reply(ctx)
 		return
 	}
-	workers := map[string]sglang.Client{}
+	workers := map[string]engine.Endpoint{}
 	if asked.All {
 		for _, member := range g.options.Fleet.Members() {
 			if member.Removed || member.Healthy() {
@@ -122,7 +122,7 @@ func (g *Gateway) abortRequest(ctx *fasthttp.RequestCtx, local localCall) {
 	for _, client := range workers {
 		client.Key = cmp.Or(client.Key, local.passedKey)
 		telling.Go(func() error {
-			err := client.Abort(limited, local.body)
+			err := g.options.Engine.Abort(limited, client, local.body)
 			if err != nil {
 				g.options.Logger.Warn("a worker did not take an abort", "worker", client.URL, "error", err)
 			}
@@ -138,7 +138,7 @@ func (g *Gateway) abortRequest(ctx *fasthttp.RequestCtx, local localCall) {
 
 // abortAtRouter ends the calls that no worker is to be told of,
 // and adds the workers of the others.
-func abortAtRouter(calls []*runningCall, all bool, caller keys.Caller, workers map[string]sglang.Client) (found bool) {
+func abortAtRouter(calls []*runningCall, all bool, caller keys.Caller, workers map[string]engine.Endpoint) (found bool) {
 	// Tenants choose their ids freely, so a caller with a request of its own by that id means no other.
 	hasOwn := slices.ContainsFunc(calls, func(call *runningCall) bool { return call.tenant == caller.Tenant })
 	for _, call := range calls {

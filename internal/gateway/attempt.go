@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/relay"
@@ -19,7 +19,7 @@ type leg struct {
 	relay.Attempt
 	lease   *pool.Lease
 	request relay.Request
-	reader  sglang.ReplyReader
+	reader  *engine.Reply
 	// deadBefore says that the worker had died before it was sent a suspect.
 	deadBefore bool
 	// chosen says that the request could have gone to any worker.
@@ -44,7 +44,7 @@ func (l *leg) served() bool { return l.outcome.Err == nil && l.outcome.Status ==
 
 // wasTurnedAway reports whether the worker has said that it did not take the request.
 func (l *leg) wasTurnedAway() bool {
-	return l.neverArrived() || l.cause != "" || l.outcome.Err == nil && sglang.IsFull(l.outcome.Status, sglang.ErrorMessage(l.Body()))
+	return l.neverArrived() || l.cause != "" || l.outcome.Err == nil && l.lease.Worker.Server.Engine.Refusal(l.outcome.Status, l.Reader.ErrorMessage(l.Body())).Full
 }
 
 // wasRefused reports whether the worker gave an error that another might not.
@@ -128,8 +128,9 @@ func (c *call) noteAttempt(state *retries, lease *pool.Lease) {
 }
 
 func (c *call) newLeg(ctx context.Context, state *retries, lease *pool.Lease) *leg {
-	l := &leg{lease: lease, request: c.forward, reader: sglang.ReplyReader{Dialect: c.route.dialect}}
-	l.Target, l.Request, l.Reader = lease.Worker.Server.Target, &l.request, &l.reader
+	l := &leg{lease: lease, request: c.forward}
+	l.Target, l.Request, l.Reader = lease.Worker.Server.Target, &l.request, lease.Worker.Server.Engine.NewReplyReader(c.route.dialect)
+	l.reader = l.Reader.Reply()
 	l.Account, l.Omit, l.Generates = &c.account, string(c.tag), c.route.runsModel && !c.request.Directions.Background
 	l.PassOn = func(status int, message string) bool { return c.passesOn(state, l, status, message) }
 	l.deadBefore = state.history != nil && hasDied(ctx, lease.Worker.Server)
@@ -198,7 +199,7 @@ func (c *call) run(ctx, lifetime context.Context, l *leg) {
 func (c *call) outcomeOf(l *leg) pool.Outcome {
 	directions := &c.request.Directions
 	outcome := pool.Outcome{
-		Result: scheduler.Refused, Verdict: l.verdict, Chosen: l.chosen, Reply: &l.reader, Batch: c.isBatch(l), CacheBypassed: directions.BypassesCache,
+		Result: scheduler.Refused, Verdict: l.verdict, Chosen: l.chosen, Reply: l.reader, Batch: c.isBatch(l), CacheBypassed: directions.BypassesCache,
 		Form: pool.ReplyForm{Route: c.route.path, Stream: c.request.Stream, Detailed: l.HideCacheDetails || directions.WantsCacheDetails},
 	}
 	if c.request.Exact {

@@ -12,7 +12,6 @@ import (
 	"github.com/warmpath/warmpath/internal/admission"
 	"github.com/warmpath/warmpath/internal/base/keys"
 	"github.com/warmpath/warmpath/internal/base/memory"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/relay"
@@ -187,7 +186,7 @@ func (c *call) deliver(ctx context.Context, attempt *relay.Attempt, outcome rela
 		if status < http.StatusBadRequest {
 			status = http.StatusBadGateway
 		}
-		c.fail(workerError(status, sglang.ErrorMessage(attempt.Body())))
+		c.fail(workerError(status, attempt.Reader.ErrorMessage(attempt.Body())))
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/relay"
 )
@@ -91,8 +91,8 @@ func (e *apiError) headers(retryAfter time.Duration) (lines []byte) {
 }
 
 // event is the error for a client that has already been sent a 200.
-func (e *apiError) event(dialect sglang.Dialect) []byte {
-	if dialect == sglang.Anthropic || dialect == sglang.Responses {
+func (e *apiError) event(dialect engine.Dialect) []byte {
+	if dialect == engine.Anthropic || dialect == engine.Responses {
 		return append([]byte("event: error\n"), dataEvent(e.body("error"))...)
 	}
 	return dataEvent(e.body(""))

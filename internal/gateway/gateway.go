@@ -21,6 +21,7 @@ import (
 	"github.com/warmpath/warmpath/internal/admission"
 	"github.com/warmpath/warmpath/internal/base/keys"
 	"github.com/warmpath/warmpath/internal/base/memory"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
@@ -28,7 +29,8 @@ import (
 
 // Options configures a Gateway. It has no defaults; package router fills them in.
 type Options struct {
-	Fleet *fleet.Fleet
+	Fleet  *fleet.Fleet
+	Engine engine.Engine
 	// Admission is nil if every request is let in.
 	Admission *admission.Gate
 	// OperatorRoutes is keyed by method and path, as in "GET /workers/{id}".

@@ -6,7 +6,6 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/relay"
@@ -19,7 +18,7 @@ const (
 
 // forwardedHeaders returns the lines that every worker gets.
 func (c *call) forwardedHeaders() []byte {
-	lines := relay.AppendHeader(relay.ForwardedHeaders(c.header), fasthttp.HeaderVia, c.gateway.options.Fleet.Via())
+	lines := relay.AppendHeader(relay.ForwardedHeaders(c.header, c.gateway.options.Engine.Names().RankHeader), fasthttp.HeaderVia, c.gateway.options.Fleet.Via())
 	if tracer := c.gateway.options.Tracer; tracer != nil {
 		return relay.AppendHeader(lines, traceparentHeader, tracer.Traceparent(c.record.Trace))
 	}
@@ -43,12 +42,12 @@ func (c *call) address(l *leg, members []byte) {
 		lines = c.passOn(c.passOn(lines, fasthttp.HeaderAuthorization), anthropicKeyHeader)
 	}
 	if worker.Ranks > 1 {
-		lines = relay.AppendHeader(lines, sglang.RankHeader, strconv.Itoa(worker.Rank))
+		lines = relay.AppendHeader(lines, worker.Server.Engine.Names().RankHeader, strconv.Itoa(worker.Rank))
 		if c.route.takesMembers() {
-			members = append(sglang.RankMembers(worker.Rank), members...)
+			members = append(worker.Server.Engine.RankMembers(worker.Rank), members...)
 		}
 	} else {
-		lines = c.passOn(lines, sglang.RankHeader)
+		lines = c.passOn(lines, worker.Server.Engine.Names().RankHeader)
 	}
 	l.request.OwnHeaders = lines
 

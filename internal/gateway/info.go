@@ -9,7 +9,7 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
@@ -94,7 +94,7 @@ func (g *Gateway) showModel(ctx *fasthttp.RequestCtx, call localCall) {
 
 // latestInfo returns what a healthy worker last said of itself, or nil. These
 // routes need no key, so a worker is asked only if it wants one that the router lacks.
-func (g *Gateway) latestInfo(ctx *fasthttp.RequestCtx) *sglang.Info {
+func (g *Gateway) latestInfo(ctx *fasthttp.RequestCtx) *engine.Info {
 	models := g.options.Fleet.Catalog().Models
 	if name := ctx.QueryArgs().Peek("model"); len(name) > 0 {
 		models = g.options.Fleet.Catalog().Find(string(name), "")
@@ -102,7 +102,7 @@ func (g *Gateway) latestInfo(ctx *fasthttp.RequestCtx) *sglang.Info {
 	members := g.options.Fleet.Members()
 	for _, model := range models {
 		for _, member := range members {
-			if member.Serves == model.Name && member.Info != nil && member.Info.ModelInfo != nil && member.Healthy() {
+			if member.Serves == model.Name && member.Info != nil && member.Info.ModelInfo != "" && member.Healthy() {
 				return member.Info
 			}
 		}
@@ -116,7 +116,7 @@ func (g *Gateway) latestInfo(ctx *fasthttp.RequestCtx) *sglang.Info {
 	limited, cancel := context.WithTimeout(g.operating, infoTimeout)
 	defer cancel()
 	members[at].Client.Key = key
-	if info, err := members[at].Client.Describe(limited); err == nil && info.ModelInfo != nil {
+	if info, err := members[at].Engine.Describe(limited, members[at].Client); err == nil && info.ModelInfo != "" {
 		return info
 	}
 	return nil
@@ -126,7 +126,7 @@ func (g *Gateway) latestInfo(ctx *fasthttp.RequestCtx) *sglang.Info {
 func (g *Gateway) serverInfo(ctx *fasthttp.RequestCtx, _ localCall) {
 	fields := map[string]json.RawMessage{}
 	if info := g.latestInfo(ctx); info != nil {
-		_ = json.Unmarshal(info.ServerInfo, &fields) // the router's own fields still stand
+		_ = json.Unmarshal([]byte(info.ServerInfo), &fields) // the router's own fields still stand
 	}
 	_, workers := g.countWorkers()
 	fields["router_manager"], fields["routers_count"], fields["workers_count"] = mustJSON(true), mustJSON(1), mustJSON(workers)
@@ -135,7 +135,7 @@ func (g *Gateway) serverInfo(ctx *fasthttp.RequestCtx, _ localCall) {
 
 func (g *Gateway) modelInfo(ctx *fasthttp.RequestCtx, _ localCall) {
 	if info := g.latestInfo(ctx); info != nil {
-		ctx.Success("application/json", info.ModelInfo)
+		ctx.Success("application/json", []byte(info.ModelInfo))
 	} else {
 		(&apiError{http.StatusServiceUnavailable, record.FailureNoWorkers, "No healthy worker has described itself; if the workers have a key, send it. GET /workers gives the reason for each."}).reply(ctx)
 	}

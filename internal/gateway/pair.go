@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/relay"
 )
 
@@ -21,10 +21,10 @@ var errPeerFailed = errors.New("the other worker of the pair has failed")
 // legs are over, it returns the one whose outcome is the attempt's.
 func (c *call) runPair(ctx, lifetime context.Context, cancel context.CancelCauseFunc, prefill, decode *leg) *leg {
 	source := prefill.lease.Worker
-	bootstrap := sglang.Bootstrap{
+	bootstrap := source.Server.Engine.PairMembers(engine.Pair{
 		Host: source.Server.Target.Hostname(), Port: cmp.Or(source.BootstrapPort, prefill.lease.BootstrapPort),
 		Rank: source.Rank, Ranks: source.Ranks, Prompts: c.request.Directions.ListedPrompts,
-	}.Members()
+	})
 	c.address(prefill, bootstrap)
 	c.address(decode, bootstrap)
 
@@ -93,9 +93,9 @@ func (c *call) runPrefill(ctx, lifetime context.Context, prefill *leg) {
 // withInputLogprobs gives the decode worker's reply the prompt's log
 // probabilities, which only the prefill worker has computed.
 func withInputLogprobs(prefill *leg, prefilled <-chan struct{}) func([]byte) []byte {
-	lists := sync.OnceValue(func() sglang.InputLogprobs {
+	lists := sync.OnceValue(func() func([]byte) []byte {
 		<-prefilled
-		return sglang.ReadInputLogprobs(prefill.Body())
+		return prefill.lease.Worker.Server.Engine.MergePrefill(prefill.Body())
 	})
-	return func(reply []byte) []byte { return lists().Prepend(reply) }
+	return func(reply []byte) []byte { return lists()(reply) }
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"github.com/valyala/fasthttp"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
@@ -85,20 +85,20 @@ func (c *call) constraints(state *retries, namedOnly bool) pool.Constraints {
 	return constraints
 }
 
-func (c *call) needs() sglang.Needs {
+func (c *call) needs() engine.Needs {
 	r := &c.request
-	needs := sglang.Needs{Abilities: c.route.needs(), Adapter: r.Directions.Adapter}
+	needs := engine.Needs{Abilities: c.route.needs(), Adapter: r.Directions.Adapter}
 	if c.route.runsModel {
 		needs.PromptTokens, needs.OutputTokens = r.Prompt.Tokens(), r.Directions.MaxOutputTokens
 	}
 	if r.HasMedia {
-		needs.Abilities |= sglang.ReadingMedia
+		needs.Abilities |= engine.ReadingMedia
 	}
 	if r.Directions.Background || c.storedID != "" {
-		needs.Abilities |= sglang.StoringResponses
+		needs.Abilities |= engine.StoringResponses
 	}
 	if c.salts() {
-		needs.Abilities |= sglang.SaltingOn(c.route.dialect)
+		needs.Abilities |= engine.SaltingOn(c.route.dialect)
 	}
 	return needs
 }
@@ -152,7 +152,7 @@ func (c *call) whyUnplaced(state *retries) *apiError {
 		return &apiError{http.StatusBadRequest, record.FailureBadRequest, `The workers serve several models, so the body must be JSON with a "model"; GET /v1/models lists them.`}
 	case len(models) == 0:
 		return noSuchModel(c.request.Model)
-	case c.salts() && models[0].Pool.Lacks(sglang.SaltingOn(c.route.dialect)):
+	case c.salts() && models[0].Pool.Lacks(engine.SaltingOn(c.route.dialect)):
 		return errNoSalt
 	case slices.ContainsFunc(models, func(model fleet.Model) bool { return !model.Pool.OnlyPairs() }):
 		return errNoWorkers

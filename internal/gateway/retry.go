@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/base/memory"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/relay"
 )
@@ -94,16 +94,17 @@ func (c *call) changesState() bool {
 // worker all the same. It may run beside the call's goroutine, and changes only l.
 func (c *call) passesOn(state *retries, l *leg, status int, message string) bool {
 	worker := l.lease.Worker
-	if state.searching && sglang.IsNotKept(status, message) {
+	refusal := worker.Server.Engine.Refusal(status, message)
+	if state.searching && refusal.NotKept {
 		l.notKept = true
 		return state.roundFailed || c.hasUntried(state, worker)
 	}
-	l.cause = sglang.OwnCause(status, message)
+	l.cause = refusal.Cause
 	if (status == http.StatusUnauthorized || status == http.StatusForbidden) && worker.Server.Client().Key != "" {
 		l.cause = "it refuses the router's key"
 	}
 	switch {
-	case state.only != nil, l.cause == sglang.TooLong && l.lease.Lacking&sglang.FittingLength != 0:
+	case state.only != nil, refusal.TooLong && l.lease.Lacking&engine.FittingLength != 0:
 		return false
 	case l.cause != "":
 		// Metadata that is fresh, and says that no worker can serve the request, is believed.

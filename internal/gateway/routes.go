@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/prompt"
 )
@@ -20,7 +20,7 @@ type route struct {
 	idPrefix string
 
 	body    prompt.Route
-	dialect sglang.Dialect
+	dialect engine.Dialect
 	// hasPrompt says that the body is one of prompt's routes.
 	hasPrompt bool
 	// runsModel says that the worker computes, and so caches, the prompt.
@@ -34,17 +34,17 @@ type route struct {
 func (r *route) takesMembers() bool { return r.roles == pool.RegularOrPair }
 
 // takesSalt reports whether the worker reads a cache_salt from the body.
-func (r *route) takesSalt() bool { return r.dialect != sglang.Opaque }
+func (r *route) takesSalt() bool { return r.dialect != engine.Opaque }
 
 // needs returns what a worker must be able to do for any request on the route.
-func (r *route) needs() sglang.Abilities {
+func (r *route) needs() engine.Abilities {
 	switch {
 	case r.namesResponse:
-		return sglang.StoringResponses
-	case r.dialect != sglang.Opaque:
-		return sglang.Generating
+		return engine.StoringResponses
+	case r.dialect != engine.Opaque:
+		return engine.Generating
 	case r.body == prompt.Embeddings, r.body == prompt.Classify:
-		return sglang.Embedding
+		return engine.Embedding
 	}
 	return 0
 }
@@ -53,7 +53,7 @@ func (r *route) allows(method []byte) bool {
 	return slices.ContainsFunc(r.methods, func(allowed string) bool { return allowed == string(method) })
 }
 
-func inference(path, idPrefix string, body prompt.Route, dialect sglang.Dialect, moreMethods ...string) *route {
+func inference(path, idPrefix string, body prompt.Route, dialect engine.Dialect, moreMethods ...string) *route {
 	r := &route{
 		path: path, methods: append([]string{http.MethodPost}, moreMethods...), idPrefix: idPrefix,
 		body: body, dialect: dialect, hasPrompt: true, runsModel: true,
@@ -82,17 +82,17 @@ var (
 )
 
 var relayedRoutes = []*route{
-	inference("/v1/chat/completions", "chatcmpl-", prompt.Chat, sglang.OpenAI),
-	inference("/generate", "gnt-", prompt.Generate, sglang.Native, http.MethodPut),
-	inference("/v1/completions", "cmpl-", prompt.Completions, sglang.OpenAI),
-	inference("/v1/responses", "resp-", prompt.Responses, sglang.Responses),
-	inference("/v1/messages", "req-", prompt.Messages, sglang.Anthropic),
-	inference("/v1/messages/count_tokens", "req-", prompt.CountTokens, sglang.Opaque),
-	inference("/v1/embeddings", "req-", prompt.Embeddings, sglang.Opaque),
-	inference("/v1/rerank", "req-", prompt.Rerank, sglang.Opaque, http.MethodPut),
-	inference("/rerank", "req-", prompt.Rerank, sglang.Opaque).knownAs("/v1/rerank"),
-	inference("/v1/classify", "req-", prompt.Classify, sglang.Opaque),
-	inference("/v1/score", "req-", prompt.Score, sglang.Opaque),
+	inference("/v1/chat/completions", "chatcmpl-", prompt.Chat, engine.OpenAI),
+	inference("/generate", "gnt-", prompt.Generate, engine.Native, http.MethodPut),
+	inference("/v1/completions", "cmpl-", prompt.Completions, engine.OpenAI),
+	inference("/v1/responses", "resp-", prompt.Responses, engine.Responses),
+	inference("/v1/messages", "req-", prompt.Messages, engine.Anthropic),
+	inference("/v1/messages/count_tokens", "req-", prompt.CountTokens, engine.Opaque),
+	inference("/v1/embeddings", "req-", prompt.Embeddings, engine.Opaque),
+	inference("/v1/rerank", "req-", prompt.Rerank, engine.Opaque, http.MethodPut),
+	inference("/rerank", "req-", prompt.Rerank, engine.Opaque).knownAs("/v1/rerank"),
+	inference("/v1/classify", "req-", prompt.Classify, engine.Opaque),
+	inference("/v1/score", "req-", prompt.Score, engine.Opaque),
 	plain("/tokenize", pool.AnyOne), plain("/v1/tokenize", pool.AnyOne),
 	plain("/detokenize", pool.AnyOne), plain("/v1/detokenize", pool.AnyOne),
 	openSession, closeSession,

@@ -11,7 +11,7 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/prompt"
@@ -36,13 +36,13 @@ func (c *call) isolate(ctx *fasthttp.RequestCtx) *apiError {
 	if c.tag == "" || c.route.roles == pool.AnyOne {
 		return nil
 	}
-	c.header.Del(sglang.RequestIDHeader)
+	c.header.Del(c.gateway.options.Engine.Names().RequestIDHeader)
 	if c.route.namesResponse {
 		// SetPath unescapes, and would otherwise find another path inside the id.
 		ctx.URI().SetPath(strings.Replace(c.route.path, "{id}", url.PathEscape(c.tag.Add(c.storedID)), 1))
 		return nil
 	}
-	naming := prompt.Naming{Salt: c.salts(), Response: c.route.dialect == sglang.Responses, Session: c.route == openSession}
+	naming := prompt.Naming{Salt: c.salts(), Response: c.route.dialect == engine.Responses, Session: c.route == openSession}
 	scratch := c.gateway.budget.Open(c.clientKey)
 	defer scratch.Close()
 	edits, err := c.tag.Edits(c.body.Bytes, naming, scratch.Take)

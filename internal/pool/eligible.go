@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
@@ -13,7 +13,7 @@ import (
 type Constraints struct {
 	Roles Roles
 	// Needs keeps the request from the workers that cannot meet them, if another can.
-	Needs sglang.Needs
+	Needs engine.Needs
 	// NamedOnly keeps it from the workers whose model is not known.
 	NamedOnly bool
 	// Only, if set, is the one worker that may be chosen.
@@ -44,7 +44,7 @@ func (p *Pool) HasUntried(constraints Constraints) bool {
 }
 
 // Lacks reports whether the pool has workers, and all have said that they lack one of these abilities.
-func (p *Pool) Lacks(abilities sglang.Abilities) bool {
+func (p *Pool) Lacks(abilities engine.Abilities) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, w := range p.byID {
@@ -82,7 +82,7 @@ type choice struct {
 	group *group
 	now   time.Time
 	// waived is what the request does without. The worker then judges it.
-	waived sglang.Abilities
+	waived engine.Abilities
 	// insisted makes rules of that preference and those before it.
 	insisted preference
 	standing standing
@@ -112,15 +112,15 @@ func (p *Pool) choices(now time.Time, constraints *Constraints) (main choice, pr
 	main, prefill = p.chooseRoles(terms)
 	if main.standing == absent {
 		// Each worker lacks something else, or no two make a pair.
-		terms.waived = ^sglang.Salting
+		terms.waived = ^engine.Salting
 		return p.chooseRoles(terms)
 	}
 	return main, prefill
 }
 
 // lackedByAll leaves out the workers that have yet to say what they can do.
-func (p *Pool) lackedByAll(constraints *Constraints) sglang.Abilities {
-	lacks := ^sglang.Salting
+func (p *Pool) lackedByAll(constraints *Constraints) engine.Abilities {
+	lacks := ^engine.Salting
 	for i := range p.groups {
 		for _, w := range p.groups[i].workers {
 			if w.info != noInfo && constraints.allow(w) {

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
@@ -23,7 +23,7 @@ type Lease struct {
 	// LastResort says that no worker was available.
 	LastResort bool
 	// Lacking is what the request needs and no worker has, by their metadata.
-	Lacking sglang.Abilities
+	Lacking engine.Abilities
 	// StreamsUsage says that the worker sends usage without being asked.
 	StreamsUsage bool
 	// BootstrapPort is the one that the worker reports.
@@ -80,7 +80,7 @@ type Outcome struct {
 	// MayHaveDied says that the worker had the request, and failed in a way that its death would explain.
 	MayHaveDied bool
 	// Reply is what was read of the worker's reply, if anything.
-	Reply *sglang.ReplyReader
+	Reply *engine.Reply
 	Form  ReplyForm
 	// ExactTokens is the router's count of the prompt, if the worker's should equal it.
 	ExactTokens int

@@ -5,15 +5,16 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/relay"
 )
 
 // A Server is the process behind a URL. Its ranks share it.
 type Server struct {
 	Target *relay.Target
+	Engine engine.Engine
 	// Client returns the URL, with the key and certificates now in force.
-	Client func() sglang.Client
+	Client func() engine.Endpoint
 	// Doubts has room for one signal, which wakes whoever watches the server.
 	Doubts  chan struct{}
 	Replies ReplyCounts

@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
@@ -38,7 +38,7 @@ type reporting struct {
 // tokens only for return_cached_tokens_details. It takes no lock.
 func (w *Worker) NeedsAsking() bool { return w.needsAsking.Load() }
 
-func (w *Worker) setReporting(info *sglang.Info) {
+func (w *Worker) setReporting(info *engine.Info) {
 	if info.CacheReport != nil {
 		w.reportsCache = *info.CacheReport
 	}
@@ -77,7 +77,7 @@ func (w *Worker) trustedUsage(outcome *Outcome) record.Usage {
 // cachedTokens decides whether a missing or zero count means no hit.
 func (w *Worker) cachedTokens(outcome *Outcome) (tokens int, known bool) {
 	reply, form := outcome.Reply, outcome.Form
-	if reply.Dialect == sglang.Native {
+	if reply.Dialect == engine.Native {
 		return reply.Usage.CachedTokens, reply.Usage.HasCached
 	}
 	w.reportsCache = w.reportsCache || reply.Usage.HasCached && w.info.CacheReport == nil
@@ -85,13 +85,13 @@ func (w *Worker) cachedTokens(outcome *Outcome) (tokens int, known bool) {
 	// The details cover only a batch's first prompt, and come at a stream's very end.
 	form.Detailed = form.Detailed && !outcome.Batch && outcome.Result == scheduler.Served
 	switch {
-	case w.reportsCache && (reply.Dialect == sglang.OpenAI || !w.info.OmitsSomeHits):
+	case w.reportsCache && (reply.Dialect == engine.OpenAI || !w.info.OmitsSomeHits):
 		return tokens, true
 	case form.Detailed && reply.HasDetails:
 		tokens = reply.DetailedTokens
 	case tokens == 0:
 		// /v1/responses does not depend on the flag.
-		needsFlag := !w.reportsCache && !form.Detailed && reply.Dialect != sglang.Responses
+		needsFlag := !w.reportsCache && !form.Detailed && reply.Dialect != engine.Responses
 		if known = w.countedForms[form]; !known && needsFlag && outcome.Result == scheduler.Served {
 			w.pool.warnOfCacheReport(w)
 		}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/warmpath/warmpath/health"
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
@@ -30,7 +30,7 @@ type Worker struct {
 	id        scheduler.WorkerID
 
 	model        string
-	info         *sglang.Info
+	info         *engine.Info
 	status       record.WorkerStatus
 	reason       string
 	outage       error
@@ -53,7 +53,7 @@ type Worker struct {
 	reporting
 }
 
-var noInfo = new(sglang.Info)
+var noInfo = new(engine.Info)
 
 func newWorker(identity Identity, pool *Pool, placer *scheduler.Scheduler, id scheduler.WorkerID) *Worker {
 	return &Worker{
@@ -126,7 +126,7 @@ func (w *Worker) Outage() error {
 
 // SetInfo records what the worker said of itself, and empties its shadow
 // cache if that shows a restart or new weights. The pool keeps info.
-func (w *Worker) SetInfo(info *sglang.Info) {
+func (w *Worker) SetInfo(info *engine.Info) {
 	p := w.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -148,7 +148,7 @@ func (w *Worker) SetInfo(info *sglang.Info) {
 	w.info, w.loadUnreadable = info, info.LoadUnreadable
 	w.scheduler.SetCapacity(w.id, info.CapacityTokens/max(1, w.Ranks))
 	w.scheduler.SetHostCapacity(w.id, info.HostTokens/max(1, w.Ranks))
-	w.scheduler.SetPageTokens(w.id, sglang.TraitsOf(info).PageTokens)
+	w.scheduler.SetPageTokens(w.id, info.PageTokens)
 	w.scheduler.SetPromptLimit(w.id, info.PromptLimit)
 	w.setReporting(info)
 }

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/base/memory"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 )
 
 const (
@@ -47,10 +47,10 @@ type Attempt struct {
 	// PassOn says whether an error that is not Retryable is to be kept from the client all the same.
 	PassOn func(status int, message string) bool
 	// Reader is shown the reply.
-	Reader *sglang.ReplyReader
+	Reader engine.ReplyReader
 	// HideUsage drops the usage chunk, which the client did not ask for.
 	HideUsage bool
-	// HideCacheDetails removes what return_cached_tokens_details adds, likewise.
+	// HideCacheDetails removes what asking for the cached tokens has added, likewise.
 	HideCacheDetails bool
 
 	// Rewrite, if set, may replace a 200 reply, or a run of its whole events. Its
@@ -66,11 +66,12 @@ type Attempt struct {
 	OnFirstToken func()
 
 	reply  *upstream
+	known  *engine.Reply
 	events eventReader
 	held   memory.Buffer
 	// rest is what has been read and not yet sent.
-	rest                  []byte
-	started, opened, last bool
+	rest    []byte
+	started bool
 }
 
 // Outcome is how an attempt ended. The last of the reply is still unsent, so
@@ -102,7 +103,9 @@ func Retryable(status int) bool {
 // and must call Release.
 func (a *Attempt) Run(ctx context.Context) Outcome {
 	var outcome Outcome
-	if a.reply, outcome.Err = a.Target.send(ctx, a.Request); outcome.Err == nil {
+	a.known = a.Reader.Reply()
+	a.reply, outcome.Err = a.Target.send(ctx, a.Request)
+	if outcome.Err == nil {
 		a.reply.omit = []byte(a.Omit)
 		if a.reply.isStream {
 			outcome = a.relayEvents(ctx)
@@ -154,7 +157,7 @@ func (a *Attempt) holdReply(ctx context.Context) Outcome {
 	}
 	a.rest = held.Bytes
 	if reply.status >= http.StatusBadRequest && !Retryable(reply.status) {
-		return Outcome{Status: reply.status, Refused: a.PassOn(reply.status, sglang.ErrorMessage(a.rest))}
+		return Outcome{Status: reply.status, Refused: a.PassOn(reply.status, a.Reader.ErrorMessage(a.rest))}
 	}
 	if reply.status == http.StatusOK && a.Generates {
 		a.Target.activity.Add(1)
@@ -186,10 +189,10 @@ func (a *Attempt) relayEvents(ctx context.Context) Outcome {
 	a.events = eventReader{source: a.reply, maxBytes: maxEventBytes, buffer: memory.Buffer{Account: a.Account}}
 	keep := a.keep
 	for {
-		outputs := a.Reader.Outputs
+		outputs := a.known.Outputs
 		err := a.events.fill(ctx, keep)
-		hasOutput, failure := a.Reader.Outputs > 0, a.Reader.Error
-		if a.Reader.Outputs > outputs {
+		hasOutput, failure := a.known.Outputs > 0, a.known.Error
+		if a.known.Outputs > outputs {
 			a.Target.activity.Add(1)
 		}
 		if hasOutput && outputs == 0 && a.Client != nil {
@@ -198,7 +201,7 @@ func (a *Attempt) relayEvents(ctx context.Context) Outcome {
 		switch {
 		case failure != nil && !hasOutput && !a.started && (Retryable(failure.Status) || a.PassOn(a.streamStatus(), failure.Message)):
 			return Outcome{Status: a.streamStatus(), Refused: true}
-		case a.last || (errors.Is(err, io.EOF) && a.Reader.Complete()):
+		case a.known.Ended || (errors.Is(err, io.EOF) && a.known.Complete()):
 			a.rest = a.events.take()
 			return Outcome{Status: a.streamStatus()}
 		case errors.Is(err, io.EOF):
@@ -218,13 +221,11 @@ func (a *Attempt) relayEvents(ctx context.Context) Outcome {
 
 func (a *Attempt) keep(event []byte) []byte {
 	kind := a.Reader.Event(eventData(event))
-	a.opened = a.opened || kind == sglang.Opening
-	a.last = a.last || kind == sglang.End
-	if !hasBlankLine(event) && !a.Reader.Complete() {
+	if !hasBlankLine(event) && !a.known.Complete() {
 		// The error event that must follow would become part of this one.
 		return nil
 	}
-	if kind == sglang.UsageOnly && a.HideUsage || kind == sglang.DetailsOnly && a.HideCacheDetails {
+	if kind == engine.UsageOnly && a.HideUsage || kind == engine.DetailsOnly && a.HideCacheDetails {
 		return nil
 	}
 	return a.asAsked(event)
@@ -232,15 +233,15 @@ func (a *Attempt) keep(event []byte) []byte {
 
 // asAsked takes a reply or an event that the Reader has seen.
 func (a *Attempt) asAsked(part []byte) []byte {
-	if a.HideCacheDetails && a.Reader.HasDetails {
-		return sglang.WithoutCacheDetails(part)
+	if a.HideCacheDetails && a.known.HasDetails {
+		return a.Reader.WithoutCacheDetails(part)
 	}
 	return part
 }
 
 // decided reports whether the events so far commit the request to this worker.
 func (a *Attempt) decided() bool {
-	return a.Reader.Outputs > 0 || a.Reader.Error != nil || (a.opened && !a.reply.awaitMore(openingPatience))
+	return a.known.Outputs > 0 || a.known.Error != nil || (a.known.Opened && !a.reply.awaitMore(openingPatience))
 }
 
 func (a *Attempt) sendEvents(ctx context.Context) error {
@@ -260,7 +261,7 @@ func (a *Attempt) sendEvents(ctx context.Context) error {
 }
 
 func (a *Attempt) streamStatus() int {
-	switch failure := a.Reader.Error; {
+	switch failure := a.known.Error; {
 	case failure == nil:
 		return http.StatusOK
 	case failure.Status == 0:

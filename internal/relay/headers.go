@@ -3,10 +3,9 @@ package relay
 import (
 	"bytes"
 	"iter"
+	"slices"
 
 	"github.com/valyala/fasthttp"
-
-	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
 // WorkerIDHeader names, by its id, the worker that gave a reply.
@@ -14,15 +13,15 @@ const WorkerIDHeader = "X-Smg-Routed-Worker-Id"
 
 // ForwardedHeaders returns the header lines of a client's request that a
 // worker should see. It leaves out those that the router may have to replace:
-// the key, the trace's parent and the rank.
-func ForwardedHeaders(header *fasthttp.RequestHeader) []byte {
+// the key, the trace's parent, and those in omit, which are in canonical case.
+func ForwardedHeaders(header *fasthttp.RequestHeader, omit ...string) []byte {
 	return appendEndToEnd(make([]byte, 0, 256), header.All(), header.Peek(fasthttp.HeaderConnection), func(name []byte) bool {
 		switch string(name) {
 		// Without Accept-Encoding the reply comes plain, so its usage can be read.
-		case "Host", "Expect", "Accept-Encoding", "Origin", "Authorization", "X-Api-Key", "Traceparent", sglang.RankHeader:
+		case "Host", "Expect", "Accept-Encoding", "Origin", "Authorization", "X-Api-Key", "Traceparent":
 			return true
 		}
-		return false
+		return slices.ContainsFunc(omit, func(omitted string) bool { return omitted == string(name) })
 	})
 }
 

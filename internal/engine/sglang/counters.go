@@ -6,25 +6,24 @@ import (
 	"errors"
 	"math"
 	"strconv"
+
+	"github.com/warmpath/warmpath/internal/engine"
 )
 
-// TokenCounters is a worker's own count since it started, over all ranks and clients.
-type TokenCounters struct{ Prompt, Cached uint64 }
-
-// TokenCounters reads the worker's /metrics, which needs --enable-metrics.
-func (c Client) TokenCounters(ctx context.Context) (TokenCounters, error) {
-	page, err := c.Metrics(ctx)
+// TokenCounters implements engine.Control.
+func (Engine) TokenCounters(ctx context.Context, worker engine.Endpoint) (engine.TokenCounters, error) {
+	page, err := worker.Metrics(ctx)
 	if err != nil {
-		return TokenCounters{}, err
+		return engine.TokenCounters{}, err
 	}
 	return readTokenCounters(page)
 }
 
-func readTokenCounters(page []byte) (TokenCounters, error) {
+func readTokenCounters(page []byte) (engine.TokenCounters, error) {
 	// A counter appears on first use, so a worker that has had no hit has no count of hits.
-	counters := TokenCounters{Prompt: sumOf(page, "sglang:prompt_tokens_total"), Cached: sumOf(page, "sglang:cached_tokens_total")}
+	counters := engine.TokenCounters{Prompt: sumOf(page, "sglang:prompt_tokens_total"), Cached: sumOf(page, "sglang:cached_tokens_total")}
 	if counters.Prompt == 0 {
-		return TokenCounters{}, errors.New("GET /metrics: the page holds no count of prompt tokens")
+		return engine.TokenCounters{}, errors.New("GET /metrics: the page holds no count of prompt tokens")
 	}
 	return counters, nil
 }

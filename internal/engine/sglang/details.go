@@ -18,16 +18,16 @@ const (
 
 // givesCacheDetails includes SGLang 0.5.9, which accepts the field on a stream
 // too, and answers it only without one.
-func givesCacheDetails(version, architecture string) bool {
+func givesCacheDetails(version Version, architecture string) bool {
 	// For this model the field also turns off the splitting of long documents.
 	if strings.HasPrefix(architecture, "UnlimitedOCR") {
 		return false
 	}
-	return !isBefore(version, 0, 5, 9)
+	return !version.Before(0, 5, 9)
 }
 
 // readDetails reports whether the extension holds the details and nothing else.
-func (r *ReplyReader) readDetails(extension field) (alone bool) {
+func (r *replyReader) readDetails(extension field) (alone bool) {
 	found, others := false, false
 	extension.members(func(key string, member field) {
 		if key != detailsKey || !member.opensWith('{') {
@@ -40,9 +40,7 @@ func (r *ReplyReader) readDetails(extension field) (alone bool) {
 	return found && !others
 }
 
-// WithoutCacheDetails takes a reply or one event, and removes in place what
-// return_cached_tokens_details has added to it.
-func WithoutCacheDetails(reply []byte) []byte {
+func (*replyReader) WithoutCacheDetails(reply []byte) []byte {
 	start := bytes.IndexByte(reply, '{')
 	if start < 0 {
 		return reply

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/valyala/fastjson"
+	"github.com/warmpath/warmpath/internal/engine"
 )
 
 const details = `"cached_tokens_details":{"device":5,"host":20,"storage":100,"storage_backend":"file"}`
@@ -28,7 +28,7 @@ func TestWithoutCacheDetails(t *testing.T) {
 		if test.want == "" {
 			test.want = test.reply
 		}
-		if got := string(WithoutCacheDetails([]byte(test.reply))); got != test.want {
+		if got := string(new(replyReader).WithoutCacheDetails([]byte(test.reply))); got != test.want {
 			t.Errorf("%s: got %s, want %s", test.name, got, test.want)
 		}
 	}
@@ -39,19 +39,19 @@ func FuzzWithoutCacheDetails(f *testing.F) {
 		f.Add([]byte(test.reply))
 	}
 	f.Fuzz(func(t *testing.T, reply []byte) {
-		if got := WithoutCacheDetails(bytes.Clone(reply)); json.Valid(reply) && !json.Valid(got) {
+		if got := new(replyReader).WithoutCacheDetails(bytes.Clone(reply)); json.Valid(reply) && !json.Valid(got) {
 			t.Fatalf("%s became %s", reply, got)
 		}
 	})
 }
 
 func TestDetailsAreReadFromAllTiers(t *testing.T) {
-	for event, want := range map[string]EventKind{
-		`{"choices":[],"usage":null,"sglext":{` + details + `}}`:    DetailsOnly,
-		`{"choices":[],"sglext":{` + details + `,"input_ids":[1]}}`: Output,
-		`{"choices":[{"text":"a"}],"sglext":{` + details + `}}`:     Output,
+	for event, want := range map[string]engine.EventKind{
+		`{"choices":[],"usage":null,"sglext":{` + details + `}}`:    engine.DetailsOnly,
+		`{"choices":[],"sglext":{` + details + `,"input_ids":[1]}}`: engine.Output,
+		`{"choices":[{"text":"a"}],"sglext":{` + details + `}}`:     engine.Output,
 	} {
-		streamed, whole := ReplyReader{Dialect: OpenAI}, ReplyReader{Dialect: OpenAI}
+		streamed, whole := replyReader{reply{Dialect: engine.OpenAI}}, replyReader{reply{Dialect: engine.OpenAI}}
 		whole.Body([]byte(event))
 		if kind := streamed.Event([]byte(event)); kind != want || streamed.DetailedTokens != 125 || whole.DetailedTokens != 125 {
 			t.Errorf("%s: kind %d, with %d and %d tokens", event, kind, streamed.DetailedTokens, whole.DetailedTokens)
@@ -61,7 +61,8 @@ func TestDetailsAreReadFromAllTiers(t *testing.T) {
 
 func TestWhoIsAskedForDetails(t *testing.T) {
 	for worker, want := range map[string]bool{"0.5.8": false, "0.4.10.post2": false, "0.5.9rc0": true, "1.0": true, "0.0.0": true, "main": true, "1.0.1 UnlimitedOCRForCausalLM": false} {
-		if version, architecture, _ := strings.Cut(worker, " "); givesCacheDetails(version, architecture) != want {
+		text, architecture, _ := strings.Cut(worker, " ")
+		if version, _ := ParseVersion(text); givesCacheDetails(version, architecture) != want {
 			t.Errorf("%s: want %v", worker, want)
 		}
 	}
@@ -77,7 +78,7 @@ func TestHostRatio(t *testing.T) {
 		on + `,"hicache_host_memory_mode":"buffer_only"`: 0,
 		on + `,"hicache_ratio":2,"hicache_size":100,"internal_states":[{"memory_usage":{"kvcache":16}}]`: 100e9 / (16 << 30),
 	} {
-		if got := hostRatio(fastjson.MustParse("{" + settings + "}")); got != want {
+		if got := hostRatio(mustParse(t, "{"+settings+"}")); got != want {
 			t.Errorf("%s: got %v, want %v", settings, got, want)
 		}
 	}
@@ -92,7 +93,7 @@ sglang:cached_tokens_total{cache_source="host"} NaN
 sglang:cached_tokens_total 60`
 
 func TestTokenCountersSumTheirSeries(t *testing.T) {
-	if got, err := readTokenCounters([]byte(metricsPage)); err != nil || got != (TokenCounters{1234, 560}) {
+	if got, err := readTokenCounters([]byte(metricsPage)); err != nil || got != (engine.TokenCounters{1234, 560}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	if _, err := readTokenCounters([]byte("<html>")); err == nil {

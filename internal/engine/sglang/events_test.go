@@ -4,15 +4,17 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/warmpath/warmpath/internal/engine"
 )
 
-func TestEventSourceOf(t *testing.T) {
+func TestEventSource(t *testing.T) {
 	config := func(text string) string { return fmt.Sprintf(`"kv_events_config":%q`, text) }
 	const announced = `"kv_events":{"publisher":"zmq","endpoint_host":"elsewhere","endpoint_port_base":7000,"topic":"kv","dp_size":2}`
 	for _, test := range []struct{ name, members, want string }{
-		{"no flag", `"kv_events":null,"kv_events_config":null`, ErrNoEvents.Error()},
-		{"the null publisher", config(`{"endpoint":"tcp://*:1"}`), ErrNoEvents.Error()},
-		{"a flag that is not JSON", config(`{"publisher`), ErrNoEvents.Error()},
+		{"no flag", `"kv_events":null,"kv_events_config":null`, engine.ErrNoEvents.Error()},
+		{"the null publisher", config(`{"endpoint":"tcp://*:1"}`), engine.ErrNoEvents.Error()},
+		{"a flag that is not JSON", config(`{"publisher`), engine.ErrNoEvents.Error()},
 		{"before discovery, with defaults", config(` {"publisher": "zmq"}`), `"[::1]:5558" "" ""`},
 		{"before discovery, in full", config(`{"publisher":"zmq","endpoint":"tcp://[::]:70","replay_endpoint":"tcp://*:80","topic":"t"}`), `"[::1]:71" "[::1]:81" "t"`},
 		{"the announced host is not used", announced, `"[::1]:7001" "" "kv"`},
@@ -26,7 +28,7 @@ func TestEventSourceOf(t *testing.T) {
 		{"another publisher", config(`{"publisher":"kafka"}`), `"kafka"`},
 		{"a long topic", config(`{"publisher":"zmq","topic":"` + strings.Repeat("t", 2000) + `"}`), "topic"},
 	} {
-		source, err := EventSourceOf("https://[::1]:8443/prefix", &Info{ServerInfo: []byte("{" + test.members + "}"), Ranks: 2})
+		source, err := Engine{}.EventSource("https://[::1]:8443/prefix", &engine.Info{ServerInfo: "{" + test.members + "}", Ranks: 2})
 		events, replay := source.Addresses(1)
 		got := fmt.Sprintf("%q %q %q", events, replay, source.Topic)
 		if err != nil {

@@ -3,12 +3,13 @@ package sglang
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
-	"github.com/valyala/fastjson"
+	"github.com/warmpath/warmpath/internal/engine"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
 const (
@@ -19,223 +20,184 @@ const (
 	maxRanks  = 1024
 )
 
-// Info is what a worker says about itself. A field that it left out is zero.
-type Info struct {
-	// Models lists the served model, then its adapters.
-	Models []string
-	// Adapters is those of them that name a parent.
-	Adapters []string
-	Version  string
-	// Unlisted says that /v1/models was slow or failed, so adapters may be missing.
-	Unlisted bool
-
-	TokenizerPath string
-	Revision      string
-	// ChatTemplate is a path on the worker's machine or a built-in's name.
-	ChatTemplate string
-	// TemplateKwargs is the worker's default chat_template_kwargs, as JSON.
-	TemplateKwargs  string
-	ReasoningParser string
-	ToolCallParser  string
-	// Architecture is the first of the model's, such as DeepseekV32ForCausalLM.
-	Architecture string
-
-	// CapacityTokens is the size of the KV pool, over all data-parallel ranks.
-	CapacityTokens int
-	// HostTokens is the size of HiCache's tier in host memory, likewise.
-	HostTokens int
-	// Ranks is the number of data-parallel ranks, each with a cache of its own.
-	Ranks int
-	// BootstrapPort is where decode workers reach it, if it does only prefill.
-	BootstrapPort int
-	// PromptLimit is the length from which the worker may refuse a prompt. 1.0.1 takes just that many.
-	PromptLimit int
-	// TotalLimit is the most that a prompt and the answer that it allows may come to.
-	TotalLimit int
-	// Unable is what it says that it cannot do.
-	Unable Abilities
-	// CacheReport is nil if the worker did not say whether it was started
-	// with --enable-cache-report.
-	CacheReport *bool
-	// GivesCacheDetails says that it can be asked for return_cached_tokens_details.
-	GivesCacheDetails bool
-	// OmitsSomeHits says that /v1/messages, and streams on /v1/responses, show no hit whatever its flags.
-	OmitsSomeHits bool
-	// OnCPU says that it has no accelerator.
-	OnCPU bool
-	// HasMetrics says that it was started with --enable-metrics.
-	HasMetrics bool
-	// StreamsUsage says that streams carry usage unless the client declines it.
-	StreamsUsage bool
-
-	// LoadUnreadable says that its report of its load was missing or malformed.
-	LoadUnreadable bool
-	// ServerInfo and ModelInfo are its replies on those routes, less their secrets.
-	ServerInfo, ModelInfo []byte
-
-	// Withheld is why the worker gave no /server_info, if it answered that it
-	// has none or wants a key. Such a worker can still serve.
-	Withheld error
-
-	randomSeed, startTime    string
-	modelPath, weightVersion string
-}
-
-// KeepModelsOf fills in the names that a slow or failed reading left out.
-func (i *Info) KeepModelsOf(earlier *Info) {
-	if len(i.Models) == 0 || i.Unlisted && len(earlier.Models) > 0 && i.Models[0] == earlier.Models[0] {
-		i.Models, i.Adapters = earlier.Models, earlier.Adapters
-	}
-}
-
-// RestartedSince reports whether i comes from another process than earlier
-// did. If the two give no way to tell, known is false. An equal seed tells
-// nothing, since --random-seed fixes it.
-func (i *Info) RestartedSince(earlier *Info) (restarted, known bool) {
-	restarted = differ(i.randomSeed, earlier.randomSeed) || differ(i.startTime, earlier.startTime)
-	return restarted, restarted || (i.startTime != "" && earlier.startTime != "")
-}
-
-// HasNewWeightsSince reports whether the worker's weights have been updated since earlier.
-func (i *Info) HasNewWeightsSince(earlier *Info) bool {
-	return differ(i.modelPath, earlier.modelPath) || differ(i.weightVersion, earlier.weightVersion)
-}
-
-func isBefore(version string, major, minor, patch int) bool {
-	v, _ := ParseVersion(version) // an unknown one is taken for the newest
-	return v.Before(major, minor, patch)
-}
-
-func differ(now, then string) bool { return now != "" && then != "" && now != then }
-
-// Describe reads a worker's info routes. An error means that it is worth asking again.
-func (c Client) Describe(ctx context.Context) (*Info, error) {
-	info := new(Info)
-	server, err := c.getObject(ctx, "/server_info", "/get_server_info")
+// Describe implements engine.Control.
+func (e Engine) Describe(ctx context.Context, worker engine.Endpoint) (*engine.Info, error) {
+	var withheld error
+	server, err := getObject(ctx, worker, "/server_info", "/get_server_info")
 	if isWithheld(err) {
-		info.Withheld = err
+		withheld = err
 	} else if err != nil {
 		return nil, err
 	}
-	// /model_info follows weight updates, so it wins where both speak.
-	model, err := c.getObject(ctx, "/model_info", "/get_model_info")
+	model, err := getObject(ctx, worker, "/model_info", "/get_model_info")
 	if err != nil && !isWithheld(err) {
 		return nil, err
 	}
-	either := func(key string) string { return cmp.Or(text(model, key), text(server, key)) }
+	loads, loadErr := briefly(ctx, func(ctx context.Context) (engine.LoadReport, error) { return e.Loads(ctx, worker) })
+	listing, listErr := briefly(ctx, func(ctx context.Context) ([]byte, error) { return worker.Get(ctx, "/v1/models") })
 
-	info.Version = text(server, "version")
-	info.TokenizerPath = cmp.Or(either("tokenizer_path"), either("model_path"))
-	info.Revision = text(server, "revision")
-	info.ChatTemplate = text(server, "chat_template")
-	info.ReasoningParser = either("reasoning_parser")
-	info.ToolCallParser = either("tool_call_parser")
-	info.Architecture = string(model.GetStringBytes("architectures", "0"))
-	info.TemplateKwargs = rawJSON(server.Get("default_chat_template_kwargs"))
-	// 1.0.1 counts the ranks of DP attention apart. One of the two is always 1.
-	info.Ranks = min(max(1, count(server, "dp_size"), count(server, "attn_dp_size")), maxRanks)
-	info.CapacityTokens = count(server, "max_total_num_tokens") * info.Ranks
-	info.HostTokens = int(hostRatio(server) * float64(info.CapacityTokens))
-	info.BootstrapPort = count(server, "disaggregation_bootstrap_port")
-	info.StreamsUsage = server.GetBool("stream_response_default_include_usage")
-	if isSet(server.Get("enable_cache_report")) {
-		info.CacheReport = new(server.GetBool("enable_cache_report"))
+	info := readInfo(server, model, fieldOf(listing).get("data"))
+	info.Withheld, info.LoadUnreadable, info.Unlisted = withheld, loadErr != nil, listErr != nil && !isWithheld(listErr)
+	// With several HTTP processes, each gives a start time of its own.
+	if count(server, "tokenizer_worker_num") <= 1 {
+		info.StartTime = loads.StartTime
 	}
-	info.randomSeed = rawJSON(server.Get("random_seed"))
-	info.GivesCacheDetails, info.HasMetrics = givesCacheDetails(info.Version, info.Architecture), server.GetBool("enable_metrics")
-	info.OnCPU = text(server, "device") == "cpu"
-	info.OmitsSomeHits = isBefore(info.Version, 0, 5, 14)
-	info.modelPath, info.weightVersion = text(model, "model_path"), rawJSON(model.Get("weight_version"))
-	c.describeLoad(ctx, info)
-	if count(server, "tokenizer_worker_num") > 1 {
-		// Each of its HTTP processes gives a start time of its own.
-		info.startTime = ""
-	}
-	listing, err := c.getListing(ctx)
-	info.Models, info.Unlisted = listModels(cmp.Or(either("served_model_name"), either("model_path")), listing), err != nil && !isWithheld(err)
-	for _, entry := range listing.GetArray("data") {
-		if text(entry, "parent") != "" && len(info.Adapters) < maxModels {
-			info.Adapters = append(info.Adapters, text(entry, "id"))
-		}
-	}
-	info.readLimits(server, model, listing)
-	hidden := findSecrets(c.Key, server, model)
+	hidden := findSecrets(worker.Key, server, model)
 	info.ServerInfo, info.ModelInfo = hidden.from(server), hidden.from(model)
 	return info, nil
 }
 
-func (c Client) describeLoad(ctx context.Context, info *Info) {
+func briefly[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
 	defer cancel()
-	report, err := c.Loads(ctx)
-	info.startTime, info.LoadUnreadable = report.startTime, err != nil
+	return call(ctx)
 }
 
-func listModels(served string, listing *fastjson.Value) []string {
-	var models []string
-	if served != "" {
-		models = append(models, served)
+// readInfo takes the replies of /server_info and /model_info, and the entries of /v1/models.
+func readInfo(server, model pyjson.Value, listing field) *engine.Info {
+	// /model_info follows weight updates, so it wins where both speak.
+	either := func(key string) string { return cmp.Or(text(model, key), text(server, key)) }
+	info := &engine.Info{
+		Version: text(server, "version"), TokenizerPath: cmp.Or(either("tokenizer_path"), either("model_path")), Revision: text(server, "revision"),
+		ChatTemplate: text(server, "chat_template"), ReasoningParser: either("reasoning_parser"), ToolCallParser: either("tool_call_parser"),
+		// 1.0.1 counts the ranks of DP attention apart. One of the two is always 1.
+		Ranks:      min(max(1, count(server, "dp_size"), count(server, "attn_dp_size")), maxRanks),
+		PageTokens: max(1, count(server, "page_size")), CacheDisabled: isTrue(server, "disable_radix_cache"),
+		Embeds: isTrue(server, "is_embedding") || isFalse(model, "is_generation"), BootstrapPort: count(server, "disaggregation_bootstrap_port"),
+		OnCPU: text(server, "device") == "cpu", HasMetrics: isTrue(server, "enable_metrics"),
+		StreamsUsage: isTrue(server, "stream_response_default_include_usage"),
+		Seed:         scalar(server, "random_seed"), ModelPath: text(model, "model_path"), WeightVersion: scalar(model, "weight_version"),
 	}
-	for _, entry := range listing.GetArray("data") {
-		if id := text(entry, "id"); id != "" && id != served && len(models) < maxModels {
-			models = append(models, id)
+	info.CapacityTokens = count(server, "max_total_num_tokens") * info.Ranks
+	info.HostTokens = int(hostRatio(server) * float64(info.CapacityTokens))
+	if architectures := model.Get("architectures").Elements(); len(architectures) > 0 {
+		info.Architecture = strings.Clone(architectures[0].Str())
+	}
+	if kwargs := server.Get("default_chat_template_kwargs"); !kwargs.IsNone() {
+		info.TemplateKwargs = toJSON(kwargs)
+	}
+	if mode := text(server, "disaggregation_mode"); mode == "prefill" || mode == "decode" {
+		info.PairRole = mode
+	}
+	if !server.Get("enable_cache_report").IsNone() {
+		info.CacheReport = new(isTrue(server, "enable_cache_report"))
+	}
+
+	version, err := ParseVersion(info.Version)
+	if err != nil {
+		info.AssumedVersion = NewestVersion
+	}
+	info.Traits, info.OmitsSomeHits, info.GivesCacheDetails = version.Traits(), version.Before(0, 5, 14), givesCacheDetails(version, info.Architecture)
+	info.Unable = inabilities(version, server, model)
+	contextTokens := readModels(info, cmp.Or(either("served_model_name"), either("model_path")), listing)
+	if !isTrue(server, "allow_auto_truncate") {
+		info.PromptLimit = count(server, "max_req_input_len") // 1.0.1 takes just that many
+		// A release without max_req_len cuts short an answer that outgrows its pool, and refuses only beyond the context.
+		info.TotalLimit = cmp.Or(count(server, "max_req_len"), contextTokens)
+	}
+	return info
+}
+
+// readModels fills in the models and adapters, and returns the context length of the first that is listed.
+func readModels(info *engine.Info, served string, listing field) (contextTokens int) {
+	if served != "" {
+		info.Models = append(info.Models, served)
+	}
+	listed := 0
+	listing.elements(func(entry field) {
+		listed++
+		if listed == 1 {
+			contextTokens = entry.get("max_model_len").count()
+		}
+		id := entry.get("id").text()
+		if id != "" && id != served && listed <= maxModels {
+			info.Models = append(info.Models, id)
+		}
+		if entry.get("parent").text() != "" && listed <= maxModels {
+			info.Adapters = append(info.Adapters, id)
+		}
+	})
+	return contextTokens
+}
+
+// inabilities leaves out what the worker does not mention.
+func inabilities(version Version, server, model pyjson.Value) (unable engine.Abilities) {
+	for ability, lacks := range map[engine.Abilities]bool{
+		engine.Generating:       isFalse(model, "is_generation"),
+		engine.Embedding:        isTrue(model, "is_generation"),
+		engine.ReadingMedia:     isFalse(model, "has_image_understanding") && !isTrue(model, "has_audio_understanding"),
+		engine.StoringResponses: isFalse(server, "enable_response_store"),
+		engine.SaltingNative:    version.Before(0, 5, 18),
+		engine.SaltingMessages:  version.Before(1, 0, 1),
+	} {
+		if lacks {
+			unable |= ability
 		}
 	}
-	return models
+	return unable
 }
 
 // getObject reads path, or the name that it had in older releases.
-func (c Client) getObject(ctx context.Context, path, olderPath string) (*fastjson.Value, error) {
-	body, err := c.get(ctx, path)
-	if isNotFound(err) {
-		body, err = c.get(ctx, olderPath)
-	}
+func getObject(ctx context.Context, worker engine.Endpoint, path, olderPath string) (pyjson.Value, error) {
+	body, err := getEither(ctx, worker, path, olderPath)
 	if err != nil {
-		return nil, err
+		return pyjson.Value{}, err
 	}
-	// The parser's error would quote the body, which can hold the worker's keys.
-	value, err := fastjson.ParseBytes(body)
-	if err != nil || value.Type() != fastjson.TypeObject {
-		return nil, fmt.Errorf("GET %s: the reply is not a JSON object", path)
+	value, err := parseInParts(fieldOf(body), 2)
+	if err != nil || value.Kind != pyjson.Object {
+		return pyjson.Value{}, fmt.Errorf("GET %s: the reply is not a JSON object", path)
 	}
 	return value, nil
 }
 
-func (c Client) getListing(ctx context.Context) (*fastjson.Value, error) {
-	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
-	defer cancel()
-	body, err := c.get(ctx, "/v1/models")
-	value, _ := fastjson.ParseBytes(body) // asking again would not mend it
-	return value, err
+// parseInParts gives each value at that depth a parser of its own. /server_info repeats
+// its settings for every rank, which on hundreds of ranks is more than one parser takes.
+func parseInParts(f field, depth int) (value pyjson.Value, err error) {
+	if depth == 0 || !f.opensWith('{') && !f.opensWith('[') {
+		return new(pyjson.Parser).Parse(string(f))
+	}
+	add := func(key, text string) {
+		item, itemErr := parseInParts(field(text), depth-1)
+		value.Items, err = append(value.Items, item.Named(strings.Clone(key))), cmp.Or(err, itemErr)
+	}
+	var shapeErr error
+	if f.opensWith('[') {
+		value.Kind, shapeErr = pyjson.Array, pyjson.Elements(string(f), func(element string) { add("", element) })
+	} else {
+		value.Kind, shapeErr = pyjson.Object, pyjson.Members(string(f), func(key string, at pyjson.Span) { add(key, string(f[at.Start:at.End])) })
+	}
+	return value, cmp.Or(shapeErr, err)
 }
 
-func isNotFound(err error) bool {
-	status, ok := errors.AsType[*StatusError](err)
-	return ok && status.Status == http.StatusNotFound
+func getEither(ctx context.Context, worker engine.Endpoint, path, olderPath string) ([]byte, error) {
+	body, err := worker.Get(ctx, path)
+	if engine.StatusOf(err) == http.StatusNotFound {
+		return worker.Get(ctx, olderPath)
+	}
+	return body, err
 }
 
 // isWithheld leaves out a wrong key, with which the worker would refuse every request too.
 func isWithheld(err error) bool {
-	status, ok := errors.AsType[*StatusError](err)
-	if !ok || IsWrongKey(err) {
-		return false
-	}
-	switch status.Status {
+	switch engine.StatusOf(err) {
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed:
-		return true
+		return !engine.IsWrongKey(err)
 	}
 	return false
 }
 
-func text(value *fastjson.Value, key string) string { return string(value.GetStringBytes(key)) }
+// text and scalar copy, so that an Info does not keep the reply, which can hold the worker's keys.
+func text(object pyjson.Value, key string) string { return strings.Clone(object.Get(key).Str()) }
 
-func count(value *fastjson.Value, key string) int { return field(rawJSON(value.Get(key))).count() }
+func scalar(object pyjson.Value, key string) string { return strings.Clone(object.Get(key).Text) }
 
-func isSet(value *fastjson.Value) bool { return value != nil && value.Type() != fastjson.TypeNull }
-
-func rawJSON(value *fastjson.Value) string {
-	if !isSet(value) {
-		return ""
+func count(object pyjson.Value, key string) int {
+	if value := object.Get(key); value.Kind == pyjson.Number {
+		return field(value.Text).count()
 	}
-	return value.String()
+	return 0
 }
+
+func isTrue(object pyjson.Value, key string) bool { return object.Get(key).Kind == pyjson.True }
+
+func isFalse(object pyjson.Value, key string) bool { return object.Get(key).Kind == pyjson.False }

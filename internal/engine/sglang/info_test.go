@@ -7,10 +7,12 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/warmpath/warmpath/internal/engine"
 )
 
 // describe asks a worker that has the given replies, and answers otherwise with status.
-func describe(t *testing.T, replies map[string]string, otherwise int) (*Info, error) {
+func describe(t *testing.T, replies map[string]string, otherwise int) (*engine.Info, error) {
 	t.Helper()
 	worker := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		reply, ok := replies[r.URL.Path]
@@ -20,7 +22,7 @@ func describe(t *testing.T, replies map[string]string, otherwise int) (*Info, er
 		_, _ = io.WriteString(w, reply)
 	}))
 	defer worker.Close()
-	return Client{URL: worker.URL}.Describe(t.Context())
+	return Engine{}.Describe(t.Context(), engine.Endpoint{URL: worker.URL})
 }
 
 func TestDescribeReadsAnOlderWorker(t *testing.T) {
@@ -30,10 +32,10 @@ func TestDescribeReadsAnOlderWorker(t *testing.T) {
 		"/get_model_info": `{"model_path":"new"}`,
 		"/v1/models":      `{"data":[{"id":"adapter"},{"id":"new"}]}`,
 	}, http.StatusNotFound)
-	want := &Info{
-		Models: []string{"new", "adapter"}, Version: "0.5.1", TokenizerPath: "new", TemplateKwargs: `{"b":1,"a":2}`,
-		CapacityTokens: 2000, CacheReport: new(false), OmitsSomeHits: true, Unable: Salting, randomSeed: "7", modelPath: "new", Ranks: 2, LoadUnreadable: true,
-		ServerInfo: info.ServerInfo, ModelInfo: []byte(`{"model_path":"new"}`),
+	want := &engine.Info{
+		Models: []string{"new", "adapter"}, Version: "0.5.1", TokenizerPath: "new", TemplateKwargs: `{"a":2,"b":1}`,
+		CapacityTokens: 2000, CacheReport: new(false), OmitsSomeHits: true, Unable: engine.Salting, Traits: TraitsOfVersion("0.5.1"), PageTokens: 1, Seed: "7", ModelPath: "new", Ranks: 2, LoadUnreadable: true,
+		ServerInfo: info.ServerInfo, ModelInfo: `{"model_path":"new"}`,
 	}
 	if err != nil || !reflect.DeepEqual(info, want) {
 		t.Errorf("got %+v, %v; want %+v", info, err, want)
@@ -56,29 +58,17 @@ func TestDescribeNeverQuotesAReply(t *testing.T) {
 	}
 }
 
-func TestRestartedSince(t *testing.T) {
-	tests := []struct {
-		name             string
-		earlier, later   Info
-		restarted, known bool
-	}{
-		{"a new seed", Info{randomSeed: "1"}, Info{randomSeed: "2"}, true, true},
-		{"a fixed seed and a new start", Info{randomSeed: "1", startTime: "5"}, Info{randomSeed: "1", startTime: "6"}, true, true},
-		{"a start time that was missed once", Info{randomSeed: "1", startTime: "5"}, Info{randomSeed: "1"}, false, false},
-		{"a seed that may be fixed", Info{randomSeed: "1"}, Info{randomSeed: "1"}, false, false},
-		{"the same start", Info{startTime: "5"}, Info{startTime: "5"}, false, true},
-		{"nothing to go by", Info{}, Info{randomSeed: "1"}, false, false},
-	}
-	for _, test := range tests {
-		if restarted, known := test.later.RestartedSince(&test.earlier); restarted != test.restarted || known != test.known {
-			t.Errorf("%s: got %v, %v; want %v, %v", test.name, restarted, known, test.restarted, test.known)
-		}
-	}
-}
-
 func TestRanksOfDPAttentionCount(t *testing.T) {
 	info, err := describe(t, map[string]string{"/server_info": `{"dp_size":1,"attn_dp_size":4,"max_total_num_tokens":100}`}, http.StatusNotFound)
 	if err != nil || info.Ranks != 4 || info.CapacityTokens != 400 {
 		t.Errorf("got %+v, %v", info, err)
+	}
+}
+
+func TestAWorkerWithHundredsOfRanksIsRead(t *testing.T) {
+	rank := `{"settings":[` + strings.Repeat("1,", 700) + `1]}`
+	info, err := describe(t, map[string]string{"/server_info": `{"dp_size":320,"internal_states":[` + strings.Repeat(rank+",", 319) + rank + `]}`}, http.StatusNotFound)
+	if err != nil || info.Ranks != 320 {
+		t.Errorf("got %v", err)
 	}
 }

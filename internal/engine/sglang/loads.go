@@ -2,63 +2,24 @@ package sglang
 
 import (
 	"context"
-	"errors"
 	"strings"
+
+	"github.com/warmpath/warmpath/internal/engine"
 )
 
-const loadsPath = "/v1/loads?include=core"
-
-// ErrNoLoads says that a reply on the load route was malformed.
-var ErrNoLoads = errors.New("the load report holds no count of tokens")
-
-// A Load is a rank's own account of its work. It can be several decode steps
-// old, and stands still during a prefill.
-type Load struct {
-	// Requests counts those that run, wait, or have yet to reach the scheduler.
-	Requests int
-	// RunningTokens is the part of the pool in use, and QueuedTokens what is still to be prefilled.
-	RunningTokens, QueuedTokens int
-	// TotalTokens is the used tokens and the whole of the waiting prompts.
-	TotalTokens int
-}
-
-// A LoadReport is a worker's reply on its load route.
-type LoadReport struct {
-	ByRank map[int]Load
-
-	startTime string
-}
-
-// Sum returns the load of the whole server.
-func (r LoadReport) Sum() (sum Load) {
-	for _, load := range r.ByRank {
-		sum.Requests += load.Requests
-		sum.RunningTokens += load.RunningTokens
-		sum.QueuedTokens += load.QueuedTokens
-		sum.TotalTokens += load.TotalTokens
-	}
-	return sum
-}
-
-// RestartedSince reports whether r is known to come from another process than info did.
-func (r LoadReport) RestartedSince(info *Info) bool { return differ(r.startTime, info.startTime) }
-
-// Loads reads the worker's load, on the older route if it lacks the present one.
-func (c Client) Loads(ctx context.Context) (LoadReport, error) {
-	reply, err := c.get(ctx, loadsPath)
-	if isNotFound(err) {
-		reply, err = c.get(ctx, "/get_load")
-	}
+// Loads implements engine.Control.
+func (Engine) Loads(ctx context.Context, worker engine.Endpoint) (engine.LoadReport, error) {
+	reply, err := getEither(ctx, worker, "/v1/loads?include=core", "/get_load")
 	if err != nil {
-		return LoadReport{}, err
+		return engine.LoadReport{}, err
 	}
 	return readLoads(reply)
 }
 
-func readLoads(reply []byte) (LoadReport, error) {
-	entries, report := fieldOf(reply), LoadReport{ByRank: map[int]Load{}}
+func readLoads(reply []byte) (engine.LoadReport, error) {
+	entries, report := fieldOf(reply), engine.LoadReport{ByRank: map[int]engine.Load{}}
 	if started := entries.get("process_start_time"); started.isSet() {
-		report.startTime = strings.Clone(string(started))
+		report.StartTime = strings.Clone(string(started))
 	}
 	if entries.opensWith('{') {
 		entries = entries.get("loads")
@@ -69,12 +30,12 @@ func readLoads(reply []byte) (LoadReport, error) {
 		}
 	})
 	if len(report.ByRank) == 0 {
-		return report, ErrNoLoads
+		return report, engine.ErrNoLoads
 	}
 	return report, nil
 }
 
-func readLoad(entry field) (load Load, rank int, ok bool) {
+func readLoad(entry field) (load engine.Load, rank int, ok bool) {
 	counts := map[string]int{}
 	entry.members(func(key string, member field) {
 		if count := member.count(); count > 0 || member == "0" {

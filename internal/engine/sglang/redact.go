@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/valyala/fastjson"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
 var (
@@ -26,7 +26,7 @@ const (
 type secrets map[string]bool
 
 // findSecrets takes the key that the worker was sent, and its replies.
-func findSecrets(key string, replies ...*fastjson.Value) secrets {
+func findSecrets(key string, replies ...pyjson.Value) secrets {
 	found := secrets{key: true}
 	for _, reply := range replies {
 		found.collect("", reply)
@@ -36,51 +36,40 @@ func findSecrets(key string, replies ...*fastjson.Value) secrets {
 }
 
 // collect passes a list's name on to its elements.
-func (s secrets) collect(name string, value *fastjson.Value) {
-	if text := value.GetStringBytes(); len(text) > 0 && secretName.MatchString(name) {
-		s[string(text)] = true
+func (s secrets) collect(name string, value pyjson.Value) {
+	if value.Kind == pyjson.String && secretName.MatchString(name) {
+		s[value.Text] = true
 	}
-	for _, element := range value.GetArray() {
+	for _, element := range value.Elements() {
 		s.collect(name, element)
 	}
-	value.GetObject().Visit(func(name []byte, member *fastjson.Value) { s.collect(string(name), member) })
+	for _, member := range value.Members() {
+		s.collect(member.Key, member)
+	}
 }
 
 // from returns a reply as valid JSON, without what is named like a secret or quotes one.
-func (s secrets) from(reply *fastjson.Value) []byte {
-	if reply == nil {
-		return nil
+func (s secrets) from(reply pyjson.Value) string {
+	if reply.Kind == pyjson.Absent {
+		return ""
 	}
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(s.without("", reply)) // these types always encode
-	return []byte(strings.TrimSpace(text.String()))
+	return toJSON(s.without("", reply))
 }
 
-func (s secrets) without(name string, value *fastjson.Value) any {
-	switch kind := value.Type(); {
-	case kind != fastjson.TypeString && kind != fastjson.TypeArray && kind != fastjson.TypeObject:
-		if scalar := value.MarshalTo(nil); json.Valid(scalar) {
-			return json.RawMessage(scalar)
-		}
-		return nil // Python's NaN or Infinity
+func (s secrets) without(name string, value pyjson.Value) pyjson.Value {
+	switch {
+	case value.Kind != pyjson.String && value.Kind != pyjson.Array && value.Kind != pyjson.Object:
+		return value
 	case secretName.MatchString(name):
-		return redactedText
-	case kind == fastjson.TypeString:
-		return s.hide(string(value.GetStringBytes()))
-	case kind == fastjson.TypeArray:
-		elements := []any{}
-		for _, element := range value.GetArray() {
-			elements = append(elements, s.without("", element))
-		}
-		return elements
+		return pyjson.NewString(redactedText)
+	case value.Kind == pyjson.String:
+		return pyjson.NewString(s.hide(value.Text))
 	}
-	members := map[string]any{}
-	value.GetObject().Visit(func(name []byte, member *fastjson.Value) {
-		members[s.hide(string(name))] = s.without(string(name), member)
-	})
-	return members
+	items := make([]pyjson.Value, len(value.Items))
+	for i, item := range value.Items {
+		items[i] = s.without(item.Key, item).Named(s.hide(item.Key))
+	}
+	return pyjson.Value{Kind: value.Kind, Items: items}
 }
 
 func (s secrets) hide(text string) string {
@@ -93,4 +82,39 @@ func (s secrets) hide(text string) string {
 		return redactedText
 	}
 	return text
+}
+
+// toJSON writes an object's keys in order, and null for Python's NaN and Infinity.
+func toJSON(value pyjson.Value) string {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(plain(value)) // these types always encode
+	return strings.TrimSpace(text.String())
+}
+
+func plain(value pyjson.Value) any {
+	switch value.Kind {
+	case pyjson.True, pyjson.False:
+		return value.Kind == pyjson.True
+	case pyjson.String:
+		return value.Text
+	case pyjson.Number:
+		if json.Valid([]byte(value.Text)) {
+			return json.RawMessage(value.Text)
+		}
+	case pyjson.Array:
+		elements := make([]any, len(value.Items))
+		for i, element := range value.Items {
+			elements[i] = plain(element)
+		}
+		return elements
+	case pyjson.Object:
+		members := make(map[string]any, len(value.Items))
+		for _, member := range value.Items {
+			members[member.Key] = plain(member)
+		}
+		return members
+	}
+	return nil
 }

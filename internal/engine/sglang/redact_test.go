@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/valyala/fastjson"
+	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
 const knownKey = "known-key"
@@ -29,11 +29,11 @@ var redactions = []struct{ name, reply, want string }{
 	{"control characters", `{"a":"\u001b\n<b>"}`, `{"a":"\u001b\n<b>"}`},
 }
 
-func redact(reply *fastjson.Value) string { return string(findSecrets(knownKey, reply).from(reply)) }
+func redact(reply pyjson.Value) string { return findSecrets(knownKey, reply).from(reply) }
 
 func TestSecretsAreHidden(t *testing.T) {
 	for _, test := range redactions {
-		if got, want := redact(fastjson.MustParse(test.reply)), strings.ReplaceAll(test.want, "#", `"<redacted>"`); got != want {
+		if got, want := redact(mustParse(t, test.reply)), strings.ReplaceAll(test.want, "#", `"<redacted>"`); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", test.name, got, want)
 		}
 	}
@@ -41,7 +41,7 @@ func TestSecretsAreHidden(t *testing.T) {
 
 func TestOneRoutesSecretIsHiddenOnTheOther(t *testing.T) {
 	info, err := describe(t, map[string]string{"/server_info": `{"api_key":"hunter2"}`, "/model_info": `{"note":"hunter2"}`}, http.StatusNotFound)
-	if want := `{"note":"<redacted>"}`; err != nil || string(info.ModelInfo) != want {
+	if want := `{"note":"<redacted>"}`; err != nil || info.ModelInfo != want {
 		t.Errorf("got %+v, %v; want %s", info, err, want)
 	}
 }
@@ -51,7 +51,7 @@ func FuzzRedact(f *testing.F) {
 		f.Add(test.reply)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		reply, err := fastjson.Parse(text)
+		reply, err := new(pyjson.Parser).Parse(text)
 		if err != nil {
 			return
 		}
@@ -59,4 +59,13 @@ func FuzzRedact(f *testing.F) {
 			t.Fatalf("%q became %q", text, got)
 		}
 	})
+}
+
+func mustParse(t *testing.T, text string) pyjson.Value {
+	t.Helper()
+	value, err := new(pyjson.Parser).Parse(text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return value
 }

@@ -4,84 +4,29 @@ import (
 	"bytes"
 	"cmp"
 	"net/http"
+
+	"github.com/warmpath/warmpath/internal/engine"
 )
 
-// Dialect is the shape of a route's replies.
-type Dialect uint8
+// reply lets a reader embed an engine.Reply and still have a method of that name.
+type reply = engine.Reply
 
-// The dialects. Opaque replies carry nothing that the router reads.
-const (
-	Opaque Dialect = iota
-	Native
-	OpenAI
-	Anthropic
-	Responses
-)
+type replyReader struct{ reply }
 
-// EventKind is an event's part in a stream.
-type EventKind uint8
-
-const (
-	// Comment is an event without data.
-	Comment EventKind = iota
-	// Opening announces a reply before the engine has accepted the request.
-	Opening
-	// Output is anything that the engine produced.
-	Output
-	// UsageOnly is the chunk that stream_options.include_usage asks for.
-	UsageOnly
-	// DetailsOnly is the chunk that return_cached_tokens_details asks for.
-	DetailsOnly
-	// Failure reports an error; see ReplyReader.Error.
-	Failure
-	// End is the stream's last event.
-	End
-)
-
-// Usage is a reply's token counts, summed over a batch.
-type Usage struct {
-	PromptTokens, OutputTokens, CachedTokens int
-	// HasCached says that the reply had a field for cached tokens.
-	HasCached bool
+// NewReplyReader implements engine.Protocol.
+func (Engine) NewReplyReader(dialect engine.Dialect) engine.ReplyReader {
+	return &replyReader{reply{Dialect: dialect}}
 }
 
-// StreamError is a failure that a worker reported inside a 200 stream.
-type StreamError struct {
-	Status  int
-	Message string
-}
+func (r *replyReader) Reply() *engine.Reply { return &r.reply }
 
-// A ReplyReader learns what it can from one reply. Nothing that it is given
-// is an error to it: what it cannot read, it passes over.
-type ReplyReader struct {
-	Dialect Dialect
-
-	Usage Usage
-	// DetailedTokens is the first prompt's cached tokens in all tiers, if HasDetails.
-	DetailedTokens int
-	HasDetails     bool
-	// Results is the number of generations that Usage covers, on /generate.
-	Results int
-	// Outputs counts the Output events.
-	Outputs int
-	// ResponseID is the id under which the worker stores a /v1/responses reply.
-	ResponseID string
-	// RequestID is the worker's name for a stream, by which it can be aborted.
-	RequestID string
-	// Error is the first failure that the stream reported.
-	Error *StreamError
-
-	opened, ended bool
-}
-
-// Body reads a whole reply that was not streamed.
-func (r *ReplyReader) Body(body []byte) {
+func (r *replyReader) Body(body []byte) {
 	switch reply := fieldOf(body); r.Dialect {
-	case Opaque:
-	case Native:
+	case engine.Opaque:
+	case engine.Native:
 		r.addResult(reply.get("meta_info"))
 		reply.elements(func(result field) { r.addResult(result.get("meta_info")) })
-	case Responses:
+	case engine.Responses:
 		r.readResponse(reply)
 	default:
 		reply.members(func(key string, member field) {
@@ -95,37 +40,30 @@ func (r *ReplyReader) Body(body []byte) {
 	}
 }
 
-// Event reads the data of one stream event.
-func (r *ReplyReader) Event(data []byte) EventKind {
-	kind := Output
+func (r *replyReader) Event(data []byte) engine.EventKind {
+	kind := engine.Output
 	switch data = bytes.TrimSpace(data); {
 	case len(data) == 0:
-		kind = Comment
+		kind = engine.Comment
 	case string(data) == "[DONE]":
-		kind = End
-	case r.Dialect == Native && r.Outputs > 0 && bytes.Contains(data, []byte(`"finish_reason":null`)):
+		kind = engine.End
+	case r.Dialect == engine.Native && r.Outputs > 0 && bytes.Contains(data, []byte(`"finish_reason":null`)):
 		// Each of these repeats all the output so far, and says nothing new.
 	default:
 		kind = r.readEvent(fieldOf(data))
 	}
 	switch kind {
-	case Output:
+	case engine.Output:
 		r.Outputs++
-	case Opening:
-		r.opened = true
-	case End:
-		r.ended = true
+	case engine.Opening:
+		r.Opened = true
+	case engine.End:
+		r.Ended = true
 	}
 	return kind
 }
 
-// Complete reports whether a stream that stopped here would be whole.
-func (r *ReplyReader) Complete() bool {
-	promisesEnd := r.Dialect == Native || r.Dialect == OpenAI || r.opened
-	return r.ended || r.Error != nil || (!promisesEnd && r.Outputs > 0)
-}
-
-func (r *ReplyReader) readEvent(event field) EventKind {
+func (r *replyReader) readEvent(event field) engine.EventKind {
 	var id, failure, eventType, meta, usage, choices, extension field
 	isObject := event.members(func(key string, member field) {
 		switch key {
@@ -146,7 +84,7 @@ func (r *ReplyReader) readEvent(event field) EventKind {
 		}
 	})
 	if !isObject {
-		return Output
+		return engine.Output
 	}
 	if failure.isSet() {
 		return r.fail(failure, "code")
@@ -157,34 +95,34 @@ func (r *ReplyReader) readEvent(event field) EventKind {
 	switch eventType {
 	case `"message_start"`:
 		r.readUsage(event.get("message").get("usage"))
-		return Opening
+		return engine.Opening
 	case `"response.created"`, `"response.queued"`, `"response.in_progress"`:
 		r.readResponse(event.get("response"))
-		return Opening
+		return engine.Opening
 	case `"response.completed"`, `"response.incomplete"`:
 		r.readResponse(event.get("response"))
-		return End
+		return engine.End
 	case `"response.failed"`:
 		return r.fail(event.get("response").get("error"), "code")
 	case `"message_stop"`:
-		return End
+		return engine.End
 	}
 	if meta != "" {
 		return r.readNativeEvent(meta)
 	}
 	if extension != "" && r.readDetails(extension) && !usage.isSet() && !choices.hasElements() {
-		return DetailsOnly
+		return engine.DetailsOnly
 	}
 	if usage.isSet() {
 		r.readUsage(usage)
-		if r.Dialect == OpenAI && !choices.hasElements() {
-			return UsageOnly
+		if r.Dialect == engine.OpenAI && !choices.hasElements() {
+			return engine.UsageOnly
 		}
 	}
-	return Output
+	return engine.Output
 }
 
-func (r *ReplyReader) readNativeEvent(meta field) EventKind {
+func (r *replyReader) readNativeEvent(meta field) engine.EventKind {
 	switch finish := meta.get("finish_reason"); {
 	case finish.get("type") == `"abort"` && finish.get("status_code").count() >= 400:
 		return r.fail(finish, "status_code")
@@ -195,10 +133,10 @@ func (r *ReplyReader) readNativeEvent(meta field) EventKind {
 		r.Usage = nativeUsage(meta)
 		r.Usage.OutputTokens = 0
 	}
-	return Output
+	return engine.Output
 }
 
-func (r *ReplyReader) addResult(meta field) {
+func (r *replyReader) addResult(meta field) {
 	if meta == "" {
 		return
 	}
@@ -212,7 +150,7 @@ func (r *ReplyReader) addResult(meta field) {
 	r.Results++
 }
 
-func nativeUsage(meta field) (usage Usage) {
+func nativeUsage(meta field) (usage engine.Usage) {
 	meta.members(func(key string, member field) {
 		switch key {
 		case "prompt_tokens":
@@ -226,14 +164,14 @@ func nativeUsage(meta field) (usage Usage) {
 	return usage
 }
 
-func (r *ReplyReader) readResponse(response field) {
+func (r *replyReader) readResponse(response field) {
 	r.ResponseID = cmp.Or(response.get("id").text(), r.ResponseID)
 	r.readUsage(response.get("usage"))
 }
 
 // readUsage takes the counts that usage has, and keeps the others: an
 // Anthropic stream gives its input at the start and its output at the end.
-func (r *ReplyReader) readUsage(usage field) {
+func (r *replyReader) readUsage(usage field) {
 	var prompt int
 	var cached field
 	usage.members(func(key string, member field) {
@@ -254,17 +192,17 @@ func (r *ReplyReader) readUsage(usage field) {
 	}
 }
 
-func (r *ReplyReader) fail(failure field, statusKey string) EventKind {
+func (r *replyReader) fail(failure field, statusKey string) engine.EventKind {
 	if r.Error != nil {
-		return Failure
+		return engine.Failure
 	}
 	message := failure.get("message").text()
 	status := failure.get(statusKey).count()
 	if status < 400 || status > 599 {
 		status = statusOf(failure.get("type").text(), message)
 	}
-	r.Error = &StreamError{Status: status, Message: message}
-	return Failure
+	r.Error = &engine.StreamError{Status: status, Message: message}
+	return engine.Failure
 }
 
 // statusOf recovers the status of an error that has lost its number. Zero
@@ -282,9 +220,7 @@ func statusOf(errorType, message string) int {
 	return 0
 }
 
-// ErrorMessage returns the message of an error reply in any of the worker's
-// shapes, or "" if it has none.
-func ErrorMessage(body []byte) string {
+func (*replyReader) ErrorMessage(body []byte) string {
 	reply := fieldOf(body)
 	failure := reply.get("error")
 	return cmp.Or(reply.get("message").text(), failure.get("message").text(), failure.text(), reply.get("detail").text())

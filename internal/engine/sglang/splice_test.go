@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
+
+	"github.com/warmpath/warmpath/internal/engine"
 )
 
 func TestABootstrapsRoomsPointAtItsRank(t *testing.T) {
@@ -13,7 +15,7 @@ func TestABootstrapsRoomsPointAtItsRank(t *testing.T) {
 		Rooms []int64  `json:"bootstrap_room"`
 		Rank  int      `json:"disagg_prefill_dp_rank"`
 	}
-	members := Bootstrap{Host: "::1", Rank: 2, Ranks: 3, Prompts: 100}.Members()
+	members := new(Engine).PairMembers(engine.Pair{Host: "::1", Rank: 2, Ranks: 3, Prompts: 100})
 	if err := json.Unmarshal([]byte("{"+string(members[1:])+"}"), &got); err != nil || len(got.Rooms) != 100 || got.Rank != 2 {
 		t.Fatalf("got %s, %v", members, err)
 	}
@@ -27,7 +29,7 @@ func TestABootstrapsRoomsPointAtItsRank(t *testing.T) {
 }
 
 func TestAHugeBatchAddsLittleToItsBody(t *testing.T) {
-	if members := (Bootstrap{Host: "p", Port: 1, Prompts: 1 << 20}).Members(); len(members) > 100 {
+	if members := new(Engine).PairMembers(engine.Pair{Host: "p", Port: 1, Prompts: 1 << 20}); len(members) > 100 {
 		t.Errorf("it added %d bytes", len(members))
 	}
 }
@@ -51,7 +53,7 @@ func spelled(text string) []byte {
 
 func TestInputLogprobsArePrepended(t *testing.T) {
 	for _, test := range merges {
-		if got := ReadInputLogprobs(spelled(test.prefill)).Prepend(spelled(test.decode)); string(got) != string(spelled(test.want)) {
+		if got := (Engine{}).MergePrefill(spelled(test.prefill))(spelled(test.decode)); string(got) != string(spelled(test.want)) {
 			t.Errorf("%s:\n got %q\nwant %q", test.name, got, spelled(test.want))
 		}
 	}
@@ -63,7 +65,7 @@ func FuzzInputLogprobs(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, prefill, decode string) {
 		reply := spelled(decode)
-		merged := ReadInputLogprobs(spelled(prefill)).Prepend(reply)
+		merged := Engine{}.MergePrefill(spelled(prefill))(reply)
 		if len(merged) < len(reply) || json.Valid(reply) && !json.Valid(merged) || string(reply) != string(spelled(decode)) {
 			t.Fatalf("%q and %q made %q", prefill, decode, merged)
 		}

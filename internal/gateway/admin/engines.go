@@ -14,7 +14,7 @@ import (
 
 	"github.com/warmpath/warmpath/internal/base/jsonreply"
 	"github.com/warmpath/warmpath/internal/base/keys"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/observe/telemetry"
 )
@@ -62,7 +62,7 @@ func (a admin) flushCache(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	answers := askAll(a, r, flushTimeout+time.Duration(seconds*float64(time.Second)), func(ctx context.Context, member fleet.Member) (struct{}, error) {
-		err := member.Client.Flush(ctx, wait)
+		err := member.Engine.Flush(ctx, member.Client, wait)
 		// Now, since requests go on while the slower workers answer.
 		if err == nil {
 			member.Flushed()
@@ -89,8 +89,8 @@ func (a admin) flushCache(w http.ResponseWriter, r *http.Request) {
 
 func (a admin) loads(w http.ResponseWriter, r *http.Request) {
 	entries := []object{}
-	ask := func(ctx context.Context, member fleet.Member) (sglang.LoadReport, error) {
-		return member.Client.Loads(ctx)
+	ask := func(ctx context.Context, member fleet.Member) (engine.LoadReport, error) {
+		return member.Engine.Loads(ctx, member.Client)
 	}
 	for _, answer := range askAll(a, r, askTimeout, ask) {
 		for _, worker := range answer.member.Workers() {
@@ -101,7 +101,7 @@ func (a admin) loads(w http.ResponseWriter, r *http.Request) {
 }
 
 // loadOf takes "@" and a rank, or "" for all ranks. It returns -1 if there is no report.
-func loadOf(rank string, report sglang.LoadReport) int {
+func loadOf(rank string, report engine.LoadReport) int {
 	total, found := 0, false
 	for reporting, load := range report.ByRank {
 		if rank == "" || rank == "@"+strconv.Itoa(reporting) {

@@ -1,10 +1,10 @@
 package admin
 
 import (
+	"encoding/json"
 	"maps"
+	"slices"
 	"strconv"
-
-	"github.com/valyala/fastjson"
 
 	"github.com/warmpath/warmpath/internal/fleet"
 )
@@ -18,18 +18,13 @@ var reportedSettings = []string{
 func metadataOf(member fleet.Member) map[string]string {
 	metadata := map[string]string{}
 	if member.Info != nil {
-		for _, report := range [][]byte{member.Info.ServerInfo, member.Info.ModelInfo} {
-			settings, _ := fastjson.ParseBytes(report) // nil has no members
-			for _, name := range reportedSettings {
-				switch value := settings.Get(name); {
-				case value == nil || value.Type() == fastjson.TypeNull:
-				case value.Type() == fastjson.TypeString:
-					metadata[name] = string(value.GetStringBytes())
-				default:
-					metadata[name] = value.String()
-				}
+		member.Info.Settings(func(name, value string) {
+			if value == "null" || !slices.Contains(reportedSettings, name) {
+				return
 			}
-		}
+			_ = json.Unmarshal([]byte(value), &value) // what is no string is shown as JSON
+			metadata[name] = value
+		})
 	}
 	maps.Copy(metadata, member.Labels)
 	if member.Priority != nil {

@@ -1,6 +1,4 @@
-// Package sglang holds what the router knows about an SGLang worker: its info
-// routes and the shapes of its replies. It leaves relaying to package relay.
-package sglang
+package engine
 
 import (
 	"bytes"
@@ -10,19 +8,18 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 )
 
-// /server_info is about 40 KB, and grows with the number of ranks.
+// A worker's metadata is about 40 KB, and grows with the number of ranks.
 const maxInfoBytes = 16 << 20
 
 const maxErrorBytes = 4 << 10
 
-// UserAgent tells the router's own calls from those that it relays.
-const UserAgent = "warmpath"
+// userAgent tells the router's own calls from those that it relays.
+const userAgent = "warmpath"
 
-// A Client makes the router's own calls to one worker.
-type Client struct {
+// An Endpoint is how the router's own calls reach one worker.
+type Endpoint struct {
 	URL string
 	// Key, if set, is sent as a bearer token.
 	Key string
@@ -55,6 +52,14 @@ func (e *StatusError) Error() string {
 	}
 }
 
+// StatusOf returns the status of a worker's reply, and zero for any other error.
+func StatusOf(err error) int {
+	if reply, ok := errors.AsType[*StatusError](err); ok {
+		return reply.Status
+	}
+	return 0
+}
+
 // IsWrongKey reports whether a worker has refused the key that it was sent.
 func IsWrongKey(err error) bool {
 	status, ok := errors.AsType[*StatusError](err)
@@ -62,64 +67,49 @@ func IsWrongKey(err error) bool {
 }
 
 // Probe returns nil if the worker answers path with 2xx.
-func (c Client) Probe(ctx context.Context, path string) error {
-	_, err := c.get(ctx, path)
+func (e Endpoint) Probe(ctx context.Context, path string) error {
+	_, err := e.Get(ctx, path)
 	return err
 }
 
 // HasDied reports whether the process is gone, as far as one call that never
 // waits for the engine can tell. A proxy in front of it answers for it with 5xx.
-func (c Client) HasDied(ctx context.Context, isOwnFault func(error) bool) bool {
-	_, err := c.get(ctx, "/v1/models")
-	if status, ok := errors.AsType[*StatusError](err); ok {
-		return status.Status >= http.StatusBadGateway && status.Status <= http.StatusGatewayTimeout
+func (e Endpoint) HasDied(ctx context.Context, isOwnFault func(error) bool) bool {
+	_, err := e.Get(ctx, "/v1/models")
+	if status := StatusOf(err); status != 0 {
+		return status >= http.StatusBadGateway && status <= http.StatusGatewayTimeout
 	}
 	return err != nil && ctx.Err() == nil && !isOwnFault(err)
 }
 
-// Flush empties the worker's cache. A worker that is still busy after
-// waitSeconds refuses; "" does not wait.
-func (c Client) Flush(ctx context.Context, waitSeconds string) error {
-	path := "/flush_cache"
-	if waitSeconds != "" {
-		path += "?timeout=" + url.QueryEscape(waitSeconds)
-	}
-	_, err := c.call(ctx, http.MethodPost, path, nil)
-	return err
-}
-
-// Abort passes on the body of an /abort_request.
-func (c Client) Abort(ctx context.Context, body []byte) error {
-	_, err := c.call(ctx, http.MethodPost, "/abort_request", body)
-	return err
-}
-
 // Metrics returns the worker's Prometheus page.
-func (c Client) Metrics(ctx context.Context) ([]byte, error) { return c.get(ctx, "/metrics") }
+func (e Endpoint) Metrics(ctx context.Context) ([]byte, error) { return e.Get(ctx, "/metrics") }
 
-func (c Client) get(ctx context.Context, path string) ([]byte, error) {
-	return c.call(ctx, http.MethodGet, path, nil)
+// Get returns the body of a 2xx reply.
+func (e Endpoint) Get(ctx context.Context, path string) ([]byte, error) {
+	return e.Call(ctx, http.MethodGet, path, nil)
 }
 
-func (c Client) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, bytes.NewReader(body))
+// Call is Get for any method. The body is JSON, or nil.
+func (e Endpoint) Call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, e.URL+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
 	if body != nil {
 		request.Header.Set("Content-Type", "application/json")
 	}
-	request.Header.Set("User-Agent", UserAgent)
-	if c.Via != "" {
-		request.Header.Set("Via", c.Via)
+	request.Header.Set("User-Agent", userAgent)
+	if e.Via != "" {
+		request.Header.Set("Via", e.Via)
 	}
-	if c.Key != "" {
-		request.Header.Set("Authorization", "Bearer "+c.Key)
+	if e.Key != "" {
+		request.Header.Set("Authorization", "Bearer "+e.Key)
 	}
-	transport := c.Transport
+	transport := e.Transport
 	if transport == nil {
 		// Calls are seconds apart, and a new connection is part of what a probe proves.
-		transport = &http.Transport{TLSClientConfig: c.TLS.Clone(), DisableKeepAlives: true}
+		transport = &http.Transport{TLSClientConfig: e.TLS.Clone(), DisableKeepAlives: true}
 		defer transport.CloseIdleConnections()
 	}
 	reply, err := transport.RoundTrip(request)
@@ -128,10 +118,10 @@ func (c Client) call(ctx context.Context, method, path string, body []byte) ([]b
 	}
 	defer reply.Body.Close()
 	if reply.StatusCode/100 != 2 {
-		if c.Transport != nil {
+		if e.Transport != nil {
 			_, _ = io.CopyN(io.Discard, reply.Body, maxErrorBytes) // so that the connection is kept
 		}
-		return nil, &StatusError{Method: method, Path: path, Status: reply.StatusCode, sentKey: c.Key != ""}
+		return nil, &StatusError{Method: method, Path: path, Status: reply.StatusCode, sentKey: e.Key != ""}
 	}
 	text, err := io.ReadAll(io.LimitReader(reply.Body, maxInfoBytes))
 	if err != nil {
