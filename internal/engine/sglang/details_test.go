@@ -78,7 +78,7 @@ func TestHostRatio(t *testing.T) {
 		on + `,"hicache_host_memory_mode":"buffer_only"`: 0,
 		on + `,"hicache_ratio":2,"hicache_size":100,"internal_states":[{"memory_usage":{"kvcache":16}}]`: 100e9 / (16 << 30),
 	} {
-		if got := hostRatio(mustParse(t, "{"+settings+"}")); got != want {
+		if got := hostRatio(parseObject([]byte("{" + settings + "}"))); got != want {
 			t.Errorf("%s: got %v, want %v", settings, got, want)
 		}
 	}
@@ -93,7 +93,7 @@ sglang:cached_tokens_total{cache_source="host"} NaN
 sglang:cached_tokens_total 60`
 
 func TestTokenCountersSumTheirSeries(t *testing.T) {
-	if got, err := readTokenCounters([]byte(metricsPage)); err != nil || got != (engine.TokenCounters{1234, 560}) {
+	if got, err := readTokenCounters([]byte(metricsPage)); err != nil || got != (engine.TokenCounters{Prompt: 1234, Cached: 560}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	if _, err := readTokenCounters([]byte("<html>")); err == nil {

@@ -5,11 +5,9 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/engine"
-	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
 const (
@@ -39,7 +37,7 @@ func (e Engine) Describe(ctx context.Context, worker engine.Endpoint) (*engine.I
 	info := readInfo(server, model, fieldOf(listing).get("data"))
 	info.Withheld, info.LoadUnreadable, info.Unlisted = withheld, loadErr != nil, listErr != nil && !isWithheld(listErr)
 	// With several HTTP processes, each gives a start time of its own.
-	if count(server, "tokenizer_worker_num") <= 1 {
+	if server.count("tokenizer_worker_num") <= 1 {
 		info.StartTime = loads.StartTime
 	}
 	hidden := findSecrets(worker.Key, server, model)
@@ -54,33 +52,29 @@ func briefly[T any](ctx context.Context, call func(context.Context) (T, error)) 
 }
 
 // readInfo takes the replies of /server_info and /model_info, and the entries of /v1/models.
-func readInfo(server, model pyjson.Value, listing field) *engine.Info {
+func readInfo(server, model object, listing field) *engine.Info {
 	// /model_info follows weight updates, so it wins where both speak.
-	either := func(key string) string { return cmp.Or(text(model, key), text(server, key)) }
+	either := func(key string) string { return cmp.Or(model.text(key), server.text(key)) }
 	info := &engine.Info{
-		Version: text(server, "version"), TokenizerPath: cmp.Or(either("tokenizer_path"), either("model_path")), Revision: text(server, "revision"),
-		ChatTemplate: text(server, "chat_template"), ReasoningParser: either("reasoning_parser"), ToolCallParser: either("tool_call_parser"),
+		Version: server.text("version"), TokenizerPath: cmp.Or(either("tokenizer_path"), either("model_path")), Revision: server.text("revision"),
+		ChatTemplate: server.text("chat_template"), ReasoningParser: either("reasoning_parser"), ToolCallParser: either("tool_call_parser"),
 		// 1.0.1 counts the ranks of DP attention apart. One of the two is always 1.
-		Ranks:      min(max(1, count(server, "dp_size"), count(server, "attn_dp_size")), maxRanks),
-		PageTokens: max(1, count(server, "page_size")), CacheDisabled: isTrue(server, "disable_radix_cache"),
-		Embeds: isTrue(server, "is_embedding") || isFalse(model, "is_generation"), BootstrapPort: count(server, "disaggregation_bootstrap_port"),
-		OnCPU: text(server, "device") == "cpu", HasMetrics: isTrue(server, "enable_metrics"),
-		StreamsUsage: isTrue(server, "stream_response_default_include_usage"),
-		Seed:         scalar(server, "random_seed"), ModelPath: text(model, "model_path"), WeightVersion: scalar(model, "weight_version"),
+		Ranks:      min(max(1, server.count("dp_size"), server.count("attn_dp_size")), maxRanks),
+		PageTokens: max(1, server.count("page_size")), CacheDisabled: server["disable_radix_cache"] == true,
+		Embeds: server["is_embedding"] == true || model["is_generation"] == false, BootstrapPort: server.count("disaggregation_bootstrap_port"),
+		OnCPU: server.text("device") == "cpu", HasMetrics: server["enable_metrics"] == true,
+		StreamsUsage: server["stream_response_default_include_usage"] == true,
+		Seed:         toJSON(server["random_seed"]), ModelPath: model.text("model_path"), WeightVersion: toJSON(model["weight_version"]),
 	}
-	info.CapacityTokens = count(server, "max_total_num_tokens") * info.Ranks
+	info.CapacityTokens = server.count("max_total_num_tokens") * info.Ranks
 	info.HostTokens = int(hostRatio(server) * float64(info.CapacityTokens))
-	if architectures := model.Get("architectures").Elements(); len(architectures) > 0 {
-		info.Architecture = strings.Clone(architectures[0].Str())
-	}
-	if kwargs := server.Get("default_chat_template_kwargs"); !kwargs.IsNone() {
-		info.TemplateKwargs = toJSON(kwargs)
-	}
-	if mode := text(server, "disaggregation_mode"); mode == "prefill" || mode == "decode" {
+	info.Architecture, _ = model.first("architectures").(string)
+	info.TemplateKwargs = toJSON(server["default_chat_template_kwargs"])
+	if mode := server.text("disaggregation_mode"); mode == "prefill" || mode == "decode" {
 		info.PairRole = mode
 	}
-	if !server.Get("enable_cache_report").IsNone() {
-		info.CacheReport = new(isTrue(server, "enable_cache_report"))
+	if server["enable_cache_report"] != nil {
+		info.CacheReport = new(server["enable_cache_report"] == true)
 	}
 
 	version, err := ParseVersion(info.Version)
@@ -90,10 +84,10 @@ func readInfo(server, model pyjson.Value, listing field) *engine.Info {
 	info.Traits, info.OmitsSomeHits, info.GivesCacheDetails = version.Traits(), version.Before(0, 5, 14), givesCacheDetails(version, info.Architecture)
 	info.Unable = inabilities(version, server, model)
 	contextTokens := readModels(info, cmp.Or(either("served_model_name"), either("model_path")), listing)
-	if !isTrue(server, "allow_auto_truncate") {
-		info.PromptLimit = count(server, "max_req_input_len") // 1.0.1 takes just that many
+	if server["allow_auto_truncate"] != true {
+		info.PromptLimit = server.count("max_req_input_len") // 1.0.1 takes just that many
 		// A release without max_req_len cuts short an answer that outgrows its pool, and refuses only beyond the context.
-		info.TotalLimit = cmp.Or(count(server, "max_req_len"), contextTokens)
+		info.TotalLimit = cmp.Or(server.count("max_req_len"), contextTokens)
 	}
 	return info
 }
@@ -121,12 +115,12 @@ func readModels(info *engine.Info, served string, listing field) (contextTokens 
 }
 
 // inabilities leaves out what the worker does not mention.
-func inabilities(version Version, server, model pyjson.Value) (unable engine.Abilities) {
+func inabilities(version Version, server, model object) (unable engine.Abilities) {
 	for ability, lacks := range map[engine.Abilities]bool{
-		engine.Generating:       isFalse(model, "is_generation"),
-		engine.Embedding:        isTrue(model, "is_generation"),
-		engine.ReadingMedia:     isFalse(model, "has_image_understanding") && !isTrue(model, "has_audio_understanding"),
-		engine.StoringResponses: isFalse(server, "enable_response_store"),
+		engine.Generating:       model["is_generation"] == false,
+		engine.Embedding:        model["is_generation"] == true,
+		engine.ReadingMedia:     model["has_image_understanding"] == false && model["has_audio_understanding"] != true,
+		engine.StoringResponses: server["enable_response_store"] == false,
 		engine.SaltingNative:    version.Before(0, 5, 18),
 		engine.SaltingMessages:  version.Before(1, 0, 1),
 	} {
@@ -138,35 +132,16 @@ func inabilities(version Version, server, model pyjson.Value) (unable engine.Abi
 }
 
 // getObject reads path, or the name that it had in older releases.
-func getObject(ctx context.Context, worker engine.Endpoint, path, olderPath string) (pyjson.Value, error) {
+func getObject(ctx context.Context, worker engine.Endpoint, path, olderPath string) (object, error) {
 	body, err := getEither(ctx, worker, path, olderPath)
 	if err != nil {
-		return pyjson.Value{}, err
+		return nil, err
 	}
-	value, err := parseInParts(fieldOf(body), 2)
-	if err != nil || value.Kind != pyjson.Object {
-		return pyjson.Value{}, fmt.Errorf("GET %s: the reply is not a JSON object", path)
+	if parsed := parseObject(body); parsed != nil {
+		return parsed, nil
 	}
-	return value, nil
-}
-
-// parseInParts gives each value at that depth a parser of its own. /server_info repeats
-// its settings for every rank, which on hundreds of ranks is more than one parser takes.
-func parseInParts(f field, depth int) (value pyjson.Value, err error) {
-	if depth == 0 || !f.opensWith('{') && !f.opensWith('[') {
-		return new(pyjson.Parser).Parse(string(f))
-	}
-	add := func(key, text string) {
-		item, itemErr := parseInParts(field(text), depth-1)
-		value.Items, err = append(value.Items, item.Named(strings.Clone(key))), cmp.Or(err, itemErr)
-	}
-	var shapeErr error
-	if f.opensWith('[') {
-		value.Kind, shapeErr = pyjson.Array, pyjson.Elements(string(f), func(element string) { add("", element) })
-	} else {
-		value.Kind, shapeErr = pyjson.Object, pyjson.Members(string(f), func(key string, at pyjson.Span) { add(key, string(f[at.Start:at.End])) })
-	}
-	return value, cmp.Or(shapeErr, err)
+	// The parser's error would quote the body, which can hold the worker's keys.
+	return nil, fmt.Errorf("GET %s: the reply is not a JSON object", path)
 }
 
 func getEither(ctx context.Context, worker engine.Endpoint, path, olderPath string) ([]byte, error) {
@@ -185,19 +160,3 @@ func isWithheld(err error) bool {
 	}
 	return false
 }
-
-// text and scalar copy, so that an Info does not keep the reply, which can hold the worker's keys.
-func text(object pyjson.Value, key string) string { return strings.Clone(object.Get(key).Str()) }
-
-func scalar(object pyjson.Value, key string) string { return strings.Clone(object.Get(key).Text) }
-
-func count(object pyjson.Value, key string) int {
-	if value := object.Get(key); value.Kind == pyjson.Number {
-		return field(value.Text).count()
-	}
-	return 0
-}
-
-func isTrue(object pyjson.Value, key string) bool { return object.Get(key).Kind == pyjson.True }
-
-func isFalse(object pyjson.Value, key string) bool { return object.Get(key).Kind == pyjson.False }

@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"regexp"
 	"strings"
-
-	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
 var (
@@ -26,50 +24,64 @@ const (
 type secrets map[string]bool
 
 // findSecrets takes the key that the worker was sent, and its replies.
-func findSecrets(key string, replies ...pyjson.Value) secrets {
+func findSecrets(key string, replies ...object) secrets {
 	found := secrets{key: true}
 	for _, reply := range replies {
-		found.collect("", reply)
+		found.collect("", map[string]any(reply))
 	}
 	delete(found, "")
 	return found
 }
 
 // collect passes a list's name on to its elements.
-func (s secrets) collect(name string, value pyjson.Value) {
-	if value.Kind == pyjson.String && secretName.MatchString(name) {
-		s[value.Text] = true
-	}
-	for _, element := range value.Elements() {
-		s.collect(name, element)
-	}
-	for _, member := range value.Members() {
-		s.collect(member.Key, member)
+func (s secrets) collect(name string, value any) {
+	switch value := value.(type) {
+	case string:
+		if secretName.MatchString(name) {
+			s[value] = true
+		}
+	case []any:
+		for _, element := range value {
+			s.collect(name, element)
+		}
+	case map[string]any:
+		for name, member := range value {
+			s.collect(name, member)
+		}
 	}
 }
 
 // from returns a reply as valid JSON, without what is named like a secret or quotes one.
-func (s secrets) from(reply pyjson.Value) string {
-	if reply.Kind == pyjson.Absent {
+func (s secrets) from(reply object) string {
+	if reply == nil {
 		return ""
 	}
-	return toJSON(s.without("", reply))
+	return toJSON(s.without("", map[string]any(reply)))
 }
 
-func (s secrets) without(name string, value pyjson.Value) pyjson.Value {
-	switch {
-	case value.Kind != pyjson.String && value.Kind != pyjson.Array && value.Kind != pyjson.Object:
+func (s secrets) without(name string, value any) any {
+	switch value.(type) {
+	case nil, bool, json.Number:
 		return value
-	case secretName.MatchString(name):
-		return pyjson.NewString(redactedText)
-	case value.Kind == pyjson.String:
-		return pyjson.NewString(s.hide(value.Text))
 	}
-	items := make([]pyjson.Value, len(value.Items))
-	for i, item := range value.Items {
-		items[i] = s.without(item.Key, item).Named(s.hide(item.Key))
+	if secretName.MatchString(name) {
+		return redactedText
 	}
-	return pyjson.Value{Kind: value.Kind, Items: items}
+	switch value := value.(type) {
+	case []any:
+		elements := make([]any, len(value))
+		for i, element := range value {
+			elements[i] = s.without("", element)
+		}
+		return elements
+	case map[string]any:
+		members := make(map[string]any, len(value))
+		for name, member := range value {
+			members[s.hide(name)] = s.without(name, member)
+		}
+		return members
+	}
+	return s.hide(value.(string))
 }
 
 func (s secrets) hide(text string) string {
@@ -82,39 +94,4 @@ func (s secrets) hide(text string) string {
 		return redactedText
 	}
 	return text
-}
-
-// toJSON writes an object's keys in order, and null for Python's NaN and Infinity.
-func toJSON(value pyjson.Value) string {
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(plain(value)) // these types always encode
-	return strings.TrimSpace(text.String())
-}
-
-func plain(value pyjson.Value) any {
-	switch value.Kind {
-	case pyjson.True, pyjson.False:
-		return value.Kind == pyjson.True
-	case pyjson.String:
-		return value.Text
-	case pyjson.Number:
-		if json.Valid([]byte(value.Text)) {
-			return json.RawMessage(value.Text)
-		}
-	case pyjson.Array:
-		elements := make([]any, len(value.Items))
-		for i, element := range value.Items {
-			elements[i] = plain(element)
-		}
-		return elements
-	case pyjson.Object:
-		members := make(map[string]any, len(value.Items))
-		for _, member := range value.Items {
-			members[member.Key] = plain(member)
-		}
-		return members
-	}
-	return nil
 }

@@ -5,8 +5,6 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-
-	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
 const knownKey = "known-key"
@@ -29,11 +27,11 @@ var redactions = []struct{ name, reply, want string }{
 	{"control characters", `{"a":"\u001b\n<b>"}`, `{"a":"\u001b\n<b>"}`},
 }
 
-func redact(reply pyjson.Value) string { return findSecrets(knownKey, reply).from(reply) }
+func redact(reply object) string { return findSecrets(knownKey, reply).from(reply) }
 
 func TestSecretsAreHidden(t *testing.T) {
 	for _, test := range redactions {
-		if got, want := redact(mustParse(t, test.reply)), strings.ReplaceAll(test.want, "#", `"<redacted>"`); got != want {
+		if got, want := redact(parseObject([]byte(test.reply))), strings.ReplaceAll(test.want, "#", `"<redacted>"`); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", test.name, got, want)
 		}
 	}
@@ -51,21 +49,12 @@ func FuzzRedact(f *testing.F) {
 		f.Add(test.reply)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		reply, err := new(pyjson.Parser).Parse(text)
-		if err != nil {
+		reply := parseObject([]byte(text))
+		if reply == nil {
 			return
 		}
 		if got := redact(reply); !json.Valid([]byte(got)) || strings.Contains(got, knownKey) {
 			t.Fatalf("%q became %q", text, got)
 		}
 	})
-}
-
-func mustParse(t *testing.T, text string) pyjson.Value {
-	t.Helper()
-	value, err := new(pyjson.Parser).Parse(text)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return value
 }
