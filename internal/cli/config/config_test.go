@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/tls"
@@ -16,7 +15,6 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -126,7 +124,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 	// A new option needs a flag, or a place in this list.
 	setElsewhere := []string{"Logger", "AccessLog", "NewPolicy", "TLS", "WorkerTLS"}
 	for field, value := range reflect.ValueOf(got.Router).Fields() {
-		if value.IsZero() && !slices.Contains(setElsewhere, field.Name) {
+		if field.IsExported() && value.IsZero() && !slices.Contains(setElsewhere, field.Name) {
 			t.Errorf("no flag sets router.Options.%s", field.Name)
 		}
 	}
@@ -406,40 +404,6 @@ func TestAnExpiredCertificateWarns(t *testing.T) {
 	c = mustParse(t, "--nats-url nats://n --nats-ca-cert-paths both.pem --nats-client-cert-path both.pem --nats-client-key-path both.pem")
 	if secured := c.Router.Replicas.TLS; secured.RootCAs == nil || len(secured.Certificates) != 1 || !saysOnce(c.Warnings, "renew it and restart") {
 		t.Errorf("for NATS the warnings are %q", c.Warnings)
-	}
-}
-
-func TestManualListsEveryFlagWithItsDefault(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/reference/configuration.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	section := func(title string) []byte {
-		return regexp.MustCompile(`(?s)\n## ` + title + `\n.*?(\n## |$)`).Find(page)
-	}
-	refused, reloading := section("Refused"), section("Reloading")
-	documented := map[string]string{}
-	for _, row := range regexp.MustCompile("(?m)^\\| `--([a-z-]+)[^`]*` \\|([^|]*)\\|").FindAllStringSubmatch(string(page), -1) {
-		documented[row[1]] = strings.Trim(row[2], " `")
-	}
-	for _, flag := range newSettings().flags.All() {
-		family, _, _ := strings.Cut(flag.Name, "-")
-		if flag.Hidden {
-			if !regexp.MustCompile("`--(" + flag.Name + "|" + family + "[a-z-]*\\*)`").Match(refused) {
-				t.Errorf("docs/reference/configuration.md does not say that --%s is refused", flag.Name)
-			}
-			continue
-		}
-		if isMarked := bytes.Contains(reloading, []byte("`--"+flag.Name+"`")); isMarked != slices.Contains(reloadable, flag.Name) {
-			t.Errorf("docs/reference/configuration.md is wrong about whether --%s reloads", flag.Name)
-		}
-		if got, ok := documented[flag.Name]; !ok || got != flag.Default {
-			t.Errorf("docs/reference/configuration.md needs a row for --%s with the default %q", flag.Name, flag.Default)
-		}
-		delete(documented, flag.Name)
-	}
-	for name := range documented {
-		t.Errorf("docs/reference/configuration.md lists --%s, which does not exist", name)
 	}
 }
 

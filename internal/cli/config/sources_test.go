@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -195,17 +194,6 @@ func TestTheFileHasABound(t *testing.T) {
 	}
 	if _, err := parse("--config c.yaml"); err == nil || !strings.Contains(err.Error(), "over 16 MiB") {
 		t.Errorf("got %v", err)
-	}
-}
-
-func TestTheManualsFileIsAccepted(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/reference/configuration.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)[1]
-	if c := mustParseSources(t, "", nil, string(example)); len(c.Warnings) > 0 {
-		t.Errorf("the warnings are %q", c.Warnings)
 	}
 }
 

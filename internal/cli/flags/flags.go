@@ -137,7 +137,7 @@ func (s *Set) shownNames() []string {
 
 // Info describes a flag as the help shows it.
 type Info struct {
-	Name, Group string
+	Name, Group, Usage, Help string
 	// Default is empty when the help shows none.
 	Default string
 	Hidden  bool
@@ -147,7 +147,7 @@ type Info struct {
 func (s *Set) All() []Info {
 	infos := make([]Info, len(s.flags))
 	for i, f := range s.flags {
-		infos[i] = Info{Name: f.name, Group: f.group, Default: f.defaultText, Hidden: f.hidden}
+		infos[i] = Info{Name: f.name, Group: f.group, Usage: f.usage(), Help: f.helpWithChoices(), Default: f.defaultText, Hidden: f.hidden}
 	}
 	return infos
 }

@@ -33,22 +33,31 @@ func (s *Set) help() string {
 	return b.String()
 }
 
-func (f *Flag) writeHelp(b *strings.Builder) {
-	left := "  --" + f.name
+// usage is the flag with a placeholder for its values.
+func (f *Flag) usage() string {
 	switch f.arity {
 	case oneValue:
-		left += " " + f.placeholder
+		return "--" + f.name + " " + f.placeholder
 	case manyValues:
-		left += " " + f.placeholder + " ..."
+		return "--" + f.name + " " + f.placeholder + " ..."
 	}
+	return "--" + f.name
+}
+
+func (f *Flag) helpWithChoices() string {
+	if len(f.choices) == 0 {
+		return f.help
+	}
+	return strings.TrimSuffix(f.help, ".") + ": " + strings.Join(f.choices, ", ")
+}
+
+func (f *Flag) writeHelp(b *strings.Builder) {
+	left := "  " + f.usage()
 	if len(left) > helpColumn-2 {
 		b.WriteString(left + "\n")
 		left = ""
 	}
-	text := f.help
-	if len(f.choices) > 0 {
-		text = strings.TrimSuffix(text, ".") + ": " + strings.Join(f.choices, ", ")
-	}
+	text := f.helpWithChoices()
 	if f.defaultText != "" {
 		text += " (default " + f.defaultText + ")"
 	}
