@@ -1,6 +1,6 @@
 // Package defaults holds the defaults that the Go API and the command line share.
-// Each is sglang_router's, if that has the setting. The field of router.Options
-// with the same name says what it means.
+// Each is sglang_router's, if that has the setting. The options of package
+// router and the flags say what each means.
 package defaults
 
 import "time"
@@ -8,6 +8,7 @@ import "time"
 // Serving.
 const (
 	Port                = 30000
+	PodPort             = 80
 	MaxBodyBytes        = 512 << 20
 	TokenizerCacheBytes = 256 << 20
 	RequestTimeout      = 30 * time.Minute

@@ -8,24 +8,21 @@ import (
 	"fmt"
 	"io"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/warmpath/warmpath/internal/base/defaults"
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 // MaxLineBytes bounds a line, which holds one body.
 const MaxLineBytes = defaults.MaxBodyBytes
 
 // ForEachLine visits the lines that are not blank, and stops at the first error.
-// A byte order mark selects UTF-8 or UTF-16.
 func ForEachLine(ctx context.Context, input io.Reader, visit func(line []byte) error) error {
-	// A read from a terminal cannot be interrupted, so it is left behind.
+	// A read from a terminal cannot be interrupted, so a goroutine does it, and is abandoned when ctx ends.
 	reader, writer := io.Pipe()
 	defer reader.Close()
 	defer context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })()
 	go func() {
-		_, err := io.Copy(writer, transform.NewReader(input, unicode.BOMOverride(transform.Nop)))
+		_, err := io.Copy(writer, text.NewReader(input))
 		writer.CloseWithError(err)
 	}()
 
@@ -34,8 +31,7 @@ func ForEachLine(ctx context.Context, input io.Reader, visit func(line []byte) e
 	lines.Split(SplitAtLineEnds())
 	number := 1
 	for ; lines.Scan() && lines.Err() == nil; number++ {
-		// Files that were joined have a mark at the start of each.
-		if line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\uFEFF"))); len(line) > 0 {
+		if line := bytes.TrimSpace(lines.Bytes()); len(line) > 0 {
 			if err := visit(line); err != nil {
 				return fmt.Errorf("line %d: %w", number, err)
 			}
@@ -62,7 +58,8 @@ func SplitAtLineEnds() bufio.SplitFunc {
 			searched, afterCR = 0, data[end] == '\r'
 			return end + 1, data[start:end], nil
 		}
-		if searched = len(data); atEOF && len(data) > 0 {
+		searched = len(data)
+		if atEOF && len(data) > 0 {
 			searched = 0
 			return len(data), data[start:], nil
 		}

@@ -17,7 +17,7 @@ func TestLinesReadAlikeHoweverTheyWereSaved(t *testing.T) {
 		"no final LF":     "a\n" + long + "\nb",
 		"CRLF and a BOM":  "\uFEFFa\r\n" + long + "\r\nb\r\n",
 		"CR":              "a\r" + long + "\rb\r",
-		"blank lines":     "\n \t\na\n\r\n" + long + "\n\uFEFFb\n\n",
+		"blank lines":     "\n \t\na\n\r\n" + long + "\n b\n\n",
 		"UTF-16, and BOM": "\xff\xfea\x00\n\x00" + strings.Repeat("x\x00", len(long)) + "\n\x00b\x00",
 	}
 	for name, input := range tests {

@@ -19,7 +19,6 @@ import (
 
 	"github.com/warmpath/warmpath/internal/base/defaults"
 	"github.com/warmpath/warmpath/internal/base/keys"
-	"github.com/warmpath/warmpath/internal/cli/config"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 )
 
@@ -67,11 +66,11 @@ func (o *OperatorFlags) Client(environ []string) (*OperatorClient, error) {
 	base.Fragment, base.Path = "", strings.TrimSuffix(strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/v1"), "/warmpath")
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment}
 	if len(o.authorities) > 0 {
-		serve, err := config.Parse(append([]string{"--ca-cert-paths"}, o.authorities...), nil, io.Discard)
+		roots, err := o.flags.LoadAuthorities("ca-cert-paths", o.authorities)
 		if err != nil {
 			return nil, err
 		}
-		transport.TLSClientConfig = serve.Router.WorkerTLS
+		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	}
 	return &OperatorClient{
 		URL: base.String(),
@@ -115,7 +114,8 @@ func (c *OperatorClient) Close() { c.http.CloseIdleConnections() }
 // It also returns the reply's own bytes, for --json. The path must be escaped.
 func (c *OperatorClient) Call(ctx context.Context, method, path string, body, reply any) (raw []byte, err error) {
 	if body != nil {
-		if raw, err = json.Marshal(body); err != nil {
+		raw, err = json.Marshal(body)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -132,7 +132,8 @@ func (c *OperatorClient) Call(ctx context.Context, method, path string, body, re
 		return nil, c.unreachable(err)
 	}
 	defer response.Body.Close()
-	if raw, err = io.ReadAll(io.LimitReader(response.Body, maxOperatorReplyBytes)); err != nil {
+	raw, err = io.ReadAll(io.LimitReader(response.Body, maxOperatorReplyBytes))
+	if err != nil {
 		return nil, c.unreachable(err)
 	}
 	if response.StatusCode/100 != 2 {

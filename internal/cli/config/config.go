@@ -75,9 +75,9 @@ func (s *settings) readFile() error {
 	if s.file == "" {
 		return nil
 	}
-	contents, err := readBounded(s.file)
+	contents, err := s.flags.ReadFile(fileFlag, s.file, "a YAML file")
 	if err != nil {
-		return s.fileError(fileFlag, s.file, err, "a YAML file")
+		return err
 	}
 	return s.flags.ReadYAML(s.file, contents, fileFlag)
 }
@@ -126,7 +126,8 @@ func (s *settings) resolveLimits(c *Config) error {
 		}
 		o.MaxBodyBytes = o.MaxBytesInFlight
 	}
-	if c.Router.DurationBuckets = cleanBuckets(c.Router.DurationBuckets); len(c.Router.DurationBuckets) > maxBuckets {
+	c.Router.DurationBuckets = cleanBuckets(c.Router.DurationBuckets)
+	if len(c.Router.DurationBuckets) > maxBuckets {
 		return flags.Usagef("%s has %d values; give at most %d", origin("prometheus-duration-buckets"), len(c.Router.DurationBuckets), maxBuckets)
 	}
 	return nil

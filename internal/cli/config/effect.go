@@ -6,7 +6,7 @@ import (
 	"github.com/warmpath/warmpath/internal/cli/flags"
 )
 
-// effects collects one warning for each flag that was given in vain.
+// effects collects one warning for each flag that was given but has no effect.
 type effects struct {
 	flags            *flags.Set
 	warned, warnings []string

@@ -3,7 +3,7 @@ package config
 import "slices"
 
 // reloadable lists the flags that a running router takes up: those behind the
-// options that Router.Reload applies, and the log's level.
+// options that router.Options.Reloaded lists, and the log's level.
 var reloadable = []string{
 	"worker-urls", "pd-disaggregation", "prefill", "decode", "model-alias",
 	"policy", "prefill-policy", "decode-policy", "sticky-sessions",

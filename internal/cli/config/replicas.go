@@ -76,7 +76,8 @@ func (s *settings) resolveReplicas(c *Config) error {
 	}
 	if certificates != nil || len(s.nats.authorities) > 0 {
 		o.TLS = &tls.Config{Certificates: certificates}
-		if o.TLS.RootCAs, err = s.loadAuthorities("nats-ca-cert-paths", s.nats.authorities); err != nil {
+		o.TLS.RootCAs, err = s.flags.LoadAuthorities("nats-ca-cert-paths", s.nats.authorities)
+		if err != nil {
 			return err
 		}
 	}
@@ -121,7 +122,7 @@ func (s *settings) checkNATSCredentials() (given bool, err error) {
 			return false, flags.Usagef("%s holds the credentials themselves; give the path of a file with that text", origin("nats-credentials-path"))
 		}
 		if err := replica.CheckCredentials(o.CredentialsFile); err != nil {
-			return false, s.fileError("nats-credentials-path", o.CredentialsFile, err, "a .creds file, or one with an NKey seed")
+			return false, s.flags.FileError("nats-credentials-path", o.CredentialsFile, err, "a .creds file, or one with an NKey seed")
 		}
 	}
 	return len(ways) > 0, nil

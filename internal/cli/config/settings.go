@@ -85,7 +85,7 @@ func newSettings() *settings {
 		api:           Listener{Host: "0.0.0.0", Port: defaults.Port, HostFlag: "host", PortFlag: "port"},
 		metrics:       Listener{Host: "0.0.0.0", Port: 29000, HostFlag: "prometheus-host", PortFlag: "prometheus-port"},
 		shutdownGrace: 3 * time.Minute,
-		discovery:     discoverySettings{pods: router.KubernetesOptions{Port: 80}},
+		discovery:     discoverySettings{pods: router.KubernetesOptions{Port: defaults.PodPort}},
 		serverPair:    keyPairFiles{certificateFlag: "tls-cert-path", keyFlag: "tls-key-path"},
 		clientPair:    keyPairFiles{certificateFlag: "client-cert-path", keyFlag: "client-key-path"},
 		nats:          natsSettings{clientPair: keyPairFiles{certificateFlag: "nats-client-cert-path", keyFlag: "nats-client-key-path"}},

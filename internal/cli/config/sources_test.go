@@ -189,7 +189,7 @@ func TestMistakesInTheFileNameTheLine(t *testing.T) {
 
 func TestTheFileHasABound(t *testing.T) {
 	inFolderWith(t, map[string]string{"c.yaml": ""})
-	if err := os.Truncate("c.yaml", maxFileBytes+1); err != nil {
+	if err := os.Truncate("c.yaml", 16<<20+1); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := parse("--config c.yaml"); err == nil || !strings.Contains(err.Error(), "over 16 MiB") {

@@ -1,13 +1,9 @@
 package config
 
 import (
-	"bytes"
 	"crypto/tls"
-	"crypto/x509"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/cli/flags"
@@ -45,26 +41,9 @@ func (s *settings) resolveWorkerTLS(c *Config) error {
 	if err != nil || certificates == nil && len(s.authorities) == 0 {
 		return err
 	}
-	roots, err := s.loadAuthorities("ca-cert-paths", s.authorities)
+	roots, err := s.flags.LoadAuthorities("ca-cert-paths", s.authorities)
 	c.Router.WorkerTLS = &tls.Config{RootCAs: roots, Certificates: certificates}
 	return err
-}
-
-func (s *settings) loadAuthorities(flag string, paths []string) (*x509.CertPool, error) {
-	roots, err := x509.SystemCertPool()
-	if err != nil {
-		roots = x509.NewCertPool()
-	}
-	for _, path := range paths {
-		pem, err := s.readPEM(flag, path)
-		if err != nil {
-			return nil, err
-		}
-		if !roots.AppendCertsFromPEM(pem) {
-			return nil, s.fileError(flag, path, errors.New("no certificate in it"), "a PEM file")
-		}
-	}
-	return roots, nil
 }
 
 // loadKeyPair returns nil if neither flag is given. An empty path is an error,
@@ -77,11 +56,11 @@ func (s *settings) loadKeyPair(c *Config, files keyPairFiles) ([]tls.Certificate
 	case !given:
 		return nil, nil
 	}
-	certificate, err := s.readPEM(files.certificateFlag, files.certificate)
+	certificate, err := s.flags.ReadPEM(files.certificateFlag, files.certificate)
 	if err != nil {
 		return nil, err
 	}
-	key, err := s.readPEM(files.keyFlag, files.key)
+	key, err := s.flags.ReadPEM(files.keyFlag, files.key)
 	if err != nil {
 		return nil, err
 	}
@@ -98,15 +77,4 @@ func (s *settings) loadKeyPair(c *Config, files keyPairFiles) ([]tls.Certificate
 			s.flags.Origin(files.certificateFlag), pair.Leaf.NotAfter.Format(time.DateOnly), then))
 	}
 	return []tls.Certificate{pair}, nil
-}
-
-func (s *settings) readPEM(flag, path string) ([]byte, error) {
-	if strings.Contains(path, "-----BEGIN") { // The usual error would quote a private key.
-		return nil, flags.Usagef("%s holds PEM text; give the path of a file with that text", s.flags.Origin(flag))
-	}
-	pem, err := readBounded(path)
-	if err != nil {
-		return nil, s.fileError(flag, path, err, "a PEM file")
-	}
-	return bytes.TrimPrefix(pem, []byte("\ufeff")), nil
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -24,7 +25,7 @@ func (s *settings) resolveTokenizer(c *Config) (err error) {
 	o := &c.Router
 	if o.ChatTemplate != "" {
 		if err := checkFile(o.ChatTemplate); err != nil {
-			return s.fileError("chat-template", o.ChatTemplate, err, "the path of a Jinja file")
+			return s.flags.FileError("chat-template", o.ChatTemplate, err, "the path of a Jinja file")
 		}
 	}
 	switch {
@@ -32,8 +33,9 @@ func (s *settings) resolveTokenizer(c *Config) (err error) {
 		o.TokenizerPath, err = s.findTokenizer("tokenizer-path", o.TokenizerPath)
 	case s.modelPath != "":
 		// Over HTTP sglang_router needs no tokenizer, so a path that exists only on the workers never stopped it.
-		var unusable error
-		if o.TokenizerPath, unusable = s.findTokenizer("model-path", s.modelPath); unusable != nil {
+		path, unusable := s.findTokenizer("model-path", s.modelPath)
+		o.TokenizerPath = path
+		if unusable != nil {
 			c.Warnings = append(c.Warnings, unusable.Error()+"; until then it has no effect")
 		}
 	}
@@ -47,17 +49,32 @@ func (s *settings) findTokenizer(flag, path string) (string, error) {
 	case err != nil && isModelName(path):
 		return path, nil
 	case err != nil:
-		return "", s.fileError(flag, path, err, want)
+		return "", s.flags.FileError(flag, path, err, want)
 	case !info.IsDir() && filepath.Base(path) == "tokenizer.json": // sglang_router's form
 		return filepath.Abs(filepath.Dir(path))
 	}
 	file := filepath.Join(path, "tokenizer.json")
 	if err := checkFile(file); err != nil {
-		return "", s.fileError(flag, file, err, want)
+		return "", s.flags.FileError(flag, file, err, want)
 	}
 	return path, nil
 }
 
 func isModelName(name string) bool {
 	return consistsOf(name, "-._/") && strings.Count(name, "/") <= 1 && strings.Trim(name, "./") == name
+}
+
+func checkFile(path string) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() {
+		return errors.New("not a plain file")
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return file.Close()
 }

@@ -32,10 +32,10 @@ var unusedFlags = []unusedFlag{
 }
 
 // A feature is something of sglang_router's that warmpath lacks. Its flags stop
-// start-up, unless their value asks for nothing.
+// start-up, unless their value leaves the feature off.
 type feature struct {
 	why, fix string
-	// harmless has, for each flag with one value, the values that ask for nothing.
+	// harmless has, for each flag with one value, the values that leave the feature off.
 	harmless        map[string][]string
 	switches, lists []string
 	// prefixes covers the flags of other releases.

@@ -195,7 +195,8 @@ func (f *Flag) Hidden() *Flag {
 	return f
 }
 
-// Secondary yields every abbreviation that the flag shares with just one other.
+// Secondary resolves an ambiguous abbreviation in favour of the other flag, so
+// that adding this one does not break a command line written for sglang_router.
 func (f *Flag) Secondary() *Flag {
 	f.secondary = true
 	return f
@@ -268,7 +269,8 @@ func (f *Flag) assignText(origin, text string) error {
 		return f.assign(origin, text)
 	}
 	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); line == "" {
+		line = strings.TrimSpace(line)
+		if line == "" {
 			continue
 		}
 		if err := f.assign(origin, line); err != nil {

@@ -22,7 +22,7 @@ func Nearest(word string, candidates []string) (string, bool) {
 	if best != "" {
 		return best, true
 	}
-	// No slip of the fingers: perhaps a part of the name is missing or extra.
+	// It is not a typo: perhaps a part of the name is missing or extra.
 	const minSharedBytes = 4
 	bestShared := minSharedBytes - 1
 	for _, candidate := range candidates {

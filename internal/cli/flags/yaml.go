@@ -100,7 +100,8 @@ func (y yamlFile) parse(contents []byte) (*yaml.Node, error) {
 		case root != nil:
 			return nil, Usagef("%s; remove the --- before it", y.origin(document.Content[0], "a second document starts"))
 		}
-		if root = document.Content[0]; root.Kind != yaml.MappingNode {
+		root = document.Content[0]
+		if root.Kind != yaml.MappingNode {
 			return nil, Usagef("%s; write lines such as \"port: 30000\"", y.origin(root, "not a mapping of keys to values"))
 		}
 	}
