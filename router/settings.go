@@ -72,7 +72,8 @@ func (o Options) settings(earlier settings) (s settings, err error) {
 		s.fixed, s.logger = o.fixed, o.Logger
 	}
 	s.fleet = fleet.Settings{Key: o.Keys.API, TLS: o.WorkerTLS, Placement: earlier.fleet.Placement, Aliases: maps.Clone(o.ModelAliases)}
-	if s.fleet.Workers, err = o.workers(); err != nil {
+	s.fleet.Workers, err = o.workers()
+	if err != nil {
 		return s, err
 	}
 	s.configured = o.policyChoice()
@@ -85,10 +86,12 @@ func (o Options) settings(earlier settings) (s settings, err error) {
 			}
 		}
 	}
-	if s, err = s.withPolicies(); err != nil {
+	s, err = s.withPolicies()
+	if err != nil {
 		return s, err
 	}
-	if s.gateway.TLS, err = servingTLS(o.TLS); err != nil {
+	s.gateway.TLS, err = servingTLS(o.TLS)
+	if err != nil {
 		return s, err
 	}
 	s.gateway.OpenAdmin, s.gateway.ShareCache = o.AllowOpenAdmin, o.ShareCacheBetweenTenants
@@ -100,7 +103,8 @@ func (o Options) settings(earlier settings) (s settings, err error) {
 func (s settings) withPolicies() (_ settings, err error) {
 	choice := s.configured.overriddenBy(s.override)
 	if choice != s.policies {
-		if s.fleet.Placement, err = choice.placement(s.newCustom); err != nil {
+		s.fleet.Placement, err = choice.placement(s.newCustom)
+		if err != nil {
 			return s, err
 		}
 	}

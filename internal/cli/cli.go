@@ -49,7 +49,8 @@ func Main() {
 }
 
 const (
-	signalEchoTime = time.Second
+	// A repeat of the first signal within this time counts as the same one.
+	duplicateSignalWindow = time.Second
 	// exitWriteWait is how long a blocked standard error may hold up an exit.
 	exitWriteWait = 500 * time.Millisecond
 )
@@ -66,7 +67,7 @@ func contextUntilSignal() context.Context {
 		cancel()
 		// timeout and some supervisors signal both the process and its group.
 		for next := range signals {
-			if next != first || time.Since(at) > signalEchoTime {
+			if next != first || time.Since(at) > duplicateSignalWindow {
 				break
 			}
 		}

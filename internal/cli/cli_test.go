@@ -8,6 +8,7 @@
 package cli
 
 import (
+	"flag"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -15,7 +16,13 @@ import (
 	"github.com/warmpath/warmpath/internal/cli/clitest"
 )
 
-func TestMain(m *testing.M) { clitest.Main(m, Main) }
+func TestMain(m *testing.M) {
+	// These tests mostly wait for a process to drain, so more can run at once than there are cores.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	clitest.Main(m, Main)
+}
 
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{

@@ -18,7 +18,7 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 )
 
-func startDoctorsWorker(t *testing.T, options worker.Options) (url string) {
+func startSimulatedWorker(t *testing.T, options worker.Options) (url string) {
 	t.Helper()
 	vocabulary, err := worker.BuiltinVocabulary()
 	if err != nil {
@@ -43,7 +43,7 @@ func startDoctorsWorker(t *testing.T, options worker.Options) (url string) {
 	return "http://" + listener.Addr().String()
 }
 
-func consultDoctor(t *testing.T, wantCode int, args ...string) (stdout string) {
+func runDoctor(t *testing.T, wantCode int, args ...string) (stdout string) {
 	t.Helper()
 	var out, errOut strings.Builder
 	if code := run(t.Context(), append([]string{"doctor"}, args...), nil, &out, &errOut); code != wantCode {
@@ -53,16 +53,16 @@ func consultDoctor(t *testing.T, wantCode int, args ...string) (stdout string) {
 }
 
 func TestDoctorJudgesSimulatedWorkers(t *testing.T) {
-	sound := startDoctorsWorker(t, worker.Options{Events: &worker.EventOptions{Address: "127.0.0.1:0", ReplayAddress: "127.0.0.1:0"}})
-	plain, down := startDoctorsWorker(t, worker.Options{NoCacheReport: true}), workertest.Start(t, workertest.Options{Down: true}).URL
-	if text := consultDoctor(t, 0, "--worker-urls", sound, sound+"/"); !strings.HasSuffix(text, "\n8 passed, 0 failed, 2 skipped\n") {
+	sound := startSimulatedWorker(t, worker.Options{Events: &worker.EventOptions{Address: "127.0.0.1:0", ReplayAddress: "127.0.0.1:0"}})
+	plain, down := startSimulatedWorker(t, worker.Options{NoCacheReport: true}), workertest.Start(t, workertest.Options{Down: true}).URL
+	if text := runDoctor(t, 0, "--worker-urls", sound, sound+"/"); !strings.HasSuffix(text, "\n8 passed, 0 failed, 2 skipped\n") {
 		t.Errorf("one sound worker, listed twice:\n%s", text)
 	}
-	if text := consultDoctor(t, 0, "--worker-urls", plain); !strings.Contains(text, "--enable-cache-report") || !strings.Contains(text, "--kv-events-config") {
+	if text := runDoctor(t, 0, "--worker-urls", plain); !strings.Contains(text, "--enable-cache-report") || !strings.Contains(text, "--kv-events-config") {
 		t.Errorf("a worker with neither flag gets no advice:\n%s", text)
 	}
 	var report doctor.Report
-	if err := json.Unmarshal([]byte(consultDoctor(t, command.ExitFailure, "--json", "--worker-urls", sound, down)), &report); err != nil {
+	if err := json.Unmarshal([]byte(runDoctor(t, command.ExitFailure, "--json", "--worker-urls", sound, down)), &report); err != nil {
 		t.Fatal(err)
 	}
 	if report.Version != 1 || report.Passed != 8 || report.Failed != 1 || report.Workers[1].URL != down {
@@ -81,21 +81,21 @@ func TestDoctorTakesServesKeyAndAuthorities(t *testing.T) {
 	t.Setenv("WARMPATH_API_KEY", key)
 	// This worker names no tokenizer, so the run fails in any case.
 	args := []string{"--worker-urls", server.URL, "--ca-cert-paths", authority}
-	if text := consultDoctor(t, command.ExitFailure, args...); !strings.Contains(text, "ok    key") || strings.Contains(text, key) {
+	if text := runDoctor(t, command.ExitFailure, args...); !strings.Contains(text, "ok    key") || strings.Contains(text, key) {
 		t.Errorf("with the key in a variable:\n%s", text)
 	}
-	if text := consultDoctor(t, command.ExitFailure, append(args, "--api-key", "wrong")...); !strings.Contains(text, "FAIL  key") {
+	if text := runDoctor(t, command.ExitFailure, append(args, "--api-key", "wrong")...); !strings.Contains(text, "FAIL  key") {
 		t.Errorf("with a flag over the variable:\n%s", text)
 	}
 }
 
 func TestDoctorReadsOnlyItsOwnVariables(t *testing.T) {
 	// serve would refuse this URL as its own, and the metrics port.
-	url := startDoctorsWorker(t, worker.Options{})
+	url := startSimulatedWorker(t, worker.Options{})
 	t.Setenv("WARMPATH_WORKER_URLS", url)
 	t.Setenv("WARMPATH_PORT", url[strings.LastIndex(url, ":")+1:])
 	t.Setenv("WARMPATH_PROMETHEUS_PORT", "none")
-	if text := consultDoctor(t, 0); !strings.Contains(text, url) {
+	if text := runDoctor(t, 0); !strings.Contains(text, url) {
 		t.Errorf("the variable's worker was not checked:\n%s", text)
 	}
 }
@@ -117,5 +117,5 @@ func TestDoctorRefusesWrongUsage(t *testing.T) {
 			t.Errorf("%s: got exit code %d and %s, want a usage error with %q", args, code, &stderr, want)
 		}
 	}
-	consultDoctor(t, command.ExitUsage, "--jsno")
+	runDoctor(t, command.ExitUsage, "--jsno")
 }

@@ -19,11 +19,18 @@ import (
 // fill writes empty lines to a pipe until it takes no more.
 func fill(t *testing.T, pipe *os.File) {
 	t.Helper()
-	if err := pipe.SetWriteDeadline(time.Now().Add(300 * time.Millisecond)); err != nil {
+	conn, err := pipe.SyscallConn()
+	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := pipe.WriteString(strings.Repeat("\n", 2<<20)); !errors.Is(err, os.ErrDeadlineExceeded) {
-		t.Fatalf("filling a pipe: %v", err)
+	var full error
+	err = conn.Control(func(fd uintptr) {
+		for lines := []byte(strings.Repeat("\n", 4096)); full == nil; {
+			_, full = syscall.Write(int(fd), lines)
+		}
+	})
+	if err != nil || !errors.Is(full, syscall.EAGAIN) {
+		t.Fatalf("filling a pipe: %v, %v", err, full)
 	}
 }
 
@@ -138,14 +145,17 @@ func TestServeCountsWhatStandardErrorMissed(t *testing.T) {
 	t.Parallel()
 	p := newServingProcess(t)
 	stderr, logDir := p.blockStderr()
-	p.start(logDir, "--worker-urls", p.startWorker(), "--log-level", "debug", "--api-key", "key").awaitReady()
-	p.client.Transport = &http.Transport{}
-	defer p.client.CloseIdleConnections()
-	const requests = 16384
-	for range requests {
-		p.get(p.url + "/v1/responses/unknown")
+	// Each start or reload warns of every repeated URL. That is 1 MiB, and a log's queue holds 4.
+	const repeats, rounds = 128, 5
+	url := p.startWorker() + "/" + strings.Repeat("x", 8<<10)
+	p.start(logDir, "--config", p.write("c.yaml", "worker-urls: [&a %s%s]", url, strings.Repeat(", *a", repeats))).awaitReady()
+	for range rounds - 1 {
+		p.reload("reloaded")
 	}
-	p.await("every line in the file", func() bool { return strings.Count(p.log(), "request finished") == requests })
+	if got := strings.Count(p.log(), "list each worker once"); got != repeats*rounds {
+		t.Errorf("the file has %d of %d lines", got, repeats*rounds)
+	}
+	p.chat(false)
 	_, metrics := p.get(p.metricsURL)
 	dropped := regexp.MustCompile(`sgl_router_log_lines_dropped_total\{log="stderr"\} [1-9]`)
 	if !dropped.MatchString(metrics) || !strings.Contains(metrics, `sgl_router_log_lines_dropped_total{log="file"} 0`) {

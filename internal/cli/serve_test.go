@@ -243,11 +243,12 @@ func TestServeExitsAtOnceOnASecondSignal(t *testing.T) {
 	p.expectExit(command.ExitFailure)
 }
 
-func TestServeTakesAnEchoOfASignalForTheSameOne(t *testing.T) {
+func TestServeTakesAQuickRepeatOfASignalForTheSameOne(t *testing.T) {
 	t.Parallel()
-	p := startServing(t, "--shutdown-delay-secs", "2").awaitReady()
+	p := startServing(t, "--shutdown-delay-secs", "1").awaitReady()
 	p.signal(syscall.SIGTERM)
-	time.Sleep(10 * time.Millisecond) // or the system would merge the two
+	// The system would merge a second signal with one that is still pending.
+	p.await("the drain to start", func() bool { return strings.Contains(p.log(), "draining") })
 	p.signal(syscall.SIGTERM)
 	p.expectExit(0)
 }

@@ -64,7 +64,8 @@ func RunUntilPrinted(t *testing.T, marker string, command func(ctx context.Conte
 	})
 	var output strings.Builder
 	for lines := bufio.NewScanner(reader); lines.Scan(); {
-		if fmt.Fprintln(&output, lines.Text()); strings.Contains(lines.Text(), marker) {
+		fmt.Fprintln(&output, lines.Text())
+		if strings.Contains(lines.Text(), marker) {
 			return output.String()
 		}
 	}

@@ -18,12 +18,12 @@ import (
 	"github.com/warmpath/warmpath/router"
 )
 
-// demoPolicies ends with the one that --keep leaves serving.
-var demoPolicies = []string{"round_robin", "cache_aware"}
+// comparedPolicies ends with the one that --keep leaves serving.
+var comparedPolicies = []string{"round_robin", "cache_aware"}
 
-// demoTraffic is sent together, as one mix. The rates are for each worker, and
+// trafficMix is sent together, as one mix. The rates are for each worker, and
 // low enough that round robin keeps up with them.
-var demoTraffic = []struct {
+var trafficMix = []struct {
 	label, client     string
 	workload          replay.Workload
 	sessionsPerSecond float64
@@ -32,7 +32,7 @@ var demoTraffic = []struct {
 	{"multi-turn", "coding-agent", replay.Agents(), 0.03},
 }
 
-const demoRequestTimeout = 2 * time.Minute
+const requestTimeout = 2 * time.Minute
 
 type demo struct {
 	workers int
@@ -70,11 +70,11 @@ func (d demo) run(ctx context.Context, stdout, stderr io.Writer) (err error) {
 	requests := replay.CountRequests(sessions)
 	fmt.Fprintf(stdout, "Each policy gets the real router, %d simulated workers and the same %d requests.\n"+
 		"%.0f simulated seconds take about %.0f real ones.\n\n", d.workers, requests, d.duration.Seconds()*d.speed, d.duration.Seconds())
-	progress := command.NewProgress(stderr, requests*len(demoPolicies))
+	progress := command.NewProgress(stderr, requests*len(comparedPolicies))
 	logger := slog.New(slog.NewTextHandler(progress, &slog.HandlerOptions{Level: slog.LevelWarn}))
 
 	var fleets []*Fleet
-	for _, policy := range demoPolicies {
+	for _, policy := range comparedPolicies {
 		fleet := &Fleet{Options: router.Options{Policy: policy}}
 		defer func() { err = errors.Join(err, fleet.Stop()) }()
 		if err := fleet.Start(ctx, d.workers, d.workerOptions(vocabulary), logger); err != nil {
@@ -86,8 +86,8 @@ func (d demo) run(ctx context.Context, stdout, stderr io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	writeDemoReport(stdout, runs)
-	if err := demoFailures(runs); err != nil || !d.keep {
+	writeReport(stdout, runs)
+	if err := failures(runs); err != nil || !d.keep {
 		return err
 	}
 
@@ -97,7 +97,7 @@ func (d demo) run(ctx context.Context, stdout, stderr io.Writer) (err error) {
 		}
 	}
 	kept := fleets[len(fleets)-1]
-	writeDemoInvitation(stdout, kept, d.speed)
+	writeKeepInstructions(stdout, kept, d.speed)
 	d.keepBusy(ctx, kept.URL)
 	return nil
 }
@@ -109,7 +109,7 @@ func (d demo) workerOptions(vocabulary *worker.Vocabulary) worker.Options {
 }
 
 func (d demo) sessions() (sessions []replay.Session) {
-	for _, traffic := range demoTraffic {
+	for _, traffic := range trafficMix {
 		sessions = append(sessions, replay.Generate(traffic.workload, d.schedule(traffic.sessionsPerSecond))...)
 	}
 	return sessions
@@ -125,18 +125,18 @@ func (d demo) schedule(sessionsPerWorkerSecond float64) replay.Schedule {
 }
 
 func (d demo) driver(url string) replay.Driver {
-	return replay.Driver{URL: url, Model: worker.DefaultModelName, Speed: d.speed, Timeout: demoRequestTimeout}
+	return replay.Driver{URL: url, Model: worker.DefaultModelName, Speed: d.speed, Timeout: requestTimeout}
 }
 
 // play drives all the fleets at once, so that whatever else the machine does
 // falls on every policy alike.
-func (d demo) play(ctx context.Context, fleets []*Fleet, sessions []replay.Session, progress *command.Progress) ([]demoRun, error) {
+func (d demo) play(ctx context.Context, fleets []*Fleet, sessions []replay.Session, progress *command.Progress) ([]policyRun, error) {
 	progress.Begin()
 	defer progress.End()
-	runs := make([]demoRun, len(fleets))
+	runs := make([]policyRun, len(fleets))
 	var playing errgroup.Group
 	for i, fleet := range fleets {
-		runs[i] = demoRun{policy: fleet.Options.Policy, workerURLs: fleet.Options.WorkerURLs}
+		runs[i] = policyRun{policy: fleet.Options.Policy, workerURLs: fleet.Options.WorkerURLs}
 		driver := d.driver(fleet.URL)
 		driver.OnResult = func(replay.Result) { progress.Step() }
 		playing.Go(func() (err error) {

@@ -2,22 +2,20 @@ package demo
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
-
-	"github.com/valyala/fastjson"
 
 	"github.com/warmpath/warmpath/internal/cli/clitest"
 	"github.com/warmpath/warmpath/internal/cli/command"
@@ -36,7 +34,7 @@ func TestDemoComparesPoliciesAndKeepsServing(t *testing.T) {
 	if starved {
 		t.Log("the machine is too busy for the hit rates to be compared")
 	}
-	for _, traffic := range demoTraffic {
+	for _, traffic := range trafficMix {
 		row := func(policy string) (requests int, hitRate float64) {
 			fields := strings.Fields(clitest.FindInOutput(t, traffic.label+` +`+policy+` +(\d+ +[\d.]+)% +\d+ ms +\d+ ms`, output))
 			requests, _ = strconv.Atoi(fields[0])
@@ -55,7 +53,7 @@ func TestDemoComparesPoliciesAndKeepsServing(t *testing.T) {
 		}
 		line := clitest.FindInOutput(t, `(curl .*)`, output)
 		// Other traffic is flowing, so now and then load outweighs the cache, or the tokenizer is too busy.
-		awaitInDemo(t, "a repeated prompt is counted and cached", func() bool {
+		await(t, "a repeated prompt is counted and cached", func() bool {
 			replies, err := exec.CommandContext(t.Context(), "sh", "-c", line).Output()
 			if err != nil {
 				t.Fatal(err)
@@ -66,52 +64,65 @@ func TestDemoComparesPoliciesAndKeepsServing(t *testing.T) {
 		})
 	})
 
-	dashboard := replay.Driver{URL: clitest.FindInOutput(t, `Dashboard: (\S+)`, output)}
-	t.Run("diagnosis finds the careless client", func(t *testing.T) {
-		awaitInDemo(t, "a finding names it", func() bool {
-			diagnosis, err := dashboard.Get(t.Context(), "diagnosis")
-			return err == nil && slices.ContainsFunc(diagnosis.GetArray("findings"), func(finding *fastjson.Value) bool {
-				return string(finding.GetStringBytes("cause")) == "volatile_prefix" && string(finding.GetStringBytes("client")) == carelessClient
-			})
+	dashboard := clitest.FindInOutput(t, `Dashboard: (\S+)`, output)
+	t.Run("diagnosis finds the timestamped client", func(t *testing.T) {
+		type finding struct{ Cause, Client string }
+		await(t, "a finding names it", func() bool {
+			var diagnosis struct{ Findings []finding }
+			return getJSON(dashboard+"diagnosis", &diagnosis) && slices.Contains(diagnosis.Findings, finding{"volatile_prefix", timestampedClient})
 		})
 	})
 	t.Run("the other traffic goes on", func(t *testing.T) {
-		for _, traffic := range demoTraffic {
-			awaitInDemo(t, traffic.client+" is served", func() bool {
-				recent, err := dashboard.Get(t.Context(), "requests")
-				return err == nil && slices.ContainsFunc(recent.GetArray("requests"), func(request *fastjson.Value) bool {
-					return string(request.GetStringBytes("client")) == traffic.client && request.GetInt("status") == http.StatusOK
-				})
+		type request struct {
+			Client string
+			Status int
+		}
+		for _, traffic := range trafficMix {
+			await(t, traffic.client+" is served", func() bool {
+				var recent struct{ Requests []request }
+				return getJSON(dashboard+"requests", &recent) && slices.Contains(recent.Requests, request{traffic.client, http.StatusOK})
 			})
 		}
 	})
 }
 
-func TestDemoSkipsSessionsWhileTheRouterIsBehind(t *testing.T) {
-	var arrived atomic.Int64
-	caughtUp := make(chan struct{})
-	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
-		arrived.Add(1)
-		<-caughtUp
-	}))
-	t.Cleanup(server.Close)
-	catchUp := sync.OnceFunc(func() { close(caughtUp) })
-	defer catchUp()
-	var playing sync.WaitGroup
-	t.Cleanup(playing.Wait)
-	d := demo{workers: 1, speed: 200}
-	playing.Go(func() { playOn(t.Context(), d.driver(server.URL), replay.RAG(), d.schedule(1)) })
-
-	awaitInDemo(t, "the limit is reached", func() bool { return arrived.Load() >= maxKeptSessions })
-	time.Sleep(300 * time.Millisecond) // some 60 more sessions are due
-	if got := arrived.Load(); got != maxKeptSessions {
-		t.Errorf("%d requests are open", got)
+func getJSON(url string, into any) bool {
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := client.Get(url)
+	if err != nil {
+		return false
 	}
-	catchUp()
-	awaitInDemo(t, "the traffic goes on", func() bool { return arrived.Load() > maxKeptSessions })
+	defer response.Body.Close()
+	return json.NewDecoder(response.Body).Decode(into) == nil
 }
 
-func awaitInDemo(t *testing.T, what string, holds func() bool) {
+func TestDemoSkipsSessionsWhileTheRouterIsBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var started atomic.Int64
+		caughtUp := make(chan struct{})
+		d := demo{workers: 1, speed: 1}
+		go d.continueSchedule(t.Context(), replay.RAG(), d.schedule(0.05), func(replay.Session) error {
+			started.Add(1)
+			<-caughtUp
+			return nil
+		})
+		synctest.Sleep(30 * time.Minute) // some 90 sessions are due
+		if got := started.Load(); got != maxKeptSessions {
+			t.Errorf("%d sessions are open", got)
+		}
+		close(caughtUp)
+		synctest.Wait()
+		if got := started.Load(); got != maxKeptSessions {
+			t.Errorf("%d of the skipped sessions were played late", got-maxKeptSessions)
+		}
+		synctest.Sleep(10 * time.Minute)
+		if started.Load() == maxKeptSessions {
+			t.Error("the traffic does not go on")
+		}
+	})
+}
+
+func await(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -137,24 +148,24 @@ func TestDemoEndsCleanlyWheneverItIsInterrupted(t *testing.T) {
 
 func TestDemoReportsFailures(t *testing.T) {
 	refused := replay.Result{Workload: "rag", Err: errors.New("status 503")}
-	runs := []demoRun{
+	runs := []policyRun{
 		{policy: "round_robin", results: []replay.Result{{Workload: "rag"}}},
 		{policy: "cache_aware", results: []replay.Result{refused, refused}},
 	}
-	if err := demoFailures(runs[:1]); err != nil {
+	if err := failures(runs[:1]); err != nil {
 		t.Errorf("without a failure: %v", err)
 	}
-	clitest.FindInOutput(t, `(2 of 3) requests failed.*\n  2 under cache_aware: status 503$`, fmt.Sprint(demoFailures(runs)))
+	clitest.FindInOutput(t, `(2 of 3) requests failed.*\n  2 under cache_aware: status 503$`, fmt.Sprint(failures(runs)))
 
 	var report strings.Builder
-	writeDemoReport(&report, runs)
+	writeReport(&report, runs)
 	clitest.FindInOutput(t, `RAG +cache_aware +2( +-){3}\n`, report.String())
 }
 
 func TestDemoSaysWhenTheMachineFellBehind(t *testing.T) {
 	for lag, want := range map[time.Duration]bool{time.Millisecond: false, time.Second: true} {
 		var report strings.Builder
-		writeDemoReport(&report, []demoRun{{results: []replay.Result{{Lag: lag}}}})
+		writeReport(&report, []policyRun{{results: []replay.Result{{Lag: lag}}}})
 		if got := strings.Contains(report.String(), "was busy"); got != want {
 			t.Errorf("with a lag of %v:\n%s", lag, &report)
 		}

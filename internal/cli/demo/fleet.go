@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/warmpath/warmpath/internal/base/wait"
 	"github.com/warmpath/warmpath/internal/lab/worker"
 	"github.com/warmpath/warmpath/router"
 )
@@ -58,10 +59,12 @@ func (f *Fleet) startRouter(logger *slog.Logger) error {
 		return err
 	}
 	var api, metrics net.Listener
-	if api, f.URL, err = listenOnLoopback(); err != nil {
+	api, f.URL, err = listenOnLoopback()
+	if err != nil {
 		return err
 	}
-	if metrics, f.metricsURL, err = listenOnLoopback(); err != nil {
+	metrics, f.metricsURL, err = listenOnLoopback()
+	if err != nil {
 		return errors.Join(err, api.Close())
 	}
 	f.Router = r
@@ -72,21 +75,19 @@ func (f *Fleet) startRouter(logger *slog.Logger) error {
 // awaitReady waits for every worker and the tokenizer, so that the first
 // request is routed like the last.
 func (f *Fleet) awaitReady(ctx context.Context) error {
-	const patience, pollInterval = 20 * time.Second, 10 * time.Millisecond
-	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
-	deadline := time.Now().Add(patience)
+	const timeout, pollInterval = 20 * time.Second, 10 * time.Millisecond
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: timeout}
+	deadline := time.Now().Add(timeout)
 	for {
 		err := f.checkReady(ctx, client)
 		if err == nil {
 			return nil
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("the %s router was not ready after %v: %w", f.Options.Policy, patience, err)
+			return fmt.Errorf("the %s router was not ready after %v: %w", f.Options.Policy, timeout, err)
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pollInterval):
+		if err := wait.Sleep(ctx, pollInterval); err != nil {
+			return err
 		}
 	}
 }
@@ -133,8 +134,9 @@ func (f *Fleet) Stop() error {
 	return f.serving.Wait()
 }
 
-func listenOnLoopback() (listener net.Listener, url string, err error) {
-	if listener, err = net.Listen("tcp", "127.0.0.1:0"); err != nil {
+func listenOnLoopback() (_ net.Listener, url string, _ error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
 		return nil, "", err
 	}
 	return listener, "http://" + listener.Addr().String(), nil

@@ -12,24 +12,24 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
-// demoRun is what one policy made of the traffic.
-type demoRun struct {
+// policyRun is one policy's results.
+type policyRun struct {
 	policy     string
 	workerURLs []string
 	results    []replay.Result
 }
 
-func (r *demoRun) summarize(workload string) replay.Summary {
+func (r *policyRun) summarize(workload string) replay.Summary {
 	return replay.Summarize(slices.DeleteFunc(slices.Clone(r.results), func(result replay.Result) bool {
 		return result.Workload != workload
 	}))
 }
 
-func writeDemoReport(out io.Writer, runs []demoRun) {
+func writeReport(out io.Writer, runs []policyRun) {
 	fmt.Fprint(out, "Simulated results (each worker is a 32B model on two H100s, and starts cold)\n\n")
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "Traffic\tPolicy\tRequests\tHit rate\tTTFT p50\tTTFT p95")
-	for _, traffic := range demoTraffic {
+	for _, traffic := range trafficMix {
 		for _, run := range runs {
 			summary := run.summarize(traffic.workload.Name)
 			fmt.Fprintf(table, "%s\t%s\t%8d\t", traffic.label, run.policy, summary.Requests)
@@ -63,8 +63,8 @@ func writeDemoReport(out io.Writer, runs []demoRun) {
 	}
 }
 
-// demoFailures is nil if every request of every run was answered.
-func demoFailures(runs []demoRun) error {
+// failures is nil if every request of every run was answered.
+func failures(runs []policyRun) error {
 	const maxCauses = 5
 	var failed, requests int
 	var causes string
@@ -84,7 +84,7 @@ func demoFailures(runs []demoRun) error {
 }
 
 // The curl line's prompt is long, or a busy fleet would rightly place it by load alone.
-func writeDemoInvitation(out io.Writer, fleet *Fleet, speed float64) {
+func writeKeepInstructions(out io.Writer, fleet *Fleet, speed float64) {
 	fmt.Fprintf(out, `
 The %s router is still serving, and the traffic goes on, %[5]g times faster than real workers would serve it.
 A new client, %[6]s, has a timestamp early in its long system prompt. See what that costs:
@@ -98,5 +98,5 @@ Or send this twice, and watch x-warmpath-worker and cached_tokens:
 Workers: %[2]s/workers
 Metrics: %[4]s/metrics
 Ctrl-C ends the demo.
-`, fleet.Options.Policy, fleet.URL, worker.DefaultModelName, fleet.metricsURL, speed, carelessClient)
+`, fleet.Options.Policy, fleet.URL, worker.DefaultModelName, fleet.metricsURL, speed, timestampedClient)
 }

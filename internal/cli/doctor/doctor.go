@@ -16,18 +16,18 @@ import (
 )
 
 const (
-	doctorSummary = `Check that workers are fit for cache-aware routing, and print the flag that mends each fault.
+	summary = `Check that workers are fit for cache-aware routing, and print the flag that mends each fault.
 
   warmpath doctor --worker-urls http://w1:30000 http://w2:30000
 
 Exits with 0 if no check fails, 1 if one does, and 2 on wrong usage. The flags that it shares with serve are also read from serve's variables, such as WARMPATH_API_KEY.`
 
-	maxDoctorConcurrency = 256
+	maxConcurrency = 256
 )
 
 // Run is the subcommand, as a [command.Func].
 func Run(ctx context.Context, args []string, _ io.Reader, stdout, _ io.Writer) error {
-	options, asJSON, err := parseDoctor(args, os.Environ(), stdout)
+	options, asJSON, err := parse(args, os.Environ(), stdout)
 	if err != nil {
 		return err
 	}
@@ -48,18 +48,18 @@ func Run(ctx context.Context, args []string, _ io.Reader, stdout, _ io.Writer) e
 	return nil
 }
 
-func parseDoctor(args, environ []string, stdout io.Writer) (options doctor.Options, asJSON bool, err error) {
+func parse(args, environ []string, stdout io.Writer) (options doctor.Options, asJSON bool, err error) {
 	options = doctor.Options{Timeout: doctor.DefaultTimeout, Concurrency: doctor.DefaultConcurrency}
-	fs := flags.New("warmpath doctor", doctorSummary)
+	fs := flags.New("warmpath doctor", summary)
 	fs.Group("Workers")
-	fs.Each(func(text string) error { return addDoctorWorker(&options, text) }, "worker-urls", "The workers of one model, in any role. Required").
+	fs.Each(func(text string) error { return addWorker(&options, text) }, "worker-urls", "The workers of one model, in any role. Required").
 		Words().Placeholder("URL")
 	var shared serveFlags
 	shared.declare(fs)
 	fs.Group("Checking")
 	fs.Bool(&asJSON, "json", "Print the report as JSON")
 	fs.Seconds(&options.Timeout, "timeout-secs", "Longest wait for one call to a worker, or for the tokenizer").Positive()
-	fs.Int(&options.Concurrency, "concurrency", "Workers that are checked at once").Range(1, maxDoctorConcurrency)
+	fs.Int(&options.Concurrency, "concurrency", "Workers that are checked at once").Range(1, maxConcurrency)
 	if err := fs.Parse(args, stdout); err != nil {
 		return options, false, err
 	}
@@ -78,13 +78,13 @@ func parseDoctor(args, environ []string, stdout io.Writer) (options doctor.Optio
 	return options, asJSON, nil
 }
 
-func addDoctorWorker(options *doctor.Options, text string) error {
+func addWorker(options *doctor.Options, text string) error {
 	address, err := fleet.ParseWorkerURL(text)
 	switch {
 	case err != nil:
 		return err
 	case slices.Contains(options.WorkerURLs, address.String()):
-		return nil // twice, it would have two votes
+		return nil // a repeated worker would count twice when workers are compared
 	case len(options.WorkerURLs) == fleet.MaxWorkers:
 		return fmt.Errorf("over %d workers; check them in parts", fleet.MaxWorkers)
 	}

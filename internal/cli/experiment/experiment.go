@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/wait"
 	"github.com/warmpath/warmpath/internal/cli/command"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	abtest "github.com/warmpath/warmpath/internal/experiment"
@@ -20,7 +21,7 @@ import (
 const (
 	experimentsPath = "/warmpath/experiments"
 
-	experimentHelp = `Compare two policies on a running router's traffic.
+	help = `Compare two policies on a running router's traffic.
 
   warmpath experiment start --control cache_aware --candidate least_load
   warmpath experiment status [ID]    Show the latest experiment, or this one
@@ -31,11 +32,11 @@ Each takes --help. Exits with 0 on success, 1 if the router refuses or cannot be
 With --wait it also exits with 1 if the experiment is stopped.
 `
 	// A router may restart during the hours that --wait lasts.
-	experimentOutageLimit = 2 * time.Minute
+	outageLimit = 2 * time.Minute
 )
 
-// An experimentCommand is one use of "warmpath experiment".
-type experimentCommand struct {
+// An invocation is one use of "warmpath experiment".
+type invocation struct {
 	flags    *flags.Set
 	operator command.OperatorFlags
 	router   *command.OperatorClient
@@ -53,7 +54,7 @@ func Run(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writ
 	if len(args) == 0 {
 		return flags.Usagef("experiment needs an action; give start, status, stop or promote")
 	}
-	c := &experimentCommand{stdout: stdout, stderr: stderr}
+	c := &invocation{stdout: stdout, stderr: stderr}
 	action, args := args[0], args[1:]
 	var act func(context.Context) error
 	switch action {
@@ -73,7 +74,7 @@ func Run(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writ
 		c.flags.String(&c.policy, "policy", "Promote this instead: control, candidate, or either's policy").Placeholder("NAME")
 		act = func(ctx context.Context) error { return c.post(ctx, action, map[string]string{"policy": c.policy}) }
 	case "--help", "-h", "help":
-		fmt.Fprint(stdout, experimentHelp)
+		fmt.Fprint(stdout, help)
 		return flags.ErrHelp
 	default:
 		name, _, _ := strings.Cut(action, "=") // A flag may carry a key.
@@ -90,13 +91,13 @@ func Run(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writ
 	return err
 }
 
-func (c *experimentCommand) declareFor(action, summary string) {
+func (c *invocation) declareFor(action, summary string) {
 	c.flags = flags.New("warmpath experiment "+action, summary)
 	c.flags.Group("Experiment")
 	c.flags.String(&c.id, "id", "The experiment; it may also stand alone, before or after the flags").Placeholder("ID").DefaultText("the latest")
 }
 
-func (c *experimentCommand) declareStart() {
+func (c *invocation) declareStart() {
 	s := abtest.DefaultSettings()
 	fs := flags.New("warmpath experiment start", "Switch the whole pool between two policies in paired periods, and compare them.")
 	values := map[string]any{"control": &s.Control, "candidate": &s.Candidate, "pairs": &s.Pairs}
@@ -129,13 +130,14 @@ func (c *experimentCommand) declareStart() {
 	}
 }
 
-func (c *experimentCommand) parse(action string, args []string) (err error) {
+func (c *invocation) parse(action string, args []string) (err error) {
 	c.operator.Declare(c.flags)
 	c.flags.Group("Output")
 	c.flags.Bool(&c.asJSON, "json", "Print the router's JSON")
 	if action != "start" {
 		var ids int
-		if args, ids = nameExperimentIDs(args); ids > 1 {
+		args, ids = nameIDs(args)
+		if ids > 1 {
 			return flags.Usagef("%s takes one id, and got %d; give one, or none for the latest experiment", action, ids)
 		}
 	}
@@ -156,8 +158,8 @@ func (c *experimentCommand) parse(action string, args []string) (err error) {
 	return err
 }
 
-// nameExperimentIDs puts --id before each word that is no flag's value.
-func nameExperimentIDs(args []string) (named []string, ids int) {
+// nameIDs puts --id before each word that is no flag's value.
+func nameIDs(args []string) (named []string, ids int) {
 	isValue := false
 	for _, arg := range args {
 		isFlag := strings.HasPrefix(arg, "-")
@@ -172,21 +174,22 @@ func nameExperimentIDs(args []string) (named []string, ids int) {
 	return named, ids
 }
 
-func (c *experimentCommand) start(ctx context.Context) error {
+func (c *invocation) start(ctx context.Context) error {
 	var report abtest.Report
 	raw, err := c.router.Call(ctx, http.MethodPost, experimentsPath, c.settings(), &report)
 	if err != nil {
 		return err
 	}
-	if c.id = report.ID; !c.wait {
+	c.id = report.ID
+	if !c.wait {
 		return c.print(raw, &report)
 	}
 	fmt.Fprintf(c.stderr, "Experiment %s has started. Ctrl-C ends only the waiting.\n", command.TerminalSafe(report.ID))
-	writeExperimentWarnings(c.stderr, report.Warnings)
+	writeWarnings(c.stderr, report.Warnings)
 	return c.status(ctx)
 }
 
-func (c *experimentCommand) status(ctx context.Context) error {
+func (c *invocation) status(ctx context.Context) error {
 	if c.id == "" {
 		var list abtest.List
 		raw, err := c.router.Call(ctx, http.MethodGet, experimentsPath, nil, &list)
@@ -213,18 +216,16 @@ func (c *experimentCommand) status(ctx context.Context) error {
 				return err
 			}
 			return errors.New("the experiment was stopped before its end")
-		case refused && refusal.Status < http.StatusInternalServerError, time.Since(answered) > experimentOutageLimit:
+		case refused && refusal.Status < http.StatusInternalServerError, time.Since(answered) > outageLimit:
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pause):
+		if err := wait.Sleep(ctx, pause); err != nil {
+			return err
 		}
 	}
 }
 
-func (c *experimentCommand) post(ctx context.Context, action string, body any) error {
+func (c *invocation) post(ctx context.Context, action string, body any) error {
 	if c.id == "" {
 		var list abtest.List
 		if _, err := c.router.Call(ctx, http.MethodGet, experimentsPath, nil, &list); err != nil {
@@ -242,8 +243,8 @@ func (c *experimentCommand) post(ctx context.Context, action string, body any) e
 	return c.print(raw, &report)
 }
 
-func (c *experimentCommand) takeLatest(list *abtest.List) error {
-	writeExperimentWarnings(c.stderr, list.Warnings)
+func (c *invocation) takeLatest(list *abtest.List) error {
+	writeWarnings(c.stderr, list.Warnings)
 	if len(list.Experiments) == 0 {
 		return errors.New("the router has no experiment; begin one with warmpath experiment start")
 	}
@@ -251,4 +252,4 @@ func (c *experimentCommand) takeLatest(list *abtest.List) error {
 	return nil
 }
 
-func (c *experimentCommand) path() string { return experimentsPath + "/" + url.PathEscape(c.id) }
+func (c *invocation) path() string { return experimentsPath + "/" + url.PathEscape(c.id) }

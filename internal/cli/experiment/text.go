@@ -13,15 +13,15 @@ import (
 	abtest "github.com/warmpath/warmpath/internal/experiment"
 )
 
-func (c *experimentCommand) print(raw []byte, report *abtest.Report) error {
-	return c.write(raw, func(w io.Writer) { writeExperiment(w, report) })
+func (c *invocation) print(raw []byte, report *abtest.Report) error {
+	return c.write(raw, func(w io.Writer) { writeReport(w, report) })
 }
 
-func (c *experimentCommand) printList(raw []byte, list *abtest.List) error {
-	return c.write(raw, func(w io.Writer) { writeExperimentList(w, list) })
+func (c *invocation) printList(raw []byte, list *abtest.List) error {
+	return c.write(raw, func(w io.Writer) { writeList(w, list) })
 }
 
-func (c *experimentCommand) write(raw []byte, asText func(io.Writer)) error {
+func (c *invocation) write(raw []byte, asText func(io.Writer)) error {
 	var out bytes.Buffer
 	if !c.asJSON {
 		asText(&out)
@@ -32,7 +32,7 @@ func (c *experimentCommand) write(raw []byte, asText func(io.Writer)) error {
 	return err
 }
 
-func writeExperimentList(w io.Writer, list *abtest.List) {
+func writeList(w io.Writer, list *abtest.List) {
 	fmt.Fprintf(w, "The policy in force is %s; the configured one is %s.\n", command.TerminalSafe(list.Policy), command.TerminalSafe(list.ConfiguredPolicy))
 	if len(list.Experiments) == 0 {
 		fmt.Fprintln(w, "There is no experiment; begin one with warmpath experiment start.")
@@ -44,21 +44,21 @@ func writeExperimentList(w io.Writer, list *abtest.List) {
 			if r.Winner != nil {
 				winner = *r.Winner
 			}
-			writeExperimentRow(table, r.ID, experimentTime(r.StartedAt), r.Control, r.Candidate, string(r.Status), winner)
+			writeRow(table, r.ID, formatTime(r.StartedAt), r.Control, r.Candidate, string(r.Status), winner)
 		}
 		table.Flush()
 	}
-	writeExperimentWarnings(w, list.Warnings)
+	writeWarnings(w, list.Warnings)
 }
 
-func writeExperimentRow(table io.Writer, cells ...string) {
+func writeRow(table io.Writer, cells ...string) {
 	for i := range cells {
 		cells[i] = command.TerminalSafe(cells[i])
 	}
 	fmt.Fprintln(table, strings.Join(cells, "\t"))
 }
 
-func writeExperiment(w io.Writer, r *abtest.Report) {
+func writeReport(w io.Writer, r *abtest.Report) {
 	line := func(format string, args ...any) { fmt.Fprintln(w, command.TerminalSafe(fmt.Sprintf(format, args...))) }
 	line("Experiment %s: %s", r.ID, r.Status)
 	line("Control %s, candidate %s; %d pairs of %g s periods, each with a washout of %.4g s.", r.Control, r.Candidate, r.Pairs, r.PeriodSecs, r.WashoutSecs)
@@ -66,7 +66,7 @@ func writeExperiment(w io.Writer, r *abtest.Report) {
 	case now != nil && now.Arm == "":
 		line("The last period's requests are finishing.")
 	case now != nil:
-		line("Pair %d: the %s, %s, is in force (%s). The last period ends at %s.", now.Pair, now.Arm, now.Policy, now.Phase, experimentTime(r.EndsAt))
+		line("Pair %d: the %s, %s, is in force (%s). The last period ends at %s.", now.Pair, now.Arm, now.Policy, now.Phase, formatTime(r.EndsAt))
 	case r.Winner != nil:
 		line("Winner: %s", *r.Winner)
 	default:
@@ -74,22 +74,22 @@ func writeExperiment(w io.Writer, r *abtest.Report) {
 	}
 	line("%s", r.Reason)
 	if r.PairsMeasured > 0 {
-		writeExperimentDifferences(w, r)
+		writeDifferences(w, r)
 	}
 	switch p := r.Promotion; {
 	case p == nil:
 	case p.Ended:
-		line("%s was promoted at %s; another policy has since been configured or promoted.", p.Policy, experimentTime(p.At))
+		line("%s was promoted at %s; another policy has since been configured or promoted.", p.Policy, formatTime(p.At))
 	case p.Policy == p.Replaces:
 		line("%s is promoted, and is also the configured policy.", p.Policy)
 	default:
 		line("%s is promoted in place of %s. That lasts through a restart only with --state-dir or other replicas; set --policy %[1]s to keep it for good.",
 			p.Policy, p.Replaces)
 	}
-	writeExperimentWarnings(w, r.Warnings)
+	writeWarnings(w, r.Warnings)
 }
 
-func writeExperimentDifferences(w io.Writer, r *abtest.Report) {
+func writeDifferences(w io.Writer, r *abtest.Report) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "\n%d requests in %d pairs\tControl\tCandidate\tDifference\t95%% interval\n", r.Requests, r.PairsMeasured)
 	for _, row := range []struct {
@@ -111,16 +111,16 @@ func writeExperimentDifferences(w io.Writer, r *abtest.Report) {
 		if row.d.Low != nil && row.d.High != nil {
 			interval = format(row.change, *row.d.Low) + " to " + format(row.change, *row.d.High)
 		}
-		writeExperimentRow(table, row.name, format(row.value, row.d.Control), format(row.value, row.d.Candidate), format(row.change, row.d.Difference), interval)
+		writeRow(table, row.name, format(row.value, row.d.Control), format(row.value, row.d.Candidate), format(row.change, row.d.Difference), interval)
 	}
 	table.Flush()
 	fmt.Fprintln(w)
 }
 
-func writeExperimentWarnings(w io.Writer, warnings []string) {
+func writeWarnings(w io.Writer, warnings []string) {
 	for _, warning := range warnings {
 		fmt.Fprintln(w, "Warning:", command.TerminalSafe(warning))
 	}
 }
 
-func experimentTime(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
+func formatTime(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }

@@ -92,7 +92,7 @@ func (l *serveLogs) open(path string) (*logFile, error) {
 	return file, nil
 }
 
-// announce logs what the configuration has to say.
+// announce logs the configuration's warnings and notes.
 func (l *serveLogs) announce(cfg *config.Config) {
 	for _, warning := range cfg.Warnings {
 		l.always.Warn(warning)

@@ -12,14 +12,14 @@ import (
 // A reloader answers SIGHUP.
 type reloader struct {
 	args []string
-	// started is what the router began with, and so what it still uses wherever it cannot reload.
+	// started is the first configuration. Its settings that cannot be reloaded are still in force.
 	started *config.Config
 	router  *router.Router
 	logs    *serveLogs
 }
 
 func (r reloader) reload() {
-	// First, and whatever the settings say: rotation must not depend on a good file.
+	// This comes first, so that logs rotate even if the configuration is invalid.
 	if err := r.logs.reopen(); err != nil {
 		r.logs.logger.Error("cannot reopen a log; still writing to the old file", "error", err)
 	}
