@@ -47,9 +47,8 @@ type feed struct {
 	// tell them from those that were never heard of.
 	unknownTokens int
 
-	// stored is the tokens that it has lately cached, whichever router sent them,
-	// and justStored those of other routers' latest prefills.
-	stored, justStored fading
+	// stored is the tokens that it has lately cached, whichever router sent them.
+	stored fading
 
 	// aliasedUntil is compared with the worker's sentTokens.
 	aliasedUntil int64
@@ -96,7 +95,7 @@ func (s *Scheduler) Confirm(now time.Time, id WorkerID, changes []Block) {
 	if f.blocks == nil {
 		f.blocks = make(map[uint64]Tiers)
 	}
-	storedTokens, othersOnly := 0, len(f.expected) == 0
+	storedTokens := 0
 	if len(changes) > 0 {
 		f.heardAt = at
 	}
@@ -115,10 +114,7 @@ func (s *Scheduler) Confirm(now time.Time, id WorkerID, changes []Block) {
 		}
 	}
 	if f.followed { // else this may be replayed history
-		f.stored.add(at, busySeconds, storedTokens)
-		if othersOnly {
-			f.justStored.add(at, justStoredSeconds, storedTokens)
-		}
+		f.stored.add(at, storedTokens)
 	}
 	f.noteTurnover(storedTokens)
 	s.expireExpectations(w, at)

@@ -167,9 +167,6 @@ func (s *Scheduler) othersOpen(w *worker) int {
 	return w.mirrored
 }
 
-// A worker that has just stored a chunk of a prompt is likely to be computing the next.
-const justStoredSeconds = 0.5
-
 // addOthersPrefills takes from events what reports cannot show: they are frozen during a prefill.
 func (s *Scheduler) addOthersPrefills(at float64) {
 	var total float64
@@ -177,24 +174,23 @@ func (s *Scheduler) addOthersPrefills(at float64) {
 		if !w.feed.inUse() {
 			return
 		}
-		total += w.feed.stored.at(at, busySeconds)
+		total += w.feed.stored.at(at)
 	}
 	if total < blockTokens {
 		return
 	}
 	for i, w := range s.eligible {
-		c, stored := &s.candidates[i], w.feed.stored.at(at, busySeconds)
+		c, stored := &s.candidates[i], w.feed.stored.at(at)
 		c.Intake = stored / total * float64(len(s.eligible))
 		c.Busy = max(c.Busy, min(1, stored*c.SecondsPerToken/busySeconds))
-		c.QueuedTokens += int(w.feed.justStored.at(at, justStoredSeconds))
 	}
 }
 
-// fading is a sum that fades by a factor of e in a given time.
+// fading is a sum that fades by a factor of e in busySeconds.
 type fading struct{ sum, updatedAt float64 }
 
-func (f *fading) at(at, seconds float64) float64 { return f.sum * math.Exp((f.updatedAt-at)/seconds) }
+func (f *fading) at(at float64) float64 { return f.sum * math.Exp((f.updatedAt-at)/busySeconds) }
 
-func (f *fading) add(at, seconds float64, amount int) {
-	f.sum, f.updatedAt = f.at(at, seconds)+float64(amount), at
+func (f *fading) add(at float64, amount int) {
+	f.sum, f.updatedAt = f.at(at)+float64(amount), at
 }
