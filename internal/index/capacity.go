@@ -33,7 +33,6 @@ type sizing struct {
 
 // A shortfall is a run of expiries that one flush could explain. Times are the cache's.
 type shortfall struct {
-	noticed uint64
 	// flushedBefore is the latest that such a flush could have been. It is zero if there is no shortfall.
 	flushedBefore uint64
 	// depthTokens is the least among its losses.
@@ -46,16 +45,10 @@ func (c *cache) forgetOldShortfalls() {
 	}
 }
 
-func (s *sizing) noteFound(claim *Claim) {
-	if claim.clock > s.shortfall.noticed {
-		s.shortfall.flushedBefore = min(s.shortfall.flushedBefore, claim.deepestUse)
-	}
-}
-
 func (x *Index) noteShortfall(c *cache, l loss) {
 	s := &c.sizing
 	if l.used > s.shortfall.flushedBefore {
-		s.earlierShortfall, s.shortfall = s.shortfall, shortfall{noticed: l.claimedAt, flushedBefore: l.claimedAt, depthTokens: l.depthTokens}
+		s.earlierShortfall, s.shortfall = s.shortfall, shortfall{flushedBefore: l.claimedAt, depthTokens: l.depthTokens}
 	}
 	s.shortfall.depthTokens, s.quietSince = min(s.shortfall.depthTokens, l.depthTokens), s.ghosts.evictedTokens
 

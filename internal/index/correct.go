@@ -88,7 +88,6 @@ func (c *cache) noteFound(claim *Claim) {
 		}
 		return contradicted
 	})
-	c.sizing.noteFound(claim)
 	d.contradictions *= contradictionFade
 }
 
