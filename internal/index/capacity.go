@@ -11,9 +11,6 @@ const (
 
 	// A learned capacity stays within this factor of the one that was set.
 	maxCapacityFactor = 8
-
-	// A shortfall is forgotten when the cache has turned over this often without another.
-	shortfallTurnovers = 3
 )
 
 // sizing is the evidence about a worker's capacity.
@@ -27,8 +24,6 @@ type sizing struct {
 	hadSurplus bool
 
 	ghosts ghosts
-	// quietSince is ghosts.evictedTokens at the last shortfall.
-	quietSince int64
 }
 
 // A shortfall is a run of expiries that one flush could explain. Times are the cache's.
@@ -39,18 +34,12 @@ type shortfall struct {
 	depthTokens int
 }
 
-func (c *cache) forgetOldShortfalls() {
-	if s := &c.sizing; s.ghosts.evictedTokens-s.quietSince > shortfallTurnovers*int64(c.capacityTokens) {
-		s.shortfall, s.earlierShortfall = shortfall{}, shortfall{}
-	}
-}
-
 func (x *Index) noteShortfall(c *cache, l loss) {
 	s := &c.sizing
 	if l.used > s.shortfall.flushedBefore {
 		s.earlierShortfall, s.shortfall = s.shortfall, shortfall{flushedBefore: l.claimedAt, depthTokens: l.depthTokens}
 	}
-	s.shortfall.depthTokens, s.quietSince = min(s.shortfall.depthTokens, l.depthTokens), s.ghosts.evictedTokens
+	s.shortfall.depthTokens = min(s.shortfall.depthTokens, l.depthTokens)
 
 	if s.isFlush(s.shortfall.depthTokens) || s.isFlush(s.earlierShortfall.depthTokens) {
 		return

@@ -49,7 +49,6 @@ func (x *Index) Claim(worker int, r Request) Claim {
 	if p.tokens == 0 || p.tokens > max(c.capacityTokens, c.sizing.toldTokens) {
 		return claim
 	}
-	c.forgetOldShortfalls()
 
 	var last *entry
 	adding, fade := false, newFader(x.age)
