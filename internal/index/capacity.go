@@ -82,7 +82,7 @@ func (x *Index) noteSurplus(c *cache, neededTokens int) {
 	}
 	s := &c.sizing
 	s.shortfall, s.earlierShortfall, s.hadSurplus = shortfall{}, shortfall{}, true
-	tokens := int(min(int64(neededTokens), 2*int64(c.capacityTokens), maxCapacityFactor*int64(s.toldTokens)))
+	tokens := int(min(int64(neededTokens), maxCapacityFactor*int64(s.toldTokens)))
 	for other := range x.alike(c) {
 		if other.sizing.shortfall == (shortfall{}) {
 			other.capacityTokens = max(other.capacityTokens, tokens)
