@@ -10,7 +10,7 @@ import (
 // bucket gives each worker a range of prompt lengths, so that short prompts do
 // not wait behind long ones. Every interval the ranges are fitted to carry equal
 // numbers of tokens. If the tokens sent in the last interval are out of balance,
-// the worker that got the fewest is taken instead.
+// the worker that got the fewest is taken instead. It is meant for prefill workers.
 type bucket struct {
 	options Options
 
@@ -36,6 +36,7 @@ const (
 	// sglang_router's 4,096 characters.
 	initialBucketTokens = 1024
 
+	// The ranges are fitted to this many of the latest prompts.
 	fittedPrompts = 1024
 
 	// At a higher rate of requests, balance is judged on less than an interval.
@@ -73,7 +74,8 @@ func (p *bucket) catchUp(now time.Time) {
 	for len(p.sent) >= maxSentPrompts || len(p.sent) > 0 && now.Sub(p.sent[0].at) > interval {
 		old := p.sent[0]
 		p.sent = p.sent[1:]
-		if p.sentTokens[old.worker] -= old.tokens; p.sentTokens[old.worker] == 0 {
+		p.sentTokens[old.worker] -= old.tokens
+		if p.sentTokens[old.worker] == 0 {
 			delete(p.sentTokens, old.worker)
 		}
 	}
@@ -94,15 +96,15 @@ func (p *bucket) fit() {
 	}
 }
 
-// position returns the share of all tokens that come in shorter prompts. Those
-// of equal length count in part, by chance, so that a common length can span
+// position returns the share of all tokens that come in shorter prompts. A random
+// part of those of equal length counts too, so that a common length can span
 // several workers.
-func (p *bucket) position(tokens int, chance *rand.Rand) float64 {
+func (p *bucket) position(tokens int, source *rand.Rand) float64 {
 	if len(p.sorted) == 0 {
 		return min(1, float64(tokens)/initialBucketTokens)
 	}
 	first, _ := slices.BinarySearch(p.sorted, tokens)
 	end, _ := slices.BinarySearch(p.sorted, tokens+1)
 	shorter, equal := p.tokensBefore[first], p.tokensBefore[end]-p.tokensBefore[first]
-	return (float64(shorter) + chance.Float64()*float64(equal)) / float64(p.tokensBefore[len(p.sorted)])
+	return (float64(shorter) + source.Float64()*float64(equal)) / float64(p.tokensBefore[len(p.sorted)])
 }

@@ -8,6 +8,7 @@ import (
 // Default names the policy used when none is chosen.
 const Default = "cache_aware"
 
+// builtins is the one list of policies. The flags and the simulator read it.
 var builtins = []struct {
 	name  string
 	build func(Options) Policy

@@ -15,47 +15,58 @@ import "math"
 //	memory   = 1/4, plus 5*(least/prompt)^2 without a stream
 //	cost[w]  = pace[w]*(wait[w] + work[w]*crowd[w]) + meanDecode*(5*busy[w]^2 + memory*full[w]^4)
 //
-// That is the request's own wait, for prefills ahead and for others' context in
-// its decode steps; the delay it causes to everyone on the worker; and the risks
-// of being interrupted there while decoding, and of finding no memory.
-// Without streams, nothing else shows that requests are waiting for memory, so
-// that risk counts for more, as far as there is no cache hit to lose by it.
+// The cost adds the request's own wait, the delay that it causes to the other
+// requests on the worker, the risk that prefills interrupt its decoding, and the
+// risk of a full pool. docs/reference/policies.md defines the terms.
 //
-// An avoidable miss counts 16 times, because it also evicts what others need.
-// For a prefix in heavy use the miss makes a copy: its price is split among the
-// sharers, less the new tokens that they would go on piling onto the holders.
-// A worker that takes in little has only stale tokens to evict, so a copy there
-// counts only twice. That holds only while another request has the prefix
-// in flight, which shows that it is shared and is not one user's chat.
-// Intake sends new work where the cache has turned over least.
-// openLimit keeps a burst on one prefix from piling up on its holder.
+// Intake sends new work to the worker whose cache has turned over least.
+// Scenario: TestColdRequestsSpreadHoweverTheyOverlap.
 type cacheAware struct{ costs }
 
+// Each scenario is a test that fails without the constant. TestScenarios is in
+// internal/lab/simulate, and most others are in internal/dispatch/scheduler.
 const (
-	missWeight      = 16
-	sharersPerUse   = 2
+	// A miss that another worker would avoid also evicts what others need.
+	// Scenario: TestLoneChatStaysPut.
+	missWeight = 16
+
+	// A miss on a popular prefix makes a copy, whose price its users share. It also
+	// spares the holders those users' new tokens. Scenario: TestHotSpotIsSpread.
+	sharersPerUse = 2
+
+	// A worker with an intake under staleIntake has only old tokens to evict, so
+	// the weight of a copy there falls towards staleMissWeight.
+	// Scenario: TestLightLoadIsNotLopsided.
+	// This needs the prefix to be in flight, which shows that it has several users.
+	// Scenario: TestQuestionsStayWithTheirDocument.
 	staleMissWeight = 2
+	staleIntake     = 0.5
+
+	// A prefill stops every decode on its worker. Scenario: TestScenarios/long_prefills.
 	interruptWeight = 5
-	memoryWeight    = 0.25
-	// This is added for a prompt that is cached nowhere and not streamed.
-	blindMemoryWeight = 5
 
-	// From this intake up, what a copy evicts is as dear as anywhere.
-	staleIntake = 0.5
+	// A worker with a full pool makes requests wait. Scenario: TestScenarios/full_pools.
+	memoryWeight = 0.25
 
-	// A pool that is larger than we were told must not outweigh all else.
+	// Without a first token the router cannot see that wait, so a full pool weighs
+	// more, unless the prompt is cached somewhere.
+	// Scenario: TestScenarios/full_pools_not_streamed.
+	unstreamedMemoryWeight = 5
+
+	// A pool that is larger than reported must not outweigh every other term.
+	// Scenario: TestScenarios/understated_pools.
 	maxFullness = 1.5
 
-	// Reading this many tokens of context in a decode step takes about as long
-	// as prefilling one.
+	// Reading this many tokens of context in a decode step takes about as long as
+	// prefilling one. Scenario: TestShortPromptsAvoidAWorkerWithLongContexts.
 	contextTokensPerPrefill = 1000
 
-	// Without a cap, a lone user's chat would be chased from worker to worker
-	// by its own intake.
+	// Without a cap, a lone chat's own intake would drive it to another worker.
+	// Scenario: TestLoneChatStaysPut.
 	maxIntake = 2
 
-	// A prompt that could not be read is weighed as an uncached one of this
-	// length. At zero, requests in flight would not count.
+	// A prompt that could not be read is weighed as an uncached one of this length.
+	// At zero, requests in flight would not count. Scenario: TestCacheAware.
 	unreadPromptTokens = 1024
 
 	// hitShare is the part of a prompt that a match must exceed to be reported
@@ -76,7 +87,7 @@ func (p *cacheAware) Pick(r *Request, candidates []Candidate) Choice {
 	unavoidable := least + readsPerContextToken*float64(prompt)
 	memory := memoryWeight
 	if uncached := least / float64(prompt); !r.Stream {
-		memory += blindMemoryWeight * uncached * uncached
+		memory += unstreamedMemoryWeight * uncached * uncached
 	}
 
 	best, limit := lowest{rand: r.Rand}, openLimit(r, candidates, longest)

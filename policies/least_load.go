@@ -8,10 +8,13 @@ package policies
 // The last term climbs steeply as the pool fills, which is when the engine
 // starts to put running requests back in its queue. Without the answers to come,
 // a burst of cached or unread prompts would look free and go to one worker.
+//
+// SMG's policy of this name polls the workers. This one uses the router's own
+// counts, which are current.
 type leastLoad struct{ costs }
 
 const (
-	// fullPoolSeconds weighs memory against time. It is SMG's weight.
+	// fullPoolSeconds weighs memory against time. It is SMG's weight. Scenario: TestLeastLoad.
 	fullPoolSeconds = 0.15
 
 	// The estimate can pass the whole pool, where the cost would turn negative.

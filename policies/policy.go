@@ -24,7 +24,7 @@ type Policy interface {
 type Request struct {
 	Now time.Time
 
-	// Rand is the policy's only source of chance, so that a seed replays a run.
+	// Rand is the policy's only source of randomness, so that a seed replays a run.
 	Rand *rand.Rand
 
 	// PromptTokens is zero for a prompt that could not be read.
@@ -45,7 +45,7 @@ type Request struct {
 	ClientKey uint64
 
 	// PrefixUses counts recent requests for the longest prefix of the prompt
-	// that any worker holds. It fades as other requests are placed.
+	// that any worker holds. It fades by a factor of e with every 24 requests per worker.
 	PrefixUses float64
 
 	// PrefixHolders is the number of workers that hold that prefix, or zero if
@@ -97,7 +97,7 @@ type Candidate struct {
 	CapacityTokens int
 
 	// Intake is the uncached tokens recently sent to the worker, as a multiple
-	// of the pool's mean. It is 0 before any traffic.
+	// of the eligible workers' mean. It fades as PrefixUses does, and starts at 0.
 	Intake float64
 
 	// Busy is the share of the last minute in which a request was waiting for

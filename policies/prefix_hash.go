@@ -7,6 +7,8 @@ import "math"
 // the least loaded worker instead if
 //
 //	load > loadFactor * (total load + 1) / workers
+//
+// In a nearly idle pool one request is enough for that.
 type prefixHash struct {
 	tokens     int
 	loadFactor float64

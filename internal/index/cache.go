@@ -10,7 +10,7 @@ const (
 	keyBytes         = 8
 )
 
-// cache is one worker's view of the tree, from its start or last flush.
+// cache is one worker's part of the tree, since its start or last flush.
 type cache struct {
 	tree   *tree // nil once discarded
 	worker int
@@ -21,16 +21,18 @@ type cache struct {
 	pinnedTokens   int // of the entries that open claims hold
 	bytes          int
 
-	// Every entry is on one of these rings. lru runs from least to most
+	// Every entry is on one of these circular lists. lru runs from least to most
 	// recently used, with children ahead of their parents, so its first
-	// unpinned entry is a leaf. Pinned entries stay where they are, which keeps
-	// a claim cheap, until eviction reaches them and sets them aside.
-	lru, aside entry
+	// unpinned entry is a leaf. A claim leaves its entries in lru, which keeps it
+	// cheap. They move to pinned only if eviction reaches them.
+	lru, pinned entry
 
 	// clock counts claims and releases.
-	clock  uint64
-	doubts doubts
-	sizing sizing
+	clock uint64
+
+	evidence   lossEvidence
+	size       sizeEvidence
+	tombstones tombstones
 }
 
 // An entry is one worker's copy of a node. Without a node it is anonymous:
@@ -43,22 +45,22 @@ type entry struct {
 
 	prev, next *entry
 
-	// sequel is the only child, if the two are one node in the engine's tree
-	// and so are evicted together. They are apart here because the child is an
+	// fused is the only child, if the two are one node in the engine's tree
+	// and so are evicted together. They are separate here because the child is an
 	// end, or because another worker's prompt branches between them.
-	sequel *entry
+	fused *entry
 
 	tokens       int
 	answerTokens int    // in an end: the latest answer, which follows it
-	used         uint64 // when its last claim ended, by the cache's clock; zero if that says nothing of the worker's order
+	used         uint64 // when its last claim ended, by the cache's clock; zero if that claim was withdrawn
 	pins         int    // open claims
-	served       bool   // false while the entry rests on open claims alone
+	served       bool   // false until a claim on it is released
 }
 
 func newCache(t *tree, worker int) *cache {
 	c := &cache{tree: t, worker: worker}
 	c.lru.prev, c.lru.next = &c.lru, &c.lru
-	c.aside.prev, c.aside.next = &c.aside, &c.aside
+	c.pinned.prev, c.pinned.next = &c.pinned, &c.pinned
 	return c
 }
 
@@ -81,13 +83,13 @@ func (c *cache) add(n *node, parent *entry, tokens int) *entry {
 }
 
 // extend adds the next entry of a prompt. The engine makes one node of all that
-// a prompt adds, so the entry is its parent's sequel if that is new too.
+// a prompt adds, so the entry is fused with its parent if that is new too.
 func (c *cache) extend(n *node, parent *entry, tokens int, parentIsNew bool) *entry {
 	e := c.add(n, parent, tokens)
 	if parent != nil {
-		parent.sequel = nil
+		parent.fused = nil
 		if parentIsNew {
-			parent.sequel = e
+			parent.fused = e
 		}
 	}
 	return e
@@ -96,12 +98,12 @@ func (c *cache) extend(n *node, parent *entry, tokens int, parentIsNew bool) *en
 // split gives the first blocks of e to a new parent entry for upper.
 func (c *cache) split(e *entry, upper *node) *entry {
 	parent := &entry{
-		cache: c, worker: c.worker, node: upper, parent: e.parent, sequel: e,
+		cache: c, worker: c.worker, node: upper, parent: e.parent, fused: e,
 		tokens: e.tokens * len(upper.keys) / len(e.node.keys), used: e.used, pins: e.pins, served: e.served,
 	}
 	parent.linkBefore(e.next)
-	if e.parent != nil && e.parent.sequel == e {
-		e.parent.sequel = parent
+	if e.parent != nil && e.parent.fused == e {
+		e.parent.fused = parent
 	}
 	e.parent = parent
 	e.tokens -= parent.tokens
@@ -109,15 +111,15 @@ func (c *cache) split(e *entry, upper *node) *entry {
 	return parent
 }
 
-// detach takes a leaf out of the tree and leaves it anonymous, as old as it was.
+// detach takes a leaf out of the tree and makes it anonymous, at the same place in lru.
 func (c *cache) detach(e *entry) {
 	if e.node == nil {
 		return
 	}
 	c.tree.dropHolder(e)
 	c.bytes -= len(e.node.keys) * keyBytes
-	if e.parent != nil && e.parent.sequel == e {
-		e.parent.sequel = nil
+	if e.parent != nil && e.parent.fused == e {
+		e.parent.fused = nil
 	}
 	e.node, e.parent = nil, nil
 }
@@ -135,13 +137,15 @@ func (c *cache) resize(e *entry, tokens, answerTokens int) {
 }
 
 func (c *cache) pin(e *entry) {
-	if e.pins++; e.pins == 1 {
+	e.pins++
+	if e.pins == 1 {
 		c.pinnedTokens += e.tokens
 	}
 }
 
 func (c *cache) unpin(e *entry) {
-	if e.pins--; e.pins == 0 {
+	e.pins--
+	if e.pins == 0 {
 		c.pinnedTokens -= e.tokens
 		e.used = c.clock
 		e.unlink()
@@ -161,7 +165,7 @@ func (c *cache) overfull() bool {
 	return c.tokens > c.capacityTokens-c.runningTokens || (c.bytes-spareBytes)/maxBytesPerToken > c.capacityTokens
 }
 
-// evict does as the engine does: it drops whole leaves, least recently used
+// evict mirrors the engine: it drops whole leaves, least recently used
 // first, until the rest fits or is pinned. An answer is a leaf of its own.
 func (c *cache) evict() {
 	for c.overfull() {
@@ -180,22 +184,21 @@ func (c *cache) oldest() *entry {
 			return e
 		}
 		e.unlink()
-		e.linkBefore(&c.aside)
+		e.linkBefore(&c.pinned)
 	}
 	return nil
 }
 
 func (c *cache) evictLeaf(leaf *entry) {
-	ghosts := &c.sizing.ghosts
 	if leaf.answerTokens > 0 {
-		ghosts.evictedTokens += int64(leaf.answerTokens)
+		c.tombstones.evictedTokens += int64(leaf.answerTokens)
 		c.resize(leaf, leaf.tokens, 0)
 		return
 	}
 	for more := true; more; {
 		parent := leaf.parent
-		more = parent != nil && parent.sequel == leaf
-		ghosts.add(leaf, c.capacityTokens)
+		more = parent != nil && parent.fused == leaf
+		c.tombstones.add(leaf, c.capacityTokens)
 		c.remove(leaf)
 		leaf = parent
 	}
@@ -203,9 +206,9 @@ func (c *cache) evictLeaf(leaf *entry) {
 
 // discard takes all of the cache out of the tree, pinned or not.
 func (c *cache) discard() {
-	for _, ring := range []*entry{&c.lru, &c.aside} {
-		for ring.next != ring {
-			c.remove(ring.next)
+	for _, list := range []*entry{&c.lru, &c.pinned} {
+		for list.next != list {
+			c.remove(list.next)
 		}
 	}
 	c.tree = nil

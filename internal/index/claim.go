@@ -13,16 +13,16 @@ type Claim struct {
 
 	quoted quotedEnd
 
-	// What Correct needs to know of the cache as it was.
+	// The rest is the state of the cache before the claim, for Correct.
 	clock         uint64
 	promptTokens  int
 	heldTokens    int
 	evictedTokens int64
-	// matchedTokens were in whole blocks that the worker held.
+	// matchedTokens is the prefix that the worker held, in whole blocks.
 	matchedTokens int
-	// deepestUse is when the last of those was used, unless it was pinned.
-	deepestUse uint64
-	// endTokens came after those, in an earlier prompt that this one repeats or quotes, last used at endUse.
+	// matchedUse is when the last of those blocks was used, or zero if it was pinned.
+	matchedUse uint64
+	// endTokens is the length of the end that this prompt repeats or quotes, and endUse its last use.
 	endTokens int
 	endUse    uint64
 	// neededTokens is the capacity that would have kept the next block, if it was evicted.
@@ -44,9 +44,9 @@ func (x *Index) Claim(worker int, r Request) Claim {
 	x.age += 1 / float64(fadeRequests*x.workers)
 	claim := Claim{
 		cache: c, age: x.age, clock: c.tick(), promptTokens: p.tokens,
-		heldTokens: c.tokens + c.runningTokens, evictedTokens: c.sizing.ghosts.evictedTokens,
+		heldTokens: c.tokens + c.runningTokens, evictedTokens: c.tombstones.evictedTokens,
 	}
-	if p.tokens == 0 || p.tokens > max(c.capacityTokens, c.sizing.toldTokens) {
+	if p.tokens == 0 || p.tokens > max(c.capacityTokens, c.size.reportedTokens) {
 		return claim
 	}
 
@@ -71,8 +71,9 @@ func (x *Index) Claim(worker int, r Request) Claim {
 		case e == nil:
 			e, adding = c.extend(n, last, upTo-p.tokensIn(blocks), adding), true
 		case !n.isEnd():
-			if claim.matchedTokens, claim.deepestUse = upTo, 0; e.pins == 0 {
-				claim.deepestUse = e.used
+			claim.matchedTokens, claim.matchedUse = upTo, 0
+			if e.pins == 0 {
+				claim.matchedUse = e.used
 			}
 		case e.pins == 0:
 			claim.endTokens, claim.endUse = e.tokens, e.used
@@ -127,7 +128,8 @@ func (x *Index) Release(claim *Claim, answerTokens int) {
 	if c == nil || c.tree == nil {
 		return
 	}
-	if answerTokens = min(answerTokens, c.capacityTokens); answerTokens > 0 {
+	answerTokens = min(answerTokens, c.capacityTokens)
+	if answerTokens > 0 {
 		c.addAnswer(end, answerTokens)
 	}
 	c.serve(end)
@@ -161,9 +163,11 @@ func (x *Index) Withdraw(claim *Claim) {
 	for e := was.end; e != nil; {
 		parent := e.parent
 		fade.addUses(e.node, -use)
-		if c.unpin(e); e.pins == 0 {
+		c.unpin(e)
+		if e.pins == 0 {
 			// It now counts as the most recent, but the worker has not used it.
-			if e.used = 0; !e.served {
+			e.used = 0
+			if !e.served {
 				c.remove(e)
 			}
 		}

@@ -17,7 +17,7 @@ func (x *Index) Correct(claim *Claim, cachedTokens, toleranceTokens int) (expire
 	// Part of a block may be cached for another prompt's sake, so only whole ones count as found.
 	foundTokens := max(toleranceTokens, BlockTokens)
 	if cachedTokens > claim.matchedTokens+claim.endTokens-toleranceTokens {
-		if claim.matchedTokens >= foundTokens && claim.deepestUse > 0 {
+		if claim.matchedTokens >= foundTokens && claim.matchedUse > 0 {
 			c.noteFound(claim)
 		}
 		if claim.neededTokens > 0 && cachedTokens >= claim.matchedTokens+foundTokens {
@@ -30,11 +30,13 @@ func (x *Index) Correct(claim *Claim, cachedTokens, toleranceTokens int) (expire
 	if position := cachedTokens + toleranceTokens - 1; position < claim.matchedTokens {
 		used = claim.entryAt(position).used // a pinned entry keeps the time of its use before the claim
 	}
-	if used <= c.doubts.expiredThrough || used > claim.clock {
+	if used <= c.evidence.expiredThrough || used > claim.clock {
 		return false
 	}
-	if cachedTokens >= foundTokens && claim.entryAt(cachedTokens-foundTokens).used == used && c.isYoung(used) {
-		c.doubts.contradict() // neither eviction nor a flush takes half of a recent prompt
+	if cachedTokens >= foundTokens && claim.entryAt(cachedTokens-foundTokens).used == used && c.isRecent(used) {
+		// Neither eviction nor a flush takes half of a recent prompt.
+		// Scenario: TestPartialHitsOnRecentPromptsExpireNothing.
+		c.evidence.contradict()
 		return false
 	}
 	return x.noteLost(c, loss{used: used, claimedAt: claim.clock, depthTokens: c.depthAt(claim, used)})
@@ -50,22 +52,27 @@ func (claim *Claim) entryAt(position int) *entry {
 }
 
 const (
-	// One loss may be the request's own doing, so it takes this many to expire anything.
+	// One loss may be caused by the request itself, so it takes this many to expire
+	// anything. Scenario: TestFlushesCostTwoMistakesAndNoCapacity.
 	minLosses = 2
 
-	// Caches that do not go by last use, such as those of state-space models, lose
-	// recent entries and keep older ones. Each such case asks for one more loss.
+	// A cache that does not evict by last use, such as a state-space model's, loses
+	// recent entries and keeps older ones. Each such contradiction requires one more
+	// loss. Scenario: TestMissesAtRandomLeaveTheIndexWhole.
 	maxContradictions = 12
+
+	// Each hit fades the contradictions. Scenario: TestAFlushIsNoticedAgainOnceRandomMissesStop.
 	contradictionFade = 0.98
 
-	// An entry is young if it was used in this last part of the cache's span.
-	youngShare = 0.25
+	// Only an entry used in this last share of the cache's time span can contradict.
+	// Scenario: TestDisorderAmongOldEntriesDoesNotHideAFlush.
+	recentShare = 0.25
 )
 
-// doubts is the evidence that a worker has lost entries.
-type doubts struct {
-	losses         []loss // that have not been acted on, youngest first
-	expiredThrough uint64
+// lossEvidence is the evidence that a worker has lost entries.
+type lossEvidence struct {
+	losses         []loss // that have not been acted on, most recently used first
+	expiredThrough uint64 // entries last used up to this time have been dropped
 	contradictions float64
 }
 
@@ -76,50 +83,52 @@ type loss struct {
 	depthTokens int
 }
 
-func (d *doubts) contradict() { d.contradictions = min(maxContradictions, d.contradictions+1) }
+func (e *lossEvidence) contradict() { e.contradictions = min(maxContradictions, e.contradictions+1) }
 
-// noteFound drops the losses that are younger than an entry which the worker has since been found to hold.
+// noteFound drops the losses that a hit contradicts: those of entries more recent than the one found.
 func (c *cache) noteFound(claim *Claim) {
-	d := &c.doubts
-	d.losses = slices.DeleteFunc(d.losses, func(l loss) bool {
-		contradicted := l.used > claim.deepestUse && l.claimedAt < claim.clock
-		if contradicted && c.isYoung(l.used) {
-			d.contradict()
+	e := &c.evidence
+	e.losses = slices.DeleteFunc(e.losses, func(l loss) bool {
+		contradicted := l.used > claim.matchedUse && l.claimedAt < claim.clock
+		if contradicted && c.isRecent(l.used) {
+			e.contradict()
 		}
 		return contradicted
 	})
-	d.contradictions *= contradictionFade
+	e.contradictions *= contradictionFade
 }
 
+// noteLost records a loss. Once enough agree, it drops all that is older than they are.
 func (x *Index) noteLost(c *cache, l loss) (expired bool) {
-	d := &c.doubts
-	at := slices.IndexFunc(d.losses, func(other loss) bool { return other.used <= l.used })
+	e := &c.evidence
+	at := slices.IndexFunc(e.losses, func(other loss) bool { return other.used <= l.used })
 	if at < 0 {
-		at = len(d.losses)
+		at = len(e.losses)
 	}
-	d.losses = slices.Insert(d.losses, at, l)
-	needed := minLosses + int(d.contradictions)
-	if len(d.losses) < needed {
+	e.losses = slices.Insert(e.losses, at, l)
+	needed := minLosses + int(e.contradictions)
+	if len(e.losses) < needed {
 		return false
 	}
-	agreed := d.losses[needed-1]
-	d.losses = d.losses[:needed-1]
-	// A flush often shows in one recent entry alone: a shared prefix, which is then back at once.
-	if needed == minLosses && c.sizing.isFlush(d.losses[0].depthTokens) {
-		agreed, d.losses = d.losses[0], nil
+	agreed := e.losses[needed-1]
+	e.losses = e.losses[:needed-1]
+	// A flush often shows in only one recent entry, a shared prefix that is then
+	// computed again at once. Scenario: silent_flush_shared.txtar.
+	if needed == minLosses && c.size.isFlush(e.losses[0].depthTokens) {
+		agreed, e.losses = e.losses[0], nil
 	}
-	d.expiredThrough = agreed.used
-	for leaf := c.oldest(); leaf != nil && leaf.used <= d.expiredThrough; leaf = c.oldest() {
+	e.expiredThrough = agreed.used
+	for leaf := c.oldest(); leaf != nil && leaf.used <= e.expiredThrough; leaf = c.oldest() {
 		c.evictLeaf(leaf)
 	}
 	x.noteShortfall(c, agreed)
 	return true
 }
 
-func (c *cache) isYoung(used uint64) bool {
-	oldestUse := c.sizing.ghosts.evictedThrough
+func (c *cache) isRecent(used uint64) bool {
+	oldestUse := c.tombstones.evictedThrough
 	if oldest := c.oldest(); oldest != nil {
 		oldestUse = max(oldestUse, oldest.used)
 	}
-	return float64(c.clock-used) < youngShare*float64(c.clock-oldestUse)
+	return float64(c.clock-used) < recentShare*float64(c.clock-oldestUse)
 }

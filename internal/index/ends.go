@@ -7,7 +7,7 @@ import (
 )
 
 // matchingEnds yields, shortest first, the ends under n of earlier prompts that
-// r repeats or quotes, going by its marks. n closes r's first blocks.
+// r repeats or quotes, judging by its marks. The path to n is r's first blocks.
 func (t *tree) matchingEnds(r *Request, n *node, blocks int) iter.Seq[*node] {
 	return func(yield func(*node) bool) {
 		p := &r.Prompt
@@ -30,12 +30,12 @@ func (t *tree) matchingEnds(r *Request, n *node, blocks int) iter.Seq[*node] {
 	}
 }
 
-// presumedEnd returns the end that r quotes where r has no marks to tell by,
-// or nil. e closes r's first blocks. If only one prompt has ever gone past e
-// on that worker, and it ended there, it is taken to be the previous turn.
+// presumedEnd returns the end that r quotes at a block too early to have marks,
+// or nil. The path to e is r's first blocks. If e's only child on that worker is
+// an end, it is taken to be the previous turn. Scenario: TestChatIsCountedOnce.
 func presumedEnd(r *Request, blocks int, e *entry) *entry {
-	if r.QuotesAnswer && blocks < r.Prompt.firstMarked && e != nil && e.sequel != nil && e.sequel.node.isEnd() {
-		return e.sequel
+	if r.QuotesAnswer && blocks < r.Prompt.firstMarked && e != nil && e.fused != nil && e.fused.node.isEnd() {
+		return e.fused
 	}
 	return nil
 }

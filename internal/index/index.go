@@ -23,8 +23,8 @@ type Index struct {
 	caches  []*cache // by worker; nil for a free number
 	workers int
 
-	// age is the clock by which uses fade. Claims advance it, not time, so a
-	// prefix is as popular at one request a minute as at a thousand a second.
+	// age is the clock by which uses fade. It counts claims, not time, so that
+	// popularity does not depend on the rate of requests.
 	age float64
 
 	matches Matches
@@ -64,7 +64,7 @@ func (x *Index) Clear(worker int) {
 	old := x.caches[worker]
 	old.discard()
 	x.caches[worker] = newCache(&x.tree, worker)
-	x.caches[worker].capacityTokens, x.caches[worker].sizing.toldTokens = old.capacityTokens, old.sizing.toldTokens
+	x.caches[worker].capacityTokens, x.caches[worker].size.reportedTokens = old.capacityTokens, old.size.reportedTokens
 }
 
 // SetCapacity resizes a worker's pool and evicts what no longer fits. Zero
@@ -75,8 +75,9 @@ func (x *Index) SetCapacity(worker, tokens int) {
 		tokens = DefaultCapacityTokens
 	}
 	c := x.caches[worker]
-	if tokens = min(tokens, maxCapacityTokens); tokens != c.sizing.toldTokens {
-		c.capacityTokens, c.sizing = tokens, sizing{toldTokens: tokens}
+	tokens = min(tokens, maxCapacityTokens)
+	if tokens != c.size.reportedTokens {
+		c.capacityTokens, c.size = tokens, sizeEvidence{reportedTokens: tokens}
 		c.evict()
 	}
 }

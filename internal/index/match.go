@@ -68,7 +68,7 @@ func (x *Index) Match(r Request) Matches {
 	x.walk(r.Prompt.keys)
 
 	// Going up, each node's holders include those of the node below. The
-	// newcomers are the workers whose match stops here.
+	// additional ones are the workers whose match stops here.
 	var below []*entry
 	for i := len(x.path) - 1; i >= 0; i-- {
 		s := x.path[i]
@@ -124,10 +124,10 @@ func (x *Index) matchAt(r *Request, s step, below []*entry, deepest bool) {
 		}
 	}
 
-	goOn := below
+	longer := below
 	for _, e := range s.node.holders {
-		if len(goOn) > 0 && goOn[0].worker == e.worker {
-			goOn = goOn[1:]
+		if len(longer) > 0 && longer[0].worker == e.worker {
+			longer = longer[1:]
 			continue
 		}
 		byWorker[e.worker].PromptTokens = blockTokens
@@ -139,12 +139,12 @@ func (x *Index) matchAt(r *Request, s step, below []*entry, deepest bool) {
 		return
 	}
 	for end := range x.tree.matchingEnds(r, s.node, s.blocks) {
-		goOn = below
+		longer = below
 		for _, e := range end.holders {
-			for len(goOn) > 0 && goOn[0].worker < e.worker {
-				goOn = goOn[1:]
+			for len(longer) > 0 && longer[0].worker < e.worker {
+				longer = longer[1:]
 			}
-			if len(goOn) == 0 || goOn[0].worker != e.worker {
+			if len(longer) == 0 || longer[0].worker != e.worker {
 				credit(e)
 			}
 		}

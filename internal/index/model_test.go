@@ -147,7 +147,8 @@ func (m *modelCache) claim(text string, r Request) modelClaim {
 			match.AnswerTokens = 0
 		}
 		claim.quoted = &unit{name: end.name, parent: block, tokens: end.tokens, answer: match.AnswerTokens, served: true}
-		if *end = (unit{tokens: end.answer - match.AnswerTokens, usedAt: end.usedAt}); end.tokens == 0 {
+		*end = (unit{tokens: end.answer - match.AnswerTokens, usedAt: end.usedAt})
+		if end.tokens == 0 {
 			m.drop(end)
 		}
 	}
@@ -175,7 +176,8 @@ func (m *modelCache) claim(text string, r Request) modelClaim {
 
 func (c modelClaim) release(answer int) {
 	m := c.cache
-	if answer = min(answer, m.capacity); answer > 0 && len(c.path) > 0 {
+	answer = min(answer, m.capacity)
+	if answer > 0 && len(c.path) > 0 {
 		end := c.path[len(c.path)-1]
 		end.answer, answer = answer, end.answer
 	}
@@ -398,7 +400,7 @@ func TestIndexAgreesWithModel(t *testing.T) {
 		for worker := range m.caches {
 			m.index.RemoveWorker(worker)
 		}
-		if tree := m.index.tree; len(tree.blocks)+len(tree.ends)+tree.root.ends != 0 || tree.root.likely != nil {
+		if tree := m.index.tree; len(tree.blocks)+len(tree.ends)+tree.root.ends != 0 || tree.root.lastChild != nil {
 			t.Fatalf("with no workers, %d runs of blocks and %d ends are left", len(tree.blocks), len(tree.ends))
 		}
 	})

@@ -20,6 +20,7 @@ const (
 	// prompts that end inside the same block, such as short questions under
 	// one system prompt. The previous turn ends near the end of this one, so
 	// only the last markedBlocks blocks have them.
+	// Scenario: TestChatsThatEndInTheSameBlockKeepTheirOwnAnswers.
 	markBytes     = 8
 	marksPerBlock = blockBytes / markBytes
 	markedBlocks  = 64

@@ -62,9 +62,10 @@ func (x *Index) Export(worker int) []byte {
 	c := x.caches[worker]
 	var released, pinned []*entry
 	isParent := make(map[*entry]bool)
-	for _, ring := range []*entry{&c.lru, &c.aside} {
-		for e := ring.next; e != ring; e = e.next {
-			if isParent[e.parent] = true; e.pins > 0 {
+	for _, list := range []*entry{&c.lru, &c.pinned} {
+		for e := list.next; e != list; e = e.next {
+			isParent[e.parent] = true
+			if e.pins > 0 {
 				pinned = append(pinned, e)
 			} else {
 				released = append(released, e)
@@ -112,7 +113,8 @@ func (x *Index) Import(worker int, data []byte) error {
 		return err
 	}
 	c := x.caches[worker]
-	// Output cannot be told from the output that is here already.
+	// Anonymous output may duplicate what is here already, so only a cache with
+	// room takes it. Scenario: TestImportingWhatIsKnownEvictsNothing.
 	takesAnonymous := c.tokens < c.capacityTokens/2
 	var path []*record
 	for _, leaf := range leaves {
@@ -153,7 +155,8 @@ func (c *cache) importLeaf(path []*record, leaf record) {
 	}
 	if leaf.kind == recordEnd {
 		n = c.tree.end(n, leaf.keys[0])
-		if hold(leaf.tokens); last.answerTokens == 0 {
+		hold(leaf.tokens)
+		if last.answerTokens == 0 {
 			c.resize(last, last.tokens, leaf.answerTokens)
 		}
 	}

@@ -130,7 +130,8 @@ func FuzzTransfer(f *testing.F) {
 		if usage := x.Usage(0); usage.Tokens < 0 || usage.Tokens > usage.CapacityTokens || usage.ClaimedTokens != 0 {
 			t.Fatalf("usage %+v", usage)
 		}
-		if x.RemoveWorker(0); len(x.tree.blocks)+len(x.tree.ends) > 0 {
+		x.RemoveWorker(0)
+		if len(x.tree.blocks)+len(x.tree.ends) > 0 {
 			t.Fatal("nodes outlive their worker")
 		}
 	})

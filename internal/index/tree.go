@@ -7,7 +7,7 @@ import (
 )
 
 // tree is the radix tree that all workers share. A worker that holds a node
-// also holds its parent, and a node goes with its last holder.
+// also holds its parent, and a node is removed with its last holder.
 type tree struct {
 	root   *node
 	blocks map[edge]*node
@@ -28,12 +28,12 @@ type node struct {
 	holders []*entry // in ascending order of worker
 	ends    int      // children that are ends
 
-	// likely is the child last followed. A long chat is a chain of only
+	// lastChild is the child last followed. A long chat is a chain of only
 	// children, and this saves a lookup for each of its turns.
-	likely *node
+	lastChild *node
 
-	uses    float64
-	usesAge float64
+	// uses is a fading count of claims, as of usesAge on the index's clock.
+	uses, usesAge float64
 
 	firstHolder [1]*entry // most nodes never need more
 }
@@ -44,12 +44,12 @@ func newTree() tree {
 
 // child returns the run of blocks under n that starts with key, or nil.
 func (t *tree) child(n *node, key uint64) *node {
-	if n.likely != nil && n.likely.key == key {
-		return n.likely
+	if n.lastChild != nil && n.lastChild.key == key {
+		return n.lastChild
 	}
 	child := t.blocks[edge{n, key}]
 	if child != nil {
-		n.likely = child
+		n.lastChild = child
 	}
 	return child
 }
@@ -61,7 +61,7 @@ func (t *tree) branch(n *node, keys []uint64) *node {
 	if child == nil {
 		child = newNode(edge{n, keys[0]}, keys)
 		t.blocks[child.edge] = child
-		n.likely = child
+		n.lastChild = child
 	} else if shared := child.sharedBlocks(keys); shared < len(child.keys) {
 		child = t.split(child, shared)
 	}
@@ -83,11 +83,11 @@ func (t *tree) end(n *node, key uint64) *node {
 // rest stays in n, so children and open claims still point to the right place.
 func (t *tree) split(n *node, blocks int) *node {
 	upper := newNode(n.edge, n.keys[:blocks])
-	upper.uses, upper.usesAge, upper.likely = n.uses, n.usesAge, n
+	upper.uses, upper.usesAge, upper.lastChild = n.uses, n.usesAge, n
 	for _, e := range n.holders {
 		upper.addHolder(e.cache.split(e, upper))
 	}
-	n.parent.likely = upper
+	n.parent.lastChild = upper
 
 	// A copy, or a short node could keep a long prompt's keys alive.
 	n.keys = slices.Clone(n.keys[blocks:])
@@ -109,8 +109,8 @@ func (t *tree) dropHolder(e *entry) {
 		n.parent.ends--
 	default:
 		delete(t.blocks, n.edge)
-		if n.parent.likely == n {
-			n.parent.likely = nil
+		if n.parent.lastChild == n {
+			n.parent.lastChild = nil
 		}
 	}
 }
@@ -127,8 +127,8 @@ func newNode(at edge, keys []uint64) *node {
 func (n *node) isEnd() bool { return n.keys == nil && n.parent != nil }
 
 // sharedBlocks counts the leading keys that n and keys have in common, given
-// that the first is one. Each key covers all before it, so once they differ
-// they differ for good.
+// that the first is one. Each key covers all before it, so after one
+// differs all the rest do.
 func (n *node) sharedBlocks(keys []uint64) int {
 	if len(n.keys) <= len(keys) && n.lastKey == keys[len(n.keys)-1] {
 		return len(n.keys)

@@ -7,62 +7,64 @@ const (
 	meanAnswers = 256
 
 	// Until an answer has been seen, this is the guess at its length. At zero,
-	// a first burst of equal prompts would look free to the worker that has one.
+	// a first burst of equal prompts would look free on the worker that has one.
+	// Scenario: TestAFirstBurstOfEqualPromptsIsSpread.
 	initialOutputTokens = 256
 
 	// One absurd count from a worker must not swamp the mean.
 	maxOutputTokens = 1 << 20
 
-	// The answers that are running at any moment are longer than the mean one.
+	// A running answer is taken to be at most this many times the mean. More than
+	// one, because long answers are running for longer. Scenario: running_output.txtar.
 	maxRunningAnswers = 3
 
-	// Whether answers stay cached is judged on about this many reports.
-	keptReports = 16
+	// Whether answers are reused is judged on about this many reports. Scenario: answers.txtar.
+	reuseReports = 16
 
 	// A report says nothing about an answer shorter than this: the engine
-	// rounds to pages, and the index to blocks.
-	minTellingTokens = index.BlockTokens
+	// rounds to pages, and the index to blocks. Scenario: answers_short.txtar.
+	minAnswerTokens = index.BlockTokens
 )
 
-// answers is what the pool's answers have been like.
+// answers holds statistics of the pool's recent answers.
 type answers struct {
 	outputTokens  mean
 	decodeSeconds mean
 
-	// kept is the share of quoted answers that workers still found in their
+	// reused is the share of quoted answers that workers still found in their
 	// cache. It depends on the model's template: those that drop the reasoning
 	// quote other tokens than were generated.
-	kept mean
+	reused mean
 }
 
 func newAnswers() answers {
 	return answers{
 		outputTokens:  mean{span: meanAnswers, value: initialOutputTokens},
 		decodeSeconds: mean{span: meanAnswers},
-		kept:          mean{span: keptReports, value: 1},
+		reused:        mean{span: reuseReports, value: 1},
 	}
 }
 
-func (a *answers) stayCached() bool { return a.kept.value >= 0.5 }
+func (a *answers) areReused() bool { return a.reused.value >= 0.5 }
 
 // compare learns from a worker's report whether it found a quoted answer.
 func (a *answers) compare(l *Lease, report Outcome) {
-	if l.match.AnswerTokens < minTellingTokens || report.PromptTokens <= 0 {
+	if l.match.AnswerTokens < minAnswerTokens || report.PromptTokens <= 0 {
 		return
 	}
-	switch beyondPrompt := float64(l.inOwnTokens(report) - l.match.PromptTokens); {
-	case beyondPrompt < -minTellingTokens:
-		// The earlier prompt was gone too, so this was eviction.
+	switch beyondPrompt := float64(l.scaledCachedTokens(report) - l.match.PromptTokens); {
+	case beyondPrompt < -minAnswerTokens:
+		// The earlier prompt was gone too, so this was eviction. Scenario: answers_evicted.txtar.
 	case beyondPrompt < float64(l.match.AnswerTokens)/2:
-		a.kept.add(0)
+		a.reused.add(0)
 	default:
-		a.kept.add(1)
+		a.reused.add(1)
 	}
 }
 
 // generated estimates the output of running requests from the seconds that
-// they have decoded in all. It stops at a few mean answers each: what is
-// evicted for a stream that has only stalled would not come back.
+// they have decoded in all. It is capped, or a stalled stream would evict
+// the whole cache from the index.
 func (a *answers) generated(requests int, seconds float64) int {
 	if a.decodeSeconds.value <= 0 {
 		return 0

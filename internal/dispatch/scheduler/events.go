@@ -29,10 +29,11 @@ type Block struct {
 const (
 	blockTokens = index.BlockTokens
 
-	// A hit in host memory must still be copied to the device.
+	// A hit in host memory must still be copied to the device. Scenario: events_host.txtar.
 	hostHitValue = 0.9
 
-	// An adapter's blocks are taken to be gone when the cache has turned over this often.
+	// Events show an adapter's blocks as the base model's. They are taken to be gone
+	// when the cache has turned over this often. Scenario: events_adapter.txtar.
 	aliasTurnovers = 2
 )
 
@@ -43,41 +44,41 @@ type feed struct {
 	hasHost  bool
 
 	// unknownTokens is how much of the cache may date from before the events
-	// that were seen. While there is any, removed blocks stay in the map, to
-	// tell them from those that were never heard of.
+	// that were seen. While there is any, a removed block stays in the map as a
+	// tombstone, to tell it from one that no event mentioned. Scenario: events_partial.txtar.
 	unknownTokens int
 
 	// stored is the tokens that it has lately cached, whichever router sent them.
 	stored fading
 
-	// aliasedUntil is compared with the worker's sentTokens.
+	// Until the worker's sentTokens reach this, blocks may be an adapter's.
 	aliasedUntil int64
 
-	expectations
-	trust
+	pendingPrompts
+	reliability
 }
 
-func (f *feed) inUse() bool { return f.followed && !f.distrusted }
+func (f *feed) inUse() bool { return f.followed && !f.unreliable }
 
 // FollowEvents says whether to take a worker's matches from what Confirm is told.
 // Its estimates are kept up either way.
 func (s *Scheduler) FollowEvents(id WorkerID, follow bool) {
 	if w := s.worker(id); w != nil && w.feed.followed != follow {
-		s.dropExpectations(w)
+		s.dropPending(w)
 		w.feed.followed = follow
 	}
 }
 
 // ResetEvents forgets what has been confirmed. Complete says that the worker's
-// cache is empty too. If not, estimates stand in for the blocks that no event
-// has named, until the cache has turned over.
+// cache is empty too. If not, estimates are used for the blocks that no event
+// has mentioned, until the cache has turned over.
 func (s *Scheduler) ResetEvents(id WorkerID, complete bool) {
 	w := s.worker(id)
 	if w == nil {
 		return
 	}
-	s.dropExpectations(w)
-	w.feed.blocks, w.feed.hasHost, w.feed.unknownTokens, w.feed.trust = nil, false, 0, trust{}
+	s.dropPending(w)
+	w.feed.blocks, w.feed.hasHost, w.feed.unknownTokens, w.feed.reliability = nil, false, 0, reliability{}
 	if !complete {
 		w.feed.unknownTokens = s.index.Usage(w.slot).CapacityTokens
 	}
@@ -97,7 +98,7 @@ func (s *Scheduler) Confirm(now time.Time, id WorkerID, changes []Block) {
 	}
 	storedTokens := 0
 	if len(changes) > 0 {
-		f.heardAt = at
+		f.changedAt = at
 	}
 	for _, block := range changes {
 		if block.Tiers != 0 && f.blocks[block.Key] == 0 {
@@ -110,21 +111,22 @@ func (s *Scheduler) Confirm(now time.Time, id WorkerID, changes []Block) {
 		f.blocks[block.Key] = block.Tiers
 		f.hasHost = f.hasHost || block.Tiers&OnHost != 0
 		if block.Tiers != 0 {
-			s.fulfil(w, block.Key)
+			s.confirmPending(w, block.Key)
 		}
 	}
 	if f.followed { // else this may be replayed history
 		f.stored.add(at, storedTokens)
 	}
 	f.noteTurnover(storedTokens)
-	s.expireExpectations(w, at)
+	s.expirePending(w, at)
 }
 
 func (f *feed) noteTurnover(tokens int) {
 	if f.unknownTokens <= 0 {
 		return
 	}
-	if f.unknownTokens -= tokens; f.unknownTokens <= 0 {
+	f.unknownTokens -= tokens
+	if f.unknownTokens <= 0 {
 		maps.DeleteFunc(f.blocks, func(_ uint64, tiers Tiers) bool { return tiers == 0 })
 	}
 }
@@ -138,7 +140,8 @@ func blockKey(p *index.Prompt, blocks int) uint64 {
 }
 
 // held counts the prompt's leading blocks that are in any of the tiers. A worker
-// that holds a block holds those before it, and the guess is usually right.
+// that holds a block holds those before it, so this is a binary search. It tries
+// the guess first, which is usually right.
 func (f *feed) held(p *index.Prompt, tiers Tiers, guess int) int {
 	holds := func(blocks int) bool { return blocks == 0 || f.blocks[blockKey(p, blocks)]&tiers != 0 }
 	least, most := 0, p.Tokens()/blockTokens
@@ -153,10 +156,12 @@ func (f *feed) held(p *index.Prompt, tiers Tiers, guess int) int {
 	return least + sort.Search(most-least, func(i int) bool { return !holds(least + i + 1) })
 }
 
-// A prediction is what a worker should report as cached, and what that is worth in tokens on the device.
-type prediction struct{ tokens, worth int }
+// A prediction is what a worker should report as cached. weightedTokens discounts
+// the part that is only in host memory.
+type prediction struct{ tokens, weightedTokens int }
 
-// predictFromEvents improves on the estimate. pending is the prompt's match among those that events have yet to show.
+// predictFromEvents corrects the estimate with the confirmed blocks.
+// pending is the prompt's match among those that events have yet to show.
 func (w *worker) predictFromEvents(p *index.Prompt, match index.Match, estimate, pending int) prediction {
 	f := &w.feed
 	blocks := f.held(p, OnDevice|OnHost, estimate/blockTokens)
@@ -165,13 +170,16 @@ func (w *worker) predictFromEvents(p *index.Prompt, match index.Match, estimate,
 
 	promptBlocks := match.PromptTokens / blockTokens
 	switch {
-	case estimate/blockTokens == tokens/blockTokens,
-		estimate < tokens && w.sentTokens < f.aliasedUntil:
-		tokens = estimate
+	case estimate/blockTokens == tokens/blockTokens:
+		tokens = estimate // they agree, and the estimate is finer than a block
 	case estimate < tokens:
-	case f.unknownTokens > 0 && !f.names(blockKey(p, blocks+1)),
-		tokens/blockTokens >= promptBlocks && f.justFinished(p, promptBlocks):
-		tokens = estimate
+		if w.sentTokens < f.aliasedUntil {
+			tokens = estimate // the extra blocks may be an adapter's
+		}
+	case f.unknownTokens > 0 && !f.mentions(blockKey(p, blocks+1)):
+		tokens = estimate // the next block may be older than the events
+	case tokens/blockTokens >= promptBlocks && f.justFinished(p, promptBlocks):
+		tokens = estimate // the answer's events are still to come
 	}
 	tokens = min(tokens, p.Tokens()-1)
 
@@ -179,12 +187,12 @@ func (w *worker) predictFromEvents(p *index.Prompt, match index.Match, estimate,
 	if f.hasHost && pending < confirmed {
 		onHostOnly = max(0, min(tokens, confirmed)-max(pending, f.held(p, OnDevice, blocks)*blockTokens))
 	}
-	return prediction{tokens: tokens, worth: tokens - int((1-hostHitValue)*float64(onHostOnly))}
+	return prediction{tokens: tokens, weightedTokens: tokens - int((1-hostHitValue)*float64(onHostOnly))}
 }
 
-func (f *feed) names(key uint64) bool {
-	_, named := f.blocks[key]
-	return named
+func (f *feed) mentions(key uint64) bool {
+	_, found := f.blocks[key]
+	return found
 }
 
 // predict fills s.predictions for these workers, and returns the longest.
@@ -195,7 +203,7 @@ func (s *Scheduler) predict(at float64, workers []*worker, query *index.Request,
 		estimate := predictCached(query, matches[w.slot])
 		predicted := prediction{estimate, estimate}
 		if w.feed.followed {
-			s.expireExpectations(w, at)
+			s.expirePending(w, at)
 		}
 		if w.feed.inUse() && visibility == record.Visible && query.Prompt.Tokens() > 0 {
 			if pending == nil {

@@ -14,7 +14,7 @@ type costingPolicy interface{ Costs() []float64 }
 // as a record.Request does, and counts them.
 func (s *Scheduler) Explain() (candidates []record.Candidate, eligible int) {
 	var costs []float64
-	if policy, ok := s.policy.(costingPolicy); ok && s.asked {
+	if policy, ok := s.policy.(costingPolicy); ok && s.policyChose {
 		costs = policy.Costs()
 	}
 	if len(costs) != len(s.candidates) {
@@ -61,14 +61,16 @@ func (s *Scheduler) shown(costs []float64) []int {
 		}
 		return costs[i]
 	}
+	// An insertion sort keeps the lowest ranks.
 	var ranks [record.BestCandidates]float64
 	for i := range s.candidates {
-		own, at := rank(i), len(shown)
-		if at < len(ranks) {
+		own := rank(i)
+		if len(shown) < len(ranks) {
 			shown = append(shown, i)
-		} else if at--; own >= ranks[at] {
+		} else if own >= ranks[len(ranks)-1] {
 			continue
 		}
+		at := len(shown) - 1
 		for ; at > 0 && ranks[at-1] > own; at-- {
 			shown[at], ranks[at] = shown[at-1], ranks[at-1]
 		}

@@ -173,7 +173,8 @@ func (f *fleet) observe(event enginemodel.Event) {
 func (f *fleet) keepInFlight(width, total int, next func() *call) []*call {
 	var sendOne func()
 	sendOne = func() {
-		if total--; total < 0 {
+		total--
+		if total < 0 {
 			return
 		}
 		c := next()

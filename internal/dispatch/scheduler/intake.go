@@ -17,21 +17,24 @@ func (s *Scheduler) countIntake(l *Lease) {
 	step := 1 / float64(intakeRequests*len(s.workers))
 	fade := math.Exp(-step)
 	for _, w := range s.workers {
-		if w.intake *= fade; w.intake < negligibleIntake {
+		w.intake *= fade
+		if w.intake < negligibleIntake {
 			w.intake = 0
 		}
 	}
 	s.intakeAge += step
 	l.intakeAge = s.intakeAge
-	l.worker.intake += float64(l.freshTokens)
+	l.worker.intake += float64(l.uncachedTokens)
 }
 
-// withdrawIntake takes back what is left of a prompt that was never computed.
+// withdrawIntake takes back the intake of a prompt that was never computed.
+// Scenario: refused_intake.txtar.
 func (s *Scheduler) withdrawIntake(l *Lease) {
 	w := l.worker
-	left := float64(l.freshTokens) * math.Exp(l.intakeAge-s.intakeAge)
-	// What rounding leaves of a large prompt would still rank the workers of an idle pool.
-	if w.intake -= left; w.intake < left*1e-6 {
+	left := float64(l.uncachedTokens) * math.Exp(l.intakeAge-s.intakeAge)
+	// A rounding error must not break the ties in an idle pool.
+	w.intake -= left
+	if w.intake < left*1e-6 {
 		w.intake = 0
 	}
 }

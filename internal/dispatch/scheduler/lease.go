@@ -24,28 +24,28 @@ type Lease struct {
 	Reason   policies.Reason
 	Affinity record.Affinity
 
-	worker      *worker
-	flushes     int // the worker's, at placement
-	stream      bool
-	match       index.Match
-	claim       index.Claim
-	freshTokens int
-	intakeAge   float64 // the scheduler's, at placement
+	worker         *worker
+	flushes        int // the worker's, at placement
+	stream         bool
+	match          index.Match
+	claim          index.Claim
+	uncachedTokens int
+	intakeAge      float64 // the scheduler's, at placement
 
 	mirrored bool // another router placed it
-	many     bool
+	batch    bool // the worker runs it as several requests
 
 	// watched says that the worker's events should show the prompt.
-	watched     bool
-	lastKey     uint64
-	expectation *expectation
+	watched bool
+	lastKey uint64
+	pending *pendingPrompt
 
 	routingKey uint64
 	move       *move // set if the lease gave its key another worker
 
 	phase        phase
-	sawToken     bool // else decoding is only the clock's guess
-	alone        bool // nothing was queued ahead of it
+	sawToken     bool // if false, the start of decoding is an estimate
+	foundNoQueue bool
 	placedAt     float64
 	decodingFrom float64
 
@@ -53,8 +53,8 @@ type Lease struct {
 	prefilledBefore int64
 	contextTokens   int
 
-	inLine        bool
-	ahead, behind *Lease
+	queued     bool
+	prev, next *Lease
 }
 
 type phase uint8
@@ -118,11 +118,11 @@ func (s *Scheduler) Finish(now time.Time, l *Lease, outcome Outcome) {
 		return
 	}
 	s.catchUp(w, at)
-	if outcome.Result == Served && l.current() {
+	if outcome.Result == Served && l.sameCache() {
 		s.learn(l, at, outcome)
 	}
 	prefilled := outcome.Result == Served || l.sawToken || outcome.Result == Abandoned && l.phase == decoding
-	w.dismiss(l, at)
+	w.removeLease(l, at)
 	s.countRunningOutput(w, at)
 	s.sticky.release(l, at, outcome.Result == Refused && !l.sawToken)
 	s.awaitEvents(l, at, outcome)
@@ -135,8 +135,8 @@ func (s *Scheduler) Finish(now time.Time, l *Lease, outcome Outcome) {
 	}
 }
 
-// current reports whether the worker still has the cache that l was placed on.
-func (l *Lease) current() bool { return l.flushes == l.worker.flushes }
+// sameCache reports whether the worker still has the cache that l was placed on.
+func (l *Lease) sameCache() bool { return l.flushes == l.worker.flushes }
 
 func (s *Scheduler) learn(l *Lease, at float64, outcome Outcome) {
 	s.answers.outputTokens.add(float64(min(max(0, outcome.OutputTokens), maxOutputTokens)))
@@ -156,16 +156,17 @@ func (s *Scheduler) learn(l *Lease, at float64, outcome Outcome) {
 	}
 	s.correct(l, outcome)
 	if !l.stream && outcome.OutputTokens <= 1 {
-		s.samplePace(l, at) // all of its time was prefill
+		s.samplePace(l, at) // All of its time was prefill. Scenario: pace_one_token.txtar.
 	}
 }
 
 const (
 	// Where the worker counts other tokens than we do, its count of the cached
 	// ones is scaled, and may be off by this share of the prompt.
+	// Scenario: small_images.txtar.
 	scaledReportTolerance = 0.2
 
-	// Digits make up to this many times the tokens that as many bytes of prose do.
+	// Digits have up to this many times the tokens per byte of prose. Scenario: no_loss.txtar.
 	maxDensityRatio = 5
 )
 
@@ -181,7 +182,7 @@ func (s *Scheduler) correct(l *Lease, report Outcome) {
 	if report.PromptTokens <= 0 {
 		return
 	}
-	cached, tolerance := l.inOwnTokens(report), l.worker.toleranceTokens()
+	cached, tolerance := l.scaledCachedTokens(report), l.worker.toleranceTokens()
 	if l.lostPrompt(report) && cached > l.match.PromptTokens-tolerance {
 		tolerance = l.worker.exactToleranceTokens(cached)
 	}
@@ -189,7 +190,7 @@ func (s *Scheduler) correct(l *Lease, report Outcome) {
 		tolerance += l.scalingTolerance()
 	}
 	if float64(report.PromptTokens) > (1+scaledReportTolerance)*float64(l.PromptTokens) {
-		// The extra tokens may be an image's, all of them after the match.
+		// The extra tokens may be an image's, all of them after the match. Scenario: no_loss.txtar.
 		cached = max(cached, min(report.CachedTokens, l.match.PromptTokens))
 	}
 	if s.index.Correct(&l.claim, cached, tolerance) {
@@ -197,17 +198,18 @@ func (s *Scheduler) correct(l *Lease, report Outcome) {
 	}
 }
 
-// lostPrompt reports whether a prediction failed because an earlier prompt was gone, and not only its answer.
-// That prompt may have had few tokens of its own, as a chat's first turn has, and only equal counts can show it.
+// lostPrompt reports whether the worker had lost an earlier prompt, and not only its
+// answer. The difference can be a few tokens, so both sides must agree on the length.
+// Scenario: TestASilentFlushShowsInPromptsWithFewTokensOfTheirOwn.
 func (l *Lease) lostPrompt(report Outcome) bool {
 	return report.PromptTokens == l.PromptTokens &&
 		report.CachedTokens < l.MatchedTokens-l.worker.toleranceTokens() &&
 		report.CachedTokens <= l.match.PromptTokens-l.worker.exactToleranceTokens(report.CachedTokens)
 }
 
-// inOwnTokens returns the cached tokens of a report that counts the prompt's.
-// Without a tokenizer our tokens are estimates, on a scale of their own.
-func (l *Lease) inOwnTokens(report Outcome) int {
+// scaledCachedTokens converts a report's cached tokens to the router's scale,
+// which differs when the router has no tokenizer and estimates.
+func (l *Lease) scaledCachedTokens(report Outcome) int {
 	cached := min(max(0, report.CachedTokens), report.PromptTokens)
 	return int(float64(cached) * float64(l.PromptTokens) / float64(report.PromptTokens))
 }

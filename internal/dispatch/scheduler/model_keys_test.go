@@ -58,7 +58,8 @@ func (m *modelKeys) finish(l *modelLease, refused bool, now int) {
 		key.workers = key.before
 	}
 	key.usedAt = now
-	if m.byKey[l.key] = key; key.workers == nil {
+	m.byKey[l.key] = key
+	if key.workers == nil {
 		delete(m.byKey, l.key)
 	}
 }

@@ -22,13 +22,13 @@ func (s *Scheduler) Mirror(now time.Time, id WorkerID, r Request) *Lease {
 	s.eligible = append(s.eligible[:0], w)
 	s.predict(at, s.eligible, &query, r.Visibility, matches.ByWorker)
 	lease := &Lease{worker: w, match: matches.ByWorker[w.slot], mirrored: true}
-	_, lease.Affinity = s.recall(at, r.RoutingKey)
+	_, lease.Affinity = s.boundWorker(at, r.RoutingKey)
 	s.reserve(at, lease, &r, query)
 	return lease
 }
 
 // MirrorLoad is Mirror for a lease whose placement was missed. It counts as
-// load, and teaches nothing.
+// load only.
 func (s *Scheduler) MirrorLoad(now time.Time, id WorkerID, promptTokens, matchedTokens int, stream bool) *Lease {
 	at := s.clock.advance(now)
 	w := s.worker(id)
@@ -38,13 +38,13 @@ func (s *Scheduler) MirrorLoad(now time.Time, id WorkerID, promptTokens, matched
 	promptTokens = min(max(0, promptTokens), maxReportedTokens)
 	matchedTokens = min(max(0, matchedTokens), promptTokens)
 	lease := &Lease{
-		Worker: id, PromptTokens: promptTokens, MatchedTokens: matchedTokens, freshTokens: promptTokens - matchedTokens,
+		Worker: id, PromptTokens: promptTokens, MatchedTokens: matchedTokens, uncachedTokens: promptTokens - matchedTokens,
 		worker: w, flushes: -1, stream: stream, mirrored: true, intakeAge: s.intakeAge,
 		claim: s.index.Claim(w.slot, index.Request{}),
 	}
 	s.catchUp(w, at)
-	w.admit(lease, at)
-	w.intake += float64(lease.freshTokens)
+	w.addLease(lease, at)
+	w.intake += float64(lease.uncachedTokens)
 	return lease
 }
 
@@ -75,10 +75,12 @@ type Report struct {
 }
 
 const (
-	// A report counts for this long after it last changed. A busy worker's always changes.
+	// A report counts for this long after it last changed. A busy worker's always
+	// changes. Scenario: reports.txtar.
 	reportSeconds = 3
 
 	// Reports count for this long after one has shown requests that are not ours.
+	// Scenario: reports_late.txtar.
 	othersSeconds = 60
 
 	// One absurd count must not overflow a sum.
@@ -89,18 +91,19 @@ const (
 // reports is what a worker has said of its load.
 type reports struct {
 	last       Report
-	heard      bool
+	received   bool
 	validUntil float64
 	// others is the part of the last report that no lease accounts for.
 	others Report
 	// A report may be older than its arrival. These are the most requests that
 	// the leases could account for since the last report, and between the two before.
+	// Scenario: reports_late.txtar.
 	peakOpen, earlierPeakOpen int
 }
 
 // mostRequests is how many requests the worker may count for its leases.
 func (w *worker) mostRequests() int {
-	if w.many > 0 {
+	if w.batches > 0 {
 		return maxReportedRequests
 	}
 	return w.open
@@ -115,9 +118,9 @@ func (s *Scheduler) ReportLoad(now time.Time, id WorkerID, report Report) (other
 		return false
 	}
 	r := &w.reports
-	if r.heard && report != r.last || report.Requests == 0 && w.open == 0 {
+	if r.received && report != r.last || report.Requests == 0 && w.open == 0 {
 		requests := min(max(0, report.Requests), maxReportedRequests)
-		// The one that is let pass may be a health probe.
+		// One extra request may be a health probe. Scenario: reports.txtar.
 		if requests > max(r.peakOpen, r.earlierPeakOpen)+1 {
 			s.othersUntil = at + othersSeconds
 		}
@@ -127,7 +130,7 @@ func (s *Scheduler) ReportLoad(now time.Time, id WorkerID, report Report) (other
 		}
 		r.others, r.validUntil = Report{unknown, share(report.RunningTokens), share(report.QueuedTokens)}, at+reportSeconds
 	}
-	r.last, r.heard = report, true
+	r.last, r.received = report, true
 	r.peakOpen, r.earlierPeakOpen = w.mostRequests(), r.peakOpen
 	return at < s.othersUntil
 }
@@ -167,7 +170,8 @@ func (s *Scheduler) othersOpen(w *worker) int {
 	return w.mirrored
 }
 
-// addOthersPrefills takes from events what reports cannot show: they are frozen during a prefill.
+// addOthersPrefills takes Intake and Busy from cache events, because load reports are
+// frozen during a prefill. Scenario: reports_events.txtar.
 func (s *Scheduler) addOthersPrefills(at float64) {
 	var total float64
 	for _, w := range s.eligible {

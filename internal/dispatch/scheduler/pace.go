@@ -8,28 +8,30 @@ import (
 // Paces are prefill times, in seconds per token.
 const (
 	// Below fastestPace, time to first token is mostly network and scheduling,
-	// and its differences between workers are noise.
+	// and its differences between workers are noise. Scenario: pace_one_token.txtar.
 	fastestPace = 5e-6
 
-	// Likewise for a prefill shorter than this.
+	// The time of a prefill shorter than this is mostly overhead too. Scenario: pace_short.txtar.
 	minSampleTokens = 1024
 
-	// A prefill this long still tells a CPU from a GPU.
+	// A prefill this long still tells a CPU from a GPU. Scenario: pace_short.txtar.
 	minShortSampleTokens = 256
 
 	paceSamples = 32
 
-	// One sample says nothing, and it takes this many more for a worker's pace
-	// to count as far as half or twice the pool's. Otherwise a slow first
-	// request would starve a worker of the traffic that could clear its name.
+	// After its first sample, a worker needs this many more before its pace may be
+	// half or twice the pool's. Otherwise one slow request would starve it of new
+	// samples. Scenario: TestSlowFirstRequestDoesNotStarveAWorker.
 	samplesToDiffer = 4
 
 	// For the same reason, samples count half after this long without a new one.
+	// Scenario: pace_recovery.txtar.
 	sampleHalfLifeSeconds = 600
 )
 
 // pace measures one worker, or the whole pool. It takes the lower quartile of
 // recent samples, because delays and mispredicted hits only ever add time.
+// Scenario: pace_delays.txtar.
 type pace struct {
 	count     int // at most paceSamples
 	quartile  float64
@@ -58,8 +60,8 @@ func (p *pace) add(at, sample float64) {
 	p.sampledAt = at
 }
 
-// estimate returns the worker's pace, no further from the pool's than its
-// samples can vouch for.
+// estimate returns the worker's pace, held closer to the pool's the fewer
+// and older its samples are.
 func (p *pace) estimate(at, poolPace float64) float64 {
 	if p.count == 0 {
 		return poolPace
@@ -71,12 +73,12 @@ func (p *pace) estimate(at, poolPace float64) float64 {
 
 // samplePace learns from a lease whose prefill has just ended.
 func (s *Scheduler) samplePace(l *Lease, at float64) {
-	// News of another router's lease may have been held up on the way.
-	if l.mirrored || !l.alone || l.freshTokens < minShortSampleTokens || !l.current() {
+	// Another router's message may have been delayed, and so is a request in a queue.
+	if l.mirrored || !l.foundNoQueue || l.uncachedTokens < minShortSampleTokens || !l.sameCache() {
 		return
 	}
-	sample := (at - l.placedAt) / float64(l.freshTokens)
-	if l.freshTokens < minSampleTokens {
+	sample := (at - l.placedAt) / float64(l.uncachedTokens)
+	if l.uncachedTokens < minSampleTokens {
 		s.shortPace.add(at, sample)
 		return
 	}
@@ -94,9 +96,9 @@ func (s *Scheduler) PrefillTime(id WorkerID, tokens int) time.Duration {
 	return time.Duration(float64(tokens) * w.pace.estimate(s.clock.seconds, s.typicalPace()) * float64(time.Second))
 }
 
-// typicalPace is the pool's. Short prefills stand in until a long one has been
-// seen: decode time is always measured, and against an assumed pace that is far
-// too fast it would outweigh every cache hit.
+// typicalPace is the pool's. Short prefills are used until a long one has been
+// seen. On slow hardware the default pace would make a cache hit look worthless
+// beside the measured decode time. Scenario: TestShortChatsStayPutOnSlowWorkers.
 func (s *Scheduler) typicalPace() float64 {
 	if s.poolPace.count == 0 && s.shortPace.count > 0 {
 		return s.shortPace.quartile

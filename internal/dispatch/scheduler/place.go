@@ -59,14 +59,14 @@ func (s *Scheduler) Place(now time.Time, r Request) *Lease {
 	query := s.query(&r)
 	matches := s.index.Match(query)
 	lease := &Lease{LongestMatch: s.predict(at, s.workers, &query, r.Visibility, matches.ByWorker)}
-	s.chosen, lease.Affinity = s.recall(at, r.RoutingKey)
-	s.asked = s.chosen == nil
-	if s.asked {
-		s.limitRefusers()
+	s.chosen, lease.Affinity = s.boundWorker(at, r.RoutingKey)
+	s.policyChose = s.chosen == nil
+	if s.policyChose {
+		s.limitRefusingWorkers()
 	}
 	s.describeEligible(at)
 	s.addOthers(at)
-	if s.asked {
+	if s.policyChose {
 		s.describeRequest(now, &r, &matches)
 		s.chosen, lease.Reason = s.pick()
 	}
@@ -78,21 +78,21 @@ func (s *Scheduler) Place(now time.Time, r Request) *Lease {
 }
 
 func (s *Scheduler) query(r *Request) index.Request {
-	return index.Request{Prompt: r.Prompt, QuotesAnswer: r.QuotesAnswer, AnswerRewritten: !s.answers.stayCached()}
+	return index.Request{Prompt: r.Prompt, QuotesAnswer: r.QuotesAnswer, AnswerRewritten: !s.answers.areReused()}
 }
 
 // reserve completes a lease that has its worker, match and affinity.
 func (s *Scheduler) reserve(at float64, l *Lease, r *Request, query index.Request) {
 	w := l.worker
 	l.Worker, l.PromptTokens, l.MatchedTokens = w.id, r.Prompt.Tokens(), s.predictions[w.slot].tokens
-	l.many = r.Many
-	l.routingKey, l.flushes, l.stream, l.freshTokens = r.RoutingKey, w.flushes, r.Stream, l.PromptTokens-l.MatchedTokens
+	l.batch = r.Many
+	l.routingKey, l.flushes, l.stream, l.uncachedTokens = r.RoutingKey, w.flushes, r.Stream, l.PromptTokens-l.MatchedTokens
 	if w.promptLimit > 0 && l.PromptTokens >= w.promptLimit {
 		query = index.Request{}
 	}
 	l.claim = s.index.Claim(w.slot, query)
 	s.catchUp(w, at)
-	w.admit(l, at)
+	w.addLease(l, at)
 	s.expect(l, &query.Prompt, r.Visibility)
 	s.countIntake(l)
 	s.sticky.bind(l, at)
@@ -130,7 +130,7 @@ func (s *Scheduler) describeRequest(now time.Time, r *Request, matches *index.Ma
 // describeEligible fills s.candidates from s.eligible.
 func (s *Scheduler) describeEligible(at float64) {
 	// The mean leaves out workers that are down. Their zeros would push all
-	// the others to the cap that the policy puts on intake.
+	// the others to the policy's cap on intake.
 	var totalIntake, perMeanIntake float64
 	for _, w := range s.eligible {
 		totalIntake += w.intake
@@ -143,7 +143,7 @@ func (s *Scheduler) describeEligible(at float64) {
 	for i, w := range s.eligible {
 		c, usage := &s.candidates[i], s.index.Usage(w.slot)
 		c.ID, c.NameHash = uint64(w.id), w.nameHash
-		c.MatchedTokens = s.predictions[w.slot].worth
+		c.MatchedTokens = s.predictions[w.slot].weightedTokens
 		c.Open, c.RoutingKeys, c.QueuedTokens = w.open, w.routingKeys, w.queuedTokens()
 		c.CachedTokens, c.CapacityTokens = w.onDevice(usage.Tokens), w.onDevice(usage.CapacityTokens)
 		c.RunningTokens = usage.ClaimedTokens + w.outputTokens

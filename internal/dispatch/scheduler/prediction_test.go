@@ -76,7 +76,8 @@ func TestASilentFlushShowsInPromptsWithFewTokensOfTheirOwn(t *testing.T) {
 			var later []*call
 			for _, first := range slices.Backward(earlier) {
 				next := &call{prompt: first.prompt, answer: f.text(1)}
-				if next.quotes = c.answer > 0; next.quotes {
+				next.quotes = c.answer > 0
+				if next.quotes {
 					next.prompt = slices.Concat(first.prompt, first.answer, f.text(c.question))
 				}
 				f.send(next)

@@ -3,13 +3,18 @@ package scheduler
 import "slices"
 
 // A worker that refuses at once has no load, so every policy that goes by load
-// would prefer it. Refusals are therefore weighed beside the peers': a client's
-// bad requests raise every worker's share of them alike, and single out none.
+// would prefer it. Its share of refusals is compared with its peers', because a
+// client's bad requests raise every worker's share equally.
 const (
 	// A worker's share of refusals spans about this many replies.
 	refusalReplies = 16
-	// Two refusals in a row pass the first excess, and six the second.
+
+	// A worker this far above its peers gets at most an even share of requests. Two
+	// refusals in a row reach it. Scenario: TestAWorkerThatRefusesPartOfItsRequestsGetsNoMoreThanItsShare.
 	limitedExcess = 0.1
+
+	// A worker this far above a peer is an outlier. Six refusals in a row reach it.
+	// Scenario: outlier.txtar.
 	outlierExcess = 0.3
 )
 
@@ -28,6 +33,7 @@ func (s *Scheduler) NoteReply(id WorkerID, refused bool) {
 }
 
 // Excuse discounts a worker's refusals, since a peer has refused the same request.
+// Scenario: outlier.txtar.
 func (s *Scheduler) Excuse(id WorkerID) {
 	if w := s.worker(id); w != nil {
 		w.refusals /= 2
@@ -48,10 +54,10 @@ func (s *Scheduler) IsOutlier(id WorkerID, eligible func(WorkerID) bool) bool {
 	})
 }
 
-// limitRefusers holds each worker that refuses more than its peers to an even
-// share. It may still have a request of which it holds more than any other, so
-// that a bad client cannot drive other clients' chats from their caches.
-func (s *Scheduler) limitRefusers() {
+// limitRefusingWorkers holds each worker that refuses more than its peers to an even
+// share. It stays eligible if it alone has the longest match, so that a bad client
+// cannot drive other clients' chats from their caches. Scenario: outlier.txtar.
+func (s *Scheduler) limitRefusingWorkers() {
 	var total, most float64
 	for _, w := range s.eligible {
 		total, most = total+w.refusals, max(most, w.refusals)
@@ -63,7 +69,7 @@ func (s *Scheduler) limitRefusers() {
 	holder := s.soleHolder()
 	s.eligible = slices.DeleteFunc(s.eligible, func(w *worker) bool {
 		peers := (total - w.refusals) / float64(count-1)
-		// One placement more than a round, since its refusal was placed again.
+		// It waits one placement more than a round, since its refused request was placed twice.
 		return w.refusals-peers > limitedExcess && s.placements-w.lastPlacement < uint64(count) && w != holder
 	})
 }

@@ -3,6 +3,9 @@
 // router and the simulator run the same code. Callers serialize all calls.
 //
 // Calls about a worker that is not in the pool do nothing.
+//
+// A comment's "Scenario:" names a test that fails without that special case.
+// Scripts are in testdata, and TestScenarios is in internal/lab/simulate.
 package scheduler
 
 import (
@@ -40,7 +43,7 @@ type Scheduler struct {
 	policy policies.Policy
 	rand   *rand.Rand
 	index  *index.Index
-	// pending holds the prompts that events have yet to show. Its worker numbers are the index's.
+	// pending holds the prompts that events have yet to show. It numbers workers as index does.
 	pending *index.Index
 	workers []*worker // in ascending order of id
 	clock   clock
@@ -50,18 +53,18 @@ type Scheduler struct {
 	intakeAge  float64
 	placements uint64
 
-	// poolPace stands in for workers that have not been measured enough.
+	// poolPace is used for workers that have too few samples.
 	poolPace pace
 	// shortPace is measured on prefills too short for poolPace.
 	shortPace pace
 
-	// othersUntil is when workers' reports of their load stop counting.
+	// othersUntil is when workers' load reports stop counting.
 	othersUntil float64
 
 	// Reused by every placement.
 	predictions []prediction // by number in the index
 	chosen      *worker
-	asked       bool // the policy chose
+	policyChose bool // and not a routing key
 	positions   [record.MaxCandidates]int
 	request     policies.Request
 	prompt      index.Prompt
@@ -121,10 +124,11 @@ func (s *Scheduler) SetName(id WorkerID, name string) {
 }
 
 // SetCapacity sets the size of a worker's pool of tokens. Zero is unknown.
-// The worker's reports may then show it to be another.
+// The index may later learn another size from the worker's replies.
 func (s *Scheduler) SetCapacity(id WorkerID, tokens int) {
 	if w := s.worker(id); w != nil {
-		if w.poolTokens = min(tokens, maxReportedTokens); tokens <= 0 {
+		w.poolTokens = min(tokens, maxReportedTokens)
+		if tokens <= 0 {
 			w.poolTokens = index.DefaultCapacityTokens
 		}
 		s.resize(w)
@@ -176,7 +180,7 @@ func (s *Scheduler) Leave(id WorkerID) {
 
 // Restart notes that a worker is a new process, with an empty cache and perhaps
 // another speed. Leases on the old one count as load until they are finished,
-// but teach nothing and leave nothing in the cache.
+// but are not measured and leave nothing in the cache.
 func (s *Scheduler) Restart(now time.Time, id WorkerID) {
 	s.clock.advance(now)
 	if w := s.worker(id); w != nil {
@@ -185,12 +189,12 @@ func (s *Scheduler) Restart(now time.Time, id WorkerID) {
 	}
 }
 
-// Flush empties a worker's estimated cache and keeps its leases and load. What
-// events have confirmed is for them to take back.
+// Flush empties a worker's estimated cache and keeps its leases and load. Blocks
+// that events have confirmed stay until an event removes them.
 func (s *Scheduler) Flush(id WorkerID) {
 	if w := s.worker(id); w != nil {
 		s.index.Clear(w.slot)
-		s.dropExpectations(w)
+		s.dropPending(w)
 		w.flushes++
 	}
 }

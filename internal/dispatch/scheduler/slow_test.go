@@ -54,14 +54,16 @@ func movesOnSlowWorkers(t *testing.T, seed uint64, slowdown float64) (moved int)
 		var start func()
 		start = func() {
 			chat := next
-			if next++; chat >= len(chats) {
+			next++
+			if chat >= len(chats) {
 				return
 			}
 			output := 8
 			if chat < 2 && turn <= chat {
 				output = 160
 			}
-			if grow(chat, 95); turn == 0 {
+			grow(chat, 95)
+			if turn == 0 {
 				grow(chat, 375)
 			}
 			lease := s.Place(now, scheduler.Request{Prompt: index.FromTokens(nil, chats[chat]), Stream: true, QuotesAnswer: turn > 0})

@@ -30,7 +30,7 @@ type sticky struct {
 }
 
 type binding struct {
-	// previous stands in when current is not eligible. They are the same until
+	// previous is used when current is not eligible. They are the same until
 	// the key first moves.
 	current, previous WorkerID
 	usedAt            float64
@@ -62,8 +62,8 @@ func (s *Scheduler) StickyKeys(now time.Time) int {
 	return s.sticky.bindings.Len()
 }
 
-// recall returns the eligible worker that a key sticks to, if there is one.
-func (s *Scheduler) recall(at float64, key uint64) (*worker, record.Affinity) {
+// boundWorker returns the eligible worker that a key sticks to, if there is one.
+func (s *Scheduler) boundWorker(at float64, key uint64) (*worker, record.Affinity) {
 	if s.sticky.maxIdleSeconds == 0 {
 		return nil, record.AffinityOff
 	}

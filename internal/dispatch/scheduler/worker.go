@@ -20,15 +20,15 @@ type worker struct {
 	nameHash    uint64
 	promptLimit int
 	pageTokens  int
-	// The sizes that it was said to have.
+	// The sizes that it reported.
 	poolTokens, hostTokens int
 	expiries               uint64
 
-	open           int
-	mirrored, many int // of those
-	openByKey      map[uint64]int
-	routingKeys    int     // len(openByKey), which would cost every placement a cache miss here
-	intake         float64 // fading sum of the uncached tokens sent here
+	open              int
+	mirrored, batches int // among the open leases
+	openByKey         map[uint64]int
+	routingKeys       int     // len(openByKey), which would cost every placement a cache miss here
+	intake            float64 // fading sum of the uncached tokens sent here
 
 	contextTokens int   // of the open leases' prompts
 	outputTokens  int   // that they are taken to have generated
@@ -39,7 +39,7 @@ type worker struct {
 
 	pace       pace
 	slowness   slowness.Fit
-	timedUntil float64 // the pace rests on timed prefills alone until then
+	timedUntil float64 // until then, only timed prefills set the pace
 
 	// The rest is as of updatedAt.
 	updatedAt float64
@@ -48,15 +48,15 @@ type worker struct {
 	waitingStreams int
 	busy           float64
 
-	// The line is the clock's guess at the engine's prefill queue, oldest
-	// first. A request that is not streamed shows no first token, so it is
-	// taken to have one when it leaves the line. Streams stand in the line too,
-	// because they hold up those behind them.
-	first, last *Lease
-	firstDone   float64 // tokens of the first lease taken to be prefilled
+	// The queue is an estimate of the engine's prefill queue, drained at the
+	// worker's pace. A request that is not streamed shows no first token, so it is
+	// taken to have one when it leaves the queue. Streams are in the queue too,
+	// because they delay the requests behind them. Scenario: drain.txtar.
+	queueHead, queueTail *Lease
+	headDone             float64 // tokens of the first lease taken to be prefilled
 
 	decoding        int
-	decodingFromSum float64
+	decodingFromSum float64 // of the times at which those leases began to decode
 
 	feed    feed
 	reports reports
@@ -72,15 +72,18 @@ func (w *worker) inWholePages(tokens int) int { return tokens / w.pageTokens * w
 func (w *worker) toleranceTokens() int { return max(2*blockTokens, w.pageTokens) }
 
 // A prompt's last few tokens may merge with what follows it in the next turn.
-const seamTokens = 8
+// Scenario: answers_boundary.txtar.
+const boundaryTokens = 8
 
-// exactToleranceTokens is how far a report may fall short of a prompt that is cached, and that both sides count alike.
+// exactToleranceTokens is how far a report may fall short of a cached prompt, if
+// the worker and the router agree on its length.
 func (w *worker) exactToleranceTokens(cachedTokens int) int {
 	if w.pageTokens > 1 {
-		return w.pageTokens + seamTokens
+		return w.pageTokens + boundaryTokens
 	}
-	// It may not have told its page size, so allow for the largest that fits the report.
-	return max(1, min(cachedTokens&-cachedTokens, w.toleranceTokens())) + seamTokens
+	// The worker may not have reported its page size, so allow for the largest power of
+	// two that divides the count. Scenario: TestADroppedAnswerIsNoLossOnAWorkerThatHidesItsPageSize.
+	return max(1, min(cachedTokens&-cachedTokens, w.toleranceTokens())) + boundaryTokens
 }
 
 // onDevice scales a number of cached tokens down to the pool, if there is host memory behind it.
@@ -92,14 +95,14 @@ func (w *worker) onDevice(tokens int) int {
 }
 
 func (w *worker) queuedTokens() int {
-	if w.first != nil && !w.first.stream {
-		return w.waitingTokens - int(w.firstDone)
+	if w.queueHead != nil && !w.queueHead.stream {
+		return w.waitingTokens - int(w.headDone)
 	}
 	return w.waitingTokens
 }
 
-// busyAt returns w's busy share, given that it has spent the first of the
-// seconds since its last update on prefill and none after.
+// busyAt returns w's busy share, given that since its last update it has
+// prefilled for prefillSeconds and then been idle.
 func (w *worker) busyAt(at, prefillSeconds float64) float64 {
 	busy := w.busy
 	if prefillSeconds > 0 {
@@ -114,7 +117,7 @@ func (w *worker) busyAt(at, prefillSeconds float64) float64 {
 // catchUp brings w to the present. It must precede any change to w's leases.
 func (s *Scheduler) catchUp(w *worker, at float64) {
 	var prefillSeconds float64
-	if w.first != nil {
+	if w.queueHead != nil {
 		prefillSeconds = w.drain(at, w.pace.estimate(at, s.typicalPace()))
 	}
 	if w.waitingStreams > 0 {
@@ -123,21 +126,21 @@ func (s *Scheduler) catchUp(w *worker, at float64) {
 	w.busy, w.updatedAt = w.busyAt(at, prefillSeconds), at
 }
 
-// drain moves the line on, and returns for how long anyone stood in it.
+// drain advances the queue, and returns for how long it was not empty.
 func (w *worker) drain(at, secondsPerToken float64) float64 {
-	done := w.firstDone + (at-w.updatedAt)/secondsPerToken
-	for l := w.first; l != nil && done >= float64(l.freshTokens); l = w.first {
-		done -= float64(l.freshTokens)
+	done := w.headDone + (at-w.updatedAt)/secondsPerToken
+	for l := w.queueHead; l != nil && done >= float64(l.uncachedTokens); l = w.queueHead {
+		done -= float64(l.uncachedTokens)
 		if l.stream {
-			w.leaveLine(l)
+			w.dequeue(l)
 		} else {
 			w.startDecoding(l, at-done*secondsPerToken)
 		}
 	}
-	if w.first == nil {
+	if w.queueHead == nil {
 		return at - w.updatedAt - done*secondsPerToken
 	}
-	w.firstDone = done
+	w.headDone = done
 	return at - w.updatedAt
 }
 
@@ -150,38 +153,38 @@ func (s *Scheduler) countRunningOutput(w *worker, at float64) {
 	s.index.SetRunningOutput(w.slot, w.outputTokens)
 }
 
-func (w *worker) admit(l *Lease, at float64) {
-	l.placedAt, l.alone = at, w.waitingTokens == 0
+func (w *worker) addLease(l *Lease, at float64) {
+	l.placedAt, l.foundNoQueue = at, w.waitingTokens == 0
 	l.prefilledBefore = w.sentTokens - int64(w.queuedTokens())
-	w.sentTokens += int64(l.freshTokens)
+	w.sentTokens += int64(l.uncachedTokens)
 	w.contextTokens += l.PromptTokens
 	l.contextTokens = w.contextTokens
 	w.open++
-	if l.many {
-		w.many++
+	if l.batch {
+		w.batches++
 	}
 	w.reports.peakOpen = max(w.reports.peakOpen, w.mostRequests())
 	if l.mirrored {
 		w.mirrored++
 	}
 	w.countKey(l.routingKey, 1)
-	w.waitingTokens += l.freshTokens
+	w.waitingTokens += l.uncachedTokens
 	if l.stream {
 		w.waitingStreams++
 	}
 
-	l.inLine, l.ahead = true, w.last
-	if w.last != nil {
-		w.last.behind = l
+	l.queued, l.prev = true, w.queueTail
+	if w.queueTail != nil {
+		w.queueTail.next = l
 	} else {
-		w.first = l
+		w.queueHead = l
 	}
-	w.last = l
+	w.queueTail = l
 }
 
 func (w *worker) startDecoding(l *Lease, at float64) {
-	w.leaveLine(l)
-	w.waitingTokens -= l.freshTokens
+	w.dequeue(l)
+	w.waitingTokens -= l.uncachedTokens
 	if l.stream {
 		w.waitingStreams--
 	}
@@ -190,14 +193,14 @@ func (w *worker) startDecoding(l *Lease, at float64) {
 	w.decodingFromSum += at
 }
 
-func (w *worker) dismiss(l *Lease, at float64) {
+func (w *worker) removeLease(l *Lease, at float64) {
 	if l.phase == waiting {
 		w.startDecoding(l, at)
 	}
 	l.phase = finished
 	w.open--
-	if l.many {
-		w.many--
+	if l.batch {
+		w.batches--
 	}
 	if l.mirrored {
 		w.mirrored--
@@ -205,8 +208,9 @@ func (w *worker) dismiss(l *Lease, at float64) {
 	w.countKey(l.routingKey, -1)
 	w.contextTokens -= l.PromptTokens
 	w.decodingFromSum -= l.decodingFrom
-	if w.decoding--; w.decoding == 0 {
-		w.decodingFromSum = 0 // sheds rounding errors
+	w.decoding--
+	if w.decoding == 0 {
+		w.decodingFromSum = 0 // drops rounding errors
 	}
 }
 
@@ -214,25 +218,26 @@ func (w *worker) countKey(key uint64, change int) {
 	if key == 0 {
 		return
 	}
-	if w.openByKey[key] += change; w.openByKey[key] == 0 {
+	w.openByKey[key] += change
+	if w.openByKey[key] == 0 {
 		delete(w.openByKey, key)
 	}
 	w.routingKeys = len(w.openByKey)
 }
 
-func (w *worker) leaveLine(l *Lease) {
-	if !l.inLine {
+func (w *worker) dequeue(l *Lease) {
+	if !l.queued {
 		return
 	}
-	if l.ahead != nil {
-		l.ahead.behind = l.behind
+	if l.prev != nil {
+		l.prev.next = l.next
 	} else {
-		w.first, w.firstDone = l.behind, 0
+		w.queueHead, w.headDone = l.next, 0
 	}
-	if l.behind != nil {
-		l.behind.ahead = l.ahead
+	if l.next != nil {
+		l.next.prev = l.prev
 	} else {
-		w.last = l.ahead
+		w.queueTail = l.prev
 	}
-	l.inLine, l.ahead, l.behind = false, nil, nil
+	l.queued, l.prev, l.next = false, nil, nil
 }

@@ -7,13 +7,13 @@ import (
 )
 
 const (
-	// Peers greet a newcomer at once. It waits this long after the first, to
-	// learn which has run longest.
-	greetingTime = 50 * time.Millisecond
+	// Peers send a snapshot to a new router at once. It waits this long after the
+	// first, to learn which peer has run longest.
+	firstFetchDelay = 50 * time.Millisecond
 
-	// maxAsking bounds the indexes that are on their way to one router.
-	maxAsking  = 4
-	askTimeout = 5 * time.Second
+	// maxFetches bounds the indexes that are on their way to one router.
+	maxFetches   = 4
+	fetchTimeout = 5 * time.Second
 	// maxFailures is how often one peer is asked for one index.
 	maxFailures = 3
 
@@ -26,29 +26,30 @@ type Worker struct {
 	URL string
 	// Healthy says that its capacity is known, so that it can take an index.
 	Healthy bool
-	// Full says that an index could be added only at the cost of what is there.
+	// Full says that an index could be added only by evicting what is there.
 	Full bool
 }
 
 // A fetcher gets each worker's index from one peer: when the worker is new to
 // this router, and again after placements have been missed.
 type fetcher struct {
-	wants map[string]*want
-	// wanted has those that are not settled, in the order of the router's workers.
-	wanted          []*want
+	fetches map[string]*indexFetch
+	// unfinished has those that are not done, in the order of the router's workers.
+	unfinished      []*indexFetch
 	ticks           uint64
 	firstSnapshotAt time.Time
 
-	// missedFrom lists the peers, up to two, whose news has been missed since refetchedAt.
-	// All news from before missedSince has been heard.
+	// missedFrom lists the peers, up to two, whose records have been missed since refetchedAt.
+	// All records from before missedSince have arrived.
 	missedFrom               []ID
 	missedSince, refetchedAt time.Time
 }
 
-type want struct {
+// An indexFetch is the state of fetching one worker's index.
+type indexFetch struct {
 	Worker
-	listedIn          uint64 // the last tick that had it
-	settled, hadIndex bool
+	listedIn       uint64 // the last tick that had it
+	done, hadIndex bool
 	// missedSince is zero for a first fetch. If not, even a younger peer knows
 	// something that this router does not.
 	missedSince time.Time
@@ -58,7 +59,7 @@ type want struct {
 	askedAt     time.Time
 }
 
-func (m *Mirror) missed(now time.Time, p *peer) {
+func (m *Mirror) noteMissed(now time.Time, p *peer) {
 	// What an older peer did before this router first listened is in the first fetch.
 	if p.snapshots == 0 && !p.youngerThan(m.started) && now.Sub(m.firstSnapshotAt) < peerTimeout {
 		return
@@ -75,76 +76,80 @@ func (m *Mirror) missed(now time.Time, p *peer) {
 	}
 }
 
-// youngerThan allows for the rounding of a peer's uptime, and for its snapshot's way here.
+// youngerThan allows for the rounding of a peer's uptime, and for its snapshot's time in transit.
 func (p *peer) youngerThan(start time.Time) bool { return p.started.Sub(start) > SnapshotInterval }
 
-func (f *fetcher) settle(worker string) {
-	if w := f.wants[worker]; w != nil {
-		w.settled, w.hadIndex, w.asked, w.failures = true, true, nil, nil
+func (f *fetcher) markDone(worker string) {
+	if w := f.fetches[worker]; w != nil {
+		w.done, w.hadIndex, w.asked, w.failures = true, true, nil, nil
 	}
 }
 
+// track updates the fetches to the router's present workers, and restarts them
+// all if records have been missed.
 func (m *Mirror) track(now time.Time, workers []Worker) {
-	if m.wants == nil {
-		m.wants = make(map[string]*want)
+	if m.fetches == nil {
+		m.fetches = make(map[string]*indexFetch)
 	}
 	refetch := len(m.missedFrom) > 0 && (m.refetchedAt.IsZero() || now.Sub(m.refetchedAt) >= refetchInterval)
 	var preferred *peer
 	if refetch {
-		// If only one was missed, the fault was probably its own, and all missed it.
+		// If only one peer's records were missed, its link probably failed, and
+		// no other peer has them.
 		if len(m.missedFrom) == 1 {
 			preferred = m.peers[m.missedFrom[0]]
 		}
 		m.missedFrom, m.refetchedAt = nil, now
 	}
 	m.ticks++
-	m.wanted = m.wanted[:0]
+	m.unfinished = m.unfinished[:0]
 	for _, worker := range workers {
-		w := m.wants[worker.URL]
+		w := m.fetches[worker.URL]
 		if w == nil {
-			w = new(want)
-			m.wants[worker.URL] = w
+			w = new(indexFetch)
+			m.fetches[worker.URL] = w
 		}
-		if w.Worker, w.listedIn = worker, m.ticks; refetch {
-			w.settled, w.missedSince, w.preferred, w.failures = false, m.missedSince, preferred, nil
+		w.Worker, w.listedIn = worker, m.ticks
+		if refetch {
+			w.done, w.missedSince, w.preferred, w.failures = false, m.missedSince, preferred, nil
 		}
-		if !w.settled {
-			m.wanted = append(m.wanted, w)
+		if !w.done {
+			m.unfinished = append(m.unfinished, w)
 		}
 	}
-	for url, w := range m.wants {
+	for url, w := range m.fetches {
 		if w.listedIn != m.ticks {
-			delete(m.wants, url)
+			delete(m.fetches, url)
 		}
 	}
 }
 
 func (m *Mirror) fetch(now time.Time) {
-	if m.firstSnapshotAt.IsZero() || now.Sub(m.firstSnapshotAt) < greetingTime {
+	if m.firstSnapshotAt.IsZero() || now.Sub(m.firstSnapshotAt) < firstFetchDelay {
 		return
 	}
 	asking := 0
-	for _, w := range m.wanted {
+	for _, w := range m.unfinished {
 		switch {
 		case w.asked == nil:
-		case !w.asked.live || now.Sub(w.askedAt) > askTimeout:
+		case !w.asked.live || now.Sub(w.askedAt) > fetchTimeout:
 			w.fail(1)
 		default:
 			asking++
 		}
 	}
 	sources := m.sources()
-	for _, w := range m.wanted {
-		if asking == maxAsking {
+	for _, w := range m.unfinished {
+		if asking == maxFetches {
 			return
 		}
-		if w.settled || w.asked != nil || !w.Healthy {
+		if w.done || w.asked != nil || !w.Healthy {
 			continue
 		}
 		switch source := w.choose(sources, m.started); {
 		case source == nil:
 		case w.Full && !w.isBetterAt(source):
-			m.settle(w.URL)
+			m.markDone(w.URL)
 		default:
 			w.asked, w.askedAt = source, now
 			asking++
@@ -154,8 +159,8 @@ func (m *Mirror) fetch(now time.Time) {
 }
 
 // isBetterAt reports whether the peer was listening while this router missed
-// news. One that was not has old entries, which must not push out newer ones.
-func (w *want) isBetterAt(p *peer) bool {
+// records. If not, it has old entries, which must not push out newer ones.
+func (w *indexFetch) isBetterAt(p *peer) bool {
 	return w.missedSince.IsZero() || !p.started.After(w.missedSince)
 }
 
@@ -171,7 +176,7 @@ func (m *Mirror) sources() (sources []*peer) {
 }
 
 // choose returns the first of the sources that has failed least, or nil.
-func (w *want) choose(sources []*peer, ownStart time.Time) (best *peer) {
+func (w *indexFetch) choose(sources []*peer, ownStart time.Time) (best *peer) {
 	fewest := maxFailures
 	for _, p := range sources {
 		// A younger peer has only what this router gave it or heard from it.
@@ -187,7 +192,7 @@ func (w *want) choose(sources []*peer, ownStart time.Time) (best *peer) {
 	return best
 }
 
-func (w *want) fail(weight int) {
+func (w *indexFetch) fail(weight int) {
 	if w.failures == nil || len(w.failures) == maxPeers {
 		w.failures = make(map[ID]int)
 	}
@@ -196,12 +201,12 @@ func (w *want) fail(weight int) {
 }
 
 func (m *Mirror) receiveIndex(now time.Time, p *peer, index Index) {
-	w := m.wants[index.Worker]
+	w := m.fetches[index.Worker]
 	if w == nil || w.asked != p {
 		return
 	}
 	if index.Known && m.host.Import(index.Worker, index.Exported, w.isBetterAt(p)) == nil {
-		m.settle(index.Worker)
+		m.markDone(index.Worker)
 	} else {
 		w.fail(maxFailures)
 	}

@@ -23,7 +23,7 @@ func TestTheLongestRunningPeerIsAskedFirstAndThenOthers(t *testing.T) {
 	peers := []*sender{newSender(1, time.Minute), newSender(2, 4*time.Hour), newSender(3, 3*time.Hour), newSender(4, 2*time.Hour), newSender(5, time.Hour)}
 	r.pass(moment, peers...)
 	r.requireAsks(ask{2, "a"})
-	r.pass(askTimeout+moment, peers...)
+	r.pass(fetchTimeout+moment, peers...)
 	r.requireAsks(ask{3, "a"})
 	r.receive(peers[2].index("a", "")...)
 	r.requireAsks(ask{4, "a"})
@@ -37,7 +37,8 @@ func TestTheLongestRunningPeerIsAskedFirstAndThenOthers(t *testing.T) {
 	peers[0].limit = 24
 	r.receive(peers[0].index("a", "in several packets")...)
 	r.pass(time.Minute, peers[:4]...)
-	if r.requireAsks(); r.imports["a"] != "in several packets" {
+	r.requireAsks()
+	if r.imports["a"] != "in several packets" {
 		t.Errorf("imported %q", r.imports)
 	}
 }
@@ -55,7 +56,7 @@ func TestManyIndexesComeAFewAtATime(t *testing.T) {
 	}
 	r.pass(time.Second, peer)
 	for len(r.asks) > 0 {
-		if len(r.asks) > maxAsking {
+		if len(r.asks) > maxFetches {
 			t.Fatalf("%d indexes are on their way", len(r.asks))
 		}
 		worker := r.asks[0].worker
@@ -83,7 +84,8 @@ func TestAnIndexIsFetchedWhenItsWorkerFirstIsHealthy(t *testing.T) {
 		{[]Worker{{URL: "a", Healthy: true}}, true},
 	} {
 		r.workers = step.workers
-		if r.pass(2*time.Second, peer); step.asks {
+		r.pass(2*time.Second, peer)
+		if step.asks {
 			r.requireAsks(ask{1, "a"})
 			r.receive(peer.index("a", "index")...)
 		}
@@ -97,7 +99,8 @@ func TestAnIndexFromBeforeAFlushIsNotUsed(t *testing.T) {
 	r.requireAsks(ask{1, "a"})
 	index := peer.index("a", "stale")
 	peer.Flushed("a")
-	if r.receive(slices.Concat(peer.packets(), index)...); len(r.imports) > 0 {
+	r.receive(slices.Concat(peer.packets(), index)...)
+	if len(r.imports) > 0 {
 		t.Errorf("imported %q", r.imports)
 	}
 }
@@ -145,7 +148,8 @@ func TestAPeerThatWasCutOffTooPushesNothingOut(t *testing.T) {
 		r.workers[0].Full = test.full
 		peer.Placed(0, "a", requestOf(10), 0)
 		peer.Take()
-		if r.pass(time.Minute); test.peerReconnects {
+		r.pass(time.Minute)
+		if test.peerReconnects {
 			peer.started = r.now
 		}
 		r.pass(time.Second, peer)
@@ -158,7 +162,8 @@ func TestAPeerThatWasCutOffTooPushesNothingOut(t *testing.T) {
 
 func TestARequestForAnIndexReachesTheHost(t *testing.T) {
 	r, peer := newReceiver(t), newSender(7, 0)
-	if r.receive(encode(&peer.direct, peer.limit, WantIndex{"a"})...); !slices.Equal(r.answers, []ask{{7, "a"}}) {
+	r.receive(encode(&peer.direct, peer.limit, WantIndex{"a"})...)
+	if !slices.Equal(r.answers, []ask{{7, "a"}}) {
 		t.Errorf("answered %v", r.answers)
 	}
 }

@@ -20,7 +20,7 @@ const (
 
 // A Ledger holds a router's open leases, by any key, and the records that it
 // has still to send. A record that finds the queue full is dropped; the next
-// snapshot is right all the same, and tells the others that they missed it.
+// snapshot is still correct, and tells the others that they missed it.
 // Every call but Snapshot takes constant time. The zero value is empty.
 type Ledger[K comparable] struct {
 	open             map[K]openLease
@@ -74,7 +74,8 @@ func (l *Ledger[K]) Flushed(worker string) {
 func (l *Ledger[K]) Broadcast(message Broadcast) { l.add(message, len(message.Payload)) }
 
 func (l *Ledger[K]) add(r Record, size int) {
-	if size += recordBytes; l.queuedBytes+size > maxQueuedBytes {
+	size += recordBytes
+	if l.queuedBytes+size > maxQueuedBytes {
 		l.droppedSinceTake++
 		return
 	}

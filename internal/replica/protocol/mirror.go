@@ -32,11 +32,11 @@ type Host interface {
 	// the peer's wins only if it is better.
 	Import(worker string, exported []byte, better bool) error
 
-	// Greet has a snapshot sent now, for a peer that has just appeared.
+	// Greet sends a snapshot now, for a peer that has just appeared.
 	Greet()
-	// Ask has a WantIndex sent to the peer.
+	// Ask sends a WantIndex to the peer.
 	Ask(peer ID, worker string)
-	// Answer has an Index sent to the peer.
+	// Answer sends an Index to the peer.
 	Answer(peer ID, worker string)
 	Deliver(from ID, message Broadcast)
 }
@@ -48,7 +48,7 @@ type Lease interface {
 }
 
 // A Mirror keeps the other routers' leases open on its host for as long as they
-// are open there. Records make that prompt, and snapshots make it right.
+// are open there. Records update it at once, and snapshots repair what was lost.
 type Mirror struct {
 	self    ID
 	started time.Time
@@ -103,7 +103,7 @@ func (m *Mirror) Receive(now time.Time, data []byte) error {
 	if err != nil || packet.sender == m.self {
 		return err
 	}
-	p := m.admit(packet.sender)
+	p := m.findOrAdd(packet.sender)
 	if p == nil {
 		return ErrTooMany
 	}
@@ -124,8 +124,8 @@ func (m *Mirror) Receive(now time.Time, data []byte) error {
 	return eachRecord(body, func(r Record) { m.apply(now, p, r) })
 }
 
-// admit returns nil if the table is full of live peers.
-func (m *Mirror) admit(id ID) *peer {
+// findOrAdd returns nil if the table is full of live peers.
+func (m *Mirror) findOrAdd(id ID) *peer {
 	if p := m.peers[id]; p != nil {
 		return p
 	}
@@ -162,7 +162,7 @@ func (m *Mirror) apply(now time.Time, p *peer, r Record) {
 	case flushed:
 		p.changes++
 		m.host.Flush(r.worker)
-		m.settle(r.worker) // an index on its way is from before the flush
+		m.markDone(r.worker) // an index on its way is from before the flush
 	case snapshot:
 		m.reconcile(now, p, r)
 	case Goodbye:
@@ -191,7 +191,7 @@ func (l *mirrored) firstToken() {
 	}
 }
 
-// unknownEnd teaches the scheduler nothing, and leaves a prefilled prompt cached.
+// unknownEnd adds to none of the scheduler's statistics, and leaves a prefilled prompt cached.
 var unknownEnd = scheduler.Outcome{Result: scheduler.Abandoned}
 
 func (m *Mirror) finish(p *peer, id uint64, outcome scheduler.Outcome) {
@@ -215,7 +215,7 @@ func (m *Mirror) reconcile(now time.Time, p *peer, s snapshot) {
 		m.firstSnapshotAt = now
 	}
 	if s.changes != p.changes {
-		m.missed(now, p)
+		m.noteMissed(now, p)
 	}
 	p.confirmedAt, p.snapshotAt, p.changes = now, now, s.changes
 	p.snapshots++
@@ -225,12 +225,13 @@ func (m *Mirror) reconcile(now time.Time, p *peer, s snapshot) {
 			m.finish(p, listed.id, unknownEnd)
 		}
 		if p.leases[listed.id] == nil && m.leases < maxLeases {
-			// As a stream, a prefill that is already over would be timed at nothing.
+			// A prefill that is already over must not count as a waiting stream.
 			lease := m.host.MirrorLoad(listed.worker, listed.promptTokens, listed.matchedTokens, listed.stream && !listed.sawToken)
 			m.open(p, listed.id, &mirrored{Lease: lease, loadOnly: true})
 		}
 		if lease := p.leases[listed.id]; lease != nil {
-			if lease.listedIn = p.snapshots; listed.sawToken {
+			lease.listedIn = p.snapshots
+			if listed.sawToken {
 				lease.firstToken()
 			}
 		}

@@ -169,7 +169,7 @@ func TestLeasesLastWhileSnapshotsComeAndEndAtGoodbye(t *testing.T) {
 	}
 }
 
-func TestNewsIsCoalescedAndLargeNewsIsCut(t *testing.T) {
+func TestRecordsAreCoalescedAndLargeOnesAreCut(t *testing.T) {
 	r, s := newReceiver(t), newSender(1, 0)
 	for key := range 100 {
 		s.Placed(key, "a", requestOf(100), 0)
@@ -177,7 +177,8 @@ func TestNewsIsCoalescedAndLargeNewsIsCut(t *testing.T) {
 	s.Flushed("a")
 	s.Broadcast(Broadcast{"topic", []byte("text")})
 	packets := s.packets()
-	if r.receive(packets...); len(packets) != 1 || len(r.leases) != 100 || fmt.Sprint(r.flushes, r.broadcasts) != "[a] [topic:text]" {
+	r.receive(packets...)
+	if len(packets) != 1 || len(r.leases) != 100 || fmt.Sprint(r.flushes, r.broadcasts) != "[a] [topic:text]" {
 		t.Fatalf("%d packets gave %d leases, %q and %q", len(packets), len(r.leases), r.flushes, r.broadcasts)
 	}
 
@@ -185,7 +186,8 @@ func TestNewsIsCoalescedAndLargeNewsIsCut(t *testing.T) {
 	long := requestOf(1 << 20)
 	s.Placed(100, "a", long, 0)
 	for _, packet := range s.packets() {
-		if r.receive(packet); len(packet) > s.limit {
+		r.receive(packet)
+		if len(packet) > s.limit {
 			t.Fatalf("a packet has %d bytes", len(packet))
 		}
 	}
@@ -194,7 +196,7 @@ func TestNewsIsCoalescedAndLargeNewsIsCut(t *testing.T) {
 	}
 }
 
-func TestAFullQueueDropsNewsButNoLoad(t *testing.T) {
+func TestAFullQueueDropsRecordsButNoLoad(t *testing.T) {
 	r, s := newReceiver(t), newSender(1, 0)
 	request := requestOf(1 << 20)
 	for key := range 200 {
@@ -203,18 +205,20 @@ func TestAFullQueueDropsNewsButNoLoad(t *testing.T) {
 	if _, dropped := s.Take(); dropped < 200-maxQueuedBytes/(1<<17) {
 		t.Errorf("only %d placements were dropped", dropped)
 	}
-	if r.receive(s.snapshot(r.now)...); len(r.open()) != 200 {
+	r.receive(s.snapshot(r.now)...)
+	if len(r.open()) != 200 {
 		t.Errorf("%d leases are open, want 200", len(r.open()))
 	}
 }
 
-func TestAWorkerWithTooLongAURLSpoilsNoOtherNews(t *testing.T) {
+func TestAWorkerWithTooLongAURLSpoilsNoOtherRecords(t *testing.T) {
 	r, s := newReceiver(t), newSender(1, 0)
 	long := strings.Repeat("a", maxNameBytes+1)
 	s.Placed(1, long, requestOf(10), 0)
 	s.Flushed(long)
 	s.Placed(2, "a", requestOf(10), 0)
-	if r.pass(time.Minute, s); len(r.open()) != 1 || r.mirror.Peers() != 1 {
+	r.pass(time.Minute, s)
+	if len(r.open()) != 1 || r.mirror.Peers() != 1 {
 		t.Errorf("%d leases are open, of %d peers", len(r.open()), r.mirror.Peers())
 	}
 }
@@ -229,7 +233,8 @@ func TestPeersAndUnfinishedBodiesAreBounded(t *testing.T) {
 		t.Errorf("one peer too many gave %v", err)
 	}
 	r.pass(4 * time.Second)
-	if r.receive(late.snapshot(r.now)...); r.mirror.Peers() != 1 || len(r.mirror.peers) != maxPeers {
+	r.receive(late.snapshot(r.now)...)
+	if r.mirror.Peers() != 1 || len(r.mirror.peers) != maxPeers {
 		t.Errorf("%d peers are live, of %d", r.mirror.Peers(), len(r.mirror.peers))
 	}
 
@@ -250,7 +255,8 @@ func TestOtherFormatsAreRejectedAndNewKindsSkipped(t *testing.T) {
 			t.Errorf("%q gave %v, want %v", packet, err, want)
 		}
 	}
-	if r.receive(slices.Insert(good, headerBytes, 200, 1, 0, 0, 0, 'x')); len(r.broadcasts) != 1 {
+	r.receive(slices.Insert(good, headerBytes, 200, 1, 0, 0, 0, 'x'))
+	if len(r.broadcasts) != 1 {
 		t.Error("a record after one of an unknown kind was lost")
 	}
 }

@@ -26,7 +26,7 @@ const (
 	MaxIndexBytes = 32 << 20
 	maxBodyBytes  = MaxIndexBytes + 1<<20
 
-	// maxPacketBytes keeps one large body from holding up the others' news.
+	// maxPacketBytes keeps one large body from holding up other records.
 	maxPacketBytes = 256 << 10
 )
 
@@ -96,7 +96,8 @@ func (e *Encoder) Encode(records []Record, limit int, send func(packet []byte)) 
 	body := e.body[:0]
 	for _, r := range records {
 		earlier := len(body)
-		if body = appendRecord(body, r); len(body) > room && earlier > 0 {
+		body = appendRecord(body, r)
+		if len(body) > room && earlier > 0 {
 			e.sendBody(body[:earlier], room, send)
 			body = append(body[:0], body[earlier:]...)
 		}

@@ -1,5 +1,5 @@
-// Package protocol is what routers tell each other, and what each makes of it.
-// A Ledger lists a router's own news, an Encoder cuts that into packets, and a
+// Package protocol defines the messages between routers, and applies them.
+// A Ledger lists a router's own records, an Encoder cuts them into packets, and a
 // Mirror applies the packets of the others.
 //
 // The package reads no clock and opens no socket. Callers serialize the calls
@@ -21,7 +21,7 @@ type ID uint64
 // String gives 16 hexadecimal digits.
 func (id ID) String() string { return fmt.Sprintf("%016x", uint64(id)) }
 
-// A Record is one piece of news. On the wire it is a kind, a length and its
+// A Record is one event or message. On the wire it is a kind, a length and its
 // fields. A reader skips kinds that it does not know and bytes after the fields
 // that it does, so both can be added without a new version.
 type Record interface {
@@ -116,7 +116,7 @@ func (r flushed) appendFields(out []byte) []byte { return appendField(out, r.wor
 
 // A snapshot is the whole of a router's load.
 type snapshot struct {
-	// uptime is the age of its connection: for so long it has heard the others.
+	// uptime is the age of its connection, and so how long it has heard the others.
 	uptime time.Duration
 	// changes counts the router's placements and flushes so far, sent or not.
 	changes uint64
@@ -185,7 +185,7 @@ func (Goodbye) kind() kind { return kindGoodbye }
 
 func (Goodbye) appendFields(out []byte) []byte { return out }
 
-// Broadcast is a message of another part of the router's.
+// Broadcast carries a message for another package, such as the experiments.
 type Broadcast struct {
 	Topic   string
 	Payload []byte

@@ -7,55 +7,58 @@ import (
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
-// Events come late, and have no heartbeat. So each prompt sent to a worker is
-// expected among them. Until it shows it stays in an index of its own, which
-// keeps its match. If prompts stop showing, the events are not trusted.
+// Cache events come late, and have no heartbeat. So a prompt sent to a worker is
+// pending until they show it, and a second index keeps its match meanwhile. If
+// prompts stop showing, the events are unreliable and the estimates are used.
+// Scenarios: events.txtar, events_stop.txtar.
 const (
 	// A busy engine sends its events every 40 decode steps.
 	eventDelaySeconds = 3
 
-	// Each prompt that does not show is a strike, and each that does takes one
-	// back. Trust is lost at strikesToDistrust, and comes back at none.
-	strikesToDistrust = 3
-	maxStrikes        = 4
+	// A count rises with each prompt that does not show, and falls with each that
+	// does. Events are unreliable from this count until it is zero again.
+	unreliableAtMissing = 3
 
-	// Prompts that have not shown in time are still looked for, up to this many.
+	// The count is capped, so that recovery is quick. Scenario: events_resume.txtar.
+	maxMissing = 4
+
+	// Up to this many prompts stay pending after they were due.
 	maxOverdue = 256
 )
 
-type expectations struct {
+type pendingPrompts struct {
 	// expected is by the key of the last block that the prompt's whole pages fill.
-	expected map[uint64]*expectation
+	expected map[uint64]*pendingPrompt
 	// finished holds the requests that ended in the last eventDelaySeconds, oldest first.
 	finished []finishedRequest
-	overdue  []*expectation // oldest first
+	overdue  []*pendingPrompt // oldest first
 }
 
-type trust struct {
-	strikes    int
-	distrusted bool
-	// heardAt is when events last showed a change.
-	heardAt float64
+type reliability struct {
+	missing    int
+	unreliable bool
+	// changedAt is when events last showed a change.
+	changedAt float64
 }
 
-func (t *trust) strike() {
-	t.strikes = min(maxStrikes, t.strikes+1)
-	t.distrusted = t.distrusted || t.strikes >= strikesToDistrust
+func (r *reliability) noteMissing() {
+	r.missing = min(maxMissing, r.missing+1)
+	r.unreliable = r.unreliable || r.missing >= unreliableAtMissing
 }
 
-type expectation struct {
+type pendingPrompt struct {
 	key      uint64
 	claim    index.Claim
 	requests int // open, or in finished
-	// stored says that the worker has computed the prompt's end, which it should announce.
+	// stored says that the worker has computed the prompt's end, so an event is due.
 	served, stored, overdue bool
 }
 
 type finishedRequest struct {
 	at, placedAt float64
 	lastKey      uint64
-	// expectation is nil if the prompt was confirmed when it was placed.
-	expectation *expectation
+	// pending is nil if the prompt was confirmed when it was placed.
+	pending *pendingPrompt
 	// fellShort says that the worker did not have all of such a prompt.
 	fellShort bool
 }
@@ -67,7 +70,8 @@ func (s *Scheduler) expect(l *Lease, p *index.Prompt, visibility record.Visibili
 	if visibility == record.Aliased {
 		f.aliasedUntil = w.sentTokens + aliasTurnovers*int64(s.index.Usage(w.slot).CapacityTokens)
 	}
-	if l.watched = f.followed && visibility == record.Visible; !l.watched {
+	l.watched = f.followed && visibility == record.Visible
+	if !l.watched {
 		return
 	}
 	l.lastKey = blockKey(p, p.Tokens()/blockTokens)
@@ -75,14 +79,15 @@ func (s *Scheduler) expect(l *Lease, p *index.Prompt, visibility record.Visibili
 	if key == 0 || f.blocks[key] != 0 {
 		return
 	}
-	if l.expectation = f.expected[key]; l.expectation == nil {
-		l.expectation = &expectation{key: key, claim: s.pending.Claim(w.slot, index.Request{Prompt: *p})}
+	l.pending = f.expected[key]
+	if l.pending == nil {
+		l.pending = &pendingPrompt{key: key, claim: s.pending.Claim(w.slot, index.Request{Prompt: *p})}
 		if f.expected == nil {
-			f.expected = make(map[uint64]*expectation)
+			f.expected = make(map[uint64]*pendingPrompt)
 		}
-		f.expected[key] = l.expectation
+		f.expected[key] = l.pending
 	}
-	l.expectation.requests++
+	l.pending.requests++
 }
 
 // awaitEvents starts the wait for the events of a lease that has ended.
@@ -92,48 +97,49 @@ func (s *Scheduler) awaitEvents(l *Lease, at float64, outcome Outcome) {
 		return
 	}
 	if outcome.Result != Served && !l.sawToken {
-		s.giveUp(w, l.expectation)
+		s.stopWaiting(w, l.pending)
 		return
 	}
 	uncached := w.inWholePages(l.PromptTokens) - outcome.CachedTokens
-	finished := finishedRequest{at: at, placedAt: l.placedAt, lastKey: l.lastKey, expectation: l.expectation}
-	if e := l.expectation; e != nil {
+	finished := finishedRequest{at: at, placedAt: l.placedAt, lastKey: l.lastKey, pending: l.pending}
+	if e := l.pending; e != nil {
 		e.served, e.stored = true, e.stored || !outcome.Reported || uncached >= blockTokens
 	} else {
 		finished.fellShort = outcome.Reported && uncached >= w.toleranceTokens()
 	}
 	w.feed.finished = append(w.feed.finished, finished)
-	s.expireExpectations(w, at)
+	s.expirePending(w, at)
 }
 
-func (s *Scheduler) fulfil(w *worker, key uint64) {
+func (s *Scheduler) confirmPending(w *worker, key uint64) {
 	f := &w.feed
 	if e := f.expected[key]; e != nil {
 		delete(f.expected, key)
 		s.pending.Withdraw(&e.claim)
-		f.strikes = max(0, f.strikes-1)
-		f.distrusted = f.distrusted && f.strikes > 0
+		f.missing = max(0, f.missing-1)
+		f.unreliable = f.unreliable && f.missing > 0
 	}
 }
 
-func (s *Scheduler) expireExpectations(w *worker, at float64) {
+func (s *Scheduler) expirePending(w *worker, at float64) {
 	for f := &w.feed; len(f.finished) > 0 && at-f.finished[0].at > eventDelaySeconds; {
-		if r := f.finished[0]; r.fellShort && f.heardAt < r.placedAt {
-			f.strike()
+		if r := f.finished[0]; r.fellShort && f.changedAt < r.placedAt {
+			f.noteMissing()
 		} else {
-			s.giveUp(w, r.expectation)
+			s.stopWaiting(w, r.pending)
 		}
 		f.finished[0], f.finished = finishedRequest{}, f.finished[1:]
 	}
 }
 
-// giveUp ends one request's part in an expectation, which may be nil.
-func (s *Scheduler) giveUp(w *worker, e *expectation) {
+// stopWaiting ends one request's wait for a pending prompt, which may be nil.
+func (s *Scheduler) stopWaiting(w *worker, e *pendingPrompt) {
 	f := &w.feed
 	if e == nil || f.expected[e.key] != e {
 		return
 	}
-	if e.requests--; e.requests > 0 {
+	e.requests--
+	if e.requests > 0 {
 		return
 	}
 	if !e.served {
@@ -142,10 +148,11 @@ func (s *Scheduler) giveUp(w *worker, e *expectation) {
 		return
 	}
 	if e.stored {
-		f.strike()
+		f.noteMissing()
 	}
-	// It stays pending, and so is matched as far as the estimates keep it.
-	if e.stored = false; !e.overdue {
+	// It stays pending, so it matches for as long as the estimates have it.
+	e.stored = false
+	if !e.overdue {
 		e.overdue, f.overdue = true, append(f.overdue, e)
 	}
 	if len(f.overdue) > maxOverdue {
@@ -157,8 +164,8 @@ func (s *Scheduler) giveUp(w *worker, e *expectation) {
 	}
 }
 
-func (s *Scheduler) dropExpectations(w *worker) {
-	w.feed.expectations = expectations{}
+func (s *Scheduler) dropPending(w *worker) {
+	w.feed.pendingPrompts = pendingPrompts{}
 	s.pending.Clear(w.slot)
 }
 
