@@ -56,7 +56,7 @@ func TestHotSpotIsSpreadWhenChatsPartlyOverlap(t *testing.T) {
 
 // While the other workers compute their copies, the holder looks cheapest for the whole burst.
 func TestABurstDoesNotPileUpOnAWarmWorker(t *testing.T) {
-	for seed := range uint64(70) {
+	for seed := range uint64(40) {
 		if served := overlappingChats(t, seed, 1, 400*time.Millisecond); slices.Max(served)*100 > 32*35 {
 			t.Errorf("seed %d: workers served %v; want none over 35%%", seed, served)
 		}

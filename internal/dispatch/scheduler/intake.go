@@ -32,8 +32,8 @@ func (s *Scheduler) countIntake(l *Lease) {
 func (s *Scheduler) withdrawIntake(l *Lease) {
 	w := l.worker
 	left := float64(l.uncachedTokens) * math.Exp(l.intakeAge-s.intakeAge)
-	// A rounding error must not break the ties in an idle pool.
 	w.intake -= left
+	// A rounding error must not break the ties in an idle pool.
 	if w.intake < left*1e-6 {
 		w.intake = 0
 	}
