@@ -90,7 +90,7 @@ func TestTheUsageChunkIsHiddenOnlyWhenTheRouterAskedForIt(t *testing.T) {
 			rt.Equal(t, "the request", call.Body, fmt.Sprintf(template, prompt, test.arrives))
 			want := ""
 			for event := range strings.SplitAfterSeq(call.Sent(), "\n\n") {
-				if test.options == test.arrives || !strings.Contains(event, `"usage"`) {
+				if test.options == test.arrives || !strings.Contains(event, `"usage":{`) {
 					want += event
 				}
 			}

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"strings"
@@ -19,13 +18,25 @@ const (
 		"{% if add_generation_prompt %}" + turnStart + "assistant\n{% endif %}"
 )
 
-// writeBuiltinTokenizer writes a byte-level BPE tokenizer in Hugging Face's
-// format. Each word of the lexicon is one token, after a space or capitalized;
-// other text takes up to a token a byte.
+// writeBuiltinTokenizer makes each word of the lexicon one token, after a space or capitalized.
 func writeBuiltinTokenizer(dir string) error {
-	vocabulary, merges := buildMerges()
-	var added []object
-	for i, content := range []string{turnStart, turnEnd} {
+	var words []string
+	for _, word := range lexicon.Words {
+		words = append(words, " "+word, capitalized(word))
+	}
+	// A merge that starts with a space or a capital applies only at the start of a word, so it
+	// cannot split another word. The roles' merges could, and so they rank last.
+	return WriteTokenizer(dir, chatTemplate, append(words, "system", "user", "assistant"), []string{turnStart, turnEnd})
+}
+
+// WriteTokenizer writes a byte-level BPE tokenizer in Hugging Face's format. Each of words and special
+// is one token, and the last of special ends a turn. Other text takes up to one token a byte.
+func WriteTokenizer(dir, chatTemplate string, words, special []string) error {
+	vocabulary, merges := buildMerges(words)
+	config := object{"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": chatTemplate}
+	added := []object{}
+	for i, content := range special {
+		config["eos_token"] = content
 		added = append(added, object{
 			"id": len(vocabulary) + i, "content": content, "special": true,
 			"single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
@@ -37,32 +48,24 @@ func writeBuiltinTokenizer(dir string) error {
 			"version": "1.0", "added_tokens": added, "pre_tokenizer": byteLevel, "decoder": byteLevel,
 			"model": object{"type": "BPE", "vocab": vocabulary, "merges": merges},
 		},
-		"tokenizer_config.json": {
-			"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": turnEnd, "chat_template": chatTemplate,
-		},
+		"tokenizer_config.json": config,
 	}
 	for name, content := range files {
-		encoded, err := json.Marshal(content)
-		if err != nil {
-			return err
-		}
-		if err := os.WriteFile(filepath.Join(dir, name), encoded, 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(dir, name), mustMarshal(content), 0o600); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// buildMerges grows each word from the left, a letter at a time. A merge that
-// starts with a space or a capital can apply only at the start of a word, so
-// no word spoils another. The roles' merges could, and so they rank last.
-func buildMerges() (vocabulary map[string]int, merges []string) {
+// buildMerges grows each word from the left, a letter at a time.
+func buildMerges(words []string) (vocabulary map[string]int, merges []string) {
 	symbols := byteSymbols()
-	vocabulary = map[string]int{}
+	vocabulary, merges = map[string]int{}, []string{}
 	for id, symbol := range symbols {
 		vocabulary[symbol] = id
 	}
-	add := func(word string) {
+	for _, word := range words {
 		grown := symbols[word[0]]
 		for _, letter := range []byte(word[1:]) {
 			merge := grown + " " + symbols[letter]
@@ -72,13 +75,6 @@ func buildMerges() (vocabulary map[string]int, merges []string) {
 				merges = append(merges, merge)
 			}
 		}
-	}
-	for _, word := range lexicon.Words {
-		add(" " + word)
-		add(capitalized(word))
-	}
-	for _, role := range []string{"system", "user", "assistant"} {
-		add(role)
 	}
 	return vocabulary, merges
 }

@@ -2,10 +2,10 @@ package worker
 
 import (
 	"cmp"
+	"fmt"
 	"net"
 	"slices"
 	"strconv"
-	"sync/atomic"
 
 	"github.com/warmpath/warmpath/internal/cachefeed"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
@@ -15,12 +15,11 @@ import (
 type EventOptions = cachefeed.PublisherOptions
 
 // eventSource turns the engine's changes into SGLang's events, at page size 1.
-// But for toDrop, the engine's mutex guards it.
+// The engine's mutex guards it.
 type eventSource struct {
 	options   EventOptions
 	publisher *cachefeed.Publisher
 	pending   []cachefeed.Event
-	toDrop    atomic.Int64
 	chain     hashChain
 }
 
@@ -38,34 +37,31 @@ func (s *eventSource) record(change *enginemodel.CacheChange) {
 		s.pending = append(s.pending, cachefeed.Event{Kind: cachefeed.Cleared})
 		return
 	}
-	tokens, within := change.IDs(), parsePartition(change.Partition)
+	var adapter, extraKey, salt string
+	_, _ = fmt.Sscanf(change.Partition, partitionFormat, &adapter, &extraKey, &salt) // Request.Partition wrote it
+	tokens := change.IDs()
 	// The page before the run is hashed with it, to be its parent.
 	first := max(0, change.From-1)
-	hashes := s.chain.hashes(within.salt, tokens, first)
+	hashes := s.chain.hashes(salt, tokens, first)
 	// Workers that send arrays neither name an adapter nor hash it.
-	if within.adapter != "" && s.options.Encoding == cachefeed.Maps {
-		cachefeed.ScopeToAdapter(hashes, within.extraKey+within.adapter)
+	if adapter != "" && s.options.Encoding == cachefeed.Maps {
+		cachefeed.ScopeToAdapter(hashes, extraKey+adapter)
 	}
 	event := cachefeed.Event{Kind: cachefeed.Removed, Hashes: hashes[change.From-first:]}
 	if change.Kind == enginemodel.Stored {
 		event.Kind, event.Tokens, event.PageTokens = cachefeed.Stored, slices.Clone(tokens[change.From:]), 1
 		event.Parent, event.HasParent = hashes[0], change.From > 0
-		event.Salt, event.Adapter = within.salt, within.adapter
+		event.Salt, event.Adapter = salt, adapter
 	}
 	s.pending = append(s.pending, event)
 }
 
 // publish sends what has been recorded as one batch.
 func (s *eventSource) publish() {
-	switch {
-	case len(s.pending) == 0:
-	case s.toDrop.Load() > 0:
-		s.toDrop.Add(-1)
-		s.publisher.Drop(s.pending...)
-	default:
+	if s != nil && len(s.pending) > 0 {
 		s.publisher.Publish(s.pending...)
+		s.pending = nil
 	}
-	s.pending = nil
 }
 
 // describe gives kv_events and kv_events_config for /server_info.
@@ -125,20 +121,4 @@ func (w *Worker) EventPorts() (port, replayPort int) {
 		return 0, 0
 	}
 	return w.events.publisher.Port(), w.events.publisher.ReplayPort()
-}
-
-// EventSubscribers counts those that the next batch of events would be sent to.
-func (w *Worker) EventSubscribers() int {
-	if w.events == nil {
-		return 0
-	}
-	return w.events.publisher.Subscribers()
-}
-
-// DropEvents loses the next batches on their way, so that only replay has them.
-// It replaces any earlier count.
-func (w *Worker) DropEvents(batches int) {
-	if w.events != nil {
-		w.events.toDrop.Store(int64(batches))
-	}
 }

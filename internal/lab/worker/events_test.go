@@ -26,8 +26,8 @@ func follow(t *testing.T, options Options, encoding cachefeed.Encoding) followed
 	announced := f.json("/server_info", "").Get("kv_events")
 	expect(t, announced, `publisher="zmq"`, `endpoint_host="127.0.0.1"`, `topic="kv"`, `block_size=1`, `dp_size=1`)
 	subscriber := cachefeed.NewSubscriber(cachefeed.SubscriberOptions{
-		Address:       fmt.Sprint("127.0.0.1:", announced.GetInt("endpoint_port_base")),
-		ReplayAddress: fmt.Sprint("127.0.0.1:", announced.GetInt("replay_endpoint_port_base")),
+		Address:       fmt.Sprint("127.0.0.1:", announced.Int("endpoint_port_base")),
+		ReplayAddress: fmt.Sprint("127.0.0.1:", announced.Int("replay_endpoint_port_base")),
 		Silence:       10 * time.Millisecond,
 	}, func(n cachefeed.Notice) {
 		for _, event := range n.Batch.Events {
@@ -60,7 +60,7 @@ func (f followed) next() (event cachefeed.Event) {
 func (f followed) generate(tokens []uint32, more string) (cachedTokens int) {
 	f.t.Helper()
 	body := fmt.Sprintf(`{"input_ids":%s,"sampling_params":{"max_new_tokens":1}%s}`, mustMarshal(tokens), more)
-	return f.json("/generate", body).GetInt("meta_info", "cached_tokens")
+	return f.json("/generate", body).Int("meta_info", "cached_tokens")
 }
 
 func TestEventsPredictEveryHitUnderEviction(t *testing.T) {
@@ -94,8 +94,11 @@ func TestEventsPredictEveryHitUnderEviction(t *testing.T) {
 		t.Errorf("%d tokens were removed, and %d hit", removed, hits)
 	}
 
-	f.worker.DropEvents(1)
+	f.worker.events.publisher.Drop(cachefeed.Event{Kind: cachefeed.Removed, Hashes: []int64{1}})
 	f.call("/flush_cache", "")
+	if event := f.next(); event.Kind != cachefeed.Removed {
+		t.Errorf("replay gave %+v", event)
+	}
 	if event := f.next(); event.Kind != cachefeed.Cleared {
 		t.Errorf("a flush gave %+v", event)
 	}
@@ -130,11 +133,11 @@ func TestCachedTokensDetailsNeedNoCacheReport(t *testing.T) {
 	s := serve(t, Options{NoCacheReport: true})
 	const path, chat = "/v1/chat/completions", `{"messages":[{"role":"user","content":"hi"}],"max_tokens":2`
 	const asking = chat + `,"return_cached_tokens_details":true`
-	if miss, unasked := s.json(path, asking+"}"), s.json(path, chat+"}"); miss.Exists("sglext") || unasked.Exists("sglext") {
+	if miss, unasked := s.json(path, asking+"}"), s.json(path, chat+"}"); miss.Get("sglext") != "" || unasked.Get("sglext") != "" {
 		t.Errorf("details in %s or %s", miss, unasked)
 	}
 	hit := s.json(path, asking+"}")
-	want := fmt.Sprintf(`sglext.cached_tokens_details={"device":%d,"host":0}`, hit.GetInt("usage", "prompt_tokens")-1)
+	want := fmt.Sprintf(`sglext.cached_tokens_details={"device":%d,"host":0}`, hit.Int("usage", "prompt_tokens")-1)
 	expect(t, hit, want, "usage.prompt_tokens_details=null")
 
 	_, stream := s.call(path, asking+`,"stream":true,"stream_options":{"include_usage":true}}`)

@@ -2,15 +2,16 @@ package worker
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/valyala/fastjson"
 	"go.uber.org/goleak"
 )
 
@@ -96,14 +97,13 @@ func (s *served) call(path, body string) (status int, reply string) {
 	return response.StatusCode, string(read)
 }
 
-func (s *served) json(path, body string) *fastjson.Value {
+func (s *served) json(path, body string) value {
 	s.t.Helper()
 	status, reply := s.call(path, body)
-	value, err := fastjson.Parse(reply)
-	if status != http.StatusOK || err != nil {
-		s.t.Fatalf("%s: %d %s (%v)", path, status, reply, err)
+	if status != http.StatusOK {
+		s.t.Fatalf("%s: %d %s", path, status, reply)
 	}
-	return value
+	return parse(s.t, reply)
 }
 
 // hold keeps a request open until leave is called.
@@ -122,7 +122,7 @@ func (s *served) hold(path, body string) (leave func()) {
 	return leave
 }
 
-func (s *served) awaitLoad(what string, reached func(load *fastjson.Value) bool) {
+func (s *served) awaitLoad(what string, reached func(load value) bool) {
 	s.t.Helper()
 	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(2 * time.Millisecond) {
 		load := s.json("/v1/loads?include=core", "").Get("loads", "0")
@@ -137,13 +137,13 @@ func (s *served) awaitLoad(what string, reached func(load *fastjson.Value) bool)
 
 func (s *served) awaitRequests(running, waiting int) {
 	s.t.Helper()
-	s.awaitLoad(fmt.Sprintf("%d running and %d waiting", running, waiting), func(load *fastjson.Value) bool {
-		return load.GetInt("num_running_reqs") == running && load.GetInt("num_waiting_reqs") == waiting
+	s.awaitLoad(fmt.Sprintf("%d running and %d waiting", running, waiting), func(load value) bool {
+		return load.Int("num_running_reqs") == running && load.Int("num_waiting_reqs") == waiting
 	})
 }
 
 // events parses a whole stream, which must end in [DONE].
-func events(t testing.TB, stream string) (parsed []*fastjson.Value) {
+func events(t testing.TB, stream string) (parsed []value) {
 	t.Helper()
 	stream, done := strings.CutSuffix(stream, "\n\ndata: [DONE]\n\n")
 	if !done {
@@ -151,22 +151,55 @@ func events(t testing.TB, stream string) (parsed []*fastjson.Value) {
 	}
 	for event := range strings.SplitSeq(stream, "\n\n") {
 		data, isData := strings.CutPrefix(event, "data: ")
-		value, err := fastjson.Parse(data)
-		if !isData || err != nil {
-			t.Fatalf("bad event %q: %v", event, err)
+		if !isData {
+			t.Fatalf("bad event %q", event)
 		}
-		parsed = append(parsed, value)
+		parsed = append(parsed, parse(t, data))
 	}
 	return parsed
 }
 
 // expect checks fields, each given as a dotted path, = and its JSON.
-func expect(t testing.TB, value *fastjson.Value, fields ...string) {
+func expect(t testing.TB, whole value, fields ...string) {
 	t.Helper()
 	for _, field := range fields {
 		path, want, _ := strings.Cut(field, "=")
-		if got := value.Get(strings.Split(path, ".")...); got == nil || got.String() != want {
-			t.Errorf("want %s in %s", field, value)
+		if got := whole.Get(strings.Split(path, ".")...); string(got) != want {
+			t.Errorf("want %s in %s", field, whole)
 		}
 	}
+}
+
+// A value is JSON text, and is empty where a member is absent.
+type value string
+
+func parse(t testing.TB, text string) value {
+	t.Helper()
+	if !json.Valid([]byte(text)) {
+		t.Fatalf("not JSON: %q", text)
+	}
+	return value(text)
+}
+
+// Get follows the names of members and the positions of elements.
+func (v value) Get(path ...string) value {
+	for _, step := range path {
+		elements := decode[[]json.RawMessage](v)
+		if at, err := strconv.Atoi(step); err == nil && at < len(elements) {
+			v = value(elements[at])
+		} else {
+			v = value(decode[map[string]json.RawMessage](v)[step])
+		}
+	}
+	return v
+}
+
+func (v value) Int(path ...string) int       { return decode[int](v.Get(path...)) }
+func (v value) Float(path ...string) float64 { return decode[float64](v.Get(path...)) }
+func (v value) Text(path ...string) string   { return decode[string](v.Get(path...)) }
+
+// decode gives zero for a value of another type.
+func decode[T any](v value) (decoded T) {
+	_ = json.Unmarshal([]byte(v), &decoded)
+	return decoded
 }

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -8,8 +9,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/valyala/fastjson"
 
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 	"github.com/warmpath/warmpath/internal/prompt"
@@ -64,7 +63,7 @@ func TestWholeReplies(t *testing.T) {
 
 func TestStreams(t *testing.T) {
 	s := serve(t, Options{Speed: 20})
-	stream := func(path, body string) []*fastjson.Value {
+	stream := func(path, body string) []value {
 		_, reply := s.call(path, body)
 		return events(t, reply)
 	}
@@ -78,14 +77,14 @@ func TestStreams(t *testing.T) {
 	expect(t, chunks[len(chunks)-1], `choices=[]`, `usage.completion_tokens=16`)
 	text := ""
 	for _, chunk := range chunks {
-		text += string(chunk.GetStringBytes("choices", "0", "text"))
+		text += chunk.Text("choices", "0", "text")
 	}
 
 	chunks = stream(generatePath, `{"text":" one two","stream":true,"sampling_params":{"max_new_tokens":16}}`)
 	ids := s.json("/tokenize", fmt.Sprintf(`{"prompt":%q}`, text)).Get("tokens")
-	expect(t, chunks[len(chunks)-1], fmt.Sprintf("text=%q", text), "output_ids="+ids.String(), `meta_info.cached_tokens=1`)
+	expect(t, chunks[len(chunks)-1], fmt.Sprintf("text=%q", text), "output_ids="+string(ids), `meta_info.cached_tokens=1`)
 	for _, chunk := range chunks[:len(chunks)-1] {
-		if !strings.HasPrefix(text, string(chunk.GetStringBytes("text"))) {
+		if !strings.HasPrefix(text, chunk.Text("text")) {
 			t.Errorf("%s is not the text so far", chunk)
 		}
 		expect(t, chunk, `meta_info.finish_reason=null`)
@@ -118,7 +117,7 @@ func TestCachePartitions(t *testing.T) {
 		{`,"cache_salt":"a"`, 0}, {`,"extra_key":"a"`, 0}, {`,"lora_path":"a"`, 0},
 		{`,"model":"base:a","lora_path":"b"`, 9}, {`,"cache_salt":"a"`, 9},
 	} {
-		if got := s.json(chatPath, chat(step.fields)).GetInt("usage", "prompt_tokens_details", "cached_tokens"); got != step.cached {
+		if got := s.json(chatPath, chat(step.fields)).Int("usage", "prompt_tokens_details", "cached_tokens"); got != step.cached {
 			t.Errorf("with %s, %d tokens were cached, want %d", step.fields, got, step.cached)
 		}
 	}
@@ -146,7 +145,7 @@ func (c refusalCase) check(t *testing.T, s *served) {
 		if status == http.StatusOK {
 			expect(t, events(t, reply)[0], c.want...)
 		} else {
-			expect(t, fastjson.MustParse(reply), c.want...)
+			expect(t, parse(t, reply), c.want...)
 		}
 	})
 }
@@ -250,10 +249,10 @@ func FuzzReadCall(f *testing.F) {
 			if refused != nil || w.fit(c) != nil {
 				continue
 			}
-			output := w.options.Vocabulary.answerTo(c.prompt, c.outputTokens, true)
-			reply := w.newReply(c, output).body(progress{generated: c.outputTokens, finished: true})
-			if err := fastjson.ValidateBytes(reply); err != nil || len(c.prompt) == 0 || len(c.prompt)+c.outputTokens > 200 {
-				t.Fatalf("%d + %d tokens gave %s (%v)", len(c.prompt), c.outputTokens, reply, err)
+			now := c.progress(w.options.Vocabulary.answerTo(c.tokens, c.outputTokens, true), jobStatus{generated: c.outputTokens, finished: true})
+			reply := NewReply(route, &c.Request, c.received, true).Whole(now)
+			if !json.Valid(reply) || len(c.tokens) == 0 || len(c.tokens)+c.outputTokens > 200 {
+				t.Fatalf("%d + %d tokens gave %s", len(c.tokens), c.outputTokens, reply)
 			}
 		}
 	})
@@ -261,11 +260,13 @@ func FuzzReadCall(f *testing.F) {
 
 // BenchmarkChatEvent is the cost of spelling one streamed token.
 func BenchmarkChatEvent(b *testing.B) {
-	reply := newOpenAIReply(&call{route: prompt.Chat, stream: true}, builtin(b).answerTo(nil, 3, true), true)
+	reply := newOpenAIReply(true, &Request{Stream: true}, time.Now(), true)
+	now := Progress{Text: []byte("Blue sky")}
 	var events []byte
 	b.ReportAllocs()
 	for b.Loop() {
-		events = reply.appendEvents(events[:0], 1, progress{generated: 2})
+		reply.sentBytes = len("Blue")
+		events = reply.AppendEvents(events[:0], now)
 	}
 }
 
@@ -294,7 +295,7 @@ func TestAbortEndsTheRequestsThatItNames(t *testing.T) {
 		}
 	}
 	s.call("/abort_request", `{"rid":"x1"}`)
-	expect(t, fastjson.MustParse(<-whole), `choices.0.finish_reason="abort"`)
+	expect(t, parse(t, <-whole), `choices.0.finish_reason="abort"`)
 	chunks := events(t, <-streamed)
 	expect(t, chunks[len(chunks)-1], `choices.0.finish_reason="abort"`)
 	s.awaitRequests(1, 0)

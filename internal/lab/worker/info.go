@@ -1,156 +1,179 @@
 package worker
 
 import (
-	"encoding/json"
+	"cmp"
+	"fmt"
 	"io"
+	"maps"
 	"math"
 	"net/http"
+	"strings"
 	"time"
 
-	"github.com/valyala/fastjson"
-
-	"github.com/warmpath/warmpath/internal/prompt"
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 )
 
-type object = map[string]any
-
-func (w *Worker) models(rw http.ResponseWriter, _ *http.Request) {
-	writeJSON(rw, http.StatusOK, object{"object": "list", "data": []object{{
-		"id": w.options.ModelName, "object": "model", "created": time.Now().Unix(), "owned_by": "sglang",
-		"root": w.options.ModelName, "parent": nil, "max_model_len": w.options.ContextTokens,
-	}}})
+// An Engine is what stands behind the routes of NewMux. Its methods are called concurrently.
+type Engine interface {
+	Describe() Description
+	// Loads has one entry for each data-parallel rank.
+	Loads() []Load
+	// Flush empties the cache, and refuses unless the engine is idle.
+	Flush() bool
+	// Abort ends all requests, or else those whose id starts with a prefix that is not empty.
+	Abort(prefix string, all bool)
 }
 
-// identity is the part that /model_info and /server_info have in common.
-func (w *Worker) identity(more object) object {
-	more["model_path"] = w.options.ModelName
-	more["served_model_name"] = w.options.ModelName
-	more["tokenizer_path"] = w.options.Vocabulary.Dir()
-	more["weight_version"] = "default"
-	more["disaggregation_mode"] = "null"
-	return more
+// A Description is what a worker says of itself.
+type Description struct {
+	Model, TokenizerPath, WeightVersion string
+	Adapters                            []string
+	// PoolTokens and MaxRunning are limits of each rank.
+	Ranks, PageTokens, PoolTokens, MaxRunning, ContextTokens int
+	CacheReport                                              bool
+	// RandomSeed and Started are new at each start. Routers notice a restart by them.
+	RandomSeed int32
+	Started    time.Time
+	// ServerInfo and ModelInfo add to the fields of those routes, or replace them.
+	ServerInfo, ModelInfo map[string]any
 }
 
-func (w *Worker) modelInfo(rw http.ResponseWriter, _ *http.Request) {
-	writeJSON(rw, http.StatusOK, w.identity(object{
-		"is_generation":             true,
-		"preferred_sampling_params": nil,
-		"has_image_understanding":   false,
-		"has_audio_understanding":   false,
-		"model_type":                "simulated",
-		"architectures":             []string{"SimulatedForCausalLM"},
-	}))
+// Load is the state of one rank.
+type Load struct {
+	enginemodel.Load
+	// TokensPerSecond is the recent output in a second of the model's time, so
+	// that a router which weighs it chooses alike at any speed.
+	TokensPerSecond float64
+	// Finished sums up the requests that ran to their end.
+	Finished struct{ Requests, PromptTokens, CachedTokens, OutputTokens int }
 }
 
-func (w *Worker) serverInfo(rw http.ResponseWriter, _ *http.Request) {
-	model := &w.options.Model
-	events, eventsConfig := w.events.describe()
-	writeJSON(rw, http.StatusOK, w.identity(object{
-		"version":                      sglangVersion,
-		"status":                       "ready",
-		"random_seed":                  w.randomSeed,
-		"tp_size":                      1,
-		"dp_size":                      1,
-		"page_size":                    1,
-		"is_embedding":                 false,
-		"schedule_policy":              "fcfs",
-		"chat_template":                nil,
-		"default_chat_template_kwargs": nil,
-		"api_key":                      nil,
-		"kv_events":                    events,
-		"kv_events_config":             eventsConfig,
-		"enable_cache_report":          !w.options.NoCacheReport,
-		"stream_interval":              w.options.StreamInterval,
-		"context_length":               w.options.ContextTokens,
-		"chunked_prefill_size":         model.ChunkTokens,
-		"max_running_requests":         model.MaxRunning,
-		"max_queued_requests":          model.MaxQueued,
-		"max_total_num_tokens":         w.options.ReportedPoolTokens,
-		"max_req_len":                  w.maxRequestTokens(),
-		"max_req_input_len":            w.maxPromptTokens(),
-	}))
+// NewMux serves the routes that take no prompt: probes, info, loads, metrics, flush and abort.
+func NewMux(engine Engine) *http.ServeMux {
+	mux, routes := http.NewServeMux(), infoRoutes{engine}
+	handle(mux, func(http.ResponseWriter, *http.Request) {}, "GET /health", "GET /health_generate", "GET /ready")
+	handle(mux, routes.models, "GET /v1/models")
+	handle(mux, routes.serverInfo, "GET /server_info", "GET /get_server_info")
+	handle(mux, routes.modelInfo, "GET /model_info", "GET /get_model_info")
+	handle(mux, routes.loads, "GET /v1/loads")
+	handle(mux, routes.metrics, "GET /metrics")
+	handle(mux, routes.flush, "GET /flush_cache", "POST /flush_cache")
+	handle(mux, routes.abort, "POST /abort_request")
+	return mux
 }
 
-func (w *Worker) loads(rw http.ResponseWriter, _ *http.Request) {
-	load, tokensPerSecond := w.engine.load()
-	now, model := time.Now(), &w.options.Model
-	writeJSON(rw, http.StatusOK, object{
-		"timestamp":          now.UTC().Format("2006-01-02T15:04:05.000000-07:00"),
-		"version":            sglangVersion,
-		"num_accelerators":   1,
-		"process_start_time": unixSeconds(w.engine.start),
-		"loads": []object{{
+func handle(mux *http.ServeMux, handler http.HandlerFunc, patterns ...string) {
+	for _, pattern := range patterns {
+		mux.Handle(pattern, handler)
+	}
+}
+
+type infoRoutes struct{ Engine }
+
+func (e infoRoutes) models(rw http.ResponseWriter, _ *http.Request) {
+	d := e.Describe()
+	entry := func(name string, parent any) object {
+		return object{
+			"id": name, "object": "model", "created": time.Now().Unix(), "owned_by": "sglang",
+			"root": name, "parent": parent, "max_model_len": d.ContextTokens,
+		}
+	}
+	models := []object{entry(d.Model, nil)}
+	for _, adapter := range d.Adapters {
+		models = append(models, entry(adapter, d.Model))
+	}
+	writeJSON(rw, object{"object": "list", "data": models})
+}
+
+// writeInfo completes the fields of /model_info or /server_info.
+func (d Description) writeInfo(rw http.ResponseWriter, fields, more object) {
+	fields["served_model_name"], fields["tokenizer_path"], fields["weight_version"] = d.Model, d.TokenizerPath, cmp.Or(d.WeightVersion, "default")
+	maps.Copy(fields, more)
+	writeJSON(rw, fields)
+}
+
+func (e infoRoutes) modelInfo(rw http.ResponseWriter, _ *http.Request) {
+	d := e.Describe()
+	d.writeInfo(rw, object{"is_generation": true}, d.ModelInfo)
+}
+
+func (e infoRoutes) serverInfo(rw http.ResponseWriter, _ *http.Request) {
+	d := e.Describe()
+	d.writeInfo(rw, object{
+		"version": sglangVersion, "random_seed": d.RandomSeed, "tp_size": 1, "dp_size": d.Ranks, "page_size": d.PageTokens,
+		"chat_template": nil, "max_total_num_tokens": d.PoolTokens, "enable_cache_report": d.CacheReport,
+	}, d.ServerInfo)
+}
+
+func (e infoRoutes) loads(rw http.ResponseWriter, _ *http.Request) {
+	d, now := e.Describe(), time.Now()
+	var loads []object
+	for rank, load := range e.Loads() {
+		loads = append(loads, object{
 			"timestamp":                   unixSeconds(now),
-			"dp_rank":                     0,
+			"dp_rank":                     rank,
 			"num_running_reqs":            load.Running,
 			"num_waiting_reqs":            load.Waiting,
 			"num_waiting_uncached_tokens": load.QueuedTokens, // under fcfs, SGLang counts them in full too
 			"num_unreceived_reqs":         0,
 			"num_used_tokens":             load.UsedTokens,
 			"num_total_tokens":            load.UsedTokens + load.QueuedTokens,
-			"max_total_num_tokens":        w.options.ReportedPoolTokens,
-			"max_running_requests":        model.MaxRunning,
-			"token_usage":                 float64(load.UsedTokens) / float64(w.options.ReportedPoolTokens),
-			"gen_throughput":              math.Round(tokensPerSecond*100) / 100,
-		}},
+			"max_total_num_tokens":        d.PoolTokens,
+			"max_running_requests":        d.MaxRunning,
+			"token_usage":                 float64(load.UsedTokens) / float64(d.PoolTokens),
+			"gen_throughput":              math.Round(load.TokensPerSecond*100) / 100,
+		})
+	}
+	writeJSON(rw, object{
+		"timestamp": now.UTC().Format("2006-01-02T15:04:05.000000-07:00"), "version": sglangVersion,
+		"num_accelerators": 1, "process_start_time": unixSeconds(d.Started), "loads": loads,
 	})
 }
 
-// olderLoads is a route that SGLang dropped in 0.5.21. sglang_router 0.3.2 polls no other.
-func (w *Worker) olderLoads(rw http.ResponseWriter, _ *http.Request) {
-	load, _ := w.engine.load()
-	writeJSON(rw, http.StatusOK, []object{{
-		"dp_rank":          0,
-		"num_reqs":         load.Running + load.Waiting,
-		"num_waiting_reqs": load.Waiting,
-		"num_tokens":       load.UsedTokens + load.QueuedTokens,
-	}})
+func unixSeconds(t time.Time) float64 { return float64(t.UnixMicro()) / 1e6 }
+
+var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+
+// metrics serves a few of SGLang's metrics, for the first rank.
+func (e infoRoutes) metrics(rw http.ResponseWriter, _ *http.Request) {
+	d, load := e.Describe(), e.Loads()[0]
+	rw.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+	for _, metric := range []struct {
+		name, kind, help string
+		value            any
+	}{
+		{"num_running_reqs", "gauge", "Requests that are running.", load.Running},
+		{"num_queue_reqs", "gauge", "Requests that wait.", load.Waiting},
+		{"num_used_tokens", "gauge", "Tokens that running requests hold.", load.UsedTokens},
+		{"max_total_num_tokens", "gauge", "Tokens in the pool.", d.PoolTokens},
+		{"token_usage", "gauge", "Share of the pool that running requests hold.", float64(load.UsedTokens) / float64(d.PoolTokens)},
+		{"gen_throughput", "gauge", "Tokens generated in a simulated second.", load.TokensPerSecond},
+		{"num_requests_total", "counter", "Requests that ran to their end.", load.Finished.Requests},
+		{"prompt_tokens_total", "counter", "Their prompt tokens.", load.Finished.PromptTokens},
+		{"cached_tokens_total", "counter", "Their prompt tokens that were cached.", load.Finished.CachedTokens},
+		{"generation_tokens_total", "counter", "Their output tokens.", load.Finished.OutputTokens},
+	} {
+		fmt.Fprintf(rw, "# HELP sglang:%[1]s %[2]s\n# TYPE sglang:%[1]s %[3]s\nsglang:%[1]s{model_name=\"%[4]s\"} %[5]v\n",
+			metric.name, metric.help, metric.kind, labelEscaper.Replace(d.Model), metric.value)
+	}
 }
 
-func (w *Worker) flushCache(rw http.ResponseWriter, _ *http.Request) {
-	if !w.engine.flush() {
+func (e infoRoutes) flush(rw http.ResponseWriter, _ *http.Request) {
+	if !e.Flush() {
 		http.Error(rw, "Flush cache failed.", http.StatusBadRequest)
 		return
 	}
 	_, _ = io.WriteString(rw, "Cache flushed.\n") // a client that has left needs no reply
 }
 
-func (w *Worker) tokenize(rw http.ResponseWriter, r *http.Request) {
-	parser := parsers.Get()
-	defer parsers.Put(parser)
-	body, fields, refused := readBody(rw, r, parser)
-	if refused != nil {
-		refused.writeFlat(rw)
+func (e infoRoutes) abort(rw http.ResponseWriter, r *http.Request) {
+	var fields struct {
+		ID  string `json:"rid"`
+		All bool   `json:"abort_all"`
+	}
+	if _, refused := readBody(rw, r, &fields); refused != nil {
+		refused.write(rw)
 		return
 	}
-	var tokens []uint32
-	switch text := present(fields, "prompt"); {
-	case present(fields, "messages") != nil:
-		tokens, refused = w.encode(prompt.Chat, body)
-	case text != nil && text.Type() == fastjson.TypeString:
-		addSpecialTokens := present(fields, "add_special_tokens") == nil || fields.GetBool("add_special_tokens")
-		tokens = w.options.Vocabulary.tokenizer.Encode([]uint32{}, text.GetStringBytes(), addSpecialTokens)
-	default:
-		refused = invalid("give messages, or a prompt that is one string")
-	}
-	if refused != nil {
-		refused.writeFlat(rw)
-		return
-	}
-	writeJSON(rw, http.StatusOK, object{"tokens": tokens, "count": len(tokens), "max_model_len": w.options.ContextTokens})
-}
-
-func unixSeconds(t time.Time) float64 { return float64(t.UnixMicro()) / 1e6 }
-
-func writeJSON(rw http.ResponseWriter, status int, value any) {
-	writeEncoded(rw, status, mustMarshal(value))
-}
-
-// mustMarshal is for values built in this package, which can always be encoded.
-func mustMarshal(value any) []byte {
-	encoded, err := json.Marshal(value)
-	if err != nil {
-		panic(err)
-	}
-	return encoded
+	e.Abort(fields.ID, fields.All)
 }

@@ -6,8 +6,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/valyala/fastjson"
 )
 
 func TestInfoRoutes(t *testing.T) {
@@ -22,7 +20,7 @@ func TestInfoRoutes(t *testing.T) {
 		expect(t, s.json(prefix+"server_info", ""), `version="1.0.1"`, `max_total_num_tokens=307000`, `enable_cache_report=true`, `dp_size=1`)
 		info := s.json(prefix+"model_info", "")
 		expect(t, info, `served_model_name="m"`, `is_generation=true`)
-		if _, err := os.Stat(filepath.Join(string(info.GetStringBytes("tokenizer_path")), "tokenizer.json")); err != nil {
+		if _, err := os.Stat(filepath.Join(info.Text("tokenizer_path"), "tokenizer.json")); err != nil {
 			t.Error(err)
 		}
 	}
@@ -34,7 +32,7 @@ func TestRenderGivesEachChatItsTokens(t *testing.T) {
 	s := serve(t, Options{})
 	for i := range 60 { // each twice, and more than are remembered
 		body := `{"messages":[{"role":"user","content":"` + strings.Repeat("air ", i/2) + `"}]}`
-		got, want := s.json(chatPath+"/render", body).Get("token_ids").String(), s.json("/tokenize", body).Get("tokens").String()
+		got, want := s.json(chatPath+"/render", body).Get("token_ids"), s.json("/tokenize", body).Get("tokens")
 		if got != want {
 			t.Fatalf("%s was rendered as %s, want %s", body, got, want)
 		}
@@ -44,10 +42,10 @@ func TestRenderGivesEachChatItsTokens(t *testing.T) {
 func TestLoadsFollowTheEngine(t *testing.T) {
 	s := serve(t, Options{Speed: 10})
 	leave := s.hold(generatePath, endless)
-	s.awaitLoad("a throughput", func(load *fastjson.Value) bool {
+	s.awaitLoad("a throughput", func(load value) bool {
 		// A step takes at least 12 ms of the model's time, whatever the speed.
-		throughput := load.GetFloat64("gen_throughput")
-		return throughput > 70 && throughput < 85 && load.GetInt("num_used_tokens") > throughputSteps && load.GetFloat64("token_usage") > 0
+		throughput := load.Float("gen_throughput")
+		return throughput > 70 && throughput < 85 && load.Int("num_used_tokens") > throughputSteps && load.Float("token_usage") > 0
 	})
 	expect(t, s.json("/get_load", ""), `0.num_reqs=1`, `0.num_waiting_reqs=0`)
 	if status, _ := s.call("/flush_cache", ""); status != http.StatusBadRequest {

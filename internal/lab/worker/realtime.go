@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/wait"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 )
 
@@ -14,32 +15,26 @@ import (
 const throughputSteps = 40
 
 // realtime keeps an engine's clock in step with the real one. The engine is
-// advanced when it is asked something and when a job has news, never on a tick,
-// so a late wake-up delays a reply but changes nothing in the model.
+// advanced when it is asked something and when a job is due to change, never on a
+// tick, so a late wake-up delays a reply but changes nothing in the model.
+// One mutex guards the engine, and no I/O happens under it.
 type realtime struct {
-	start          time.Time
-	speed          float64
-	streamInterval int
-	timer          *time.Timer
-	observer       Observer // may be nil
-	// settled, if set, is called after each use of the engine, before it is unlocked.
-	settled func()
+	options     Options
+	description Description
+	timer       *time.Timer
+	// afterUse is called after each use of the engine, before it is unlocked.
+	afterUse func()
 
 	mu      sync.Mutex
 	engine  *enginemodel.Engine
 	events  []enginemodel.Event
 	jobs    map[*job]struct{} // that are not over
 	streams map[*job]struct{} // that are past their first token
-	totals  finishedTotals
+	load    Load
 
-	measuredFrom    time.Duration
-	measuredTotals  enginemodel.Totals
-	tokensPerSecond float64
-}
-
-// finishedTotals sums up the requests that ran to their end.
-type finishedTotals struct {
-	requests, promptTokens, cachedTokens, generatedTokens int
+	// The throughput was last measured at this time, with these totals.
+	measuredAt     time.Duration
+	measuredTotals enginemodel.Totals
 }
 
 // job is a request in the engine, as its handler sees it.
@@ -47,26 +42,20 @@ type job struct {
 	id      string
 	request enginemodel.Request
 	stream  bool
-	// news is signalled when progress has changed.
-	news              chan struct{}
+	// changed is signalled when the job's status has changed.
+	changed           wait.Signal
 	finished, aborted bool
 }
 
-type progress struct {
+type jobStatus struct {
 	generated, cachedTokens int
 	finished, aborted       bool
 }
 
-func newRealtime(engine *enginemodel.Engine, speed float64, streamInterval int, observer Observer) *realtime {
+func newRealtime(engine *enginemodel.Engine, options Options, description Description, afterUse func()) *realtime {
 	return &realtime{
-		start:          time.Now(),
-		speed:          speed,
-		streamInterval: streamInterval,
-		timer:          time.NewTimer(math.MaxInt64),
-		observer:       observer,
-		engine:         engine,
-		jobs:           map[*job]struct{}{},
-		streams:        map[*job]struct{}{},
+		engine: engine, options: options, description: description, afterUse: afterUse,
+		timer: time.NewTimer(math.MaxInt64), jobs: map[*job]struct{}{}, streams: map[*job]struct{}{},
 	}
 }
 
@@ -83,15 +72,16 @@ func (rt *realtime) run(ctx context.Context) {
 }
 
 func (rt *realtime) submit(id string, request enginemodel.Request, stream bool) (j *job, err error) {
-	j = &job{id: id, request: request, stream: stream, news: make(chan struct{}, 1)}
+	j = &job{id: id, request: request, stream: stream, changed: wait.NewSignal()}
 	j.request.Tag = j
 	rt.withEngine(func() {
-		if err = rt.engine.Submit(&j.request); err != nil {
+		err = rt.engine.Submit(&j.request)
+		if err != nil {
 			return
 		}
 		rt.jobs[j] = struct{}{}
-		if rt.observer != nil {
-			rt.observer.Submitted(&j.request)
+		if rt.options.Observer != nil {
+			rt.options.Observer.Submitted(&j.request)
 		}
 	})
 	return j, err
@@ -104,11 +94,10 @@ func (rt *realtime) abort(j *job) {
 	})
 }
 
-// abortByID ends every job whose id starts with prefix, as SGLang does.
-func (rt *realtime) abortByID(prefix string) {
+func (rt *realtime) Abort(prefix string, all bool) {
 	rt.withEngine(func() {
 		for j := range rt.jobs {
-			if strings.HasPrefix(j.id, prefix) {
+			if all || prefix != "" && strings.HasPrefix(j.id, prefix) {
 				rt.engine.Abort(&j.request)
 				j.aborted = true
 				rt.end(j)
@@ -121,78 +110,75 @@ func (rt *realtime) end(j *job) {
 	j.finished = true
 	delete(rt.jobs, j)
 	delete(rt.streams, j)
-	j.signal()
+	j.changed.Send()
 }
 
-func (rt *realtime) progress(j *job) progress {
+func (rt *realtime) status(j *job) jobStatus {
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
-	return progress{j.request.Generated(), j.request.CachedTokens(), j.finished, j.aborted}
+	return jobStatus{j.request.Generated(), j.request.CachedTokens(), j.finished, j.aborted}
 }
 
-func (rt *realtime) flush() (flushed bool) {
+func (rt *realtime) Flush() (flushed bool) {
 	rt.withEngine(func() { flushed = rt.engine.Flush() })
 	return flushed
 }
 
-// load also returns the tokens generated in a second, of late. That is a second
-// of the model's, so a router that weighs it chooses alike at any speed.
-func (rt *realtime) load() (load enginemodel.Load, tokensPerSecond float64) {
-	rt.withEngine(func() { load, tokensPerSecond = rt.engine.Load(), rt.tokensPerSecond })
-	return load, tokensPerSecond
-}
+func (rt *realtime) Describe() Description { return rt.description }
 
-func (rt *realtime) finished() (totals finishedTotals) {
-	rt.withEngine(func() { totals = rt.totals })
-	return totals
+func (rt *realtime) Loads() []Load {
+	var load Load
+	rt.withEngine(func() {
+		load = rt.load
+		load.Load = rt.engine.Load()
+	})
+	return []Load{load}
 }
 
 // withEngine brings the engine up to the present, calls use, and sets the
-// timer for the next news.
+// timer for the next change.
 func (rt *realtime) withEngine(use func()) {
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
-	now := time.Duration(float64(time.Since(rt.start)) * rt.speed)
+	now := time.Duration(float64(time.Since(rt.description.Started)) * rt.options.Speed)
 	rt.advance(now)
 	rt.measureThroughput(now)
 	use()
-	if rt.settled != nil {
-		rt.settled()
-	}
+	rt.afterUse()
 
 	next, busy := rt.engine.Next()
 	if len(rt.streams) > 0 {
-		next, busy = rt.engine.NextWithin(rt.streamInterval - rt.engine.Totals().DecodeSteps%rt.streamInterval)
+		next, busy = rt.engine.NextWithin(rt.options.StreamInterval - rt.engine.Totals().DecodeSteps%rt.options.StreamInterval)
 	}
 	if busy {
-		rt.timer.Reset(time.Duration(math.Ceil(float64(next)/rt.speed)) - time.Since(rt.start))
+		rt.timer.Reset(time.Duration(math.Ceil(float64(next)/rt.options.Speed)) - time.Since(rt.description.Started))
 	}
 }
 
 func (rt *realtime) advance(now time.Duration) {
-	intervalsBefore := rt.engine.Totals().DecodeSteps / rt.streamInterval
+	intervalsBefore := rt.engine.Totals().DecodeSteps / rt.options.StreamInterval
 	rt.events = rt.engine.Advance(now, rt.events[:0])
 	for _, event := range rt.events {
-		if rt.observer != nil {
-			rt.observer.Reached(event, rt.engine.Load())
+		if rt.options.Observer != nil {
+			rt.options.Observer.Reached(event, rt.engine.Load())
 		}
 		j := event.Request.Tag.(*job)
 		switch {
 		case event.Kind == enginemodel.Finished:
-			rt.totals.requests++
-			rt.totals.promptTokens += len(j.request.Prompt)
-			rt.totals.cachedTokens += j.request.CachedTokens()
-			rt.totals.generatedTokens += j.request.Generated()
+			rt.load.Finished.Requests++
+			rt.load.Finished.PromptTokens += len(j.request.Prompt)
+			rt.load.Finished.CachedTokens += j.request.CachedTokens()
+			rt.load.Finished.OutputTokens += j.request.Generated()
 			rt.end(j)
 		case j.stream:
 			rt.streams[j] = struct{}{}
-			j.signal()
+			j.changed.Send()
 		}
 	}
 	clear(rt.events)
-	if rt.engine.Totals().DecodeSteps/rt.streamInterval != intervalsBefore {
+	if rt.engine.Totals().DecodeSteps/rt.options.StreamInterval != intervalsBefore {
 		for j := range rt.streams {
-			j.signal()
+			j.changed.Send()
 		}
 	}
 }
@@ -201,18 +187,11 @@ func (rt *realtime) measureThroughput(now time.Duration) {
 	totals := rt.engine.Totals()
 	switch _, busy := rt.engine.Next(); {
 	case !busy:
-		rt.tokensPerSecond = 0
+		rt.load.TokensPerSecond = 0
 	case totals.DecodeSteps-rt.measuredTotals.DecodeSteps >= throughputSteps:
-		rt.tokensPerSecond = float64(totals.GeneratedTokens-rt.measuredTotals.GeneratedTokens) / (now - rt.measuredFrom).Seconds()
+		rt.load.TokensPerSecond = float64(totals.GeneratedTokens-rt.measuredTotals.GeneratedTokens) / (now - rt.measuredAt).Seconds()
 	default:
 		return
 	}
-	rt.measuredFrom, rt.measuredTotals = now, totals
-}
-
-func (j *job) signal() {
-	select {
-	case j.news <- struct{}{}:
-	default:
-	}
+	rt.measuredAt, rt.measuredTotals = now, totals
 }

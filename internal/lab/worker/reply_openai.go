@@ -1,93 +1,87 @@
 package worker
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
-
-	"github.com/warmpath/warmpath/internal/prompt"
+	"strconv"
+	"strings"
+	"time"
 )
 
 // openAIReply is the reply to a chat or a completion. It is put together from
 // bytes, so that a token costs little more than its write.
 type openAIReply struct {
-	*call
-	answer      answer
-	reportCache bool
+	*Request
+	chat, cacheReport bool
 	// head is an object up to its array of choices.
-	head []byte
+	head      []byte
+	sentBytes int
 }
 
-func newOpenAIReply(c *call, output answer, reportCache bool) *openAIReply {
+func newOpenAIReply(chat bool, request *Request, received time.Time, cacheReport bool) *openAIReply {
 	kind := "text_completion"
 	switch {
-	case c.route == prompt.Chat && c.stream:
+	case chat && request.Stream:
 		kind = "chat.completion.chunk"
-	case c.route == prompt.Chat:
+	case chat:
 		kind = "chat.completion"
 	}
 	head := fmt.Appendf(nil, `{"id":%s,"object":%q,"created":%d,"model":%s,"choices":[`,
-		mustMarshal(c.id), kind, c.received.Unix(), mustMarshal(c.model))
-	return &openAIReply{call: c, answer: output, reportCache: reportCache, head: head}
+		mustMarshal(request.ID), kind, received.Unix(), mustMarshal(cmp.Or(request.Model, "default")))
+	return &openAIReply{Request: request, chat: chat, cacheReport: cacheReport, head: head}
 }
 
-func (r *openAIReply) refuse(rw http.ResponseWriter, refused *refusal) {
-	if !r.stream || refused != queueFull {
-		refused.writeFlat(rw)
-		return
-	}
-	failure := refused.flat()
-	failure["type"] = "SERVICE_UNAVAILABLE"
-	writeOnlyEvent(rw, object{"error": failure})
+func (r *openAIReply) Failure(refused *Refusal) []byte {
+	named := *refused
+	named.Kind = strings.ToUpper(strings.ReplaceAll(http.StatusText(refused.Status), " ", "_"))
+	return lastEvent(object{"error": named.Body()})
 }
 
-func (r *openAIReply) body(now progress) []byte {
+func (r *openAIReply) Whole(now Progress) []byte {
 	before, after := `"text":"`, `"`
-	if r.route == prompt.Chat {
+	if r.chat {
 		before, after = `"message":{"role":"assistant","content":"`, `","reasoning_content":null}`
 	}
-	body := r.appendChoice(nil, before, r.answer.between(0, now.generated), after, now)
-	body = append(r.appendUsage(body, now), `,"metadata":{"weight_version":"default"}`...)
-	return append(append(body, r.extension(now)...), '}')
+	body := r.appendUsage(r.appendChoice(nil, before, now.Text, after, now.Finish), now)
+	return append(body, `,"metadata":{"weight_version":"default"}`+r.cacheDetails(now)+"}"...)
 }
 
-func (r *openAIReply) appendEvents(events []byte, sent int, now progress) []byte {
-	const data, end = "data: ", "}\n\n"
-	text := r.answer.between(sent, now.generated)
-	if r.route == prompt.Completions {
-		events = append(r.appendChoice(append(events, data...), `"text":"`, text, `"`, now), `,"usage":null`+end...)
-	} else {
-		const delta = `"delta":{"reasoning_content":null`
-		if sent == 0 {
-			events = append(r.appendChoice(append(events, data...), delta, nil, `,"role":"assistant","content":""}`, progress{}), end...)
+func (r *openAIReply) AppendEvents(events []byte, now Progress) []byte {
+	const data, end, delta = "data: ", "}\n\n", `"delta":{"reasoning_content":null`
+	text, first := now.Text[r.sentBytes:], r.sentBytes == 0
+	r.sentBytes = len(now.Text)
+	if r.chat {
+		if first {
+			events = append(r.appendChoice(append(events, data...), delta, nil, `,"role":"assistant","content":""}`, ""), end...)
 		}
 		if len(text) > 0 {
-			events = append(r.appendChoice(append(events, data...), delta+`,"content":"`, text, `"}`, progress{}), end...)
+			events = append(r.appendChoice(append(events, data...), delta+`,"content":"`, text, `"}`, ""), end...)
 		}
-		if now.finished {
-			events = append(r.appendChoice(append(events, data...), delta, nil, `}`, now), end...)
+		if now.Finish != "" {
+			events = append(r.appendChoice(append(events, data...), delta, nil, `}`, now.Finish), end...)
 		}
+	} else {
+		events = append(r.appendChoice(append(events, data...), `"text":"`, text, `"`, now.Finish), `,"usage":null`+end...)
 	}
-	if extension := r.extension(now); extension != "" {
-		events = append(append(append(events, data...), r.head...), "]"+extension+`,"usage":null`+end...)
+	if now.Finish == "" {
+		return events
 	}
-	if now.finished && r.includeUsage {
-		events = append(append(append(events, data...), r.head...), ']')
-		events = append(r.appendUsage(events, now), end...)
+	if details := r.cacheDetails(now); details != "" {
+		events = fmt.Appendf(events, data+`%s]%s,"usage":null`+end, r.head, details)
 	}
-	return events
+	if r.StreamOptions.IncludeUsage {
+		events = append(r.appendUsage(fmt.Appendf(events, data+"%s]", r.head), now), end...)
+	}
+	return append(events, doneEvent...)
 }
 
 // appendChoice appends an object as far as the end of its one choice, which
 // holds text between two pieces of JSON.
-func (r *openAIReply) appendChoice(out []byte, before string, text []byte, after string, now progress) []byte {
+func (r *openAIReply) appendChoice(out []byte, before string, text []byte, after, finish string) []byte {
 	reason := "null"
-	switch {
-	case now.aborted:
-		reason = `"abort"`
-	case now.finished && r.route == prompt.Chat && !r.limited:
-		reason = `"stop"`
-	case now.finished:
-		reason = `"length"`
+	if finish != "" {
+		reason = strconv.Quote(finish)
 	}
 	out = append(append(out, r.head...), `{"index":0,`...)
 	out = append(append(append(out, before...), text...), after...)
@@ -95,21 +89,21 @@ func (r *openAIReply) appendChoice(out []byte, before string, text []byte, after
 	return append(out, `,"matched_stop":null}]`...)
 }
 
-// extension is the field for return_cached_tokens_details. SGLang gives it with
-// or without --enable-cache-report, and only for a hit.
-func (r *openAIReply) extension(now progress) string {
-	if !r.cacheDetails || !now.finished || now.cachedTokens == 0 {
+// cacheDetails is the member that return_cached_tokens_details asks for. SGLang
+// gives it with or without --enable-cache-report, and only for a hit.
+func (r *openAIReply) cacheDetails(now Progress) string {
+	if !r.CacheDetails || now.CachedTokens == 0 {
 		return ""
 	}
-	return fmt.Sprintf(`,"sglext":{"cached_tokens_details":{"device":%d,"host":0}}`, now.cachedTokens)
+	return fmt.Sprintf(`,"sglext":{"cached_tokens_details":{"device":%d,"host":%d}}`, now.CachedTokens-now.HostTokens, now.HostTokens)
 }
 
-func (r *openAIReply) appendUsage(out []byte, now progress) []byte {
+func (r *openAIReply) appendUsage(out []byte, now Progress) []byte {
 	details := "null"
-	if r.reportCache {
-		details = fmt.Sprintf(`{"cached_tokens":%d}`, now.cachedTokens)
+	if r.cacheReport {
+		details = fmt.Sprintf(`{"cached_tokens":%d}`, now.CachedTokens)
 	}
 	return fmt.Appendf(out, `,"usage":{"prompt_tokens":%d,"total_tokens":%d,"completion_tokens":%d,"prompt_tokens_details":%s,`+
 		`"reasoning_tokens":0,"completion_tokens_details":{"reasoning_tokens":0}}`,
-		len(r.prompt), len(r.prompt)+now.generated, now.generated, details)
+		now.PromptTokens, now.PromptTokens+len(now.Tokens), len(now.Tokens), details)
 }

@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/lab/lexicon"
 	"github.com/warmpath/warmpath/internal/prompt"
@@ -24,7 +26,8 @@ type Vocabulary struct {
 	encoder   *prompt.Encoder
 	// Each of these is one token: words after a space, openers capitalized.
 	words, openers []word
-	rendered       renderings
+	// renderings holds the last few results of render, by the hash of the body.
+	renderings *lru.Cache[uint64, rendering]
 }
 
 type word struct {
@@ -66,7 +69,8 @@ func LoadVocabulary(dir string) (*Vocabulary, error) {
 		return nil, err
 	}
 
-	v := &Vocabulary{dir: dir, tokenizer: tok, encoder: encoder}
+	renderings, _ := lru.New[uint64, rendering](16) // fails only on a size below 1
+	v := &Vocabulary{dir: dir, tokenizer: tok, encoder: encoder, renderings: renderings}
 	// Encoded after other text, since some tokenizers treat the start specially.
 	keepIfOneToken := func(words []word, before, text string) []word {
 		tokens := tok.Encode(nil, []byte(before+text), false)
@@ -102,8 +106,6 @@ type answer struct {
 	text   []byte // needs no escaping in JSON
 	starts []int  // of each token in text, and then the end
 }
-
-func (a *answer) between(from, to int) []byte { return a.text[a.starts[from]:a.starts[to]] }
 
 // answerTo gives equal prompts equal answers, as greedy sampling does. An
 // answer that opens a turn has no leading space for a template to trim.

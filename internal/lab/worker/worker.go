@@ -1,6 +1,8 @@
-// Package worker serves the engine model of package sim over SGLang's HTTP API,
-// in real time or a multiple of it. Prompts are really tokenized; answers are
-// made-up words. One mutex guards the engine, and no I/O happens under it.
+// Package worker is the project's one imitation of an SGLang worker over HTTP.
+//
+// NewMux serves the routes that describe a worker, and NewReply writes its answers. A Worker puts
+// package enginemodel behind them, in real time or a multiple of it: prompts are really tokenized,
+// and answers are made-up words. Package workertest puts a test's script there instead.
 package worker
 
 import (
@@ -29,7 +31,7 @@ const (
 
 const (
 	sglangVersion = "1.0.1"
-	// SGLang's own, kept so that a router meets the same closing sockets.
+	// idleTimeout is SGLang's, so that a router sees idle connections close as they really do.
 	idleTimeout       = 5 * time.Second
 	readHeaderTimeout = 30 * time.Second
 )
@@ -52,8 +54,8 @@ type Options struct {
 	// NoCacheReport leaves cached tokens out of OpenAI usage, as SGLang does
 	// without --enable-cache-report.
 	NoCacheReport bool
-	// ReportedPoolTokens is the pool's size as the worker gives it, to act out a
-	// wrong one. Zero means Model.PoolTokens.
+	// ReportedPoolTokens is the pool size that the worker reports, which a test can
+	// make wrong. Zero means Model.PoolTokens.
 	ReportedPoolTokens int
 	// Events, if set, has the worker publish cache events and announce them.
 	Events *EventOptions
@@ -74,8 +76,6 @@ type Worker struct {
 	options Options
 	engine  *realtime
 	events  *eventSource // may be nil
-	// randomSeed is new at each start; routers notice a restart by it.
-	randomSeed int32
 }
 
 // New checks the options. It starts nothing but the sockets of Options.Events,
@@ -99,18 +99,15 @@ func New(options Options) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &Worker{
-		options:    options,
-		engine:     newRealtime(engine, options.Speed, options.StreamInterval, options.Observer),
-		randomSeed: rand.Int32(),
-	}
+	w := &Worker{options: options}
 	if options.Events != nil {
-		if w.events, err = newEventSource(*options.Events); err != nil {
+		w.events, err = newEventSource(*options.Events)
+		if err != nil {
 			return nil, fmt.Errorf("publishing cache events: %w", err)
 		}
 		engine.OnCacheChange(w.events.record)
-		w.engine.settled = w.events.publish
 	}
+	w.engine = newRealtime(engine, options, w.describe(), w.events.publish)
 	return w, nil
 }
 
@@ -155,33 +152,46 @@ func (w *Worker) Serve(ctx context.Context, listener net.Listener) error {
 }
 
 func (w *Worker) routes() http.Handler {
-	mux := http.NewServeMux()
-	route := func(handler http.HandlerFunc, patterns ...string) {
-		for _, pattern := range patterns {
-			mux.Handle(pattern, handler)
-		}
-	}
-	route(w.inference(prompt.Generate), "POST /generate", "PUT /generate")
-	route(w.inference(prompt.Chat), "POST /v1/chat/completions")
-	route(w.inference(prompt.Completions), "POST /v1/completions")
-	route(w.tokenize, "POST /tokenize", "POST /v1/tokenize")
-	route(w.render, "POST /v1/chat/completions/render")
-	route(func(http.ResponseWriter, *http.Request) {}, "GET /health", "GET /health_generate", "GET /ready")
-	route(w.models, "GET /v1/models")
-	route(w.serverInfo, "GET /server_info", "GET /get_server_info")
-	route(w.modelInfo, "GET /model_info", "GET /get_model_info")
-	route(w.loads, "GET /v1/loads")
-	route(w.olderLoads, "GET /get_load")
-	route(w.flushCache, "GET /flush_cache", "POST /flush_cache")
-	route(w.abortRequest, "POST /abort_request")
-	route(w.metrics, "GET /metrics")
+	mux := NewMux(w.engine)
+	handle(mux, w.inference(prompt.Generate), "POST /generate", "PUT /generate")
+	handle(mux, w.inference(prompt.Chat), "POST /v1/chat/completions")
+	handle(mux, w.inference(prompt.Completions), "POST /v1/completions")
+	handle(mux, w.tokenize, "POST /tokenize", "POST /v1/tokenize")
+	handle(mux, w.options.Vocabulary.render, "POST /v1/chat/completions/render")
+	handle(mux, w.olderLoads, "GET /get_load")
 	return mux
 }
 
-// maxRequestTokens bounds a prompt plus its output.
-func (w *Worker) maxRequestTokens() int {
-	return min(w.options.ContextTokens, w.options.Model.PoolTokens)
+// olderLoads is a route that SGLang dropped in 0.5.21. sglang_router 0.3.2 polls no other.
+func (w *Worker) olderLoads(rw http.ResponseWriter, _ *http.Request) {
+	load := w.engine.Loads()[0]
+	writeJSON(rw, []object{{
+		"dp_rank": 0, "num_reqs": load.Running + load.Waiting, "num_waiting_reqs": load.Waiting, "num_tokens": load.UsedTokens + load.QueuedTokens,
+	}})
 }
 
+func (w *Worker) describe() Description {
+	o := &w.options
+	events, eventsConfig := w.events.describe()
+	return Description{
+		Model: o.ModelName, TokenizerPath: o.Vocabulary.Dir(), CacheReport: !o.NoCacheReport, RandomSeed: rand.Int32(), Started: time.Now(),
+		Ranks: 1, PageTokens: 1, PoolTokens: o.ReportedPoolTokens, MaxRunning: o.Model.MaxRunning, ContextTokens: o.ContextTokens,
+		ModelInfo: object{
+			"model_path": o.ModelName, "disaggregation_mode": "null", "model_type": "simulated", "architectures": []string{"SimulatedForCausalLM"},
+			"preferred_sampling_params": nil, "has_image_understanding": false, "has_audio_understanding": false,
+		},
+		ServerInfo: object{
+			"model_path": o.ModelName, "disaggregation_mode": "null", "status": "ready", "is_embedding": false, "schedule_policy": "fcfs",
+			"default_chat_template_kwargs": nil, "api_key": nil, "kv_events": events, "kv_events_config": eventsConfig,
+			"stream_interval": o.StreamInterval, "chunked_prefill_size": o.Model.ChunkTokens,
+			"max_running_requests": o.Model.MaxRunning, "max_queued_requests": o.Model.MaxQueued,
+			"context_length": o.ContextTokens, "max_req_len": o.maxRequestTokens(), "max_req_input_len": o.maxPromptTokens(),
+		},
+	}
+}
+
+// maxRequestTokens bounds a prompt plus its output.
+func (o *Options) maxRequestTokens() int { return min(o.ContextTokens, o.Model.PoolTokens) }
+
 // maxPromptTokens leaves the margin that SGLang does.
-func (w *Worker) maxPromptTokens() int { return w.maxRequestTokens() - 6 }
+func (o *Options) maxPromptTokens() int { return o.maxRequestTokens() - 6 }

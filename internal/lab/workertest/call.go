@@ -1,6 +1,7 @@
 package workertest
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"io"
@@ -8,6 +9,9 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/warmpath/warmpath/internal/base/wait"
+	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
 // An answer that is left to the worker is its Opening and then its Closing.
@@ -18,9 +22,9 @@ const (
 )
 
 // QueueFull is SGLang's message for a request that it has no room for.
-const QueueFull = "The request queue is full."
+const QueueFull = worker.QueueFull
 
-const storedResponsePath = "/v1/responses/"
+const responsesPath, storedResponsePath = "/v1/responses", "/v1/responses/"
 
 // A Call is one inference request. Only its script may write the reply; the
 // fields, Sent and Usage are for anyone.
@@ -38,11 +42,11 @@ type Call struct {
 	worker  *Worker
 	writer  http.ResponseWriter
 	fields  fields
-	dialect dialect
+	reply   worker.Reply
 	begun   bool
 	text    string
-	// aborted is closed, under the worker's lock, by /abort_request.
-	aborted chan struct{}
+	finish  string
+	aborted wait.Signal
 
 	mu    sync.Mutex
 	sent  strings.Builder
@@ -53,36 +57,35 @@ type Call struct {
 type Usage struct{ PromptTokens, CachedTokens, OutputTokens int }
 
 func isInference(request *http.Request) bool {
-	return dialects[request.URL.Path] != nil || strings.HasPrefix(request.URL.Path, storedResponsePath)
+	return replies[request.URL.Path] != nil || strings.HasPrefix(request.URL.Path, storedResponsePath)
 }
 
-// isRoutersOwn keeps a router's checks in the background out of Calls.
-func isRoutersOwn(request *http.Request) bool {
+// isTokenCheck recognizes the /tokenize that a router sends by itself, which Calls leaves out.
+func isTokenCheck(request *http.Request) bool {
 	return request.UserAgent() == "warmpath" && request.Header.Get("Via") != ""
 }
 
-func newCall(worker *Worker, writer http.ResponseWriter, request *http.Request, body []byte) *Call {
+func newCall(w *Worker, writer http.ResponseWriter, request *http.Request, body []byte) *Call {
 	c := &Call{
-		Request: request, Body: string(body), ID: "resp_" + rand.Text(), Header: writer.Header(),
-		worker: worker, writer: writer, dialect: dialects[request.URL.Path], aborted: make(chan struct{}),
+		Request: request, Body: string(body), Header: writer.Header(),
+		worker: w, writer: writer, finish: "stop", aborted: wait.NewSignal(),
 	}
 	// What cannot be read counts as no prompt; a script may refuse it.
 	_ = json.Unmarshal(body, &c.fields)
-	if c.dialect == nil {
-		c.dialect = plain{}
+	c.ID, c.Rank = cmp.Or(c.fields.ID, "resp_"+rand.Text()), c.chooseRank()
+	if request.URL.Path == responsesPath {
+		c.ID = cmp.Or(c.fields.RequestID, c.ID)
 	}
-	_, isPlain := c.dialect.(plain)
-	c.Stream, c.Rank = c.fields.Stream && !isPlain, c.chooseRank()
-	if id, ok := c.fields.RID.(string); ok {
-		c.ID = id
+	c.reply = plain(c)
+	if newReply := replies[request.URL.Path]; newReply != nil {
+		c.reply = newReply(c)
 	}
-	if _, isResponse := c.dialect.(responses); isResponse && c.fields.RequestID != "" {
-		c.ID = c.fields.RequestID
-	}
+	_, isPlain := c.reply.(plainReply)
+	c.Stream = c.fields.Stream && !isPlain
 	return c
 }
 
-// chooseRank takes the header, which /generate ignores, then the body, and else deals in turn.
+// chooseRank takes the header, which /generate ignores, then the body, and else each rank in turn.
 func (c *Call) chooseRank() int {
 	if rank, err := strconv.Atoi(c.Request.Header.Get("X-Data-Parallel-Rank")); err == nil && c.Request.URL.Path != "/generate" {
 		return rank
@@ -113,15 +116,15 @@ func (c *Call) Usage() Usage {
 // Answer replies in full, as a worker with no script does.
 func (c *Call) Answer() {
 	if id := c.storedID(); id != "" && !c.worker.stores(id) {
-		c.Reply(http.StatusNotFound, encode(object{"error": object{
+		c.Reply(http.StatusNotFound, string(encode(object{"error": object{
 			"message": "Response with id '" + id + "' not found.", "type": "invalid_request_error", "code": http.StatusNotFound,
-		}}))
+		}})))
 		return
 	}
 	if strings.HasPrefix(c.Request.URL.Path, storedResponsePath) {
-		c.Reply(http.StatusOK, encode(object{"id": c.storedID(), "object": "response", "usage": object{
+		c.Reply(http.StatusOK, string(encode(object{"id": c.storedID(), "object": "response", "usage": object{
 			"input_tokens": 100, "input_tokens_details": object{"cached_tokens": 50},
-		}}))
+		}})))
 		return
 	}
 	c.Say(Opening)
@@ -150,38 +153,50 @@ func (c *Call) Begin() {
 		return
 	}
 	c.begun = true
-	_, isResponse := c.dialect.(responses)
 	text := c.fields.render()
-	if isResponse {
+	if c.Request.URL.Path == responsesPath {
 		text = "user: " + text + "\nassistant: "
+		c.worker.mu.Lock()
+		c.worker.stored[c.ID] = true
+		c.worker.mu.Unlock()
 	}
 	text = c.worker.rewrite(text)
-	c.worker.mu.Lock()
-	if c.worker.caches[c.Rank] == nil {
-		c.worker.caches[c.Rank] = newCache(c.worker.options.Load().CapacityTokens)
-	}
-	cached := c.worker.caches[c.Rank].use(c.fields.partition(), text)
-	if isResponse {
-		c.worker.stored[c.ID] = true
-	}
-	c.worker.mu.Unlock()
-	c.mu.Lock()
-	c.usage = Usage{PromptTokens: len(text), CachedTokens: max(0, min(cached, len(text)-1))}
-	c.mu.Unlock()
+	c.setUsage(Usage{PromptTokens: len(text), CachedTokens: c.worker.prefill(c.Rank, c.fields.Partition(), text)})
 	if c.Stream {
-		c.Send(c.dialect.opening(c))
+		c.Send(c.opening())
 	}
 }
 
-// Say generates text, which a stream sends as one event.
+func (c *Call) opening() string {
+	if reply, ok := c.reply.(opener); ok {
+		return reply.opening(c.progress(""))
+	}
+	return ""
+}
+
+func (c *Call) setUsage(usage Usage) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.usage = usage
+}
+
+// progress puts a quarter of a hit in host memory, so that a router has to add the two parts.
+func (c *Call) progress(finish string) worker.Progress {
+	usage, text := c.Usage(), encode(c.text)
+	return worker.Progress{
+		PromptTokens: usage.PromptTokens, CachedTokens: usage.CachedTokens, HostTokens: usage.CachedTokens / 4,
+		Tokens: tokensOf(c.text), Text: text[1 : len(text)-1], Finish: finish,
+	}
+}
+
+// Say generates text, which a stream sends at once.
 func (c *Call) Say(text string) {
 	c.Begin()
 	c.text += text
-	c.mu.Lock()
-	c.usage.OutputTokens = len(c.text)
-	c.mu.Unlock()
+	usage := c.Usage()
+	c.setUsage(Usage{usage.PromptTokens, usage.CachedTokens, len(c.text)})
 	if c.Stream {
-		c.Send(c.dialect.token(c, text))
+		c.Send(string(c.reply.AppendEvents(nil, c.progress(""))))
 	}
 }
 
@@ -192,26 +207,25 @@ func (c *Call) End() {
 		return
 	}
 	c.Begin()
-	c.Reply(http.StatusOK, c.dialect.whole(c))
+	c.Reply(http.StatusOK, string(c.reply.Whole(c.progress(c.finish))))
 }
 
 // Ending returns a stream's last events, for a script to Send as it likes.
 func (c *Call) Ending() string {
 	c.Begin()
-	return c.dialect.ending(c)
+	return string(c.reply.AppendEvents(nil, c.progress(c.finish)))
 }
 
 // Fail reports an error as the engine does: on a stream, inside a 200.
 func (c *Call) Fail(status int, message string) {
-	if !c.Stream {
-		c.Reply(status, encode(object{"object": "error", "message": message, "type": http.StatusText(status), "code": status}))
-		return
+	switch refused := (&worker.Refusal{Status: status, Kind: http.StatusText(status), Message: message}); {
+	case !c.Stream:
+		c.Reply(status, string(refused.Body()))
+	case c.begun:
+		c.Send(string(c.reply.Failure(refused)))
+	default:
+		c.Send(c.opening() + string(c.reply.Failure(refused)))
 	}
-	events := c.dialect.failure(c, status, message)
-	if !c.begun {
-		events = c.dialect.opening(c) + events
-	}
-	c.Send(events)
 }
 
 // Reply sends a whole JSON reply, whatever was asked for.
@@ -223,8 +237,9 @@ func (c *Call) Reply(status int, body string) {
 
 // Send writes part of a 200 reply at once, after the headers if they have not gone yet.
 func (c *Call) Send(part string) {
-	if c.Header.Set("Content-Type", "application/json"); c.Stream {
-		c.Header.Set("Content-Type", "text/event-stream; charset=utf-8")
+	c.Header.Set("Content-Type", "application/json")
+	if c.Stream {
+		c.Header.Set("Content-Type", worker.EventStream)
 	}
 	c.write(part)
 	_ = http.NewResponseController(c.writer).Flush()
@@ -250,11 +265,12 @@ func (c *Call) Wait(gate Gate) {
 	}
 }
 
-// endIfAborted is deferred. An aborted call gets an ordinary end, as from SGLang.
+// endIfAborted is deferred. As in SGLang, an aborted call ends with status 200.
 func (c *Call) endIfAborted() {
 	switch cause := recover(); cause {
 	case nil:
 	case c.aborted:
+		c.finish = "abort"
 		c.End()
 	default:
 		panic(cause)

@@ -27,9 +27,7 @@ func (l *Link) Decode(then func(*Call)) func(*Call) {
 		select {
 		case usage := <-l.room(c):
 			l.rooms.Delete(string(c.fields.Room))
-			c.mu.Lock()
-			c.usage = usage
-			c.mu.Unlock()
+			c.setUsage(usage)
 		case <-c.Request.Context().Done():
 			l.leave(c)
 		}

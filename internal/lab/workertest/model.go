@@ -3,10 +3,10 @@ package workertest
 import (
 	"encoding/json"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
 const chatTemplate = "{% if tools %}{{ tools | tojson }}\n{% endif %}" +
@@ -19,49 +19,30 @@ const chatTemplate = "{% if tools %}{{ tools | tojson }}\n{% endif %}" +
 // folder. With them a router counts plain prompts and chats as a Worker does.
 func WriteTokenizer(t testing.TB) (dir string) {
 	t.Helper()
-	// Byte-level tokenizers spell a byte as itself if it is visible, and else
-	// as the next free character from U+0100 on.
-	vocabulary, spare := map[string]rune{}, rune(0x100)
-	for id := range rune(256) {
-		symbol := id
-		if id <= ' ' || (id >= 0x7f && id <= 0xa0) || id == 0xad {
-			symbol = spare
-			spare++
-		}
-		vocabulary[string(symbol)] = id
-	}
 	dir = t.TempDir()
-	for name, content := range map[string]object{
-		"tokenizer.json": {
-			"pre_tokenizer": object{"type": "ByteLevel", "add_prefix_space": false},
-			"model":         object{"type": "BPE", "vocab": vocabulary, "merges": []string{}},
-		},
-		"tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": chatTemplate},
-	} {
-		if err := os.WriteFile(filepath.Join(dir, name), []byte(encode(content)), 0o600); err != nil {
-			t.Fatal(err)
-		}
+	if err := worker.WriteTokenizer(dir, chatTemplate, nil, nil); err != nil {
+		t.Fatal(err)
 	}
 	return dir
 }
 
+// tokensOf is the model's tokenizer: one token for each byte.
+func tokensOf(text string) []uint32 {
+	tokens := make([]uint32, len(text))
+	for i := range tokens {
+		tokens[i] = uint32(text[i])
+	}
+	return tokens
+}
+
 // fields is what the worker reads of a body, on any route.
 type fields struct {
-	Model         string
-	Stream        bool
-	StreamOptions struct {
-		IncludeUsage *bool `json:"include_usage"`
-	} `json:"stream_options"`
-	PreviousResponseID string `json:"previous_response_id"`
-	LoRAPath           string `json:"lora_path"`
-	CacheSalt          string `json:"cache_salt"`
-	SessionID          string `json:"session_id"`
-	CacheDetails       bool   `json:"return_cached_tokens_details"`
-	RID                any    `json:"rid"`
-	RequestID          string `json:"request_id"`
-	RoutedRank         *int   `json:"routed_dp_rank"`
-
-	Room json.RawMessage `json:"bootstrap_room"`
+	worker.Request
+	PreviousResponseID string          `json:"previous_response_id"`
+	SessionID          string          `json:"session_id"`
+	RequestID          string          `json:"request_id"`
+	RoutedRank         *int            `json:"routed_dp_rank"`
+	Room               json.RawMessage `json:"bootstrap_room"`
 
 	Text, Prompt, Input, Query, Tools json.RawMessage
 	Messages                          []struct {
@@ -70,12 +51,8 @@ type fields struct {
 	}
 }
 
-func (f *fields) partition() string {
-	_, adapter, _ := strings.Cut(f.Model, ":")
-	return adapter + "\x00" + f.LoRAPath + "\x00" + f.CacheSalt
-}
-
-// render follows chatTemplate, but leaves tools and content parts as JSON.
+// render follows chatTemplate, but leaves tools and content parts as JSON. It does not use
+// the router's renderer, since tests compare their counts.
 func (f *fields) render() string {
 	var text strings.Builder
 	for _, field := range []json.RawMessage{f.Tools, f.Text, f.Prompt, f.Input, f.Query} {
@@ -104,11 +81,8 @@ func (w *Worker) tokenize(writer http.ResponseWriter, request *http.Request) {
 		writer.WriteHeader(http.StatusBadRequest)
 		return
 	}
-	var ids []int
-	for _, id := range []byte(w.rewrite(asked.render())) {
-		ids = append(ids, int(id))
-	}
-	Text(encode(object{"tokens": ids, "count": len(ids)}))(writer, request)
+	tokens := tokensOf(w.rewrite(asked.render()))
+	_, _ = writer.Write(encode(object{"tokens": tokens, "count": len(tokens)}))
 }
 
 func unquote(value json.RawMessage) (text string) {

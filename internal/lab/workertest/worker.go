@@ -1,8 +1,9 @@
-// Package workertest is a scriptable stand-in for an SGLang worker, for tests.
-// It speaks the worker's routes over a real loopback socket and keeps a prefix
-// cache of its own, but models no time: a test holds a call back with a Gate.
+// Package workertest lets a test script the worker of package worker: it adds faults, gates,
+// a record of the calls, and the routes that only tests need. The worker listens on a real
+// loopback socket and caches as the engine model does, but takes no time: a test holds a
+// call back with a Gate. Its model reads one token for each byte.
 //
-// Its model reads one token for each byte. A Worker is safe for concurrent use.
+// A Worker is safe for concurrent use.
 package workertest
 
 import (
@@ -22,7 +23,19 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
+	"github.com/warmpath/warmpath/internal/lab/worker"
 )
+
+// The names that a worker lists in /v1/models, unless its options give others.
+const (
+	Model   = "test/model"
+	Adapter = "test-adapter"
+)
+
+// InfoRoutes lists the routes on which a worker describes itself.
+var InfoRoutes = []string{"/server_info", "/get_server_info", "/model_info", "/get_model_info", "/v1/loads", "/v1/models"}
 
 // Options configures a Worker. The zero value works.
 type Options struct {
@@ -59,8 +72,8 @@ type Options struct {
 	WeightVersion string
 	// ReportsLoad has /v1/loads count the open calls. Else it stays at zero, as during a prefill.
 	ReportsLoad bool
-	// Info adds to the fields of /server_info, or replaces them.
-	Info map[string]any
+	// Info and ModelInfo add to the fields of /server_info and /model_info, or replace them.
+	Info, ModelInfo map[string]any
 }
 
 // A Worker answers every call in full, at once, until it is given a Script.
@@ -71,11 +84,12 @@ type Worker struct {
 	t       testing.TB
 	options atomic.Pointer[Options]
 	address string
+	mux     *http.ServeMux
 
 	mu        sync.Mutex
 	server    *httptest.Server
 	starts    int
-	caches    map[int]*cache
+	caches    map[int]*enginemodel.Engine
 	stored    map[string]bool
 	script    func(*Call)
 	overrides map[string]http.HandlerFunc
@@ -98,8 +112,11 @@ func Start(t testing.TB, options Options) *Worker {
 	}
 	w := &Worker{t: t, overrides: map[string]http.HandlerFunc{}, open: map[*Call]struct{}{}, asked: map[string]int{}, keys: map[string]bool{}}
 	w.options.Store(&options)
+	w.mux = worker.NewMux(engine{w})
+	w.mux.HandleFunc("POST /tokenize", w.tokenize)
 	w.address = reservePort(t, cmp.Or(options.Host, "127.0.0.1"))
-	if w.URL = "http://" + w.address + options.PathPrefix; options.TLS {
+	w.URL = "http://" + w.address + options.PathPrefix
+	if options.TLS {
 		w.URL = "https://" + w.address + options.PathPrefix
 	}
 	t.Cleanup(w.Kill)
@@ -175,7 +192,7 @@ func (w *Worker) Restart() {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.server, w.caches, w.stored = server, map[int]*cache{}, map[string]bool{}
+	w.server, w.caches, w.stored = server, map[int]*enginemodel.Engine{}, map[string]bool{}
 	w.starts++
 	if options.TLS {
 		server.StartTLS()
@@ -216,6 +233,19 @@ func (w *Worker) Override(handler http.HandlerFunc, paths ...string) {
 	}
 }
 
+// Status is an override that answers with a bare status.
+func Status(status int) http.HandlerFunc {
+	return func(writer http.ResponseWriter, _ *http.Request) { writer.WriteHeader(status) }
+}
+
+// Text is an override that answers 200 with this body.
+func Text(body string) http.HandlerFunc {
+	return func(writer http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(writer, body) }
+}
+
+// Silence is an override that never answers.
+func Silence(_ http.ResponseWriter, request *http.Request) { <-request.Context().Done() }
+
 // Freeze makes the worker accept requests on every route and answer none,
 // until the gate that it returns is opened.
 func (w *Worker) Freeze() Gate {
@@ -237,6 +267,13 @@ func (w *Worker) ForgetCalls() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.calls = nil
+}
+
+// Aborts lists the rid of each /abort_request, oldest first.
+func (w *Worker) Aborts() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.aborts)
 }
 
 // Open counts the inference calls in progress.
@@ -285,7 +322,7 @@ func (w *Worker) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
 		http.Error(writer, `{"error":"Unauthorized"}`, http.StatusUnauthorized)
 		return
 	}
-	if isInference(request) && !isRoutersOwn(request) {
+	if isInference(request) && !isTokenCheck(request) {
 		w.serveCall(writer, request)
 		return
 	}
@@ -294,7 +331,7 @@ func (w *Worker) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
 	handler, thaw := w.overrides[request.URL.Path], w.thaw
 	w.mu.Unlock()
 	if handler == nil {
-		handler = w.serveInfo
+		handler = w.mux.ServeHTTP
 	}
 	if thaw == nil || thaw.Wait(request.Context()) {
 		handler(writer, request)
