@@ -150,11 +150,11 @@ def router(name: str, worker_urls: Sequence[str], *flags: str, port: int = 0) ->
 def large_fleet(*flags: str) -> Iterator[tuple[Router, list[str]]]:
     """Yield a router with 256 workers, and the URLs of the three among them that have stopped."""
     probes = ["--health-check-interval-secs", "2", "--health-failure-threshold", "1"]
-    with ExitStack() as stack, ExitStack() as doomed:
+    with ExitStack() as stack, ExitStack() as short_lived:
         living = stack.enter_context(workers("many", 253, *flags))
-        stopped = doomed.enter_context(workers("doomed", 3, *flags))
+        stopped = short_lived.enter_context(workers("doomed", 3, *flags))
         large = stack.enter_context(router("large", living + stopped, *probes))
-        doomed.close()
+        short_lived.close()
         large.await_workers("unhealthy", len(stopped))
         yield large, stopped
 

@@ -65,7 +65,7 @@ class RouteCheck:
 
     def compare(self, route: str, body: Json, count: Callable[[Json], int | None]) -> Comparison:
         reply = self.post(route, body)
-        counts = [n for event in events(reply) if (n := count(event))]
+        counts = [n for n in map(count, events(reply)) if n]
         return Comparison(
             f"{route}{', streamed' if body.get('stream') else ''}: prompt tokens",
             int(reply.headers["x-warmpath-prompt-tokens"]),

@@ -46,7 +46,8 @@ def wait_for(process: subprocess.Popen[bytes], log: Path, found: Callable[[], T 
     deadline = time.monotonic() + PATIENCE_SECS
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(URLError, json.JSONDecodeError):
-            if result := found():
+            result = found()
+            if result:
                 return result
         time.sleep(0.25)
     sys.exit(f"{log.stem} exited or did not get ready; see {log}")
@@ -74,7 +75,7 @@ def values(api: str, query: str) -> list[float]:
     reply = json.loads(fetch(f"{api}/query?{urlencode({'query': query})}"))
     if reply["status"] != "success":
         sys.exit(f"{query}: {reply['error']}")
-    return [value for series in reply["data"]["result"] if math.isfinite(value := float(series["value"][1]))]
+    return list(filter(math.isfinite, (float(series["value"][1]) for series in reply["data"]["result"])))
 
 
 def send_traffic(router: str) -> None:
@@ -89,7 +90,8 @@ def send_traffic(router: str) -> None:
 def queries() -> Iterator[tuple[str, str]]:
     dashboard = json.loads((ROOT / "deploy" / "grafana" / "dashboards" / "warmpath.json").read_text())
     for variable in dashboard["templating"]["list"]:
-        if source := re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]):
+        source = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"])
+        if source:
             yield f"variable {variable['name']}", f'{source[1]}{{{source[2]}!=""}}'
     for panel in dashboard["panels"]:
         for target in panel.get("targets", []):

@@ -19,7 +19,7 @@ func awaitQueued(r *rt.Rig, want int) {
 	rt.Eventually(r.T, fmt.Sprint(want, " requests are queued"), func() bool { return r.Metric("queued_requests") == float64(want) })
 }
 
-func isTooMany(got rt.Reply, t *testing.T, code string) {
+func requireTooMany(t *testing.T, got rt.Reply, code string) {
 	t.Helper()
 	got.IsError(t, http.StatusTooManyRequests, code)
 	if seconds, err := strconv.Atoi(got.Header.Get("Retry-After")); err != nil || seconds < 1 {
@@ -36,13 +36,14 @@ func TestTheCapBoundsOpenRequestsAndIsNoRate(t *testing.T) {
 		var clients []*rt.Wire
 		for i := range 20 {
 			client := r.Open(rt.ChatPath, rt.Hello.Streamed())
-			switch clients = append(clients, client); {
+			clients = append(clients, client)
+			switch {
 			case i < 8:
 				client.Stream().Until(workertest.Opening)
 			case i < 12:
 				awaitQueued(r, i-7)
 			default:
-				isTooMany(client.Reply(), t, "queue_full")
+				requireTooMany(t, client.Reply(), "queue_full")
 			}
 		}
 		if round == 0 {
@@ -69,7 +70,7 @@ func TestAFullRouterTimesOutItsQueueAndStillAnswersWhatRunsNoModel(t *testing.T)
 	r.Script(rt.HeldAtFirstToken(nil))
 	r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream().Until(workertest.Opening)
 	r.Script(nil)
-	isTooMany(r.Post(rt.ChatPath, rt.Hello.Streamed()), t, "queue_timeout")
+	requireTooMany(t, r.Post(rt.ChatPath, rt.Hello.Streamed()), "queue_timeout")
 	for _, path := range []string{"/tokenize", "/v1/messages/count_tokens", "/abort_request"} {
 		r.Ask(path, rt.Hello.Body())
 	}
@@ -97,7 +98,7 @@ func TestTheRateOfStartsIsBounded(t *testing.T) {
 	rt.Meanwhile(t)
 	r := rt.New(t, 1, router.Options{Admission: router.AdmissionOptions{RequestsPerSecond: 0.001, QueueSize: -1}})
 	r.Ask(rt.ChatPath, rt.Hello.Body())
-	isTooMany(r.Post(rt.ChatPath, rt.Hello.Body()), t, "queue_full")
+	requireTooMany(t, r.Post(rt.ChatPath, rt.Hello.Body()), "queue_full")
 }
 
 func TestTheQueueIsFairBetweenClientsByTokens(t *testing.T) {

@@ -162,7 +162,7 @@ func TestAFullRouterRefusesBeforeItTokenizes(t *testing.T) {
 	r := rt.New(t, 1, router.Options{Admission: router.AdmissionOptions{MaxOpen: 1, QueueSize: -1}})
 	r.Script(rt.HeldAtFirstToken(nil))
 	r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
-	isTooMany(r.Post(rt.ChatPath, rt.NewChat(rt.Prose(5000)).Body(), "X-Request-Id", "refused"), t, "queue_full")
+	requireTooMany(t, r.Post(rt.ChatPath, rt.NewChat(rt.Prose(5000)).Body(), "X-Request-Id", "refused"), "queue_full")
 	for line := range strings.Lines(r.Log.String()) {
 		if strings.Contains(line, "id=refused") {
 			rt.Contains(t, "its record", line, "prompt_tokens=0 ")

@@ -66,7 +66,8 @@ func TestASilentLossOfTheCacheCostsFewMispredictions(t *testing.T) {
 			transport := new(http.Transport)
 			t.Cleanup(transport.CloseIdleConnections)
 			front := httptest.NewServer(&httputil.ReverseProxy{Transport: transport, Rewrite: func(request *httputil.ProxyRequest) {
-				if request.SetURL(first); request.In.URL.Path == "/generate" {
+				request.SetURL(first)
+				if request.In.URL.Path == "/generate" {
 					request.SetURL(serving.Load())
 				}
 			}})

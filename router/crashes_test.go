@@ -17,8 +17,8 @@ import (
 
 const fatalText = "divide by zero"
 
-// killOnFatal has a call with fatalText kill its worker once doom returns. The other calls go to answer.
-func killOnFatal(r *rt.Rig, doom, answer func(*workertest.Call)) (deaths *atomic.Int64) {
+// killOnFatal has a call with fatalText kill its worker once beforeDeath returns. The other calls go to answer.
+func killOnFatal(r *rt.Rig, beforeDeath, answer func(*workertest.Call)) (deaths *atomic.Int64) {
 	deaths = new(atomic.Int64)
 	for _, worker := range r.Workers {
 		var dead atomic.Bool
@@ -27,7 +27,7 @@ func killOnFatal(r *rt.Rig, doom, answer func(*workertest.Call)) (deaths *atomic
 				answer(call)
 				return
 			}
-			doom(call)
+			beforeDeath(call)
 			if !dead.Swap(true) {
 				deaths.Add(1)
 				go worker.Kill()
@@ -80,15 +80,15 @@ func TestAFatalRequestKillsTwoWorkersAtMostAndThoseBesideItAreServed(t *testing.
 func TestAFatalRequestIsKnownWhenOnlyItsClientRetries(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
-		options router.Options
-		doom    func(*workertest.Call)
+		options     router.Options
+		beforeDeath func(*workertest.Call)
 	}{
 		"without retries":       {router.Options{Retry: rt.NoRetries}, func(*workertest.Call) {}},
 		"after its first token": {router.Options{}, func(call *workertest.Call) { call.Say("a"); time.Sleep(100 * time.Millisecond) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := rt.New(t, 5, test.options)
-			deaths := killOnFatal(r, test.doom, (*workertest.Call).Answer)
+			deaths := killOnFatal(r, test.beforeDeath, (*workertest.Call).Answer)
 			var last rt.Reply
 			for range 5 {
 				last = r.Post("/generate", rt.StreamingRoutes[0].Body(fatalText, true))
@@ -103,9 +103,9 @@ func TestAFatalRequestIsKnownWhenItsRetryOverlapsIt(t *testing.T) {
 	t.Parallel()
 	r := rt.New(t, 6, rt.InOrder(router.Options{}))
 	deaths := killOnFatal(r, func(call *workertest.Call) {
-		doom := make(workertest.Gate)
-		time.AfterFunc(2*time.Second, doom.Open)
-		call.Wait(doom)
+		due := make(workertest.Gate)
+		time.AfterFunc(2*time.Second, due.Open)
+		call.Wait(due)
 	}, (*workertest.Call).Answer)
 	first := r.Open(rt.ChatPath, rt.NewChat(fatalText).Body())
 	awaitCalls(r, 2)
@@ -163,7 +163,7 @@ func TestWorkersThatWereDeadBehindTheirProxiesAreNotTheRequestsDoing(t *testing.
 	rt.Equal(t, "its worker", r.ServedBy(r.Ask(rt.ChatPath, rt.Hello.Body())), r.Workers[3])
 }
 
-func TestWithOneWorkerLeftSuspectsDoNotWait(t *testing.T) {
+func TestWithOneWorkerLeftQuarantinedRequestsDoNotWait(t *testing.T) {
 	t.Parallel()
 	const requests = 12
 	r, gate := rt.New(t, 2, rt.InOrder(router.Options{})), make(workertest.Gate)

@@ -65,7 +65,8 @@ func TestABodyAtTheLimitIsRelayedHoweverItIsSent(t *testing.T) {
 			{rt.RawHead(postGenerate, chunked, "Trailer: X-Sum"), chunk(body) + "0\r\nX-Sum: 1\r\n\r\n"},
 			{rt.RawHead(postGenerate, contentLength(limit)), body},
 		} {
-			if client.Send(request.head); strings.Contains(request.head, expect) {
+			client.Send(request.head)
+			if strings.Contains(request.head, expect) {
 				client.Reply().Is(t, http.StatusContinue)
 			}
 			client.Send(request.body).Reply().Is(t, http.StatusOK)

@@ -24,7 +24,8 @@ var stalls = []struct {
 		call.Hang()
 	}},
 	{"in its answer", func(call *workertest.Call) {
-		if call.Say(workertest.Opening); !call.Stream {
+		call.Say(workertest.Opening)
+		if !call.Stream {
 			call.Send(`{"text":`)
 		}
 		call.Hang()
@@ -60,7 +61,8 @@ func TestLoadEqualsTheCallsInFlightThroughCancels(t *testing.T) {
 				}
 				awaitLoads(r, wave)
 				for i, client := range clients {
-					if client.Close(); i == wave/2 {
+					client.Close()
+					if i == wave/2 {
 						awaitLoads(r, wave-1-i)
 					}
 				}

@@ -143,7 +143,7 @@ func TestAWorkerThatIsAddedWhileItDrainsKeepsItsLoadAndCache(t *testing.T) {
 	}
 }
 
-func TestRequestsAreRecalledFromAWorkerThatFreezesWhileItDrains(t *testing.T) {
+func TestRequestsAreMovedOffAWorkerThatFreezesWhileItDrains(t *testing.T) {
 	t.Parallel()
 	r := rt.New(t, 2, rt.InOrder(router.Options{Probe: quickProbes}))
 	r.Workers[0].Script((*workertest.Call).Hang)
@@ -184,7 +184,8 @@ func TestMemoryLevelsOffAsWorkersComeAndGo(t *testing.T) {
 		}
 		r.AwaitListed()
 		behind.ForgetCalls()
-		if r.Log.Reset(); first == 4*batch {
+		r.Log.Reset()
+		if first == 4*batch {
 			heap, goroutines = rt.LiveHeapBytes(), runtime.NumGoroutine()
 		}
 	}

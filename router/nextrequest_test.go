@@ -14,7 +14,7 @@ import (
 
 // A client may send its next request the moment it has its answer, while the
 // router is still tidying up. That is not pipelining, whatever its size.
-func TestALargeRequestOnTheHeelsOfAReplyIsServed(t *testing.T) {
+func TestALargeRequestRightAfterAReplyIsServed(t *testing.T) {
 	r, gate := rt.New(t, 1, router.Options{}), make(workertest.Gate)
 	const events = "data: {}\n\ndata: [DONE]\n\n"
 	r.Script(func(call *workertest.Call) {

@@ -198,7 +198,8 @@ func TestMemoryLevelsOffUnderUniquePrompts(t *testing.T) {
 			early = rt.LiveHeapBytes()
 		}
 		for i := range promptsPerFleet {
-			if generate(rt.Prose(promptTokens, fleets, i)); i%hotEvery == 0 && generate(hot).MatchedTokens() < promptTokens-64 {
+			generate(rt.Prose(promptTokens, fleets, i))
+			if i%hotEvery == 0 && generate(hot).MatchedTokens() < promptTokens-64 {
 				t.Fatalf("the hot prompt was forgotten after %d times the fleet's capacity", fleets)
 			}
 		}

@@ -59,6 +59,7 @@ func TestAWorkersKeysAppearInNoRouteAndNoLog(t *testing.T) {
 	r := rt.Launch(t, router.Options{AccessLog: &accessLog})
 	id := r.AddWorker(worker, `"api_key":"`+secrets[0]+`"`)
 	r.AwaitListed(worker.URL)
+	r.AwaitTokenizers()
 	r.Ask(rt.ChatPath, rt.Hello.Body())
 
 	shown := r.Fetch(t.Context(), http.MethodGet, r.MetricsURL, "").Body + r.Ask("/flush_cache", "").Body

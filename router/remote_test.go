@@ -16,20 +16,20 @@ import (
 	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
-// distant makes its loopback callers look like those of another host.
-type distant struct{ net.Listener }
+// remote makes its loopback callers look like those of another host.
+type remote struct{ net.Listener }
 
-type distantConn struct{ net.Conn }
+type remoteConn struct{ net.Conn }
 
-func (l distant) Accept() (net.Conn, error) {
+func (l remote) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
-	return distantConn{conn}, err
+	return remoteConn{conn}, err
 }
 
-func (distantConn) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.ParseIP("2001:db8::1")} }
+func (remoteConn) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.ParseIP("2001:db8::1")} }
 
-// onlyChanges checks that exactly the routes that change something are refused.
-func onlyChanges(r *rt.Rig, refused bool, headers ...string) {
+// requireChangesRefused checks that exactly the routes that change something are refused.
+func requireChangesRefused(r *rt.Rig, refused bool, headers ...string) {
 	r.T.Helper()
 	check := func(what string, got rt.Reply, changes bool) {
 		rt.Equal(r.T, what+" is refused", got.Status == http.StatusForbidden, refused && changes)
@@ -53,29 +53,29 @@ func TestWithoutAKeyAnotherHostMayInferAndReadButChangeNothing(t *testing.T) {
 	api := rt.Listen(t)
 	r := &rt.Rig{T: t, Router: rt.Must(router.New(options)), Options: options, URL: "http://" + api.Addr().String(), Served: make(chan error, 1)}
 	r.Client = &http.Client{Transport: new(http.Transport)}
-	go func() { r.Served <- r.Router.Serve(distant{api}, nil) }()
+	go func() { r.Served <- r.Router.Serve(remote{api}, nil) }()
 	t.Cleanup(r.Stop)
-	onlyChanges(r, true)
-	onlyChanges(r, true, "X-Forwarded-For", "127.0.0.1")
+	requireChangesRefused(r, true)
+	requireChangesRefused(r, true, "X-Forwarded-For", "127.0.0.1")
 	r.Reload(func(options *router.Options) { options.AllowOpenAdmin = true })
-	onlyChanges(r, false)
+	requireChangesRefused(r, false)
 }
 
 func TestAProxyOnLoopbackDoesNotMakeItsCallersLocal(t *testing.T) {
 	rt.Meanwhile(t)
 	r := rt.New(t, 1, router.Options{})
-	onlyChanges(r, false)
-	onlyChanges(r, false, "Origin", r.URL)
-	onlyChanges(r, true, "X-Forwarded-For", "192.0.2.7")
-	onlyChanges(r, true, "Forwarded", "for=192.0.2.7")
+	requireChangesRefused(r, false)
+	requireChangesRefused(r, false, "Origin", r.URL)
+	requireChangesRefused(r, true, "X-Forwarded-For", "192.0.2.7")
+	requireChangesRefused(r, true, "Forwarded", "for=192.0.2.7")
 }
 
-type underName struct {
+type withHost struct {
 	http.RoundTripper
 	host string
 }
 
-func (u underName) RoundTrip(request *http.Request) (*http.Response, error) {
+func (u withHost) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(context.Background())
 	request.Host = u.host
 	return u.RoundTripper.RoundTrip(request)
@@ -87,9 +87,9 @@ func TestAPageWhoseNameLeadsToTheRouterChangesNothing(t *testing.T) {
 	direct := r.Client.Transport
 	defer func() { r.Client.Transport = direct }()
 	for host, refused := range map[string]bool{"localhost.example": true, "127.0.0.1.example:80": true, "localhost:8000": false, "[::1]:8000": false} {
-		r.Client.Transport = underName{direct, host}
-		onlyChanges(r, refused, "Origin", "http://"+host, "Sec-Fetch-Site", "same-origin")
-		onlyChanges(r, false)
+		r.Client.Transport = withHost{direct, host}
+		requireChangesRefused(r, refused, "Origin", "http://"+host, "Sec-Fetch-Site", "same-origin")
+		requireChangesRefused(r, false)
 	}
 }
 
@@ -123,10 +123,10 @@ func TestTheKeyIsCheckedBeforeABodyIsAskedFor(t *testing.T) {
 }
 
 func TestTrailersAreDropped(t *testing.T) {
-	var keys []uint64
+	keys := make(chan uint64, 8)
 	r := rt.New(t, 1, router.Options{NewPolicy: func() policies.Policy {
 		return rt.PolicyFunc(func(request *policies.Request, _ []policies.Candidate) policies.Choice {
-			keys = append(keys, request.RoutingKey)
+			keys <- request.RoutingKey
 			return policies.Choice{}
 		})
 	}})
@@ -137,8 +137,8 @@ func TestTrailersAreDropped(t *testing.T) {
 		got := r.OnlyCall().Request.Header
 		rt.Equal(t, "headers on the worker", got.Get("X-Kept")+got.Get("X-Override-Priority")+got.Get(rt.RoutingKeyHeader), "1")
 	}
-	r.View(r.Workers[0]) // orders the policy's writes before the reading below
-	rt.Equal(t, "the routing keys", fmt.Sprint(keys), "[0 0]")
+	rt.Equal(t, "placements", len(keys), 2)
+	rt.Equal(t, "the routing keys", fmt.Sprint(rt.Receive(t, keys), rt.Receive(t, keys)), "0 0")
 }
 
 func TestACustomPolicyGetsTheClientsKey(t *testing.T) {

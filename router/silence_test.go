@@ -152,7 +152,7 @@ func TestWorkMovesOnlyToAWorkerThatHasShownLife(t *testing.T) {
 	r := rt.New(t, 12, options)
 	defer r.Workers[11].Freeze().Open()
 	defer r.Workers[10].Freeze().Open()
-	// They outnumber the peers that are asked, so they cannot be kept apart as suspects.
+	// They outnumber the peers that are asked, so they cannot be quarantined on separate workers.
 	gate := make(workertest.Gate)
 	r.Script(rt.HeldInPrefill(gate))
 	var pending []<-chan rt.Reply

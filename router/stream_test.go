@@ -62,7 +62,8 @@ func TestACutStreamNeverEndsCleanly(t *testing.T) {
 					cut(call)
 				})
 				stream := r.Open(route.Path, route.Body("a", true)).Stream().Until(workertest.Opening)
-				if gate.Open(); name == "the worker dies" {
+				gate.Open()
+				if name == "the worker dies" {
 					r.Workers[0].Kill()
 				}
 				got := stream.Finish()
@@ -114,12 +115,21 @@ func TestKeepAlivesFillSilenceAndOnlyBetweenEvents(t *testing.T) {
 
 func TestASlowReplyThatIsNoStreamGetsNoKeepAlives(t *testing.T) {
 	r := rt.New(t, 1, chatty)
-	r.Script(func(call *workertest.Call) {
-		time.Sleep(20 * chatty.SSEKeepAlive)
-		call.Answer()
-	})
-	rt.Equal(t, "a chat", r.Ask(rt.ChatPath, rt.Hello.Body()).Body, r.OnlyCall().Sent())
-	rt.Equal(t, "embeddings, which never stream", r.Ask("/v1/embeddings", `{"input":"a","stream":true}`).Body, r.OnlyCall().Sent())
+	// Embeddings never stream, whatever the body says.
+	for path, body := range map[string]string{rt.ChatPath: rt.Hello.Body(), "/v1/embeddings": `{"input":"a","stream":true}`} {
+		gate := make(workertest.Gate)
+		r.Script(rt.HeldInPrefill(gate))
+		r.ForgetCalls()
+		pending := r.Start(path, body)
+		awaitCalls(r, 1)
+		call, beside := r.OnlyCall(), r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
+		for range 20 {
+			untilKeepAlive(beside)
+		}
+		gate.Open()
+		beside.Finish()
+		rt.Equal(t, path, rt.Receive(t, pending).Is(t, http.StatusOK).Body, call.Sent())
+	}
 }
 
 func TestTheFirstKeepAliveComesAfter15SecondsByDefault(t *testing.T) {

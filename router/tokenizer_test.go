@@ -46,7 +46,8 @@ func TestRequestsAreServedWhileTheTokenizersSourceHangs(t *testing.T) {
 	noteAsked := sync.OnceFunc(func() { close(asked) })
 	files := http.StripPrefix("/test/model/resolve/main", http.FileServer(http.Dir(workertest.WriteTokenizer(t))))
 	useHub(t, http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
-		if noteAsked(); gate.Wait(request.Context()) {
+		noteAsked()
+		if gate.Wait(request.Context()) {
 			files.ServeHTTP(writer, request)
 		}
 	}))

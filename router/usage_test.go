@@ -161,7 +161,7 @@ func TestLatenciesAndDecisionsAreCounted(t *testing.T) {
 	}
 }
 
-func TestABatchDoesNotBendThePredictedCounters(t *testing.T) {
+func TestABatchDoesNotSkewThePredictedCounters(t *testing.T) {
 	r := rt.New(t, 1, router.Options{})
 	r.Script(func(call *workertest.Call) {
 		call.Reply(http.StatusOK, `[{"meta_info":{"prompt_tokens":1,"cached_tokens":0}},{"meta_info":{"prompt_tokens":5,"cached_tokens":4}}]`)

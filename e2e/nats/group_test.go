@@ -64,7 +64,8 @@ func join(t *testing.T, url string, options replica.Options) *member {
 		t.Fatal(err)
 	}
 	options.NATSURLs = strings.Fields(url)
-	if m.Group, err = replica.New(options, logger); err != nil {
+	m.Group, err = replica.New(options, logger)
+	if err != nil {
 		t.Fatal(err)
 	}
 	m.Listen("topic", func(from string, payload []byte) { m.heard <- append([]byte(from), payload...) })
@@ -122,7 +123,8 @@ func TestForeignMessagesAreCountedAndWarnedOfOnce(t *testing.T) {
 		}
 	}
 	rt.Eventually(t, "all are rejected", func() bool { return m.state().Rejected == 4 })
-	if m.stop(); m.logged("another version") != 1 || m.logged("not a router's message") != 1 {
+	m.stop()
+	if m.logged("another version") != 1 || m.logged("not a router's message") != 1 {
 		t.Errorf("the log is:\n%s", m.log.String())
 	}
 }
@@ -153,7 +155,8 @@ func TestAFrozenServerIsGivenUpAndHoldsUpNoShutdown(t *testing.T) {
 	})
 	for _, m := range []*member{writing, connecting} {
 		began := time.Now()
-		if m.stop(); time.Since(began) > natsTimeout-time.Second {
+		m.stop()
+		if time.Since(began) > natsTimeout-time.Second {
 			t.Errorf("stopping took %v, as if it had waited for the server", time.Since(began))
 		}
 	}
@@ -184,7 +187,8 @@ func TestAMissingPermissionIsNamedOnce(t *testing.T) {
 	rt.Eventually(t, "it has tried again", func() bool { return refused[0].state().Sent >= 3 })
 	// It has connected each time, but only until its first message.
 	m := refused[0]
-	if m.stop(); m.logged(fix) != 1 || m.logged("connected to NATS") != 1 {
+	m.stop()
+	if m.logged(fix) != 1 || m.logged("connected to NATS") != 1 {
 		t.Errorf("the log is:\n%s", m.log.String())
 	}
 }

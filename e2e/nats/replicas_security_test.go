@@ -36,7 +36,7 @@ func TestNATSCredentialsAndTLS(t *testing.T) {
 	mutual := rt.Trusting(serverCertificate)
 	mutual.Certificates = []tls.Certificate{clientCertificate}
 	operatorMode, credentials := newNATSOperator(t)
-	_, strangers := newNATSOperator(t)
+	_, otherCredentials := newNATSOperator(t)
 
 	open, byJWT := natstest.Start(t), natstest.Start(t, operatorMode)
 	byPassword := natstest.Start(t, func(o *server.Options) { o.Username, o.Password = "me", "hunter2/@" })
@@ -61,7 +61,7 @@ func TestNATSCredentialsAndTLS(t *testing.T) {
 		{"a token in the URL", "nats://hunter2@" + byToken.Address, options{}, connects},
 		{"a wrong token", byToken.URL, options{Token: "hunter22"}, refused},
 		{"a creds file", byJWT.URL, options{CredentialsFile: credentials}, connects},
-		{"another operator's creds file", byJWT.URL, options{CredentialsFile: strangers}, refused},
+		{"another operator's creds file", byJWT.URL, options{CredentialsFile: otherCredentials}, refused},
 		{"certificates", byCertificate.URL, options{TLS: mutual}, connects},
 		{"no client certificate", byCertificate.URL, options{TLS: rt.Trusting(serverCertificate)}, "--nats-client-cert-path"},
 		{"an unknown authority", "tls://" + byCertificate.Address, options{}, "--nats-ca-cert-paths"},

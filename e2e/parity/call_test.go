@@ -95,7 +95,7 @@ func (r *router) received() (calls []received) {
 func (r *router) note(call, aspect string, value any) {
 	plain := func(text string) string {
 		for i, w := range r.workers {
-			text = strings.NewReplacer(w.url, fmt.Sprint("W", i+1), w.modelPath, "MODEL_PATH").Replace(text)
+			text = strings.NewReplacer(w.URL, fmt.Sprint("W", i+1), w.modelPath, "MODEL_PATH").Replace(text)
 		}
 		return randomID.ReplaceAllString(uuid.ReplaceAllString(text, "UUID"), "-RANDOM")
 	}

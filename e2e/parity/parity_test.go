@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/warmpath/warmpath/internal/lab/workertest"
 )
 
 var (
@@ -19,7 +21,7 @@ func TestParity(t *testing.T) {
 	if *peerProgram == "" || *warmpathProgram == "" {
 		t.Skip("This needs sglang_router; e2e/parity/run installs it and runs the test.")
 	}
-	modelPath := writeModel(t)
+	modelPath := workertest.WriteTokenizer(t)
 	var mismatches []mismatch
 	compared := 0
 	for _, s := range scenarios {
@@ -37,7 +39,8 @@ func TestParity(t *testing.T) {
 			t.Logf("%d facts of sglang_router's and %d of warmpath's; %d mismatches.", len(theirs), len(ours), len(found))
 			for _, seen := range found {
 				seen.call = s.name + ": " + seen.call
-				if mismatches = append(mismatches, seen); !isListed(seen) {
+				mismatches = append(mismatches, seen)
+				if !isListed(seen) {
 					t.Errorf("Not listed (call, aspect, sglang_router, warmpath): %v", seen)
 				}
 			}
@@ -73,7 +76,7 @@ func (s scenario) play(t *testing.T, program string, workers []*worker) (found f
 	flags := strings.Fields(s.flags)
 	for i, word := range flags {
 		if len(word) == 2 && word[0] == 'W' {
-			flags[i] = workers[word[1]-'1'].url
+			flags[i] = workers[word[1]-'1'].URL
 		}
 	}
 	t.Run(name, func(t *testing.T) {

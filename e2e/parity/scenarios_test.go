@@ -115,7 +115,7 @@ func inference(r *router) {
 		return r.ask("POST /v1/tokenize", `{"model":"parity","prompt":"Hi"}`).status == http.StatusOK
 	})
 	r.route(200, "POST /v1/tokenize", `{"model":"parity","prompt":"Hi"}`)
-	r.route(200, "POST /v1/detokenize", `{"model":"parity","tokens":[39,72]}`)
+	r.route(200, "POST /v1/detokenize", `{"model":"parity","tokens":[72,105]}`)
 	r.route(200, "POST /v1/score", `{"model":"parity","query":"q","items":["a"]}`)
 	r.route(200, "POST /v1/messages", chat("Hi", `,"max_tokens":1`))
 	r.route(200, "POST /v1/messages/count_tokens", hello)
@@ -164,7 +164,7 @@ func emptyFleet(r *router) {
 }
 
 func workerAPI(r *router) {
-	spec := fmt.Sprintf(`{"url":%q,"api_key":"own","priority":7,"cost":0.5,"labels":{"zone":"a"}}`, r.workers[1].url)
+	spec := fmt.Sprintf(`{"url":%q,"api_key":"own","priority":7,"cost":0.5,"labels":{"zone":"a"}}`, r.workers[1].URL)
 	location := r.call("add", 202, "POST /workers", spec).header.Get("Location")
 	r.awaitWorkers(2)
 	// sglang_router shows a job_status until its change is complete.
@@ -176,7 +176,7 @@ func workerAPI(r *router) {
 	}
 	r.await("the worker", shows(`"priority":7`))
 	r.call("show", 200, "GET "+location, "")
-	r.call("show by URL", 200, "GET /workers/"+url.QueryEscape(r.workers[1].url), "")
+	r.call("show by URL", 200, "GET /workers/"+url.QueryEscape(r.workers[1].URL), "")
 	r.call("update", 202, "PUT "+location, `{"priority":9,"labels":{"rack":"b"}}`)
 	r.await("the update", shows(`"priority":9`))
 	r.call("show updated", 200, "GET "+location, "")
@@ -194,15 +194,15 @@ func workerAPI(r *router) {
 	r.call("add without a URL", 400, "POST /workers", `{}`)
 	r.call("add broken JSON", 400, "POST /workers", `{`)
 
-	r.call("add_worker", 200, "POST /add_worker?url="+r.workers[2].url, "")
+	r.call("add_worker", 200, "POST /add_worker?url="+r.workers[2].URL, "")
 	r.call("list_workers", 200, "GET /list_workers", "")
-	r.call("remove_worker", 200, "POST /remove_worker?url="+r.workers[2].url, "")
+	r.call("remove_worker", 200, "POST /remove_worker?url="+r.workers[2].URL, "")
 	r.awaitWorkers(1)
-	r.call("add again", 202, "POST /workers", fmt.Sprintf(`{"url":%q}`, r.workers[0].url))
-	r.call("add with ignored fields", 202, "POST /workers", fmt.Sprintf(`{"url":%q,"priority":3,"runtime":"sglang"}`, r.workers[0].url))
+	r.call("add again", 202, "POST /workers", fmt.Sprintf(`{"url":%q}`, r.workers[0].URL))
+	r.call("add with ignored fields", 202, "POST /workers", fmt.Sprintf(`{"url":%q,"priority":3,"runtime":"sglang"}`, r.workers[0].URL))
 
 	// The worker answers 404 to everything under this path.
-	down := r.ask("POST /workers", fmt.Sprintf(`{"url":"%s/down"}`, r.workers[2].url)).header.Get("Location")
+	down := r.ask("POST /workers", fmt.Sprintf(`{"url":"%s/down"}`, r.workers[2].URL)).header.Get("Location")
 	r.note("add one that is down", "listed", strings.Contains(string(r.ask("GET /workers", "").body), "/down"))
 	r.noteStatus("show one that is down", 200, r.ask("GET "+down, ""))
 }
@@ -298,6 +298,7 @@ func capped(r *router) {
 	_, release := r.hold(1)
 	defer release()
 	r.await("the first request", func() bool { return len(r.received()) == 1 })
+	// sglang_router's cap refills each second.
 	time.Sleep(1100 * time.Millisecond)
 	r.call("second request, a second later", 429, chatRoute, hello)
 	burst(r)

@@ -68,7 +68,8 @@ func (r *soakRequest) begin() (end func()) {
 
 func (s *soak) request(m *soakModel) {
 	r, ctx := s.newRequest(m), s.T.Context()
-	if r.cancels = rand.IntN(8) == 0; r.cancels {
+	r.cancels = rand.IntN(8) == 0
+	if r.cancels {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, rand.N(20*time.Millisecond))
 		defer cancel()

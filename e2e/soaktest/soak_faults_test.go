@@ -143,7 +143,7 @@ func (s *soak) replace(workers []*soakWorker) {
 }
 
 // haltInMidStream halts the workers when one is at work on a stream whose client will wait. It returns that request.
-func (s *soak) haltInMidStream(workers []*soakWorker) (witness *soakRequest, resume func()) {
+func (s *soak) haltInMidStream(workers []*soakWorker) (midStream *soakRequest, resume func()) {
 	var caught atomic.Pointer[soakRequest]
 	halted := make(workertest.Gate)
 	defer halted.Open()
@@ -162,25 +162,25 @@ func (s *soak) haltInMidStream(workers []*soakWorker) (witness *soakRequest, res
 // freeze lasts until the router has taken every request from the workers.
 func (s *soak) freeze(workers []*soakWorker) {
 	victims := some(workers)
-	witness, resume := s.haltInMidStream(victims)
+	midStream, resume := s.haltInMidStream(victims)
 	defer resume()
 	s.frozen.Add(int64(len(victims)))
 	s.awaitRanks(victims, "are frozen and have no load", func(view rt.WorkerView) bool { return view.Status == "unhealthy" && view.Load == 0 })
 	// A stream can still move during its prefill.
 	if workers[0].role == "prefill" {
-		s.requireEnd(witness, &s.streamed, "moved from a frozen worker")
+		s.requireEnd(midStream, &s.streamed, "moved from a frozen worker")
 	} else {
-		s.requireEnd(witness, &s.cut, "ended on a frozen worker")
+		s.requireEnd(midStream, &s.cut, "ended on a frozen worker")
 	}
 }
 
 // pause lasts longer than it takes to find a worker frozen beside live peers.
 func (s *soak) pause(workers []*soakWorker) {
-	witness, resume := s.haltInMidStream(workers)
+	midStream, resume := s.haltInMidStream(workers)
 	s.paused.Add(int64(len(workers)))
 	time.Sleep(6 * soakProbeTimeout)
 	resume()
-	s.requireEnd(witness, &s.streamed, "finished after a pause")
+	s.requireEnd(midStream, &s.streamed, "finished after a pause")
 	s.awaitEarlierRequests(workers[0].model)
 	seen := make(map[string]bool)
 	for _, w := range workers {
@@ -249,10 +249,10 @@ func (s *soak) refuse(victims []*soakWorker, refusal func(*workertest.Call)) (st
 // refuseWithBare400 lets clients see the first few, which look like their own
 // bad requests. It lasts until a run of them has been kept from the clients.
 func (s *soak) refuseWithBare400(workers []*soakWorker) {
-	const believed, run = 6, 6
+	const passedOn, run = 6, 6
 	victim, m := workers[0], workers[0].model
-	// A rank is believed six times in a row, and each client may have a request on its way by then.
-	most := int64(victim.ranks*believed + m.clients)
+	// Six of a rank's 400s in a row are passed on, and each client may have a request on its way by then.
+	most := int64(victim.ranks*passedOn + m.clients)
 	m.bare400s.Store(0)
 	defer s.refuse(workers[:1], engineError(http.StatusBadRequest, bareMessage))()
 	for seen := int64(-1); seen != m.bare400s.Load() && !s.T.Failed(); {

@@ -135,7 +135,8 @@ func TestEachRanksEventsAreAwaited(t *testing.T) {
 	for tries := 0; second == nil; tries++ {
 		var err error
 		first = newPublisher(t)
-		if second, err = publisherOn(t, first.Port()+1); err != nil && tries == 100 {
+		second, err = publisherOn(t, first.Port()+1)
+		if err != nil && tries == 100 {
 			t.Fatal(err)
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
-// simEventsConfig is the JSON of SGLang's --kv-events-config.
-type simEventsConfig struct {
+// kvEventsConfig is the JSON of SGLang's --kv-events-config.
+type kvEventsConfig struct {
 	Publisher      string `json:"publisher"`
 	Endpoint       string `json:"endpoint"`
 	Bind           *bool  `json:"bind"`
@@ -26,22 +26,22 @@ type simEventsConfig struct {
 	Format         string `json:"format"`
 }
 
-// simEvents is where the workers of one process publish.
-type simEvents struct {
+// eventSockets is where the workers of one process publish.
+type eventSockets struct {
 	options      worker.EventOptions
-	live, replay simEndpoint
+	live, replay endpoint
 	// portStep is how far one worker's ports are from the last one's.
 	portStep int
 }
 
-type simEndpoint struct {
+type endpoint struct {
 	host string
 	port int
 }
 
 // readEvents leaves c.events nil if none are to be published.
-func (c *simWorkerConfig) readEvents(text, encoding string) error {
-	config := simEventsConfig{Publisher: "null", Endpoint: "tcp://*:5557", BufferSteps: 10_000, HighWaterMark: 100_000, Format: "default"}
+func (c *config) readEvents(text, encoding string) error {
+	config := kvEventsConfig{Publisher: "null", Endpoint: "tcp://*:5557", BufferSteps: 10_000, HighWaterMark: 100_000, Format: "default"}
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&config); err != nil {
@@ -64,18 +64,18 @@ func (c *simWorkerConfig) readEvents(text, encoding string) error {
 	case config.MaxQueueSize != nil:
 		c.notes = append(c.notes, `"max_queue_size" in --kv-events-config has no effect: a simulated worker queues only for each subscriber ("hwm").`)
 	}
-	c.events = &simEvents{options: worker.EventOptions{Topic: config.Topic, BufferBatches: config.BufferSteps, MaxQueued: config.HighWaterMark}}
+	c.events = &eventSockets{options: worker.EventOptions{Topic: config.Topic, BufferBatches: config.BufferSteps, MaxQueued: config.HighWaterMark}}
 	if config.HighWaterMark == 0 { // no limit, to ZeroMQ
 		c.events.options.MaxQueued = math.MaxInt
 	}
 	if encoding == "arrays" {
 		c.events.options.Encoding = cachefeed.Arrays
 	}
-	return c.events.place(config, strings.Trim(c.host, "[]"), c.workers)
+	return c.events.assignPorts(config, strings.Trim(c.host, "[]"), c.workers)
 }
 
-// binds is SGLang's rule.
-func (c simEventsConfig) binds() bool {
+// binds reports whether SGLang would listen on the endpoint, and not connect to it.
+func (c kvEventsConfig) binds() bool {
 	if c.Bind != nil {
 		return *c.Bind
 	}
@@ -83,12 +83,15 @@ func (c simEventsConfig) binds() bool {
 		strings.Contains(c.Endpoint, "*") || strings.Contains(c.Endpoint, "::") || strings.Contains(c.Endpoint, "0.0.0.0")
 }
 
-func (e *simEvents) place(config simEventsConfig, host string, workers int) (err error) {
-	if e.live, err = parseSimEndpoint(config.Endpoint, host); err != nil {
+// assignPorts keeps the workers' live ports apart from their replay ports.
+func (e *eventSockets) assignPorts(config kvEventsConfig, host string, workers int) (err error) {
+	e.live, err = parseEndpoint(config.Endpoint, host)
+	if err != nil {
 		return err
 	}
 	if config.ReplayEndpoint != "" {
-		if e.replay, err = parseSimEndpoint(config.ReplayEndpoint, host); err != nil {
+		e.replay, err = parseEndpoint(config.ReplayEndpoint, host)
+		if err != nil {
 			return err
 		}
 		e.options.ReplayAddress = e.replay.address(0)
@@ -107,30 +110,30 @@ func (e *simEvents) place(config simEventsConfig, host string, workers int) (err
 	return nil
 }
 
-// parseSimEndpoint takes * for host. Events spell out prompts, so they are
-// offered no more widely than the worker itself, unless that is asked for.
-func parseSimEndpoint(endpoint, host string) (simEndpoint, error) {
-	address, isTCP := strings.CutPrefix(endpoint, "tcp://")
+// parseEndpoint reads * as host, not as every interface. Events hold prompts, so by
+// default they must not be reachable from more places than the worker is.
+func parseEndpoint(text, host string) (endpoint, error) {
+	address, isTCP := strings.CutPrefix(text, "tcp://")
 	named, digits, splitErr := net.SplitHostPort(address)
 	port, portErr := strconv.ParseUint(digits, 10, 16)
 	if !isTCP || splitErr != nil || portErr != nil || named == "" {
-		return simEndpoint{}, fmt.Errorf("%q is not a TCP endpoint; write it like tcp://*:5557", endpoint)
+		return endpoint{}, fmt.Errorf("%q is not a TCP endpoint; write it like tcp://*:5557", text)
 	}
 	if named != "*" {
 		host = named
 	}
-	return simEndpoint{host, int(port)}, nil
+	return endpoint{host, int(port)}, nil
 }
 
-func (e simEndpoint) address(offset int) string {
+func (e endpoint) address(offset int) string {
 	if e.port != 0 {
 		e.port += offset
 	}
 	return net.JoinHostPort(e.host, strconv.Itoa(e.port))
 }
 
-// of is nil if no events are published.
-func (e *simEvents) of(workerIndex int) *worker.EventOptions {
+// optionsFor returns nil if no events are published.
+func (e *eventSockets) optionsFor(workerIndex int) *worker.EventOptions {
 	if e == nil {
 		return nil
 	}
@@ -142,8 +145,8 @@ func (e *simEvents) of(workerIndex int) *worker.EventOptions {
 	return &options
 }
 
-// describeSimEvents finishes the line that announces w.
-func describeSimEvents(w *worker.Worker) string {
+// describeEvents finishes the line that announces w.
+func describeEvents(w *worker.Worker) string {
 	switch port, replayPort := w.EventPorts(); {
 	case port == 0:
 		return ""

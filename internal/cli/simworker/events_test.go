@@ -21,11 +21,11 @@ func TestSimWorkersEachPublishOnTheirOwnPorts(t *testing.T) {
 		`{"publisher":"zmq","endpoint":"tcp://localhost:0","bind":true}`: "localhost:0 ",
 		`{"publisher":"zmq","replay_endpoint":null,"bind":null,"hwm":0}`: "127.0.0.1:5559 ",
 	} {
-		c, err := parseSimWorker([]string{"--workers", "3", "--kv-events-config", config}, io.Discard)
+		c, err := parseFlags([]string{"--workers", "3", "--kv-events-config", config}, io.Discard)
 		if err != nil {
 			t.Fatal(err)
 		}
-		if third := c.events.of(2); third.Address+" "+third.ReplayAddress != want {
+		if third := c.events.optionsFor(2); third.Address+" "+third.ReplayAddress != want {
 			t.Errorf("with %s the third worker has %+v, want %s", config, third, want)
 		}
 	}
@@ -69,7 +69,7 @@ func TestSimWorkerNamesWhatIsWrongWithEvents(t *testing.T) {
 		`{"publisher":"zmq","endpoint":"tcp://*:65535"}`:       "would pass port",
 		`{"publisher":"zmq","replay_endpoint":"tcp://*:5557"}`: "both have port",
 	} {
-		c, err := parseSimWorker([]string{"--workers", "2", "--kv-events-config", config}, io.Discard)
+		c, err := parseFlags([]string{"--workers", "2", "--kv-events-config", config}, io.Discard)
 		if said := fmt.Sprint(err, c.notes); !strings.Contains(said, want) {
 			t.Errorf("with %s: %s, want a mention of %s", config, said, want)
 		}

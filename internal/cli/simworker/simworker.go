@@ -18,24 +18,24 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
-const maxSimWorkers, maxPort = 1024, 65535
+const maxWorkers, maxPort = 1024, 65535
 
-// simWorkerConfig is sim-worker's flags. Those that SGLang has are spelled its way.
-type simWorkerConfig struct {
+// config is sim-worker's flags. Those that SGLang has are spelled its way.
+type config struct {
 	host          string
 	port          int
 	workers       int
 	modelPath     string
 	tokenizerPath string
 	worker        worker.Options
-	events        *simEvents // may be nil
+	events        *eventSockets // may be nil
 	// notes are printed at start-up.
 	notes []string
 }
 
-func parseSimWorker(args []string, stdout io.Writer) (simWorkerConfig, error) {
+func parseFlags(args []string, stdout io.Writer) (config, error) {
 	const minTokens, maxTokens = 16, 1 << 30
-	c := simWorkerConfig{host: "127.0.0.1", port: 30000, workers: 1, worker: worker.Options{
+	c := config{host: "127.0.0.1", port: 30000, workers: 1, worker: worker.Options{
 		Model:          enginemodel.DefaultModel(),
 		ModelName:      worker.DefaultModelName,
 		ContextTokens:  worker.DefaultContextTokens,
@@ -50,7 +50,7 @@ func parseSimWorker(args []string, stdout io.Writer) (simWorkerConfig, error) {
 	fs.Group("Serving")
 	fs.String(&c.host, "host", "Address to listen on").Placeholder("HOST")
 	fs.Int(&c.port, "port", "Port to listen on; 0 picks a free one").Range(0, maxPort)
-	fs.Int(&c.workers, "workers", "Serve this many workers, on --port and the ports after it; they share one tokenizer").Range(1, maxSimWorkers)
+	fs.Int(&c.workers, "workers", "Serve this many workers, on --port and the ports after it; they share one tokenizer").Range(1, maxWorkers)
 	fs.String(&c.worker.ModelName, "served-model-name", "Model name to report").Placeholder("NAME")
 	fs.String(&c.tokenizerPath, "tokenizer-path", "Folder with a real tokenizer.json and chat template").Placeholder("DIR").DefaultText("a built-in one")
 	fs.Bool(&cacheReport, "enable-cache-report", "Report cached tokens in OpenAI usage; on unless given as --enable-cache-report=false")
@@ -86,7 +86,7 @@ func parseSimWorker(args []string, stdout io.Writer) (simWorkerConfig, error) {
 }
 
 // readModel takes from --engine-model all that no flag has set.
-func (c *simWorkerConfig) readModel(fs *flags.Set) error {
+func (c *config) readModel(fs *flags.Set) error {
 	if c.modelPath == "" {
 		return nil
 	}
@@ -109,7 +109,7 @@ func (c *simWorkerConfig) readModel(fs *flags.Set) error {
 
 // Run is the subcommand, as a [command.Func].
 func Run(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) (err error) {
-	c, err := parseSimWorker(args, stdout)
+	c, err := parseFlags(args, stdout)
 	if err != nil {
 		return err
 	}
@@ -118,8 +118,11 @@ func Run(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writ
 	}
 	if c.tokenizerPath == "" {
 		c.worker.Vocabulary, err = worker.BuiltinVocabulary()
-	} else if c.worker.Vocabulary, err = worker.LoadVocabulary(c.tokenizerPath); err != nil {
-		err = fmt.Errorf("--tokenizer-path: %w, or leave the flag out for the built-in tokenizer", err)
+	} else {
+		c.worker.Vocabulary, err = worker.LoadVocabulary(c.tokenizerPath)
+		if err != nil {
+			err = fmt.Errorf("--tokenizer-path: %w, or leave the flag out for the built-in tokenizer", err)
+		}
 	}
 	if err != nil {
 		return err
@@ -130,12 +133,13 @@ func Run(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writ
 }
 
 // serve announces the workers only once every one has its port.
-func (c *simWorkerConfig) serve(ctx context.Context, stdout io.Writer) (err error) {
+func (c *config) serve(ctx context.Context, stdout io.Writer) (err error) {
 	workers, listeners := make([]*worker.Worker, c.workers), make([]net.Listener, c.workers)
 	var announcement strings.Builder
 	for i := range workers {
-		c.worker.Events = c.events.of(i)
-		if workers[i], err = worker.New(c.worker); errors.As(err, new(*net.OpError)) {
+		c.worker.Events = c.events.optionsFor(i)
+		workers[i], err = worker.New(c.worker)
+		if errors.As(err, new(*net.OpError)) {
 			return fmt.Errorf("%w; choose another --host, or other endpoints in --kv-events-config", err)
 		} else if err != nil {
 			return err
@@ -145,11 +149,12 @@ func (c *simWorkerConfig) serve(ctx context.Context, stdout io.Writer) (err erro
 		if port != 0 {
 			port += i
 		}
-		if listeners[i], err = net.Listen("tcp", net.JoinHostPort(strings.Trim(c.host, "[]"), strconv.Itoa(port))); err != nil {
+		listeners[i], err = net.Listen("tcp", net.JoinHostPort(strings.Trim(c.host, "[]"), strconv.Itoa(port)))
+		if err != nil {
 			return fmt.Errorf("%w; choose another --host or --port", err)
 		}
 		defer listeners[i].Close()
-		fmt.Fprintf(&announcement, "Simulated worker listening on http://%s%s\n", listeners[i].Addr(), describeSimEvents(workers[i]))
+		fmt.Fprintf(&announcement, "Simulated worker listening on http://%s%s\n", listeners[i].Addr(), describeEvents(workers[i]))
 	}
 	fmt.Fprintln(stdout, announcement.String()+"Ctrl-C stops it.")
 	group, ctx := errgroup.WithContext(ctx)

@@ -137,7 +137,9 @@ func JSONAt(text string, path ...any) string {
 		elements, _ := value.([]any)
 		if position, ok := step.(int); ok && position < len(elements) {
 			value = elements[position]
-		} else if value, ok = members[fmt.Sprint(step)]; !ok {
+		} else if member, ok := members[fmt.Sprint(step)]; ok {
+			value = member
+		} else {
 			return "absent"
 		}
 	}

@@ -186,7 +186,8 @@ func (s *Stream) Until(part string) *Stream {
 	s.T.Helper()
 	for {
 		line, err := s.body.ReadString('\n')
-		if s.Got.Body += line; strings.Contains(line, part) {
+		s.Got.Body += line
+		if strings.Contains(line, part) {
 			return s
 		}
 		if err != nil {

@@ -79,7 +79,8 @@ func Launch(t *testing.T, options router.Options, workers ...*workertest.Worker)
 		options.Logger = slog.New(slog.NewTextHandler(&r.Log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	}
 	var err error
-	if r.Router, err = router.New(options); err != nil {
+	r.Router, err = router.New(options)
+	if err != nil {
 		t.Fatal(err)
 	}
 	if !ownLogger {

@@ -84,7 +84,8 @@ func Prose(tokens int, name ...any) string {
 	random := rand.New(rand.NewPCG(seed.Sum64(), 0))
 	text := make([]byte, tokens)
 	for i := range text {
-		if text[i] = byte('a' + random.IntN(26)); i%8 == 6 && i < tokens-1 {
+		text[i] = byte('a' + random.IntN(26))
+		if i%8 == 6 && i < tokens-1 {
 			text[i] = ' '
 		}
 	}
@@ -159,7 +160,8 @@ func (r *Rig) PlayInOrder(chats []Chat, inFlight int) {
 		open = open[1:]
 	}
 	for _, chat := range chats {
-		if open = append(open, r.Open(ChatPath, chat.Streamed()).Stream()); len(open) == inFlight {
+		open = append(open, r.Open(ChatPath, chat.Streamed()).Stream())
+		if len(open) == inFlight {
 			finishOldest()
 		}
 	}
