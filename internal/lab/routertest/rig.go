@@ -52,9 +52,15 @@ func New(t *testing.T, workerCount int, options router.Options) *Rig {
 	return Serve(t, options, NewWorkers(t, workerCount, workertest.Options{})...)
 }
 
+// startingRouters bounds the routers that start at once. The parallel tests all begin together,
+// and a router that is starved of CPU gives up its first reading of a worker's load.
+var startingRouters = make(chan struct{}, 4)
+
 // Serve returns a router whose workers have all joined, and whose search for a tokenizer is over.
 func Serve(t *testing.T, options router.Options, workers ...*workertest.Worker) *Rig {
 	t.Helper()
+	startingRouters <- struct{}{}
+	defer func() { <-startingRouters }()
 	r := Launch(t, options, workers...)
 	for _, worker := range workers {
 		r.AwaitStatus(worker, "healthy")
