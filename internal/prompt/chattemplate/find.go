@@ -20,7 +20,7 @@ const maxFileBytes = 32 << 20
 // ErrNotFound says that a tokenizer's folder has no chat template.
 var ErrNotFound = errors.New("no chat template")
 
-// Find returns the template that comes with the tokenizer in dir.
+// Find returns the template that comes with the tokenizer in dir, from the first file that has one.
 func Find(dir string) (*Template, error) {
 	for _, name := range []string{"chat_template.jinja", "chat_template.json", "tokenizer_config.json"} {
 		path := filepath.Join(dir, name)
