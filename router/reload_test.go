@@ -236,7 +236,7 @@ func TestReloadWarnsOfWhatItLeavesOutAndAppliesTheRest(t *testing.T) {
 	rt.Contains(t, "the log", logged(), `options="CORSOrigins Retry.MaxAttempts"`)
 	r.Post(rt.ChatPath, rt.Hello.Body()).Is(t, http.StatusUnauthorized)
 
-	other := func() policies.Policy { return rt.LastCandidate() }
+	other := func() policies.Policy { return rt.Must(policies.New("random", policies.Options{})) }
 	r.Reload(func(options *router.Options) { options.NewPolicy = other })
 	rt.Contains(t, "the log", logged(), "give Policy a new name")
 	r.Reload(func(options *router.Options) { options.Policy = "other" })
