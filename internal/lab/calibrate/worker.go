@@ -21,23 +21,38 @@ type Worker struct {
 
 // Describe reads SGLang's /server_info. Other servers say less, which is no error.
 func Describe(ctx context.Context, server replay.Driver) (Worker, error) {
-	if pool, _ := server.Get(ctx, "/workers"); len(pool.GetArray("workers")) > 1 { // a worker has no such route
+	var router struct{ Workers []struct{} }
+	_ = server.GetJSON(ctx, "/workers", &router) // a worker has no such route
+	if len(router.Workers) > 1 {
 		return Worker{}, errors.New("this is a router with several workers; give the URL of one of them")
 	}
-	info, err := server.Get(ctx, "/server_info")
-	if err != nil {
-		info, _ = server.Get(ctx, "/get_server_info") // nil reads as empty
+	var info serverInfo
+	if server.GetJSON(ctx, "/server_info", &info) != nil {
+		_ = server.GetJSON(ctx, "/get_server_info", &info)
 	}
-	if ranks := info.GetInt("dp_size"); ranks > 1 {
-		return Worker{}, fmt.Errorf("the worker spreads requests over %d data-parallel ranks; calibrate one started with --dp-size 1", ranks)
+	if info.Ranks > 1 {
+		return Worker{}, fmt.Errorf("the worker spreads requests over %d data-parallel ranks; calibrate one started with --dp-size 1", info.Ranks)
 	}
-	count := func(keys ...string) int { return min(max(0, info.GetInt(keys...)), maxCount) }
+	bounded := func(count int) int { return min(max(0, count), maxCount) }
 	model := enginemodel.DefaultModel()
-	model.PoolTokens = count("max_total_num_tokens")
-	model.ChunkTokens = cmp.Or(count("chunked_prefill_size"), count("max_prefill_tokens"), model.ChunkTokens)
-	model.MaxRunning = cmp.Or(count("internal_states", "0", "effective_max_running_requests_per_dp"), count("max_running_requests"), model.MaxRunning)
-	model.MaxQueued = cmp.Or(count("max_queued_requests"), model.MaxQueued)
+	model.PoolTokens = bounded(info.PoolTokens)
+	model.ChunkTokens = cmp.Or(bounded(info.ChunkTokens), bounded(info.MaxPrefillTokens), model.ChunkTokens)
+	model.MaxRunning = cmp.Or(bounded(info.States[0].MaxRunning), bounded(info.MaxRunning), model.MaxRunning)
+	model.MaxQueued = cmp.Or(bounded(info.MaxQueued), model.MaxQueued)
 
-	listing, _ := server.Get(ctx, "/v1/models")
-	return Worker{model, cmp.Or(count("max_req_input_len"), max(0, listing.GetInt("data", "0", "max_model_len")))}, ctx.Err()
+	listed, _ := server.FirstModel(ctx)
+	return Worker{model, cmp.Or(bounded(info.MaxInputTokens), max(0, listed.ContextTokens))}, ctx.Err()
+}
+
+type serverInfo struct {
+	Ranks            int `json:"dp_size"`
+	PoolTokens       int `json:"max_total_num_tokens"`
+	ChunkTokens      int `json:"chunked_prefill_size"`
+	MaxPrefillTokens int `json:"max_prefill_tokens"`
+	MaxRunning       int `json:"max_running_requests"`
+	MaxQueued        int `json:"max_queued_requests"`
+	MaxInputTokens   int `json:"max_req_input_len"`
+	States           [1]struct {
+		MaxRunning int `json:"effective_max_running_requests_per_dp"`
+	} `json:"internal_states"`
 }

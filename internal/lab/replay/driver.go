@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/warmpath/warmpath/internal/base/wait"
 )
 
 // Driver plays sessions as streamed chat completions. It is open loop: a slow
@@ -108,14 +110,7 @@ type run struct {
 func (r *run) now() time.Duration { return time.Duration(float64(time.Since(r.start)) * r.Speed) }
 
 func (r *run) sleepUntil(ctx context.Context, due time.Duration) bool {
-	timer := time.NewTimer(time.Duration(float64(due-r.now()) / r.Speed))
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return false
-	case <-timer.C:
-		return true
-	}
+	return wait.Sleep(ctx, time.Duration(float64(due-r.now())/r.Speed)) == nil
 }
 
 func (r *run) play(ctx context.Context, session *Session) {

@@ -9,13 +9,11 @@ import (
 	"net/http"
 	"net/url"
 	"time"
-
-	"github.com/valyala/fastjson"
 )
 
 const infoTimeout = 30 * time.Second
 
-// ErrNoReply matches an error of Get's when the server could not be reached.
+// ErrNoReply matches an error of GetJSON's when the server could not be reached.
 var ErrNoReply = errors.New("no reply")
 
 // newClient takes no proxy from the environment and follows no redirect:
@@ -46,44 +44,55 @@ func (d *Driver) newRequest(ctx context.Context, method, path string, body io.Re
 	return request, err
 }
 
-// Get reads a route of the server that answers in JSON.
-func (d Driver) Get(ctx context.Context, path string) (*fastjson.Value, error) {
+// GetJSON decodes the reply of a route. A field of an unexpected type is left at zero.
+func (d Driver) GetJSON(ctx context.Context, path string, into any) error {
 	client := d.newClient(infoTimeout)
 	defer client.CloseIdleConnections()
 	request, err := d.newRequest(ctx, http.MethodGet, path, nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrNoReply, withoutAddresses(err))
+		return fmt.Errorf("%w: %w", ErrNoReply, withoutAddresses(err))
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return nil, statusError(response, d.APIKey)
+		return statusError(response, d.APIKey)
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes))
 	if err != nil {
-		return nil, withoutAddresses(err)
+		return withoutAddresses(err)
 	}
-	reply, err := fastjson.ParseBytes(body)
-	if err != nil { // The parser's error would quote the body, which can hold keys.
-		return nil, errors.New("the reply is not JSON")
+	if decode(body, into) != nil { // The parser's error would quote the body, which can hold keys.
+		return errors.New("the reply is not JSON")
 	}
-	return reply, nil
+	return nil
 }
 
-// FindModel returns the first model that the server lists.
+// ListedModel is an entry of /v1/models.
+type ListedModel struct {
+	ID string
+	// ContextTokens is zero if the server does not say.
+	ContextTokens int `json:"max_model_len"`
+}
+
+// FirstModel returns the first model that the server lists.
+func (d Driver) FirstModel(ctx context.Context) (ListedModel, error) {
+	var listing struct{ Data []ListedModel }
+	if err := d.GetJSON(ctx, "/v1/models", &listing); err != nil {
+		return ListedModel{}, err
+	}
+	if len(listing.Data) == 0 || listing.Data[0].ID == "" {
+		return ListedModel{}, errors.New("the reply lists no model")
+	}
+	return listing.Data[0], nil
+}
+
+// FindModel returns the name of the first model that the server lists.
 func (d Driver) FindModel(ctx context.Context) (string, error) {
-	listing, err := d.Get(ctx, "/v1/models")
-	if err != nil {
-		return "", err
-	}
-	model := listing.GetStringBytes("data", "0", "id")
-	if len(model) == 0 {
-		return "", errors.New("the reply lists no model")
-	}
-	return string(model), nil
+	model, err := d.FirstModel(ctx)
+	return model.ID, err
 }
 
 // withoutAddresses drops the URL and the ports from a network error, so that

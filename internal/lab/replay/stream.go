@@ -3,12 +3,13 @@ package replay
 import (
 	"bufio"
 	"bytes"
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-
-	"github.com/valyala/fastjson"
+	"strings"
 )
 
 const (
@@ -17,52 +18,82 @@ const (
 	maxErrorBytes  = 300
 )
 
-var parsers fastjson.ParserPool
+// chunk is one event of a streamed completion, of a chat or of text.
+type chunk struct {
+	Error   any
+	Choices []choice
+	Usage   struct {
+		PromptTokens *int           `json:"prompt_tokens"`
+		OutputTokens int            `json:"completion_tokens"`
+		Details      map[string]int `json:"prompt_tokens_details"`
+	}
+}
+
+type choice struct {
+	Text  string
+	Delta struct {
+		Content          string
+		Reasoning        string
+		ReasoningContent string     `json:"reasoning_content"`
+		ToolCalls        []struct{} `json:"tool_calls"`
+	}
+	FinishReason string `json:"finish_reason"`
+}
+
+// decode leaves a field of an unexpected type at zero, since servers differ.
+// Only text that is not JSON is an error.
+func decode(data []byte, into any) error {
+	err := json.Unmarshal(data, into)
+	if _, mismatch := errors.AsType[*json.UnmarshalTypeError](err); mismatch {
+		return nil
+	}
+	return err
+}
 
 // readStream reads a streamed completion, of a chat or of text, to its end,
 // returns the answer and puts the usage in result. It calls onFirstToken once,
 // at the first chunk with output or a finish reason; servers send the role
 // before they have a token.
 func readStream(stream io.Reader, result *Result, onFirstToken func()) (answer []byte, err error) {
-	parser := parsers.Get()
-	defer parsers.Put(parser)
 	lines := bufio.NewScanner(stream)
 	lines.Buffer(nil, maxLineBytes)
 	var started, finished, done bool
 	// Reading on after [DONE] lets the connection be used again.
 	for lines.Scan() {
 		data, isData := bytes.CutPrefix(lines.Bytes(), []byte("data:"))
-		if data = bytes.TrimSpace(data); !isData || len(data) == 0 {
+		data = bytes.TrimSpace(data)
+		if !isData || len(data) == 0 {
 			continue
 		}
 		if string(data) == "[DONE]" {
 			done = true
 			continue
 		}
-		chunk, err := parser.ParseBytes(data)
-		if err != nil {
+		var event chunk
+		if decode(data, &event) != nil {
 			return nil, errors.New("an event in the stream is not JSON")
 		}
-		if failure := chunk.Get("error"); failure != nil && failure.Type() != fastjson.TypeNull {
-			return nil, fmt.Errorf("error event: %.*q", maxErrorBytes, errorMessage(chunk, data))
+		if event.Error != nil {
+			return nil, fmt.Errorf("error event: %.*q", maxErrorBytes, errorMessage(data))
 		}
-		readUsage(chunk.Get("usage"), result)
+		if usage := event.Usage; usage.PromptTokens != nil {
+			result.PromptTokens, result.OutputTokens = *usage.PromptTokens, usage.OutputTokens
+			result.CachedTokens, result.CacheReported = usage.Details["cached_tokens"]
+		}
+		if len(event.Choices) == 0 {
+			continue
+		}
 
-		choice := chunk.Get("choices", "0")
-		delta := choice.Get("delta")
-		text := delta.GetStringBytes("content")
-		if delta == nil {
-			text = choice.GetStringBytes("text")
-		}
-		if answer = append(answer, text...); len(answer) > maxAnswerBytes {
+		first := &event.Choices[0]
+		answer = append(answer, cmp.Or(first.Delta.Content, first.Text)...)
+		if len(answer) > maxAnswerBytes {
 			return nil, fmt.Errorf("the answer is longer than %d MiB", maxAnswerBytes>>20)
 		}
-		reason := choice.GetStringBytes("finish_reason")
-		if string(reason) == "abort" {
+		if first.FinishReason == "abort" {
 			return nil, errors.New("the server aborted the request")
 		}
-		finished = finished || len(reason) > 0
-		if !started && (finished || len(text) > 0 || hasOtherOutput(delta)) {
+		finished = finished || first.FinishReason != ""
+		if !started && (finished || first.hasOutput()) {
 			started = true
 			onFirstToken()
 		}
@@ -76,18 +107,8 @@ func readStream(stream io.Reader, result *Result, onFirstToken func()) (answer [
 	return answer, nil
 }
 
-func hasOtherOutput(delta *fastjson.Value) bool {
-	return len(delta.GetStringBytes("reasoning_content")) > 0 || len(delta.GetStringBytes("reasoning")) > 0 || delta.Exists("tool_calls", "0")
-}
-
-func readUsage(usage *fastjson.Value, result *Result) {
-	if !usage.Exists("prompt_tokens") {
-		return
-	}
-	result.PromptTokens = usage.GetInt("prompt_tokens")
-	result.OutputTokens = usage.GetInt("completion_tokens")
-	result.CachedTokens = usage.GetInt("prompt_tokens_details", "cached_tokens")
-	result.CacheReported = usage.Exists("prompt_tokens_details", "cached_tokens")
+func (c *choice) hasOutput() bool {
+	return cmp.Or(c.Delta.Content, c.Text, c.Delta.ReasoningContent, c.Delta.Reasoning) != "" || len(c.Delta.ToolCalls) > 0
 }
 
 // StatusError is a reply other than 200.
@@ -100,21 +121,19 @@ func (e *StatusError) Error() string { return fmt.Sprintf("status %d: %q", e.Sta
 
 func statusError(response *http.Response, apiKey string) error {
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxLineBytes)) // what arrived will do
-	reply, _ := fastjson.ParseBytes(body)                              // nil unless it is JSON
-	message := errorMessage(reply, body)
+	message := errorMessage(body)
 	if apiKey != "" { // Some servers quote a key that they refuse, and failures are saved.
-		message = bytes.ReplaceAll(message, []byte(apiKey), []byte("[key]"))
+		message = strings.ReplaceAll(message, apiKey, "[key]")
 	}
 	return &StatusError{response.StatusCode, fmt.Sprintf("%.*s", maxErrorBytes, message)}
 }
 
 // errorMessage finds the message in OpenAI's nested shape or SGLang's flat one.
-func errorMessage(reply *fastjson.Value, raw []byte) []byte {
-	if message := reply.GetStringBytes("error", "message"); message != nil {
-		return message
+func errorMessage(body []byte) string {
+	var reply struct {
+		Error   struct{ Message string }
+		Message string
 	}
-	if message := reply.GetStringBytes("message"); message != nil {
-		return message
-	}
-	return bytes.TrimSpace(raw)
+	_ = decode(body, &reply) // any other body is its own message
+	return cmp.Or(reply.Error.Message, reply.Message, string(bytes.TrimSpace(body)))
 }

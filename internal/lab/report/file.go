@@ -10,8 +10,7 @@ import (
 	"regexp"
 	"slices"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 // Version is the newest format that this release reads, and the one it writes.
@@ -95,9 +94,7 @@ func Read(path string) (File, error) {
 		return File{}, err
 	}
 	defer in.Close()
-	// PowerShell's > writes UTF-16, which a byte order mark gives away.
-	text := transform.NewReader(in, unicode.BOMOverride(transform.Nop))
-	data, err := io.ReadAll(io.LimitReader(text, maxFileBytes+1))
+	data, err := io.ReadAll(io.LimitReader(text.NewReader(in), maxFileBytes+1))
 	if err != nil {
 		return File{}, err
 	}
@@ -147,7 +144,7 @@ func parse(data []byte) (File, error) {
 }
 
 // check refuses what could not have been measured, so that what draws the
-// results need not doubt them.
+// results need not check them.
 func (f *File) check() error {
 	cases := f.cases()
 	if len(cases) == 0 {
