@@ -1,13 +1,13 @@
-package main
+package accuracy
 
 import (
 	"errors"
 	"math"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/warmpath/warmpath/bench/harness"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/lab/simulate"
 )
@@ -26,23 +26,15 @@ func TestCrossingResolvesLessThanItsBracket(t *testing.T) {
 	}
 }
 
-func TestStoredFiguresAreJudgedOnTheirTargets(t *testing.T) {
+func TestFiguresAreJudgedOnTheirTargets(t *testing.T) {
 	var s samples
 	s.add(cell{capacityTable, "rag", "Half", 3, target{atLeast, 0.98}}, 0.96)
 	s.add(cell{capacityTable, "rag", "Half", 3, target{atLeast, 0.98}}, 0.98)
 	s.add(cell{capacityTable, "rag", "Other", 0, target{}}, 7)
 	s.add(cell{idleFlushTable, "500", "Newest", 0, target{atMost, 3}}, 3)
 	s.add(cell{restartTable, "rag", "Run", 1, target{under, 2}}, 2)
-	path := filepath.Join(t.TempDir(), "accuracy.json")
-	if err := (&result{Version: resultVersion, Figures: s.figures()}).write(path); err != nil {
-		t.Fatal(err)
-	}
-	stored, err := readResult(path)
-	if err != nil {
-		t.Fatal(err)
-	}
 	var text strings.Builder
-	writeTables(&text, stored)
+	(&suite{Figures: s.figures()}).Print(&harness.Page{Writer: &text})
 	for _, want := range []string{"| Half (at least 0.98) | Other |", "| rag | 0.970 ± 0.010 **missed** | 7 |", "| 500 | 3 met |", "| rag | 2.0 **missed** |"} {
 		if !strings.Contains(text.String(), want) {
 			t.Errorf("no %q in\n%s", want, &text)
@@ -51,20 +43,16 @@ func TestStoredFiguresAreJudgedOnTheirTargets(t *testing.T) {
 }
 
 func TestEverySectionFillsItsTable(t *testing.T) {
-	o := options{seed: 1, seeds: 1}
-	s, err := newSubject(t.Context(), "rag", o)
+	s := &suite{FirstSeed: 1, Seeds: 1, sections: sectionNames}
+	figures, err := s.measureWorkload(t.Context(), harness.Workload{Workload: replay.RAG(), Sessions: replay.RAG().Traffic(120)}, 2)
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.traffic, s.fleet.Workers = replay.RAG().Traffic(120), 2
-	if err := s.measure(t.Context(), sectionNames); err != nil {
-		t.Fatal(err)
-	}
-	figures, err := measureIdleFlush(t.Context(), o)
+	idle, err := s.measureIdleFlush(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
-	figures = append(figures, s.figures()...)
+	figures = append(figures, idle...)
 	for _, table := range tables {
 		if !slices.ContainsFunc(figures, func(f figure) bool { return f.Table == table.name && f.Mean > 0 }) {
 			t.Errorf("nothing was measured for %s", table.name)

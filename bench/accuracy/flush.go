@@ -1,4 +1,4 @@
-package main
+package accuracy
 
 import (
 	"context"
@@ -20,7 +20,7 @@ const (
 
 // measureIdleFlush asks about documents, flushes the worker that has the newest,
 // and asks about each again, one at a time. Every column shows its worst seed.
-func measureIdleFlush(ctx context.Context, o options) ([]figure, error) {
+func (s *suite) measureIdleFlush(ctx context.Context) ([]figure, error) {
 	var all samples
 	for _, shape := range []struct{ system, document int }{{0, 500}, {0, 4000}, {0, 16_000}, {2000, 500}, {2000, 4000}} {
 		row := fmt.Sprintf("%d + %d", shape.system, shape.document)
@@ -35,8 +35,8 @@ func measureIdleFlush(ctx context.Context, o options) ([]figure, error) {
 		} {
 			sessions := questions(shape.system, shape.document, c.newestFirst)
 			var wrong, held int
-			for i := range uint64(o.seeds) {
-				fleet := simulate.Fleet{Stream: true, Events: c.events, Seed: o.seed + i}
+			for i := range s.Seeds {
+				fleet := simulate.Fleet{Stream: true, Events: c.events, Seed: uint64(s.FirstSeed + i)}
 				before, err := simulate.Observe(ctx, sessions[:flushDocuments], fleet)
 				if err != nil {
 					return nil, err
@@ -74,17 +74,18 @@ func questions(systemTokens, documentTokens int, newestFirst bool) []replay.Sess
 	return sessions
 }
 
-func (s *subject) measureFlushUnderLoad(ctx context.Context) error {
-	if s.repeating {
+func (s *study) measureFlushUnderLoad(ctx context.Context) error {
+	if s.laterSeed {
 		return nil
 	}
-	sessions := s.sessions(busyPercent)
+	sessions := s.atLoad(busyPercent)
 	for _, c := range []struct {
 		column        string
 		flush, events bool
 	}{{"No flush", false, false}, {"Estimates", true, false}, {"Events", true, true}} {
 		fleet, at := s.fleet, midway(sessions)
-		if fleet.Events = c.events; c.flush {
+		fleet.Events = c.events
+		if c.flush {
 			fleet.Flush.At = at
 		}
 		seen, err := simulate.Observe(ctx, sessions, fleet)
@@ -93,11 +94,11 @@ func (s *subject) measureFlushUnderLoad(ctx context.Context) error {
 		}
 		requests := servedBy(seen.Requests, fleet.Flush.Worker, at, at+afterFlush)
 		if !c.flush {
-			s.add(cell{busyFlushTable, s.name, "Requests", 0, target{}}, float64(len(requests)))
+			s.add(cell{busyFlushTable, s.Name, "Requests", 0, target{}}, float64(len(requests)))
 		}
-		s.add(cell{busyFlushTable, s.name, c.column, 1, target{}}, float64(countWrong(requests)))
+		s.add(cell{busyFlushTable, s.Name, c.column, 1, target{}}, float64(countWrong(requests)))
 		if c.flush && !c.events {
-			s.add(cell{busyFlushTable, s.name, "Of those, sent after the first reply", 1, target{}}, float64(countWrong(afterFirstReply(requests))))
+			s.add(cell{busyFlushTable, s.Name, "Of those, sent after the first reply", 1, target{}}, float64(countWrong(afterFirstReply(requests))))
 		}
 	}
 	return nil

@@ -1,4 +1,4 @@
-package main
+package accuracy
 
 import (
 	"context"
@@ -16,12 +16,12 @@ const (
 	busyPercent = 80
 )
 
-func (s *subject) measurePrediction(ctx context.Context) error {
-	if s.repeating {
+func (s *study) measurePrediction(ctx context.Context) error {
+	if s.laterSeed {
 		return nil
 	}
 	for _, percent := range []int{50, busyPercent} {
-		row, sessions := fmt.Sprintf("%s at %d%%", s.name, percent), s.sessions(percent)
+		row, sessions := fmt.Sprintf("%s at %d%%", s.Name, percent), s.atLoad(percent)
 		for _, c := range []struct {
 			column         string
 			events, stream bool
@@ -47,14 +47,14 @@ func (s *subject) measurePrediction(ctx context.Context) error {
 	return nil
 }
 
-func (s *subject) measureCapacity(ctx context.Context) error {
+func (s *study) measureCapacity(ctx context.Context) error {
 	return errors.Join(s.measureLearning(ctx), s.measureRecovery(ctx))
 }
 
 // measureRecovery compares routers that have each served another seed's traffic first.
-func (s *subject) measureRecovery(ctx context.Context) error {
+func (s *study) measureRecovery(ctx context.Context) error {
 	const otherSeed = 1000
-	s.warmUp = s.traffic(s.goodput*busyPercent/100, s.fleet.Workers, s.fleet.Seed+otherSeed)
+	s.warmUp = s.Sessions(s.goodput*busyPercent/100, s.fleet.Workers, s.fleet.Seed+otherSeed)
 	defer func() { s.warmUp = nil }()
 	right, err := s.search(ctx, s.fleet, s.goodput)
 	if err != nil {
@@ -70,12 +70,12 @@ func (s *subject) measureRecovery(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.add(cell{capacityTable, s.name, "Recovered, told " + c.name, 3, target{atLeast, 0.98}}, rate/right)
+		s.add(cell{capacityTable, s.Name, "Recovered, told " + c.name, 3, target{atLeast, 0.98}}, rate/right)
 	}
 	return nil
 }
 
-func (s *subject) measureLearning(ctx context.Context) error {
+func (s *study) measureLearning(ctx context.Context) error {
 	for _, c := range []struct {
 		name string
 		told float64
@@ -87,14 +87,14 @@ func (s *subject) measureLearning(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			s.add(cell{capacityTable, s.name, "From the start, told " + c.name, 3, target{atLeast, 0.98}}, ratio)
+			s.add(cell{capacityTable, s.Name, "From the start, told " + c.name, 3, target{atLeast, 0.98}}, ratio)
 		}
-		seen, err := simulate.Observe(ctx, s.sessions(busyPercent), fleet)
+		seen, err := simulate.Observe(ctx, s.atLoad(busyPercent), fleet)
 		if err != nil {
 			return err
 		}
-		s.add(cell{learningTable, s.name, "Learned, told " + c.name, 2, target{}}, inPools(seen, fleet, capacity))
-		s.add(cell{learningTable, s.name, "% right, told " + c.name, 1, target{}}, percentRight(seen.Requests))
+		s.add(cell{learningTable, s.Name, "Learned, told " + c.name, 2, target{}}, inPools(seen, fleet, capacity))
+		s.add(cell{learningTable, s.Name, "% right, told " + c.name, 1, target{}}, percentRight(seen.Requests))
 	}
 	return nil
 }

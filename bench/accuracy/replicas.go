@@ -1,4 +1,4 @@
-package main
+package accuracy
 
 import (
 	"context"
@@ -10,8 +10,8 @@ import (
 
 const replicas = 4
 
-func (s *subject) measureReplicas(ctx context.Context) error {
-	s.add(cell{replicasTable, s.name, "One router, requests/s", 2, target{}}, s.goodput)
+func (s *study) measureReplicas(ctx context.Context) error {
+	s.add(cell{replicasTable, s.Name, "One router, requests/s", 2, target{}}, s.goodput)
 	for _, c := range []struct {
 		column              string
 		fromWorkers, leases bool
@@ -21,7 +21,7 @@ func (s *subject) measureReplicas(ctx context.Context) error {
 		{"Events and load reports", true, false, target{}},
 		{"NATS", false, true, target{atLeast, 0.97}},
 	} {
-		if s.repeating && !c.leases {
+		if s.laterSeed && !c.leases {
 			continue
 		}
 		fleet := s.fleet
@@ -30,20 +30,20 @@ func (s *subject) measureReplicas(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.add(cell{replicasTable, s.name, c.column, 3, c.target}, ratio)
+		s.add(cell{replicasTable, s.Name, c.column, 3, c.target}, ratio)
 	}
 	return nil
 }
 
-func (s *subject) measureRestart(ctx context.Context) error {
-	sessions, fleet := s.sessions(busyPercent), s.fleet
+func (s *study) measureRestart(ctx context.Context) error {
+	sessions, fleet := s.atLoad(busyPercent), s.fleet
 	fleet.Routers, fleet.ShareLeases = replicas, true
 	undisturbed, err := simulate.Run(ctx, sessions, fleet)
 	if err != nil {
 		return err
 	}
 	at := midway(sessions)
-	s.add(cell{restartTable, s.name, "Hit rate, %", 1, target{}}, hitPercent(undisturbed))
+	s.add(cell{restartTable, s.Name, "Hit rate, %", 1, target{}}, hitPercent(undisturbed))
 	for _, c := range []struct {
 		suffix string
 		cold   bool
@@ -54,8 +54,8 @@ func (s *subject) measureRestart(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.add(cell{restartTable, s.name, "Whole run" + c.suffix, 2, c.target}, hitPercent(undisturbed)-hitPercent(results))
-		s.add(cell{restartTable, s.name, "Minute after" + c.suffix, 2, c.target}, hitPercent(minuteFrom(at, undisturbed))-hitPercent(minuteFrom(at, results)))
+		s.add(cell{restartTable, s.Name, "Whole run" + c.suffix, 2, c.target}, hitPercent(undisturbed)-hitPercent(results))
+		s.add(cell{restartTable, s.Name, "Minute after" + c.suffix, 2, c.target}, hitPercent(minuteFrom(at, undisturbed))-hitPercent(minuteFrom(at, results)))
 	}
 	return nil
 }

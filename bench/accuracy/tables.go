@@ -1,10 +1,11 @@
-package main
+package accuracy
 
 import (
 	"fmt"
-	"io"
 	"slices"
 	"strings"
+
+	"github.com/warmpath/warmpath/bench/harness"
 )
 
 const (
@@ -50,42 +51,38 @@ var tables = []struct{ name, title, rows, note string }{
 	},
 }
 
-func writeTables(w io.Writer, r *result) {
-	fmt.Fprintf(w, "Simulated, on 8 workers. Unless a table says otherwise, figures are means over seeds %d to %d, ± the standard error.\n", r.FirstSeed, r.FirstSeed+uint64(r.Seeds)-1)
+func (s *suite) Print(page *harness.Page) {
+	page.Linef("Simulated, on 8 workers. Unless a table says otherwise, figures are means over seeds %d to %d, ± the standard error.", s.FirstSeed, s.FirstSeed+s.Seeds-1)
 	for _, t := range tables {
 		var rows, columns []string
 		texts := map[[2]string]string{}
-		for _, f := range r.Figures {
-			if f.Table != t.name {
-				continue
+		for _, f := range s.Figures {
+			if f.Table == t.name {
+				rows, columns = appendOnce(rows, f.Row), appendOnce(columns, f.heading())
+				texts[[2]string{f.Row, f.heading()}] = f.text()
 			}
-			column := f.Column
-			if f.Target != (target{}) {
-				column += fmt.Sprintf(" (%s %g)", f.Target.Relation, f.Target.Bound)
-			}
-			rows, columns = appendOnce(rows, f.Row), appendOnce(columns, column)
-			texts[[2]string{f.Row, column}] = f.text()
 		}
 		if len(rows) == 0 {
 			continue
 		}
-		fmt.Fprintf(w, "\n### %s (simulated)\n\n%s\n\n| %s | %s |\n", t.title, t.note, t.rows, strings.Join(columns, " | "))
-		fmt.Fprintln(w, strings.Repeat("|---", 1+len(columns))+"|")
+		page.Section(t.title + " (simulated)")
+		page.Linef("%s\n", t.note)
+		page.Table(harness.Cells(t.rows, columns, func(column string) string { return column })...)
 		for _, row := range rows {
-			fmt.Fprintf(w, "| %s |", row)
-			for _, column := range columns {
-				fmt.Fprintf(w, " %s |", texts[[2]string{row, column}])
-			}
-			fmt.Fprintln(w)
+			page.Row(harness.Cells(row, columns, func(column string) string { return texts[[2]string{row, column}] })...)
 		}
 	}
 }
 
-func appendOnce(list []string, item string) []string {
+func appendOnce[T comparable](list []T, item T) []T {
 	if slices.Contains(list, item) {
 		return list
 	}
 	return append(list, item)
+}
+
+func (c *cell) heading() string {
+	return c.Column + harness.Choose(c.Target == target{}, "", fmt.Sprintf(" (%s %g)", c.Target.Relation, c.Target.Bound))
 }
 
 func (f *figure) text() string {
@@ -93,12 +90,5 @@ func (f *figure) text() string {
 	if spread := fmt.Sprintf("%.*f", f.Decimals, f.StandardError); strings.Trim(spread, "0.") != "" {
 		text += " ± " + spread
 	}
-	switch {
-	case f.Target == target{}:
-		return text
-	case f.met():
-		return text + " met"
-	default:
-		return text + " **missed**"
-	}
+	return text + harness.Choose(f.Target == target{}, "", " "+harness.Verdict(f.Target.metBy(f.Mean)))
 }

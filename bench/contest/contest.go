@@ -1,120 +1,154 @@
-//go:build linux
-
-package main
+// Package contest runs warmpath and three released routers over HTTP on the
+// same workers, traffic and seeds. One suite has simulated workers, and the
+// other real ones.
+package contest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
+	"github.com/warmpath/warmpath/bench/harness"
+	"github.com/warmpath/warmpath/internal/cli/flags"
 )
 
-type contest struct {
-	options
-	results  *results
-	deadline time.Time
-
-	mu       sync.Mutex
-	failures []error
+type suite struct {
+	results
+	workloads       harness.WorkloadFlags
+	seeds, parallel int
+	speedFactor     float64
+	budget          time.Duration
+	quick           bool
+	tries           []*contender
 }
 
-func holdContest(ctx context.Context, o options) error {
-	c := &contest{options: o, deadline: time.Now().Add(o.budget)}
-	events, skipped, err := loadEvents(ctx, o)
+// New returns the suite on simulated workers, with its default settings.
+func New() harness.Suite {
+	return &suite{workloads: harness.WorkloadFlags{Names: workloadNames}, parallel: 2, speedFactor: 1, budget: 28 * time.Minute}
+}
+
+func (s *suite) Declare(fs *flags.Set) {
+	s.workloads.Declare(fs, workloadNames)
+	s.declare(fs)
+	fs.Bool(&s.quick, "quick", "Run one seed for an eighth of the time, to check the set-up; caches do not fill")
+	fs.Int(&s.seeds, "seeds", "Seeds for the contenders that the targets name").Range(1, 100).DefaultText("3")
+	fs.Int(&s.parallel, "parallel", "Runs at a time, or twice as many on the trace; each needs most of a core").Range(1, 64)
+	fs.Float(&s.speedFactor, "speed-factor", "Multiplies the workers' speed; lower it if runs do not keep up").Range(0.05, 10)
+	fs.Seconds(&s.budget, "budget-secs", "Start no run that would end later than this").Positive()
+	fs.Each(func(text string) error {
+		try, err := parseContender(text)
+		s.tries = append(s.tries, try)
+		return err
+	}, "try", "Run these in place of the contenders, such as 'smg --policy least_load'").Placeholder("'ROUTER FLAGS'")
+}
+
+func (s *suite) Measure(ctx context.Context, file *harness.File) error {
+	debug.SetGCPercent(200) // a collection delays every simulated worker at once
+	if err := s.open(file, "Routers over HTTP on simulated workers"); err != nil {
+		return err
+	}
+	workloads, err := s.prepareWorkloads(ctx)
 	if err != nil {
 		return err
 	}
-	if skipped != "" {
-		fmt.Print(skipped, "\n\n")
+	s.note("Machine", fmt.Sprintf("%d cores, %d runs at a time, %d tokens a stream event.", runtime.NumCPU(), s.parallel, streamInterval))
+	jobs := s.plan(workloads)
+	if len(jobs) == 0 {
+		return errors.New("--only matches no contender")
 	}
-	if c.results, err = openResults(o, "Routers over HTTP on simulated workers"); err != nil {
-		return err
-	}
-	c.results.note("Machine", fmt.Sprintf("%d cores, %d lanes, %d tokens a stream event.", runtime.NumCPU(), o.lanes, streamInterval))
-	for _, e := range events {
-		if err := e.setRate(ctx, &c.results.file); err != nil {
-			return fmt.Errorf("finding the goodput on %s: %w", e.name, err)
+	for _, j := range jobs {
+		if err := harness.Install(j.contender.router); err != nil {
+			return err
 		}
-		c.results.note(e.name, fmt.Sprintf("%g requests a second, at %g times real speed%s; %.0f s measured after a warm-up of %.0f s.",
-			e.rate, e.speed, when(!e.light, " (half that for "+vllmRouter.name+")"), e.measured.Seconds(), e.warmUp.Seconds()))
-	}
-	heats := plan(events, o)
-	if len(heats) == 0 {
-		return errors.New("there is nothing to run; check --only, --workloads and --trace")
 	}
 
-	c.runAll(ctx, c.missing(heats))
+	deadline := time.Now().Add(s.budget)
+	err = s.runAll(ctx, s.missing(jobs), deadline)
 	// A run that did not keep up may only have met a busy moment.
-	if again := c.missing(heats); len(again) > 0 && len(c.failures) == 0 && !o.quick && len(o.tries) == 0 {
-		c.runAll(ctx, again)
+	if again := s.missing(jobs); len(again) > 0 && err == nil && !s.quick && len(s.tries) == 0 {
+		err = s.runAll(ctx, again, deadline)
 	}
-	writeTables(os.Stdout, &c.results.file, events, len(o.tries) == 0)
-	if left := len(c.missing(heats)); left > 0 {
-		fmt.Printf("\n%d of %d runs were not made or did not keep up; add --resume to make them.\n", left, len(heats))
+	if left := len(s.missing(jobs)); left > 0 {
+		harness.Logf("%d of %d runs were not made or did not keep up; add --resume to make them.", left, len(jobs))
 	}
-	logf("Results are in %s", o.output)
-	return errors.Join(append(c.failures, ctx.Err())...)
+	return err
 }
 
-func (c *contest) missing(heats []heat) []heat {
-	return slices.DeleteFunc(slices.Clone(heats), func(h heat) bool { return c.results.has(h.contender.name, h.name, h.seed) })
+// plan puts first what the targets need, seed by seed. The contenders that are
+// only there for scale get one seed, after the second of the others.
+func (s *suite) plan(workloads []*workload) (jobs []job) {
+	add := func(seed int, contenders ...*contender) {
+		for _, w := range workloads {
+			for _, c := range contenders {
+				if s.only.Matches(c.name) {
+					jobs = append(jobs, job{w, c, uint64(seed)})
+				}
+			}
+		}
+	}
+	seeds := cmp.Or(s.seeds, 3)
+	if s.quick {
+		seeds = cmp.Or(s.seeds, 1)
+	}
+	for i := range seeds {
+		if len(s.tries) > 0 {
+			add(harness.TuningSeed+i, s.tries...)
+			continue
+		}
+		add(harness.HeldOutSeed+i, append([]*contender{ours, baseline, kvAware}, tunedPeers...)...)
+		if i == min(1, seeds-1) {
+			add(harness.HeldOutSeed, append([]*contender{roundRobin}, peerDefaults[1:]...)...)
+		}
+	}
+	return jobs
+}
+
+func (s *suite) missing(jobs []job) []job {
+	return slices.DeleteFunc(slices.Clone(jobs), func(j job) bool { return !s.lacks(j.contender.name, j.Name, j.seed) })
 }
 
 // runAll goes on past a run that fails, so that one peer cannot spoil the rest.
-func (c *contest) runAll(ctx context.Context, heats []heat) {
+func (s *suite) runAll(ctx context.Context, jobs []job, deadline time.Time) error {
+	slots := slotsPerCore * s.parallel
 	var expected time.Duration
-	for _, h := range heats {
-		_, halfLanes := h.cost()
-		expected += h.realTime() * time.Duration(halfLanes) / time.Duration(2*c.lanes)
+	for _, j := range jobs {
+		expected += j.realTime() * time.Duration(j.slots()) / time.Duration(slots)
 	}
-	logf("%d runs, about %v; %v of the budget is left.", len(heats), expected.Round(time.Second), time.Until(c.deadline).Round(time.Second))
-	var running sync.WaitGroup
-	defer running.Wait()
-	lanes := semaphore.NewWeighted(int64(2 * c.lanes))
-	for i, h := range heats {
-		_, halfLanes := h.cost()
-		if lanes.Acquire(ctx, int64(halfLanes)) != nil {
-			return
+	harness.Logf("%d runs, about %v; %v of the budget is left.", len(jobs), expected.Round(time.Second), time.Until(deadline).Round(time.Second))
+	failures := make([]error, len(jobs))
+	err := harness.Parallel(ctx, len(jobs), slots, func(i int) int { return jobs[i].slots() }, func(ctx context.Context, i int) error {
+		if time.Until(deadline) < jobs[i].realTime() {
+			return nil
 		}
-		running.Go(func() {
-			defer lanes.Release(int64(halfLanes))
-			if time.Until(c.deadline) < h.realTime() {
-				return
-			}
-			if err := c.runOne(ctx, h, i+1); err != nil && ctx.Err() == nil {
-				logf("%3d %v: %v", i+1, h, err)
-				c.mu.Lock()
-				defer c.mu.Unlock()
-				c.failures = append(c.failures, fmt.Errorf("%v: %w", h, err))
-			}
-		})
-	}
+		if err := s.runOne(ctx, jobs[i]); err != nil && ctx.Err() == nil {
+			failures[i] = fmt.Errorf("%v: %w", jobs[i], err)
+			harness.Logf("%v", failures[i])
+		}
+		return nil
+	})
+	return errors.Join(append(failures, err)...)
 }
 
-func (c *contest) runOne(ctx context.Context, h heat, number int) error {
-	started := time.Now()
-	run, cores, err := h.run(ctx, fmt.Sprintf("%d-%s", number, h.contender.router.name))
+func (s *suite) runOne(ctx context.Context, j job) error {
+	run, err := j.run(ctx)
 	if err != nil {
 		return err
 	}
-	if settings := h.contender.settings(h.name); len(settings) > 0 && len(c.tries) == 0 {
-		c.results.note(h.contender.name+" on "+h.name, strings.Join(settings, " "))
+	if settings := j.contender.settings(j.Name); len(settings) > 0 && len(s.tries) == 0 {
+		s.note(j.contender.name+" on "+j.Name, strings.Join(settings, " "))
 	}
-	logf("%3d %v: %s within the limits, p95 %s, hit rate %s, %d failed (%.0f s, router %.2f cores, sends %s late)%s", number, h,
-		percent(float64(run.WithinLimits)), seconds(float64(run.FirstToken.P95)), percent(float64(run.HitRate)), run.Failed,
-		time.Since(started).Seconds(), cores, seconds(float64(run.LagP95Seconds)), when(run.Behind, "; did not keep up"))
-	if err := c.results.add(run); err != nil || h.contender != ours {
+	if j.contender != ours {
+		return s.add(run)
+	}
+	simulated, err := j.simulate(ctx)
+	if err != nil {
 		return err
 	}
-	if run, err = h.simulate(ctx); err != nil {
-		return err
-	}
-	return c.results.add(run)
+	return s.add(run, simulated)
 }

@@ -1,18 +1,17 @@
-//go:build linux
-
-package main
+package contest
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/warmpath/warmpath/bench/harness"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/lab/report"
 	"github.com/warmpath/warmpath/internal/lab/worker"
@@ -32,14 +31,14 @@ func TestARunEndsWithItsLastMeasuredAnswer(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer vocabulary.Close()
-	fleet, err := startFleet(vocabulary, 1, false)
+	urls, _, stop, err := startWorkers(t.Context(), vocabulary, 1, false)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer fleet.stop()
+	defer stop()
 
 	sessions := []replay.Session{chatOf(0, time.Millisecond, 2*time.Hour), chatOf(time.Millisecond), chatOf(3 * time.Hour)}
-	results, err := playUntil(t.Context(), replay.Driver{URL: fleet.urls[0], Speed: 1}, sessions, time.Hour, time.Hour)
+	results, err := playUntil(t.Context(), replay.Driver{URL: urls[0], Speed: 1}, sessions, time.Hour, time.Hour)
 	if summary := replay.Summarize(results); err != nil || summary.Requests != 3 || summary.Failed != 0 || results[0].Workload != "w" {
 		t.Errorf("got %+v (%v), want the three requests due in the first hour", results, err)
 	}
@@ -58,9 +57,13 @@ func TestAnUnansweredRequestCountsAsFailed(t *testing.T) {
 }
 
 func TestTimersFollowTheSpeedUnlessSet(t *testing.T) {
-	got := strings.Join(smg.arguments([]string{"--eviction-interval-secs", "7"}, 30, ""), " ")
-	if want := "--load-monitor-interval 1 --worker-warmup-secs 2 --eviction-interval-secs 7"; !strings.HasSuffix(got, "autoload "+want) {
-		t.Errorf("arguments = %s, want them to end in %s", got, want)
+	smg, err := parseContender("smg --eviction-interval-secs 7")
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := strings.Join(smg.arguments(rag, 30, ""), " ")
+	if want := "--load-monitor-interval 1 --worker-warmup-secs 2 --eviction-interval-secs 7"; got != want {
+		t.Errorf("arguments = %s, want %s", got, want)
 	}
 }
 
@@ -73,15 +76,16 @@ func runWith(name string, seed uint64, within, p95 report.Figure) report.Run {
 func TestTargetsAreJudgedSeedBySeed(t *testing.T) {
 	late := runWith(simulatedName, 2, 1, 2)
 	late.Behind = true
-	file := &report.File{Runs: []report.Run{
+	s := new(suite)
+	s.Runs = []report.Run{
 		runWith(ours.name, 1, 0.90, 1), runWith(ours.name, 2, 0.80, 3), runWith(ours.name, 3, 0, 100),
 		runWith(baseline.name, 2, 0.85, 4), runWith(baseline.name, 1, 0.94, 2),
 		runWith("sglang_router tuned", 1, 0.91, 1), runWith("sglang_router tuned", 2, 0.82, 1),
 		runWith("smg tuned", 1, 0.91, 1), runWith("smg tuned", 2, 0.78, 1),
 		late,
-	}}
+	}
 	var out strings.Builder
-	writeTargets(&out, file, &event{name: rag, targetRatio: 0.8})
+	s.printTargets(&harness.Page{Writer: &out}, rag)
 	for _, want := range []string{
 		"| ≤ 0.8 | 0.62 (0.50 to 0.75) | met |",
 		"sglang_router tuned | rag | ≥ 0, within the spread | -1.5 pt (-2.0 pt to -1.0 pt) | **missed** |",
@@ -96,32 +100,41 @@ func TestTargetsAreJudgedSeedBySeed(t *testing.T) {
 	}
 }
 
+// fakeRuns has the contest's flags and file, and makes the runs that these lack.
+type fakeRuns struct {
+	suite
+	made []string
+}
+
+func (f *fakeRuns) Measure(_ context.Context, file *harness.File) error {
+	if err := f.open(file, ""); err != nil {
+		return err
+	}
+	for _, name := range []string{"a", "late", "c"} {
+		if f.lacks(name, rag, 1) {
+			run := runWith(name, 1, 1, 1)
+			run.Behind, f.made = name == "late", append(f.made, name)
+			if err := f.add(run); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 func TestResumingKeepsOnlyGoodRuns(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "results.json")
-	saved, err := openResults(options{output: path, resume: true}, "")
-	if err != nil {
-		t.Fatal(err)
-	}
-	late := runWith("b", 1, 1, 1)
-	late.Behind = true
-	if err := errors.Join(saved.add(runWith("a", 1, 1, 1)), saved.add(late), saved.add(runWith("c", 1, 1, 1))); err != nil {
-		t.Fatal(err)
-	}
-	for _, test := range []struct {
-		options options
-		want    []string
-	}{
-		{options{output: path}, nil},
-		{options{output: path, resume: true}, []string{"a", "c"}},
-		{options{output: path, resume: true, again: "c"}, []string{"a"}},
+	for _, test := range []struct{ args, made string }{
+		{"--resume", "a late c"},
+		{"", "a late c"},
+		{"--resume", "late"},
+		{"--resume --again c", "late c"},
+		{"--resume --again c --only c", "c"},
 	} {
-		opened, err := openResults(test.options, "")
-		if err != nil {
-			t.Fatal(err)
-		}
-		kept := slices.DeleteFunc([]string{"a", "b", "c"}, func(name string) bool { return !opened.has(name, rag, 1) })
-		if !slices.Equal(kept, test.want) {
-			t.Errorf("with %+v, kept %v, want %v", test.options, kept, test.want)
+		f := &fakeRuns{suite: suite{parallel: 1}}
+		err := harness.Run(t.Context(), "contest", "", f, append(strings.Fields(test.args), "--output", path), io.Discard)
+		if made := strings.Join(f.made, " "); err != nil || made != test.made {
+			t.Errorf("with %q, made %q (%v), want %q", test.args, made, err, test.made)
 		}
 	}
 }

@@ -1,9 +1,6 @@
-//go:build linux
-
-package main
+package contest
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,12 +8,12 @@ import (
 	"io"
 	"math"
 	"net/http"
-	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/warmpath/warmpath/bench/harness"
+	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/lab/report"
 	"github.com/warmpath/warmpath/internal/lab/worker"
@@ -27,112 +24,109 @@ const (
 	realEngineName, simulatedEngineName = "one SGLang worker", "one simulated worker"
 	maxCachedGap                        = 0.02
 
-	realSeed    = 1
-	callTimeout = 10 * time.Minute
+	realSeed = 1
 )
 
-// realFleet is SGLang workers of one model and pool size.
-type realFleet struct {
-	urls           []string
-	model, version string
-	poolTokens     int
+var realContenders = slices.Concat([]*contender{ours}, peerDefaults, []*contender{roundRobin})
+
+// realSuite judges by cached tokens alone. On a CPU a hit saves little time, so
+// latency there says nothing about routing.
+type realSuite struct {
+	results
+	urls []string
+	info serverInfo
 }
 
-// compareOnRealWorkers judges by cached tokens alone. On a CPU a hit saves
-// little time, so latency there says nothing about routing.
-func compareOnRealWorkers(ctx context.Context, o options) error {
-	fleet, err := inspect(ctx, o.workerURLs)
-	if err != nil {
+// serverInfo is what the workers must have in common.
+type serverInfo struct {
+	Model       string `json:"served_model_name"`
+	Version     string `json:"version"`
+	PoolTokens  int    `json:"max_total_num_tokens"`
+	CacheReport bool   `json:"enable_cache_report"`
+}
+
+// NewOnRealWorkers returns the suite that needs running SGLang workers.
+func NewOnRealWorkers() harness.Suite { return new(realSuite) }
+
+func (s *realSuite) Declare(fs *flags.Set) {
+	fs.Strings(&s.urls, "worker-urls", "SGLang workers of one model and pool size. Their caches are flushed").Placeholder("URL")
+	s.declare(fs)
+}
+
+func (s *realSuite) Measure(ctx context.Context, file *harness.File) error {
+	if err := errors.Join(s.inspect(ctx), s.open(file, "Cached tokens on real SGLang workers")); err != nil {
 		return err
 	}
-	results, err := openResults(o, "Cached tokens on real SGLang workers")
-	if err != nil {
-		return err
-	}
-	results.note("Workers", fmt.Sprintf("%d of SGLang %s with %s, each with a pool of %d tokens.", len(fleet.urls), fleet.version, fleet.model, fleet.poolTokens))
-	results.note("Routers", fmt.Sprintf("default settings, %d requests in flight. Only cached tokens are measured.", fleet.inFlight()))
-	err = fleet.runAll(ctx, regexp.MustCompile(o.only), results) // the flag has checked it
-	writeRealTables(os.Stdout, &results.file)
-	logf("Results are in %s", o.output)
-	return err
-}
-
-func inspect(ctx context.Context, urls []string) (*realFleet, error) {
-	fleet := &realFleet{}
-	for _, url := range urls {
-		url = strings.TrimSuffix(url, "/")
-		info, err := replay.Driver{URL: url}.Get(ctx, "/server_info")
-		if err != nil {
-			return nil, fmt.Errorf("%s/server_info: %w; give the URLs of running SGLang workers", url, err)
-		}
-		pool := info.GetInt("max_total_num_tokens")
-		switch {
-		case !info.GetBool("enable_cache_report"):
-			return nil, fmt.Errorf("start %s with --enable-cache-report", url)
-		case pool < minRealPool || pool > maxRealPool || fleet.poolTokens != 0 && pool != fleet.poolTokens:
-			return nil, fmt.Errorf("%s has a pool of %d tokens; start every worker with one --max-total-tokens, from %d to %d",
-				url, pool, minRealPool, maxRealPool)
-		}
-		fleet.urls, fleet.poolTokens = append(fleet.urls, url), pool
-		fleet.model, fleet.version = string(info.GetStringBytes("served_model_name")), string(info.GetStringBytes("version"))
-	}
-	return fleet, nil
-}
-
-// inFlight gives the routers load to balance, and leaves most of each pool to the cache.
-func (f *realFleet) inFlight() int { return len(f.urls) + 1 }
-
-func (f *realFleet) runAll(ctx context.Context, only *regexp.Regexp, results *results) error {
+	s.note("Workers", fmt.Sprintf("%d of SGLang %s with %s, each with a pool of %d tokens.", len(s.urls), s.info.Version, s.info.Model, s.info.PoolTokens))
+	s.note("Routers", fmt.Sprintf("default settings, %d requests in flight. Only cached tokens are measured.", s.inFlight()))
 	for _, workload := range realWorkloads {
-		steps := workload.steps(len(f.urls) * f.poolTokens)
-		for _, c := range slices.Concat([]*contender{ours, roundRobin}, peerDefaults) {
-			if !only.MatchString(c.name) || results.has(c.name, workload.name, realSeed) {
-				continue
+		for _, c := range realContenders {
+			if s.lacks(c.name, workload.name, realSeed) {
+				if err := s.route(ctx, c, workload); err != nil {
+					return fmt.Errorf("%s on %s: %w", c.name, workload.name, err)
+				}
 			}
-			started := time.Now()
-			replies, err := f.route(ctx, c, steps)
-			if err == nil {
-				err = results.add(cachedTokensOf(replies, c.name, workload.name, report.Real, len(f.urls)))
-			}
-			if err != nil {
-				return fmt.Errorf("%s on %s: %w", c.name, workload.name, err)
-			}
-			summary := replay.Summarize(replies)
-			logf("%s on %s: %d of %d tokens cached (%.0f s)", c.name, workload.name, summary.CachedTokens, summary.PromptTokens, time.Since(started).Seconds())
 		}
-	}
-	for _, workload := range realWorkloads {
-		if !only.MatchString(realEngineName) || results.has(simulatedEngineName, workload.name, realSeed) {
-			continue
-		}
-		if err := f.checkEngine(ctx, workload, results); err != nil {
-			return fmt.Errorf("checking the engine model on %s: %w", workload.name, err)
+		if s.lacks(realEngineName, workload.name, realSeed) {
+			if err := s.checkEngine(ctx, workload); err != nil {
+				return fmt.Errorf("checking the engine model on %s: %w", workload.name, err)
+			}
 		}
 	}
 	return nil
 }
 
-func (f *realFleet) route(ctx context.Context, c *contender, steps []step) ([]replay.Result, error) {
-	if err := flush(ctx, f.urls...); err != nil {
-		return nil, err
+func (s *realSuite) inspect(ctx context.Context) error {
+	if len(s.urls) == 0 {
+		return errors.New("--worker-urls is missing; e2e/compare starts two workers and gives it")
+	}
+	for i, url := range s.urls {
+		s.urls[i] = strings.TrimSuffix(url, "/")
+		var info serverInfo
+		switch err := (replay.Driver{URL: s.urls[i]}).GetJSON(ctx, "/server_info", &info); {
+		case err != nil:
+			return fmt.Errorf("%s/server_info: %w; give the URLs of running SGLang workers", s.urls[i], err)
+		case !info.CacheReport:
+			return fmt.Errorf("start %s with --enable-cache-report", url)
+		case info.PoolTokens < minRealPool || info.PoolTokens > maxRealPool || i > 0 && info.PoolTokens != s.info.PoolTokens:
+			return fmt.Errorf("%s has a pool of %d tokens; start every worker with one --max-total-tokens, from %d to %d",
+				url, info.PoolTokens, minRealPool, maxRealPool)
+		}
+		s.info = info
+	}
+	return nil
+}
+
+// inFlight gives the routers load to balance, and leaves most of each pool to the cache.
+func (s *realSuite) inFlight() int { return len(s.urls) + 1 }
+
+func (s *realSuite) route(ctx context.Context, c *contender, workload realWorkload) error {
+	if err := errors.Join(harness.Install(c.router), flush(ctx, s.urls...)); err != nil {
+		return err
 	}
 	unused, err := worker.BuiltinVocabulary()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer unused.Close()
-	router, err := launch(ctx, c.router.arguments(c.settings(""), 1, unused.Dir()), f.urls, "real-"+c.router.name)
+	router, err := c.router.Start(ctx, s.urls, c.arguments(workload.name, 1, unused.Dir())...)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer router.stop()
-	return playChats(ctx, router.url, f.model, steps, f.inFlight())
+	defer router.Stop()
+	replies, err := playChats(ctx, router.URL, s.info.Model, workload.steps(len(s.urls)*s.info.PoolTokens), s.inFlight())
+	if err != nil {
+		return router.Explain(err)
+	}
+	summary := replay.Summarize(replies)
+	harness.Logf("%s on %s: %d of %d tokens cached", c.name, workload.name, summary.CachedTokens, summary.PromptTokens)
+	return s.add(cachedTokensOf(replies, c.name, workload.name, report.Real, len(s.urls)))
 }
 
 func flush(ctx context.Context, urls ...string) error {
 	for _, url := range urls {
 		// A worker flushes only when idle; the timeout lets it wait for that.
-		if err := post(ctx, url+"/flush_cache?timeout=60", struct{}{}, nil); err != nil {
+		if err := harness.Post(ctx, client, url+"/flush_cache?timeout=60", []byte("{}"), harness.Discard); err != nil {
 			return fmt.Errorf("flushing %s: %w; stop its other clients", url, err)
 		}
 	}
@@ -148,55 +142,30 @@ func cachedTokensOf(replies []replay.Result, name, workload string, kind report.
 }
 
 // SGLang closes an idle connection after 5 s, which would race with the next call.
-var client = &http.Client{Timeout: callTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
+var client = &http.Client{Timeout: 10 * time.Minute, Transport: &http.Transport{DisableKeepAlives: true}}
 
 func post(ctx context.Context, url string, body, reply any) error {
 	encoded, err := json.Marshal(body)
 	if err != nil {
 		return err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(encoded))
-	if err != nil {
-		return err
-	}
-	request.Header.Set("Content-Type", "application/json")
-	response, err := client.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		message, _ := io.ReadAll(io.LimitReader(response.Body, 300)) // what arrived will do
-		return errors.New(response.Status + ": " + string(message))
-	}
-	if reply == nil {
-		return nil
-	}
-	return json.NewDecoder(response.Body).Decode(reply)
+	return harness.Post(ctx, client, url, encoded, func(body io.Reader) error { return json.NewDecoder(body).Decode(reply) })
 }
 
-func writeRealTables(out io.Writer, file *report.File) {
-	hits := func(name, workload string) float64 { return mean(runsOf(file, name, workload).values(hitRate)) }
-	fmt.Fprint(out, "Real workers. Each figure is cached tokens over prompt tokens, as the engine reports them.\n\n")
-	titles := []any{"Router"}
-	for _, workload := range realWorkloads {
-		titles = append(titles, workload.name)
-	}
-	header(out, titles...)
-	for _, c := range slices.Concat([]*contender{ours}, peerDefaults, []*contender{roundRobin}) {
-		cells := []any{c.name}
-		for _, workload := range realWorkloads {
-			cells = append(cells, percent(hits(c.name, workload.name)))
-		}
-		row(out, cells...)
+func (s *realSuite) Print(page *harness.Page) {
+	hits := func(name string, workload realWorkload) float64 { return s.series(name, workload.name).mean(hitRate) }
+	page.Linef("Real workers. Each figure is cached tokens over prompt tokens, as the engine reports them.\n")
+	page.Table(harness.Cells("Router", realWorkloads, func(w realWorkload) string { return w.name })...)
+	for _, c := range realContenders {
+		page.Row(harness.Cells(c.name, realWorkloads, func(w realWorkload) string { return percent(hits(c.name, w)) })...)
 	}
 
-	fmt.Fprintln(out)
-	header(out, "Workload", "SGLang", "Engine model", "Cached tokens, model ÷ SGLang", "Within "+percent(maxCachedGap))
-	for _, workload := range realWorkloads {
-		measured, modelled := hits(realEngineName, workload.name), hits(simulatedEngineName, workload.name)
-		verdict := choose(math.Abs(modelled/measured-1) <= maxCachedGap, "met", "**missed**")
-		row(out, workload.name, percent(measured), percent(modelled), figure("%.4f", modelled/measured), choose(math.IsNaN(modelled), "not run", verdict))
+	page.Linef("")
+	page.Table("Workload", "SGLang", "Engine model", "Cached tokens, model ÷ SGLang", "Within "+percent(maxCachedGap))
+	for _, w := range realWorkloads {
+		measured, modelled := hits(realEngineName, w), hits(simulatedEngineName, w)
+		verdict := harness.Choose(math.IsNaN(modelled), "not run", harness.Verdict(math.Abs(modelled/measured-1) <= maxCachedGap))
+		page.Row(w.name, percent(measured), percent(modelled), figure("%.4f", modelled/measured), verdict)
 	}
-	writeNotes(out, file)
+	s.printNotes(page)
 }

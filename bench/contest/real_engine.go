@@ -1,6 +1,4 @@
-//go:build linux
-
-package main
+package contest
 
 import (
 	"context"
@@ -17,11 +15,11 @@ import (
 
 // checkEngine gives one real worker and the engine model the same token ids, a
 // request at a time. The model is told to produce the worker's answers.
-func (f *realFleet) checkEngine(ctx context.Context, workload realWorkload, results *results) error {
-	if err := flush(ctx, f.urls[0]); err != nil {
+func (s *realSuite) checkEngine(ctx context.Context, workload realWorkload) error {
+	if err := flush(ctx, s.urls[0]); err != nil {
 		return err
 	}
-	limited, err := newModelledCache(f.poolTokens)
+	limited, err := newModelledCache(s.info.PoolTokens)
 	if err != nil {
 		return err
 	}
@@ -32,16 +30,16 @@ func (f *realFleet) checkEngine(ctx context.Context, workload realWorkload, resu
 	var measured []replay.Result
 	histories, exact := map[int][]uint32{}, 0
 	// Half as much again as the pool holds, so that it must evict.
-	for _, s := range workload.steps(3 * f.poolTokens / 2) {
-		if histories[s.chat] == nil {
-			histories[s.chat] = tokenIDs(s.system)
+	for _, step := range workload.steps(3 * s.info.PoolTokens / 2) {
+		if histories[step.chat] == nil {
+			histories[step.chat] = tokenIDs(step.system)
 		}
-		prompt := slices.Concat(histories[s.chat], tokenIDs(s.user...))
-		output, cached, err := generate(ctx, f.urls[0], prompt)
+		prompt := slices.Concat(histories[step.chat], tokenIDs(step.user...))
+		output, cached, err := generate(ctx, s.urls[0], prompt)
 		if err != nil {
 			return err
 		}
-		histories[s.chat] = slices.Concat(prompt, output)
+		histories[step.chat] = slices.Concat(prompt, output)
 		if err := errors.Join(limited.serve(prompt, output), endless.serve(prompt, output)); err != nil {
 			return err
 		}
@@ -55,11 +53,10 @@ func (f *realFleet) checkEngine(ctx context.Context, workload realWorkload, resu
 	if cachedTokens(measured) >= cachedTokens(endless.results) {
 		return errors.New("eviction cost the worker no hit, so the check would prove nothing; use another --max-total-tokens")
 	}
-	results.note("Engine model on "+workload.name, fmt.Sprintf("%d cached tokens against SGLang's %d, and %d with no eviction; %d of %d requests agree exactly.",
+	s.note("Engine model on "+workload.name, fmt.Sprintf("%d cached tokens against SGLang's %d, and %d with no eviction; %d of %d requests agree exactly.",
 		cachedTokens(limited.results), cachedTokens(measured), cachedTokens(endless.results), exact, len(measured)))
-	return errors.Join(
-		results.add(cachedTokensOf(measured, realEngineName, workload.name, report.Real, 1)),
-		results.add(cachedTokensOf(limited.results, simulatedEngineName, workload.name, report.Simulated, 1)))
+	return s.add(cachedTokensOf(measured, realEngineName, workload.name, report.Real, 1),
+		cachedTokensOf(limited.results, simulatedEngineName, workload.name, report.Simulated, 1))
 }
 
 // tokenIDs keeps to a range of ordinary tokens that every vocabulary has.

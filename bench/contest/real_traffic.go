@@ -1,6 +1,4 @@
-//go:build linux
-
-package main
+package contest
 
 import (
 	"context"

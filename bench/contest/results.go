@@ -1,83 +1,87 @@
-//go:build linux
-
-package main
+package contest
 
 import (
-	"bytes"
 	"errors"
 	"io/fs"
-	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
+	"github.com/warmpath/warmpath/bench/harness"
+	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/lab/report"
 )
 
-// results is the file that runs are added to, from any goroutine.
+// results are in the format of warmpath bench, and are saved as each run ends, from any goroutine.
 type results struct {
-	path string
-	mu   sync.Mutex
-	file report.File
+	report.File
+	resume      bool
+	again, only harness.Pattern
+
+	mu     sync.Mutex
+	stored *harness.File
 }
 
-func openResults(o options, title string) (*results, error) {
-	r := &results{path: o.output}
-	if o.resume {
-		var err error
-		if r.file, err = report.Read(r.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
+func (r *results) declare(fs *flags.Set) {
+	r.only.Declare(fs, "only", "Run only the contenders whose names match")
+	fs.Bool(&r.resume, "resume", "Keep the stored runs that kept up, and make the others")
+	r.again.Declare(fs, "again", "With --resume, make the runs of matching contenders again")
+}
+
+func (r *results) ReadFile(path string) (err error) {
+	r.File, err = report.Read(path)
+	return err
+}
+
+func (r *results) open(stored *harness.File, title string) error {
+	if r.resume {
+		if err := stored.Load(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
 		}
+	} else if r.again != "" {
+		return errors.New("--again needs --resume")
 	}
-	if o.again != "" {
-		again := regexp.MustCompile(o.again) // the flag has checked it
-		r.file.Runs = slices.DeleteFunc(r.file.Runs, func(run report.Run) bool { return again.MatchString(run.Name) })
-	}
-	r.file.Title = title
-	return r, os.MkdirAll(filepath.Dir(r.path), 0o750)
+	r.Runs = slices.DeleteFunc(r.Runs, func(run report.Run) bool { return r.again != "" && r.again.Matches(run.Name) })
+	r.stored, r.Title = stored, title
+	return nil
 }
 
 func (r *results) index(name, workload string, seed uint64) int {
-	return slices.IndexFunc(r.file.Runs, func(run report.Run) bool {
-		return run.Name == name && run.Workload == workload && run.Seed == seed
-	})
+	return slices.IndexFunc(r.Runs, func(run report.Run) bool { return run.Name == name && run.Workload == workload && run.Seed == seed })
 }
 
-// has reports whether that run was made, and kept up.
-func (r *results) has(name, workload string, seed uint64) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+// lacks reports whether a run is wanted, and was not made or did not keep up.
+func (r *results) lacks(name, workload string, seed uint64) bool {
 	i := r.index(name, workload, seed)
-	return i >= 0 && !r.file.Runs[i].Behind
+	return r.only.Matches(name) && (i < 0 || r.Runs[i].Behind)
 }
 
 // note replaces any earlier note on the subject.
 func (r *results) note(subject, text string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.file.Notes = slices.DeleteFunc(r.file.Notes, func(note string) bool { return strings.HasPrefix(note, subject+": ") })
-	r.file.Notes = append(r.file.Notes, subject+": "+text)
-	slices.Sort(r.file.Notes)
+	r.Notes = slices.DeleteFunc(r.Notes, func(note string) bool { return strings.HasPrefix(note, subject+": ") })
+	r.Notes = append(r.Notes, subject+": "+text)
+	slices.Sort(r.Notes)
 }
 
-// add replaces any earlier attempt at the run, and saves the file in one step,
-// so that an interruption leaves it whole.
-func (r *results) add(run report.Run) error {
+// add replaces any earlier attempts at the runs.
+func (r *results) add(runs ...report.Run) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if i := r.index(run.Name, run.Workload, run.Seed); i >= 0 {
-		r.file.Runs[i] = run
-	} else {
-		r.file.Runs = append(r.file.Runs, run)
+	for _, run := range runs {
+		if i := r.index(run.Name, run.Workload, run.Seed); i >= 0 {
+			r.Runs[i] = run
+		} else {
+			r.Runs = append(r.Runs, run)
+		}
 	}
-	var data bytes.Buffer
-	if err := r.file.WriteJSON(&data); err != nil {
-		return err
+	return r.stored.Save()
+}
+
+func (r *results) printNotes(page *harness.Page) {
+	page.Linef("")
+	for _, note := range r.Notes {
+		page.Linef("- %s", note)
 	}
-	if err := os.WriteFile(r.path+".new", data.Bytes(), 0o644); err != nil {
-		return err
-	}
-	return os.Rename(r.path+".new", r.path)
 }

@@ -1,14 +1,11 @@
-//go:build linux
-
-package main
+package contest
 
 import (
 	"fmt"
-	"io"
 	"math"
 	"slices"
-	"strings"
 
+	"github.com/warmpath/warmpath/bench/harness"
 	"github.com/warmpath/warmpath/internal/lab/report"
 )
 
@@ -21,13 +18,8 @@ const (
 // series is one contender's runs on one workload.
 type series []report.Run
 
-func runsOf(file *report.File, name, workload string) (s series) {
-	for _, run := range file.Runs {
-		if run.Name == name && run.Workload == workload {
-			s = append(s, run)
-		}
-	}
-	return s
+func (r *results) series(name, workload string) series {
+	return slices.DeleteFunc(slices.Clone(r.Runs), func(run report.Run) bool { return run.Name != name || run.Workload != workload })
 }
 
 type measure func(*report.Run) report.Figure
@@ -45,77 +37,56 @@ func (s series) values(of measure) (values []float64) {
 	return values
 }
 
-func (s series) behind() bool {
-	return slices.ContainsFunc(s, func(run report.Run) bool { return run.Behind })
-}
+func (s series) mean(of measure) float64 { return harness.Mean(s.values(of)) }
 
-// paired keeps the seeds that both have, in one order.
-func paired(a, b series) (left, right series) {
-	for _, run := range a {
-		if i := slices.IndexFunc(b, func(other report.Run) bool { return other.Seed == run.Seed }); i >= 0 {
-			left, right = append(left, run), append(right, b[i])
+// compare combines two contenders' figures on each seed that both have.
+func (s series) compare(other series, of measure, combine func(a, b float64) float64) (values []float64, behind bool) {
+	for _, a := range s {
+		if i := slices.IndexFunc(other, func(b report.Run) bool { return b.Seed == a.Seed }); i >= 0 {
+			values, behind = append(values, combine(float64(of(&a)), float64(of(&other[i])))), behind || a.Behind || other[i].Behind
 		}
 	}
-	return left, right
-}
-
-// bySeed combines the figures of two paired series.
-func bySeed(a, b series, of measure, combine func(a, b float64) float64) []float64 {
-	values := a.values(of)
-	for i, other := range b.values(of) {
-		values[i] = combine(values[i], other)
-	}
-	return values
+	return values, behind
 }
 
 func over(a, b float64) float64  { return a / b }
 func minus(a, b float64) float64 { return a - b }
 
-func mean(values []float64) (sum float64) {
-	for _, value := range values {
-		sum += value
-	}
-	return sum / float64(len(values))
-}
-
-// noLower reports whether the mean lead is at least zero, give or take half its range over the seeds.
-func noLower(leads []float64) bool { return mean(leads)+(slices.Max(leads)-slices.Min(leads))/2 >= 0 }
-
-func writeTables(out io.Writer, file *report.File, events []*event, withTargets bool) {
-	fmt.Fprintln(out, "Simulated workers. Each figure is the mean over seeds, with its range. TTFT is the time to first token.")
-	fmt.Fprintln(out)
-	header(out, "Workload", "Router", "Seeds", "Within limits", "TTFT p50", "TTFT p95", "Per token p95", "Hit rate", "Failed", "Kept up")
-	for _, e := range events {
-		for _, name := range contenderNames(file) {
-			s := runsOf(file, name, e.name)
-			if len(s) == 0 {
-				continue
+func (s *suite) Print(page *harness.Page) {
+	page.Linef("Simulated workers. Each figure is the mean over seeds, with its range. TTFT is the time to first token.\n")
+	page.Table("Workload", "Router", "Seeds", "Within limits", "TTFT p50", "TTFT p95", "Per token p95", "Hit rate", "Failed", "Kept up")
+	workloads := slices.DeleteFunc(slices.Clone(workloadNames), func(name string) bool {
+		return !slices.ContainsFunc(s.Runs, func(run report.Run) bool { return run.Workload == name })
+	})
+	for _, workload := range workloads {
+		for _, name := range s.contenderNames() {
+			runs, failed, behind := s.series(name, workload), 0, false
+			for _, run := range runs {
+				failed, behind = failed+run.Failed, behind || run.Behind
 			}
-			failed := 0
-			for _, run := range s {
-				failed += run.Failed
+			if len(runs) > 0 {
+				page.Row(workload, name, len(runs), spread(runs.values(withinLimits), percent), seconds(runs.mean(p50)), spread(runs.values(p95), seconds),
+					seconds(runs.mean(perTokenP95)), percent(runs.mean(hitRate)), failed, harness.Choose(behind, "**no**", "yes"))
 			}
-			row(out, e.name, name, len(s), spread(s.values(withinLimits), percent), seconds(mean(s.values(p50))), spread(s.values(p95), seconds),
-				seconds(mean(s.values(perTokenP95))), percent(mean(s.values(hitRate))), failed, choose(s.behind(), "**no**", "yes"))
 		}
 	}
-	if withTargets {
-		fmt.Fprintln(out)
-		header(out, "Target", "Workload", "Needed", "Measured", "Verdict")
-		for _, e := range events {
-			writeTargets(out, file, e)
+	if len(s.tries) == 0 {
+		page.Linef("")
+		page.Table("Target", "Workload", "Needed", "Measured", "Verdict")
+		for _, workload := range workloads {
+			s.printTargets(page, workload)
 		}
 	}
-	writeNotes(out, file)
+	s.printNotes(page)
 }
 
-// contenderNames lists the known contenders, and then any others in the file.
-func contenderNames(file *report.File) []string {
+// contenderNames lists the known contenders, and then any others in the results.
+func (s *suite) contenderNames() []string {
 	names := []string{ours.name, simulatedName}
-	for _, c := range slices.Concat(tunedPeers, peerDefaults, []*contender{kvAware, roundRobin}) {
+	for _, c := range slices.Concat(peers, []*contender{roundRobin}) {
 		names = append(names, c.name)
 	}
-	for _, run := range file.Runs {
+	for _, run := range s.Runs {
 		if !slices.Contains(names, run.Name) {
 			names = append(names, run.Name)
 		}
@@ -123,42 +94,74 @@ func contenderNames(file *report.File) []string {
 	return names
 }
 
-func writeTargets(out io.Writer, file *report.File, e *event) {
-	judge := func(target, needed, other string, decide func(us, them series) (measured string, met bool)) {
-		us, them := paired(runsOf(file, ours.name, e.name), runsOf(file, other, e.name))
-		if len(us) == 0 {
-			row(out, target, e.name, needed, "", "not run")
-			return
-		}
-		measured, met := decide(us, them)
-		row(out, target, e.name, needed, measured, choose(met, "met", "**missed**")+when(us.behind() || them.behind(), ", but a run did not keep up"))
-	}
-	judge("TTFT p95 ÷ "+baseline.name+"'s", fmt.Sprintf("≤ %g", e.targetRatio), baseline.name, func(us, them series) (string, bool) {
-		ratios := bySeed(us, them, p95, over)
-		return spread(ratios, ratio), mean(ratios) <= e.targetRatio
-	})
-	for _, peer := range slices.Concat(tunedPeers, peerDefaults, []*contender{kvAware}) {
+// A target compares warmpath with another contender, seed by seed.
+type target struct {
+	name, needed, other string
+	of                  measure
+	combine             func(ours, theirs float64) float64
+	format              func(float64) string
+	// met is given the mean over the seeds, and half of the range.
+	met func(mean, spread float64) bool
+}
+
+func (s *suite) targets(workload string) []target {
+	most := schedules[workload].targetRatio
+	targets := []target{{
+		"TTFT p95 ÷ " + baseline.name + "'s", fmt.Sprintf("≤ %g", most), baseline.name,
+		p95, over, ratio, func(mean, _ float64) bool { return mean <= most },
+	}}
+	for _, peer := range peers {
 		// A peer's other settings count too, if they turn out to be its best.
-		if !slices.Contains(tunedPeers, peer) && !beatsTuned(file, peer, e.name) {
-			continue
+		tuned := tunedPeers[slices.IndexFunc(tunedPeers, func(c *contender) bool { return c.router == peer.router })]
+		leads, _ := s.series(peer.name, workload).compare(s.series(tuned.name, workload), withinLimits, minus)
+		if peer == tuned || harness.Mean(leads) > 0 {
+			targets = append(targets, target{
+				"Within limits − " + peer.name, "≥ 0, within the spread", peer.name,
+				withinLimits, minus, points, func(mean, spread float64) bool { return mean+spread >= 0 },
+			})
 		}
-		judge("Within limits − "+peer.name, "≥ 0, within the spread", peer.name, func(us, them series) (string, bool) {
-			leads := bySeed(us, them, withinLimits, minus)
-			return spread(leads, points), noLower(leads)
-		})
 	}
-	judge("Hit rate, replayed − simulated", "within "+strings.TrimPrefix(points(maxHitRateGap), "+"), simulatedName, func(us, them series) (string, bool) {
-		gaps := bySeed(us, them, hitRate, minus)
-		return spread(gaps, points), math.Abs(mean(gaps)) <= maxHitRateGap
-	})
-	judge("TTFT p95, replayed ÷ simulated", fmt.Sprintf("%g to %g", 1-maxP95Gap, 1+maxP95Gap), simulatedName, func(us, them series) (string, bool) {
-		ratios := bySeed(us, them, p95, over)
-		return spread(ratios, ratio), math.Abs(mean(ratios)-1) <= maxP95Gap
+	return append(targets, target{
+		"Hit rate, replayed − simulated", fmt.Sprintf("within %.1f pt", 100*maxHitRateGap), simulatedName,
+		hitRate, minus, points, func(mean, _ float64) bool { return math.Abs(mean) <= maxHitRateGap },
+	}, target{
+		"TTFT p95, replayed ÷ simulated", fmt.Sprintf("%g to %g", 1-maxP95Gap, 1+maxP95Gap), simulatedName,
+		p95, over, ratio, func(mean, _ float64) bool { return math.Abs(mean-1) <= maxP95Gap },
 	})
 }
 
-func beatsTuned(file *report.File, untuned *contender, workload string) bool {
-	tuned := tunedPeers[slices.IndexFunc(tunedPeers, func(c *contender) bool { return c.router == untuned.router })]
-	a, b := paired(runsOf(file, untuned.name, workload), runsOf(file, tuned.name, workload))
-	return mean(bySeed(a, b, withinLimits, minus)) > 0
+func (s *suite) printTargets(page *harness.Page, workload string) {
+	for _, t := range s.targets(workload) {
+		values, behind := s.series(ours.name, workload).compare(s.series(t.other, workload), t.of, t.combine)
+		if len(values) == 0 {
+			page.Row(t.name, workload, t.needed, "", "not run")
+			continue
+		}
+		verdict := harness.Verdict(t.met(harness.Mean(values), (slices.Max(values)-slices.Min(values))/2))
+		page.Row(t.name, workload, t.needed, spread(values, t.format), verdict+harness.Choose(behind, ", but a run did not keep up", ""))
+	}
+}
+
+func spread(values []float64, format func(float64) string) string {
+	if len(values) == 1 {
+		return format(values[0])
+	}
+	return fmt.Sprintf("%s (%s to %s)", format(harness.Mean(values)), format(slices.Min(values)), format(slices.Max(values)))
+}
+
+func percent(share float64) string { return figure("%.1f%%", 100*share) }
+func points(share float64) string  { return figure("%+.1f pt", 100*share) }
+func ratio(value float64) string   { return figure("%.2f", value) }
+func seconds(value float64) string {
+	return harness.Choose(value < 1, figure("%.0f ms", 1000*value), figure("%.2f s", value))
+}
+
+func figure(format string, value float64) string {
+	switch {
+	case math.IsNaN(value):
+		return "unknown"
+	case math.IsInf(value, 0): // a percentile among the failed requests
+		return "failed"
+	}
+	return fmt.Sprintf(format, value)
 }

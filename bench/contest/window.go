@@ -1,6 +1,4 @@
-//go:build linux
-
-package main
+package contest
 
 import (
 	"context"
@@ -31,7 +29,8 @@ func playUntil(ctx context.Context, driver replay.Driver, sessions []replay.Sess
 	numbered := make([]replay.Session, len(sessions))
 	for i, session := range sessions {
 		session.Workload = strconv.Itoa(i)
-		if numbered[i] = session; session.Start < end {
+		numbered[i] = session
+		if session.Start < end {
 			awaited[i] = turn{0, session.Start}
 		}
 	}
@@ -61,13 +60,4 @@ func playUntil(ctx context.Context, driver replay.Driver, sessions []replay.Sess
 		results = append(results, replay.Result{Workload: sessions[i].Workload, Due: open.due, Latency: end + grace - open.due, Err: errUnanswered})
 	}
 	return results, ctx.Err()
-}
-
-func dueBetween(results []replay.Result, from, to time.Duration) (kept []replay.Result) {
-	for _, result := range results {
-		if result.Due >= from && result.Due < to {
-			kept = append(kept, result)
-		}
-	}
-	return kept
 }

@@ -1,6 +1,4 @@
-//go:build linux
-
-package main
+package overhead
 
 import (
 	"context"
@@ -20,119 +18,161 @@ import (
 	"syscall"
 	"time"
 
-	warmpath "github.com/warmpath/warmpath/router"
+	"github.com/warmpath/warmpath/bench/harness"
+	"github.com/warmpath/warmpath/router"
 )
 
-// serveArgument makes this program a router: with a mode, a port and workers.
-const serveArgument = "serve-for-diagnosis"
+// ServeCommand, as the first argument, makes the harness itself a router.
+const ServeCommand = "serve-for-diagnosis"
 
-// diagnosisFrames matches every function that runs only for diagnosis.
-const diagnosisFrames = `internal/observe/diagnosis|prompt\.\(\*Reader\)\.sketch|\.clientName|\.Explain|\.Costs`
-
-const profilesDir = ".cache/bench/profiles"
+const (
+	// diagnosisFrames matches every function that runs only for diagnosis.
+	diagnosisFrames = `internal/observe/diagnosis|prompt\.\(\*Reader\)\.sketch|\.clientName|\.Explain|\.Costs`
+	profilesDir     = harness.WorkDir + "/profiles"
+	// A router runs in one of these modes, or has the path of its profile for a mode.
+	diagnosisOn, diagnosisOff = "on", "off"
+)
 
 var (
 	profileShare   = regexp.MustCompile(`accounting for \S+, ([\d.]+)% of`)
 	notInFileNames = regexp.MustCompile(`\W+`)
+
+	diagnosisMeasures = slices.Concat(requestMeasures, []measure{
+		{name: "CPU per 2 KB chat with a timestamp", unit: "µs", sample: stampedChats(2_000, 4000)},
+		{name: "CPU per 1 KB chat, 32 tokens streamed", unit: "µs", sample: streamedChats(400, 32)},
+	})
 )
 
-// measureDiagnosis prints its share of the router's CPU in two ways. A profile is
+// diagnosisSuite takes diagnosis's share of the router's CPU in two ways. A profile is
 // precise, but does not see the collector's work. Paired rounds see all, noise included.
-func measureDiagnosis(ctx context.Context, rounds int, wanted *regexp.Regexp, text prose, tokenizer string) error {
-	profiles, err := filepath.Abs(profilesDir)
-	if err != nil {
+type diagnosisSuite struct {
+	harness.Header
+	Rows                   []profiledRow
+	UsualHeapMB, MaxHeapMB float64
+	settings
+}
+
+type profiledRow struct {
+	row
+	ProfilePercent float64
+}
+
+// NewDiagnosis returns the suite that measures what diagnosis costs.
+func NewDiagnosis() harness.Suite { return &diagnosisSuite{Header: harness.Measured} }
+
+func (s *diagnosisSuite) Measure(ctx context.Context, _ *harness.File) error {
+	tokenizer, err := s.findTokenizer(ctx)
+	if err := errors.Join(err, os.MkdirAll(profilesDir, 0o750)); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(profiles, 0o750); err != nil {
-		return err
-	}
-	stamped := measure{name: "CPU per 2 KB chat with a timestamp", unit: "µs", wholeAnswers: true, sample: text.stampedChats(2_000, 4000)}
-	streamed := measure{name: "CPU per 1 KB chat, 32 tokens streamed", unit: "µs", sample: text.streamedChats(400, 32)}
-	perRequest := slices.DeleteFunc(measures(text), func(m measure) bool { return !m.wholeAnswers })
 	empty, err := os.MkdirTemp("", "no-tokenizer")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(empty)
-	fmt.Println("| Measure | With diagnosis | Its share of the profile | ÷ without it (range) |")
-	fmt.Println("|---|---|---|---|")
 	for _, dir := range []string{tokenizer, empty} {
-		for _, m := range append(perRequest, stamped, streamed) {
-			if m.name += map[string]string{empty: ", no tokenizer"}[dir]; !wanted.MatchString(m.name) {
-				continue
+		for _, m := range diagnosisMeasures {
+			m.name += harness.Choose(dir == empty, ", no tokenizer", "")
+			if s.only.Matches(m.name) {
+				if err := s.profile(ctx, m, dir, dir != empty); err != nil {
+					return err
+				}
 			}
-			profile := filepath.Join(profiles, notInFileNames.ReplaceAllString(m.name, "-")+".pprof")
-			samples, err := m.run(ctx, []router{ownRouter("on", dir != empty), ownRouter("off", dir != empty), ownRouter(profile, dir != empty)}, rounds, dir)
-			if err != nil {
-				return fmt.Errorf("%s: %w", m.name, err)
-			}
-			share, err := diagnosisShare(ctx, profile)
-			if err != nil {
-				return fmt.Errorf("%s: %w", m.name, err)
-			}
-			fmt.Printf("| %s | %.0f %s | %.1f%% | %s |\n", m.name, median(samples[0]), m.unit, share, ratio(samples[0], samples[1]))
 		}
 	}
-	printDiagnosisMemory(text)
+	s.UsualHeapMB, s.MaxHeapMB = diagnosisHeap(8, 8, 12, 33), diagnosisHeap(1024, 1<<30, 128, 512)
 	return nil
 }
 
-// stampedChats give diagnosis the most to do: it finds and places a change in each.
-func (p prose) stampedChats(size, count int) sampler {
-	return func(ctx context.Context, router *process, _ *fleet) (float64, error) {
-		system, bodies := p.message("system", size*9/10), make([][][]byte, clients)
-		for i := range count {
-			stamped := strings.Replace(system, `"content":"`, `"content":"It is `+time.Now().Format(time.RFC3339Nano)+". ", 1)
-			bodies[i%clients] = append(bodies[i%clients], chatBody(stamped+","+p.message("user", size/10), false))
+func (s *diagnosisSuite) profile(ctx context.Context, m measure, tokenizer string, tokenizes bool) error {
+	path, sample := filepath.Join(profilesDir, notInFileNames.ReplaceAllString(m.name, "-")+".pprof"), m.sample
+	m.sample = func(ctx context.Context, t *trial) (float64, error) {
+		// The warm-up loads the tokenizer and first touches the tables' pages, once in a router's life.
+		if t.round == 0 && t.router.Name == path {
+			t.router.Signal(syscall.SIGUSR1)
 		}
-		return router.play(ctx, bodies)
+		return sample(ctx, t)
 	}
+	routers := []*harness.Router{ownRouter(diagnosisOn, tokenizes), ownRouter(diagnosisOff, tokenizes), ownRouter(path, tokenizes)}
+	r, err := m.run(ctx, routers, s.rounds, tokenizer)
+	if err != nil {
+		return err
+	}
+	out, err := exec.CommandContext(ctx, "go", "tool", "pprof", "-top", "-nodefraction=0", "-focus="+diagnosisFrames, path).CombinedOutput()
+	match := profileShare.FindSubmatch(out)
+	if match == nil {
+		return errors.Join(fmt.Errorf("%s: go tool pprof gave no share:\n%s", m.name, out), err)
+	}
+	percent, err := strconv.ParseFloat(string(match[1]), 64)
+	s.Rows = append(s.Rows, profiledRow{r, percent})
+	return err
 }
 
-// streamedChats counts a request's whole cost, its answer's events included.
-func (p prose) streamedChats(count, events int) sampler {
-	return func(ctx context.Context, router *process, workers *fleet) (float64, error) {
-		return router.cpuPer(func() (int, error) {
-			return count, p.withStreams(ctx, router, workers, count, &show{events: events, interval: 15 * time.Millisecond}, func(flow func()) error {
-				flow()
-				return nil
-			})
+func (s *diagnosisSuite) Print(page *harness.Page) {
+	page.Table("Measure", "With diagnosis", "Its share of the profile", "÷ without it (range)")
+	for _, r := range s.Rows {
+		page.Row(r.Measure, fmt.Sprintf("%.0f %s", harness.Median(r.Samples[0]), r.Unit), fmt.Sprintf("%.1f%%", r.ProfilePercent), r.ratioTo(1))
+	}
+	page.Linef("")
+	page.Table("Live heap of diagnosis, one model", "")
+	page.Row("8 workers, 8 clients, generated ids", fmt.Sprintf("%.1f MB", s.UsualHeapMB))
+	page.Row("Every bound reached", fmt.Sprintf("%.1f MB", s.MaxHeapMB))
+}
+
+// stampedChats give diagnosis the most to do: it finds and places a change in each.
+func stampedChats(size, count int) sampler {
+	return func(ctx context.Context, t *trial) (float64, error) {
+		system := t.message("system", size*9/10)
+		return t.playChats(ctx, count, func() string {
+			return strings.Replace(system, `"content":"`, `"content":"It is `+time.Now().Format(time.RFC3339Nano)+". ", 1) + "," + t.message("user", size/10)
 		})
 	}
 }
 
-// ownRouter runs this program as the router. The mode is on, off, or the path for a profile.
-func ownRouter(mode string, tokenizes bool) router {
-	r := routers[0]
-	if r.stopSignal = syscall.SIGTERM; filepath.IsAbs(mode) {
-		r.warmSignal = syscall.SIGUSR1
+// streamedChats counts a request's whole cost, its answer's events included.
+func streamedChats(count, events int) sampler {
+	return func(ctx context.Context, t *trial) (float64, error) {
+		return t.cpuPer(count, func() error {
+			return t.withStreams(ctx, count, events, 15*time.Millisecond, func(flow func() error) error { return flow() })
+		})
 	}
-	r.command = func(_, port, _ string, workerURLs []string) ([]string, error) {
-		self, err := os.Executable()
-		return append([]string{self, serveArgument, mode, port}, workerURLs...), err
+}
+
+// ownRouter runs this program as the router, since warmpath has no flag for a profile.
+func ownRouter(mode string, tokenizes bool) *harness.Router {
+	r := &harness.Router{
+		Name: mode, Command: []string{os.Args[0], ServeCommand, mode}, StopSignal: syscall.SIGTERM,
+		Arguments: func(e harness.Endpoints) ([]string, error) { return append([]string{e.Port}, e.WorkerURLs...), nil },
 	}
 	if !tokenizes {
-		r.readyText = func(workers int) []string { return slices.Repeat([]string{`"is_healthy":true`}, workers) }
+		r.Ready = func(ctx context.Context, url string, workers int) bool {
+			healthy, _ := harness.ReadWorkers(ctx, url)
+			return healthy == workers
+		}
 	}
 	return r
 }
 
-func serveForDiagnosis(ctx context.Context, mode, port string, workerURLs []string) error {
-	r, err := warmpath.New(warmpath.Options{WorkerURLs: workerURLs, DisableDiagnosis: mode == "off", Logger: slog.New(slog.DiscardHandler)})
+// Serve is the other end of ownRouter. It takes a mode, a port and workers, and begins any profile at SIGUSR1.
+func Serve(ctx context.Context, args []string) error {
+	if len(args) < 3 {
+		return errors.New(ServeCommand + " is for the diagnosis suite to start")
+	}
+	mode := args[0]
+	r, err := router.New(router.Options{WorkerURLs: args[2:], DisableDiagnosis: mode == diagnosisOff, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return err
 	}
-	listener, err := net.Listen("tcp", "127.0.0.1:"+port)
+	listener, err := net.Listen("tcp", "127.0.0.1:"+args[1])
 	if err != nil {
 		return err
 	}
-	if filepath.IsAbs(mode) {
+	if mode != diagnosisOn && mode != diagnosisOff {
 		file, err := os.Create(mode)
 		if err != nil {
 			return err
 		}
 		defer file.Close()
-		// The warm-up loads the tokenizer and first touches the tables' pages, once in a router's life.
 		warm := make(chan os.Signal, 1)
 		signal.Notify(warm, syscall.SIGUSR1)
 		go func() {
@@ -143,14 +183,4 @@ func serveForDiagnosis(ctx context.Context, mode, port string, workerURLs []stri
 	}
 	context.AfterFunc(ctx, func() { _ = r.Shutdown(ctx) }) // nothing is in flight
 	return r.Serve(listener, nil)
-}
-
-// diagnosisShare is in percent.
-func diagnosisShare(ctx context.Context, profile string) (float64, error) {
-	out, err := exec.CommandContext(ctx, "go", "tool", "pprof", "-top", "-nodefraction=0", "-focus="+diagnosisFrames, profile).CombinedOutput()
-	match := profileShare.FindSubmatch(out)
-	if match == nil {
-		return 0, errors.Join(fmt.Errorf("go tool pprof gave no share:\n%s", out), err)
-	}
-	return strconv.ParseFloat(string(match[1]), 64)
 }

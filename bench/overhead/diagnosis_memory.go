@@ -1,6 +1,4 @@
-//go:build linux
-
-package main
+package overhead
 
 import (
 	"fmt"
@@ -8,28 +6,23 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/warmpath/warmpath/bench/harness"
 	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt"
 )
 
-func printDiagnosisMemory(text prose) {
-	fmt.Println("\n| Live heap of diagnosis, one model | |\n|---|---|")
-	fmt.Printf("| 8 workers, 8 clients, generated ids | %.1f MB |\n", diagnosisHeap(text, 8, 8, 12, 33))
-	fmt.Printf("| Every bound reached | %.1f MB |\n", diagnosisHeap(text, 1024, 1<<30, 128, 512))
-}
-
-// diagnosisHeap fills diagnosis with five minutes of requests that miss for every cause.
-func diagnosisHeap(text prose, workers, clients, nameBytes, idBytes int) float64 {
+// diagnosisHeap fills diagnosis with five minutes of requests that miss for every cause, and returns its megabytes.
+func diagnosisHeap(workers, clients, nameBytes, idBytes int) float64 {
 	const requests, window = 100_000, 5 * time.Minute
 	names := make([]string, workers)
 	for i := range names {
 		names[i] = fmt.Sprint("http://worker-", i)
 	}
-	before := liveHeap()
+	before := harness.LiveHeapMB()
 	reader, analyzer := prompt.NewReader(), new(diagnosis.Analyzer)
 	reader.MakeSketches()
-	reader.Read(prompt.Chat, chatBody(text.message("user", 4000), false))
+	reader.Read(prompt.Chat, chatBody(newWriter(0).message("user", 4000), false))
 	for i := range requests {
 		candidates := make([]record.Candidate, min(workers, record.MaxCandidates))
 		candidates[0].Chosen = true
@@ -41,15 +34,7 @@ func diagnosisHeap(text prose, workers, clients, nameBytes, idBytes int) float64
 			Sketch: &record.Sketch{Compared: true, SeenTokens: 3000, Change: record.Change{EndTokens: 4000}, Keys: []uint64{rand.Uint64() * record.KeySampling}},
 		})
 	}
-	grown := liveHeap() - before
+	grown := harness.LiveHeapMB() - before
 	runtime.KeepAlive([]any{reader, analyzer, names})
-	return grown / 1e6
-}
-
-func liveHeap() float64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC() // the first leaves pooled buffers
-	runtime.ReadMemStats(&stats)
-	return float64(stats.HeapAlloc)
+	return grown
 }

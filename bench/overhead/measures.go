@@ -1,211 +1,64 @@
-//go:build linux
-
-package main
+package overhead
 
 import (
 	"bufio"
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
-	"math/rand/v2"
-	"net/http"
-	"os"
-	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/warmpath/warmpath/bench/harness"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
-const (
-	clients = 16
-	// The manual's prose comes to about this many bytes a token.
-	bytesPerToken = 4
-)
+const clients = 16
 
-func measures(text prose) []measure {
-	return []measure{
-		{name: "CPU per 1 KB chat", unit: "µs", wholeAnswers: true, sample: text.chats(1_000, 4000)},
-		{name: "CPU per 10 KB chat", unit: "µs", wholeAnswers: true, sample: text.chats(10_000, 1600)},
-		{name: "CPU per 100 KB chat", unit: "µs", wholeAnswers: true, sample: text.chats(100_000, 320)},
-		{name: "CPU per 1 KB chat, 80 workers", unit: "µs", workers: 80, wholeAnswers: true, sample: text.chats(1_000, 4000)},
-		{name: "CPU per turn, chat growing to 90k tokens", unit: "µs", wholeAnswers: true, sample: text.growingChats(90_000, 60)},
-		{name: "CPU per event, 400 streams at 50/s", unit: "µs", sample: text.events(400, 50)},
-		{name: "CPU per event, 4,000 streams at 5/s", unit: "µs", fresh: true, sample: text.events(4000, 5)},
-		{name: "Memory per stream, 500 open", unit: "KB", fresh: true, sample: text.memory(500)},
-		{name: "Memory per stream, 5,000 open", unit: "KB", fresh: true, sample: text.memory(5000)},
+var requestMeasures = []measure{
+	{name: "CPU per 1 KB chat", unit: "µs", sample: chats(1_000, 4000)},
+	{name: "CPU per 10 KB chat", unit: "µs", sample: chats(10_000, 1600)},
+	{name: "CPU per 100 KB chat", unit: "µs", sample: chats(100_000, 320)},
+	{name: "CPU per 1 KB chat, 80 workers", unit: "µs", workers: 80, sample: chats(1_000, 4000)},
+	{name: "CPU per turn, chat growing to 90k tokens", unit: "µs", sample: growingChats(90_000, 60)},
+}
+
+var streamMeasures = []measure{
+	{name: "CPU per event, 400 streams at 50/s", unit: "µs", sample: events(400, 50)},
+	{name: "CPU per event, 4,000 streams at 5/s", unit: "µs", fresh: true, sample: events(4000, 5)},
+	{name: "Memory per stream, 500 open", unit: "KB", fresh: true, sample: memory(500)},
+	{name: "Memory per stream, 5,000 open", unit: "KB", fresh: true, sample: memory(5000)},
+}
+
+func chats(size, count int) sampler {
+	return func(ctx context.Context, t *trial) (float64, error) {
+		return t.playChats(ctx, count, func() string { return t.message("user", size) })
 	}
 }
 
-type sampler = func(context.Context, *process, *fleet) (float64, error)
-
-// prose is the words of the project's manual.
-type prose []string
-
-func loadProse() (prose, error) {
-	pages, _ := filepath.Glob("docs/*/*.md") // the pattern is valid
-	var words prose
-	for _, page := range pages {
-		text, err := os.ReadFile(page)
-		if err != nil {
-			return nil, err
-		}
-		for line := range strings.Lines(string(text)) {
-			if !strings.HasPrefix(line, "|") {
-				words = append(words, strings.Fields(line)...)
-			}
-		}
-	}
-	if len(words) == 0 {
-		return nil, errors.New("no text in docs/; run this from the repository's root")
-	}
-	return words, nil
-}
-
-// message is new text every time, so no router has seen it.
-func (p prose) message(role string, size int) string {
-	var text strings.Builder
-	for text.Len() < size {
-		text.WriteString(p[rand.IntN(len(p))] + " ")
-	}
-	content, _ := json.Marshal(text.String()) // every string can be encoded
-	return fmt.Sprintf(`{"role":%q,"content":%s}`, role, content)
-}
-
-func chatBody(messages string, stream bool) []byte {
-	return fmt.Appendf(nil, `{"model":"m","messages":[%s],"max_tokens":256,"stream":%t}`, messages, stream)
-}
-
-func (p *process) post(ctx context.Context, body []byte) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, p.url+"/v1/chat/completions", bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Content-Type", "application/json")
-	reply, err := p.client.Do(request)
-	if err == nil && reply.StatusCode != http.StatusOK {
-		reply.Body.Close()
-		return nil, errors.New(reply.Status)
-	}
-	return reply, err
-}
-
-// play sends each client's bodies in turn, all clients at once.
-func (p *process) play(ctx context.Context, bodies [][][]byte) (float64, error) {
-	return p.cpuPer(func() (sent int, _ error) {
-		group, ctx := errgroup.WithContext(ctx)
-		for _, own := range bodies {
-			sent += len(own)
-			group.Go(func() error {
-				for _, body := range own {
-					reply, err := p.post(ctx, body)
-					if err != nil {
-						return err
-					}
-					_, err = io.Copy(io.Discard, reply.Body)
-					if reply.Body.Close(); err != nil {
-						return err
-					}
-				}
-				return nil
-			})
-		}
-		return sent, group.Wait()
-	})
-}
-
-func (p prose) chats(size, count int) sampler {
-	return func(ctx context.Context, router *process, _ *fleet) (float64, error) {
-		bodies := make([][][]byte, clients)
-		for i := range count {
-			bodies[i%clients] = append(bodies[i%clients], chatBody(p.message("user", size), false))
-		}
-		return router.play(ctx, bodies)
-	}
-}
-
-func (p prose) growingChats(tokens, turns int) sampler {
+func growingChats(tokens, turns int) sampler {
 	turnBytes := tokens * bytesPerToken / turns
-	return func(ctx context.Context, router *process, _ *fleet) (float64, error) {
+	return func(ctx context.Context, t *trial) (float64, error) {
 		bodies := make([][][]byte, clients/2)
 		for i := range bodies {
-			history := p.message("system", 1000)
+			history := t.message("system", 1000)
 			for range turns {
-				history += "," + p.message("user", turnBytes*4/5)
+				history += "," + t.message("user", turnBytes*4/5)
 				bodies[i] = append(bodies[i], chatBody(history, false))
-				history += "," + p.message("assistant", turnBytes/5)
+				history += "," + t.message("assistant", turnBytes/5)
 			}
 		}
-		return router.play(ctx, bodies)
+		return t.play(ctx, bodies, len(bodies)*turns)
 	}
 }
 
-// withStreams opens the streams and calls during, which may call flow to have
-// the show's events sent and received. It checks that every stream ends whole.
-func (p prose) withStreams(ctx context.Context, router *process, workers *fleet, streams int, s *show, during func(flow func()) error) error {
-	s.start, s.end = make(chan struct{}), make(chan struct{})
-	workers.setShow(s)
-	defer workers.setShow(nil)
-	var opened, received sync.WaitGroup
-	var group errgroup.Group
-	opening := make(chan struct{}, clients)
-	for range streams {
-		opened.Add(1)
-		received.Add(1)
-		body := chatBody(p.message("user", 1000), true)
-		opening <- struct{}{}
-		group.Go(func() error {
-			isOpen, hasAll := sync.OnceFunc(func() { <-opening; opened.Done() }), sync.OnceFunc(received.Done)
-			defer isOpen()
-			defer hasAll()
-			return router.readStream(ctx, body, func(events int) {
-				if isOpen(); events > s.events {
-					hasAll()
-				}
-			})
-		})
-	}
-	opened.Wait()
-	start := sync.OnceFunc(func() { close(s.start) })
-	err := during(func() { start(); received.Wait() })
-	start()
-	close(s.end)
-	return errors.Join(err, group.Wait())
-}
-
-func (p *process) readStream(ctx context.Context, body []byte, onEvent func(events int)) error {
-	reply, err := p.post(ctx, body)
-	if err != nil {
-		return err
-	}
-	defer reply.Body.Close()
-	events, whole := 0, false
-	for lines := bufio.NewScanner(reply.Body); lines.Scan(); {
-		if bytes.HasPrefix(lines.Bytes(), []byte("data:")) {
-			events++
-			onEvent(events)
-			whole = string(lines.Bytes()) == "data: [DONE]"
-		}
-	}
-	if !whole {
-		return errors.New("a stream was cut")
-	}
-	return nil
-}
-
-func (p prose) events(streams, perSecond int) sampler {
+func events(streams, perSecond int) sampler {
 	const seconds = 2
-	return func(ctx context.Context, router *process, workers *fleet) (cost float64, _ error) {
-		s := &show{events: seconds * perSecond, interval: time.Second / time.Duration(perSecond)}
-		err := p.withStreams(ctx, router, workers, streams, s, func(flow func()) (err error) {
-			cost, err = router.cpuPer(func() (int, error) {
-				flow()
-				return streams * s.events, nil
-			})
+	return func(ctx context.Context, t *trial) (cost float64, _ error) {
+		err := t.withStreams(ctx, streams, seconds*perSecond, time.Second/time.Duration(perSecond), func(flow func() error) (err error) {
+			cost, err = t.cpuPer(streams*seconds*perSecond, flow)
 			return err
 		})
 		return cost, err
@@ -213,21 +66,113 @@ func (p prose) events(streams, perSecond int) sampler {
 }
 
 // memory is the growth of the resident set from an idle router that has served some requests.
-func (p prose) memory(streams int) sampler {
-	return func(ctx context.Context, router *process, workers *fleet) (float64, error) {
-		if _, err := p.chats(1000, 320)(ctx, router, workers); err != nil {
+func memory(streams int) sampler {
+	return func(ctx context.Context, t *trial) (float64, error) {
+		if _, err := chats(1000, 320)(ctx, t); err != nil {
 			return 0, err
 		}
-		before, err := router.residentBytes()
+		before, err := t.router.ResidentBytes()
 		if err != nil {
 			return 0, err
 		}
 		var after int
-		err = p.withStreams(ctx, router, workers, streams, &show{events: 10, interval: 200 * time.Millisecond}, func(flow func()) (err error) {
-			flow()
-			after, err = router.residentBytes()
+		err = t.withStreams(ctx, streams, 10, 200*time.Millisecond, func(flow func() error) (err error) {
+			if err := flow(); err != nil {
+				return err
+			}
+			after, err = t.router.ResidentBytes()
 			return err
 		})
 		return float64(after-before) / 1000 / float64(streams), err
 	}
+}
+
+// cpuPer returns the microseconds of the router's CPU for each unit of some work.
+func (t *trial) cpuPer(units int, work func() error) (float64, error) {
+	before, err := t.router.CPU()
+	if err != nil {
+		return 0, err
+	}
+	if err := work(); err != nil {
+		return 0, err
+	}
+	after, err := t.router.CPU()
+	return float64((after - before).Microseconds()) / float64(units), err
+}
+
+func (t *trial) playChats(ctx context.Context, count int, messages func() string) (float64, error) {
+	bodies := make([][][]byte, clients)
+	for i := range count {
+		bodies[i%clients] = append(bodies[i%clients], chatBody(messages(), false))
+	}
+	return t.play(ctx, bodies, count)
+}
+
+// play sends each client's bodies in turn, all clients at once, and returns the CPU for each request.
+func (t *trial) play(ctx context.Context, bodies [][][]byte, requests int) (float64, error) {
+	return t.cpuPer(requests, func() error {
+		group, ctx := errgroup.WithContext(ctx)
+		for _, own := range bodies {
+			group.Go(func() error {
+				for _, body := range own {
+					if err := harness.Post(ctx, t.client, t.router.URL+replay.ChatPath, body, harness.Discard); err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+		}
+		return group.Wait()
+	})
+}
+
+// withStreams opens the streams and calls during, which may call flow to have
+// the events sent and received. It checks that every stream ends whole.
+func (t *trial) withStreams(ctx context.Context, streams, events int, interval time.Duration, during func(flow func() error) error) error {
+	script := &streamScript{start: make(chan struct{}), end: make(chan struct{}), events: events, interval: interval}
+	t.workers.script.Store(script)
+	defer t.workers.script.Store(nil)
+	var opened, received sync.WaitGroup
+	var group errgroup.Group
+	opening := make(chan struct{}, clients)
+	for range streams {
+		opened.Add(1)
+		received.Add(1)
+		body := chatBody(t.message("user", 1000), true)
+		opening <- struct{}{}
+		group.Go(func() error {
+			markOpen, markReceived := sync.OnceFunc(func() { <-opening; opened.Done() }), sync.OnceFunc(received.Done)
+			defer markOpen()
+			defer markReceived()
+			return harness.Post(ctx, t.client, t.router.URL+replay.ChatPath, body, func(stream io.Reader) error {
+				return readStream(stream, func(count int) {
+					markOpen()
+					if count > events {
+						markReceived()
+					}
+				})
+			})
+		})
+	}
+	opened.Wait()
+	start := sync.OnceFunc(func() { close(script.start) })
+	err := during(func() error { start(); received.Wait(); return ctx.Err() })
+	start()
+	close(script.end)
+	return errors.Join(err, group.Wait())
+}
+
+func readStream(stream io.Reader, onEvent func(count int)) error {
+	count, whole := 0, false
+	for lines := bufio.NewScanner(stream); lines.Scan(); {
+		if bytes.HasPrefix(lines.Bytes(), []byte("data:")) {
+			count++
+			onEvent(count)
+			whole = string(lines.Bytes()) == "data: [DONE]"
+		}
+	}
+	if !whole {
+		return errors.New("a stream was cut")
+	}
+	return nil
 }

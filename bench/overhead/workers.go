@@ -1,14 +1,12 @@
-//go:build linux
-
-package main
+package overhead
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
-	"path/filepath"
-	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -21,76 +19,51 @@ const (
 		`"choices":[{"index":0,"message":{"role":"assistant","content":"Yes"},"logprobs":null,"finish_reason":"length"}],` + usage + `}`
 )
 
-// A fleet is mock workers that do no work, so that the routers are never kept waiting.
-type fleet struct {
-	urls   []string
-	server *http.Server
-
-	mu sync.Mutex
-	// show is what the next replies are: nil for a whole answer.
-	show *show
+// mockWorkers do no work, so that the routers are never kept waiting. Simulated
+// workers would tokenize every prompt on the cores that are being measured.
+type mockWorkers struct {
+	count     int
+	tokenizer string
+	// script is nil while the replies are whole answers.
+	script atomic.Pointer[streamScript]
 }
 
-// A show is a set of streams. Each sends one event, waits for start, sends
-// events more at the interval, and waits for end.
-type show struct {
+// A streamScript has each stream send one event, wait for start, send more
+// events at the interval, and wait for end.
+type streamScript struct {
 	start, end chan struct{}
 	events     int
 	interval   time.Duration
-	joined     int
+	streams    atomic.Int64
 }
 
-func startFleet(workers int, tokenizer string) (*fleet, error) {
-	tokenizer, err := filepath.Abs(tokenizer)
-	if err != nil {
-		return nil, err
-	}
-	f := new(fleet)
+func (m *mockWorkers) Serve(ctx context.Context, listener net.Listener) error {
 	info := fmt.Sprintf(`{"version":"1.0.1","model_path":"m","served_model_name":"m","tokenizer_path":%q,"is_generation":true,`+
-		`"max_total_num_tokens":307000,"dp_size":1,"enable_cache_report":true,"random_seed":1}`, tokenizer)
+		`"max_total_num_tokens":307000,"dp_size":1,"enable_cache_report":true,"random_seed":1}`, m.tokenizer)
 	routes := http.NewServeMux()
-	routes.HandleFunc("POST /v1/chat/completions", f.chat)
+	routes.HandleFunc("POST /v1/chat/completions", m.chat)
 	for _, path := range []string{"/health", "/server_info", "/model_info", "/get_server_info", "/get_model_info"} {
-		routes.HandleFunc("GET "+path, func(w http.ResponseWriter, _ *http.Request) {
-			w.Header().Set("Content-Type", "application/json")
-			_, _ = io.WriteString(w, info)
-		})
+		routes.HandleFunc("GET "+path, func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, info) })
 	}
-	f.server = &http.Server{Handler: routes}
-	for range workers {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			f.stop()
-			return nil, err
-		}
-		f.urls = append(f.urls, "http://"+listener.Addr().String())
-		go func() { _ = f.server.Serve(listener) }()
-	}
-	return f, nil
+	server := &http.Server{Handler: routes}
+	context.AfterFunc(ctx, func() { server.Close() })
+	return server.Serve(listener)
 }
 
-func (f *fleet) stop() { f.server.Close() }
-
-func (f *fleet) setShow(s *show) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.show = s
+func writeJSON(w http.ResponseWriter, body string) {
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = io.WriteString(w, body)
 }
 
-func (f *fleet) chat(w http.ResponseWriter, r *http.Request) {
+func (m *mockWorkers) chat(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.Copy(io.Discard, r.Body)
-	f.mu.Lock()
-	s := f.show
+	s := m.script.Load()
 	if s == nil {
-		f.mu.Unlock()
-		w.Header().Set("Content-Type", "application/json")
-		_, _ = io.WriteString(w, answer)
+		writeJSON(w, answer)
 		return
 	}
-	s.joined++
 	// A worker sends one step's tokens together, and the workers are out of step.
-	phase := s.interval * time.Duration(s.joined%len(f.urls)) / time.Duration(len(f.urls))
-	f.mu.Unlock()
+	phase := s.interval * time.Duration(int(s.streams.Add(1))%m.count) / time.Duration(m.count)
 
 	w.Header().Set("Content-Type", "text/event-stream; charset=utf-8")
 	send := func(text string) {

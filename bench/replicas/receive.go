@@ -1,4 +1,4 @@
-package main
+package replicas
 
 import (
 	"bufio"
@@ -6,22 +6,20 @@ import (
 	"errors"
 	"io"
 	"runtime"
-	"syscall"
 	"time"
 
+	"github.com/warmpath/warmpath/bench/harness"
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 	"github.com/warmpath/warmpath/internal/replica/protocol"
 )
 
 const tickInterval = 250 * time.Millisecond
 
-// heard is what the packets cost a router that hears all the others.
-type heard struct {
-	cpu, exportCPU, importCPU     time.Duration
-	heapBytes                     int64
-	mirrored                      int
-	fill                          float64
-	indexBytes, largestIndexBytes int
+// received is what the packets cost a router that hears all the others.
+type received struct {
+	CPU, ExportCPU, ImportCPU               time.Duration
+	HeapMB, Fill                            float64
+	Mirrored, IndexBytes, LargestIndexBytes int
 }
 
 // A host is the receiving router. It has listened from the start, and needs no peer's index.
@@ -59,11 +57,11 @@ func (*host) Ask(protocol.ID, string)                 {}
 func (*host) Answer(protocol.ID, string)              {}
 func (*host) Deliver(protocol.ID, protocol.Broadcast) {}
 
-func receive(p plan, packets io.Reader) (h heard, err error) {
-	emptyHeap := liveHeap()
-	router := &host{scheduler: newScheduler(p.workers), ids: make(map[string]scheduler.WorkerID)}
+func receive(p plan, packets io.Reader) (r received, err error) {
+	emptyHeap := harness.LiveHeapMB()
+	router := &host{scheduler: newScheduler(p.Workers), ids: make(map[string]scheduler.WorkerID)}
 	var workers []protocol.Worker
-	for id := range p.workers {
+	for id := range p.Workers {
 		router.ids[workerURL(id)] = scheduler.WorkerID(id)
 		workers = append(workers, protocol.Worker{URL: workerURL(id)})
 	}
@@ -74,28 +72,29 @@ func receive(p plan, packets io.Reader) (h heard, err error) {
 		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return h, err
+			return r, err
 		}
-		if router.now = epoch.Add(at); at >= nextTick {
+		router.now = epoch.Add(at)
+		if at >= nextTick {
 			mirror.Tick(router.now, workers)
 			nextTick = at + tickInterval
 		}
-		if at >= p.warmUp && warmCPU == 0 {
-			warmCPU = cpuTime()
+		if at >= p.WarmUp && warmCPU == 0 {
+			warmCPU = harness.OwnCPU()
 		}
 		if err := mirror.Receive(router.now, packet); err != nil {
-			return h, err
+			return r, err
 		}
 	}
-	h.cpu, h.heapBytes = cpuTime()-warmCPU, liveHeap()-emptyHeap
+	r.CPU, r.HeapMB = harness.OwnCPU()-warmCPU, harness.LiveHeapMB()-emptyHeap
 	runtime.KeepAlive(mirror)
 	for _, id := range router.ids {
 		load := router.scheduler.Load(id)
-		h.mirrored += load.OthersOpen
-		h.fill += float64(load.CachedTokens) / float64(load.CapacityTokens) / float64(p.workers)
+		r.Mirrored += load.OthersOpen
+		r.Fill += float64(load.CachedTokens) / float64(load.CapacityTokens) / float64(p.Workers)
 	}
-	err = h.transfer(router.scheduler, p.workers)
-	return h, err
+	err = r.transfer(router.scheduler, p.Workers)
+	return r, err
 }
 
 func readPacket(in *bufio.Reader) (time.Duration, []byte, error) {
@@ -112,34 +111,20 @@ func readPacket(in *bufio.Reader) (time.Duration, []byte, error) {
 	return time.Duration(at), packet, err
 }
 
-func (h *heard) transfer(from *scheduler.Scheduler, workers int) error {
-	start := cpuTime()
+func (r *received) transfer(from *scheduler.Scheduler, workers int) error {
+	start := harness.OwnCPU()
 	indexes := make([][]byte, workers)
 	for id := range indexes {
 		indexes[id] = from.Export(scheduler.WorkerID(id))
-		h.indexBytes, h.largestIndexBytes = h.indexBytes+len(indexes[id]), max(h.largestIndexBytes, len(indexes[id]))
+		r.IndexBytes, r.LargestIndexBytes = r.IndexBytes+len(indexes[id]), max(r.LargestIndexBytes, len(indexes[id]))
 	}
-	h.exportCPU = cpuTime() - start
+	r.ExportCPU = harness.OwnCPU() - start
 	to := newScheduler(workers)
 	for id, index := range indexes {
 		if err := to.Import(scheduler.WorkerID(id), index); err != nil {
 			return err
 		}
 	}
-	h.importCPU = cpuTime() - start - h.exportCPU
+	r.ImportCPU = harness.OwnCPU() - start - r.ExportCPU
 	return nil
-}
-
-// cpuTime is the whole process's, and so has the garbage collector's.
-func cpuTime() time.Duration {
-	var usage syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only on a bad argument
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-}
-
-func liveHeap() int64 {
-	runtime.GC()
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
 }

@@ -1,8 +1,9 @@
-package main
+package replicas
 
 import (
 	"bufio"
-	"container/heap"
+	"cmp"
+	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -27,7 +28,7 @@ const (
 var epoch = time.Unix(1_800_000_000, 0)
 
 // sent is what all the routers sent in the measured time, and what was open at its end.
-type sent struct{ requests, promptTokens, packets, bytes, open int }
+type sent struct{ Requests, PromptTokens, Packets, Bytes, Open int }
 
 type router struct {
 	protocol.Ledger[*chat]
@@ -44,19 +45,6 @@ type chat struct {
 	lease   *scheduler.Lease
 }
 
-type agenda []*chat
-
-func (a agenda) Len() int           { return len(a) }
-func (a agenda) Less(i, j int) bool { return a[i].due < a[j].due }
-func (a agenda) Swap(i, j int)      { a[i], a[j] = a[j], a[i] }
-func (a *agenda) Push(c any)        { *a = append(*a, c.(*chat)) }
-
-func (a *agenda) Pop() any {
-	last := (*a)[len(*a)-1]
-	*a = (*a)[:len(*a)-1]
-	return last
-}
-
 // In a simulation one scheduler places for all the routers, as if they shared without delay.
 type simulation struct {
 	plan
@@ -66,7 +54,7 @@ type simulation struct {
 	scheduler *scheduler.Scheduler
 	engines   []*enginemodel.Engine
 	group     []router
-	agenda    agenda
+	due       map[time.Duration][]*chat // by the step that places them
 	ids       []uint32
 	out       *bufio.Writer
 }
@@ -84,32 +72,32 @@ func newScheduler(workers int) *scheduler.Scheduler {
 }
 
 // simulate writes each packet after its time and its length.
-func simulate(p plan, workload replay.Workload, rate float64, out io.Writer) (sent, error) {
+func simulate(ctx context.Context, p plan, workload replay.Workload, rate float64, out io.Writer) (sent, error) {
 	s := &simulation{
-		plan: p, random: rand.New(rand.NewPCG(1, 1)), scheduler: newScheduler(p.workers),
-		group: make([]router, p.routers), out: bufio.NewWriter(out),
+		plan: p, random: rand.New(rand.NewPCG(1, 1)), scheduler: newScheduler(p.Workers),
+		group: make([]router, p.Routers), due: map[time.Duration][]*chat{}, out: bufio.NewWriter(out),
 	}
 	for i := range s.group {
 		s.group[i].Sender = protocol.ID(i + 1)
 	}
-	for range p.workers {
+	for range p.Workers {
 		engine, err := enginemodel.New(enginemodel.DefaultModel())
 		if err != nil {
 			return sent{}, err
 		}
 		s.engines = append(s.engines, engine)
 	}
-	end := p.warmUp + p.length
-	sessions := workload.Traffic(int(1.1*rate*end.Seconds())+100)(rate, p.workers, 1)
+	end := p.WarmUp + p.Length
+	sessions := workload.Traffic(int(1.1*rate*end.Seconds())+100)(rate, p.Workers, 1)
 	for i := range sessions {
 		c := &chat{Session: &sessions[i], due: sessions[i].Start}
 		for _, segment := range c.Prefix {
 			c.history = append(c.history, runOf(segment))
 		}
-		heap.Push(&s.agenda, c)
+		s.schedule(c)
 	}
 	for ; s.now < end; s.now += step {
-		if err := s.advance(); err != nil {
+		if err := cmp.Or(ctx.Err(), s.advance()); err != nil {
 			return sent{}, err
 		}
 	}
@@ -120,6 +108,11 @@ func runOf(segment replay.Segment) enginemodel.Run {
 	return enginemodel.Run{First: rand.NewPCG(segment.ID, 0).Uint64(), Tokens: segment.Tokens}
 }
 
+func (s *simulation) schedule(c *chat) {
+	at := (c.due + step - 1).Truncate(step)
+	s.due[at] = append(s.due[at], c)
+}
+
 func (s *simulation) advance() error {
 	var events []enginemodel.Event
 	for _, engine := range s.engines {
@@ -128,11 +121,13 @@ func (s *simulation) advance() error {
 	for _, event := range events {
 		s.settle(event)
 	}
-	for len(s.agenda) > 0 && s.agenda[0].due <= s.now {
-		if err := s.place(heap.Pop(&s.agenda).(*chat)); err != nil {
+	slices.SortStableFunc(s.due[s.now], func(a, b *chat) int { return cmp.Compare(a.due, b.due) })
+	for _, c := range s.due[s.now] {
+		if err := s.place(c); err != nil {
 			return err
 		}
 	}
+	delete(s.due, s.now)
 	if s.now%protocol.SnapshotInterval == 0 {
 		for i := range s.group {
 			s.group[i].Snapshot(s.now)
@@ -162,8 +157,9 @@ func (s *simulation) place(c *chat) error {
 	c.lease, c.router = s.scheduler.Place(epoch.Add(s.now), asked), &s.group[s.random.IntN(len(s.group))]
 	c.router.Placed(c, workerURL(int(c.lease.Worker)), asked, c.lease.MatchedTokens)
 	s.send(c.router)
-	if s.open++; s.now >= s.warmUp {
-		s.requests, s.promptTokens = s.requests+1, s.promptTokens+len(s.ids)
+	s.Open++
+	if s.now >= s.WarmUp {
+		s.Requests, s.PromptTokens = s.Requests+1, s.PromptTokens+len(s.ids)
 	}
 	return s.engines[c.lease.Worker].Submit(request)
 }
@@ -181,10 +177,11 @@ func (s *simulation) settle(event enginemodel.Event) {
 	}
 	s.scheduler.Finish(now, c.lease, outcome)
 	c.router.Finished(c, outcome)
-	s.open--
-	if c.turn++; c.turn < len(c.Turns) {
+	s.Open--
+	c.turn++
+	if c.turn < len(c.Turns) {
 		c.due = s.now + c.Turns[c.turn].Pause
-		heap.Push(&s.agenda, c)
+		s.schedule(c)
 	}
 }
 
@@ -192,8 +189,8 @@ func (s *simulation) settle(event enginemodel.Event) {
 func (s *simulation) send(r *router) {
 	records, _ := r.Take()
 	r.Encode(records, natsPayloadBytes, func(packet []byte) {
-		if s.now >= s.warmUp {
-			s.packets, s.bytes = s.packets+1, s.bytes+len(packet)
+		if s.now >= s.WarmUp {
+			s.Packets, s.Bytes = s.Packets+1, s.Bytes+len(packet)
 		}
 		head := binary.AppendUvarint(binary.AppendUvarint(nil, uint64(s.now)), uint64(len(packet)))
 		_, _ = s.out.Write(append(head, packet...)) // Flush returns the error

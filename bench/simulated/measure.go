@@ -1,11 +1,11 @@
-package main
+package simulated
 
 import (
 	"context"
 	"errors"
-	"math"
 	"slices"
 
+	"github.com/warmpath/warmpath/bench/harness"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/lab/simulate"
 )
@@ -13,10 +13,10 @@ import (
 // Loads are percentages of our goodput. Rivals' latency is taken at the last.
 var loadPercents = []int{10, 50, 80}
 
-// measure takes all the figures of one subject. Every set is measured on the
+// measure takes all the figures of one workload. Every set is measured on the
 // held-out seed, and the main set also on more fleets and a tuning seed.
-func (s subject) measure(ctx context.Context) (r result, err error) {
-	reference := s.trial(replay.ReferenceWorkers, heldOutSeed)
+func measure(ctx context.Context, w harness.Workload) (r result, err error) {
+	reference := newTrial(w, replay.ReferenceWorkers, harness.HeldOutSeed)
 	first, winner, err := reference.goodputs(ctx, thresholdGrid(), 0)
 	if err != nil {
 		return r, err
@@ -30,13 +30,13 @@ func (s subject) measure(ctx context.Context) (r result, err error) {
 		r.Loads = append(r.Loads, load)
 	}
 
-	trials := []trial{s.trial(4, heldOutSeed)}
-	if s.set == mainSet {
-		trials = append(trials, s.trial(largeFleet, heldOutSeed), s.trial(replay.ReferenceWorkers, tuningSeed))
+	trials := []trial{newTrial(w, 4, harness.HeldOutSeed)}
+	if reference.Set == mainSet {
+		trials = append(trials, newTrial(w, largeFleet, harness.HeldOutSeed), newTrial(w, replay.ReferenceWorkers, harness.TuningSeed))
 	}
 	for _, t := range trials {
 		grid := thresholdsNear(winner)
-		if t.fleet.Workers == replay.ReferenceWorkers {
+		if t.Workers == replay.ReferenceWorkers {
 			grid = slices.Insert(thresholdGrid(), 0, winner)
 		}
 		row, _, err := t.goodputs(ctx, grid, first.Streamed*float64(t.fleet.Workers)/replay.ReferenceWorkers)
@@ -48,24 +48,30 @@ func (s subject) measure(ctx context.Context) (r result, err error) {
 	return r, nil
 }
 
-// A trial is a subject on one fleet with one seed.
-type trial struct{ subject }
-
-func (s subject) trial(workers int, seed uint64) trial {
-	s.fleet.Workers, s.fleet.Seed, s.fleet.Stream = workers, seed, true
-	return trial{s}
+type trial struct {
+	setup
+	fleet   simulate.Fleet
+	traffic replay.Traffic
+	goal    simulate.Goal
 }
 
-func (t trial) sessions(rate float64) []replay.Session {
-	return t.traffic(rate, t.fleet.Workers, t.fleet.Seed)
+func newTrial(w harness.Workload, workers int, seed uint64) trial {
+	t := trial{setup{w.Name, setOf(w.Name), workers, seed}, w.Fleet(seed), w.Sessions, simulate.Goal{Limits: w.Limits}}
+	t.fleet.Workers = workers
+	if workers == largeFleet && w.Requests > 0 {
+		t.traffic = w.Traffic(w.Requests * workers / replay.ReferenceWorkers / 2) // or this fleet alone would take most of the time
+	}
+	return t
 }
+
+func (t trial) sessions(rate float64) []replay.Session { return t.traffic(rate, t.Workers, t.Seed) }
 
 // goodputs also returns the best of the settings for cache_threshold. Rivals
 // are measured streamed only: each either ignores first tokens or always sees them.
 func (t trial) goodputs(ctx context.Context, thresholds []policy, guess float64) (goodputRow, policy, error) {
 	var errs []error
 	search := func(t trial, p policy, guess float64) float64 {
-		rate, err := simulate.Goodput(ctx, t.traffic, p.on(t.fleet), simulate.Goal{Limits: t.limits}, guess)
+		rate, err := simulate.Goodput(ctx, t.traffic, p.on(t.fleet), t.goal, guess)
 		errs = append(errs, err)
 		return rate
 	}
@@ -74,8 +80,9 @@ func (t trial) goodputs(ctx context.Context, thresholds []policy, guess float64)
 		const margin = 1.01
 		sessions := t.sessions(margin * rate)
 		for _, p := range challengers {
-			passed, err := simulate.Meets(ctx, sessions, p.on(t.fleet), simulate.Goal{Limits: t.limits})
-			if errs = append(errs, err); passed {
+			passed, err := simulate.Meets(ctx, sessions, p.on(t.fleet), t.goal)
+			errs = append(errs, err)
+			if passed {
 				best, rate = p, search(t, p, margin*rate)
 				sessions = t.sessions(margin * rate)
 			}
@@ -83,33 +90,33 @@ func (t trial) goodputs(ctx context.Context, thresholds []policy, guess float64)
 		return best, rate
 	}
 
-	row := goodputRow{Workload: t.name, Set: t.set, Workers: t.fleet.Workers, Seed: t.fleet.Seed}
+	row := goodputRow{setup: t.setup}
 	streamed := search(t, ours, guess)
 	whole := t
 	whole.fleet.Stream = false
-	row.Streamed, row.NotStreamed = rounded(streamed), rounded(search(whole, ours, streamed))
+	row.Streamed, row.NotStreamed = harness.Rounded(streamed), harness.Rounded(search(whole, ours, streamed))
 
 	winner := thresholds[0]
 	var rival policy
 	var rivalRate float64
-	if t.fleet.Workers == replay.ReferenceWorkers {
+	if t.Workers == replay.ReferenceWorkers {
 		winner, rivalRate = challenge(winner, search(t, winner, streamed), thresholds[1:])
-		row.TunedThreshold, row.TunedSettings = rounded(rivalRate), winner.String()
+		row.TunedThreshold, row.TunedSettings = harness.Rounded(rivalRate), winner.String()
 		rival, rivalRate = challenge(winner, rivalRate, publishedRivals)
 	} else {
 		rival = publishedRivals[0]
 		rival, rivalRate = challenge(rival, search(t, rival, streamed), slices.Concat(publishedRivals[1:], thresholds))
 	}
-	row.BestRival, row.BestRivalName = rounded(rivalRate), rival.String()
+	row.BestRival, row.BestRivalName = harness.Rounded(rivalRate), rival.String()
 
-	if t.name == traceName && t.fleet.Workers == replay.ReferenceWorkers {
-		row.RoundRobin, row.DefaultThreshold = rounded(search(t, roundRobin, 0)), rounded(search(t, defaultThreshold, 0))
+	if t.Workload == harness.Conversation && t.Workers == replay.ReferenceWorkers {
+		row.RoundRobin, row.DefaultThreshold = harness.Rounded(search(t, roundRobin, 0)), harness.Rounded(search(t, defaultThreshold, 0))
 	}
 	return row, winner, errors.Join(errs...)
 }
 
 func (t trial) load(ctx context.Context, goodput float64, percent int) (loadRow, error) {
-	row := loadRow{Workload: t.name, Set: t.set, Workers: t.fleet.Workers, Seed: t.fleet.Seed, Percent: percent, P99FirstTokenSeconds: map[string]float64{}}
+	row := loadRow{setup: t.setup, Percent: percent, P99FirstTokenSeconds: map[string]float64{}}
 	sessions := t.sessions(goodput * float64(percent) / 100)
 	contestants := []policy{ours}
 	if percent == slices.Max(loadPercents) {
@@ -121,15 +128,13 @@ func (t trial) load(ctx context.Context, goodput float64, percent int) (loadRow,
 			return row, err
 		}
 		summary := replay.Summarize(results)
-		row.P99FirstTokenSeconds[p.String()] = rounded(summary.FirstToken.Percentile(99).Seconds())
+		row.P99FirstTokenSeconds[p.String()] = harness.Rounded(summary.FirstToken.Percentile(99).Seconds())
 		if p == ours {
 			hitRate, _ := summary.HitRate() // simulated workers always report
-			row.HitRate = rounded(hitRate)
+			row.HitRate = harness.Rounded(hitRate)
 		}
 	}
 	pooled, err := simulate.PooledHitRate(ctx, sessions, t.fleet)
-	row.PooledHitRate = rounded(pooled)
+	row.PooledHitRate = harness.Rounded(pooled)
 	return row, err
 }
-
-func rounded(x float64) float64 { return math.Round(x*1e4) / 1e4 }

@@ -1,80 +1,58 @@
-package main
+package simulated
 
 import (
 	"fmt"
-	"io"
 	"slices"
-	"strings"
+
+	"github.com/warmpath/warmpath/bench/harness"
 )
 
-func writeTables(w io.Writer, r *result) {
-	header := []string{"Measure", "Target"}
-	for _, v := range views {
-		header = append(header, v.title)
-	}
-	writeHeader(w, "Targets (simulated)", header...)
+func (s *suite) Print(page *harness.Page) {
+	page.Section("Targets (simulated)")
+	page.Table(append([]any{"Measure"}, harness.Cells("Target", views, func(v view) string { return v.title })...)...)
 	for _, t := range targets {
-		cells := []string{t.name, fmt.Sprintf("%.2f", t.atLeast)}
-		for _, v := range views {
-			cells = append(cells, t.verdict(v.of(r)))
-		}
-		writeRow(w, cells...)
+		verdict := func(v view) string { return t.verdict(v.of(&s.result)) }
+		page.Row(append([]any{t.name}, harness.Cells(fmt.Sprintf("%.2f", t.atLeast), views, verdict)...)...)
 	}
 	for _, v := range views {
-		writeGoodputs(w, v.title, v.of(r).Goodputs)
+		printGoodputs(page, v.title, v.of(&s.result).Goodputs)
 	}
 	for _, v := range views {
-		writeLoads(w, v.title, v.of(r).Loads)
+		printLoads(page, v.title, v.of(&s.result).Loads)
 	}
 }
 
-func writeGoodputs(w io.Writer, title string, rows []goodputRow) {
-	writeHeader(w, title+": simulated goodput",
-		"Workload", "Workers", "Requests/s", "÷ best rival", "Not streamed ÷ best rival", "Best rival", "÷ tuned `cache_threshold`")
+func printGoodputs(page *harness.Page, title string, rows []goodputRow) {
+	page.Section(title + ": simulated goodput")
+	page.Table("Workload", "Workers", "Requests/s", "÷ best rival", "Not streamed ÷ best rival", "Best rival", "÷ tuned `cache_threshold`")
 	slices.SortStableFunc(rows, func(a, b goodputRow) int { return a.Workers - b.Workers })
 	for _, g := range rows {
-		writeRow(w, g.Workload, fmt.Sprint(g.Workers), fmt.Sprintf("%.2f", g.Streamed),
+		page.Row(g.Workload, g.Workers, fmt.Sprintf("%.2f", g.Streamed),
 			ratio(g.Streamed, g.BestRival), ratio(g.NotStreamed, g.BestRival), g.BestRivalName, ratio(g.Streamed, g.TunedThreshold))
 	}
 }
 
-// writeLoads takes each workload's rows in the order of loadPercents.
-func writeLoads(w io.Writer, title string, rows []loadRow) {
+// printLoads takes each workload's rows in the order of loadPercents.
+func printLoads(page *harness.Page, title string, rows []loadRow) {
 	if len(rows) == 0 {
 		return
 	}
-	header := []string{"Workload"}
-	for _, percent := range loadPercents {
-		header = append(header, fmt.Sprintf("Hit rate at %d%% (÷ pooled)", percent))
-	}
 	contestants := append([]policy{ours}, latencyRivals...)
+	columns := harness.Cells("Workload", loadPercents, func(percent int) string { return fmt.Sprintf("Hit rate at %d%% (÷ pooled)", percent) })
 	for _, p := range contestants {
-		header = append(header, "p99 "+p.String())
+		columns = append(columns, "p99 "+p.String())
 	}
-	writeHeader(w, fmt.Sprintf("%s: simulated hit rate, and seconds to first token at %d%% load", title, slices.Max(loadPercents)), header...)
+	page.Section(fmt.Sprintf("%s: simulated hit rate, and seconds to first token at %d%% load", title, slices.Max(loadPercents)))
+	page.Table(columns...)
 	for loads := range slices.Chunk(rows, len(loadPercents)) {
-		cells := []string{loads[0].Workload}
-		for _, l := range loads {
-			cells = append(cells, fmt.Sprintf("%.1f%% (%s)", 100*l.HitRate, ratio(l.HitRate, l.PooledHitRate)))
-		}
+		cells := harness.Cells(loads[0].Workload, loads, func(l loadRow) string {
+			return fmt.Sprintf("%.1f%% (%s)", 100*l.HitRate, ratio(l.HitRate, l.PooledHitRate))
+		})
 		for _, p := range contestants {
 			cells = append(cells, fmt.Sprintf("%.2f", loads[len(loads)-1].P99FirstTokenSeconds[p.String()]))
 		}
-		writeRow(w, cells...)
+		page.Row(cells...)
 	}
 }
 
-func ratio(a, b float64) string {
-	if b == 0 {
-		return ""
-	}
-	return fmt.Sprintf("%.2f", a/b)
-}
-
-func writeHeader(w io.Writer, title string, columns ...string) {
-	fmt.Fprintf(w, "\n### %s\n\n", title)
-	writeRow(w, columns...)
-	fmt.Fprintln(w, strings.Repeat("|---", len(columns))+"|")
-}
-
-func writeRow(w io.Writer, cells ...string) { fmt.Fprintln(w, "| "+strings.Join(cells, " | ")+" |") }
+func ratio(a, b float64) string { return harness.Choose(b == 0, "", fmt.Sprintf("%.2f", a/b)) }

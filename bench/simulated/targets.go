@@ -1,37 +1,33 @@
-package main
+package simulated
 
 import (
 	"fmt"
 	"math"
+	"slices"
 
+	"github.com/warmpath/warmpath/bench/harness"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 // A view is the rows that one column of the targets rests on.
 type view struct {
-	title string
-	holds func(set string, seed uint64) bool
+	title   string
+	seed    uint64
+	heldOut bool
 }
 
 var views = []view{
-	{"Tuning seed", func(set string, seed uint64) bool { return set != heldOutSet && seed == tuningSeed }},
-	{"Held-out seed", func(set string, seed uint64) bool { return set != heldOutSet && seed == heldOutSeed }},
-	{"Held-out workloads", func(set string, _ uint64) bool { return set == heldOutSet }},
+	{"Tuning seed", harness.TuningSeed, false},
+	{"Held-out seed", harness.HeldOutSeed, false},
+	{"Held-out workloads", harness.HeldOutSeed, true},
 }
 
 func (v view) of(r *result) *result {
-	var part result
-	for _, row := range r.Goodputs {
-		if v.holds(row.Set, row.Seed) {
-			part.Goodputs = append(part.Goodputs, row)
-		}
+	outside := func(s setup) bool { return s.Seed != v.seed || (s.Set == heldOutSet) != v.heldOut }
+	return &result{
+		slices.DeleteFunc(slices.Clone(r.Goodputs), func(row goodputRow) bool { return outside(row.setup) }),
+		slices.DeleteFunc(slices.Clone(r.Loads), func(row loadRow) bool { return outside(row.setup) }),
 	}
-	for _, row := range r.Loads {
-		if v.holds(row.Set, row.Seed) {
-			part.Loads = append(part.Loads, row)
-		}
-	}
-	return &part
 }
 
 // A figure is a ratio and the case that gave it. It is zero if there are no rows for it.
@@ -65,7 +61,7 @@ var targets = []target{
 func onTrace(theirs func(goodputRow) float64) func(*result) figure {
 	return func(r *result) (f figure) {
 		for _, row := range r.Goodputs {
-			if row.Workload == traceName && row.Workers == replay.ReferenceWorkers {
+			if row.Workload == harness.Conversation && row.Workers == replay.ReferenceWorkers {
 				f.ratio = row.Streamed / theirs(row)
 			}
 		}
@@ -113,12 +109,5 @@ func (t target) verdict(r *result) string {
 	if f.ratio == 0 {
 		return ""
 	}
-	text := fmt.Sprintf("%.3f met", f.ratio)
-	if f.ratio < t.atLeast {
-		text = fmt.Sprintf("%.3f **missed**", f.ratio)
-	}
-	if f.where != "" {
-		text += " (" + f.where + ")"
-	}
-	return text
+	return fmt.Sprintf("%.3f %s", f.ratio, harness.Verdict(f.ratio >= t.atLeast)) + harness.Choose(f.where == "", "", " ("+f.where+")")
 }

@@ -1,37 +1,29 @@
-package main
+package simulated
 
 import (
-	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/warmpath/warmpath/bench/harness"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 func TestTargetsAreJudgedOnTheirOwnRows(t *testing.T) {
 	row := func(workload, set string, workers int, streamed, whole, rival, tuned float64) goodputRow {
 		return goodputRow{
-			Workload: workload, Set: set, Workers: workers, Seed: heldOutSeed,
+			setup:    setup{workload, set, workers, harness.HeldOutSeed},
 			Streamed: streamed, NotStreamed: whole, BestRival: rival, TunedThreshold: tuned, RoundRobin: 2, DefaultThreshold: 3,
 		}
 	}
-	path := filepath.Join(t.TempDir(), "results", "simulated.json")
-	measured := result{Version: resultVersion, Goodputs: []goodputRow{
+	measured := result{Goodputs: []goodputRow{
 		row("conv", mainSet, 8, 4, 4, 3.2, 1),
 		row("conv", mainSet, 64, 10, 9.4, 10, 0),
 		row("hot", mainSet, 8, 9.4, 10, 10, 9.4),
 		row("docqa", extraSet, 8, 5, 5, 5, 50),
 		row("coder", heldOutSet, 8, 1, 1, 2, 2),
 	}}
-	if err := measured.write(path); err != nil {
-		t.Fatal(err)
-	}
-	stored, err := readResult(path)
-	if err != nil {
-		t.Fatal(err)
-	}
 	var tables strings.Builder
-	writeTables(&tables, stored)
+	(&suite{result: measured}).Print(&harness.Page{Writer: &tables})
 	for _, want := range []string{
 		"| 1.90 |  | 2.000 met |  |",
 		"| 1.50 |  | 1.333 **missed** |  |",
@@ -48,8 +40,8 @@ func TestTargetsAreJudgedOnTheirOwnRows(t *testing.T) {
 
 func TestTheBestRivalIsAtLeastAsGoodAsAnyNamedOne(t *testing.T) {
 	workload := replay.RAG()
-	workload.Name, workload.Requests = traceName, 400
-	row, _, err := generated(workload, mainSet).trial(replay.ReferenceWorkers, tuningSeed).goodputs(t.Context(), thresholdGrid()[:2], 0)
+	workload.Name, workload.Requests = harness.Conversation, 400
+	row, _, err := newTrial(harness.Generated(workload), replay.ReferenceWorkers, harness.TuningSeed).goodputs(t.Context(), thresholdGrid()[:2], 0)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,0 +1,100 @@
+package accuracy
+
+import (
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
+)
+
+const (
+	// Goodput is the rate at which this share of the requests meets the limits.
+	goalShare = 0.9
+	// It is interpolated between two rates at most this far apart.
+	bracket = 1.04
+	// A search takes some 5 runs, and twice that from a bad guess.
+	maxSearchRuns = 30
+)
+
+// atLoad is the traffic at a percentage of the goodput.
+func (s *study) atLoad(percent int) []replay.Session {
+	return s.Sessions(s.goodput*float64(percent)/100, s.fleet.Workers, s.fleet.Seed)
+}
+
+// relativeGoodput compares a variant with the plain fleet, on the same seed.
+func (s *study) relativeGoodput(ctx context.Context, variant simulate.Fleet) (float64, error) {
+	anySeed := variant
+	anySeed.Seed = 0
+	guess := s.goodput
+	if ratio := s.lastRatio[anySeed]; ratio > 0 {
+		guess *= ratio
+	}
+	rate, err := s.search(ctx, variant, guess)
+	s.lastRatio[anySeed] = rate / s.goodput
+	return rate / s.goodput, err
+}
+
+func (s *study) search(ctx context.Context, fleet simulate.Fleet, guess float64) (float64, error) {
+	return crossing(guess, func(rate float64) (float64, error) {
+		sessions := s.Sessions(rate, fleet.Workers, fleet.Seed)
+		all, from := following(s.warmUp, sessions)
+		results, err := simulate.Run(ctx, all, fleet)
+		met := 0
+		for i := range results {
+			if results[i].Due >= from && s.Limits.Met(&results[i]) {
+				met++
+			}
+		}
+		return float64(met) / float64(replay.CountRequests(sessions)), err
+	})
+}
+
+// following puts sessions after earlier ones, and returns when they start.
+func following(earlier, sessions []replay.Session) (all []replay.Session, from time.Duration) {
+	if len(earlier) == 0 {
+		return sessions, 0
+	}
+	// This is ample for the last of them to end.
+	from = earlier[len(earlier)-1].Start + time.Hour
+	all = slices.Concat(earlier, sessions)
+	for i := len(earlier); i < len(all); i++ {
+		all[i].Start += from
+	}
+	return all, from
+}
+
+// crossing finds the rate at which a falling share passes goalShare. Unlike a
+// search on pass or fail, whose answers come in steps, it can show a small difference.
+func crossing(guess float64, shareAt func(rate float64) (float64, error)) (float64, error) {
+	var passed, failed struct{ rate, share float64 }
+	rate, step := guess/math.Sqrt(bracket), bracket
+	for range maxSearchRuns {
+		share, err := shareAt(rate)
+		if err != nil {
+			return 0, err
+		}
+		if share >= goalShare {
+			passed.rate, passed.share = rate, share
+		} else {
+			failed.rate, failed.share = rate, share
+		}
+		switch {
+		case failed.rate == 0:
+			rate *= step
+		case passed.rate == 0:
+			rate /= step
+		case failed.rate/passed.rate > bracket+1e-9:
+			rate = math.Sqrt(passed.rate * failed.rate)
+		default:
+			return passed.rate + (failed.rate-passed.rate)*(passed.share-goalShare)/(passed.share-failed.share), nil
+		}
+		step = min(step*step, 2)
+		if rate < guess/1000 {
+			return 0, simulate.ErrUnreachable
+		}
+	}
+	return 0, simulate.ErrTooShort
+}

@@ -1,0 +1,100 @@
+package contest
+
+import (
+	"fmt"
+	"math"
+	"reflect"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/cachefeed"
+	"github.com/warmpath/warmpath/internal/cachefeed/zmq"
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+)
+
+func TestCacheEventsPredictTheEnginesHits(t *testing.T) {
+	engine, err := enginemodel.New(enginemodel.DefaultModel())
+	if err != nil {
+		t.Fatal(err)
+	}
+	published, removals := map[int64]bool{}, 0
+	tracker := newBlockTracker(func(event cachefeed.Event) {
+		if event.HasParent && !published[event.Parent] {
+			t.Error("blocks were stored under an unknown parent")
+		}
+		for _, hash := range event.Hashes {
+			published[hash] = event.Kind == cachefeed.Stored
+		}
+		if event.Kind == cachefeed.Removed {
+			removals++
+		}
+	})
+	predicted := map[*enginemodel.Request]int{}
+	advance := func(to time.Duration) {
+		for next, busy := engine.Next(); busy && next <= to; next, busy = engine.Next() {
+			for _, event := range engine.Advance(next, nil) {
+				tracker.Reached(event, engine.Load())
+			}
+		}
+		engine.Advance(to, nil)
+	}
+	for _, session := range replay.RAG().Traffic(1000)(2, 1, 1) {
+		advance(session.Start)
+		turn := session.Turns[0]
+		r := &enginemodel.Request{Prompt: tokenIDs(session.Prefix[0], session.Prefix[1], turn.Input), Output: make([]uint32, turn.OutputTokens)}
+		for _, hash := range blockHashes(r.Prompt) {
+			if published[hash] {
+				predicted[r] += eventBlockTokens
+			}
+		}
+		if err := engine.Submit(r); err != nil {
+			t.Fatal(err)
+		}
+		tracker.Submitted(r)
+	}
+	advance(24 * time.Hour)
+
+	var cached, wrong float64
+	for r, tokens := range predicted {
+		cached += float64(r.CachedTokens())
+		wrong += math.Abs(float64(r.CachedTokens() - tokens))
+	}
+	t.Logf("the events are off by %.2f%% of the cached tokens", 100*wrong/cached)
+	if wrong > 0.02*cached || removals < 100 || len(tracker.holding) > 0 {
+		t.Errorf("%.0f of %.0f cached tokens mispredicted, with %d removals and %d requests still held", wrong, cached, removals, len(tracker.holding))
+	}
+}
+
+func TestALateSubscriberMissesNoEvent(t *testing.T) {
+	p, err := newPublisher()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer p.Close()
+	want := []cachefeed.Event{
+		{Kind: cachefeed.Stored, Hashes: []int64{2}, Parent: 1, HasParent: true, Tokens: make([]uint32, eventBlockTokens), PageTokens: eventBlockTokens},
+		{Kind: cachefeed.Removed, Hashes: []int64{2}},
+	}
+	p.publish(want[0])
+	conn, err := zmq.DialSub(t.Context(), fmt.Sprint("127.0.0.1:", p.Port()), "", time.Minute)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	deadline := time.Now().Add(time.Minute)
+	conn.SetDeadline(deadline)
+	for p.Subscribers() == 0 && time.Now().Before(deadline) {
+		runtime.Gosched()
+	}
+	p.publish(want[1])
+
+	frames, err := conn.Receive()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if batch, err := cachefeed.Decode(frames[2]); err != nil || frames[1][7] != 0 || !reflect.DeepEqual(batch.Events, want) {
+		t.Errorf("message %x is %+v (%v), want %+v", frames[1], batch, err, want)
+	}
+}

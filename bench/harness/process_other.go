@@ -1,0 +1,14 @@
+//go:build !linux
+
+package harness
+
+import (
+	"errors"
+	"syscall"
+	"time"
+)
+
+func childAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
+
+// CPU fails, since only Linux shows another process's CPU clock.
+func (*Process) CPU() (time.Duration, error) { return 0, errors.New("this suite needs Linux") }
