@@ -4,8 +4,8 @@
 package accuracy
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/warmpath/warmpath/bench/harness"
@@ -33,6 +33,7 @@ type suite struct {
 
 	sections  []string
 	workloads harness.WorkloadFlags
+	workers   int // fewer than usual, in tests
 }
 
 // New returns the suite with its default settings.
@@ -61,14 +62,7 @@ func (s *suite) Measure(ctx context.Context, _ *harness.File) error {
 			return err
 		}
 	}
-	parts, err := harness.Simulations(ctx, len(workloads), func(ctx context.Context, i int) ([]figure, error) {
-		figures, err := s.measureWorkload(ctx, workloads[i], replay.ReferenceWorkers)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", workloads[i].Name, err)
-		}
-		harness.Logf("measured %s", workloads[i].Name)
-		return figures, nil
-	})
+	parts, err := harness.SimulateEach(ctx, workloads, s.measureWorkload)
 	s.Figures = append(s.Figures, slices.Concat(parts...)...)
 	return err
 }
@@ -88,11 +82,11 @@ type study struct {
 	lastRatio map[simulate.Fleet]float64
 }
 
-func (s *suite) measureWorkload(ctx context.Context, workload harness.Workload, workers int) (_ []figure, err error) {
+func (s *suite) measureWorkload(ctx context.Context, workload harness.Workload) (_ []figure, err error) {
 	w := &study{Workload: workload, goodput: replay.ReferenceWorkers, lastRatio: map[simulate.Fleet]float64{}}
 	for i := range s.Seeds {
 		w.fleet, w.laterSeed = w.Fleet(uint64(s.FirstSeed+i)), i > 0
-		w.fleet.Workers = workers
+		w.fleet.Workers = cmp.Or(s.workers, w.fleet.Workers)
 		w.goodput, err = w.search(ctx, w.fleet, w.goodput)
 		if err != nil {
 			return nil, err

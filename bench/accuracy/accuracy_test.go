@@ -43,8 +43,8 @@ func TestFiguresAreJudgedOnTheirTargets(t *testing.T) {
 }
 
 func TestEverySectionFillsItsTable(t *testing.T) {
-	s := &suite{FirstSeed: 1, Seeds: 1, sections: sectionNames}
-	figures, err := s.measureWorkload(t.Context(), harness.Workload{Workload: replay.RAG(), Sessions: replay.RAG().Traffic(120)}, 2)
+	s := &suite{FirstSeed: 1, Seeds: 1, sections: sectionNames, workers: 2}
+	figures, err := s.measureWorkload(t.Context(), harness.Workload{Workload: replay.RAG(), Sessions: replay.RAG().Traffic(120)})
 	if err != nil {
 		t.Fatal(err)
 	}

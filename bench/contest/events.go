@@ -2,6 +2,7 @@ package contest
 
 import (
 	"container/list"
+	"context"
 	"encoding/binary"
 	"slices"
 
@@ -23,8 +24,12 @@ type publisher struct {
 	unsent []cachefeed.Event
 }
 
-func newPublisher() (*publisher, error) {
+// newPublisher listens until ctx ends.
+func newPublisher(ctx context.Context) (*publisher, error) {
 	socket, err := cachefeed.Listen(cachefeed.PublisherOptions{Address: "127.0.0.1:0"})
+	if err == nil {
+		context.AfterFunc(ctx, socket.Close)
+	}
 	return &publisher{Publisher: socket}, err
 }
 

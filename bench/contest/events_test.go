@@ -68,11 +68,10 @@ func TestCacheEventsPredictTheEnginesHits(t *testing.T) {
 }
 
 func TestALateSubscriberMissesNoEvent(t *testing.T) {
-	p, err := newPublisher()
+	p, err := newPublisher(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer p.Close()
 	want := []cachefeed.Event{
 		{Kind: cachefeed.Stored, Hashes: []int64{2}, Parent: 1, HasParent: true, Tokens: make([]uint32, eventBlockTokens), PageTokens: eventBlockTokens},
 		{Kind: cachefeed.Removed, Hashes: []int64{2}},

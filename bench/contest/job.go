@@ -61,6 +61,8 @@ func (j job) realTime() time.Duration {
 
 // run starts a router and workers of its own, so no cache outlives it.
 func (j job) run(ctx context.Context) (run report.Run, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	vocabulary, err := worker.BuiltinVocabulary()
 	if err != nil {
 		return run, err
@@ -102,42 +104,31 @@ func (j job) run(ctx context.Context) (run report.Run, err error) {
 
 // startWorkers also returns the flags that tell vllm-router where the cache events are, if there are any.
 func startWorkers(ctx context.Context, vocabulary *worker.Vocabulary, speed float64, withEvents bool) (urls, eventFlags []string, stop func(), err error) {
-	fleet, publishers := make([]harness.Worker, workers), []*publisher{}
-	closePublishers := func() {
-		for _, p := range publishers {
-			p.Close()
-		}
-	}
-	defer func() {
-		if err != nil {
-			closePublishers()
-		}
-	}()
+	fleet := make([]harness.Worker, workers)
+	var eventPorts []int
 	for i := range fleet {
 		options := worker.Options{Vocabulary: vocabulary, Speed: speed, StreamInterval: streamInterval}
 		if withEvents {
-			p, err := newPublisher()
+			p, err := newPublisher(ctx)
 			if err != nil {
 				return nil, nil, nil, err
 			}
-			publishers, options.Observer = append(publishers, p), newBlockTracker(p.publish)
+			eventPorts, options.Observer = append(eventPorts, p.Port()), newBlockTracker(p.publish)
 		}
 		fleet[i], err = worker.New(options)
 		if err != nil {
 			return nil, nil, nil, err
 		}
 	}
-	urls, stopWorkers, err := harness.ServeWorkers(ctx, fleet)
-	if err != nil {
-		return nil, nil, nil, err
+	urls, stop, err = harness.ServeWorkers(ctx, fleet)
+	if err != nil || !withEvents {
+		return urls, nil, stop, err
 	}
-	if withEvents {
-		eventFlags = []string{"--kv-event-model", worker.DefaultModelName, "--kv-event-block-size", strconv.Itoa(eventBlockTokens)}
+	eventFlags = []string{"--kv-event-model", worker.DefaultModelName, "--kv-event-block-size", strconv.Itoa(eventBlockTokens)}
+	for i, port := range eventPorts {
+		eventFlags = append(eventFlags, "--kv-event-source", fmt.Sprintf("%s=tcp://127.0.0.1:%d", urls[i], port))
 	}
-	for i, p := range publishers {
-		eventFlags = append(eventFlags, "--kv-event-source", fmt.Sprintf("%s=tcp://127.0.0.1:%d", urls[i], p.Port()))
-	}
-	return urls, eventFlags, func() { stopWorkers(); closePublishers() }, nil
+	return urls, eventFlags, stop, nil
 }
 
 // checkReplies finds a router that is set up wrong, whose figures would mean nothing.

@@ -35,6 +35,18 @@ func (w *Workload) Fleet(seed uint64) simulate.Fleet {
 	return simulate.Fleet{Workers: replay.ReferenceWorkers, Stream: true, Seed: seed}.For(w.Workload)
 }
 
+// SimulateEach measures workloads side by side, and returns their results in order.
+func SimulateEach[R any](ctx context.Context, workloads []Workload, measure func(context.Context, Workload) (R, error)) ([]R, error) {
+	return Simulations(ctx, len(workloads), func(ctx context.Context, i int) (R, error) {
+		result, err := measure(ctx, workloads[i])
+		if err != nil {
+			return result, fmt.Errorf("%s: %w", workloads[i].Name, err)
+		}
+		Logf("measured %s", workloads[i].Name)
+		return result, nil
+	})
+}
+
 // WorkloadFlags choose a suite's workloads.
 type WorkloadFlags struct {
 	// Names starts as the default.

@@ -5,7 +5,6 @@ package simulated
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/warmpath/warmpath/bench/harness"
@@ -32,14 +31,7 @@ func (s *suite) Measure(ctx context.Context, _ *harness.File) error {
 	if err != nil {
 		return err
 	}
-	parts, err := harness.Simulations(ctx, len(workloads), func(ctx context.Context, i int) (result, error) {
-		part, err := measure(ctx, workloads[i])
-		if err != nil {
-			return part, fmt.Errorf("%s: %w", workloads[i].Name, err)
-		}
-		harness.Logf("measured %s", workloads[i].Name)
-		return part, nil
-	})
+	parts, err := harness.SimulateEach(ctx, workloads, measure)
 	for _, part := range parts {
 		s.Goodputs, s.Loads = append(s.Goodputs, part.Goodputs...), append(s.Loads, part.Loads...)
 	}
