@@ -62,7 +62,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"overhead --routers haproxy":             "NAME=PATH",
 		"overhead --only (":                      "--only",
 		"experiments --peak 1":                   "below --trough",
-		"replicas --output results":              "a folder or a device",
+		"replicas --output results":              "is a folder",
 	} {
 		if err := run(t.Context(), strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

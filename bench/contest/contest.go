@@ -57,7 +57,7 @@ func (s *suite) Measure(ctx context.Context, file *harness.File) error {
 	if err != nil {
 		return err
 	}
-	s.note("Machine", fmt.Sprintf("%d cores, %d runs at a time, %d tokens a stream event.", runtime.NumCPU(), s.parallel, streamInterval))
+	s.note("Machine", fmt.Sprintf("%d cores, --parallel %d, %d tokens a stream event.", runtime.NumCPU(), s.parallel, streamInterval))
 	jobs := s.plan(workloads)
 	if len(jobs) == 0 {
 		return errors.New("--only matches no contender")

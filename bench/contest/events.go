@@ -4,11 +4,15 @@ import (
 	"container/list"
 	"context"
 	"encoding/binary"
+	"maps"
+	"net"
 	"slices"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
+	"github.com/tinylib/msgp/msgp"
 
-	"github.com/warmpath/warmpath/internal/cachefeed"
+	"github.com/warmpath/warmpath/internal/cachefeed/zmq"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 )
 
@@ -18,38 +22,68 @@ const eventBlockTokens = 64
 // maxUnsentEvents is minutes of a worker's events. Beyond it they are dropped, as ZeroMQ's are.
 const maxUnsentEvents = 10_000
 
+// cacheEvent is one change to a cache: blocks stored, with their tokens, or blocks removed.
+type cacheEvent struct {
+	// hashes are unsigned, since vllm-router refuses the negative ones that SGLang sends.
+	hashes []uint64
+	// parent is the hash of the block before the first stored one, or nil.
+	parent any
+	tokens []uint32
+}
+
+// encode makes a batch of one event as vLLM does. vllm-router drops one that lacks any of these fields.
+func (e cacheEvent) encode() []byte {
+	fields := map[string]any{"type": "BlockRemoved", "medium": "GPU", "block_hashes": e.hashes}
+	if e.tokens != nil {
+		maps.Copy(fields, map[string]any{
+			"type": "BlockStored", "block_size": eventBlockTokens, "parent_block_hash": e.parent, "token_ids": e.tokens, "lora_id": nil, "lora_name": nil,
+		})
+	}
+	const rank = 0
+	batch, _ := msgp.AppendIntf(nil, []any{float64(time.Now().UnixMicro()) / 1e6, []any{fields}, rank}) // it knows all these types
+	return batch
+}
+
 // A publisher holds events until there is a subscriber, so that one that joins late misses nothing.
 type publisher struct {
-	*cachefeed.Publisher
-	unsent []cachefeed.Event
+	address  string
+	socket   *zmq.Pub
+	sequence uint64
+	unsent   []cacheEvent
 }
 
 // newPublisher listens until ctx ends.
 func newPublisher(ctx context.Context) (*publisher, error) {
-	socket, err := cachefeed.Listen(cachefeed.PublisherOptions{Address: "127.0.0.1:0"})
-	if err == nil {
-		context.AfterFunc(ctx, socket.Close)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
 	}
-	return &publisher{Publisher: socket}, err
+	p := &publisher{address: listener.Addr().String(), socket: zmq.NewPub(maxUnsentEvents)}
+	go p.socket.Serve(ctx, listener)
+	return p, nil
 }
 
 // publish is called under the worker's lock.
-func (p *publisher) publish(event cachefeed.Event) {
+func (p *publisher) publish(event cacheEvent) {
 	p.unsent = append(p.unsent[:min(len(p.unsent), maxUnsentEvents)], event)
-	if p.Subscribers() > 0 {
-		p.Publish(p.unsent...)
-		p.unsent = nil
+	if p.socket.Subscribers() == 0 {
+		return
 	}
+	for _, event := range p.unsent {
+		p.socket.Send(nil, binary.BigEndian.AppendUint64(nil, p.sequence), event.encode())
+		p.sequence++
+	}
+	p.unsent = nil
 }
 
 // blockTracker works out a worker's cache events for vllm-router's kv_aware
 // policy, which needs whole blocks. It sees what the engine stores and how much of that is left, and
 // removes blocks in the engine's order, least recently used first.
 type blockTracker struct {
-	emit    func(cachefeed.Event)
-	blocks  map[int64]*block
+	emit    func(cacheEvent)
+	blocks  map[uint64]*block
 	unused  list.List // of hashes, the oldest first
-	holding map[*enginemodel.Request][]int64
+	holding map[*enginemodel.Request][]uint64
 }
 
 type block struct {
@@ -57,8 +91,8 @@ type block struct {
 	unused  *list.Element // nil while it has holders
 }
 
-func newBlockTracker(emit func(cachefeed.Event)) *blockTracker {
-	return &blockTracker{emit: emit, blocks: map[int64]*block{}, holding: map[*enginemodel.Request][]int64{}}
+func newBlockTracker(emit func(cacheEvent)) *blockTracker {
+	return &blockTracker{emit: emit, blocks: map[uint64]*block{}, holding: map[*enginemodel.Request][]uint64{}}
 }
 
 func (t *blockTracker) Submitted(r *enginemodel.Request) {
@@ -81,18 +115,18 @@ func (t *blockTracker) Reached(event enginemodel.Event, load enginemodel.Load) {
 		}
 		delete(t.holding, r)
 	}
-	var removed []int64
+	var removed []uint64
 	for t.unused.Len()*eventBlockTokens > load.EvictableTokens {
-		hash := t.unused.Remove(t.unused.Front()).(int64)
+		hash := t.unused.Remove(t.unused.Front()).(uint64)
 		delete(t.blocks, hash)
 		removed = append(removed, hash)
 	}
 	if len(removed) > 0 {
-		t.emit(cachefeed.Event{Kind: cachefeed.Removed, Hashes: removed})
+		t.emit(cacheEvent{hashes: removed})
 	}
 }
 
-func (t *blockTracker) matched(hashes []int64) (blocks int) {
+func (t *blockTracker) matched(hashes []uint64) (blocks int) {
 	for blocks < len(hashes) && t.blocks[hashes[blocks]] != nil {
 		blocks++
 	}
@@ -102,14 +136,11 @@ func (t *blockTracker) matched(hashes []int64) (blocks int) {
 func (t *blockTracker) store(r *enginemodel.Request, tokens []uint32) {
 	hashes := blockHashes(tokens)
 	if known := t.matched(hashes); known < len(hashes) {
-		event := cachefeed.Event{
-			Kind: cachefeed.Stored, Hashes: hashes[known:], PageTokens: eventBlockTokens,
-			Tokens: tokens[known*eventBlockTokens : len(hashes)*eventBlockTokens],
-		}
+		event := cacheEvent{hashes: hashes[known:], tokens: tokens[known*eventBlockTokens : len(hashes)*eventBlockTokens]}
 		if known > 0 {
-			event.Parent, event.HasParent = hashes[known-1], true
+			event.parent = hashes[known-1]
 		}
-		for _, hash := range event.Hashes {
+		for _, hash := range event.hashes {
 			t.blocks[hash] = &block{}
 		}
 		t.emit(event)
@@ -118,7 +149,7 @@ func (t *blockTracker) store(r *enginemodel.Request, tokens []uint32) {
 }
 
 // hold extends what r holds to all of hashes.
-func (t *blockTracker) hold(r *enginemodel.Request, hashes []int64) {
+func (t *blockTracker) hold(r *enginemodel.Request, hashes []uint64) {
 	for _, hash := range hashes[len(t.holding[r]):] {
 		b := t.blocks[hash]
 		b.holders++
@@ -131,17 +162,17 @@ func (t *blockTracker) hold(r *enginemodel.Request, hashes []int64) {
 }
 
 // blockHashes names each whole block by its tokens and all before them.
-func blockHashes(tokens []uint32) []int64 {
-	hashes := make([]int64, len(tokens)/eventBlockTokens)
+func blockHashes(tokens []uint32) []uint64 {
+	hashes := make([]uint64, len(tokens)/eventBlockTokens)
 	var hash uint64
-	var spelt []byte
+	var encoded []byte
 	for i := range hashes {
-		spelt = binary.LittleEndian.AppendUint64(spelt[:0], hash)
+		encoded = binary.LittleEndian.AppendUint64(encoded[:0], hash)
 		for _, token := range tokens[i*eventBlockTokens:][:eventBlockTokens] {
-			spelt = binary.LittleEndian.AppendUint32(spelt, token)
+			encoded = binary.LittleEndian.AppendUint32(encoded, token)
 		}
-		hash = xxhash.Sum64(spelt)
-		hashes[i] = int64(hash >> 1) // vllm-router refuses the negative ones that SGLang sends
+		hash = xxhash.Sum64(encoded)
+		hashes[i] = hash
 	}
 	return hashes
 }

@@ -1,7 +1,7 @@
 package contest
 
 import (
-	"fmt"
+	"bytes"
 	"math"
 	"reflect"
 	"runtime"
@@ -19,15 +19,15 @@ func TestCacheEventsPredictTheEnginesHits(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	published, removals := map[int64]bool{}, 0
-	tracker := newBlockTracker(func(event cachefeed.Event) {
-		if event.HasParent && !published[event.Parent] {
+	published, removals := map[uint64]bool{}, 0
+	tracker := newBlockTracker(func(event cacheEvent) {
+		if event.parent != nil && !published[event.parent.(uint64)] {
 			t.Error("blocks were stored under an unknown parent")
 		}
-		for _, hash := range event.Hashes {
-			published[hash] = event.Kind == cachefeed.Stored
+		for _, hash := range event.hashes {
+			published[hash] = event.tokens != nil
 		}
-		if event.Kind == cachefeed.Removed {
+		if event.tokens == nil {
 			removals++
 		}
 	})
@@ -76,24 +76,29 @@ func TestALateSubscriberMissesNoEvent(t *testing.T) {
 		{Kind: cachefeed.Stored, Hashes: []int64{2}, Parent: 1, HasParent: true, Tokens: make([]uint32, eventBlockTokens), PageTokens: eventBlockTokens},
 		{Kind: cachefeed.Removed, Hashes: []int64{2}},
 	}
-	p.publish(want[0])
-	conn, err := zmq.DialSub(t.Context(), fmt.Sprint("127.0.0.1:", p.Port()), "", time.Minute)
+	p.publish(cacheEvent{hashes: []uint64{2}, parent: uint64(1), tokens: want[0].Tokens})
+	conn, err := zmq.DialSub(t.Context(), p.address, "", time.Minute)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer conn.Close()
 	deadline := time.Now().Add(time.Minute)
 	conn.SetDeadline(deadline)
-	for p.Subscribers() == 0 && time.Now().Before(deadline) {
+	for p.socket.Subscribers() == 0 && time.Now().Before(deadline) {
 		runtime.Gosched()
 	}
-	p.publish(want[1])
+	p.publish(cacheEvent{hashes: []uint64{2}})
 
-	frames, err := conn.Receive()
-	if err != nil {
-		t.Fatal(err)
-	}
-	if batch, err := cachefeed.Decode(frames[2]); err != nil || frames[1][7] != 0 || !reflect.DeepEqual(batch.Events, want) {
-		t.Errorf("message %x is %+v (%v), want %+v", frames[1], batch, err, want)
+	for sequence := range want {
+		frames, err := conn.Receive()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if batch, err := cachefeed.Decode(frames[2]); err != nil || int(frames[1][7]) != sequence || !reflect.DeepEqual(batch.Events, want[sequence:][:1]) {
+			t.Errorf("message %x is %+v (%v), want %+v", frames[1], batch, err, want[sequence])
+		}
+		if sequence == 0 && !bytes.Contains(frames[2], []byte("lora_name")) {
+			t.Error("vllm-router would drop an event without lora_name")
+		}
 	}
 }

@@ -105,7 +105,7 @@ func (j job) run(ctx context.Context) (run report.Run, err error) {
 // startWorkers also returns the flags that tell vllm-router where the cache events are, if there are any.
 func startWorkers(ctx context.Context, vocabulary *worker.Vocabulary, speed float64, withEvents bool) (urls, eventFlags []string, stop func(), err error) {
 	fleet := make([]harness.Worker, workers)
-	var eventPorts []int
+	var eventAddresses []string
 	for i := range fleet {
 		options := worker.Options{Vocabulary: vocabulary, Speed: speed, StreamInterval: streamInterval}
 		if withEvents {
@@ -113,7 +113,7 @@ func startWorkers(ctx context.Context, vocabulary *worker.Vocabulary, speed floa
 			if err != nil {
 				return nil, nil, nil, err
 			}
-			eventPorts, options.Observer = append(eventPorts, p.Port()), newBlockTracker(p.publish)
+			eventAddresses, options.Observer = append(eventAddresses, p.address), newBlockTracker(p.publish)
 		}
 		fleet[i], err = worker.New(options)
 		if err != nil {
@@ -125,8 +125,8 @@ func startWorkers(ctx context.Context, vocabulary *worker.Vocabulary, speed floa
 		return urls, nil, stop, err
 	}
 	eventFlags = []string{"--kv-event-model", worker.DefaultModelName, "--kv-event-block-size", strconv.Itoa(eventBlockTokens)}
-	for i, port := range eventPorts {
-		eventFlags = append(eventFlags, "--kv-event-source", fmt.Sprintf("%s=tcp://127.0.0.1:%d", urls[i], port))
+	for i, address := range eventAddresses {
+		eventFlags = append(eventFlags, "--kv-event-source", urls[i]+"=tcp://"+address)
 	}
 	return urls, eventFlags, stop, nil
 }

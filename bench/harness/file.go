@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/warmpath/warmpath/internal/base/text"
+	"github.com/warmpath/warmpath/internal/lab/report"
 )
 
 // Version is that of the stored results.
@@ -67,11 +68,9 @@ func (f *File) Save() error {
 	if err := os.MkdirAll(filepath.Dir(f.path), 0o755); err != nil {
 		return err
 	}
-	if err := os.WriteFile(f.path+".new", data.Bytes(), 0o644); err != nil {
-		return err
-	}
-	f.saved = true
-	return os.Rename(f.path+".new", f.path)
+	err := report.ReplaceFile(f.path, data.Bytes())
+	f.saved = f.saved || err == nil
+	return err
 }
 
 func (f *File) encode(out io.Writer) error {

@@ -66,9 +66,8 @@ func Run(ctx context.Context, name, summary string, suite Suite, args []string, 
 }
 
 func measure(ctx context.Context, file *File) error {
-	// Saving would replace it.
-	if info, err := os.Stat(file.path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("--output: %s is a folder or a device; name an ordinary file", file.path)
+	if info, err := os.Stat(file.path); err == nil && info.IsDir() {
+		return fmt.Errorf("--output: %s is a folder; name a file in it", file.path)
 	}
 	err := file.suite.Measure(ctx, file)
 	if err == nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
-const benchExamples = `
+const examples = `
 Start here:
   warmpath bench compare --workload rag                    policies side by side; needs no GPU
   warmpath --worker-urls ... --record-trace day.jsonl      record your traffic, without its text
@@ -23,12 +23,12 @@ Start here:
 'warmpath bench COMMAND --help' lists a command's flags.
 `
 
-func benchCommands() []command.Command {
+func commands() []command.Command {
 	return []command.Command{
-		{Name: "simulate", Summary: "Play traffic through the scheduler and simulated workers, in virtual time", Run: runBenchSimulate},
-		{Name: "replay", Summary: "Send traffic to an OpenAI-compatible router or worker", Run: runBenchReplay},
-		{Name: "compare", Summary: "Compare policies, URLs or saved results on the same traffic", Run: runBenchCompare},
-		{Name: "calibrate", Summary: "Fit the simulator's engine model to a real worker", Run: runBenchCalibrate},
+		{Name: "simulate", Summary: "Play traffic through the scheduler and simulated workers, in virtual time", Run: runSimulate},
+		{Name: "replay", Summary: "Send traffic to an OpenAI-compatible router or worker", Run: runReplay},
+		{Name: "compare", Summary: "Compare policies, URLs or saved results on the same traffic", Run: runCompare},
+		{Name: "calibrate", Summary: "Fit the simulator's engine model to a real worker", Run: runCalibrate},
 	}
 }
 
@@ -39,10 +39,10 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	asksForHelp := func(arg string) bool { return arg == "--help" || arg == "-h" }
 	if len(args) == 0 || args[0] == "help" || strings.HasPrefix(args[0], "-") && slices.ContainsFunc(args, asksForHelp) {
-		return writeBenchHelp(stdout)
+		return writeHelp(stdout)
 	}
 	var names []string
-	for _, sub := range benchCommands() {
+	for _, sub := range commands() {
 		if sub.Name == args[0] {
 			return sub.Run(ctx, args[1:], stdin, stdout, stderr)
 		}
@@ -57,9 +57,9 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	return flags.Usagef("unknown bench command %s; give one of %s", flags.Quote(args[0]), strings.Join(names, ", "))
 }
 
-func writeBenchHelp(out io.Writer) error {
+func writeHelp(out io.Writer) error {
 	fmt.Fprint(out, "Usage: warmpath bench COMMAND [flags]\n\nMeasure routing on generated traffic or on your own.\n\nCommands:\n")
-	for _, sub := range benchCommands() {
+	for _, sub := range commands() {
 		fmt.Fprintf(out, "  %-12s%s\n", sub.Name, sub.Summary)
 	}
 	fmt.Fprint(out, "\nWorkloads, for --workload:\n")
@@ -70,7 +70,7 @@ func writeBenchHelp(out io.Writer) error {
 		}
 		fmt.Fprintf(out, "  %-12s%s\n", name, workload.Summary)
 	}
-	_, err := io.WriteString(out, benchExamples)
+	_, err := io.WriteString(out, examples)
 	return err
 }
 

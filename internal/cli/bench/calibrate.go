@@ -19,10 +19,10 @@ const calibrateSummary = `Fit the simulator's engine model to one worker, by tim
   warmpath bench calibrate --url http://worker:30000 --output h100.json
   warmpath bench simulate --engine-model h100.json --workload rag`
 
-// poorFit is the mean error past which a simulation's times deserve doubt.
+// poorFit is the mean error past which a simulation's times are not to be trusted.
 const poorFit = 0.15
 
-func runBenchCalibrate(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) error {
+func runCalibrate(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) error {
 	var servers serverFlags
 	var url string
 	var poolTokens int
@@ -46,11 +46,11 @@ func runBenchCalibrate(ctx context.Context, args []string, _ io.Reader, stdout, 
 	}
 	servers.urls = []string{url}
 	parsed, err := servers.parse(fs)
-	if err = cmp.Or(err, checkOutput("output", path)); err != nil {
+	if err := cmp.Or(err, checkOutput("output", path)); err != nil {
 		return err
 	}
 	target := &parsed[0]
-	if err := target.greet(ctx); err != nil {
+	if err := target.probe(ctx); err != nil {
 		return err
 	}
 	fit, err := calibrateWorker(ctx, target.driver, poolTokens, options, stderr)
@@ -73,7 +73,8 @@ func calibrateWorker(ctx context.Context, driver replay.Driver, poolTokens int, 
 	if err != nil {
 		return nil, err
 	}
-	if worker.Model.PoolTokens = cmp.Or(poolTokens, worker.Model.PoolTokens); worker.Model.PoolTokens == 0 {
+	worker.Model.PoolTokens = cmp.Or(poolTokens, worker.Model.PoolTokens)
+	if worker.Model.PoolTokens == 0 {
 		return nil, flags.Usagef("the server does not say how many tokens its cache holds; give that with --max-total-tokens")
 	}
 	plan, err := calibrate.NewPlan(worker, options)

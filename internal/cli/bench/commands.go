@@ -12,9 +12,9 @@ import (
 	"github.com/warmpath/warmpath/policies"
 )
 
-// experiment is one command line of simulate, replay or compare. Each declares
+// invocation is one command line of simulate, replay or compare. Each declares
 // the groups of flags that it has a use for.
-type experiment struct {
+type invocation struct {
 	flags   *flags.Set
 	traffic trafficFlags
 	fleet   fleetFlags
@@ -40,19 +40,19 @@ const simulateSummary = `Play traffic through the router's own scheduler and sim
   warmpath bench simulate --workload rag --find goodput
   warmpath bench simulate --trace day.jsonl --find workers`
 
-func runBenchSimulate(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) error {
-	e := &experiment{flags: flags.New("warmpath bench simulate", simulateSummary), log: stderr}
-	e.flags.Group("Question")
-	e.flags.String(&e.find, "find", "Search for the fleet's goodput, or for the fewest workers that meet the limits at the rate").
+func runSimulate(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) error {
+	inv := &invocation{flags: flags.New("warmpath bench simulate", simulateSummary), log: stderr}
+	inv.flags.Group("Question")
+	inv.flags.String(&inv.find, "find", "Search for the fleet's goodput, or for the fewest workers that meet the limits at the rate").
 		OneOf(findGoodput, findWorkers).Placeholder("WHAT").DefaultText("goodput, if there is no rate")
-	e.traffic.declare(e.flags, "a file's own", "a whole file, or the workload's own", "1")
-	e.policy.declare(e.flags, policies.Default)
-	e.fleet.declare(e.flags)
-	e.output.declare(e.flags)
-	if err := e.flags.Parse(args, stdout); err != nil {
+	inv.traffic.declare(inv.flags, "a file's own", "a whole file, or the workload's own", "1")
+	inv.policy.declare(inv.flags, policies.Default)
+	inv.fleet.declare(inv.flags)
+	inv.output.declare(inv.flags)
+	if err := inv.flags.Parse(args, stdout); err != nil {
 		return err
 	}
-	return e.run(ctx, e.simulate, stdout)
+	return inv.run(ctx, inv.simulate, stdout)
 }
 
 const replaySummary = `Send traffic to an OpenAI-compatible router or worker, as streams. Requests leave on schedule however slow the server is, and are timed from when they were due; only a session's next turn waits for its answer. Ctrl-C reports what has finished.
@@ -60,19 +60,19 @@ const replaySummary = `Send traffic to an OpenAI-compatible router or worker, as
   warmpath bench replay --url http://localhost:30000 --workload rag --rate 10
   warmpath bench replay --url http://localhost:30000 --trace day.jsonl --json after.json`
 
-func runBenchReplay(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) error {
-	e := &experiment{flags: flags.New("warmpath bench replay", replaySummary), log: stderr}
-	e.servers.declare(e.flags)
-	e.traffic.declare(e.flags, "a file's own, or else 1", "a whole file, or two minutes of a workload", "1")
-	e.fleet.declare(e.flags)
-	e.output.declare(e.flags)
-	if err := e.flags.Parse(args, stdout); err != nil {
+func runReplay(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) error {
+	inv := &invocation{flags: flags.New("warmpath bench replay", replaySummary), log: stderr}
+	inv.servers.declare(inv.flags)
+	inv.traffic.declare(inv.flags, "a file's own, or else 1", "a whole file, or two minutes of a workload", "1")
+	inv.fleet.declare(inv.flags)
+	inv.output.declare(inv.flags)
+	if err := inv.flags.Parse(args, stdout); err != nil {
 		return err
 	}
-	if len(e.servers.urls) == 0 {
+	if len(inv.servers.urls) == 0 {
 		return flags.Usagef("no server; write --url http://host:port")
 	}
-	return e.run(ctx, e.replay, stdout)
+	return inv.run(ctx, inv.replay, stdout)
 }
 
 const compareSummary = `Give several contenders the same traffic, rates and seeds: policies in the simulator, or servers by URL, one after another. With --results it runs nothing, and compares saved results.
@@ -81,83 +81,83 @@ const compareSummary = `Give several contenders the same traffic, rates and seed
   warmpath bench compare --trace day.jsonl --url old=http://a:30000 new=http://b:30000
   warmpath bench compare --results before.json after.json`
 
-func runBenchCompare(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) error {
-	e := &experiment{flags: flags.New("warmpath bench compare", compareSummary), log: stderr, sweep: true}
+func runCompare(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) error {
+	inv := &invocation{flags: flags.New("warmpath bench compare", compareSummary), log: stderr, sweep: true}
 	var saved []string
-	e.flags.Group("Comparison")
-	e.flags.Strings(&saved, "results", "Files that --json saved").Placeholder("FILE")
-	e.flags.Bool(&e.cacheOff, "cache-off", "Add a baseline in which no request finds anything cached")
-	e.flags.String(&e.output.options.Baseline, "baseline", "The contender that the others are compared with").Placeholder("NAME").DefaultText("the first")
-	e.traffic.declare(e.flags, "a file's own; else 80% of the first policy's goodput, or 1 for URLs",
+	inv.flags.Group("Comparison")
+	inv.flags.Strings(&saved, "results", "Files that --json saved").Placeholder("FILE")
+	inv.flags.Bool(&inv.cacheOff, "cache-off", "Add a baseline in which no request finds anything cached")
+	inv.flags.String(&inv.output.options.Baseline, "baseline", "The contender that the others are compared with").Placeholder("NAME").DefaultText("the first")
+	inv.traffic.declare(inv.flags, "a file's own; else 80% of the first policy's goodput, or 1 for URLs",
 		"a whole file; of a workload, its own number, or two minutes for URLs", "1", "2", "3")
-	e.policy.declare(e.flags, policies.Default, "cache_threshold", "least_requests", "round_robin")
-	e.servers.declare(e.flags)
-	e.fleet.declare(e.flags)
-	e.output.declare(e.flags)
-	if err := e.flags.Parse(args, stdout); err != nil {
+	inv.policy.declare(inv.flags, policies.Default, "cache_threshold", "least_requests", "round_robin")
+	inv.servers.declare(inv.flags)
+	inv.fleet.declare(inv.flags)
+	inv.output.declare(inv.flags)
+	if err := inv.flags.Parse(args, stdout); err != nil {
 		return err
 	}
 
 	switch {
-	case e.flags.Given("results") && len(saved) == 0:
+	case inv.flags.Given("results") && len(saved) == 0:
 		return flags.Usagef("--results needs a value; write --results before.json after.json")
-	case e.flags.Given("url") && len(e.servers.urls) == 0:
+	case inv.flags.Given("url") && len(inv.servers.urls) == 0:
 		return flags.Usagef("--url needs a value; write --url NAME=http://host:port for each server")
 	case len(saved) > 0:
-		return e.compareSaved(saved, stdout)
-	case len(e.servers.urls) > 0:
-		if err := refuseFlags(e.flags, "with --url, where the server does the routing; remove one of the two", flagsIn(e.flags, policyGroup)...); err != nil {
+		return inv.compareSaved(saved, stdout)
+	case len(inv.servers.urls) > 0:
+		if err := refuseFlags(inv.flags, "with --url, where the server does the routing; remove one of the two", flagsIn(inv.flags, policyGroup)...); err != nil {
 			return err
 		}
-		return e.run(ctx, e.replay, stdout)
+		return inv.run(ctx, inv.replay, stdout)
 	}
-	if err := refuseFlags(e.flags, "in a simulation; add --url, or remove it", flagsIn(e.flags, serverGroup)...); err != nil {
+	if err := refuseFlags(inv.flags, "in a simulation; add --url, or remove it", flagsIn(inv.flags, serverGroup)...); err != nil {
 		return err
 	}
-	return e.run(ctx, e.simulate, stdout)
+	return inv.run(ctx, inv.simulate, stdout)
 }
 
-func (e *experiment) compareSaved(paths []string, stdout io.Writer) error {
-	unused := append(flagsIn(e.flags, trafficGroup, policyGroup, serverGroup, fleetGroup), "cache-off")
-	if err := cmp.Or(refuseFlags(e.flags, "with --results, which runs nothing; save a run with --json, and list that file too", unused...),
-		e.output.check(paths...)); err != nil {
+func (inv *invocation) compareSaved(paths []string, stdout io.Writer) error {
+	unused := append(flagsIn(inv.flags, trafficGroup, policyGroup, serverGroup, fleetGroup), "cache-off")
+	if err := cmp.Or(refuseFlags(inv.flags, "with --results, which runs nothing; save a run with --json, and list that file too", unused...),
+		inv.output.check(paths...)); err != nil {
 		return err
 	}
 	results, err := report.ReadAll(paths...)
 	if err != nil {
 		return err
 	}
-	return e.output.write(results, stdout, e.log)
+	return inv.output.write(results, stdout, inv.log)
 }
 
 // run writes whatever results there are, even if measure fails or is interrupted.
-func (e *experiment) run(ctx context.Context, measure func(context.Context) error, stdout io.Writer) error {
-	if err := cmp.Or(e.output.check(append([]string{e.fleet.modelPath}, e.traffic.traces...)...), e.fleet.load()); err != nil {
+func (inv *invocation) run(ctx context.Context, measure func(context.Context) error, stdout io.Writer) error {
+	if err := cmp.Or(inv.output.check(append([]string{inv.fleet.modelPath}, inv.traffic.traces...)...), inv.fleet.load()); err != nil {
 		return err
 	}
 	err := measure(ctx)
-	if len(e.results.Runs)+len(e.results.Goodputs)+len(e.results.Sizings) == 0 {
+	if len(inv.results.Runs)+len(inv.results.Goodputs)+len(inv.results.Sizings) == 0 {
 		return err
 	}
 	if ctx.Err() != nil && err != nil {
-		e.results.Warnings = append(e.results.Warnings, "Interrupted: these are only the requests and runs that had finished.")
+		inv.results.Warnings = append(inv.results.Warnings, "Interrupted: these are only the requests and runs that had finished.")
 	}
 	if err != nil { // The baseline may not have had its turn.
-		e.output.options.Baseline = ""
+		inv.output.options.Baseline = ""
 	}
-	return cmp.Or(e.output.write(e.results, stdout, e.log), err)
+	return cmp.Or(inv.output.write(inv.results, stdout, inv.log), err)
 }
 
-func (e *experiment) warnIfShort(one *traffic, sessions []replay.Session) {
+func (inv *invocation) warnIfShort(one *traffic, sessions []replay.Session) {
 	warning := "The run of " + one.name + " is too short to reach its rate, so the fleet looks better than it is: " +
 		"over a quarter of the requests end after the last session starts. Use more requests."
-	if !slices.Contains(e.results.Warnings, warning) && replay.TooShort(sessions) {
-		e.results.Warnings = append(e.results.Warnings, warning)
+	if !slices.Contains(inv.results.Warnings, warning) && replay.TooShort(sessions) {
+		inv.results.Warnings = append(inv.results.Warnings, warning)
 	}
 }
 
-func (e *experiment) checkBaseline(contenders []string) error {
-	if baseline := e.output.options.Baseline; baseline != "" && !slices.Contains(contenders, baseline) {
+func (inv *invocation) checkBaseline(contenders []string) error {
+	if baseline := inv.output.options.Baseline; baseline != "" && !slices.Contains(contenders, baseline) {
 		return flags.Usagef("--baseline: %s is not a contender; give one of %q", flags.Quote(baseline), contenders)
 	}
 	return nil

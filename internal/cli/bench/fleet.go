@@ -39,7 +39,8 @@ func (f *fleetFlags) declare(fs *flags.Set) {
 func (f *fleetFlags) load() (err error) {
 	f.model = enginemodel.DefaultModel()
 	if f.modelPath != "" {
-		if f.model, err = calibrate.ReadModel(f.modelPath); err != nil {
+		f.model, err = calibrate.ReadModel(f.modelPath)
+		if err != nil {
 			return fmt.Errorf("--engine-model: %w", err)
 		}
 	}

@@ -3,7 +3,6 @@ package bench
 import (
 	"bytes"
 	"cmp"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -126,25 +125,15 @@ func checkOutput(flag, path string, inputs ...string) error {
 	case err == nil && info.Mode().Perm()&0o200 == 0:
 		return flags.Usagef("--%s: %s is read-only; name another file", flag, flags.Quote(path))
 	case err == nil || errors.Is(err, fs.ErrNotExist):
-		var probe *os.File
-		if probe, _, err = createBeside(path); err == nil {
-			return errors.Join(probe.Close(), os.Remove(probe.Name()))
-		}
+		err = report.CheckFolderOf(path)
+	}
+	if err == nil {
+		return nil
 	}
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
 		err = failure.Err
 	}
 	return flags.Usagef("--%s: cannot write %s: %w; name a file in a folder that exists and is writable", flag, flags.Quote(path), err)
-}
-
-// createBeside makes a new file in the folder of the one that path leads to.
-func createBeside(path string) (file *os.File, target string, err error) {
-	if target, err = filepath.EvalSymlinks(path); err != nil {
-		target = path
-	}
-	name := filepath.Join(filepath.Dir(target), fmt.Sprintf(".warmpath-%s.tmp", rand.Text()))
-	file, err = os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	return file, target, err
 }
 
 // writeOutput replaces a file only once its new contents are whole.
@@ -158,26 +147,10 @@ func writeOutput(flag, path string, stdout io.Writer, write func(io.Writer) erro
 	var contents bytes.Buffer
 	err := write(&contents)
 	if err == nil {
-		err = replaceFile(path, contents.Bytes())
+		err = report.ReplaceFile(path, contents.Bytes())
 	}
 	if err != nil {
 		return fmt.Errorf("--%s: %w", flag, err)
 	}
 	return nil
-}
-
-func replaceFile(path string, contents []byte) error {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return os.WriteFile(path, contents, 0o666)
-	}
-	file, target, err := createBeside(path)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(contents)
-	if err := cmp.Or(err, file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), target)
 }

@@ -53,7 +53,7 @@ func TestARecordingHasTheHitRateOfItsTraffic(t *testing.T) {
 			}
 			sessions := workload.Traffic(40)(0.2, 1, 1)
 			results, err := replay.Driver{URL: fleet.URL, Speed: speed}.Run(t.Context(), sessions)
-			if err = errors.Join(err, fleet.Router.Shutdown(t.Context())); err != nil {
+			if err := errors.Join(err, fleet.Router.Shutdown(t.Context())); err != nil {
 				t.Fatal(err)
 			}
 			want := report.Measure(results, report.Setup{}).HitRate

@@ -24,7 +24,7 @@ const (
 	defaultReplayRate = 1
 	defaultReplayTime = 2 * time.Minute
 	// A run whose first requests all fail is set up wrong, and is stopped.
-	hopelessFailures = 20
+	failuresToGiveUp = 20
 	shownFailures    = 3
 )
 
@@ -36,80 +36,80 @@ type replayRun struct {
 	seed    uint64
 }
 
-func (e *experiment) replay(ctx context.Context) error {
-	servers, err := e.servers.parse(e.flags)
+func (inv *invocation) replay(ctx context.Context) error {
+	servers, err := inv.servers.parse(inv.flags)
 	if err != nil {
 		return err
 	}
-	if e.cacheOff {
+	if inv.cacheOff {
 		baseline := servers[0]
 		baseline.name, baseline.driver.CacheOff = cacheOffName, true
 		servers = append(servers, baseline)
 	}
-	if err := e.checkReplay(servers); err != nil {
+	if err := inv.checkReplay(servers); err != nil {
 		return err
 	}
-	if e.traffic.requests == 0 {
-		e.traffic.workloadTime = time.Duration(float64(defaultReplayTime) * e.servers.driver.Speed)
+	if inv.traffic.requests == 0 {
+		inv.traffic.workloadTime = time.Duration(float64(defaultReplayTime) * inv.servers.driver.Speed)
 	}
-	all, err := e.traffic.load(ctx, e.flags, true, e.log)
+	all, err := inv.traffic.load(ctx, inv.flags, true, inv.log)
 	if err != nil {
 		return err
 	}
 	for i := range servers {
-		if err := servers[i].greet(ctx); err != nil {
+		if err := servers[i].probe(ctx); err != nil {
 			return err
 		}
 	}
-	if _, err := e.output.gpusPerWorker(!slices.ContainsFunc(servers, func(s server) bool { return !e.hasBuiltInModel(s) })); err != nil {
+	if _, err := inv.output.gpusPerWorker(!slices.ContainsFunc(servers, func(s server) bool { return !inv.hasBuiltInModel(s) })); err != nil {
 		return err
 	}
 
-	runs := e.planReplay(servers, all)
-	if len(runs) > 1 && !e.flags.Given("cache-salt") {
-		e.servers.cacheSalt = true
+	runs := inv.planReplay(servers, all)
+	if len(runs) > 1 && !inv.flags.Given("cache-salt") {
+		inv.servers.cacheSalt = true
 	}
-	if e.servers.cacheSalt && slices.ContainsFunc(all, func(one *traffic) bool { return one.bodies != nil }) {
-		e.results.Notes = append(e.results.Notes, "Each run added its own cache_salt to the request bodies. A server that ignores that field finds earlier runs cached.")
+	if inv.servers.cacheSalt && slices.ContainsFunc(all, func(one *traffic) bool { return one.bodies != nil }) {
+		inv.results.Notes = append(inv.results.Notes, "Each run added its own cache_salt to the request bodies. A server that ignores that field finds earlier runs cached.")
 	}
 	for i, run := range runs {
-		if err := e.replayOne(ctx, run, fmt.Sprintf("Run %d of %d", i+1, len(runs))); err != nil {
+		if err := inv.replayOne(ctx, run, fmt.Sprintf("Run %d of %d", i+1, len(runs))); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *experiment) checkReplay(servers []server) error {
-	if !e.flags.Given("workers") {
-		if err := refuseFlags(e.flags, "unless the size of the fleet is known; add --workers",
+func (inv *invocation) checkReplay(servers []server) error {
+	if !inv.flags.Given("workers") {
+		if err := refuseFlags(inv.flags, "unless the size of the fleet is known; add --workers",
 			"gpu-hour-cost", "gpus-per-worker", "engine-model", "max-total-tokens"); err != nil {
 			return err
 		}
 	}
-	if e.cacheOff && e.flags.Given("cache-salt") && !e.servers.cacheSalt {
+	if inv.cacheOff && inv.flags.Given("cache-salt") && !inv.servers.cacheSalt {
 		return flags.Usagef("--cache-off works by salting each request; remove --cache-salt=false")
 	}
 	var names []string
 	for _, s := range servers {
 		names = append(names, s.name)
 	}
-	return e.checkBaseline(names)
+	return inv.checkBaseline(names)
 }
 
-func (e *experiment) hasBuiltInModel(s server) bool {
-	return s.kind == report.SimulatedWorkers && e.fleet.modelPath == ""
+func (inv *invocation) hasBuiltInModel(s server) bool {
+	return s.kind == report.SimulatedWorkers && inv.fleet.modelPath == ""
 }
 
-// planReplay takes the servers in turns, so that a slow spell of the machine or
-// the network does not fall on one of them.
-func (e *experiment) planReplay(servers []server, all []*traffic) (runs []replayRun) {
+// planReplay takes the servers in turns, so that a slow period of the machine or
+// the network affects them all.
+func (inv *invocation) planReplay(servers []server, all []*traffic) (runs []replayRun) {
 	for _, one := range all {
-		rates, err := e.traffic.ratesFor(one)
+		rates, err := inv.traffic.ratesFor(one)
 		if err != nil {
 			rates = []float64{defaultReplayRate}
 		}
-		for _, seed := range e.traffic.seeds() {
+		for _, seed := range inv.traffic.seeds() {
 			for _, rate := range rates {
 				for _, s := range servers {
 					runs = append(runs, replayRun{s, one, rate, seed})
@@ -120,66 +120,67 @@ func (e *experiment) planReplay(servers []server, all []*traffic) (runs []replay
 	return runs
 }
 
-func (e *experiment) replayOne(ctx context.Context, run replayRun, heading string) error {
-	sessions := run.traffic.sessions(run.rate, e.fleet.workers, run.seed)
-	setup, err := e.replaySetup(ctx, run, sessions)
+func (inv *invocation) replayOne(ctx context.Context, run replayRun, heading string) error {
+	sessions := run.traffic.sessions(run.rate, inv.fleet.workers, run.seed)
+	setup, err := inv.replaySetup(ctx, run, sessions)
 	if err != nil {
 		return err
 	}
-	e.warnIfShort(run.traffic, sessions)
+	inv.warnIfShort(run.traffic, sessions)
 	driver := run.driver
 	// Made-up prompts change their words with the salt, and keep their shape.
-	if driver.Bodies = run.traffic.bodies; driver.Bodies == nil || e.servers.cacheSalt {
+	driver.Bodies = run.traffic.bodies
+	if driver.Bodies == nil || inv.servers.cacheSalt {
 		driver.Salt = rand.Uint64() | 1
 	}
 	requests := replay.CountRequests(sessions)
-	fmt.Fprintf(e.log, "%s: %d requests of %s to %s at %.3g a second, seed %d; the last session starts in %v.\n", heading, requests,
+	fmt.Fprintf(inv.log, "%s: %d requests of %s to %s at %.3g a second, seed %d; the last session starts in %v.\n", heading, requests,
 		run.traffic.name, run.name, run.rate, run.seed, time.Duration(float64(sessions[len(sessions)-1].Start)/driver.Speed).Round(time.Second))
 
-	results, err := e.playWatched(ctx, driver, sessions)
+	results, err := inv.playWithProgress(ctx, driver, sessions)
 	if ctx.Err() != nil {
 		setup.Sessions, setup.PooledHitRate = nil, 0 // What was never sent has not failed.
 	} else if err != nil {
 		return fmt.Errorf("%s: %w", run.name, err)
 	}
 	if len(results) > 0 {
-		e.results.Runs = append(e.results.Runs, report.Measure(results, setup))
-		e.logFailures(results)
+		inv.results.Runs = append(inv.results.Runs, report.Measure(results, setup))
+		inv.logFailures(results)
 	}
 	return err
 }
 
-func (e *experiment) replaySetup(ctx context.Context, run replayRun, sessions []replay.Session) (setup report.Setup, err error) {
+func (inv *invocation) replaySetup(ctx context.Context, run replayRun, sessions []replay.Session) (setup report.Setup, err error) {
 	setup = report.Setup{
 		Name: run.name, Workload: run.traffic.name, Kind: run.kind, Rate: run.rate, Seed: run.seed,
-		Limits: run.traffic.limits, Sessions: sessions, GPUHourCost: e.output.options.GPUHourCost,
+		Limits: run.traffic.limits, Sessions: sessions, GPUHourCost: inv.output.options.GPUHourCost,
 	}
-	if !e.flags.Given("workers") {
+	if !inv.flags.Given("workers") {
 		return setup, nil
 	}
-	gpusPerWorker, err := e.output.gpusPerWorker(e.hasBuiltInModel(run.server))
-	setup.Workers, setup.GPUs = e.fleet.workers, e.fleet.workers*gpusPerWorker
-	poolKnown := run.kind == report.SimulatedWorkers || e.fleet.modelPath != "" || e.fleet.poolTokens > 0
+	gpusPerWorker, err := inv.output.gpusPerWorker(inv.hasBuiltInModel(run.server))
+	setup.Workers, setup.GPUs = inv.fleet.workers, inv.fleet.workers*gpusPerWorker
+	poolKnown := run.kind == report.SimulatedWorkers || inv.fleet.modelPath != "" || inv.fleet.poolTokens > 0
 	if err == nil && poolKnown && !run.driver.CacheOff {
-		fleet := e.fleet.fleetFor(new(traffic)) // A workload cannot set the pools or speeds of running workers.
+		fleet := inv.fleet.fleetFor(new(traffic)) // A workload cannot set the pools or speeds of running workers.
 		fleet.Seed = run.seed
 		setup.PooledHitRate, err = simulate.PooledHitRate(ctx, sessions, fleet)
 	}
 	return setup, err
 }
 
-// playWatched shows progress, and fails if no request succeeds.
-func (e *experiment) playWatched(ctx context.Context, driver replay.Driver, sessions []replay.Session) ([]replay.Result, error) {
+// playWithProgress shows progress, and fails if no request succeeds.
+func (inv *invocation) playWithProgress(ctx context.Context, driver replay.Driver, sessions []replay.Session) ([]replay.Result, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	progress := command.NewProgress(e.log, replay.CountRequests(sessions))
+	progress := command.NewProgress(inv.log, replay.CountRequests(sessions))
 	progress.Begin()
 	defer progress.End()
 
 	var mu sync.Mutex
 	var answered, failed int
 	var firstFailure error
-	var hopeless bool
+	var gaveUp bool
 	driver.OnResult = func(result replay.Result) {
 		progress.Step()
 		mu.Lock()
@@ -190,14 +191,14 @@ func (e *experiment) playWatched(ctx context.Context, driver replay.Driver, sess
 		}
 		failed, firstFailure = failed+1, cmp.Or(firstFailure, result.Err)
 		// An overloaded server refuses at once and answers later, so its refusals come first.
-		if answered == 0 && failed >= hopelessFailures && isSetUpWrong(result.Err) {
-			hopeless = true
+		if answered == 0 && failed >= failuresToGiveUp && isSetUpWrong(result.Err) {
+			gaveUp = true
 			stop()
 		}
 	}
 	results, err := driver.Run(ctx, sessions)
 	switch {
-	case !hopeless && (err != nil || answered > 0):
+	case !gaveUp && (err != nil || answered > 0):
 		return results, err
 	case refusesKey(firstFailure):
 		return nil, fmt.Errorf("no request succeeded: %w; give the server's key with --api-key or $%s", firstFailure, apiKeyVariable)
@@ -211,10 +212,10 @@ func isSetUpWrong(err error) bool {
 }
 
 // logFailures shows the server's own words, which saved results leave out.
-func (e *experiment) logFailures(results []replay.Result) {
+func (inv *invocation) logFailures(results []replay.Result) {
 	counts := replay.Summarize(results).Errors
 	messages := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) })
 	for _, message := range messages[:min(len(messages), shownFailures)] {
-		fmt.Fprintf(e.log, "%d failed: %s\n", counts[message], message)
+		fmt.Fprintf(inv.log, "%d failed: %s\n", counts[message], message)
 	}
 }

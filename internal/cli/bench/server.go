@@ -61,7 +61,8 @@ func (s *serverFlags) parse(fs *flags.Set) ([]server, error) {
 	if !fs.Given("api-key") {
 		s.driver.APIKey = os.Getenv(apiKeyVariable)
 	}
-	if s.driver.APIKey = strings.TrimSpace(s.driver.APIKey); strings.ContainsFunc(s.driver.APIKey, unicode.IsControl) {
+	s.driver.APIKey = strings.TrimSpace(s.driver.APIKey)
+	if strings.ContainsFunc(s.driver.APIKey, unicode.IsControl) {
 		return nil, flags.Usagef("the API key holds a line break or another control character; check --api-key or $%s", apiKeyVariable)
 	}
 	var servers []server
@@ -88,9 +89,9 @@ func (s *serverFlags) parse(fs *flags.Set) ([]server, error) {
 	return servers, nil
 }
 
-// greet finds out, before a long run, whether the server answers and what it serves.
-func (s *server) greet(ctx context.Context) error {
-	listed, err := s.driver.FindModel(ctx)
+// probe finds out, before a long run, whether the server answers and what it serves.
+func (s *server) probe(ctx context.Context) error {
+	listed, err := s.driver.FirstModel(ctx)
 	status, _ := errors.AsType[*replay.StatusError](err)
 	switch {
 	case errors.Is(err, replay.ErrNoReply):
@@ -100,9 +101,12 @@ func (s *server) greet(ctx context.Context) error {
 	case err != nil && s.driver.Model == "":
 		return fmt.Errorf("%s/v1/models: %w; wait until the server is ready, or name the model with --model", s.driver.URL, err)
 	}
-	s.driver.Model, s.kind = cmp.Or(s.driver.Model, listed), report.Real
-	info, _ := s.driver.Get(ctx, "/model_info") // nil reads as empty
-	if s.driver.Speed != 1 || listed == worker.DefaultModelName || string(info.GetStringBytes("model_type")) == "simulated" {
+	s.driver.Model, s.kind = cmp.Or(s.driver.Model, listed.ID), report.Real
+	var info struct {
+		ModelType string `json:"model_type"`
+	}
+	_ = s.driver.GetJSON(ctx, "/model_info", &info) // only SGLang has the route
+	if s.driver.Speed != 1 || listed.ID == worker.DefaultModelName || info.ModelType == "simulated" {
 		s.kind = report.SimulatedWorkers
 	}
 	return ctx.Err()

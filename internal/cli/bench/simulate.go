@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sync/errgroup"
 
@@ -46,104 +45,104 @@ func (t *trial) sessionsAt(rate float64) []replay.Session {
 	return t.traffic.sessions(rate, t.fleet.Workers, t.fleet.Seed)
 }
 
-func (e *experiment) simulate(ctx context.Context) error {
-	gpusPerWorker, err := e.output.gpusPerWorker(e.fleet.modelPath == "")
-	if err = cmp.Or(err, e.policy.check(e.flags)); err != nil {
+func (inv *invocation) simulate(ctx context.Context) error {
+	gpusPerWorker, err := inv.output.gpusPerWorker(inv.fleet.modelPath == "")
+	if err := cmp.Or(err, inv.policy.check(inv.flags)); err != nil {
 		return err
 	}
-	if e.find == findGoodput {
-		if err := refuseFlags(e.flags, "with --find goodput, which tries rates itself; remove it", "rate"); err != nil {
+	if inv.find == findGoodput {
+		if err := refuseFlags(inv.flags, "with --find goodput, which tries rates itself; remove it", "rate"); err != nil {
 			return err
 		}
 	}
-	names := e.policy.names
-	if e.cacheOff {
+	names := inv.policy.names
+	if inv.cacheOff {
 		names = append(names, cacheOffName)
 	}
-	if err := e.checkBaseline(names); err != nil {
+	if err := inv.checkBaseline(names); err != nil {
 		return err
 	}
-	all, err := e.traffic.load(ctx, e.flags, false, e.log)
+	all, err := inv.traffic.load(ctx, inv.flags, false, inv.log)
 	if err != nil {
 		return err
 	}
 	for _, one := range all {
-		switch _, err := e.traffic.ratesFor(one); {
-		case e.find == findWorkers && err != nil:
+		switch _, err := inv.traffic.ratesFor(one); {
+		case inv.find == findWorkers && err != nil:
 			return err
-		case e.traffic.duration > 0 && e.searchesGoodput(one):
+		case inv.traffic.duration > 0 && inv.searchesGoodput(one):
 			return flags.Usagef("--duration-secs needs a rate, and a search for goodput tries many; give --rate, or size the run with --requests")
 		}
 	}
-	if e.fleet.modelPath == "" {
-		e.results.Notes = append(e.results.Notes, "The built-in engine model is a 32B model on two H100s; 'warmpath bench calibrate' fits it to your workers.")
+	if inv.fleet.modelPath == "" {
+		inv.results.Notes = append(inv.results.Notes, "The built-in engine model is a 32B model on two H100s; 'warmpath bench calibrate' fits it to your workers.")
 	} else {
-		e.results.Notes = append(e.results.Notes, "The engine model is "+filepath.Base(e.fleet.modelPath)+".")
+		inv.results.Notes = append(inv.results.Notes, "The engine model is "+filepath.Base(inv.fleet.modelPath)+".")
 	}
 	for _, one := range all {
-		if err := e.simulateTraffic(ctx, one, e.trials(one, names, gpusPerWorker), gpusPerWorker); err != nil {
+		if err := inv.simulateTraffic(ctx, one, inv.trials(one, names, gpusPerWorker), gpusPerWorker); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *experiment) searchesGoodput(one *traffic) bool {
-	return e.find == findGoodput || e.find == "" && len(e.traffic.rates) == 0 && (e.sweep || one.ownRate == 0)
+func (inv *invocation) searchesGoodput(one *traffic) bool {
+	return inv.find == findGoodput || inv.find == "" && len(inv.traffic.rates) == 0 && (inv.sweep || one.ownRate == 0)
 }
 
-func (e *experiment) trials(one *traffic, names []string, gpusPerWorker int) (trials []trial) {
+func (inv *invocation) trials(one *traffic, names []string, gpusPerWorker int) (trials []trial) {
 	for _, name := range names {
-		for _, seed := range e.traffic.seeds() {
-			fleet := e.fleet.fleetFor(one)
-			fleet.Policy, fleet.PolicyOptions, fleet.Stream, fleet.Seed = name, e.policy.options, !e.policy.noStream, seed
-			if name == cacheOffName { // Nothing is gained by chasing a cache that is not there.
+		for _, seed := range inv.traffic.seeds() {
+			fleet := inv.fleet.fleetFor(one)
+			fleet.Policy, fleet.PolicyOptions, fleet.Stream, fleet.Seed = name, inv.policy.options, !inv.policy.noStream, seed
+			if name == cacheOffName { // With no cache, only load matters.
 				fleet.Policy, fleet.CacheOff = "least_requests", true
 			}
 			trials = append(trials, trial{one, fleet, report.Setup{
 				Name: name, Workload: one.name, Kind: report.Simulated, Workers: fleet.Workers, Seed: seed, Limits: one.limits,
-				GPUs: gpusPerWorker * fleet.Workers, GPUHourCost: e.output.options.GPUHourCost,
+				GPUs: gpusPerWorker * fleet.Workers, GPUHourCost: inv.output.options.GPUHourCost,
 			}})
 		}
 	}
 	return trials
 }
 
-func (e *experiment) simulateTraffic(ctx context.Context, one *traffic, trials []trial, gpusPerWorker int) error {
-	rates, noRate := e.traffic.ratesFor(one)
+func (inv *invocation) simulateTraffic(ctx context.Context, one *traffic, trials []trial, gpusPerWorker int) error {
+	rates, noRate := inv.traffic.ratesFor(one)
 	switch {
-	case e.find == findWorkers:
-		return e.findWorkers(ctx, atRates(trials, rates, false), gpusPerWorker)
-	case !e.searchesGoodput(one):
-		e.warnIfShort(one, trials[0].sessionsAt(slices.Max(rates)))
-		return e.simulateRuns(ctx, atRates(trials, rates, false))
+	case inv.find == findWorkers:
+		return inv.findWorkers(ctx, atRates(trials, rates, false), gpusPerWorker)
+	case !inv.searchesGoodput(one):
+		inv.warnIfShort(one, trials[0].sessionsAt(slices.Max(rates)))
+		return inv.simulateRuns(ctx, atRates(trials, rates, false))
 	}
 
-	goodput, err := e.findGoodputs(ctx, trials)
-	canDoWithout := noRate == nil && e.sweep
+	goodput, err := inv.findGoodputs(ctx, trials)
+	goodputIsOptional := noRate == nil && inv.sweep
 	switch {
-	case canDoWithout && (errors.Is(err, simulate.ErrTooShort) || errors.Is(err, simulate.ErrUnreachable)):
-		e.results.Warnings = append(e.results.Warnings, fmt.Sprintf("No goodput for %v.", err))
-		return e.simulateRuns(ctx, atRates(trials, rates, false))
+	case goodputIsOptional && (errors.Is(err, simulate.ErrTooShort) || errors.Is(err, simulate.ErrUnreachable)):
+		inv.results.Warnings = append(inv.results.Warnings, fmt.Sprintf("No goodput for %v.", err))
+		return inv.simulateRuns(ctx, atRates(trials, rates, false))
 	case err != nil:
 		return err
-	case !canDoWithout:
-		rates = []float64{threeDigits(headlineLoad * goodput)}
-		e.results.Notes = append(e.results.Notes, fmt.Sprintf("%s is played at %.0f%% of %s's goodput.", one.name, 100*headlineLoad, trials[0].setup.Name))
+	case !goodputIsOptional:
+		rates = []float64{replay.Significant(headlineLoad*goodput, 3)}
+		inv.results.Notes = append(inv.results.Notes, fmt.Sprintf("%s is played at %.0f%% of %s's goodput.", one.name, 100*headlineLoad, trials[0].setup.Name))
 	}
-	e.warnIfShort(one, trials[0].sessionsAt(max(goodput, rates[0])))
+	inv.warnIfShort(one, trials[0].sessionsAt(max(goodput, rates[0])))
 	runs := atRates(trials, rates, false)
-	if e.sweep && len(e.output.outputs()) > 0 {
+	if inv.sweep && len(inv.output.outputs()) > 0 {
 		var loads []float64
 		for _, load := range append([]float64{headlineLoad}, sweepLoads...) {
-			if rate := threeDigits(load * goodput); rate != rates[0] {
+			if rate := replay.Significant(load*goodput, 3); rate != rates[0] {
 				loads = append(loads, rate)
 			}
 		}
 		firstSeed := slices.DeleteFunc(slices.Clone(trials), func(t trial) bool { return t.fleet.Seed != trials[0].fleet.Seed })
 		runs = append(runs, atRates(firstSeed, loads, true)...)
 	}
-	return e.simulateRuns(ctx, runs)
+	return inv.simulateRuns(ctx, runs)
 }
 
 func atRates(trials []trial, rates []float64, sweep bool) (runs []trial) {
@@ -156,23 +155,18 @@ func atRates(trials []trial, rates []float64, sweep bool) (runs []trial) {
 	return runs
 }
 
-func threeDigits(x float64) float64 {
-	x, _ = strconv.ParseFloat(strconv.FormatFloat(x, 'g', 3, 64), 64) // FormatFloat's output always parses
-	return x
-}
-
 // findGoodputs returns the first contender's, as a mean over the seeds.
-func (e *experiment) findGoodputs(ctx context.Context, trials []trial) (float64, error) {
-	first, seeds := trials[0].setup, len(e.traffic.seeds())
-	fmt.Fprintf(e.log, "Searching for goodput on %s...\n", first.Workload)
-	found, err := inParallel(ctx, e.log, trials, func(ctx context.Context, t trial) (report.Goodput, error) {
+func (inv *invocation) findGoodputs(ctx context.Context, trials []trial) (float64, error) {
+	first, seeds := trials[0].setup, len(inv.traffic.seeds())
+	fmt.Fprintf(inv.log, "Searching for goodput on %s...\n", first.Workload)
+	found, err := inParallel(ctx, inv.log, trials, func(ctx context.Context, t trial) (report.Goodput, error) {
 		rate, err := simulate.Goodput(ctx, t.traffic.sessions, t.fleet, t.goal(), 0)
 		if errors.Is(err, simulate.ErrUnreachable) && t.setup.Name != first.Name {
 			rate, err = 0, nil
 		}
 		return report.NewGoodput(rate, t.setup), err
 	})
-	e.results.Goodputs = append(e.results.Goodputs, found...)
+	inv.results.Goodputs = append(inv.results.Goodputs, found...)
 	if err != nil {
 		return 0, err
 	}
@@ -183,10 +177,10 @@ func (e *experiment) findGoodputs(ctx context.Context, trials []trial) (float64,
 	return mean, nil
 }
 
-func (e *experiment) findWorkers(ctx context.Context, trials []trial, gpusPerWorker int) error {
-	fmt.Fprintf(e.log, "Searching for the fewest workers for %s...\n", trials[0].setup.Workload)
-	found, err := inParallel(ctx, e.log, trials, func(ctx context.Context, t trial) (report.Sizing, error) {
-		sessionsFor := func(workers int) []replay.Session { return e.sizingSessions(&t, t.setup.Rate, workers) }
+func (inv *invocation) findWorkers(ctx context.Context, trials []trial, gpusPerWorker int) error {
+	fmt.Fprintf(inv.log, "Searching for the fewest workers for %s...\n", trials[0].setup.Workload)
+	found, err := inParallel(ctx, inv.log, trials, func(ctx context.Context, t trial) (report.Sizing, error) {
+		sessionsFor := func(workers int) []replay.Session { return inv.sizingSessions(&t, t.setup.Rate, workers) }
 		workers, err := simulate.WorkersNeeded(ctx, sessionsFor, t.fleet, t.goal())
 		if errors.Is(err, simulate.ErrUnreachable) && t.setup.Name != trials[0].setup.Name {
 			workers, err = 0, nil
@@ -194,19 +188,19 @@ func (e *experiment) findWorkers(ctx context.Context, trials []trial, gpusPerWor
 		t.setup.GPUs = workers * gpusPerWorker
 		return report.NewSizing(workers, t.setup), err
 	})
-	e.results.Sizings = append(e.results.Sizings, found...)
+	inv.results.Sizings = append(inv.results.Sizings, found...)
 	for _, sizing := range found {
-		e.warnIfShort(trials[0].traffic, e.sizingSessions(&trials[0], sizing.Rate, sizing.WorkersNeeded))
+		inv.warnIfShort(trials[0].traffic, inv.sizingSessions(&trials[0], sizing.Rate, sizing.WorkersNeeded))
 	}
 	return err
 }
 
-func (e *experiment) sizingSessions(t *trial, rate float64, workers int) []replay.Session {
-	return e.traffic.lasting(t.traffic, workers)(rate, t.fleet.Workers, t.fleet.Seed)
+func (inv *invocation) sizingSessions(t *trial, rate float64, workers int) []replay.Session {
+	return inv.traffic.sizedFor(t.traffic, workers)(rate, t.fleet.Workers, t.fleet.Seed)
 }
 
-func (e *experiment) simulateRuns(ctx context.Context, trials []trial) error {
-	runs, err := inParallel(ctx, e.log, trials, func(ctx context.Context, t trial) (report.Run, error) {
+func (inv *invocation) simulateRuns(ctx context.Context, trials []trial) error {
+	runs, err := inParallel(ctx, inv.log, trials, func(ctx context.Context, t trial) (report.Run, error) {
 		t.setup.Sessions = t.sessionsAt(t.setup.Rate)
 		results, err := simulate.Run(ctx, t.setup.Sessions, t.fleet)
 		if err == nil && !t.setup.Sweep && !t.fleet.CacheOff {
@@ -214,7 +208,7 @@ func (e *experiment) simulateRuns(ctx context.Context, trials []trial) error {
 		}
 		return report.Measure(results, t.setup), err
 	})
-	e.results.Runs = append(e.results.Runs, runs...)
+	inv.results.Runs = append(inv.results.Runs, runs...)
 	return err
 }
 
@@ -237,7 +231,8 @@ func inParallel[T any](ctx context.Context, log io.Writer, trials []trial, measu
 			if err != nil {
 				return fmt.Errorf("%s on %s: %w", t.setup.Name, t.setup.Workload, err)
 			}
-			if results[i] = &result; progress.Terminal {
+			results[i] = &result
+			if progress.Terminal {
 				progress.Step()
 			}
 			return nil

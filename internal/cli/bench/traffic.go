@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	trafficGroup     = "Traffic"
-	maxBenchRequests = 5_000_000
+	trafficGroup = "Traffic"
+	maxRequests  = 5_000_000
 	// Times are kept in nanoseconds, which hold 292 years.
 	maxRunSeconds = 100 * 365 * 24 * 3600
 )
@@ -47,7 +47,7 @@ func (t *trafficFlags) declare(fs *flags.Set, defaultRate, defaultSize string, s
 	fs.Strings(&t.workloads, "workload", "Generated traffic").OneOf(replay.WorkloadNames()...).Placeholder("NAME")
 	fs.Strings(&t.traces, "trace", "A file of traffic: from --record-trace, in Mooncake's format, or one OpenAI request body a line").Placeholder("FILE")
 	fs.Floats(&t.rates, "rate", "Requests a second; each rate is a run").Range(0.001, 1e7).DefaultText(defaultRate)
-	fs.Int(&t.requests, "requests", "Requests in a run; of a file, the first ones").Range(1, maxBenchRequests).DefaultText(defaultSize)
+	fs.Int(&t.requests, "requests", "Requests in a run; of a file, the first ones").Range(1, maxRequests).DefaultText(defaultSize)
 	fs.Seconds(&t.duration, "duration-secs", "Size a run by how long sessions keep starting, on the workers' clock").Positive().DefaultText("")
 	fs.Strings(&t.seedTexts, "seeds", "Each seed is a run, and the results show the spread").Placeholder("N").Check(func(text string) error {
 		if _, err := strconv.ParseUint(text, 10, 53); err != nil {
@@ -81,9 +81,9 @@ type traffic struct {
 	bodies   map[uint64]replay.Body
 }
 
-// lasting returns the traffic with a run as long as that many workers need.
+// sizedFor returns the traffic with a run as long as that many workers need.
 // Its prefixes stay as they are. A file, or a size that was given, cannot grow.
-func (t *trafficFlags) lasting(one *traffic, workers int) replay.Traffic {
+func (t *trafficFlags) sizedFor(one *traffic, workers int) replay.Traffic {
 	if one.workload.Requests == 0 {
 		return one.sessions
 	}
@@ -124,20 +124,21 @@ func (t *trafficFlags) load(ctx context.Context, fs *flags.Set, sendsBodies bool
 	return all, err
 }
 
-func (t *trafficFlags) generate(workload replay.Workload, lastingWorkers int) replay.Traffic {
+func (t *trafficFlags) generate(workload replay.Workload, sizedForWorkers int) replay.Traffic {
 	return func(rate float64, workers int, seed uint64) []replay.Session {
-		requests := cmp.Or(t.requests, workload.Requests*max(workers, lastingWorkers)/replay.ReferenceWorkers)
+		requests := cmp.Or(t.requests, workload.Requests*max(workers, sizedForWorkers)/replay.ReferenceWorkers)
 		if duration := cmp.Or(t.duration, t.workloadTime); duration > 0 {
-			requests = int(min(math.Ceil(rate*duration.Seconds()), maxBenchRequests))
+			requests = int(min(math.Ceil(rate*duration.Seconds()), maxRequests))
 		}
-		return workload.Traffic(min(requests, maxBenchRequests))(rate, workers, seed)
+		return workload.Traffic(min(requests, maxRequests))(rate, workers, seed)
 	}
 }
 
 func (t *trafficFlags) readFiles(ctx context.Context, sendsBodies bool, log io.Writer) (all []*traffic, formats []trace.Format, err error) {
 	options := trace.Options{Requests: t.requests, BlockTokens: t.blockTokens, KeepBodies: sendsBodies}
 	if t.tokenizerPath != "" && len(t.traces) > 0 {
-		if options.Encoder, err = command.LoadEncoder(ctx, t.tokenizerPath, prompt.Rendering{}); err != nil {
+		options.Encoder, err = command.LoadEncoder(ctx, t.tokenizerPath, prompt.Rendering{})
+		if err != nil {
 			return nil, nil, err
 		}
 	}

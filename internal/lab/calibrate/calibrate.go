@@ -1,4 +1,4 @@
-// Package calibrate fits the engine model of package sim to a worker, by timing
+// Package calibrate fits the engine model to a worker, by timing
 // a fixed set of requests, and keeps the model in a file. The worker must be
 // otherwise idle.
 package calibrate
@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
@@ -170,7 +169,7 @@ func (b batch) measure(ctx context.Context, play Player) (Point, error) {
 		cached, all := float64(last.CachedTokens), float64(last.PromptTokens)
 		point.Measured, point.factors = last.FirstToken-last.Lag, [terms]float64{1, all - cached, (all*(all-1) - cached*(cached-1)) / 2}
 	} else {
-		point.Measured = (last.Latency - last.FirstToken) / time.Duration(b.outputTokens-1)
+		point.Measured = last.PerToken()
 		point.factors = [terms]float64{1, float64(b.requests), float64(promptTokens) + float64(b.requests*b.outputTokens)/2}
 	}
 	point.Measured = max(1, point.Measured)
@@ -178,7 +177,4 @@ func (b batch) measure(ctx context.Context, play Player) (Point, error) {
 }
 
 // rounded keeps four digits, which is more than a measurement repeats.
-func rounded(nanos, most float64) float64 {
-	nanos, _ = strconv.ParseFloat(strconv.FormatFloat(nanos, 'g', 4, 64), 64) // FormatFloat's output always parses
-	return min(nanos, most)
-}
+func rounded(nanos, most float64) float64 { return min(replay.Significant(nanos, 4), most) }

@@ -80,7 +80,8 @@ func TestTheFitRecoversASimulatedWorkersCostsOverHTTP(t *testing.T) {
 	var fit *Fit
 	for _, speed := range []float64{2, 1, 0.5, 0.25} {
 		driver = serveWorker(t, model, speed)
-		if fit, err = plan.Run(t.Context(), driver.Run); err != nil {
+		fit, err = plan.Run(t.Context(), driver.Run)
+		if err != nil {
 			t.Fatal(err)
 		}
 		if closeCosts(fit.Model, model, 0.3) {

@@ -7,9 +7,7 @@ import (
 	"io"
 	"os"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/warmpath/warmpath/internal/base/text"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 )
 
@@ -61,7 +59,7 @@ func ReadModel(path string) (enginemodel.Model, error) {
 		return enginemodel.Model{}, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileBytes))
+	data, err := io.ReadAll(io.LimitReader(text.NewReader(file), maxFileBytes))
 	if err != nil {
 		return enginemodel.Model{}, err
 	}

@@ -59,8 +59,8 @@ func (c *cache) insert(from *node, partition string, tokens text) *node {
 	last.children.add(leaf)
 	c.tokens += rest.length
 	c.touch(leaf)
-	c.refile(last)
-	c.refile(leaf)
+	c.updateEvictable(last)
+	c.updateEvictable(leaf)
 	c.announce(Stored, leaf)
 	return leaf
 }
@@ -112,18 +112,20 @@ func (c *cache) split(n *node, tokens int) *node {
 // lock keeps the path to n from eviction until the matching unlock.
 func (c *cache) lock(n *node) {
 	for ; n != c.root; n = n.parent {
-		if n.locks++; n.locks == 1 {
+		n.locks++
+		if n.locks == 1 {
 			c.lockedTokens += n.tokens.length
-			c.refile(n)
+			c.updateEvictable(n)
 		}
 	}
 }
 
 func (c *cache) unlock(n *node) {
 	for ; n != c.root; n = n.parent {
-		if n.locks--; n.locks == 0 {
+		n.locks--
+		if n.locks == 0 {
 			c.lockedTokens -= n.tokens.length
-			c.refile(n)
+			c.updateEvictable(n)
 		}
 	}
 }
@@ -135,7 +137,7 @@ func (c *cache) shrink(maxTokens int) {
 		leaf := heap.Pop(&c.evictable).(*node)
 		leaf.parent.children.remove(leaf)
 		c.tokens -= leaf.tokens.length
-		c.refile(leaf.parent)
+		c.updateEvictable(leaf.parent)
 		c.announce(Removed, leaf)
 	}
 }
@@ -154,8 +156,8 @@ func (c *cache) touch(n *node) {
 	}
 }
 
-// refile keeps n in the heap exactly while it is an unlocked leaf.
-func (c *cache) refile(n *node) {
+// updateEvictable keeps n in the heap exactly while it is an unlocked leaf.
+func (c *cache) updateEvictable(n *node) {
 	evictable := n != c.root && n.locks == 0 && n.children.empty()
 	switch {
 	case evictable && n.heapSlot < 0:

@@ -129,7 +129,8 @@ func (w *twins) hear(t *rapid.T, c *CacheChange) {
 		if w.heard[key] == (c.Kind == Stored) {
 			t.Fatalf("change %d of %q changes nothing", c.Kind, key)
 		}
-		if w.heard[key] = true; c.Kind == Removed {
+		w.heard[key] = true
+		if c.Kind == Removed {
 			delete(w.heard, key)
 		}
 	}

@@ -62,6 +62,14 @@ type Result struct {
 	Err error
 }
 
+// PerToken is the mean time between the answer's tokens, or zero if it has under two.
+func (r *Result) PerToken() time.Duration {
+	if r.OutputTokens <= 1 {
+		return 0
+	}
+	return (r.Latency - r.FirstToken) / time.Duration(r.OutputTokens-1)
+}
+
 const (
 	defaultTimeout = 10 * time.Minute
 	// SGLang drops a connection idle for 5 s. Let go first, so that no request
@@ -84,7 +92,7 @@ func (d Driver) Run(ctx context.Context, sessions []Session) ([]Result, error) {
 	defer r.client.CloseIdleConnections()
 
 	var playing sync.WaitGroup
-	for _, session := range slices.SortedStableFunc(slices.Values(sessions), func(a, b Session) int { return cmp.Compare(a.Start, b.Start) }) {
+	for _, session := range slices.SortedStableFunc(slices.Values(sessions), byStart) {
 		if !r.sleepUntil(ctx, session.Start) {
 			break
 		}

@@ -89,12 +89,6 @@ func (d Driver) FirstModel(ctx context.Context) (ListedModel, error) {
 	return listing.Data[0], nil
 }
 
-// FindModel returns the name of the first model that the server lists.
-func (d Driver) FindModel(ctx context.Context) (string, error) {
-	model, err := d.FirstModel(ctx)
-	return model.ID, err
-}
-
 // withoutAddresses drops the URL and the ports from a network error, so that
 // failures of one kind have one message.
 func withoutAddresses(err error) error {

@@ -39,7 +39,8 @@ func Generate(workload Workload, schedule Schedule) []Session {
 	var sessions []Session
 	for source.advance() < schedule.Duration.Seconds() {
 		session := source.draw()
-		if session.Turns = turnsWithin(session.Turns, schedule.Duration-session.Start); len(session.Turns) > 0 {
+		session.Turns = turnsWithin(session.Turns, schedule.Duration-session.Start)
+		if len(session.Turns) > 0 {
 			sessions = append(sessions, session)
 		}
 	}

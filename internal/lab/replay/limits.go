@@ -14,5 +14,5 @@ func (l Limits) Met(r *Result) bool {
 	if r.Err != nil || l.FirstToken > 0 && r.FirstToken > l.FirstToken {
 		return false
 	}
-	return l.PerToken <= 0 || r.OutputTokens <= 1 || (r.Latency-r.FirstToken)/time.Duration(r.OutputTokens-1) <= l.PerToken
+	return l.PerToken <= 0 || r.PerToken() <= l.PerToken
 }

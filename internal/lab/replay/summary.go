@@ -3,6 +3,7 @@ package replay
 import (
 	"math"
 	"slices"
+	"strconv"
 	"time"
 )
 
@@ -76,4 +77,10 @@ func (s Samples) Percentile(percent float64) time.Duration {
 	}
 	rank := int(math.Ceil(percent * float64(len(s)) / 100))
 	return s[min(max(rank, 1), len(s))-1]
+}
+
+// Significant rounds a figure to that many significant digits.
+func Significant(value float64, digits int) float64 {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'g', digits, 64), 64) // FormatFloat's output always parses
+	return rounded
 }

@@ -39,7 +39,7 @@ func runCaveats(seeds []*Run) []string {
 	counted := collect(slices.Sorted(maps.Keys(causes)), func(cause string) string {
 		return printable(cause) + ": " + short(float64(causes[cause]))
 	})
-	late := unlessZero(lag > Figure(maxLag.Seconds()), " (5% of requests left over "+spelled(lag, duration)+" late)")
+	late := unlessZero(lag > Figure(maxLag.Seconds()), " (5% of requests left over "+formatFigure(lag, duration)+" late)")
 	return []string{
 		unlessZero(requests == 0, "no requests were sent"),
 		unlessZero(failures, fmt.Sprintf("%s of %s failed (%s)", short(float64(failures)), count(requests, "request"), strings.Join(counted, ", "))),

@@ -157,7 +157,7 @@ func (s *section) conditions() string {
 	return text
 }
 
-func (c *comparison) realness() string {
+func (c *comparison) describeKinds() string {
 	return sentence(strings.Join(collect(c.kinds, Kind.label), "; "))
 }
 
@@ -170,8 +170,8 @@ func byRate(runs []*Run) [][]*Run {
 	return groups
 }
 
-// tabled is the runs that get a table and plots of their own, by rate.
-func (s *section) tabled() [][]*Run {
+// tableRuns is the runs that get a table and plots of their own, by rate.
+func (s *section) tableRuns() [][]*Run {
 	if full := filter(s.runs, func(r *Run) bool { return !r.Sweep }); len(full) > 0 {
 		return byRate(full)
 	}
@@ -181,12 +181,12 @@ func (s *section) tabled() [][]*Run {
 // result is a run, goodput or sizing.
 type result interface{ contender() contender }
 
-// byContender groups results, each group being one contender's seeds. Namesakes
-// from merged files stand together.
+// byContender groups results, each group being one contender's seeds. Contenders of one
+// name from merged files are adjacent.
 func byContender[T result](results []T) [][]T {
 	var groups [][]T
-	for _, namesakes := range groupBy(results, func(r T) string { return r.contender().name }) {
-		groups = append(groups, groupBy(namesakes, T.contender)...)
+	for _, sameName := range groupBy(results, func(r T) string { return r.contender().name }) {
+		groups = append(groups, groupBy(sameName, T.contender)...)
 	}
 	return groups
 }
@@ -204,5 +204,5 @@ func spreadOf[T any](seeds []T, get func(T) Figure) spread {
 	return s
 }
 
-// reach is how far the furthest seed lies from the mean.
-func (s spread) reach() float64 { return math.Max(float64(s.high-s.mean), float64(s.mean-s.low)) }
+// deviation is how far the furthest seed lies from the mean.
+func (s spread) deviation() float64 { return math.Max(float64(s.high-s.mean), float64(s.mean-s.low)) }

@@ -90,7 +90,7 @@ func (c *comparison) draw(ch *chart, width, height int) drawing {
 			missing = append(missing, c.label(s.who))
 			continue
 		}
-		l := d.trace(ch, s.points, c.pen(s.who))
+		l := d.drawLine(ch, s.points, c.pen(s.who))
 		d.Lines = append(d.Lines, l)
 		for _, m := range l.Marks {
 			flags[m.Flag] = true
@@ -115,7 +115,7 @@ func (d *drawing) y(ch *chart, value Figure) float64 {
 	return tenth(d.Bottom - (d.Bottom-d.Top)*ch.y.place(float64(value)))
 }
 
-func (d *drawing) trace(ch *chart, points []point, pen pen) line {
+func (d *drawing) drawLine(ch *chart, points []point, pen pen) line {
 	const markAllUpTo, marksOnLongLine = 16, 5
 	every := 1
 	if len(points) > markAllUpTo {
@@ -129,7 +129,7 @@ func (d *drawing) trace(ch *chart, points []point, pen pen) line {
 			command = "M"
 			continue
 		}
-		m := mark{X: d.x(ch, p.x), Y: d.y(ch, p.y.mean), Tip: fmt.Sprintf("%s: %s at %s", pen.Label, spelled(p.y.mean, ch.y.format), ch.x.format(p.x))}
+		m := mark{X: d.x(ch, p.x), Y: d.y(ch, p.y.mean), Tip: fmt.Sprintf("%s: %s at %s", pen.Label, formatFigure(p.y.mean, ch.y.format), ch.x.format(p.x))}
 		switch {
 		case p.untrusted:
 			m.Flag, command = untrustedFlag, "M"

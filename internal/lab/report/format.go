@@ -8,8 +8,8 @@ import (
 
 const noFigure = "n/a"
 
-// spelled formats a known figure with format, and says what any other is.
-func spelled(f Figure, format func(float64) string) string {
+// formatFigure formats a known figure with format, and says what any other is.
+func formatFigure(f Figure, format func(float64) string) string {
 	switch {
 	case f.Known():
 		return format(float64(f))

@@ -77,7 +77,7 @@ func (f File) WriteHTML(out io.Writer, options Options) error {
 	}
 	p := page{
 		Title:    printable(cmp.Or(c.Title, "warmpath benchmark")),
-		Kinds:    c.realness(),
+		Kinds:    c.describeKinds(),
 		Warnings: collect(c.Warnings, printable),
 		Notes:    collect(append(c.glossary(), c.Notes...), printable),
 		Overview: collect(c.overview(), c.pageBlock),
@@ -89,7 +89,7 @@ func (f File) WriteHTML(out io.Writer, options Options) error {
 			Searches: collect(c.searchBlocks(s), c.pageBlock),
 			Load:     c.gallery(s.loadCharts()), LoadCaveats: c.sweepCaveats(s),
 		}
-		rates := s.tabled()
+		rates := s.tableRuns()
 		for i, runs := range rates {
 			b := c.pageBlock(c.runBlock(runs))
 			b.Gallery, b.Open = c.gallery(s.rateCharts(runs)), i == len(rates)-1

@@ -48,7 +48,8 @@ func Measure(results []replay.Result, setup Setup) Run {
 	if unsent := run.Requests - len(results); unsent > 0 {
 		failures["never sent"] = unsent
 	}
-	if run.Failed = run.Requests - len(answered); run.Failed > 0 {
+	run.Failed = run.Requests - len(answered)
+	if run.Failed > 0 {
 		run.Failures = failures
 	}
 
@@ -70,7 +71,7 @@ func (r *Run) measureLatency(answered []*replay.Result, limits replay.Limits) {
 		firstToken = append(firstToken, result.FirstToken)
 		endToEnd = append(endToEnd, result.Latency)
 		if result.OutputTokens > 1 {
-			perToken = append(perToken, (result.Latency-result.FirstToken)/time.Duration(result.OutputTokens-1))
+			perToken = append(perToken, result.PerToken())
 		}
 		if limits.Met(result) {
 			within++

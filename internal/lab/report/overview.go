@@ -14,7 +14,7 @@ func (c *comparison) overview() []block {
 	}
 	if played := filter(c.sections, func(s *section) bool { return len(s.runs) > 0 }); len(played) > 1 {
 		return []block{sideBySide(c, "p95 time to first token by workload, in seconds, at the highest rate tabled", played,
-			func(s *section) []*Run { rates := s.tabled(); return rates[len(rates)-1] }, runCaveats,
+			func(s *section) []*Run { rates := s.tableRuns(); return rates[len(rates)-1] }, runCaveats,
 			column[*Run]{get: func(r *Run) Figure { return r.FirstToken.P95 }, format: seconds})}
 	}
 	return nil

@@ -78,8 +78,8 @@ func (ch *chart) levels() []float64 {
 
 func (ch *chart) highest() float64 { return slices.Max(append(ch.levels(), 0)) }
 
-// refer draws a level only if all runs agree on it.
-func (ch *chart) refer(name string, runs []*Run, level func(*Run) float64) {
+// setReference draws a level only if all runs agree on it.
+func (ch *chart) setReference(name string, runs []*Run, level func(*Run) float64) {
 	if levels := distinct(collect(runs, level)); len(levels) == 1 && levels[0] > 0 {
 		ch.reference, ch.referenceName = levels[0], name
 	}
@@ -109,12 +109,12 @@ func (s *section) loadCharts() []*chart {
 	var charts []*chart
 	for _, measure := range latencyPlots {
 		ch := byLoad(measure.byLoad, measure.title+", p95", runs, func(r *Run) Figure { return measure.get(r).P95 })
-		ch.refer("the limit", runs, measure.limit)
+		ch.setReference("the limit", runs, measure.limit)
 		ch.y = timeAxis(ch.levels())
 		charts = append(charts, ch)
 	}
 	within := byLoad(WithinLimitsByLoad, "Requests within the limits", runs, func(r *Run) Figure { return r.WithinLimits })
-	within.refer("the goal", runs, (*Run).goal)
+	within.setReference("the goal", runs, (*Run).goal)
 	within.y = shareAxis(1)
 	return drawable(append(charts, within))
 }
@@ -138,7 +138,7 @@ func (s *section) rateCharts(runs []*Run) []*chart {
 		for _, seeds := range byContender(runs) {
 			ch.series = append(ch.series, distribution(seeds, measure.get))
 		}
-		ch.refer("the limit", runs, measure.limit)
+		ch.setReference("the limit", runs, measure.limit)
 		ch.y = timeAxis(ch.levels())
 		charts = append(charts, ch)
 	}
@@ -155,7 +155,8 @@ func distribution(seeds []*Run, get func(*Run) *Latency) series {
 	seeds = filter(seeds, func(r *Run) bool { return len(get(r).Curve) > 0 })
 	for i, percent := range curvePercents {
 		mean := spreadOf(seeds, func(r *Run) Figure { return get(r).Curve[i] }).mean
-		if s.points = append(s.points, single(percent, mean)); !mean.Known() {
+		s.points = append(s.points, single(percent, mean))
+		if !mean.Known() {
 			break
 		}
 	}

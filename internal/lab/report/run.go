@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"math"
-	"strconv"
 
 	"github.com/warmpath/warmpath/internal/lab/replay"
 )
@@ -257,7 +256,4 @@ func (f *Figure) UnmarshalJSON(data []byte) error {
 }
 
 // measured keeps five digits, which is more than a run repeats and keeps files small.
-func measured(value float64) Figure {
-	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'g', 5, 64), 64) // FormatFloat's output always parses
-	return Figure(rounded)
-}
+func measured(value float64) Figure { return Figure(replay.Significant(value, 5)) }

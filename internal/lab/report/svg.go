@@ -19,8 +19,8 @@ type PlotOptions struct {
 	Rate float64
 }
 
-// poster is a drawing with its own title and legend.
-type poster struct {
+// image is a drawing with its own title and legend.
+type image struct {
 	Drawing         drawing
 	Captions        []tick
 	Legend          []legendEntry
@@ -45,7 +45,7 @@ func (f File) WriteSVG(out io.Writer, options PlotOptions) error {
 		return fmt.Errorf("no runs to plot for that workload and fleet; the results have %s", strings.Join(collect(c.sections, (*section).title), "; "))
 	}
 	s := c.sections[i]
-	rates := s.tabled()
+	rates := s.tableRuns()
 	fits := filter(rates, func(runs []*Run) bool { return options.Rate == 0 || short(runs[0].Rate) == short(options.Rate) })
 	if len(fits) == 0 {
 		return fmt.Errorf("%s has no full run at %s requests/s; choose from %s", s.title(), short(options.Rate),
@@ -66,14 +66,14 @@ func (f File) WriteSVG(out io.Writer, options PlotOptions) error {
 		b := c.runBlock(runs)
 		captions = append(append(captions, b.Title+"."), b.Caveats...)
 	}
-	return render(out, "poster.svg", c.poster(charts[i], append(captions, c.Warnings...)))
+	return render(out, "poster.svg", c.image(charts[i], append(captions, c.Warnings...)))
 }
 
-func (c *comparison) poster(ch *chart, captions []string) poster {
+func (c *comparison) image(ch *chart, captions []string) image {
 	// Text cannot be measured without the reader's fonts; few are wider than this.
 	const width, height, margin, lineHeight, letterWidth, swatchWidth = 720, 340, 16, 18, 6.8, 48
 	const captionColumns = 108
-	p := poster{Drawing: c.draw(ch, width, height)}
+	p := image{Drawing: c.draw(ch, width, height)}
 	y := 26.0
 	for _, caption := range append(captions, p.Drawing.Note) {
 		for _, text := range wrap(printable(caption), captionColumns) {

@@ -26,7 +26,7 @@ type row struct {
 
 type cell struct {
 	Text string
-	// Spread is the reach of the seeds, and Range their lowest and highest.
+	// Spread is the furthest seed from the mean, and Range their lowest and highest.
 	Spread, Range string
 	// Key marks the spreads that a narrow table still shows.
 	Key bool
@@ -184,15 +184,15 @@ func seedCount(seeds []int) string {
 
 func (col *column[T]) cell(seeds []T) cell {
 	s := spreadOf(seeds, col.get)
-	c := cell{Text: spelled(s.mean, col.format), Key: col.key}
+	c := cell{Text: formatFigure(s.mean, col.format), Key: col.key}
 	if len(seeds) == 1 || !s.mean.Known() {
 		return c
 	}
-	c.Range = spelled(s.low, col.format) + " to " + spelled(s.high, col.format)
+	c.Range = formatFigure(s.low, col.format) + " to " + formatFigure(s.high, col.format)
 	if col.share {
-		c.Spread = fmt.Sprintf("±%.1f", 100*s.reach())
+		c.Spread = fmt.Sprintf("±%.1f", 100*s.deviation())
 	} else if s.mean > 0 {
-		c.Spread = fmt.Sprintf("±%.0f%%", 100*s.reach()/float64(s.mean))
+		c.Spread = fmt.Sprintf("±%.0f%%", 100*s.deviation()/float64(s.mean))
 	}
 	return c
 }
@@ -209,5 +209,5 @@ func ratioCell(ratio Figure, isBaseline bool) cell {
 	if isBaseline {
 		return cell{Text: "base"}
 	}
-	return cell{Text: spelled(ratio, times)}
+	return cell{Text: formatFigure(ratio, times)}
 }

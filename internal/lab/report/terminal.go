@@ -27,7 +27,7 @@ func (f File) WriteTable(out io.Writer, options Options) error {
 		t.space()
 		t.paragraph("== " + s.title() + " ==")
 		t.paragraph(s.conditions())
-		for _, b := range append(c.searchBlocks(s), collect(s.tabled(), c.runBlock)...) {
+		for _, b := range append(c.searchBlocks(s), collect(s.tableRuns(), c.runBlock)...) {
 			t.block(b)
 		}
 	}
@@ -35,7 +35,7 @@ func (f File) WriteTable(out io.Writer, options Options) error {
 	for _, b := range c.overview() {
 		t.space()
 		t.paragraph("== All workloads ==")
-		t.paragraph(c.realness())
+		t.paragraph(c.describeKinds())
 		t.block(b)
 	}
 	t.space()

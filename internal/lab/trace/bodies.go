@@ -48,7 +48,8 @@ func (p *bodiesParser) parse(line string, f fields) (*request, error) {
 	if p.keepBodies {
 		r.body = body
 	}
-	if r.outputTokens, err = p.outputTokens(f, bodyFields); err != nil {
+	r.outputTokens, err = p.outputTokens(f, bodyFields)
+	if err != nil {
 		return nil, err
 	}
 
@@ -69,7 +70,8 @@ func findBody(line string, f fields) (body replay.Body, bodyFields fields, route
 	switch {
 	case f.has("body"):
 		body.JSON = []byte(f["body"])
-		if bodyFields, err = parseObject(f["body"]); err != nil {
+		bodyFields, err = parseObject(f["body"])
+		if err != nil {
 			return body, nil, 0, errors.New("body must be a JSON object, not a string or an array")
 		}
 	case f.has("timestamp"), f.has("output_length"):

@@ -22,16 +22,20 @@ type mooncakeParser struct {
 func (p *mooncakeParser) parse(_ string, f fields) (*request, error) {
 	r := &request{blockTokens: p.blockTokens}
 	var err error
-	if r.at, err = f.timestamp(); err != nil {
+	r.at, err = f.timestamp()
+	if err != nil {
 		return nil, err
 	}
-	if r.promptTokens, err = f.tokens("input_length"); err != nil {
+	r.promptTokens, err = f.tokens("input_length")
+	if err != nil {
 		return nil, err
 	}
-	if r.outputTokens, err = f.tokens("output_length"); err != nil {
+	r.outputTokens, err = f.tokens("output_length")
+	if err != nil {
 		return nil, err
 	}
-	if r.blocks, err = chainIDs(f["hash_ids"]); err != nil {
+	r.blocks, err = chainIDs(f["hash_ids"])
+	if err != nil {
 		return nil, err
 	}
 	// A partial last block may have an id or not.

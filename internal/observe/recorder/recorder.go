@@ -100,7 +100,8 @@ func newRecorder(file file, logger *slog.Logger) (*Recorder, error) {
 	var key [16]byte
 	_, _ = rand.Read(key[:]) // never fails
 	var err error
-	if r.key, err = aes.NewCipher(key[:]); err != nil {
+	r.key, err = aes.NewCipher(key[:])
+	if err != nil {
 		return nil, err
 	}
 	var first bytes.Buffer
