@@ -17,6 +17,7 @@ import (
 )
 
 const (
+	logDir       = WorkDir + "/logs"
 	anyPort      = "127.0.0.1:0"
 	startTimeout = 2 * time.Minute
 )
@@ -67,7 +68,10 @@ func (r *Router) spawn(workerURLs, settings []string) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	log, err := os.CreateTemp(WorkDir, "router-*.log")
+	if err := os.MkdirAll(logDir, 0o750); err != nil {
+		return nil, err
+	}
+	log, err := os.CreateTemp(logDir, "router-*.log")
 	if err != nil {
 		return nil, err
 	}

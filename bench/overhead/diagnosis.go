@@ -140,8 +140,9 @@ func streamedChats(count, events int) sampler {
 
 // ownRouter runs this program as the router, since warmpath has no flag for a profile.
 func ownRouter(mode string, tokenizes bool) *harness.Router {
+	self, _ := os.Executable() // without it, starting fails
 	r := &harness.Router{
-		Name: mode, Command: []string{os.Args[0], ServeCommand, mode}, StopSignal: syscall.SIGTERM,
+		Name: mode, Command: []string{self, ServeCommand, mode}, StopSignal: syscall.SIGTERM,
 		Arguments: func(e harness.Endpoints) ([]string, error) { return append([]string{e.Port}, e.WorkerURLs...), nil },
 	}
 	if !tokenizes {

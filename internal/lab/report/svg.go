@@ -66,7 +66,7 @@ func (f File) WriteSVG(out io.Writer, options PlotOptions) error {
 		b := c.runBlock(runs)
 		captions = append(append(captions, b.Title+"."), b.Caveats...)
 	}
-	return render(out, "poster.svg", c.image(charts[i], append(captions, c.Warnings...)))
+	return render(out, "image.svg", c.image(charts[i], append(captions, c.Warnings...)))
 }
 
 func (c *comparison) image(ch *chart, captions []string) image {
