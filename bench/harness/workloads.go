@@ -14,8 +14,10 @@ import (
 const (
 	// Conversation is the workload that replays Mooncake's conversation trace.
 	Conversation = "conv"
-	// Routers are tuned only on the seeds from TuningSeed to 99.
-	TuningSeed, HeldOutSeed = 1, 101
+	// TuningSeed is the first of the seeds below 100, on which routers are tuned.
+	TuningSeed = 1
+	// HeldOutSeed is the first of those on which they never are.
+	HeldOutSeed = 101
 
 	traceFlag = "trace"
 )

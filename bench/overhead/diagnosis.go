@@ -22,7 +22,7 @@ import (
 	"github.com/warmpath/warmpath/router"
 )
 
-// ServeCommand, as the first argument, makes the harness itself a router.
+// ServeCommand is the first argument that makes the harness itself a router.
 const ServeCommand = "serve-for-diagnosis"
 
 const (

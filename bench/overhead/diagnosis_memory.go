@@ -2,7 +2,6 @@ package overhead
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"runtime"
 	"time"
 
@@ -19,19 +18,23 @@ func diagnosisHeap(workers, clients, nameBytes, idBytes int) float64 {
 	for i := range names {
 		names[i] = fmt.Sprint("http://worker-", i)
 	}
+	// Each prompt has the same opening, a value that changes, the same text again, and a new question.
+	w := newWriter(0)
+	opening, rest := w.message("system", 1200), w.message("system", 1200)
 	before := harness.LiveHeapMB()
 	reader, analyzer := prompt.NewReader(), new(diagnosis.Analyzer)
 	reader.MakeSketches()
-	reader.Read(prompt.Chat, chatBody(newWriter(0).message("user", 4000), false))
 	for i := range requests {
+		messages := fmt.Sprintf(`%s,{"role":"system","content":"%x"},%s,%s`, opening, w.random.Uint64(), rest, w.message("user", 300))
+		sketch := reader.Read(prompt.Chat, chatBody(messages, false)).Sketch
 		candidates := make([]record.Candidate, min(workers, record.MaxCandidates))
 		candidates[0].Chosen = true
 		analyzer.Observe(&record.Request{
-			ID: fmt.Sprintf("%0*d", idBytes, i), Client: fmt.Sprintf("%0*d", nameBytes, rand.IntN(clients)),
+			ID: fmt.Sprintf("%0*d", idBytes, i), Client: fmt.Sprintf("%0*d", nameBytes, w.random.IntN(clients)),
 			Arrived: time.Time{}.Add(window / requests * time.Duration(i)), Duration: time.Millisecond,
 			Attempts: []record.Attempt{{Worker: names[i%workers]}}, Candidates: candidates,
-			PromptTokens: 5000, MatchedTokens: 1000, LongestMatch: 2000, Usage: record.Usage{PromptTokens: 5000, CacheReported: true},
-			Sketch: &record.Sketch{Compared: true, SeenTokens: 3000, Change: record.Change{EndTokens: 4000}, Keys: []uint64{rand.Uint64() * record.KeySampling}},
+			PromptTokens: sketch.Tokens, MatchedTokens: 64, LongestMatch: 128, Sketch: sketch,
+			Usage: record.Usage{PromptTokens: sketch.Tokens, CacheReported: true},
 		})
 	}
 	grown := harness.LiveHeapMB() - before

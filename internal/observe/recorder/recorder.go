@@ -46,6 +46,7 @@ type Recorder struct {
 
 	queue        chan queued
 	queuedBlocks atomic.Int64
+	maxBlocks    int64
 	dropped      atomic.Int64 // in all
 	full         atomic.Bool
 
@@ -94,7 +95,7 @@ func New(path string, logger *slog.Logger) (*Recorder, error) {
 
 func newRecorder(file file, logger *slog.Logger) (*Recorder, error) {
 	r := &Recorder{
-		started: time.Now(), logger: logger.With("file", file.Name()), file: file, maxSize: maxFileBytes,
+		started: time.Now(), logger: logger.With("file", file.Name()), file: file, maxSize: maxFileBytes, maxBlocks: maxQueuedBlocks,
 		queue: make(chan queued, maxQueuedRequests), stop: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	var key [16]byte
@@ -151,7 +152,7 @@ func (r *Recorder) Observe(request *record.Request) {
 		}
 	}
 	e.PromptTokens, e.OutputTokens = min(e.PromptTokens, MaxTokens), max(0, e.OutputTokens/max(1, request.Prompt.Batch))
-	if r.queuedBlocks.Add(int64(len(blocks))) <= maxQueuedBlocks {
+	if r.queuedBlocks.Add(int64(len(blocks))) <= r.maxBlocks {
 		select {
 		case r.queue <- queued{e, blocks}:
 			return

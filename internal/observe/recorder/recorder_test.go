@@ -149,13 +149,15 @@ func TestRecordingOutlastsAFullDisk(t *testing.T) {
 }
 
 func TestAHangingDiskHoldsUpNothing(t *testing.T) {
+	const maxBlocks = 2 * recorder.MaxQueuedRequests
 	for name, test := range map[string]struct{ blocks, queued int }{
 		"many requests": {1, recorder.MaxQueuedRequests},
-		"long prompts":  {recorder.MaxQueuedBlocks/2 + 1, 1},
+		"long prompts":  {maxBlocks/2 + 1, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r, disk, log := onBadDisk(t)
+				r.SetMaxBlocks(maxBlocks)
 				resume := make(chan struct{})
 				disk.hanging.Store(&resume)
 				r.Start()
