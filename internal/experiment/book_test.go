@@ -190,7 +190,7 @@ func TestSettings(t *testing.T) {
 		``: {1800, 600}, `,"period_secs":0.75`: {0.75, 0.25}, `,"washout_secs":0`: {1800, 0},
 		`,"washout_secs":2000`: {6000, 2000}, `,"period_secs":null,"pairs":null`: {1800, 600},
 	} {
-		got := must(start(byteOrderMark + arms + members + "}\r\n"))
+		got := must(start("\ufeff" + arms + members + "}\r\n"))
 		equal(t, members, [2]float64{got.PeriodSecs, got.WashoutSecs}, want)
 		equal(t, "the candidate", got.Candidate, "new")
 	}

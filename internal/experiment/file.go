@@ -1,12 +1,13 @@
 package experiment
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"time"
+
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 const fileVersion = 1
@@ -24,9 +25,9 @@ func (r *run) encode() []byte {
 	return append(mustEncode(file{Version: fileVersion, Experiment: r.header, Router: r.self, Sheets: r.sheets}), '\n')
 }
 
-func decodeFile(text []byte) (*file, error) {
+func decodeFile(data []byte) (*file, error) {
 	f := new(file)
-	err := json.Unmarshal(bytes.TrimPrefix(text, []byte(byteOrderMark)), f)
+	err := json.Unmarshal(text.Decode(data), f)
 	switch {
 	case f.Version > fileVersion:
 		return nil, fmt.Errorf("a newer release wrote it, in version %d, and this one reads version %d", f.Version, fileVersion)

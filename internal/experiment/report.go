@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/warmpath/warmpath/internal/observe/histogram"
 )
 
 const (
@@ -106,7 +108,7 @@ func (s *snapshot) describePeriods(stream bool) []Period {
 		}
 		if w := t.waitsOf(stream); w.count() > 0 {
 			// A request that had no answer counts as the slowest of its pair.
-			slowest := max(w.LongestSecs, s.begun[min(i^1, len(s.begun)-1)].waitsOf(stream).LongestSecs) * bucketRatio
+			slowest := max(w.LongestSecs, s.begun[min(i^1, len(s.begun)-1)].waitsOf(stream).LongestSecs) * histogram.Growth
 			periods[i].P95LatencySecs = new(w.p95(max(slowest, s.Settings.TTFTSLOSecs)))
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/text"
+
 	"github.com/warmpath/warmpath/internal/cli/flags"
 )
 
@@ -52,7 +54,7 @@ func parseSettings(body []byte) (Settings, error) {
 }
 
 func decodeStrictly[T any](body []byte, into *T, example string) error {
-	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(body, []byte(byteOrderMark))))
+	decoder := json.NewDecoder(bytes.NewReader(text.Decode(body)))
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(into)
 	if err == nil {
@@ -70,8 +72,6 @@ func decodeStrictly[T any](body []byte, into *T, example string) error {
 	}
 	return invalidf("the body is not a JSON object; send one such as %s", example)
 }
-
-const byteOrderMark = "\ufeff"
 
 func fieldsOf[T any]() (names []string) {
 	for field := range reflect.TypeFor[T]().Fields() {

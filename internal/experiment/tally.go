@@ -2,9 +2,9 @@ package experiment
 
 import (
 	"errors"
-	"maps"
-	"math"
 	"slices"
+
+	"github.com/warmpath/warmpath/internal/observe/histogram"
 )
 
 // A tally counts the requests of one period. It only grows, so of two copies
@@ -68,8 +68,9 @@ func (t *tally) check() error {
 	}
 	counts := []int64{t.Requests, t.Within, t.Failed, t.PromptTokens, t.CachedTokens, t.FirstToken.Unanswered, t.WholeReply.Unanswered}
 	for _, w := range []*waits{&t.FirstToken, &t.WholeReply} {
-		for bucket, count := range w.Buckets {
-			if counts = append(counts, count); bucket < 0 || bucket > lastBucket {
+		for bucket, count := range w.Buckets.All() {
+			counts = append(counts, count)
+			if bucket > lastBucket {
 				return errBadCounts
 			}
 		}
@@ -84,17 +85,16 @@ func (t *tally) check() error {
 	return nil
 }
 
-// The buckets are 4% wide, from 0.1 ms to a day.
+// Waits are counted in units of the shortest, up to a day, which is in lastBucket.
 const (
 	shortestWaitSecs = 1e-4
 	longestWaitSecs  = maxSeconds
-	bucketRatio      = 1.04
 	lastBucket       = 524
 )
 
 // waits is a histogram of latencies.
 type waits struct {
-	Buckets map[int]int64 `json:"buckets,omitempty"`
+	Buckets histogram.Histogram `json:"buckets,omitzero"`
 	// Unanswered requests rank above all the buckets, however soon they failed.
 	Unanswered  int64   `json:"unanswered,omitempty"`
 	LongestSecs float64 `json:"longest_secs,omitempty"`
@@ -107,41 +107,21 @@ func (w *waits) add(seconds float64, answered bool) {
 		w.Unanswered++
 		return
 	}
-	w.addTo(min(int(math.Log(seconds/shortestWaitSecs)/math.Log(bucketRatio)), lastBucket), 1)
-}
-
-func (w *waits) addTo(bucket int, count int64) {
-	if w.Buckets == nil {
-		w.Buckets = make(map[int]int64)
-	}
-	w.Buckets[bucket] += count
+	w.Buckets.Add(seconds/shortestWaitSecs, 1)
 }
 
 func (w *waits) merge(other *waits) {
 	w.Unanswered += other.Unanswered
 	w.LongestSecs = max(w.LongestSecs, other.LongestSecs)
-	for bucket, count := range other.Buckets {
-		w.addTo(bucket, count)
-	}
+	w.Buckets.Merge(&other.Buckets)
 }
 
-func (w *waits) count() int64 {
-	total := w.Unanswered
-	for _, count := range w.Buckets {
-		total += count
-	}
-	return total
-}
+func (w *waits) count() int64 { return w.Unanswered + w.Buckets.Count() }
 
 // p95 is unansweredSecs if it falls among the unanswered requests.
 func (w *waits) p95(unansweredSecs float64) float64 {
-	rank := 0.95 * float64(w.count())
-	for _, bucket := range slices.Sorted(maps.Keys(w.Buckets)) {
-		count := float64(w.Buckets[bucket])
-		if count > 0 && rank <= count {
-			return shortestWaitSecs * math.Pow(bucketRatio, float64(bucket)+rank/count)
-		}
-		rank -= count
+	if wait, ok := w.Buckets.AtRank(0.95 * float64(w.count())); ok {
+		return shortestWaitSecs * wait
 	}
 	return unansweredSecs
 }

@@ -1,6 +1,12 @@
 package dashboard
 
-import "github.com/warmpath/warmpath/internal/observe/record"
+import (
+	"math"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/observe/histogram"
+	"github.com/warmpath/warmpath/internal/observe/record"
+)
 
 type ratio struct{ part, whole float64 }
 
@@ -51,11 +57,28 @@ func (h *hits) rates() hitRates {
 	return hitRates{Reported: h.reported.value(), Predicted: h.checked.value()}
 }
 
+// rounded drops the digits that would only lengthen the JSON.
+func rounded(value float64) float64 { return math.Round(value*1e6) / 1e6 }
+
+// durations is a histogram of microseconds.
+type durations struct{ histogram.Histogram }
+
+func (d *durations) add(duration time.Duration) { d.Add(float64(duration.Microseconds()), 1) }
+
+// percentiles is nil if the histogram is empty.
+func (d *durations) percentiles() *percentiles {
+	if d.Count() == 0 {
+		return nil
+	}
+	seconds := func(share float64) float64 { return rounded(d.Quantile(share) / 1e6) }
+	return &percentiles{P50: seconds(0.5), P95: seconds(0.95), P99: seconds(0.99)}
+}
+
 // A tally sums the requests that ended in some span of time.
 type tally struct {
 	requests, failed    int
 	hits                hits
-	firstToken, latency histogram
+	firstToken, latency durations
 }
 
 func (t *tally) observe(request *record.Request) {
@@ -76,8 +99,8 @@ func (t *tally) observe(request *record.Request) {
 func (t *tally) merge(other *tally) {
 	t.requests, t.failed = t.requests+other.requests, t.failed+other.failed
 	t.hits.add(other.hits)
-	t.firstToken.merge(&other.firstToken)
-	t.latency.merge(&other.latency)
+	t.firstToken.Merge(&other.firstToken.Histogram)
+	t.latency.Merge(&other.latency.Histogram)
 }
 
 // A workerTally sums one worker's attempts.

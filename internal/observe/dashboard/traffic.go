@@ -8,8 +8,8 @@ import (
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
-// Time is counted in steps from the start. The fleet's last hour is kept, in
-// 1.4 MB, and each worker's last minute, in 1.1 KB.
+// Time is counted in steps from the start. The fleet's last hour is kept, in about
+// 1.5 MB (at most 7), and each worker's last minute, in 1.1 KB.
 const (
 	step        = 5 * time.Second
 	fleetSteps  = int(time.Hour / step)

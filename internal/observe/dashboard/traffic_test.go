@@ -24,16 +24,16 @@ func served(at time.Duration, worker string, prompt, predicted, cached int) *rec
 
 func TestPercentilesAreCloseToTheTruth(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		durations := rapid.SliceOfN(rapid.Int64Range(int64(128*time.Microsecond), int64(4*time.Hour)), 1, 300).Draw(t, "durations")
-		var h histogram
-		for _, d := range durations {
+		samples := rapid.SliceOfN(rapid.Int64Range(int64(128*time.Microsecond), int64(4*time.Hour)), 1, 300).Draw(t, "durations")
+		var h durations
+		for _, d := range samples {
 			h.add(time.Duration(d))
 		}
-		slices.Sort(durations)
+		slices.Sort(samples)
 		got := h.percentiles()
 		for percent, got := range map[int]float64{50: got.P50, 95: got.P95, 99: got.P99} {
-			want := time.Duration(durations[(len(durations)*percent+99)/100-1]).Seconds()
-			if math.Abs(got-want) > 0.0626*want {
+			want := time.Duration(samples[(len(samples)*percent+99)/100-1]).Seconds()
+			if math.Abs(got-want) > 0.045*want {
 				t.Fatalf("p%d = %v, want about %v", percent, got, want)
 			}
 		}
@@ -41,7 +41,7 @@ func TestPercentilesAreCloseToTheTruth(t *testing.T) {
 }
 
 func TestHistogramTakesAnyDuration(t *testing.T) {
-	var h histogram
+	var h durations
 	h.add(-time.Second)
 	h.add(math.MaxInt64)
 	if got := h.percentiles(); got.P50 > 1e-4 || got.P99 < 4*3600 {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -403,13 +404,13 @@ func TestTheStackAgreesWithAList(t *testing.T) {
 		key := uint64(random.IntN(1+random.IntN(200))) * keySampling
 		s.touch(&record.Request{Sketch: &record.Sketch{Keys: []uint64{key}}}, new(history.Comparison), epoch, &got)
 		if i := slices.Index(list, key); i >= 0 {
-			want.count(float64(len(list)-i)*512, 0, 512)
+			want.count(int64(len(list)-i)*512, 0, 512)
 			list = slices.Delete(list, i, i+1)
 		}
 		list = append(list, key)
 	}
-	if got != want {
-		t.Errorf("got %v, want %v", got.depths, want.depths)
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 

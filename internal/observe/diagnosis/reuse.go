@@ -1,16 +1,12 @@
 package diagnosis
 
 import (
-	"math"
 	"time"
+
+	"github.com/warmpath/warmpath/internal/observe/histogram"
 )
 
-// Both histograms have bins of a quarter octave.
 const (
-	binsPerOctave = 4
-	depthBins     = 40 * binsPerOctave // of tokens
-	gapBins       = 28 * binsPerOctave // of milliseconds
-
 	// minReuses is the least that a quantile of the gaps is given for.
 	minReuses = 50
 	// maxSampleError is the factor by which the sample may understate what a cache loses.
@@ -20,43 +16,27 @@ const (
 // reuse counts the tokens that came back: by the tokens that were used in the
 // meantime, and by the time that had passed.
 type reuse struct {
-	depths [depthBins]float64
-	gaps   [gapBins]float64
+	depthTokens, gapMillis histogram.Histogram
 	// tooDeep had left the stack.
-	tooDeep float64
-	samples int64
+	tooDeep, samples int64
 }
 
-// binOf is within a tenth of an octave of the logarithm, which a float's bits nearly are.
-func binOf(value float64) float64 {
-	const mantissaBits, bias = 52, 1023
-	return binsPerOctave * (float64(math.Float64bits(max(1, value)))/(1<<mantissaBits) - bias)
-}
-
-func (r *reuse) count(depthTokens float64, gap time.Duration, tokens float64) {
-	r.depths[min(int(binOf(depthTokens)), depthBins-1)] += tokens
-	r.gaps[min(int(binOf(float64(gap.Milliseconds()))), gapBins-1)] += tokens
+func (r *reuse) count(depthTokens int64, gap time.Duration, tokens int64) {
+	r.depthTokens.Add(float64(depthTokens), tokens)
+	r.gapMillis.Add(float64(gap.Milliseconds()), tokens)
 	r.samples++
 }
 
 func (r *reuse) add(other *reuse) {
-	for i := range r.depths {
-		r.depths[i] += other.depths[i]
-	}
-	for i := range r.gaps {
-		r.gaps[i] += other.gaps[i]
-	}
+	r.depthTokens.Merge(&other.depthTokens)
+	r.gapMillis.Merge(&other.gapMillis)
 	r.tooDeep += other.tooDeep
 	r.samples += other.samples
 }
 
 // lostBy returns the tokens that came back too late for one cache of that size.
 func (r *reuse) lostBy(cacheTokens float64) float64 {
-	lost, edge := r.tooDeep, binOf(cacheTokens)
-	for bin, tokens := range r.depths {
-		lost += tokens * min(max(0, float64(bin+1)-edge), 1)
-	}
-	return lost
+	return float64(r.tooDeep) + r.depthTokens.Above(cacheTokens)
 }
 
 // leastUseful is what a pool keeps even if all its workers hold the same.
@@ -104,13 +84,5 @@ func (a *Analyzer) ReuseSeconds(now time.Time, quantile float64) (seconds float6
 	if all.samples < minReuses {
 		return 0, false
 	}
-	var total, below float64
-	for _, tokens := range all.gaps {
-		total += tokens
-	}
-	bin := 0
-	for below = all.gaps[0]; below < quantile*total && bin < gapBins-1; below += all.gaps[bin] {
-		bin++
-	}
-	return math.Exp2((float64(bin)+0.5)/binsPerOctave) / 1000, true
+	return all.gapMillis.Quantile(quantile) / 1000, true
 }

@@ -49,7 +49,7 @@ type use struct {
 func (s *stack) touch(r *record.Request, compared *history.Comparison, ended time.Time, counts *reuse) {
 	blockTokens := uint64(cmp.Or(compared.BlockTokens, prefixindex.BlockTokens))
 	s.reach(uint64(stackCaches*poolTokens(r))/blockTokens, ended)
-	tokens := float64(s.sampling * blockTokens)
+	tokens := int64(s.sampling * blockTokens)
 	now := ended.Sub(s.origin)
 	// An engine drops a prompt from its end, so its start goes on top.
 	for i, key := range slices.Backward(r.Sketch.Keys) {
@@ -62,7 +62,7 @@ func (s *stack) touch(r *record.Request, compared *history.Comparison, ended tim
 		latest := s.find(key)
 		if slot := int(*latest) - 1; slot >= 0 {
 			depth := s.keys - s.liveBefore(slot)
-			counts.count(float64(depth)*tokens, now-r.Duration-s.slots[slot].at, tokens)
+			counts.count(int64(depth)*tokens, now-r.Duration-s.slots[slot].at, tokens)
 			s.mark(slot, -1)
 		} else if i < compared.SeenBlocks {
 			counts.tooDeep += tokens

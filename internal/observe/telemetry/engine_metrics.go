@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warmpath/warmpath/internal/base/text"
+
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
@@ -43,10 +45,10 @@ func MergeEngineMetrics(pages []EnginePage) []byte {
 	return m.text.Bytes()
 }
 
-func parsePage(text []byte) (map[string]*dto.MetricFamily, error) {
-	text = bytes.ReplaceAll(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
+func parsePage(page []byte) (map[string]*dto.MetricFamily, error) {
+	page = bytes.ReplaceAll(text.Decode(page), []byte("\r\n"), []byte("\n"))
 	parser := expfmt.NewTextParser(model.LegacyValidation)
-	return parser.TextToMetricFamilies(bytes.NewReader(append(text, '\n')))
+	return parser.TextToMetricFamilies(bytes.NewReader(append(page, '\n')))
 }
 
 type merger struct {
