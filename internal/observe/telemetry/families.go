@@ -1,6 +1,10 @@
 package telemetry
 
 import (
+	"maps"
+	"slices"
+	"sync"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
@@ -15,16 +19,39 @@ const (
 	smg prefix = "smg_"
 )
 
+// A declaration is a family as docs/reference/metrics.md lists it.
+type declaration struct {
+	Name, Kind, Help string
+	Labels           []string
+}
+
+// declarations holds each family by its name, for the test that writes the manual's tables.
+var declarations sync.Map
+
+// declare returns the family's full name.
+func (p prefix) declare(kind, name, help string, labels []string) string {
+	name = string(p) + name
+	declarations.Store(name, declaration{name, kind, help, labels})
+	return name
+}
+
 // factory declares families that keep their own counts.
 type factory struct {
 	prefix prefix
 	with   promauto.Factory
 	// shared is put on every series.
 	shared prometheus.Labels
+	// durationBuckets are for the *_duration_seconds histograms.
+	durationBuckets []float64
+}
+
+func (f factory) opts(kind, name, help string, labels []string) prometheus.Opts {
+	all := slices.Concat(labels, slices.Sorted(maps.Keys(f.shared)))
+	return prometheus.Opts{Name: f.prefix.declare(kind, name, help, all), Help: help, ConstLabels: f.shared}
 }
 
 func (f factory) counters(name, help string, labels ...string) *prometheus.CounterVec {
-	return f.with.NewCounterVec(prometheus.CounterOpts{Name: string(f.prefix) + name, Help: help, ConstLabels: f.shared}, labels)
+	return f.with.NewCounterVec(prometheus.CounterOpts(f.opts("counter", name, help, labels)), labels)
 }
 
 func (f factory) counter(name, help string) prometheus.Counter {
@@ -32,11 +59,12 @@ func (f factory) counter(name, help string) prometheus.Counter {
 }
 
 func (f factory) gauges(name, help string, labels ...string) *prometheus.GaugeVec {
-	return f.with.NewGaugeVec(prometheus.GaugeOpts{Name: string(f.prefix) + name, Help: help, ConstLabels: f.shared}, labels)
+	return f.with.NewGaugeVec(prometheus.GaugeOpts(f.opts("gauge", name, help, labels)), labels)
 }
 
 func (f factory) histograms(name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
-	return f.with.NewHistogramVec(prometheus.HistogramOpts{Name: string(f.prefix) + name, Help: help, ConstLabels: f.shared, Buckets: buckets}, labels)
+	name = f.opts("histogram", name, help, labels).Name
+	return f.with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, ConstLabels: f.shared, Buckets: buckets}, labels)
 }
 
 func (f factory) histogram(name, help string, buckets []float64) prometheus.Observer {
@@ -45,19 +73,20 @@ func (f factory) histogram(name, help string, buckets []float64) prometheus.Obse
 
 // family is a metric whose samples are made at each scrape.
 type family struct {
-	desc *prometheus.Desc
-	kind prometheus.ValueType
+	desc   *prometheus.Desc
+	kind   prometheus.ValueType
+	labels int
 }
 
-func (p prefix) gauge(name, help string, labels ...string) family {
-	return family{prometheus.NewDesc(string(p)+name, help, labels, nil), prometheus.GaugeValue}
+func (p prefix) gauge(name, help string, labels ...string) *family {
+	return &family{prometheus.NewDesc(p.declare("gauge", name, help, labels), help, labels, nil), prometheus.GaugeValue, len(labels)}
 }
 
-func (p prefix) counter(name, help string, labels ...string) family {
-	return family{prometheus.NewDesc(string(p)+name, help, labels, nil), prometheus.CounterValue}
+func (p prefix) counter(name, help string, labels ...string) *family {
+	return &family{prometheus.NewDesc(p.declare("counter", name, help, labels), help, labels, nil), prometheus.CounterValue, len(labels)}
 }
 
-func (f family) sample(value float64, labels ...string) prometheus.Metric {
+func (f *family) sample(value float64, labels ...string) prometheus.Metric {
 	metric, err := prometheus.NewConstMetric(f.desc, f.kind, value, labels...)
 	if err != nil {
 		return prometheus.NewInvalidMetric(f.desc, err)

@@ -17,13 +17,13 @@ type fleetMetrics struct {
 
 func newFleetMetrics(underSGL, underSMG factory) *fleetMetrics {
 	return &fleetMetrics{
-		probes:          underSMG.counters("worker_health_checks_total", "Health probes.", "worker_type", "result"),
-		registrations:   underSMG.counters("discovery_registrations_total", "Workers that were added or refused.", "source", "result"),
-		deregistrations: underSMG.counters("discovery_deregistrations_total", "Workers that were removed.", "source", "reason"),
+		probes:          underSMG.counters("worker_health_checks_total", "Probes that were a success or a failure.", "worker_type", "result"),
+		registrations:   underSMG.counters("discovery_registrations_total", "Workers added (success) or refused (failed).", "source", "result"),
+		deregistrations: underSMG.counters("discovery_deregistrations_total", "Workers removed: pod_deleted from Kubernetes, else removed.", "source", "reason"),
 		discovered:      underSMG.gauges("discovery_workers_discovered", "Workers that the source lists.", "source"),
-		updates:         underSGL.counter("discovery_updates_total", "Updates from Kubernetes or the discovery file that changed the fleet."),
-		lastAdded:       underSGL.gauges("discovery_workers_added", "Workers that the latest such update added.").WithLabelValues(),
-		lastRemoved:     underSGL.gauges("discovery_workers_removed", "Workers that the latest such update removed.").WithLabelValues(),
+		updates:         underSGL.counter("discovery_updates_total", "Discovery updates that changed the fleet."),
+		lastAdded:       underSGL.gauges("discovery_workers_added", "Workers that the latest update added.").WithLabelValues(),
+		lastRemoved:     underSGL.gauges("discovery_workers_removed", "Workers that the latest update removed.").WithLabelValues(),
 	}
 }
 

@@ -6,64 +6,101 @@ import (
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
-var (
-	activeWorkers  = sgl.gauge("active_workers", "Healthy workers.")
-	maxLoad        = sgl.gauge("max_load", "Requests in flight on the busiest healthy worker.")
-	minLoad        = sgl.gauge("min_load", "Requests in flight on the idlest healthy worker.")
-	tokenExact     = sgl.gauge("token_exact", "1 while prompts are matched on tokens, 0 while some are matched on bytes.")
-	bytesInFlight  = sgl.gauge("in_flight_bytes", "Memory that requests hold, as counted against the budget.")
-	queuedRequests = sgl.gauge("queued_requests", "Requests that wait in the admission queue.")
-	connections    = smg.gauge("http_connections_active", "Clients' open connections.")
-	stickyKeys     = smg.gauge("manual_policy_cache_entries", "Routing keys that have a worker.")
-	poolSize       = smg.gauge("worker_pool_size", "Workers, healthy or not, that have not been removed.", "worker_type", "connection_mode", "model")
+// A reading is a family that is read from a T at each scrape.
+type reading[T any] struct {
+	*family
+	read func(*T) int
+}
+
+var routerReadings = []reading[record.Snapshot]{
+	{sgl.gauge("token_exact", "1 while every model has a tokenizer."), func(s *record.Snapshot) int { return oneIf(s.TokenExact) }},
+	{sgl.gauge("in_flight_bytes", "Memory that requests hold, out of --max-bytes-in-flight."), func(s *record.Snapshot) int { return int(s.BytesInFlight) }},
+	{sgl.gauge("queued_requests", "Requests that wait for admission."), func(s *record.Snapshot) int { return s.Queued }},
+	{smg.gauge("http_connections_active", "Clients' open connections."), func(s *record.Snapshot) int { return s.Connections }},
+	{smg.gauge("manual_policy_cache_entries", "Routing keys that have a worker."), func(s *record.Snapshot) int { return s.StickyKeys }},
+}
+
+var replicaReadings = []reading[record.Replicas]{
+	{sgl.gauge("nats_connected", "1 while connected to NATS."), func(r *record.Replicas) int { return oneIf(r.Connected) }},
+	{sgl.gauge("replica_peers", "Other routers heard from lately."), func(r *record.Replicas) int { return r.Peers }},
+	{sgl.counter("replica_indexes_fetched_total", "Workers whose index came from another router."), func(r *record.Replicas) int { return int(r.IndexesFetched) }},
+}
+
+const (
+	openHelp    = "Requests in flight."
+	healthHelp  = "1 if healthy; 0 if unhealthy, draining or not yet heard from."
+	breakerHelp = "The circuit breaker: 0 closed, 1 open, 2 half-open."
 )
-
-func workerGauge(p prefix, name, help string, read func(*record.Worker) int) perWorker {
-	return perWorker{p.gauge(name, help, "worker"), read}
-}
-
-type perWorker struct {
-	family
-	read func(*record.Worker) int
-}
 
 func openRequests(w *record.Worker) int { return w.Open }
 func isHealthy(w *record.Worker) int    { return oneIf(w.Status == record.WorkerHealthy) }
 func breakerState(w *record.Worker) int { return int(w.Breaker) }
 
-const (
-	openHelp    = "Requests in flight on the worker."
-	healthHelp  = "1 if the worker is healthy, else 0."
-	breakerHelp = "The worker's circuit breaker: 0 closed, 1 open, 2 half-open."
+var workerReadings = []reading[record.Worker]{
+	{sgl.gauge("running_requests", openHelp, "worker"), openRequests},
+	{sgl.gauge("worker_load", openHelp, "worker"), openRequests},
+	{smg.gauge("worker_requests_active", openHelp, "worker"), openRequests},
+	{sgl.gauge("worker_health", healthHelp, "worker"), isHealthy},
+	{smg.gauge("worker_health", healthHelp, "worker"), isHealthy},
+	{sgl.gauge("cb_state", breakerHelp, "worker"), breakerState},
+	{smg.gauge("worker_cb_state", breakerHelp, "worker"), breakerState},
+	{smg.gauge("worker_cb_consecutive_failures", "The latest faults in a row.", "worker"),
+		func(w *record.Worker) int { return w.Faults }},
+	{smg.gauge("worker_cb_consecutive_successes", "The latest successes in a row.", "worker"),
+		func(w *record.Worker) int { return w.Successes }},
+	{smg.gauge("worker_routing_keys_active", "Distinct routing keys in flight.", "worker"),
+		func(w *record.Worker) int { return w.RoutingKeys }},
+	{sgl.gauge("tree_size", "Tokens that the worker is believed to hold.", "worker"),
+		func(w *record.Worker) int { return w.CachedTokens }},
+	{sgl.gauge("worker_capacity_tokens", "Tokens that the worker is believed to have room for.", "worker"),
+		func(w *record.Worker) int { return w.CapacityTokens }},
+	{sgl.gauge("worker_refusing", "1 while it refuses requests that its peers serve.", "worker"),
+		func(w *record.Worker) int { return oneIf(w.Refusing) }},
+	{sgl.gauge("worker_silent", "1 while it sends no output and answers no probe.", "worker"),
+		func(w *record.Worker) int { return oneIf(w.Silent) }},
+	{sgl.gauge("worker_load_unreadable", "1 if its last load report was missing or malformed.", "worker"),
+		func(w *record.Worker) int { return oneIf(w.LoadUnreadable) }},
+	{sgl.gauge("worker_other_requests", "Requests that other routers and clients have in flight.", "worker"),
+		func(w *record.Worker) int { return w.OthersOpen }},
+	{sgl.gauge("worker_token_ids_differ", "1 if its token ids differ from the router's.", "worker"),
+		func(w *record.Worker) int { return oneIf(w.Index.RendersOtherwise != "") }},
+	{sgl.gauge("index_from_events", "1 while matches come from cache events, 0 for estimates.", "worker"),
+		func(w *record.Worker) int { return oneIf(w.Index.FromEvents) }},
+	{sgl.counter("index_expiries_total", "Times that replies showed old entries to be gone.", "worker"),
+		func(w *record.Worker) int { return int(w.Index.Expiries) }},
+	{sgl.counter("cache_event_batches_total", "Batches of cache events applied.", "worker"),
+		func(w *record.Worker) int { return int(w.Index.Events.Batches) }},
+	{sgl.counter("cache_event_replayed_batches_total", "Applied batches that were asked for again.", "worker"),
+		func(w *record.Worker) int { return int(w.Index.Events.Replayed) }},
+	{sgl.counter("cache_event_gaps_total", "Runs of missing batches, replayed or not.", "worker"),
+		func(w *record.Worker) int { return int(w.Index.Events.Gaps) }},
+	{sgl.counter("cache_event_corrupt_batches_total", "Unreadable batches.", "worker"),
+		func(w *record.Worker) int { return int(w.Index.Events.Corrupt) }},
+}
+
+var (
+	activeWorkers   = sgl.gauge("active_workers", "Healthy workers.")
+	maxLoad         = sgl.gauge("max_load", "Requests in flight on the busiest healthy worker.")
+	minLoad         = sgl.gauge("min_load", "Requests in flight on the idlest healthy worker.")
+	poolSize        = smg.gauge("worker_pool_size", "Workers, healthy or not.", "worker_type", "connection_mode", "model")
+	replicaMessages = sgl.counter("replica_messages_total", "Messages sent, received, dropped (no connection or room) or rejected (unreadable).", "result")
 )
 
-var workerFamilies = append([]perWorker{
-	workerGauge(sgl, "running_requests", openHelp, openRequests),
-	workerGauge(sgl, "worker_load", openHelp, openRequests),
-	workerGauge(smg, "worker_requests_active", openHelp, openRequests),
-	workerGauge(sgl, "worker_health", healthHelp, isHealthy),
-	workerGauge(smg, "worker_health", healthHelp, isHealthy),
-	workerGauge(sgl, "cb_state", breakerHelp, breakerState),
-	workerGauge(smg, "worker_cb_state", breakerHelp, breakerState),
-	workerGauge(smg, "worker_cb_consecutive_failures", "The worker's latest faults in a row.",
-		func(w *record.Worker) int { return w.Faults }),
-	workerGauge(smg, "worker_cb_consecutive_successes", "The worker's latest successes in a row.",
-		func(w *record.Worker) int { return w.Successes }),
-	workerGauge(smg, "worker_routing_keys_active", "Distinct routing keys of the requests in flight on the worker.",
-		func(w *record.Worker) int { return w.RoutingKeys }),
-	workerGauge(sgl, "tree_size", "Tokens that the router believes the worker holds.",
-		func(w *record.Worker) int { return w.CachedTokens }),
-	workerGauge(sgl, "worker_capacity_tokens", "Tokens that the router believes the worker can hold.",
-		func(w *record.Worker) int { return w.CapacityTokens }),
-	workerGauge(sgl, "worker_refusing", "1 while the worker refuses requests that its peers serve.",
-		func(w *record.Worker) int { return oneIf(w.Refusing) }),
-	workerGauge(sgl, "worker_silent", "1 while the worker sends no output and answers no probe.",
-		func(w *record.Worker) int { return oneIf(w.Silent) }),
-	workerGauge(sgl, "worker_load_unreadable", "1 if the worker's own report of its load was last found missing or malformed.",
-		func(w *record.Worker) int { return oneIf(w.LoadUnreadable) }),
-}, indexFamilies...)
+func collectReadings[T any](out chan<- prometheus.Metric, readings []reading[T], from *T, labels ...string) {
+	for _, r := range readings {
+		out <- r.sample(float64(r.read(from)), labels...)
+	}
+}
 
 func collectGauges(out chan<- prometheus.Metric, snapshot record.Snapshot) {
+	collectReadings(out, routerReadings, &snapshot)
+	if link := snapshot.Replicas; link != nil {
+		collectReadings(out, replicaReadings, link)
+		for result, count := range map[string]uint64{"sent": link.Sent, "received": link.Received, "dropped": link.Dropped, "rejected": link.Rejected} {
+			out <- replicaMessages.sample(float64(count), result)
+		}
+	}
+
 	type pool struct {
 		role  record.Role
 		model string
@@ -71,15 +108,13 @@ func collectGauges(out chan<- prometheus.Metric, snapshot record.Snapshot) {
 	pools := map[pool]int{}
 	var healthy, most, least int
 	for _, worker := range oneForEachURL(snapshot.Workers) {
+		collectReadings(out, workerReadings, &worker, worker.URL)
+		pools[pool{worker.Role, modelLabel(worker.Model)}] += oneIf(worker.Status != record.WorkerDraining)
 		if worker.Status == record.WorkerHealthy {
-			if healthy++; healthy == 1 {
+			if healthy == 0 {
 				least = worker.Open
 			}
-			most, least = max(most, worker.Open), min(least, worker.Open)
-		}
-		pools[pool{worker.Role, modelLabel(worker.Model)}] += oneIf(worker.Status != record.WorkerDraining)
-		for _, family := range workerFamilies {
-			out <- family.sample(float64(family.read(&worker)), worker.URL)
+			healthy, most, least = healthy+1, max(most, worker.Open), min(least, worker.Open)
 		}
 	}
 	for pool, size := range pools {
@@ -88,11 +123,6 @@ func collectGauges(out chan<- prometheus.Metric, snapshot record.Snapshot) {
 	out <- activeWorkers.sample(float64(healthy))
 	out <- maxLoad.sample(float64(most))
 	out <- minLoad.sample(float64(least))
-	out <- tokenExact.sample(float64(oneIf(snapshot.TokenExact)))
-	out <- bytesInFlight.sample(float64(snapshot.BytesInFlight))
-	out <- queuedRequests.sample(float64(snapshot.Queued))
-	out <- stickyKeys.sample(float64(snapshot.StickyKeys))
-	out <- connections.sample(float64(snapshot.Connections))
 }
 
 // oneForEachURL folds a worker that is still draining into the one that has

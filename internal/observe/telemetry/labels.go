@@ -24,11 +24,19 @@ const (
 
 const minStatus, maxStatus = 100, 599
 
+// statusLabels saves an allocation for each request.
+var statusLabels = func() (labels [maxStatus + 1]string) {
+	for status := range labels {
+		labels[status] = strconv.Itoa(status)
+	}
+	return labels
+}()
+
 func statusLabel(status int) string {
 	if status < minStatus || status > maxStatus {
 		return otherLabel
 	}
-	return strconv.Itoa(status)
+	return statusLabels[status]
 }
 
 // table holds the series of each key, so that the hot path finds them all with
@@ -71,12 +79,12 @@ func (t *table[Key, Series]) get(key Key) Series {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if series, ok = t.series[key]; ok {
+	if series, ok := t.series[key]; ok {
 		return series
 	}
 	if t.bound != nil {
 		key = t.bound(key, len(t.series))
-		if series, ok = t.series[key]; ok {
+		if series, ok := t.series[key]; ok {
 			return series
 		}
 	}

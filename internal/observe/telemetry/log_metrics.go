@@ -6,7 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-var droppedLines = sgl.counter("log_lines_dropped_total", "Lines that a log did not take, because it was blocked, too slow or failing.", "log")
+var droppedLines = sgl.counter("log_lines_dropped_total", "Lines lost to a blocked, slow or failing log.", "log")
 
 // WatchLog exports the counts of a log's dropped lines.
 func (m *Metrics) WatchLog(log *Log) {

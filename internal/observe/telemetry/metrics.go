@@ -2,6 +2,10 @@
 // and an access log, and queues the router's own log. It decides nothing, and
 // never makes a request wait. Its methods are safe for concurrent use, but for
 // Start and Close.
+//
+// A metric is one declaration and one observation: in requests.go if it counts
+// requests, in workers.go if it counts them by worker, and in gauges.go if it
+// is read at the scrape. Then go test -update writes it into the manual.
 package telemetry
 
 import (
@@ -39,13 +43,15 @@ type Metrics struct {
 	logger   *slog.Logger
 	snapshot func() record.Snapshot
 
-	requests *requestMetrics
-	http     *httpMetrics
-	attempts *attemptMetrics
-	models   *modelMetrics
-	workers  *workerMetrics
-	fleet    *fleetMetrics
+	observers []observer
+	http      *httpMetrics
+	models    *modelMetrics
+	workers   *workerMetrics
+	fleet     *fleetMetrics
 }
+
+// An observer counts a finished request in the families that were declared with it.
+type observer func(*record.Request)
 
 // NewMetrics returns metrics with nothing counted.
 func NewMetrics(options Options) *Metrics {
@@ -56,17 +62,21 @@ func NewMetrics(options Options) *Metrics {
 		options.Snapshot = func() record.Snapshot { return record.Snapshot{} }
 	}
 	registry := prometheus.NewRegistry()
-	underSGL, underSMG := factory{prefix: sgl, with: promauto.With(registry)}, factory{prefix: smg, with: promauto.With(registry)}
+	underSGL := factory{prefix: sgl, with: promauto.With(registry), durationBuckets: options.DurationBuckets}
+	underSMG := underSGL
+	underSMG.prefix = smg
 	m := &Metrics{
 		registry: registry,
 		logger:   cmp.Or(options.Logger, slog.Default()),
 		snapshot: options.Snapshot,
-		requests: newRequestMetrics(underSGL, options.DurationBuckets),
-		http:     newHTTPMetrics(underSMG, options.DurationBuckets),
-		attempts: newAttemptMetrics(underSMG),
+		http:     newHTTPMetrics(underSMG),
 		models:   newModelMetrics(options.DurationBuckets),
 		workers:  newWorkerMetrics(),
 		fleet:    newFleetMetrics(underSGL, underSMG),
+	}
+	m.observers = []observer{
+		latencyMetrics(underSGL), placementMetrics(underSGL), routeMetrics(underSGL), attemptMetrics(underSMG),
+		m.http.observe, m.models.observe, m.workers.observe,
 	}
 	registry.MustRegister(unchecked(m.collect), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
@@ -76,7 +86,6 @@ func NewMetrics(options Options) *Metrics {
 func (m *Metrics) collect(out chan<- prometheus.Metric) {
 	snapshot := m.snapshot()
 	collectGauges(out, snapshot)
-	collectReplicas(out, snapshot.Replicas)
 	m.workers.collect(out, snapshot.Workers)
 	m.models.collect(out, snapshot.Workers)
 }
@@ -84,11 +93,9 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 // Observe counts one finished request. It keeps nothing of it, and does not
 // allocate for a request like one it has seen.
 func (m *Metrics) Observe(request *record.Request) {
-	m.requests.observe(request)
-	m.http.observe(request)
-	m.attempts.observe(request)
-	m.models.observe(request)
-	m.workers.observe(request)
+	for _, observe := range m.observers {
+		observe(request)
+	}
 }
 
 // ObserveLocal counts a request that the router answered itself.
@@ -107,12 +114,12 @@ func (m *Metrics) ObserveMembership(change record.MembershipChange) {
 
 // ObserveEngineTokens takes a reading of a worker's own token counters.
 func (m *Metrics) ObserveEngineTokens(url string, prompt, cached uint64) {
-	m.workers.counts.get(url).engine.Store(&engineTokens{prompt, cached})
+	m.workers.setEngineTokens(url, prompt, cached)
 }
 
 // ForgetWorker drops a worker's counters. If a late record brings them back,
 // they last for one scrape.
-func (m *Metrics) ForgetWorker(url string) { m.workers.counts.remove(url) }
+func (m *Metrics) ForgetWorker(url string) { m.workers.byURL.remove(url) }
 
 // Handler serves the metrics, whatever the path.
 func (m *Metrics) Handler() http.Handler {

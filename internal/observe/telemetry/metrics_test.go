@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -429,35 +428,6 @@ func TestExpositionPassesTheLinter(t *testing.T) {
 		if !strings.Contains(text, "\n"+name+" ") {
 			t.Errorf("%s is missing", name)
 		}
-	}
-}
-
-func TestManualListsEveryFamilyWithItsTypeAndLabels(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/reference/metrics.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	words := func(pattern, text string) (found []string) {
-		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
-			if match[1] != "le" && match[1] != "quantile" {
-				found = append(found, match[1])
-			}
-		}
-		return slices.Sorted(slices.Values(found))
-	}
-	documented := map[string]string{}
-	for _, row := range regexp.MustCompile("(?m)^\\| `((?:sgl_router|smg)_\\w+)` \\| (\\w+) \\|([^|]*)\\|").FindAllStringSubmatch(string(page), -1) {
-		documented[row[1]] = fmt.Sprint(row[2], words("`(\\w+)`", row[3]))
-	}
-	for _, family := range regexp.MustCompile(`# TYPE ((?:sgl_router|smg)_\w+) (\w+)\n(.*)`).FindAllStringSubmatch(everyFamily(t), -1) {
-		name, want := family[1], fmt.Sprint(family[2], words(`(\w+)="`, family[3]))
-		if documented[name] != want {
-			t.Errorf("docs/reference/metrics.md has %q for %s, want %q", documented[name], name, want)
-		}
-		delete(documented, name)
-	}
-	for name := range maps.Keys(documented) {
-		t.Errorf("docs/reference/metrics.md lists %s, which is not exported", name)
 	}
 }
 

@@ -2,7 +2,6 @@ package telemetry
 
 import (
 	"strconv"
-	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -19,20 +18,64 @@ var (
 	queueWaitBuckets = []float64{0, .001, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 20, 30, 45, 60, 120, 300}
 )
 
-// Later retries share the last value of the attempt label.
-const maxAttemptLabel = 10
+const backoffHelp = "Pause before a retry, by its number; 10 stands for later ones too."
 
-// requestMetrics holds the sgl_router_* families about requests that have no worker label.
-type requestMetrics struct {
-	routes       *labelTable[*routeSeries]
-	responses    [maxStatus + 1]func() prometheus.Counter // by status; 0 is for any out of range
-	backoffs     *prometheus.HistogramVec
-	decisions    map[record.Decision]prometheus.Counter
-	firstToken   prometheus.Observer
-	outputToken  prometheus.Observer
-	routingDelay prometheus.Observer
-	queueWait    prometheus.Observer
-	pairs        *labelTable[kindSeries] // by route
+func attemptLabel(retry int) string { return strconv.Itoa(min(retry, 10)) }
+
+func latencyMetrics(f factory) observer {
+	firstToken := f.histogram("time_to_first_token_seconds", "From a stream's arrival to its first token, retries included.", firstTokenBuckets)
+	outputToken := f.histogram("time_per_output_token_seconds", "Mean gap between the tokens of a stream that ended well.", outputTokenBuckets)
+	routingDelay := f.histogram("routing_delay_seconds", "From the body's last byte to placement, less the wait for admission.", routerDelayBuckets)
+	queueWait := f.histogram("queue_wait_seconds", "Wait for admission, of requests that waited or were placed.", queueWaitBuckets)
+	return func(request *record.Request) {
+		placed := len(request.Attempts) > 0
+		if placed {
+			routingDelay.Observe(request.RouterDelay.Seconds())
+		}
+		if placed || request.Queued > 0 {
+			queueWait.Observe(request.Queued.Seconds())
+		}
+		if request.TimeToFirstToken > 0 {
+			firstToken.Observe(request.TimeToFirstToken.Seconds())
+			if gaps := request.Usage.OutputTokens - 1; gaps > 0 && request.Failure == "" {
+				outputToken.Observe((request.Duration - request.TimeToFirstToken).Seconds() / float64(gaps))
+			}
+		}
+	}
+}
+
+func placementMetrics(f factory) observer {
+	backoffs := f.histograms("retry_backoff_duration_seconds", backoffHelp, f.durationBuckets, "attempt")
+	decisions := map[record.Decision]prometheus.Counter{
+		record.DecisionCacheHit:  f.counter("cache_hits_total", "Placements on a worker expected to hold a useful prefix."),
+		record.DecisionCacheMiss: f.counter("cache_misses_total", "Placements where no worker was expected to hold one."),
+		record.DecisionImbalance: f.counter("load_balancing_events_total", "Placements in which load overrode the cache."),
+	}
+	return func(request *record.Request) {
+		for i := range request.Attempts {
+			for leg := &request.Attempts[i]; leg != nil; leg = leg.Prefill {
+				if counter, ok := decisions[leg.Decision]; ok {
+					counter.Inc()
+				}
+			}
+			if i > 0 {
+				backoffs.WithLabelValues(attemptLabel(i)).Observe(request.Attempts[i].Backoff.Seconds())
+			}
+		}
+	}
+}
+
+func routeMetrics(f factory) observer {
+	routes, pairs := newRouteTable(f, f.durationBuckets), newPairTable(f, f.durationBuckets)
+	byStatus := f.counters("http_responses_total", "Replies. 499 means that the client left first.", "status_code")
+	responses := newLabelTable(len(statusLabels)+1, func(status string) prometheus.Counter { return byStatus.WithLabelValues(status) })
+	return func(request *record.Request) {
+		routes.get(request.Route).observe(request)
+		responses.get(statusLabel(request.Status)).Inc()
+		if disaggregated(request) {
+			pairs.get(request.Route).observe(request)
+		}
+	}
 }
 
 type routeSeries struct {
@@ -50,40 +93,13 @@ type kindSeries struct {
 	errors   *labelTable[prometheus.Counter]
 }
 
-func newRequestMetrics(f factory, buckets []float64) *requestMetrics {
-	m := &requestMetrics{
-		routes: newRouteTable(f, buckets),
-		backoffs: f.histograms("retry_backoff_duration_seconds",
-			"Pause before a retry, by the retry's number.", buckets, "attempt"),
-		decisions: map[record.Decision]prometheus.Counter{
-			record.DecisionCacheHit:  f.counter("cache_hits_total", "Placements on a worker expected to hold a useful part of the prompt."),
-			record.DecisionCacheMiss: f.counter("cache_misses_total", "Placements for which no worker was expected to hold a useful part of the prompt."),
-			record.DecisionImbalance: f.counter("load_balancing_events_total", "Placements in which load overrode the cache."),
-		},
-		firstToken: f.histogram("time_to_first_token_seconds",
-			"Time from a streamed request's arrival to its first token.", firstTokenBuckets),
-		outputToken: f.histogram("time_per_output_token_seconds",
-			"Mean time between the tokens of a stream that ended well.", outputTokenBuckets),
-		routingDelay: f.histogram("routing_delay_seconds",
-			"The router's own time on a request, from the body's last byte to the choice of a worker.", routerDelayBuckets),
-		queueWait: f.histogram("queue_wait_seconds",
-			"Time in the admission queue, of requests that waited or were placed.", queueWaitBuckets),
-		pairs: newPairTable(f, buckets),
-	}
-	responses := f.counters("http_responses_total", "Replies on relayed routes, by HTTP status.", "status_code")
-	for status := range m.responses {
-		m.responses[status] = sync.OnceValue(func() prometheus.Counter { return responses.WithLabelValues(statusLabel(status)) })
-	}
-	return m
-}
-
 func newRouteTable(f factory, buckets []float64) *labelTable[*routeSeries] {
-	generate := kindSeries{duration: f.histogram("generate_duration_seconds", "Duration of text generation requests that ended well.", buckets)}
+	generate := kindSeries{duration: f.histogram("generate_duration_seconds", "Text generation requests that ended well.", buckets)}
 	pooling := func(name string) kindSeries {
 		return kindSeries{
-			served:   f.counter(name+"_total", "Requests to /v1/"+name+" that ended well."),
-			duration: f.histogram(name+"_duration_seconds", "Duration of requests to /v1/"+name+" that ended well.", buckets),
-			errors:   newErrorTable(f.counters(name+"_errors_total", "Requests to /v1/"+name+" that did not end well.", "error_type")),
+			served:   f.counter(name+"_total", "Good /v1/"+name+" requests."),
+			duration: f.histogram(name+"_duration_seconds", "Duration of good /v1/"+name+" requests.", buckets),
+			errors:   newErrorTable(f.counters(name+"_errors_total", "Failed /v1/"+name+" requests.", "error_type")),
 		}
 	}
 	kinds := map[string]kindSeries{
@@ -95,7 +111,7 @@ func newRouteTable(f factory, buckets []float64) *labelTable[*routeSeries] {
 		"/v1/embeddings":       pooling("embeddings"),
 		"/v1/classify":         pooling("classify"),
 	}
-	requests := f.counters("requests_total", "Finished requests on relayed routes, whatever their result.", "route")
+	requests := f.counters("requests_total", "Requests, whatever their result.", "route")
 	failed := f.counters("request_errors_total", "Requests that did not end well.", "route", "error_type")
 	retries := f.counters("retries_total", "Attempts after a request's first.", "route")
 	exhausted := f.counters("retries_exhausted_total", "Requests whose last allowed attempt failed.", "route")
@@ -114,9 +130,9 @@ func newRouteTable(f factory, buckets []float64) *labelTable[*routeSeries] {
 
 // newPairTable holds the series of requests that went to a prefill and a decode worker.
 func newPairTable(f factory, buckets []float64) *labelTable[kindSeries] {
-	served := f.counters("pd_requests_total", "Requests that ended well on a prefill and a decode worker.", "route")
-	durations := f.histograms("pd_request_duration_seconds", "Duration of requests that ended well on a prefill and a decode worker.", buckets, "route")
-	failed := newErrorTable(f.counters("pd_errors_total", "Requests to a prefill and a decode worker that did not end well.", "error_type"))
+	served := f.counters("pd_requests_total", "Good prefill/decode requests.", "route")
+	durations := f.histograms("pd_request_duration_seconds", "Duration of good prefill/decode requests.", buckets, "route")
+	failed := newErrorTable(f.counters("pd_errors_total", "Failed prefill/decode requests.", "error_type"))
 	return newLabelTable(maxRoutes, func(route string) kindSeries {
 		return kindSeries{served.WithLabelValues(route), durations.WithLabelValues(route), failed}
 	})
@@ -128,43 +144,6 @@ func disaggregated(request *record.Request) bool {
 
 func newErrorTable(byType *prometheus.CounterVec) *labelTable[prometheus.Counter] {
 	return newLabelTable(maxFailures, func(failure string) prometheus.Counter { return byType.WithLabelValues(failure) })
-}
-
-func (m *requestMetrics) observe(request *record.Request) {
-	m.routes.get(request.Route).observe(request)
-	if disaggregated(request) {
-		m.pairs.get(request.Route).observe(request)
-	}
-	if len(request.Attempts) > 0 || request.Queued > 0 {
-		m.queueWait.Observe(request.Queued.Seconds())
-	}
-
-	status := request.Status
-	if status < minStatus || status > maxStatus {
-		status = 0
-	}
-	m.responses[status]().Inc()
-
-	for i := range request.Attempts {
-		attempt := &request.Attempts[i]
-		for leg := attempt; leg != nil; leg = leg.Prefill {
-			if decisions, ok := m.decisions[leg.Decision]; ok {
-				decisions.Inc()
-			}
-		}
-		if i == 0 {
-			m.routingDelay.Observe(request.RouterDelay.Seconds())
-		} else {
-			m.backoffs.WithLabelValues(strconv.Itoa(min(i, maxAttemptLabel))).Observe(attempt.Backoff.Seconds())
-		}
-	}
-
-	if request.TimeToFirstToken > 0 {
-		m.firstToken.Observe(request.TimeToFirstToken.Seconds())
-		if gaps := request.Usage.OutputTokens - 1; gaps > 0 && request.Failure == "" {
-			m.outputToken.Observe((request.Duration - request.TimeToFirstToken).Seconds() / float64(gaps))
-		}
-	}
 }
 
 func (r *routeSeries) observe(request *record.Request) {

@@ -2,22 +2,12 @@ package telemetry
 
 import (
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
-
-// attemptMetrics holds the smg_* families about attempts that name neither a
-// worker nor a model. The vectors are off the path of a request that goes well.
-type attemptMetrics struct {
-	upstream                   *table[result, prometheus.Counter]
-	branches                   *table[record.Affinity, prometheus.Counter]
-	errors, retries, exhausted *prometheus.CounterVec
-	backoffs                   *prometheus.SummaryVec
-}
 
 var branchLabels = [...]string{
 	record.AffinityNoKey: "no_routing_id",
@@ -26,50 +16,51 @@ var branchLabels = [...]string{
 	record.AffinityMoved: "occupied_miss",
 }
 
-func newAttemptMetrics(f factory) *attemptMetrics {
-	upstream := f.counters("router_upstream_responses_total", "Attempts, by their result.", "router_type", "status_code", "error_code")
-	branches := f.counters("manual_policy_branch_total", "Placements where routing keys stick, by what the key did.", "branch")
-	return &attemptMetrics{
-		branches:  newTable(func(a record.Affinity) prometheus.Counter { return branches.WithLabelValues(branchLabels[a]) }),
-		upstream:  newResultTable(upstream.MustCurryWith(prometheus.Labels{"router_type": overHTTP})),
-		errors:    f.counters("worker_errors_total", "Attempts that ended in a server error or a fault.", "worker_type", "connection_mode", "error_type"),
-		retries:   f.counters("worker_retries_total", "Attempts after a request's first.", "worker_type", "endpoint"),
-		exhausted: f.counters("worker_retries_exhausted_total", "Requests whose last allowed attempt failed.", "worker_type", "endpoint"),
-		backoffs: f.with.NewSummaryVec(prometheus.SummaryOpts{
-			Name: string(f.prefix) + "worker_retry_backoff_seconds", Help: "Pause before a retry, by the retry's number.",
-			// The quantiles and the window are sglang_router's.
-			Objectives: map[float64]float64{0: .001, .5: .01, .9: .01, .95: .005, .99: .001, .999: .0001, 1: .0001},
-			MaxAge:     time.Minute, AgeBuckets: 3,
-		}, []string{"attempt"}),
-	}
-}
+// attemptMetrics has the smg_* families about attempts that name neither a worker nor a model.
+// A request that goes well touches only the tables, which are quicker than the vectors.
+func attemptMetrics(f factory) observer {
+	responses := f.counters("router_upstream_responses_total", "Attempts by their result, and requests that found no worker.", "router_type", "status_code", "error_code")
+	upstream := newResultTable(responses.MustCurryWith(prometheus.Labels{"router_type": overHTTP}))
+	byBranch := f.counters("manual_policy_branch_total",
+		"Sticky placements: the key was new (vacant), stayed (occupied_hit), moved (occupied_miss) or was missing (no_routing_id).", "branch")
+	branches := newTable(func(a record.Affinity) prometheus.Counter { return byBranch.WithLabelValues(branchLabels[a]) })
+	failed := f.counters("worker_errors_total", "Attempts with a 5xx status or a fault.", "worker_type", "connection_mode", "error_type")
+	retries := f.counters("worker_retries_total", "Attempts after a request's first.", "worker_type", "endpoint")
+	exhausted := f.counters("worker_retries_exhausted_total", "Requests whose last allowed attempt failed.", "worker_type", "endpoint")
+	backoffs := f.with.NewSummaryVec(prometheus.SummaryOpts{
+		Name: f.prefix.declare("summary", "worker_retry_backoff_seconds", backoffHelp, []string{"attempt"}), Help: backoffHelp,
+		// The quantiles and the window are sglang_router's.
+		Objectives: map[float64]float64{0: .001, .5: .01, .9: .01, .95: .005, .99: .001, .999: .0001, 1: .0001},
+		MaxAge:     time.Minute, AgeBuckets: 3,
+	}, []string{"attempt"})
 
-func (m *attemptMetrics) observe(request *record.Request) {
-	if len(request.Attempts) == 0 && request.Failure == record.FailureNoWorkers {
-		m.upstream.get(result{request.Status, request.Failure}).Inc()
-	}
-	for i := range request.Attempts {
-		attempt, last := &request.Attempts[i], i == len(request.Attempts)-1
-		var failure record.Failure
-		if last {
-			failure = request.Failure
+	return func(request *record.Request) {
+		if len(request.Attempts) == 0 && request.Failure == record.FailureNoWorkers {
+			upstream.get(result{request.Status, request.Failure}).Inc()
 		}
-		m.upstream.get(attemptResult(attempt, failure)).Inc()
-		if i > 0 {
-			m.backoffs.WithLabelValues(strconv.Itoa(min(i, maxAttemptLabel))).Observe(attempt.Backoff.Seconds())
-		}
-		for leg := attempt; leg != nil; leg = leg.Prefill {
-			if leg.Affinity != record.AffinityOff {
-				m.branches.get(leg.Affinity).Inc()
+		for i := range request.Attempts {
+			attempt, last := &request.Attempts[i], i == len(request.Attempts)-1
+			var failure record.Failure
+			if last {
+				failure = request.Failure
 			}
-			if legFailed(leg) {
-				m.errors.WithLabelValues(leg.Role.String(), overHTTP, legResult(leg, failure).errorType()).Inc()
-			}
+			upstream.get(attemptResult(attempt, failure)).Inc()
 			if i > 0 {
-				m.retries.WithLabelValues(leg.Role.String(), endpointLabel(request.Route)).Inc()
+				backoffs.WithLabelValues(attemptLabel(i)).Observe(attempt.Backoff.Seconds())
 			}
-			if last && request.RetriesExhausted {
-				m.exhausted.WithLabelValues(leg.Role.String(), endpointLabel(request.Route)).Inc()
+			for leg := attempt; leg != nil; leg = leg.Prefill {
+				if leg.Affinity != record.AffinityOff {
+					branches.get(leg.Affinity).Inc()
+				}
+				if legFailed(leg) {
+					failed.WithLabelValues(leg.Role.String(), overHTTP, legResult(leg, failure).errorType()).Inc()
+				}
+				if i > 0 {
+					retries.WithLabelValues(leg.Role.String(), endpointLabel(request.Route)).Inc()
+				}
+				if last && request.RetriesExhausted {
+					exhausted.WithLabelValues(leg.Role.String(), endpointLabel(request.Route)).Inc()
+				}
 			}
 		}
 	}

@@ -21,9 +21,9 @@ type pathSeries struct {
 	duration prometheus.Observer
 }
 
-func newHTTPMetrics(f factory, buckets []float64) *httpMetrics {
-	requests := f.counters("http_requests_total", "Finished requests on any route.", "method", "path")
-	durations := f.histograms("http_request_duration_seconds", "Time to a whole reply, or to a stream's first token.", buckets, "method", "path")
+func newHTTPMetrics(f factory) *httpMetrics {
+	requests := f.counters("http_requests_total", "Requests on any route.", "method", "path")
+	durations := f.histograms("http_request_duration_seconds", "Time to a whole reply, or to a stream's first token.", f.durationBuckets, "method", "path")
 	admission := f.counters("http_rate_limit_total", "Requests that admission allowed or rejected.", "result")
 	return &httpMetrics{
 		paths: newLabelTable(maxPaths, func(path string) *table[string, pathSeries] {
@@ -31,7 +31,7 @@ func newHTTPMetrics(f factory, buckets []float64) *httpMetrics {
 				return pathSeries{requests.WithLabelValues(method, path), durations.WithLabelValues(method, path)}
 			})
 		}),
-		responses: newResultTable(f.counters("http_responses_total", "Replies on any route.", "status_code", "error_code")),
+		responses: newResultTable(f.counters("http_responses_total", "Replies on any route. The code is empty unless the router made the error.", "status_code", "error_code")),
 		admission: newTable(func(result string) prometheus.Counter { return admission.WithLabelValues(result) }),
 	}
 }

@@ -40,11 +40,11 @@ func newModelMetrics(buckets []float64) *modelMetrics {
 
 func newModelSeries(model string, buckets []float64) *modelSeries {
 	f := factory{prefix: smg, shared: prometheus.Labels{"connection_mode": overHTTP, "model": model}}
-	requests := f.counters("router_requests_total", "Finished requests for which a worker was sought.",
+	requests := f.counters("router_requests_total", "Requests for which a worker was sought.",
 		"router_type", "backend_type", "endpoint", "streaming")
 	durations := f.histograms("router_request_duration_seconds", "Time to a good reply, or to a stream's first token, less the wait for admission.",
 		buckets, "router_type", "backend_type", "endpoint")
-	failed := f.counters("router_request_errors_total", "Requests for which a worker was sought, and that did not end well.",
+	failed := f.counters("router_request_errors_total", "Failed requests for which a worker was sought, unless the client ended them.",
 		"router_type", "backend_type", "endpoint", "error_type")
 	selections := f.counters("worker_selection_total", "Times that a worker was chosen.", "worker_type", "policy")
 
