@@ -90,7 +90,7 @@ func (a *Analyzer) count(m *model, r *record.Request, compared *history.Comparis
 
 // followLoss keeps a silent flush from passing for a small cache. The index drops
 // its old entries after the first few misses, and the rest would count as
-// evicted, though the pool has computed too little lately to evict anything.
+// evicted, though the pool has computed too little lately to evict anything (TestASilentFlushIsAStaleIndex).
 func (m *model) followLoss(r *record.Request, now time.Time, causes *Causes) {
 	if causes.Evicted == 0 || !m.split.staleLately(now) {
 		return

@@ -83,6 +83,19 @@ func TestEachTokenGetsItsCause(t *testing.T) {
 			r.Sketch.OfBytes, r.BlockTokens, r.SeenTokens, r.MatchedTokens, r.LongestMatch = true, 64, 768, 768, 768
 			r.Usage.PromptTokens, r.Usage.CachedTokens = 1500, 400
 		}, Causes{StaleIndex: 752, FirstSeen: 348}},
+		{"a worker that finds a tenth less than the bytes predict is not stale", func(r *compared) {
+			r.Sketch.OfBytes, r.MatchedTokens, r.LongestMatch, r.Usage.CachedTokens = true, 900, 900, 800
+		}, Causes{FirstSeen: 200}},
+		{"one that lacks a fifth of a repeated prompt of numbers is", func(r *compared) {
+			r.Sketch.OfBytes, r.BlockTokens, r.MatchedTokens, r.LongestMatch = true, 64, 1000, 1000
+			r.Usage.PromptTokens, r.Usage.CachedTokens = 3000, 2400
+		}, Causes{StaleIndex: 600}},
+		{"a match that is one token longer is not worth another worker", func(r *compared) {
+			r.MatchedTokens, r.LongestMatch, r.Usage.CachedTokens = 639, 640, 639
+		}, Causes{FirstSeen: 361}},
+		{"the end of a block that the index matched in part was not evicted", func(r *compared) {
+			r.MatchedTokens, r.LongestMatch, r.SeenTokens, r.Usage.CachedTokens = 620, 620, 640, 620
+		}, Causes{FirstSeen: 380}},
 		{"an unread prompt", func(r *compared) { r.PromptTokens, r.Sketch, r.Compared = 0, nil, false }, Causes{FirstSeen: 1000}},
 	}
 	for _, tt := range tests {
@@ -290,8 +303,8 @@ func TestEndlessNamesAreBoundedAndStillCounted(t *testing.T) {
 		a.observe(r)
 	}
 	d, m := a.Diagnose(epoch.Add(time.Second), nil), a.models["m"]
-	if p := &m.window.periods[0]; len(p.culprits) > maxCulprits+1 || len(p.workers) > maxWorkers || len(m.pace.ends) > maxWorkers {
-		t.Errorf("kept %d culprits and %d workers", len(p.culprits), len(p.workers))
+	if p := &m.window.periods[0]; len(p.sources) > maxSources+1 || len(p.workers) > maxWorkers || len(m.pace.ends) > maxWorkers {
+		t.Errorf("kept %d sources and %d workers", len(p.sources), len(p.workers))
 	}
 	if len(d.Findings) != 1 || d.Findings[0].Tokens != 900*clients {
 		t.Errorf("got %+v", d.Findings)

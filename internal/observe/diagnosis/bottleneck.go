@@ -11,31 +11,33 @@ import (
 )
 
 const (
-	// The latest periods are extended to hold enoughTimedRequests. With under minTimedRequests nothing is said.
+	// The latest periods are extended to hold enoughTimedRequests (TestTheBottleneckOfALoadTestIsNamed).
+	// With under minTimedRequests nothing is said (TestWhatTimesAndLoadsShow).
 	minTimedRequests, enoughTimedRequests = 10, 100
 
-	// A slow worker takes this many times the others' time for the same work,
-	// beyond doubt, and its requests do wait longer, by enough to notice.
+	// A slow worker takes this many times the others' time for the same work, by more than chance
+	// explains, and its requests wait noticeably longer (TestASlowWorkerIsNamedOnlyOnGoodEvidence).
 	slowFactor, slowStandardErrors = 1.5, 3
 	slowTokenFactor, slowSeconds   = 1.2, 0.02
 	minWorkerSpans                 = 4
 
-	// minTightShare of the requests must find no headroom. Prefills hold decoding
-	// up until memory is full, so from maxPrefillWork on they are the cause of that too.
+	// minTightShare of the requests must find no headroom. Prefills hold decoding up until memory
+	// is full, so from maxPrefillWork on they are the cause of that too (TestEachPlantedBottleneckIsNamed).
 	minTightShare, maxPrefillWork = 0.3, 0.6
+	// A limit accounts for this share of the requests' time. Prefill is put down
+	// to the cache if minAvoidableShare of it could be avoided (the same test).
+	minLimitShare, minAvoidableShare = 1.0 / 3, 0.4
 
-	// A limit accounts for this share of the requests' time, and prefill for this long.
-	minLimitShare, minPrefillSeconds = 1.0 / 3, 0.05
-	// Prefill is put down to the cache if this share of it could be avoided.
-	minAvoidableShare = 0.4
+	// TestWhatTimesAndLoadsShow has a case for each of the next three.
+	minPrefillSeconds = 0.05
 	// Requests contend with this many others.
-	minCompany = 4
+	minConcurrent = 4
 	// Few models take longer than this for a token alone on a GPU.
 	longLoneStepSeconds = 0.04
-	// With this share of streams, first tokens tell the time of prefills.
-	mostRequests = 0.9
-	// Against the reference engine, prefill is at most this many times slower than decoding is.
-	maxPrefillSkew = 8
+
+	// With this share of streams, first tokens tell the time of prefills. A wait for a first token that makes prefill
+	// look over maxPrefillSkew times slower than decoding is a wait for a place in the batch (TestTheBottleneckOfALoadTestIsNamed).
+	mostRequests, maxPrefillSkew = 0.9, 8
 )
 
 func tooFewRequests(model string) Bottleneck {
@@ -79,8 +81,8 @@ func (v *view) sharedLimit() Bottleneck {
 	if tight >= minTightShare {
 		prefill = max(prefill, prefillWork)
 	}
-	stretch, stepEvidence := v.stepStretch()
-	contention := waiting + max(0, 1-prefill-waiting)*(1-1/stretch)
+	slowdown, stepEvidence := v.stepSlowdown()
+	contention := waiting + max(0, 1-prefill-waiting)*(1-1/slowdown)
 	prefillEvidence := fmt.Sprintf("About %s of the requests' time went to computing prompts: their own, and others' that they waited for.", Percent(prefill))
 	switch {
 	case prefill >= max(minLimitShare, contention) && prefill*t.seconds/t.requests >= minPrefillSeconds:
@@ -103,7 +105,7 @@ func (v *view) sharedLimit() Bottleneck {
 		return Bottleneck{
 			Kind: DecodeContention, Summary: "Decode contention limits latency: requests wait for others to finish before they can start.",
 			Evidence: []string{fmt.Sprintf("About %s of the requests' time passed before the first token, beyond what prefill explains, with %.0f other requests on the worker.",
-				Percent(waiting), ratio(t.stepCompany, t.steps)), prefillEvidence},
+				Percent(waiting), ratio(t.stepOthers, t.steps)), prefillEvidence},
 			Advice: "Raise --max-running-requests on the workers, add workers, or shorten the answers.",
 		}
 	case contention >= minLimitShare:
@@ -119,7 +121,7 @@ func (v *view) sharedLimit() Bottleneck {
 	}
 	if stepEvidence != "" && v.lightStep == 0 {
 		b.Evidence = append(b.Evidence, fmt.Sprintf("A token took %s, with %.0f other requests on the worker. The pool has not been seen under light load, so sharing may cost more than it seems.",
-			duration(ratio(t.stepSeconds, t.steps)), ratio(t.stepCompany, t.steps)))
+			duration(ratio(t.stepSeconds, t.steps)), ratio(t.stepOthers, t.steps)))
 	}
 	return b
 }
@@ -129,36 +131,34 @@ func (v *view) sharedLimit() Bottleneck {
 func (t *timing) shares() (prefill, waiting float64) {
 	if t.streams < mostRequests*t.requests {
 		prefillSlowness, decodeSlowness := t.fit.slowness()
-		share := ratio(prefillSlowness*t.prefillPrice, prefillSlowness*t.prefillPrice+decodeSlowness*t.decodePrice)
-		return max(share, t.firstTokenSeconds/t.seconds), 0
+		return ratio(prefillSlowness*t.prefillPrice, prefillSlowness*t.prefillPrice+decodeSlowness*t.decodePrice), 0
 	}
 	computing, slowness := t.firstTokenSeconds, ratio(t.timedSeconds, t.timedPrice)
-	if ratio(t.stepCompany, t.steps) >= minCompany {
+	if ratio(t.stepOthers, t.steps) >= minConcurrent {
 		slowest := maxPrefillSkew * ratio(t.stepSeconds, t.stepPrice)
 		computing, slowness = min(computing, slowest*t.firstTokenPrice), min(slowness, slowest)
 	}
-	const mostInterrupted = 0.9
-	interrupted := min(t.interruptionPrice*slowness, mostInterrupted*(t.seconds-t.firstTokenSeconds))
+	interrupted := min(t.interruptionPrice*slowness, t.seconds-t.firstTokenSeconds)
 	return (computing + interrupted) / t.seconds, (t.firstTokenSeconds - computing) / t.seconds
 }
 
-// stepStretch is how many times longer a decode step is for being shared. It is
+// stepSlowdown is how many times longer a decode step is for being shared. It is
 // measured if the pool has been seen lightly loaded, and else read off the prices.
-func (v *view) stepStretch() (stretch float64, evidence string) {
+func (v *view) stepSlowdown() (slowdown float64, evidence string) {
 	t := &v.latest.timing
-	company, step := ratio(t.stepCompany, t.steps), ratio(t.stepSeconds, t.steps)
-	if company < minCompany {
+	concurrent, step := ratio(t.stepOthers, t.steps), ratio(t.stepSeconds, t.steps)
+	if concurrent < minConcurrent {
 		return 1, ""
 	}
-	evidence = fmt.Sprintf("A token took %s, with %.0f other requests on the worker", duration(step), company)
-	stretch = t.stepPrice / t.steps / referenceStepSeconds
-	if measured := ratio(step, v.lightStep); measured > stretch {
+	evidence = fmt.Sprintf("A token took %s, with %.0f other requests on the worker", duration(step), concurrent)
+	slowdown = t.stepPrice / t.steps / referenceStepSeconds
+	if measured := ratio(step, v.lightStep); measured > slowdown {
 		return measured, fmt.Sprintf("%s, and %s under light load.", evidence, duration(v.lightStep))
 	}
-	if assumed := step / longLoneStepSeconds; v.lightStep == 0 && company >= 2*minCompany && assumed > stretch {
+	if assumed := step / longLoneStepSeconds; v.lightStep == 0 && concurrent >= 2*minConcurrent && assumed > slowdown {
 		return assumed, fmt.Sprintf("%s. The pool has not been seen under light load, but few models need over %s then.", evidence, duration(longLoneStepSeconds))
 	}
-	return stretch, fmt.Sprintf("%s. By the size of the batch, that is about %.1f times as long as alone.", evidence, stretch)
+	return slowdown, fmt.Sprintf("%s. By the size of the batch, that is about %.1f times as long as alone.", evidence, slowdown)
 }
 
 // slowWorker compares each worker with the median one of its role.

@@ -12,9 +12,9 @@ import (
 const (
 	// maxPromptTokens keeps a worker's absurd count from swamping the sums.
 	maxPromptTokens = 1 << 26
-	// Without a tokenizer, a prediction in even text is off by up to this part of itself.
+	// Without a tokenizer, a prediction in even text is off by up to this part of itself (TestEachTokenGetsItsCause).
 	estimateError = 1.0 / 8
-	// A block of text has 256 bytes, and even plain prose makes this many tokens of them.
+	// A block of text has 256 bytes, and even plain prose makes this many tokens of them (the same test).
 	textBlockBytes, minTextBlockTokens = 256, 44
 	// maxPageTokens is the largest of the engine's pages.
 	maxPageTokens = 256
@@ -34,7 +34,7 @@ type miss struct {
 }
 
 // A split learns what becomes of the tokens that no worker held, for the
-// requests that were not compared with earlier ones. Its sums fade.
+// requests that were not compared with earlier ones. Its sums fade (TestRequestsThatWerePassedOverFollowTheOthers).
 type split struct {
 	unheld, evicted, volatile float64
 	// lastStale is when a worker last lacked what the index expected.
@@ -64,7 +64,8 @@ func (s *split) explain(r *record.Request, c *history.Comparison) miss {
 	}
 	at := func(tokens int) int64 { return min(max(0, int64(math.Round(float64(tokens)*scale))), m.prompt) }
 	m.predicted = at(r.MatchedTokens)
-	if m.cached = m.predicted; m.reported {
+	m.cached = m.predicted
+	if m.reported {
 		m.cached = min(max(0, int64(r.Usage.CachedTokens)), m.prompt)
 		s.cachedBits |= m.cached
 	}
@@ -82,12 +83,14 @@ func (s *split) explain(r *record.Request, c *history.Comparison) miss {
 	matched, ended := expectedOfPrompts(r, c), r.Arrived.Add(r.Duration)
 	expected := at(matched)
 	least := leastCached(r, c, matched, expected, m.prompt)
-	// The index counts prompts that still wait. In a burst they share a batch with this one, which then finds nothing cached.
+	// The index counts prompts that still wait. In a burst they share a batch with this one, which then finds
+	// nothing cached (TestABurstOnAColdCacheIsNoFault). But soon after a plain loss, it is more of that (TestASilentFlushIsAStaleIndex).
 	if unexplained := least - covered; unexplained > int64(float64(chosen(r).QueuedTokens)*scale) {
 		m.causes.StaleIndex, s.lastStale = take(expected), ended
 	} else if unexplained > 0 && s.staleLately(ended) {
 		m.causes.StaleIndex = take(expected)
 	}
+	// A difference of one token, or of half a block, is rounding (TestEachTokenGetsItsCause).
 	if r.LongestMatch > r.MatchedTokens+1 {
 		m.causes.RoutedAway = take(at(r.LongestMatch))
 	}
@@ -96,7 +99,8 @@ func (s *split) explain(r *record.Request, c *history.Comparison) miss {
 		if c.SeenTokens-r.LongestMatch > prefixindex.BlockTokens/2 {
 			m.causes.Evicted = take(at(c.SeenTokens))
 		}
-		if m.causes.VolatilePrefix = take(at(c.Change.EndTokens)); m.causes.VolatilePrefix > 0 {
+		m.causes.VolatilePrefix = take(at(c.Change.EndTokens))
+		if m.causes.VolatilePrefix > 0 {
 			m.placed, m.position, m.part = true, int(at(c.Change.PositionTokens)), c.Change.Part
 			if ofBytes(r) && m.reported && m.cached >= max(1, least) && heldUpToChange(r, c) {
 				m.measured = s.withinPage(m.cached, m.position)
@@ -116,7 +120,7 @@ func ofBytes(r *record.Request) bool { return r.Sketch != nil && r.Sketch.OfByte
 
 // expectedOfPrompts is the prediction without an answer that is quoted for the
 // first time. Many templates quote other tokens than were generated, and that
-// is no fault of the index.
+// is no fault of the index (TestEachTokenGetsItsCause).
 func expectedOfPrompts(r *record.Request, c *history.Comparison) int {
 	if c.AnswerTokens == 0 {
 		return r.MatchedTokens
@@ -147,7 +151,7 @@ func heldUpToChange(r *record.Request, c *history.Comparison) bool {
 }
 
 // withinPage places a change that ended a worker's hit. The estimate counts only
-// where a page is so large that the hit may end over a block before the change.
+// where a page is so large that the hit may end over a block before the change (TestWithoutATokenizerTheWorkersHitPlacesAChange).
 func (s *split) withinPage(cached int64, estimate int) int {
 	page := min(s.cachedBits&-s.cachedBits, maxPageTokens)
 	return int(max(cached, min(int64(estimate), cached+page-prefixindex.BlockTokens)))

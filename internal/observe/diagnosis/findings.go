@@ -10,11 +10,12 @@ import (
 )
 
 // The floors under a finding. Shares are of the model's prompt tokens.
+// TestSmallLossesAreNoFinding has a case for each.
 const (
 	minRequests      = 3
 	minVolatileShare = 0.02
 	// Each new tenant brings one change, where their prompts differ by a name.
-	// So changes that are few for any one client must add up to more.
+	// So changes that are few for any one client must add up to more (TestReorderedToolsAreOneFindingAndAFewTenantsNone).
 	minOwnChanges     = 5
 	minScatteredShare = 0.2
 	minCacheShare     = 0.05
@@ -22,21 +23,21 @@ const (
 	minRoutedShare    = 0.1
 	minRoutedRequests = 10
 
-	// One value shows up in neighbouring blocks, as more or less of it changes.
+	// One value shows up in neighbouring blocks, as more or less of it changes (TestFindingsKeepModelsClientsAndValuesApart).
 	sameValueBlocks = 2
 	// maxVolatileFindings bounds one model's.
 	maxVolatileFindings = 20
 )
 
-// A tally is a culprit with its loss.
+// A tally is a source with its loss.
 type tally struct {
-	culprit
+	source
 	loss
 }
 
 func (v *view) findings(size poolSize) []Finding {
 	byCause := make(map[Cause][]tally)
-	for who, lost := range v.whole.culprits {
+	for who, lost := range v.whole.sources {
 		byCause[who.cause] = append(byCause[who.cause], tally{who, *lost})
 	}
 	findings := v.volatileFindings(byCause[VolatilePrefix])
@@ -64,7 +65,8 @@ func (v *view) finding(cause Cause, tallies []tally) Finding {
 	for i := range tallies {
 		t := &tallies[i]
 		f.Tokens, f.Requests = f.Tokens+t.tokens, f.Requests+t.requests
-		if workers[t.worker] += t.tokens; !t.unnamed {
+		workers[t.worker] += t.tokens
+		if !t.unnamed {
 			clients[t.client] += t.tokens
 		}
 	}
@@ -113,18 +115,18 @@ func (v *view) volatileFindings(tallies []tally) (findings []Finding) {
 }
 
 // groupByValue joins each tally to an earlier one of its client and part that is close by.
-// Tools in another order differ all over, so there any distance will do.
+// Tools in another order differ all over, so there any distance will do (TestReorderedToolsAreOneFindingAndAFewTenantsNone).
 func groupByValue(tallies []tally) (values [][]tally) {
-	places := make(map[culprit]int)
+	places := make(map[source]int)
 	for _, t := range tallies {
 		if t.part.Role == history.ToolsRole {
 			t.block = 0
 		}
-		if i, ok := places[t.culprit]; ok {
+		if i, ok := places[t.source]; ok {
 			values[i] = append(values[i], t)
 			continue
 		}
-		near := t.culprit
+		near := t.source
 		for near.block = t.block - sameValueBlocks; near.block <= t.block+sameValueBlocks; near.block++ {
 			if _, taken := places[near]; !taken {
 				places[near] = len(values)

@@ -74,7 +74,8 @@ func (f *fleet) run(t *testing.T) Diagnosis {
 	var workers []record.Worker
 	for i := range f.workers {
 		model := enginemodel.DefaultModel()
-		if model.PoolTokens = cmp.Or(f.poolTokens, model.PoolTokens); f.tune != nil {
+		model.PoolTokens = cmp.Or(f.poolTokens, model.PoolTokens)
+		if f.tune != nil {
 			f.tune(i, &model)
 		}
 		engine, err := enginemodel.New(model)
@@ -151,7 +152,8 @@ func (f *fleet) send(c *turn) {
 	asked := c.session.Turns[c.index]
 	ids := slices.Concat(c.said, f.text(asked.Input))
 	answer := f.text(replay.Segment{ID: ^asked.Input.ID, Tokens: asked.OutputTokens})
-	if c.said = slices.Concat(ids, answer); f.stamp != nil {
+	c.said = slices.Concat(ids, answer)
+	if f.stamp != nil {
 		ids = slices.Concat(f.stamp(f.now), ids)
 	}
 	now, hashed := epoch.Add(f.now), prefixindex.FromTokens(nil, ids)
@@ -188,7 +190,8 @@ func (f *fleet) finish(c *turn, done *enginemodel.Request) {
 		f.held[0].due = f.now
 		f.due, f.held = append(f.due, f.held[0]), f.held[1:]
 	}
-	if c.index++; c.index < len(c.session.Turns) {
+	c.index++
+	if c.index < len(c.session.Turns) {
 		c.due = f.now + c.session.Turns[c.index].Pause
 		at, _ := slices.BinarySearchFunc(f.due, c.due, func(other *turn, due time.Duration) int { return cmp.Compare(due, other.due) })
 		f.due = slices.Insert(f.due, at, c)

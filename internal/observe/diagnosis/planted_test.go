@@ -182,6 +182,17 @@ func TestTheBottleneckOfALoadTestIsNamed(t *testing.T) {
 	}
 }
 
+func TestAnEngineUnlikeTheReferenceIsPricedByItsTimes(t *testing.T) {
+	f := fleet{workload: questions(1, 2000, 20, 0), workers: 1, inFlight: 6, sessionsPerSecond: 0.43, duration: 2 * time.Minute}
+	f.workload.Output = replay.Fixed(4)
+	f.tune = func(_ int, m *enginemodel.Model) {
+		m.PrefillTokenNanos, m.DecodeStepNanos = m.PrefillTokenNanos/5, 4*m.DecodeStepNanos
+	}
+	if b := f.run(t).Bottleneck; b.Kind != None {
+		t.Errorf("with quick prefills and slow steps: got %+v", b)
+	}
+}
+
 func TestABurstOnAColdCacheIsNoFault(t *testing.T) {
 	f := fleet{workload: questions(3, 1000, 20, 20), workers: 1, inFlight: 24, sessionsPerSecond: 1, duration: 40 * time.Second}
 	if d := f.run(t); len(d.Findings) > 0 || d.Causes.FirstSeen < 6000 {
@@ -198,7 +209,8 @@ func TestOtherCacheSizesAreEstimated(t *testing.T) {
 		workload          replay.Workload
 		sessionsPerSecond float64
 		poolTokens        int
-	}{{popular, 5, 24_000}, {slowChats, 1, 24_000}} {
+		tolerance         float64
+	}{{popular, 5, 24_000, 0.025}, {slowChats, 1, 24_000, 0.06}} {
 		run := func(scale float64) Diagnosis {
 			f := fleet{workload: tt.workload, sessionsPerSecond: tt.sessionsPerSecond, duration: 3 * time.Minute, workers: 2, poolTokens: int(scale * float64(tt.poolTokens))}
 			return f.run(t)
@@ -210,7 +222,7 @@ func TestOtherCacheSizesAreEstimated(t *testing.T) {
 		for _, size := range []CacheSize{sizes[0], sizes[2], sizes[3]} {
 			simulated := *run(size.Scale).HitRate.Reported
 			t.Logf("%s at %v times the cache: estimated %.3f, simulated %.3f, from %.3f", tt.workload.Name, size.Scale, size.HitRate, simulated, sizes[1].HitRate)
-			if math.Abs(size.HitRate-simulated) > 0.06 {
+			if math.Abs(size.HitRate-simulated) > tt.tolerance {
 				t.Errorf("%s at %v times the cache: estimated %.3f, simulated %.3f", tt.workload.Name, size.Scale, size.HitRate, simulated)
 			}
 		}

@@ -118,7 +118,8 @@ func hasCost(c record.Candidate) bool {
 // byCost puts those without a cost last, and the chosen one first among equals.
 func byCost(a, b record.Candidate) int {
 	rank := func(c record.Candidate) (cost float64, order int) {
-		if cost = math.Inf(1); hasCost(c) {
+		cost = math.Inf(1)
+		if hasCost(c) {
 			cost = c.CostSeconds
 		}
 		if !c.Chosen {

@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// minReuses is the least that a quantile of the gaps is given for.
+	// minReuses is the least that the sample is trusted with (TestReuseSeconds, TestWhatALargerCacheIsSaidToBring).
 	minReuses = 50
-	// maxSampleError is the factor by which the sample may understate what a cache loses.
+	// maxSampleError is the factor by which the sample may understate what a cache loses (the second test).
 	maxSampleError = 2
 )
 
@@ -49,7 +49,7 @@ func (v *view) droppedEarly(size poolSize) bool {
 
 // cacheSizes estimates the hit rate with other sizes of cache. A pool is worth
 // less than one cache of its size: workers hold copies, and running answers take
-// room. So it first finds the size of one cache that loses what the pool does.
+// room. So it first finds the size of one cache that loses what the pool does (TestWhatALargerCacheIsSaidToBring).
 func (v *view) cacheSizes(size poolSize) []CacheSize {
 	all, reused := &v.whole.totals, &v.whole.reuse
 	if size.tokens == 0 {
@@ -65,7 +65,7 @@ func (v *view) cacheSizes(size poolSize) []CacheSize {
 	for _, scale := range []float64{0.5, 1, 2, 4} {
 		gain := lost - reused.lostBy(scale*useful)
 		if gain > 0 {
-			// Beyond the sample's error, what was evicted so soon was not for want of room.
+			// Beyond the sample's error, what was evicted so soon was not for want of room (TestOtherCacheSizesAreEstimated).
 			gain *= min(evicted/lost, maxSampleError)
 		}
 		sizes = append(sizes, CacheSize{scale, int64(scale * float64(size.tokens)), max(0, ratio(hits+gain, float64(all.prompt)))})

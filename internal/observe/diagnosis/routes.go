@@ -38,7 +38,8 @@ func (a *Analyzer) serveRecent(w http.ResponseWriter, r *http.Request) {
 	limit := defaultLimit
 	if text := r.URL.Query().Get("limit"); text != "" {
 		var err error
-		if limit, err = strconv.Atoi(text); err != nil || limit < 1 || limit > maxLimit {
+		limit, err = strconv.Atoi(text)
+		if err != nil || limit < 1 || limit > maxLimit {
 			jsonreply.Refuse(w, http.StatusBadRequest, "bad_request", fmt.Sprintf("limit must be a whole number from 1 to %d.", maxLimit))
 			return
 		}

@@ -72,7 +72,8 @@ func (s *stack) touch(r *record.Request, compared *history.Comparison, ended tim
 }
 
 // reach thins the sample until the stack spans that many blocks. It halves it
-// only once the slots have filled, so that light traffic on a large pool is measured too.
+// only once the slots have filled, so that light traffic on a large pool is measured too
+// (TestLightTrafficOnALargePoolShowsItsReuse).
 func (s *stack) reach(blocks uint64, now time.Time) {
 	if s.latest == nil {
 		*s = stack{sampling: keySampling, origin: now, live: make([]int16, stackSlots+1), latest: make([]uint16, 2*stackSlots)}

@@ -2,6 +2,7 @@ package diagnosis
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/observe/record"
@@ -9,7 +10,8 @@ import (
 
 // A reply that is not streamed shows only its whole duration. So the work that
 // a request waited for is priced at the costs of a reference engine, a dense
-// 32B model on two H100s, and the times that were measured correct the prices.
+// 32B model on two H100s, and the times that were measured correct the prices
+// (TestEachPlantedBottleneckIsNamed, TestTheBottleneckOfALoadTestIsNamed).
 const (
 	referencePrefillSeconds = 55e-6 // a token
 	referenceStepSeconds    = 12e-3
@@ -19,12 +21,15 @@ const (
 
 const (
 	// A worker has no headroom from this share of its pool up. It must also
-	// keep room for the answers that are still to come.
+	// keep room for the answers that are still to come (TestWhatTimesAndLoadsShow).
 	tightShare = 0.8
 
-	// A request is lightly loaded with this many others, and tells its pace with this many steps.
-	lightCompany, tellingSteps = 2, 8
-	minLightRequests           = 2.5 // three, faded
+	// A request is lightly loaded with this many others. With fewer steps than
+	// minLightSteps, its last tokens may come in one write (TestWhatTimesAndLoadsShow).
+	maxLightOthers, minLightSteps = 2, 8
+	// The first requests of a burst also look lightly loaded, but are slow. So of the latest
+	// light requests, the third quickest counts (TestTheFirstOfABurstAreNotLightlyLoaded).
+	keptLightRequests, lightRank = 64, 3
 
 	maxOutputTokens = 1 << 20
 	// maxWorkers bounds the workers of one model that are timed.
@@ -44,8 +49,8 @@ type timing struct {
 	// tight counts the requests that found no headroom, and fullness sums the shares of the pool in use.
 	tight, fullness float64
 	// Decode steps: how many, their seconds and price, and the requests that shared each.
-	steps, stepSeconds, stepPrice, stepCompany float64
-	fit                                        fit
+	steps, stepSeconds, stepPrice, stepOthers float64
+	fit                                       fit
 }
 
 func (t *timing) add(o *timing) {
@@ -55,7 +60,7 @@ func (t *timing) add(o *timing) {
 	t.prefillPrice, t.decodePrice = t.prefillPrice+o.prefillPrice, t.decodePrice+o.decodePrice
 	t.prefillWork, t.decodeWork = t.prefillWork+o.prefillWork, t.decodeWork+o.decodeWork
 	t.tight, t.fullness = t.tight+o.tight, t.fullness+o.fullness
-	t.steps, t.stepSeconds, t.stepPrice, t.stepCompany = t.steps+o.steps, t.stepSeconds+o.stepSeconds, t.stepPrice+o.stepPrice, t.stepCompany+o.stepCompany
+	t.steps, t.stepSeconds, t.stepPrice, t.stepOthers = t.steps+o.steps, t.stepSeconds+o.stepSeconds, t.stepPrice+o.stepPrice, t.stepOthers+o.stepOthers
 	t.fit = fit{t.fit.n + o.fit.n, t.fit.x + o.fit.x, t.fit.y + o.fit.y, t.fit.xx + o.fit.xx, t.fit.xy + o.fit.xy}
 }
 
@@ -70,16 +75,16 @@ func (f *fit) add(s span) {
 	}
 }
 
-// slowness returns the seconds for a second's price of each kind. Where the
-// spans are all alike they cannot tell the kinds apart, and both are the mean.
+// slowness returns the seconds for a second's price of each kind (TestAnEngineUnlikeTheReferenceIsPricedByItsTimes).
+// Spans that are all alike cannot tell the kinds apart, and then both are the mean (TestTheBottleneckOfALoadTestIsNamed).
 func (f *fit) slowness() (prefill, decode float64) {
-	const minVariance, maxSkew = 0.05 * 0.05, 16
+	const minVariance = 0.05 * 0.05
 	if f.y == 0 {
 		return 1, 1
 	}
 	x, y := f.x/f.n, f.y/f.n
 	slope := (f.xy/f.n - x*y) / (f.xx/f.n - x*x + minVariance)
-	return max(y+slope*(1-x), y/maxSkew), max(y-slope*x, y/maxSkew)
+	return max(0, y+slope*(1-x)), max(0, y-slope*x)
 }
 
 // A span is a measured time, and the price of what was done in it.
@@ -116,36 +121,30 @@ func (p *period) timeWorker(attempt *record.Attempt, s span, seconds, tokens flo
 type pace struct {
 	origin time.Time
 	ends   map[string]*ends
-	// light has the decode steps of lightly loaded requests, but for the latest in ends.
-	// foundLight also has those that others joined later, such as the first of a burst.
-	light, foundLight fadingSteps
-}
-
-type fadingSteps struct{ requests, seconds float64 }
-
-func (f *fadingSteps) add(seconds float64) {
-	const fade = 1 - 1.0/64
-	if seconds > 0 {
-		f.requests, f.seconds = f.requests*fade+1, f.seconds*fade+seconds
-	}
+	// light is a ring of the seconds that a step took in lightly loaded requests.
+	light      [keptLightRequests]float64
+	lightCount int
 }
 
 // lightStep returns the seconds of a step on a worker with little else to do, or zero.
 func (p *pace) lightStep() float64 {
-	light := p.light
-	for _, worker := range p.ends {
-		for _, end := range worker.light {
-			if end.step > 0 {
-				light.requests, light.seconds = light.requests+1, light.seconds+end.step
-			}
-		}
+	if p.lightCount < lightRank {
+		return 0
 	}
-	for _, steps := range []fadingSteps{light, p.foundLight} {
-		if steps.requests >= minLightRequests {
-			return steps.seconds / steps.requests
-		}
+	return slices.Sorted(slices.Values(p.light[:min(p.lightCount, keptLightRequests)]))[lightRank-1]
+}
+
+// fullness returns the share of its pool that a worker needed once it had a request's prompt.
+func fullness(worker record.Candidate, uncached, steps float64) float64 {
+	capacity := float64(worker.CapacityTokens)
+	if capacity <= 0 {
+		return 0
 	}
-	return 0
+	// Those that wait want room too, and the others' answers are half written (TestTheBottleneckOfALoadTestIsNamed).
+	if float64(worker.RunningTokens)+uncached+steps*(1+float64(worker.Open)/2) > capacity {
+		return 1
+	}
+	return (float64(max(0, worker.RunningTokens-worker.QueuedTokens)) + uncached) / capacity
 }
 
 func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
@@ -155,43 +154,31 @@ func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
 		return
 	}
 	steps := float64(min(max(1, r.Usage.OutputTokens), maxOutputTokens) - 1)
-	latest := p.endsOf(last.Worker, ended)
-	at, length := ended.Sub(p.origin), r.Duration-last.Began
-	others := latest.add(at, length, own, worker.Open)
-	if worker.Open > lightCompany {
-		latest.crowdedAt(at - length)
-	}
+	ring := p.endsOf(last.Worker, ended)
+	others := ring.add(ended.Sub(p.origin), r.Duration-last.Began, own)
 
-	t := timing{requests: 1, seconds: seconds, admissionSeconds: r.Queued.Seconds()}
-	company, room := max(float64(worker.Open), others.company), 1.0
-	if capacity := float64(worker.CapacityTokens); capacity > 0 {
-		held := float64(max(0, worker.RunningTokens-worker.QueuedTokens)) + own
-		// Those that wait want room too, and the others' answers are half written.
-		wanted := float64(worker.RunningTokens) + own + steps*(1+float64(worker.Open)/2)
-		if t.fullness, room = min(1, held/capacity), min(1, capacity/wanted); room < 1 {
-			t.fullness = 1
-		}
-		if t.fullness >= tightShare && worker.Open > 0 {
-			t.tight = 1
-		}
+	t := timing{requests: 1, seconds: seconds, admissionSeconds: r.Queued.Seconds(), fullness: fullness(worker, own, steps)}
+	// A request that fills the pool alone waits for nobody (TestWhatTimesAndLoadsShow).
+	if t.fullness >= tightShare && worker.Open > 0 {
+		t.tight = 1
 	}
-	// What does not fit is waiting, not decoding.
-	company *= room
+	concurrent := max(float64(worker.Open), others.concurrent)
 	firstToken := r.TimeToFirstToken - last.Began
 	if last.Prefill != nil {
 		// The candidates were prefill workers, and the decode worker computes no prompts.
-		firstToken, company, others.tokens = last.Prefill.Ended-last.Began, others.count, 0
+		firstToken, concurrent, others.tokens = last.Prefill.Ended-last.Began, others.count, 0
 	}
 	// A step reads each request's whole context, even where they share a prefix.
-	context := (company + 1) * (float64(m.prompt) + steps/2)
-	step := referenceStepSeconds + referenceRequestSeconds*company + referenceContextSeconds*context
+	context := (concurrent + 1) * (float64(m.prompt) + steps/2)
+	step := referenceStepSeconds + referenceRequestSeconds*concurrent + referenceContextSeconds*context
 	first := span{prefill: referencePrefillSeconds * (float64(worker.QueuedTokens) + own)}
+	// The prefills of later requests interrupt its decoding (TestEachPlantedBottleneckIsNamed).
 	rest := span{prefill: referencePrefillSeconds * max(0, others.tokens-float64(worker.QueuedTokens)), decode: steps * step}
 	whole := span{seconds, first.prefill + rest.prefill, rest.decode}
 	t.prefillPrice, t.decodePrice = whole.prefill, whole.decode
-	t.prefillWork, t.decodeWork = referencePrefillSeconds*own, whole.decode/(company+1)
+	t.prefillWork, t.decodeWork = referencePrefillSeconds*own, whole.decode/(concurrent+1)
 
-	// A wait for memory comes before the first token, and has no price.
+	// A wait for memory comes before the first token, and has no price. It must not make the worker look slow (TestASlowWorkerIsNamedOnlyOnGoodEvidence).
 	switch {
 	case firstToken > 0:
 		first.seconds = min(firstToken.Seconds(), seconds)
@@ -200,8 +187,7 @@ func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
 		if t.tight > 0 {
 			first, whole = span{}, rest
 		}
-		// A request first waits for the step in progress.
-		t.timedSeconds, t.timedPrice = first.seconds-min(first.seconds, ratio(rest.seconds, steps))/2, first.prefill
+		t.timedSeconds, t.timedPrice = first.seconds, first.prefill
 	case t.tight > 0:
 		first, rest, whole = span{}, span{}, span{}
 	default:
@@ -210,10 +196,10 @@ func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
 	t.fit.add(first)
 	t.fit.add(rest)
 	if rest.decode > 0 {
-		t.steps, t.stepSeconds, t.stepPrice, t.stepCompany = steps, rest.seconds*rest.decode/(rest.prefill+rest.decode), rest.decode, steps*company
-		if steps >= tellingSteps && max(float64(worker.Open), others.count) <= lightCompany {
-			p.foundLight.add(t.stepSeconds / steps)
-			p.light.add(latest.addLight(lightEnd{at, t.stepSeconds / steps}))
+		t.steps, t.stepSeconds, t.stepPrice, t.stepOthers = steps, rest.seconds*rest.decode/(rest.prefill+rest.decode), rest.decode, steps*concurrent
+		if steps >= minLightSteps && t.stepSeconds > 0 && max(float64(worker.Open), others.count) <= maxLightOthers {
+			p.light[p.lightCount%keptLightRequests] = t.stepSeconds / steps
+			p.lightCount++
 		}
 	}
 	into.timing.add(&t)

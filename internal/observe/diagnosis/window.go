@@ -13,12 +13,12 @@ const (
 	periodLength  = 30 * time.Second
 	windowPeriods = 10
 	windowLength  = windowPeriods * periodLength
-	// latestPeriods is "now", for the bottleneck. The newest has only just begun.
+	// latestPeriods is "now", for the bottleneck. The newest has only just begun (TestTheBottleneckIsThatOfTheLatestRequests).
 	latestPeriods = 2
 
-	// maxCulprits bounds those of one period. The rest lose their client's name.
-	maxCulprits = 512
-	// minLossTokens is the least that counts against a culprit.
+	// maxSources bounds those of one period. The rest lose their client's name.
+	maxSources = 512
+	// minLossTokens is the least that counts against a source: less is a block's rounding (TestSmallLossesAreNoFinding).
 	minLossTokens = prefixindex.BlockTokens
 )
 
@@ -30,19 +30,19 @@ type window struct {
 
 // A period sums the requests that ended in it.
 type period struct {
-	number   int64
-	totals   totals
-	culprits map[culprit]*loss
-	reuse    reuse
-	timing   timing
-	workers  map[string]*workerTiming
+	number  int64
+	totals  totals
+	sources map[source]*loss
+	reuse   reuse
+	timing  timing
+	workers map[string]*workerTiming
 }
 
-// A culprit is who lost tokens, to what, and where.
-type culprit struct {
+// A source of misses is who lost tokens, to what, and where.
+type source struct {
 	cause  Cause
 	client string
-	// unnamed stands for the clients beyond maxCulprits.
+	// unnamed stands for the clients beyond maxSources.
 	unnamed bool
 	// worker is set for StaleIndex, and the rest for VolatilePrefix.
 	worker string
@@ -99,28 +99,28 @@ func (p *period) blame(r *record.Request, m *miss) {
 		if lost.Cause == FirstSeen || lost.Tokens < minLossTokens || lost.Cause == VolatilePrefix && !m.placed {
 			continue
 		}
-		who := culprit{cause: lost.Cause, client: r.Client}
+		who := source{cause: lost.Cause, client: r.Client}
 		if lost.Cause == StaleIndex {
 			who.worker = computing(r).Worker
 		}
 		if lost.Cause == VolatilePrefix {
 			who.part, who.block = m.part, m.position/prefixindex.BlockTokens
 		}
-		if len(p.culprits) >= maxCulprits && p.culprits[who] == nil {
+		if len(p.sources) >= maxSources && p.sources[who] == nil {
 			who.client, who.unnamed = "", true
 		}
-		if len(p.culprits) >= 2*maxCulprits && p.culprits[who] == nil {
-			who = culprit{cause: lost.Cause, unnamed: true}
+		if len(p.sources) >= 2*maxSources && p.sources[who] == nil {
+			who = source{cause: lost.Cause, unnamed: true}
 		}
-		entry(&p.culprits, who).add(&loss{lost.Tokens, 1, int64(m.position), int64(min(1, m.measured)), int64(m.measured)})
+		entry(&p.sources, who).add(&loss{lost.Tokens, 1, int64(m.position), int64(min(1, m.measured)), int64(m.measured)})
 	}
 }
 
 func (p *period) addMisses(other *period) {
 	p.totals.add(&other.totals)
 	p.reuse.add(&other.reuse)
-	for who, lost := range other.culprits {
-		entry(&p.culprits, who).add(lost)
+	for who, lost := range other.sources {
+		entry(&p.sources, who).add(lost)
 	}
 }
 

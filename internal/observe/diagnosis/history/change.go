@@ -25,7 +25,7 @@ func (h *History) findChange(p *prompt, known int, earlier uint32) (at *site, en
 	if known == len(p.Keys) || p.Bytes-s.from < minRepeatBytes+chunkBytes {
 		return nil, 0
 	}
-	// Where prompts are known to change, each is searched (TestAValueIsFoundAfterMuchCleanTraffic).
+	// Where prompts are known to change, each is searched (TestAKnownValueIsFoundAmongCleanTraffic).
 	expected := earlier != 0 || h.sites.get(tagOf(s.start), p.ended) != nil
 	if !expected && !h.Thorough && !h.budget.allows(p.ended) {
 		return nil, 0
@@ -53,7 +53,7 @@ func (s *search) reorderedTools(key uint64) (*site, int) {
 		return nil, 0
 	}
 	leadEnd := layoutOf(s.prompt).leadEnd()
-	if leadEnd <= s.from+minRepeatBytes {
+	if leadEnd <= s.from+minRepeatBytes { // too little to matter (TestOnlyTheSameLargeToolsAreReordered)
 		return nil, 0
 	}
 	// Once each tool has come first, prompts break off ever later. The place to fix is where they first did.

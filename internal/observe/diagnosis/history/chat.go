@@ -2,12 +2,8 @@ package history
 
 import "github.com/warmpath/warmpath/internal/prompt/blockkey"
 
-const (
-	// framingBytes stands for what a template puts around a message.
-	framingBytes = 16
-	// maxComparedMessages bounds those that are looked up for one prompt.
-	maxComparedMessages = 32
-)
+// maxComparedMessages bounds those that are looked up for one prompt.
+const maxComparedMessages = 32
 
 // A layout guesses where a chat's parts lie in its content from their sizes,
 // with the tools first. Only a template knows for certain.
@@ -19,18 +15,18 @@ type layout struct {
 func layoutOf(p *prompt) layout {
 	total := p.Tools.Bytes
 	for i := range p.Messages {
-		total += p.Messages[i].Bytes + framingBytes
+		total += p.Messages[i].Bytes
 	}
-	return layout{p, float64(p.Bytes) / float64(total)}
+	return layout{p, float64(p.Bytes) / float64(max(1, total))}
 }
 
-// slack is how wrong a layout may be about an offset (TestTheChangedPartIsNamed).
+// slack is how wrong a layout may be about an offset (TestAMessageIsNamedThoughTheTemplateMovesIt).
 func slack(offset int) int { return offset/8 + block }
 
 func (l layout) toolsSize() float64 { return l.scale * float64(l.Tools.Bytes) }
 
 func (l layout) size(message int) float64 {
-	return l.scale * float64(l.Messages[message].Bytes+framingBytes)
+	return l.scale * float64(l.Messages[message].Bytes)
 }
 
 func (l layout) hasSystem() bool {
@@ -64,7 +60,7 @@ func (s *search) changedPart() (part Part, toolsKey uint64) {
 		}
 		key = blockkey.Chain(key, s.Messages[0].Hash)
 	}
-	if !sameSet {
+	if !sameSet { // other tools are new text (TestOnlyTheSameLargeToolsAreReordered)
 		key = 0
 	}
 	return Part{Role: ToolsRole}, key

@@ -499,3 +499,71 @@ func TestPartitionsAreKeptApart(t *testing.T) {
 		}
 	})
 }
+
+func TestAShortRepeatIsNoChange(t *testing.T) {
+	for name, tokens := range map[string]struct{ changed, repeated, rest int }{
+		"a short document before a closing text": {90, 280, 0},
+		"an id and a notice before a document":   {4, 150, 2000},
+	} {
+		s, found := newClient(), 0
+		for range 50 {
+			repeated := s.text(tokens.repeated)
+			s.chat(nil, s.text(tokens.changed)+repeated+s.text(tokens.rest))
+			if s.chat(nil, s.text(tokens.changed)+repeated+s.text(tokens.rest)).Change != (Change{}) {
+				found++
+			}
+		}
+		if found > 5 {
+			t.Errorf("%s: %d of 50 prompts were blamed", name, found)
+		}
+	}
+}
+
+func TestTextThatMovedFarIsNoChange(t *testing.T) {
+	s := newClient()
+	oldest, later := s.text(130), s.text(2000)
+	s.chat(nil, "Be brief.", oldest, later)
+	if change := s.chat(nil, "Be brief.", later, s.text(100)).Change; change != (Change{}) {
+		t.Errorf("a chat that dropped its oldest turn has the change %+v", change)
+	}
+}
+
+func TestAKnownValueIsFoundAmongCleanTraffic(t *testing.T) {
+	s := newClient()
+	head, tail := s.text(70), s.text(500)
+	for i := range 30 {
+		if change := s.chat(nil, head+s.id()+tail).Change; i >= 2 && change == (Change{}) {
+			t.Errorf("request %d: the value was not found", i)
+		}
+		for range 100 {
+			s.chat(nil, s.text(200))
+		}
+	}
+}
+
+func TestOnlyTheSameLargeToolsAreReordered(t *testing.T) {
+	s := newClient()
+	system, small := s.text(20), s.tools(2, 5)
+	for i := range 10 {
+		slices.Reverse(small)
+		for name, tools := range map[string][]any{"small tools": small, "other tools": s.tools(3+i, 200)} {
+			if change := s.chat(tools, name+system, s.text(300)).Change; change != (Change{}) {
+				t.Errorf("%s, request %d: got %+v", name, i, change)
+			}
+		}
+	}
+}
+
+// The template's marks around 30 short turns put the next message later than its size suggests.
+func TestAMessageIsNamedThoughTheTemplateMovesIt(t *testing.T) {
+	s := newClient()
+	s.tokenize(t)
+	turns, question, later := s.texts(31, 5), s.text(1500), s.text(2000)
+	var change Change
+	for range 4 {
+		change = s.chat(nil, append(turns[:31:31], question+s.id(), later, "Why?")...).Change
+	}
+	if change.Part != (Part{Role: "user", Message: 31}) {
+		t.Errorf("got %+v", change)
+	}
+}

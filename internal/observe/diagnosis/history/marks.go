@@ -6,7 +6,7 @@ const (
 	markSlots = 1 << 20 // 4 MiB
 
 	// Offsets count as the same in neighbouring stretches of this size, which share a cache line. So text is
-	// known again after a value that grew (TestAChangingValueIsPlaced), but not if it moved far (TestTextThatMerelyRecursIsNoChange).
+	// known again after a value that grew (TestAChangingValueIsPlaced), but not if it moved far (TestTextThatMovedFarIsNoChange).
 	stretch = 32 * token
 )
 

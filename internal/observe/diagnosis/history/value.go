@@ -2,7 +2,7 @@ package history
 
 // A change counts only if an earlier prompt had the same start, and the same text at the same place after a short
 // difference. Text that merely comes up again, such as a popular document or a closing paragraph, fails
-// one of these tests (TestTextThatMerelyRecursIsNoChange has a case for each).
+// one of these tests (TestTextThatMerelyRecursIsNoChange, TestAShortRepeatIsNoChange).
 const (
 	// maxChangeBytes bounds the stretch over which chunks differ. That is a
 	// timestamp and two UUIDs, and the chunks that reach into them.
