@@ -51,10 +51,12 @@ func NewBook(self string, policies Policies) *Book { return &Book{self: self, po
 
 // Start begins an experiment now, and returns its id. The seed gives the id and the order of the periods.
 func (b *Book) Start(now time.Time, settings Settings, seed uint64) (id string, err error) {
-	if settings.Control, err = resolvePolicy("control", settings.Control, b.policies.Known); err != nil {
+	settings.Control, err = resolvePolicy("control", settings.Control, b.policies.Known)
+	if err != nil {
 		return "", err
 	}
-	if settings.Candidate, err = resolvePolicy("candidate", settings.Candidate, b.policies.Known); err != nil {
+	settings.Candidate, err = resolvePolicy("candidate", settings.Candidate, b.policies.Known)
+	if err != nil {
 		return "", err
 	}
 	if err := settings.checkNumbers(); err != nil {
@@ -66,7 +68,8 @@ func (b *Book) Start(now time.Time, settings Settings, seed uint64) (id string, 
 	p := plan{ID: fmt.Sprintf("%012x", seed&(1<<48-1)), Settings: settings, Start: now.UTC()}
 	if last := b.latest(); last != nil && !last.Start.Before(p.Start) {
 		// The clock has been set back, or another router's is ahead.
-		if p.Start = last.Start.Add(time.Nanosecond); p.Start.Sub(now) > maxClockLead {
+		p.Start = last.Start.Add(time.Nanosecond)
+		if p.Start.Sub(now) > maxClockLead {
 			return "", conflictf("experiment %s started at %s, which by this router's clock is yet to come; set the clock right, "+
 				"or if that time is the wrong one, stop all routers and remove its file from --state-dir", last.ID, last.Start.Format(time.RFC3339))
 		}
@@ -99,7 +102,7 @@ func (b *Book) latest() *run {
 }
 
 func (b *Book) add(p plan) *run {
-	r := &run{header: header{plan: p}, sheets: make(map[string]*sheet), self: b.self}
+	r := &run{header: header{plan: p}, byRouter: make(map[string]*routerCounts), self: b.self}
 	r.decided()
 	at := len(b.runs)
 	for at > 0 && p.startedBefore(&b.runs[at-1].plan) {
@@ -145,7 +148,8 @@ func (b *Book) Promote(now time.Time, id, choice string) error {
 	}
 	s := &r.Settings
 	if choice == "" {
-		if choice = string(r.snapshot(now).report().WinnerArm); choice == "" {
+		choice = string(r.snapshot(now).report().WinnerArm)
+		if choice == "" {
 			return conflictf("experiment %s has no winner; to promote %s or %s anyway, name it as the policy", r.ID, s.Control, s.Candidate)
 		}
 	}
@@ -200,8 +204,8 @@ func (b *Book) Step(now time.Time, open func() []Sample) (next time.Time) {
 	for _, r := range b.runs {
 		if !r.over(now) && r.guard == nil {
 			r.guard = newGuard(&r.plan, b.earlier)
-			if r.sheets[r.self] == nil {
-				r.sheets[r.self] = &sheet{Periods: make(map[int]*tally)}
+			if r.byRouter[r.self] == nil {
+				r.byRouter[r.self] = &routerCounts{Periods: make(map[int]*tally)}
 			}
 		}
 		own := r.counting()
@@ -219,7 +223,7 @@ func (b *Book) Step(now time.Time, open func() []Sample) (next time.Time) {
 	return next
 }
 
-func (b *Book) advance(now time.Time, r *run, own *sheet, open []Sample) {
+func (b *Book) advance(now time.Time, r *run, own *routerCounts, open []Sample) {
 	if !r.over(now) {
 		r.caution(b.policies.Cautions...)
 		r.stopWith(r.guard.check(now, open))

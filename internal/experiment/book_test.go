@@ -18,7 +18,8 @@ func TestTheDecisionRule(t *testing.T) {
 	sent := 0
 	oneIn := func(n int, change func(*Sample)) func(*Sample) {
 		return func(s *Sample) {
-			if sent++; sent%n == 0 {
+			sent++
+			if sent%n == 0 {
 				change(s)
 			}
 		}
@@ -43,7 +44,8 @@ func TestTheDecisionRule(t *testing.T) {
 			}
 		}, Control, "against 96.0%"},
 		{"a long unstreamed answer is in time", func(policy string, s *Sample) {
-			if s.Stream, s.OutputTokens, s.Wait = false, 100, 6*time.Second; policy == "old" {
+			s.Stream, s.OutputTokens, s.Wait = false, 100, 6*time.Second
+			if policy == "old" {
 				s.Wait = 8 * time.Second
 			}
 		}, Candidate, "kept 100.0% of requests within the limit, against 0.0%"},

@@ -16,13 +16,13 @@ const fileVersion = 1
 type file struct {
 	Version    int    `json:"version"`
 	Experiment header `json:"experiment"`
-	// Router names the writer's own sheet.
-	Router string            `json:"router"`
-	Sheets map[string]*sheet `json:"sheets"`
+	// Router is the writer.
+	Router   string                   `json:"router"`
+	ByRouter map[string]*routerCounts `json:"sheets"`
 }
 
 func (r *run) encode() []byte {
-	return append(mustEncode(file{Version: fileVersion, Experiment: r.header, Router: r.self, Sheets: r.sheets}), '\n')
+	return append(mustEncode(file{Version: fileVersion, Experiment: r.header, Router: r.self, ByRouter: r.byRouter}), '\n')
 }
 
 func decodeFile(data []byte) (*file, error) {
@@ -46,7 +46,7 @@ func (f *file) check() error {
 	if err := f.Experiment.check(); err != nil {
 		return err
 	}
-	for _, s := range f.Sheets {
+	for _, s := range f.ByRouter {
 		if s == nil || s.Periods == nil {
 			return errBadCounts
 		}
@@ -62,14 +62,14 @@ const restartCaution = "A router restarted during the experiment. Requests that 
 func (b *Book) restore(f *file) *run {
 	r := b.add(f.Experiment.plan)
 	r.mergeHeader(&f.Experiment)
-	maps.Copy(r.sheets, f.Sheets)
+	maps.Copy(r.byRouter, f.ByRouter)
 	return r
 }
 
-// resume deals with the sheet that the last process left open. A router that is
-// alone goes on with it. A replica starts a new one, since the others may hold a later copy.
+// resume deals with the counts that the last process left open. A router that is
+// alone goes on with them. A replica starts anew, since the others may hold a later copy.
 func (r *run) resume(now time.Time, writer string, alone bool) {
-	left := r.sheets[writer]
+	left := r.byRouter[writer]
 	if left == nil || left.Final {
 		return
 	}

@@ -11,7 +11,7 @@ import (
 
 // Routers repeat what they know, in absolute counts, so a message may be lost,
 // doubled or late. Each sends the tallies that have changed, and how many
-// requests it holds of each router; one that holds fewer asks for that sheet.
+// requests it holds of each router; one that holds fewer asks for that router's counts.
 
 const (
 	messageVersion = 1
@@ -37,9 +37,9 @@ type holding struct {
 
 // An outbox is what the other routers have yet to hear of a run.
 type outbox struct {
-	// periods are this router's own that have changed, and sheets those that were asked for.
+	// periods are this router's own that have changed, and wanted the routers whose counts were asked for.
 	periods map[int]bool
-	sheets  map[string]bool
+	wanted  map[string]bool
 	// decisions is the run's count at the last message.
 	decisions uint64
 	asked     bool
@@ -56,12 +56,13 @@ func (o *outbox) changed(period int) {
 // latest experiment's counts, and repeats one from the past.
 func (b *Book) messages(now time.Time, round bool) (encoded [][]byte) {
 	if round {
-		if b.rounds++; len(b.runs) == 0 {
+		b.rounds++
+		if len(b.runs) == 0 {
 			return [][]byte{mustEncode(message{Version: messageVersion})}
 		}
 	}
 	for i, r := range b.runs {
-		due := round && (r == b.latest() || i == b.rounds%len(b.runs) || r.promoted() || len(r.lacks(now)) > 0)
+		due := round && (r == b.latest() || i == b.rounds%len(b.runs) || r.promoted() || len(r.outdated(now)) > 0)
 		if due || r.outbox.asked || r.outbox.decisions != r.decisions {
 			encoded = append(encoded, r.messages(now)...)
 		}
@@ -71,13 +72,13 @@ func (b *Book) messages(now time.Time, round bool) (encoded [][]byte) {
 
 func (r *run) messages(now time.Time) (encoded [][]byte) {
 	m := message{Version: messageVersion, Experiment: &r.header, Holds: make(map[string]holding)}
-	for router, s := range r.sheets {
+	for router, s := range r.byRouter {
 		m.Holds[router] = holding{s.requests(), s.Final}
 	}
-	for _, router := range slices.Sorted(maps.Keys(r.sheets)) {
-		s := r.sheets[router]
+	for _, router := range slices.Sorted(maps.Keys(r.byRouter)) {
+		s := r.byRouter[router]
 		var periods []int
-		if r.outbox.sheets[router] {
+		if r.outbox.wanted[router] {
 			periods = slices.Sorted(maps.Keys(s.Periods))
 		} else if router == r.self {
 			periods = slices.Sorted(maps.Keys(r.outbox.periods))
@@ -92,14 +93,15 @@ func (r *run) messages(now time.Time) (encoded [][]byte) {
 		}
 	}
 	r.outbox = outbox{decisions: r.decisions}
-	if m.Wants = r.lacks(now); len(m.Wants) > 0 || len(encoded) == 0 {
+	m.Wants = r.outdated(now)
+	if len(m.Wants) > 0 || len(encoded) == 0 {
 		encoded = append(encoded, mustEncode(m))
 	}
 	return encoded
 }
 
-// greet has every experiment told again, for a router that is new.
-func (b *Book) greet() {
+// resendAll queues every experiment again, for a router that is new.
+func (b *Book) resendAll() {
 	for _, r := range b.runs {
 		r.outbox.asked = true
 	}
@@ -125,7 +127,7 @@ func decodeMessage(payload []byte) (*message, error) {
 // receive merges another router's message. Step must follow.
 func (b *Book) receive(now time.Time, from string, m *message) {
 	if m.Experiment == nil {
-		b.greet()
+		b.resendAll()
 		return
 	}
 	r, err := b.find(m.Experiment.ID)
@@ -138,7 +140,7 @@ func (b *Book) receive(now time.Time, from string, m *message) {
 	for router, held := range m.Holds {
 		r.noteHolding(now, router, held, router == from)
 	}
-	if s := r.sheets[m.Router]; s != nil && m.Router != r.self {
+	if s := r.byRouter[m.Router]; s != nil && m.Router != r.self {
 		for period, t := range m.Periods {
 			if known := s.Periods[period]; known == nil || t.Requests > known.Requests {
 				s.Periods[period] = t
@@ -147,23 +149,23 @@ func (b *Book) receive(now time.Time, from string, m *message) {
 		}
 	}
 	for _, router := range m.Wants {
-		if r.sheets[router] != nil {
-			if r.outbox.sheets == nil {
-				r.outbox.sheets = make(map[string]bool)
+		if r.byRouter[router] != nil {
+			if r.outbox.wanted == nil {
+				r.outbox.wanted = make(map[string]bool)
 			}
-			r.outbox.sheets[router], r.outbox.asked = true, true
+			r.outbox.wanted[router], r.outbox.asked = true, true
 		}
 	}
 }
 
 func (r *run) noteHolding(now time.Time, router string, held holding, itsOwn bool) {
-	s := r.sheets[router]
+	s := r.byRouter[router]
 	switch {
-	case router == r.self, s == nil && len(r.sheets) >= maxRouters:
+	case router == r.self, s == nil && len(r.byRouter) >= maxRouters:
 		return
 	case s == nil:
-		s = &sheet{Periods: make(map[int]*tally), heard: now}
-		r.sheets[router] = s
+		s = &routerCounts{Periods: make(map[int]*tally), heard: now}
+		r.byRouter[router] = s
 	case itsOwn:
 		s.heard = now
 	}
@@ -171,7 +173,7 @@ func (r *run) noteHolding(now time.Time, router string, held holding, itsOwn boo
 		s.Final = true
 		r.decided()
 	}
-	if held.Requests >= s.claimed || now.Sub(s.claimedAt) >= silence {
+	if held.Requests >= s.claimed || now.Sub(s.claimedAt) >= peerTimeout {
 		s.claimed, s.claimedAt = held.Requests, now
 	}
 }

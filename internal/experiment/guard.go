@@ -8,17 +8,17 @@ import (
 
 const (
 	longestWindow = time.Minute
-	// leastRequests is the fewest that a guardrail judges, or judges by.
-	leastRequests = 20
+	// minRequests is the fewest of either arm that a guardrail compares.
+	minRequests = 20
 	// A guardrail is looked at thousands of times, so chance must be a very poor explanation.
-	leastZ = 4
+	minZ = 4
 	// maxSlowShare is the part of the candidate's requests that may be slow.
 	maxSlowShare = 0.25
 
 	// Until there is traffic to compare with, only what is plainly broken counts.
-	blindErrorShare     = 0.5
-	blindSlowFirstToken = 10 * time.Second
-	blindSlowWholeReply = 2 * time.Minute
+	initialErrorShare     = 0.5
+	initialSlowFirstToken = 10 * time.Second
+	initialSlowWholeReply = 2 * time.Minute
 )
 
 // A guard compares the candidate's latest requests on this router with the
@@ -37,7 +37,7 @@ type guard struct {
 // newGuard takes the traffic before the experiment for the control's, since the candidate may go first.
 func newGuard(p *plan, earlier []Sample) *guard {
 	g := &guard{plan: p}
-	g.setSlow(new(stretch))
+	g.setSlow(new(traffic))
 	for i := range earlier {
 		if s := &earlier[i]; s.Arrived.Before(p.Start) && p.Start.Sub(s.Arrived) < time.Hour {
 			g.observe(s)
@@ -59,7 +59,7 @@ func (g *guard) observe(s *Sample) {
 	g.count(w.slice(int64(s.Arrived.Sub(g.plan.Start)/width)), s)
 }
 
-func (g *guard) count(in *stretch, s *Sample) {
+func (g *guard) count(in *traffic, s *Sample) {
 	c := counts{requests: 1}
 	for symptom, has := range [symptoms]bool{failing: s.Outcome == Failed, late: s.late(&g.plan.Settings), slow: s.Wait > g.slowAfter(s.Stream)} {
 		if has {
@@ -79,16 +79,16 @@ func (g *guard) slowAfter(stream bool) time.Duration {
 	return g.slowWholeReply
 }
 
-func (g *guard) setSlow(control *stretch) {
+func (g *guard) setSlow(control *traffic) {
 	settings := &g.plan.Settings
-	threshold := func(w *waits, blind time.Duration) time.Duration {
-		if w.count() < leastRequests {
-			return max(blind, duration(settings.MaxLatencyRatio*settings.TTFTSLOSecs))
+	threshold := func(w *waits, initial time.Duration) time.Duration {
+		if w.count() < minRequests {
+			return max(initial, duration(settings.MaxLatencyRatio*settings.TTFTSLOSecs))
 		}
 		return max(settings.limit(), duration(settings.MaxLatencyRatio*w.p95(0)))
 	}
-	g.slowFirstToken = threshold(&control.latency.FirstToken, blindSlowFirstToken)
-	g.slowWholeReply = threshold(&control.latency.WholeReply, blindSlowWholeReply)
+	g.slowFirstToken = threshold(&control.latency.FirstToken, initialSlowFirstToken)
+	g.slowWholeReply = threshold(&control.latency.WholeReply, initialSlowWholeReply)
 }
 
 // check returns the stop that a guardrail calls for, or nil.
@@ -115,7 +115,7 @@ func (g *guard) check(now time.Time, open []Sample) *stop {
 	return g.checkStall(now, &control, open)
 }
 
-func (g *guard) withOpen(arm Arm, w *window, open []Sample) stretch {
+func (g *guard) withOpen(arm Arm, w *window, open []Sample) traffic {
 	total := w.sum()
 	for i := range open {
 		if g.plan.armAt(open[i].Arrived) == arm {
@@ -128,13 +128,13 @@ func (g *guard) withOpen(arm Arm, w *window, open []Sample) stretch {
 func (g *guard) breaks(of symptom, candidate, control counts) bool {
 	settings, share := &g.plan.Settings, candidate.share(of)
 	switch {
-	case candidate.requests < leastRequests:
+	case candidate.requests < minRequests:
 		return false
 	case of == slow:
 		// Of the control's, at most a twentieth are slow.
-		return share > maxSlowShare && share-0.05 >= leastZ*math.Sqrt(share*(1-share)/float64(candidate.requests))
-	case control.requests < leastRequests:
-		return of == failing && share > max(settings.MaxErrorRise, blindErrorShare)
+		return share > maxSlowShare && share-0.05 >= minZ*math.Sqrt(share*(1-share)/float64(candidate.requests))
+	case control.requests < minRequests:
+		return of == failing && share > max(settings.MaxErrorRise, initialErrorShare)
 	}
 	margin := settings.MaxErrorRise
 	if of == late {
@@ -143,19 +143,19 @@ func (g *guard) breaks(of symptom, candidate, control counts) bool {
 	rise, pooled := share-control.share(of), candidate.plus(control, 1).share(of)
 	standardError := math.Sqrt(pooled * (1 - pooled) * (1/float64(candidate.requests) + 1/float64(control.requests)))
 	// In a fleet that already struggles, the share swings by about its own size.
-	return rise > margin+control.share(of) && rise >= leastZ*standardError
+	return rise > margin+control.share(of) && rise >= minZ*standardError
 }
 
 // oneWorkersFault reports whether all is well without one worker, to which the
 // candidate sends no more than the control did. The control would fare no better.
-func (g *guard) oneWorkersFault(of symptom, candidate, control *stretch) bool {
+func (g *guard) oneWorkersFault(of symptom, candidate, control *traffic) bool {
 	worker := candidate.worstWorker(of)
 	if worker == "" {
 		return false
 	}
 	own, requests := candidate.byWorker[worker], float64(candidate.all.requests)
 	share, usual := float64(own.requests)/requests, 1/float64(len(candidate.byWorker))
-	if control.all.requests >= leastRequests {
+	if control.all.requests >= minRequests {
 		usual = float64(control.byWorker[worker].requests) / float64(control.all.requests)
 	}
 	noise := 2 * math.Sqrt(share*(1-share)/requests)
@@ -167,7 +167,7 @@ func (g *guard) oneWorkersFault(of symptom, candidate, control *stretch) bool {
 	return others.share(of) < own.share(of)/2 && !g.breaks(of, others, control.all.plus(control.byWorker[worker], -1))
 }
 
-func (g *guard) describe(now time.Time, of symptom, candidate *stretch, control counts) *stop {
+func (g *guard) describe(now time.Time, of symptom, candidate *traffic, control counts) *stop {
 	name, what := "errors", "failed"
 	against := fmt.Sprintf(", against %.0f%% of the control's", 100*control.share(of))
 	switch of {
@@ -177,7 +177,7 @@ func (g *guard) describe(now time.Time, of symptom, candidate *stretch, control 
 		streamed := candidate.latency.FirstToken.count() >= candidate.latency.WholeReply.count()
 		name, what = "latency", fmt.Sprintf("waited over %.3g s", g.slowAfter(streamed).Seconds())
 	}
-	if of == slow || control.requests < leastRequests {
+	if of == slow || control.requests < minRequests {
 		against = ""
 	}
 	return rollback(now, name, fmt.Sprintf("%.0f%% of its latest %d requests %s%s", 100*candidate.all.share(of), candidate.all.requests, what, against))

@@ -50,7 +50,8 @@ func newTrial(t *testing.T, seed uint64) *trial {
 func (r *trial) start(settings Settings) *trial {
 	r.t.Helper()
 	var err error
-	if r.id, err = r.book.Start(r.now, settings, r.random.Uint64()); err != nil {
+	r.id, err = r.book.Start(r.now, settings, r.random.Uint64())
+	if err != nil {
 		r.t.Fatal(err)
 	}
 	r.nextStep = r.now
@@ -74,7 +75,8 @@ func (r *trial) send(workers fleet) {
 		PromptTokens: 1000, CachedTokens: 500,
 	}
 	workers(r.book.Policy(r.now), &s)
-	if r.open = append(r.open, s); s.Outcome == Failed {
+	r.open = append(r.open, s)
+	if s.Outcome == Failed {
 		r.open[len(r.open)-1].Wait = time.Millisecond
 	}
 	r.sent, r.now = r.sent+1, r.now.Add(r.gap)

@@ -146,7 +146,7 @@ type cachedReport struct {
 func (m *Manager) report(r *run) Report {
 	m.mu.Lock()
 	now, cached, revision := time.Now(), r.cached, r.revision
-	if cached != nil && cached.revision == revision && cached.report.Status == r.status(now) && len(r.lacks(now)) == 0 {
+	if cached != nil && cached.revision == revision && cached.report.Status == r.status(now) && len(r.outdated(now)) == 0 {
 		m.mu.Unlock()
 		return cached.report
 	}

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/wait"
+
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
@@ -46,18 +48,18 @@ type Manager struct {
 	options Options
 	// saver is nil without a state folder.
 	saver *saver
-	wake  chan struct{}
+	wake  wait.Signal
 
-	// acting keeps switches in order. It is taken before mu, which requests wait for.
-	acting    sync.Mutex
+	// switching keeps switches in order. It is taken before mu, which requests wait for.
+	switching sync.Mutex
 	inForce   string
 	announced announced
 
 	mu    sync.Mutex
 	book  *Book
 	peers map[string]bool
-	// complained is when a bad message was last logged.
-	complained time.Time
+	// lastWarning is when a bad message was last logged.
+	lastWarning time.Time
 }
 
 // NewManager opens the state folder, which Close lets go of. It starts nothing.
@@ -66,10 +68,11 @@ func NewManager(options Options) (*Manager, error) {
 	if options.Bus != nil {
 		self = options.Bus.ID()
 	}
-	m := &Manager{options: options, wake: make(chan struct{}, 1), book: NewBook(self, options.Policies()), peers: make(map[string]bool)}
+	m := &Manager{options: options, wake: wait.NewSignal(), book: NewBook(self, options.Policies()), peers: make(map[string]bool)}
 	if options.StateDir != "" {
 		var err error
-		if m.saver, err = newSaver(m); err != nil {
+		m.saver, err = newSaver(m)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -109,7 +112,7 @@ func (m *Manager) roundLength() time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now := time.Now()
-	if r := m.book.latest(); m.book.Running(now) || r != nil && len(r.lacks(now)) > 0 {
+	if r := m.book.latest(); m.book.Running(now) || r != nil && len(r.outdated(now)) > 0 {
 		return min(max(r.Settings.period()/2, 100*time.Millisecond), longestRound)
 	}
 	return longestRound
@@ -134,20 +137,13 @@ func (m *Manager) Observe(request *record.Request) {
 // Refresh acts on a change in Options.Policies, or in the book.
 func (m *Manager) Refresh() {
 	m.step(false)
-	signal(m.wake)
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
+	m.wake.Send()
 }
 
 // step returns when the next one is due.
 func (m *Manager) step(round bool) time.Time {
-	m.acting.Lock()
-	defer m.acting.Unlock()
+	m.switching.Lock()
+	defer m.switching.Unlock()
 	policies := m.options.Policies()
 	if round {
 		m.measureReuse()
@@ -176,7 +172,7 @@ func (m *Manager) step(round bool) time.Time {
 		m.options.Bus.Broadcast(topic, payload)
 	}
 	if m.saver != nil && (round || len(news) > 0) {
-		signal(m.saver.wake)
+		m.saver.wake.Send()
 	}
 	for _, tell := range news {
 		tell(m.options.Logger.With("policy_in_force", cmp.Or(m.inForce, policies.Configured)))
@@ -204,9 +200,9 @@ func (m *Manager) receive(from string, payload []byte) {
 	now := time.Now()
 	m.mu.Lock()
 	if err != nil {
-		quiet := now.Sub(m.complained) < time.Minute
+		quiet := now.Sub(m.lastWarning) < time.Minute
 		if !quiet {
-			m.complained = now
+			m.lastWarning = now
 		}
 		m.mu.Unlock()
 		if !quiet {
@@ -219,11 +215,11 @@ func (m *Manager) receive(from string, payload []byte) {
 			clear(m.peers)
 		}
 		m.peers[from] = true
-		m.book.greet()
+		m.book.resendAll()
 	}
 	m.book.receive(now, from, message)
 	// This bounds the history even if messages come faster than steps.
 	m.book.reconcile(now)
 	m.mu.Unlock()
-	signal(m.wake)
+	m.wake.Send()
 }

@@ -89,7 +89,8 @@ func (n *node) call(method, id, body string, status int) string {
 	}
 	request, reply := httptest.NewRequest(method, basePath, strings.NewReader(body)), httptest.NewRecorder()
 	request.SetPathValue("id", id)
-	if n.manager.Routes()[pattern].ServeHTTP(reply, request); reply.Code != status {
+	n.manager.Routes()[pattern].ServeHTTP(reply, request)
+	if reply.Code != status {
 		n.t.Fatalf("%s %s: got %d %s, want %d", method, id, reply.Code, reply.Body, status)
 	}
 	return reply.Body.String()

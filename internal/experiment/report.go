@@ -13,8 +13,8 @@ import (
 const (
 	// maxShareLoss is how much of the share within the limit a winner on latency may give up.
 	maxShareLoss = 0.01
-	// Below swampedShare within the limit in both arms, the fleet probably has a backlog.
-	swampedShare = 0.5
+	// Below overloadedShare within the limit in both arms, the fleet probably has a backlog.
+	overloadedShare = 0.5
 )
 
 // A snapshot is a copy of a run, with all routers' counts summed. Its report needs no lock.
@@ -26,11 +26,11 @@ type snapshot struct {
 	begun     []tally
 	pairsOver int
 	// incomplete says that counts are on their way from another router.
-	incomplete, crowded bool
+	incomplete, tooManyRouters bool
 }
 
 func (r *run) snapshot(now time.Time) *snapshot {
-	s := &snapshot{header: r.header, now: now, status: r.status(now), incomplete: len(r.lacks(now)) > 0, crowded: len(r.sheets) >= maxRouters}
+	s := &snapshot{header: r.header, now: now, status: r.status(now), incomplete: len(r.outdated(now)) > 0, tooManyRouters: len(r.byRouter) >= maxRouters}
 	until := now
 	if r.Stop != nil {
 		until = r.Stop.At
@@ -40,8 +40,8 @@ func (r *run) snapshot(now time.Time) *snapshot {
 	} else if until.After(r.Start) {
 		s.begun, s.pairsOver = make([]tally, r.periods()), r.Settings.Pairs
 	}
-	for _, sheet := range r.sheets {
-		for period, t := range sheet.Periods {
+	for _, counts := range r.byRouter {
+		for period, t := range counts.Periods {
 			if period < len(s.begun) {
 				s.begun[period].merge(t)
 			}
@@ -73,8 +73,8 @@ func (s *snapshot) report() Report {
 		report.Current, report.Reason = s.current(), "No winner is named before the last pair, and the figures so far are provisional."
 	case s.incomplete:
 		report.Reason = "Some counts are still on their way from another router; ask again in a few seconds."
-	case report.PairsMeasured < leastPairs:
-		report.Reason = fmt.Sprintf("A winner needs %d pairs with requests in both periods, and there were %d.", leastPairs, report.PairsMeasured)
+	case report.PairsMeasured < minPairs:
+		report.Reason = fmt.Sprintf("A winner needs %d pairs with requests in both periods, and there were %d.", minPairs, report.PairsMeasured)
 	default:
 		decide(&report, pairs, seed)
 	}
@@ -129,7 +129,8 @@ func decide(report *Report, pairs *paired, seed uint64) {
 	share, latency := report.Differences.WithinLimit, report.Differences.P95LatencyChange
 	report.PValue = new(min(p[0], p[1]))
 	name := func(candidateWins bool, format string, args ...any) {
-		if report.WinnerArm = Control; candidateWins {
+		report.WinnerArm = Control
+		if candidateWins {
 			report.WinnerArm = Candidate
 		}
 		report.Winner = new(report.policyOf(report.WinnerArm))
@@ -159,20 +160,20 @@ func (s *snapshot) warnings(report *Report) []string {
 		warnf("The washout of %.6g s is shorter than the traffic's cache reuse: a tenth of reused tokens come back after %.4g s or more. "+
 			"Each policy then inherits the other's caches, which hides differences; set washout_secs to at least that.", washout, *s.ReuseSecs)
 	}
-	if s.Settings.Pairs < leastPairs {
-		warnf("Fewer than %d pairs can give neither a winner nor intervals.", leastPairs)
+	if s.Settings.Pairs < minPairs {
+		warnf("Fewer than %d pairs can give neither a winner nor intervals.", minPairs)
 	}
 	if empty := s.pairsOver - report.PairsMeasured; empty > 0 {
 		warnf("%d of %d pairs are left out, because a period had no requests.", empty, s.pairsOver)
 	}
-	if share := report.Differences.WithinLimit; share != nil && max(share.Control, share.Candidate) < swampedShare {
+	if share := report.Differences.WithinLimit; share != nil && max(share.Control, share.Candidate) < overloadedShare {
 		warnf("Under both policies most requests were outside the limit. If the fleet is overloaded, each policy inherits the other's backlog, " +
 			"which hides differences; add workers. Otherwise raise ttft_slo_secs.")
 	}
 	if report.PairsMeasured > 0 && report.Differences.HitRate == nil {
 		warnf("The workers reported no cached tokens, so there is no hit rate; start them with --enable-cache-report.")
 	}
-	if s.crowded {
+	if s.tooManyRouters {
 		warnf("Only the counts of %d routers are kept; a replica counts as a new one at each restart.", maxRouters)
 	}
 	return append(warnings, s.Cautions...)

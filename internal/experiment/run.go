@@ -8,10 +8,10 @@ import (
 )
 
 const (
-	// maxRouters bounds the sheets of one experiment. A replica starts a new one at each restart.
+	// maxRouters bounds those whose counts one experiment keeps. A replica counts as a new one at each restart.
 	maxRouters = 256
-	// silence is how long another router's counts are waited for.
-	silence = 15 * time.Second
+	// peerTimeout is how long another router's counts are waited for.
+	peerTimeout = 15 * time.Second
 )
 
 // A header is all of an experiment but its counts. Two copies merge to the same in either order.
@@ -49,8 +49,8 @@ type stop struct {
 
 const maxCautions = 16
 
-// A sheet is one router's tallies, by period.
-type sheet struct {
+// routerCounts are one router's tallies, by period.
+type routerCounts struct {
 	Periods map[int]*tally `json:"periods"`
 	// Final says that its router will count no more.
 	Final bool `json:"final"`
@@ -61,7 +61,7 @@ type sheet struct {
 	claimedAt time.Time
 }
 
-func (s *sheet) requests() (total int64) {
+func (s *routerCounts) requests() (total int64) {
 	for _, t := range s.Periods {
 		total += t.Requests
 	}
@@ -71,8 +71,8 @@ func (s *sheet) requests() (total int64) {
 // A run is one experiment as one router knows it.
 type run struct {
 	header
-	sheets map[string]*sheet
-	// self names this router's sheet.
+	byRouter map[string]*routerCounts
+	// self is this router's key in byRouter.
 	self string
 	// guard is nil once the periods are over.
 	guard *guard
@@ -97,18 +97,18 @@ func (r *run) status(now time.Time) Status {
 	case now.Before(r.end()):
 		return Running
 	}
-	for router, s := range r.sheets {
-		if !s.Final && (router == r.self || now.Sub(s.heard) < silence) {
+	for router, s := range r.byRouter {
+		if !s.Final && (router == r.self || now.Sub(s.heard) < peerTimeout) {
 			return Running
 		}
 	}
 	return Finished
 }
 
-// lacks lists the routers of whose counts another holds more.
-func (r *run) lacks(now time.Time) (routers []string) {
-	for router, s := range r.sheets {
-		if now.Sub(s.claimedAt) < silence && s.claimed > s.requests() {
+// outdated lists the routers of whose counts another router has a later copy.
+func (r *run) outdated(now time.Time) (routers []string) {
+	for router, s := range r.byRouter {
+		if now.Sub(s.claimedAt) < peerTimeout && s.claimed > s.requests() {
 			routers = append(routers, router)
 		}
 	}
@@ -116,9 +116,9 @@ func (r *run) lacks(now time.Time) (routers []string) {
 	return routers
 }
 
-// counting returns this router's sheet, or nil if it is closed.
-func (r *run) counting() *sheet {
-	if own := r.sheets[r.self]; own != nil && !own.Final {
+// counting returns this router's counts, or nil if they are final.
+func (r *run) counting() *routerCounts {
+	if own := r.byRouter[r.self]; own != nil && !own.Final {
 		return own
 	}
 	return nil
@@ -130,7 +130,7 @@ func (r *run) measures(s *Sample) (period int, ok bool) {
 	return period, ok && (r.Stop == nil || s.Arrived.Before(r.Stop.At))
 }
 
-func (r *run) count(own *sheet, s *Sample) {
+func (r *run) count(own *routerCounts, s *Sample) {
 	period, ok := r.measures(s)
 	if !ok {
 		return
@@ -143,9 +143,9 @@ func (r *run) count(own *sheet, s *Sample) {
 	r.revision++
 }
 
-// settle closes this router's sheet once no request that counts is waiting, or
-// time is up. Those in flight count as they stand.
-func (r *run) settle(now time.Time, own *sheet, open []Sample) {
+// settle makes this router's counts final once no request that counts is waiting, or
+// time is up. Those still in flight count with what they have had so far.
+func (r *run) settle(now time.Time, own *routerCounts, open []Sample) {
 	awaited := func(s Sample) bool {
 		_, counts := r.measures(&s)
 		return counts && s.Outcome == Waiting

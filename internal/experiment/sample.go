@@ -53,7 +53,7 @@ func (s *Sample) late(settings *Settings) bool {
 }
 
 // A client that leaves sooner has changed its mind; later, it has run out of patience.
-const leastPatience = time.Second
+const minPatience = time.Second
 
 // sampleOf returns false for a request that says nothing about the policy.
 func sampleOf(r *record.Request) (Sample, bool) {
@@ -65,7 +65,8 @@ func sampleOf(r *record.Request) (Sample, bool) {
 		s.PromptTokens, s.CachedTokens = r.Usage.PromptTokens, min(r.Usage.CachedTokens, r.Usage.PromptTokens)
 	}
 	if len(r.Attempts) > 0 {
-		if s.Worker = r.Attempts[0].Worker; r.Attempts[0].Prefill != nil {
+		s.Worker = r.Attempts[0].Worker
+		if r.Attempts[0].Prefill != nil {
 			s.Worker = r.Attempts[0].Prefill.Worker
 		}
 	}
@@ -74,7 +75,7 @@ func sampleOf(r *record.Request) (Sample, bool) {
 	case record.FailureClientGone, record.FailureAborted:
 		if r.TimeToFirstToken == 0 {
 			s.Outcome = Abandoned
-			return s, runsModel(r.Route) && s.Wait-r.Receiving >= leastPatience && r.Receiving > 0
+			return s, runsModel(r.Route) && s.Wait-r.Receiving >= minPatience && r.Receiving > 0
 		}
 	case record.FailureRejected:
 		if r.Status != http.StatusTooManyRequests {

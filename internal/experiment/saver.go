@@ -8,13 +8,15 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/warmpath/warmpath/internal/base/wait"
 )
 
 // A saver keeps the state folder in step with a manager's book.
 type saver struct {
 	manager *Manager
 	store   *store
-	wake    chan struct{}
+	wake    wait.Signal
 	// unreadable files are never written or removed.
 	unreadable map[string]error
 
@@ -38,7 +40,7 @@ func newSaver(m *Manager) (*saver, error) {
 		store.close()
 		return nil, err
 	}
-	s := &saver{manager: m, store: store, wake: make(chan struct{}, 1), unreadable: unreadable, saved: make(map[string]savedAt)}
+	s := &saver{manager: m, store: store, wake: wait.NewSignal(), unreadable: unreadable, saved: make(map[string]savedAt)}
 	for _, f := range files {
 		r := m.book.restore(f)
 		s.saved[r.ID] = savedAt{r.revision, r.decisions}
@@ -61,7 +63,7 @@ func (s *saver) run(ctx context.Context) {
 	}
 }
 
-// flush saves the experiments with a new decision, or with counts all that have changed.
+// flush saves the experiments that have a new decision. If counts is set, it also saves those whose counts have changed.
 func (s *saver) flush(counts bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

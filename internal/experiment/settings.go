@@ -58,7 +58,8 @@ func decodeStrictly[T any](body []byte, into *T, example string) error {
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(into)
 	if err == nil {
-		if _, err = decoder.Token(); errors.Is(err, io.EOF) {
+		_, err = decoder.Token()
+		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		return invalidf("there is more after the body's JSON; send one object, such as %s", example)

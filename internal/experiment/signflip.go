@@ -14,8 +14,8 @@ import (
 const (
 	// alpha is the chance of naming a winner between equal policies.
 	alpha = 0.05
-	// leastPairs is the fewest that can reach alpha: 2/2^6.
-	leastPairs = 6
+	// minPairs is the fewest that can reach alpha: 2/2^6.
+	minPairs = 6
 	// Up to 2^flipBits ways to flip the signs are all tried; of more, that many are drawn.
 	flipBits = 12
 )
@@ -74,7 +74,7 @@ func pValues(seed uint64, measures ...[]float64) []float64 {
 // interval holds every shift of the differences that the test would not
 // reject. Its ends are quantiles of the subsets' means.
 func interval(differences []float64, seed uint64) (low, high float64, ok bool) {
-	if len(differences) < leastPairs {
+	if len(differences) < minPairs {
 		return 0, 0, false
 	}
 	sums, sizes := subsetSums(differences, seed), subsetSums(slices.Repeat([]float64{1}, len(differences)), seed)

@@ -39,10 +39,12 @@ func (s *store) open() (err error) {
 		return err
 	}
 	// The kernel lets go of the lock however the process ends.
-	if s.lock, err = os.OpenFile(filepath.Join(s.dir, "lock"), os.O_RDWR|os.O_CREATE, 0o640); err != nil {
+	s.lock, err = os.OpenFile(filepath.Join(s.dir, "lock"), os.O_RDWR|os.O_CREATE, 0o640)
+	if err != nil {
 		return err
 	}
-	if err = syscall.Flock(int(s.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
+	err = syscall.Flock(int(s.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+	if err == nil {
 		// This tries the folder, and clears away what a crash left half written.
 		err = errors.Join(writeSynced(s.draftPath(), []byte("\n")), syncDir(filepath.Dir(s.dir)))
 	}
@@ -119,7 +121,8 @@ func writeSynced(path string, text []byte) error {
 	if err != nil {
 		return err
 	}
-	if _, err = f.Write(text); err == nil {
+	_, err = f.Write(text)
+	if err == nil {
 		err = f.Sync()
 	}
 	return errors.Join(err, f.Close())

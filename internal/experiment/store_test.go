@@ -167,7 +167,7 @@ func TestAFailingDiskStopsNothingAndIsTriedAgain(t *testing.T) {
 func FuzzFilesAndMessages(f *testing.F) {
 	f.Add(storedText())
 	stored := NewBook("self", testPolicies).restore(must(decodeFile(storedText())))
-	stored.outbox.sheets = map[string]bool{"self": true}
+	stored.outbox.wanted = map[string]bool{"self": true}
 	f.Add(stored.messages(noon)[0])
 	f.Fuzz(func(_ *testing.T, text []byte) {
 		for _, now := range []time.Time{noon.Add(time.Minute), noon.Add(time.Hour)} {

@@ -36,15 +36,15 @@ func (c counts) plus(other counts, sign int) counts {
 
 func (c counts) share(of symptom) float64 { return float64(c.with[of]) / float64(max(1, c.requests)) }
 
-// A stretch is some of one arm's requests.
-type stretch struct {
+// traffic sums some of one arm's requests.
+type traffic struct {
 	all      counts
 	byWorker map[string]counts
 	// latency has only its histograms filled in.
 	latency tally
 }
 
-func (s *stretch) count(worker string, c counts) {
+func (s *traffic) count(worker string, c counts) {
 	s.all = s.all.plus(c, 1)
 	if s.byWorker == nil {
 		s.byWorker = make(map[string]counts)
@@ -53,7 +53,7 @@ func (s *stretch) count(worker string, c counts) {
 }
 
 // worstWorker returns the one with the most of a symptom.
-func (s *stretch) worstWorker(of symptom) (worst string) {
+func (s *traffic) worstWorker(of symptom) (worst string) {
 	most := 0
 	for worker, c := range s.byWorker {
 		if worker != "" && (c.with[of] > most || c.with[of] == most && worker < worst) {
@@ -65,21 +65,21 @@ func (s *stretch) worstWorker(of symptom) (worst string) {
 
 // A window holds an arm's latest finished requests, in slices of their time of arrival.
 type window struct {
-	slices map[int64]*stretch
+	slices map[int64]*traffic
 	// oldest, once trimmed is set, takes the requests that outlasted their own slice.
 	oldest  int64
 	trimmed bool
 }
 
-func (w *window) slice(index int64) *stretch {
+func (w *window) slice(index int64) *traffic {
 	if w.trimmed {
 		index = max(index, w.oldest)
 	}
 	if w.slices == nil {
-		w.slices = make(map[int64]*stretch)
+		w.slices = make(map[int64]*traffic)
 	}
 	if w.slices[index] == nil {
-		w.slices[index] = new(stretch)
+		w.slices[index] = new(traffic)
 	}
 	return w.slices[index]
 }
@@ -94,7 +94,8 @@ func (w *window) requests() (total int) {
 func (w *window) trim() {
 	indexes, left := slices.Sorted(maps.Keys(w.slices)), w.requests()
 	for ; len(indexes) > 1 && indexes[0] <= indexes[len(indexes)-1]-slicesPerWindow; indexes = indexes[1:] {
-		if left -= w.slices[indexes[0]].all.requests; left < windowRequests {
+		left -= w.slices[indexes[0]].all.requests
+		if left < windowRequests {
 			return
 		}
 		delete(w.slices, indexes[0])
@@ -102,7 +103,7 @@ func (w *window) trim() {
 	}
 }
 
-func (w *window) sum() (total stretch) {
+func (w *window) sum() (total traffic) {
 	for _, slice := range w.slices {
 		total.latency.merge(&slice.latency)
 		for worker, c := range slice.byWorker {

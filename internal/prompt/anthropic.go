@@ -49,7 +49,8 @@ func (w *workspace) anthropicChat(d dialect) (*chat, error) {
 			c.cannotRender("thinking in DeepSeek's format under the reasoning parser %.40q", d.reasoningParser)
 		}
 	}
-	if c.effort = body[fieldOutputConfig].Get("effort"); c.effort.Str() == "xhigh" {
+	c.effort = body[fieldOutputConfig].Get("effort")
+	if c.effort.Str() == "xhigh" {
 		c.effort = pyjson.NewString("max")
 	}
 	return c, nil

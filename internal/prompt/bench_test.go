@@ -90,7 +90,8 @@ func BenchmarkRead(b *testing.B) {
 							text := pool[random.IntN(len(pool)-chat.newBytes):][:chat.newBytes/2]
 							body = append(body, text[strings.IndexByte(text, ' '):strings.LastIndexByte(text, ' ')]...)
 						}
-						if body = append(body, `"}],"max_tokens":256}`...); r.Read(Chat, body).Basis != Tokens {
+						body = append(body, `"}],"max_tokens":256}`...)
+						if r.Read(Chat, body).Basis != Tokens {
 							b.Fatal("the chat was not tokenized")
 						}
 					}

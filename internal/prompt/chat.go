@@ -26,7 +26,7 @@ type chat struct {
 	continueFinal    bool // the model goes on with the last message
 	continuesHistory bool // earlier turns are stored on the worker
 
-	// inexact is the first reason why the worker's rendering cannot be foretold.
+	// inexact is the first reason why the worker's rendering cannot be predicted.
 	inexact error
 }
 

@@ -157,7 +157,8 @@ func (d *deepSeekWriter) toolsBetween(intro string, tools []pyjson.Value, outro 
 	}
 	d.write(intro)
 	for _, tool := range tools {
-		if d.text, err = chattemplate.AppendJSON(d.text, tool.Get("function"), d.maxBytes); err != nil {
+		d.text, err = chattemplate.AppendJSON(d.text, tool.Get("function"), d.maxBytes)
+		if err != nil {
 			return err
 		}
 		d.write("\n")
@@ -176,11 +177,11 @@ func (d *deepSeekWriter) answer(m pyjson.Value, thinks bool) error {
 		d.write(reasoning, "</think>")
 	}
 	d.calls = len(calls)
-	return d.said(m, "function_calls")
+	return d.answerBody(m, "function_calls")
 }
 
-// said writes what follows an answer's reasoning, with its calls in the named block.
-func (d *deepSeekWriter) said(m pyjson.Value, block string) error {
+// answerBody writes what follows an answer's reasoning, with its calls in the named block.
+func (d *deepSeekWriter) answerBody(m pyjson.Value, block string) error {
 	d.write(m.Get("content").Str())
 	if calls := m.Get("tool_calls").Elements(); len(calls) > 0 {
 		d.write("\n\n<｜DSML｜", block, ">\n")
@@ -211,7 +212,8 @@ func (d *deepSeekWriter) call(function pyjson.Value) (err error) {
 			d.write(`" string="true">`, argument.Text)
 		} else {
 			d.write(`" string="false">`)
-			if d.text, err = chattemplate.AppendJSON(d.text, argument, d.maxBytes); err != nil {
+			d.text, err = chattemplate.AppendJSON(d.text, argument, d.maxBytes)
+			if err != nil {
 				return err
 			}
 		}
@@ -224,7 +226,8 @@ func (d *deepSeekWriter) call(function pyjson.Value) (err error) {
 // result writes a tool's result. Results pair with calls by position, not by
 // id, and their block stays open until every call has one.
 func (d *deepSeekWriter) result(text, cue string) error {
-	if d.results++; d.results > d.calls {
+	d.results++
+	if d.results > d.calls {
 		return errors.New("a tool result answers no tool call")
 	}
 	if d.results == 1 {

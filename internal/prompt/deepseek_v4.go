@@ -54,7 +54,7 @@ func (t v4Turn) asks() bool { return t.role == roleUser || t.role == roleDevelop
 // renderDeepSeekV4 fills w.text.
 func (w *workspace) renderDeepSeekV4(e *Encoder, c *chat, messages []pyjson.Value) error {
 	thinking := c.deepSeekThinks(e)
-	if err := w.checkForeseeableInV4(e, c, thinking); err != nil {
+	if err := w.checkPredictableInV4(e, c, thinking); err != nil {
 		return err
 	}
 	offered := c.tools
@@ -99,8 +99,8 @@ func (w *workspace) renderDeepSeekV4(e *Encoder, c *chat, messages []pyjson.Valu
 	return nil
 }
 
-// checkForeseeableInV4 refuses the chats whose text depends on what the worker does not report.
-func (w *workspace) checkForeseeableInV4(e *Encoder, c *chat, thinking bool) error {
+// checkPredictableInV4 refuses the chats whose text depends on what the worker does not report.
+func (w *workspace) checkPredictableInV4(e *Encoder, c *chat, thinking bool) error {
 	const effortKey = "reasoning_effort"
 	switch effort := c.kwargs.Get(effortKey).Or(c.effort).Or(e.defaultKwargs.Get(effortKey)).Str(); {
 	case thinking && (effort == "high" || effort == "max"):
@@ -190,7 +190,7 @@ func (d *deepSeekWriter) v4Turn(turn v4Turn, thinks bool) error {
 		if thinks {
 			d.write(m.Get("reasoning_content").Str(), "</think>")
 		}
-		return d.said(m, "tool_calls")
+		return d.answerBody(m, "tool_calls")
 	default:
 		return fmt.Errorf("DeepSeek V4 has no role %q", turn.role)
 	}

@@ -49,7 +49,8 @@ func TestDirections(t *testing.T) {
 		got := Skim(test.route, body).Directions
 		got.DetailsEdit = Edit{}
 		clear(body) // nothing in got may point into it
-		if test.want.End = len(test.body) - len("}"); !reflect.DeepEqual(got, test.want) {
+		test.want.End = len(test.body) - len("}")
+		if !reflect.DeepEqual(got, test.want) {
 			t.Errorf("%s:\n got %+v\nwant %+v", test.name, got, test.want)
 		}
 	}

@@ -162,7 +162,8 @@ func firstElement(json string) (first string, length int) {
 		return "", 0
 	}
 	err := pyjson.Elements(json, func(element string) {
-		if length++; length == 1 {
+		length++
+		if length == 1 {
 			first = element
 		}
 	})

@@ -134,7 +134,8 @@ func (w *workspace) rerankInput() (input, error) {
 		in = w.structuredInput(fieldQuery, query)
 	} else {
 		var err error
-		if in, err = w.singleInput(fieldQuery, query); err != nil {
+		in, err = w.singleInput(fieldQuery, query)
+		if err != nil {
 			return in, err
 		}
 	}

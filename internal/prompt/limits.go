@@ -14,7 +14,7 @@ const (
 	maxTokenizedBytes = 8 << 20
 	// A prompt that is sent as ids may have as many as that text would.
 	textBytesPerID = 4
-	// That much prose takes a tenth of this time. One endless word would take
+	// Tokenizing maxTokenizedBytes of prose takes a tenth of this time. One endless word would take
 	// several times more, and keep other requests from their readers.
 	maxTokenizingTime = 2 * time.Second
 

@@ -78,7 +78,8 @@ func measureMedia(body []byte) (media, escaped int) {
 		if len(text) < leastMediumBytes || bytes.IndexByte(text, ' ') >= 0 {
 			continue
 		}
-		if media += len(text); bytes.IndexByte(text, '\\') >= 0 {
+		media += len(text)
+		if bytes.IndexByte(text, '\\') >= 0 {
 			escaped += len(text)
 		}
 	}

@@ -66,7 +66,8 @@ func (c *chat) openAIMessage(v pyjson.Value, readPart func(pyjson.Value) part) m
 	if m.role == roleUser {
 		return m // the worker drops a user's other keys
 	}
-	if m.role = strings.ToLower(m.role); !slices.Contains(otherRoles, m.role) {
+	m.role = strings.ToLower(m.role)
+	if !slices.Contains(otherRoles, m.role) {
 		c.cannotRender("unknown role %.40q", v.Get("role").Str())
 		if v.Kind != pyjson.Object {
 			m.content = c.readContent(v, readPart)

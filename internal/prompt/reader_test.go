@@ -100,7 +100,8 @@ func TestBodiesBeyondTheBoundsFallBackToBytes(t *testing.T) {
 
 func TestWorkspaceLetsGoOfLargeBuffers(t *testing.T) {
 	w := &workspace{text: make([]byte, keptTextBytes+1), ids: make([]uint32, keptIDs+1), fields: fields{body: "body"}}
-	if w.reset(); cap(w.text) > 0 || cap(w.ids) > 0 || w.fields.body != "" {
+	w.reset()
+	if cap(w.text) > 0 || cap(w.ids) > 0 || w.fields.body != "" {
 		t.Errorf("kept %d bytes, %d ids and the body %q", cap(w.text), cap(w.ids), w.fields.body)
 	}
 }

@@ -40,7 +40,8 @@ func (w *workspace) tokenizeChat(e *Encoder, c *chat, mode mediaMode) error {
 		return err
 	}
 	if mode == withMedia && media > 0 {
-		if text, err = w.tokenizeThroughMedia(e, text, media); err != nil {
+		text, err = w.tokenizeThroughMedia(e, text, media)
+		if err != nil {
 			return err
 		}
 	}
@@ -110,7 +111,7 @@ func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
 	} else if e.traits.BareTools {
 		slices.Reverse(shapes)
 	}
-	// A short body does not pay for a long system prompt that is written in the template.
+	// The template's own text, such as a long system prompt, does not count against the body's allowance.
 	w.room += e.template.SourceBytes * bytesPerRenderedByte
 	bounds := chattemplate.Limits{Stop: w.stop, OutputBytes: w.mostRenderedBytes(), CopiedValues: max(1, w.room/2/bytesPerCopiedValue)}
 	for _, shape := range shapes {
@@ -155,7 +156,8 @@ func (e *Encoder) appendVariables(variables []pyjson.Value, c *chat) ([]pyjson.V
 func (w *workspace) templateMessages(e *Encoder, c *chat, mode mediaMode) (messages []pyjson.Value, continued string, err error) {
 	messages = make([]pyjson.Value, len(c.messages))
 	for i := range c.messages {
-		if messages[i], err = w.templateMessage(e, &c.messages[i], mode); err != nil {
+		messages[i], err = w.templateMessage(e, &c.messages[i], mode)
+		if err != nil {
 			return nil, "", fmt.Errorf("message %d: %w", i+1, err)
 		}
 	}
@@ -197,7 +199,8 @@ func (w *workspace) templateMessage(e *Encoder, m *message, mode mediaMode) (pyj
 		calls = pyjson.NewArray(make([]pyjson.Value, len(m.calls))...)
 		for i, call := range m.calls {
 			var err error
-			if calls.Items[i], err = w.templateCall(call); err != nil {
+			calls.Items[i], err = w.templateCall(call)
+			if err != nil {
 				return pyjson.Value{}, err
 			}
 		}
@@ -271,7 +274,8 @@ func (w *workspace) templateCall(call toolCall) (pyjson.Value, error) {
 	arguments := call.arguments.Or(null)
 	if arguments.Kind == pyjson.String {
 		var err error
-		if arguments, err = w.parser.Parse(arguments.Text); err != nil {
+		arguments, err = w.parser.Parse(arguments.Text)
+		if err != nil {
 			return arguments, fmt.Errorf("a tool call's arguments: %w", err)
 		}
 		if arguments.Kind != pyjson.Object {

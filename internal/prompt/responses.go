@@ -217,7 +217,8 @@ func (c *chat) gatherSystemMessages() {
 		if m.role != roleSystem {
 			return false
 		}
-		if texts = append(texts, m.content.parts...); !m.content.isList {
+		texts = append(texts, m.content.parts...)
+		if !m.content.isList {
 			texts = append(texts, textPart(m.content.text))
 		}
 		return true

@@ -37,7 +37,8 @@ func subschemas(schema pyjson.Value) iter.Seq2[string, *pyjson.Value] {
 				children = member.Members()
 			case "anyOf", "oneOf", "allOf", "prefixItems", "items", "additionalProperties", "not", "if", "then", "else",
 				"contains", "propertyNames", "unevaluatedItems", "unevaluatedProperties":
-				if children = member.Elements(); member.Kind == pyjson.Object {
+				children = member.Elements()
+				if member.Kind == pyjson.Object {
 					children = schema.Items[i : i+1]
 				}
 			}
@@ -73,7 +74,8 @@ func standardTypes(names []pyjson.Value) []pyjson.Value {
 	var distinct []pyjson.Value
 	seen := map[string]bool{}
 	for _, name := range names {
-		if name.Text = standardType(name.Text); !seen[name.Text] {
+		name.Text = standardType(name.Text)
+		if !seen[name.Text] {
 			seen[name.Text] = true
 			distinct = append(distinct, name)
 		}
@@ -192,7 +194,7 @@ var pointerEscapes = strings.NewReplacer("~1", "/", "~0", "~")
 // markUsed follows every $ref that can be reached from the root.
 func markUsed(root *pyjson.Value, nested map[string]*definitions) error {
 	// Following a pointer scans the objects on its way. Many pointers through
-	// wide objects would take quadratic time, so each schema visited pays for a few.
+	// wide objects would take quadratic time, so each schema visited adds a few steps to the budget.
 	const membersPerSchema = 256
 	budget := 0
 	visited := map[*pyjson.Value]bool{}
@@ -227,7 +229,8 @@ func markUsed(root *pyjson.Value, nested map[string]*definitions) error {
 			}
 		}
 		for _, step := range path {
-			if budget -= len(target.Members()); budget < 0 {
+			budget -= len(target.Members())
+			if budget < 0 {
 				return errors.New("tools: a schema has too many references into wide objects")
 			}
 			if i, err := strconv.Atoi(step); err == nil && i >= 0 && i < len(target.Elements()) {

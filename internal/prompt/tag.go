@@ -86,7 +86,7 @@ func (t Tag) Edits(body []byte, naming Naming, reserve func(bytes int64) bool) (
 	if err := cmp.Or(tagger.err, err); err != nil {
 		return nil, err
 	}
-	// Of a null and the member that is added after it, the last counts.
+	// If the body has a null here, the member that is added after it wins.
 	for _, member := range []struct {
 		needed      bool
 		key, prefix string

@@ -47,7 +47,7 @@ func (w *workspace) usageEdit() *Edit {
 func (w *workspace) detailsEdit() Edit {
 	span := w.fields.spans[fieldReturnCacheDetails]
 	switch on, ok := asBool(w.scalar(fieldReturnCacheDetails)); {
-	case w.fields.lastEnd == 0, w.mayAnswerAtLength():
+	case w.fields.lastEnd == 0, w.mayHaveLargeReply():
 		return Edit{}
 	case span.End == 0:
 		return Edit{w.fields.lastEnd, w.fields.lastEnd, `,"return_cached_tokens_details":true`}
@@ -57,8 +57,8 @@ func (w *workspace) detailsEdit() Edit {
 	return Edit{}
 }
 
-// mayAnswerAtLength reports whether the reply could be too large to be held and edited.
-func (w *workspace) mayAnswerAtLength() bool {
+// mayHaveLargeReply reports whether the reply could be too large to be held and edited.
+func (w *workspace) mayHaveLargeReply() bool {
 	asks := func(name field) bool { return w.fields.has(name) && w.fields.raw(name) != "false" }
 	return !isTrue(w.scalar(fieldStream)) && (asks(fieldLogprobs) || asks(fieldReturnHiddenStates) || asks(fieldReturnRoutedExperts))
 }

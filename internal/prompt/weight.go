@@ -2,7 +2,7 @@ package prompt
 
 import "github.com/warmpath/warmpath/internal/prompt/pyjson"
 
-// What it takes to make a chat of parsed fields, and a template's input of the chat.
+// The memory that it takes to make a chat of parsed fields, and a template's input of the chat.
 const (
 	bytesPerItem  = 1536
 	bytesPerValue = 128

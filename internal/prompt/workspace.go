@@ -53,7 +53,8 @@ func (w *workspace) reset() {
 	w.fields, w.weight, w.limits = fields{}, weight{}, limits{}
 	w.parser.Reset()
 	clear(w.parsed[:])
-	if clear(w.variables); cap(w.variables) > keptVariables {
+	clear(w.variables)
+	if cap(w.variables) > keptVariables {
 		w.variables = nil
 	}
 	if cap(w.text) > keptTextBytes {

@@ -54,7 +54,8 @@ func copyAsUTF8(to io.Writer, from io.Reader) (err error) {
 	buffered := bufio.NewReader(from)
 	from = buffered
 	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" { // a read error comes again
-		if from, err = gzip.NewReader(buffered); err != nil {
+		from, err = gzip.NewReader(buffered)
+		if err != nil {
 			return fmt.Errorf("unpacking it: %w", err)
 		}
 	}
@@ -72,7 +73,8 @@ func forEachValue(input io.Reader, visit func(place string, body []byte)) error 
 			_, err = decoder.ReadToken()
 		} else {
 			var body jsontext.Value
-			if body, err = decoder.ReadValue(); err == nil {
+			body, err = decoder.ReadValue()
+			if err == nil {
 				visit(fmt.Sprint("body ", number), body)
 				number++
 			}

@@ -163,7 +163,8 @@ func TestAccessLogResumesAfterAFullDisk(t *testing.T) {
 		writes := 0
 		logger, said := newLogger()
 		log := telemetry.NewAccessLog(writerFunc(func(p []byte) (int, error) {
-			if writes++; writes > 2 {
+			writes++
+			if writes > 2 {
 				return out.Write(p)
 			}
 			written, _ := out.Write(p[:10*(2-writes)])

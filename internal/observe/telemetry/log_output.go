@@ -56,18 +56,18 @@ func (o *logOutput) write(ctx context.Context, batch []*logLine) error {
 	return err
 }
 
-// reportDropped goes round the queue, which may be full. It speaks when the
+// reportDropped bypasses the queue, which may be full. It logs when the
 // handler has caught up, and once a minute while it has not.
 func (o *logOutput) reportDropped(ctx context.Context) {
-	news := o.outbox.dropped.Load() - o.reported
+	unreported := o.outbox.dropped.Load() - o.reported
 	behind := len(o.outbox.queue) > 0
-	if news == 0 || behind && time.Since(o.reportedAt) < warningInterval || !o.handler.Enabled(ctx, slog.LevelWarn) {
+	if unreported == 0 || behind && time.Since(o.reportedAt) < warningInterval || !o.handler.Enabled(ctx, slog.LevelWarn) {
 		return
 	}
 	report := slog.NewRecord(time.Now(), slog.LevelWarn, "lines of this log were dropped", 0)
-	report.Add("dropped", news, "error", *o.outbox.cause.Load())
+	report.Add("dropped", unreported, "error", *o.outbox.cause.Load())
 	if err := o.handler.Handle(ctx, report); err == nil {
-		o.reported, o.reportedAt = o.reported+news, report.Time
+		o.reported, o.reportedAt = o.reported+unreported, report.Time
 	}
 }
 

@@ -67,7 +67,8 @@ func TestLogReportsFailedWritesOnceItWorksAgain(t *testing.T) {
 	writes := 0
 	log := textLog(writerFunc(func(p []byte) (int, error) {
 		// The fifth write is the first report.
-		if writes++; writes <= 3 || writes == 5 {
+		writes++
+		if writes <= 3 || writes == 5 {
 			return 0, syscall.ENOSPC
 		}
 		return out.Write(p)

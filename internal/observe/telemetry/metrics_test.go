@@ -73,7 +73,8 @@ func (r *rig) expect(want string) {
 	r.t.Helper()
 	text := r.scrape()
 	for line := range strings.Lines(strings.TrimSpace(want)) {
-		if line = strings.TrimSpace(line); !strings.HasPrefix(line, "smg_") {
+		line = strings.TrimSpace(line)
+		if !strings.HasPrefix(line, "smg_") {
 			line = "sgl_router_" + line
 		}
 		if !strings.Contains(text, "\n"+line+"\n") {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync/atomic"
 	"time"
+
+	"github.com/warmpath/warmpath/internal/base/wait"
 )
 
 const (
@@ -26,7 +28,7 @@ type outbox[T any] struct {
 	interval time.Duration
 
 	queue             chan T
-	batchReady, lost  chan struct{}
+	batchReady, lost  wait.Signal
 	closing, finished chan struct{}
 	// held counts the items that are queued or being delivered.
 	held atomic.Int64
@@ -41,7 +43,7 @@ func newOutbox[T any](deliver func(context.Context, []T) error, batchSize int, i
 	return &outbox[T]{
 		deliver: deliver, batchSize: batchSize, interval: interval,
 		queue:      make(chan T, outboxSize),
-		batchReady: make(chan struct{}, 1), lost: make(chan struct{}, 1),
+		batchReady: wait.NewSignal(), lost: wait.NewSignal(),
 		closing: make(chan struct{}), finished: make(chan struct{}),
 	}
 }
@@ -64,21 +66,14 @@ func (o *outbox[T]) put(makeItem func() T) {
 	}
 	o.queue <- makeItem() // There is room for all that is held.
 	if len(o.queue) >= o.batchSize {
-		signal(o.batchReady)
+		o.batchReady.Send()
 	}
 }
 
 func (o *outbox[T]) drop(count int, cause *error) {
 	o.cause.Store(cause)
 	o.dropped.Add(int64(count))
-	signal(o.lost)
-}
-
-func signal(to chan<- struct{}) {
-	select {
-	case to <- struct{}{}:
-	default:
-	}
+	o.lost.Send()
 }
 
 // send never waits on the queue itself, so that only a full batch wakes a goroutine.

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/wait"
+
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
@@ -37,7 +39,7 @@ func newRequestOutbox(deliver func(context.Context, []*record.Request) error, in
 
 func (o *requestOutbox) start() {
 	ctx := o.outbox.start()
-	// Apart from the delivery, which may be stuck in the very write that causes the loss.
+	// Warnings have their own goroutine, since the delivery may be stuck in the write that causes the loss.
 	go o.warn(ctx)
 }
 
@@ -50,7 +52,7 @@ func keepable(request *record.Request) *record.Request {
 	kept := *request
 	kept.ID, kept.Method = kept.ID[:min(len(kept.ID), maxClientText)], methodLabel(kept.Method)
 	kept.ID = strings.Clone(kept.ID)
-	kept.Prompt = record.Prompt{}
+	kept.Prompt, kept.Sketch = record.Prompt{}, nil
 	kept.Attempts = slices.Clone(kept.Attempts)
 	for i, attempt := range kept.Attempts {
 		if attempt.Prefill != nil {
@@ -69,17 +71,14 @@ func (o *requestOutbox) warn(ctx context.Context) {
 		case <-o.lost:
 		}
 		o.report()
-		select {
-		case <-ctx.Done():
-		case <-time.After(warningInterval):
-		}
+		_ = wait.Sleep(ctx, warningInterval) // the loop checks ctx
 	}
 }
 
 func (o *requestOutbox) report() {
-	if news := o.dropped.Load() - o.reported; news > 0 {
-		o.reported += news
-		o.logger.Warn(o.warning, "dropped", news, "error", *o.cause.Load())
+	if unreported := o.dropped.Load() - o.reported; unreported > 0 {
+		o.reported += unreported
+		o.logger.Warn(o.warning, "dropped", unreported, "error", *o.cause.Load())
 	}
 }
 

@@ -55,10 +55,12 @@ func NewTracer(endpoint string, logger *slog.Logger) (*Tracer, error) {
 		return nil, err
 	}
 	t := &Tracer{}
-	if t.sampler, err = samplerFromEnvironment(); err != nil {
+	t.sampler, err = samplerFromEnvironment()
+	if err != nil {
 		return nil, err
 	}
-	if t.resource, err = resourceFromEnvironment(); err != nil {
+	t.resource, err = resourceFromEnvironment()
+	if err != nil {
 		return nil, err
 	}
 	if receiver.Path == "" {

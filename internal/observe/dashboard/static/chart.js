@@ -65,7 +65,8 @@ export const swatch = (ink) => svg("svg", { class: "swatch", "aria-hidden": "tru
 export function chart({ title, lines, series, tick, blank, reading, pointed, top }) {
   const values = lines.flatMap((line) => series.flatMap((span) => line.value(span) ?? []));
   const highest = Math.max(0, ...values);
-  if (!values.length || !(top ??= highest && roundUp(highest))) return el("p", { class: "chart blank" }, blank);
+  top ??= highest && roundUp(highest);
+  if (!values.length || !top) return el("p", { class: "chart blank" }, blank);
   const { from, to } = timeAxis(series);
   const scale = top;
   const x = positions(series)[pointed];

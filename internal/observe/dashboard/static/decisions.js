@@ -3,7 +3,7 @@
 import { allCauses, causes } from "./diagnosis.js";
 import { el } from "./dom.js";
 import { clock, count, duration, host, percent } from "./format.js";
-import { actionButton, badge, empty, facts, foreign, metered, quiet, table } from "./widgets.js";
+import { actionButton, badge, empty, facts, isolated, metered, quiet, table } from "./widgets.js";
 
 /** @import { Candidate, Explanation } from "../api.js" */
 /** @import { Reply } from "./client.js" */
@@ -32,10 +32,10 @@ function outcome({ failure, status, cause, prompt_tokens: prompt, cached_tokens:
 
 /** @type {Column<Explanation>[]} */
 const columns = [
-  { title: "Request", class: "name", cell: (r) => foreign(r.id) },
+  { title: "Request", class: "name", cell: (r) => isolated(r.id) },
   { title: "Arrived", class: "time from-wide", cell: (r) => clock(r.arrived) },
-  { title: "Client", class: "from-medium", cell: (r) => foreign(r.client) },
-  { title: "Worker", class: "from-wide", cell: (r) => foreign(host(r.worker) || "–") },
+  { title: "Client", class: "from-medium", cell: (r) => isolated(r.client) },
+  { title: "Worker", class: "from-wide", cell: (r) => isolated(host(r.worker) || "–") },
   { title: "Prompt", class: "number from-wide", cell: (r) => (r.prompt_tokens ? count(r.prompt_tokens) : "–") },
   { title: "Cached", class: "bar load", cell: (r) => metered(`${isPredicted(r) ? "~" : ""}${percent(hitRate(r))}`, hitRate(r) ?? 0, "first") },
   { title: "First token", class: "number from-medium", cell: (r) => duration(r.ttft_secs) },
@@ -65,7 +65,7 @@ export function decisionsView(requests, { all, open, held }) {
 /** @param {string} id @param {Reply<Explanation> | null} reply Null while it is on its way. */
 export function lookupView(id, reply) {
   return el("div", { class: "found" },
-    el("div", { class: "heading" }, el("h3", {}, foreign(id)), actionButton("close-lookup", "Close")),
+    el("div", { class: "heading" }, el("h3", {}, isolated(id)), actionButton("close-lookup", "Close")),
     ...(!reply ? [quiet("Looking…")] : reply.data ? details(reply.data) : [el("p", {}, reply.failure.message)]));
 }
 
@@ -75,11 +75,11 @@ function details(r) {
   return [
     el("p", {}, r.summary),
     facts([
-      ["Id", foreign(r.id)],
+      ["Id", isolated(r.id)],
       ["Arrived", clock(r.arrived)],
-      ["Client", r.client && foreign(r.client)],
+      ["Client", r.client && isolated(r.client)],
       ["Route", r.route],
-      ["Model", r.model && foreign(r.model)],
+      ["Model", r.model && isolated(r.model)],
       ["Policy", r.policy],
       ["Status", `${r.status} ${r.failure ?? ""}`],
       ["Attempts", r.attempts > 1 && count(r.attempts)],
@@ -104,7 +104,7 @@ function candidateColumns({ candidates, prompt_tokens: prompt }) {
   const longest = Math.max(prompt, ...candidates.map((c) => c.matched_tokens));
   const dearest = Math.max(...candidates.map((c) => c.cost_secs ?? 0));
   return [
-    { title: "Candidate", cell: (c) => el("span", { class: "candidate" }, foreign(host(c.worker)), c.chosen && badge("good", "chosen")) },
+    { title: "Candidate", cell: (c) => el("span", { class: "candidate" }, isolated(host(c.worker)), c.chosen && badge("good", "chosen")) },
     { title: "Match", class: "bar load", cell: (c) => metered(count(c.matched_tokens), c.matched_tokens / longest, "first") },
     { title: "Cost", class: "bar load", cell: (c) => metered(duration(c.cost_secs), (c.cost_secs ?? 0) / dearest, "second") },
     { title: "Open", class: "number from-medium", cell: (c) => count(c.open) },

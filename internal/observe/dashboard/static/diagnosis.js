@@ -2,7 +2,7 @@
 
 import { el } from "./dom.js";
 import { compact, count, percent, plural, roughly } from "./format.js";
-import { badge, empty, foreign, metered, quiet, table } from "./widgets.js";
+import { badge, empty, isolated, metered, quiet, table } from "./widgets.js";
 
 /** @import { Bottleneck, Cause, Diagnosis, Finding, Model } from "../api.js" */
 
@@ -51,7 +51,7 @@ const shareOfMisses = (cause, share) => metered(percent(share), share, cause ===
 /** @param {Model} model @param {boolean} named */
 function cacheSizes({ model, cache_sizes: sizes }, named) {
   return sizes.length > 0 && el("div", { class: "sizes" },
-    el("h3", {}, "Estimated hit rate with another size of cache", named && " for ", named && foreign(model)),
+    el("h3", {}, "Estimated hit rate with another size of cache", named && " for ", named && isolated(model)),
     el("dl", {}, ...sizes.map(({ scale, tokens, hit_rate: rate }) =>
       el("div", { class: scale === 1 && "current", title: `${count(tokens)} tokens` },
         el("dt", {}, scale === 1 ? "as now" : scale === 0.5 ? "half" : scale === 2 ? "twice" : `${scale} times`), el("dd", {}, percent(rate))))));
@@ -86,7 +86,7 @@ function findingView(finding, named) {
   return el("div", { class: "finding" },
     el("div", { class: "heading" },
       badge("warn", causes[finding.cause].name),
-      el("span", { class: "quiet" }, `${percent(finding.share)} of prompt tokens`, named && " of ", named && foreign(finding.model))),
+      el("span", { class: "quiet" }, `${percent(finding.share)} of prompt tokens`, named && " of ", named && isolated(finding.model))),
     el("p", {}, finding.summary),
     advice(finding.advice));
 }
@@ -97,7 +97,7 @@ function bottleneckView(bottleneck, named) {
   return el("div", { class: "bottleneck" },
     el("div", { class: "heading" },
       badge(isLimit(bottleneck) ? "warn" : kind === "none" ? "good" : "idle", limits[kind]),
-      named && el("span", { class: "quiet" }, foreign(model))),
+      named && el("span", { class: "quiet" }, isolated(model))),
     el("p", {}, summary),
     evidence.length > 0 && el("ul", {}, ...evidence.map((line) => el("li", {}, line))),
     advice(bottleneck.advice));

@@ -24,7 +24,7 @@ const workerFilter = byId("worker-filter", HTMLInputElement);
 const workerOrder = byId("worker-order", HTMLSelectElement);
 const requestID = byId("request-id", HTMLInputElement);
 
-const feed = new Feed(() => paint({ spareSelection: true }));
+const feed = new Feed(() => paint({ keepSelection: true }));
 
 const view = {
   /** Where the pointer is on the charts, as an index into the series, or -1. */
@@ -45,7 +45,7 @@ const view = {
  * @template Data
  * @param {Reply<Data> | null} reply @param {(data: Data) => Child[]} show
  */
-function once(reply, show) {
+function whenLoaded(reply, show) {
   if (!reply) return [empty("Loading…")];
   if (diagnosisIsOff(reply)) return [empty("Diagnosis is off. Start the router without ", code("--disable-diagnosis"), " to see this.")];
   return reply.failure ? [empty(badge("bad", "Could not be loaded."), " ", reply.failure.message)] : show(reply.data);
@@ -56,20 +56,23 @@ function decisions() {
   const inUse = list.querySelector(".open, .opener:focus-visible") || (matchMedia("(hover: hover)").matches && list.querySelector("tbody:hover"));
   const held = Boolean(inUse);
   if (!held) view.requests = feed.requests;
-  return once(view.requests, ({ requests }) => decisionsView(requests, { all: view.allDecisions, open: view.open.decision, held }));
+  return whenLoaded(view.requests, ({ requests }) => decisionsView(requests, { all: view.allDecisions, open: view.open.decision, held }));
 }
 
 function experiments() {
   const newest = feed.experiments?.data?.experiments[0]?.id;
-  if (newest && newest !== view.newestExperiment) view.open.experiment.add((view.newestExperiment = newest));
-  return once(feed.experiments, (list) => experimentsView(list, view.open.experiment));
+  if (newest && newest !== view.newestExperiment) {
+    view.newestExperiment = newest;
+    view.open.experiment.add(newest);
+  }
+  return whenLoaded(feed.experiments, (list) => experimentsView(list, view.open.experiment));
 }
 
 /** @type {Record<string, (overview: NonNullable<Feed["overview"]>) => Child[]>} */
 const sections = {
   traffic: (overview) => trafficView(overview, feed.diagnosis?.data, view.pointed),
-  misses: ({ uptime_secs: uptime }) => once(feed.diagnosis, (diagnosis) => missesView(diagnosis, uptime)),
-  advice: () => once(feed.diagnosis, (diagnosis) => adviceView(diagnosis, view.allFindings)),
+  misses: ({ uptime_secs: uptime }) => whenLoaded(feed.diagnosis, (diagnosis) => missesView(diagnosis, uptime)),
+  advice: () => whenLoaded(feed.diagnosis, (diagnosis) => adviceView(diagnosis, view.allFindings)),
   workers: ({ workers }) => workersView(workers, {
     filter: workerFilter.value, order: workerOrder.value, limit: view.workerLimit, open: view.open.worker,
     focused: part("workers").querySelector("tbody:has(:focus-visible)")?.getAttribute("data-key") ?? "",
@@ -79,12 +82,12 @@ const sections = {
   experiments,
 };
 
-/** @param {{spareSelection?: boolean, only?: string}} [options] */
-function paint({ spareSelection = false, only } = {}) {
+/** @param {{keepSelection?: boolean, only?: string}} [options] */
+function paint({ keepSelection = false, only } = {}) {
   const { overview, failure } = feed;
-  const spared = Object.keys(sections).filter((id) => spareSelection && overview && holdsSelection(part(id)));
+  const frozen = Object.keys(sections).filter((id) => keepSelection && overview && holdsSelection(part(id)));
   for (const [id, section] of Object.entries(sections)) {
-    if (!spared.includes(id) && id === (only ?? id)) update(part(id), overview ? section(overview) : []);
+    if (!frozen.includes(id) && id === (only ?? id)) update(part(id), overview ? section(overview) : []);
   }
   if (only) return;
   part("board").hidden = part("controls").hidden = !overview;
@@ -92,7 +95,7 @@ function paint({ spareSelection = false, only } = {}) {
   part("lookup").hidden = diagnosisIsOff(feed.diagnosis);
   part("pause").textContent = feed.paused ? "Resume" : "Pause";
   paintLock();
-  update(part("link"), linkView(feed, spared.length > 0));
+  update(part("link"), linkView(feed, frozen.length > 0));
   update(part("notices"), noticesView(feed));
 }
 
@@ -137,7 +140,7 @@ part("board").addEventListener("click", ({ target }) => {
 function point(index) {
   if (index === view.pointed) return;
   view.pointed = index;
-  paint({ only: "traffic", spareSelection: true });
+  paint({ only: "traffic", keepSelection: true });
 }
 
 const drawnSpans = () => settled(feed.overview?.series ?? []);
@@ -167,12 +170,13 @@ part("lookup").addEventListener("submit", async (event) => {
   event.preventDefault();
   const id = requestID.value.trim();
   /** @type {typeof view.lookup} */
-  const lookup = (view.lookup = id ? { id, reply: null } : null);
+  const lookup = id ? { id, reply: null } : null;
+  view.lookup = lookup;
   paint({ only: "found" });
   if (!lookup) return;
   // A browser reads these two as folders, however they are escaped.
-  const unaskable = { failure: { status: 0, code: "", message: "A URL cannot hold this id. Look for the request in the list." } };
-  lookup.reply = /^\.\.?$/.test(id) ? unaskable : await get(`requests/${encodeURIComponent(id.toWellFormed())}`);
+  const notInURL = { failure: { status: 0, code: "", message: "A URL cannot hold this id. Look for the request in the list." } };
+  lookup.reply = /^\.\.?$/.test(id) ? notInURL : await get(`requests/${encodeURIComponent(id.toWellFormed())}`);
   paint({ only: "found" });
 });
 

@@ -18,7 +18,7 @@ export const quiet = (...children) => el("p", { class: "quiet" }, ...children);
 export const code = (text) => el("code", {}, text);
 
 /** Text from a client or a worker, which must not turn the direction of what is around it. @param {string} text */
-export const foreign = (text) => el("bdi", {}, text);
+export const isolated = (text) => el("bdi", {}, text);
 
 /** @param {number} share */
 export const width = (share) => `${(100 * Math.min(1, Math.max(0, share || 0))).toFixed(2)}%`;

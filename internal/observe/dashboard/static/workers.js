@@ -2,7 +2,7 @@
 
 import { el, svg } from "./dom.js";
 import { compact, count, duration, host, percent, plural, sentence } from "./format.js";
-import { actionButton, badge, code, empty, facts, foreign, metered, quiet, table } from "./widgets.js";
+import { actionButton, badge, code, empty, facts, isolated, metered, quiet, table } from "./widgets.js";
 
 /** @import { Worker } from "../api.js" */
 /** @import { Column, Tone } from "./widgets.js" */
@@ -13,7 +13,7 @@ export const firstWorkers = 10;
  * The first of these that holds is a worker's state. The worst come first.
  * @type {{name: string, tone: Tone, holds: (worker: Worker) => boolean}[]}
  */
-const troubles = [
+const problemStates = [
   { name: "unhealthy", tone: "bad", holds: (w) => w.status === "unhealthy" },
   { name: "breaker open", tone: "bad", holds: (w) => w.breaker === "open" },
   { name: "recovering", tone: "warn", holds: (w) => w.breaker === "half_open" },
@@ -25,7 +25,7 @@ const troubles = [
 
 /** @type {{name: string, tone: Tone}} */
 const healthy = { name: "healthy", tone: "good" };
-const states = [...troubles, healthy];
+const states = [...problemStates, healthy];
 
 /** @param {Worker} w */
 function warnings(w) {
@@ -36,7 +36,7 @@ function warnings(w) {
 }
 
 /** @param {Worker} w */
-const stateOf = (w) => troubles.find((state) => state.holds(w)) ?? healthy;
+const stateOf = (w) => problemStates.find((state) => state.holds(w)) ?? healthy;
 /** @param {Worker} w */
 const load = (w) => w.open + w.others_open;
 /** A request or two must not look like a full worker. @param {Worker} w @param {number} busiest */
@@ -137,7 +137,7 @@ function columns(workers, busiest) {
   /** @param {Worker} w */
   const pool = (w) => [w.model, w.role !== "regular" && w.role].filter(Boolean).join(", ");
   return [
-    { title: "Worker", class: "name wrap", cell: (w) => el("span", {}, foreign(host(w.url)), pools.size > 1 && el("small", {}, pool(w))) },
+    { title: "Worker", class: "name wrap", cell: (w) => el("span", {}, isolated(host(w.url)), pools.size > 1 && el("small", {}, pool(w))) },
     { title: "State", class: "state", cell: (w) => badge(stateOf(w).tone, stateOf(w).name) },
     { title: "Open", class: "bar load", cell: (w) => metered(count(load(w)), loadShare(w, busiest), "second") },
     { title: "Cache held", class: "bar from-medium", cell: (w) => metered(percent(fullness(w)), fullness(w) ?? 0, "third") },
@@ -158,10 +158,10 @@ function details(w) {
       : `Its index is estimated from the requests sent to it. ${sentence(index.reason)}`),
     w.load_unreadable && el("p", {}, "Its own report of its load cannot be read, so the router goes by the requests it knows of."),
     facts([
-      ["URL", foreign(w.url)],
-      ["Model", w.model && foreign(w.model)],
+      ["URL", isolated(w.url)],
+      ["Model", w.model && isolated(w.model)],
       ["Role", w.role],
-      ["SGLang", w.sglang_version && foreign(w.sglang_version)],
+      ["SGLang", w.sglang_version && isolated(w.sglang_version)],
       ["Breaker", w.breaker.replace("_", " ")],
       ["Open requests", `${count(w.open)} ours, ${count(w.others_open)} of other routers`],
       ["Cache held", `${compact(w.cached_tokens)} of ${compact(w.capacity_tokens || null)} tokens`],
