@@ -43,7 +43,8 @@ func (s *eventSource) record(change *enginemodel.CacheChange) {
 	// The page before the run is hashed with it, to be its parent.
 	first := max(0, change.From-1)
 	hashes := s.chain.hashes(salt, tokens, first)
-	// Workers that send arrays neither name an adapter nor hash it.
+	// Workers that send arrays neither name an adapter nor hash it. An extra key without an
+	// adapter is never hashed, so one hash can be stored and removed twice.
 	if adapter != "" && s.options.Encoding == cachefeed.Maps {
 		cachefeed.ScopeToAdapter(hashes, extraKey+adapter)
 	}
