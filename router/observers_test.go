@@ -24,7 +24,7 @@ import (
 func flush(r *rt.Rig) {
 	r.T.Helper()
 	r.Client.CloseIdleConnections()
-	rt.Equal(r.T, "Shutdown's error", rt.Receive(r.T, shutDown(r, r.T.Context())), nil)
+	rt.Equal(r.T, "Shutdown's error", rt.Receive(r.T, shutDown(r.T.Context(), r)), nil)
 }
 
 func TestTheRoutersSpanComesBetweenTheClientsAndTheWorkers(t *testing.T) {

@@ -116,7 +116,9 @@ func TestPrefillGoesByTheWholePromptAndDecodingByLoad(t *testing.T) {
 	rt.Meanwhile(t)
 	r := newPairRig(t, 2, router.Options{}, workertest.Options{})
 	r.decodeWith(rt.HeldAtFirstToken(nil))
-	opening := func(name int) rt.Chat { return rt.Chat{{Role: "system", Content: "Be brief."}, {Role: "user", Content: rt.Prose(4000, name)}} }
+	opening := func(name int) rt.Chat {
+		return rt.Chat{{Role: "system", Content: "Be brief."}, {Role: "user", Content: rt.Prose(4000, name)}}
+	}
 	start := func(conversation rt.Chat) (prefillURL string) {
 		got := r.Open(rt.ChatPath, conversation.Streamed()).Stream().Got
 		rt.Eventually(t, "the prefill is over", func() bool { return r.View(r.prefill[0]).Load+r.View(r.prefill[1]).Load == 0 })

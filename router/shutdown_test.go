@@ -15,7 +15,7 @@ import (
 	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
-func shutDown(r *rt.Rig, ctx context.Context) <-chan error {
+func shutDown(ctx context.Context, r *rt.Rig) <-chan error {
 	r.Stopped = true
 	done := make(chan error, 1)
 	go func() { done <- r.Router.Shutdown(ctx) }()
@@ -36,7 +36,7 @@ func TestShutdownDrains(t *testing.T) {
 	r.Script(nil)
 
 	began := time.Now()
-	done := shutDown(r, context.Background())
+	done := shutDown(context.Background(), r)
 	rt.Within(t, delay/2, "readiness fails", func() bool { return !r.Ready() })
 	rt.Contains(t, "/readiness", r.Get("/readiness").Is(t, http.StatusServiceUnavailable).Body, "draining")
 	r.Get("/health").Is(t, http.StatusOK)
@@ -68,7 +68,7 @@ func TestAShutdownThatRunsOutOfTimeTellsEachClient(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
 	defer cancel()
-	if err := rt.Receive(t, shutDown(r, ctx)); !errors.Is(err, context.DeadlineExceeded) {
+	if err := rt.Receive(t, shutDown(ctx, r)); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("Shutdown returned %v, want the context's error", err)
 	}
 	endsInError(t, streaming.Finish(), "shutting_down")

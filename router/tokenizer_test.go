@@ -88,7 +88,7 @@ func TestShutdownDoesNotWaitForATokenizer(t *testing.T) {
 	}))
 	r := rt.Launch(t, router.Options{ShutdownDelay: -1}, rt.NewWorkers(t, 1, workertest.Options{Tokenizer: "test/model"})...)
 	rt.Receive(t, asked)
-	rt.Equal(t, "Shutdown's error", rt.Receive(t, shutDown(r, t.Context())), nil)
+	rt.Equal(t, "Shutdown's error", rt.Receive(t, shutDown(t.Context(), r)), nil)
 }
 
 func TestWithoutATokenizerRoutingStaysCacheAwareAndSaysSo(t *testing.T) {

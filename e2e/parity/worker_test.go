@@ -69,7 +69,7 @@ func startWorker(t *testing.T, kind workerKind, modelPath string) *worker {
 		ModelInfo: object{"model_path": modelPath, "model_type": "llama", "architectures": []string{"LlamaForCausalLM"}},
 	})}
 	w.Script(w.serve)
-	w.Override(func(reply http.ResponseWriter, r *http.Request) {
+	w.Override(func(_ http.ResponseWriter, r *http.Request) {
 		text, _ := io.ReadAll(r.Body) // what was cut short is not JSON
 		w.record(r, string(text))
 	}, "/flush_cache", "/abort_request")

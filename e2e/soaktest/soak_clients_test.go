@@ -137,7 +137,7 @@ func (s *soak) readSlowly() {
 			defer r.begin()()
 			// A connection that has been read quickly has a buffer in which the reply may fit.
 			client := &http.Client{Timeout: s.Client.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
-			response, err := client.Do(rt.NewRequest(s.T.Context(), http.MethodPost, s.URL+r.route.Path, r.body(), r.headers...))
+			response, err := client.Do(rt.NewRequest(s.T.Context(), http.MethodPost, s.URL+r.route.Path, r.body(), r.headers...)) //nolint:bodyclose // ReadReply closes it
 			time.Sleep(stallTime)
 			if !stream && s.Metric("in_flight_bytes") >= largeReplyBytes {
 				s.backedUp.Add(1)
@@ -166,7 +166,7 @@ func (s *soak) stallUploads() {
 	time.Sleep(stallTime)
 	for _, conn := range uploads {
 		_ = conn.CloseWrite()
-		switch got := rt.ReadReply(http.ReadResponse(bufio.NewReader(conn), nil)); {
+		switch got := rt.ReadReply(http.ReadResponse(bufio.NewReader(conn), nil)); { //nolint:bodyclose // ReadReply closes it
 		case got.Status == http.StatusServiceUnavailable && strings.Contains(got.Body, "memory budget"):
 			s.refusedUploads.Add(1)
 		case got.Status != http.StatusBadRequest:

@@ -215,8 +215,13 @@ func LastCandidate() policies.Policy {
 // Marker finds the text by which a test tells its requests and their replies apart.
 var Marker = regexp.MustCompile(`\(mark [^)]*\)`)
 
-// APIKey and the others are keys for a router. RedKey and BlueKey are tenants'.
-const APIKey, AdminKey, RedKey, BlueKey = "api-key", "admin-key", "red-key", "blue-key"
+// Keys for a router. RedKey and BlueKey are tenants'.
+const (
+	APIKey   = "api-key"
+	AdminKey = "admin-key"
+	RedKey   = "red-key"
+	BlueKey  = "blue-key"
+)
 
 // PairRoutes lists the routes that a prefill/decode pair serves.
 var PairRoutes = StreamingRoutes[:3]

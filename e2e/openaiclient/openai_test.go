@@ -1,4 +1,4 @@
-package openai_test
+package openaiclient_test
 
 import (
 	"errors"
@@ -86,7 +86,8 @@ func TestOpenAIClientSeesErrors(t *testing.T) {
 	})
 	stream := client.Chat.Completions.NewStreaming(t.Context(), helloParams)
 	defer stream.Close()
-	rt.Equal(t, "the role and the first text came", stream.Next() && stream.Next(), true)
+	rt.Equal(t, "the role came", stream.Next(), true)
+	rt.Equal(t, "the first text came", stream.Next(), true)
 	gate.Open()
 	if stream.Next() || stream.Err() == nil {
 		t.Fatal("a cut stream gave no error")

@@ -1,5 +1,5 @@
-// Package openai_test tests the router with OpenAI's own Go client.
-package openai_test
+// Package openaiclient_test tests the router with OpenAI's own Go client.
+package openaiclient_test
 
 import (
 	"testing"
