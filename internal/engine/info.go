@@ -79,6 +79,9 @@ type Info struct {
 	ModelPath, WeightVersion string
 }
 
+// OmitsHits reports whether the worker has said that its replies leave out their cached tokens, unless asked.
+func (i *Info) OmitsHits() bool { return i.CacheReport != nil && !*i.CacheReport }
+
 // Settings visits the members of ServerInfo and then of ModelInfo, each value as JSON.
 func (i *Info) Settings(visit func(name, value string)) {
 	for _, report := range []string{i.ServerInfo, i.ModelInfo} {

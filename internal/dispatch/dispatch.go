@@ -1,0 +1,228 @@
+// Package dispatch decides when each request runs, and where. It holds the one
+// queue, the workers of every model, and all that makes a worker eligible: its
+// role, its abilities, its breaker and its signs of life. Among the eligible
+// workers, package scheduler chooses.
+//
+// It has no lock, clock, log or socket. Each event brings its time, and what
+// others must act on comes back as a Notice. Package pool drives it for the router
+// and the simulator drives it in virtual time. Callers serialize all calls; the
+// exported fields of a Server, a Worker and a Lease may be read at any time.
+package dispatch
+
+import (
+	"errors"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/warmpath/warmpath/health"
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+)
+
+// Options configures a Dispatcher. The zero value works.
+type Options struct {
+	Limits  Limits
+	Breaker health.BreakerOptions
+	// Seed fixes every random choice.
+	Seed uint64
+	// Explain fills in each lease's Candidates.
+	Explain bool
+}
+
+// A Dispatcher is the state of one router's fleet.
+type Dispatcher struct {
+	options Options
+	queue   *queue
+
+	crashes *simplelru.LRU[uint64, *crashHistory]
+	// quarantined requests are looked at again at nextReview.
+	quarantined []*Request
+	nextReview  time.Time
+
+	schedulers, placements uint64
+	notices                []Notice
+}
+
+// New returns a dispatcher with no workers.
+func New(options Options) *Dispatcher {
+	crashes, _ := simplelru.NewLRU[uint64, *crashHistory](maxCrashHistories, nil) // fails only on a size below 1
+	return &Dispatcher{options: options, queue: newQueue(options.Limits), crashes: crashes}
+}
+
+// A Request is one client's request, over all its attempts. Its exported fields
+// may be changed before each Submit.
+type Request struct {
+	// Eligible is the dispatcher's to set.
+	scheduler.Request
+	Constraints
+	// Client is whose share of the queue it takes.
+	Client uint64
+	// Exempt requests compute nothing, so the Limits do not count them.
+	Exempt bool
+	// Fingerprint is the same when a client sends the request again.
+	Fingerprint uint64
+	// Owner is for the caller, to find its own state from a Notice.
+	Owner any
+
+	decision      Decision
+	ticket        ticket
+	isolation     isolation
+	quarantinedAt time.Time
+}
+
+// A Decision is what has become of a request's latest Submit.
+type Decision struct {
+	Status Status
+	// Lease is set if it was Placed.
+	Lease *Lease
+	// Err is set if it was Refused: to one of the errors below, or a *PanicError.
+	Err error
+	// RetryAfter goes with ErrQueueFull and ErrQueueTimeout.
+	RetryAfter time.Duration
+
+	// Admitted says that it counts against the Limits, until Close. Waited is its time in the queue.
+	Admitted bool
+	Waited   time.Duration
+}
+
+// Status is the kind of a Decision.
+type Status uint8
+
+const (
+	// Unplaced means that no worker is left which suits the request.
+	Unplaced Status = iota
+	// Placed means that it is to be sent now.
+	Placed
+	// Refused means that it is not to be sent at all.
+	Refused
+	// Queued means that it waits for room under the Limits.
+	Queued
+	// Quarantined means that it may have crashed a worker, and waits to be run apart from others that may have.
+	Quarantined
+)
+
+// Waits reports whether a Decided notice will follow.
+func (s Status) Waits() bool { return s == Queued || s == Quarantined }
+
+// The reasons for a refusal.
+var (
+	// ErrQueueFull may also end a wait, to make room for a client that has less of the queue.
+	ErrQueueFull    = errors.New("the queue is full")
+	ErrQueueTimeout = errors.New("the wait in the queue timed out")
+	ErrPoison       = errors.New("the request crashes workers")
+)
+
+// Submit asks for a request's next attempt. Only the first passes through the queue.
+func (d *Dispatcher) Submit(now time.Time, r *Request) Decision {
+	if r.decision.Admitted || r.Exempt || !d.options.Limits.apply() {
+		d.attempt(now, r)
+		return r.decision
+	}
+	d.releaseQueued(now) // a tick may be late, and the queue less full than it looks
+	r.ticket = ticket{request: r, clientID: r.Client, promptTokens: r.Prompt.Tokens()}
+	if displaced := d.queue.arrive(now, &r.ticket); displaced != nil {
+		d.refuseQueued(now, displaced.request, ErrQueueFull)
+		d.notify(Decided{displaced.request})
+	}
+	switch r.ticket.state {
+	case open:
+		d.admit(now, r)
+	case waiting:
+		r.decision.Status = Queued
+	default:
+		d.refuseQueued(now, r, ErrQueueFull)
+	}
+	return r.decision
+}
+
+// Decision returns the request's latest.
+func (d *Dispatcher) Decision(r *Request) Decision { return r.decision }
+
+// Cancel ends a request's wait. If it has been placed meanwhile, its lease is released unused.
+func (d *Dispatcher) Cancel(now time.Time, r *Request) Decision {
+	switch r.decision.Status {
+	case Queued:
+		d.queue.withdraw(&r.ticket)
+		r.decision.Waited = now.Sub(r.ticket.arrivedAt)
+	case Quarantined:
+		d.endQuarantine(r)
+	case Placed:
+		for lease := r.decision.Lease; lease != nil; lease = lease.Prefill {
+			d.Finish(now, lease, Outcome{Result: scheduler.Refused})
+		}
+	}
+	r.decision.Status, r.decision.Lease = Unplaced, nil
+	return r.decision
+}
+
+// Close frees an Admitted request's place, and counts its answer against its client. Only the first call has any effect.
+func (d *Dispatcher) Close(now time.Time, r *Request, outputTokens int) {
+	d.queue.leave(now, &r.ticket, outputTokens)
+	d.releaseQueued(now)
+}
+
+// Tick does what has fallen due. Call it at NextTick, or later.
+func (d *Dispatcher) Tick(now time.Time) {
+	d.releaseQueued(now)
+	for late, at := d.queue.nextTimeout(); late != nil && !at.After(now); late, at = d.queue.nextTimeout() {
+		d.queue.withdraw(late)
+		d.refuseQueued(now, late.request, ErrQueueTimeout)
+		d.notify(Decided{late.request})
+	}
+	d.reviewQuarantine(now)
+}
+
+// NextTick returns when Tick next has something to do. Any event may change that.
+func (d *Dispatcher) NextTick() (at time.Time, due bool) {
+	consider := func(when time.Time, applies bool) {
+		if applies && (!due || when.Before(at)) {
+			at, due = when, true
+		}
+	}
+	consider(d.queue.nextStart())
+	late, timeout := d.queue.nextTimeout()
+	consider(timeout, late != nil)
+	consider(d.nextReview, len(d.quarantined) > 0)
+	return at, due
+}
+
+// QueueIsFull reports whether Submit would now refuse this client's request at once, and when to try again.
+func (d *Dispatcher) QueueIsFull(now time.Time, clientID uint64) (full bool, retryAfter time.Duration) {
+	d.releaseQueued(now)
+	c := d.queue.clients[clientID]
+	if c == nil {
+		c = new(client)
+	}
+	_, taken := d.queue.room(now, c)
+	return !taken, d.queue.retryAfter()
+}
+
+// QueueLength counts the requests that are Queued.
+func (d *Dispatcher) QueueLength() int { return d.queue.waiting }
+
+// Placements counts the leases so far.
+func (d *Dispatcher) Placements() uint64 { return d.placements }
+
+func (d *Dispatcher) releaseQueued(now time.Time) {
+	for started := d.queue.startNext(now); started != nil; started = d.queue.startNext(now) {
+		d.admit(now, started.request)
+		d.notify(Decided{started.request})
+	}
+}
+
+func (d *Dispatcher) admit(now time.Time, r *Request) {
+	r.decision.Admitted, r.decision.Waited = true, now.Sub(r.ticket.arrivedAt)
+	d.attempt(now, r)
+}
+
+func (d *Dispatcher) refuseQueued(now time.Time, r *Request, cause error) {
+	r.decision = Decision{Status: Refused, Err: cause, RetryAfter: d.queue.retryAfter(), Waited: now.Sub(r.ticket.arrivedAt)}
+}
+
+// attempt decides about a request that is past the queue.
+func (d *Dispatcher) attempt(now time.Time, r *Request) {
+	r.quarantinedAt = now
+	if d.decide(now, r) == Quarantined {
+		d.quarantine(now, r)
+	}
+}
