@@ -54,7 +54,7 @@ func (r *Router) experimentPolicies() experiment.Policies {
 }
 
 func (r *Router) openSamples(now time.Time) (samples []experiment.Sample) {
-	for _, open := range r.gateway.OpenRequests() {
+	for _, open := range r.exchange.OpenRequests() {
 		if sample, counts := experiment.InFlight(now, open.Arrived, open.Route, open.Worker, open.Stream, open.TimeToFirstToken); counts {
 			samples = append(samples, sample)
 		}

@@ -8,21 +8,25 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"net"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/admission"
+	"github.com/warmpath/warmpath/internal/base/memory"
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/exchange"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/fleet/discovery"
+	"github.com/warmpath/warmpath/internal/fleet/encoding"
 	"github.com/warmpath/warmpath/internal/gateway"
 	"github.com/warmpath/warmpath/internal/gateway/admin"
 	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/observe/telemetry"
+	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/replica"
 )
 
@@ -31,6 +35,7 @@ import (
 type Router struct {
 	shutdownDelay time.Duration
 	fleet         *fleet.Fleet
+	exchange      *exchange.Exchange
 	gateway       *gateway.Gateway
 	observers     observers
 	metricsServer *http.Server
@@ -82,19 +87,28 @@ func New(options Options) (_ *Router, err error) {
 		IdleTimeout:       15 * time.Minute,
 		ErrorLog:          slog.NewLogLogger(options.Logger.Handler(), slog.LevelWarn),
 	}
-	if r.replicas, err = options.Replicas.group(options.Logger); err != nil {
+	r.replicas, err = options.Replicas.group(options.Logger)
+	if err != nil {
 		return nil, err
 	}
+	workers := pool.New(pool.Options{
+		Options:   dispatch.Options{Limits: dispatch.Limits(options.Admission), Breaker: options.Breaker, Seed: rand.Uint64(), Explain: !options.DisableDiagnosis},
+		OnBreaker: metrics.ObserveBreaker, Journal: r.replicas.Journal(), Logger: options.Logger,
+	})
 	r.fleet, err = fleet.New(fleet.Options{
-		Engine: sglang.Engine{}, Sources: sources, RouteToRanks: options.RouteToRanks, StrictModels: options.StrictModels, Probe: options.Probe, Breaker: options.Breaker,
-		Tokenizer:    fleet.TokenizerOptions{Path: options.TokenizerPath, ChatTemplate: options.ChatTemplate, CacheBytes: options.TokenizerCacheBytes},
-		IgnoreEvents: options.IgnoreCacheEvents, Journal: r.replicas.Journal(), Diagnose: !options.DisableDiagnosis,
+		Engine: sglang.Engine{}, Pool: workers, Sources: sources, RouteToRanks: options.RouteToRanks, StrictModels: options.StrictModels, Probe: options.Probe,
+		Tokenizer:    encoding.Options{Path: options.TokenizerPath, ChatTemplate: options.ChatTemplate, CacheBytes: options.TokenizerCacheBytes},
+		IgnoreEvents: options.IgnoreCacheEvents, Diagnose: !options.DisableDiagnosis,
 		KeepBlocks: options.RecordTrace != "", Observer: metrics, Logger: options.Logger,
 	}, initial.fleet)
 	if err != nil {
 		return nil, err
 	}
-	r.tasks = append(r.tasks, r.fleet.Run, func(ctx context.Context) { r.replicas.Run(ctx, r.fleet) })
+	budget := memory.NewBudget(options.MaxBytesInFlight)
+	r.exchange = exchange.New(exchange.Options{
+		Fleet: r.fleet, Pool: workers, Budget: budget, Retry: exchange.Retry(options.Retry), Observe: r.observers.observe, Logger: options.Logger,
+	})
+	r.tasks = append(r.tasks, r.fleet.Run, r.exchange.Run, func(ctx context.Context) { r.replicas.Run(ctx, r.fleet) })
 	routes := admin.Routes(r.fleet, r.metricsServer.Handler)
 	r.diagnosis = r.addDiagnosis(&options, routes)
 	pages := r.addDashboard(routes)
@@ -105,12 +119,11 @@ func New(options Options) (_ *Router, err error) {
 		return nil, err
 	}
 	r.gateway = gateway.New(gateway.Options{
-		Engine: sglang.Engine{}, Fleet: r.fleet, Admission: options.Admission.gate(), OperatorRoutes: routes, Pages: pages, Diagnose: !options.DisableDiagnosis,
-		Observe: r.observers.observe, ObserveLocal: metrics.ObserveLocal, Tracer: r.observers.tracer, Logger: options.Logger,
-		MaxBodyBytes: options.MaxBodyBytes, MaxBytesInFlight: options.MaxBytesInFlight,
-		RequestTimeout: options.RequestTimeout, KeepAlive: options.SSEKeepAlive,
+		Fleet: r.fleet, Exchange: r.exchange, Budget: budget, OperatorRoutes: routes, Pages: pages, Diagnose: !options.DisableDiagnosis,
+		ObserveLocal: metrics.ObserveLocal, Tracer: r.observers.tracer, Logger: options.Logger,
+		MaxBodyBytes: options.MaxBodyBytes, RequestTimeout: options.RequestTimeout, KeepAlive: options.SSEKeepAlive,
 		RequestIDHeaders: options.RequestIDHeaders, RoutingKeyHeaders: options.RoutingKeyHeaders,
-		CORSOrigins: options.CORSOrigins, DebugHeaders: options.DebugHeaders, Retry: gateway.Retry(options.Retry),
+		CORSOrigins: options.CORSOrigins, DebugHeaders: options.DebugHeaders,
 	}, initial.gateway)
 	return r, nil
 }
@@ -126,19 +139,8 @@ func (o DiscoveryOptions) sources(logger *slog.Logger) (sources map[record.Sourc
 	return sources, err
 }
 
-func (o AdmissionOptions) gate() *admission.Gate {
-	if o.MaxOpen == 0 && o.RequestsPerSecond == 0 {
-		return nil
-	}
-	return admission.New(admission.Options(o))
-}
-
-func (r *Router) snapshot() record.Snapshot {
-	onBytes := func(model fleet.Model) bool { return !model.Tokenizer().Ready() }
-	snapshot := record.Snapshot{Workers: r.fleet.Workers(), TokenExact: !slices.ContainsFunc(r.fleet.Catalog().Models, onBytes)}
-	for _, model := range r.fleet.Catalog().Models {
-		snapshot.StickyKeys += model.Pool.StickyKeys()
-	}
+func (r *Router) snapshot() (snapshot record.Snapshot) {
+	r.fleet.Snapshot(&snapshot)
 	r.gateway.Snapshot(&snapshot)
 	r.replicas.Snapshot(&snapshot)
 	return snapshot
@@ -174,7 +176,8 @@ func (r *Router) start(api, metrics net.Listener, failed chan<- error) error {
 	if r.served {
 		return errors.New("router: Serve has been called before; make a new Router")
 	}
-	if r.served = true; r.closed {
+	r.served = true
+	if r.closed {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(context.Background())

@@ -114,7 +114,7 @@ var (
 
 // Submit asks for a request's next attempt. Only the first passes through the queue.
 func (d *Dispatcher) Submit(now time.Time, r *Request) Decision {
-	if r.decision.Admitted || r.Exempt || !d.options.Limits.apply() {
+	if r.decision.Admitted || r.Exempt || !d.options.Limits.Apply() {
 		d.attempt(now, r)
 		return r.decision
 	}

@@ -59,7 +59,8 @@ func (d *Dispatcher) Assign(now time.Time, s *Server, identities []Identity) []*
 	earlier, assigned := slices.Clone(s.workers), make([]*Worker, len(identities))
 	for i, identity := range identities {
 		if at := slices.IndexFunc(earlier, func(w *Worker) bool { return w.Identity == identity }); at >= 0 {
-			assigned[i], earlier = earlier[at], slices.Delete(earlier, at, at+1)
+			assigned[i] = earlier[at]
+			earlier = slices.Delete(earlier, at, at+1)
 		} else {
 			assigned[i] = d.join(now, s, identity)
 		}

@@ -43,7 +43,7 @@ func (d *Dispatcher) NoteServedElsewhere(now time.Time, w *Worker, refusal engin
 	return outlier
 }
 
-// NoteRefusedElsewhere says that a peer has refused the same request.
+// NoteRefusedElsewhere says that a peer has refused the same request, which is then probably at fault.
 func (d *Dispatcher) NoteRefusedElsewhere(w *Worker) { w.scheduler.Excuse(w.id) }
 
 // IsIdle reports whether the worker has no request of this router's or another's.

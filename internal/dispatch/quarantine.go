@@ -53,7 +53,8 @@ type window struct {
 	untilToken bool
 }
 
-// windowAfter takes how long a request had run when its worker died.
+// windowAfter takes how long a request had run when its worker died. Poison is expected to
+// strike again within a quarter of that time or, if it struck before a first token, before that again.
 func windowAfter(ran time.Duration, awaitedToken bool) window {
 	const jitter = time.Second
 	if awaitedToken {

@@ -38,7 +38,8 @@ type Limits struct {
 	QueueTimeout time.Duration
 }
 
-func (l *Limits) apply() bool { return l.MaxOpen > 0 || l.RequestsPerSecond > 0 }
+// Apply reports whether there is any limit.
+func (l *Limits) Apply() bool { return l.MaxOpen > 0 || l.RequestsPerSecond > 0 }
 
 // queue decides which request starts when. It is fair between clients by tokens.
 //

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/fleet/encoding"
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/prompt/hub"
 )
@@ -55,7 +55,7 @@ func formPools(workers []*worker) {
 
 // mostTypical lets only the workers that name a tokenizer vote. A tie goes to the first.
 func mostTypical(workers []*worker) *worker {
-	votes := map[fleet.Encoding]int{}
+	votes := map[encoding.Encoding]int{}
 	for _, w := range workers {
 		if choice := w.encoding(); choice.Tokenizer != "" {
 			votes[choice]++
@@ -77,8 +77,8 @@ func (w *worker) model() string {
 	return w.info.Models[0]
 }
 
-func (w *worker) encoding() fleet.Encoding {
-	return fleet.EncodingOf(w.info, fleet.TokenizerOptions{Path: w.options.TokenizerPath, ChatTemplate: w.options.ChatTemplate})
+func (w *worker) encoding() encoding.Encoding {
+	return encoding.Of(w.info, encoding.Options{Path: w.options.TokenizerPath, ChatTemplate: w.options.ChatTemplate})
 }
 
 func (w *worker) checkModel(context.Context) Result {

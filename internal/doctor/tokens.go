@@ -8,11 +8,8 @@ import (
 	"strings"
 
 	"github.com/warmpath/warmpath/internal/engine"
-	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/fleet/encoding"
 	"github.com/warmpath/warmpath/internal/prompt"
-	"github.com/warmpath/warmpath/internal/prompt/hub"
-	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
-	"github.com/warmpath/warmpath/internal/tokenprobe"
 )
 
 const completionsPath = "/v1/completions"
@@ -23,7 +20,7 @@ func (w *worker) checkTokenIDs(ctx context.Context) Result {
 		return failed("the router would match prompts on bytes: "+err.Error(), "give a copy of the model's tokenizer in --tokenizer-path")
 	}
 	var compared, left []string
-	for _, s := range tokenprobe.Basic {
+	for _, s := range encoding.BasicProbes {
 		if w.info.Embeds && s.Route == prompt.Chat {
 			continue
 		}
@@ -58,54 +55,28 @@ func (w *worker) checkTokenIDs(ctx context.Context) Result {
 
 // encode returns engine.ErrNoTokenIDs if the worker will not say, as a model
 // without a template does for a chat.
-func (w *worker) encode(ctx context.Context, s tokenprobe.Probe, body []byte) (tokenprobe.Encoded, error) {
+func (w *worker) encode(ctx context.Context, s encoding.Probe, body []byte) (encoding.Encoded, error) {
 	tokenizing, cancel := w.bounded(ctx)
 	defer cancel()
 	ids, err := w.engine.TokenIDs(tokenizing, w.client, body)
 	if !errors.Is(err, engine.ErrNoTokenIDs) || w.whyNoTrial() != "" {
-		return tokenprobe.Encoded{IDs: ids, Count: len(ids)}, err
+		return encoding.Encoded{IDs: ids, Count: len(ids)}, err
 	}
 	usage, err := w.try(ctx, s.Route.String(), engine.OpenAI, body)
 	if engine.StatusOf(err) == http.StatusBadRequest {
 		err = engine.ErrNoTokenIDs
 	}
-	return tokenprobe.Encoded{Count: usage.PromptTokens}, err
+	return encoding.Encoded{Count: usage.PromptTokens}, err
 }
 
-func (w *worker) openAIBody(members string) []byte { return tokenprobe.Body(w.model(), members) }
+func (w *worker) openAIBody(members string) []byte { return encoding.ProbeBody(w.model(), members) }
 
-// loadEncoder gives up in time even on a file read that never returns.
 func (w *worker) loadEncoder(ctx context.Context) (*prompt.Encoder, error) {
 	ctx, cancel := w.bounded(ctx)
 	defer cancel()
-	type outcome struct {
-		encoder *prompt.Encoder
-		err     error
-	}
-	done := make(chan outcome, 1)
-	go func(e fleet.Encoding) {
-		encoder, err := load(ctx, e)
-		done <- outcome{encoder, err}
-	}(w.encoding())
-	select {
-	case o := <-done:
-		return o.encoder, o.err
-	case <-ctx.Done():
+	encoder, err := w.encoding().Load(ctx)
+	if err != nil && ctx.Err() != nil {
 		return nil, fmt.Errorf("the tokenizer has not loaded after %v; raise --timeout-secs if it is being downloaded", w.options.Timeout)
 	}
-}
-
-func load(ctx context.Context, e fleet.Encoding) (*prompt.Encoder, error) {
-	if e.Tokenizer == "" {
-		return nil, errors.New("no worker names its tokenizer")
-	}
-	dir, err := hub.Find(ctx, e.Tokenizer, hub.Options{Revision: e.Revision})
-	if err != nil {
-		return nil, err
-	}
-	loaded, err := tokenizer.Load(dir, tokenizer.Options{})
-	if err != nil {
-		return nil, err
-	}
-	return prompt.NewEncoder(loaded, dir, e.Rendering())
+	return encoder, err
 }

@@ -27,8 +27,8 @@ type Endpoint struct {
 	TLS *tls.Config
 	// Via, if set, is sent as the Via header.
 	Via string
-	// Transport, if set, keeps connections open between calls. It replaces TLS.
-	Transport *http.Transport
+	// Transport, if set, replaces TLS and the new connection that each call otherwise makes.
+	Transport http.RoundTripper
 }
 
 // StatusError is a reply other than 2xx. It leaves out the body, which may hold secrets.
@@ -109,8 +109,9 @@ func (e Endpoint) Call(ctx context.Context, method, path string, body []byte) ([
 	transport := e.Transport
 	if transport == nil {
 		// Calls are seconds apart, and a new connection is part of what a probe proves.
-		transport = &http.Transport{TLSClientConfig: e.TLS.Clone(), DisableKeepAlives: true}
-		defer transport.CloseIdleConnections()
+		once := &http.Transport{TLSClientConfig: e.TLS.Clone(), DisableKeepAlives: true}
+		defer once.CloseIdleConnections()
+		transport = once
 	}
 	reply, err := transport.RoundTrip(request)
 	if err != nil {

@@ -59,6 +59,8 @@ type Names struct {
 	RankHeader, RequestIDHeader string
 	// EventsFlag makes a worker publish cache events that a router can follow and ask for again.
 	EventsFlag string
+	// CacheReportFlag makes it tell the cached tokens in every reply.
+	CacheReportFlag string
 }
 
 // Pair is where a decode worker finds a request's prefill.

@@ -5,8 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warmpath/warmpath/internal/dispatch"
+	"github.com/warmpath/warmpath/internal/fleet/encoding"
 	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/prompt"
 )
 
@@ -21,7 +22,7 @@ type Catalog struct {
 	joined []int
 	// byName has the positions of the models, by every name that their workers list.
 	byName   map[string]int
-	byURL    map[string]*pool.Worker
+	byURL    map[string]*dispatch.Worker
 	aliases  map[string]string
 	adapters map[string]bool
 	departed []string
@@ -29,18 +30,16 @@ type Catalog struct {
 	startup *startup
 }
 
-// Model is a pool, and how its prompts are read.
+// Model is a model's workers, and how its prompts are read.
 type Model struct {
 	// Name is empty while no worker has given one.
-	Name      string
-	Pool      *pool.Pool
-	Reader    *prompt.Reader
-	Tokenizer func() TokenizerState
+	Name     string
+	Workers  *dispatch.Model
+	Reader   *prompt.Reader
+	Encoding *encoding.Loader
 	// Regular has the workers in that role in the order of GET /workers, which
-	// unlike the pool's does not depend on which answered first.
-	Regular []*pool.Worker
-
-	loader *loader
+	// unlike the dispatcher's does not depend on which answered first.
+	Regular []*dispatch.Worker
 }
 
 // Catalog returns the models as they are now.
@@ -48,11 +47,11 @@ func (f *Fleet) Catalog() *Catalog { return f.catalog.Load() }
 
 func (f *Fleet) publish() {
 	c := &Catalog{
-		byName: make(map[string]int), byURL: make(map[string]*pool.Worker), adapters: make(map[string]bool),
+		byName: make(map[string]int), byURL: make(map[string]*dispatch.Worker), adapters: make(map[string]bool),
 		aliases: f.settings.Load().Aliases, departed: slices.Clone(f.departed),
 	}
 	for i, model := range f.models {
-		c.Models = append(c.Models, Model{Name: model.name, Pool: model.pool, Reader: model.reader, Tokenizer: model.loader.currentState, loader: model.loader})
+		c.Models = append(c.Models, Model{Name: model.name, Workers: model.workers, Reader: model.reader, Encoding: model.encoding})
 		if model.name != "" {
 			c.byName[model.name] = i
 		}
@@ -74,16 +73,16 @@ func (c *Catalog) add(m *member, at int) {
 	if m.spec.Load().Role == record.Regular {
 		c.Models[at].Regular = append(c.Models[at].Regular, m.workers...)
 	}
-	if m.info == nil {
+	if m.state.Info == nil {
 		return
 	}
 	if !slices.Contains(c.joined, at) {
 		c.joined = append(c.joined, at)
 	}
-	for _, name := range m.info.Adapters {
+	for _, name := range m.state.Info.Adapters {
 		c.adapters[name] = true
 	}
-	names := m.info.Models
+	names := m.state.Info.Models
 	if m.spec.Load().Model != "" {
 		names = names[min(1, len(names)):]
 	}
@@ -177,7 +176,7 @@ func (c *Catalog) Adapter(name string) string {
 }
 
 // Worker returns the worker that has this URL and rank now, or nil.
-func (c *Catalog) Worker(url string) *pool.Worker { return c.byURL[url] }
+func (c *Catalog) Worker(url string) *dispatch.Worker { return c.byURL[url] }
 
 // Names lists the models, their adapters and their aliases, sorted.
 func (c *Catalog) Names() []string {
@@ -189,9 +188,4 @@ func (c *Catalog) Names() []string {
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
-}
-
-// Ready reports whether some model has the healthy workers that a request needs.
-func (c *Catalog) Ready() bool {
-	return slices.ContainsFunc(c.Models, func(model Model) bool { return model.Pool.Ready() })
 }

@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/internal/pool"
 )
 
 // An eventPlan is what to do about one worker's cache events. Any change to it starts them afresh.
@@ -18,7 +17,7 @@ type eventPlan struct {
 	reason string
 	// A new process numbers its batches from zero again, and may have passed the
 	// old one's count by the time that we hear it. So its stream alone cannot be trusted to show a restart.
-	restarts int
+	incarnation int
 }
 
 // A follower carries out a plan.
@@ -43,34 +42,22 @@ func (m *member) followEvents() {
 			if earlier != nil {
 				<-earlier.done
 			}
-			if worker.ResetEvents(false); plan.source.Port == 0 {
-				worker.PauseEvents(plan.reason)
-			} else {
-				newFeed(worker, model, plan.source, m.fleet.options.Logger).run(ctx)
-			}
+			feed := &feed{pool: m.fleet.pool, worker: worker, model: model, logger: m.fleet.options.Logger.With("worker", worker.URL)}
+			feed.run(ctx, plan)
 		})
-		if m.followers == nil {
-			m.followers = make(map[*pool.Worker]*follower)
-		}
 		m.followers[worker] = next
 	}
 }
 
-func (m *member) stopFollowing(worker *pool.Worker) {
+func (m *member) stopFollowing(worker *dispatch.Worker) {
 	if follower := m.followers[worker]; follower != nil {
 		follower.stop()
 		delete(m.followers, worker)
 	}
 }
 
-// lostCacheSince judges as the pool does when it empties a worker's estimates.
-func (m *member) lostCacheSince(earlier *engine.Info) bool {
-	restarted, known := m.info.RestartedSince(earlier)
-	return restarted || !known && slices.ContainsFunc(m.workers, func(w *pool.Worker) bool { return w.Outage() != nil })
-}
-
 func (m *member) planEvents() eventPlan {
-	source, err := m.server.Engine.EventSource(m.url, m.info)
+	source, err := m.server.Engine.EventSource(m.url, m.state.Info)
 	switch options := &m.fleet.options; {
 	case errors.Is(err, engine.ErrNoEvents):
 		return eventPlan{}
@@ -80,10 +67,10 @@ func (m *member) planEvents() eventPlan {
 		return eventPlan{reason: "a decode worker is not chosen by its cache"}
 	case err != nil:
 		return eventPlan{reason: err.Error() + "; start it with " + m.server.Engine.Names().EventsFlag}
-	case source.Ranks != m.info.Ranks:
-		return eventPlan{reason: fmt.Sprintf("the worker publishes cache events for %d ranks, but has a --dp-size of %d", source.Ranks, m.info.Ranks)}
+	case source.Ranks != m.state.Info.Ranks:
+		return eventPlan{reason: fmt.Sprintf("the worker publishes cache events for %d ranks, but has a --dp-size of %d", source.Ranks, m.state.Info.Ranks)}
 	case source.Ranks > len(m.workers):
 		return eventPlan{reason: fmt.Sprintf("each of the worker's %d ranks has its own cache, and the router does not choose among them; start it with --dp-aware", source.Ranks)}
 	}
-	return eventPlan{source: source, restarts: m.restarts}
+	return eventPlan{source: source, incarnation: m.state.Incarnation}
 }

@@ -1,7 +1,6 @@
 // Package fleet knows which workers there are and which model each serves. It
-// takes them from the options, the worker API and discovery, reads their
-// metadata, probes them, and loads the tokenizers that they name. Requests
-// never wait for it.
+// takes them from the options, the worker API and discovery, and gives each a
+// watcher and a place in the pool. Requests read its Catalog, and never wait for it.
 package fleet
 
 import (
@@ -9,34 +8,41 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"log/slog"
+	"net/http"
 	"reflect"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/warmpath/warmpath/health"
+	"github.com/warmpath/warmpath/internal/base/wait"
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/fleet/discovery"
+	"github.com/warmpath/warmpath/internal/fleet/encoding"
+	"github.com/warmpath/warmpath/internal/fleet/watch"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 )
 
 // Options is what stays the same for a Fleet's life.
 type Options struct {
-	Engine       engine.Engine
+	Engine engine.Engine
+	Pool   *pool.Pool
+	// Transport, if set, carries the router's own calls to workers.
+	Transport http.RoundTripper
+
 	Sources      map[record.Source]discovery.Source
 	RouteToRanks bool
 	StrictModels bool
 	Probe        health.ProbeOptions
-	Breaker      health.BreakerOptions
-	Tokenizer    TokenizerOptions
+	Tokenizer    encoding.Options
 	// KeepBlocks has every model's reader keep block hashes, for a trace.
 	KeepBlocks bool
 	// Diagnose has every model's reader sketch prompts.
 	Diagnose bool
 	// IgnoreEvents keeps every worker on estimates.
 	IgnoreEvents bool
-	// Journal is nil unless other routers are told of this one's leases.
-	Journal pool.Journal
 
 	Observer Observer
 	Logger   *slog.Logger
@@ -44,7 +50,6 @@ type Options struct {
 
 // An Observer hears what happens to the fleet. It must not call the fleet.
 type Observer interface {
-	ObserveBreaker(record.BreakerChange)
 	ObserveProbe(record.Probe)
 	ObserveMembership(record.MembershipChange)
 	ObserveEngineTokens(url string, prompt, cached uint64)
@@ -58,20 +63,19 @@ type Settings struct {
 	// Key goes to each worker that has none of its own.
 	Key       string
 	TLS       *tls.Config
-	Placement *pool.Placement
+	Placement *dispatch.Placement
 	Aliases   map[string]string
 }
 
-// Fleet is the workers of all models. Its lock is taken before any pool's.
+// Fleet is the workers of all models. Its lock is taken before the pool's.
 type Fleet struct {
 	options  Options
+	pool     *pool.Pool
 	via      string
 	settings atomic.Pointer[Settings]
 	catalog  atomic.Pointer[Catalog]
 	// drained signals that a removed worker's last request has ended.
-	drained chan struct{}
-	// hadTraffic is set by a placement, and cleared by the monitor.
-	hadTraffic atomic.Bool
+	drained wait.Signal
 
 	mu sync.Mutex
 	// listed holds what each source last asked for.
@@ -89,10 +93,10 @@ type Fleet struct {
 
 // New returns a fleet whose workers are pending. It starts nothing.
 func New(options Options, settings Settings) (*Fleet, error) {
-	if err := options.Tokenizer.check(); err != nil {
+	if err := options.Tokenizer.Check(); err != nil {
 		return nil, err
 	}
-	f := &Fleet{options: options, via: "1.1 warmpath-" + rand.Text()[:12], drained: make(chan struct{}, 1), listed: make(map[record.Source][]Spec)}
+	f := &Fleet{options: options, pool: options.Pool, via: "1.1 warmpath-" + rand.Text()[:12], drained: wait.NewSignal(), listed: make(map[record.Source][]Spec)}
 	f.Configure(settings)
 	return f, nil
 }
@@ -102,12 +106,14 @@ func (f *Fleet) Configure(settings Settings) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	earlier := f.settings.Swap(&settings)
-	for _, model := range f.models {
-		model.pool.SetPlacement(settings.Placement)
-	}
+	f.pool.Do(func(d *dispatch.Dispatcher, _ time.Time) {
+		for _, model := range f.models {
+			d.SetPlacement(model.workers, settings.Placement)
+		}
+	})
 	for _, m := range f.members {
 		// Its key or certificate may be new.
-		m.server.Doubt()
+		m.watcher.Recheck()
 	}
 	// A reload that only rotates a log must not bring back a worker that was removed.
 	if earlier != nil && reflect.DeepEqual(earlier.Workers, settings.Workers) {
@@ -116,6 +122,9 @@ func (f *Fleet) Configure(settings Settings) {
 		f.list(record.SourceFlags, settings.Workers, 0)
 	}
 }
+
+// Pool returns the pool that holds the fleet's workers.
+func (f *Fleet) Pool() *pool.Pool { return f.pool }
 
 // Via is this router's entry in the Via header, by which it knows its own calls.
 func (f *Fleet) Via() string { return f.via }
@@ -128,7 +137,7 @@ func (f *Fleet) Run(ctx context.Context) {
 		start()
 	}
 	f.waiting = nil
-	f.start(f.monitor)
+	f.start(func(ctx context.Context) { watch.Monitor(ctx, f.pool, f.watchers) })
 	for name, source := range f.options.Sources {
 		f.start(func(ctx context.Context) {
 			source.Run(ctx, func(found []discovery.Worker) { f.discovered(name, found) })
@@ -171,9 +180,13 @@ func (f *Fleet) start(task func(context.Context)) (stop func()) {
 	return cancel
 }
 
-func (f *Fleet) noteDrained() {
-	select {
-	case f.drained <- struct{}{}:
-	default:
+// watchers includes those of members that drain.
+func (f *Fleet) watchers() []*watch.Watcher {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	watchers := make([]*watch.Watcher, len(f.members))
+	for i, m := range f.members {
+		watchers[i] = m.watcher
 	}
+	return watchers
 }

@@ -168,7 +168,8 @@ func (f *Fleet) list(source record.Source, specs []Spec, refused int) {
 	seen := make(map[string]bool, len(specs))
 	f.listed[source] = slices.DeleteFunc(slices.Clone(specs), func(spec Spec) bool {
 		repeated := seen[spec.URL]
-		if seen[spec.URL] = true; repeated && source == record.SourceFlags {
+		seen[spec.URL] = true
+		if repeated && source == record.SourceFlags {
 			f.options.Logger.Warn("worker is listed twice; it is used once", "worker", spec.URL)
 		}
 		return repeated
@@ -195,7 +196,8 @@ func (f *Fleet) wanted() (specs []Spec) {
 // that replacing every worker leaves no moment without one.
 func (f *Fleet) reconcile() (change record.MembershipChange) {
 	wanted := f.wanted()
-	if change.Refused = max(0, len(wanted)-MaxWorkers); change.Refused > 0 {
+	change.Refused = max(0, len(wanted)-MaxWorkers)
+	if change.Refused > 0 {
 		f.options.Logger.Warn("there are more workers than one router takes, so some are left out", "limit", MaxWorkers, "count", change.Refused)
 		wanted = wanted[:MaxWorkers]
 	}

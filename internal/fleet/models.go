@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/dispatch"
+	"github.com/warmpath/warmpath/internal/fleet/encoding"
 	"github.com/warmpath/warmpath/internal/prompt"
 )
 
@@ -14,31 +15,27 @@ const UnknownModel = "unknown"
 // maxDeparted bounds the names remembered of models that have lost their workers.
 const maxDeparted = 1024
 
-// A servedModel is a pool with its tokenizer. The first also holds the
+// A servedModel is a model's workers and its tokenizer. The first also holds the
 // workers whose model is not known, and has no name until one is.
 type servedModel struct {
-	name   string
-	pool   *pool.Pool
-	reader *prompt.Reader
-	loader *loader
-	stop   func()
+	name     string
+	workers  *dispatch.Model
+	reader   *prompt.Reader
+	encoding *encoding.Loader
+	stop     func()
 }
 
 func (f *Fleet) addModel(name string) *servedModel {
 	o := &f.options
-	model := &servedModel{name: name, reader: prompt.NewReader()}
+	model := &servedModel{name: name, workers: dispatch.NewModel(f.settings.Load().Placement), reader: prompt.NewReader()}
 	if o.KeepBlocks {
 		model.reader.KeepBlocks()
 	}
 	if o.Diagnose {
 		model.reader.MakeSketches()
 	}
-	model.pool = pool.New(pool.Options{
-		Placement: f.settings.Load().Placement, Breaker: o.Breaker,
-		OnBreaker: o.Observer.ObserveBreaker, OnDrained: f.noteDrained, Journal: o.Journal, Logger: o.Logger,
-	})
-	model.loader = newLoader(o.Tokenizer, model.reader, o.Logger)
-	model.stop = f.start(model.loader.run)
+	model.encoding = encoding.NewLoader(o.Tokenizer, f.pool, model.reader, o.Logger)
+	model.stop = f.start(model.encoding.Run)
 	f.models = append(f.models, model)
 	return model
 }
@@ -83,7 +80,7 @@ func (f *Fleet) arrange() {
 	f.models = kept
 	for _, m := range f.members {
 		if !m.removed && !slices.Contains(kept, m.model) {
-			m.seat()
+			m.assign()
 		}
 	}
 	f.publish()

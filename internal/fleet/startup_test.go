@@ -4,14 +4,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/engine"
+	"github.com/warmpath/warmpath/internal/fleet/encoding"
+	"github.com/warmpath/warmpath/internal/pool"
 )
 
 // startingCatalog has a model whose tokenizer never finishes loading.
 func startingCatalog(earlier *Catalog) *Catalog {
-	stuck := newLoader(TokenizerOptions{}, nil, nil)
-	stuck.vote("a", &engine.Info{TokenizerPath: "/on/a/slow/disk", Version: "1.0.1"})
-	c := &Catalog{Models: []Model{{loader: stuck}}, joined: []int{0}}
+	stuck := encoding.NewLoader(encoding.Options{}, nil, nil, nil)
+	stuck.Vote(&pool.Server{Server: new(dispatch.Server)}, engine.State{Info: &engine.Info{TokenizerPath: "/on/a/slow/disk"}})
+	c := &Catalog{Models: []Model{{Encoding: stuck}}, joined: []int{0}}
 	c.inheritStartup(earlier)
 	return c
 }
@@ -19,10 +22,10 @@ func startingCatalog(earlier *Catalog) *Catalog {
 func TestADiskThatHangsHoldsReadinessOnceAndBriefly(t *testing.T) {
 	began := time.Now()
 	c := startingCatalog(new(Catalog))
-	if !c.AwaitsTokenizer(began.Add(startupPatience - time.Second)) {
+	if !c.AwaitsTokenizer(began.Add(encoding.StartupTimeout - time.Second)) {
 		t.Error("the tokenizer is not waited for")
 	}
-	if c.AwaitsTokenizer(time.Now().Add(startupPatience)) {
+	if c.AwaitsTokenizer(time.Now().Add(encoding.StartupTimeout)) {
 		t.Error("the wait has no end")
 	}
 	if startingCatalog(c).AwaitsTokenizer(time.Now()) {

@@ -3,7 +3,9 @@ package fleet
 import (
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
@@ -13,15 +15,16 @@ import (
 type Member struct {
 	ID string
 	Spec
-	Engine  engine.Engine
-	Client  engine.Endpoint
-	Removed bool
+	Engine   engine.Engine
+	Endpoint engine.Endpoint
+	Removed  bool
 	// Serves is the model's name, if that is known.
 	Serves string
 	// Info is nil until the worker has answered.
 	Info *engine.Info
 
-	workers []*pool.Worker
+	pool   *pool.Pool
+	server *dispatch.Server
 }
 
 // Members lists the members in order of joining, those that are draining included.
@@ -46,7 +49,10 @@ func (f *Fleet) Member(name string) (Member, error) {
 }
 
 func (m *member) view() Member {
-	view := Member{ID: m.id, Spec: *m.spec.Load(), Engine: m.server.Engine, Client: m.client(), Removed: m.removed, Serves: m.modelName(), Info: m.info, workers: m.allWorkers()}
+	view := Member{
+		ID: m.id, Spec: *m.spec.Load(), Engine: m.server.Engine, Endpoint: m.endpoint(), Removed: m.removed, Serves: m.modelName(), Info: m.state.Info,
+		pool: m.fleet.pool, server: m.server.Server,
+	}
 	view.SkipProbes = view.SkipProbes || m.fleet.options.Probe.Disabled
 	return view
 }
@@ -54,27 +60,51 @@ func (m *member) view() Member {
 // Workers describes the member, or each of its ranks. No URL comes twice: the
 // requests of a worker that has been replaced count towards its successor.
 func (m Member) Workers() (workers []record.Worker) {
-	for _, worker := range m.workers {
-		described := worker.Describe()
-		if at := slices.IndexFunc(workers, func(earlier record.Worker) bool { return earlier.URL == worker.URL }); at >= 0 {
-			workers[at].Open += described.Open
-		} else {
-			workers = append(workers, described)
+	m.pool.Do(func(d *dispatch.Dispatcher, now time.Time) {
+		for _, worker := range d.Workers(m.server) {
+			described := d.Describe(now, worker)
+			if at := slices.IndexFunc(workers, func(earlier record.Worker) bool { return earlier.URL == worker.URL }); at >= 0 {
+				workers[at].Open += described.Open
+			} else {
+				workers = append(workers, described)
+			}
 		}
-	}
+	})
 	return workers
 }
 
 // Healthy reports whether the member gets requests.
 func (m Member) Healthy() bool {
-	return slices.ContainsFunc(m.workers, func(w *pool.Worker) bool { return w.Describe().Status == record.WorkerHealthy })
+	return slices.ContainsFunc(m.Workers(), func(w record.Worker) bool { return w.Status == record.WorkerHealthy })
 }
 
 // Flushed empties the member's part of the index.
 func (m Member) Flushed() {
-	for _, worker := range m.workers {
-		worker.Flush()
-	}
+	m.pool.Do(func(d *dispatch.Dispatcher, _ time.Time) {
+		for _, worker := range d.Workers(m.server) {
+			d.Flush(worker)
+		}
+	})
+}
+
+// Ready reports whether some model has the healthy workers that a request needs.
+func (f *Fleet) Ready() bool {
+	return pool.Get(f.pool, func(d *dispatch.Dispatcher, _ time.Time) bool {
+		return slices.ContainsFunc(f.Catalog().Models, func(model Model) bool { return d.Ready(model.Workers) })
+	})
+}
+
+// Snapshot fills in the fleet's and the queue's part of the router's state.
+func (f *Fleet) Snapshot(snapshot *record.Snapshot) {
+	models := f.Catalog().Models
+	snapshot.Workers = f.Workers()
+	snapshot.TokenExact = !slices.ContainsFunc(models, func(model Model) bool { return !model.Encoding.State().Ready() })
+	f.pool.Do(func(d *dispatch.Dispatcher, now time.Time) {
+		snapshot.Queued = d.QueueLength()
+		for _, model := range models {
+			snapshot.StickyKeys += d.StickyKeys(now, model.Workers)
+		}
+	})
 }
 
 // Workers describes every worker.

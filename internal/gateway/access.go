@@ -11,6 +11,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"github.com/warmpath/warmpath/internal/base/keys"
+	"github.com/warmpath/warmpath/internal/exchange"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
@@ -27,23 +28,23 @@ func passedKey(header *fasthttp.RequestHeader, caller keys.Caller) string {
 }
 
 // authorize returns nil if the request may use a route of this class.
-func (g *Gateway) authorize(header *fasthttp.RequestHeader, caller keys.Caller, class keys.Class) *apiError {
+func (g *Gateway) authorize(header *fasthttp.RequestHeader, caller keys.Caller, class keys.Class) *exchange.Error {
 	switch {
 	case class == keys.Operator && isCrossOrigin(header):
-		return &apiError{http.StatusForbidden, record.FailureUnauthorized, "The operator's routes do not answer pages from another origin, whatever --admin-api-key or --allow-open-admin says."}
+		return exchange.NewError(http.StatusForbidden, record.FailureUnauthorized, "The operator's routes do not answer pages from another origin, whatever --admin-api-key or --allow-open-admin says.")
 	case (class == keys.Inference || class == keys.Aborting) && !g.trustsOrigin(header.Peek(fasthttp.HeaderOrigin)) && isCrossOrigin(header):
-		return &apiError{http.StatusForbidden, record.FailureUnauthorized, "This page's origin is not in --cors-allowed-origins."}
+		return exchange.NewError(http.StatusForbidden, record.FailureUnauthorized, "This page's origin is not in --cors-allowed-origins.")
 	case caller.May(class):
 		return nil
 	case caller.Known:
-		return &apiError{http.StatusForbidden, record.FailureUnauthorized, "This key does not open this route; inference takes the API key or a tenant's, and the operator's routes take the admin key."}
+		return exchange.NewError(http.StatusForbidden, record.FailureUnauthorized, "This key does not open this route; inference takes the API key or a tenant's, and the operator's routes take the admin key.")
 	default:
-		return &apiError{http.StatusUnauthorized, record.FailureUnauthorized, "The key is missing or wrong; send it as Authorization: Bearer KEY."}
+		return exchange.NewError(http.StatusUnauthorized, record.FailureUnauthorized, "The key is missing or wrong; send it as Authorization: Bearer KEY.")
 	}
 }
 
-// authorizeLocal also keeps strangers from the operator's routes that change something.
-func (g *Gateway) authorizeLocal(ctx *fasthttp.RequestCtx, caller keys.Caller, class keys.Class) *apiError {
+// authorizeLocal also keeps other hosts from the operator's routes that change something.
+func (g *Gateway) authorizeLocal(ctx *fasthttp.RequestCtx, caller keys.Caller, class keys.Class) *exchange.Error {
 	refusal := g.authorize(&ctx.Request.Header, caller, class)
 	onlyReads := ctx.IsGet() || ctx.IsHead()
 	switch {
@@ -52,7 +53,7 @@ func (g *Gateway) authorizeLocal(ctx *fasthttp.RequestCtx, caller keys.Caller, c
 	case isPageUnderForeignName(&ctx.Request.Header):
 		return errForeignPage
 	case !g.settings.Load().OpenAdmin && !isFromLoopback(ctx):
-		return errStranger
+		return errRemoteCaller
 	}
 	return nil
 }

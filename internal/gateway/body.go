@@ -6,14 +6,13 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/valyala/fasthttp"
 
 	"github.com/warmpath/warmpath/internal/base/memory"
+	"github.com/warmpath/warmpath/internal/exchange"
 	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/internal/prompt"
 )
 
 const (
@@ -27,9 +26,6 @@ const (
 	// An upload that makes no progress for this long is refused.
 	bodyReadTimeout = 60 * time.Second
 )
-
-// A body is a request's bytes.
-type body struct{ memory.Buffer }
 
 // nextSize counts down from the total, so that the last step copies half of it at most.
 func nextSize(size, total int) int {
@@ -49,9 +45,9 @@ func nextSize(size, total int) int {
 
 func isChunked(ctx *fasthttp.RequestCtx) bool { return ctx.Request.Header.ContentLength() == -1 }
 
-// read takes in the whole of a request's body, unless that would pass maxBytes,
+// readBody takes in the whole of a request's body, unless that would pass maxBytes,
 // the budget or the deadline.
-func (b *body) read(ctx *fasthttp.RequestCtx, maxBytes int64, deadline time.Time) *apiError {
+func readBody(ctx *fasthttp.RequestCtx, b *memory.Buffer, maxBytes int64, deadline time.Time) *exchange.Error {
 	limit, source := ctx.Request.Header.ContentLength(), ctx.RequestBodyStream()
 	switch {
 	case int64(limit) > maxBytes:
@@ -74,7 +70,7 @@ func (b *body) read(ctx *fasthttp.RequestCtx, maxBytes int64, deadline time.Time
 			conn.noteProgress()
 		}
 		if len(b.Room()) == 0 && !conn.server.takeOrShed(grow) {
-			return errOverloaded
+			return exchange.ErrOverloaded
 		}
 		_ = ctx.Conn().SetReadDeadline(time.Now().Add(min(bodyReadTimeout, time.Until(deadline))))
 		n, err := source.Read(b.Room())
@@ -86,29 +82,14 @@ func (b *body) read(ctx *fasthttp.RequestCtx, maxBytes int64, deadline time.Time
 		case errors.Is(err, io.EOF) && (isChunked(ctx) || len(b.Bytes) == limit):
 			return nil
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			return &apiError{http.StatusRequestTimeout, record.FailureBadRequest, "The request's body stopped arriving."}
+			return exchange.NewError(http.StatusRequestTimeout, record.FailureBadRequest, "The request's body stopped arriving.")
 		case err != nil:
-			return &apiError{http.StatusBadRequest, record.FailureBadRequest, "The request's body ended early, or its chunks are malformed."}
+			return exchange.NewError(http.StatusBadRequest, record.FailureBadRequest, "The request's body ended early, or its chunks are malformed.")
 		}
 	}
 }
 
-// amend takes a few edits in the order of the body.
-func (b *body) amend(edits ...prompt.Edit) *apiError {
-	size := len(b.Bytes)
-	for _, edit := range edits {
-		size += len(edit.Text)
-	}
-	if !b.Grow(size) {
-		return errOverloaded
-	}
-	for _, edit := range slices.Backward(edits) {
-		b.Bytes = slices.Replace(b.Bytes, edit.Start, edit.End, []byte(edit.Text)...)
-	}
-	return nil
-}
-
-func tooLarge(maxBytes int64) *apiError {
+func tooLarge(maxBytes int64) *exchange.Error {
 	message := fmt.Sprintf("The request's body is over the limit of %d bytes; send less, or raise --max-payload-size and, if need be, --max-bytes-in-flight.", maxBytes)
-	return &apiError{http.StatusRequestEntityTooLarge, record.FailureTooLarge, message}
+	return exchange.NewError(http.StatusRequestEntityTooLarge, record.FailureTooLarge, message)
 }

@@ -57,9 +57,9 @@ func FuzzBody(f *testing.F) {
 
 		server := fasthttp.Server{StreamRequestBody: true, NoDefaultDate: true, Handler: func(ctx *fasthttp.RequestCtx) {
 			ctx.SetConnectionClose()
-			read := body{memory.Buffer{Account: new(shared.Open(1))}}
+			read := memory.Buffer{Account: new(shared.Open(1))}
 			defer read.Release()
-			refusal := read.read(ctx, limit, time.Now().Add(time.Hour))
+			refusal := readBody(ctx, &read, limit, time.Now().Add(time.Hour))
 			fits := int64(len(content)) <= limit
 			switch {
 			case shared.Used() > shared.ClientLimit():
@@ -67,9 +67,9 @@ func FuzzBody(f *testing.F) {
 			case refusal == nil && (!fits || !bytes.Equal(read.Bytes, content)):
 				t.Errorf("read %d bytes of %d, with a limit of %d", len(read.Bytes), len(content), limit)
 			case refusal == nil:
-			case refusal.status == http.StatusRequestEntityTooLarge && fits,
-				refusal.status == http.StatusServiceUnavailable && shared.ClientLimit() >= limit+spareBytes,
-				refusal.status == http.StatusBadRequest && missing == 0 && chunkBytes > 8:
+			case refusal.Status == http.StatusRequestEntityTooLarge && fits,
+				refusal.Status == http.StatusServiceUnavailable && shared.ClientLimit() >= limit+spareBytes,
+				refusal.Status == http.StatusBadRequest && missing == 0 && chunkBytes > 8:
 				t.Errorf("a body of %d bytes was refused: %v", len(content), refusal)
 			}
 		}}

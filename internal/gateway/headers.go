@@ -1,85 +1,78 @@
 package gateway
 
 import (
-	"slices"
+	"net/url"
 	"strconv"
+	"strings"
 
 	"github.com/valyala/fasthttp"
 
-	"github.com/warmpath/warmpath/internal/pool"
-	"github.com/warmpath/warmpath/internal/prompt"
+	"github.com/warmpath/warmpath/internal/dispatch"
+	"github.com/warmpath/warmpath/internal/exchange"
 	"github.com/warmpath/warmpath/internal/relay"
 )
 
 const (
 	anthropicKeyHeader = "X-Api-Key"
 	traceparentHeader  = "Traceparent"
+	targetWorkerHeader = "X-Smg-Target-Worker"
 )
 
-// forwardedHeaders returns the lines that every worker gets.
-func (c *call) forwardedHeaders() []byte {
-	lines := relay.AppendHeader(relay.ForwardedHeaders(c.header, c.gateway.options.Engine.Names().RankHeader), fasthttp.HeaderVia, c.gateway.options.Fleet.Via())
-	if tracer := c.gateway.options.Tracer; tracer != nil {
-		return relay.AppendHeader(lines, traceparentHeader, tracer.Traceparent(c.record.Trace))
+// workerURI leaves the path as it was cleaned, so the worker serves the route that was matched.
+func (c *call) workerURI() []byte {
+	if id := c.TaggedStoredID(); id != "" {
+		// SetPath unescapes, and would otherwise find another path inside the id.
+		c.request.URI().SetPath(strings.Replace(c.route.Path, "{id}", url.PathEscape(id), 1))
+	} else if c.route.workerPath != "" {
+		c.request.URI().SetPath(c.route.workerPath)
 	}
-	return c.passOn(lines, traceparentHeader)
+	return c.request.URI().RequestURI()
+}
+
+// address completes a leg's request for its worker.
+func (c *call) address(leg *exchange.Leg) {
+	options, header := &c.gateway.options, &c.request.Header
+	worker, names := leg.Lease.Worker, leg.Server.Engine.Names()
+	// Of these only the first is passed on, if any: it is the one that the router has looked at.
+	omit := append(make([]string, 0, 5), fasthttp.HeaderAuthorization, anthropicKeyHeader, traceparentHeader, names.RankHeader)
+	if c.caller.Tenant != "" {
+		omit = append(omit, names.RequestIDHeader) // the id would lack the tenant's tag
+	}
+	lines := relay.AppendHeader(relay.ForwardedHeaders(header, omit), fasthttp.HeaderVia, options.Fleet.Via())
+	if key := leg.Server.Endpoint().Key; key != "" {
+		lines = relay.AppendHeader(lines, fasthttp.HeaderAuthorization, "Bearer "+key)
+	} else if !c.caller.Known {
+		lines = c.passOn(c.passOn(lines, fasthttp.HeaderAuthorization), anthropicKeyHeader)
+	}
+	if options.Tracer != nil {
+		lines = relay.AppendHeader(lines, traceparentHeader, options.Tracer.Traceparent(c.Record.Trace))
+	} else {
+		lines = c.passOn(lines, traceparentHeader)
+	}
+	if worker.Ranks > 1 {
+		lines = relay.AppendHeader(lines, names.RankHeader, strconv.Itoa(worker.Rank))
+	} else {
+		lines = c.passOn(lines, names.RankHeader)
+	}
+	leg.Request.Method, leg.Request.URI, leg.Request.Headers = c.Record.Method, c.uri, lines
 }
 
 func (c *call) passOn(lines []byte, name string) []byte {
-	if value := c.header.Peek(name); len(value) > 0 {
+	if value := c.request.Header.Peek(name); len(value) > 0 {
 		return relay.AppendHeader(lines, []byte(name), value)
 	}
 	return lines
 }
 
-// address completes a leg's request for its worker, with these members added to the body.
-func (c *call) address(l *leg, members []byte) {
-	worker := l.lease.Worker
-	var lines []byte
-	if key := worker.Server.Client().Key; key != "" {
-		lines = relay.AppendHeader(lines, fasthttp.HeaderAuthorization, "Bearer "+key)
-	} else if !c.caller.Known {
-		lines = c.passOn(c.passOn(lines, fasthttp.HeaderAuthorization), anthropicKeyHeader)
-	}
-	if worker.Ranks > 1 {
-		lines = relay.AppendHeader(lines, worker.Server.Engine.Names().RankHeader, strconv.Itoa(worker.Rank))
-		if c.route.takesMembers() {
-			members = append(worker.Server.Engine.RankMembers(worker.Rank), members...)
-		}
-	} else {
-		lines = c.passOn(lines, worker.Server.Engine.Names().RankHeader)
-	}
-	l.request.OwnHeaders = lines
-
-	edits := make([]prompt.Edit, 0, 2)
-	if edit := c.request.UsageEdit; edit != nil && !l.lease.StreamsUsage {
-		edits, l.HideUsage = append(edits, *edit), true
-	}
-	if edit := c.request.Directions.DetailsEdit; edit.Text != "" && worker.NeedsAsking() {
-		edits, l.HideCacheDetails = append(edits, edit), true
-	}
-	slices.SortStableFunc(edits, func(a, b prompt.Edit) int { return a.Start - b.Start })
-
-	body, copied := c.body.Bytes, 0
-	l.request.Body = make([][]byte, 0, 2*len(edits)+1)
-	for _, edit := range edits {
-		l.request.Body, copied = append(l.request.Body, body[copied:edit.Start], []byte(edit.Text)), edit.End
-	}
-	if end := c.request.Directions.End; end > 0 && members != nil {
-		l.request.Body, copied = append(l.request.Body, body[copied:end], members), end
-	}
-	l.request.Body = append(l.request.Body, body[copied:])
-}
-
 // replyHeaders returns the router's own lines for the client. The lease is nil before placement.
-func (c *call) replyHeaders(lease *pool.Lease) []byte {
-	lines := relay.AppendHeader(make([]byte, 0, 128), "X-Request-Id", c.record.ID)
-	c.gateway.allowOrigin(c.header, func(name, value string) { lines = relay.AppendHeader(lines, name, value) })
+func (c *call) replyHeaders(lease *dispatch.Lease) []byte {
+	lines := relay.AppendHeader(make([]byte, 0, 128), "X-Request-Id", c.Record.ID)
+	c.gateway.allowOrigin(&c.request.Header, func(name, value string) { lines = relay.AppendHeader(lines, name, value) })
 	if lease == nil {
 		return lines
 	}
 	lines = relay.AppendHeader(lines, relay.WorkerIDHeader, lease.Worker.ID)
-	if c.changesState() {
+	if c.ChangesState() {
 		// The official clients would otherwise send it again themselves.
 		lines = relay.AppendHeader(lines, "X-Should-Retry", "false")
 	}
@@ -90,6 +83,6 @@ func (c *call) replyHeaders(lease *pool.Lease) []byte {
 		lines = relay.AppendHeader(lines, "X-Warmpath-Prefill-Worker", lease.Prefill.Worker.URL)
 	}
 	lines = relay.AppendHeader(lines, "X-Warmpath-Worker", lease.Worker.URL)
-	lines = relay.AppendHeader(lines, "X-Warmpath-Prompt-Tokens", strconv.Itoa(c.record.PromptTokens))
-	return relay.AppendHeader(lines, "X-Warmpath-Matched-Tokens", strconv.Itoa(c.record.MatchedTokens))
+	lines = relay.AppendHeader(lines, "X-Warmpath-Prompt-Tokens", strconv.Itoa(c.Record.PromptTokens))
+	return relay.AppendHeader(lines, "X-Warmpath-Matched-Tokens", strconv.Itoa(c.Record.MatchedTokens))
 }

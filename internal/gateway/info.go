@@ -10,6 +10,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"github.com/warmpath/warmpath/internal/engine"
+	"github.com/warmpath/warmpath/internal/exchange"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
@@ -40,13 +41,12 @@ func (g *Gateway) countWorkers() (healthy, total int) {
 }
 
 func (g *Gateway) readiness(ctx *fasthttp.RequestCtx, _ localCall) {
-	catalog := g.options.Fleet.Catalog()
 	switch {
 	case g.draining.Load():
 		replyJSON(ctx, http.StatusServiceUnavailable, object{"status": "not ready", "reason": "draining"})
-	case !catalog.Ready():
+	case !g.options.Fleet.Ready():
 		replyJSON(ctx, http.StatusServiceUnavailable, object{"status": "not ready", "reason": "insufficient healthy workers"})
-	case catalog.AwaitsTokenizer(time.Now()):
+	case g.options.Fleet.Catalog().AwaitsTokenizer(time.Now()):
 		replyJSON(ctx, http.StatusServiceUnavailable, object{"status": "not ready", "reason": "loading a tokenizer"})
 	default:
 		healthy, total := g.countWorkers()
@@ -55,9 +55,8 @@ func (g *Gateway) readiness(ctx *fasthttp.RequestCtx, _ localCall) {
 }
 
 func (g *Gateway) modelNames() []string {
-	catalog := g.options.Fleet.Catalog()
-	names := catalog.Names()
-	if len(names) == 0 && catalog.Ready() {
+	names := g.options.Fleet.Catalog().Names()
+	if len(names) == 0 && g.options.Fleet.Ready() {
 		return []string{fleet.UnknownModel}
 	}
 	return names
@@ -73,7 +72,7 @@ func (g *Gateway) listModels(ctx *fasthttp.RequestCtx, _ localCall) {
 		data = append(data, g.describeModel(id))
 	}
 	if data == nil {
-		errNoWorkers.reply(ctx)
+		replyError(ctx, exchange.ErrNoWorkers)
 		return
 	}
 	replyJSON(ctx, http.StatusOK, object{"object": "list", "data": data})
@@ -84,9 +83,9 @@ func (g *Gateway) showModel(ctx *fasthttp.RequestCtx, call localCall) {
 	// A model named by its folder starts with a slash, which a client may drop.
 	switch at := max(slices.Index(names, call.id), slices.Index(names, "/"+call.id)); {
 	case len(names) == 0:
-		errNoWorkers.reply(ctx)
+		replyError(ctx, exchange.ErrNoWorkers)
 	case at < 0:
-		noSuchModel(call.id).reply(ctx)
+		replyError(ctx, exchange.NoSuchModel(call.id))
 	default:
 		replyJSON(ctx, http.StatusOK, g.describeModel(names[at]))
 	}
@@ -109,20 +108,20 @@ func (g *Gateway) latestInfo(ctx *fasthttp.RequestCtx) *engine.Info {
 	}
 	header := &ctx.Request.Header
 	key := passedKey(header, g.settings.Load().identify(header))
-	at := slices.IndexFunc(members, func(m fleet.Member) bool { return m.Serves == "" && m.Client.Key == "" && m.Healthy() })
+	at := slices.IndexFunc(members, func(m fleet.Member) bool { return m.Serves == "" && m.Endpoint.Key == "" && m.Healthy() })
 	if at < 0 || key == "" {
 		return nil
 	}
 	limited, cancel := context.WithTimeout(g.operating, infoTimeout)
 	defer cancel()
-	members[at].Client.Key = key
-	if info, err := members[at].Engine.Describe(limited, members[at].Client); err == nil && info.ModelInfo != "" {
+	members[at].Endpoint.Key = key
+	if info, err := members[at].Engine.Describe(limited, members[at].Endpoint); err == nil && info.ModelInfo != "" {
 		return info
 	}
 	return nil
 }
 
-// serverInfo adds sglang_router's fields to a worker's, since tools read one or the other.
+// serverInfo adds the router's own fields to a worker's, since tools read one or the other.
 func (g *Gateway) serverInfo(ctx *fasthttp.RequestCtx, _ localCall) {
 	fields := map[string]json.RawMessage{}
 	if info := g.latestInfo(ctx); info != nil {
@@ -137,6 +136,6 @@ func (g *Gateway) modelInfo(ctx *fasthttp.RequestCtx, _ localCall) {
 	if info := g.latestInfo(ctx); info != nil {
 		ctx.Success("application/json", []byte(info.ModelInfo))
 	} else {
-		(&apiError{http.StatusServiceUnavailable, record.FailureNoWorkers, "No healthy worker has described itself; if the workers have a key, send it. GET /workers gives the reason for each."}).reply(ctx)
+		replyError(ctx, exchange.NewError(http.StatusServiceUnavailable, record.FailureNoWorkers, "No healthy worker has described itself; if the workers have a key, send it. GET /workers gives the reason for each."))
 	}
 }

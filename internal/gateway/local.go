@@ -14,6 +14,7 @@ import (
 
 	"github.com/warmpath/warmpath/internal/base/keys"
 	"github.com/warmpath/warmpath/internal/base/memory"
+	"github.com/warmpath/warmpath/internal/exchange"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/relay"
 )
@@ -49,7 +50,8 @@ func (g *Gateway) addLocal(class keys.Class, method, path string, handler localH
 		route = &localRoute{path: path, class: class, byMethod: make(map[string]localHandler)}
 		g.local[path] = route
 	}
-	if route.byMethod[method] = handler; method == http.MethodGet {
+	route.byMethod[method] = handler
+	if method == http.MethodGet {
 		route.byMethod[http.MethodHead] = handler
 	}
 }
@@ -76,7 +78,7 @@ func (g *Gateway) addHandlers(class keys.Class, byPattern map[string]http.Handle
 
 func (g *Gateway) findLocal(ctx *fasthttp.RequestCtx) (route *localRoute, id string) {
 	asSent := ctx.URI().PathOriginal()
-	if route = g.localWithoutID(asSent); route != nil {
+	if route := g.localWithoutID(asSent); route != nil {
 		return route, ""
 	}
 	// An id can be a folder or a URL, whose slashes and dots the cleaned path has lost.
@@ -112,18 +114,18 @@ func (g *Gateway) answerLocally(ctx *fasthttp.RequestCtx, relayed *route) {
 	}
 	var methods []string
 	if relayed != nil {
-		finished.Route, methods = relayed.path, relayed.methods
+		finished.Route, methods = relayed.Path, relayed.methods
 	} else if local != nil {
 		finished.Route, methods = local.path, slices.Sorted(maps.Keys(local.byMethod))
 	}
 	switch {
 	case methods == nil:
-		(&apiError{http.StatusNotFound, "not_found", "The router has no such route; its OpenAI routes start with /v1, as in /v1/chat/completions."}).reply(ctx)
+		replyError(ctx, exchange.NewError(http.StatusNotFound, "not_found", "The router has no such route; its OpenAI routes start with /v1, as in /v1/chat/completions."))
 	case forClients && isPreflight(ctx):
 		g.answerPreflight(ctx, methods)
 	case !slices.Contains(methods, finished.Method):
 		ctx.Response.Header.Set("Allow", strings.Join(methods, ", "))
-		(&apiError{http.StatusMethodNotAllowed, "method_not_allowed", "This route takes " + strings.Join(methods, " or ") + "."}).reply(ctx)
+		replyError(ctx, exchange.NewError(http.StatusMethodNotAllowed, "method_not_allowed", "This route takes "+strings.Join(methods, " or ")+"."))
 	case local.class == keys.Open:
 		local.byMethod[finished.Method](ctx, localCall{id: id, lifetime: g.operating})
 	default:
@@ -138,19 +140,19 @@ func (g *Gateway) answerGuarded(ctx *fasthttp.RequestCtx, route *localRoute, id 
 	header, conn := &ctx.Request.Header, clientOf(ctx)
 	call := localCall{id: id, caller: g.settings.Load().identify(header)}
 	if refusal := g.authorizeLocal(ctx, call.caller, route.class); refusal != nil {
-		refusal.reply(ctx)
+		replyError(ctx, refusal)
 		return
 	}
 	call.passedKey = passedKey(header, call.caller)
 	account := g.localBudget.Open(clientHash(ctx, call.caller))
-	body := body{memory.Buffer{Account: &account}}
+	body := memory.Buffer{Account: &account}
 	defer body.Release()
-	if refusal := body.read(ctx, maxLocalBodyBytes, time.Now().Add(bodyReadTimeout)); refusal != nil {
-		if refusal.code == record.FailureTooLarge {
-			refusal.message = "The body is over this route's limit of 64 KiB."
+	if refusal := readBody(ctx, &body, maxLocalBodyBytes, time.Now().Add(bodyReadTimeout)); refusal != nil {
+		if refusal.Code == record.FailureTooLarge {
+			refusal.Message = "The body is over this route's limit of 64 KiB."
 		}
 		ctx.SetConnectionClose()
-		refusal.reply(ctx)
+		replyError(ctx, refusal)
 		return
 	}
 	lifetime, cancel := context.WithCancelCause(g.operating)

@@ -5,48 +5,20 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/engine"
-	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/exchange"
 	"github.com/warmpath/warmpath/internal/prompt"
 )
 
 // A route is a path that is relayed to a worker.
 type route struct {
-	path    string
+	exchange.Route
 	methods []string
 	// workerPath is set if the worker has the route under another name.
 	workerPath string
 	// idPrefix starts the request ids that the router makes up.
 	idPrefix string
-
-	body    prompt.Route
-	dialect engine.Dialect
-	// hasPrompt says that the body is one of prompt's routes.
-	hasPrompt bool
-	// runsModel says that the worker computes, and so caches, the prompt.
-	runsModel bool
-	// namesResponse says that the path holds a stored response's id, and there is no body.
-	namesResponse bool
-	roles         pool.Roles
-}
-
-// takesMembers reports whether the worker reads a rank and bootstrap fields from the body.
-func (r *route) takesMembers() bool { return r.roles == pool.RegularOrPair }
-
-// takesSalt reports whether the worker reads a cache_salt from the body.
-func (r *route) takesSalt() bool { return r.dialect != engine.Opaque }
-
-// needs returns what a worker must be able to do for any request on the route.
-func (r *route) needs() engine.Abilities {
-	switch {
-	case r.namesResponse:
-		return engine.StoringResponses
-	case r.dialect != engine.Opaque:
-		return engine.Generating
-	case r.body == prompt.Embeddings, r.body == prompt.Classify:
-		return engine.Embedding
-	}
-	return 0
 }
 
 func (r *route) allows(method []byte) bool {
@@ -54,15 +26,13 @@ func (r *route) allows(method []byte) bool {
 }
 
 func inference(path, idPrefix string, body prompt.Route, dialect engine.Dialect, moreMethods ...string) *route {
-	r := &route{
-		path: path, methods: append([]string{http.MethodPost}, moreMethods...), idPrefix: idPrefix,
-		body: body, dialect: dialect, hasPrompt: true, runsModel: true,
-	}
+	r := plain(path, exchange.Inference, dispatch.RegularOnly, moreMethods...)
+	r.idPrefix, r.Body, r.Dialect = idPrefix, body, dialect
 	switch body {
 	case prompt.Chat, prompt.Generate, prompt.Completions:
-		r.roles = pool.RegularOrPair
+		r.Roles = dispatch.RegularOrPair
 	case prompt.CountTokens:
-		r.runsModel, r.roles = false, pool.AnyOne
+		r.Kind, r.Roles = exchange.Counting, dispatch.AnyOne
 	}
 	return r
 }
@@ -72,14 +42,13 @@ func (r *route) knownAs(workerPath string) *route {
 	return r
 }
 
-func plain(path string, roles pool.Roles, moreMethods ...string) *route {
-	return &route{path: path, methods: append([]string{http.MethodPost}, moreMethods...), idPrefix: "req-", roles: roles}
+func plain(path string, kind exchange.Kind, roles dispatch.Roles, moreMethods ...string) *route {
+	return &route{Route: exchange.Route{Path: path, Kind: kind, Roles: roles}, methods: append([]string{http.MethodPost}, moreMethods...), idPrefix: "req-"}
 }
 
-var (
-	openSession  = plain("/open_session", pool.RegularOnly, http.MethodGet)
-	closeSession = plain("/close_session", pool.RegularOnly, http.MethodGet)
-)
+func storedResponse(action string, methods ...string) *route {
+	return &route{Route: exchange.Route{Path: "/v1/responses/{id}" + action, Kind: exchange.StoredResponse}, methods: methods, idPrefix: "resp-"}
+}
 
 var relayedRoutes = []*route{
 	inference("/v1/chat/completions", "chatcmpl-", prompt.Chat, engine.OpenAI),
@@ -93,23 +62,24 @@ var relayedRoutes = []*route{
 	inference("/rerank", "req-", prompt.Rerank, engine.Opaque).knownAs("/v1/rerank"),
 	inference("/v1/classify", "req-", prompt.Classify, engine.Opaque),
 	inference("/v1/score", "req-", prompt.Score, engine.Opaque),
-	plain("/tokenize", pool.AnyOne), plain("/v1/tokenize", pool.AnyOne),
-	plain("/detokenize", pool.AnyOne), plain("/v1/detokenize", pool.AnyOne),
-	openSession, closeSession,
+	plain("/tokenize", exchange.Plain, dispatch.AnyOne), plain("/v1/tokenize", exchange.Plain, dispatch.AnyOne),
+	plain("/detokenize", exchange.Plain, dispatch.AnyOne), plain("/v1/detokenize", exchange.Plain, dispatch.AnyOne),
+	plain("/open_session", exchange.OpenSession, dispatch.RegularOnly, http.MethodGet),
+	plain("/close_session", exchange.CloseSession, dispatch.RegularOnly, http.MethodGet),
 }
 
 // storedResponseRoutes is keyed by what follows the id. Their replies repeat
 // an earlier request's usage, which must not be counted again, so they are opaque.
 var storedResponseRoutes = map[string]*route{
-	"":            {path: "/v1/responses/{id}", methods: []string{http.MethodGet, http.MethodDelete}, idPrefix: "resp-", namesResponse: true},
-	"cancel":      {path: "/v1/responses/{id}/cancel", methods: []string{http.MethodPost}, idPrefix: "resp-", namesResponse: true},
-	"input_items": {path: "/v1/responses/{id}/input_items", methods: []string{http.MethodGet}, idPrefix: "resp-", namesResponse: true},
+	"":            storedResponse("", http.MethodGet, http.MethodDelete),
+	"cancel":      storedResponse("/cancel", http.MethodPost),
+	"input_items": storedResponse("/input_items", http.MethodGet),
 }
 
 // findRoute returns nil for a path that is not relayed.
 func findRoute(path []byte) (found *route, responseID string) {
 	for _, route := range relayedRoutes {
-		if route.path == string(path) {
+		if route.Path == string(path) {
 			return route, ""
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/warmpath/warmpath/internal/base/keys"
 	"github.com/warmpath/warmpath/internal/base/memory"
+	"github.com/warmpath/warmpath/internal/exchange"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/relay"
 )
@@ -68,7 +69,7 @@ type trackedConn struct {
 }
 
 func (s *server) init(g *Gateway) {
-	s.conns, s.budget, s.started = make(map[*trackedConn]struct{}), g.budget, g.started
+	s.conns, s.budget, s.started = make(map[*trackedConn]struct{}), g.options.Budget, g.started
 	s.http = fasthttp.Server{
 		Handler:        g.handle,
 		ErrorHandler:   refuseMalformed,
@@ -125,7 +126,7 @@ func (g *Gateway) judgeExpectation(ctx *fasthttp.RequestCtx) int {
 	header := &ctx.Request.Header
 	caller := g.settings.Load().identify(header)
 	route, _ := findRoute(ctx.Path())
-	var refusal *apiError
+	var refusal *exchange.Error
 	if route != nil {
 		refusal = g.authorize(header, caller, keys.Inference)
 	} else if local, _ := g.findLocal(ctx); local != nil {
@@ -138,27 +139,29 @@ func (g *Gateway) judgeExpectation(ctx *fasthttp.RequestCtx) int {
 		return http.StatusContinue
 	}
 	clientOf(ctx).SetLinger(true)
-	refusal.reply(ctx)
+	replyError(ctx, refusal)
 	if route != nil {
-		refused := &g.newCall(ctx, route, "").record
-		refused.Arrived, refused.Status, refused.Failure = time.Now(), refusal.status, refusal.code
-		ctx.Response.Header.Set("X-Request-Id", refused.ID)
+		begun := g.beginRecord(ctx, route, caller)
+		begun.Arrived = time.Now() // the server has not set its own time yet
+		ctx.Response.Header.Set("X-Request-Id", begun.ID)
 		g.allowOrigin(header, ctx.Response.Header.Set)
-		g.options.Observe(refused)
+		refused := g.options.Exchange.Begin(exchange.Arrival{Route: &route.Route, Settings: &g.settings.Load().Settings}, begun)
+		refused.Settle(refusal.Status, refusal.Code)
+		refused.Close()
 	}
-	return refusal.status
+	return refusal.Status
 }
 
 func refuseMalformed(ctx *fasthttp.RequestCtx, err error) {
 	clientOf(ctx).SetLinger(true)
-	refusal := &apiError{http.StatusBadRequest, record.FailureBadRequest, "The request is not valid HTTP/1.1."}
+	refusal := exchange.NewError(http.StatusBadRequest, record.FailureBadRequest, "The request is not valid HTTP/1.1.")
 	if _, ok := errors.AsType[*fasthttp.ErrSmallBuffer](err); ok {
-		refusal.status = http.StatusRequestHeaderFieldsTooLarge
-		refusal.message = fmt.Sprintf("The request's headers are over the limit of %d bytes.", maxHeaderBytes)
+		refusal.Status = http.StatusRequestHeaderFieldsTooLarge
+		refusal.Message = fmt.Sprintf("The request's headers are over the limit of %d bytes.", maxHeaderBytes)
 	} else if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
-		refusal.status, refusal.message = http.StatusRequestTimeout, "The request stopped arriving."
+		refusal.Status, refusal.Message = http.StatusRequestTimeout, "The request stopped arriving."
 	}
-	refusal.reply(ctx)
+	replyError(ctx, refusal)
 }
 
 // Serve accepts clients until Shutdown, and then returns nil. It closes listener.
@@ -167,7 +170,6 @@ func (g *Gateway) Serve(listener net.Listener) error {
 	defer listener.Close()
 	started := s.unlessStopped(func() {
 		s.listener = listener
-		g.readers.start(g.calls, g.logPanic)
 	})
 	if !started {
 		return nil
@@ -235,18 +237,18 @@ func (g *Gateway) Shutdown(ctx context.Context, delay time.Duration) error {
 	g.endOperating()
 	s := &g.server
 	s.unlessStopped(func() {
-		if s.stopped = true; s.listener != nil {
+		s.stopped = true
+		if s.listener != nil {
 			s.listener.Close()
 		}
 	})
-	defer g.readers.running.Wait()
 	defer s.serving.Wait()
-	defer g.endCalls(errShuttingDown)
+	defer g.endCalls(exchange.ErrShuttingDown)
 	if s.awaitConns(ctx) {
 		return nil
 	}
 	cut := s.closeConns(func(conn *trackedConn) bool { return conn.idleSince.Load() != nil })
-	g.endCalls(errShuttingDown)
+	g.endCalls(exchange.ErrShuttingDown)
 	farewell, cancel := context.WithTimeout(context.Background(), farewellTime)
 	defer cancel()
 	s.awaitConns(farewell)

@@ -1,155 +1,102 @@
-// Package pool holds one model's workers: a scheduler for each role behind one
-// mutex, what is known of each worker's health, and the leases of the requests
-// in flight. It opens no socket; package fleet tells it what the workers say.
+// Package pool runs the dispatcher for the live router. It brings what that
+// package leaves out: the lock, the clock, the timer and the wake-ups, and it
+// acts on the dispatcher's notices. It opens no socket.
 //
 // All methods are safe for concurrent use.
 package pool
 
 import (
 	"log/slog"
-	"math/rand/v2"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/warmpath/warmpath/health"
-	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/policies"
 )
 
-// Options configures a Pool. The callbacks run under its lock.
+// Placement is how workers are chosen.
+type Placement = dispatch.Placement
+
+// Options configures a Pool. Whatever it calls must not block or call the pool.
 type Options struct {
-	Placement *Placement
-	Breaker   health.BreakerOptions
-	// OnBreaker is called when a breaker changes state.
+	dispatch.Options
 	OnBreaker func(record.BreakerChange)
-	// OnDrained is called when a draining worker's last lease ends.
-	OnDrained func()
 	// Journal may be nil.
 	Journal Journal
 	Logger  *slog.Logger
 }
 
-// Placement is how workers are chosen.
-type Placement struct {
-	// NewPolicy is called when a pool gets its first worker in a role.
-	NewPolicy func(record.Role) policies.Policy
-	// StickyFor is how long an idle routing key keeps its worker. Zero is not at all.
-	StickyFor time.Duration
+// A Journal hears of this router's own leases and flushes, in order, to tell other routers.
+type Journal interface {
+	Placed(*dispatch.Lease)
+	FirstToken(*dispatch.Lease)
+	Finished(*dispatch.Lease)
+	Flushed(*dispatch.Worker)
 }
 
-// Pool places requests on workers.
+// A Pool needs no closing: while no request waits, it has no goroutine and no timer running.
 type Pool struct {
 	options Options
 
-	mu                  sync.Mutex
-	groups              [record.Decode + 1]group
-	byID                map[scheduler.WorkerID]*Worker
-	nextID              scheduler.WorkerID
-	warnedOfCacheReport bool
-}
+	mu         sync.Mutex
+	dispatcher *dispatch.Dispatcher
+	// alarm rings at alarmAt, which is zero while it is not set.
+	alarm   *time.Timer
+	alarmAt time.Time
 
-// A group is the workers that have one role, in order of joining.
-type group struct {
-	workers []*Worker
-	// scheduler is nil until the first has joined.
-	scheduler *scheduler.Scheduler
+	// acting is taken before mu is let go, so that notices are acted on in the order of their events.
+	acting  sync.Mutex
+	notices []dispatch.Notice
 }
 
 // New returns a pool with no workers.
 func New(options Options) *Pool {
-	return &Pool{options: options, byID: make(map[scheduler.WorkerID]*Worker)}
+	return &Pool{options: options, dispatcher: dispatch.New(options.Options)}
 }
 
-// SetPlacement changes the policies, and keeps the index and the load.
-func (p *Pool) SetPlacement(placement *Placement) {
+// Do applies one event. The dispatcher may be used only until event returns.
+// When Do returns, the notices of this event and of all earlier ones have been acted on.
+func (p *Pool) Do(event func(d *dispatch.Dispatcher, now time.Time)) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	if placement == p.options.Placement {
+	now := time.Now()
+	defer p.unlock(now)
+	event(p.dispatcher, now)
+}
+
+// Get is Do for an event that has a result.
+func Get[T any](p *Pool, event func(d *dispatch.Dispatcher, now time.Time) T) (result T) {
+	p.Do(func(d *dispatch.Dispatcher, now time.Time) { result = event(d, now) })
+	return result
+}
+
+func (p *Pool) unlock(now time.Time) {
+	p.setAlarm(now)
+	p.acting.Lock()
+	defer p.acting.Unlock()
+	p.notices = p.dispatcher.TakeNotices(p.notices)
+	p.mu.Unlock()
+	for _, notice := range p.notices {
+		p.act(notice)
+	}
+}
+
+func (p *Pool) setAlarm(now time.Time) {
+	at, due := p.dispatcher.NextTick()
+	if at.Equal(p.alarmAt) {
 		return
 	}
-	p.options.Placement = placement
-	for role, group := range p.groups {
-		if group.scheduler != nil {
-			group.scheduler.SetPolicy(placement.NewPolicy(record.Role(role)), placement.StickyFor)
-		}
+	if p.alarm != nil {
+		p.alarm.Stop()
+	}
+	p.alarmAt = at
+	if due {
+		p.alarm = time.AfterFunc(at.Sub(now), p.tick)
 	}
 }
 
-// StickyKeys counts the routing keys that have a worker, once for each role.
-func (p *Pool) StickyKeys() (keys int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, group := range p.groups {
-		if group.scheduler != nil {
-			keys += group.scheduler.StickyKeys(time.Now())
-		}
-	}
-	return keys
-}
-
-// Add makes a pending worker a member.
-func (p *Pool) Add(identity Identity) *Worker {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	group := &p.groups[identity.Role]
-	if placement := p.options.Placement; group.scheduler == nil {
-		group.scheduler = scheduler.New(scheduler.Options{Policy: placement.NewPolicy(identity.Role), StickyFor: placement.StickyFor, Seed: rand.Uint64()})
-	}
-	worker := newWorker(identity, p, group.scheduler, p.nextID)
-	p.nextID++
-	group.workers, p.byID[worker.id] = append(group.workers, worker), worker
-	group.scheduler.Join(time.Now(), worker.id, 0)
-	group.scheduler.SetName(worker.id, worker.URL)
-	return worker
-}
-
-// SetDraining says whether the worker is kept from new requests.
-func (w *Worker) SetDraining(draining bool) {
-	w.pool.mu.Lock()
-	defer w.pool.mu.Unlock()
-	w.draining = draining
-}
-
-// Draining reports whether the worker has been removed.
-func (w *Worker) Draining() bool {
-	w.pool.mu.Lock()
-	defer w.pool.mu.Unlock()
-	return w.draining
-}
-
-// LeaveIfDrained takes a draining worker out of its pool for good, unless it still has leases.
-func (w *Worker) LeaveIfDrained() bool {
-	p := w.pool
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if !w.drained() {
-		return false
-	}
-	w.scheduler.Leave(w.id)
-	group := &p.groups[w.Role]
-	group.workers = slices.DeleteFunc(group.workers, func(other *Worker) bool { return other == w })
-	delete(p.byID, w.id)
-	return true
-}
-
-func (w *Worker) drained() bool { return w.draining && w.scheduler.Load(w.id).Open == 0 }
-
-// Ready reports whether a request could go to healthy workers only.
-func (p *Pool) Ready() bool {
-	return p.hasRole(record.Regular, true) || p.hasRole(record.Prefill, true) && p.hasRole(record.Decode, true)
-}
-
-// OnlyPairs reports whether all of the pool's workers do prefill or decoding alone.
-func (p *Pool) OnlyPairs() bool {
-	return !p.hasRole(record.Regular, false) && (p.hasRole(record.Prefill, false) || p.hasRole(record.Decode, false))
-}
-
-func (p *Pool) hasRole(role record.Role, healthy bool) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.ContainsFunc(p.groups[role].workers, func(w *Worker) bool {
-		return !w.draining && (!healthy || w.status == record.WorkerHealthy)
+func (p *Pool) tick() {
+	p.Do(func(d *dispatch.Dispatcher, now time.Time) {
+		p.alarmAt = time.Time{}
+		d.Tick(now)
 	})
 }

@@ -2,73 +2,57 @@ package pool
 
 import (
 	"sync"
-	"sync/atomic"
-	"time"
 
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/relay"
 )
 
-// A Server is the process behind a URL. Its ranks share it.
+// A Server is a dispatch.Server together with the means to reach it. It is that server's Owner.
 type Server struct {
-	Target *relay.Target
+	*dispatch.Server
 	Engine engine.Engine
-	// Client returns the URL, with the key and certificates now in force.
-	Client func() engine.Endpoint
-	// Doubts has room for one signal, which wakes whoever watches the server.
-	Doubts  chan struct{}
-	Replies ReplyCounts
+	// Target takes relayed requests.
+	Target *relay.Target
+	// Endpoint takes the router's own calls, with the key and certificates now in force.
+	Endpoint func() engine.Endpoint
 
-	// open counts its leases, and demands the times that it was given cause to show life.
-	open     atomic.Int64
-	demands  atomic.Uint64
-	lastLife atomic.Pointer[time.Time]
-	stall    atomic.Pointer[Stall]
+	Watcher Watcher
+	// OnDrained is called when the last lease of one of its draining workers has ended.
+	OnDrained func()
 
-	mu        sync.Mutex
-	suspects  []*suspect
-	rechecked time.Time
+	// promptListeners maps a *dispatch.Worker to a PromptListener.
+	promptListeners sync.Map
 }
 
-// Doubt asks for the server to be looked at again.
-func (s *Server) Doubt() {
-	select {
-	case s.Doubts <- struct{}{}:
-	default:
+// A Watcher follows a server's state. Its methods never block.
+type Watcher interface {
+	// Recheck has the server's metadata read again soon.
+	Recheck()
+	// ReportUnreachable says that the server has refused a connection.
+	ReportUnreachable(cause error)
+}
+
+// ServerOf returns a worker's server.
+func ServerOf(w *dispatch.Worker) *Server { return ownerOf(w.Server) }
+
+func ownerOf(s *dispatch.Server) *Server { return s.Owner.(*Server) }
+
+// A PromptListener hears of a prompt before its worker does. It may keep the ids, but not change them.
+type PromptListener func(salt string, ids []uint32)
+
+// ListenToPrompts replaces the listener of one of the server's workers. Nil is none.
+func (s *Server) ListenToPrompts(w *dispatch.Worker, listener PromptListener) {
+	if listener == nil {
+		s.promptListeners.Delete(w)
+	} else {
+		s.promptListeners.Store(w, listener)
 	}
 }
 
-// recheckInterval keeps one client's requests from having a fleet's metadata read all the time.
-const recheckInterval = 5 * time.Second
-
-// Recheck is Doubt for a refusal. It reports false, and does nothing, if one has lately had that effect.
-func (s *Server) Recheck() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if time.Since(s.rechecked) < recheckInterval {
-		return false
+// AnnouncePrompt tells the worker's listener, if it has one.
+func (s *Server) AnnouncePrompt(w *dispatch.Worker, salt string, ids []uint32) {
+	if listener, ok := s.promptListeners.Load(w); ok {
+		listener.(PromptListener)(salt, ids)
 	}
-	s.rechecked = time.Now()
-	s.Doubt()
-	return true
-}
-
-// Demand says whether the server has requests, and gives a number that grows
-// with each new one and whenever a silent peer is to be compared with it.
-func (s *Server) Demand() (busy bool, demands uint64) { return s.open.Load() > 0, s.demands.Load() }
-
-// NoteLife says that the engine has produced output or passed a probe.
-func (s *Server) NoteLife(now time.Time) {
-	s.lastLife.Store(&now)
-	if stall := s.Stall(); stall != nil {
-		stall.passed.Store(true)
-	}
-}
-
-// LastLife returns the time of the latest NoteLife, or zero.
-func (s *Server) LastLife() time.Time {
-	if at := s.lastLife.Load(); at != nil {
-		return *at
-	}
-	return time.Time{}
 }

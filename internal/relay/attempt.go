@@ -25,9 +25,9 @@ const (
 	alwaysHeldReplyBytes = 32 << 10
 	// A full queue is reported just after a stream's opening events, so those
 	// wait this long for the event that follows them.
-	openingPatience = 250 * time.Millisecond
-	// closingPatience bounds the wait for the end of a reply after its last event.
-	closingPatience = time.Second
+	openingWait = 250 * time.Millisecond
+	// closingWait bounds the wait for the end of a reply after its last event.
+	closingWait = time.Second
 )
 
 var errNoEnd = errors.New("the stream stopped before its last event")
@@ -35,35 +35,26 @@ var errNoEnd = errors.New("the stream stopped before its last event")
 // An Attempt sends one request to one worker.
 type Attempt struct {
 	Target  *Target
-	Request *Request
+	Request Request
 	// Client is nil to have Run hold back all of the reply, and call no hook but PassOn.
 	Client *Writer
+	Hooks  Hooks
+	// Reader is shown the reply.
+	Reader engine.ReplyReader
 	// Account holds the reply's bytes.
 	Account *memory.Account
+
 	// Generates says that a reply needs the engine, and so shows that it lives.
 	Generates bool
 	// Omit, which must be shorter than 64 bytes, is left out of the reply wherever it occurs.
 	Omit string
-	// PassOn says whether an error that is not Retryable is to be kept from the client all the same.
-	PassOn func(status int, message string) bool
-	// Reader is shown the reply.
-	Reader engine.ReplyReader
 	// HideUsage drops the usage chunk, which the client did not ask for.
 	HideUsage bool
 	// HideCacheDetails removes what asking for the cached tokens has added, likewise.
 	HideCacheDetails bool
-
 	// Rewrite, if set, may replace a 200 reply, or a run of its whole events. Its
 	// result is not sent if the context has ended meanwhile.
 	Rewrite func([]byte) []byte
-
-	// OnStart is called before the client is sent a stream's first event. It
-	// is the last moment at which the context can end the attempt unseen.
-	OnStart func()
-	// OnSent is called once that is past, so Request will not be needed again.
-	OnSent func()
-	// OnFirstToken is called at a stream's first output.
-	OnFirstToken func()
 
 	reply  *upstream
 	known  *engine.Reply
@@ -74,6 +65,19 @@ type Attempt struct {
 	started bool
 }
 
+// Hooks hear of an attempt's progress.
+type Hooks interface {
+	// PassOn says whether an error that is not Retryable is to be kept from the client all the same.
+	PassOn(status int, message string) bool
+	// FirstToken is called at a stream's first output.
+	FirstToken()
+	// Starting is called before the client is sent a stream's first event. It
+	// is the last moment at which the context can end the attempt unseen.
+	Starting()
+	// Started is called once that is past, so the Request will not be needed again.
+	Started()
+}
+
 // Outcome is how an attempt ended. The last of the reply is still unsent, so
 // the caller can settle its accounts before the client can act on the answer.
 type Outcome struct {
@@ -82,6 +86,9 @@ type Outcome struct {
 	Err error
 	// Status is the reply's, or that of the error that a stream reported.
 	Status int
+	// Streamed says that the reply is an event stream. Body is what has been held back: a reply, or only its start.
+	Streamed bool
+	Body     []byte
 	// Started says that the client has had events, so a retry would repeat them.
 	Started bool
 	// Refused says that a stream's first real event was a Retryable error, or
@@ -104,7 +111,7 @@ func Retryable(status int) bool {
 func (a *Attempt) Run(ctx context.Context) Outcome {
 	var outcome Outcome
 	a.known = a.Reader.Reply()
-	a.reply, outcome.Err = a.Target.send(ctx, a.Request)
+	a.reply, outcome.Err = a.Target.send(ctx, &a.Request)
 	if outcome.Err == nil {
 		a.reply.omit = []byte(a.Omit)
 		if a.reply.isStream {
@@ -120,20 +127,25 @@ func (a *Attempt) Run(ctx context.Context) Outcome {
 	if outcome.Err != nil && ctx.Err() != nil {
 		outcome = Outcome{Err: context.Cause(ctx)}
 	}
-	outcome.Started = a.started
+	outcome.Started, outcome.Streamed, outcome.Body = a.started, a.reply != nil && a.reply.isStream, a.rest
+	switch {
+	case outcome.Err != nil:
+		a.close()
+	case a.Client == nil && outcome.Status == http.StatusOK:
+		a.discardRest()
+	}
 	return outcome
 }
 
-// Close lets go of the worker's connection. It may be called more than once.
-func (a *Attempt) Close() {
+func (a *Attempt) close() {
 	if a.reply != nil {
 		a.reply.close()
 	}
 }
 
-// Release lets go of the reply's bytes. Nothing may be called after it.
+// Release lets go of the reply's bytes. It may be called again, but nothing else may.
 func (a *Attempt) Release() {
-	a.Close()
+	a.close()
 	a.held.Release()
 	a.events.buffer.Release()
 }
@@ -157,7 +169,7 @@ func (a *Attempt) holdReply(ctx context.Context) Outcome {
 	}
 	a.rest = held.Bytes
 	if reply.status >= http.StatusBadRequest && !Retryable(reply.status) {
-		return Outcome{Status: reply.status, Refused: a.PassOn(reply.status, a.Reader.ErrorMessage(a.rest))}
+		return Outcome{Status: reply.status, Refused: a.Hooks.PassOn(reply.status, a.Reader.ErrorMessage(a.rest))}
 	}
 	if reply.status == http.StatusOK && a.Generates {
 		a.Target.activity.Add(1)
@@ -196,10 +208,10 @@ func (a *Attempt) relayEvents(ctx context.Context) Outcome {
 			a.Target.activity.Add(1)
 		}
 		if hasOutput && outputs == 0 && a.Client != nil {
-			a.OnFirstToken()
+			a.Hooks.FirstToken()
 		}
 		switch {
-		case failure != nil && !hasOutput && !a.started && (Retryable(failure.Status) || a.PassOn(a.streamStatus(), failure.Message)):
+		case failure != nil && !hasOutput && !a.started && (Retryable(failure.Status) || a.Hooks.PassOn(a.streamStatus(), failure.Message)):
 			return Outcome{Status: a.streamStatus(), Refused: true}
 		case a.known.Ended || (errors.Is(err, io.EOF) && a.known.Complete()):
 			a.rest = a.events.take()
@@ -241,7 +253,7 @@ func (a *Attempt) asAsked(part []byte) []byte {
 
 // decided reports whether the events so far commit the request to this worker.
 func (a *Attempt) decided() bool {
-	return a.known.Outputs > 0 || a.known.Error != nil || (a.known.Opened && !a.reply.awaitMore(openingPatience))
+	return a.known.Outputs > 0 || a.known.Error != nil || (a.known.Opened && !a.reply.awaitMore(openingWait))
 }
 
 func (a *Attempt) sendEvents(ctx context.Context) error {
@@ -250,12 +262,13 @@ func (a *Attempt) sendEvents(ctx context.Context) error {
 		events = a.Rewrite(events)
 	}
 	if !a.started {
-		a.OnStart()
+		a.Hooks.Starting()
+		a.Client.KeepAlive()
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		a.started = true
-		a.OnSent()
+		a.Hooks.Started()
 	}
 	return a.Client.Write(a.reply.status, a.reply.headers, events)
 }
@@ -271,16 +284,10 @@ func (a *Attempt) streamStatus() int {
 	}
 }
 
-// Streamed reports whether the worker's reply is an event stream.
-func (a *Attempt) Streamed() bool { return a.reply != nil && a.reply.isStream }
-
-// Body returns what Run has held back: a reply, or only its start.
-func (a *Attempt) Body() []byte { return a.rest }
-
-// Discard stands in for Deliver where nobody wants the reply. It keeps the connection if it can.
-func (a *Attempt) Discard() {
+// discardRest keeps the connection if it can.
+func (a *Attempt) discardRest() {
 	if a.reply.isStream && !a.reply.ended {
-		a.reply.finishWithin(closingPatience)
+		a.reply.finishWithin(closingWait)
 		_, _ = io.Copy(io.Discard, a.reply)
 	}
 	a.reply.close()
@@ -299,7 +306,7 @@ func (a *Attempt) Deliver(ctx context.Context) {
 		}
 	} else if reply.isStream {
 		// Many clients hang up at the last event, which need not cost the connection.
-		reply.finishWithin(closingPatience)
+		reply.finishWithin(closingWait)
 	}
 	err := a.Client.Write(reply.status, reply.headers, a.rest)
 	if reply.isStream {

@@ -12,13 +12,12 @@ import (
 const WorkerIDHeader = "X-Smg-Routed-Worker-Id"
 
 // ForwardedHeaders returns the header lines of a client's request that a
-// worker should see. It leaves out those that the router may have to replace:
-// the key, the trace's parent, and those in omit, which are in canonical case.
-func ForwardedHeaders(header *fasthttp.RequestHeader, omit ...string) []byte {
+// worker should see, less those in omit, which are in canonical case.
+func ForwardedHeaders(header *fasthttp.RequestHeader, omit []string) []byte {
 	return appendEndToEnd(make([]byte, 0, 256), header.All(), header.Peek(fasthttp.HeaderConnection), func(name []byte) bool {
 		switch string(name) {
 		// Without Accept-Encoding the reply comes plain, so its usage can be read.
-		case "Host", "Expect", "Accept-Encoding", "Origin", "Authorization", "X-Api-Key", "Traceparent":
+		case "Host", "Expect", "Accept-Encoding", "Origin":
 			return true
 		}
 		return slices.ContainsFunc(omit, func(omitted string) bool { return omitted == string(name) })

@@ -21,8 +21,8 @@ type Request struct {
 	Method string
 	// URI is the path and query.
 	URI []byte
-	// Headers is the result of ForwardedHeaders, and OwnHeaders the lines added for one worker.
-	Headers, OwnHeaders []byte
+	// Headers is whole lines, such as those of ForwardedHeaders.
+	Headers []byte
 	// Body is sent piece by piece, so a splice needs no copy.
 	Body [][]byte
 }
@@ -76,14 +76,14 @@ func (t *Target) send(ctx context.Context, request *Request) (*upstream, error) 
 }
 
 func (t *Target) head(request *Request) []byte {
-	head := make([]byte, 0, 128+len(request.URI)+len(request.Headers)+len(request.OwnHeaders))
+	head := make([]byte, 0, 128+len(request.URI)+len(request.Headers))
 	head = append(head, request.Method...)
 	head = append(head, ' ')
 	head = append(head, t.pathPrefix...)
 	head = append(head, request.URI...)
 	head = append(head, " HTTP/1.1\r\n"...)
 	head = AppendHeader(head, "Host", t.host)
-	head = append(append(head, request.Headers...), request.OwnHeaders...)
+	head = append(head, request.Headers...)
 	length := 0
 	for _, piece := range request.Body {
 		length += len(piece)

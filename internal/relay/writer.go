@@ -46,9 +46,9 @@ type Writer struct {
 // NewWriter takes over the reply to the current request, so the handler must
 // leave the server's own reply empty. When the headers are written, closing
 // says whether this is the connection's last reply.
-func NewWriter(conn *ClientConn, http11 bool, closing func() bool) *Writer {
+func NewWriter(conn *ClientConn, http11 bool, keepAliveEvery time.Duration, closing func() bool) *Writer {
 	conn.replied = true
-	return &Writer{conn: conn, chunked: http11, closing: closing}
+	return &Writer{conn: conn, chunked: http11, keepAliveEvery: keepAliveEvery, closing: closing}
 }
 
 // SetHeaders gives the router's own header lines, in place of earlier ones.
@@ -58,14 +58,14 @@ func (w *Writer) SetHeaders(lines []byte) {
 	w.ownHeaders = lines
 }
 
-// KeepAlive sends empty lines whenever the client has had nothing for interval.
+// KeepAlive sends empty lines from now on, whenever the client has had nothing for the interval, if that is positive.
 // The first of them commit the reply to being a stream.
-func (w *Writer) KeepAlive(interval time.Duration) {
+func (w *Writer) KeepAlive() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if interval > 0 && w.keepAlive == nil {
-		w.keepAliveEvery, w.conn.lastWrite = interval, time.Now()
-		w.keepAlive = time.AfterFunc(interval, w.onKeepAlive)
+	if w.keepAliveEvery > 0 && w.keepAlive == nil {
+		w.conn.lastWrite = time.Now()
+		w.keepAlive = time.AfterFunc(w.keepAliveEvery, w.onKeepAlive)
 	}
 }
 
@@ -87,7 +87,8 @@ func (w *Writer) onKeepAlive() {
 func (w *Writer) Committed() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.keepAliveEvery = 0; w.keepAlive != nil {
+	w.keepAliveEvery = 0
+	if w.keepAlive != nil {
 		w.keepAlive.Stop()
 	}
 	return w.status

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/warmpath/warmpath/internal/base/wait"
 	"github.com/warmpath/warmpath/internal/replica/protocol"
 )
 
@@ -65,7 +66,7 @@ func (g *Group) keepConnected(ctx context.Context, receive func([]byte)) {
 		if fix := g.fixFor(err); outage.first(server.URL+fix) || announced {
 			g.logger.Warn("no connection to NATS; routing without the other routers' news, and trying again", "server", server.URL, "error", err, "fix", fix)
 		}
-		sleep(ctx, pause/2+rand.N(pause/2))
+		_ = wait.Sleep(ctx, pause/2+rand.N(pause/2))
 		pause = min(2*pause, lastPause)
 	}
 }
@@ -119,7 +120,7 @@ func (g *Group) serve(ctx context.Context, server Server, receive func([]byte), 
 	counted := make([]int, len(subscriptions))
 	for ctx.Err() == nil {
 		alive(time.Since(since))
-		sleep(ctx, protocol.SnapshotInterval)
+		_ = wait.Sleep(ctx, protocol.SnapshotInterval)
 		g.countDrops(subscriptions, counted)
 	}
 	return context.Cause(ctx)

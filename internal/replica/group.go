@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/wait"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
@@ -32,8 +33,8 @@ type Group struct {
 	listeners map[string]func(from string, payload []byte)
 
 	journal journal
-	// letters waits for the goroutine that writes to single peers.
-	letters    chan letter
+	// direct waits for the goroutine that writes to single peers.
+	direct     chan directMessage
 	connection atomic.Pointer[connection]
 	// troubles has the warnings that are given once.
 	troubles troubles
@@ -55,8 +56,8 @@ func New(options Options, logger *slog.Logger) (*Group, error) {
 	return &Group{
 		options: options, servers: servers, logger: logger, id: protocol.ID(rand.Uint64()),
 		listeners: make(map[string]func(string, []byte)),
-		journal:   journal{wake: make(chan struct{}, 1)},
-		letters:   make(chan letter, maxLetters),
+		journal:   journal{wake: wait.NewSignal()},
+		direct:    make(chan directMessage, maxDirectMessages),
 	}, nil
 }
 
@@ -78,7 +79,7 @@ func (g *Group) Run(ctx context.Context, workers *fleet.Fleet) {
 	var wg sync.WaitGroup
 	wg.Go(func() { g.keepConnected(linked, in.receive) })
 	wg.Go(func() { in.tick(ctx) })
-	wg.Go(func() { g.sendLetters(ctx, workers) })
+	wg.Go(func() { g.sendDirect(ctx, workers) })
 	wg.Go(func() {
 		g.sendJournal(ctx)
 		unlink()

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/wait"
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/observe/record"
@@ -22,8 +24,8 @@ const (
 	fullShare = 0.9
 
 	// Discovery may show a worker to one router this much earlier than to another.
-	discoveryLag = time.Minute
-	maxStrangers = 64
+	discoveryLag      = time.Minute
+	maxUnknownWorkers = 64
 )
 
 // An inbox applies the other routers' packets to the fleet. It is its mirror's host.
@@ -34,12 +36,12 @@ type inbox struct {
 	mu sync.Mutex
 	// mirror is nil once the inbox is closed.
 	mirror *protocol.Mirror
-	// strangers has when each worker that only the peers have was first heard of.
-	strangers map[string]time.Time
+	// unknownWorkers has when each worker that only the peers have was first heard of.
+	unknownWorkers map[string]time.Time
 }
 
 func newInbox(group *Group, workers *fleet.Fleet) *inbox {
-	in := &inbox{group: group, fleet: workers, strangers: make(map[string]time.Time)}
+	in := &inbox{group: group, fleet: workers, unknownWorkers: make(map[string]time.Time)}
 	in.mirror = protocol.NewMirror(group.id, time.Now(), in)
 	return in
 }
@@ -92,75 +94,101 @@ func (in *inbox) tick(ctx context.Context) {
 		if in.group.peers.Swap(peers) != peers {
 			in.group.logger.Info("the number of other routers has changed", "routers", peers)
 		}
-		sleep(ctx, pause)
+		_ = wait.Sleep(ctx, pause)
 	}
+}
+
+// A mirroredLease is a protocol.Lease.
+type mirroredLease struct {
+	pool  *pool.Pool
+	lease *dispatch.Lease
+}
+
+func (m mirroredLease) FirstToken() {
+	m.pool.Do(func(d *dispatch.Dispatcher, now time.Time) { d.FirstToken(now, m.lease) })
+}
+
+func (m mirroredLease) Finish(outcome scheduler.Outcome) {
+	m.pool.Do(func(d *dispatch.Dispatcher, now time.Time) { d.FinishMirror(now, m.lease, outcome) })
+}
+
+// onWorker applies an event to the worker with this URL, and reports whether there is one.
+func (in *inbox) onWorker(url string, event func(*dispatch.Dispatcher, time.Time, *dispatch.Worker)) bool {
+	worker := in.fleet.Catalog().Worker(url)
+	if worker != nil {
+		in.fleet.Pool().Do(func(d *dispatch.Dispatcher, now time.Time) { event(d, now, worker) })
+	}
+	return worker != nil
+}
+
+func (in *inbox) leaseOrNil(lease *dispatch.Lease) protocol.Lease {
+	if lease == nil {
+		return nil
+	}
+	return mirroredLease{in.fleet.Pool(), lease}
 }
 
 func (in *inbox) Mirror(url string, request scheduler.Request) protocol.Lease {
-	worker := in.fleet.Catalog().Worker(url)
-	if worker == nil {
-		in.noteStranger(url)
-		return nil
+	var lease *dispatch.Lease
+	if in.onWorker(url, func(d *dispatch.Dispatcher, now time.Time, w *dispatch.Worker) { lease = d.Mirror(now, w, request) }) {
+		delete(in.unknownWorkers, url)
+	} else {
+		in.noteUnknownWorker(url)
 	}
-	delete(in.strangers, url)
-	if lease := worker.Mirror(request); lease != nil {
-		return lease
-	}
-	return nil
+	return in.leaseOrNil(lease)
 }
 
-func (in *inbox) noteStranger(url string) {
-	since, known := in.strangers[url]
+func (in *inbox) noteUnknownWorker(url string) {
+	since, known := in.unknownWorkers[url]
 	switch {
 	case !known:
-		if len(in.strangers) == maxStrangers {
-			clear(in.strangers)
+		if len(in.unknownWorkers) == maxUnknownWorkers {
+			clear(in.unknownWorkers)
 		}
-		in.strangers[url] = time.Now()
-	case time.Since(since) > discoveryLag && in.group.troubles.first("stranger"):
+		in.unknownWorkers[url] = time.Now()
+	case time.Since(since) > discoveryLag && in.group.troubles.first("unknown worker"):
 		in.group.logger.Warn("another router uses a worker that this one does not have; "+
 			"give all the same worker URLs and --dp-aware, or give separate fleets their own --nats-group", "worker", url)
 	}
 }
 
 func (in *inbox) MirrorLoad(url string, promptTokens, matchedTokens int, stream bool) protocol.Lease {
-	if worker := in.fleet.Catalog().Worker(url); worker != nil {
-		if lease := worker.MirrorLoad(promptTokens, matchedTokens, stream); lease != nil {
-			return lease
-		}
-	}
-	return nil
+	var lease *dispatch.Lease
+	in.onWorker(url, func(d *dispatch.Dispatcher, now time.Time, w *dispatch.Worker) {
+		lease = d.MirrorLoad(now, w, promptTokens, matchedTokens, stream)
+	})
+	return in.leaseOrNil(lease)
 }
 
 func (in *inbox) Holds(url string, lease protocol.Lease) bool {
-	mirrored, ok := lease.(*pool.Mirrored)
-	return ok && mirrored.Worker() == in.fleet.Catalog().Worker(url)
+	mirrored, ok := lease.(mirroredLease)
+	return ok && mirrored.lease.Worker == in.fleet.Catalog().Worker(url)
 }
 
 func (in *inbox) Flush(url string) {
-	if worker := in.fleet.Catalog().Worker(url); worker != nil {
-		worker.MirrorFlush()
-	}
+	in.onWorker(url, func(d *dispatch.Dispatcher, _ time.Time, w *dispatch.Worker) { d.NoteFlushed(w) })
 }
 
 func (in *inbox) Import(url string, exported []byte, better bool) error {
-	g, worker := in.group, in.fleet.Catalog().Worker(url)
-	if worker == nil {
-		return errors.New("the worker has left")
-	}
-	// What is imported last counts as the most recently used.
+	g := in.group
+	// What is imported last counts as the most recently used. Each step takes the lock anew, so that placement waits less.
 	var own []byte
 	if !better {
-		own = worker.ExportIndex()
+		in.onWorker(url, func(d *dispatch.Dispatcher, _ time.Time, w *dispatch.Worker) { own = d.ExportIndex(w) })
 	}
-	if err := worker.ImportIndex(exported); err != nil {
-		if g.rejected.Add(1); g.troubles.first("index") {
+	var err error
+	if !in.onWorker(url, func(d *dispatch.Dispatcher, _ time.Time, w *dispatch.Worker) { err = d.ImportIndex(w, exported) }) {
+		return errors.New("the worker has left")
+	}
+	if err != nil {
+		g.rejected.Add(1)
+		if g.troubles.first("index") {
 			g.logger.Warn("another router's index cannot be read; run one release of warmpath on every router", "worker", url, "error", err)
 		}
 		return err
 	}
 	if own != nil {
-		_ = worker.ImportIndex(own) // this router wrote it
+		in.onWorker(url, func(d *dispatch.Dispatcher, _ time.Time, w *dispatch.Worker) { _ = d.ImportIndex(w, own) }) // this router wrote it
 	}
 	g.fetched.Add(1)
 	g.logger.Debug("got a worker's index from another router", "worker", url, "bytes", len(exported))
@@ -169,10 +197,12 @@ func (in *inbox) Import(url string, exported []byte, better bool) error {
 
 func (in *inbox) Greet() { in.group.journal.askForSnapshot() }
 
-func (in *inbox) Ask(peer protocol.ID, url string) { in.group.post(letter{peer: peer, worker: url}) }
+func (in *inbox) Ask(peer protocol.ID, url string) {
+	in.group.post(directMessage{peer: peer, worker: url})
+}
 
 func (in *inbox) Answer(peer protocol.ID, url string) {
-	in.group.post(letter{peer: peer, worker: url, answer: true})
+	in.group.post(directMessage{peer: peer, worker: url, answer: true})
 }
 
 func (in *inbox) Deliver(from protocol.ID, message protocol.Broadcast) {

@@ -5,40 +5,39 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
-	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/base/wait"
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/replica/protocol"
 )
 
-// A journal queues the pools' news for the goroutine that encodes and sends it.
+// A journal queues the pool's news for the goroutine that encodes and sends it.
 type journal struct {
-	// wake has room for one signal.
-	wake        chan struct{}
+	wake        wait.Signal
 	snapshotDue atomic.Bool
 
 	mu     sync.Mutex
-	ledger protocol.Ledger[*pool.Lease]
+	ledger protocol.Ledger[*dispatch.Lease]
 }
 
-func (j *journal) Placed(lease *pool.Lease, request scheduler.Request) {
+func (j *journal) Placed(lease *dispatch.Lease) {
 	j.mu.Lock()
 	defer j.unlockAndWake()
-	j.ledger.Placed(lease, lease.Worker.URL, request, lease.MatchedTokens)
+	j.ledger.Placed(lease, lease.Worker.URL, lease.Placement(), lease.MatchedTokens)
 }
 
-func (j *journal) FirstToken(lease *pool.Lease) {
+func (j *journal) FirstToken(lease *dispatch.Lease) {
 	j.mu.Lock()
 	defer j.unlockAndWake()
 	j.ledger.FirstToken(lease)
 }
 
-func (j *journal) Finished(lease *pool.Lease, outcome scheduler.Outcome) {
+func (j *journal) Finished(lease *dispatch.Lease) {
 	j.mu.Lock()
 	defer j.unlockAndWake()
-	j.ledger.Finished(lease, outcome)
+	j.ledger.Finished(lease, lease.Settled)
 }
 
-func (j *journal) Flushed(worker *pool.Worker) {
+func (j *journal) Flushed(worker *dispatch.Worker) {
 	j.mu.Lock()
 	defer j.unlockAndWake()
 	j.ledger.Flushed(worker.URL)
@@ -52,19 +51,12 @@ func (j *journal) broadcast(message protocol.Broadcast) {
 
 func (j *journal) unlockAndWake() {
 	j.mu.Unlock()
-	j.signal()
+	j.wake.Send()
 }
 
 func (j *journal) askForSnapshot() {
 	j.snapshotDue.Store(true)
-	j.signal()
-}
-
-func (j *journal) signal() {
-	select {
-	case j.wake <- struct{}{}:
-	default:
-	}
+	j.wake.Send()
 }
 
 func (j *journal) take(uptime time.Duration) (records []protocol.Record, dropped int) {

@@ -4,8 +4,11 @@ import (
 	"context"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/wait"
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/replica/protocol"
 )
 
@@ -14,8 +17,8 @@ const (
 	// goodbye the peers only count this router for 3 s more.
 	goodbyeTimeout = 200 * time.Millisecond
 
-	// maxLetters has room for the requests of a full group.
-	maxLetters = 1024
+	// maxDirectMessages has room for the requests of a full group.
+	maxDirectMessages = 1024
 	// indexBytesPerSecond paces all of a router's answers together.
 	indexBytesPerSecond = 32 << 20
 )
@@ -71,54 +74,51 @@ func (g *Group) publish(encoder *protocol.Encoder, subject string, records []pro
 	})
 }
 
-// A letter is a request for a worker's index, or the duty to answer one.
-type letter struct {
+// A directMessage is for one peer. It asks for a worker's index, or answers such a request.
+type directMessage struct {
 	peer   protocol.ID
 	worker string
 	answer bool
 }
 
-// post drops a letter that finds the queue full. Whoever wanted the index asks again.
-func (g *Group) post(l letter) {
+// post drops a directMessage that finds the queue full. Whoever wanted the index asks again.
+func (g *Group) post(message directMessage) {
 	select {
-	case g.letters <- l:
+	case g.direct <- message:
 	default:
 		g.dropped.Add(1)
 	}
 }
 
-func (g *Group) sendLetters(ctx context.Context, workers *fleet.Fleet) {
+func (g *Group) sendDirect(ctx context.Context, workers *fleet.Fleet) {
 	encoder := protocol.Encoder{Sender: g.id, Direct: true}
 	for {
-		var l letter
+		var message directMessage
 		select {
-		case l = <-g.letters:
+		case message = <-g.direct:
 		case <-ctx.Done():
 			return
 		}
-		if !l.answer {
-			g.publish(&encoder, g.subjectFor(l.peer), []protocol.Record{protocol.WantIndex{Worker: l.worker}})
+		if !message.answer {
+			g.publish(&encoder, g.subjectFor(message.peer), []protocol.Record{protocol.WantIndex{Worker: message.worker}})
 			continue
 		}
-		index := export(workers, l.worker)
-		g.publish(&encoder, g.subjectFor(l.peer), []protocol.Record{index})
-		sleep(ctx, time.Duration(len(index.Exported))*time.Second/indexBytesPerSecond)
+		index := export(workers.Pool(), workers.Catalog().Worker(message.worker), message.worker)
+		g.publish(&encoder, g.subjectFor(message.peer), []protocol.Record{index})
+		_ = wait.Sleep(ctx, time.Duration(len(index.Exported))*time.Second/indexBytesPerSecond)
 	}
 }
 
 // export declines for a worker that is not healthy: it may be restarting, with an empty cache.
-func export(workers *fleet.Fleet, url string) protocol.Index {
-	if worker := workers.Catalog().Worker(url); worker != nil && worker.Describe().Status == record.WorkerHealthy {
-		if exported := worker.ExportIndex(); len(exported) <= protocol.MaxIndexBytes {
-			return protocol.Index{Worker: url, Known: true, Exported: exported}
+func export(p *pool.Pool, worker *dispatch.Worker, url string) protocol.Index {
+	var exported []byte
+	p.Do(func(d *dispatch.Dispatcher, now time.Time) {
+		if worker != nil && d.Describe(now, worker).Status == record.WorkerHealthy {
+			exported = d.ExportIndex(worker)
 		}
+	})
+	if exported == nil || len(exported) > protocol.MaxIndexBytes {
+		return protocol.Index{Worker: url}
 	}
-	return protocol.Index{Worker: url}
-}
-
-func sleep(ctx context.Context, duration time.Duration) {
-	select {
-	case <-time.After(duration):
-	case <-ctx.Done():
-	}
+	return protocol.Index{Worker: url, Known: true, Exported: exported}
 }

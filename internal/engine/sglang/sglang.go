@@ -17,7 +17,7 @@ type Engine struct{}
 // Names implements engine.Protocol.
 func (Engine) Names() engine.Names {
 	return engine.Names{
-		Engine: "SGLang", RankHeader: "X-Data-Parallel-Rank", RequestIDHeader: "X-Override-Rid",
+		Engine: "SGLang", RankHeader: "X-Data-Parallel-Rank", RequestIDHeader: "X-Override-Rid", CacheReportFlag: "--enable-cache-report",
 		EventsFlag: `--kv-events-config '{"publisher":"zmq","endpoint":"tcp://*:5557","replay_endpoint":"tcp://*:5558"}'`,
 	}
 }

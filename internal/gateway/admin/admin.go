@@ -1,5 +1,5 @@
-// Package admin answers the operator's routes, in the shapes that
-// sglang_router gives them. Package gateway checks the key and the origin first.
+// Package admin answers the operator's routes, in the shapes that the scripts of users who
+// migrate expect, which e2e/parity checks. Package gateway checks the key and the origin first.
 package admin
 
 import (

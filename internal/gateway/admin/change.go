@@ -14,7 +14,7 @@ import (
 
 var roles = map[string]record.Role{"": record.Regular, "regular": record.Regular, "prefill": record.Prefill, "decode": record.Decode}
 
-// readSpec lets unknown fields pass, since scripts for sglang_router and SMG send many.
+// readSpec lets unknown fields pass, since scripts for other routers send many.
 func readSpec(r *http.Request) (spec fleet.Spec, names fieldNames, err error) {
 	var changes fleet.Changes
 	var workerType string

@@ -44,7 +44,7 @@ func askAll[T any](a admin, r *http.Request, timeout time.Duration, ask func(con
 		asking.Go(func() error {
 			ctx, cancel := context.WithTimeout(r.Context(), timeout)
 			defer cancel()
-			member.Client.Key = cmp.Or(member.Client.Key, passedKey)
+			member.Endpoint.Key = cmp.Or(member.Endpoint.Key, passedKey)
 			answers[i].member = member
 			answers[i].value, answers[i].err = ask(ctx, member)
 			return nil
@@ -62,7 +62,7 @@ func (a admin) flushCache(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	answers := askAll(a, r, flushTimeout+time.Duration(seconds*float64(time.Second)), func(ctx context.Context, member fleet.Member) (struct{}, error) {
-		err := member.Engine.Flush(ctx, member.Client, wait)
+		err := member.Engine.Flush(ctx, member.Endpoint, wait)
 		// Now, since requests go on while the slower workers answer.
 		if err == nil {
 			member.Flushed()
@@ -90,7 +90,7 @@ func (a admin) flushCache(w http.ResponseWriter, r *http.Request) {
 func (a admin) loads(w http.ResponseWriter, r *http.Request) {
 	entries := []object{}
 	ask := func(ctx context.Context, member fleet.Member) (engine.LoadReport, error) {
-		return member.Engine.Loads(ctx, member.Client)
+		return member.Engine.Loads(ctx, member.Endpoint)
 	}
 	for _, answer := range askAll(a, r, askTimeout, ask) {
 		for _, worker := range answer.member.Workers() {
@@ -116,7 +116,7 @@ func loadOf(rank string, report engine.LoadReport) int {
 
 func (a admin) engineMetrics(w http.ResponseWriter, r *http.Request) {
 	var pages []telemetry.EnginePage
-	ask := func(ctx context.Context, member fleet.Member) ([]byte, error) { return member.Client.Metrics(ctx) }
+	ask := func(ctx context.Context, member fleet.Member) ([]byte, error) { return member.Endpoint.Metrics(ctx) }
 	for _, answer := range askAll(a, r, askTimeout, ask) {
 		if answer.err == nil {
 			pages = append(pages, telemetry.EnginePage{Worker: answer.member.URL, Text: answer.value})

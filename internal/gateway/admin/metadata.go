@@ -9,7 +9,7 @@ import (
 	"github.com/warmpath/warmpath/internal/fleet"
 )
 
-// sglang_router shows these settings of a worker's among its labels.
+// These settings of a worker's are shown among its labels.
 var reportedSettings = []string{
 	"model_path", "served_model_name", "tp_size", "dp_size", "load_balance_method", "disaggregation_mode", "model_type", "architectures",
 }

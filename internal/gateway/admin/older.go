@@ -14,7 +14,7 @@ import (
 	"github.com/warmpath/warmpath/internal/fleet"
 )
 
-// These are the routes that sglang_router had before /workers.
+// These routes are older than /workers, and users' scripts still call them.
 
 const (
 	joinPatience     = 30 * time.Minute
@@ -49,7 +49,7 @@ func (a admin) addAndAwait(ctx context.Context, spec fleet.Spec) error {
 	if err != nil {
 		return err
 	}
-	if spec.Key != "" && spec.Key != entered.Client.Key {
+	if spec.Key != "" && spec.Key != entered.Endpoint.Key {
 		return fmt.Errorf("%s already exists, with another key; change that with PATCH /workers/%s", spec.URL, entered.ID)
 	}
 	ctx, cancel := context.WithTimeout(ctx, joinPatience)

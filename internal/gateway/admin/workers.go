@@ -9,7 +9,7 @@ import (
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
-// workerView is sglang_router's entry, then our own fields.
+// workerView has the fields that migrated scripts read, then our own.
 type workerView struct {
 	ID                 string            `json:"id"`
 	URL                string            `json:"url"`
@@ -88,17 +88,21 @@ func (a admin) listWorkers(w http.ResponseWriter, _ *http.Request) {
 	}
 	models, tokenizers := a.fleet.Catalog().Models, object{}
 	for _, model := range models {
-		tokenizers[cmp.Or(model.Name, fleet.UnknownModel)] = model.Tokenizer()
+		tokenizers[cmp.Or(model.Name, fleet.UnknownModel)] = model.Encoding.State()
 	}
-	jsonreply.Write(w, http.StatusOK, object{"workers": views, "total": len(views), "stats": stats, "tokenizer": models[0].Tokenizer(), "tokenizers": tokenizers})
+	jsonreply.Write(w, http.StatusOK, object{"workers": views, "total": len(views), "stats": stats, "tokenizer": models[0].Encoding.State(), "tokenizers": tokenizers})
 }
 
 func (a admin) showWorker(w http.ResponseWriter, r *http.Request) {
 	name := r.PathValue("id")
 	member, err := a.fleet.Member(name)
+	if err != nil {
+		refuse(w, err)
+		return
+	}
 	views := viewsOf(member)
 	if len(views) == 0 {
-		refuse(w, cmp.Or(err, fleet.ErrNoSuchWorker))
+		refuse(w, fleet.ErrNoSuchWorker)
 		return
 	}
 	shown := views[0]

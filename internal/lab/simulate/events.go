@@ -76,10 +76,10 @@ func (s *simulation) publishIfDue(w *worker, prefilled bool) {
 	s.after(eventDelay, func() {
 		for _, r := range s.routers {
 			if b.cleared {
-				r.Flush(w.id)
-				r.ResetEvents(w.id, true)
+				r.NoteFlushed(r.workers[w.id])
+				r.ResetEvents(r.workers[w.id], true)
 			}
-			r.Confirm(epoch.Add(s.now), w.id, b.blocks)
+			r.Confirm(s.time(), r.workers[w.id], b.blocks)
 		}
 	})
 }

@@ -1,4 +1,4 @@
-// Package simulate plays sessions through the router's scheduler and simulated
+// Package simulate plays sessions through the router's dispatcher and simulated
 // engines in virtual time. Tokenizing and sending a request take no time in it.
 // One seed always gives the same results, and runs share no state.
 package simulate
@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/policies"
@@ -38,6 +39,9 @@ type Fleet struct {
 	PolicyOptions policies.Options
 	// OverlapWeight is the dynamo policy's weight on prefill. Zero means 1.
 	OverlapWeight float64
+
+	// Limits is each router's cap on requests, and its queue.
+	Limits dispatch.Limits
 
 	// Stream lets the router see each first token. Results have the time of
 	// the first token either way.
@@ -118,6 +122,8 @@ func (f Fleet) checked() (Fleet, error) {
 		return f, fmt.Errorf("cannot tell routers %v times the real capacity; use 0.001 to 1000", f.ToldCapacity)
 	case f.Routers < 1 || f.Routers > MaxRouters:
 		return f, fmt.Errorf("cannot simulate %d routers; use 1 to %d", f.Routers, MaxRouters)
+	case f.Policy == dynamoName && f.Limits.Apply():
+		return f, errors.New("the dynamo policy places each request as it comes; leave out the limits")
 	case f.Flush.Worker < 0 || f.Flush.Worker >= f.Workers:
 		return f, fmt.Errorf("there is no worker %d to flush; use 0 to %d", f.Flush.Worker, f.Workers-1)
 	case f.Flush.At < 0 || f.Restart.At < 0:

@@ -45,14 +45,19 @@ func Observe(ctx context.Context, sessions []replay.Session, fleet Fleet) (*Obse
 	}
 	s.listenToCaches()
 	requests := make([]Prediction, replay.CountRequests(sessions))
-	s.onResult = func(c *call) { requests[c.number] = Prediction{c.result, c.lease.MatchedTokens, int(c.lease.Worker)} }
+	s.onResult = func(c *call) {
+		requests[c.number] = Prediction{Result: c.result}
+		if c.lease != nil {
+			requests[c.number] = Prediction{c.result, c.lease.MatchedTokens, c.worker()}
+		}
+	}
 	if err := s.play(ctx, sessions); err != nil {
 		return nil, err
 	}
 	seen := &Observation{Requests: requests[:s.sent]}
 	for i := range s.workers {
-		w, r := &s.workers[i], s.routers[0]
-		seen.Workers = append(seen.Workers, WorkerState{w.evictedTokens, r.Load(w.id).CapacityTokens, r.Indexing(w.id).FromEvents})
+		described := s.routers[0].Describe(s.time(), s.routers[0].workers[i])
+		seen.Workers = append(seen.Workers, WorkerState{s.workers[i].evictedTokens, described.CapacityTokens, described.Index.FromEvents})
 	}
 	return seen, nil
 }

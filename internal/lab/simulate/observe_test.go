@@ -101,7 +101,8 @@ func TestARouterSeesTheOthersLoad(t *testing.T) {
 		}
 		var idle, restarted int
 		s.onResult = func(*call) {}
-		s.after(5*time.Second, func() { idle, restarted = s.routers[3].Load(0).OthersOpen, s.routers[0].Load(0).OthersOpen })
+		othersOpen := func(r *router) int { return r.Describe(s.time(), r.workers[0]).OthersOpen }
+		s.after(5*time.Second, func() { idle, restarted = othersOpen(s.routers[3]), othersOpen(s.routers[0]) })
 		if err := s.play(t.Context(), sessions); err != nil {
 			t.Fatal(err)
 		}

@@ -3,6 +3,7 @@ package simulate
 import (
 	"slices"
 
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/prefixindex"
@@ -119,5 +120,5 @@ func (h *blockHasher) prompt(runs []enginemodel.Run) prefixindex.Prompt {
 		}
 	}
 	h.ids = ids
-	return prefixindex.FromBlocks(nil, ids, tokens)
+	return index.FromBlocks(nil, ids, tokens)
 }

@@ -44,7 +44,7 @@ func (s *simulation) setPolicy(name string) error {
 		if err != nil {
 			return err
 		}
-		r.SetPolicy(policy, 0)
+		r.SetPlacement(r.model, placementOf(policy))
 	}
 	s.fleet.Policy = name
 	return nil

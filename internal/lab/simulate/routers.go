@@ -4,14 +4,25 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/health"
+	"github.com/warmpath/warmpath/internal/dispatch"
+	"github.com/warmpath/warmpath/internal/engine"
+	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/policies"
 )
 
 const pollInterval = 250 * time.Millisecond
 
+// A router is the shipped dispatcher, with one model.
 type router struct {
-	*scheduler.Scheduler
-	gone bool // replaced by a restart
+	*dispatch.Dispatcher
+	model   *dispatch.Model
+	workers []*dispatch.Worker
+	gone    bool // replaced by a restart
+
+	notices []dispatch.Notice
+	// tickAt is the time of the latest timer that was set for it.
+	tickAt time.Time
 }
 
 func (s *simulation) startRouters() error {
@@ -37,16 +48,47 @@ func (s *simulation) newRouter(number int) (*router, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &router{Scheduler: scheduler.New(scheduler.Options{Policy: policy, Seed: s.fleet.Seed + uint64(number)<<32})}
-	capacityTokens := max(1, int(s.fleet.ToldCapacity*float64(s.fleet.Model.PoolTokens)))
-	for id := range scheduler.WorkerID(s.fleet.Workers) {
-		r.Join(epoch.Add(s.now), id, capacityTokens)
+	r := &router{
+		Dispatcher: dispatch.New(dispatch.Options{Limits: s.fleet.Limits, Seed: s.fleet.Seed + uint64(number)<<32}),
+		model:      dispatch.NewModel(placementOf(policy)),
+	}
+	state := engine.State{Up: true, Info: &engine.Info{CapacityTokens: max(1, int(s.fleet.ToldCapacity*float64(s.fleet.Model.PoolTokens)))}}
+	for range s.fleet.Workers {
+		server := dispatch.NewServer("", nil, health.ProbeOptions{Disabled: true})
+		r.SetState(s.time(), server, state)
+		w := r.Assign(s.time(), server, []dispatch.Identity{{Model: r.model}})[0]
+		r.workers = append(r.workers, w)
 		if s.fleet.Events {
-			r.FollowEvents(id, true)
-			r.ResetEvents(id, s.sent == 0) // a late router gets no replay
+			r.FollowEvents(w)
+			r.ResetEvents(w, s.sent == 0) // a late router gets no replay
 		}
 	}
 	return r, nil
+}
+
+func placementOf(policy policies.Policy) *dispatch.Placement {
+	return &dispatch.Placement{NewPolicy: func(record.Role) policies.Policy { return policy }}
+}
+
+// act does for a router what package pool does for the live one.
+func (s *simulation) act(r *router) {
+	r.notices = r.TakeNotices(r.notices)
+	for _, notice := range r.notices {
+		if decided, ok := notice.(dispatch.Decided); ok {
+			// Not at once, since an engine may be in the middle of its events.
+			s.after(0, func() {
+				s.waiting--
+				s.follow(decided.Request.Owner.(*call), r.Decision(decided.Request))
+			})
+		}
+	}
+	if at, due := r.NextTick(); due && !at.Equal(r.tickAt) {
+		r.tickAt = at
+		s.after(max(0, at.Sub(s.time())), func() {
+			r.Tick(s.time())
+			s.act(r)
+		})
+	}
 }
 
 // deal returns the router of the next request.
@@ -60,7 +102,8 @@ func (s *simulation) deal() *router {
 func (s *simulation) poll(number int) {
 	for id := range s.workers {
 		s.gauges(id)
-		s.routers[number].ReportLoad(epoch.Add(s.now), s.workers[id].id, s.workers[id].report)
+		r := s.routers[number]
+		r.ReportLoad(s.time(), r.workers[id].Server, engine.LoadReport{ByRank: map[int]engine.Load{0: s.workers[id].report}})
 	}
 	s.after(pollInterval, func() { s.poll(number) })
 }

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"container/heap"
 	"context"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/observe/record"
@@ -29,8 +32,10 @@ func Run(ctx context.Context, sessions []replay.Session, fleet Fleet) ([]replay.
 	return results[:s.sent], nil
 }
 
-// epoch is the scheduler's time at the start of a run.
+// epoch is the routers' time at the start of a run.
 var epoch = time.Unix(0, 0)
+
+func (s *simulation) time() time.Time { return epoch.Add(s.now) }
 
 type simulation struct {
 	fleet    Fleet
@@ -51,6 +56,7 @@ type simulation struct {
 	timers    timers
 	timersSet int
 	sent      int
+	waiting   int // in the routers' queues
 
 	hasher blockHasher
 	events []enginemodel.Event
@@ -71,7 +77,8 @@ type call struct {
 	number       int // in order of sending
 	request      enginemodel.Request
 	router       *router
-	lease        *scheduler.Lease
+	asked        dispatch.Request
+	lease        *dispatch.Lease // nil until it is placed
 	mirrors      []mirror
 	result       replay.Result
 }
@@ -106,7 +113,7 @@ func (s *simulation) play(ctx context.Context, sessions []replay.Session) error 
 		}
 		// Timers alone do not keep a run going: polls would never end.
 		work, timerAt := min(alarm.at, resume, start), s.timers.earliest()
-		if work == never {
+		if work == never && s.waiting == 0 {
 			return nil
 		}
 		// Engines go first, so that none has an event outstanding at a send.
@@ -144,27 +151,47 @@ func (s *simulation) send(from *conversation) {
 	}
 
 	s.active.consider(c.request.PromptRuns)
-	request := scheduler.Request{
+	c.result = replay.Result{Workload: from.session.Workload, Due: from.due}
+	c.asked.Owner, c.asked.Models, c.asked.Client = c, []*dispatch.Model{c.router.model}, uint64(from.index)
+	c.asked.Request = scheduler.Request{
 		Prompt:       s.hasher.prompt(c.request.PromptRuns),
 		Stream:       s.fleet.Stream,
 		QuotesAnswer: from.turn > 0 && !from.session.Standalone,
 		Visibility:   record.Visible,
 	}
-	c.lease = c.router.Place(epoch.Add(s.now), request)
-	s.sharePlacement(c, request)
-	id := int(c.lease.Worker)
-	s.active.add(id, c.request.PromptRuns, 1)
-	c.result = replay.Result{Workload: from.session.Workload, Due: from.due, Worker: s.workers[id].name}
-
-	s.advance(id)
-	s.submit(&s.workers[id], c)
-	s.setAlarm(id)
+	s.follow(c, c.router.Submit(s.time(), &c.asked))
 }
+
+// follow carries out a router's decision.
+func (s *simulation) follow(c *call, decision dispatch.Decision) {
+	s.act(c.router)
+	switch {
+	case decision.Status.Waits():
+		s.waiting++
+	case decision.Status != dispatch.Placed:
+		c.result.Err = cmp.Or(decision.Err, errors.New("no worker suits the request"))
+		c.router.Close(s.time(), &c.asked, 0)
+		s.act(c.router)
+		s.onResult(c)
+	default:
+		c.lease = decision.Lease
+		s.sharePlacement(c)
+		id := c.worker()
+		s.active.add(id, c.request.PromptRuns, 1)
+		c.result.Worker = s.workers[id].name
+		s.advance(id)
+		s.submit(&s.workers[id], c)
+		s.setAlarm(id)
+	}
+}
+
+// worker returns the number of the call's worker, which is also its order of joining.
+func (c *call) worker() int { return int(c.lease.Lease.Worker) }
 
 func (s *simulation) firstToken(c *call) {
 	c.result.FirstToken = s.now - c.result.Due
 	if s.fleet.Stream {
-		c.router.FirstToken(epoch.Add(s.now), c.lease)
+		c.router.FirstToken(s.time(), c.lease)
 		s.shareFirstToken(c)
 	}
 }
@@ -174,18 +201,22 @@ func (s *simulation) finish(c *call) {
 	r.Latency = s.now - r.Due
 	r.PromptTokens, r.OutputTokens = c.lease.PromptTokens, c.request.Generated()
 	r.CachedTokens, r.CacheReported = c.request.CachedTokens(), true
-	s.end(c, scheduler.Outcome{OutputTokens: r.OutputTokens, PromptTokens: r.PromptTokens, CachedTokens: r.CachedTokens, Reported: true})
+	usage := engine.Usage{PromptTokens: r.PromptTokens, OutputTokens: r.OutputTokens, CachedTokens: r.CachedTokens, HasCached: true}
+	s.end(c, dispatch.Outcome{Result: scheduler.Served, Verdict: record.VerdictSuccess, Chosen: true, Reply: &engine.Reply{Dialect: engine.Native, Usage: usage}})
 
 	next := c.conversation
-	if next.turn++; next.turn < len(next.session.Turns) {
+	next.turn++
+	if next.turn < len(next.session.Turns) {
 		next.due = s.now + max(0, next.session.Turns[next.turn].Pause)
 		heap.Push(&s.pausing, next)
 	}
 }
 
-func (s *simulation) end(c *call, outcome scheduler.Outcome) {
-	c.router.Finish(epoch.Add(s.now), c.lease, outcome)
-	s.shareEnd(c, outcome)
-	s.active.add(int(c.lease.Worker), c.request.PromptRuns, -1)
+func (s *simulation) end(c *call, outcome dispatch.Outcome) {
+	c.router.Finish(s.time(), c.lease, outcome)
+	c.router.Close(s.time(), &c.asked, c.result.OutputTokens)
+	s.act(c.router)
+	s.shareEnd(c)
+	s.active.add(c.worker(), c.request.PromptRuns, -1)
 	s.onResult(c)
 }

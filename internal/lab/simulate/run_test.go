@@ -15,6 +15,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	simworker "github.com/warmpath/warmpath/internal/lab/worker"
@@ -212,5 +213,24 @@ func BenchmarkRun(b *testing.B) {
 			}
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*requests), "ns/request")
 		})
+	}
+}
+
+func TestTheRoutersQueueRunsInVirtualTime(t *testing.T) {
+	sessions := make([]replay.Session, 4)
+	for i := range sessions {
+		sessions[i].Turns = []replay.Turn{turn(uint64(i+1), 1000, 100)}
+	}
+	alone := mustRun(t, sessions[:1], Fleet{Workers: 2})[0].Latency
+	limits := dispatch.Limits{MaxOpen: 1, QueueSize: 2, QueueTimeout: alone * 3 / 2}
+	results, err := Run(t.Context(), sessions, Fleet{Workers: 2, Limits: limits})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if results[0].Latency != alone || results[1].Latency != 2*alone {
+		t.Errorf("the first two took %v and %v; want one to run after the other, in %v each", results[0].Latency, results[1].Latency, alone)
+	}
+	if !errors.Is(results[2].Err, dispatch.ErrQueueTimeout) || !errors.Is(results[3].Err, dispatch.ErrQueueFull) {
+		t.Errorf("the others ended with %v and %v; want a timeout and a full queue", results[2].Err, results[3].Err)
 	}
 }

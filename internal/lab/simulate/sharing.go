@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 )
 
@@ -20,12 +21,12 @@ const (
 // A mirror is another router's copy of a call's lease.
 type mirror struct {
 	router *router
-	lease  *scheduler.Lease
+	lease  *dispatch.Lease
 }
 
 func (s *simulation) sharing() bool { return s.fleet.ShareLeases && len(s.routers) > 1 }
 
-func (s *simulation) sharePlacement(c *call, request scheduler.Request) {
+func (s *simulation) sharePlacement(c *call) {
 	if !s.sharing() {
 		return
 	}
@@ -36,7 +37,7 @@ func (s *simulation) sharePlacement(c *call, request scheduler.Request) {
 		s.mirrored[c.number] = c
 		for _, r := range s.routers {
 			if r != c.router {
-				c.mirrors = append(c.mirrors, mirror{r, r.Mirror(epoch.Add(s.now), c.lease.Worker, request)})
+				c.mirrors = append(c.mirrors, mirror{r, r.Mirror(s.time(), r.workers[c.worker()], c.lease.Placement())})
 			}
 		}
 	})
@@ -48,20 +49,20 @@ func (s *simulation) shareFirstToken(c *call) {
 	}
 	s.after(shareDelay, func() {
 		for _, m := range c.mirrors {
-			m.router.FirstToken(epoch.Add(s.now), m.lease)
+			m.router.FirstToken(s.time(), m.lease)
 		}
 	})
 }
 
-func (s *simulation) shareEnd(c *call, outcome scheduler.Outcome) {
+func (s *simulation) shareEnd(c *call) {
 	if s.sharing() {
-		s.after(shareDelay, func() { s.endMirrors(c, outcome) })
+		s.after(shareDelay, func() { s.endMirrors(c, c.lease.Settled) })
 	}
 }
 
 func (s *simulation) endMirrors(c *call, outcome scheduler.Outcome) {
 	for _, m := range c.mirrors {
-		m.router.Finish(epoch.Add(s.now), m.lease, outcome)
+		m.router.FinishMirror(s.time(), m.lease, outcome)
 	}
 	c.mirrors = nil
 	delete(s.mirrored, c.number)
@@ -80,18 +81,18 @@ func (s *simulation) abandonLeases(owner *router) {
 func (s *simulation) handOver(peer, fresh *router) {
 	for i := range s.workers {
 		w := &s.workers[i]
-		if err := fresh.Import(w.id, peer.Export(w.id)); err != nil {
+		if err := fresh.ImportIndex(fresh.workers[i], peer.ExportIndex(peer.workers[i])); err != nil {
 			s.fail(fmt.Errorf("handing over the index of %s: %w", w.name, err))
 			return
 		}
 	}
-	now := epoch.Add(s.now)
+	now := s.time()
 	for _, number := range slices.Sorted(maps.Keys(s.mirrored)) {
 		c := s.mirrored[number]
 		if c.router == fresh || slices.ContainsFunc(c.mirrors, func(m mirror) bool { return m.router == fresh }) {
 			continue
 		}
-		lease := fresh.MirrorLoad(now, c.lease.Worker, c.lease.PromptTokens, c.lease.MatchedTokens, s.fleet.Stream)
+		lease := fresh.MirrorLoad(now, fresh.workers[c.worker()], c.lease.PromptTokens, c.lease.MatchedTokens, s.fleet.Stream)
 		c.mirrors = append(c.mirrors, mirror{fresh, lease})
 		if s.fleet.Stream && c.result.FirstToken > 0 {
 			fresh.FirstToken(now, lease)

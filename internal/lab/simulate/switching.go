@@ -41,7 +41,8 @@ func RunExperiment(ctx context.Context, sessions []replay.Session, fleet Fleet, 
 		return experiment.Report{}, err
 	}
 	// The traffic may end before the experiment does.
-	if w.catchUp(never); s.err != nil {
+	w.catchUp(never)
+	if s.err != nil {
 		return experiment.Report{}, s.err
 	}
 	return w.book.Report(epoch.Add(w.nextStep), w.id)
@@ -67,7 +68,8 @@ func (w *switching) catchUp(until time.Duration) {
 
 func (w *switching) step(now time.Time) (err error) {
 	if w.id == "" {
-		if w.id, err = w.book.Start(now, w.test.Settings, w.test.Seed); err != nil {
+		w.id, err = w.book.Start(now, w.test.Settings, w.test.Seed)
+		if err != nil {
 			return err
 		}
 	}

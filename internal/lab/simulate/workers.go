@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 )
 
 type worker struct {
-	id     scheduler.WorkerID
+	id     int
 	name   string
 	engine *enginemodel.Engine
 	clock  time.Duration // the engine's
@@ -20,16 +22,16 @@ type worker struct {
 	unpublished   batch
 	publishedStep int // the engine's decode steps at its last batch
 	evictedTokens int // counted only while changes are listened to
-	report        scheduler.Report
+	report        engine.Load
 }
 
 func (s *simulation) startWorkers() error {
 	for i := range s.workers {
-		engine, err := enginemodel.New(s.fleet.modelOf(i))
+		model, err := enginemodel.New(s.fleet.modelOf(i))
 		if err != nil {
 			return err
 		}
-		s.workers[i] = worker{id: scheduler.WorkerID(i), name: fmt.Sprintf("worker-%d", i+1), engine: engine}
+		s.workers[i] = worker{id: i, name: fmt.Sprintf("worker-%d", i+1), engine: model}
 	}
 	if s.fleet.Events {
 		s.listenToCaches()
@@ -48,8 +50,12 @@ func (s *simulation) startWorkers() error {
 func (s *simulation) submit(w *worker, c *call) {
 	if w.flushing {
 		w.held = append(w.held, c)
-	} else if c.result.Err = w.engine.Submit(&c.request); c.result.Err != nil {
-		s.end(c, scheduler.Outcome{Result: scheduler.Refused})
+		return
+	}
+	c.result.Err = w.engine.Submit(&c.request)
+	if c.result.Err != nil {
+		// Any worker would refuse it, so it does not compare this one with its peers.
+		s.end(c, dispatch.Outcome{Result: scheduler.Refused})
 	}
 }
 
@@ -74,7 +80,7 @@ func (s *simulation) advance(id int) {
 	// SGLang's report is frozen during a prefill batch.
 	if s.fleet.LoadReports && (prefilled || !w.engine.Prefilling()) {
 		load := w.engine.Load()
-		w.report = scheduler.Report{Requests: load.Running + load.Waiting, RunningTokens: load.UsedTokens, QueuedTokens: load.QueuedTokens}
+		w.report = engine.Load{Requests: load.Running + load.Waiting, RunningTokens: load.UsedTokens, QueuedTokens: load.QueuedTokens}
 	}
 	if flushed {
 		w.flushing = false

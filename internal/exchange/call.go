@@ -1,0 +1,133 @@
+package exchange
+
+import (
+	"context"
+	"hash/maphash"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/base/memory"
+	"github.com/warmpath/warmpath/internal/dispatch"
+	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/prompt"
+)
+
+// Arrival is what is known of a request from its headers.
+type Arrival struct {
+	Route    *Route
+	Settings *Settings
+	// StoredID is the response's id in the path of a StoredResponse.
+	StoredID string
+	// Client is who the call counts for in the queue and the memory budget.
+	Client uint64
+	// RoutingKey and ClientKey are as in a scheduler.Request.
+	RoutingKey, ClientKey uint64
+	// TargetWorker is the position of the worker that the client asks for, as it wrote that.
+	TargetWorker string
+
+	// Cancel ends the context that Next and Report are given.
+	Cancel context.CancelCauseFunc
+	// OnStream is called once a request for a stream is past the queue. Until then a refusal can still be a 429.
+	OnStream func()
+}
+
+// A Call is one relayed request, from its first byte to its record.
+type Call struct {
+	// Record has what the caller knows, and the call fills in the rest.
+	Record record.Request
+	// Account holds all of the call's memory, and Body is for the caller to fill before Accept.
+	Account memory.Account
+	Body    memory.Buffer
+
+	exchange *Exchange
+	arrival  Arrival
+	route    *Route
+	// tag is empty unless the caller is a tenant.
+	tag prompt.Tag
+	// received is when the body's last byte came.
+	received time.Time
+
+	request prompt.Request
+	// reader is nil if the prompt was not read.
+	reader *prompt.Reader
+	// storedID names the stored response that the call reads or continues.
+	storedID string
+
+	ticket   pool.Ticket
+	affinity affinity
+	retries  retries
+	// attempt is the latest, or nil.
+	attempt  *Attempt
+	refusals []refusal
+	running  runningCall
+}
+
+// Begin starts a call, which must be settled and then closed. The record has its ID, Arrived, Method, Tenant, Client and Trace.
+func (e *Exchange) Begin(arrival Arrival, begun record.Request) *Call {
+	c := &Call{
+		Record: begun, Account: e.options.Budget.Open(arrival.Client),
+		exchange: e, arrival: arrival, route: arrival.Route, tag: tagOf(begun.Tenant), storedID: arrival.StoredID,
+	}
+	c.Body.Account, c.running.call = &c.Account, c
+	c.Record.Route, c.Record.Policy = c.route.Path, arrival.Settings.Policies[record.Regular]
+	return c
+}
+
+// Accept says that the whole body has come. It makes the refusals that need no tokens.
+func (c *Call) Accept(path []byte) *Error {
+	c.received = time.Now()
+	c.Record.Receiving = c.received.Sub(c.Record.Arrived)
+	if c.route.runsModel() {
+		// This spares a full router the reading of a body that it will not take.
+		if full, wait := c.exchange.options.Pool.QueueIsFull(c.arrival.Client); full {
+			return errQueueFull.retryAfter(wait)
+		}
+	}
+	seed := c.exchange.seed
+	c.ticket.Fingerprint = maphash.Comparable(seed, [...]uint64{maphash.String(seed, c.Record.Tenant), maphash.Bytes(seed, path), maphash.Bytes(seed, c.Body.Bytes)})
+	return c.isolateTenant()
+}
+
+// amend takes a few edits in the order of the body.
+func (c *Call) amend(edits ...prompt.Edit) *Error {
+	size := len(c.Body.Bytes)
+	for _, edit := range edits {
+		size += len(edit.Text)
+	}
+	if !c.Body.Grow(size) {
+		return ErrOverloaded
+	}
+	for _, edit := range slices.Backward(edits) {
+		c.Body.Bytes = slices.Replace(c.Body.Bytes, edit.Start, edit.End, []byte(edit.Text)...)
+	}
+	return nil
+}
+
+func (c *Call) do(event func(*dispatch.Dispatcher, time.Time)) { c.exchange.options.Pool.Do(event) }
+
+// Settle emits the call's one record. Call it before the reply's last bytes
+// are sent, so that a client which has its answer also finds it in the metrics.
+func (c *Call) Settle(status int, failure record.Failure) {
+	options, r := &c.exchange.options, &c.Record
+	c.Body.Release()
+	if r.Admitted {
+		c.do(func(d *dispatch.Dispatcher, now time.Time) { d.Close(now, &c.ticket.Request, r.Usage.OutputTokens) })
+	}
+	c.exchange.running.remove(&c.running)
+	c.blame(c.running.lease.Load(), failure)
+	r.Status, r.Failure, r.Duration = status, failure, time.Since(r.Arrived)
+	options.Observe(r)
+	if options.Logger.Enabled(context.Background(), slog.LevelDebug) {
+		options.Logger.Debug("request finished", "id", r.ID, "route", r.Route, "status", status, "failure", failure,
+			"attempts", len(r.Attempts), "prompt_tokens", r.PromptTokens, "matched_tokens", r.MatchedTokens, "duration", r.Duration)
+	}
+}
+
+// Close lets go of all that the call holds, also after a panic.
+func (c *Call) Close() {
+	c.attempt.release()
+	c.Body.Release()
+	c.Account.Close()
+}

@@ -1,0 +1,69 @@
+// Package exchange takes one request from its body to its record. It reads the
+// prompt, has it placed, judges each attempt, decides on a retry, and remembers
+// which worker keeps a session or a stored response.
+//
+// It touches no socket of the request's. The caller loops over a Call:
+//
+//	for {
+//		attempt, err := call.Next(ctx)
+//		attempt.Run(send)
+//		reply, err := call.Report(ctx)
+//	}
+//
+// An Exchange is safe for concurrent use. One goroutine uses a Call.
+package exchange
+
+import (
+	"context"
+	"hash/maphash"
+	"log/slog"
+
+	"github.com/warmpath/warmpath/internal/base/memory"
+	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/pool"
+)
+
+// Options configures an Exchange. It has no defaults; package router fills them in.
+type Options struct {
+	Fleet  *fleet.Fleet
+	Pool   *pool.Pool
+	Budget *memory.Budget
+	Retry  Retry
+	// Observe is given the record of each finished request.
+	Observe func(*record.Request)
+	Logger  *slog.Logger
+}
+
+// Settings is what can change while a router serves. A call keeps those that it began with.
+type Settings struct {
+	// ShareCache lets tenants' prompts match one another.
+	ShareCache bool
+	// Policies names each role's.
+	Policies [record.Decode + 1]string
+	// ByHash says that one of them is consistent_hashing, under which a client may name its worker.
+	ByHash bool
+}
+
+// An Exchange is what all calls share.
+type Exchange struct {
+	options Options
+	readers readers
+	running runningCalls
+	// seed keys the fingerprints of requests.
+	seed                maphash.Seed
+	responses, sessions *pins
+}
+
+// New returns an exchange. It starts nothing.
+func New(options Options) *Exchange {
+	return &Exchange{
+		options: options, readers: newReaders(), running: newRunningCalls(),
+		seed: maphash.MakeSeed(), responses: newPins(), sessions: newPins(),
+	}
+}
+
+// Run reads bodies until ctx ends.
+func (e *Exchange) Run(ctx context.Context) {
+	e.readers.run(ctx, func(cause any) { LogPanic(e.options.Logger, cause) })
+}

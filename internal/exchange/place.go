@@ -1,0 +1,167 @@
+package exchange
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/base/wait"
+	"github.com/warmpath/warmpath/internal/dispatch"
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/engine"
+	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/pool"
+)
+
+// Next waits for the call's next attempt. Its error is an *Error, or the cause of ctx's end.
+func (c *Call) Next(ctx context.Context) (*Attempt, error) {
+	first := c.attempt == nil
+	c.attempt.release()
+	if first {
+		c.exchange.running.add(&c.running)
+		if err := c.read(ctx); err != nil {
+			return nil, err
+		}
+		c.describeRequest()
+	}
+	for {
+		// The catalog can change during any wait, so each try reads it again.
+		catalog := c.catalog()
+		if first {
+			if refusal := c.findAffinity(catalog); refusal != nil {
+				return nil, refusal
+			}
+		}
+		attempt, err := c.place(ctx, catalog)
+		switch {
+		case attempt != nil || err != nil:
+			return attempt, err
+		case len(c.retries.tried) > 0:
+			c.running.lease.Store(nil)
+			if err := wait.Sleep(ctx, c.retries.nextRound(c.exchange.options.Retry)); err != nil {
+				return nil, err
+			}
+		case catalog == c.catalog():
+			return nil, c.whyUnplaced(catalog)
+		}
+	}
+}
+
+func (c *Call) catalog() *fleet.Catalog { return c.exchange.options.Fleet.Catalog() }
+
+// describeRequest fills in what stays the same for all attempts.
+func (c *Call) describeRequest() {
+	r, t := &c.request, &c.ticket
+	t.Client, t.Exempt = c.arrival.Client, !c.route.runsModel()
+	t.Request.Request = scheduler.Request{Stream: r.Stream, QuotesAnswer: r.QuotesAnswer, RoutingKey: c.arrival.RoutingKey, ClientKey: c.arrival.ClientKey}
+	t.Roles, t.Needs = c.route.Roles, engine.Needs{Abilities: c.route.needs(), Adapter: r.Directions.Adapter}
+	if c.route.runsModel() {
+		t.Prompt, t.Visibility, t.Many = r.Prompt, r.Visibility, r.Batch > 1 || r.Directions.ManySamples
+		t.Needs.PromptTokens, t.Needs.OutputTokens = r.Prompt.Tokens(), r.Directions.MaxOutputTokens
+	}
+	if r.HasMedia {
+		t.Needs.Abilities |= engine.ReadingMedia
+	}
+	if r.Directions.Background || c.storedID != "" {
+		t.Needs.Abilities |= engine.StoringResponses
+	}
+	if c.salts() {
+		t.Needs.Abilities |= engine.SaltingOn(c.route.Dialect)
+	}
+	if c.route.takesMembers() && (r.Directions.ManySamples || r.Directions.End == 0) {
+		// A pair would hang on several samples, which share one set of its fields. Those cannot be added to a body that was not read.
+		t.Roles = dispatch.RegularOnly
+	}
+}
+
+// models returns those whose workers may serve the call.
+func (c *Call) models(catalog *fleet.Catalog) (models []fleet.Model, namedOnly bool) {
+	if c.affinity.only != nil || c.route.Kind == StoredResponse {
+		return catalog.Models, false
+	}
+	models = catalog.Find(c.request.Model, c.request.Directions.Adapter)
+	return models, catalog.Strict && len(models) > 0 && models[0].Name != ""
+}
+
+func (c *Call) constraints(models []fleet.Model, namedOnly bool) dispatch.Constraints {
+	constraints := dispatch.Constraints{
+		Models: make([]*dispatch.Model, len(models)), Roles: c.ticket.Roles, Needs: c.ticket.Needs, NamedOnly: namedOnly,
+		Only: c.affinity.only, Tried: c.retries.tried, AliveSince: c.retries.aliveSince,
+	}
+	for i := range models {
+		constraints.Models[i] = models[i].Workers
+	}
+	return constraints
+}
+
+// place returns neither an attempt nor an error if this round has no worker left.
+func (c *Call) place(ctx context.Context, catalog *fleet.Catalog) (*Attempt, error) {
+	models, namedOnly := c.models(catalog)
+	attemptCtx, cancel := context.WithCancelCause(ctx)
+	c.ticket.Constraints, c.ticket.Interrupt = c.constraints(models, namedOnly), cancel
+
+	p := c.exchange.options.Pool
+	var err error
+	decision := p.Submit(&c.ticket)
+	c.noteDecision(decision)
+	for decision.Status.Waits() {
+		c.running.lease.Store(nil)
+		decision, err = p.Await(ctx, &c.ticket)
+		c.noteDecision(decision)
+	}
+	if decision.Status == dispatch.Refused {
+		err = c.exchange.refusalOf(decision)
+	}
+	if decision.Status != dispatch.Placed {
+		cancel(nil)
+		return nil, err
+	}
+	c.Record.Model = models[slices.Index(c.ticket.Models, decision.Lease.Worker.Model)].Name
+	return c.newAttempt(ctx, attemptCtx, cancel, decision.Lease), nil
+}
+
+func (c *Call) noteDecision(decision dispatch.Decision) {
+	c.Record.Admitted, c.Record.Queued = decision.Admitted, decision.Waited
+	if c.request.Stream && (decision.Status == dispatch.Placed || decision.Status == dispatch.Quarantined) {
+		c.arrival.OnStream()
+	}
+}
+
+// hasUntried reports whether this round has a worker left besides these.
+func (c *Call) hasUntried(besides ...*dispatch.Worker) bool {
+	constraints := c.constraints(c.models(c.catalog()))
+	constraints.Tried = slices.Concat(constraints.Tried, besides)
+	return pool.Get(c.exchange.options.Pool, func(d *dispatch.Dispatcher, now time.Time) bool { return d.HasUntried(now, &constraints) })
+}
+
+// whyUnplaced explains a call that no worker suits.
+func (c *Call) whyUnplaced(catalog *fleet.Catalog) *Error {
+	models, _ := c.models(catalog)
+	switch {
+	case len(models) > 0:
+	case catalog.MayReturn(c.request.Model):
+		return ErrNoWorkers
+	case c.request.Model == "":
+		return errNoModelName
+	default:
+		return NoSuchModel(c.request.Model)
+	}
+	var noSalt, onlyPairs bool
+	c.do(func(d *dispatch.Dispatcher, _ time.Time) {
+		noSalt = c.salts() && d.AllLack(models[0].Workers, engine.SaltingOn(c.route.Dialect))
+		onlyPairs = !slices.ContainsFunc(models, func(model fleet.Model) bool { return !d.OnlyPairs(model.Workers) })
+	})
+	switch {
+	case noSalt:
+		return errNoSalt
+	case !onlyPairs:
+		return ErrNoWorkers
+	case c.route.Roles == dispatch.RegularOnly:
+		return errRouteNotForPairs
+	case c.request.Directions.ManySamples:
+		return errSamplesForPairs
+	case c.route.takesMembers() && c.request.Directions.End == 0:
+		return errBodyForPairs
+	}
+	return ErrNoWorkers
+}

@@ -1,0 +1,103 @@
+package exchange
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/prompt"
+)
+
+// read returns an *Error, or the cause of ctx's end.
+func (c *Call) read(ctx context.Context) error {
+	if c.route.Kind == StoredResponse {
+		return nil
+	}
+	var refusal *Error
+	// If reading panics, the request stays unread, and is still relayed.
+	c.exchange.readers.do(ctx, len(c.Body.Bytes), func(depth depth) { refusal = c.readTo(ctx, depth) })
+	if refusal != nil {
+		return refusal
+	}
+	r := &c.request
+	c.storedID, c.Record.Sketch = r.PreviousResponseID, r.Sketch
+	c.Record.Stream, c.Record.PromptTokens, c.Record.Reading = r.Stream, r.Prompt.Tokens(), time.Since(c.received)
+	c.running.stream.Store(r.Stream)
+	if r.Blocks != nil {
+		c.Record.Prompt = record.Prompt{Blocks: r.Blocks, OfBytes: r.Basis == prompt.Bytes, QuotesAnswer: r.QuotesAnswer, Batch: r.Batch}
+	}
+	for _, id := range r.Directions.IDs {
+		c.exchange.running.name(&c.running, c.tag.Remove(id))
+	}
+	return context.Cause(ctx)
+}
+
+func (c *Call) readTo(ctx context.Context, depth depth) *Error {
+	if c.route.Kind != Inference && c.route.Kind != Counting {
+		c.request = prompt.SkimPlain(c.Body.Bytes)
+		return nil
+	}
+	depth, reserved := c.reserveReading(depth)
+	defer func() {
+		c.Account.Force(c.request.HeldBytes())
+		c.exchange.options.Budget.Unreserve(reserved)
+	}()
+
+	catalog := c.catalog()
+	models := catalog.Models
+	if depth == withoutPrompt || len(models) > 1 || catalog.HasAdapters() {
+		c.request = prompt.Skim(c.route.Body, c.Body.Bytes)
+		if refusal := c.applyNamedAdapter(catalog); refusal != nil {
+			return refusal
+		}
+	}
+	if len(models) > 1 {
+		models = catalog.Find(c.request.Model, c.request.Directions.Adapter)
+	}
+	if depth == withoutPrompt || len(models) == 0 {
+		return nil
+	}
+	c.reader = models[0].Reader
+	if depth == asTokens {
+		c.request = c.reader.ReadContext(ctx, c.route.Body, c.Body.Bytes)
+	} else {
+		c.request = c.reader.ReadBytes(c.route.Body, c.Body.Bytes)
+	}
+	return nil
+}
+
+// reserveReading returns the greatest depth, up to this one, for which the budget has room.
+func (c *Call) reserveReading(depth depth) (_ depth, bytes int64) {
+	for deadline := time.Now().Add(readerWait); depth < withoutPrompt; depth++ {
+		if depth == asTokens {
+			bytes = prompt.ReadingBytes(c.Body.Bytes)
+		} else {
+			bytes = prompt.ReadingBytesWithoutTokens(c.Body.Bytes)
+		}
+		if c.exchange.options.Budget.Reserve(bytes, deadline) {
+			return depth, bytes
+		}
+	}
+	return withoutPrompt, 0
+}
+
+// applyNamedAdapter makes a model that is an adapter's name mean that adapter.
+// /v1/models lists such names, but a worker would answer them from the base model.
+func (c *Call) applyNamedAdapter(catalog *fleet.Catalog) *Error {
+	d := &c.request.Directions
+	adapter := catalog.Adapter(c.request.Model)
+	if adapter == "" || d.Adapter != "" || d.End == 0 || !c.route.runsModel() {
+		return nil
+	}
+	if !c.route.takesMembers() && c.route.Body != prompt.Embeddings {
+		return errAdapterByName
+	}
+	quoted, _ := json.Marshal(adapter) // every string can be encoded
+	if refusal := c.amend(prompt.Edit{Start: d.End, End: d.End, Text: `,"lora_path":` + string(quoted)}); refusal != nil {
+		return refusal
+	}
+	c.request = prompt.Skim(c.route.Body, c.Body.Bytes)
+	return nil
+}

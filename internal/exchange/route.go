@@ -1,0 +1,56 @@
+package exchange
+
+import (
+	"github.com/warmpath/warmpath/internal/dispatch"
+	"github.com/warmpath/warmpath/internal/engine"
+	"github.com/warmpath/warmpath/internal/prompt"
+)
+
+// A Route is what a path means for the requests on it.
+type Route struct {
+	// Path is as records spell it.
+	Path    string
+	Kind    Kind
+	Body    prompt.Route
+	Dialect engine.Dialect
+	Roles   dispatch.Roles
+}
+
+// Kind is what a worker does for a request.
+type Kind uint8
+
+const (
+	// Plain requests have no prompt to place by.
+	Plain Kind = iota
+	// Inference computes, and so caches, the prompt in the route's Body.
+	Inference
+	// Counting reads such a prompt, and computes nothing.
+	Counting
+	// StoredResponse has a response's id in its path, and no body.
+	StoredResponse
+	// OpenSession makes state on one worker.
+	OpenSession
+	// CloseSession removes it.
+	CloseSession
+)
+
+func (r *Route) runsModel() bool { return r.Kind == Inference }
+
+// takesMembers reports whether the worker reads a rank, and the fields of a pair, from the body.
+func (r *Route) takesMembers() bool { return r.Roles == dispatch.RegularOrPair }
+
+// takesSalt reports whether the worker reads a cache_salt from the body.
+func (r *Route) takesSalt() bool { return r.Dialect != engine.Opaque }
+
+// needs returns what a worker must be able to do for any request on the route.
+func (r *Route) needs() engine.Abilities {
+	switch {
+	case r.Kind == StoredResponse:
+		return engine.StoringResponses
+	case r.Dialect != engine.Opaque:
+		return engine.Generating
+	case r.Body == prompt.Embeddings, r.Body == prompt.Classify:
+		return engine.Embedding
+	}
+	return 0
+}
