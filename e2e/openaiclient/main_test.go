@@ -1,4 +1,4 @@
-// Package openaiclient_test tests the router with OpenAI's own Go client.
+// Package openaiclient_test tests the router and the simulated worker with OpenAI's own Go client.
 package openaiclient_test
 
 import (
