@@ -9,8 +9,8 @@ import (
 	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 )
 
-// The messages that start within hashedChatBytes are hashed whole. Of later ones
-// only the ends are, since a second pass over a long chat would cost 2% of its CPU.
+// The messages that start within hashedChatBytes are hashed whole, but for the last, which is
+// new anyway. Of the others only the ends are, to save a second pass over a long chat.
 const hashedChatBytes, hashedEndBytes = 16 << 10, 64
 
 // MakeSketches makes Read fill in Request.Sketch. Call it before any Read.
@@ -43,7 +43,7 @@ func sketchBytes(s *record.Sketch) int {
 func sketchMessages(c *chat) []record.Message {
 	messages, offset := make([]record.Message, len(c.messages)), 0
 	for i := range messages {
-		messages[i] = sketchMessage(&c.messages[i], offset < hashedChatBytes)
+		messages[i] = sketchMessage(&c.messages[i], offset < hashedChatBytes && i < len(messages)-1)
 		offset += messages[i].Bytes
 	}
 	return messages

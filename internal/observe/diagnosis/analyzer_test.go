@@ -417,7 +417,7 @@ func TestTheStackAgreesWithAList(t *testing.T) {
 		key := uint64(random.IntN(1+random.IntN(200))) * keySampling
 		s.touch(&record.Request{Sketch: &record.Sketch{Keys: []uint64{key}}}, new(history.Comparison), epoch, &got)
 		if i := slices.Index(list, key); i >= 0 {
-			want.count(int64(len(list)-i)*512, 0, 512)
+			want.count(int64(len(list)-i)*512, 0, 1, 512)
 			list = slices.Delete(list, i, i+1)
 		}
 		list = append(list, key)

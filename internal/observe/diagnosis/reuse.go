@@ -21,10 +21,13 @@ type reuse struct {
 	tooDeep, samples int64
 }
 
-func (r *reuse) count(depthTokens int64, gap time.Duration, tokens int64) {
-	r.depthTokens.Add(float64(depthTokens), tokens)
-	r.gapMillis.Add(float64(gap.Milliseconds()), tokens)
-	r.samples++
+// count takes keys of the sample that each stand for keyTokens.
+func (r *reuse) count(depthTokens int64, gap time.Duration, keys, keyTokens int64) {
+	if keys > 0 {
+		r.depthTokens.Add(float64(depthTokens), keys*keyTokens)
+		r.gapMillis.Add(float64(gap.Milliseconds()), keys*keyTokens)
+		r.samples += keys
+	}
 }
 
 func (r *reuse) add(other *reuse) {

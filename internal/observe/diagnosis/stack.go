@@ -51,6 +51,9 @@ func (s *stack) touch(r *record.Request, compared *history.Comparison, ended tim
 	s.reach(uint64(stackCaches*poolTokens(r))/blockTokens, ended)
 	tokens := int64(s.sampling * blockTokens)
 	now := ended.Sub(s.origin)
+	// Blocks that were last used together have one depth and gap, and are counted at once.
+	var depth, keys int64
+	var gap time.Duration
 	// An engine drops a prompt from its end, so its start goes on top.
 	for i, key := range slices.Backward(r.Sketch.Keys) {
 		if key&(s.sampling-1) != 0 {
@@ -61,14 +64,19 @@ func (s *stack) touch(r *record.Request, compared *history.Comparison, ended tim
 		}
 		latest := s.find(key)
 		if slot := int(*latest) - 1; slot >= 0 {
-			depth := s.keys - s.liveBefore(slot)
-			counts.count(int64(depth)*tokens, now-r.Duration-s.slots[slot].at, tokens)
+			keyDepth, keyGap := int64(s.keys-s.liveBefore(slot)), now-r.Duration-s.slots[slot].at
+			if keyDepth != depth || keyGap != gap {
+				counts.count(depth*tokens, gap, keys, tokens)
+				depth, gap, keys = keyDepth, keyGap, 0
+			}
+			keys++
 			s.mark(slot, -1)
 		} else if i < compared.SeenBlocks {
 			counts.tooDeep += tokens
 		}
 		s.push(latest, use{key, now})
 	}
+	counts.count(depth*tokens, gap, keys, tokens)
 }
 
 // reach thins the sample until the stack spans that many blocks. It halves it

@@ -93,9 +93,7 @@ func TestWhatALargerCacheIsSaidToBring(t *testing.T) {
 		var v view
 		v.whole.totals = totals{prompt: 1_000_000, causes: Causes{Evicted: 500_000, FirstSeen: 500_000}}
 		for depth, count := range map[int64]int{1000: tt.soon, 15_000: tt.late} {
-			for range count {
-				v.whole.reuse.count(depth, time.Second, 10_000)
-			}
+			v.whole.reuse.count(depth, time.Second, int64(count), 10_000)
 		}
 		if early, rate := v.droppedEarly(size), v.cacheSizes(size)[2].HitRate; early != tt.droppedEarly || rate < tt.least || rate > tt.most+1e-9 {
 			t.Errorf("%s: dropped early: %t; the hit rate would be %.2f", tt.name, early, rate)

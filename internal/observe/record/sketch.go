@@ -68,7 +68,7 @@ func NewDigest(content []byte, ofBytes bool) Digest {
 	}
 	pack := func(eight []byte) byte { return byte((binary.LittleEndian.Uint64(eight) & mask) * gather >> 56) }
 
-	digest := make(Digest, len(content)/8+2) // Window reads one byte ahead
+	digest := make(Digest, len(content)/8+9) // a Window may start at any offset
 	out := digest
 	for ; len(content) >= 64 && len(out) >= 8; content, out = content[64:], out[8:] {
 		out[0], out[1], out[2], out[3] = pack(content[0:]), pack(content[8:]), pack(content[16:]), pack(content[24:])

@@ -89,7 +89,7 @@ func (s *search) locate() int {
 	known, key := -1, ^s.start
 	for i := range prefixes {
 		if i > 0 {
-			key = blockkey.Chain(key, s.piece(s.from+(i-1)*pieceBytes))
+			key = blockkey.Chain(key, s.Digest.Window(s.from+(i-1)*pieceBytes)&(1<<pieceBytes-1))
 		}
 		prefixes[i] = key
 		if s.marks.note(key, wasSent) {
@@ -108,11 +108,6 @@ func (s *search) locate() int {
 	}
 	s.marks.note(prefixes[known], wasLeft)
 	return s.from + known*pieceBytes + pieceBytes/2
-}
-
-// piece returns the digest of the pieceBytes from an offset, which is a multiple of them.
-func (p *prompt) piece(offset int) uint64 {
-	return p.Digest.Window(offset-offset%chunkBytes) >> (offset % chunkBytes) & (1<<pieceBytes - 1)
 }
 
 // repeatEnd extends a repeat that is known up to end, to halfway between the

@@ -67,15 +67,22 @@ func (p *prompt) nextChunk(from, spacing, reach int) (chunk, bool) {
 	}
 	digest, end := p.Digest, min(from+reach, p.digestedBytes()-chunkBytes)
 	threshold := math.MaxUint64 / uint64(spacing/step)
-	best, lowest := from, uint64(math.MaxUint64)
-	for at := from; at < end && lowest >= threshold; at += step {
-		if r := rank(digest.Window(at)); r < lowest {
-			best, lowest = at, r
+	lowest := uint64(math.MaxUint64) // a rank above an offset, so that the loop needs no branch for it
+	for at := from; at < end; {
+		// A rank takes half a window, so one window serves for that many offsets.
+		window, stop := digest.Window(at), min(end, at+chunkBytes/2)
+		for ; at < stop; at, window = at+step, window>>(step&7) {
+			r := rank(window)
+			if r < threshold {
+				return chunk{offset: at, hash: digest.Window(at)}, true
+			}
+			lowest = min(lowest, r&^math.MaxUint32|uint64(at))
 		}
 	}
-	if lowest >= threshold && end < from+reach {
+	if end < from+reach {
 		return chunk{}, false
 	}
+	best := int(uint32(lowest))
 	return chunk{offset: best, hash: digest.Window(best)}, true
 }
 

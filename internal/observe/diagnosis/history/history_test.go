@@ -567,3 +567,14 @@ func TestAMessageIsNamedThoughTheTemplateMovesIt(t *testing.T) {
 		t.Errorf("got %+v", change)
 	}
 }
+
+func TestAChangeInTheLastBlockOfAnEndlessPromptIsSafe(t *testing.T) {
+	s := newClient()
+	head, tail := strings.Repeat(s.text(block/token), record.MaxSketchBlocks-1), s.text(1000)
+	for i := range 3 {
+		got := s.Compare(s.Read(reading.Generate, []byte(`{"text":"`+head+s.id()+tail+`"}`)).Sketch, s.now, s.now)
+		if want := min(i, 1) * (record.MaxSketchBlocks - 1); got.SeenBlocks != want {
+			t.Errorf("prompt %d: %d blocks were seen, want %d", i, got.SeenBlocks, want)
+		}
+	}
+}
