@@ -20,18 +20,7 @@ type Sketch struct {
 	// Messages is empty unless the prompt is a chat.
 	Messages []Message
 	Tools    Tools
-
-	// Deprecated: nothing reads these, and only bench/overhead still sets them.
-	Compared   bool
-	SeenTokens int
-	Change     Change
 }
-
-// Change is only for the deprecated field.
-type Change struct{ EndTokens int }
-
-// KeySampling is only for bench/overhead.
-const KeySampling = 8
 
 // MaxSketchBlocks is a million tokens. It keeps one endless prompt from wiping out the history of all the others.
 const MaxSketchBlocks = 1 << 14
