@@ -10,7 +10,6 @@ import (
 
 	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/fleet"
-	"github.com/warmpath/warmpath/internal/pool"
 )
 
 // affinity ties a call to the worker that keeps its session or stored response, or that its client names.
@@ -40,7 +39,7 @@ func (c *Call) findAffinity(catalog *fleet.Catalog) *Error {
 	workers := models[0].Regular
 	position, err := strconv.Atoi(c.arrival.TargetWorker)
 	if err != nil || position < 0 || position >= len(workers) ||
-		!pool.Get(e.options.Pool, func(d *dispatch.Dispatcher, now time.Time) bool { return d.Available(now, workers[position]) }) {
+		!e.options.Pool.Get(func(d *dispatch.Dispatcher, now time.Time) bool { return d.Available(now, workers[position]) }) {
 		return errNoTarget
 	}
 	a.only = workers[position]

@@ -83,7 +83,8 @@ func (l *Leg) prepare(members []byte) {
 	for _, edit := range edits {
 		pieces, copied = append(pieces, body[copied:edit.Start], []byte(edit.Text)), edit.End
 	}
-	l.Request.Body = append(pieces, body[copied:])
+	pieces = append(pieces, body[copied:])
+	l.Request.Body = pieces
 }
 
 // Starting implements relay.Hooks.

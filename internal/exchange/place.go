@@ -10,7 +10,6 @@ import (
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/fleet"
-	"github.com/warmpath/warmpath/internal/pool"
 )
 
 // Next waits for the call's next attempt. Its error is an *Error, or the cause of ctx's end.
@@ -131,7 +130,7 @@ func (c *Call) noteDecision(decision dispatch.Decision) {
 func (c *Call) hasUntried(besides ...*dispatch.Worker) bool {
 	constraints := c.constraints(c.models(c.catalog()))
 	constraints.Tried = slices.Concat(constraints.Tried, besides)
-	return pool.Get(c.exchange.options.Pool, func(d *dispatch.Dispatcher, now time.Time) bool { return d.HasUntried(now, &constraints) })
+	return c.exchange.options.Pool.Get(func(d *dispatch.Dispatcher, now time.Time) bool { return d.HasUntried(now, &constraints) })
 }
 
 // whyUnplaced explains a call that no worker suits.

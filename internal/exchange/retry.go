@@ -12,7 +12,6 @@ import (
 	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/relay"
 )
 
@@ -79,11 +78,11 @@ func (l *Leg) PassOn(status int, message string) bool {
 		return false
 	case l.refusal.Cause != "":
 		// Metadata that is fresh, and says that no worker can serve the request, is believed.
-		outdated := pool.Get(p, func(d *dispatch.Dispatcher, now time.Time) bool { return d.Recheck(now, worker.Server) })
+		outdated := p.Get(func(d *dispatch.Dispatcher, now time.Time) bool { return d.Recheck(now, worker.Server) })
 		if !outdated && lacking != 0 {
 			return false
 		}
-	case c.ChangesState(), !pool.Get(p, func(d *dispatch.Dispatcher, now time.Time) bool { return d.IsOutlier(now, worker) }):
+	case c.ChangesState(), !p.Get(func(d *dispatch.Dispatcher, now time.Time) bool { return d.IsOutlier(now, worker) }):
 		return false
 	}
 	return c.retries.failures+1 < c.exchange.options.Retry.MaxAttempts && c.hasUntried(worker)

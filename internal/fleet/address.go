@@ -19,7 +19,8 @@ func ParseWorkerURL(text string) (*url.URL, error) {
 	if at := strings.IndexAny(text, "?#"); at >= 0 {
 		return nil, fmt.Errorf("%q is followed by a query or fragment; remove it", text[:at])
 	}
-	switch scheme = strings.ToLower(scheme); {
+	scheme = strings.ToLower(scheme)
+	switch {
 	case !hasScheme:
 		return nil, fmt.Errorf("%q has no scheme; write http://%s", text, text)
 	case strings.Contains(rest, "://"):

@@ -133,7 +133,7 @@ func (m *member) hasWorker(id string) bool {
 }
 
 func (m *member) allWorkers() []*dispatch.Worker {
-	return pool.Get(m.fleet.pool, func(d *dispatch.Dispatcher, _ time.Time) []*dispatch.Worker { return d.Workers(m.server.Server) })
+	return m.fleet.pool.Get(func(d *dispatch.Dispatcher, _ time.Time) []*dispatch.Worker { return d.Workers(m.server.Server) })
 }
 
 // sweep lets go of the workers that have drained, and reports whether the member has gone for good.

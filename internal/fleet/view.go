@@ -89,7 +89,7 @@ func (m Member) Flushed() {
 
 // Ready reports whether some model has the healthy workers that a request needs.
 func (f *Fleet) Ready() bool {
-	return pool.Get(f.pool, func(d *dispatch.Dispatcher, _ time.Time) bool {
+	return f.pool.Get(func(d *dispatch.Dispatcher, _ time.Time) bool {
 		return slices.ContainsFunc(f.Catalog().Models, func(model Model) bool { return d.Ready(model.Workers) })
 	})
 }

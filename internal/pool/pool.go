@@ -64,7 +64,7 @@ func (p *Pool) Do(event func(d *dispatch.Dispatcher, now time.Time)) {
 }
 
 // Get is Do for an event that has a result.
-func Get[T any](p *Pool, event func(d *dispatch.Dispatcher, now time.Time) T) (result T) {
+func (p *Pool) Get[T any](event func(d *dispatch.Dispatcher, now time.Time) T) (result T) {
 	p.Do(func(d *dispatch.Dispatcher, now time.Time) { result = event(d, now) })
 	return result
 }

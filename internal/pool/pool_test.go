@@ -50,7 +50,7 @@ func (p *pass) Leave(outputTokens int) {
 }
 
 func (l *limited) Queued() int {
-	return pool.Get(l.Pool, func(d *dispatch.Dispatcher, _ time.Time) int { return d.QueueLength() })
+	return l.Get(func(d *dispatch.Dispatcher, _ time.Time) int { return d.QueueLength() })
 }
 
 // A call is one Enter. Its fields may be read after synctest.Wait.

@@ -23,7 +23,7 @@ func ticketOf(r *dispatch.Request) *Ticket { return r.Owner.(*Ticket) }
 // Submit asks for the request's next attempt. If the decision is to wait, call Await.
 func (p *Pool) Submit(t *Ticket) dispatch.Decision {
 	t.Owner = t
-	return Get(p, func(d *dispatch.Dispatcher, now time.Time) dispatch.Decision {
+	return p.Get(func(d *dispatch.Dispatcher, now time.Time) dispatch.Decision {
 		decision := d.Submit(now, &t.Request)
 		if decision.Status.Waits() && t.decided == nil {
 			t.decided = wait.NewSignal()
@@ -39,7 +39,7 @@ func (p *Pool) Await(ctx context.Context, t *Ticket) (dispatch.Decision, error) 
 	case <-ctx.Done():
 	}
 	cause := context.Cause(ctx)
-	return Get(p, func(d *dispatch.Dispatcher, now time.Time) dispatch.Decision {
+	return p.Get(func(d *dispatch.Dispatcher, now time.Time) dispatch.Decision {
 		if cause != nil {
 			return d.Cancel(now, &t.Request)
 		}

@@ -115,7 +115,8 @@ func (c *ClientConn) send(pieces ...[]byte) error {
 
 // beginWrite moves the deadline only now and then, since a stream writes for every token.
 func (c *ClientConn) beginWrite() error {
-	if c.lastWrite = time.Now(); c.lastWrite.Sub(c.deadlineSet) < time.Second {
+	c.lastWrite = time.Now()
+	if c.lastWrite.Sub(c.deadlineSet) < time.Second {
 		return nil
 	}
 	c.deadlineSet = c.lastWrite
@@ -191,7 +192,8 @@ func (c *ClientConn) stashUntilError() error {
 	buffer := make([]byte, 64)
 	for {
 		n, err := c.Conn.Read(buffer)
-		if c.overflowed = c.overflowed || len(c.stash)+n > maxStashBytes; !c.overflowed {
+		c.overflowed = c.overflowed || len(c.stash)+n > maxStashBytes
+		if !c.overflowed {
 			c.stash = append(c.stash, buffer[:n]...)
 		}
 		if err != nil {

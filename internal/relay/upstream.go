@@ -117,7 +117,8 @@ func (u *upstream) readHeaders() error {
 		u.length = 0
 	}
 	const chunked = -1
-	if u.remaining = u.length; u.length == chunked {
+	u.remaining = u.length
+	if u.length == chunked {
 		u.chunks = httputil.NewChunkedReader(u.conn.reader)
 	}
 	mediaType, _, _ := bytes.Cut(header.ContentType(), []byte(";"))
@@ -160,14 +161,16 @@ func (u *upstream) readBody(p []byte) (n int, err error) {
 	case u.ended:
 		return 0, io.EOF
 	case u.chunks != nil:
-		if n, err = u.chunks.Read(p); errors.Is(err, io.EOF) {
+		n, err = u.chunks.Read(p)
+		if errors.Is(err, io.EOF) {
 			u.keepAlive = u.keepAlive && u.skipEmptyTrailer()
 		}
 	case u.length < 0:
 		n, err = u.conn.reader.Read(p)
 	default:
 		n, err = u.conn.reader.Read(p[:min(len(p), u.remaining)])
-		if u.remaining -= n; u.remaining == 0 {
+		u.remaining -= n
+		if u.remaining == 0 {
 			err = io.EOF
 		} else if errors.Is(err, io.EOF) {
 			err = io.ErrUnexpectedEOF

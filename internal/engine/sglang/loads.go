@@ -53,13 +53,16 @@ func readLoad(entry field) (load engine.Load, rank int, ok bool) {
 	var has bool
 	load.TotalTokens, ok = first("num_total_tokens", "num_tokens", "num_used_tokens")
 	// /get_load gives only totals, the waiting included.
-	if load.Requests, has = first("num_reqs"); !has {
+	load.Requests, has = first("num_reqs")
+	if !has {
 		load.Requests = counts["num_running_reqs"] + counts["num_waiting_reqs"] + counts["num_unreceived_reqs"]
 	}
-	if load.RunningTokens, has = first("num_used_tokens"); !has && load.Requests > 0 {
+	load.RunningTokens, has = first("num_used_tokens")
+	if !has && load.Requests > 0 {
 		load.RunningTokens = load.TotalTokens * max(0, load.Requests-counts["num_waiting_reqs"]) / load.Requests
 	}
-	if load.QueuedTokens, has = first("num_waiting_uncached_tokens"); !has && load.Requests > 0 {
+	load.QueuedTokens, has = first("num_waiting_uncached_tokens")
+	if !has && load.Requests > 0 {
 		load.QueuedTokens = max(0, load.TotalTokens-load.RunningTokens)
 	}
 	load.QueuedTokens += counts["num_unreceived_uncached_tokens"]

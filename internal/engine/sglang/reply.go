@@ -42,7 +42,8 @@ func (r *replyReader) Body(body []byte) {
 
 func (r *replyReader) Event(data []byte) engine.EventKind {
 	kind := engine.Output
-	switch data = bytes.TrimSpace(data); {
+	data = bytes.TrimSpace(data)
+	switch {
 	case len(data) == 0:
 		kind = engine.Comment
 	case string(data) == "[DONE]":

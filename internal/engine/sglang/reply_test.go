@@ -134,7 +134,8 @@ func TestReadingBodies(t *testing.T) {
 	}
 	for _, test := range tests {
 		reader := replyReader{reply{Dialect: test.dialect}}
-		if reader.Body([]byte(test.body)); reader.Usage != test.usage || reader.ResponseID != test.id {
+		reader.Body([]byte(test.body))
+		if reader.Usage != test.usage || reader.ResponseID != test.id {
 			t.Errorf("%s: usage %+v, id %q; want %+v, %q", test.name, reader.Usage, reader.ResponseID, test.usage, test.id)
 		}
 	}

@@ -101,7 +101,7 @@ func (l *loadPoller) pollOne(ctx context.Context, w *Watcher) {
 		w.Recheck()
 	}
 	p.unreadable, p.unanswered = err != nil, false
-	if pool.Get(l.pool, func(d *dispatch.Dispatcher, now time.Time) bool { return d.ReportLoad(now, w.server.Server, report) }) {
+	if l.pool.Get(func(d *dispatch.Dispatcher, now time.Time) bool { return d.ReportLoad(now, w.server.Server, report) }) {
 		l.sawOthers.Store(true)
 	}
 }

@@ -44,7 +44,7 @@ func tick(p *pool.Pool, watchers []*Watcher, loads *loadPoller) {
 	for i, w := range watchers {
 		samples[i] = w.sample()
 	}
-	placements := pool.Get(p, func(d *dispatch.Dispatcher, now time.Time) uint64 {
+	placements := p.Get(func(d *dispatch.Dispatcher, now time.Time) uint64 {
 		d.CheckLiveness(now, samples)
 		for i, sample := range samples {
 			replies[i] = d.Replies(sample.Server)
