@@ -34,7 +34,7 @@ func served(change func(*compared)) *compared {
 	r := &compared{record.Request{
 		Arrived: epoch, Duration: time.Second, Model: "m", Client: "app", Status: 200, Attempts: []record.Attempt{{Worker: "w"}},
 		PromptTokens: 1000, Usage: record.Usage{PromptTokens: 1000, CacheReported: true}, Sketch: new(record.Sketch),
-	}, history.Comparison{Compared: true}}
+	}, history.Comparison{}}
 	change(r)
 	return r
 }
@@ -96,7 +96,7 @@ func TestEachTokenGetsItsCause(t *testing.T) {
 		{"the end of a block that the index matched in part was not evicted", func(r *compared) {
 			r.MatchedTokens, r.LongestMatch, r.SeenTokens, r.Usage.CachedTokens = 620, 620, 640, 620
 		}, Causes{FirstSeen: 380}},
-		{"an unread prompt", func(r *compared) { r.PromptTokens, r.Sketch, r.Compared = 0, nil, false }, Causes{FirstSeen: 1000}},
+		{"an unread prompt", func(r *compared) { r.PromptTokens, r.Sketch = 0, nil }, Causes{FirstSeen: 1000}},
 	}
 	for _, tt := range tests {
 		r := served(tt.change)
@@ -118,7 +118,7 @@ func TestCausesAddUpWhateverIsReported(t *testing.T) {
 				r.Usage = record.Usage{PromptTokens: number(), CachedTokens: number(), OutputTokens: number(), CacheReported: flag()}
 				r.Duration, r.TimeToFirstToken = time.Duration(number()%1e9), time.Duration(number()%1e9)
 				r.Candidates = []record.Candidate{{Chosen: true, Open: number(), RunningTokens: number(), CapacityTokens: number(), CostSeconds: math.NaN()}}
-				r.Compared, r.Sketch.OfBytes, r.SeenTokens, r.Change.EndTokens = flag(), flag(), number()%1e7, number()%1e7
+				r.Sketch.OfBytes, r.SeenTokens, r.Change.EndTokens = flag(), number()%1e7, number()%1e7
 			}))
 			e, sum := a.Recent(1).Requests[0], int64(0)
 			for _, cause := range e.Causes.List() {
@@ -321,14 +321,14 @@ func TestEndlessNamesAreBoundedAndStillCounted(t *testing.T) {
 	}
 }
 
-func TestRequestsThatWerePassedOverFollowTheOthers(t *testing.T) {
+func TestUnreadPromptsAreCountedButNotSampled(t *testing.T) {
 	var a Analyzer
 	for range 10 {
 		a.observe(volatile("app", 10))
-		a.observe(served(func(r *compared) { r.Compared = false }))
+		a.observe(served(func(r *compared) { r.Sketch = nil }))
 	}
 	d := a.Diagnose(epoch.Add(time.Second), nil)
-	if d.SampledShare != 0.5 || d.UncachedTokens != 20_000 || len(d.Findings) != 1 || math.Abs(d.Findings[0].Share-0.9) > 0.01 {
+	if d.SampledShare != 0.5 || d.UncachedTokens != 20_000 || len(d.Findings) != 1 || math.Abs(d.Findings[0].Share-0.45) > 0.01 {
 		t.Errorf("got %+v", d)
 	}
 }

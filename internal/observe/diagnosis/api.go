@@ -188,8 +188,7 @@ type Explanation struct {
 	Causes          Causes `json:"causes"`
 	// Cause is the largest of Causes, or empty if no token was missed.
 	Cause Cause `json:"cause"`
-	// Sampled says that the prompt was compared with earlier ones. If not, what
-	// no worker held is split between its causes as in the requests that were.
+	// Sampled says that the prompt was compared with earlier ones. One that could not be read was not.
 	Sampled bool `json:"sampled"`
 	// PositionTokens and Part are as in a Finding.
 	PositionTokens *int  `json:"position_tokens"`

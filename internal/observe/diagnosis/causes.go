@@ -25,18 +25,15 @@ type miss struct {
 	prompt, predicted, cached int64
 	causes                    Causes
 	reported, compared        bool
-	// position and part are set if placed is.
-	placed   bool
+	// position and part are those of the VolatilePrefix, if there is one.
 	position int
 	part     history.Part
 	// measured is the position by the worker's count, if position is only scaled from bytes. Otherwise it is zero.
 	measured int
 }
 
-// A split learns what becomes of the tokens that no worker held, for the
-// requests that were not compared with earlier ones. Its sums fade (TestRequestsThatWerePassedOverFollowTheOthers).
+// A split divides the uncached tokens of one model's requests among the causes.
 type split struct {
-	unheld, evicted, volatile float64
 	// lastStale is when a worker last lacked what the index expected.
 	lastStale time.Time
 	// cachedBits joins the workers' counts of cached tokens. They are whole pages, so its lowest bit bounds a page.
@@ -53,7 +50,7 @@ func (s *split) staleLately(now time.Time) bool {
 //	cached | stale_index | routed_away | evicted | volatile_prefix | first_seen
 //	       ^ reported    ^ predicted   ^ longest ^ seen before     ^ end of the repeat
 func (s *split) explain(r *record.Request, c *history.Comparison) miss {
-	m := miss{prompt: int64(r.PromptTokens), reported: r.Usage.CacheReported, compared: c.Compared}
+	m := miss{prompt: int64(r.PromptTokens), reported: r.Usage.CacheReported, compared: r.Sketch != nil}
 	scale := 1.0
 	if r.Usage.PromptTokens > 0 {
 		m.prompt = min(int64(r.Usage.PromptTokens), maxPromptTokens)
@@ -94,22 +91,15 @@ func (s *split) explain(r *record.Request, c *history.Comparison) miss {
 	if r.LongestMatch > r.MatchedTokens+1 {
 		m.causes.RoutedAway = take(at(r.LongestMatch))
 	}
-	unheld := float64(m.prompt - covered)
-	if c.Compared {
-		if c.SeenTokens-r.LongestMatch > prefixindex.BlockTokens/2 {
-			m.causes.Evicted = take(at(c.SeenTokens))
+	if c.SeenTokens-r.LongestMatch > prefixindex.BlockTokens/2 {
+		m.causes.Evicted = take(at(c.SeenTokens))
+	}
+	m.causes.VolatilePrefix = take(at(c.Change.EndTokens))
+	if m.causes.VolatilePrefix > 0 {
+		m.position, m.part = int(at(c.Change.PositionTokens)), c.Change.Part
+		if ofBytes(r) && m.reported && m.cached >= max(1, least) && heldUpToChange(r, c) {
+			m.measured = s.withinPage(m.cached, m.position)
 		}
-		m.causes.VolatilePrefix = take(at(c.Change.EndTokens))
-		if m.causes.VolatilePrefix > 0 {
-			m.placed, m.position, m.part = true, int(at(c.Change.PositionTokens)), c.Change.Part
-			if ofBytes(r) && m.reported && m.cached >= max(1, least) && heldUpToChange(r, c) {
-				m.measured = s.withinPage(m.cached, m.position)
-			}
-		}
-		s.learn(unheld, &m.causes)
-	} else if r.Sketch != nil && s.unheld > 0 {
-		m.causes.Evicted = take(min(m.prompt, covered+int64(unheld*s.evicted/s.unheld)))
-		m.causes.VolatilePrefix = take(min(m.prompt, covered+int64(unheld*s.volatile/s.unheld)))
 	}
 	m.causes.FirstSeen = take(m.prompt)
 	return m
@@ -157,13 +147,6 @@ func (s *split) withinPage(cached int64, estimate int) int {
 	return int(max(cached, min(int64(estimate), cached+page-prefixindex.BlockTokens)))
 }
 
-func (s *split) learn(unheld float64, causes *Causes) {
-	const fade = 1 - 1.0/256
-	s.unheld = s.unheld*fade + unheld
-	s.evicted = s.evicted*fade + float64(causes.Evicted)
-	s.volatile = s.volatile*fade + float64(causes.VolatilePrefix)
-}
-
 // A CauseTokens is one of Causes.
 type CauseTokens struct {
 	Cause  Cause
@@ -195,8 +178,6 @@ type totals struct {
 	prompt, predicted                            int64
 	reportedPrompt, reportedCached               int64
 	causes                                       Causes
-	// placedVolatile is the part of causes.VolatilePrefix that has a position.
-	placedVolatile int64
 }
 
 func (t *totals) count(m *miss) {
@@ -205,7 +186,7 @@ func (t *totals) count(m *miss) {
 		one.reportedRequests, one.reportedPrompt, one.reportedCached = 1, m.prompt, m.cached
 	}
 	if m.compared {
-		one.comparedRequests, one.placedVolatile = 1, m.causes.VolatilePrefix
+		one.comparedRequests = 1
 	}
 	t.add(&one)
 }
@@ -218,7 +199,6 @@ func (t *totals) add(other *totals) {
 	t.predicted += other.predicted
 	t.reportedPrompt += other.reportedPrompt
 	t.reportedCached += other.reportedCached
-	t.placedVolatile += other.placedVolatile
 	t.causes.FirstSeen += other.causes.FirstSeen
 	t.causes.Evicted += other.causes.Evicted
 	t.causes.RoutedAway += other.causes.RoutedAway

@@ -139,20 +139,10 @@ func groupByValue(tallies []tally) (values [][]tally) {
 
 // volatileFinding takes its position from the first tally.
 func (v *view) volatileFinding(tallies []tally, minShare float64) (Finding, bool) {
-	var sum loss
-	for i := range tallies {
-		sum.add(&tallies[i].loss)
-	}
-	// Only the requests that were compared have a tally. They stand for the others.
-	if all := &v.whole.totals; all.placedVolatile < all.causes.VolatilePrefix {
-		sum.tokens = int64(float64(sum.tokens) * ratio(all.causes.VolatilePrefix, all.placedVolatile))
-	}
-	share := ratio(sum.tokens, v.whole.totals.prompt)
-	if sum.requests < minRequests || share < minShare || sum.requests < minOwnChanges && share < minScatteredShare {
+	f, first := v.finding(VolatilePrefix, tallies), &tallies[0]
+	if f.Requests < minRequests || f.Share < minShare || f.Requests < minOwnChanges && f.Share < minScatteredShare {
 		return Finding{}, false
 	}
-	f, first := v.finding(VolatilePrefix, tallies), &tallies[0]
-	f.Tokens, f.Share = sum.tokens, share
 	f.PositionTokens, f.Part = new(first.position()), partOf(first.part)
 
 	who := clientName(f.Client)

@@ -94,7 +94,7 @@ func (r *request) explain() Explanation {
 	if r.firstToken > 0 {
 		e.TTFTSecs = new(r.firstToken.Seconds())
 	}
-	if m.placed {
+	if m.causes.VolatilePrefix > 0 {
 		e.PositionTokens, e.Part = new(cmp.Or(m.measured, m.position)), partOf(m.part)
 	}
 	for _, c := range slices.SortedStableFunc(slices.Values(r.candidates), byCost) {

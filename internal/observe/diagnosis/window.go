@@ -96,7 +96,7 @@ func (w *window) newestFirst(now time.Time) iter.Seq2[int64, *period] {
 
 func (p *period) blame(r *record.Request, m *miss) {
 	for _, lost := range m.causes.List() {
-		if lost.Cause == FirstSeen || lost.Tokens < minLossTokens || lost.Cause == VolatilePrefix && !m.placed {
+		if lost.Cause == FirstSeen || lost.Tokens < minLossTokens {
 			continue
 		}
 		who := source{cause: lost.Cause, client: r.Client}

@@ -10,7 +10,6 @@ package history
 
 import (
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/observe/record"
@@ -24,13 +23,8 @@ const (
 	block = prefixindex.BlockTokens * token
 )
 
-// maxWaiting bounds the calls that wait to compare. Each takes microseconds, so more are an overload.
-const maxWaiting = 64
-
 // A Comparison is how a prompt compares with earlier ones. Its lengths are in the router's own tokens.
 type Comparison struct {
-	// Compared is false if the prompt was passed over, because prompts came too fast.
-	Compared bool
 	// BlockTokens is the length of a block. Without a tokenizer it varies with the text.
 	BlockTokens int
 	// SeenBlocks and SeenTokens are the longest start that an earlier prompt had.
@@ -62,8 +56,6 @@ const ToolsRole = "tools"
 type History struct {
 	// Thorough keeps every block and searches every prompt for a change, whatever that costs.
 	Thorough bool
-
-	waiting atomic.Int32
 
 	mu sync.Mutex
 	*tables
@@ -100,13 +92,8 @@ func (p *prompt) tokensAt(offset int) int {
 // Compare compares a prompt with those that were placed before it, and remembers it.
 func (h *History) Compare(sketch *record.Sketch, placed, ended time.Time) Comparison {
 	p := &prompt{sketch, placed, ended}
-	c := Comparison{Compared: true, BlockTokens: max(1, p.tokensAt(block)), AnswerTokens: p.tokensAt(lastAnswer(p))}
+	c := Comparison{BlockTokens: max(1, p.tokensAt(block)), AnswerTokens: p.tokensAt(lastAnswer(p))}
 	if len(p.Keys) == 0 {
-		return c
-	}
-	defer h.waiting.Add(-1)
-	if h.waiting.Add(1) > maxWaiting {
-		c.Compared = false
 		return c
 	}
 	h.mu.Lock()

@@ -288,8 +288,8 @@ func TestABurstOfPromptsIsComparedWhole(t *testing.T) {
 		var burst sync.WaitGroup
 		for _, system := range s.texts(32, 2000) {
 			burst.Go(func() {
-				if !s.chat(nil, system, "Why?").Compared {
-					t.Error("a prompt was passed over")
+				if first, second := s.chat(nil, system, "Why?"), s.chat(nil, system, "Why?"); first.SeenTokens > 0 || second.SeenTokens < 1900 {
+					t.Errorf("got %+v and then %+v", first, second)
 				}
 			})
 		}
@@ -493,7 +493,7 @@ func TestPartitionsAreKeptApart(t *testing.T) {
 		text := s.text(1000)
 		for i := range 3 {
 			got := s.Compare(s.Read(reading.Generate, fmt.Appendf(nil, `{"text":"%d%s","cache_salt":"%d"}`, i/2, text, i)).Sketch, s.now, s.now)
-			if !got.Compared || got.SeenTokens > 0 || got.Change != (Change{}) {
+			if got.SeenTokens > 0 || got.Change != (Change{}) {
 				t.Errorf("salt %d: got %+v", i, got)
 			}
 		}
