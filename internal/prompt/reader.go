@@ -174,23 +174,26 @@ func (r *Reader) read(w *workspace, encoder *Encoder, route Route, body []byte) 
 	if parts.adapter != "" || parts.extraKey != "" {
 		request.Visibility = record.Aliased
 	}
+	var content []byte
 	if err := w.tokenize(encoder, in, withMedia); err == nil && len(w.ids) > 0 {
 		request.Basis, request.Exact = Tokens, !request.partial && !in.approximate
 		request.Prompt = prefixindex.FromTokens(partition, w.ids)
 		if request.Visibility != record.Aliased && !in.partial && parts.history == "" {
 			r.markVisible(&request, w.ids, parts.salt)
 		}
-		if r.keepsBlocks {
-			request.Blocks = blocksOfTokens(partition, w.ids)
-		}
-		r.sketch(w, route, &request, in.chat, partition, blockkey.Bytes(w.ids))
+		content = blockkey.Bytes(w.ids)
 	} else if text, size := w.canonical(in); size > 0 {
 		request.Basis, request.Bytes = Bytes, size
 		request.Prompt = prefixindex.FromBytes(partition, text, cmp.Or(in.idCount, r.estimateTokens(size)))
-		if r.keepsBlocks {
-			request.Blocks = hashBlocks(Bytes, partition, text, BlockBytes)
-		}
-		r.sketch(w, route, &request, in.chat, partition, text)
+		content = text
+	} else {
+		return request
+	}
+	if r.keepsBlocks {
+		request.Blocks = hashBlocks(request.Basis, partition, content)
+	}
+	if r.makesSketches && route != CountTokens {
+		request.Sketch = r.sketch(w, &request, in.chat, partition, content)
 	}
 	return request
 }

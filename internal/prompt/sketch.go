@@ -17,10 +17,7 @@ const hashedChatBytes, hashedEndBytes = 16 << 10, 64
 func (r *Reader) MakeSketches() { r.makesSketches = true }
 
 // sketch takes the bytes that request.Prompt was hashed from. The chat may be nil.
-func (r *Reader) sketch(w *workspace, route Route, request *Request, c *chat, partition, content []byte) {
-	if !r.makesSketches || route == CountTokens {
-		return
-	}
+func (r *Reader) sketch(w *workspace, request *Request, c *chat, partition, content []byte) *record.Sketch {
 	s := &record.Sketch{Bytes: len(content), Tokens: request.Prompt.Tokens(), OfBytes: request.Basis == Bytes, Partition: xxhash.Sum64(partition)}
 	content = content[:min(len(content), record.MaxSketchBlocks*BlockBytes)]
 	s.Keys, s.Digest = make([]uint64, len(content)/BlockBytes), record.NewDigest(content, s.OfBytes)
@@ -30,7 +27,7 @@ func (r *Reader) sketch(w *workspace, route Route, request *Request, c *chat, pa
 	if c != nil {
 		s.Messages, s.Tools = sketchMessages(c), sketchTools(c, w.fields.raw(fieldTools))
 	}
-	request.Sketch = s
+	return s
 }
 
 func sketchBytes(s *record.Sketch) int {

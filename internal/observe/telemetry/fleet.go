@@ -27,28 +27,30 @@ func newFleetMetrics(underSGL, underSMG factory) *fleetMetrics {
 	}
 }
 
-func (m *fleetMetrics) observeProbe(probe record.Probe) {
+// ObserveProbe counts a health probe.
+func (m *Metrics) ObserveProbe(probe record.Probe) {
 	result := "failure"
 	if probe.Passed {
 		result = "success"
 	}
-	m.probes.WithLabelValues(probe.Role.String(), result).Inc()
+	m.fleet.probes.WithLabelValues(probe.Role.String(), result).Inc()
 }
 
-func (m *fleetMetrics) observeMembership(change record.MembershipChange) {
+// ObserveMembership counts an update from a source of workers.
+func (m *Metrics) ObserveMembership(change record.MembershipChange) {
 	source, reason := string(change.Source), "removed"
 	if change.Source == record.SourceKubernetes {
 		reason = "pod_deleted"
 	}
-	m.registrations.WithLabelValues(source, "success").Add(float64(change.Added))
-	m.registrations.WithLabelValues(source, "failed").Add(float64(change.Refused))
-	m.deregistrations.WithLabelValues(source, reason).Add(float64(change.Removed))
-	m.discovered.WithLabelValues(source).Set(float64(change.Total))
+	m.fleet.registrations.WithLabelValues(source, "success").Add(float64(change.Added))
+	m.fleet.registrations.WithLabelValues(source, "failed").Add(float64(change.Refused))
+	m.fleet.deregistrations.WithLabelValues(source, reason).Add(float64(change.Removed))
+	m.fleet.discovered.WithLabelValues(source).Set(float64(change.Total))
 
 	discovery := change.Source == record.SourceKubernetes || change.Source == record.SourceFile
 	if discovery && change.Added+change.Removed > 0 {
-		m.updates.Inc()
-		m.lastAdded.Set(float64(change.Added))
-		m.lastRemoved.Set(float64(change.Removed))
+		m.fleet.updates.Inc()
+		m.fleet.lastAdded.Set(float64(change.Added))
+		m.fleet.lastRemoved.Set(float64(change.Removed))
 	}
 }

@@ -99,22 +99,8 @@ func (m *Metrics) Observe(request *record.Request) {
 }
 
 // ObserveLocal counts a request that the router answered itself.
-func (m *Metrics) ObserveLocal(request record.LocalRequest) { m.http.observeLocal(request) }
-
-// ObserveBreaker counts a change of state.
-func (m *Metrics) ObserveBreaker(change record.BreakerChange) { m.workers.observeBreaker(change) }
-
-// ObserveProbe counts a health probe.
-func (m *Metrics) ObserveProbe(probe record.Probe) { m.fleet.observeProbe(probe) }
-
-// ObserveMembership counts an update from a source of workers.
-func (m *Metrics) ObserveMembership(change record.MembershipChange) {
-	m.fleet.observeMembership(change)
-}
-
-// ObserveEngineTokens takes a reading of a worker's own token counters.
-func (m *Metrics) ObserveEngineTokens(url string, prompt, cached uint64) {
-	m.workers.setEngineTokens(url, prompt, cached)
+func (m *Metrics) ObserveLocal(request record.LocalRequest) {
+	m.http.count(request.Method, request.Route, replyResult(request.Status, request.Failure), request.Duration)
 }
 
 // ForgetWorker drops a worker's counters. If a late record brings them back,

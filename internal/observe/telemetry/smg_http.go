@@ -46,10 +46,6 @@ func (m *httpMetrics) observe(request *record.Request) {
 	}
 }
 
-func (m *httpMetrics) observeLocal(request record.LocalRequest) {
-	m.count(request.Method, request.Route, replyResult(request.Status, request.Failure), request.Duration)
-}
-
 func (m *httpMetrics) count(method, route string, reply result, duration time.Duration) {
 	series := m.paths.get(cmp.Or(route, otherLabel)).get(methodLabel(method))
 	series.requests.Inc()

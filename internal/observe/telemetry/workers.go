@@ -159,15 +159,17 @@ func (c *workerCounts) addUsage(request *record.Request) {
 	c.add(underpredicted, -excess)
 }
 
-func (m *workerMetrics) observeBreaker(change record.BreakerChange) {
-	c := m.lock(change.Worker)
+// ObserveBreaker counts a change of state.
+func (m *Metrics) ObserveBreaker(change record.BreakerChange) {
+	c := m.workers.lock(change.Worker)
 	defer c.mu.Unlock()
 	c.add(breakerTransitions, 1, change.From.String(), change.To.String())
 	c.add(smgBreakerTransitions, 1, change.From.String(), change.To.String())
 }
 
-func (m *workerMetrics) setEngineTokens(worker string, prompt, cached uint64) {
-	c := m.lock(worker)
+// ObserveEngineTokens takes a reading of a worker's own token counters.
+func (m *Metrics) ObserveEngineTokens(worker string, prompt, cached uint64) {
+	c := m.workers.lock(worker)
 	defer c.mu.Unlock()
 	c.counts[workerSeries{family: enginePromptTokens}] = float64(prompt)
 	c.counts[workerSeries{family: engineCachedTokens}] = float64(cached)

@@ -34,16 +34,12 @@ func (s seenBlock) overtook(p *prompt) bool {
 	return time.Duration(s.placedMillis-uint32(p.placed.UnixMilli()))*time.Millisecond < p.ended.Sub(p.placed)
 }
 
-// A scope says whose blocks count.
-type scope bool
-
-const anyTime, placedEarlier scope = true, false
-
 // longestStart returns how many of the prompt's first blocks are remembered, and the last of them.
-func (b *blocks) longestStart(p *prompt, whose scope) (int, seenBlock) {
+// With placedEarlier, those of requests that overtook it do not count.
+func (b *blocks) longestStart(p *prompt, placedEarlier bool) (int, seenBlock) {
 	has := func(i int) bool {
 		key := p.key(i)
-		return b.slot(key).tag == tagOf(key) && (whose == anyTime || !b.slot(key).overtook(p))
+		return b.slot(key).tag == tagOf(key) && (!placedEarlier || !b.slot(key).overtook(p))
 	}
 	lead := 1
 	for !has(lead) {

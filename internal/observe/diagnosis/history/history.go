@@ -103,10 +103,10 @@ func (h *History) Compare(sketch *record.Sketch, placed, ended time.Time) Compar
 		h.preferHugePages()
 	}
 
-	known, last := h.blocks.longestStart(p, anyTime)
+	known, last := h.blocks.longestStart(p, false)
 	c.SeenBlocks = known
 	if known > 0 && last.overtook(p) {
-		c.SeenBlocks, _ = h.blocks.longestStart(p, placedEarlier)
+		c.SeenBlocks, _ = h.blocks.longestStart(p, true)
 	}
 	c.SeenTokens = p.tokensAt(c.SeenBlocks * block)
 
