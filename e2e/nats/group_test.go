@@ -21,6 +21,7 @@ import (
 	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/observe/telemetry"
+	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/replica"
 )
 
@@ -59,7 +60,7 @@ func join(t *testing.T, url string, options replica.Options) *member {
 	t.Helper()
 	m := &member{heard: make(chan []byte, 1)}
 	logger := slog.New(slog.NewTextHandler(m, nil))
-	workers, err := fleet.New(fleet.Options{Logger: logger, Observer: telemetry.NewMetrics(telemetry.Options{Logger: logger})}, fleet.Settings{})
+	workers, err := fleet.New(fleet.Options{Pool: pool.New(pool.Options{}), Logger: logger, Observer: telemetry.NewMetrics(telemetry.Options{Logger: logger})}, fleet.Settings{})
 	if err != nil {
 		t.Fatal(err)
 	}
