@@ -14,7 +14,7 @@ import (
 
 func TestCrossingResolvesLessThanItsBracket(t *testing.T) {
 	for _, want := range []float64{0.7, 8, 8.04, 90} {
-		got, err := crossing(8, func(rate float64) (float64, error) { return math.Pow(goalShare, math.Pow(rate/want, 8)), nil })
+		got, err := crossing(8, func(rate float64) (float64, error) { return math.Pow(simulate.GoalShare, math.Pow(rate/want, 8)), nil })
 		if err != nil || math.Abs(got/want-1) > 0.002 {
 			t.Errorf("got %v, %v; want %v", got, err, want)
 		}

@@ -10,14 +10,8 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/simulate"
 )
 
-const (
-	// Goodput is the rate at which this share of the requests meets the limits.
-	goalShare = 0.9
-	// It is interpolated between two rates at most this far apart.
-	bracket = 1.04
-	// A search takes some 5 runs, and twice that from a bad guess.
-	maxSearchRuns = 30
-)
+// Goodput is interpolated between two rates at most this factor apart.
+const bracket = 1.04
 
 // atLoad is the traffic at a percentage of the goodput.
 func (s *study) atLoad(percent int) []replay.Session {
@@ -66,35 +60,14 @@ func following(earlier, sessions []replay.Session) (all []replay.Session, from t
 	return all, from
 }
 
-// crossing finds the rate at which a falling share passes goalShare. Unlike a
+// crossing finds the rate at which a falling share passes the goal's. Unlike a
 // search on pass or fail, whose answers come in steps, it can show a small difference.
 func crossing(guess float64, shareAt func(rate float64) (float64, error)) (float64, error) {
-	var passed, failed struct{ rate, share float64 }
-	rate, step := guess/math.Sqrt(bracket), bracket
-	for range maxSearchRuns {
-		share, err := shareAt(rate)
-		if err != nil {
-			return 0, err
-		}
-		if share >= goalShare {
-			passed.rate, passed.share = rate, share
-		} else {
-			failed.rate, failed.share = rate, share
-		}
-		switch {
-		case failed.rate == 0:
-			rate *= step
-		case passed.rate == 0:
-			rate /= step
-		case failed.rate/passed.rate > bracket+1e-9:
-			rate = math.Sqrt(passed.rate * failed.rate)
-		default:
-			return passed.rate + (failed.rate-passed.rate)*(passed.share-goalShare)/(passed.share-failed.share), nil
-		}
-		step = min(step*step, 2)
-		if rate < guess/1000 {
-			return 0, simulate.ErrUnreachable
-		}
-	}
-	return 0, simulate.ErrTooShort
+	search := simulate.Search{Start: guess / math.Sqrt(bracket), Step: bracket, MaxStep: 2, Tolerance: bracket, Slowest: guess / 1000, Fastest: guess * 1e6}
+	shares := map[float64]float64{}
+	passed, failed, err := search.Bracket(func(rate float64) (_ bool, err error) {
+		shares[rate], err = shareAt(rate)
+		return shares[rate] >= simulate.GoalShare, err
+	})
+	return passed + (failed-passed)*(shares[passed]-simulate.GoalShare)/(shares[passed]-shares[failed]), err
 }

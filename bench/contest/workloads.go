@@ -80,7 +80,7 @@ func (s *suite) goodput(ctx context.Context, w *workload) (float64, error) {
 	if i := slices.IndexFunc(s.Goodputs, func(g report.Goodput) bool { return g.Workload == w.Name }); i >= 0 {
 		return s.Goodputs[i].RequestsPerSecond, nil
 	}
-	rate, err := simulate.Goodput(ctx, w.Sessions, w.Fleet(harness.HeldOutSeed), simulate.Goal{Limits: w.Limits}, 0)
+	rate, err := simulate.Goodput(ctx, w.Sessions, w.Fleet(harness.HeldOutSeed), w.Limits, 0)
 	rate = math.Round(rate*100) / 100
 	s.Goodputs = append(s.Goodputs, report.NewGoodput(rate, report.Setup{
 		Name: simulatedName, Workload: w.Name, Kind: report.Simulated, Workers: workers, Seed: harness.HeldOutSeed, Limits: w.Limits,

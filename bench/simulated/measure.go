@@ -52,11 +52,11 @@ type trial struct {
 	setup
 	fleet   simulate.Fleet
 	traffic replay.Traffic
-	goal    simulate.Goal
+	limits  replay.Limits
 }
 
 func newTrial(w harness.Workload, workers int, seed uint64) trial {
-	t := trial{setup{w.Name, setOf(w.Name), workers, seed}, w.Fleet(seed), w.Sessions, simulate.Goal{Limits: w.Limits}}
+	t := trial{setup{w.Name, setOf(w.Name), workers, seed}, w.Fleet(seed), w.Sessions, w.Limits}
 	t.fleet.Workers = workers
 	if workers == largeFleet && w.Requests > 0 {
 		t.traffic = w.Traffic(w.Requests * workers / replay.ReferenceWorkers / 2) // or this fleet alone would take most of the time
@@ -71,7 +71,7 @@ func (t trial) sessions(rate float64) []replay.Session { return t.traffic(rate, 
 func (t trial) goodputs(ctx context.Context, thresholds []policy, guess float64) (goodputRow, policy, error) {
 	var errs []error
 	search := func(t trial, p policy, guess float64) float64 {
-		rate, err := simulate.Goodput(ctx, t.traffic, p.on(t.fleet), t.goal, guess)
+		rate, err := simulate.Goodput(ctx, t.traffic, p.on(t.fleet), t.limits, guess)
 		errs = append(errs, err)
 		return rate
 	}
@@ -80,7 +80,7 @@ func (t trial) goodputs(ctx context.Context, thresholds []policy, guess float64)
 		const margin = 1.01
 		sessions := t.sessions(margin * rate)
 		for _, p := range challengers {
-			passed, err := simulate.Meets(ctx, sessions, p.on(t.fleet), t.goal)
+			passed, err := simulate.Meets(ctx, sessions, p.on(t.fleet), t.limits)
 			errs = append(errs, err)
 			if passed {
 				best, rate = p, search(t, p, margin*rate)

@@ -57,9 +57,7 @@ func (o *outputFlags) outputs() []output {
 	return slices.DeleteFunc([]output{
 		{"json", o.jsonPath, report.File.WriteJSON},
 		{"html", o.htmlPath, func(f report.File, out io.Writer) error { return f.WriteHTML(out, o.options) }},
-		{"svg", o.svgPath, func(f report.File, out io.Writer) error {
-			return f.WriteSVG(out, report.PlotOptions{Plot: report.Plot(o.plot)})
-		}},
+		{"svg", o.svgPath, func(f report.File, out io.Writer) error { return f.WriteSVG(out, o.plot) }},
 	}, func(file output) bool { return file.path == "" })
 }
 

@@ -39,8 +39,6 @@ type trial struct {
 	setup   report.Setup
 }
 
-func (t *trial) goal() simulate.Goal { return simulate.Goal{Limits: t.traffic.limits} }
-
 func (t *trial) sessionsAt(rate float64) []replay.Session {
 	return t.traffic.sessions(rate, t.fleet.Workers, t.fleet.Seed)
 }
@@ -160,7 +158,7 @@ func (inv *invocation) findGoodputs(ctx context.Context, trials []trial) (float6
 	first, seeds := trials[0].setup, len(inv.traffic.seeds())
 	fmt.Fprintf(inv.log, "Searching for goodput on %s...\n", first.Workload)
 	found, err := inParallel(ctx, inv.log, trials, func(ctx context.Context, t trial) (report.Goodput, error) {
-		rate, err := simulate.Goodput(ctx, t.traffic.sessions, t.fleet, t.goal(), 0)
+		rate, err := simulate.Goodput(ctx, t.traffic.sessions, t.fleet, t.traffic.limits, 0)
 		if errors.Is(err, simulate.ErrUnreachable) && t.setup.Name != first.Name {
 			rate, err = 0, nil
 		}
@@ -181,7 +179,7 @@ func (inv *invocation) findWorkers(ctx context.Context, trials []trial, gpusPerW
 	fmt.Fprintf(inv.log, "Searching for the fewest workers for %s...\n", trials[0].setup.Workload)
 	found, err := inParallel(ctx, inv.log, trials, func(ctx context.Context, t trial) (report.Sizing, error) {
 		sessionsFor := func(workers int) []replay.Session { return inv.sizingSessions(&t, t.setup.Rate, workers) }
-		workers, err := simulate.WorkersNeeded(ctx, sessionsFor, t.fleet, t.goal())
+		workers, err := simulate.WorkersNeeded(ctx, sessionsFor, t.fleet, t.traffic.limits)
 		if errors.Is(err, simulate.ErrUnreachable) && t.setup.Name != trials[0].setup.Name {
 			workers, err = 0, nil
 		}

@@ -99,13 +99,11 @@ func (c *comparison) price(options Options) {
 	}
 }
 
-var shortKinds = map[Kind]string{Simulated: "simulated", SimulatedWorkers: "simulated workers", Real: "real"}
-
 // label is a contender's name, safe to print, with what tells it from the others.
 func (c *comparison) label(who contender) string {
 	detail := who.source
 	if len(c.kinds) > 1 {
-		detail = join(", ", detail, shortKinds[who.kind])
+		detail = join(", ", detail, kindNames[who.kind].short)
 	}
 	return printable(who.name + unlessZero(detail, " ("+detail+")"))
 }
@@ -176,6 +174,12 @@ func (s *section) tableRuns() [][]*Run {
 		return byRate(full)
 	}
 	return byRate(s.runs)
+}
+
+// busiestRuns is those of tableRuns at the highest rate.
+func (s *section) busiestRuns() []*Run {
+	rates := s.tableRuns()
+	return rates[len(rates)-1]
 }
 
 // result is a run, goodput or sizing.

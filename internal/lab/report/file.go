@@ -2,6 +2,7 @@ package report
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -36,7 +37,7 @@ type File struct {
 	Sizings  []Sizing  `json:"sizings,omitempty"`
 	// Notes are shown with the results, such as the hardware or the engine model.
 	Notes []string `json:"notes,omitempty"`
-	// Warnings are shown above the results. Merge adds to them.
+	// Warnings are shown above the results. ReadAll adds to them.
 	Warnings []string `json:"warnings,omitempty"`
 }
 
@@ -150,18 +151,11 @@ func (f *File) check() error {
 	if len(cases) == 0 {
 		return errors.New("there are no results")
 	}
+	figureErrors := slices.Concat(collect(f.Runs, checkRun),
+		collect(f.Goodputs, func(g Goodput) error { return checkRange("the goodput", maxFigure, g.RequestsPerSecond) }),
+		collect(f.Sizings, func(s Sizing) error { return checkRange("the number of workers", maxWorkers, s.WorkersNeeded) }))
 	for i, c := range cases {
-		err := c.check()
-		switch goodput := i - len(f.Runs); {
-		case err != nil:
-		case goodput < 0:
-			err = f.Runs[i].check()
-		case goodput < len(f.Goodputs):
-			err = checkRange("the goodput", maxFigure, Figure(f.Goodputs[goodput].RequestsPerSecond))
-		default:
-			err = checkRange("the number of workers", maxWorkers, f.Sizings[goodput-len(f.Goodputs)].WorkersNeeded)
-		}
-		if err != nil {
+		if err := cmp.Or(c.check(), figureErrors[i]); err != nil {
 			return fmt.Errorf("result %d (%q on %q): %w", i+1, c.Name, c.Workload, err)
 		}
 	}
@@ -175,7 +169,7 @@ func (c *Case) check() error {
 	switch {
 	case c.Name == "" || c.Workload == "":
 		return errors.New("it needs a name and a workload")
-	case !c.Kind.valid():
+	case c.Kind.label() == "":
 		return fmt.Errorf("its kind is %q, not %s, %s or %s", c.Kind, Simulated, SimulatedWorkers, Real)
 	}
 	return errors.Join(
@@ -184,7 +178,7 @@ func (c *Case) check() error {
 		checkRange("a rate, limit or cost", maxFigure, c.Rate, c.FirstTokenLimitSeconds, c.PerTokenLimitSeconds, c.GPUHourCost))
 }
 
-func (r *Run) check() error {
+func checkRun(r Run) error {
 	times := []Figure{r.Seconds, r.LagP95Seconds, Figure(r.Timeline.StepSeconds)}
 	for _, latency := range []*Latency{&r.FirstToken, &r.PerToken, &r.EndToEnd} {
 		if points := len(latency.Curve); points != 0 && points != len(curvePercents) {

@@ -124,7 +124,7 @@ func TestNoSecretIsStored(t *testing.T) {
 		"threshold@0.5?":                               "threshold@0.5?",
 	} {
 		f := File{Title: url, Notes: []string{url}, Runs: []Run{Measure(failing(3), setup(url))}}
-		text := stored(t, f) + shown(t, f, Options{}) + htmlPage(t, f) + svgPlot(t, f, PlotOptions{})
+		text := stored(t, f) + shown(t, f, Options{}) + htmlPage(t, f) + svgPlot(t, f, "")
 		if f.Runs[0].Name != want || strings.Contains(text, "secret") || strings.Contains(text, "http://a") {
 			t.Errorf("%s became %s, in\n%s", url, f.Runs[0].Name, stored(t, f))
 		}
@@ -148,7 +148,7 @@ func TestMergeWarnsOfUnequalRuns(t *testing.T) {
 
 		"The kinds of run for rag differ: simulated in virtual time in old; measured on real workers in new.": func(s *Setup) { s.Kind = Real },
 	} {
-		merged := Merge(Source{"old", file(func(*Setup) {})}, Source{"new", file(change)})
+		merged := merge([]string{"old", "new"}, file(func(*Setup) {}), file(change))
 		if got := strings.Join(merged.Warnings, " "); got != want {
 			t.Errorf("warnings = %q, want %q", got, want)
 		}

@@ -31,35 +31,16 @@ type page struct {
 	Title, Kinds    string
 	Warnings, Notes []string
 	Pens            []pen
-	Overview        []pageBlock
+	Overview        []block
 	Sections        []pageSection
 }
 
 type pageSection struct {
 	Title, Conditions string
-	Searches          []pageBlock
-	Rates             []pageBlock
+	Searches          []block
+	Rates             []block
 	Load              gallery
 	LoadCaveats       []string
-}
-
-type pageBlock struct {
-	block
-	Grids   []grid
-	Gallery gallery
-	// Open shows the gallery without a click.
-	Open bool
-}
-
-// grid is a table with its headings grouped and a pen for each row.
-type grid struct {
-	Groups [][]heading
-	Rows   []gridRow
-}
-
-type gridRow struct {
-	row
-	Pen pen
 }
 
 type gallery struct {
@@ -80,33 +61,24 @@ func (f File) WriteHTML(out io.Writer, options Options) error {
 		Kinds:    c.describeKinds(),
 		Warnings: collect(c.Warnings, printable),
 		Notes:    collect(append(c.glossary(), c.Notes...), printable),
-		Overview: collect(c.overview(), c.pageBlock),
+		Overview: c.overview(),
 		Pens:     collect(c.contenders, c.pen),
 	}
 	for _, s := range c.sections {
 		section := pageSection{
 			Title: s.title(), Conditions: s.conditions(),
-			Searches: collect(c.searchBlocks(s), c.pageBlock),
+			Searches: c.searchBlocks(s),
 			Load:     c.gallery(s.loadCharts()), LoadCaveats: c.sweepCaveats(s),
 		}
 		rates := s.tableRuns()
 		for i, runs := range rates {
-			b := c.pageBlock(c.runBlock(runs))
+			b := c.runBlock(runs)
 			b.Gallery, b.Open = c.gallery(s.rateCharts(runs)), i == len(rates)-1
 			section.Rates = append(section.Rates, b)
 		}
 		p.Sections = append(p.Sections, section)
 	}
 	return render(out, "page.html", p)
-}
-
-func (c *comparison) pageBlock(b block) pageBlock {
-	return pageBlock{block: b, Grids: collect(b.Tables, func(t table) grid {
-		return grid{
-			Groups: groupBy(t.Columns, func(h heading) string { return h.Group }),
-			Rows:   collect(t.Rows, func(r row) gridRow { return gridRow{r, c.pen(r.who)} }),
-		}
-	})}
 }
 
 func (c *comparison) gallery(charts []*chart) gallery {

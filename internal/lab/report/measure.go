@@ -29,33 +29,25 @@ const (
 // Measure sums up the results of one run, which may come in any order.
 func Measure(results []replay.Result, setup Setup) Run {
 	run := blankRun()
-	run.Case, run.Sweep, run.Behind = setup.stored(), setup.Sweep, setup.Behind
+	run.Case, run.Sweep = setup.stored(), setup.Sweep
 	run.Requests = max(len(results), replay.CountRequests(setup.Sessions))
 	if setup.PooledHitRate > 0 {
 		run.PooledHitRate = measured(setup.PooledHitRate)
 	}
 
-	var answered []*replay.Result
-	failures := map[string]int{}
-	for i := range results {
-		if err := results[i].Err; err != nil {
-			failures[failureCause(err)]++
-		} else {
-			answered = append(answered, &results[i])
-		}
-	}
+	answered := filter(pointers(results), func(result *replay.Result) bool { return result.Err == nil })
 	slices.SortStableFunc(answered, func(a, b *replay.Result) int { return cmp.Compare(a.Due, b.Due) })
-	if unsent := run.Requests - len(results); unsent > 0 {
-		failures["never sent"] = unsent
-	}
 	run.Failed = run.Requests - len(answered)
 	if run.Failed > 0 {
-		run.Failures = failures
+		run.Failures = countFailures(results, run.Requests-len(results))
 	}
 
 	run.measureLatency(answered, setup.Limits)
-	run.measureLag(results)
-	run.measureThroughput(results, answered)
+	if len(results) > 0 {
+		lag := samplesOf(pointers(results), func(result *replay.Result) time.Duration { return result.Lag }).Percentile(95)
+		run.LagP95Seconds, run.Behind = measured(lag.Seconds()), lag > maxLag
+		run.measureThroughput(results, answered)
+	}
 	run.HitRate = hitRate(answered, cacheReported(answered))
 	run.Overloaded = stillGrowing(answered, setup.Limits)
 	if !setup.Sweep {
@@ -64,31 +56,42 @@ func Measure(results []replay.Result, setup Setup) Run {
 	return run
 }
 
-func (r *Run) measureLatency(answered []*replay.Result, limits replay.Limits) {
-	var firstToken, perToken, endToEnd replay.Samples
-	within := 0
-	for _, result := range answered {
-		firstToken = append(firstToken, result.FirstToken)
-		endToEnd = append(endToEnd, result.Latency)
-		if result.OutputTokens > 1 {
-			perToken = append(perToken, result.PerToken())
-		}
-		if limits.Met(result) {
-			within++
+func countFailures(results []replay.Result, unsent int) map[string]int {
+	failures := map[string]int{}
+	for i := range results {
+		if err := results[i].Err; err != nil {
+			failures[failureCause(err)]++
 		}
 	}
-	r.FirstToken, r.PerToken, r.EndToEnd = r.latency(firstToken), r.latency(perToken), r.latency(endToEnd)
+	if unsent > 0 {
+		failures["never sent"] = unsent
+	}
+	return failures
+}
+
+func samplesOf(results []*replay.Result, get func(*replay.Result) time.Duration) replay.Samples {
+	samples := collect(results, get)
+	slices.Sort(samples)
+	return samples
+}
+
+func waitOf(result *replay.Result) time.Duration { return result.FirstToken }
+
+func (r *Run) measureLatency(answered []*replay.Result, limits replay.Limits) {
+	severalTokens := filter(answered, func(result *replay.Result) bool { return result.OutputTokens > 1 })
+	r.FirstToken = r.latency(samplesOf(answered, waitOf))
+	r.PerToken = r.latency(samplesOf(severalTokens, (*replay.Result).PerToken))
+	r.EndToEnd = r.latency(samplesOf(answered, func(result *replay.Result) time.Duration { return result.Latency }))
 	if limits != (replay.Limits{}) && r.Requests > 0 {
-		r.WithinLimits = measured(float64(within) / float64(r.Requests))
+		r.WithinLimits = measured(float64(len(filter(answered, limits.Met))) / float64(r.Requests))
 	}
 }
 
 func (r *Run) latency(times replay.Samples) Latency {
 	if len(times) == 0 && (r.Failed == 0 || r.Failed < r.Requests) {
-		return Latency{P50: unknown, P95: unknown, P99: unknown}
+		return unknownLatency
 	}
 	const endless = time.Duration(1<<63 - 1)
-	slices.Sort(times)
 	times = append(times, slices.Repeat(replay.Samples{endless}, r.Failed)...)
 	at := func(percent float64) Figure {
 		if duration := times.Percentile(percent); duration != endless {
@@ -98,32 +101,16 @@ func (r *Run) latency(times replay.Samples) Latency {
 	}
 	latency := Latency{P50: at(50), P95: at(95), P99: at(99)}
 	if !r.Sweep {
-		for _, percent := range curvePercents {
-			latency.Curve = append(latency.Curve, at(percent))
-		}
+		latency.Curve = collect(curvePercents, at)
 	}
 	return latency
-}
-
-func (r *Run) measureLag(results []replay.Result) {
-	if len(results) == 0 {
-		return
-	}
-	lags := replay.Samples(collect(results, func(result replay.Result) time.Duration { return result.Lag }))
-	slices.Sort(lags)
-	r.LagP95Seconds = measured(lags.Percentile(95).Seconds())
-	r.Behind = r.Behind || lags.Percentile(95) > maxLag
 }
 
 // measureThroughput leaves out the first and the last tenth of the requests to
 // end. Over the whole run, one long answer or session would set the figure.
 func (r *Run) measureThroughput(results []replay.Result, answered []*replay.Result) {
 	const fewestToTrim = 20
-	if len(results) == 0 {
-		return
-	}
-	ends := replay.Samples(collect(results, func(result replay.Result) time.Duration { return result.Due + result.Latency }))
-	slices.Sort(ends)
+	ends := samplesOf(pointers(results), func(result *replay.Result) time.Duration { return result.Due + result.Latency })
 	start := slices.MinFunc(results, func(a, b replay.Result) int { return cmp.Compare(a.Due, b.Due) }).Due
 	end := ends.Percentile(100)
 	r.Seconds = measured((end - start).Seconds())
@@ -173,17 +160,9 @@ func stillGrowing(answered []*replay.Result, limits replay.Limits) bool {
 	if third < 10 {
 		return false
 	}
-	var medians [3]time.Duration
-	for i := range medians {
-		var waits replay.Samples
-		for _, result := range answered[i*third:][:third] {
-			waits = append(waits, result.FirstToken)
-		}
-		slices.Sort(waits)
-		medians[i] = waits.Percentile(50)
-	}
-	return medians[0] < medians[1] && medians[1] < medians[2] &&
-		medians[2] > 2*medians[0] && medians[2] > max(limits.FirstToken, time.Second)
+	median := func(part int) time.Duration { return samplesOf(answered[part*third:][:third], waitOf).Percentile(50) }
+	first, middle, last := median(0), median(1), median(2)
+	return first < middle && middle < last && last > 2*first && last > max(limits.FirstToken, time.Second)
 }
 
 func timeline(answered []*replay.Result) Timeline {
@@ -197,11 +176,8 @@ func timeline(answered []*replay.Result) Timeline {
 		i := (result.Due - start) / step
 		steps[i] = append(steps[i], result)
 	}
-	line := Timeline{StepSeconds: float64(measured(step.Seconds()))}
-	for _, results := range steps {
-		line.HitRate = append(line.HitRate, hitRate(results, true))
-	}
-	return line
+	hitRates := collect(steps, func(results []*replay.Result) Figure { return hitRate(results, true) })
+	return Timeline{StepSeconds: float64(measured(step.Seconds())), HitRate: hitRates}
 }
 
 func load(answered []*replay.Result) Load {

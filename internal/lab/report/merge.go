@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -11,15 +10,15 @@ import (
 
 // ReadAll reads results files and merges them, each labelled by its file's name.
 func ReadAll(paths ...string) (File, error) {
-	var sources []Source
-	for i, label := range labels(paths) {
-		file, err := Read(paths[i])
+	var files []File
+	for _, path := range paths {
+		file, err := Read(path)
 		if err != nil {
 			return File{}, err
 		}
-		sources = append(sources, Source{Label: label, File: file})
+		files = append(files, file)
 	}
-	return Merge(sources...), nil
+	return merge(labels(paths), files...), nil
 }
 
 // labels tells paths apart by name, else by folder and name.
@@ -36,27 +35,21 @@ func labels(paths []string) []string {
 	return names
 }
 
-// Source is a set of results and a short name for it, such as "before".
-type Source struct {
-	Label string
-	File  File
-}
-
-// Merge joins sets of results for a comparison, and warns of what makes it an
+// merge joins sets of results for a comparison, and warns of what makes it an
 // unequal one. A contender that is in several is compared with itself in the first.
-func Merge(sources ...Source) File {
-	if len(sources) == 1 {
-		return sources[0].File
+func merge(names []string, files ...File) File {
+	if len(files) == 1 {
+		return files[0]
 	}
 	merged := File{Version: Version}
 	var labels []string
-	for i, source := range sources {
-		label := source.Label
+	for i, file := range files {
+		label := names[i]
 		for n := i + 1; label == "" || slices.Contains(labels, label); n++ {
-			label = fmt.Sprintf("%s#%d", source.Label, n)
+			label = fmt.Sprintf("%s#%d", names[i], n)
 		}
 		labels = append(labels, label)
-		file := source.File.redacted()
+		file = file.redacted()
 		for _, c := range file.cases() {
 			c.Source = strings.TrimSuffix(label+"/"+c.Source, "/")
 		}
@@ -70,7 +63,7 @@ func Merge(sources ...Source) File {
 			merged.Warnings = append(merged.Warnings, label+": "+warning)
 		}
 		if i > 0 {
-			merged.Warnings = append(merged.Warnings, differences(labels[0], &sources[0].File, label, &file)...)
+			merged.Warnings = append(merged.Warnings, differences(labels[0], files[0].cases(), label, file.cases())...)
 		}
 	}
 	return merged
@@ -89,7 +82,7 @@ var conditions = []struct {
 	{"goals", (*Case).goalPercent},
 }
 
-func differences(firstLabel string, first *File, label string, other *File) []string {
+func differences(firstLabel string, first []*Case, label string, other []*Case) []string {
 	var warnings []string
 	differ := func(what string, ours, theirs []string) {
 		slices.SortFunc(ours, byLeadingNumber)
@@ -99,14 +92,16 @@ func differences(firstLabel string, first *File, label string, other *File) []st
 				what, strings.Join(ours, ", "), firstLabel, strings.Join(theirs, ", "), label))
 		}
 	}
-	ours, theirs := byWorkload(first), byWorkload(other)
-	workloads := slices.Sorted(maps.Keys(ours))
-	differ("workloads", workloads, slices.Collect(maps.Keys(theirs)))
+	workloadOf := func(c *Case) string { return c.Workload }
+	workloads := describeAll(first, workloadOf)
+	differ("workloads", workloads, describeAll(other, workloadOf))
 	for _, workload := range workloads {
+		same := func(c *Case) bool { return c.Workload == workload }
+		ours, theirs := filter(first, same), filter(other, same)
 		for _, condition := range conditions {
-			differ(condition.name+" for "+workload, describeAll(ours[workload], condition.describe), describeAll(theirs[workload], condition.describe))
+			differ(condition.name+" for "+workload, describeAll(ours, condition.describe), describeAll(theirs, condition.describe))
 		}
-		if trafficDiffers(ours[workload], theirs[workload]) {
+		if trafficDiffers(ours, theirs) {
 			warnings = append(warnings, fmt.Sprintf("The traffic for %s differs: %s and %s played different requests.", workload, firstLabel, label))
 		}
 	}
@@ -117,14 +112,6 @@ func differences(firstLabel string, first *File, label string, other *File) []st
 func byLeadingNumber(a, b string) int {
 	digits := func(text string) int { return len(text) - len(strings.TrimLeft(text, "0123456789")) }
 	return cmp.Or(cmp.Compare(digits(a), digits(b)), cmp.Compare(a, b))
-}
-
-func byWorkload(f *File) map[string][]*Case {
-	cases := map[string][]*Case{}
-	for _, c := range f.cases() {
-		cases[c.Workload] = append(cases[c.Workload], c)
-	}
-	return cases
 }
 
 func describeAll(cases []*Case, describe func(*Case) string) []string {

@@ -14,7 +14,7 @@ func (c *comparison) overview() []block {
 	}
 	if played := filter(c.sections, func(s *section) bool { return len(s.runs) > 0 }); len(played) > 1 {
 		return []block{sideBySide(c, "p95 time to first token by workload, in seconds, at the highest rate tabled", played,
-			func(s *section) []*Run { rates := s.tableRuns(); return rates[len(rates)-1] }, runCaveats,
+			(*section).busiestRuns, runCaveats,
 			column[*Run]{get: func(r *Run) Figure { return r.FirstToken.P95 }, format: seconds})}
 	}
 	return nil
@@ -34,7 +34,7 @@ func sideBySide[T result](c *comparison, title string, sections []*section, resu
 			return heading{printable(s.workload), unlessZero(s.workers, count(s.workers, "worker"))}
 		})}
 		for i := range who {
-			r := row{who: who[i], Label: c.label(who[i])}
+			r := row{Pen: c.pen(who[i])}
 			for _, s := range chunk {
 				next := measure.cell(seeds(s, i))
 				if join("", caveats(seeds(s, i))...) != "" && len(seeds(s, i)) > 0 {

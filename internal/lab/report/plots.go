@@ -5,34 +5,17 @@ import (
 	"slices"
 )
 
-// Plot names one of the report's plots.
-type Plot string
-
-// The plots against load need runs at two rates or more. The others show one rate.
-const (
-	FirstTokenByLoad       Plot = "first-token-by-load"
-	PerTokenByLoad         Plot = "per-token-by-load"
-	EndToEndByLoad         Plot = "end-to-end-by-load"
-	WithinLimitsByLoad     Plot = "within-limits-by-load"
-	FirstTokenDistribution Plot = "first-token"
-	PerTokenDistribution   Plot = "per-token"
-	EndToEndDistribution   Plot = "end-to-end"
-	HitRateOverTime        Plot = "hit-rate"
-	RequestsPerWorker      Plot = "worker-requests"
-	PrefillPerWorker       Plot = "worker-prefill"
-)
-
-// PlotNames lists every Plot.
+// PlotNames lists the report's plots. Those by load need runs at two rates or more. The others show one rate.
 func PlotNames() []string {
-	return collect([]Plot{
-		FirstTokenByLoad, PerTokenByLoad, EndToEndByLoad, WithinLimitsByLoad, FirstTokenDistribution,
-		PerTokenDistribution, EndToEndDistribution, HitRateOverTime, RequestsPerWorker, PrefillPerWorker,
-	}, func(plot Plot) string { return string(plot) })
+	return []string{
+		"first-token-by-load", "per-token-by-load", "end-to-end-by-load", "within-limits-by-load",
+		"first-token", "per-token", "end-to-end", "hit-rate", "worker-requests", "worker-prefill",
+	}
 }
 
 // chart is a plot in its own units, before it is given a size.
 type chart struct {
-	plot          Plot
+	plot          string
 	byLoad        bool
 	title, xTitle string
 	x, y          axis
@@ -86,14 +69,13 @@ func (ch *chart) setReference(name string, runs []*Run, level func(*Run) float64
 }
 
 var latencyPlots = []struct {
-	byLoad, distribution Plot
-	title                string
-	get                  func(*Run) *Latency
-	limit                func(*Run) float64
+	name, title string
+	get         func(*Run) *Latency
+	limit       func(*Run) float64
 }{
-	{FirstTokenByLoad, FirstTokenDistribution, "Time to first token", firstToken, func(r *Run) float64 { return r.FirstTokenLimitSeconds }},
-	{PerTokenByLoad, PerTokenDistribution, "Time per output token", perToken, func(r *Run) float64 { return r.PerTokenLimitSeconds }},
-	{EndToEndByLoad, EndToEndDistribution, "End-to-end time", endToEnd, func(*Run) float64 { return 0 }},
+	{"first-token", "Time to first token", firstToken, func(r *Run) float64 { return r.FirstTokenLimitSeconds }},
+	{"per-token", "Time per output token", perToken, func(r *Run) float64 { return r.PerTokenLimitSeconds }},
+	{"end-to-end", "End-to-end time", endToEnd, func(*Run) float64 { return 0 }},
 }
 
 func drawable(charts []*chart) []*chart {
@@ -108,20 +90,20 @@ func (s *section) loadCharts() []*chart {
 	}
 	var charts []*chart
 	for _, measure := range latencyPlots {
-		ch := byLoad(measure.byLoad, measure.title+", p95", runs, func(r *Run) Figure { return measure.get(r).P95 })
+		ch := byLoad(measure.name, measure.title+", p95", runs, func(r *Run) Figure { return measure.get(r).P95 })
 		ch.setReference("the limit", runs, measure.limit)
 		ch.y = timeAxis(ch.levels())
 		charts = append(charts, ch)
 	}
-	within := byLoad(WithinLimitsByLoad, "Requests within the limits", runs, func(r *Run) Figure { return r.WithinLimits })
+	within := byLoad("within-limits", "Requests within the limits", runs, func(r *Run) Figure { return r.WithinLimits })
 	within.setReference("the goal", runs, (*Run).goal)
 	within.y = shareAxis(1)
 	return drawable(append(charts, within))
 }
 
-func byLoad(plot Plot, title string, runs []*Run, get func(*Run) Figure) *chart {
+func byLoad(plot, title string, runs []*Run, get func(*Run) Figure) *chart {
 	highest := slices.Max(collect(runs, func(r *Run) float64 { return r.Rate }))
-	ch := &chart{plot: plot, byLoad: true, title: title, xTitle: "Offered requests a second", x: linearAxis(highest, short)}
+	ch := &chart{plot: plot + "-by-load", byLoad: true, title: title, xTitle: "Offered requests a second", x: linearAxis(highest, short)}
 	for _, own := range byContender(runs) {
 		ch.series = append(ch.series, series{own[0].contender(), collect(byRate(own), func(seeds []*Run) point {
 			return point{x: seeds[0].Rate, y: spreadOf(seeds, get), untrusted: untrusted(seeds)}
@@ -134,7 +116,7 @@ func byLoad(plot Plot, title string, runs []*Run, get func(*Run) Figure) *chart 
 func (s *section) rateCharts(runs []*Run) []*chart {
 	var charts []*chart
 	for _, measure := range latencyPlots {
-		ch := &chart{plot: measure.distribution, title: measure.title, xTitle: "Percentile of requests", x: percentileAxis()}
+		ch := &chart{plot: measure.name, title: measure.title, xTitle: "Percentile of requests", x: percentileAxis()}
 		for _, seeds := range byContender(runs) {
 			ch.series = append(ch.series, distribution(seeds, measure.get))
 		}
@@ -146,8 +128,8 @@ func (s *section) rateCharts(runs []*Run) []*chart {
 	firstSeeds := collect(byContender(runs), func(seeds []*Run) *Run { return seeds[0] })
 	return drawable(append(charts,
 		hitRateChart(firstSeeds),
-		s.workerChart(RequestsPerWorker, "Requests per worker", firstSeeds, func(r *Run) []int { return r.Load.Requests }),
-		s.workerChart(PrefillPerWorker, "Uncached prompt tokens per worker", firstSeeds, func(r *Run) []int { return r.Load.UncachedTokens })))
+		s.workerChart("worker-requests", "Requests per worker", firstSeeds, func(r *Run) []int { return r.Load.Requests }),
+		s.workerChart("worker-prefill", "Uncached prompt tokens per worker", firstSeeds, func(r *Run) []int { return r.Load.UncachedTokens })))
 }
 
 func distribution(seeds []*Run, get func(*Run) *Latency) series {
@@ -169,7 +151,7 @@ func hitRateChart(runs []*Run) *chart {
 	if longest > 600 {
 		unit, unitSeconds = "Minutes", 60
 	}
-	ch := &chart{plot: HitRateOverTime, title: "Token hit rate over time", xTitle: unit + " into the run" + whichSeed(runs), x: linearAxis(longest/unitSeconds, short)}
+	ch := &chart{plot: "hit-rate", title: "Token hit rate over time", xTitle: unit + " into the run" + whichSeed(runs), x: linearAxis(longest/unitSeconds, short)}
 	for _, run := range runs {
 		s := series{who: run.contender()}
 		for i, rate := range run.Timeline.HitRate {
@@ -192,7 +174,7 @@ func whichSeed(runs []*Run) string {
 	return " (first seed)"
 }
 
-func (s *section) workerChart(plot Plot, title string, runs []*Run, get func(*Run) []int) *chart {
+func (s *section) workerChart(plot, title string, runs []*Run, get func(*Run) []int) *chart {
 	const maxPoints = 128
 	workers := max(s.workers, slices.Max(collect(runs, func(r *Run) int { return len(get(r)) })))
 	ch := &chart{plot: plot, title: title, xTitle: "Workers, busiest first" + whichSeed(runs), x: rankAxis(workers)}

@@ -25,78 +25,55 @@ const (
 	Real Kind = "real"
 )
 
-func (k Kind) valid() bool { return k == Simulated || k == SimulatedWorkers || k == Real }
-
-func (k Kind) label() string {
-	switch k {
-	case Simulated:
-		return "simulated in virtual time"
-	case SimulatedWorkers:
-		return "replayed on simulated workers"
-	default:
-		return "measured on real workers"
-	}
+// kindNames has each kind's name in a sentence, and beside a contender.
+var kindNames = map[Kind]struct{ long, short string }{
+	Simulated:        {"simulated in virtual time", "simulated"},
+	SimulatedWorkers: {"replayed on simulated workers", "simulated workers"},
+	Real:             {"measured on real workers", "real"},
 }
 
-// Setup is what the caller knows about a run. Name, Workload and Kind are
-// required; elsewhere zero means unknown.
-type Setup struct {
-	// Name is the contender: a policy, a router or a URL. A URL loses its
-	// credentials and query.
-	Name     string
-	Workload string
-	Kind     Kind
-	Workers  int
-	// Rate is the offered requests a second. Runs that differ only in Seed are
-	// averaged, so give them the very same Rate.
-	Rate   float64
-	Seed   uint64
-	Limits replay.Limits
-	// GoalShare is the part of the requests that had to meet the limits in a
-	// search. Zero means 0.9.
-	GoalShare float64
+func (k Kind) label() string { return kindNames[k].long }
 
+// Setup is what the caller knows about a run.
+type Setup struct {
+	// Case gets its Traffic and its limits from the fields below.
+	Case
+	Limits replay.Limits
 	// Sessions is the traffic that was played. It gives the run a fingerprint,
 	// and requests that were never sent then count as failures.
 	Sessions []replay.Session
 	// PooledHitRate is what one cache of the whole fleet's size would get, 0 to 1.
 	PooledHitRate float64
-	// GPUs is the number in the whole fleet.
-	GPUs        int
-	GPUHourCost float64
-	// Behind says that the caller saw the test rig fall behind. Measure finds a
-	// late driver by itself.
-	Behind bool
 	// Sweep marks a run that is only a point on the plots against load.
 	Sweep bool
 }
 
-// Case is the stored part of a Setup.
+// Case is what a result is of. Name, Workload and Kind are required; elsewhere zero means unknown.
 type Case struct {
+	// Name is the contender: a policy, a router or a URL. A URL loses its credentials and query.
 	Name string `json:"name"`
 	// Source names the file that a merged result came from.
-	Source   string  `json:"source,omitempty"`
-	Workload string  `json:"workload"`
-	Kind     Kind    `json:"kind"`
-	Workers  int     `json:"workers,omitempty"`
-	Rate     float64 `json:"offered_requests_per_second,omitempty"`
-	Seed     uint64  `json:"seed"`
+	Source   string `json:"source,omitempty"`
+	Workload string `json:"workload"`
+	Kind     Kind   `json:"kind"`
+	Workers  int    `json:"workers,omitempty"`
+	// Runs that differ only in Seed are averaged, so give them the very same Rate.
+	Rate float64 `json:"offered_requests_per_second,omitempty"`
+	Seed uint64  `json:"seed"`
 	// Traffic is equal for runs that played the same sessions.
 	Traffic                string  `json:"traffic,omitempty"`
 	FirstTokenLimitSeconds float64 `json:"first_token_limit_seconds,omitempty"`
 	PerTokenLimitSeconds   float64 `json:"per_token_limit_seconds,omitempty"`
-	GoalShare              float64 `json:"goal_share,omitempty"`
-	GPUs                   int     `json:"gpus,omitempty"`
-	GPUHourCost            float64 `json:"gpu_hour_cost,omitempty"`
+	// GoalShare is the part of the requests that had to meet the limits in a search. Zero means 0.9.
+	GoalShare   float64 `json:"goal_share,omitempty"`
+	GPUs        int     `json:"gpus,omitempty"` // in the whole fleet
+	GPUHourCost float64 `json:"gpu_hour_cost,omitempty"`
 }
 
-func (s *Setup) stored() Case {
-	return Case{
-		Name: redact(s.Name), Workload: redact(s.Workload), Kind: s.Kind, Workers: s.Workers,
-		Rate: s.Rate, Seed: s.Seed, Traffic: fingerprint(s.Sessions),
-		FirstTokenLimitSeconds: s.Limits.FirstToken.Seconds(), PerTokenLimitSeconds: s.Limits.PerToken.Seconds(),
-		GoalShare: s.GoalShare, GPUs: s.GPUs, GPUHourCost: s.GPUHourCost,
-	}
+func (s Setup) stored() Case {
+	s.Name, s.Workload, s.Traffic = redact(s.Name), redact(s.Workload), fingerprint(s.Sessions)
+	s.FirstTokenLimitSeconds, s.PerTokenLimitSeconds = s.Limits.FirstToken.Seconds(), s.Limits.PerToken.Seconds()
+	return s.Case
 }
 
 func (c *Case) goal() float64 { return cmp.Or(c.GoalShare, 0.9) }
@@ -147,12 +124,13 @@ type Run struct {
 // CostPerRequest is the fleet's cost for each answered request, at the run's throughput.
 func (r *Run) CostPerRequest() Figure { return r.costAt(r.RequestsPerSecond) }
 
+var unknownLatency = Latency{P50: unknown, P95: unknown, P99: unknown}
+
 func blankRun() Run {
-	latency := Latency{P50: unknown, P95: unknown, P99: unknown}
 	return Run{
 		LagP95Seconds: unknown, Seconds: unknown, RequestsPerSecond: unknown, OutputTokensPerSecond: unknown,
 		WithinLimits: unknown, HitRate: unknown, PooledHitRate: unknown,
-		FirstToken: latency, PerToken: latency, EndToEnd: latency,
+		FirstToken: unknownLatency, PerToken: unknownLatency, EndToEnd: unknownLatency,
 	}
 }
 

@@ -60,9 +60,9 @@ func htmlPage(t testing.TB, f File) string {
 }
 
 // svgPlot returns the image's text, which must be well-formed XML.
-func svgPlot(t testing.TB, f File, options PlotOptions) string {
+func svgPlot(t testing.TB, f File, plot string) string {
 	t.Helper()
-	decoder := xml.NewDecoder(strings.NewReader(written(t, func(out io.Writer) error { return f.WriteSVG(out, options) })))
+	decoder := xml.NewDecoder(strings.NewReader(written(t, func(out io.Writer) error { return f.WriteSVG(out, plot) })))
 	var text strings.Builder
 	for {
 		token, err := decoder.Token()
@@ -131,7 +131,7 @@ func TestEveryOutputSaysHowRealItIs(t *testing.T) {
 		s := setup("a")
 		s.Kind = kind
 		f := File{Runs: []Run{Measure(hundred(step), s)}}
-		for _, text := range []string{shown(t, f, Options{}), htmlPage(t, f), svgPlot(t, f, PlotOptions{})} {
+		for _, text := range []string{shown(t, f, Options{}), htmlPage(t, f), svgPlot(t, f, "")} {
 			wantAll(t, text, want)
 		}
 	}
@@ -153,7 +153,7 @@ func TestTroubleIsShown(t *testing.T) {
 		Measure(changed(hundred(step), func(_ int, r *replay.Result) { r.Lag = time.Second }), setup("late")),
 		Measure(changed(hundred(step), func(_ int, r *replay.Result) { r.CacheReported, r.Worker = false, "" }), setup("silent")),
 	}}
-	for _, text := range []string{shown(t, f, Options{}), htmlPage(t, f), svgPlot(t, f, PlotOptions{})} {
+	for _, text := range []string{shown(t, f, Options{}), htmlPage(t, f), svgPlot(t, f, "")} {
 		wantAll(t, text,
 			"failing: 10 of 100 requests failed (status 503: 10)", "unused: no requests were sent",
 			"late: the test rig could not keep up (5% of requests left over 1 s late)", "silent: the server reported no cached tokens")
@@ -166,9 +166,9 @@ func TestTroubleInASweepIsShown(t *testing.T) {
 	f, s := sample(), setup("a")
 	s.Rate, s.Sweep = 3, true
 	f.Runs = append(f.Runs, Measure(failing(1), s))
-	s.Rate, s.Behind = 4, true
-	f.Runs = append(f.Runs, Measure(hundred(step), s))
-	for _, text := range []string{htmlPage(t, f), svgPlot(t, f, PlotOptions{Plot: FirstTokenByLoad})} {
+	s.Rate = 4
+	f.Runs = append(f.Runs, Measure(changed(hundred(step), func(_ int, r *replay.Result) { r.Lag = time.Second }), s))
+	for _, text := range []string{htmlPage(t, f), svgPlot(t, f, "first-token-by-load")} {
 		wantAll(t, text, "a: requests failed at 3 requests/s", "! marks a run in which the test rig could not keep up")
 	}
 }
@@ -182,7 +182,7 @@ func TestNamesStayText(t *testing.T) {
 	run.Source, run.Failures = name, map[string]int{name: 1}
 	f := File{Title: name, Notes: []string{name}, Warnings: []string{name}, Runs: []Run{run, Measure(hundred(step), setup("b"))}}
 
-	table, page, plot := shown(t, f, Options{}), htmlPage(t, f), svgPlot(t, f, PlotOptions{})
+	table, page, plot := shown(t, f, Options{}), htmlPage(t, f), svgPlot(t, f, "")
 	for _, text := range []string{table, page, plot} {
 		if i := strings.IndexFunc(text, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }); i >= 0 {
 			t.Errorf("a control character at %q", text[max(i-20, 0):i+1])
@@ -221,25 +221,24 @@ func TestTableFitsATerminal(t *testing.T) {
 }
 
 func TestOnePlot(t *testing.T) {
-	for plot, want := range map[Plot]string{
-		FirstTokenByLoad:       "a: 3.04 s at 2",
-		WithinLimitsByLoad:     "a: 80% at 1",
-		PerTokenDistribution:   "Dotted: the limit, 50 ms.",
-		EndToEndDistribution:   "a: 208 ms at p1",
-		HitRateOverTime:        "b: 40% at 49.5",
-		RequestsPerWorker:      "a: 75 at 1 a: 25 at 2 a: 0 at 3 a: 0 at 4",
-		PrefillPerWorker:       "a: 45.4k at 1",
-		FirstTokenDistribution: "At 1 requests/s, mean of 2 seeds",
+	for plot, want := range map[string]string{
+		"first-token-by-load":   "a: 3.04 s at 2",
+		"within-limits-by-load": "a: 80% at 1",
+		"per-token":             "Dotted: the limit, 50 ms.",
+		"end-to-end":            "a: 208 ms at p1",
+		"hit-rate":              "b: 40% at 49.5",
+		"worker-requests":       "a: 75 at 1 a: 25 at 2 a: 0 at 3 a: 0 at 4",
+		"worker-prefill":        "a: 45.4k at 1",
+		"first-token":           "At 1 requests/s, mean of 2 seeds",
 	} {
-		wantAll(t, svgPlot(t, sample(), PlotOptions{Plot: plot}), want)
+		wantAll(t, svgPlot(t, sample(), plot), want)
 	}
-	for want, options := range map[string]PlotOptions{
-		"it has first-token-by-load, ":    {Plot: "pie"},
-		"the results have rag, 4 workers": {Workload: "chat"},
-		"choose from 1":                   {Rate: 7},
+	for want, f := range map[string]File{
+		"it has " + strings.Join(PlotNames(), ", "): sample(),
+		"the results have rag, 4 workers":           {Goodputs: sample().Goodputs},
 	} {
-		if err := sample().WriteSVG(io.Discard, options); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("WriteSVG(%+v) = %v, want %q", options, err, want)
+		if err := f.WriteSVG(io.Discard, "pie"); err == nil || !strings.HasSuffix(err.Error(), want) {
+			t.Errorf("WriteSVG = %v, want %q", err, want)
 		}
 	}
 }
@@ -281,5 +280,5 @@ func TestWhatCouldNotBeWorkedOutIsSaid(t *testing.T) {
 func TestAMergedWarningNamesItsFile(t *testing.T) {
 	whole := File{Runs: []Run{Measure(hundred(step), setup("a"))}}
 	cut := File{Runs: whole.Runs, Warnings: []string{"Interrupted."}}
-	wantAll(t, shown(t, Merge(Source{"before", whole}, Source{"after", cut}), Options{}), "after: Interrupted.")
+	wantAll(t, shown(t, merge([]string{"before", "after"}, whole, cut), Options{}), "after: Interrupted.")
 }

@@ -8,17 +8,6 @@ import (
 	"strings"
 )
 
-// PlotOptions picks one plot.
-type PlotOptions struct {
-	// Plot defaults to the first that the report has.
-	Plot Plot
-	// Workload and Workers default to the first that fit.
-	Workload string
-	Workers  int
-	// Rate picks the runs for a plot of one rate. Zero means the highest that is not a sweep's.
-	Rate float64
-}
-
 // image is a drawing with its own title and legend.
 type image struct {
 	Drawing         drawing
@@ -32,32 +21,24 @@ type legendEntry struct {
 	X, Y float64
 }
 
-// WriteSVG writes one plot as an image that stands alone.
-func (f File) WriteSVG(out io.Writer, options PlotOptions) error {
+// WriteSVG writes one of PlotNames, by default the first, as an image that stands
+// alone. It takes the first workload and fleet that has runs, and its highest rate.
+func (f File) WriteSVG(out io.Writer, plot string) error {
 	c, err := compare(f, Options{})
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(c.sections, func(s *section) bool {
-		return len(s.runs) > 0 && s.workload == cmp.Or(options.Workload, s.workload) && s.workers == cmp.Or(options.Workers, s.workers)
-	})
+	i := slices.IndexFunc(c.sections, func(s *section) bool { return len(s.runs) > 0 })
 	if i < 0 {
 		return fmt.Errorf("no runs to plot for that workload and fleet; the results have %s", strings.Join(collect(c.sections, (*section).title), "; "))
 	}
 	s := c.sections[i]
-	rates := s.tableRuns()
-	fits := filter(rates, func(runs []*Run) bool { return options.Rate == 0 || short(runs[0].Rate) == short(options.Rate) })
-	if len(fits) == 0 {
-		return fmt.Errorf("%s has no full run at %s requests/s; choose from %s", s.title(), short(options.Rate),
-			strings.Join(collect(rates, func(runs []*Run) string { return short(runs[0].Rate) }), ", "))
-	}
-	runs := fits[len(fits)-1]
-
+	runs := s.busiestRuns()
 	charts := slices.Concat(s.loadCharts(), s.rateCharts(runs))
-	i = slices.IndexFunc(charts, func(ch *chart) bool { return ch.plot == cmp.Or(options.Plot, ch.plot) })
+	i = slices.IndexFunc(charts, func(ch *chart) bool { return ch.plot == cmp.Or(plot, ch.plot) })
 	if i < 0 {
-		names := collect(charts, func(ch *chart) string { return string(ch.plot) })
-		return fmt.Errorf("%s has no plot %q; it has %s", s.title(), options.Plot, cmp.Or(strings.Join(names, ", "), "none"))
+		names := collect(charts, func(ch *chart) string { return ch.plot })
+		return fmt.Errorf("%s has no plot %q; it has %s", s.title(), plot, cmp.Or(strings.Join(names, ", "), "none"))
 	}
 	captions := []string{s.title() + ". " + s.conditions()}
 	if charts[i].byLoad {

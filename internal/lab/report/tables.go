@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 )
@@ -11,14 +12,18 @@ type table struct {
 	Rows    []row
 }
 
+// Groups is the columns under each group's title.
+func (t table) Groups() [][]heading {
+	return groupBy(t.Columns, func(h heading) string { return h.Group })
+}
+
 type heading struct {
 	// Group stands over neighbouring columns that share it.
 	Group, Name string
 }
 
 type row struct {
-	who   contender
-	Label string
+	Pen pen
 	// Flagged rows have a caveat under the table.
 	Flagged bool
 	Cells   []cell
@@ -38,6 +43,9 @@ type block struct {
 	Tables  []table
 	Caveats []string
 	Ratios  string
+	// Only the page has a Gallery. Open shows it without a click.
+	Gallery gallery
+	Open    bool
 }
 
 // column is one measure of a result.
@@ -121,30 +129,22 @@ func (c *comparison) searchBlocks(s *section) []block {
 	return blocks
 }
 
-func rateTitle(rate float64) string {
-	if rate == 0 {
-		return "At the traffic's own pace"
-	}
-	return "At " + short(rate) + " requests/s"
-}
-
 func (c *comparison) runBlock(runs []*Run) block {
-	return buildBlock(c, rateTitle(runs[0].Rate), runs, runCaveats, latencyColumns(), throughputColumns)
+	title := cmp.Or(unlessZero(runs[0].Rate, "At "+short(runs[0].Rate)+" requests/s"), "At the traffic's own pace")
+	return buildBlock(c, title, runs, runCaveats, latencyColumns(), throughputColumns)
 }
 
 func buildBlock[T result](c *comparison, title string, results []T, caveats func([]T) []string, tables ...[]column[T]) block {
 	groups := byContender(results)
 	who := collect(groups, func(seeds []T) contender { return seeds[0].contender() })
-	b := block{Title: title + seedCount(collect(groups, func(seeds []T) int { return len(seeds) }))}
-
-	b.Ratios = c.ratiosNote(who)
+	b := block{Title: title + seedCount(collect(groups, func(seeds []T) int { return len(seeds) })), Ratios: c.ratiosNote(who)}
 
 	rows := make([]row, len(groups))
 	for i, seeds := range groups {
 		caveat := join("; ", caveats(seeds)...)
-		rows[i] = row{who: who[i], Label: c.label(who[i]), Flagged: caveat != ""}
+		rows[i] = row{Pen: c.pen(who[i]), Flagged: caveat != ""}
 		if caveat != "" {
-			b.Caveats = append(b.Caveats, rows[i].Label+": "+caveat+".")
+			b.Caveats = append(b.Caveats, rows[i].Pen.Label+": "+caveat+".")
 		}
 	}
 

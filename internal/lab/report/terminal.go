@@ -2,6 +2,7 @@ package report
 
 import (
 	"io"
+	"slices"
 	"strings"
 )
 
@@ -82,15 +83,11 @@ func (t *terminal) table(table table) {
 	lines := figureLines(table)
 	labels := []string{"", ""}
 	for _, row := range table.Rows {
-		labels = append(labels, row.Label+unlessZero(row.Flagged, " !"))
+		labels = append(labels, row.Pen.Label+unlessZero(row.Flagged, " !"))
 	}
 	// A name is never cut: one that does not fit gets a line of its own.
-	room, labelWidth := terminalColumns-columns(lines[0]), 0
-	for _, label := range labels {
-		if columns(label) <= room {
-			labelWidth = max(labelWidth, columns(label))
-		}
-	}
+	room := max(0, terminalColumns-columns(lines[0]))
+	labelWidth := widest(filter(labels, func(label string) bool { return columns(label) <= room }))
 	for i, label := range labels {
 		if columns(label) > labelWidth {
 			t.line(label)
@@ -104,7 +101,7 @@ func (t *terminal) table(table table) {
 func figureLines(table table) []string {
 	lines := make([]string, 2+len(table.Rows))
 	first := 0
-	for _, group := range groupBy(table.Columns, func(h heading) string { return h.Group }) {
+	for _, group := range table.Groups() {
 		parts := make([]string, 1+len(table.Rows))
 		for i := range group {
 			for j, text := range columnLines(table, first+i, len(group) == 1) {
@@ -151,12 +148,6 @@ func ruled(title string, width int) string {
 	return strings.Repeat("-", spare/2) + title + strings.Repeat("-", spare-spare/2)
 }
 
-func widest(texts []string) int {
-	width := 0
-	for _, text := range texts {
-		width = max(width, columns(text))
-	}
-	return width
-}
+func widest(texts []string) int { return slices.Max(collect(texts, columns)) }
 
 func padding(text string, width int) string { return strings.Repeat(" ", max(0, width-columns(text))) }

@@ -60,7 +60,8 @@ func (a *activeBlocks) add(worker int, prompt []enginemodel.Run, change int) {
 			a.tokens[worker] += run.Tokens
 			continue
 		}
-		if users[i].requests += change; users[i].requests > 0 {
+		users[i].requests += change
+		if users[i].requests > 0 {
 			continue
 		}
 		a.tokens[worker] -= run.Tokens

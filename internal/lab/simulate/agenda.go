@@ -39,24 +39,7 @@ func (a alarms) set(worker int, at time.Duration) {
 	}
 }
 
-// pausing is a container/heap of the conversations between two turns, with the
-// first one due on top.
-type pausing []*conversation
-
-func (p pausing) Len() int           { return len(p) }
-func (p pausing) Less(i, j int) bool { return p[i].due < p[j].due }
-func (p pausing) Swap(i, j int)      { p[i], p[j] = p[j], p[i] }
-func (p *pausing) Push(c any)        { *p = append(*p, c.(*conversation)) }
-
-func (p *pausing) Pop() any {
-	last := len(*p) - 1
-	c := (*p)[last]
-	(*p)[last], *p = nil, (*p)[:last]
-	return c
-}
-
-// timers is a container/heap of messages on their way and other things due. Of
-// two due at once, the one set first is on top.
+// timers is a container/heap of things due. Of two due at once, the one with the lower order is on top.
 type timers []timer
 
 type timer struct {

@@ -33,8 +33,6 @@ type WorkerState struct {
 	EvictedTokens int
 	// CapacityTokens is the pool that the router takes it to have.
 	CapacityTokens int
-	// FromEvents is whether the router takes its matches from cache events.
-	FromEvents bool
 }
 
 // Observe is Run for a caller who also wants to know how right the routers were.
@@ -57,7 +55,7 @@ func Observe(ctx context.Context, sessions []replay.Session, fleet Fleet) (*Obse
 	seen := &Observation{Requests: requests[:s.sent]}
 	for i := range s.workers {
 		described := s.routers[0].Describe(s.time(), s.routers[0].workers[i])
-		seen.Workers = append(seen.Workers, WorkerState{s.workers[i].evictedTokens, described.CapacityTokens, described.Index.FromEvents})
+		seen.Workers = append(seen.Workers, WorkerState{s.workers[i].evictedTokens, described.CapacityTokens})
 	}
 	return seen, nil
 }

@@ -113,7 +113,8 @@ func (h *blockHasher) prompt(runs []enginemodel.Run) prefixindex.Prompt {
 			}
 			// A block of several runs is named by a hash of its pieces.
 			taken := min(left, block-filled)
-			if partial = scramble(partial+next) + uint64(taken); filled+taken == block {
+			partial = scramble(partial+next) + uint64(taken)
+			if filled+taken == block {
 				ids, partial = append(ids, partial), 0
 			}
 			next, left, filled = next+uint64(taken), left-taken, 0

@@ -118,7 +118,8 @@ func cheapest(r *policies.Request, candidates []policies.Candidate, costOf func(
 		case cost < least:
 			best, least, ties = i, cost, 1
 		case cost == least:
-			if ties++; r.Rand.IntN(ties) == 0 {
+			ties++
+			if r.Rand.IntN(ties) == 0 {
 				best = i
 			}
 		}

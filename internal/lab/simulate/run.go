@@ -52,8 +52,8 @@ type simulation struct {
 
 	now       time.Duration
 	alarms    alarms
-	pausing   pausing
-	timers    timers
+	pausing   timers // each sends a conversation's next turn
+	timers    timers // messages on their way, polls and faults
 	timersSet int
 	sent      int
 	waiting   int // in the routers' queues
@@ -104,12 +104,9 @@ func (s *simulation) play(ctx context.Context, sessions []replay.Session) error 
 		if steps%1024 == 0 && ctx.Err() != nil {
 			return ctx.Err()
 		}
-		start, resume, alarm := never, never, s.alarms.earliest()
+		start, resume, alarm := never, s.pausing.earliest(), s.alarms.earliest()
 		if started < len(sessions) {
 			start = sessions[started].Start
-		}
-		if len(s.pausing) > 0 {
-			resume = s.pausing[0].due
 		}
 		// Timers alone do not keep a run going: polls would never end.
 		work, timerAt := min(alarm.at, resume, start), s.timers.earliest()
@@ -126,7 +123,7 @@ func (s *simulation) play(ctx context.Context, sessions []replay.Session) error 
 			s.now = next
 			heap.Pop(&s.timers).(timer).fire()
 		case resume:
-			s.send(heap.Pop(&s.pausing).(*conversation))
+			heap.Pop(&s.pausing).(timer).fire()
 		default:
 			if session := &sessions[started]; len(session.Turns) > 0 {
 				s.send(&conversation{session: session, index: started, due: start, history: opening(session)})
@@ -208,7 +205,7 @@ func (s *simulation) finish(c *call) {
 	next.turn++
 	if next.turn < len(next.session.Turns) {
 		next.due = s.now + max(0, next.session.Turns[next.turn].Pause)
-		heap.Push(&s.pausing, next)
+		heap.Push(&s.pausing, timer{at: next.due, fire: func() { s.send(next) }})
 	}
 }
 

@@ -1,7 +1,6 @@
 package simulate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,13 +9,8 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
-// Goal is the service that a fleet must give.
-type Goal struct {
-	Limits replay.Limits
-	// Share is the part of the requests that must meet the limits, up to 1.
-	// Zero means 0.9.
-	Share float64
-}
+// GoalShare is the part of the requests that must meet the limits.
+const GoalShare = 0.9
 
 // Errors of the searches.
 var (
@@ -32,13 +26,10 @@ const (
 	slowestRate, fastestRate = 1e-4, 1e5
 )
 
-// Meets reports whether the fleet reaches the goal on these sessions. It stops
+// Meets reports whether GoalShare of these sessions' requests meet the limits. It stops
 // as soon as that is certain. Turns lost to a failure before them count as misses.
-func Meets(ctx context.Context, sessions []replay.Session, fleet Fleet, goal Goal) (bool, error) {
-	share, requests := cmp.Or(goal.Share, 0.9), replay.CountRequests(sessions)
-	if !(share > 0 && share <= 1) {
-		return false, fmt.Errorf("%v is not a share of the requests; use a number above 0, up to 1", share)
-	}
+func Meets(ctx context.Context, sessions []replay.Session, fleet Fleet, limits replay.Limits) (bool, error) {
+	requests := replay.CountRequests(sessions)
 	if requests == 0 {
 		return false, errors.New("the traffic has no requests")
 	}
@@ -46,10 +37,10 @@ func Meets(ctx context.Context, sessions []replay.Session, fleet Fleet, goal Goa
 	if err != nil {
 		return false, err
 	}
-	needed := int(math.Ceil(share*float64(requests) - 1e-9))
+	needed := int(math.Ceil(GoalShare*float64(requests) - 1e-9))
 	var met, missed int
 	s.onResult = func(c *call) {
-		if goal.Limits.Met(&c.result) {
+		if limits.Met(&c.result) {
 			met++
 		} else {
 			missed++
@@ -64,20 +55,39 @@ func Meets(ctx context.Context, sessions []replay.Session, fleet Fleet, goal Goa
 // the fleet reaches the goal. A guess near it shortens the search; zero is none.
 // Near the limit chance can pass one rate and fail a lower one, so different
 // guesses can give slightly different answers.
-func Goodput(ctx context.Context, traffic replay.Traffic, fleet Fleet, goal Goal, guess float64) (float64, error) {
+func Goodput(ctx context.Context, traffic replay.Traffic, fleet Fleet, limits replay.Limits, guess float64) (float64, error) {
 	fleet, err := fleet.checked()
 	if err != nil {
 		return 0, err
 	}
 	workers := float64(fleet.Workers)
-	rate, step := guess, rateTolerance*rateTolerance
+	search := Search{Start: guess, Step: rateTolerance * rateTolerance, MaxStep: 4, Tolerance: rateTolerance}
+	search.Slowest, search.Fastest = slowestRate*workers, fastestRate*workers
 	if !(guess > 0) {
-		rate, step = 2*workers, 2
+		search.Start, search.Step = 2*workers, 2
 	}
-	for passed, failed := 0.0, 0.0; ; step = min(step*step, 4) {
-		ok, err := Meets(ctx, traffic(rate, fleet.Workers, fleet.Seed), fleet, goal)
+	passed, _, err := search.Bracket(func(rate float64) (bool, error) {
+		return Meets(ctx, traffic(rate, fleet.Workers, fleet.Seed), fleet, limits)
+	})
+	return passed, err
+}
+
+// A Search looks for the highest rate that passes a test.
+type Search struct {
+	// From Start, the rate changes by the factor Step, which is squared each time up to MaxStep.
+	Start, Step, MaxStep float64
+	// Once one rate has passed and one failed, it bisects until they are within the factor Tolerance.
+	Tolerance float64
+	// It gives up outside these rates.
+	Slowest, Fastest float64
+}
+
+// Bracket returns the highest rate that passed and the lowest that failed.
+func (s Search) Bracket(test func(rate float64) (bool, error)) (passed, failed float64, err error) {
+	for rate, step := s.Start, s.Step; ; step = min(step*step, s.MaxStep) {
+		ok, err := test(rate)
 		if err != nil {
-			return 0, err
+			return 0, 0, err
 		}
 		if ok {
 			passed = rate
@@ -85,18 +95,18 @@ func Goodput(ctx context.Context, traffic replay.Traffic, fleet Fleet, goal Goal
 			failed = rate
 		}
 		switch {
-		case passed > fastestRate*workers:
-			return 0, ErrTooShort
+		case passed > s.Fastest:
+			return 0, 0, ErrTooShort
 		case failed == 0:
 			rate *= step
-		case failed < slowestRate*workers:
-			return 0, ErrUnreachable
+		case failed < s.Slowest:
+			return 0, 0, ErrUnreachable
 		case passed == 0:
 			rate /= step
-		case failed/passed > rateTolerance+1e-9:
+		case failed/passed > s.Tolerance+1e-9:
 			rate = math.Sqrt(passed * failed)
 		default:
-			return passed, nil
+			return passed, failed, nil
 		}
 	}
 }
@@ -104,7 +114,7 @@ func Goodput(ctx context.Context, traffic replay.Traffic, fleet Fleet, goal Goal
 // WorkersNeeded is the fewest workers that reach the goal. The search starts
 // from fleet.Workers. A larger fleet must also pass on its own sessions, if
 // sessionsFor gives it more: a short run ends before its load has built up.
-func WorkersNeeded(ctx context.Context, sessionsFor func(workers int) []replay.Session, fleet Fleet, goal Goal) (int, error) {
+func WorkersNeeded(ctx context.Context, sessionsFor func(workers int) []replay.Session, fleet Fleet, limits replay.Limits) (int, error) {
 	fleet, err := fleet.checked()
 	if err != nil {
 		return 0, err
@@ -114,11 +124,11 @@ func WorkersNeeded(ctx context.Context, sessionsFor func(workers int) []replay.S
 	// With a worker for every request, more cannot help.
 	most := min(MaxWorkers, requests)
 	for tooFew, enough := 0, 0; ; {
-		ok, err := Meets(ctx, sessions, fleet, goal)
+		ok, err := Meets(ctx, sessions, fleet, limits)
 		if ok && err == nil {
 			if longer := sessionsFor(fleet.Workers); replay.CountRequests(longer) > requests {
 				most = min(MaxWorkers, replay.CountRequests(longer))
-				ok, err = Meets(ctx, longer, fleet, goal)
+				ok, err = Meets(ctx, longer, fleet, limits)
 			}
 		}
 		if err != nil {

@@ -14,7 +14,7 @@ import (
 // A worker of this model serves ten of steady's requests a second.
 var (
 	tenASecond = enginemodel.Model{PoolTokens: 1000, ChunkTokens: 100, MaxRunning: 9, MaxQueued: 1000, PrefillTokenNanos: 1e6}
-	noWaiting  = Goal{Limits: replay.Limits{FirstToken: 101 * time.Millisecond}}
+	noWaiting  = replay.Limits{FirstToken: 101 * time.Millisecond}
 )
 
 func steady(rate float64, _ int, _ uint64) (sessions []replay.Session) {
@@ -49,7 +49,7 @@ func TestWorkersNeededFindsAKnownNumber(t *testing.T) {
 
 func TestALargerFleetIsTriedOnALongerRun(t *testing.T) {
 	// In a run of 20 requests, 3 workers fall less than this far behind.
-	patient := Goal{Limits: replay.Limits{FirstToken: 450 * time.Millisecond}}
+	patient := replay.Limits{FirstToken: 450 * time.Millisecond}
 	fleet := Fleet{Workers: 1, Model: tenASecond, CacheOff: true, Policy: "round_robin"}
 	growing := func(workers int) []replay.Session { return steady(50, 0, 0)[:min(200, 20*workers*workers)] }
 	short := func(int) []replay.Session { return growing(1) }
@@ -63,7 +63,7 @@ func TestALargerFleetIsTriedOnALongerRun(t *testing.T) {
 
 func TestSearchesSayWhenThereIsNoAnswer(t *testing.T) {
 	fleet := Fleet{Model: tenASecond, CacheOff: true}
-	impossible, trivial := Goal{Limits: replay.Limits{FirstToken: time.Millisecond}}, Goal{Limits: replay.Limits{FirstToken: time.Hour}}
+	impossible, trivial := replay.Limits{FirstToken: time.Millisecond}, replay.Limits{FirstToken: time.Hour}
 	if _, err := Goodput(t.Context(), steady, fleet, impossible, 0); !errors.Is(err, ErrUnreachable) {
 		t.Errorf("an impossible goal: %v", err)
 	}
@@ -79,16 +79,15 @@ func TestStoppingEarlyChangesNoVerdict(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		sessions := append(drawSessions(rt), steady(1, 0, 0)[0])
 		fleet := Fleet{Workers: 2}.For(replay.Workload{PoolTokens: 4000})
-		quarters := rapid.IntRange(1, 4).Draw(rt, "quarters")
 		limit := time.Duration(rapid.IntRange(1, 500).Draw(rt, "limit")) * time.Millisecond
-		goal := Goal{Limits: replay.Limits{FirstToken: limit}, Share: float64(quarters) / 4}
+		goal := replay.Limits{FirstToken: limit}
 		met := 0
 		for _, result := range mustRun(t, sessions, fleet) {
-			if goal.Limits.Met(&result) {
+			if goal.Met(&result) {
 				met++
 			}
 		}
-		if got, err := Meets(t.Context(), sessions, fleet, goal); err != nil || got != (4*met >= quarters*replay.CountRequests(sessions)) {
+		if got, err := Meets(t.Context(), sessions, fleet, goal); err != nil || got != (10*met >= 9*replay.CountRequests(sessions)) {
 			rt.Fatalf("Meets = %t, %v with %d of %d within the limits", got, err, met, replay.CountRequests(sessions))
 		}
 	})
