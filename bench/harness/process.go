@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/base/wait"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 const (
@@ -60,11 +61,7 @@ func (r *Router) spawn(workerURLs, settings []string) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	arguments := r.Arguments
-	if arguments == nil {
-		arguments = sglangRouterFlags
-	}
-	endpoints, err := arguments(Endpoints{ports[0], ports[1], workerURLs})
+	endpoints, err := r.Arguments(Endpoints{ports[0], ports[1], workerURLs})
 	if err != nil {
 		return nil, err
 	}
@@ -92,11 +89,7 @@ func (r *Router) spawn(workerURLs, settings []string) (*Process, error) {
 func (p *Process) awaitReady(ctx context.Context, workers int) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("not ready within %v", startTimeout))
 	defer cancel()
-	ready := p.Ready
-	if ready == nil {
-		ready = routesToAll
-	}
-	for !ready(ctx, p.URL, workers) {
+	for !p.ready(ctx, workers) {
 		if !p.Running() {
 			return ErrExited
 		}
@@ -105,6 +98,17 @@ func (p *Process) awaitReady(ctx context.Context, workers int) error {
 		}
 	}
 	return nil
+}
+
+// ready means that every worker is healthy, and any tokenizer loaded.
+func (p *Process) ready(ctx context.Context, workers int) bool {
+	server := replay.Driver{URL: p.URL}
+	if p.Router == Nginx {
+		return server.GetJSON(ctx, "/health", new(any)) == nil
+	}
+	var state replay.RouterState
+	_ = server.GetJSON(ctx, "/workers", &state) // no reply reads as no workers
+	return state.Healthy() == workers && (p.NoTokenizer || state.Tokenizer.Status == "" || state.Tokenizer.Status == "ready")
 }
 
 // Explain adds the router's name and its log to an error.

@@ -10,8 +10,6 @@ import (
 	"strings"
 	"sync"
 	"syscall"
-
-	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 // A Router is a program to measure.
@@ -19,10 +17,10 @@ type Router struct {
 	Name string
 	// Command is the program and its first arguments.
 	Command []string
-	// Arguments say where to listen and relay to. Nil means sglang_router's flags.
+	// Arguments say where to listen and relay to.
 	Arguments func(Endpoints) ([]string, error)
-	// Ready is polled after the start. Nil means that every worker is healthy, and any tokenizer loaded.
-	Ready func(ctx context.Context, url string, workers int) bool
+	// NoTokenizer lets it count as ready without one.
+	NoTokenizer bool
 	// StopSignal is SIGKILL if zero.
 	StopSignal syscall.Signal
 
@@ -42,12 +40,12 @@ var (
 	SGLangRouter = released("sglang_router", "sglang-router==0.3.2", "launch", "--log-level", "warn")
 	SMG          = released("smg", "smg==1.13.0", "launch", "--log-level", "warn", "--disable-tokenizer-autoload")
 	VLLMRouter   = released("vllm-router", "vllm-router==0.1.17", "--log-level", "warning")
-	Nginx        = &Router{Name: "nginx", Command: []string{"nginx"}, Arguments: configureNginx, Ready: relaysHealth}
+	Nginx        = &Router{Name: "nginx", Command: []string{"nginx"}, Arguments: configureNginx}
 )
 
 // Binary is a warmpath that is already built.
 func Binary(name, path string) *Router {
-	return &Router{Name: name, Command: []string{path, "--log-level", "warn"}}
+	return &Router{Name: name, Command: []string{path, "--log-level", "warn"}, Arguments: sglangRouterFlags}
 }
 
 // built is warmpath from the working tree.
@@ -63,7 +61,7 @@ func released(name, requirement string, args ...string) *Router {
 	project, _, _ := strings.Cut(requirement, "==")
 	venv := ".cache/peers/" + project
 	program := venv + "/bin/" + project
-	return &Router{Name: name, Command: append([]string{program}, args...), install: sync.OnceValue(func() error {
+	return &Router{Name: name, Command: append([]string{program}, args...), Arguments: sglangRouterFlags, install: sync.OnceValue(func() error {
 		if _, err := os.Stat(program); err == nil {
 			return nil
 		}
@@ -104,32 +102,6 @@ func sglangRouterFlags(e Endpoints) ([]string, error) {
 	return slices.Concat([]string{
 		"--host", "127.0.0.1", "--port", e.Port, "--prometheus-host", "127.0.0.1", "--prometheus-port", e.MetricsPort, "--worker-urls",
 	}, e.WorkerURLs), nil
-}
-
-// ReadWorkers asks a router how many workers are healthy, and how its tokenizer is. Only warmpath lists a tokenizer.
-func ReadWorkers(ctx context.Context, url string) (healthy int, tokenizer string) {
-	var reply struct {
-		Workers []struct {
-			Healthy bool `json:"is_healthy"`
-		}
-		Tokenizer struct{ Status string }
-	}
-	_ = replay.Driver{URL: url}.GetJSON(ctx, "/workers", &reply) // no reply reads as no workers
-	for _, worker := range reply.Workers {
-		if worker.Healthy {
-			healthy++
-		}
-	}
-	return healthy, reply.Tokenizer.Status
-}
-
-func routesToAll(ctx context.Context, url string, workers int) bool {
-	healthy, tokenizer := ReadWorkers(ctx, url)
-	return healthy == workers && (tokenizer == "" || tokenizer == "ready")
-}
-
-func relaysHealth(ctx context.Context, url string, _ int) bool {
-	return replay.Driver{URL: url}.GetJSON(ctx, "/health", new(any)) == nil
 }
 
 // nginxConfig is one process, round robin, that holds bodies in memory as the others do.

@@ -26,8 +26,8 @@ import (
 const ServeCommand = "serve-for-diagnosis"
 
 const (
-	// diagnosisFrames matches every function that runs only for diagnosis.
-	diagnosisFrames = `internal/observe/diagnosis|prompt\.\(\*Reader\)\.sketch|\.clientName|\.Explain|\.Costs`
+	// diagnosisFrames matches the functions that run only for diagnosis. What they call counts too.
+	diagnosisFrames = `observe/diagnosis[./]|prompt\.\(\*Reader\)\.sketch|gateway\.clientName|\(\*Scheduler\)\.Explain`
 	profilesDir     = harness.WorkDir + "/profiles"
 	// A router runs in one of these modes, or has the path of its profile for a mode.
 	diagnosisOn, diagnosisOff = "on", "off"
@@ -141,17 +141,10 @@ func streamedChats(count, events int) sampler {
 // ownRouter runs this program as the router, since warmpath has no flag for a profile.
 func ownRouter(mode string, tokenizes bool) *harness.Router {
 	self, _ := os.Executable() // without it, starting fails
-	r := &harness.Router{
-		Name: mode, Command: []string{self, ServeCommand, mode}, StopSignal: syscall.SIGTERM,
+	return &harness.Router{
+		Name: mode, Command: []string{self, ServeCommand, mode}, StopSignal: syscall.SIGTERM, NoTokenizer: !tokenizes,
 		Arguments: func(e harness.Endpoints) ([]string, error) { return append([]string{e.Port}, e.WorkerURLs...), nil },
 	}
-	if !tokenizes {
-		r.Ready = func(ctx context.Context, url string, workers int) bool {
-			healthy, _ := harness.ReadWorkers(ctx, url)
-			return healthy == workers
-		}
-	}
-	return r
 }
 
 // Serve is the other end of ownRouter. It takes a mode, a port and workers, and begins any profile at SIGUSR1.

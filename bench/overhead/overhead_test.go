@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"regexp"
 	"runtime"
 	"strings"
 	"syscall"
@@ -58,5 +59,18 @@ func TestRatiosArePairedByRound(t *testing.T) {
 	s.Print(&harness.Page{Writer: &out})
 	if want := "| Measure | new | old | ÷ old (range) |\n|---|---|---|---|\n| CPU | 20.0 µs | 20.0 µs | 0.80 (0.50–1.50) |\n"; out.String() != want {
 		t.Errorf("got\n%swant\n%s", &out, want)
+	}
+}
+
+// A renamed function would drop out of diagnosis's share unnoticed.
+func TestTheProfiledFunctionsExist(t *testing.T) {
+	program, err := os.ReadFile(ownRouter(diagnosisOn, false).Command[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	for frame := range strings.SplitSeq(diagnosisFrames, "|") {
+		if !regexp.MustCompile(frame).Match(program) {
+			t.Errorf("no function matches %s", frame)
+		}
 	}
 }

@@ -63,12 +63,8 @@ func writeHelp(out io.Writer) error {
 		fmt.Fprintf(out, "  %-12s%s\n", sub.Name, sub.Summary)
 	}
 	fmt.Fprint(out, "\nWorkloads, for --workload:\n")
-	for _, name := range replay.WorkloadNames() {
-		workload, err := replay.Lookup(name)
-		if err != nil {
-			return err
-		}
-		fmt.Fprintf(out, "  %-12s%s\n", name, workload.Summary)
+	for _, workload := range replay.Workloads() {
+		fmt.Fprintf(out, "  %-12s%s\n", workload.Name, workload.Summary)
 	}
 	_, err := io.WriteString(out, examples)
 	return err

@@ -106,7 +106,7 @@ func sameFile(a, b string) bool {
 }
 
 func checkOutput(flag, path string, inputs ...string) error {
-	if path == "" || path == standardOutput {
+	if path == standardOutput {
 		return nil
 	}
 	for _, input := range inputs {
@@ -136,10 +136,7 @@ func checkOutput(flag, path string, inputs ...string) error {
 
 // writeOutput replaces a file only once its new contents are whole.
 func writeOutput(flag, path string, stdout io.Writer, write func(io.Writer) error) error {
-	switch path {
-	case "":
-		return nil
-	case standardOutput:
+	if path == standardOutput {
 		return write(stdout)
 	}
 	var contents bytes.Buffer

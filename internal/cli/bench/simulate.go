@@ -193,8 +193,13 @@ func (inv *invocation) findWorkers(ctx context.Context, trials []trial, gpusPerW
 	return err
 }
 
+// sizingSessions is a run as long as that many workers need. Its prefixes stay
+// as they are. A file, or a size that was given, cannot grow.
 func (inv *invocation) sizingSessions(t *trial, rate float64, workers int) []replay.Session {
-	return inv.traffic.sizedFor(t.traffic, workers)(rate, t.fleet.Workers, t.fleet.Seed)
+	if t.traffic.workload.Requests == 0 {
+		return t.sessionsAt(rate)
+	}
+	return inv.traffic.generate(t.traffic.workload, workers)(rate, t.fleet.Workers, t.fleet.Seed)
 }
 
 func (inv *invocation) simulateRuns(ctx context.Context, trials []trial) error {

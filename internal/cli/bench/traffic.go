@@ -81,15 +81,6 @@ type traffic struct {
 	bodies   map[uint64]replay.Body
 }
 
-// sizedFor returns the traffic with a run as long as that many workers need.
-// Its prefixes stay as they are. A file, or a size that was given, cannot grow.
-func (t *trafficFlags) sizedFor(one *traffic, workers int) replay.Traffic {
-	if one.workload.Requests == 0 {
-		return one.sessions
-	}
-	return t.generate(one.workload, workers)
-}
-
 // load reads the files and tells what it found. The bodies in them are kept only if they will be sent.
 func (t *trafficFlags) load(ctx context.Context, fs *flags.Set, sendsBodies bool, log io.Writer) ([]*traffic, error) {
 	switch {

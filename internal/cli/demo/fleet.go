@@ -1,18 +1,18 @@
 package demo
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warmpath/warmpath/internal/base/wait"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/lab/worker"
 	"github.com/warmpath/warmpath/router"
 )
@@ -76,51 +76,20 @@ func (f *Fleet) startRouter(logger *slog.Logger) error {
 // request is routed like the last.
 func (f *Fleet) awaitReady(ctx context.Context) error {
 	const timeout, pollInterval = 20 * time.Second, 10 * time.Millisecond
-	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: timeout}
-	deadline := time.Now().Add(timeout)
-	for {
-		err := f.checkReady(ctx, client)
-		if err == nil {
+	for deadline := time.Now().Add(timeout); ; {
+		var state replay.RouterState
+		err := replay.Driver{URL: f.URL}.GetJSON(ctx, "/workers", &state)
+		if state.Healthy() == len(f.Options.WorkerURLs) && state.Tokenizer.Status == "ready" {
 			return nil
 		}
 		if time.Now().After(deadline) {
+			err = cmp.Or(err, fmt.Errorf("%d of %d workers are healthy, and the tokenizer's status is %q", state.Healthy(), len(f.Options.WorkerURLs), state.Tokenizer.Status))
 			return fmt.Errorf("the %s router was not ready after %v: %w", f.Options.Policy, timeout, err)
 		}
 		if err := wait.Sleep(ctx, pollInterval); err != nil {
 			return err
 		}
 	}
-}
-
-func (f *Fleet) checkReady(ctx context.Context, client *http.Client) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, f.URL+"/workers", nil)
-	if err != nil {
-		return err
-	}
-	response, err := client.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	var state struct {
-		Workers []struct {
-			Healthy bool `json:"is_healthy"`
-		}
-		Tokenizer struct{ Status string }
-	}
-	if err := json.NewDecoder(response.Body).Decode(&state); err != nil {
-		return fmt.Errorf("reading /workers: %w", err)
-	}
-	healthy := 0
-	for _, w := range state.Workers {
-		if w.Healthy {
-			healthy++
-		}
-	}
-	if healthy < len(f.Options.WorkerURLs) || state.Tokenizer.Status != "ready" {
-		return fmt.Errorf("%d of %d workers are healthy, and the tokenizer's status is %q", healthy, len(f.Options.WorkerURLs), state.Tokenizer.Status)
-	}
-	return nil
 }
 
 // Stop may be called more than once.

@@ -1,23 +1,17 @@
 package demo
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warmpath/warmpath/internal/base/wait"
-	"github.com/warmpath/warmpath/internal/lab/lexicon"
 	"github.com/warmpath/warmpath/internal/lab/replay"
-	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
 const (
@@ -39,11 +33,8 @@ func (d demo) keepBusy(ctx context.Context, url string) {
 	for _, traffic := range trafficMix {
 		driver := d.driver(url)
 		driver.Client = traffic.client
-		play := func(session replay.Session) error {
-			_, err := driver.Run(ctx, []replay.Session{session})
-			return err
-		}
-		clients.Go(func() { d.continueSchedule(ctx, traffic.workload, d.schedule(traffic.sessionsPerSecond), play) })
+		send := func(session replay.Session) error { return play(ctx, driver, session) }
+		clients.Go(func() { d.continueSchedule(ctx, traffic.workload, d.schedule(traffic.sessionsPerSecond), send) })
 	}
 	clients.Go(func() { d.sendTimestampedPrompts(ctx, url) })
 	clients.Wait()
@@ -51,14 +42,13 @@ func (d demo) keepBusy(ctx context.Context, url string) {
 
 // continueSchedule continues a schedule from where it ended, so that its documents are
 // already cached. Each later round has new ones.
-func (d demo) continueSchedule(ctx context.Context, workload replay.Workload, schedule replay.Schedule, play func(replay.Session) error) {
+func (d demo) continueSchedule(ctx context.Context, workload replay.Workload, schedule replay.Schedule, send func(replay.Session) error) {
 	var open errgroup.Group
 	open.SetLimit(maxKeptSessions * schedule.Workers)
 	defer func() { _ = open.Wait() }() // its only error is ctx's
 	for played := schedule.Duration; ctx.Err() == nil; played = 0 {
 		schedule.Duration = played + roundDuration
 		sessions := slices.DeleteFunc(replay.Generate(workload, schedule), func(s replay.Session) bool { return s.Start < played })
-		slices.SortStableFunc(sessions, func(a, b replay.Session) int { return cmp.Compare(a.Start, b.Start) })
 		began := time.Now()
 		for _, session := range sessions {
 			due := time.Duration(float64(session.Start-played) / d.speed)
@@ -66,7 +56,7 @@ func (d demo) continueSchedule(ctx context.Context, workload replay.Workload, sc
 				return
 			}
 			session.Start = 0
-			open.TryGo(func() error { return play(session) })
+			open.TryGo(func() error { return send(session) })
 		}
 		schedule.Seed++
 	}
@@ -76,49 +66,26 @@ func (d demo) continueSchedule(ctx context.Context, workload replay.Workload, sc
 // that nothing after it is ever found in a cache.
 func (d demo) sendTimestampedPrompts(ctx context.Context, url string) {
 	const questionTokens = 40
-	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: maxTimestampedRequests}, Timeout: requestTimeout}
-	defer client.CloseIdleConnections()
 	random := rand.New(rand.NewPCG(uint64(d.seed), 0))
-	handbook := randomWords(random, timestampedPromptTokens)
-	ticker := time.NewTicker(time.Duration(float64(time.Second) / (timestampedRequestsPerSecond * float64(d.workers) * d.speed)))
-	defer ticker.Stop()
+	words := func(tokens int) string {
+		return string(replay.Segment{ID: random.Uint64(), Tokens: tokens}.AppendText(nil))
+	}
+	handbook := words(timestampedPromptTokens)
+	interval := time.Duration(float64(time.Second) / (timestampedRequestsPerSecond * float64(d.workers) * d.speed))
 	var open errgroup.Group
 	open.SetLimit(maxTimestampedRequests)
-	for {
-		select {
-		case <-ctx.Done():
-			_ = open.Wait() // failures are the dashboard's to show
-			return
-		case now := <-ticker.C:
-			system := "You answer our customers. The time is " + now.UTC().Format(time.RFC3339Nano) + ". Follow this handbook:" + handbook
-			body := fmt.Sprintf(`{"model":%q,"stream":true,"max_tokens":100,"messages":[{"role":"system","content":%q},{"role":"user","content":%q}]}`,
-				worker.DefaultModelName, system, randomWords(random, questionTokens))
-			open.TryGo(func() error { return postAndDiscard(ctx, client, url+replay.ChatPath, body) })
-		}
+	for wait.Sleep(ctx, interval) == nil {
+		system := "You answer our customers. The time is " + time.Now().UTC().Format(time.RFC3339Nano) + ". Follow this handbook:" + handbook
+		body := fmt.Appendf(nil, `{"max_tokens":100,"messages":[{"role":"system","content":%q},{"role":"user","content":%q}]}`,
+			system, words(questionTokens))
+		driver, turn := d.driver(url), replay.Turn{}
+		driver.Client, driver.Bodies = timestampedClient, map[uint64]replay.Body{turn.Input.ID: {Path: replay.ChatPath, JSON: body}}
+		open.TryGo(func() error { return play(ctx, driver, replay.Session{Turns: []replay.Turn{turn}}) })
 	}
+	_ = open.Wait() // its only error is ctx's
 }
 
-func postAndDiscard(ctx context.Context, client *http.Client, url, body string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body))
-	if err != nil {
-		return err
-	}
-	request.Header.Set("Content-Type", "application/json")
-	request.Header.Set("X-Client-Id", timestampedClient)
-	response, err := client.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	_, err = io.Copy(io.Discard, response.Body)
+func play(ctx context.Context, driver replay.Driver, session replay.Session) error {
+	_, err := driver.Run(ctx, []replay.Session{session})
 	return err
-}
-
-// randomWords are one token each.
-func randomWords(random *rand.Rand, count int) string {
-	var text strings.Builder
-	for range count {
-		text.WriteString(" " + lexicon.Words[random.IntN(len(lexicon.Words))])
-	}
-	return text.String()
 }

@@ -157,11 +157,12 @@ func TestModelFile(t *testing.T) {
 		{`"version": 1`, `"version": 2`, "newer warmpath"},
 		{`engine-model`, `results`, "not an engine model"},
 		{`"decode_step_ns"`, `"decode_step_ms"`, "decode_step_ns is missing"},
+		{`12000000`, `null`, "decode_step_ns is missing"},
 		{`307000`, `-1`, "pool_tokens is missing or out of range"},
 		{`307000`, `"307000"`, "pool_tokens cannot be a JSON string"},
 		{`}`, ``, "not JSON"},
 	} {
-		if _, err := parseModel([]byte(strings.Replace(file.String(), test.old, test.new, 1))); err == nil || !strings.Contains(err.Error(), test.want) {
+		if _, err := parseModel([]byte(strings.Replace(file.String(), test.old, test.new, 1))); err == nil || !strings.Contains(" "+err.Error(), " "+test.want) {
 			t.Errorf("with %s for %s: got %v, want %q", test.new, test.old, err, test.want)
 		}
 	}

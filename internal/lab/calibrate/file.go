@@ -1,6 +1,7 @@
 package calibrate
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -22,34 +23,19 @@ const (
 	maxContextNanos = 1e6
 )
 
-// modelFile uses pointers so that a missing cost is not read as free.
 type modelFile struct {
 	Format  string `json:"format"`
 	Version int    `json:"version"`
 	// ServedModel is for people.
 	ServedModel string `json:"served_model,omitempty"`
-
-	PoolTokens  *int `json:"pool_tokens"`
-	ChunkTokens *int `json:"chunk_tokens"`
-	MaxRunning  *int `json:"max_running_requests"`
-	MaxQueued   *int `json:"max_queued_requests"`
-
-	PrefillToken   *float64 `json:"prefill_token_ns"`
-	PrefillContext *float64 `json:"prefill_context_ns"`
-	DecodeStep     *float64 `json:"decode_step_ns"`
-	DecodeRequest  *float64 `json:"decode_request_ns"`
-	DecodeContext  *float64 `json:"decode_context_ns"`
+	enginemodel.Model
 }
 
 // WriteModel writes the file that ReadModel reads.
 func WriteModel(out io.Writer, m enginemodel.Model, servedModel string) error {
 	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", "  ")
-	return encoder.Encode(modelFile{
-		fileFormat, fileVersion, servedModel,
-		&m.PoolTokens, &m.ChunkTokens, &m.MaxRunning, &m.MaxQueued,
-		&m.PrefillTokenNanos, &m.PrefillContextNanos, &m.DecodeStepNanos, &m.DecodeRequestNanos, &m.DecodeContextNanos,
-	})
+	return encoder.Encode(modelFile{fileFormat, fileVersion, servedModel, m})
 }
 
 // ReadModel reads an engine model's file. Its errors name the file.
@@ -72,7 +58,8 @@ func ReadModel(path string) (enginemodel.Model, error) {
 
 func parseModel(data []byte) (enginemodel.Model, error) {
 	const fix = "give a file that warmpath bench calibrate wrote"
-	var f modelFile
+	// A missing cost stays out of range, and is not read as free.
+	f := modelFile{PrefillTokenNanos: -1, PrefillContextNanos: -1, DecodeStepNanos: -1, DecodeRequestNanos: -1, DecodeContextNanos: -1}
 	err := json.Unmarshal(data, &f)
 	mismatch, wrongType := errors.AsType[*json.UnmarshalTypeError](err)
 	switch {
@@ -86,29 +73,21 @@ func parseModel(data []byte) (enginemodel.Model, error) {
 		return enginemodel.Model{}, fmt.Errorf("%s cannot be a JSON %s; %s", mismatch.Field, mismatch.Value, fix)
 	}
 
-	var m enginemodel.Model
-	for _, err := range []error{
-		take(&m.PoolTokens, f.PoolTokens, "pool_tokens", 1, maxCount),
-		take(&m.ChunkTokens, f.ChunkTokens, "chunk_tokens", 1, maxCount),
-		take(&m.MaxRunning, f.MaxRunning, "max_running_requests", 1, maxCount),
-		take(&m.MaxQueued, f.MaxQueued, "max_queued_requests", 1, maxCount),
-		take(&m.PrefillTokenNanos, f.PrefillToken, "prefill_token_ns", 0, maxNanos),
-		take(&m.PrefillContextNanos, f.PrefillContext, "prefill_context_ns", 0, maxContextNanos),
-		take(&m.DecodeStepNanos, f.DecodeStep, "decode_step_ns", 0, maxNanos),
-		take(&m.DecodeRequestNanos, f.DecodeRequest, "decode_request_ns", 0, maxNanos),
-		take(&m.DecodeContextNanos, f.DecodeContext, "decode_context_ns", 0, maxContextNanos),
-	} {
-		if err != nil {
-			return enginemodel.Model{}, err
-		}
-	}
-	return m, nil
+	return f.Model, cmp.Or(
+		checkRange("pool_tokens", f.PoolTokens, 1, maxCount),
+		checkRange("chunk_tokens", f.ChunkTokens, 1, maxCount),
+		checkRange("max_running_requests", f.MaxRunning, 1, maxCount),
+		checkRange("max_queued_requests", f.MaxQueued, 1, maxCount),
+		checkRange("prefill_token_ns", f.PrefillTokenNanos, 0, maxNanos),
+		checkRange("prefill_context_ns", f.PrefillContextNanos, 0, maxContextNanos),
+		checkRange("decode_step_ns", f.DecodeStepNanos, 0, maxNanos),
+		checkRange("decode_request_ns", f.DecodeRequestNanos, 0, maxNanos),
+		checkRange("decode_context_ns", f.DecodeContextNanos, 0, maxContextNanos))
 }
 
-func take[T int | float64](into, value *T, name string, lowest, highest T) error {
-	if value == nil || *value < lowest || *value > highest {
+func checkRange[T int | float64](name string, value, lowest, highest T) error {
+	if value < lowest || value > highest {
 		return fmt.Errorf("%s is missing or out of range; give a number from %v to %.0f", name, lowest, float64(highest))
 	}
-	*into = *value
 	return nil
 }

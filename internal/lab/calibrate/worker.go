@@ -21,7 +21,7 @@ type Worker struct {
 
 // Describe reads SGLang's /server_info. Other servers say less, which is no error.
 func Describe(ctx context.Context, server replay.Driver) (Worker, error) {
-	var router struct{ Workers []struct{} }
+	var router replay.RouterState
 	_ = server.GetJSON(ctx, "/workers", &router) // a worker has no such route
 	if len(router.Workers) > 1 {
 		return Worker{}, errors.New("this is a router with several workers; give the URL of one of them")

@@ -1,30 +1,34 @@
 package enginemodel
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"time"
 )
 
 // Model describes one worker: its limits, and what its work costs in time.
-// Start from DefaultModel.
+// Start from DefaultModel. Its JSON is part of the file that calibrate writes.
 type Model struct {
 	// PoolTokens is the memory that running requests and the cache share.
-	PoolTokens int
+	PoolTokens int `json:"pool_tokens"`
 	// ChunkTokens bounds the prompt tokens computed in one prefill batch.
-	ChunkTokens int
+	ChunkTokens int `json:"chunk_tokens"`
 	// MaxRunning bounds the requests in prefill or decode.
-	MaxRunning int
+	MaxRunning int `json:"max_running_requests"`
 	// MaxQueued bounds the requests that wait; Submit refuses one more.
-	MaxQueued int
+	MaxQueued int `json:"max_queued_requests"`
 
 	// A prompt token costs PrefillTokenNanos, plus PrefillContextNanos for
 	// each token before it.
-	PrefillTokenNanos, PrefillContextNanos float64
+	PrefillTokenNanos   float64 `json:"prefill_token_ns"`
+	PrefillContextNanos float64 `json:"prefill_context_ns"`
 	// A decode step gives every running request one token. It costs
 	// DecodeStepNanos, plus DecodeRequestNanos for each request, plus
 	// DecodeContextNanos for each token of theirs so far.
-	DecodeStepNanos, DecodeRequestNanos, DecodeContextNanos float64
+	DecodeStepNanos    float64 `json:"decode_step_ns"`
+	DecodeRequestNanos float64 `json:"decode_request_ns"`
+	DecodeContextNanos float64 `json:"decode_context_ns"`
 }
 
 // DefaultModel approximates a dense 32B model on two H100 GPUs.
@@ -43,32 +47,21 @@ func DefaultModel() Model {
 }
 
 func (m *Model) validate() error {
-	for _, limit := range []struct {
-		name  string
-		value int
-	}{
-		{"PoolTokens", m.PoolTokens},
-		{"ChunkTokens", m.ChunkTokens},
-		{"MaxRunning", m.MaxRunning},
-		{"MaxQueued", m.MaxQueued},
-	} {
-		if limit.value < 1 {
-			return fmt.Errorf("engine model: %s is %d; it must be at least 1", limit.name, limit.value)
-		}
-	}
-	for _, cost := range []struct {
-		name  string
-		nanos float64
-	}{
-		{"PrefillTokenNanos", m.PrefillTokenNanos},
-		{"PrefillContextNanos", m.PrefillContextNanos},
-		{"DecodeStepNanos", m.DecodeStepNanos},
-		{"DecodeRequestNanos", m.DecodeRequestNanos},
-		{"DecodeContextNanos", m.DecodeContextNanos},
-	} {
-		if !(cost.nanos >= 0) || math.IsInf(cost.nanos, 1) {
-			return fmt.Errorf("engine model: %s is %v; it must be finite and not negative", cost.name, cost.nanos)
-		}
+	return cmp.Or(
+		atLeast(1, "PoolTokens", m.PoolTokens),
+		atLeast(1, "ChunkTokens", m.ChunkTokens),
+		atLeast(1, "MaxRunning", m.MaxRunning),
+		atLeast(1, "MaxQueued", m.MaxQueued),
+		atLeast(0, "PrefillTokenNanos", m.PrefillTokenNanos),
+		atLeast(0, "PrefillContextNanos", m.PrefillContextNanos),
+		atLeast(0, "DecodeStepNanos", m.DecodeStepNanos),
+		atLeast(0, "DecodeRequestNanos", m.DecodeRequestNanos),
+		atLeast(0, "DecodeContextNanos", m.DecodeContextNanos))
+}
+
+func atLeast[T int | float64](least T, name string, value T) error {
+	if !(value >= least) || math.IsInf(float64(value), 1) {
+		return fmt.Errorf("engine model: %s is %v; it must be finite and at least %v", name, value, least)
 	}
 	return nil
 }

@@ -12,21 +12,18 @@ const (
 	maxOutputTokens = 4000
 )
 
-var catalog = []func() Workload{groups, Agents, RAG, mixed, unique, hot, chat, reason, sys1k, sys8k, tenants, docQA, fewShot}
-
-// WorkloadNames lists the generated workloads.
-func WorkloadNames() []string {
-	names := make([]string, len(catalog))
-	for i, workload := range catalog {
-		names[i] = workload().Name
+// WorkloadNames lists the names of Workloads.
+func WorkloadNames() (names []string) {
+	for _, workload := range Workloads() {
+		names = append(names, workload.Name)
 	}
 	return names
 }
 
 // Lookup returns the generated workload with that name, in any letter case.
 func Lookup(name string) (Workload, error) {
-	for _, build := range catalog {
-		if workload := build(); strings.EqualFold(workload.Name, name) {
+	for _, workload := range Workloads() {
+		if strings.EqualFold(workload.Name, name) {
 			return workload, nil
 		}
 	}
@@ -77,86 +74,10 @@ func Agents() Workload {
 	}
 }
 
-func groups() Workload {
-	return Workload{
-		Name:       "groups",
-		Summary:    "equally popular 6,000-token prefixes that nearly fill the fleet's cache",
-		Prefixes:   []Prefix{{Count: 150, GrowsWithFleet: true, Tokens: Fixed(6000)}},
-		Opening:    Fixed(1200),
-		Output:     Uniform(800, 1200),
-		Limits:     ShortPromptLimits(),
-		Requests:   8000,
-		PoolTokens: 154_000,
-	}
-}
-
 func mixed() Workload {
 	w := RAG()
 	w.Name, w.Summary, w.MixedSpeeds = "mixed", "rag, with every second worker at half speed", true
 	return w
-}
-
-func unique() Workload {
-	return Workload{
-		Name:     "unique",
-		Summary:  "prompts that share nothing",
-		Opening:  LogNormal(2000, 0.9, 30_000),
-		Output:   LogNormal(500, 1.3, 8000),
-		Limits:   ShortPromptLimits(),
-		Requests: 16_000,
-	}
-}
-
-func hot() Workload {
-	return Workload{
-		Name:     "hot",
-		Summary:  "short questions under three 16,000-token prefixes, one of them in most requests",
-		Prefixes: []Prefix{{Count: 3, Zipf: 2, Tokens: Fixed(16_000)}},
-		Opening:  LogNormal(100, 0.5, maxInputTokens),
-		Output:   LogNormal(100, 0.7, maxOutputTokens),
-		Limits:   ShortPromptLimits(),
-		Requests: 12_000,
-	}
-}
-
-func chat() Workload {
-	return Workload{
-		Name:         "chat",
-		Summary:      "chats of 1 to 9 short turns",
-		Prefixes:     []Prefix{{Count: 1, Tokens: Fixed(300)}},
-		Opening:      LogNormal(400, 1.2, maxInputTokens),
-		FollowUp:     LogNormal(150, 1.2, maxInputTokens),
-		Output:       LogNormal(350, 0.8, maxOutputTokens),
-		Turns:        Uniform(1, 9),
-		PauseSeconds: LogNormal(15, 0.8, math.Inf(1)),
-		Limits:       ShortPromptLimits(),
-		Requests:     32_000,
-	}
-}
-
-func reason() Workload {
-	return Workload{
-		Name:     "reason",
-		Summary:  "short prompts with answers of about 4,000 tokens",
-		Prefixes: []Prefix{{Count: 1, Tokens: Fixed(500)}},
-		Opening:  LogNormal(500, 0.9, maxInputTokens),
-		Output:   LogNormal(4000, 0.9, 32_000),
-		Limits:   ShortPromptLimits(),
-		Requests: 8000,
-	}
-}
-
-func sys1k() Workload {
-	return slowChats("sys1k", "six-turn chats under one 1,500-token system prompt", Prefix{Count: 1, Tokens: Fixed(1500)})
-}
-
-func sys8k() Workload {
-	return slowChats("sys8k", "six-turn chats under one 8,000-token system prompt", Prefix{Count: 1, Tokens: Fixed(8000)})
-}
-
-func tenants() Workload {
-	return slowChats("tenants", "six-turn chats under many 4,000-token system prompts",
-		Prefix{Count: 24, GrowsWithFleet: true, Zipf: 1, Tokens: Fixed(4000)})
 }
 
 func slowChats(name, summary string, system Prefix) Workload {
@@ -174,30 +95,85 @@ func slowChats(name, summary string, system Prefix) Workload {
 	}
 }
 
-func docQA() Workload {
-	return Workload{
-		Name:         "docqa",
-		Summary:      "ten quick questions about each new document of 8,000 to 24,000 tokens",
-		Prefixes:     []Prefix{{Tokens: Uniform(8000, 24_000)}},
-		Opening:      Fixed(100),
-		FollowUp:     Fixed(100),
-		Output:       LogNormal(100, 0.6, maxOutputTokens),
-		Turns:        Fixed(10),
-		PauseSeconds: Uniform(0, 1),
-		Standalone:   true,
-		Limits:       LongPromptLimits(),
-		Requests:     12_000,
-	}
-}
-
-func fewShot() Workload {
-	return Workload{
-		Name:     "fewshot",
-		Summary:  "five-token answers under 2,500-token blocks of examples",
-		Prefixes: []Prefix{{Count: 57, GrowsWithFleet: true, Tokens: Fixed(2500)}},
-		Opening:  Fixed(150),
-		Output:   Fixed(5),
-		Limits:   ShortPromptLimits(),
-		Requests: 32_000,
+// Workloads lists the generated workloads.
+func Workloads() []Workload {
+	return []Workload{
+		{
+			Name:       "groups",
+			Summary:    "equally popular 6,000-token prefixes that nearly fill the fleet's cache",
+			Prefixes:   []Prefix{{Count: 150, GrowsWithFleet: true, Tokens: Fixed(6000)}},
+			Opening:    Fixed(1200),
+			Output:     Uniform(800, 1200),
+			Limits:     ShortPromptLimits(),
+			Requests:   8000,
+			PoolTokens: 154_000,
+		},
+		Agents(),
+		RAG(),
+		mixed(),
+		{
+			Name:     "unique",
+			Summary:  "prompts that share nothing",
+			Opening:  LogNormal(2000, 0.9, 30_000),
+			Output:   LogNormal(500, 1.3, 8000),
+			Limits:   ShortPromptLimits(),
+			Requests: 16_000,
+		},
+		{
+			Name:     "hot",
+			Summary:  "short questions under three 16,000-token prefixes, one of them in most requests",
+			Prefixes: []Prefix{{Count: 3, Zipf: 2, Tokens: Fixed(16_000)}},
+			Opening:  LogNormal(100, 0.5, maxInputTokens),
+			Output:   LogNormal(100, 0.7, maxOutputTokens),
+			Limits:   ShortPromptLimits(),
+			Requests: 12_000,
+		},
+		{
+			Name:         "chat",
+			Summary:      "chats of 1 to 9 short turns",
+			Prefixes:     []Prefix{{Count: 1, Tokens: Fixed(300)}},
+			Opening:      LogNormal(400, 1.2, maxInputTokens),
+			FollowUp:     LogNormal(150, 1.2, maxInputTokens),
+			Output:       LogNormal(350, 0.8, maxOutputTokens),
+			Turns:        Uniform(1, 9),
+			PauseSeconds: LogNormal(15, 0.8, math.Inf(1)),
+			Limits:       ShortPromptLimits(),
+			Requests:     32_000,
+		},
+		{
+			Name:     "reason",
+			Summary:  "short prompts with answers of about 4,000 tokens",
+			Prefixes: []Prefix{{Count: 1, Tokens: Fixed(500)}},
+			Opening:  LogNormal(500, 0.9, maxInputTokens),
+			Output:   LogNormal(4000, 0.9, 32_000),
+			Limits:   ShortPromptLimits(),
+			Requests: 8000,
+		},
+		slowChats("sys1k", "six-turn chats under one 1,500-token system prompt", Prefix{Count: 1, Tokens: Fixed(1500)}),
+		slowChats("sys8k", "six-turn chats under one 8,000-token system prompt", Prefix{Count: 1, Tokens: Fixed(8000)}),
+		slowChats("tenants", "six-turn chats under many 4,000-token system prompts",
+			Prefix{Count: 24, GrowsWithFleet: true, Zipf: 1, Tokens: Fixed(4000)}),
+		{
+			Name:         "docqa",
+			Summary:      "ten quick questions about each new document of 8,000 to 24,000 tokens",
+			Prefixes:     []Prefix{{Tokens: Uniform(8000, 24_000)}},
+			Opening:      Fixed(100),
+			FollowUp:     Fixed(100),
+			Output:       LogNormal(100, 0.6, maxOutputTokens),
+			Turns:        Fixed(10),
+			PauseSeconds: Uniform(0, 1),
+			Standalone:   true,
+			Limits:       LongPromptLimits(),
+			Requests:     12_000,
+		},
+		{
+			Name:     "fewshot",
+			Summary:  "five-token answers under 2,500-token blocks of examples",
+			Prefixes: []Prefix{{Count: 57, GrowsWithFleet: true, Tokens: Fixed(2500)}},
+			Opening:  Fixed(150),
+			Output:   Fixed(5),
+			Limits:   ShortPromptLimits(),
+			Requests: 32_000,
+		},
 	}
 }

@@ -106,7 +106,7 @@ func appendMessage(body []byte, role string, salt uint64, content ...Segment) []
 	body = fmt.Appendf(body, `{"role":%q,"content":"`, role)
 	for _, segment := range content {
 		segment.ID += salt * oddMultiplier
-		body = segment.appendText(body)
+		body = segment.AppendText(body)
 	}
 	return append(body, `"}`...)
 }

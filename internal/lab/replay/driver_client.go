@@ -89,6 +89,24 @@ func (d Driver) FirstModel(ctx context.Context) (ListedModel, error) {
 	return listing.Data[0], nil
 }
 
+// RouterState is what a router's /workers says. Only warmpath lists a tokenizer.
+type RouterState struct {
+	Workers []struct {
+		Healthy bool `json:"is_healthy"`
+	}
+	Tokenizer struct{ Status string }
+}
+
+// Healthy counts the workers that are.
+func (s *RouterState) Healthy() (healthy int) {
+	for _, worker := range s.Workers {
+		if worker.Healthy {
+			healthy++
+		}
+	}
+	return healthy
+}
+
 // withoutAddresses drops the URL and the ports from a network error, so that
 // failures of one kind have one message.
 func withoutAddresses(err error) error {

@@ -61,7 +61,7 @@ func twoTurns() Session {
 }
 
 func TestLaterTurnsWaitForAndQuoteTheAnswer(t *testing.T) {
-	text := func(id uint64) string { return string(Segment{id, 2}.appendText(nil)) }
+	text := func(id uint64) string { return string(Segment{id, 2}.AppendText(nil)) }
 	system := message{"system", text(1) + text(2)}
 	for standalone, want := range map[bool][]message{
 		false: {system, {"user", text(3)}, {"assistant", "Say \"hi\"\n"}, {"user", text(4)}},

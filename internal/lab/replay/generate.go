@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"iter"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -35,10 +36,11 @@ func Generate(workload Workload, schedule Schedule) []Session {
 	if !(schedule.SessionsPerSecond > 0) {
 		return nil
 	}
-	source := newSource(&workload, schedule.SessionsPerSecond, schedule.Workers, schedule.Seed)
 	var sessions []Session
-	for source.advance() < schedule.Duration.Seconds() {
-		session := source.draw()
+	for session := range workload.arrivals(schedule.SessionsPerSecond, schedule.Workers, schedule.Seed) {
+		if session.Start >= schedule.Duration {
+			break
+		}
 		session.Turns = turnsWithin(session.Turns, schedule.Duration-session.Start)
 		if len(session.Turns) > 0 {
 			sessions = append(sessions, session)
@@ -47,38 +49,25 @@ func Generate(workload Workload, schedule Schedule) []Session {
 	return sessions
 }
 
-// source draws a workload's sessions. The rate changes only their starts.
-type source struct {
-	workload          *Workload
-	sessionsPerSecond float64
-	random            *rand.Rand
-	libraries         []library
-	startSeconds      float64
-}
-
-func newSource(workload *Workload, sessionsPerSecond float64, workers int, seed uint64) *source {
-	s := &source{workload: workload, sessionsPerSecond: sessionsPerSecond}
-	s.random = rand.New(rand.NewPCG(seed, xxhash.Sum64String(workload.Name)))
-	for _, prefix := range workload.Prefixes {
-		s.libraries = append(s.libraries, newLibrary(prefix, workers, s.random))
+// arrivals draws sessions without end. The rate changes only their starts.
+func (w *Workload) arrivals(sessionsPerSecond float64, workers int, seed uint64) iter.Seq[Session] {
+	return func(yield func(Session) bool) {
+		random := rand.New(rand.NewPCG(seed, xxhash.Sum64String(w.Name)))
+		var libraries []library
+		for _, prefix := range w.Prefixes {
+			libraries = append(libraries, newLibrary(prefix, workers, random))
+		}
+		for start := 0.0; ; {
+			start += random.ExpFloat64() / sessionsPerSecond
+			prefix := slices.Grow([]Segment(nil), len(libraries))
+			for i := range libraries {
+				prefix = append(prefix, libraries[i].draw(random))
+			}
+			if !yield(Session{Workload: w.Name, Start: seconds(start), Prefix: prefix, Turns: drawTurns(w, random), Standalone: w.Standalone}) {
+				return
+			}
+		}
 	}
-	return s
-}
-
-// advance moves on to the next arrival and returns its time in seconds.
-func (s *source) advance() float64 {
-	s.startSeconds += s.random.ExpFloat64() / s.sessionsPerSecond
-	return s.startSeconds
-}
-
-func (s *source) draw() Session {
-	session := Session{Workload: s.workload.Name, Start: seconds(s.startSeconds), Standalone: s.workload.Standalone}
-	session.Prefix = slices.Grow(session.Prefix, len(s.libraries))
-	for i := range s.libraries {
-		session.Prefix = append(session.Prefix, s.libraries[i].draw(s.random))
-	}
-	session.Turns = drawTurns(s.workload, s.random)
-	return session
 }
 
 func drawTurns(workload *Workload, random *rand.Rand) []Turn {

@@ -104,7 +104,7 @@ func TestUniformCountsIncludeBothEndsEvenly(t *testing.T) {
 }
 
 func TestSegmentTextDependsOnIDAlone(t *testing.T) {
-	long, short, other := Segment{1, 50}.appendText(nil), Segment{1, 20}.appendText(nil), Segment{2, 20}.appendText(nil)
+	long, short, other := Segment{1, 50}.AppendText(nil), Segment{1, 20}.AppendText(nil), Segment{2, 20}.AppendText(nil)
 	if len(bytes.Fields(long)) != 50 || !bytes.HasPrefix(long, short) || bytes.HasPrefix(long, other) {
 		t.Errorf("long %q\nshort %q\nother %q", long, short, other)
 	}

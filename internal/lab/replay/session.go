@@ -35,9 +35,9 @@ type Segment struct {
 	Tokens int
 }
 
-// appendText appends the segment's words, each after a space. They need no
+// AppendText appends the segment's words, each after a space. They need no
 // escaping in JSON.
-func (s Segment) appendText(text []byte) []byte {
+func (s Segment) AppendText(text []byte) []byte {
 	random := rand.NewPCG(s.ID, s.ID)
 	for range s.Tokens {
 		text = append(text, ' ')

@@ -22,11 +22,11 @@ func (w Workload) Traffic(requests int) Traffic {
 		}
 		left := cmp.Or(requests, w.Requests*cmp.Or(workers, ReferenceWorkers)/ReferenceWorkers)
 		turns := max(1, w.Turns.average())
-		source := newSource(&w, requestsPerSecond/turns, workers, seed)
 		sessions := make([]Session, 0, max(0, int(float64(left)/turns)))
-		for left > 0 {
-			source.advance()
-			session := source.draw()
+		for session := range w.arrivals(requestsPerSecond/turns, workers, seed) {
+			if left <= 0 {
+				break
+			}
 			session.Turns = session.Turns[:min(left, len(session.Turns))]
 			left -= len(session.Turns)
 			sessions = append(sessions, session)

@@ -1,6 +1,7 @@
 package simulate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,10 +57,7 @@ func Meets(ctx context.Context, sessions []replay.Session, fleet Fleet, limits r
 // Near the limit chance can pass one rate and fail a lower one, so different
 // guesses can give slightly different answers.
 func Goodput(ctx context.Context, traffic replay.Traffic, fleet Fleet, limits replay.Limits, guess float64) (float64, error) {
-	fleet, err := fleet.checked()
-	if err != nil {
-		return 0, err
-	}
+	fleet.Workers = cmp.Or(fleet.Workers, replay.ReferenceWorkers)
 	workers := float64(fleet.Workers)
 	search := Search{Start: guess, Step: rateTolerance * rateTolerance, MaxStep: 4, Tolerance: rateTolerance}
 	search.Slowest, search.Fastest = slowestRate*workers, fastestRate*workers
@@ -115,10 +113,7 @@ func (s Search) Bracket(test func(rate float64) (bool, error)) (passed, failed f
 // from fleet.Workers. A larger fleet must also pass on its own sessions, if
 // sessionsFor gives it more: a short run ends before its load has built up.
 func WorkersNeeded(ctx context.Context, sessionsFor func(workers int) []replay.Session, fleet Fleet, limits replay.Limits) (int, error) {
-	fleet, err := fleet.checked()
-	if err != nil {
-		return 0, err
-	}
+	fleet.Workers = cmp.Or(fleet.Workers, replay.ReferenceWorkers)
 	sessions := sessionsFor(fleet.Workers)
 	requests := replay.CountRequests(sessions)
 	// With a worker for every request, more cannot help.

@@ -8,11 +8,12 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/warmpath/warmpath/internal/base/defaults"
 	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 const (
-	maxLineBytes = 512 << 20 // the router's default limit on a body
+	maxLineBytes = defaults.MaxBodyBytes
 	// A small gzip file can hold blank lines without end.
 	maxLines = 4 * maxRequests
 )

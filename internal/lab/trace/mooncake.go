@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -20,34 +21,23 @@ type mooncakeParser struct {
 }
 
 func (p *mooncakeParser) parse(_ string, f fields) (*request, error) {
-	r := &request{blockTokens: p.blockTokens}
-	var err error
-	r.at, err = f.timestamp()
-	if err != nil {
-		return nil, err
-	}
-	r.promptTokens, err = f.tokens("input_length")
-	if err != nil {
-		return nil, err
-	}
-	r.outputTokens, err = f.tokens("output_length")
-	if err != nil {
-		return nil, err
-	}
-	r.blocks, err = chainIDs(f["hash_ids"])
-	if err != nil {
+	at, atErr := f.timestamp()
+	promptTokens, promptErr := f.tokens("input_length")
+	outputTokens, outputErr := f.tokens("output_length")
+	blocks, blocksErr := chainIDs(f["hash_ids"])
+	if err := cmp.Or(atErr, promptErr, outputErr, blocksErr); err != nil {
 		return nil, err
 	}
 	// A partial last block may have an id or not.
-	whole, all := r.promptTokens/p.blockTokens, (r.promptTokens+p.blockTokens-1)/p.blockTokens
-	switch count := len(r.blocks); {
+	whole, all := promptTokens/p.blockTokens, (promptTokens+p.blockTokens-1)/p.blockTokens
+	switch count := len(blocks); {
 	case count == 0 && whole > 0:
 		p.withoutIDs++
 	case count != whole && count != all:
 		return nil, fmt.Errorf("input_length %d is %d blocks of %d tokens, but hash_ids has %d; give the file's block size with --trace-block-tokens",
-			r.promptTokens, all, p.blockTokens, count)
+			promptTokens, all, p.blockTokens, count)
 	}
-	return r, nil
+	return &request{at: at, promptTokens: promptTokens, outputTokens: outputTokens, blocks: blocks, blockTokens: p.blockTokens}, nil
 }
 
 // chainIDs makes each id stand for those before it too. The published traces'
