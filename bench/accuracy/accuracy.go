@@ -16,7 +16,7 @@ import (
 
 var (
 	sectionNames = []string{"prediction", "capacity", "flush", "replicas", "restart"}
-	sections     = map[string]func(*study, context.Context) error{
+	sections     = map[string]func(*study, context.Context){
 		"prediction": (*study).measurePrediction,
 		"capacity":   (*study).measureCapacity,
 		"flush":      (*study).measureFlushUnderLoad,
@@ -80,22 +80,29 @@ type study struct {
 	warmUp []replay.Session
 	// lastRatio is each variant's relative goodput on the last seed, where its next search starts.
 	lastRatio map[simulate.Fleet]float64
+	// err is the first failure. From then on nothing is simulated, and the figures mean nothing.
+	err error
 }
 
-func (s *suite) measureWorkload(ctx context.Context, workload harness.Workload) (_ []figure, err error) {
+func (s *study) observe(ctx context.Context, sessions []replay.Session, fleet simulate.Fleet) (seen *simulate.Observation) {
+	if s.err == nil {
+		seen, s.err = simulate.Observe(ctx, sessions, fleet)
+	}
+	return cmp.Or(seen, new(simulate.Observation))
+}
+
+func (s *suite) measureWorkload(ctx context.Context, workload harness.Workload) ([]figure, error) {
 	w := &study{Workload: workload, goodput: replay.ReferenceWorkers, lastRatio: map[simulate.Fleet]float64{}}
 	for i := range s.Seeds {
 		w.fleet, w.laterSeed = w.Fleet(uint64(s.FirstSeed+i)), i > 0
 		w.fleet.Workers = cmp.Or(s.workers, w.fleet.Workers)
-		w.goodput, err = w.search(ctx, w.fleet, w.goodput)
-		if err != nil {
-			return nil, err
+		w.goodput = w.search(ctx, w.fleet, w.goodput)
+		if w.err != nil {
+			break
 		}
 		for _, name := range s.sections {
-			if err := sections[name](w, ctx); err != nil {
-				return nil, err
-			}
+			sections[name](w, ctx)
 		}
 	}
-	return w.figures(), nil
+	return w.figures(), w.err
 }

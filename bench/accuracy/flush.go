@@ -74,9 +74,9 @@ func questions(systemTokens, documentTokens int, newestFirst bool) []replay.Sess
 	return sessions
 }
 
-func (s *study) measureFlushUnderLoad(ctx context.Context) error {
+func (s *study) measureFlushUnderLoad(ctx context.Context) {
 	if s.laterSeed {
-		return nil
+		return
 	}
 	sessions := s.atLoad(busyPercent)
 	for _, c := range []struct {
@@ -88,10 +88,7 @@ func (s *study) measureFlushUnderLoad(ctx context.Context) error {
 		if c.flush {
 			fleet.Flush.At = at
 		}
-		seen, err := simulate.Observe(ctx, sessions, fleet)
-		if err != nil {
-			return err
-		}
+		seen := s.observe(ctx, sessions, fleet)
 		requests := servedBy(seen.Requests, fleet.Flush.Worker, at, at+afterFlush)
 		if !c.flush {
 			s.add(cell{busyFlushTable, s.Name, "Requests", 0, target{}}, float64(len(requests)))
@@ -101,7 +98,6 @@ func (s *study) measureFlushUnderLoad(ctx context.Context) error {
 			s.add(cell{busyFlushTable, s.Name, "Of those, sent after the first reply", 1, target{}}, float64(countWrong(afterFirstReply(requests))))
 		}
 	}
-	return nil
 }
 
 func midway(sessions []replay.Session) time.Duration { return sessions[len(sessions)/2].Start }

@@ -19,20 +19,22 @@ func (s *study) atLoad(percent int) []replay.Session {
 }
 
 // relativeGoodput compares a variant with the plain fleet, on the same seed.
-func (s *study) relativeGoodput(ctx context.Context, variant simulate.Fleet) (float64, error) {
+func (s *study) relativeGoodput(ctx context.Context, variant simulate.Fleet) float64 {
 	anySeed := variant
 	anySeed.Seed = 0
 	guess := s.goodput
 	if ratio := s.lastRatio[anySeed]; ratio > 0 {
 		guess *= ratio
 	}
-	rate, err := s.search(ctx, variant, guess)
-	s.lastRatio[anySeed] = rate / s.goodput
-	return rate / s.goodput, err
+	s.lastRatio[anySeed] = s.search(ctx, variant, guess) / s.goodput
+	return s.lastRatio[anySeed]
 }
 
-func (s *study) search(ctx context.Context, fleet simulate.Fleet, guess float64) (float64, error) {
-	return crossing(guess, func(rate float64) (float64, error) {
+func (s *study) search(ctx context.Context, fleet simulate.Fleet, guess float64) (goodput float64) {
+	if s.err != nil {
+		return 0
+	}
+	goodput, s.err = crossing(guess, func(rate float64) (float64, error) {
 		sessions := s.Sessions(rate, fleet.Workers, fleet.Seed)
 		all, from := following(s.warmUp, sessions)
 		results, err := simulate.Run(ctx, all, fleet)
@@ -44,6 +46,7 @@ func (s *study) search(ctx context.Context, fleet simulate.Fleet, guess float64)
 		}
 		return float64(met) / float64(replay.CountRequests(sessions)), err
 	})
+	return goodput
 }
 
 // following puts sessions after earlier ones, and returns when they start.

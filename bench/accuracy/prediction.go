@@ -2,7 +2,6 @@ package accuracy
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/warmpath/warmpath/internal/lab/simulate"
@@ -16,9 +15,9 @@ const (
 	busyPercent = 80
 )
 
-func (s *study) measurePrediction(ctx context.Context) error {
+func (s *study) measurePrediction(ctx context.Context) {
 	if s.laterSeed {
-		return nil
+		return
 	}
 	for _, percent := range []int{50, busyPercent} {
 		row, sessions := fmt.Sprintf("%s at %d%%", s.Name, percent), s.atLoad(percent)
@@ -34,48 +33,37 @@ func (s *study) measurePrediction(ctx context.Context) error {
 		} {
 			fleet := s.fleet
 			fleet.Events, fleet.Stream = c.events, c.stream
-			seen, err := simulate.Observe(ctx, sessions, fleet)
-			if err != nil {
-				return err
-			}
+			seen := s.observe(ctx, sessions, fleet)
 			if fleet == s.fleet {
 				s.add(cell{predictionTable, row, "Pools evicted", 0, target{}}, inPools(seen, fleet, evicted))
 			}
 			s.add(cell{predictionTable, row, c.column, 1, target{atLeast, c.atLeast}}, percentRight(seen.Requests))
 		}
 	}
-	return nil
 }
 
-func (s *study) measureCapacity(ctx context.Context) error {
-	return errors.Join(s.measureLearning(ctx), s.measureRecovery(ctx))
+func (s *study) measureCapacity(ctx context.Context) {
+	s.measureLearning(ctx)
+	s.measureRecovery(ctx)
 }
 
 // measureRecovery compares routers that have each served another seed's traffic first.
-func (s *study) measureRecovery(ctx context.Context) error {
+func (s *study) measureRecovery(ctx context.Context) {
 	const otherSeed = 1000
 	s.warmUp = s.Sessions(s.goodput*busyPercent/100, s.fleet.Workers, s.fleet.Seed+otherSeed)
 	defer func() { s.warmUp = nil }()
-	right, err := s.search(ctx, s.fleet, s.goodput)
-	if err != nil {
-		return err
-	}
+	right := s.search(ctx, s.fleet, s.goodput)
 	for _, c := range []struct {
 		name string
 		told float64
 	}{{"half", 0.5}, {"twice", 2}} {
 		fleet := s.fleet
 		fleet.ToldCapacity = c.told
-		rate, err := s.search(ctx, fleet, right)
-		if err != nil {
-			return err
-		}
-		s.add(cell{capacityTable, s.Name, "Recovered, told " + c.name, 3, target{atLeast, 0.98}}, rate/right)
+		s.add(cell{capacityTable, s.Name, "Recovered, told " + c.name, 3, target{atLeast, 0.98}}, s.search(ctx, fleet, right)/right)
 	}
-	return nil
 }
 
-func (s *study) measureLearning(ctx context.Context) error {
+func (s *study) measureLearning(ctx context.Context) {
 	for _, c := range []struct {
 		name string
 		told float64
@@ -83,20 +71,12 @@ func (s *study) measureLearning(ctx context.Context) error {
 		fleet := s.fleet
 		fleet.ToldCapacity = c.told
 		if c.told != 1 {
-			ratio, err := s.relativeGoodput(ctx, fleet)
-			if err != nil {
-				return err
-			}
-			s.add(cell{capacityTable, s.Name, "From the start, told " + c.name, 3, target{atLeast, 0.98}}, ratio)
+			s.add(cell{capacityTable, s.Name, "From the start, told " + c.name, 3, target{atLeast, 0.98}}, s.relativeGoodput(ctx, fleet))
 		}
-		seen, err := simulate.Observe(ctx, s.atLoad(busyPercent), fleet)
-		if err != nil {
-			return err
-		}
+		seen := s.observe(ctx, s.atLoad(busyPercent), fleet)
 		s.add(cell{learningTable, s.Name, "Learned, told " + c.name, 2, target{}}, inPools(seen, fleet, capacity))
 		s.add(cell{learningTable, s.Name, "% right, told " + c.name, 1, target{}}, percentRight(seen.Requests))
 	}
-	return nil
 }
 
 func percentRight(requests []simulate.Prediction) float64 {
