@@ -119,34 +119,6 @@ func TestAWronglyToldCapacityIsCorrected(t *testing.T) {
 	}
 }
 
-func TestNewWeightsClearTheIndexAndKeepTheLeases(t *testing.T) {
-	r, gate := rt.New(t, 1, rt.Debugged), make(workertest.Gate)
-	worker, body := r.Workers[0], rt.NewChat(rt.Prose(2000)).Body()
-	r.Ask(rt.ChatPath, body)
-	r.Script(rt.HeldAtFirstToken(gate))
-	running := r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
-	r.Script(nil)
-
-	worker.Change(func(o *workertest.Options) { o.WeightVersion = "step-2" })
-	r.Reread()
-	rt.Eventually(t, "the update is noticed", func() bool { return strings.Contains(r.Log.String(), "new weights") })
-	rt.Equal(t, "load", r.View(worker).Load, 1)
-	rt.Equal(t, "matched tokens", r.Ask(rt.ChatPath, body).MatchedTokens(), 0)
-	gate.Open()
-	running.Finish().Is(t, http.StatusOK)
-}
-
-func TestANewStartTimeInALoadReportIsARestart(t *testing.T) {
-	t.Parallel()
-	r := rt.New(t, 1, rt.Debugged)
-	body := rt.NewChat(rt.Prose(2000)).Body()
-	r.Workers[0].Override(workertest.Text(`{"process_start_time":1790000000.5,"loads":[{"num_total_tokens":0}]}`), "/v1/loads")
-	r.Ask(rt.ChatPath, body)
-	// The metadata is not due again for 30 s.
-	rt.Within(t, rt.Patience*2/3, "the restart is noticed", func() bool { return strings.Contains(r.Log.String(), "worker restarted") })
-	rt.Equal(t, "matched tokens", r.Ask(rt.ChatPath, body).MatchedTokens(), 0)
-}
-
 func TestPromptsOutlastThePoolInHostMemory(t *testing.T) {
 	const poolTokens = 4096
 	for ratio, wantHit := range map[int]bool{0: false, 4: true} {

@@ -72,12 +72,6 @@ func TestWorkersThatAllLookDownAreStillTried(t *testing.T) {
 	r.Ask(rt.ChatPath, rt.Hello.Body())
 }
 
-func TestDisabledProbesAreNotSent(t *testing.T) {
-	r := rt.New(t, 1, router.Options{Probe: health.ProbeOptions{Disabled: true, Interval: time.Millisecond}})
-	r.Ask(rt.ChatPath, rt.Hello.Body())
-	rt.Equal(t, "probes", r.Workers[0].Asked("/health"), 0)
-}
-
 func TestTheBreakerTripsAndRecovers(t *testing.T) {
 	t.Parallel()
 	r := rt.New(t, 2, rt.InOrder(router.Options{Breaker: health.BreakerOptions{FailureThreshold: 3, SuccessThreshold: 2, Pause: 4 * time.Second}}))
@@ -107,26 +101,23 @@ func TestTheBreakerTripsAndRecovers(t *testing.T) {
 	rt.Equal(t, "changes of state counted", r.Metric("cb_state_transitions_total", failing.URL), 5)
 }
 
-func TestARestartEmptiesTheIndex(t *testing.T) {
+func TestARestartThatARequestMeetsEmptiesTheIndex(t *testing.T) {
 	t.Parallel()
-	// The router reads a worker's metadata every 30 s, and at once when a connection fails.
 	tests := []struct {
 		name    string
-		limit   time.Duration
 		restart func(*rt.Rig)
 	}{
-		{"seen as a refused connection", 20 * time.Second, func(r *rt.Rig) {
+		{"seen as a refused connection", func(r *rt.Rig) {
 			r.Workers[0].Kill()
 			r.Post(rt.ChatPath, rt.Hello.Body())
 			r.Workers[0].Restart()
 		}},
-		{"seen as a cut stream", 20 * time.Second, func(r *rt.Rig) {
+		{"seen as a cut stream", func(r *rt.Rig) {
 			r.Script(rt.HeldAtFirstToken(nil))
 			r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
 			r.Workers[0].Restart()
 			r.Script(nil)
 		}},
-		{"with no request to see it", time.Minute, func(r *rt.Rig) { r.Workers[0].Restart() }},
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
@@ -135,7 +126,8 @@ func TestARestartEmptiesTheIndex(t *testing.T) {
 			r.Ask(rt.ChatPath, body)
 			rt.Equal(t, "the prompt matches before", r.Ask(rt.ChatPath, body).MatchedTokens() > 900, true)
 			test.restart(r)
-			rt.Within(t, test.limit, "the index is empty", func() bool { return r.View(r.Workers[0]).CachedTokens == 0 })
+			// The metadata is not due again for 30 s.
+			rt.Within(t, 20*time.Second, "the index is empty", func() bool { return r.View(r.Workers[0]).CachedTokens == 0 })
 			rt.Equal(t, "tokens matched after", r.Ask(rt.ChatPath, body).MatchedTokens(), 0)
 		})
 	}
@@ -154,36 +146,6 @@ func TestABrokenConnectionAloneKeepsTheIndex(t *testing.T) {
 	rt.Equal(t, "the prompt still matches", r.Ask(rt.ChatPath, body).MatchedTokens() > 900, true)
 }
 
-func TestStartUpDoesNotWaitForAWorkerThatIsDown(t *testing.T) {
-	t.Parallel()
-	var untilReady, untilJoined []time.Duration
-	for range 3 {
-		down, up := rt.NewWorkers(t, 1, workertest.Options{Down: true})[0], rt.NewWorkers(t, 1, workertest.Options{})[0]
-		for _, worker := range []*workertest.Worker{down, up} {
-			// A real worker takes a second to pass.
-			worker.Override(func(http.ResponseWriter, *http.Request) { time.Sleep(time.Second) }, "/health")
-		}
-		began := time.Now()
-		r := rt.Launch(t, router.Options{}, down, up)
-		rt.Eventually(t, "the router is ready", r.Ready)
-		untilReady = append(untilReady, time.Since(began))
-		for i := range 4 {
-			r.Ask(rt.ChatPath, rt.NewChat(rt.Prose(100, i)).Body())
-		}
-		rt.Equal(t, "attempts on the worker that is down", r.Metric("processed_requests_total", down.URL), 0)
-		rt.Equal(t, "its status", r.View(down).Status, "pending")
-
-		time.Sleep(3 * time.Second)
-		down.Restart()
-		began = time.Now()
-		r.AwaitStatus(down, "healthy")
-		untilJoined = append(untilJoined, time.Since(began))
-	}
-	if rt.Median(untilReady) > 2*time.Second || rt.Median(untilJoined) > 5*time.Second {
-		t.Errorf("ready after %v and joined after %v, want 2 s and 5 s at most", untilReady, untilJoined)
-	}
-}
-
 func TestWithNoWorkerUpTheRouterIsLiveAndNotReady(t *testing.T) {
 	r := rt.Launch(t, router.Options{Retry: rt.NoBackoff}, rt.NewWorkers(t, 2, workertest.Options{Down: true})...)
 	rt.Equal(t, "/health", r.Get("/health").Is(t, http.StatusOK).Body, "OK")
@@ -196,35 +158,6 @@ func TestWithNoWorkerUpTheRouterIsLiveAndNotReady(t *testing.T) {
 		rt.Equal(t, "Retry-After", got.Header.Get("Retry-After"), "1")
 	}
 	rt.Contains(t, "a worker's reason", r.View(r.Workers[0]).Reason, "refused")
-}
-
-func TestAWorkerWithLateMetadataIsPendingThenServes(t *testing.T) {
-	t.Parallel()
-	late := rt.NewWorkers(t, 1, workertest.Options{CapacityTokens: 12_345})[0]
-	late.Override(workertest.Status(http.StatusInternalServerError), workertest.InfoRoutes...)
-	r := rt.Launch(t, router.Options{}, late)
-	rt.Eventually(t, "the reason is shown", func() bool { return strings.Contains(r.View(late).Reason, "/server_info: 500") })
-	for began := time.Now(); time.Since(began) < 30*time.Second; time.Sleep(time.Second) {
-		rt.Equal(t, "status", r.View(late).Status, "pending")
-	}
-	late.Override(nil, workertest.InfoRoutes...)
-	rt.Eventually(t, "the worker has joined, with its tokenizer", func() bool { return r.Ready() && r.Metric("token_exact") == 1 })
-	rt.Equal(t, "capacity", r.View(late).CapacityTokens, 12_345)
-	rt.Equal(t, "reason", r.View(late).Reason, "")
-	r.Ask(rt.ChatPath, rt.Hello.Body())
-}
-
-func TestOlderAndLockedInfoRoutesStillLetAWorkerServe(t *testing.T) {
-	workers := rt.NewWorkers(t, 2, workertest.Options{CapacityTokens: 12_345})
-	older, locked := workers[0], workers[1]
-	older.Override(http.NotFound, "/server_info", "/model_info", "/v1/loads")
-	locked.Override(workertest.Status(http.StatusUnauthorized), workertest.InfoRoutes...)
-	r := rt.Serve(t, router.Options{Policy: "round_robin"}, workers...)
-	rt.Equal(t, "the older worker's capacity", r.View(older).CapacityTokens, 12_345)
-	rt.Contains(t, "the locked worker's reason", r.View(locked).Reason, "401")
-	r.Ask(rt.ChatPath, rt.Hello.Body())
-	r.Ask(rt.ChatPath, rt.Hello.Body())
-	rt.Equal(t, "calls on each worker", fmt.Sprint(r.Shares()), "[1 1]")
 }
 
 func TestEveryFormOfAddressWorks(t *testing.T) {

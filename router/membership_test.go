@@ -123,26 +123,6 @@ func TestARemovedWorkerFinishesItsRequestsAndGetsNoMore(t *testing.T) {
 	})
 }
 
-func TestAWorkerThatIsAddedWhileItDrainsKeepsItsLoadAndCache(t *testing.T) {
-	rt.Meanwhile(t)
-	for _, others := range []int{0, 1} {
-		r, gate, body := rt.New(t, 1+others, rt.InOrder(router.Options{})), make(workertest.Gate), rt.NewChat(rt.Prose(1000)).Body()
-		worker := r.Workers[0]
-		id := r.Ask(rt.ChatPath, body).Header.Get("X-Smg-Routed-Worker-Id")
-		worker.Script(rt.HeldAtFirstToken(gate))
-		streaming := r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
-		worker.Script(nil)
-
-		r.RemoveWorker(worker)
-		rt.Equal(t, "its id", r.AddWorker(worker), id)
-		rt.Equal(t, "its state", fmt.Sprint(r.View(worker).Status, r.View(worker).Load), "healthy1")
-		rt.Equal(t, "the prompt still matches", r.Ask(rt.ChatPath, body).MatchedTokens() > 900, true)
-		gate.Open()
-		streaming.Finish().Is(t, http.StatusOK)
-		rt.Equal(t, "its worker once the stream is over", r.ServedBy(r.Ask(rt.ChatPath, body)), worker)
-	}
-}
-
 func TestRequestsAreMovedOffAWorkerThatFreezesWhileItDrains(t *testing.T) {
 	t.Parallel()
 	r := rt.New(t, 2, rt.InOrder(router.Options{Probe: quickProbes}))

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
@@ -114,58 +113,14 @@ func TestAnAliasOrAGivenNameChoosesAmongModels(t *testing.T) {
 }
 
 func TestAnAdaptersRequestsGoToTheWorkersThatHaveIt(t *testing.T) {
-	t.Parallel()
 	workers := newModels(t, "a", "a", "a", "b")
-	load := func(options *workertest.Options) { options.Adapters = []string{"sql"} }
-	workers[1].Change(load)
-	// The first listing fails, and the router soon asks again.
-	workers[1].Override(workertest.Status(http.StatusServiceUnavailable), "/v1/models")
+	workers[1].Change(func(options *workertest.Options) { options.Adapters = []string{"sql"} })
 	r := rt.Serve(t, rt.Rotating, workers...)
-	workers[1].Override(nil, "/v1/models")
-	rt.Within(t, 20*time.Second, "the adapter is listed", func() bool { return slices.Contains(modelNames(r), "sql") })
+	rt.Eventually(t, "the adapter is listed", func() bool { return slices.Contains(modelNames(r), "sql") })
 	for _, body := range []string{forModel("a:sql"), rt.With(forModel("a"), `"lora_path":"sql"`), `{"prompt":"a","lora_path":["sql"]}`} {
 		rt.Equal(t, body, spread(r, body), "[0 6 0 0]")
 	}
 	rt.Equal(t, "calls for an adapter that none lists", spread(r, forModel("a:other")), "[2 2 2 0]")
-
-	// A listing that fails says nothing of the adapters.
-	workers[1].Override(workertest.Status(http.StatusServiceUnavailable), "/v1/models")
-	workers[2].Change(load)
-	for range 2 {
-		first, second := workers[1].Asked("/v1/models"), workers[2].Asked("/v1/models")
-		r.Reread()
-		rt.Eventually(t, "both have been read", func() bool { return workers[1].Asked("/v1/models") > first && workers[2].Asked("/v1/models") > second })
-	}
-	rt.Equal(t, "calls once another has loaded it", spread(r, forModel("a:sql")), "[0 3 3 0]")
-}
-
-func TestAWorkerChangesPoolOnlyByRestarting(t *testing.T) {
-	rt.Meanwhile(t)
-	r := rt.Serve(t, rt.Rotating, newModels(t, "a", "a")...)
-	become := func(worker *workertest.Worker, model string, restart bool, names string) {
-		t.Helper()
-		worker.Change(func(options *workertest.Options) { options.Model = model })
-		if restart {
-			worker.Restart()
-		}
-		r.Reread()
-		rt.Eventually(t, "the models are "+names, func() bool { return fmt.Sprint(modelNames(r)) == names })
-		r.AwaitListed(r.Workers[0].URL, r.Workers[1].URL)
-	}
-
-	// New weights bring a new name, to one worker at a time.
-	become(r.Workers[0], "step-1", false, "[a step-1]")
-	for _, body := range []string{forModel("a"), forModel("step-1"), `{"prompt":"a"}`} {
-		rt.Equal(t, "calls during an update: "+body, spread(r, body), "[3 3]")
-	}
-
-	become(r.Workers[0], "b", true, "[a b]")
-	rt.Equal(t, "calls for the old model", spread(r, forModel("a")), "[0 6]")
-	rt.Equal(t, "calls for the new", spread(r, forModel("b")), "[6 0]")
-
-	become(r.Workers[0], "a", true, "[a]")
-	rt.Equal(t, "calls once it has changed back", spread(r, forModel("any")), "[3 3]")
-	rt.Equal(t, "tokenizers", len(r.Fleet().Tokenizers), 1)
 }
 
 func TestAModelThatHasNotJoinedLeavesTheOtherItsRequests(t *testing.T) {

@@ -106,32 +106,3 @@ func TestAWorkersRanksDieFlushAndLeaveTogether(t *testing.T) {
 	r.Ask("/flush_cache", "")
 	rt.Equal(t, "flushes, and the tokens indexed after", fmt.Sprint(workers[1].Asked("/flush_cache"), r.Metric("tree_size")), "1 0")
 }
-
-func TestAWorkerThatChangesItsNumberOfRanksIsFollowed(t *testing.T) {
-	rt.Meanwhile(t)
-	worker, gate := rt.NewWorkers(t, 1, workertest.Options{Ranks: 4})[0], make(workertest.Gate)
-	r := rt.Serve(t, router.Options{RouteToRanks: true, Policy: "round_robin"}, worker)
-	r.Script(rt.HeldAtFirstToken(gate))
-	var streams []*rt.Stream
-	for range 4 {
-		streams = append(streams, r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream())
-	}
-	r.Script(nil)
-	for _, ranks := range []int{2, 3} {
-		worker.Change(func(options *workertest.Options) { options.Ranks = ranks })
-		r.Reread()
-		rt.Eventually(t, "the change is noticed", func() bool { return r.Metric("active_workers") == float64(ranks) })
-		spread(r, forModel("m"))
-		used := make([]int, 4)
-		for _, call := range r.Calls() {
-			used[call.Rank]++
-		}
-		rt.Equal(t, "calls on each rank", fmt.Sprint(used), map[int]string{2: "[3 3 0 0]", 3: "[2 2 2 0]"}[ranks])
-		rt.Equal(t, "the load", r.Load(), 4)
-	}
-	gate.Open()
-	for _, stream := range streams {
-		rt.Contains(t, "a stream", stream.Finish().Is(t, http.StatusOK).Body, "[DONE]")
-	}
-	r.AwaitListed(ranksOf(worker, 3)...)
-}

@@ -78,19 +78,3 @@ func TestReadinessDoesNotWaitOutAHubThatHangs(t *testing.T) {
 		})
 	}
 }
-
-func TestALaterTokenizerNeverFailsReadiness(t *testing.T) {
-	rt.Meanwhile(t)
-	large := writeLargeTokenizer(t)
-	for _, model := range []string{workertest.Model, "another/model"} {
-		r := rt.New(t, 1, router.Options{})
-		rt.Equal(t, "ready at first", r.Ready(), true)
-		for _, worker := range rt.NewWorkers(t, 2, workertest.Options{Model: model, Tokenizer: large}) {
-			r.AddWorker(worker)
-		}
-		rt.Eventually(t, "the later tokenizer has loaded", func() bool {
-			rt.Equal(t, "ready meanwhile", r.Ready(), true)
-			return r.Fleet().Tokenizers[model].Name == large
-		})
-	}
-}

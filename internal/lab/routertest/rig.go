@@ -4,7 +4,6 @@ package routertest
 
 import (
 	"context"
-	"log/slog"
 	"net"
 	"net/http"
 	"slices"
@@ -79,11 +78,11 @@ func Launch(t *testing.T, options router.Options, workers ...*workertest.Worker)
 			options.WorkerURLs = append(options.WorkerURLs, worker.URL)
 		}
 	}
-	r.Options = options
 	ownLogger := options.Logger != nil
 	if !ownLogger {
-		options.Logger = slog.New(slog.NewTextHandler(&r.Log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+		options.Logger = DebugLogger(&r.Log)
 	}
+	r.Options = options
 	var err error
 	r.Router, err = router.New(options)
 	if err != nil {

@@ -1,7 +1,7 @@
 // Package workertest lets a test script the worker of package worker: it adds faults, gates,
 // a record of the calls, and the routes that only tests need. The worker listens on a real
-// loopback socket and caches as the engine model does, but takes no time: a test holds a
-// call back with a Gate. Its model reads one token for each byte.
+// loopback socket, or on a Network, and caches as the engine model does, but takes no time:
+// a test holds a call back with a Gate. Its model reads one token for each byte.
 //
 // A Worker is safe for concurrent use.
 package workertest
@@ -41,6 +41,8 @@ var InfoRoutes = []string{"/server_info", "/get_server_info", "/model_info", "/g
 type Options struct {
 	// Host is the loopback address to listen on. Empty means 127.0.0.1.
 	Host string
+	// Network, if set, is listened on in place of a socket.
+	Network *Network
 	// Down leaves the worker refusing connections until Restart.
 	Down bool
 	// TLS serves https, with a certificate that ClientTLS trusts.
@@ -83,7 +85,7 @@ type Worker struct {
 
 	t       testing.TB
 	options atomic.Pointer[Options]
-	address string
+	address net.Addr
 	mux     *http.ServeMux
 
 	mu        sync.Mutex
@@ -114,10 +116,14 @@ func Start(t testing.TB, options Options) *Worker {
 	w.options.Store(&options)
 	w.mux = worker.NewMux(engine{w})
 	w.mux.HandleFunc("POST /tokenize", w.tokenize)
-	w.address = reservePort(t, cmp.Or(options.Host, "127.0.0.1"))
-	w.URL = "http://" + w.address + options.PathPrefix
+	if options.Network != nil {
+		w.address = options.Network.NewAddress()
+	} else {
+		w.address = reservePort(t, cmp.Or(options.Host, "127.0.0.1"))
+	}
+	w.URL = "http://" + w.address.String() + options.PathPrefix
 	if options.TLS {
-		w.URL = "https://" + w.address + options.PathPrefix
+		w.URL = "https://" + w.address.String() + options.PathPrefix
 	}
 	t.Cleanup(w.Kill)
 	if !options.Down {
@@ -128,7 +134,7 @@ func Start(t testing.TB, options Options) *Worker {
 
 // reservePort keeps a connection open on a free port. The system then gives
 // the port to nobody else while the worker is down, yet refuses new connections.
-func reservePort(t testing.TB, host string) string {
+func reservePort(t testing.TB, host string) net.Addr {
 	t.Helper()
 	listener, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
 	if err != nil {
@@ -145,14 +151,17 @@ func reservePort(t testing.TB, host string) string {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { far.Close() })
-	return listener.Addr().String()
+	return listener.Addr()
 }
 
-// listenAgain waits out a child process of a parallel test, which holds a copy
+// listen waits out a child process of a parallel test, which holds a copy
 // of the closed listener from its fork to its exec.
-func listenAgain(address string) (net.Listener, error) {
+func (w *Worker) listen() (net.Listener, error) {
+	if network := w.options.Load().Network; network != nil {
+		return network.Listen(w.address), nil
+	}
 	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(5 * time.Millisecond) {
-		listener, err := net.Listen("tcp", address)
+		listener, err := net.Listen("tcp", w.address.String())
 		if !errors.Is(err, syscall.EADDRINUSE) || time.Now().After(deadline) {
 			return listener, err
 		}
@@ -177,7 +186,7 @@ func (w *Worker) Restart() {
 	w.t.Helper()
 	w.Kill()
 	options := w.options.Load()
-	listener, err := listenAgain(w.address)
+	listener, err := w.listen()
 	if err != nil {
 		w.t.Fatal(err)
 	}
