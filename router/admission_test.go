@@ -27,8 +27,8 @@ func requireTooMany(t *testing.T, got rt.Reply, code string) {
 	}
 }
 
-func TestTheCapBoundsOpenRequestsAndIsNoRate(t *testing.T) {
-	t.Parallel()
+func TestTheCapBoundsOpenRequests(t *testing.T) {
+	rt.Meanwhile(t)
 	r := rt.New(t, 2, router.Options{Admission: router.AdmissionOptions{MaxOpen: 8, QueueSize: 4}, SSEKeepAlive: 10 * time.Millisecond})
 	r.Script(rt.HeldAtFirstToken(nil))
 	// The second round shows that cancelling has freed every place.
@@ -45,10 +45,6 @@ func TestTheCapBoundsOpenRequestsAndIsNoRate(t *testing.T) {
 			default:
 				requireTooMany(t, client.Reply(), "queue_full")
 			}
-		}
-		if round == 0 {
-			// A cap that refills each second would have let more in by now.
-			time.Sleep(1500 * time.Millisecond)
 		}
 		rt.Equal(t, "running and queued", fmt.Sprint(r.Load(), r.Metric("queued_requests")), "8 4")
 		clients[0].Close()

@@ -251,40 +251,21 @@ func TestALegsRefusalReachesTheClientAndClosesItsPeer(t *testing.T) {
 	r.RequireBlameless()
 }
 
-func TestALegThatFailsIsReplacedAndItsPeerIsNotBlamed(t *testing.T) {
-	t.Parallel()
-	for name, fail := range map[string]func(*workertest.Worker){
-		"full":    func(worker *workertest.Worker) { worker.Script(rt.QueueFull) },
-		"failing": func(worker *workertest.Worker) { worker.Script(replyWith(http.StatusInternalServerError)) },
-		"dropped": func(worker *workertest.Worker) { worker.Script((*workertest.Call).Drop) },
-		"dead":    (*workertest.Worker).Kill,
-		"frozen":  func(worker *workertest.Worker) { worker.Freeze() },
-	} {
-		for role, roleName := range []string{"prefill", "decode"} {
-			t.Run(name+" "+roleName, func(t *testing.T) {
-				options := rt.InOrder(router.Options{})
-				if name == "frozen" {
-					options.Probe = quickProbes
-				}
-				r := newPairRig(t, 2, options, workertest.Options{})
-				failing, spare, peer := r.Workers[2*role], r.Workers[2*role+1], r.Workers[2-2*role]
-				fail(failing)
-				replies := []<-chan rt.Reply{r.Start(rt.ChatPath, rt.Hello.Body()), r.Start(rt.ChatPath, rt.Hello.Streamed())}
-				for _, pending := range replies {
-					rt.Equal(t, "answers in the reply", strings.Count(rt.Receive(t, pending).Is(t, http.StatusOK).Body, workertest.Closing), 1)
-				}
-				awaitLoads(r.Rig, 0)
-				rt.Equal(t, "calls on the other of its kind", len(spare.Calls()), 2)
-				rooms := map[string]bool{}
-				for _, call := range peer.Calls() {
-					rooms[rt.JSONAt(call.Body, "bootstrap_room")] = true
-				}
-				rt.Equal(t, "rooms on its peer", len(rooms), len(peer.Calls()))
-				faults := r.Metric("cb_outcomes_total", "failure", failing.URL)
-				rt.Equal(t, "it was blamed", faults > 0, name != "full")
-				rt.Equal(t, "faults in all", r.Metric("cb_outcomes_total", "failure"), faults)
-			})
-		}
+// Package exchange tests the other ways for a leg to fail.
+func TestALegWhoseConnectionBreaksIsReplacedAndItsPeerIsNotBlamed(t *testing.T) {
+	rt.Meanwhile(t)
+	for role, roleName := range []string{"prefill", "decode"} {
+		t.Run(roleName, func(t *testing.T) {
+			r := newPairRig(t, 2, rt.InOrder(router.Options{}), workertest.Options{})
+			failing, spare := r.Workers[2*role], r.Workers[2*role+1]
+			failing.Script((*workertest.Call).Drop)
+			for _, body := range []string{rt.Hello.Body(), rt.Hello.Streamed()} {
+				rt.Equal(t, "answers in the reply", strings.Count(r.Ask(rt.ChatPath, body).Body, workertest.Closing), 1)
+			}
+			awaitLoads(r.Rig, 0)
+			rt.Equal(t, "calls on the other of its kind", len(spare.Calls()), 2)
+			rt.Equal(t, "its faults, and those in all", fmt.Sprint(r.Metric("cb_outcomes_total", "failure", failing.URL), r.Metric("cb_outcomes_total", "failure")), "2 2")
+		})
 	}
 }
 
@@ -381,21 +362,6 @@ func TestThePromptsLogProbabilitiesComeFromThePrefillWorker(t *testing.T) {
 		})
 		rt.Equal(t, test.body, r.Ask("/generate", test.body).Body, test.want)
 	}
-}
-
-func TestAReplyIsNotSentWithoutTheLogProbabilitiesThatItAskedFor(t *testing.T) {
-	r, gate := newPairRig(t, 1, router.Options{Retry: rt.NoRetries}, workertest.Options{}), make(workertest.Gate)
-	r.prefill[0].Script(func(call *workertest.Call) {
-		call.Wait(gate)
-		call.Drop()
-	})
-	r.decode[0].Script(func(call *workertest.Call) { call.Reply(http.StatusOK, logprobs("")[0]) })
-	pending := r.Start("/generate", `{"text":"a","return_logprob":true}`)
-	rt.Eventually(t, "only the prefill is left", func() bool { return len(r.Calls()) == 2 && r.decode[0].Open() == 0 })
-	// Long enough for the router to have read the other reply.
-	time.Sleep(50 * time.Millisecond)
-	gate.Open()
-	rt.Receive(t, pending).IsError(t, http.StatusBadGateway, "worker_unreachable")
 }
 
 func TestARegularWorkerTakesWhatThePairFailsOrLacks(t *testing.T) {

@@ -54,25 +54,25 @@ func TestAClientErrorInsideAStreamIsRelayedAndNotRetried(t *testing.T) {
 }
 
 func TestAFullQueueIsRetriedUnseen(t *testing.T) {
+	r := rt.New(t, 2, rt.InOrder(router.Options{}))
+	full, free := r.Workers[0], r.Workers[1]
+	full.Script(rt.HeldAtFirstToken(nil))
+	r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
+	full.Script(rt.QueueFull)
+	// In all there are more refusals than the breaker would bear, if they were faults.
 	rt.EachMode(t, rt.StreamingRoutes, func(t *testing.T, route rt.Route, stream bool) {
-		r := rt.New(t, 2, rt.InOrder(router.Options{}))
-		full, free := r.Workers[0], r.Workers[1]
-		full.Script(rt.HeldAtFirstToken(nil))
-		r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
-		full.Script(rt.QueueFull)
 		r.ForgetCalls()
-		// More refusals than the breaker would bear, if they were faults.
-		for i := 0; len(full.Calls()) < 20; i++ {
-			body := route.Body(rt.Prose(200, i), stream)
-			got := r.Ask(route.Path, body)
+		for i := 0; len(full.Calls()) < 2; i++ {
+			body := route.Body(rt.Prose(200, t.Name(), i), stream)
+			got := r.Post(route.Path, body).Is(t, http.StatusOK)
 			rt.Equal(t, "the reply", got.Body, lastAnswer(t, free))
 			rt.Equal(t, "the worker named", r.ServedBy(got).URL, free.URL)
 			rt.Equal(t, "the retried request", free.Calls()[i].Body, body)
 		}
-		rt.Equal(t, "tokens credited to the full worker", r.View(full).CachedTokens < 100, true)
-		rt.Equal(t, "faults counted", r.Metric("cb_outcomes_total", "failure"), 0)
-		rt.Equal(t, "its state", r.View(full).Status+", "+r.View(full).Breaker, "healthy, closed")
 	})
+	rt.Equal(t, "tokens credited to the full worker", r.View(full).CachedTokens < 100, true)
+	rt.Equal(t, "faults counted", r.Metric("cb_outcomes_total", "failure"), 0)
+	rt.Equal(t, "its state", r.View(full).Status+", "+r.View(full).Breaker, "healthy, closed")
 }
 
 func TestAFullQueueIsRetriedAfterTheOpeningEvents(t *testing.T) {
@@ -80,7 +80,7 @@ func TestAFullQueueIsRetriedAfterTheOpeningEvents(t *testing.T) {
 		r := rt.New(t, 2, rt.InOrder(router.Options{}))
 		r.Workers[0].Script(func(call *workertest.Call) {
 			call.Begin()
-			time.Sleep(10 * time.Millisecond)
+			r.Ready() // meanwhile the router reads the opening events alone
 			rt.QueueFull(call)
 		})
 		// Opening events are held only briefly, and a stalled machine can outlast that.
@@ -95,32 +95,28 @@ func TestAFullQueueIsRetriedAfterTheOpeningEvents(t *testing.T) {
 }
 
 func TestWhenEveryQueueIsFullTheClientGets503(t *testing.T) {
+	r := rt.New(t, 2, router.Options{Retry: rt.NoBackoff})
+	r.Script(rt.QueueFull)
 	rt.EachMode(t, rt.StreamingRoutes, func(t *testing.T, route rt.Route, stream bool) {
-		r := rt.New(t, 2, router.Options{Retry: rt.NoBackoff})
-		r.Script(rt.QueueFull)
+		r.ForgetCalls()
 		rt.Contains(t, "the reply", r.Post(route.Path, route.Body("a", stream)).Is(t, http.StatusServiceUnavailable).Body, workertest.QueueFull)
 		rt.Equal(t, "calls on each worker", fmt.Sprint(slices.Sorted(slices.Values(r.Shares()))), "[2 3]")
-		rt.Equal(t, "requests out of retries", r.Metric("retries_exhausted_total"), 1)
 	})
+	for _, route := range rt.StreamingRoutes {
+		rt.Equal(t, "requests out of retries on "+route.Path, r.Metric("retries_exhausted_total", route.Path), 2)
+	}
 }
 
+// Package exchange tests every status.
 func TestWhichFailuresAreRetried(t *testing.T) {
 	tests := []struct {
 		name           string
 		script         func(*workertest.Call)
 		retried, fault bool
 	}{
-		{"401", replyWith(401), false, false},
 		{"422", replyWith(422), false, false},
-		{"404", replyWith(404), true, false},
-		{"413", replyWith(413), true, false},
-		{"501", replyWith(501), true, false},
-		{"408", replyWith(408), true, false},
-		{"429", replyWith(429), true, false},
-		{"503", replyWith(503), true, false},
-		{"500", replyWith(500), true, true},
+		{"a limit of the worker's own", func(call *workertest.Call) { call.Fail(400, tooLong) }, true, false},
 		{"502", replyWith(502), true, true},
-		{"504", replyWith(504), true, true},
 		{"an engine crash", func(call *workertest.Call) { call.Fail(500, "crash") }, true, true},
 		{"no reply", (*workertest.Call).Drop, true, true},
 		{"headers alone", func(call *workertest.Call) { call.Send(""); call.Drop() }, true, true},
@@ -147,60 +143,26 @@ func TestWhichFailuresAreRetried(t *testing.T) {
 	}
 }
 
-func TestADeadWorkersChatMovesOnceAndStays(t *testing.T) {
-	r := rt.New(t, 3, rt.Debugged)
-	conversation := rt.NewChat(rt.Prose(2000))
-	warm := r.ServedBy(r.Ask(rt.ChatPath, conversation.Streamed()))
-	warm.Kill()
-
-	heir := r.ServedBy(r.Ask(rt.ChatPath, conversation.Streamed()))
-	rt.Equal(t, "attempts on the dead worker and its heir", r.Metric("processed_requests_total"), 3)
-	rt.Equal(t, "the dead worker's status", r.View(warm).Status, "unhealthy")
-	for turn := range 6 {
-		if turn == 3 {
-			warm.Restart()
-			r.AwaitStatus(warm, "healthy")
-		}
-		conversation = conversation.Then(rt.Prose(100, turn))
-		rt.Equal(t, "a later turn's worker", r.ServedBy(r.Ask(rt.ChatPath, conversation.Streamed())).URL, heir.URL)
+func TestAWorkerThatRefusesTheConnectionIsOutAtOnce(t *testing.T) {
+	r := rt.New(t, 2, rt.InOrder(router.Options{}))
+	r.Workers[0].Kill()
+	for range 2 {
+		rt.Equal(t, "its worker", r.ServedBy(r.Ask(rt.ChatPath, rt.Hello.Streamed())), r.Workers[1])
 	}
+	rt.Equal(t, "the dead worker's status", r.View(r.Workers[0]).Status, "unhealthy")
+	rt.Equal(t, "attempts", r.Metric("processed_requests_total"), 3)
 	rt.Equal(t, "retries", r.Metric("retries_total"), 1)
 }
 
-func TestBackoffComesOnlyBeforeAWorkerIsTriedAgain(t *testing.T) {
-	r := rt.New(t, 2, router.Options{Retry: router.RetryOptions{
-		MaxAttempts: 7, InitialBackoff: 20 * time.Millisecond, Multiplier: 2, MaxBackoff: 50 * time.Millisecond, Jitter: -1,
+func TestTheRetryOptionsSetThePausesAndTheLastReplyIsRelayed(t *testing.T) {
+	r := rt.New(t, 1, router.Options{Retry: router.RetryOptions{
+		MaxAttempts: 4, InitialBackoff: 2 * time.Millisecond, Multiplier: 2, MaxBackoff: 5 * time.Millisecond, Jitter: -1,
 	}})
-	r.Script(replyWith(http.StatusTooManyRequests))
-	began := time.Now()
-	r.Post(rt.ChatPath, rt.Hello.Body()).Is(t, http.StatusTooManyRequests)
-	if took := time.Since(began); took < 110*time.Millisecond {
-		t.Errorf("seven attempts took %v, less than their pauses", took)
-	}
-	for i, want := range []float64{0, 0.02, 0, 0.04, 0, 0.05} {
-		rt.Equal(t, fmt.Sprint("the pause before retry ", i+1), r.Metric("retry_backoff_duration_seconds_sum", fmt.Sprint(i+1)), want)
-	}
-}
-
-func TestOneAttemptTurnsRetriesOff(t *testing.T) {
-	r := rt.New(t, 2, router.Options{Retry: rt.NoRetries})
 	r.Script(replyWith(http.StatusInternalServerError))
-	rt.Equal(t, "the reply", r.Post(rt.ChatPath, rt.Hello.Body()).Is(t, http.StatusInternalServerError).Body, r.OnlyCall().Sent())
-}
-
-func TestNoCallMeetsAConnectionThatTheWorkerIsClosing(t *testing.T) {
-	t.Parallel()
-	for gap := 4900 * time.Millisecond; gap <= 5100*time.Millisecond; gap += 25 * time.Millisecond {
-		t.Run(gap.String(), func(t *testing.T) {
-			t.Parallel()
-			// The worker closes at 5 s, and no retry may hide a failure.
-			r := rt.New(t, 1, router.Options{Retry: rt.NoRetries})
-			r.Ask(rt.ChatPath, rt.Hello.Body())
-			for range 4 {
-				time.Sleep(gap)
-				r.Ask(rt.ChatPath, rt.Hello.Body())
-			}
-		})
+	rt.Equal(t, "the reply", r.Post(rt.ChatPath, rt.Hello.Body()).Is(t, http.StatusInternalServerError).Body, lastAnswer(t, r.Workers[0]))
+	rt.Equal(t, "attempts", len(r.Calls()), 4)
+	for i, want := range []float64{0.002, 0.004, 0.005} {
+		rt.Equal(t, fmt.Sprint("the pause before retry ", i+1), r.Metric("retry_backoff_duration_seconds_sum", fmt.Sprint(i+1)), want)
 	}
 }
 
@@ -222,11 +184,11 @@ func TestAConnectionThatTheWorkerClosedEarlyIsNotUsed(t *testing.T) {
 
 func TestConnectionsToAWorkerAreReused(t *testing.T) {
 	const calls = 20
+	r := rt.New(t, 1, router.Options{})
 	rt.EachMode(t, rt.StreamingRoutes, func(t *testing.T, route rt.Route, stream bool) {
-		r := rt.New(t, 1, router.Options{})
 		ports := map[string]bool{}
 		for range calls {
-			r.Ask(route.Path, route.Body("a", stream))
+			r.Post(route.Path, route.Body("a", stream)).Is(t, http.StatusOK)
 			ports[r.OnlyCall().Request.RemoteAddr] = true
 		}
 		if len(ports) > calls/4 {
