@@ -14,7 +14,7 @@ import (
 	"github.com/warmpath/warmpath/policies"
 )
 
-// check names the first option that has no meaning.
+// check names the first option that is invalid.
 func (o *Options) check() error {
 	for _, option := range []struct {
 		name  string
@@ -57,7 +57,6 @@ func (o *Options) check() error {
 
 // withDefaults fills in the zero values, and turns "none" into zero.
 func (o Options) withDefaults() Options {
-	o.fixed = o.fixedOptions()
 	if o.NewPolicy != nil {
 		o.Policy = cmp.Or(o.Policy, "custom")
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
-func (r *Router) addExperiments(options *Options, routes map[string]http.Handler) error {
+func (r *Router) addExperiments(options *Options, routes map[string]http.Handler) (err error) {
 	wiring := experiment.Options{
 		Policies: r.experimentPolicies, Use: r.overridePolicy, Open: r.openSamples,
 		StateDir: options.StateDir, Logger: options.Logger,
@@ -21,18 +21,17 @@ func (r *Router) addExperiments(options *Options, routes map[string]http.Handler
 	if r.replicas != nil {
 		wiring.Bus = r.replicas
 	}
-	manager, err := experiment.NewManager(wiring)
+	r.experiments, err = experiment.NewManager(wiring)
 	if err != nil {
 		return err
 	}
-	maps.Copy(routes, manager.Routes())
-	r.settings.afterReload = manager.Refresh
-	r.tasks = append(r.tasks, manager.Run)
-	r.observers.sinks = append(r.observers.sinks, experimentSink{manager})
+	maps.Copy(routes, r.experiments.Routes())
+	r.tasks = append(r.tasks, r.experiments.Run)
+	r.observers.sinks = append(r.observers.sinks, experimentSink{r.experiments})
 	return nil
 }
 
-// As a sink, the manager saves its counts after the drain, and lets go of the
+// As a sink, the manager saves its counts after the drain, and releases the
 // state folder even if the router never served.
 type experimentSink struct{ *experiment.Manager }
 

@@ -21,7 +21,7 @@ type sink interface {
 	Close(context.Context)
 }
 
-// observers is everything that hears of finished requests, and the log.
+// observers holds the consumers of finished requests, and the log.
 type observers struct {
 	metrics *telemetry.Metrics
 	// listeners are quick, and need no starting or closing.

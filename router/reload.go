@@ -19,6 +19,7 @@ import (
 // A running experiment goes on, and the policy given here follows it. A
 // promoted policy stays in force unless the configured one changes.
 func (r *Router) Reload(options Options) error {
+	fixed := options.fixedOptions()
 	options = options.withDefaults()
 	next, err := r.configure(func(earlier settings) (settings, error) {
 		if (options.TLS == nil) != (earlier.gateway.TLS == nil) {
@@ -29,16 +30,14 @@ func (r *Router) Reload(options Options) error {
 	if err != nil {
 		return err
 	}
-	if names := next.fixed.differences(options.fixed); len(names) > 0 {
-		next.logger.Warn("some options given to Reload have no effect until a restart", "options", strings.Join(names, " "))
+	if names := r.fixed.differences(fixed); len(names) > 0 {
+		r.logger.Warn("some options given to Reload have no effect until a restart", "options", strings.Join(names, " "))
 	}
-	// This sees another function, but not another closure of the same one.
+	// This detects another function, but not another closure of the same one.
 	if reflect.ValueOf(options.NewPolicy).Pointer() != reflect.ValueOf(next.newCustom).Pointer() {
-		next.logger.Warn("the NewPolicy given to Reload has no effect; give Policy a new name with it", "policy", options.Policy)
+		r.logger.Warn("the NewPolicy given to Reload has no effect; give Policy a new name with it", "policy", options.Policy)
 	}
-	if next.afterReload != nil {
-		next.afterReload()
-	}
+	r.experiments.Refresh()
 	return nil
 }
 
@@ -67,7 +66,6 @@ func (o Options) fixedOptions() fixedOptions {
 func (f fixedOptions) addFields(prefix string, options reflect.Value) {
 	for field, value := range options.Fields() {
 		switch name := prefix + field.Name; {
-		case !field.IsExported():
 		case value.Kind() == reflect.Struct:
 			f.addFields(name+".", value)
 		case value.Comparable() && field.Type != reflect.TypeFor[*KubernetesOptions]():

@@ -206,7 +206,6 @@ func TestEveryOptionReloadsOrIsNamedInAWarning(t *testing.T) {
 	next := r.Options
 	for field, value := range reflect.ValueOf(&next).Elem().Fields() {
 		switch {
-		case !field.IsExported():
 		case slices.Contains(optionsThatReload, field.Name):
 			change(field.Name, value, func(name string) {
 				taken := reflect.ValueOf(r.Options.Reloaded(next)).FieldByName(field.Name)

@@ -8,31 +8,25 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"sync"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/base/memory"
-	"github.com/warmpath/warmpath/internal/dispatch"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/exchange"
+	"github.com/warmpath/warmpath/internal/experiment"
 	"github.com/warmpath/warmpath/internal/fleet"
-	"github.com/warmpath/warmpath/internal/fleet/discovery"
-	"github.com/warmpath/warmpath/internal/fleet/encoding"
 	"github.com/warmpath/warmpath/internal/gateway"
-	"github.com/warmpath/warmpath/internal/gateway/admin"
 	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/internal/observe/telemetry"
-	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/replica"
 )
 
 // A Router serves clients from a fleet of workers. It serves once: after
 // Shutdown, make another.
 type Router struct {
+	fixed         fixedOptions
+	logger        *slog.Logger
 	shutdownDelay time.Duration
 	fleet         *fleet.Fleet
 	exchange      *exchange.Exchange
@@ -42,7 +36,8 @@ type Router struct {
 	// replicas is nil without NATS.
 	replicas *replica.Group
 	// diagnosis is nil while it is off.
-	diagnosis *diagnosis.Analyzer
+	diagnosis   *diagnosis.Analyzer
+	experiments *experiment.Manager
 	// tasks run while the router serves.
 	tasks []func(context.Context)
 
@@ -57,92 +52,30 @@ type Router struct {
 }
 
 // New checks the options and returns a router. It starts nothing.
-func New(options Options) (_ *Router, err error) {
+func New(options Options) (*Router, error) {
 	if err := options.check(); err != nil {
 		return nil, err
 	}
+	r := &Router{fixed: options.fixedOptions(), stopTasks: func() {}, stopped: make(chan struct{})}
 	options = options.withDefaults()
-	r := &Router{shutdownDelay: options.ShutdownDelay, stopTasks: func() {}, stopped: make(chan struct{})}
 	options.Logger = r.observers.queueLog(options.Logger)
-	defer func() {
-		if err != nil {
+	r.logger, r.shutdownDelay = options.Logger, options.ShutdownDelay
+	r.addMetrics(&options)
+	for _, add := range []func(*Options) error{r.addFleet, r.addGateway} {
+		if err := add(&options); err != nil {
 			r.observers.close(context.Background()) // The lines so far may explain the error.
+			return nil, err
 		}
-	}()
-	initial, err := options.settings(settings{})
-	if err != nil {
-		return nil, err
 	}
-	sources, err := options.Discovery.sources(options.Logger)
-	if err != nil {
-		return nil, err
-	}
-	r.settings = initial
-	metrics := telemetry.NewMetrics(telemetry.Options{DurationBuckets: options.DurationBuckets, Snapshot: r.snapshot, Logger: options.Logger})
-	r.observers.metrics = metrics
-	r.metricsServer = &http.Server{
-		Handler:           metrics.Handler(),
-		ReadHeaderTimeout: time.Minute,
-		WriteTimeout:      time.Minute,
-		IdleTimeout:       15 * time.Minute,
-		ErrorLog:          slog.NewLogLogger(options.Logger.Handler(), slog.LevelWarn),
-	}
-	r.replicas, err = options.Replicas.group(options.Logger)
-	if err != nil {
-		return nil, err
-	}
-	workers := pool.New(pool.Options{
-		Options:   dispatch.Options{Limits: dispatch.Limits(options.Admission), Breaker: options.Breaker, Seed: rand.Uint64(), Explain: !options.DisableDiagnosis},
-		OnBreaker: metrics.ObserveBreaker, Journal: r.replicas.Journal(), Logger: options.Logger,
-	})
-	r.fleet, err = fleet.New(fleet.Options{
-		Engine: sglang.Engine{}, Pool: workers, Sources: sources, RouteToRanks: options.RouteToRanks, StrictModels: options.StrictModels, Probe: options.Probe,
-		Tokenizer:    encoding.Options{Path: options.TokenizerPath, ChatTemplate: options.ChatTemplate, CacheBytes: options.TokenizerCacheBytes},
-		IgnoreEvents: options.IgnoreCacheEvents, Diagnose: !options.DisableDiagnosis,
-		KeepBlocks: options.RecordTrace != "", Observer: metrics, Logger: options.Logger,
-	}, initial.fleet)
-	if err != nil {
-		return nil, err
-	}
-	budget := memory.NewBudget(options.MaxBytesInFlight)
-	r.exchange = exchange.New(exchange.Options{
-		Fleet: r.fleet, Pool: workers, Budget: budget, Retry: exchange.Retry(options.Retry), Observe: r.observers.observe, Logger: options.Logger,
-	})
-	r.tasks = append(r.tasks, r.fleet.Run, r.exchange.Run, func(ctx context.Context) { r.replicas.Run(ctx, r.fleet) })
-	routes := admin.Routes(r.fleet, r.metricsServer.Handler)
-	r.diagnosis = r.addDiagnosis(&options, routes)
-	pages := r.addDashboard(routes)
-	if err := r.addExperiments(&options, routes); err != nil {
-		return nil, err
-	}
-	if err := r.observers.open(&options); err != nil {
-		return nil, err
-	}
-	r.gateway = gateway.New(gateway.Options{
-		Fleet: r.fleet, Exchange: r.exchange, Budget: budget, OperatorRoutes: routes, Pages: pages, Diagnose: !options.DisableDiagnosis,
-		ObserveLocal: metrics.ObserveLocal, Tracer: r.observers.tracer, Logger: options.Logger,
-		MaxBodyBytes: options.MaxBodyBytes, RequestTimeout: options.RequestTimeout, KeepAlive: options.SSEKeepAlive,
-		RequestIDHeaders: options.RequestIDHeaders, RoutingKeyHeaders: options.RoutingKeyHeaders,
-		CORSOrigins: options.CORSOrigins, DebugHeaders: options.DebugHeaders,
-	}, initial.gateway)
 	return r, nil
-}
-
-func (o DiscoveryOptions) sources(logger *slog.Logger) (sources map[record.Source]discovery.Source, err error) {
-	sources = make(map[record.Source]discovery.Source)
-	if o.File != "" {
-		sources[record.SourceFile], err = discovery.NewFile(o.File, logger)
-	}
-	if o.Kubernetes != nil && err == nil {
-		sources[record.SourceKubernetes], err = discovery.NewKubernetes(discovery.KubernetesOptions(*o.Kubernetes), logger)
-	}
-	return sources, err
 }
 
 func (r *Router) snapshot() (snapshot record.Snapshot) {
 	r.fleet.Snapshot(&snapshot)
 	r.gateway.Snapshot(&snapshot)
-	r.replicas.Snapshot(&snapshot)
+	if r.replicas != nil {
+		r.replicas.Snapshot(&snapshot)
+	}
 	return snapshot
 }
 

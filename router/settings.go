@@ -5,17 +5,16 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"sync/atomic"
 
 	"github.com/warmpath/warmpath/internal/base/keys"
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/fleet/discovery"
 	"github.com/warmpath/warmpath/internal/gateway"
 	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/policies"
 )
 
@@ -28,11 +27,6 @@ type settings struct {
 	policies, configured policyChoice
 	override             string
 	newCustom            func() policies.Policy
-	// afterReload, unless nil, is called without the router's lock.
-	afterReload func()
-	// fixed and logger are from New, and never change.
-	fixed  fixedOptions
-	logger *slog.Logger
 }
 
 // A policyChoice names the policy of each role. While it stays equal, the policies keep their state.
@@ -68,9 +62,6 @@ func (r *Router) configure(change func(settings) (settings, error)) (settings, e
 
 func (o Options) settings(earlier settings) (s settings, err error) {
 	s = earlier
-	if s.fixed == nil {
-		s.fixed, s.logger = o.fixed, o.Logger
-	}
 	s.fleet = fleet.Settings{Key: o.Keys.API, TLS: o.WorkerTLS, Placement: earlier.fleet.Placement, Aliases: maps.Clone(o.ModelAliases)}
 	s.fleet.Workers, err = o.workers()
 	if err != nil {
@@ -99,7 +90,7 @@ func (o Options) settings(earlier settings) (s settings, err error) {
 	return s, err
 }
 
-// withPolicies brings the policies in force into line with the configured ones and the override.
+// withPolicies puts in force the configured policies, or the override if there is one.
 func (s settings) withPolicies() (_ settings, err error) {
 	choice := s.configured.overriddenBy(s.override)
 	if choice != s.policies {
@@ -138,7 +129,7 @@ func (o *Options) workers() (specs []fleet.Spec, err error) {
 	return specs, nil
 }
 
-// byPrompt lists the policies that would only unbalance decode workers, which cache no prompts.
+// byPrompt lists the policies that choose by the prompt. They would only unbalance decode workers, which cache no prompts.
 var byPrompt = []string{policies.Default, "cache_threshold", "prefix_hash", "bucket"}
 
 func (o *Options) policyChoice() policyChoice {
@@ -172,13 +163,13 @@ func (c policyChoice) overriddenBy(name string) policyChoice {
 	return c
 }
 
-func (c policyChoice) placement(newCustom func() policies.Policy) (*pool.Placement, error) {
+func (c policyChoice) placement(newCustom func() policies.Policy) (*dispatch.Placement, error) {
 	for role, name := range c.names {
 		if _, err := policies.New(name, c.options); err != nil && !c.custom[role] {
 			return nil, err
 		}
 	}
-	// The factory is called once here to check it, and that policy is not wasted.
+	// The factory is called once here to check it. The first model then uses that policy.
 	var first atomic.Pointer[policies.Policy]
 	if slices.Contains(c.custom[:], true) {
 		policy := newCustom()
@@ -187,7 +178,7 @@ func (c policyChoice) placement(newCustom func() policies.Policy) (*pool.Placeme
 		}
 		first.Store(&policy)
 	}
-	placement := &pool.Placement{NewPolicy: func(role record.Role) policies.Policy {
+	placement := &dispatch.Placement{NewPolicy: func(role record.Role) policies.Policy {
 		if !c.custom[role] {
 			policy, _ := policies.New(c.names[role], c.options) // checked above
 			return policy

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -20,8 +19,6 @@ const (
 	defaultTimeout = 5 * time.Second
 	// Polls of an idle publisher back off, up to this many times Silence.
 	maxSilences = 8
-
-	minRedialPause, maxRedialPause = 50 * time.Millisecond, 2 * time.Second
 )
 
 // SubscriberOptions configures a Subscriber. Only Address is needed.
@@ -60,20 +57,21 @@ func (s *Subscriber) Run(ctx context.Context) {
 		}
 	}}
 	events.replay = s.replayWithin(ctx)
-	for pause, reported := minRedialPause, false; ; pause = min(2*pause, maxRedialPause) {
+	var backoff wait.Backoff
+	for reported := false; ; {
 		conn, err := zmq.DialSub(ctx, s.options.Address, s.options.Topic, s.options.Timeout)
 		if err == nil {
 			since := time.Now()
 			err, reported = s.follow(ctx, conn, events), false
-			if time.Since(since) > maxRedialPause {
-				pause = minRedialPause
+			if time.Since(since) > wait.MaxBackoff {
+				backoff.Reset()
 			}
 		}
 		if !reported {
 			events.notify(Notice{Kind: Disconnected, Err: fmt.Errorf("cache events from %s: %w", s.options.Address, err)})
 			reported = true
 		}
-		if wait.Sleep(ctx, pause/2+rand.N(pause/2)) != nil {
+		if backoff.Sleep(ctx) != nil {
 			return
 		}
 	}

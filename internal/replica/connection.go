@@ -3,9 +3,11 @@ package replica
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"math/rand/v2"
 	"net"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -17,10 +19,8 @@ import (
 const (
 	// natsTimeout bounds a dial, a handshake and a write.
 	natsTimeout = 5 * time.Second
-	// A frozen server is given up at the third ping that finds two unanswered.
+	// The client disconnects from a frozen server at the third ping that finds two unanswered.
 	pingInterval, maxPingsOut = 2 * time.Second, 2
-
-	firstPause, lastPause = 50 * time.Millisecond, 2 * time.Second
 	// A connection that lasts this long has ended the outage.
 	steadyAfter = 10 * time.Second
 
@@ -40,13 +40,14 @@ type connection struct {
 
 // keepConnected tries the servers in turn until ctx ends.
 func (g *Group) keepConnected(ctx context.Context, receive func([]byte)) {
-	var outage troubles
-	pause, lastWasBrief := firstPause, false
+	var backoff wait.Backoff
+	// warned has the servers and fixes that have been logged in this outage.
+	warned, lastWasBrief := map[string]bool{}, false
 	for turn := rand.IntN(len(g.servers)); ; turn++ {
 		server := g.servers[turn%len(g.servers)]
 		var announced, steady bool
 		err := g.serve(ctx, server, receive, func(age time.Duration) {
-			// A link that flaps must neither fill the log nor leave "connected" as its last word.
+			// A link that flaps must not fill the log, nor end it with "connected".
 			steady = age > steadyAfter
 			if !announced && (steady || !lastWasBrief) {
 				announced = true
@@ -60,14 +61,14 @@ func (g *Group) keepConnected(ctx context.Context, receive func([]byte)) {
 			lastWasBrief = !steady
 		}
 		if steady {
-			outage.forgetAll()
-			pause = firstPause
+			clear(warned)
+			backoff.Reset()
 		}
-		if fix := g.fixFor(err); outage.first(server.URL+fix) || announced {
+		if fix := g.fixFor(err); !warned[server.URL+fix] || announced {
+			warned[server.URL+fix] = true
 			g.logger.Warn("no connection to NATS; routing without the other routers' news, and trying again", "server", server.URL, "error", err, "fix", fix)
 		}
-		_ = wait.Sleep(ctx, pause/2+rand.N(pause/2))
-		pause = min(2*pause, lastPause)
+		_ = backoff.Sleep(ctx) // the next turn checks ctx
 	}
 }
 
@@ -85,10 +86,10 @@ func (g *Group) serve(ctx context.Context, server Server, receive func([]byte), 
 		nats.SetCustomDialer(dialer), nats.SkipHostLookup(),
 		nats.ClosedHandler(func(conn *nats.Conn) { abandon(cmp.Or(conn.LastError(), nats.ErrConnectionClosed)) }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			if !errors.Is(err, nats.ErrSlowConsumer) {
+			if errors.Is(err, nats.ErrSlowConsumer) {
+				g.warnOnce("slow", "this router cannot keep up with the others' messages and drops some; give it more CPU")
+			} else {
 				abandon(err)
-			} else if g.troubles.first("slow") {
-				g.logger.Warn("this router cannot keep up with the others' messages and drops some; give it more CPU")
 			}
 		}),
 	)...)
@@ -108,7 +109,7 @@ func (g *Group) serve(ctx context.Context, server Server, receive func([]byte), 
 		}
 		subscriptions = append(subscriptions, subscription)
 	}
-	// The server has refused a subscription by the time that it answers this.
+	// If the server refuses a subscription, it does so before it answers this.
 	if err := cmp.Or(conn.FlushTimeout(natsTimeout), conn.LastError()); err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
@@ -165,8 +166,34 @@ type dialer struct {
 
 func (d *dialer) Dial(network, address string) (net.Conn, error) {
 	conn, err := (&net.Dialer{Timeout: natsTimeout}).DialContext(d.ctx, network, address)
-	if d.err = err; err == nil {
+	d.err = err
+	if err == nil {
 		context.AfterFunc(d.ctx, func() { conn.Close() })
 	}
 	return conn, err
+}
+
+type credentialsError struct{ error }
+
+// fixFor says what the operator can do about a failed connection.
+func (g *Group) fixFor(err error) string {
+	// The client passes on some of the server's errors as text alone.
+	says := func(part string) bool { return strings.Contains(strings.ToLower(err.Error()), part) }
+	_, unreadable := errors.AsType[credentialsError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case unreadable:
+		return "put a .creds file or an NKey seed back at --nats-credentials-path"
+	case errors.Is(err, nats.ErrPermissionViolation):
+		return "let the NATS user publish and subscribe to warmpath." + g.options.Group + ".>"
+	case says("authorization"), says("authentication"), errors.Is(err, nats.ErrNkeysNotSupported):
+		return "give credentials that the server accepts: --nats-user and --nats-password, --nats-token or --nats-credentials-path"
+	case untrusted:
+		return "give the server's authority in --nats-ca-cert-paths, and in --nats-url a name that its certificate has"
+	case errors.Is(err, nats.ErrSecureConnWanted):
+		return "turn on TLS in the server, or use nats:// and no NATS certificate flags"
+	case errors.Is(err, nats.ErrTLS), says("tls:"):
+		return "if the server verifies its clients, give a certificate that it trusts in --nats-client-cert-path and --nats-client-key-path"
+	}
+	return "check that the server is running, and that --nats-url names its client port"
 }

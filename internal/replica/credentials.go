@@ -3,11 +3,11 @@ package replica
 import (
 	"bytes"
 	"errors"
-	"io"
-	"os"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
+
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 const maxCredentialsBytes = 1 << 20
@@ -19,32 +19,20 @@ func CheckCredentials(path string) error {
 }
 
 func readCredentials(path string) (nats.Option, error) {
-	// Opening a pipe could wait for ever.
-	if info, err := os.Stat(path); err != nil {
-		return nil, err
-	} else if !info.Mode().IsRegular() {
-		return nil, errors.New("not a plain file")
-	}
-	file, err := os.Open(path)
+	contents, err := text.ReadPlainFile(path, maxCredentialsBytes)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxCredentialsBytes))
-	if err != nil {
-		return nil, err
-	}
-	text = bytes.ReplaceAll(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("\r"), nil)
-	text = append(bytes.TrimSpace(text), '\n')
+	contents = append(bytes.TrimSpace(bytes.ReplaceAll(contents, []byte("\r"), nil)), '\n')
 
-	key, err := nkeys.ParseDecoratedUserNKey(text)
+	key, err := nkeys.ParseDecoratedUserNKey(contents)
 	if err != nil {
 		return nil, errors.New("no user's NKey seed in it")
 	}
-	if !bytes.Contains(text, []byte("NATS USER JWT")) {
+	if !bytes.Contains(contents, []byte("NATS USER JWT")) {
 		public, err := key.PublicKey()
 		return nats.Nkey(public, key.Sign), err
 	}
-	jwt, err := nkeys.ParseDecoratedJWT(text)
+	jwt, err := nkeys.ParseDecoratedJWT(contents)
 	return nats.UserJWT(func() (string, error) { return jwt, nil }, key.Sign), err
 }

@@ -1,6 +1,6 @@
 // Package replica shares placements and load between routers, through NATS.
-// Package protocol decides what is said and what it means; this one brings the
-// connection, the clock and the pools. No request ever waits for NATS.
+// Package protocol defines and applies the messages; this one connects it to
+// NATS, the clock and the pool. No request ever waits for NATS.
 //
 // All methods are safe for concurrent use.
 package replica
@@ -24,7 +24,7 @@ import (
 
 const maxBroadcastBytes = 512 << 10
 
-// A Group is this router's link to the others. The methods of a nil Group do nothing.
+// A Group is this router's link to the others.
 type Group struct {
 	options   Options
 	servers   []Server
@@ -33,21 +33,18 @@ type Group struct {
 	listeners map[string]func(from string, payload []byte)
 
 	journal journal
-	// direct waits for the goroutine that writes to single peers.
+	// direct queues the messages for single peers.
 	direct     chan directMessage
 	connection atomic.Pointer[connection]
-	// troubles has the warnings that are given once.
-	troubles troubles
+	// warned has the keys of warnOnce.
+	warned sync.Map
 
 	peers                                      atomic.Int64
 	sent, received, dropped, rejected, fetched atomic.Uint64
 }
 
-// New checks the options and starts nothing. It returns nil if they name no server.
+// New checks the options, which must name a server. It starts nothing.
 func New(options Options, logger *slog.Logger) (*Group, error) {
-	if len(options.NATSURLs) == 0 {
-		return nil, nil
-	}
 	options.Group = cmp.Or(options.Group, DefaultGroup)
 	servers, err := options.servers()
 	if err != nil {
@@ -61,19 +58,11 @@ func New(options Options, logger *slog.Logger) (*Group, error) {
 	}, nil
 }
 
-// Journal returns what pools must tell of their leases, or nil.
-func (g *Group) Journal() pool.Journal {
-	if g == nil {
-		return nil
-	}
-	return &g.journal
-}
+// Journal receives the leases and flushes of this router's pool.
+func (g *Group) Journal() pool.Journal { return &g.journal }
 
-// Run keeps the link until ctx ends, and then says goodbye if NATS is quick to take it.
+// Run keeps the link until ctx ends, and then sends a Goodbye, within goodbyeTimeout.
 func (g *Group) Run(ctx context.Context, workers *fleet.Fleet) {
-	if g == nil {
-		return
-	}
 	in := newInbox(g, workers)
 	linked, unlink := context.WithCancel(context.WithoutCancel(ctx))
 	var wg sync.WaitGroup
@@ -96,9 +85,6 @@ func (g *Group) Run(ctx context.Context, workers *fleet.Fleet) {
 
 // Snapshot fills in the link's part of the router's state.
 func (g *Group) Snapshot(snapshot *record.Snapshot) {
-	if g == nil {
-		return
-	}
 	snapshot.Replicas = &record.Replicas{
 		Connected: g.connection.Load() != nil, Peers: int(g.peers.Load()),
 		Sent: g.sent.Load(), Received: g.received.Load(), Dropped: g.dropped.Load(), Rejected: g.rejected.Load(),
@@ -107,35 +93,33 @@ func (g *Group) Snapshot(snapshot *record.Snapshot) {
 }
 
 // ID names this process among the routers. It is new at each start.
-func (g *Group) ID() string {
-	if g == nil {
-		return ""
-	}
-	return g.id.String()
-}
+func (g *Group) ID() string { return g.id.String() }
 
 // Broadcast sends a message of up to 512 KiB to every other router, at most once. It never blocks.
 func (g *Group) Broadcast(topic string, payload []byte) {
-	switch {
-	case g == nil:
-	case len(payload) > maxBroadcastBytes:
+	if len(payload) > maxBroadcastBytes {
 		g.dropped.Add(1)
-	default:
-		g.journal.broadcast(protocol.Broadcast{Topic: topic, Payload: bytes.Clone(payload)})
+		return
 	}
+	g.journal.broadcast(protocol.Broadcast{Topic: topic, Payload: bytes.Clone(payload)})
 }
 
 // Listen sets the handler of the others' broadcasts on a topic. Call it before
-// Run. Calls of handle are serial and may keep the payload. They hold up the
-// peers' other news, so they must be quick.
+// Run. Calls of handle are serial and may keep the payload. They delay the
+// peers' other messages, so they must be quick.
 func (g *Group) Listen(topic string, handle func(from string, payload []byte)) {
-	if g != nil {
-		g.listeners[topic] = handle
-	}
+	g.listeners[topic] = handle
 }
 
 func (g *Group) subjectForAll() string { return "warmpath." + g.options.Group + ".all" }
 
 func (g *Group) subjectFor(id protocol.ID) string {
 	return "warmpath." + g.options.Group + ".to." + id.String()
+}
+
+// warnOnce logs only the first warning with this key. Keys never come from the network, so there are few.
+func (g *Group) warnOnce(key, message string, args ...any) {
+	if _, repeated := g.warned.LoadOrStore(key, true); !repeated {
+		g.logger.Warn(message, args...)
+	}
 }

@@ -17,10 +17,10 @@ import (
 )
 
 const (
-	// A router that has just started is quicker to see that a worker can take its index.
+	// Ticks are frequent at first, so that a new router fetches an index as soon as its worker is healthy.
 	firstTick, lastTick = 10 * time.Millisecond, 250 * time.Millisecond
 
-	// An index that fills this share of its worker's cache has no room worth filling.
+	// An index that fills this share of its worker's cache counts as full.
 	fullShare = 0.9
 
 	// Discovery may show a worker to one router this much earlier than to another.
@@ -28,7 +28,7 @@ const (
 	maxUnknownWorkers = 64
 )
 
-// An inbox applies the other routers' packets to the fleet. It is its mirror's host.
+// An inbox applies the other routers' packets to the fleet. It is a protocol.Host.
 type inbox struct {
 	group *Group
 	fleet *fleet.Fleet
@@ -36,7 +36,7 @@ type inbox struct {
 	mu sync.Mutex
 	// mirror is nil once the inbox is closed.
 	mirror *protocol.Mirror
-	// unknownWorkers has when each worker that only the peers have was first heard of.
+	// unknownWorkers has, for each worker that only the peers have, the time of its first placement.
 	unknownWorkers map[string]time.Time
 }
 
@@ -46,7 +46,7 @@ func newInbox(group *Group, workers *fleet.Fleet) *inbox {
 	return in
 }
 
-// close waits for the packet in hand, which the NATS client does not.
+// close waits for the packet that is being applied. Closing the NATS client does not.
 func (in *inbox) close() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -73,9 +73,7 @@ func (in *inbox) receive(packet []byte) {
 	case errors.Is(err, protocol.ErrTooMany):
 		fix = "split the routers and their workers into groups, with --nats-group"
 	}
-	if g.troubles.first(fix) {
-		g.logger.Warn("a message from NATS was rejected, and more like it will only be counted", "error", err, "fix", fix)
-	}
+	g.warnOnce(fix, "a message from NATS was rejected, and more like it will only be counted", "error", err, "fix", fix)
 }
 
 func (in *inbox) tick(ctx context.Context) {
@@ -146,8 +144,8 @@ func (in *inbox) noteUnknownWorker(url string) {
 			clear(in.unknownWorkers)
 		}
 		in.unknownWorkers[url] = time.Now()
-	case time.Since(since) > discoveryLag && in.group.troubles.first("unknown worker"):
-		in.group.logger.Warn("another router uses a worker that this one does not have; "+
+	case time.Since(since) > discoveryLag:
+		in.group.warnOnce("unknown worker", "another router uses a worker that this one does not have; "+
 			"give all the same worker URLs and --dp-aware, or give separate fleets their own --nats-group", "worker", url)
 	}
 }
@@ -182,9 +180,7 @@ func (in *inbox) Import(url string, exported []byte, better bool) error {
 	}
 	if err != nil {
 		g.rejected.Add(1)
-		if g.troubles.first("index") {
-			g.logger.Warn("another router's index cannot be read; run one release of warmpath on every router", "worker", url, "error", err)
-		}
+		g.warnOnce("index", "another router's index cannot be read; run one release of warmpath on every router", "worker", url, "error", err)
 		return err
 	}
 	if own != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/warmpath/warmpath/internal/replica/protocol"
 )
 
-// A journal queues the pool's news for the goroutine that encodes and sends it.
+// A journal queues the pool's events for the goroutine that encodes and sends it.
 type journal struct {
 	wake        wait.Signal
 	snapshotDue atomic.Bool

@@ -23,7 +23,7 @@ const (
 	indexBytesPerSecond = 32 << 20
 )
 
-// sendJournal sends news at once. What comes during one write goes out together in the next.
+// sendJournal sends records at once. Those that arrive during one write go out together in the next.
 func (g *Group) sendJournal(ctx context.Context) {
 	encoder, subject := protocol.Encoder{Sender: g.id}, g.subjectForAll()
 	send := func(last ...protocol.Record) {
@@ -40,8 +40,8 @@ func (g *Group) sendJournal(ctx context.Context) {
 	for {
 		select {
 		case <-g.journal.wake:
-			// Without a connection, news waits for one until the next snapshot.
-			// Older news would give the peers false timings.
+			// Without a connection, records wait until the next snapshot, and are then
+			// dropped: older ones would give the peers false timings.
 			if g.connection.Load() != nil {
 				send()
 			}
@@ -109,7 +109,7 @@ func (g *Group) sendDirect(ctx context.Context, workers *fleet.Fleet) {
 	}
 }
 
-// export declines for a worker that is not healthy: it may be restarting, with an empty cache.
+// export gives no index for a worker that is not healthy: it may be restarting, with an empty cache.
 func export(p *pool.Pool, worker *dispatch.Worker, url string) protocol.Index {
 	var exported []byte
 	p.Do(func(d *dispatch.Dispatcher, now time.Time) {

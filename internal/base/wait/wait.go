@@ -1,4 +1,4 @@
-// Package wait holds the two ways in which goroutines here wait for time and for one another.
+// Package wait holds the ways in which goroutines here wait for time and for one another.
 package wait
 
 import (

@@ -1,10 +1,11 @@
 package config
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 func (s *settings) declareTokenizer() {
@@ -64,13 +65,10 @@ func isModelName(name string) bool {
 	return consistsOf(name, "-._/") && strings.Count(name, "/") <= 1 && strings.Trim(name, "./") == name
 }
 
+// checkFile refuses what is not a plain file that this user may read.
 func checkFile(path string) error {
-	info, err := os.Stat(path)
-	if err != nil {
-		return err
-	}
-	if !info.Mode().IsRegular() {
-		return errors.New("not a plain file")
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return text.ErrNotPlain
 	}
 	file, err := os.Open(path)
 	if err != nil {

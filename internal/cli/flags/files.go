@@ -3,9 +3,7 @@ package flags
 import (
 	"crypto/x509"
 	"errors"
-	"io"
 	"io/fs"
-	"os"
 	"strings"
 
 	"github.com/warmpath/warmpath/internal/base/text"
@@ -14,19 +12,6 @@ import (
 // A system's whole bundle of authorities is about 200 KB, and so is a list of
 // 5,000 workers.
 const maxFileBytes = 16 << 20
-
-func readBounded(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	contents, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-	if err == nil && len(contents) > maxFileBytes {
-		return nil, errors.New("over 16 MiB")
-	}
-	return contents, err
-}
 
 // FileError reports why a file that the flag names is of no use, and asks for want.
 func (s *Set) FileError(flag, path string, cause error, want string) error {
@@ -38,11 +23,11 @@ func (s *Set) FileError(flag, path string, cause error, want string) error {
 
 // ReadFile reads a file that the flag names. If it cannot, the error asks for want.
 func (s *Set) ReadFile(flag, path, want string) ([]byte, error) {
-	contents, err := readBounded(path)
+	contents, err := text.ReadFile(path, maxFileBytes)
 	if err != nil {
 		return nil, s.FileError(flag, path, err, want)
 	}
-	return text.Decode(contents), nil
+	return contents, nil
 }
 
 // ReadPEM is ReadFile for certificates and keys.

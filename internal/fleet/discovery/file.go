@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"log/slog"
-	"os"
 	"time"
+
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 // maxFileBytes leaves 1 KiB for each worker of the largest fleet.
@@ -67,7 +67,7 @@ func (s *fileSource) Run(ctx context.Context, update func([]Worker)) {
 
 // load does nothing while the contents stay the same.
 func (s *fileSource) load() error {
-	contents, err := readRegularFile(s.path)
+	contents, err := readFile(s.path)
 	if err != nil {
 		s.contents = nil
 		return fmt.Errorf("%s: %w", s.path, err)
@@ -91,19 +91,15 @@ func (s *fileSource) load() error {
 	return nil
 }
 
-func readRegularFile(path string) ([]byte, error) {
-	// Opening a pipe would block, and it could not be read twice.
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+func readFile(path string) ([]byte, error) {
+	contents, err := text.ReadPlainFile(path, maxFileBytes)
+	switch {
+	case errors.Is(err, text.ErrNotPlain):
 		return nil, errors.New("the discovery file is a folder, pipe or device; name a plain file")
-	}
-	file, err := os.Open(path)
-	if err != nil {
+	case errors.Is(err, text.SizeError(maxFileBytes)):
+		return nil, fmt.Errorf("the discovery file is %w; check that it is the list of workers", err)
+	case err != nil:
 		return nil, fmt.Errorf("cannot open the discovery file: %w", errors.Unwrap(err))
 	}
-	defer file.Close()
-	contents, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-	if len(contents) > maxFileBytes {
-		return nil, fmt.Errorf("the discovery file is over %d MiB; check that it is the list of workers", maxFileBytes>>20)
-	}
-	return contents, err
+	return contents, nil
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/warmpath/warmpath/internal/base/keys"
-	"github.com/warmpath/warmpath/internal/base/text"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
@@ -28,7 +27,7 @@ type manifest struct {
 // drop a worker. Its errors start with "line:column:" and quote nothing from
 // the file, since a key may be anywhere in it.
 func parseManifest(contents []byte) (manifest, error) {
-	root, err := parseJSON(text.Decode(contents))
+	root, err := parseJSON(contents)
 	if err != nil {
 		return manifest{}, err
 	}

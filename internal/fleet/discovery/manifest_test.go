@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"encoding/json"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -40,8 +41,10 @@ func TestManifestAsPeopleSaveIt(t *testing.T) {
 		"letter case": strings.NewReplacer("url", "URL", "workers", "Workers", "prefill", "Prefill").Replace(fullManifest),
 		"padding":     strings.Replace(fullManifest, `"b:30000"`, `" b:30000 "`, 1),
 	} {
-		if got, err := parseManifest([]byte(text)); err != nil || !slices.EqualFunc(got.workers, want, Worker.equal) {
-			t.Errorf("%s: got %+v, %v", name, got.workers, err)
+		source := &fileSource{path: filepath.Join(t.TempDir(), "workers.json"), logger: new(recorder).logger()}
+		write(t, source.path, text)
+		if err := source.load(); err != nil || !slices.EqualFunc(source.workers, want, Worker.equal) {
+			t.Errorf("%s: got %+v, %v", name, source.workers, err)
 		}
 	}
 }

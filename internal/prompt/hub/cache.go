@@ -2,7 +2,6 @@ package hub
 
 import (
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -79,14 +78,6 @@ func (c cache) saveRef(repo repository, commit string) error {
 
 // readLine returns what a one-line file holds, or "" if it cannot be read.
 func readLine(path string) string {
-	file, err := os.Open(path)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	line, err := io.ReadAll(text.NewReader(io.LimitReader(file, maxLineBytes)))
-	if err != nil {
-		return ""
-	}
+	line, _ := text.ReadFile(path, maxLineBytes)
 	return strings.TrimSpace(string(line))
 }

@@ -25,8 +25,8 @@ func (id ID) String() string { return fmt.Sprintf("%016x", uint64(id)) }
 // fields. A reader skips kinds that it does not know and bytes after the fields
 // that it does, so both can be added without a new version.
 type Record interface {
-	kind() kind
-	appendFields(out []byte) []byte
+	// appendFields also returns the record's kind.
+	appendFields(out []byte) (kind, []byte)
 }
 
 type kind byte
@@ -47,7 +47,8 @@ const recordHeadBytes = 5
 
 func appendRecord(out []byte, r Record) []byte {
 	start := len(out)
-	out = r.appendFields(append(out, byte(r.kind()), 0, 0, 0, 0))
+	k, out := r.appendFields(append(out, make([]byte, recordHeadBytes)...))
+	out[start] = byte(k)
 	binary.LittleEndian.PutUint32(out[start+1:], uint32(len(out)-start-recordHeadBytes))
 	return out
 }
@@ -58,13 +59,11 @@ type placed struct {
 	request scheduler.Request
 }
 
-func (placed) kind() kind { return kindPlaced }
-
-func (r placed) appendFields(out []byte) []byte {
+func (r placed) appendFields(out []byte) (kind, []byte) {
 	out = appendField(binary.AppendUvarint(out, r.lease), r.worker)
 	out = append(out, bits(r.request.Stream, r.request.QuotesAnswer), byte(r.request.Visibility), bits(r.request.Many, false))
 	out = binary.AppendUvarint(out, r.request.RoutingKey)
-	return appendField(out, index.AppendPrompt(nil, r.request.Prompt))
+	return kindPlaced, appendField(out, index.AppendPrompt(nil, r.request.Prompt))
 }
 
 func readPlaced(f *fields) (r placed) {
@@ -83,21 +82,19 @@ func readPlaced(f *fields) (r placed) {
 
 type firstToken struct{ lease uint64 }
 
-func (firstToken) kind() kind { return kindFirstToken }
-
-func (r firstToken) appendFields(out []byte) []byte { return binary.AppendUvarint(out, r.lease) }
+func (r firstToken) appendFields(out []byte) (kind, []byte) {
+	return kindFirstToken, binary.AppendUvarint(out, r.lease)
+}
 
 type finished struct {
 	lease   uint64
 	outcome scheduler.Outcome
 }
 
-func (finished) kind() kind { return kindFinished }
-
-func (r finished) appendFields(out []byte) []byte {
+func (r finished) appendFields(out []byte) (kind, []byte) {
 	o := r.outcome
 	out = append(binary.AppendUvarint(out, r.lease), byte(o.Result), bits(o.Reported, false))
-	return appendCounts(out, o.OutputTokens, o.PromptTokens, o.CachedTokens)
+	return kindFinished, appendCounts(out, o.OutputTokens, o.PromptTokens, o.CachedTokens)
 }
 
 func readFinished(f *fields) (r finished) {
@@ -110,9 +107,9 @@ func readFinished(f *fields) (r finished) {
 
 type flushed struct{ worker string }
 
-func (flushed) kind() kind { return kindFlushed }
-
-func (r flushed) appendFields(out []byte) []byte { return appendField(out, r.worker) }
+func (r flushed) appendFields(out []byte) (kind, []byte) {
+	return kindFlushed, appendField(out, r.worker)
+}
 
 // A snapshot is the whole of a router's load.
 type snapshot struct {
@@ -130,10 +127,8 @@ type openLease struct {
 	stream, sawToken            bool
 }
 
-func (snapshot) kind() kind { return kindSnapshot }
-
 // appendFields numbers the workers as they come, and spells each out once.
-func (r snapshot) appendFields(out []byte) []byte {
+func (r snapshot) appendFields(out []byte) (kind, []byte) {
 	out = binary.AppendUvarint(out, r.changes)
 	out = appendCounts(out, int(r.uptime/uptimeUnit), len(r.leases))
 	numbers := make(map[string]int)
@@ -148,7 +143,7 @@ func (r snapshot) appendFields(out []byte) []byte {
 		out = append(binary.AppendUvarint(out, lease.id), bits(lease.stream, lease.sawToken))
 		out = appendCounts(out, lease.promptTokens, lease.matchedTokens)
 	}
-	return out
+	return kindSnapshot, out
 }
 
 // In this unit, the largest count is three years.
@@ -181,9 +176,7 @@ func readSnapshot(f *fields) (r snapshot) {
 // Goodbye is the last record of a router that stops.
 type Goodbye struct{}
 
-func (Goodbye) kind() kind { return kindGoodbye }
-
-func (Goodbye) appendFields(out []byte) []byte { return out }
+func (Goodbye) appendFields(out []byte) (kind, []byte) { return kindGoodbye, out }
 
 // Broadcast carries a message for another package, such as the experiments.
 type Broadcast struct {
@@ -191,18 +184,16 @@ type Broadcast struct {
 	Payload []byte
 }
 
-func (Broadcast) kind() kind { return kindBroadcast }
-
-func (r Broadcast) appendFields(out []byte) []byte {
-	return appendField(appendField(out, r.Topic), r.Payload)
+func (r Broadcast) appendFields(out []byte) (kind, []byte) {
+	return kindBroadcast, appendField(appendField(out, r.Topic), r.Payload)
 }
 
 // WantIndex asks one router for a worker's index.
 type WantIndex struct{ Worker string }
 
-func (WantIndex) kind() kind { return kindWantIndex }
-
-func (r WantIndex) appendFields(out []byte) []byte { return appendField(out, r.Worker) }
+func (r WantIndex) appendFields(out []byte) (kind, []byte) {
+	return kindWantIndex, appendField(out, r.Worker)
+}
 
 // Index answers a WantIndex.
 type Index struct {
@@ -213,10 +204,8 @@ type Index struct {
 	Exported []byte
 }
 
-func (Index) kind() kind { return kindIndex }
-
-func (r Index) appendFields(out []byte) []byte {
-	return appendField(append(appendField(out, r.Worker), bits(r.Known, false)), r.Exported)
+func (r Index) appendFields(out []byte) (kind, []byte) {
+	return kindIndex, appendField(append(appendField(out, r.Worker), bits(r.Known, false)), r.Exported)
 }
 
 // readRecord returns nil for a kind that it does not know. Byte slices in the
