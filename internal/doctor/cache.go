@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// A trial prompt fills several pages, so that rounding leaves over half of it to hit.
+	// A trial prompt fills several pages, so that over half of it hits after rounding to pages.
 	trialPages     = 4
 	minTrialTokens = 256
 	maxTrialTokens = 4096
@@ -39,9 +39,8 @@ func (w *worker) checkCacheHit(ctx context.Context) Result {
 	case why != "":
 		return skipped("%s", why)
 	}
-	var usage engine.Usage
+	var usage, miss engine.Usage
 	var missed []int
-	var miss engine.Usage
 	for rank := range w.info.Ranks {
 		text := w.freshText()
 		body := w.generateBody(text, rank)
@@ -83,7 +82,7 @@ func (w *worker) explainMiss(ranks []int, usage engine.Usage) Result {
 		"else start the worker without --disable-radix-cache, or with a larger --max-total-tokens")
 }
 
-// checkCacheReport looks at an OpenAI route, where the count takes a flag.
+// checkCacheReport looks at an OpenAI route, which reports cached tokens only with a flag.
 func (w *worker) checkCacheReport(ctx context.Context) Result {
 	flagKnown := w.info.CacheReport != nil
 	switch why := w.whyNoTrial(); {
@@ -109,31 +108,31 @@ func (w *worker) checkCacheReport(ctx context.Context) Result {
 	case flagKnown && *w.info.CacheReport:
 		return failed(fmt.Sprintf("%s reports %d cached tokens of a cached prompt's %d, though the worker has --enable-cache-report",
 			completionsPath, usage.CachedTokens, usage.PromptTokens), "put the worker's own address in --worker-urls, not that of a proxy")
-	case flagKnown && w.info.GivesCacheDetails && w.tellsWhenAsked(ctx, members):
+	case flagKnown && w.info.GivesCacheDetails && w.reportsWhenAsked(ctx, members):
 		return passed("chats and completions tell their cached tokens when the router asks; --enable-cache-report would add the other routes")
 	}
 	return failed(completionsPath+" reports no cached tokens for a prompt that is cached", fixCacheReport)
 }
 
-func (w *worker) tellsWhenAsked(ctx context.Context, members string) bool {
-	reply, err := w.ask(ctx, completionsPath, engine.OpenAI, w.openAIBody(members+`,"return_cached_tokens_details":true`))
+func (w *worker) reportsWhenAsked(ctx context.Context, members string) bool {
+	reply, err := w.post(ctx, completionsPath, engine.OpenAI, w.openAIBody(members+`,"return_cached_tokens_details":true`))
 	return err == nil && reply.DetailedTokens > 0 && isHit(engine.Usage{PromptTokens: reply.Usage.PromptTokens, CachedTokens: reply.DetailedTokens})
 }
 
 // try runs one request that does not stream, and returns its token counts.
 func (w *worker) try(ctx context.Context, path string, dialect engine.Dialect, body []byte) (engine.Usage, error) {
-	reply, err := w.ask(ctx, path, dialect, body)
+	reply, err := w.post(ctx, path, dialect, body)
 	if err == nil && reply.Usage.PromptTokens == 0 {
 		err = fmt.Errorf("POST %s: the reply holds no count of prompt tokens", path)
 	}
 	return reply.Usage, err
 }
 
-func (w *worker) ask(ctx context.Context, path string, dialect engine.Dialect, body []byte) (*engine.Reply, error) {
-	ctx, cancel := w.bounded(ctx)
+func (w *worker) post(ctx context.Context, path string, dialect engine.Dialect, body []byte) (*engine.Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, w.Timeout)
 	defer cancel()
 	reply, err := w.client.Call(ctx, http.MethodPost, path, body)
-	reader := w.engine.NewReplyReader(dialect)
+	reader := w.Engine.NewReplyReader(dialect)
 	reader.Body(reply)
 	return reader.Reply(), err
 }
@@ -146,7 +145,7 @@ func (w *worker) rankMembers(rank int) []byte {
 	if w.info.Ranks == 1 {
 		return nil
 	}
-	return w.engine.RankMembers(rank)
+	return w.Engine.RankMembers(rank)
 }
 
 // freshText returns random letters with spaces between: a token each in a real

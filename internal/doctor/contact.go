@@ -20,9 +20,7 @@ const (
 )
 
 func (w *worker) checkReachable(ctx context.Context) Result {
-	ctx, cancel := w.bounded(ctx)
-	defer cancel()
-	err := w.client.Probe(ctx, "/health")
+	err := w.probe(ctx, "/health")
 	switch status := engine.StatusOf(err); {
 	case err == nil:
 		return passed("/health answers")
@@ -60,23 +58,21 @@ func fixForConnection(err error) string {
 	return "the connection broke; check the scheme and the port in --worker-urls, and whether the worker wants --client-cert-path"
 }
 
-// checkKey asks a route that any client may, since a proxy may close /server_info to all.
+// checkKey calls a route that is open to clients, since a proxy may block /server_info whatever the key.
 func (w *worker) checkKey(ctx context.Context) Result {
-	ctx, cancel := w.bounded(ctx)
-	defer cancel()
-	switch err := w.client.Probe(ctx, "/v1/models"); {
+	switch err := w.probe(ctx, "/v1/models"); {
 	case err != nil:
 		return w.failedCall(err)
-	case w.options.Key == "":
+	case w.Key == "":
 		return passed("none is needed")
 	}
 	return passed("accepted")
 }
 
 func (w *worker) checkInfo(ctx context.Context) Result {
-	ctx, cancel := w.bounded(ctx)
+	ctx, cancel := context.WithTimeout(ctx, w.Timeout)
 	defer cancel()
-	info, err := w.engine.Describe(ctx, w.client)
+	info, err := w.Engine.Describe(ctx, w.client)
 	if err != nil {
 		return w.failedCall(err)
 	}
@@ -84,19 +80,19 @@ func (w *worker) checkInfo(ctx context.Context) Result {
 	if info.Withheld != nil {
 		return skipped("/server_info answers %d, so the worker's release, ranks and capacity are unknown", engine.StatusOf(info.Withheld))
 	}
-	return passed("%s %s, a cache of %d tokens", w.engine.Names().Engine, cmp.Or(info.Version, "of an unknown release"), info.CapacityTokens)
+	return passed("%s %s, a cache of %d tokens", w.Engine.Names().Engine, cmp.Or(info.Version, "of an unknown release"), info.CapacityTokens)
 }
 
 // failedCall explains a call that should have worked on any worker.
 func (w *worker) failedCall(err error) Result {
 	switch {
-	case refusesKey(err) && w.options.Key == "":
+	case refusesKey(err) && w.Key == "":
 		return failed(fmt.Sprintf("the worker wants a key (status %d)", engine.StatusOf(err)), "give the worker's key in --api-key or WARMPATH_API_KEY")
 	case refusesKey(err):
 		return failed(fmt.Sprintf("the worker refuses the key (status %d)", engine.StatusOf(err)),
 			"give --api-key the value of the worker's --api-key, not of its --admin-api-key")
 	case errors.Is(err, context.DeadlineExceeded):
-		return failed(fmt.Sprintf("no answer within %v", w.options.Timeout), "raise --timeout-secs if the worker is only busy; else read its log, and check the network")
+		return failed(fmt.Sprintf("no answer within %v", w.Timeout), "raise --timeout-secs if the worker is only busy; else read its log, and check the network")
 	}
 	return failed(err.Error(), fixUnknown)
 }

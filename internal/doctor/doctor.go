@@ -1,5 +1,5 @@
 // Package doctor checks that a fleet is fit for cache-aware routing, and names
-// the flag that mends each fault. It changes nothing on a worker, beyond a few
+// the flag that fixes each fault. It changes nothing on a worker, beyond a few
 // short prompts left in its cache. One goroutine at a time examines a worker.
 package doctor
 
@@ -7,11 +7,11 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/warmpath/warmpath/internal/engine"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
 )
 
 // Defaults of Options.
@@ -22,6 +22,8 @@ const (
 
 // Options describes the fleet as the router will be told of it.
 type Options struct {
+	// Engine is what the workers run.
+	Engine engine.Engine
 	// WorkerURLs are as fleet.ParseWorkerURL returns them.
 	WorkerURLs []string
 	Key        string
@@ -40,17 +42,16 @@ type Options struct {
 type check struct {
 	name string
 	run  func(*worker, context.Context) Result
-	// vital says that the later checks cannot run once this one has failed.
-	vital bool
 }
 
 // Every worker has been through contactChecks before any starts on
-// fleetChecks, which may therefore compare it with the others.
+// fleetChecks, which may therefore compare it with the others. After a contact
+// check fails, the worker's later checks are skipped.
 var (
 	contactChecks = []check{
-		{name: "reachable", run: (*worker).checkReachable, vital: true},
-		{name: "key", run: (*worker).checkKey, vital: true},
-		{name: "info", run: (*worker).checkInfo, vital: true},
+		{name: "reachable", run: (*worker).checkReachable},
+		{name: "key", run: (*worker).checkKey},
+		{name: "info", run: (*worker).checkInfo},
 	}
 	fleetChecks = []check{
 		{name: "model", run: (*worker).checkModel},
@@ -63,13 +64,12 @@ var (
 	}
 )
 
-// A worker holds what the checks so far have learned of one.
+// A worker holds what the checks have learned of it so far.
 type worker struct {
-	options *Options
-	engine  engine.Engine
+	*Options
 	client  engine.Endpoint
 	results []Result
-	// stoppedBy names the vital check that failed.
+	// stoppedBy names the contact check that failed.
 	stoppedBy string
 
 	info   *engine.Info
@@ -86,7 +86,7 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	options.Concurrency = cmp.Or(options.Concurrency, DefaultConcurrency)
 	var workers []*worker
 	for _, url := range options.WorkerURLs {
-		workers = append(workers, &worker{options: &options, engine: sglang.Engine{}, client: engine.Endpoint{URL: url, Key: options.Key, TLS: options.TLS}})
+		workers = append(workers, &worker{Options: &options, client: engine.Endpoint{URL: url, Key: options.Key, TLS: options.TLS}})
 	}
 	examine(ctx, workers, contactChecks, options.Concurrency)
 	formPools(workers)
@@ -98,36 +98,42 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 }
 
 func examine(ctx context.Context, workers []*worker, checks []check, concurrency int) {
-	var running sync.WaitGroup
-	slots := make(chan struct{}, concurrency)
+	var running errgroup.Group
+	running.SetLimit(concurrency)
 	for _, w := range workers {
-		slots <- struct{}{}
-		running.Go(func() {
-			defer func() { <-slots }()
-			for _, c := range checks {
-				if ctx.Err() == nil {
-					w.undergo(ctx, c)
-				}
-			}
-		})
+		running.Go(func() error { return w.runChecks(ctx, checks) })
 	}
-	running.Wait()
+	_ = running.Wait() // Run reports ctx's error
 }
 
-func (w *worker) undergo(ctx context.Context, c check) {
-	result := skipped("the %s check failed", w.stoppedBy)
-	if w.stoppedBy == "" {
-		result = c.run(w, ctx)
+func (w *worker) runChecks(ctx context.Context, checks []check) error {
+	for _, c := range checks {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		result := skipped("the %s check failed", w.stoppedBy)
+		if w.stoppedBy == "" {
+			result = c.run(w, ctx)
+		}
+		// The last contact check sets info.
+		if result.Status == Failed && w.info == nil {
+			w.stoppedBy = c.name
+		}
+		result.Check, result.Detail, result.Fix = c.name, printable(result.Detail, w.Key), printable(result.Fix, w.Key)
+		w.results = append(w.results, result)
 	}
-	if c.vital && result.Status == Failed {
-		w.stoppedBy = c.name
-	}
-	result.Check = c.name
-	result.Detail, result.Fix = printable(result.Detail, w.options.Key), printable(result.Fix, w.options.Key)
-	w.results = append(w.results, result)
+	return nil
 }
 
-// bounded gives one call its share of time.
-func (w *worker) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, w.options.Timeout)
+// probe is a GET whose reply is not read.
+func (w *worker) probe(ctx context.Context, path string) error {
+	ctx, cancel := context.WithTimeout(ctx, w.Timeout)
+	defer cancel()
+	return w.client.Probe(ctx, path)
+}
+
+func (w *worker) tokenIDs(ctx context.Context, body []byte) ([]uint32, error) {
+	ctx, cancel := context.WithTimeout(ctx, w.Timeout)
+	defer cancel()
+	return w.Engine.TokenIDs(ctx, w.client, body)
 }

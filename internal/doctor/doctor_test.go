@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/doctor"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 )
 
@@ -81,7 +82,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{t: t, tokenizer: workertest.WriteTokenizer(t), template: filepath.Join(t.TempDir(), "chat.jinja"), options: doctor.Options{Key: key}}
+	r := &rig{t: t, tokenizer: workertest.WriteTokenizer(t), template: filepath.Join(t.TempDir(), "chat.jinja"), options: doctor.Options{Engine: sglang.Engine{}, Key: key}}
 	if err := os.WriteFile(r.template, []byte(template), 0o600); err != nil {
 		t.Fatal(err)
 	}

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/base/wait"
 	"github.com/warmpath/warmpath/internal/cachefeed"
 	"github.com/warmpath/warmpath/internal/engine"
 )
@@ -19,15 +18,15 @@ const (
 	// nothing says when. So a prompt that shows no event is followed by others.
 	eventTrials = 3
 	// A worker publishes after each prefill, so the event is out before the reply.
-	eventPatience = 2 * time.Second
-	// An event is taken for the trial prompt's if it has this many ids from its midst.
-	soughtIDs = 16
+	eventTimeout = 2 * time.Second
+	// An event belongs to a trial prompt if it has this many consecutive ids of it.
+	sampleLength = 16
 )
 
-func (w *worker) fixEvents() string { return "start the worker with " + w.engine.Names().EventsFlag }
+func (w *worker) fixEvents() string { return "start the worker with " + w.Engine.Names().EventsFlag }
 
 func (w *worker) checkEvents(ctx context.Context) Result {
-	source, err := w.engine.EventSource(w.client.URL, w.info)
+	source, err := w.Engine.EventSource(w.client.URL, w.info)
 	switch {
 	case w.info.Withheld != nil:
 		return skipped("needs the worker's /server_info")
@@ -44,7 +43,7 @@ func (w *worker) checkEvents(ctx context.Context) Result {
 	}
 	var result Result
 	for rank := range source.Ranks {
-		result = w.checkRanksEvents(ctx, source, rank)
+		result = w.checkEventsOfRank(ctx, source, rank)
 		if result.Status != Passed {
 			return result
 		}
@@ -58,76 +57,85 @@ func (w *worker) checkEvents(ctx context.Context) Result {
 	return result
 }
 
-func (w *worker) checkRanksEvents(ctx context.Context, source engine.EventSource, rank int) Result {
+func (w *worker) checkEventsOfRank(ctx context.Context, source engine.EventSource, rank int) Result {
 	address, replay := source.Addresses(rank)
-	l := &listener{changed: wait.NewSignal()}
-	listening, stop := context.WithCancel(ctx)
+	s := &subscription{notices: make(chan cachefeed.Notice)}
+	subscribed, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
 	running.Go(func() {
 		options := cachefeed.SubscriberOptions{Address: address, ReplayAddress: replay, Topic: source.Topic}
-		cachefeed.NewSubscriber(options, l.hear).Run(listening)
+		cachefeed.NewSubscriber(options, func(notice cachefeed.Notice) {
+			select {
+			case s.notices <- notice:
+			case <-subscribed.Done():
+			}
+		}).Run(subscribed)
 	})
 
-	heard := l.await(ctx, w.options.Timeout, func(h hearing) bool { return h.caughtUp || h.lost != nil })
+	s.await(ctx, w.Timeout, func() bool { return s.caughtUp || s.lost != nil })
 	switch {
-	case heard.caughtUp || heard.lost != nil:
-	case heard.connected:
-		return failedReplay(replay, fmt.Errorf("not over within %v", w.options.Timeout))
+	case s.caughtUp || s.lost != nil:
+	case s.connected:
+		return failedReplay(replay, fmt.Errorf("not over within %v", w.Timeout))
 	default:
-		heard.lost = fmt.Errorf("%s is not ready within %v", address, w.options.Timeout)
+		s.lost = fmt.Errorf("%s is not ready within %v", address, w.Timeout)
 	}
 	why := w.whyNoTrial()
-	for trial := 0; why == "" && trial < eventTrials && !heard.decided(); trial++ {
+	for trial := 0; why == "" && trial < eventTrials && !s.decided(); trial++ {
 		text := w.freshText()
-		l.seek(w.idsFromMidst(ctx, text))
-		if _, err := w.try(ctx, "/generate", engine.Native, w.generateBody(text, rank)); engine.StatusOf(err) == http.StatusNotFound {
+		s.wanted = append(s.wanted, w.sampleIDs(ctx, text))
+		switch _, err := w.try(ctx, "/generate", engine.Native, w.generateBody(text, rank)); {
+		case engine.StatusOf(err) == http.StatusNotFound:
 			why = "the worker has no /generate"
-		} else if err != nil {
+		case err != nil:
 			return w.failedCall(err)
-		} else {
-			heard = l.await(ctx, min(eventPatience, w.options.Timeout), hearing.decided)
+		default:
+			s.await(ctx, min(eventTimeout, w.Timeout), s.decided)
 		}
 	}
-	return heard.judge(address, replay, why, w.fixEvents())
+	return s.result(address, replay, why, w.fixEvents())
 }
 
-// idsFromMidst is nil if the worker does not say what its ids are.
-func (w *worker) idsFromMidst(ctx context.Context, text string) []uint32 {
-	ctx, cancel := w.bounded(ctx)
-	defer cancel()
-	ids, err := w.engine.TokenIDs(ctx, w.client, w.openAIBody(fmt.Sprintf(`"prompt":%q`, text)))
+// sampleIDs returns some ids from inside the text, or nil if the worker does not give them.
+func (w *worker) sampleIDs(ctx context.Context, text string) []uint32 {
+	ids, err := w.tokenIDs(ctx, w.openAIBody(fmt.Sprintf(`"prompt":%q`, text)))
 	if err != nil {
 		return nil
 	}
 	ids = ids[len(ids)/4:]
-	return ids[:min(len(ids), soughtIDs)]
+	return ids[:min(len(ids), sampleLength)]
 }
 
-// hearing is what has come from a publisher so far.
-type hearing struct {
+// A subscription is what has come from a publisher so far. It looks for trial prompts in the events.
+type subscription struct {
+	notices                              chan cachefeed.Notice
 	connected, caughtUp, anyBatch, found bool
 	lost, unreadable, replayFault        error
+	// wanted has a sample of each prompt so far, since an event may be late. An empty sample matches any store.
+	wanted [][]uint32
+	// latest has the last ids stored, since a page may have only one.
+	latest []uint32
 }
 
-func (h hearing) decided() bool { return h.found || h.lost != nil || h.unreadable != nil }
+func (s *subscription) decided() bool { return s.found || s.lost != nil || s.unreadable != nil }
 
-func (h hearing) judge(address, replay, whyNoTrial, fixEvents string) Result {
+func (s *subscription) result(address, replay, whyNoTrial, fixEvents string) Result {
 	switch {
-	case h.lost != nil:
-		return failed(fmt.Sprintf("announced, but out of reach: %v", h.lost), "open that port to this machine, and "+fixEvents)
-	case h.unreadable != nil:
-		return failed(fmt.Sprintf("a batch from %s cannot be read: %v", address, h.unreadable),
+	case s.lost != nil:
+		return failed(fmt.Sprintf("announced, but out of reach: %v", s.lost), "open that port to this machine, and "+fixEvents)
+	case s.unreadable != nil:
+		return failed(fmt.Sprintf("a batch from %s cannot be read: %v", address, s.unreadable),
 			"use a newer warmpath, or start the router with --disable-cache-events")
-	case whyNoTrial == "" && !h.anyBatch:
+	case whyNoTrial == "" && !s.anyBatch:
 		return failed(fmt.Sprintf("%s accepts a subscriber, but sent nothing for %d new prompts", address, eventTrials),
 			"give each worker on a host its own ports in --kv-events-config; if this one has, its kind of cache sends no events, so leave the flag out")
-	case whyNoTrial == "" && !h.found:
+	case whyNoTrial == "" && !s.found:
 		return failed(fmt.Sprintf("the events at %s do not show this worker's prompts", address),
 			"give each worker on a host its own ports in --kv-events-config, and map them to the same numbers")
-	case h.replayFault != nil:
-		return failedReplay(replay, h.replayFault)
+	case s.replayFault != nil:
+		return failedReplay(replay, s.replayFault)
 	case whyNoTrial != "":
 		return passed("the publisher accepts a subscriber; no prompt was tried, since %s", whyNoTrial)
 	}
@@ -139,76 +147,51 @@ func failedReplay(address string, cause error) Result {
 		`open that port to this machine, and give --kv-events-config a replay_endpoint of "tcp://*:PORT"`)
 }
 
-// A listener looks for a prompt in the events that come.
-type listener struct {
-	changed wait.Signal
-
-	mu sync.Mutex
-	hearing
-	// sought has some ids of each prompt so far, since an event may be late. With none, any store will do.
-	sought [][]uint32
-	// latest has the last ids stored, since a page may have only one.
-	latest []uint32
-}
-
-func (l *listener) seek(ids []uint32) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.sought = append(l.sought, ids)
-}
-
-func (l *listener) hear(notice cachefeed.Notice) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (s *subscription) apply(notice cachefeed.Notice) {
 	switch notice.Kind {
 	case cachefeed.Connected:
-		l.connected = true
+		s.connected = true
 	case cachefeed.CaughtUp:
-		l.caughtUp = true
+		s.caughtUp = true
 	case cachefeed.Disconnected:
-		l.lost = notice.Err
+		s.lost = notice.Err
 	case cachefeed.ReplayFailed:
-		l.replayFault = notice.Err
+		s.replayFault = notice.Err
 	case cachefeed.Corrupt:
-		l.unreadable = notice.Err
+		s.unreadable = notice.Err
 	case cachefeed.Received:
-		if len(l.sought) > 0 {
-			l.search(notice.Batch.Events)
+		if len(s.wanted) > 0 {
+			s.search(notice.Batch.Events)
 		}
 	default:
 	}
-	l.changed.Send()
 }
 
-func (l *listener) search(events []cachefeed.Event) {
-	l.anyBatch = true
+func (s *subscription) search(events []cachefeed.Event) {
+	s.anyBatch = true
 	for _, event := range events {
 		for _, id := range event.Tokens {
-			l.latest = append(l.latest, id)
-			l.latest = l.latest[max(0, len(l.latest)-soughtIDs):]
-			l.found = l.found || slices.ContainsFunc(l.sought, l.justStored)
+			s.latest = append(s.latest, id)
+			s.latest = s.latest[max(0, len(s.latest)-sampleLength):]
+			s.found = s.found || slices.ContainsFunc(s.wanted, s.justStored)
 		}
 	}
 }
 
-func (l *listener) justStored(ids []uint32) bool {
-	return slices.Equal(l.latest[max(0, len(l.latest)-len(ids)):], ids)
+func (s *subscription) justStored(ids []uint32) bool {
+	return slices.Equal(s.latest[max(0, len(s.latest)-len(ids)):], ids)
 }
 
-// await returns what has been heard once that is enough, or the time is up.
-func (l *listener) await(ctx context.Context, patience time.Duration, enough func(hearing) bool) hearing {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// await applies notices until done, or until the time is up.
+func (s *subscription) await(ctx context.Context, timeout time.Duration, done func() bool) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	for {
-		l.mu.Lock()
-		heard := l.hearing
-		l.mu.Unlock()
-		if enough(heard) || ctx.Err() != nil {
-			return heard
-		}
+	for !done() {
 		select {
-		case <-l.changed:
+		case notice := <-s.notices:
+			s.apply(notice)
 		case <-ctx.Done():
+			return
 		}
 	}
 }

@@ -50,8 +50,8 @@ func limitsOf(info *engine.Info) map[string]int {
 	return values
 }
 
-// checkLimits fails the worker that takes less, even if most are like it, since
-// it is the one that refuses. Roles are sized apart, so each is compared within itself.
+// checkLimits fails a worker with lower limits than a peer, even if most workers are like it,
+// since it refuses requests. Roles are sized separately, so only workers of one role are compared.
 func (w *worker) checkLimits(context.Context) Result {
 	if w.info.Withheld != nil {
 		return skipped("needs the worker's /server_info")

@@ -13,12 +13,12 @@ import (
 	"github.com/warmpath/warmpath/internal/prompt/hub"
 )
 
-// A pool is the workers of one model. The router encodes all their prompts in
-// one way, that of most of them.
+// A pool is the workers of one model. The router encodes all their prompts with
+// the encoding that most of them have.
 type pool struct {
 	model   string
 	workers []*worker
-	// typical is the first of those that encode in that way.
+	// typical is the first worker with that encoding.
 	typical *worker
 
 	loading   sync.Once
@@ -78,7 +78,7 @@ func (w *worker) model() string {
 }
 
 func (w *worker) encoding() encoding.Encoding {
-	return encoding.Of(w.info, encoding.Options{Path: w.options.TokenizerPath, ChatTemplate: w.options.ChatTemplate})
+	return encoding.Of(w.info, encoding.Options{Path: w.TokenizerPath, ChatTemplate: w.ChatTemplate})
 }
 
 func (w *worker) checkModel(context.Context) Result {

@@ -13,8 +13,8 @@ const (
 	// reportVersion changes when a field is removed or changes its meaning. New checks leave it alone.
 	reportVersion = 1
 	maxTextRunes  = 600
-	// A shorter key would be found by chance in our own words.
-	minSoughtKeyBytes = 6
+	// A shorter key could occur by chance in the report's own words.
+	minRedactedKeyBytes = 6
 )
 
 // Status is a check's verdict.
@@ -63,21 +63,19 @@ func failed(detail, fix string) Result { return Result{Status: Failed, Detail: d
 
 // printable makes one short line, without the key, of text that may quote a worker.
 func printable(text, key string) string {
-	if len(key) >= minSoughtKeyBytes {
+	if len(key) >= minRedactedKeyBytes {
 		quoted := strconv.Quote(key)
 		text = strings.NewReplacer(key, "<redacted>", quoted[1:len(quoted)-1], "<redacted>").Replace(text)
 	}
-	var line []rune
-	for _, r := range text {
-		if len(line) == maxTextRunes {
-			return string(line) + "..."
-		}
-		if !unicode.IsPrint(r) {
-			r = ' '
-		}
-		line = append(line, r)
+	if runes := []rune(text); len(runes) > maxTextRunes {
+		text = string(runes[:maxTextRunes]) + "..."
 	}
-	return string(line)
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsPrint(r) {
+			return ' '
+		}
+		return r
+	}, text)
 }
 
 func newReport(workers []*worker) *Report {

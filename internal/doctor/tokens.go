@@ -19,50 +19,48 @@ func (w *worker) checkTokenIDs(ctx context.Context) Result {
 	if err := w.pool.loadError; err != nil {
 		return failed("the router would match prompts on bytes: "+err.Error(), "give a copy of the model's tokenizer in --tokenizer-path")
 	}
-	var compared, left []string
-	for _, s := range encoding.BasicProbes {
-		if w.info.Embeds && s.Route == prompt.Chat {
+	var compared, unencoded []string
+	for _, probe := range encoding.BasicProbes {
+		if w.info.Embeds && probe.Route == prompt.Chat {
 			continue
 		}
-		body := w.openAIBody(s.Members)
-		theirs, err := w.encode(ctx, s, body)
+		body := w.openAIBody(probe.Members)
+		theirs, err := w.encode(ctx, probe, body)
 		if errors.Is(err, engine.ErrNoTokenIDs) {
-			left = append(left, s.Name)
+			unencoded = append(unencoded, probe.Name)
 			continue
 		} else if err != nil {
 			return w.failedCall(err)
 		}
-		ours, err := w.pool.encoder.Encode(s.Route, body)
+		ours, err := w.pool.encoder.Encode(probe.Route, body)
 		if err != nil {
-			return failed(fmt.Sprintf("the router would match %s on bytes: %v", s.Name, err), s.Fix)
+			return failed(fmt.Sprintf("the router would match %s on bytes: %v", probe.Name, err), probe.Fix)
 		}
 		if difference := theirs.DifferenceFrom(ours); difference != "" {
-			return failed(fmt.Sprintf("for %s, %s", s.Name, difference), s.Fix)
+			return failed(fmt.Sprintf("for %s, %s", probe.Name, difference), probe.Fix)
 		}
 		if theirs.IDs == nil {
-			s.Name += " (by count only)"
+			probe.Name += " (by count only)"
 		}
-		compared = append(compared, s.Name)
+		compared = append(compared, probe.Name)
 	}
 	switch {
 	case len(compared) == 0:
 		return skipped("the worker gives neither ids on /tokenize nor a count for a request of its own")
-	case len(left) > 0:
-		return passed("equal for %s; the worker does not encode %s", strings.Join(compared, ", "), strings.Join(left, ", "))
+	case len(unencoded) > 0:
+		return passed("equal for %s; the worker does not encode %s", strings.Join(compared, ", "), strings.Join(unencoded, ", "))
 	}
 	return passed("equal for %s", strings.Join(compared, ", "))
 }
 
-// encode returns engine.ErrNoTokenIDs if the worker will not say, as a model
-// without a template does for a chat.
-func (w *worker) encode(ctx context.Context, s encoding.Probe, body []byte) (encoding.Encoded, error) {
-	tokenizing, cancel := w.bounded(ctx)
-	defer cancel()
-	ids, err := w.engine.TokenIDs(tokenizing, w.client, body)
+// encode returns engine.ErrNoTokenIDs if the worker gives neither ids nor a count,
+// as for a chat on a model without a template.
+func (w *worker) encode(ctx context.Context, probe encoding.Probe, body []byte) (encoding.Encoded, error) {
+	ids, err := w.tokenIDs(ctx, body)
 	if !errors.Is(err, engine.ErrNoTokenIDs) || w.whyNoTrial() != "" {
 		return encoding.Encoded{IDs: ids, Count: len(ids)}, err
 	}
-	usage, err := w.try(ctx, s.Route.String(), engine.OpenAI, body)
+	usage, err := w.try(ctx, probe.Route.String(), engine.OpenAI, body)
 	if engine.StatusOf(err) == http.StatusBadRequest {
 		err = engine.ErrNoTokenIDs
 	}
@@ -72,11 +70,11 @@ func (w *worker) encode(ctx context.Context, s encoding.Probe, body []byte) (enc
 func (w *worker) openAIBody(members string) []byte { return encoding.ProbeBody(w.model(), members) }
 
 func (w *worker) loadEncoder(ctx context.Context) (*prompt.Encoder, error) {
-	ctx, cancel := w.bounded(ctx)
+	ctx, cancel := context.WithTimeout(ctx, w.Timeout)
 	defer cancel()
 	encoder, err := w.encoding().Load(ctx)
 	if err != nil && ctx.Err() != nil {
-		return nil, fmt.Errorf("the tokenizer has not loaded after %v; raise --timeout-secs if it is being downloaded", w.options.Timeout)
+		return nil, fmt.Errorf("the tokenizer has not loaded after %v; raise --timeout-secs if it is being downloaded", w.Timeout)
 	}
 	return encoder, err
 }

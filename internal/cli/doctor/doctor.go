@@ -12,6 +12,7 @@ import (
 	"github.com/warmpath/warmpath/internal/cli/config"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/doctor"
+	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/fleet"
 )
 
@@ -49,7 +50,7 @@ func Run(ctx context.Context, args []string, _ io.Reader, stdout, _ io.Writer) e
 }
 
 func parse(args, environ []string, stdout io.Writer) (options doctor.Options, asJSON bool, err error) {
-	options = doctor.Options{Timeout: doctor.DefaultTimeout, Concurrency: doctor.DefaultConcurrency}
+	options = doctor.Options{Engine: sglang.Engine{}, Timeout: doctor.DefaultTimeout, Concurrency: doctor.DefaultConcurrency}
 	fs := flags.New("warmpath doctor", summary)
 	fs.Group("Workers")
 	fs.Each(func(text string) error { return addWorker(&options, text) }, "worker-urls", "The workers of one model, in any role. Required").
