@@ -92,3 +92,10 @@ func TestAPolicyThatPanicsFailsOnlyItsRequest(t *testing.T) {
 	rt.Equal(t, "failures counted", r.Metric("request_errors_total", "internal_error"), 2)
 	rt.Equal(t, "decisions counted", r.Metric("policy_decisions_total", "custom"), 3)
 }
+
+func TestARouterWithoutNATSReportsNoReplicas(t *testing.T) {
+	rt.Meanwhile(t)
+	r := rt.New(t, 1, router.Options{})
+	r.Ask(rt.ChatPath, rt.Hello.Body())
+	rt.Lacks(t, "the metrics", r.Operate(http.MethodGet, "/metrics", "").Is(t, http.StatusOK).Body, "nats_connected")
+}
