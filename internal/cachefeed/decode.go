@@ -219,17 +219,7 @@ func (d *decoder) list() int {
 }
 
 // kindNamed is zero for a kind that is not known.
-func kindNamed(name []byte) Kind {
-	switch string(name) {
-	case storedName:
-		return Stored
-	case removedName:
-		return Removed
-	case clearedName:
-		return Cleared
-	}
-	return 0
-}
+func kindNamed(name []byte) Kind { return Kind(max(0, slices.Index(kindNames[:], string(name)))) }
 
 func mediumNamed(name []byte) Medium {
 	switch string(name) {

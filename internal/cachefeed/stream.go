@@ -3,7 +3,7 @@ package cachefeed
 import "github.com/cespare/xxhash/v2"
 
 const (
-	// rememberedBatches is how far back a repeat can be reported from a restart.
+	// rememberedBatches is how far back a repeat can be told from a restart.
 	rememberedBatches = 256
 	// maxAnchorBytes is the largest batch that is fetched again at every poll.
 	maxAnchorBytes = 256 << 10

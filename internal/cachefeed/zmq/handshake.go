@@ -18,7 +18,7 @@ const (
 	maxHandshakeBytes = 64 << 10
 )
 
-// role is a socket type, and the types that it can handle to.
+// role is a socket type, and the types that it can talk to.
 type role struct {
 	name  string
 	peers []string

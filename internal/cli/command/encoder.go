@@ -3,7 +3,6 @@ package command
 import (
 	"context"
 	"fmt"
-	"os"
 
 	"github.com/warmpath/warmpath/internal/prompt"
 	"github.com/warmpath/warmpath/internal/prompt/hub"
@@ -12,7 +11,7 @@ import (
 
 // LoadEncoder loads what --tokenizer-path names.
 func LoadEncoder(ctx context.Context, tokenizerPath string, rendering prompt.Rendering) (*prompt.Encoder, error) {
-	dir, err := hub.Find(ctx, tokenizerPath, hub.Options{Getenv: os.Getenv})
+	dir, err := hub.Find(ctx, tokenizerPath, hub.Options{})
 	if err != nil {
 		return nil, fmt.Errorf("--tokenizer-path: %w", err)
 	}

@@ -94,10 +94,10 @@ func (s *settings) resolve() (*Config, error) {
 		Notes:           s.flags.Overridden(),
 		flags:           s.flags,
 	}
-	c.Log.Level = logLevel(s.logLevel)
+	c.Log.Level = logLevels[strings.ToLower(s.logLevel)]
 	for _, step := range []func(*Config) error{
 		s.resolveDiscovery, s.resolveWorkers, s.resolveListeners, s.resolveLimits, s.resolveKeys,
-		s.resolveTokenizer, s.resolveServerTLS, s.resolveWorkerTLS, s.resolveReplicas,
+		s.resolveTokenizer, s.resolveTLS, s.resolveReplicas,
 	} {
 		if err := step(c); err != nil {
 			return nil, err
@@ -126,7 +126,7 @@ func (s *settings) resolveLimits(c *Config) error {
 		}
 		o.MaxBodyBytes = o.MaxBytesInFlight
 	}
-	c.Router.DurationBuckets = cleanBuckets(c.Router.DurationBuckets)
+	c.Router.DurationBuckets = slices.Compact(slices.Sorted(slices.Values(c.Router.DurationBuckets)))
 	if len(c.Router.DurationBuckets) > maxBuckets {
 		return flags.Usagef("%s has %d values; give at most %d", origin("prometheus-duration-buckets"), len(c.Router.DurationBuckets), maxBuckets)
 	}

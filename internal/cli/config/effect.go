@@ -38,7 +38,8 @@ func (s *settings) flagsWithoutEffect(c *Config) []string {
 	e.unused(given.API != "" || len(given.Admin)+len(given.Tenants) > 0, "with a key, which guards the operator's routes; remove one of the two", "allow-open-admin")
 	e.unused(len(given.Tenants) == 0, "without tenants; add --tenant-api-key", "share-cache-between-tenants")
 	e.unused(!s.enableTrace, "without --enable-trace; add that", "otlp-traces-endpoint")
-	e.unused(len(s.nats.servers) == 0, "without --nats-url; add that", natsFlags...)
+	e.unused(len(s.nats.servers) == 0, "without --nats-url; add that", "nats-group", "nats-user", "nats-password", "nats-token",
+		"nats-credentials-path", "nats-ca-cert-paths", "nats-client-cert-path", "nats-client-key-path")
 	e.unused(s.router.TokenizerPath != "", "with --tokenizer-path; remove one of the two", "model-path")
 
 	for _, flag := range unusedFlags {

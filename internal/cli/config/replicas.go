@@ -1,7 +1,6 @@
 package config
 
 import (
-	"crypto/tls"
 	"errors"
 	"net/url"
 	"regexp"
@@ -16,12 +15,6 @@ type natsSettings struct {
 	servers     []replica.Server
 	authorities []string
 	clientPair  keyPairFiles
-}
-
-// natsFlags need --nats-url.
-var natsFlags = []string{
-	"nats-group", "nats-user", "nats-password", "nats-token", "nats-credentials-path",
-	"nats-ca-cert-paths", "nats-client-cert-path", "nats-client-key-path",
 }
 
 func (s *settings) declareReplicas() {
@@ -70,22 +63,15 @@ func (s *settings) resolveReplicas(c *Config) error {
 	if err != nil {
 		return err
 	}
-	certificates, err := s.loadKeyPair(c, s.nats.clientPair)
+	o.TLS, err = s.clientTLS(c, s.nats.clientPair, "nats-ca-cert-paths", s.nats.authorities)
 	if err != nil {
 		return err
-	}
-	if certificates != nil || len(s.nats.authorities) > 0 {
-		o.TLS = &tls.Config{Certificates: certificates}
-		o.TLS.RootCAs, err = s.flags.LoadAuthorities("nats-ca-cert-paths", s.nats.authorities)
-		if err != nil {
-			return err
-		}
 	}
 	for _, server := range s.nats.servers {
 		address, _ := url.Parse(server.URL) // ParseServer wrote it
 		switch {
 		case Listener{Host: address.Hostname()}.isLoopback():
-		case !hasCredentials && certificates == nil:
+		case !hasCredentials && !s.flags.Given("nats-client-cert-path"):
 			c.Warnings = append(c.Warnings, "NATS is used without credentials, so anyone who can reach it can read hashes of prompts and steer requests; "+
 				"set --nats-user and --nats-password, --nats-token or --nats-credentials-path")
 			return nil

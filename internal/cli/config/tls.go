@@ -28,22 +28,26 @@ func (p *keyPairFiles) declare(fs *flags.Set, help string) {
 	fs.String(&p.key, p.keyFlag, "That certificate's PEM key").Placeholder("FILE")
 }
 
-func (s *settings) resolveServerTLS(c *Config) error {
+func (s *settings) resolveTLS(c *Config) error {
 	certificates, err := s.loadKeyPair(c, s.serverPair)
+	if err != nil {
+		return err
+	}
 	if certificates != nil {
 		c.Router.TLS = &tls.Config{Certificates: certificates}
 	}
+	c.Router.WorkerTLS, err = s.clientTLS(c, s.clientPair, "ca-cert-paths", s.authorities)
 	return err
 }
 
-func (s *settings) resolveWorkerTLS(c *Config) error {
-	certificates, err := s.loadKeyPair(c, s.clientPair)
-	if err != nil || certificates == nil && len(s.authorities) == 0 {
-		return err
+// clientTLS returns nil if neither a certificate nor an authority is given.
+func (s *settings) clientTLS(c *Config, pair keyPairFiles, authoritiesFlag string, authorities []string) (*tls.Config, error) {
+	certificates, err := s.loadKeyPair(c, pair)
+	if err != nil || certificates == nil && len(authorities) == 0 {
+		return nil, err
 	}
-	roots, err := s.flags.LoadAuthorities("ca-cert-paths", s.authorities)
-	c.Router.WorkerTLS = &tls.Config{RootCAs: roots, Certificates: certificates}
-	return err
+	roots, err := s.flags.LoadAuthorities(authoritiesFlag, authorities)
+	return &tls.Config{RootCAs: roots, Certificates: certificates}, err
 }
 
 // loadKeyPair returns nil if neither flag is given. An empty path is an error,

@@ -21,8 +21,6 @@ var logLevels = map[string]slog.Level{
 	"error": slog.LevelError, "critical": slog.LevelError,
 }
 
-func logLevel(name string) slog.Level { return logLevels[strings.ToLower(name)] }
-
 func checkLogLevel(name string) error {
 	if _, ok := logLevels[strings.ToLower(name)]; !ok {
 		return fmt.Errorf("%s is not a level; give debug, info, warn or error", flags.Quote(name))
@@ -51,10 +49,6 @@ func consistsOf(text, punctuation string) bool {
 		alphanumeric := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
 		return !alphanumeric && !strings.ContainsRune(punctuation, r)
 	})
-}
-
-func cleanBuckets(buckets []float64) []float64 {
-	return slices.Compact(slices.Sorted(slices.Values(buckets)))
 }
 
 func checkOrigin(origin string) error {

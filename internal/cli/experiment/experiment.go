@@ -197,7 +197,7 @@ func (c *invocation) status(ctx context.Context) error {
 			return err
 		}
 		if c.all || len(list.Experiments) == 0 && !c.wait {
-			return c.printList(raw, &list)
+			return c.write(raw, func(w io.Writer) { writeList(w, &list) })
 		}
 		if err := c.takeLatest(&list); err != nil {
 			return err

@@ -17,10 +17,6 @@ func (c *invocation) print(raw []byte, report *abtest.Report) error {
 	return c.write(raw, func(w io.Writer) { writeReport(w, report) })
 }
 
-func (c *invocation) printList(raw []byte, list *abtest.List) error {
-	return c.write(raw, func(w io.Writer) { writeList(w, list) })
-}
-
 func (c *invocation) write(raw []byte, asText func(io.Writer)) error {
 	var out bytes.Buffer
 	if !c.asJSON {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -115,20 +116,17 @@ func (s *Set) Overridden() []string { return s.overridden }
 // Differences names the flags whose values differ in other, which must have
 // the same flags.
 func (s *Set) Differences(other *Set) []string {
-	var names []string
-	for _, f := range s.flags {
-		if !reflect.DeepEqual(f.variable, other.declared(f.name).variable) {
-			names = append(names, f.name)
-		}
-	}
-	return names
+	return s.namesWhere(func(f *Flag) bool { return !reflect.DeepEqual(f.variable, other.declared(f.name).variable) })
 }
 
-// shownNames lists the flags that are worth suggesting.
-func (s *Set) shownNames() []string {
-	var names []string
+// nearestName suggests a flag that the help shows, or one of the extra names.
+func (s *Set) nearestName(word string, extra ...string) (string, bool) {
+	return Nearest(word, append(s.namesWhere(func(f *Flag) bool { return !f.hidden }), extra...))
+}
+
+func (s *Set) namesWhere(keep func(*Flag) bool) (names []string) {
 	for _, f := range s.flags {
-		if !f.hidden {
+		if keep(f) {
 			names = append(names, f.name)
 		}
 	}
@@ -304,8 +302,12 @@ func (f *Flag) accept(value string) error {
 			return err
 		}
 	}
-	if err := checkChoice(value, f.choices); err != nil {
-		return err
+	if len(f.choices) == 0 || slices.Contains(f.choices, value) {
+		return f.store(value)
 	}
-	return f.store(value)
+	all := strings.Join(f.choices, ", ")
+	if near, ok := Nearest(value, f.choices); ok {
+		return fmt.Errorf("%s is not a choice; did you mean %s? The choices are %s", Quote(value), near, all)
+	}
+	return fmt.Errorf("%s is not a choice; give one of %s", Quote(value), all)
 }

@@ -95,13 +95,7 @@ func (s *Set) asksForHelp(arg string) bool {
 }
 
 func (s *Set) startingWith(prefix string) []string {
-	var names []string
-	for _, f := range s.flags {
-		if strings.HasPrefix(f.name, prefix) {
-			names = append(names, f.name)
-		}
-	}
-	return names
+	return s.namesWhere(func(f *Flag) bool { return strings.HasPrefix(f.name, prefix) })
 }
 
 // resolve finds the flag with this name, or the only one that starts with it.
@@ -140,7 +134,7 @@ func (s *Set) unknownFlag(spelling string, previous *Flag) error {
 	if previous != nil && previous.secret { // It may be a secret that starts with a dash.
 		shown = "after --" + previous.name
 	}
-	if near, ok := Nearest(name, append(s.shownNames(), helpName)); ok {
+	if near, ok := s.nearestName(name, helpName); ok {
 		return Usagef("unknown flag %s; did you mean --%s?", shown, near)
 	}
 	return Usagef("unknown flag %s; '%s --help' lists the flags", shown, s.command)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -79,14 +78,7 @@ func integerFlag[T int | int64](v *T, bits int, name, help string) *Flag {
 // Float declares a finite number.
 func (s *Set) Float(v *float64, name, help string) *Flag {
 	f := numberFlag(v, name, help, "X", formatNumber(*v))
-	f.store = func(text string) error {
-		x, err := f.bounds.parse(text, "a number")
-		if err == nil {
-			*v = x
-		}
-		return err
-	}
-	return s.declare(f)
+	return s.declare(f.storingNumbers("a number", func(x float64) { *v = x }))
 }
 
 // Seconds declares a duration of zero or more, written as a number of seconds.
@@ -102,19 +94,12 @@ func (s *Set) Milliseconds(v *time.Duration, name, help string) *Flag {
 
 func durationFlag(v *time.Duration, unit time.Duration, unitName, placeholder, name, help string) *Flag {
 	f := numberFlag(v, name, help, placeholder, formatNumber(float64(*v)/float64(unit)))
-	f.Range(0, float64(maxDuration/unit))
-	f.store = func(text string) error {
-		x, err := f.bounds.parse(text, "a number of "+unitName)
-		if err != nil {
-			return err
-		}
+	return f.Range(0, float64(maxDuration/unit)).storingNumbers("a number of "+unitName, func(x float64) {
 		*v = time.Duration(math.Round(x * float64(unit)))
 		if x > 0 {
 			*v = max(*v, 1) // Zero often means "off", so never round down to it.
 		}
-		return nil
-	}
-	return f
+	})
 }
 
 // Strings declares a list. Values are separated by spaces, the flag may be
@@ -151,18 +136,12 @@ func (s *Set) Floats(v *[]float64, name, help string) *Flag {
 	}
 	f := numberFlag(v, name, help, "X", strings.Join(defaults, " "))
 	f.arity, f.words = manyValues, true
-	f.store = func(text string) error {
-		x, err := f.bounds.parse(text, "a number")
-		if err != nil {
-			return err
-		}
+	return s.declare(f.storingNumbers("a number", func(x float64) {
 		if f.values == 0 {
 			*v = nil
 		}
 		*v = append(*v, x)
-		return nil
-	}
-	return s.declare(f)
+	}))
 }
 
 func numberFlag(variable any, name, help, placeholder, defaultText string) *Flag {
@@ -170,6 +149,22 @@ func numberFlag(variable any, name, help, placeholder, defaultText string) *Flag
 		name: name, help: help, arity: oneValue, placeholder: placeholder, defaultText: defaultText, variable: variable,
 		bounds: bounds{lowest: math.Inf(-1), highest: math.Inf(1)},
 	}
+}
+
+// storingNumbers passes each finite number within the bounds to store. what names one in an error.
+func (f *Flag) storingNumbers(what string, store func(float64)) *Flag {
+	f.store = func(text string) error {
+		x, err := strconv.ParseFloat(text, 64)
+		if err != nil || math.IsNaN(x) || math.IsInf(x, 0) {
+			return fmt.Errorf("%s is not a finite number; give %s", Quote(text), f.bounds.describe(what))
+		}
+		if !f.bounds.contains(x) {
+			return fmt.Errorf("%s is out of range; give %s", Quote(text), f.bounds.describe(what))
+		}
+		store(x)
+		return nil
+	}
+	return f
 }
 
 // bounds is the range of a numeric flag.
@@ -180,17 +175,6 @@ type bounds struct {
 
 func (b bounds) contains(x float64) bool {
 	return x <= b.highest && (x > b.lowest || x == b.lowest && !b.exclusive)
-}
-
-func (b bounds) parse(text, what string) (float64, error) {
-	x, err := strconv.ParseFloat(text, 64)
-	if err != nil || math.IsNaN(x) || math.IsInf(x, 0) {
-		return 0, fmt.Errorf("%s is not a finite number; give %s", Quote(text), b.describe(what))
-	}
-	if !b.contains(x) {
-		return 0, fmt.Errorf("%s is out of range; give %s", Quote(text), b.describe(what))
-	}
-	return x, nil
 }
 
 func (b bounds) describe(what string) string {
@@ -212,17 +196,6 @@ func (b bounds) describe(what string) string {
 }
 
 func formatNumber(x float64) string { return strconv.FormatFloat(x, 'f', -1, 64) }
-
-func checkChoice(value string, choices []string) error {
-	if len(choices) == 0 || slices.Contains(choices, value) {
-		return nil
-	}
-	all := strings.Join(choices, ", ")
-	if near, ok := Nearest(value, choices); ok {
-		return fmt.Errorf("%s is not a choice; did you mean %s? The choices are %s", Quote(value), near, all)
-	}
-	return fmt.Errorf("%s is not a choice; give one of %s", Quote(value), all)
-}
 
 // Quote makes a user's text fit in a one-line error: escaped, and cut if long.
 func Quote(text string) string {

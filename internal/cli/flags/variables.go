@@ -43,7 +43,7 @@ func (s *Set) ReadVariables(prefix string, environ []string) (warnings []string,
 
 func (s *Set) unknownVariable(prefix, suffix string) string {
 	fix := "remove it"
-	if near, ok := Nearest(suffix, s.shownNames()); ok {
+	if near, ok := s.nearestName(suffix); ok {
 		fix = "did you mean " + prefix + strings.ToUpper(strings.ReplaceAll(near, "-", "_")) + "?"
 	}
 	return fmt.Sprintf("%s has no effect because it names no flag; %s", plain(prefix+suffix), fix)

@@ -68,7 +68,7 @@ func (s *Set) unknownKey(file yamlFile, key *yaml.Node) error {
 		return Usagef("%s: %s", file.origin(key, plain(name)), why)
 	}
 	unknown := file.origin(key, "unknown key "+Quote(name))
-	if near, ok := Nearest(strings.TrimLeft(name, "-"), append(s.shownNames(), versionKey)); ok {
+	if near, ok := s.nearestName(strings.TrimLeft(name, "-"), versionKey); ok {
 		return Usagef("%s; did you mean %s?", unknown, near)
 	}
 	return Usagef("%s; the keys are the flags that '%s --help' lists, without their dashes", unknown, s.command)

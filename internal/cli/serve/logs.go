@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -33,11 +34,9 @@ func openLogs(options config.Log, stdout, stderr io.Writer) (*serveLogs, error) 
 	logs.level.Set(options.Level)
 	handlers := map[string]slog.Handler{"stderr": newHandler(stderr, options.JSON)}
 	if options.Dir != "" {
-		if err := os.MkdirAll(options.Dir, 0o750); err != nil {
-			return nil, fmt.Errorf("--log-dir: %w; give a folder that this user may write to", err)
-		}
+		folderErr := os.MkdirAll(options.Dir, 0o750)
 		file, err := logs.open(filepath.Join(options.Dir, logFileName))
-		if err != nil {
+		if err := cmp.Or(folderErr, err); err != nil {
 			return nil, fmt.Errorf("--log-dir: %w; give a folder that this user may write to", err)
 		}
 		handlers["file"] = newHandler(file, options.JSON)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 	"unicode/utf8"
 
 	"github.com/warmpath/warmpath/internal/cli/command"
@@ -49,15 +48,13 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, _ io.Write
 	if err != nil {
 		return err
 	}
-	var out []byte
+	out := json.NewEncoder(stdout)
 	return command.ForEachLine(ctx, stdin, func(body []byte) error {
 		ids, err := encodeLine(encoder, routeName, body)
 		if err != nil {
 			return err
 		}
-		out = appendIDLine(out[:0], ids)
-		_, err = stdout.Write(out)
-		return err
+		return out.Encode(append([]uint32{}, ids...)) // never null
 	})
 }
 
@@ -78,15 +75,4 @@ func encodeLine(encoder *prompt.Encoder, routeName string, body []byte) ([]uint3
 		return nil, err
 	}
 	return encoder.Encode(route, body)
-}
-
-func appendIDLine(out []byte, ids []uint32) []byte {
-	out = append(out, '[')
-	for i, id := range ids {
-		if i > 0 {
-			out = append(out, ',')
-		}
-		out = strconv.AppendUint(out, uint64(id), 10)
-	}
-	return append(out, "]\n"...)
 }

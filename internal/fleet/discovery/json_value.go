@@ -13,7 +13,7 @@ import (
 
 const jsonSpace = " \t\r\n"
 
-// A jsonValue is a span of a valid JSON text, so that an error can warn where it is.
+// A jsonValue is a span of a valid JSON text, so that an error can say where it is.
 type jsonValue struct {
 	text       []byte
 	start, end int

@@ -19,11 +19,10 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/warmpath/warmpath/internal/base/defaults"
 	"github.com/warmpath/warmpath/internal/base/wait"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
-
-const defaultPodPort = 80
 
 // KubernetesOptions selects pods. It converts from router.KubernetesOptions,
 // which describes the fields.
@@ -69,7 +68,7 @@ func NewKubernetes(options KubernetesOptions, logger *slog.Logger) (Source, erro
 }
 
 func (s *kubernetesSource) configure(options KubernetesOptions) (err error) {
-	port := cmp.Or(options.Port, defaultPodPort)
+	port := cmp.Or(options.Port, defaults.PodPort)
 	if port < 1 || port > maxPort {
 		return fmt.Errorf("the port is %d; use one from 1 to %d", port, maxPort)
 	}

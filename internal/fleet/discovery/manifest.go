@@ -14,7 +14,8 @@ const (
 	manifestExample = `{"workers": [{"url": "http://host:port"}]}`
 )
 
-var roleByName = map[string]record.Role{"": record.Regular, "regular": record.Regular, "prefill": record.Prefill, "decode": record.Decode}
+// Roles has the values of worker_type, in lower case.
+var Roles = map[string]record.Role{"": record.Regular, "regular": record.Regular, "prefill": record.Prefill, "decode": record.Decode}
 
 // A manifest is what a discovery file says, in SMG's format.
 type manifest struct {
@@ -120,7 +121,7 @@ func (m *manifest) parseWorker(entry jsonValue) (w Worker, err error) {
 		w.URL = "http://" + w.URL
 	}
 	var known bool
-	w.Role, known = roleByName[strings.ToLower(strings.TrimSpace(role))]
+	w.Role, known = Roles[strings.ToLower(strings.TrimSpace(role))]
 	if !known {
 		return w, fields["worker_type"].errorf(`"worker_type" must be regular, prefill or decode`)
 	}

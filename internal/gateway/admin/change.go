@@ -9,12 +9,11 @@ import (
 
 	"github.com/warmpath/warmpath/internal/base/jsonreply"
 	"github.com/warmpath/warmpath/internal/fleet"
+	"github.com/warmpath/warmpath/internal/fleet/discovery"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
-var roles = map[string]record.Role{"": record.Regular, "regular": record.Regular, "prefill": record.Prefill, "decode": record.Decode}
-
-// readSpec lets unknown fields pass, since scripts for other routers send many.
+// readSpec accepts unknown fields, since scripts for other routers send many.
 func readSpec(r *http.Request) (spec fleet.Spec, names fieldNames, err error) {
 	var changes fleet.Changes
 	var workerType string
@@ -25,7 +24,7 @@ func readSpec(r *http.Request) (spec fleet.Spec, names fieldNames, err error) {
 		field{"model_id", &spec.Model, "a string"},
 		field{"disable_health_check", &spec.SkipProbes, "true or false"},
 	))
-	role, known := roles[strings.ToLower(workerType)]
+	role, known := discovery.Roles[strings.ToLower(workerType)]
 	switch {
 	case err != nil:
 		return spec, names, err
@@ -83,16 +82,14 @@ func (a admin) updateWorker(w http.ResponseWriter, r *http.Request) {
 	var changes fleet.Changes
 	fields := changeableFields(&changes)
 	names, err := readFields(r, fields)
-	if err != nil {
-		refuse(w, err)
-		return
-	}
 	if len(names.unknown) > 0 {
-		refuse(w, fmt.Errorf("%s cannot be changed, so the worker is as it was; the fields that can are %s",
-			strings.Join(names.unknown, ", "), strings.Join(namesOf(fields), ", ")))
-		return
+		err = fmt.Errorf("%s cannot be changed, so the worker is as it was; the fields that can are %s",
+			strings.Join(names.unknown, ", "), strings.Join(namesOf(fields), ", "))
 	}
-	if err := a.fleet.Update(r.PathValue("id"), changes); err != nil {
+	if err == nil {
+		err = a.fleet.Update(r.PathValue("id"), changes)
+	}
+	if err != nil {
 		refuse(w, err)
 		return
 	}

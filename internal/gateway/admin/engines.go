@@ -21,10 +21,10 @@ import (
 
 const (
 	// Prometheus gives a scrape 10 s.
-	askTimeout      = 5 * time.Second
-	flushTimeout    = time.Minute
-	maxFlushWait    = time.Hour
-	maxAskedAtATime = 256
+	askTimeout         = 5 * time.Second
+	flushTimeout       = time.Minute
+	maxFlushWait       = time.Hour
+	maxConcurrentCalls = 256
 )
 
 type answer[T any] struct {
@@ -33,13 +33,13 @@ type answer[T any] struct {
 	err    error
 }
 
-// askAll calls every worker that has joined and has not been removed, and gives each its own time.
+// askAll calls every worker that has joined and has not been removed, each with its own timeout.
 func askAll[T any](a admin, r *http.Request, timeout time.Duration, ask func(context.Context, fleet.Member) (T, error)) []answer[T] {
 	members := slices.DeleteFunc(a.fleet.Members(), func(m fleet.Member) bool { return m.Removed || m.Info == nil })
 	answers := make([]answer[T], len(members))
 	passedKey := string(keys.BearerToken([]byte(r.Header.Get("Authorization"))))
 	var asking errgroup.Group
-	asking.SetLimit(maxAskedAtATime)
+	asking.SetLimit(maxConcurrentCalls)
 	for i, member := range members {
 		asking.Go(func() error {
 			ctx, cancel := context.WithTimeout(r.Context(), timeout)
@@ -63,7 +63,7 @@ func (a admin) flushCache(w http.ResponseWriter, r *http.Request) {
 	}
 	answers := askAll(a, r, flushTimeout+time.Duration(seconds*float64(time.Second)), func(ctx context.Context, member fleet.Member) (struct{}, error) {
 		err := member.Engine.Flush(ctx, member.Endpoint, wait)
-		// Now, since requests go on while the slower workers answer.
+		// Clear its index at once, since requests are placed while slower workers answer.
 		if err == nil {
 			member.Flushed()
 		}

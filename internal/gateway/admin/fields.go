@@ -17,8 +17,8 @@ import (
 type field struct {
 	name string
 	into any
-	// takes names its type for an error.
-	takes string
+	// want names its type in an error.
+	want string
 }
 
 // changeableFields are those that can be set for a running worker.
@@ -49,7 +49,7 @@ func (l *labels) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-// fieldNames sorts the members of a body by what became of them.
+// fieldNames sorts the members of a body into those that were read, were null, or are unknown.
 type fieldNames struct{ given, null, unknown []string }
 
 // readFields quotes no value, since any of them could be a key.
@@ -68,7 +68,7 @@ func readFields(r *http.Request, fields []field) (fieldNames, error) {
 		case string(members[name]) == "null":
 			names.null = append(names.null, fields[at].name)
 		case json.Unmarshal(members[name], fields[at].into) != nil:
-			return fieldNames{}, fmt.Errorf("the field %s has the wrong type; it takes %s", fields[at].name, fields[at].takes)
+			return fieldNames{}, fmt.Errorf("the field %s has the wrong type; it takes %s", fields[at].name, fields[at].want)
 		default:
 			names.given = append(names.given, fields[at].name)
 		}

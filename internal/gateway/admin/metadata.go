@@ -14,7 +14,7 @@ var reportedSettings = []string{
 	"model_path", "served_model_name", "tp_size", "dp_size", "load_balance_method", "disaggregation_mode", "model_type", "architectures",
 }
 
-// metadataOf puts what the operator said of a worker over what it says of itself.
+// metadataOf merges the worker's own settings with the operator's labels, which win.
 func metadataOf(member fleet.Member) map[string]string {
 	metadata := map[string]string{}
 	if member.Info != nil {
@@ -22,7 +22,7 @@ func metadataOf(member fleet.Member) map[string]string {
 			if value == "null" || !slices.Contains(reportedSettings, name) {
 				return
 			}
-			_ = json.Unmarshal([]byte(value), &value) // what is no string is shown as JSON
+			_ = json.Unmarshal([]byte(value), &value) // a value that is not a string stays JSON
 			metadata[name] = value
 		})
 	}

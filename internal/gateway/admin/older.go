@@ -11,13 +11,14 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/base/jsonreply"
+	"github.com/warmpath/warmpath/internal/base/wait"
 	"github.com/warmpath/warmpath/internal/fleet"
 )
 
 // These routes are older than /workers, and users' scripts still call them.
 
 const (
-	joinPatience     = 30 * time.Minute
+	joinTimeout      = 30 * time.Minute
 	joinPollInterval = 50 * time.Millisecond
 )
 
@@ -45,17 +46,17 @@ func (a admin) addAndAwait(ctx context.Context, spec fleet.Spec) error {
 	if spec.URL == "" {
 		return errNoURL
 	}
-	entered, added, err := a.fleet.Add(spec)
+	created, added, err := a.fleet.Add(spec)
 	if err != nil {
 		return err
 	}
-	if spec.Key != "" && spec.Key != entered.Endpoint.Key {
-		return fmt.Errorf("%s already exists, with another key; change that with PATCH /workers/%s", spec.URL, entered.ID)
+	if spec.Key != "" && spec.Key != created.Endpoint.Key {
+		return fmt.Errorf("%s already exists, with another key; change that with PATCH /workers/%s", spec.URL, created.ID)
 	}
-	ctx, cancel := context.WithTimeout(ctx, joinPatience)
+	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
 	for {
-		member, err := a.fleet.Member(entered.ID)
+		member, err := a.fleet.Member(created.ID)
 		switch {
 		case err != nil || member.Removed:
 			return fmt.Errorf("%s was removed before it became healthy", spec.URL)
@@ -65,9 +66,7 @@ func (a admin) addAndAwait(ctx context.Context, spec fleet.Spec) error {
 			return fmt.Errorf("%s already exists", spec.URL)
 		}
 		added = true // a script that asks again while it is pending should succeed
-		select {
-		case <-time.After(joinPollInterval):
-		case <-ctx.Done():
+		if wait.Sleep(ctx, joinPollInterval) != nil {
 			return fmt.Errorf("%s is not healthy yet, and joins when it is; GET /workers gives the reason", spec.URL)
 		}
 	}
@@ -76,15 +75,15 @@ func (a admin) addAndAwait(ctx context.Context, spec fleet.Spec) error {
 // removeWorker succeeds for a worker that has gone already.
 func (a admin) removeWorker(w http.ResponseWriter, r *http.Request) {
 	url := r.URL.Query().Get("url")
+	var err error
 	if url == "" {
-		replyText(w, http.StatusBadRequest, "Failed to remove worker: "+errNoURL.Error())
-		return
+		err = errNoURL
+	} else if a.fleet.Remove(url) != nil {
+		_, err = fleet.ParseWorkerURL(url)
 	}
-	if err := a.fleet.Remove(url); err != nil {
-		if _, err := fleet.ParseWorkerURL(url); err != nil {
-			replyText(w, http.StatusBadRequest, "Failed to remove worker: "+err.Error())
-			return
-		}
+	if err != nil {
+		replyText(w, http.StatusBadRequest, "Failed to remove worker: "+err.Error())
+		return
 	}
 	replyText(w, http.StatusOK, "Successfully removed worker: "+url)
 }

@@ -12,7 +12,7 @@ import (
 // onlyShown are the fields that GET /workers repeats and placement never reads.
 var onlyShown = []string{"labels", "priority", "cost"}
 
-// A receipt answers a change of the fleet, and owns up to the parts of it that do nothing.
+// A receipt answers a change of the fleet, and names the parts of it that have no effect.
 type receipt struct {
 	workerID string
 	message  string

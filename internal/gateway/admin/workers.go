@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"net/http"
+	"slices"
 
 	"github.com/warmpath/warmpath/internal/base/jsonreply"
 	"github.com/warmpath/warmpath/internal/fleet"
@@ -105,11 +106,7 @@ func (a admin) showWorker(w http.ResponseWriter, r *http.Request) {
 		refuse(w, fleet.ErrNoSuchWorker)
 		return
 	}
-	shown := views[0]
-	for _, view := range views {
-		if view.ID == name || view.URL == name {
-			shown = view
-		}
-	}
-	jsonreply.Write(w, http.StatusOK, shown)
+	// A name that is not one rank's shows the first.
+	rank := slices.IndexFunc(views, func(view workerView) bool { return view.ID == name || view.URL == name })
+	jsonreply.Write(w, http.StatusOK, views[max(0, rank)])
 }

@@ -56,38 +56,38 @@ func download(ctx context.Context, repo repository, env environment) (string, er
 	defer body.Close()
 	dir, cached := store.find(repository{repo.name, commit})
 	if !cached {
-		dir, commit, err = hub.fetch(ctx, repo, commit, body, store)
+		dir, err = hub.fetch(ctx, repo, commit, body, store)
 		if err != nil {
 			return "", err
 		}
 	}
-	return dir, store.saveRef(repo, commit)
+	return dir, store.saveRef(repo, filepath.Base(dir))
 }
 
-// fetch stores tokenizer.json, which is open already, and the other files.
-func (c *client) fetch(ctx context.Context, repo repository, commit string, tokenizer io.Reader, store cache) (dir, snapshot string, err error) {
+// fetch stores tokenizer.json, which is open already, and the other files, in a folder named for their commit.
+func (c *client) fetch(ctx context.Context, repo repository, commit string, tokenizer io.Reader, store cache) (dir string, err error) {
 	staged, err := os.MkdirTemp(string(store), stagingPattern)
 	if err != nil {
-		return "", "", err
+		return "", err
 	}
 	defer os.RemoveAll(staged)
 
 	contents := sha256.New()
 	if err := save(filepath.Join(staged, tokenizerFile), tokenizer, contents); err != nil {
-		return "", "", err
+		return "", err
 	}
 	for _, name := range optionalFiles {
 		body, from, err := c.open(ctx, repo, name)
 		if errors.Is(err, errNotFound) {
 			continue
 		} else if err != nil {
-			return "", "", err
+			return "", err
 		}
 		if err := errors.Join(save(filepath.Join(staged, name), body, contents), body.Close()); err != nil {
-			return "", "", err
+			return "", err
 		}
 		if from != "" && commit != "" && from != commit {
-			return "", "", fmt.Errorf("%s changed during the download; try again", repo.name)
+			return "", fmt.Errorf("%s changed during the download; try again", repo.name)
 		}
 	}
 	switch {
@@ -97,8 +97,7 @@ func (c *client) fetch(ctx context.Context, repo repository, commit string, toke
 	default: // a mirror that names no commits
 		commit = hex.EncodeToString(contents.Sum(nil)[:20])
 	}
-	dir, err = store.publish(repo, commit, staged)
-	return dir, commit, err
+	return store.publish(repo, commit, staged)
 }
 
 func save(path string, body io.Reader, contents hash.Hash) error {

@@ -146,13 +146,6 @@ func surroundingTokens(c *component) (prefix, suffix []uint32, err error) {
 	return nil, nil, unsupported("post-processor", c.Type)
 }
 
-// unsupportedError is errors.ErrUnsupported with the component's name.
-type unsupportedError struct{ kind, name string }
-
-func unsupported(kind, name string) error { return unsupportedError{kind, name} }
-
-func (e unsupportedError) Error() string {
-	return fmt.Sprintf("%s %q is not supported; docs/internals/tokenizer.md lists what is", e.kind, e.name)
+func unsupported(kind, name string) error {
+	return fmt.Errorf("%s %q is not supported; docs/internals/tokenizer.md lists what is", kind, name)
 }
-
-func (unsupportedError) Unwrap() error { return errors.ErrUnsupported }

@@ -160,8 +160,8 @@ func TestLoadNamesWhatIsWrong(t *testing.T) {
 		_, err := Load(dir, Options{})
 		if err == nil || !strings.Contains(err.Error(), test.want) || !strings.Contains(err.Error(), dir) {
 			t.Errorf("got %v, want the file's path and %q", err, test.want)
-		} else if errors.Is(err, errors.ErrUnsupported) != test.unsupported {
-			t.Errorf("%v: want ErrUnsupported to be %t", err, test.unsupported)
+		} else if strings.Contains(err.Error(), "is not supported") != test.unsupported {
+			t.Errorf("%v: want it to be called unsupported: %t", err, test.unsupported)
 		}
 	}
 	if _, err := Load(t.TempDir(), Options{}); !errors.Is(err, os.ErrNotExist) {
