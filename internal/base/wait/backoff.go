@@ -7,7 +7,10 @@ import (
 )
 
 // The bounds of a Backoff's pauses.
-const MinBackoff, MaxBackoff = 50 * time.Millisecond, 2 * time.Second
+const (
+	MinBackoff = 50 * time.Millisecond
+	MaxBackoff = 2 * time.Second
+)
 
 // A Backoff spaces out attempts to connect. The zero value is ready.
 type Backoff struct{ pause time.Duration }
