@@ -81,12 +81,12 @@ func (o DiscoveryOptions) sources(logger *slog.Logger) (sources map[record.Sourc
 
 // addGateway wires a request's path to the fleet, the observers at its end, and the operator's routes.
 func (r *Router) addGateway(options *Options) error {
-	budget := memory.NewBudget(options.MaxBytesInFlight)
+	routes, budget := r.operatorRoutes(options), memory.NewBudget(options.MaxBytesInFlight)
 	r.exchange = exchange.New(exchange.Options{
-		Fleet: r.fleet, Pool: r.fleet.Pool(), Budget: budget, Retry: exchange.Retry(options.Retry), Observe: r.observers.observe, Logger: r.logger,
+		Fleet: r.fleet, Pool: r.fleet.Pool(), Budget: budget, Retry: exchange.Retry(options.Retry),
+		Observe: r.observers.observe, Condense: r.diagnosis.Condense, Logger: r.logger,
 	})
 	r.tasks = append(r.tasks, r.fleet.Run, r.exchange.Run)
-	routes := r.operatorRoutes(options)
 	if err := r.addExperiments(options, routes); err != nil {
 		return err
 	}

@@ -105,6 +105,17 @@ func (c *Call) amend(edits ...prompt.Edit) *Error {
 	return nil
 }
 
+// releasePrompt lets go of all that a stream no longer needs once it has begun.
+func (c *Call) releasePrompt() {
+	c.Body.Release()
+	held := c.request.HeldBytes()
+	c.request.IDs = nil
+	if sketch := c.Record.Sketch; sketch != nil && len(sketch.Digest) > memory.SmallBytes {
+		c.exchange.options.Condense(&c.Record, time.Now())
+	}
+	c.Account.Give(held - c.request.HeldBytes())
+}
+
 func (c *Call) do(event func(*dispatch.Dispatcher, time.Time)) { c.exchange.options.Pool.Do(event) }
 
 // Settle emits the call's one record. Call it before the reply's last bytes

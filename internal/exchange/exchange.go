@@ -17,6 +17,7 @@ import (
 	"context"
 	"hash/maphash"
 	"log/slog"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/base/memory"
 	"github.com/warmpath/warmpath/internal/fleet"
@@ -32,7 +33,9 @@ type Options struct {
 	Retry  Retry
 	// Observe is given the record of each finished request.
 	Observe func(*record.Request)
-	Logger  *slog.Logger
+	// Condense shrinks the Sketch of a long stream's record, once the stream has begun. It may be nil if no sketches are made.
+	Condense func(*record.Request, time.Time)
+	Logger   *slog.Logger
 }
 
 // Settings is what can change while a router serves. A call keeps those that it began with.

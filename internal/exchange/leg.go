@@ -112,8 +112,8 @@ func (l *Leg) Started() {
 			return // it may still be sending the body
 		}
 	}
-	l.Request, c.request.IDs = relay.Request{}, nil
-	c.Body.Release()
+	l.Request = relay.Request{}
+	c.releasePrompt()
 }
 
 // FirstToken implements relay.Hooks.

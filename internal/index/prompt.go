@@ -38,6 +38,9 @@ type Prompt struct {
 	firstMarked int // the block at which marks start
 }
 
+// KeysOf returns the key of each of the prompt's whole blocks. The slice must not be changed.
+func KeysOf(p Prompt) []uint64 { return p.keys }
+
 // FromTokens hashes a prompt's token ids. The partition names whatever else
 // separates the engine's caches, such as the adapter and the cache salt:
 // prompts of different partitions never match. Neither slice is kept.

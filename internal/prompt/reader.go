@@ -14,9 +14,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt/blockkey"
-	"github.com/warmpath/warmpath/prefixindex"
 )
 
 // Basis is what a Request's prompt was hashed from.
@@ -40,7 +40,7 @@ type Request struct {
 	Stream bool
 	Basis  Basis
 	// Prompt is zero when Unread. For a batch it is the first prompt.
-	Prompt prefixindex.Prompt
+	Prompt index.Prompt
 	// Batch counts the prompts in the body. It is at least 1.
 	Batch int
 	// Exact says that Prompt.Tokens() should equal the worker's prompt_tokens.
@@ -177,14 +177,14 @@ func (r *Reader) read(w *workspace, encoder *Encoder, route Route, body []byte) 
 	var content []byte
 	if err := w.tokenize(encoder, in, withMedia); err == nil && len(w.ids) > 0 {
 		request.Basis, request.Exact = Tokens, !request.partial && !in.approximate
-		request.Prompt = prefixindex.FromTokens(partition, w.ids)
+		request.Prompt = index.FromTokens(partition, w.ids)
 		if request.Visibility != record.Aliased && !in.partial && parts.history == "" {
 			r.markVisible(&request, w.ids, parts.salt)
 		}
 		content = blockkey.Bytes(w.ids)
 	} else if text, size := w.canonical(in); size > 0 {
 		request.Basis, request.Bytes = Bytes, size
-		request.Prompt = prefixindex.FromBytes(partition, text, cmp.Or(in.idCount, r.estimateTokens(size)))
+		request.Prompt = index.FromBytes(partition, text, cmp.Or(in.idCount, r.estimateTokens(size)))
 		content = text
 	} else {
 		return request

@@ -5,6 +5,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 )
@@ -20,21 +21,20 @@ func (r *Reader) MakeSketches() { r.makesSketches = true }
 func (r *Reader) sketch(w *workspace, request *Request, c *chat, partition, content []byte) *record.Sketch {
 	s := &record.Sketch{Bytes: len(content), Tokens: request.Prompt.Tokens(), OfBytes: request.Basis == Bytes, Partition: xxhash.Sum64(partition)}
 	content = content[:min(len(content), record.MaxSketchBlocks*BlockBytes)]
-	s.Keys, s.Digest = make([]uint64, len(content)/BlockBytes), record.NewDigest(content, s.OfBytes)
-	for i := range s.Keys {
-		s.Keys[i] = request.Prompt.PrefixKey((i + 1) * BlockTokens)
-	}
+	keys := index.KeysOf(request.Prompt)
+	s.Keys, s.Digest = keys[:min(len(keys), len(content)/BlockBytes)], record.NewDigest(content, s.OfBytes)
 	if c != nil {
 		s.Messages, s.Tools = sketchMessages(c), sketchTools(c, w.fields.raw(fieldTools))
 	}
 	return s
 }
 
+// sketchBytes leaves out the keys, which are the prompt's own.
 func sketchBytes(s *record.Sketch) int {
 	if s == nil {
 		return 0
 	}
-	return 8*len(s.Keys) + len(s.Digest) + int(unsafe.Sizeof(record.Message{}))*len(s.Messages)
+	return len(s.Digest) + int(unsafe.Sizeof(record.Message{}))*len(s.Messages)
 }
 
 func sketchMessages(c *chat) []record.Message {

@@ -58,13 +58,27 @@ func (a *Analyzer) Observe(r *record.Request) {
 	m := a.model(r.Model, ended)
 	var compared history.Comparison
 	if r.Sketch != nil {
-		compared = m.history.Compare(r.Sketch, r.Arrived.Add(r.Attempts[len(r.Attempts)-1].Began), ended)
+		compared = m.compare(r, ended)
 	}
 	if a.Offline {
 		r = new(*r)
 		r.MatchedTokens, r.LongestMatch = compared.SeenTokens, compared.SeenTokens
 	}
 	a.count(m, r, &compared)
+}
+
+// Condense compares the prompt of a stream that has begun, and drops the bulk of its sketch,
+// which the stream would otherwise hold to its end. Observe must still follow.
+func (a *Analyzer) Condense(r *record.Request, now time.Time) {
+	compared := a.model(r.Model, now).compare(r, now)
+	r.Sketch.Comparison, r.Sketch.Digest, r.Sketch.Messages = compared, nil, nil
+}
+
+func (m *model) compare(r *record.Request, now time.Time) history.Comparison {
+	if compared, done := r.Sketch.Comparison.(history.Comparison); done {
+		return compared
+	}
+	return m.history.Compare(r.Sketch, r.Arrived.Add(r.Attempts[len(r.Attempts)-1].Began), now)
 }
 
 // count adds a request that was served to the sums.

@@ -4,9 +4,9 @@ import (
 	"math"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
 	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/prefixindex"
 )
 
 const (
@@ -91,7 +91,7 @@ func (s *split) explain(r *record.Request, c *history.Comparison) miss {
 	if r.LongestMatch > r.MatchedTokens+1 {
 		m.causes.RoutedAway = take(at(r.LongestMatch))
 	}
-	if c.SeenTokens-r.LongestMatch > prefixindex.BlockTokens/2 {
+	if c.SeenTokens-r.LongestMatch > index.BlockTokens/2 {
 		m.causes.Evicted = take(at(c.SeenTokens))
 	}
 	m.causes.VolatilePrefix = take(at(c.Change.EndTokens))
@@ -130,7 +130,7 @@ func leastCached(r *record.Request, c *history.Comparison, matched int, expected
 		blocks, rest := ratio(float64(matched), float64(c.BlockTokens)), ratio(float64(r.PromptTokens-matched), float64(c.BlockTokens))
 		expected = min(expected, max(int64(blocks*minTextBlockTokens), prompt-int64(rest*textBlockBytes)))
 	}
-	return expected - prefixindex.BlockTokens
+	return expected - index.BlockTokens
 }
 
 // heldUpToChange reports whether the chosen worker's copy of the prompt should end just where the prompt changes.
@@ -144,7 +144,7 @@ func heldUpToChange(r *record.Request, c *history.Comparison) bool {
 // where a page is so large that the hit may end over a block before the change (TestWithoutATokenizerTheWorkersHitPlacesAChange).
 func (s *split) withinPage(cached int64, estimate int) int {
 	page := min(s.cachedBits&-s.cachedBits, maxPageTokens)
-	return int(max(cached, min(int64(estimate), cached+page-prefixindex.BlockTokens)))
+	return int(max(cached, min(int64(estimate), cached+page-index.BlockTokens)))
 }
 
 // A CauseTokens is one of Causes.

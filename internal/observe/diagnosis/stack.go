@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt/blockkey"
-	"github.com/warmpath/warmpath/prefixindex"
 )
 
 const (
@@ -47,7 +47,7 @@ type use struct {
 
 // touch moves a prompt's blocks to the top, and counts their reuse.
 func (s *stack) touch(r *record.Request, compared *history.Comparison, ended time.Time, counts *reuse) {
-	blockTokens := uint64(cmp.Or(compared.BlockTokens, prefixindex.BlockTokens))
+	blockTokens := uint64(cmp.Or(compared.BlockTokens, index.BlockTokens))
 	s.reach(uint64(stackCaches*poolTokens(r))/blockTokens, ended)
 	tokens := int64(s.sampling * blockTokens)
 	now := ended.Sub(s.origin)

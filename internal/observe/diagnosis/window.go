@@ -4,9 +4,9 @@ import (
 	"iter"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
 	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/prefixindex"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 	// maxSources bounds those of one period. The rest lose their client's name.
 	maxSources = 512
 	// minLossTokens is the least that counts against a source: less is a block's rounding (TestSmallLossesAreNoFinding).
-	minLossTokens = prefixindex.BlockTokens
+	minLossTokens = index.BlockTokens
 )
 
 // A window is a ring of periods.
@@ -104,7 +104,7 @@ func (p *period) blame(r *record.Request, m *miss) {
 			who.worker = computing(r).Worker
 		}
 		if lost.Cause == VolatilePrefix {
-			who.part, who.block = m.part, m.position/prefixindex.BlockTokens
+			who.part, who.block = m.part, m.position/index.BlockTokens
 		}
 		if len(p.sources) >= maxSources && p.sources[who] == nil {
 			who.client, who.unnamed = "", true

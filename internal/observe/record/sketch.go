@@ -20,6 +20,9 @@ type Sketch struct {
 	// Messages is empty unless the prompt is a chat.
 	Messages []Message
 	Tools    Tools
+
+	// Comparison is diagnosis's own. If it is set, it has replaced Digest and Messages.
+	Comparison any
 }
 
 // MaxSketchBlocks is a million tokens. It keeps one endless prompt from wiping out the history of all the others.

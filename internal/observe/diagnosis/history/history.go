@@ -12,15 +12,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/prefixindex"
 )
 
 // Offsets are in bytes of a prompt's content. A token id takes four, and so
 // does a token of English, about.
 const (
 	token = 4
-	block = prefixindex.BlockTokens * token
+	block = index.BlockTokens * token
 )
 
 // A Comparison is how a prompt compares with earlier ones. Its lengths are in the router's own tokens.
