@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/warmpath/warmpath/internal/base/slowness"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
@@ -130,7 +131,7 @@ func (v *view) sharedLimit() Bottleneck {
 // interrupted decoding included, and to waiting for a place in the batch.
 func (t *timing) shares() (prefill, waiting float64) {
 	if t.streams < mostRequests*t.requests {
-		prefillSlowness, decodeSlowness := t.fit.slowness()
+		prefillSlowness, decodeSlowness := t.fit.Estimate(maxSkew)
 		return ratio(prefillSlowness*t.prefillPrice, prefillSlowness*t.prefillPrice+decodeSlowness*t.decodePrice), 0
 	}
 	computing, slowness := t.firstTokenSeconds, ratio(t.timedSeconds, t.timedPrice)
@@ -151,7 +152,7 @@ func (v *view) stepSlowdown() (slowdown float64, evidence string) {
 		return 1, ""
 	}
 	evidence = fmt.Sprintf("A token took %s, with %.0f other requests on the worker", duration(step), concurrent)
-	slowdown = t.stepPrice / t.steps / referenceStepSeconds
+	slowdown = t.stepPrice / t.steps / slowness.DecodeStepSeconds
 	if measured := ratio(step, v.lightStep); measured > slowdown {
 		return measured, fmt.Sprintf("%s, and %s under light load.", evidence, duration(v.lightStep))
 	}

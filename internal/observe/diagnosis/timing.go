@@ -5,21 +5,19 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/slowness"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // A reply that is not streamed shows only its whole duration. So the work that
-// a request waited for is priced at the costs of a reference engine, a dense
-// 32B model on two H100s, and the times that were measured correct the prices
+// a request waited for is priced at the costs of the reference engine of package
+// slowness, and the times that were measured correct the prices
 // (TestEachPlantedBottleneckIsNamed, TestTheBottleneckOfALoadTestIsNamed).
-const (
-	referencePrefillSeconds = 55e-6 // a token
-	referenceStepSeconds    = 12e-3
-	referenceRequestSeconds = 30e-6 // a step, for each request of the batch
-	referenceContextSeconds = 42e-9 // a step, for each token of the batch
-)
 
 const (
+	// maxSkew bounds how much slower than the mean either prefill or decoding is taken to be.
+	maxSkew = 16
+
 	// A worker has no headroom from this share of its pool up. It must also
 	// keep room for the answers that are still to come (TestWhatTimesAndLoadsShow).
 	tightShare = 0.8
@@ -50,7 +48,7 @@ type timing struct {
 	tight, fullness float64
 	// Decode steps: how many, their seconds and price, and the requests that shared each.
 	steps, stepSeconds, stepPrice, stepOthers float64
-	fit                                       fit
+	fit                                       slowness.Fit
 }
 
 func (t *timing) add(o *timing) {
@@ -61,34 +59,18 @@ func (t *timing) add(o *timing) {
 	t.prefillWork, t.decodeWork = t.prefillWork+o.prefillWork, t.decodeWork+o.decodeWork
 	t.tight, t.fullness = t.tight+o.tight, t.fullness+o.fullness
 	t.steps, t.stepSeconds, t.stepPrice, t.stepOthers = t.steps+o.steps, t.stepSeconds+o.stepSeconds, t.stepPrice+o.stepPrice, t.stepOthers+o.stepOthers
-	t.fit = fit{t.fit.n + o.fit.n, t.fit.x + o.fit.x, t.fit.y + o.fit.y, t.fit.xx + o.fit.xx, t.fit.xy + o.fit.xy}
-}
-
-// A fit is a line through spans of time. x is the share of a span's price that
-// is prefill, and y is its seconds over its price.
-type fit struct{ n, x, y, xx, xy float64 }
-
-func (f *fit) add(s span) {
-	if price := s.prefill + s.decode; price > 0 {
-		x, y := s.prefill/price, s.seconds/price
-		*f = fit{f.n + 1, f.x + x, f.y + y, f.xx + x*x, f.xy + x*y}
-	}
-}
-
-// slowness returns the seconds for a second's price of each kind (TestAnEngineUnlikeTheReferenceIsPricedByItsTimes).
-// Spans that are all alike cannot tell the kinds apart, and then both are the mean (TestTheBottleneckOfALoadTestIsNamed).
-func (f *fit) slowness() (prefill, decode float64) {
-	const minVariance = 0.05 * 0.05
-	if f.y == 0 {
-		return 1, 1
-	}
-	x, y := f.x/f.n, f.y/f.n
-	slope := (f.xy/f.n - x*y) / (f.xx/f.n - x*x + minVariance)
-	return max(0, y+slope*(1-x)), max(0, y-slope*x)
+	t.fit.Merge(o.fit)
 }
 
 // A span is a measured time, and the price of what was done in it.
 type span struct{ seconds, prefill, decode float64 }
+
+// addTo lets the span correct the prices (TestAnEngineUnlikeTheReferenceIsPricedByItsTimes).
+func (s span) addTo(fit *slowness.Fit) {
+	if price := s.prefill + s.decode; price > 0 {
+		fit.Add(s.prefill/price, s.seconds/price)
+	}
+}
 
 // workerTiming sums one worker's spans, and the logarithm of their seconds over their price.
 type workerTiming struct {
@@ -170,13 +152,13 @@ func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
 	}
 	// A step reads each request's whole context, even where they share a prefix.
 	context := (concurrent + 1) * (float64(m.prompt) + steps/2)
-	step := referenceStepSeconds + referenceRequestSeconds*concurrent + referenceContextSeconds*context
-	first := span{prefill: referencePrefillSeconds * (float64(worker.QueuedTokens) + own)}
+	step := slowness.DecodeStepSeconds + slowness.DecodeRequestSeconds*concurrent + slowness.DecodeContextSeconds*context
+	first := span{prefill: slowness.PrefillTokenSeconds * (float64(worker.QueuedTokens) + own)}
 	// The prefills of later requests interrupt its decoding (TestEachPlantedBottleneckIsNamed).
-	rest := span{prefill: referencePrefillSeconds * max(0, others.tokens-float64(worker.QueuedTokens)), decode: steps * step}
+	rest := span{prefill: slowness.PrefillTokenSeconds * max(0, others.tokens-float64(worker.QueuedTokens)), decode: steps * step}
 	whole := span{seconds, first.prefill + rest.prefill, rest.decode}
 	t.prefillPrice, t.decodePrice = whole.prefill, whole.decode
-	t.prefillWork, t.decodeWork = referencePrefillSeconds*own, whole.decode/(concurrent+1)
+	t.prefillWork, t.decodeWork = slowness.PrefillTokenSeconds*own, whole.decode/(concurrent+1)
 
 	// A wait for memory comes before the first token, and has no price. It must not make the worker look slow (TestASlowWorkerIsNamedOnlyOnGoodEvidence).
 	switch {
@@ -193,8 +175,8 @@ func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
 	default:
 		first, rest = span{}, whole
 	}
-	t.fit.add(first)
-	t.fit.add(rest)
+	first.addTo(&t.fit)
+	rest.addTo(&t.fit)
 	if rest.decode > 0 {
 		t.steps, t.stepSeconds, t.stepPrice, t.stepOthers = steps, rest.seconds*rest.decode/(rest.prefill+rest.decode), rest.decode, steps*concurrent
 		if steps >= minLightSteps && t.stepSeconds > 0 && max(float64(worker.Open), others.count) <= maxLightOthers {
