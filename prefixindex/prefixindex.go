@@ -26,11 +26,6 @@ func FromBytes(partition, text []byte, estimatedTokens int) Prompt {
 	return index.FromBytes(partition, text, estimatedTokens)
 }
 
-// FromBlocks is FromTokens for a trace that has one id for each whole block.
-func FromBlocks(partition []byte, ids []uint64, tokens int) Prompt {
-	return index.FromBlocks(partition, ids, tokens)
-}
-
 // A Request is a prompt, and how it relates to earlier ones.
 type Request struct {
 	Prompt Prompt

@@ -29,8 +29,6 @@ const (
 	// A template's text lies in a buffer that may move, and in the values that it was made from.
 	copiesOfRenderedText = 4
 	bytesPerRenderedByte = copiesOfRenderedText + bytesPerID
-	// The Jinja library has a copy of each value of its input.
-	bytesPerCopiedValue = 256
 )
 
 var errTooLong = errors.New("the prompt is too long to tokenize")

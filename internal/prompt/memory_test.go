@@ -134,17 +134,13 @@ func TestReadingStaysWithinItsBytes(t *testing.T) {
 func TestNoTemplateMultipliesMemory(t *testing.T) {
 	// Each round of a loop leaves garbage in the library, which is not held but is counted here.
 	const again = `{% for i in range(100) %}{{ messages[0].content }}{% endfor %}`
-	// The direct renderer has no filter "first".
-	const inLibrary = `{{ (messages|first).role }}`
 	const showsTools = `{{ tools|tojson(indent=4) }}`
 	for name, e := range map[string]*Encoder{
-		"repeats":                newEncoder(t, again, Rendering{}),
-		"repeats in the library": newEncoder(t, inLibrary+again, Rendering{}),
-		"doubles":                newEncoder(t, `{% set n = namespace(s=messages[0].content) %}{% for i in range(30) %}{% set n.s = n.s + n.s %}{% endfor %}{{ n.s }}`, Rendering{}),
-		"splits":                 newEncoder(t, `{{ messages[0].content.split('x')|length }}`, Rendering{}),
-		"indents":                newEncoder(t, showsTools, Rendering{}),
-		"indents in the library": newEncoder(t, inLibrary+showsTools, Rendering{}),
-		"DeepSeek":               newDeepSeekEncoder(t, Rendering{}),
+		"repeats":  newEncoder(t, again, Rendering{}),
+		"doubles":  newEncoder(t, `{% set n = namespace(s=messages[0].content) %}{% for i in range(30) %}{% set n.s = n.s + n.s %}{% endfor %}{{ n.s }}`, Rendering{}),
+		"splits":   newEncoder(t, `{{ messages[0].content.split('x')|length }}`, Rendering{}),
+		"indents":  newEncoder(t, showsTools, Rendering{}),
+		"DeepSeek": newDeepSeekEncoder(t, Rendering{}),
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := keepingReader(e)

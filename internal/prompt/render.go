@@ -113,7 +113,7 @@ func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
 	}
 	// The template's own text, such as a long system prompt, does not count against the body's allowance.
 	w.room += e.template.SourceBytes * bytesPerRenderedByte
-	bounds := chattemplate.Limits{Stop: w.stop, OutputBytes: w.mostRenderedBytes(), CopiedValues: max(1, w.room/2/bytesPerCopiedValue)}
+	bounds := chattemplate.Limits{Stop: w.stop, OutputBytes: w.mostRenderedBytes(), CopyBytes: max(1, w.room/3*2)}
 	for _, shape := range shapes {
 		if len(shape) > 0 {
 			variables[len(variables)-1] = pyjson.NewArray(shape...).Named("tools")

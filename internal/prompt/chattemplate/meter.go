@@ -43,8 +43,6 @@ type Limits struct {
 	OutputBytes int
 	// CopyBytes bounds the library's copy of the variables.
 	CopyBytes int
-	// CopiedValues is CopyBytes in units of 256 bytes.
-	CopiedValues int
 }
 
 func (l Limits) outputBytes() int { return cmp.Or(l.OutputBytes, maxOutputBytes) }
@@ -73,7 +71,7 @@ func (m *meter) measure(v *pyjson.Value) {
 
 // start sets the budget by the inputs that were measured.
 func (m *meter) start() error {
-	maxCopyBytes := cmp.Or(m.limits.CopyBytes, m.limits.CopiedValues*256, math.MaxInt)
+	maxCopyBytes := cmp.Or(m.limits.CopyBytes, math.MaxInt)
 	if m.inputValues > maxInputValues || m.inputBytes > maxOutputBytes || m.copyBytes > maxCopyBytes {
 		return ErrTooMuchWork
 	}
