@@ -14,9 +14,6 @@ import (
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
-// Placement is how workers are chosen.
-type Placement = dispatch.Placement
-
 // Options configures a Pool. Whatever it calls must not block or call the pool.
 type Options struct {
 	dispatch.Options
