@@ -60,7 +60,7 @@ func (m *Model) validate() error {
 }
 
 func atLeast[T int | float64](least T, name string, value T) error {
-	if !(value >= least) || math.IsInf(float64(value), 1) {
+	if value < least || math.IsNaN(float64(value)) || math.IsInf(float64(value), 1) {
 		return fmt.Errorf("engine model: %s is %v; it must be finite and at least %v", name, value, least)
 	}
 	return nil
