@@ -126,17 +126,26 @@ func TestAFloodOfBegunRequestsCannotOverrunTheBudget(t *testing.T) {
 
 func TestRepliesCountAndNoneIsLostForWantOfRoom(t *testing.T) {
 	rt.Meanwhile(t)
-	const budget, readers = 8 * mebibyte, 6
-	r, answer := rt.New(t, 1, router.Options{MaxBytesInFlight: budget}), rt.Prose(3*mebibyte)
-	r.Script(func(call *workertest.Call) {
-		call.Say(answer)
-		call.End()
-	})
+	const size, readers = 3 * mebibyte / 2, 6
+	const budget = size * 8 / 3
+	r, answer := rt.New(t, 1, router.Options{MaxBytesInFlight: budget}), strings.Repeat(rt.Prose(1<<10), size>>10)
+	reply := func(call *workertest.Call) {
+		if call.Stream {
+			call.Send(`data: {"choices":[{"delta":{"content":"` + answer + "\"}}]}\n\ndata: [DONE]\n\n")
+		} else {
+			call.Reply(http.StatusOK, `{"choices":[{"message":{"content":"`+answer+`"}}]}`)
+		}
+	}
 	for _, body := range []string{rt.Hello.Body(), rt.Hello.Streamed()} {
 		// These read nothing until all have been sent, so their replies cannot all be held.
 		r.ForgetCalls()
 		replies := make(chan rt.Reply, readers)
-		start := make(workertest.Gate)
+		// A request that came after the first replies would find no room.
+		answering, start := make(workertest.Gate), make(workertest.Gate)
+		r.Script(func(call *workertest.Call) {
+			call.Wait(answering)
+			reply(call)
+		})
 		for range readers {
 			client := r.Open(rt.ChatPath, body)
 			go func() {
@@ -145,7 +154,8 @@ func TestRepliesCountAndNoneIsLostForWantOfRoom(t *testing.T) {
 			}()
 		}
 		awaitCalls(r, readers)
-		awaitHeld(r, 3*mebibyte, 1.5*budget)
+		answering.Open()
+		awaitHeld(r, size, 1.5*budget)
 		start.Open()
 		for range readers {
 			rt.Equal(t, "the reply is whole", strings.Contains(rt.Receive(t, replies).Is(t, http.StatusOK).Body, answer), true)

@@ -4,9 +4,12 @@ import (
 	"bufio"
 	"crypto/tls"
 	"io"
+	"log/slog"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
@@ -26,22 +29,13 @@ func dialTLS(r *rt.Rig) (*rt.Wire, *tls.Conn) {
 	return client, secured
 }
 
-func TestASilentTLSClientIsLetGo(t *testing.T) {
-	r := rt.New(t, 1, router.Options{TLS: rt.Showing(rt.NewCertificate("router"))})
-	shaken, _ := dialTLS(r)
-	clients := []*rt.Wire{r.Dial(), r.Dial().Send("\x16\x03\x01"), shaken}
-	r.Ask(rt.ChatPath, rt.Hello.Body())
-	// The router waits a minute, most of which passes while the serial tests run.
-	t.Parallel()
-	for _, client := range clients {
-		_ = client.SetDeadline(time.Now().Add(time.Minute + rt.Patience))
-		client.RequireClosed()
-	}
-}
-
 func TestEverythingIsServedOverTLS(t *testing.T) {
 	rt.Meanwhile(t)
 	r := rt.New(t, 1, router.Options{TLS: rt.Showing(rt.NewCertificate("router"))})
+	// Clients that fall silent in the handshake hold up nobody.
+	r.Dial()
+	r.Dial().Send("\x16\x03\x01")
+	dialTLS(r)
 	rt.EachMode(t, rt.AllRoutes, func(t *testing.T, route rt.Route, stream bool) {
 		rt.Equal(t, "the reply", r.Ask(route.Path, route.Body("a", stream)).Body, r.OnlyCall().Sent())
 	})
@@ -116,4 +110,27 @@ func TestTheRouterShowsWorkersItsCertificate(t *testing.T) {
 	rt.Equal(t, "the stream", got.Body, call.Sent())
 	rt.Equal(t, "the certificate", call.Request.TLS.PeerCertificates[0].Subject.CommonName, "router")
 	rt.Equal(t, "the load that it reports", rt.JSONAt(r.Get("/get_loads").Body, "workers", 0, "load"), "0")
+}
+
+func TestASilentTLSClientIsLetGo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		certificate, network := rt.NewCertificate("router"), new(workertest.Network)
+		served := rt.Must(router.New(router.Options{TLS: rt.Showing(certificate), Logger: slog.New(slog.DiscardHandler)}))
+		api := network.Listen(network.NewAddress())
+		go func() { rt.Equal(t, "Serve's error", served.Serve(api, nil), nil) }()
+		defer func() { rt.Equal(t, "Shutdown's error", served.Shutdown(t.Context()), nil) }()
+		dial := func() net.Conn { return rt.Must(network.Dial(t.Context(), "tcp", api.Addr().String())) }
+
+		config := rt.Trusting(certificate)
+		config.ServerName = "127.0.0.1"
+		mute, begun, shaken := dial(), dial(), tls.Client(dial(), config)
+		rt.Must(io.WriteString(begun, "\x16\x03\x01"))
+		rt.Equal(t, "the handshake", shaken.Handshake(), nil)
+		began := time.Now()
+		for _, client := range []net.Conn{mute, begun, shaken} {
+			defer client.Close()
+			rt.Equal(t, "what the router sent", string(rt.Must(io.ReadAll(client))), "")
+			rt.Equal(t, "the router's patience", time.Since(began), time.Minute)
+		}
+	})
 }

@@ -31,7 +31,7 @@ func bodyOfSize(size int) string {
 
 func TestAnOversizedBodyGets413BeforeItIsRead(t *testing.T) {
 	const limit = 100_000
-	large := bodyOfSize(16 << 20)
+	shared, large := rt.New(t, 1, router.Options{MaxBodyBytes: limit}), bodyOfSize(16<<20)
 	// All but the last two leave the body unfinished, so the reply cannot have waited for it.
 	for name, request := range map[string]string{
 		"declared":                           rt.RawHead(postGenerate, contentLength(limit+1)),
@@ -43,12 +43,13 @@ func TestAnOversizedBodyGets413BeforeItIsRead(t *testing.T) {
 		"chunked and written before reading": rt.RawHead(postGenerate, chunked) + chunk(large) + lastChunk,
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := rt.New(t, 1, router.Options{MaxBodyBytes: limit})
+			r := shared.For(t)
+			counted := r.Metric("request_errors_total", "payload_too_large")
 			client := r.Dial().Send(request)
 			rt.Contains(t, "the error", client.Reply().IsError(t, http.StatusRequestEntityTooLarge, "payload_too_large"), "--max-payload-size")
 			client.RequireClosed()
 			rt.Equal(t, "calls on the worker", len(r.Calls()), 0)
-			rt.Equal(t, "refusals counted", r.Metric("request_errors_total", "payload_too_large"), 1)
+			rt.Equal(t, "refusals counted", r.Metric("request_errors_total", "payload_too_large"), counted+1)
 		})
 	}
 }
@@ -91,9 +92,10 @@ func TestMalformedRequestsGetAJSONError(t *testing.T) {
 		{"half a chunk", rt.RawHead(postGenerate, chunked) + "10\r\n{}", 400},
 		{"huge headers", rt.RawHead(postGenerate, "Cookie: "+strings.Repeat("a", 100_000)), 431},
 	}
+	shared := rt.New(t, 1, router.Options{})
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
-			r := rt.New(t, 1, router.Options{})
+			r := shared.For(t)
 			client := r.Dial().Send(test.request)
 			_ = client.CloseWrite()
 			client.Reply().IsError(t, test.status, "bad_request")

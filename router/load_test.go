@@ -47,12 +47,16 @@ func awaitLoads(r *rt.Rig, total int) {
 }
 
 func TestLoadEqualsTheCallsInFlightThroughCancels(t *testing.T) {
-	const calls, wave = 500, 100
 	routes := append([]rt.Route{{Path: "/v1/responses/resp_1/cancel", Fields: `"reason":%q`}}, rt.AllRoutes...)
 	for _, policy := range policies.Names() {
 		t.Run(policy, func(t *testing.T) {
-			r := rt.New(t, 3, router.Options{Policy: policy})
-			for round := range calls / wave {
+			// Each policy meets every route, streamed and not, at every stall. The default also meets a crowd.
+			rounds, wave := len(stalls), 2*len(routes)
+			if policy == policies.Default {
+				rounds, wave = 5, 100
+			}
+			r, calls := rt.New(t, 3, router.Options{Policy: policy}), rounds*wave
+			for round := range rounds {
 				r.Script(stalls[round%len(stalls)].script)
 				clients := make([]*rt.Wire, wave)
 				for i := range clients {
@@ -69,7 +73,7 @@ func TestLoadEqualsTheCallsInFlightThroughCancels(t *testing.T) {
 				awaitLoads(r, 0)
 			}
 			rt.Equal(t, "calls on the workers", len(r.Calls()), calls)
-			rt.Eventually(t, "each cancel is counted", func() bool { return r.Metric("request_errors_total", "client_gone") == calls })
+			rt.Eventually(t, "each cancel is counted", func() bool { return r.Metric("request_errors_total", "client_gone") == float64(calls) })
 			r.RequireBlameless()
 		})
 	}

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/warmpath/warmpath/router"
 
@@ -40,12 +41,19 @@ func TestALoggerThatNeverReturnsStopsNothing(t *testing.T) {
 
 func TestDroppedLinesAreCountedAndReported(t *testing.T) {
 	rt.Meanwhile(t)
-	const requests = 16384 + 100
+	const requests, batch = 16384 + 100, 100
 	logReader, logPipe := unreadPipe(t)
 	accessReader, accessPipe := unreadPipe(t)
-	r := rt.New(t, 1, router.Options{Logger: rt.DebugLogger(logPipe), AccessLog: accessPipe, Keys: router.Keys{API: rt.APIKey}, ShutdownDelay: -1})
-	for range requests {
-		r.Post(rt.ChatPath, "").Is(t, http.StatusUnauthorized)
+	r := rt.Launch(t, router.Options{Logger: rt.DebugLogger(logPipe), AccessLog: accessPipe, DisableDiagnosis: true, ShutdownDelay: -1})
+	// The cheapest request that is logged finds no worker, and shares a connection.
+	client := r.Dial()
+	for sent := 0; sent < requests; sent += batch {
+		count := min(batch, requests-sent)
+		_ = client.SetDeadline(time.Now().Add(rt.Patience))
+		client.Send(strings.Repeat(rt.RawPost(rt.ChatPath, ""), count))
+		for range count {
+			client.Reply().Is(t, http.StatusServiceUnavailable)
+		}
 	}
 	rt.Eventually(t, "the access log's losses are counted", func() bool { return r.Metric("log_lines_dropped_total", "access") == 100 })
 	if dropped := r.Metric("log_lines_dropped_total", "logger"); dropped < 100 {

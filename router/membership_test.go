@@ -136,7 +136,7 @@ func TestRequestsAreMovedOffAWorkerThatFreezesWhileItDrains(t *testing.T) {
 }
 
 func TestMemoryLevelsOffAsWorkersComeAndGo(t *testing.T) {
-	const workers, batch = 500, 20
+	const warmUp, measured, batch = 60, 200, 20
 	// One server stands for them all: it answers under any first part of the path.
 	behind := rt.NewWorkers(t, 1, workertest.Options{Info: map[string]any{"filler": rt.Prose(4000)}})[0]
 	front := httptest.NewServer(http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
@@ -149,7 +149,7 @@ func TestMemoryLevelsOffAsWorkersComeAndGo(t *testing.T) {
 	hot := rt.NewChat(rt.Prose(500)).Body()
 
 	var heap, goroutines int
-	for first := 0; first < workers; first += batch {
+	for first := 0; first < warmUp+measured; first += batch {
 		var urls []string
 		for i := range batch {
 			urls = append(urls, fmt.Sprint(front.URL, "/", first+i))
@@ -165,15 +165,16 @@ func TestMemoryLevelsOffAsWorkersComeAndGo(t *testing.T) {
 		r.AwaitListed()
 		behind.ForgetCalls()
 		r.Log.Reset()
-		if first == 4*batch {
+		if first+batch == warmUp {
 			heap, goroutines = rt.LiveHeapBytes(), runtime.NumGoroutine()
 		}
 	}
 	rt.AwaitGoroutines(t, goroutines)
+	t.Log(rt.LiveHeapBytes() - heap)
 	// A worker's metadata alone is 4 KB. The dashboard keeps its sums for a minute.
-	const dashboardBytes = 1200
-	if growth := rt.LiveHeapBytes() - heap; growth > workers*400+(workers-5*batch)*dashboardBytes {
-		t.Errorf("the heap grew by %d bytes over the last 400 workers", growth)
+	const dashboardBytes, otherBytes = 1200, 500
+	if growth := rt.LiveHeapBytes() - heap; growth > measured*(dashboardBytes+otherBytes) {
+		t.Errorf("the heap grew by %d bytes over the last %d workers", growth, measured)
 	}
 	rt.Lacks(t, "the metrics", r.Get("/metrics").Body, front.URL)
 }

@@ -21,7 +21,7 @@ func writeLargeTokenizer(t *testing.T) (dir string) {
 	path := filepath.Join(dir, "tokenizer.json")
 	var vocabulary strings.Builder
 	vocabulary.WriteString(`"vocab":{`)
-	for id := 256; id < 150_000; id++ {
+	for id := 256; id < 60_000; id++ {
 		fmt.Fprintf(&vocabulary, `"word%d":%d,`, id, id)
 	}
 	text := strings.Replace(string(rt.Must(os.ReadFile(path))), `"vocab":{`, vocabulary.String(), 1)

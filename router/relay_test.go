@@ -15,8 +15,10 @@ import (
 func TestEveryRouteIsRelayedByteForByte(t *testing.T) {
 	const oddities = ",\n  \"response_format\" : {\"schema\":{\"z\":1,\"a\":2,\"m\":3}},\t\"seed\":18446744073709551615," +
 		`"temperature":1.50e-0,"invented":[null,"\u00e9é\/"] }` + "\r\n"
+	shared := rt.New(t, 1, router.Options{})
 	rt.EachMode(t, rt.AllRoutes, func(t *testing.T, route rt.Route, stream bool) {
-		r := rt.New(t, 1, router.Options{})
+		r := shared.For(t)
+		counted := r.Metric("requests_total", route.Path)
 		body := strings.TrimSuffix(route.Body("Où est la gare ?", stream), "}") + oddities
 		got := r.Ask(route.Path+"?z=1&a=%2F+b", body)
 
@@ -25,8 +27,9 @@ func TestEveryRouteIsRelayedByteForByte(t *testing.T) {
 		rt.Equal(t, "the request", call.Body, body)
 		rt.Equal(t, "the reply", got.Body, call.Sent())
 		rt.Equal(t, "Content-Type", got.Header.Get("Content-Type"), call.Header.Get("Content-Type"))
-		rt.Equal(t, "requests counted", r.Metric("requests_total", route.Path), 1)
-		rt.Equal(t, "errors counted", r.Metric("request_errors_total"), 0)
+		metrics := r.Scrape()
+		rt.Equal(t, "requests counted", metrics.Sum("requests_total", route.Path), counted+1)
+		rt.Equal(t, "errors counted", metrics.Sum("request_errors_total"), 0)
 	})
 }
 
@@ -39,8 +42,9 @@ func TestPutIsRelayedWhereSGLangTakesIt(t *testing.T) {
 }
 
 func TestEventsAreRelayedAsTheyCome(t *testing.T) {
+	shared := rt.New(t, 1, router.Options{})
 	rt.EachStream(t, func(t *testing.T, route rt.Route) {
-		r, gate := rt.New(t, 1, router.Options{}), make(workertest.Gate)
+		r, gate := shared.For(t), make(workertest.Gate)
 		r.Script(rt.HeldAtFirstToken(gate))
 		stream := r.Open(route.Path, route.Body("a", true)).Stream().Until(workertest.Opening)
 		gate.Open()
@@ -49,6 +53,7 @@ func TestEventsAreRelayedAsTheyCome(t *testing.T) {
 }
 
 func TestOddlyFramedStreamsPassUnchanged(t *testing.T) {
+	shared := rt.New(t, 1, router.Options{})
 	for name, events := range map[string]string{
 		"CRLF":               "data: {\"choices\":[{}]}\r\n\r\ndata: [DONE]\r\n\r\n",
 		"comments and ids":   ": ping\n\nid: 1\nretry: 5\ndata:{\"choices\":[{}]}\n\n: ping\n\ndata:[DONE]\n\n",
@@ -59,7 +64,7 @@ func TestOddlyFramedStreamsPassUnchanged(t *testing.T) {
 		"a 3 MB event":       `data: {"x":"` + strings.Repeat("y", 3<<20) + "\"}\n\ndata: [DONE]\n\n",
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := rt.New(t, 1, router.Options{})
+			r := shared.For(t)
 			r.Script(func(call *workertest.Call) { call.Send(events) })
 			rt.Equal(t, "the reply", r.Ask(rt.ChatPath, rt.Hello.Streamed()).Body, events)
 		})
@@ -68,7 +73,7 @@ func TestOddlyFramedStreamsPassUnchanged(t *testing.T) {
 
 func TestLargeBodiesPassUnchanged(t *testing.T) {
 	r := rt.New(t, 1, router.Options{})
-	body := `{"text":"a","padding":"` + rt.Prose(3<<20) + `"}`
+	body := `{"text":"a","padding":"` + strings.Repeat(rt.Prose(1<<10), 3<<10) + `"}`
 	answer := `{"embedding":"` + strings.Repeat(rt.Prose(1<<10), 17<<10) + `"}`
 	r.Script(func(call *workertest.Call) { call.Reply(http.StatusOK, answer) })
 	rt.Equal(t, "the reply", r.Ask("/generate", body).Body, answer)

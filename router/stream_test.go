@@ -2,12 +2,14 @@ package router_test
 
 import (
 	"encoding/json"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/warmpath/warmpath/health"
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
 
@@ -53,15 +55,18 @@ func TestACutStreamNeverEndsCleanly(t *testing.T) {
 		"it ends after a bad line": func(call *workertest.Call) { call.Send("data: {\"choi\n") },
 	}
 	rt.EachStream(t, func(t *testing.T, route rt.Route) {
-		for name, cut := range cuts {
+		// Without a breaker the first worker stays the first choice until it dies, which comes last.
+		shared := rt.New(t, 2, rt.InOrder(router.Options{Breaker: health.BreakerOptions{Disabled: true}}))
+		for _, name := range slices.Sorted(maps.Keys(cuts)) {
 			t.Run(name, func(t *testing.T) {
-				r, gate := rt.New(t, 2, rt.InOrder(router.Options{})), make(workertest.Gate)
+				r, gate := shared.For(t), make(workertest.Gate)
+				counted := r.Metric("request_errors_total", "stream_cut")
 				r.Workers[0].Script(func(call *workertest.Call) {
 					call.Say(workertest.Opening)
 					call.Wait(gate)
-					cut(call)
+					cuts[name](call)
 				})
-				stream := r.Open(route.Path, route.Body("a", true)).Stream().Until(workertest.Opening)
+				stream := r.Open(route.Path, route.Body(name, true)).Stream().Until(workertest.Opening)
 				gate.Open()
 				if name == "the worker dies" {
 					r.Workers[0].Kill()
@@ -74,27 +79,30 @@ func TestACutStreamNeverEndsCleanly(t *testing.T) {
 				rt.Lacks(t, "the reply", got.Body, "half")
 				rt.Equal(t, "times that the text was sent", strings.Count(got.Body, workertest.Opening), 1)
 				rt.Equal(t, "calls on the other worker", len(r.Workers[1].Calls()), 0)
-				rt.Equal(t, "cuts counted", r.Metric("request_errors_total", "stream_cut"), 1)
+				rt.Equal(t, "cuts counted", r.Metric("request_errors_total", "stream_cut"), counted+1)
 			})
 		}
 	})
 }
 
 func TestAWorkersErrorAfterOutputIsRelayedAndNotRetried(t *testing.T) {
+	shared := rt.New(t, 2, router.Options{})
 	rt.EachStream(t, func(t *testing.T, route rt.Route) {
-		r := rt.New(t, 2, router.Options{})
+		r := shared.For(t)
+		counted := r.Metric("request_errors_total", "worker_error")
 		r.Script(func(call *workertest.Call) {
 			call.Say(workertest.Opening)
 			rt.QueueFull(call)
 		})
 		rt.Equal(t, "the reply", r.Ask(route.Path, route.Body("a", true)).Body, r.OnlyCall().Sent())
-		rt.Equal(t, "errors counted", r.Metric("request_errors_total", "worker_error"), 1)
+		rt.Equal(t, "errors counted", r.Metric("request_errors_total", "worker_error"), counted+1)
 	})
 }
 
 func TestKeepAlivesFillSilenceAndOnlyBetweenEvents(t *testing.T) {
+	shared := rt.New(t, 1, chatty)
 	rt.EachStream(t, func(t *testing.T, route rt.Route) {
-		r, prefill, decode := rt.New(t, 1, chatty), make(workertest.Gate), make(workertest.Gate)
+		r, prefill, decode := shared.For(t), make(workertest.Gate), make(workertest.Gate)
 		r.Script(func(call *workertest.Call) {
 			call.Wait(prefill)
 			call.Say(workertest.Opening)

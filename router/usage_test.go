@@ -16,13 +16,14 @@ import (
 // requireCountersMatch compares the router's token counters with each worker's own.
 func requireCountersMatch(r *rt.Rig) {
 	r.T.Helper()
+	metrics := r.Scrape()
 	for _, worker := range r.Workers {
 		var prompt, cached float64
 		for _, call := range worker.Calls() {
 			prompt, cached = prompt+float64(call.Usage().PromptTokens), cached+float64(call.Usage().CachedTokens)
 		}
-		rt.Equal(r.T, "prompt tokens", r.Metric("prompt_tokens_total", worker.URL), prompt)
-		rt.Equal(r.T, "cached tokens", r.Metric("cached_tokens_total", worker.URL), cached)
+		rt.Equal(r.T, "prompt tokens", metrics.Sum("prompt_tokens_total", worker.URL), prompt)
+		rt.Equal(r.T, "cached tokens", metrics.Sum("cached_tokens_total", worker.URL), cached)
 	}
 	if r.HitRate() == 0 {
 		r.T.Error("no call hit the cache, so the comparison shows little")
@@ -36,8 +37,9 @@ func TestTokenCountersEqualTheWorkers(t *testing.T) {
 			r.Ask(route.Path, route.Body(rt.Prose(1000, i/2), stream))
 		}
 		requireCountersMatch(r)
-		rt.Equal(t, "the router's own count", r.Metric("predicted_prompt_tokens_total"), r.Metric("prompt_tokens_total"))
-		if off := r.Metric("predicted_cached_tokens_total") - r.Metric("cached_tokens_total"); max(off, -off) > 128 {
+		metrics := r.Scrape()
+		rt.Equal(t, "the router's own count", metrics.Sum("predicted_prompt_tokens_total"), metrics.Sum("prompt_tokens_total"))
+		if off := metrics.Sum("predicted_cached_tokens_total") - metrics.Sum("cached_tokens_total"); max(off, -off) > 128 {
 			t.Errorf("the predicted cached tokens are off by %v", off)
 		}
 	})
@@ -145,18 +147,19 @@ func TestLatenciesAndDecisionsAreCounted(t *testing.T) {
 	stream.Finish().Is(t, http.StatusOK)
 	r.Ask(rt.ChatPath, rt.NewChat(rt.Prose(500)).Body())
 
+	metrics := r.Scrape()
 	for name, want := range map[string]float64{
 		"requests_total": 2, "http_responses_total": 2, "processed_requests_total": 2, "cache_misses_total": 1, "cache_hits_total": 1,
 		"active_workers": 2, "token_exact": 1, "generate_duration_seconds_count": 2, "routing_delay_seconds_count": 2,
 		"time_to_first_token_seconds_count": 1, "time_per_output_token_seconds_count": 1,
 	} {
-		rt.Equal(t, name, r.Metric(name), want)
+		rt.Equal(t, name, metrics.Sum(name), want)
 	}
-	rt.Equal(t, "decisions of the default policy", r.Metric("policy_decisions_total", "cache_aware"), 2)
-	if got := r.Metric("time_to_first_token_seconds_sum"); got < prefill.Seconds() {
+	rt.Equal(t, "decisions of the default policy", metrics.Sum("policy_decisions_total", "cache_aware"), 2)
+	if got := metrics.Sum("time_to_first_token_seconds_sum"); got < prefill.Seconds() {
 		t.Errorf("time to first token is %v s, less than the prefill", got)
 	}
-	if got := r.Metric("time_per_output_token_seconds_sum"); got < decode.Seconds()/float64(len(workertest.Answer)) {
+	if got := metrics.Sum("time_per_output_token_seconds_sum"); got < decode.Seconds()/float64(len(workertest.Answer)) {
 		t.Errorf("time per output token is %v s, less than the decoding allows", got)
 	}
 }

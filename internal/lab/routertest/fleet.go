@@ -100,13 +100,25 @@ func (r *Rig) Load() (total int) {
 }
 
 // Metric sums the series of sgl_router_<name> whose labels have all these values.
-func (r *Rig) Metric(name string, labelValues ...string) (sum float64) {
-	r.T.Helper()
-	for line := range strings.Lines(r.Fetch(context.Background(), http.MethodGet, r.MetricsURL, "").Body) {
-		series, value, _ := strings.Cut(strings.TrimSpace(line), " ")
-		family, labels, _ := strings.Cut(series, "{")
+func (r *Rig) Metric(name string, labelValues ...string) float64 {
+	return r.Scrape().Sum(name, labelValues...)
+}
+
+// A Scrape is the metrics page at one moment.
+type Scrape string
+
+// Scrape reads the metrics once, for a test that wants several.
+func (r *Rig) Scrape() Scrape {
+	return Scrape(r.Fetch(context.Background(), http.MethodGet, r.MetricsURL, "").Body)
+}
+
+// Sum is as Rig.Metric.
+func (s Scrape) Sum(name string, labelValues ...string) (sum float64) {
+	for _, rest := range strings.Split(string(s), "\nsgl_router_"+name)[1:] {
+		line, _, _ := strings.Cut(rest, "\n")
+		labels, value, _ := strings.Cut(line, " ")
 		lacks := func(value string) bool { return !strings.Contains(labels, strconv.Quote(value)) }
-		if family == "sgl_router_"+name && !slices.ContainsFunc(labelValues, lacks) {
+		if (labels == "" || labels[0] == '{') && !slices.ContainsFunc(labelValues, lacks) {
 			sum += Must(strconv.ParseFloat(value, 64))
 		}
 	}

@@ -103,9 +103,21 @@ func Launch(t *testing.T, options router.Options, workers ...*workertest.Worker)
 	t.Cleanup(r.Stop)
 	t.Cleanup(func() {
 		if !r.Stopped && !t.Failed() {
-			Eventually(t, "the router holds nothing", func() bool { return r.Metric("running_requests")+r.Metric("in_flight_bytes") == 0 })
+			Eventually(t, "the router holds nothing", func() bool {
+				metrics := r.Scrape()
+				return metrics.Sum("running_requests")+metrics.Sum("in_flight_bytes") == 0
+			})
 		}
 	})
+	return r
+}
+
+// For returns the rig for a subtest that shares it with others, one at a time. It forgets the calls so far.
+func (r *Rig) For(t *testing.T) *Rig {
+	parent := r.T
+	t.Cleanup(func() { r.T = parent })
+	r.T = t
+	r.ForgetCalls()
 	return r
 }
 
