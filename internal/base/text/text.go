@@ -1,7 +1,9 @@
-// Package text turns the bytes of a file, as people save it, into UTF-8.
+// Package text turns the bytes of a file, as people save it, into UTF-8 and lines.
 package text
 
 import (
+	"bufio"
+	"bytes"
 	"io"
 
 	"golang.org/x/text/encoding/unicode"
@@ -18,4 +20,28 @@ func NewReader(r io.Reader) io.Reader { return transform.NewReader(r, decoder())
 func Decode(data []byte) []byte {
 	decoded, _, _ := transform.Bytes(decoder(), data) // what cannot be decoded is replaced
 	return decoded
+}
+
+// SplitAtLineEnds takes LF, CRLF and CR. Unlike bufio.ScanLines, it does not
+// search a long line again after each read.
+func SplitAtLineEnds() bufio.SplitFunc {
+	searched, afterCR := 0, false
+	return func(data []byte, atEOF bool) (advance int, line []byte, err error) {
+		start := 0
+		if afterCR && bytes.HasPrefix(data, []byte("\n")) {
+			start = 1
+		}
+		searched = max(searched, start)
+		if i := bytes.IndexAny(data[searched:], "\r\n"); i >= 0 {
+			end := searched + i
+			searched, afterCR = 0, data[end] == '\r'
+			return end + 1, data[start:end], nil
+		}
+		searched = len(data)
+		if atEOF && len(data) > 0 {
+			searched = 0
+			return len(data), data[start:], nil
+		}
+		return 0, nil, nil
+	}
 }

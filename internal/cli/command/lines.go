@@ -28,7 +28,7 @@ func ForEachLine(ctx context.Context, input io.Reader, visit func(line []byte) e
 
 	lines := bufio.NewScanner(reader)
 	lines.Buffer(nil, MaxLineBytes)
-	lines.Split(SplitAtLineEnds())
+	lines.Split(text.SplitAtLineEnds())
 	number := 1
 	for ; lines.Scan() && lines.Err() == nil; number++ {
 		if line := bytes.TrimSpace(lines.Bytes()); len(line) > 0 {
@@ -41,28 +41,4 @@ func ForEachLine(ctx context.Context, input io.Reader, visit func(line []byte) e
 		return fmt.Errorf("line %d: over %d MiB; put each body on a line of its own", number, MaxLineBytes>>20)
 	}
 	return lines.Err()
-}
-
-// SplitAtLineEnds takes LF, CRLF and CR. Unlike bufio.ScanLines, it does not
-// search a long line again after each read.
-func SplitAtLineEnds() bufio.SplitFunc {
-	searched, afterCR := 0, false
-	return func(data []byte, atEOF bool) (advance int, line []byte, err error) {
-		start := 0
-		if afterCR && bytes.HasPrefix(data, []byte("\n")) {
-			start = 1
-		}
-		searched = max(searched, start)
-		if i := bytes.IndexAny(data[searched:], "\r\n"); i >= 0 {
-			end := searched + i
-			searched, afterCR = 0, data[end] == '\r'
-			return end + 1, data[start:end], nil
-		}
-		searched = len(data)
-		if atEOF && len(data) > 0 {
-			searched = 0
-			return len(data), data[start:], nil
-		}
-		return 0, nil, nil
-	}
 }

@@ -36,7 +36,7 @@ func forEachBody(ctx context.Context, input io.Reader, visit func(place string, 
 
 	lines := bufio.NewScanner(decoded)
 	lines.Buffer(nil, command.MaxLineBytes)
-	lines.Split(command.SplitAtLineEnds())
+	lines.Split(text.SplitAtLineEnds())
 	number := 1
 	for ; lines.Scan() && lines.Err() == nil; number++ {
 		if line := bytes.TrimSpace(lines.Bytes()); len(line) > 0 {

@@ -25,9 +25,6 @@ type lineReader struct {
 	number int
 	// unended says that the file stops in the last line returned.
 	unended bool
-
-	searched int
-	afterCR  bool
 }
 
 func newLineReader(file io.Reader) (*lineReader, error) {
@@ -42,7 +39,12 @@ func newLineReader(file io.Reader) (*lineReader, error) {
 	}
 	r := &lineReader{scanner: bufio.NewScanner(text.NewReader(file))}
 	r.scanner.Buffer(nil, maxLineBytes)
-	r.scanner.Split(r.split)
+	split := text.SplitAtLineEnds()
+	r.scanner.Split(func(data []byte, atEOF bool) (advance int, line []byte, err error) {
+		advance, line, err = split(data, atEOF)
+		r.unended = advance > 0 && data[advance-1] != '\n' && data[advance-1] != '\r'
+		return advance, line, err
+	})
 	return r, nil
 }
 
@@ -73,23 +75,4 @@ func damaged(err error) error {
 		return fmt.Errorf("the gzip data is cut short or damaged (%w); copy the file again", err)
 	}
 	return err
-}
-
-// split takes LF, CRLF and CR, and searches each byte of a long line once.
-func (r *lineReader) split(data []byte, atEOF bool) (advance int, line []byte, err error) {
-	start := 0
-	if r.afterCR && len(data) > 0 && data[0] == '\n' {
-		start = 1
-	}
-	from := max(r.searched, start)
-	if i := bytes.IndexAny(data[from:], "\r\n"); i >= 0 {
-		r.searched, r.afterCR = 0, data[from+i] == '\r'
-		return from + i + 1, data[start : from+i], nil
-	}
-	r.searched = len(data)
-	if atEOF && len(data) > 0 {
-		r.searched, r.unended = 0, true
-		return len(data), data[start:], nil
-	}
-	return 0, nil, nil
 }
