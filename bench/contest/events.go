@@ -1,7 +1,6 @@
 package contest
 
 import (
-	"container/list"
 	"context"
 	"encoding/binary"
 	"maps"
@@ -76,89 +75,25 @@ func (p *publisher) publish(event cacheEvent) {
 	p.unsent = nil
 }
 
-// blockTracker works out a worker's cache events for vllm-router's kv_aware
-// policy, which needs whole blocks. It sees what the engine stores and how much of that is left, and
-// removes blocks in the engine's order, least recently used first.
-type blockTracker struct {
-	emit    func(cacheEvent)
-	blocks  map[uint64]*block
-	unused  list.List // of hashes, the oldest first
-	holding map[*enginemodel.Request][]uint64
-}
-
-type block struct {
-	holders int
-	unused  *list.Element // nil while it has holders
-}
-
-func newBlockTracker(emit func(cacheEvent)) *blockTracker {
-	return &blockTracker{emit: emit, blocks: map[uint64]*block{}, holding: map[*enginemodel.Request][]uint64{}}
-}
-
-func (t *blockTracker) Submitted(r *enginemodel.Request) {
-	hashes := blockHashes(r.Prompt)
-	t.hold(r, hashes[:t.matched(hashes)])
-}
-
-func (t *blockTracker) Reached(event enginemodel.Event, load enginemodel.Load) {
-	r := event.Request
-	if event.Kind == enginemodel.FirstToken {
-		t.store(r, r.Prompt)
-	} else {
-		t.store(r, slices.Concat(r.Prompt, r.Output[:max(0, len(r.Output)-1)]))
-		for _, hash := range slices.Backward(t.holding[r]) {
-			b := t.blocks[hash]
-			b.holders--
-			if b.holders == 0 {
-				b.unused = t.unused.PushBack(hash)
+// inBlocks turns a cache's changes into events for vllm-router's kv_aware policy,
+// which needs whole blocks. A block comes and goes with its last token.
+func inBlocks(emit func(cacheEvent)) func(*enginemodel.CacheChange) {
+	return func(change *enginemodel.CacheChange) {
+		first, end := change.From/eventBlockTokens, change.To/eventBlockTokens
+		if first == end {
+			return
+		}
+		tokens := change.IDs()
+		hashes := blockHashes(tokens)
+		event := cacheEvent{hashes: hashes[first:]}
+		if change.Kind == enginemodel.Stored {
+			event.tokens = slices.Clone(tokens[first*eventBlockTokens : end*eventBlockTokens])
+			if first > 0 {
+				event.parent = hashes[first-1]
 			}
 		}
-		delete(t.holding, r)
+		emit(event)
 	}
-	var removed []uint64
-	for t.unused.Len()*eventBlockTokens > load.EvictableTokens {
-		hash := t.unused.Remove(t.unused.Front()).(uint64)
-		delete(t.blocks, hash)
-		removed = append(removed, hash)
-	}
-	if len(removed) > 0 {
-		t.emit(cacheEvent{hashes: removed})
-	}
-}
-
-func (t *blockTracker) matched(hashes []uint64) (blocks int) {
-	for blocks < len(hashes) && t.blocks[hashes[blocks]] != nil {
-		blocks++
-	}
-	return blocks
-}
-
-func (t *blockTracker) store(r *enginemodel.Request, tokens []uint32) {
-	hashes := blockHashes(tokens)
-	if known := t.matched(hashes); known < len(hashes) {
-		event := cacheEvent{hashes: hashes[known:], tokens: tokens[known*eventBlockTokens : len(hashes)*eventBlockTokens]}
-		if known > 0 {
-			event.parent = hashes[known-1]
-		}
-		for _, hash := range event.hashes {
-			t.blocks[hash] = &block{}
-		}
-		t.emit(event)
-	}
-	t.hold(r, hashes)
-}
-
-// hold extends what r holds to all of hashes.
-func (t *blockTracker) hold(r *enginemodel.Request, hashes []uint64) {
-	for _, hash := range hashes[len(t.holding[r]):] {
-		b := t.blocks[hash]
-		b.holders++
-		if b.unused != nil {
-			t.unused.Remove(b.unused)
-			b.unused = nil
-		}
-	}
-	t.holding[r] = hashes
 }
 
 // blockHashes names each whole block by its tokens and all before them.

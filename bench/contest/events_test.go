@@ -20,7 +20,7 @@ func TestCacheEventsPredictTheEnginesHits(t *testing.T) {
 		t.Fatal(err)
 	}
 	published, removals := map[uint64]bool{}, 0
-	tracker := newBlockTracker(func(event cacheEvent) {
+	engine.OnCacheChange(inBlocks(func(event cacheEvent) {
 		if event.parent != nil && !published[event.parent.(uint64)] {
 			t.Error("blocks were stored under an unknown parent")
 		}
@@ -30,18 +30,10 @@ func TestCacheEventsPredictTheEnginesHits(t *testing.T) {
 		if event.tokens == nil {
 			removals++
 		}
-	})
+	}))
 	predicted := map[*enginemodel.Request]int{}
-	advance := func(to time.Duration) {
-		for next, busy := engine.Next(); busy && next <= to; next, busy = engine.Next() {
-			for _, event := range engine.Advance(next, nil) {
-				tracker.Reached(event, engine.Load())
-			}
-		}
-		engine.Advance(to, nil)
-	}
 	for _, session := range replay.RAG().Traffic(1000)(2, 1, 1) {
-		advance(session.Start)
+		engine.Advance(session.Start, nil)
 		turn := session.Turns[0]
 		r := &enginemodel.Request{Prompt: tokenIDs(session.Prefix[0], session.Prefix[1], turn.Input), Output: make([]uint32, turn.OutputTokens)}
 		for _, hash := range blockHashes(r.Prompt) {
@@ -52,9 +44,8 @@ func TestCacheEventsPredictTheEnginesHits(t *testing.T) {
 		if err := engine.Submit(r); err != nil {
 			t.Fatal(err)
 		}
-		tracker.Submitted(r)
 	}
-	advance(24 * time.Hour)
+	engine.Advance(24*time.Hour, nil)
 
 	var cached, wrong float64
 	for r, tokens := range predicted {
@@ -62,8 +53,8 @@ func TestCacheEventsPredictTheEnginesHits(t *testing.T) {
 		wrong += math.Abs(float64(r.CachedTokens() - tokens))
 	}
 	t.Logf("the events are off by %.2f%% of the cached tokens", 100*wrong/cached)
-	if wrong > 0.02*cached || removals < 100 || len(tracker.holding) > 0 {
-		t.Errorf("%.0f of %.0f cached tokens mispredicted, with %d removals and %d requests still held", wrong, cached, removals, len(tracker.holding))
+	if wrong > 0.02*cached || removals < 100 {
+		t.Errorf("%.0f of %.0f cached tokens mispredicted, with %d removals", wrong, cached, removals)
 	}
 }
 

@@ -113,7 +113,7 @@ func startWorkers(ctx context.Context, vocabulary *worker.Vocabulary, speed floa
 			if err != nil {
 				return nil, nil, nil, err
 			}
-			eventAddresses, options.Observer = append(eventAddresses, p.address), newBlockTracker(p.publish)
+			eventAddresses, options.OnCacheChange = append(eventAddresses, p.address), inBlocks(p.publish)
 		}
 		fleet[i], err = worker.New(options)
 		if err != nil {

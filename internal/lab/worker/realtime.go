@@ -80,9 +80,6 @@ func (rt *realtime) submit(id string, request enginemodel.Request, stream bool) 
 			return
 		}
 		rt.jobs[j] = struct{}{}
-		if rt.options.Observer != nil {
-			rt.options.Observer.Submitted(&j.request)
-		}
 	})
 	return j, err
 }
@@ -159,9 +156,6 @@ func (rt *realtime) advance(now time.Duration) {
 	intervalsBefore := rt.engine.Totals().DecodeSteps / rt.options.StreamInterval
 	rt.events = rt.engine.Advance(now, rt.events[:0])
 	for _, event := range rt.events {
-		if rt.options.Observer != nil {
-			rt.options.Observer.Reached(event, rt.engine.Load())
-		}
 		j := event.Request.Tag.(*job)
 		switch {
 		case event.Kind == enginemodel.Finished:

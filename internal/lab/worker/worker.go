@@ -59,16 +59,8 @@ type Options struct {
 	ReportedPoolTokens int
 	// Events, if set, has the worker publish cache events and announce them.
 	Events *EventOptions
-	// Observer, if set, follows each request through the engine.
-	Observer Observer
-}
-
-// An Observer is called with the engine locked, so it must not block. It must
-// not change a request, and is not told of one that is aborted.
-type Observer interface {
-	Submitted(*enginemodel.Request)
-	// Reached gets the engine's load as of the event, or a little after it.
-	Reached(enginemodel.Event, enginemodel.Load)
+	// OnCacheChange, if set, is called with the engine locked, so it must not block. Events overrides it.
+	OnCacheChange func(*enginemodel.CacheChange)
 }
 
 // Worker is one simulated SGLang server.
@@ -99,6 +91,7 @@ func New(options Options) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
+	engine.OnCacheChange(options.OnCacheChange)
 	w := &Worker{options: options}
 	if options.Events != nil {
 		w.events, err = newEventSource(*options.Events)
