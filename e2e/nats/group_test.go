@@ -16,7 +16,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
-	"github.com/warmpath/warmpath/e2e/nats/natstest"
 	"github.com/warmpath/warmpath/internal/fleet"
 	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 	"github.com/warmpath/warmpath/internal/observe/record"
@@ -90,7 +89,7 @@ func meet(t *testing.T, members ...*member) {
 
 func TestABroadcastReachesTheGroupThroughASmallPayloadLimit(t *testing.T) {
 	t.Parallel()
-	bus := natstest.Start(t, func(o *server.Options) { o.MaxPayload = 4096 })
+	bus := Start(t, func(o *server.Options) { o.MaxPayload = 4096 })
 	from, to, apart := join(t, bus.URL, replica.Options{}), join(t, bus.URL, replica.Options{}), join(t, bus.URL, replica.Options{Group: "other"})
 	meet(t, from, to)
 	meet(t, apart)
@@ -110,7 +109,7 @@ func TestABroadcastReachesTheGroupThroughASmallPayloadLimit(t *testing.T) {
 
 func TestForeignMessagesAreCountedAndWarnedOfOnce(t *testing.T) {
 	t.Parallel()
-	bus := natstest.Start(t)
+	bus := Start(t)
 	m := join(t, bus.URL, replica.Options{})
 	meet(t, m)
 	other, err := nats.Connect(bus.URL, nats.Timeout(time.Minute))
@@ -132,7 +131,7 @@ func TestForeignMessagesAreCountedAndWarnedOfOnce(t *testing.T) {
 
 func TestAnyOfSeveralServersWillDo(t *testing.T) {
 	t.Parallel()
-	first, second := natstest.Start(t), natstest.Start(t)
+	first, second := Start(t), Start(t)
 	first.Stop()
 	a, b := join(t, first.URL+" "+second.URL, replica.Options{}), join(t, second.URL+" "+first.URL, replica.Options{})
 	meet(t, a, b)
@@ -144,7 +143,7 @@ func TestAnyOfSeveralServersWillDo(t *testing.T) {
 
 func TestAFrozenServerIsGivenUpAndHoldsUpNoShutdown(t *testing.T) {
 	t.Parallel()
-	bus := natstest.Start(t)
+	bus := Start(t)
 	idle, writing := join(t, bus.URL, replica.Options{}), join(t, bus.URL, replica.Options{})
 	meet(t, idle, writing)
 	bus.Freeze()
@@ -171,7 +170,7 @@ func TestAMissingPermissionIsNamedOnce(t *testing.T) {
 	only := func(subject string) *server.SubjectPermission {
 		return &server.SubjectPermission{Allow: []string{subject}}
 	}
-	bus := natstest.Start(t, func(o *server.Options) {
+	bus := Start(t, func(o *server.Options) {
 		o.Users = []*server.User{
 			{Username: "good", Password: "p", Permissions: &server.Permissions{Publish: only("warmpath.default.>"), Subscribe: only("warmpath.default.>")}},
 			{Username: "mute", Password: "p", Permissions: &server.Permissions{Publish: only("other")}},
@@ -196,7 +195,7 @@ func TestAMissingPermissionIsNamedOnce(t *testing.T) {
 
 func TestAConnectionAfterABriefOneIsLoggedOnceItHasLasted(t *testing.T) {
 	t.Parallel()
-	bus := natstest.Start(t)
+	bus := Start(t)
 	m := join(t, bus.URL, replica.Options{})
 	rt.Eventually(t, "the connection is logged", func() bool { return m.logged("connected to NATS") == 1 })
 	bus.Restart()
@@ -208,7 +207,7 @@ func TestAConnectionAfterABriefOneIsLoggedOnceItHasLasted(t *testing.T) {
 
 func TestARouterThatCannotKeepUpDropsMessagesAndRecovers(t *testing.T) {
 	t.Parallel()
-	bus := natstest.Start(t)
+	bus := Start(t)
 	from, slow := join(t, bus.URL, replica.Options{}), join(t, bus.URL, replica.Options{})
 	meet(t, from, slow)
 	// Its listener has room for one, and holds up the inbox with the second.
@@ -242,7 +241,7 @@ func TestASeedFileIsReadAgainForEachConnection(t *testing.T) {
 	revoked, _ := nkeys.CreateUser()
 	current, _ := nkeys.CreateUser()
 	public, _ := current.PublicKey()
-	bus := natstest.Start(t, func(o *server.Options) { o.Nkeys = []*server.NkeyUser{{Nkey: public}} })
+	bus := Start(t, func(o *server.Options) { o.Nkeys = []*server.NkeyUser{{Nkey: public}} })
 	save(revoked)
 	m := join(t, bus.URL, replica.Options{CredentialsFile: path})
 	rt.Eventually(t, "it is refused", func() bool { return m.logged("credentials that the server accepts") == 1 })

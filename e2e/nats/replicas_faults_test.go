@@ -11,7 +11,6 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/warmpath/warmpath/e2e/nats/natstest"
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
 
@@ -69,7 +68,7 @@ func requireToKnow(r *rt.Rig, homes map[string]*workertest.Worker) {
 func TestARestartedReplicaGetsTheIndexUnderLoad(t *testing.T) {
 	rt.Meanwhile(t)
 	// Indexes and placements are all longer than this.
-	bus := natstest.Start(t, func(o *server.Options) { o.MaxPayload = 100 })
+	bus := Start(t, func(o *server.Options) { o.MaxPayload = 100 })
 	workers, options := rt.NewWorkers(t, 3, workertest.Options{}), joinedTo(bus, rt.Debugged)
 	replicas := serveReplicas(t, 2, options, workers)
 	homes := plant(replicas[1], "before")
@@ -90,7 +89,7 @@ func TestARestartedReplicaGetsTheIndexUnderLoad(t *testing.T) {
 
 func TestLosingNATSLosesNoRequestAndLeaksNoLoad(t *testing.T) {
 	t.Parallel()
-	bus, workers := natstest.Start(t), rt.NewWorkers(t, 2, workertest.Options{})
+	bus, workers := Start(t), rt.NewWorkers(t, 2, workertest.Options{})
 	replicas := serveReplicas(t, 2, joinedTo(bus, rt.Debugged), workers)
 	gate := make(workertest.Gate)
 	replicas[0].Script(rt.HeldAtFirstToken(gate))
@@ -131,7 +130,7 @@ func TestLosingNATSLosesNoRequestAndLeaksNoLoad(t *testing.T) {
 
 func TestAReplicaThatWasCutOffCatchesUpAndIsCaughtUpWith(t *testing.T) {
 	t.Parallel()
-	bus, workers := natstest.Start(t), rt.NewWorkers(t, 2, workertest.Options{})
+	bus, workers := Start(t), rt.NewWorkers(t, 2, workertest.Options{})
 	link, options := bus.NewLink(), joinedTo(bus, rt.Debugged)
 	joined := serveReplicas(t, 2, options, workers)
 	options.Replicas.NATSURLs = []string{link.URL}
@@ -155,7 +154,7 @@ func TestAReplicaThatWasCutOffCatchesUpAndIsCaughtUpWith(t *testing.T) {
 
 func TestOthersLoadFollowsAWorkerToItsModelsPool(t *testing.T) {
 	rt.Meanwhile(t)
-	bus, gate := natstest.Start(t), make(workertest.Gate)
+	bus, gate := Start(t), make(workertest.Gate)
 	busy, other := workertest.Start(t, workertest.Options{}), workertest.Start(t, workertest.Options{Model: "other"})
 	first := rt.Serve(t, joinedTo(bus, rt.Debugged), busy)
 	first.Script(rt.HeldAtFirstToken(gate))
@@ -177,7 +176,7 @@ func TestOthersLoadFollowsAWorkerToItsModelsPool(t *testing.T) {
 func TestAnIndexFromAPeerThatWasCutOffTooPushesNothingOut(t *testing.T) {
 	t.Parallel()
 	// There is room for one router's prompts, and half of the other's.
-	bus, workers := natstest.Start(t), rt.NewWorkers(t, 1, workertest.Options{CapacityTokens: 8000})
+	bus, workers := Start(t), rt.NewWorkers(t, 1, workertest.Options{CapacityTokens: 8000})
 	replicas := serveReplicas(t, 2, joinedTo(bus, rt.Debugged), workers)
 	awaitIndexOf(replicas[1], workers...)
 	bus.Stop()

@@ -11,7 +11,6 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nkeys"
 
-	"github.com/warmpath/warmpath/e2e/nats/natstest"
 	"github.com/warmpath/warmpath/router"
 
 	rt "github.com/warmpath/warmpath/internal/lab/routertest"
@@ -38,10 +37,10 @@ func TestNATSCredentialsAndTLS(t *testing.T) {
 	operatorMode, credentials := newNATSOperator(t)
 	_, otherCredentials := newNATSOperator(t)
 
-	open, byJWT := natstest.Start(t), natstest.Start(t, operatorMode)
-	byPassword := natstest.Start(t, func(o *server.Options) { o.Username, o.Password = "me", "hunter2/@" })
-	byToken := natstest.Start(t, func(o *server.Options) { o.Authorization = "hunter2" })
-	byCertificate := natstest.Start(t, func(o *server.Options) {
+	open, byJWT := Start(t), Start(t, operatorMode)
+	byPassword := Start(t, func(o *server.Options) { o.Username, o.Password = "me", "hunter2/@" })
+	byToken := Start(t, func(o *server.Options) { o.Authorization = "hunter2" })
+	byCertificate := Start(t, func(o *server.Options) {
 		o.TLSConfig = rt.Showing(serverCertificate)
 		o.TLSConfig.ClientAuth, o.TLSConfig.ClientCAs = tls.RequireAndVerifyClientCert, rt.Trusting(clientCertificate).RootCAs
 	})

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warmpath/warmpath/e2e/nats/natstest"
 	"github.com/warmpath/warmpath/internal/experiment"
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 	"github.com/warmpath/warmpath/router"
@@ -17,7 +16,7 @@ import (
 	rt "github.com/warmpath/warmpath/internal/lab/routertest"
 )
 
-func joinedTo(bus *natstest.Server, options router.Options) router.Options {
+func joinedTo(bus *Server, options router.Options) router.Options {
 	options.DebugHeaders, options.Replicas.NATSURLs = true, []string{bus.URL}
 	return options
 }
@@ -107,7 +106,7 @@ func TestFourReplicasGetTheHitRateOfOneRouter(t *testing.T) {
 	fleet := func() []*workertest.Worker { return rt.NewWorkers(t, 4, workertest.Options{}) }
 	one := dealChats([]*rt.Rig{rt.Serve(t, rt.Debugged, fleet()...)}, func() {})
 
-	workers, options := fleet(), joinedTo(natstest.Start(t), rt.Debugged)
+	workers, options := fleet(), joinedTo(Start(t), rt.Debugged)
 	replicas := serveReplicas(t, 4, options, workers)
 	four := dealChats(replicas, func() {
 		stopEarly(replicas[1])
@@ -124,7 +123,7 @@ func TestFourReplicasGetTheHitRateOfOneRouter(t *testing.T) {
 func TestReplicasCountEachOthersLoad(t *testing.T) {
 	rt.Meanwhile(t)
 	workers, gate := rt.NewWorkers(t, 4, workertest.Options{}), make(workertest.Gate)
-	options := joinedTo(natstest.Start(t), router.Options{Policy: "least_requests"})
+	options := joinedTo(Start(t), router.Options{Policy: "least_requests"})
 	replicas := serveReplicas(t, 2, options, workers)
 	replicas[0].Script(rt.HeldAtFirstToken(gate))
 	var open []*rt.Stream
@@ -149,7 +148,7 @@ func TestReplicasCountEachOthersLoad(t *testing.T) {
 
 func TestARoutingKeySticksAcrossReplicas(t *testing.T) {
 	rt.Meanwhile(t)
-	options := joinedTo(natstest.Start(t), router.Options{Policy: "random", StickySessions: true})
+	options := joinedTo(Start(t), router.Options{Policy: "random", StickySessions: true})
 	replicas := serveReplicas(t, 2, options, rt.NewWorkers(t, 4, workertest.Options{}))
 	servedBy := func(r *rt.Rig, key, question int) *workertest.Worker {
 		return r.ServedBy(r.Ask(rt.ChatPath, rt.NewChat(rt.Prose(80, key, question)).Body(), "X-SMG-Routing-Key", strconv.Itoa(key)))
@@ -168,7 +167,7 @@ func TestARoutingKeySticksAcrossReplicas(t *testing.T) {
 
 func TestAFlushReachesEveryReplica(t *testing.T) {
 	rt.Meanwhile(t)
-	replicas := serveReplicas(t, 2, joinedTo(natstest.Start(t), rt.Debugged), rt.NewWorkers(t, 2, workertest.Options{}))
+	replicas := serveReplicas(t, 2, joinedTo(Start(t), rt.Debugged), rt.NewWorkers(t, 2, workertest.Options{}))
 	replicas[0].Ask(rt.ChatPath, rt.NewChat(rt.Prose(500)).Body())
 	rt.Eventually(t, "the prompt is known", func() bool { return indexedTokens(replicas[1]) >= 500 })
 	rt.Eventually(t, "the request is over", func() bool { return replicas[0].Load() == 0 })
@@ -178,7 +177,7 @@ func TestAFlushReachesEveryReplica(t *testing.T) {
 
 func TestReplicasShareAnExperimentThroughNATS(t *testing.T) {
 	rt.Meanwhile(t)
-	options, workers := joinedTo(natstest.Start(t), router.Options{}), rt.NewWorkers(t, 2, workertest.Options{})
+	options, workers := joinedTo(Start(t), router.Options{}), rt.NewWorkers(t, 2, workertest.Options{})
 	replicas := serveReplicas(t, 2, options, workers)
 	id := replicas[0].StartInCandidate("random", "round_robin", "")
 	replicas = append(replicas, rt.Serve(t, options, workers...))

@@ -1,5 +1,4 @@
-// Package natstest runs a real NATS server on loopback, for tests.
-package natstest
+package nats_test
 
 import (
 	"io"
