@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -99,14 +100,20 @@ func TestHTTP10Clients(t *testing.T) {
 func TestNoClientGetsAnothersReply(t *testing.T) {
 	const clients, callsEach = 24, 40
 	r := rt.New(t, 2, router.Options{Retry: router.RetryOptions{MaxAttempts: 50, InitialBackoff: -1}})
+	// leaving has, by its marker, how to end each request whose client is to leave.
+	var leaving sync.Map
 	r.Script(func(call *workertest.Call) {
 		if rand.IntN(10) == 0 {
 			rt.QueueFull(call)
 			return
 		}
+		mark := rt.Marker.FindString(call.Body)
 		for range 3 {
-			call.Say(rt.Marker.FindString(call.Body))
-			time.Sleep(rand.N(2 * time.Millisecond))
+			call.Say(mark)
+			if leave, ok := leaving.Load(mark); ok && rand.IntN(3) == 0 {
+				leave.(context.CancelFunc)()
+			}
+			runtime.Gosched()
 		}
 		call.End()
 	})
@@ -120,6 +127,9 @@ func TestNoClientGetsAnothersReply(t *testing.T) {
 					limit = rand.N(40 * time.Millisecond)
 				}
 				ctx, cancel := context.WithTimeout(t.Context(), limit)
+				if aborts {
+					leaving.Store(mark, cancel)
+				}
 				got := r.Fetch(ctx, http.MethodPost, r.URL+route.Path, route.Body(mark+rt.Prose(rand.IntN(500)), i%2 == 0), "X-Request-Id", mark)
 				cancel()
 				marks := rt.Marker.FindAllString(got.Body, -1)

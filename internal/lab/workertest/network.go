@@ -65,7 +65,7 @@ func (n *Network) Dial(ctx context.Context, _, address string) (net.Conn, error)
 
 // carry passes on all that is written and then the close. The writer may run some way ahead of the reader.
 func carry(from, to net.Conn) {
-	chunks := make(chan []byte, 64)
+	chunks := make(chan []byte, 1024)
 	defer close(chunks)
 	go func() {
 		defer to.Close()
