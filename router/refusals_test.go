@@ -17,7 +17,7 @@ func TestAWorkerThatRefusesWhatItsPeerServesIsNamed(t *testing.T) {
 	r := rt.New(t, 2, rt.InOrder(router.Options{}))
 	broken := r.Workers[0]
 	broken.Script(func(call *workertest.Call) { call.Fail(http.StatusBadRequest, "hunter2 is not allowed") })
-	for i := 0; len(broken.Calls()) < 8; i++ {
+	for i := 0; i < 100 && len(broken.Calls()) < 8; i++ {
 		r.Post("/generate", rt.StreamingRoutes[0].Body(rt.Prose(20, i), len(broken.Calls())%2 == 0))
 	}
 	rt.Contains(t, "its reason", r.View(broken).Reason, "it answers 400 to requests that other workers serve")

@@ -62,13 +62,14 @@ func TestAFullQueueIsRetriedUnseen(t *testing.T) {
 	// In all there are more refusals than the breaker would bear, if they were faults.
 	rt.EachMode(t, rt.StreamingRoutes, func(t *testing.T, route rt.Route, stream bool) {
 		r.ForgetCalls()
-		for i := 0; len(full.Calls()) < 2; i++ {
+		for i := 0; i < 20 && len(full.Calls()) < 2; i++ {
 			body := route.Body(rt.Prose(200, t.Name(), i), stream)
 			got := r.Post(route.Path, body).Is(t, http.StatusOK)
 			rt.Equal(t, "the reply", got.Body, lastAnswer(t, free))
 			rt.Equal(t, "the worker named", r.ServedBy(got).URL, free.URL)
 			rt.Equal(t, "the retried request", free.Calls()[i].Body, body)
 		}
+		rt.Equal(t, "refusals", len(full.Calls()), 2)
 	})
 	rt.Equal(t, "tokens credited to the full worker", r.View(full).CachedTokens < 100, true)
 	rt.Equal(t, "faults counted", r.Metric("cb_outcomes_total", "failure"), 0)
@@ -84,8 +85,11 @@ func TestAFullQueueIsRetriedAfterTheOpeningEvents(t *testing.T) {
 			rt.QueueFull(call)
 		})
 		// Opening events are held only briefly, and a stalled machine can outlast that.
-		for range 5 {
-			if got := r.Ask(route.Path, route.Body("a", true)); !strings.Contains(got.Body, workertest.QueueFull) {
+		for range 10 {
+			r.ForgetCalls()
+			got := r.Ask(route.Path, route.Body("a", true))
+			// After two refusals some requests pass the worker by.
+			if len(r.Workers[0].Calls()) > 0 && !strings.Contains(got.Body, workertest.QueueFull) {
 				rt.Equal(t, "the reply", got.Body, lastAnswer(t, r.Workers[1]))
 				return
 			}

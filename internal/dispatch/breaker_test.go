@@ -1,7 +1,7 @@
 package dispatch
 
 import (
-	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -38,7 +38,9 @@ func TestABreakerOpensPausesAndClosesAgain(t *testing.T) {
 		states = append(states, change.To)
 	}
 	want := []record.BreakerState{record.BreakerOpen, record.BreakerHalfOpen, record.BreakerOpen, record.BreakerHalfOpen, record.BreakerClosed}
-	equal(t, "the states in the notices", fmt.Sprint(states), fmt.Sprint(want))
+	if !slices.Equal(states, want) {
+		t.Errorf("the notices give the states %d, want %d", states, want)
+	}
 }
 
 func TestWhichFaultsABreakerCounts(t *testing.T) {

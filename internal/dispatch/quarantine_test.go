@@ -74,6 +74,7 @@ func TestWhatEndsAWaitForAServerOfItsOwn(t *testing.T) {
 func TestACopyJoinsTheOneThatRuns(t *testing.T) {
 	f, cut := afterACrash(3, 2)
 	f.pass(crashSettleTime)
+	f.Finish(f.now, f.Decision(cut[0]).Lease, served) // so the policy's choice would be free
 	again := f.request(0)
 	again.Fingerprint = cut[1].Fingerprint
 	equal(t, "its worker", describe(f.Submit(f.now, again)), "w2")

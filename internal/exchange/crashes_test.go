@@ -2,6 +2,7 @@ package exchange_test
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -108,12 +109,13 @@ func TestPoisonIsKnownWhenOnlyItsClientRetries(t *testing.T) {
 }
 
 func TestPoisonIsKnownWhenItsClientsRetryOverlapsIt(t *testing.T) {
-	play(t, setup{workers: 6}, func(f *fixture) {
+	// The policy would send the copy to a third worker.
+	play(t, setup{workers: 6, policy: "round_robin"}, func(f *fixture) {
 		f.script(killedByPoison(2*time.Second, answer))
 		earlier := f.start(poison)
 		f.within(3*time.Second, "it has moved", func() bool { return f.calls() == 2 })
 		later := f.start(poison)
-		f.equal("calls on each worker", f.shares(), "[1 2 0 0 0 0]")
+		f.equal("both copies are on one worker", slices.ContainsFunc(f.workers, func(w *worker) bool { return w.openCalls() == 2 }), true)
 		earlier.leave()
 		later.isRefusedAsPoison()
 		f.equal("workers killed", f.deaths(), 2)

@@ -57,11 +57,12 @@ func TestABusyWorkersFullQueueIsNoFault(t *testing.T) {
 		full.follow(queueFull)
 		f.forgetCalls()
 		// More refusals than the breaker would bear, if they were faults.
-		for i := 0; len(full.calls()) < 20; i++ {
+		for i := 0; i < 100 && len(full.calls()) < 20; i++ {
 			r := chat(prose(200, i)).streamedIf(stream).with(`"stream_options":{"include_usage":true}`)
 			f.equal("its worker", f.ask(r).worker, free)
 			f.equal("the retried request", free.calls()[i], r.body)
 		}
+		f.equal("refusals", len(full.calls()), 20)
 		view := f.view(full)
 		f.equal("few tokens are credited to the full worker", view.CachedTokens < 100, true)
 		f.equal("its state", fmt.Sprint(view.Status, ", ", view.Breaker), "healthy, closed")
