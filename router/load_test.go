@@ -90,9 +90,9 @@ func TestLoadOutlastsProbeRounds(t *testing.T) {
 				replies = append(replies, r.Start(route.Path, route.Body("a", true)))
 			}
 			r.AwaitOpen(len(replies))
-			for _, worker := range r.Workers {
-				probes := worker.Asked("/health")
-				rt.Eventually(t, "20 probes have passed", func() bool { return worker.Asked("/health") >= probes+20 })
+			probes := []int{r.Workers[0].Asked("/health"), r.Workers[1].Asked("/health")}
+			for i, worker := range r.Workers {
+				rt.Eventually(t, "20 probes have passed", func() bool { return worker.Asked("/health") >= probes[i]+20 })
 				rt.Equal(t, "load", r.View(worker).Load, worker.Open())
 				rt.Equal(t, "the load gauge", r.Metric("running_requests", worker.URL), float64(worker.Open()))
 			}

@@ -170,7 +170,6 @@ func TestMemoryLevelsOffAsWorkersComeAndGo(t *testing.T) {
 		}
 	}
 	rt.AwaitGoroutines(t, goroutines)
-	t.Log(rt.LiveHeapBytes() - heap)
 	// A worker's metadata alone is 4 KB. The dashboard keeps its sums for a minute.
 	const dashboardBytes, otherBytes = 1200, 500
 	if growth := rt.LiveHeapBytes() - heap; growth > measured*(dashboardBytes+otherBytes) {
