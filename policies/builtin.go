@@ -1,6 +1,7 @@
 package policies
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 )
@@ -41,9 +42,7 @@ func Names() []string {
 // The router, not the policy, remembers the worker of a routing key. A policy
 // that wraps "manual" therefore needs the router's sticky sessions turned on.
 func New(name string, options Options) (Policy, error) {
-	if name == "" {
-		name = Default
-	}
+	name = cmp.Or(name, Default)
 	options = options.withDefaults()
 	if err := options.check(); err != nil {
 		return nil, err

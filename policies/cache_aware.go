@@ -1,6 +1,9 @@
 package policies
 
-import "math"
+import (
+	"cmp"
+	"math"
+)
 
 // cacheAware sends a request to the worker w with the lowest cost, in seconds:
 //
@@ -75,10 +78,7 @@ const (
 )
 
 func (p *cacheAware) Pick(r *Request, candidates []Candidate) Choice {
-	prompt := r.PromptTokens
-	if prompt == 0 {
-		prompt = unreadPromptTokens
-	}
+	prompt := cmp.Or(r.PromptTokens, unreadPromptTokens)
 	longest := longestMatch(candidates)
 	least := float64(prompt - longest)
 	sharers := sharersPerUse * max(0, r.PrefixUses-1) / float64(max(1, r.PrefixHolders))

@@ -12,19 +12,11 @@ package policies
 type cacheThreshold struct{ options Options }
 
 func (p cacheThreshold) Pick(r *Request, candidates []Candidate) Choice {
-	if p.imbalanced(candidates) {
+	if least, most, _ := countOpen(candidates); p.options.outOfBalance(least, most) {
 		return Choice{Index: leastOpen(r, candidates, 0), Reason: ReasonImbalance}
 	}
 	if longest := longestMatch(candidates); float64(longest) > p.options.CacheThreshold*float64(r.PromptTokens) {
 		return Choice{Index: leastOpen(r, candidates, longest), Reason: ReasonCacheHit}
 	}
 	return Choice{Index: leastOpen(r, candidates, 0), Reason: ReasonCacheMiss}
-}
-
-func (p cacheThreshold) imbalanced(candidates []Candidate) bool {
-	least, most := candidates[0].Open, candidates[0].Open
-	for i := range candidates {
-		least, most = min(least, candidates[i].Open), max(most, candidates[i].Open)
-	}
-	return p.options.outOfBalance(least, most)
 }

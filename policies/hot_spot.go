@@ -28,10 +28,7 @@ func openLimit(r *Request, candidates []Candidate, longestMatch int) int {
 	if r.PrefixOpen < minOpenLimit || float64(longestMatch) < burstPrefixShare*float64(r.PromptTokens) {
 		return math.MaxInt
 	}
-	open := 0
-	for i := range candidates {
-		open += candidates[i].Open
-	}
+	_, _, open := countOpen(candidates)
 	if float64(r.PrefixOpen) < burstRequestShare*float64(open) {
 		return math.MaxInt
 	}

@@ -31,6 +31,16 @@ func longestMatch(candidates []Candidate) int {
 	return longest
 }
 
+// countOpen sums up the candidates' requests in flight.
+func countOpen(candidates []Candidate) (least, most, total int) {
+	least = candidates[0].Open
+	for i := range candidates {
+		open := candidates[i].Open
+		least, most, total = min(least, open), max(most, open), total+open
+	}
+	return least, most, total
+}
+
 // costs is embedded by the policies that weigh candidates in seconds.
 type costs struct{ seconds []float64 }
 

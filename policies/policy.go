@@ -7,6 +7,7 @@
 package policies
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"time"
 )
@@ -131,16 +132,7 @@ const (
 	ReasonImbalance
 )
 
+var reasonNames = map[Reason]string{ReasonCacheHit: "cache_hit", ReasonCacheMiss: "cache_miss", ReasonImbalance: "imbalance"}
+
 // String returns the reason in lower case, such as "cache_hit".
-func (r Reason) String() string {
-	switch r {
-	case ReasonCacheHit:
-		return "cache_hit"
-	case ReasonCacheMiss:
-		return "cache_miss"
-	case ReasonImbalance:
-		return "imbalance"
-	default:
-		return "none"
-	}
-}
+func (r Reason) String() string { return cmp.Or(reasonNames[r], "none") }

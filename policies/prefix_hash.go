@@ -22,10 +22,7 @@ func (p prefixHash) Pick(r *Request, candidates []Candidate) Choice {
 	if key == 0 {
 		return leastRequests{}.Pick(r, candidates)
 	}
-	total, least := 0, math.MaxInt
-	for i := range candidates {
-		total, least = total+candidates[i].Open, min(least, candidates[i].Open)
-	}
+	least, _, total := countOpen(candidates)
 	chosen := rendezvous(key, candidates, math.MaxInt)
 	if float64(candidates[chosen].Open) > p.loadFactor*float64(total+1)/float64(len(candidates)) {
 		// The key breaks ties, so that its overflow tends to find a warm cache too.

@@ -1,6 +1,6 @@
 package index
 
-import "iter"
+import "slices"
 
 const (
 	// The index and the engine never evict at quite the same moment, so evidence
@@ -52,12 +52,12 @@ func (x *Index) noteShortfall(c *cache, l loss) {
 	// showed no surplus. Scenarios: TestWorkersOfOneSizeShareWhatTheyLearn,
 	// TestUnequalWorkersKeepTheirOwnCapacities.
 	agreed := maxCapacityTokens
-	for other := range x.sameReportedSize(c) {
+	for _, other := range x.sameReportedSize(c) {
 		if o := &other.size; other != c && !o.isFlush(o.shortfall.depthTokens) {
 			agreed = min(agreed, max(o.shortfall.depthTokens, c.capacityTokens))
 		}
 	}
-	for other := range x.sameReportedSize(c) {
+	for _, other := range x.sameReportedSize(c) {
 		if !other.size.hadSurplus {
 			other.lowerCapacity(agreed)
 		}
@@ -90,22 +90,18 @@ func (x *Index) noteSurplus(c *cache, neededTokens int) {
 	s := &c.size
 	s.shortfall, s.earlierShortfall, s.hadSurplus = shortfall{}, shortfall{}, true
 	tokens := int(min(int64(neededTokens), maxCapacityFactor*int64(s.reportedTokens)))
-	for other := range x.sameReportedSize(c) {
+	for _, other := range x.sameReportedSize(c) {
 		if other.size.shortfall == (shortfall{}) {
 			other.capacityTokens = max(other.capacityTokens, tokens)
 		}
 	}
 }
 
-// sameReportedSize yields the caches whose reported size is c's, c among them.
-func (x *Index) sameReportedSize(c *cache) iter.Seq[*cache] {
-	return func(yield func(*cache) bool) {
-		for _, other := range x.caches {
-			if other != nil && other.size.reportedTokens == c.size.reportedTokens && !yield(other) {
-				return
-			}
-		}
-	}
+// sameReportedSize returns the caches whose reported size is c's, c among them.
+func (x *Index) sameReportedSize(c *cache) []*cache {
+	return slices.DeleteFunc(slices.Clone(x.caches), func(other *cache) bool {
+		return other == nil || other.size.reportedTokens != c.size.reportedTokens
+	})
 }
 
 // depthAt returns how deep an entry last used at this time lay when the claim was

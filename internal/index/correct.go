@@ -1,6 +1,9 @@
 package index
 
-import "slices"
+import (
+	"slices"
+	"sort"
+)
 
 // Correct learns from the cached tokens that the worker reported for a claim's
 // request, give or take toleranceTokens. Call it before [Index.Release].
@@ -101,10 +104,7 @@ func (c *cache) noteFound(claim *Claim) {
 // noteLost records a loss. Once enough agree, it drops all that is older than they are.
 func (x *Index) noteLost(c *cache, l loss) (expired bool) {
 	e := &c.evidence
-	at := slices.IndexFunc(e.losses, func(other loss) bool { return other.used <= l.used })
-	if at < 0 {
-		at = len(e.losses)
-	}
+	at := sort.Search(len(e.losses), func(i int) bool { return e.losses[i].used <= l.used })
 	e.losses = slices.Insert(e.losses, at, l)
 	needed := minLosses + int(e.contradictions)
 	if len(e.losses) < needed {

@@ -160,11 +160,5 @@ func (s *Scheduler) pick() (*worker, policies.Reason) {
 	if choice.Index >= 0 && choice.Index < len(s.eligible) {
 		return s.eligible[choice.Index], choice.Reason
 	}
-	idlest := s.eligible[0]
-	for _, w := range s.eligible {
-		if w.open < idlest.open {
-			idlest = w
-		}
-	}
-	return idlest, policies.ReasonNone
+	return slices.MinFunc(s.eligible, func(a, b *worker) int { return a.open - b.open }), policies.ReasonNone
 }

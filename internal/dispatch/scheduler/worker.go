@@ -157,17 +157,9 @@ func (w *worker) addLease(l *Lease, at float64) {
 	l.placedAt, l.foundNoQueue = at, w.waitingTokens == 0
 	l.prefilledBefore = w.sentTokens - int64(w.queuedTokens())
 	w.sentTokens += int64(l.uncachedTokens)
-	w.contextTokens += l.PromptTokens
+	w.countOpen(l, 1)
 	l.contextTokens = w.contextTokens
-	w.open++
-	if l.batch {
-		w.batches++
-	}
 	w.reports.peakOpen = max(w.reports.peakOpen, w.mostRequests())
-	if l.mirrored {
-		w.mirrored++
-	}
-	w.countKey(l.routingKey, 1)
 	w.waitingTokens += l.uncachedTokens
 	if l.stream {
 		w.waitingStreams++
@@ -198,15 +190,7 @@ func (w *worker) removeLease(l *Lease, at float64) {
 		w.startDecoding(l, at)
 	}
 	l.phase = finished
-	w.open--
-	if l.batch {
-		w.batches--
-	}
-	if l.mirrored {
-		w.mirrored--
-	}
-	w.countKey(l.routingKey, -1)
-	w.contextTokens -= l.PromptTokens
+	w.countOpen(l, -1)
 	w.decodingFromSum -= l.decodingFrom
 	w.decoding--
 	if w.decoding == 0 {
@@ -214,13 +198,22 @@ func (w *worker) removeLease(l *Lease, at float64) {
 	}
 }
 
-func (w *worker) countKey(key uint64, change int) {
-	if key == 0 {
+// countOpen adds l to the sums over w's open leases, or with -1 takes it out.
+func (w *worker) countOpen(l *Lease, change int) {
+	w.open += change
+	w.contextTokens += change * l.PromptTokens
+	if l.batch {
+		w.batches += change
+	}
+	if l.mirrored {
+		w.mirrored += change
+	}
+	if l.routingKey == 0 {
 		return
 	}
-	w.openByKey[key] += change
-	if w.openByKey[key] == 0 {
-		delete(w.openByKey, key)
+	w.openByKey[l.routingKey] += change
+	if w.openByKey[l.routingKey] == 0 {
+		delete(w.openByKey, l.routingKey)
 	}
 	w.routingKeys = len(w.openByKey)
 }
