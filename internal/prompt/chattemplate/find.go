@@ -3,9 +3,7 @@ package chattemplate
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 	"unicode/utf8"
@@ -23,34 +21,33 @@ var ErrNotFound = errors.New("no chat template")
 // Find returns the template that comes with the tokenizer in dir, from the first file that has one.
 func Find(dir string) (*Template, error) {
 	for _, name := range []string{"chat_template.jinja", "chat_template.json", "tokenizer_config.json"} {
-		path := filepath.Join(dir, name)
-		source, err := readSource(path)
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrNotFound) {
-			continue
+		t, err := compileFile(filepath.Join(dir, name), false)
+		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ErrNotFound) {
+			return t, err
 		}
-		if err != nil {
-			return nil, err
-		}
-		return compileFile(path, source)
 	}
 	return nil, fmt.Errorf("%w in %s", ErrNotFound, dir)
 }
 
 // Load reads a template that replaces the tokenizer's own: a Jinja file, or a
 // JSON file with a chat_template member.
-func Load(path string) (*Template, error) {
+func Load(path string) (*Template, error) { return compileFile(path, !isJSON(path)) }
+
+func isJSON(path string) bool { return strings.EqualFold(filepath.Ext(path), ".json") }
+
+func compileFile(path string, isJinjaOverride bool) (*Template, error) {
 	source, err := readSource(path)
-	if err != nil {
+	switch {
+	case errors.As(err, new(*fs.PathError)):
 		return nil, err
-	}
-	if !isJSON(path) {
+	case err != nil:
+		return nil, fmt.Errorf("%s: %w", path, err)
+	case Strip(source) == "":
+		return nil, fmt.Errorf("%s: %w", path, ErrNotFound)
+	case isJinjaOverride:
 		// SGLang makes these two changes to the file of its --chat-template.
 		source = strings.ReplaceAll(strings.Trim(source, "\n"), `\n`, "\n")
 	}
-	return compileFile(path, source)
-}
-
-func compileFile(path, source string) (*Template, error) {
 	t, err := Compile(source)
 	if err != nil {
 		return nil, fmt.Errorf("chat template %s: %w", path, err)
@@ -58,39 +55,20 @@ func compileFile(path, source string) (*Template, error) {
 	return t, nil
 }
 
-func isJSON(path string) bool { return strings.EqualFold(filepath.Ext(path), ".json") }
-
+// readSource changes line ends as Python's text mode does.
 func readSource(path string) (string, error) {
-	source, err := readText(path)
-	if err == nil && isJSON(path) {
-		source, err = sourceInJSON(source)
-	}
-	if err == nil && Strip(source) == "" {
-		err = ErrNotFound
-	}
-	if pathError := new(fs.PathError); err != nil && !errors.As(err, &pathError) {
-		err = fmt.Errorf("%s: %w", path, err)
-	}
-	return source, err
-}
-
-// readText reads a file as Python's text mode does, but drops a byte order mark.
-func readText(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	data, err := text.ReadFile(path, maxFileBytes)
 	switch {
+	case errors.As(err, new(text.SizeError)):
+		return "", fmt.Errorf("%w, too large for a chat template", err)
 	case err != nil:
 		return "", err
-	case len(data) > maxFileBytes:
-		return "", fmt.Errorf("over %d MiB, too large for a chat template", maxFileBytes>>20)
 	case !utf8.Valid(data):
 		return "", errors.New("not UTF-8 text; save it as UTF-8")
+	case isJSON(path):
+		return sourceInJSON(newlines.Replace(string(data)))
 	}
-	return newlines.Replace(string(text.Decode(data))), nil
+	return newlines.Replace(string(data)), nil
 }
 
 // sourceInJSON reads the chat_template member. Of a list of named templates,

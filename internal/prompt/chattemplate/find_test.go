@@ -43,6 +43,7 @@ func TestFind(t *testing.T) {
 		{"then the tokenizer's", files{config: "\uFEFF{\r\n\"chat_template\": \"c\", \"model_max_length\": Infinity}\r\n"}, "c"},
 		{"the first of a named list", files{config: `{"chat_template":[{"name":"x","template":"d"},{"name":"default","template":"e"}]}`}, "d"},
 		{"BOM and CRLF", files{jinja: "\uFEFFa\r\n{% if true %}\r\nb{% endif %}\r\n"}, "a\nb"},
+		{"UTF-16", files{jinja: "\xff\xfea\x00"}, "a"},
 		{"an escape stays one", files{jinja: `a\n`}, `a\n`},
 	}
 	for _, tt := range tests {
@@ -56,7 +57,7 @@ func TestFind(t *testing.T) {
 		config + ": invalid JSON at byte": {config: `{"a" 1}`},
 		jinja + ": line 2: want }}":       {jinja: "a\n{{ b"},
 		jinja + ": jinja parse":           {jinja: "{% if a %}"},
-		jinja + ": not UTF-8":             {jinja: "\xff\xfea\x00"},
+		jinja + ": not UTF-8":             {jinja: "caf\xe9"},
 	} {
 		if got := outcome(Find(folder(t, contents))); !strings.Contains(got, want) {
 			t.Errorf("got %q, want an error with %q", got, want)
