@@ -1,6 +1,7 @@
 package prompt
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -18,7 +19,7 @@ func (w *workspace) anthropicChat(d dialect) (*chat, error) {
 	turns := withoutClearedTurns(body[fieldMessages].Elements())
 	c.messages = make([]message, 0, len(turns)+1)
 
-	system := blockTexts(body[fieldSystem])
+	system := blockTexts(body[fieldSystem], "text")
 	if text := body[fieldSystem].Str(); chattemplate.Strip(text) != "" {
 		system = []string{text}
 	}
@@ -70,11 +71,11 @@ func withoutClearedTurns(turns []pyjson.Value) []pyjson.Value {
 	return kept
 }
 
-// blockTexts returns the text blocks that are not empty.
-func blockTexts(blocks pyjson.Value) []string {
-	var texts []string
+// blockTexts returns the texts that are not empty, from the blocks of one type.
+// A block's text is the member that is named as its type is.
+func blockTexts(blocks pyjson.Value, kind string) (texts []string) {
 	for _, block := range blocks.Elements() {
-		if text := block.Get("text").Str(); text != "" && block.Get("type").Str() == "text" {
+		if text := block.Get(kind).Str(); text != "" && block.Get("type").Str() == kind {
 			texts = append(texts, text)
 		}
 	}
@@ -82,7 +83,7 @@ func blockTexts(blocks pyjson.Value) []string {
 }
 
 func systemTexts(turn pyjson.Value) []string {
-	texts := append(blockTexts(turn.Get("content")), turn.Get("content").Str())
+	texts := append(blockTexts(turn.Get("content"), "text"), turn.Get("content").Str())
 	for i := range texts {
 		texts[i] = chattemplate.Strip(texts[i])
 	}
@@ -124,7 +125,7 @@ func (c *chat) addAnthropicTurn(turn pyjson.Value, d dialect) {
 
 	var parts []part
 	if m.role == roleAssistant {
-		m.reasoning, parts = c.earlierThinking(blocks.Items, d)
+		m.reasoning, parts = c.earlierThinking(blocks, d)
 	}
 	for _, block := range blocks.Items {
 		switch block.Get("type").Str() {
@@ -165,13 +166,8 @@ var thinkTagParsers = []string{"deepseek-r1", "deepseek-v3", "glm45", "qwen3", "
 
 // earlierThinking returns an assistant's thinking blocks as reasoning_content
 // or as a text part. A worker without a reasoning parser drops them.
-func (c *chat) earlierThinking(blocks []pyjson.Value, d dialect) (pyjson.Value, []part) {
-	var thoughts []string
-	for _, block := range blocks {
-		if text := block.Get("thinking").Str(); text != "" && block.Get("type").Str() == "thinking" {
-			thoughts = append(thoughts, text)
-		}
-	}
+func (c *chat) earlierThinking(blocks pyjson.Value, d dialect) (pyjson.Value, []part) {
+	thoughts := blockTexts(blocks, "thinking")
 	if len(thoughts) == 0 || d.reasoningParser == "" {
 		return pyjson.Value{}, nil
 	}
@@ -187,10 +183,7 @@ func (c *chat) earlierThinking(blocks []pyjson.Value, d dialect) (pyjson.Value, 
 
 // addToolResult gives each run of tool references, and of other parts, its own message.
 func (c *chat) addToolResult(block pyjson.Value) {
-	id := block.Get("tool_use_id").Str()
-	if id == "" {
-		id = block.Get("id").Str()
-	}
+	id := cmp.Or(block.Get("tool_use_id").Str(), block.Get("id").Str())
 	parts := resultParts(block)
 	if len(parts) == 0 {
 		parts = []part{textPart("")}
@@ -248,7 +241,7 @@ func searchResultText(block pyjson.Value) string {
 	source := block.Get("source")
 	add("Title: ", block.Get("title").Str())
 	add("Source: ", source.Get("url").Or(source.Get("text")).Or(source).Str())
-	add("Content: ", strings.Join(blockTexts(block.Get("content")), "\n"))
+	add("Content: ", strings.Join(blockTexts(block.Get("content"), "text"), "\n"))
 	return strings.Join(lines, "\n")
 }
 

@@ -101,15 +101,18 @@ func (c *chat) unknownPart(v pyjson.Value) part {
 	return opaquePart(partUnknown, v)
 }
 
-// joinText joins the text parts.
-func joinText(parts []part, separator string) string {
-	var texts []string
+// partTexts returns the texts of the parts of one kind.
+func partTexts(parts []part, kind partKind) (texts []string) {
 	for _, p := range parts {
-		if p.kind == partText {
+		if p.kind == kind {
 			texts = append(texts, p.text)
 		}
 	}
-	return strings.Join(texts, separator)
+	return texts
+}
+
+func joinText(parts []part, separator string) string {
+	return strings.Join(partTexts(parts, partText), separator)
 }
 
 type toolCall struct{ id, index, name, arguments pyjson.Value }
@@ -173,7 +176,7 @@ const maxListItems = 20_000
 var errTooManyItems = fmt.Errorf("more than %d items", maxListItems)
 
 // trees parses several fields, and takes the memory to make a chat of them. The result is the workspace's.
-func (w *workspace) trees(names ...field) (*[fieldCount]pyjson.Value, error) {
+func (w *workspace) trees(names ...field) (*[maxFields]pyjson.Value, error) {
 	for _, name := range names {
 		v, err := w.tree(name)
 		if err != nil {

@@ -1,6 +1,7 @@
 package prompt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -43,56 +44,60 @@ If the thinking_mode is enabled, then after function results you should strongly
 Here are the functions available in JSONSchema format:
 <functions>
 `
+	deepSeekToolsOutro = "</functions>\n"
 )
 
-// renderDeepSeek fills w.text, in one pass over the messages.
+// renderDeepSeek fills w.text, in V3.2's format or in V4's.
 func (w *workspace) renderDeepSeek(e *Encoder, c *chat, messages []pyjson.Value) error {
-	// A tool_choice that names one tool hides none of the others from this model.
+	thinking := c.kwargs.WithDefault("thinking", e.defaultKwargs.Get("thinking")).Get("thinking").Truthy()
+	d := deepSeekWriter{text: append(w.text[:0], deepSeekStart...), maxBytes: w.mostRenderedBytes(), stop: w.stop}
+	defer func() { w.text = d.text }()
+	write := d.v32Chat
+	if e.format == deepSeekV4 {
+		if err := w.checkPredictableInV4(e, c, thinking); err != nil {
+			return err
+		}
+		write = d.v4Chat
+	}
+
+	// A tool_choice that names one tool hides none of the others from these models. From V4, nor does "none".
 	offered := c.tools
-	if len(offered) > 0 && c.allTools != nil {
+	if c.allTools != nil && (len(offered) > 0 || e.format == deepSeekV4) {
 		offered = c.allTools
 	}
 	tools, err := templateTools(offered, e.traits, c.checksSchemas)
 	if err != nil {
 		return err
 	}
+	return write(messages, tools, thinking)
+}
 
-	thinking := c.deepSeekThinks(e)
+func (d *deepSeekWriter) v32Chat(messages, tools []pyjson.Value, thinking bool) error {
 	lastQuestion := -1
 	for i := range messages {
 		if role := messages[i].Get("role").Str(); role == roleUser || role == roleDeveloper {
 			lastQuestion = i
 		}
 	}
-
-	d := deepSeekWriter{text: append(w.text[:0], deepSeekStart...), maxBytes: w.mostRenderedBytes()}
-	defer func() { w.text = d.text }()
-	if len(tools) > 0 {
-		// They go after a leading system message, in place of its own, or else first.
-		if messages[0].Get("role").Str() == roleSystem {
-			messages[0] = messages[0].With("tools", pyjson.NewArray(tools...))
-		} else if err := d.tools(tools); err != nil {
-			return err
-		}
+	// The tools go after a leading system message, in place of its own, or else first.
+	if len(tools) > 0 && messages[0].Get("role").Str() == roleSystem {
+		messages[0] = messages[0].With("tools", pyjson.NewArray(tools...))
+	} else {
+		d.tools(deepSeekToolsIntro, tools, deepSeekToolsOutro)
 	}
 	for i, m := range messages {
 		if thinking && i < lastQuestion && m.Get("role").Str() == roleDeveloper {
-			return fmt.Errorf("message %d: in thinking mode, DeepSeek V3.2 takes no developer message before the last question", i+1)
+			d.fail(errors.New("in thinking mode, DeepSeek V3.2 takes no developer message before the last question"))
 		}
-		switch err := d.message(m, thinking && i >= lastQuestion); {
-		case err != nil:
-			return fmt.Errorf("message %d: %w", i+1, err)
-		case len(d.text) > d.maxBytes:
-			return errTooLong
-		case w.limits.expired():
-			return tokenizer.ErrStopped
+		d.message(m, thinking && i >= lastQuestion)
+		if d.err != nil {
+			return fmt.Errorf("message %d: %w", i+1, d.err)
+		}
+		if err := d.checkLimits(); err != nil {
+			return err
 		}
 	}
 	return nil
-}
-
-func (c *chat) deepSeekThinks(e *Encoder) bool {
-	return c.kwargs.WithDefault("thinking", e.defaultKwargs.Get("thinking")).Get("thinking").Truthy()
 }
 
 // deepSeekCue starts an answer, with reasoning or without.
@@ -107,6 +112,8 @@ func deepSeekCue(thinks bool) string {
 type deepSeekWriter struct {
 	text     []byte
 	maxBytes int
+	stop     func() bool
+	err      error // the first, after which the text is of no use
 	// calls counts the tool calls that the present run of results may answer.
 	calls, results int
 }
@@ -117,9 +124,27 @@ func (d *deepSeekWriter) write(pieces ...string) {
 	}
 }
 
+func (d *deepSeekWriter) writeJSON(v pyjson.Value) {
+	if d.err == nil {
+		d.text, d.err = chattemplate.AppendJSON(d.text, v, d.maxBytes)
+	}
+}
+
+func (d *deepSeekWriter) fail(err error) { d.err = cmp.Or(d.err, err) }
+
+func (d *deepSeekWriter) checkLimits() error {
+	switch {
+	case len(d.text) > d.maxBytes:
+		return errTooLong
+	case d.stop():
+		return tokenizer.ErrStopped
+	}
+	return nil
+}
+
 // message writes one message. The model thinks only from the last question on:
 // reasoning from before it is left out.
-func (d *deepSeekWriter) message(m pyjson.Value, thinks bool) error {
+func (d *deepSeekWriter) message(m pyjson.Value, thinks bool) {
 	role, text, cue := m.Get("role").Str(), m.Get("content").Str(), deepSeekCue(thinks)
 	if role != roleTool {
 		d.calls, d.results = 0, 0
@@ -127,83 +152,65 @@ func (d *deepSeekWriter) message(m pyjson.Value, thinks bool) error {
 	switch role {
 	case roleSystem:
 		d.write(text)
-		return d.tools(m.Get("tools").Elements())
+		d.tools(deepSeekToolsIntro, m.Get("tools").Elements(), deepSeekToolsOutro)
 	case roleUser:
 		d.write(deepSeekUser, text, deepSeekAssistant, cue)
-		return nil
 	case roleDeveloper:
 		if text == "" {
-			return errors.New("DeepSeek V3.2 takes no empty developer message")
+			d.fail(errors.New("DeepSeek V3.2 takes no empty developer message"))
 		}
 		d.write(deepSeekUser)
-		err := d.tools(m.Get("tools").Elements())
+		d.tools(deepSeekToolsIntro, m.Get("tools").Elements(), deepSeekToolsOutro)
 		d.write("\n\n# The user's message is: ", text, deepSeekAssistant, cue)
-		return err
 	case roleAssistant:
-		return d.answer(m, thinks)
+		d.calls = len(m.Get("tool_calls").Elements())
+		if thinks && d.calls == 0 && m.Get("reasoning_content").Str() == "" {
+			d.fail(errors.New("in thinking mode, an answer to the last question needs reasoning_content or tool_calls"))
+		}
+		d.answer(m, thinks, "function_calls")
 	case roleTool:
-		return d.result(text, cue)
+		d.result(text, cue)
+	default:
+		d.fail(fmt.Errorf("DeepSeek V3.2 has no role %q", role))
 	}
-	return fmt.Errorf("DeepSeek V3.2 has no role %q", role)
 }
 
-func (d *deepSeekWriter) tools(tools []pyjson.Value) error {
-	return d.toolsBetween(deepSeekToolsIntro, tools, "</functions>\n")
-}
-
-func (d *deepSeekWriter) toolsBetween(intro string, tools []pyjson.Value, outro string) (err error) {
+func (d *deepSeekWriter) tools(intro string, tools []pyjson.Value, outro string) {
 	if len(tools) == 0 {
-		return nil
+		return
 	}
 	d.write(intro)
 	for _, tool := range tools {
-		d.text, err = chattemplate.AppendJSON(d.text, tool.Get("function"), d.maxBytes)
-		if err != nil {
-			return err
-		}
+		d.writeJSON(tool.Get("function"))
 		d.write("\n")
 	}
 	d.write(outro)
-	return nil
 }
 
-func (d *deepSeekWriter) answer(m pyjson.Value, thinks bool) error {
-	calls := m.Get("tool_calls").Elements()
+// answer writes an assistant's message, with its calls in the named block.
+func (d *deepSeekWriter) answer(m pyjson.Value, thinks bool, block string) {
 	if thinks {
-		reasoning := m.Get("reasoning_content").Str()
-		if reasoning == "" && len(calls) == 0 {
-			return errors.New("in thinking mode, an answer to the last question needs reasoning_content or tool_calls")
-		}
-		d.write(reasoning, "</think>")
+		d.write(m.Get("reasoning_content").Str(), "</think>")
 	}
-	d.calls = len(calls)
-	return d.answerBody(m, "function_calls")
-}
-
-// answerBody writes what follows an answer's reasoning, with its calls in the named block.
-func (d *deepSeekWriter) answerBody(m pyjson.Value, block string) error {
 	d.write(m.Get("content").Str())
 	if calls := m.Get("tool_calls").Elements(); len(calls) > 0 {
 		d.write("\n\n<｜DSML｜", block, ">\n")
 		for _, call := range calls {
-			if err := d.call(call.Get("function")); err != nil {
-				return err
-			}
+			d.call(call.Get("function"))
 		}
 		d.write("</｜DSML｜", block, ">")
 	}
 	d.write(deepSeekEnd)
-	return nil
 }
 
-func (d *deepSeekWriter) call(function pyjson.Value) (err error) {
+func (d *deepSeekWriter) call(function pyjson.Value) {
 	arguments := function.Get("arguments")
 	if arguments.Kind != pyjson.Object {
-		return errors.New("a tool call's arguments are not a JSON object")
+		d.fail(errors.New("a tool call's arguments are not a JSON object"))
 	}
 	// The worker prints a missing name as Python does.
 	d.write(`<｜DSML｜invoke name="`, function.Get("name").Or(pyjson.NewString("None")).Str(), "\">\n")
-	for i, argument := range arguments.Items {
+	for i, argument := range arguments.Members() {
 		if i > 0 {
 			d.write("\n")
 		}
@@ -212,23 +219,19 @@ func (d *deepSeekWriter) call(function pyjson.Value) (err error) {
 			d.write(`" string="true">`, argument.Text)
 		} else {
 			d.write(`" string="false">`)
-			d.text, err = chattemplate.AppendJSON(d.text, argument, d.maxBytes)
-			if err != nil {
-				return err
-			}
+			d.writeJSON(argument)
 		}
 		d.write("</｜DSML｜parameter>")
 	}
 	d.write("\n</｜DSML｜invoke>\n")
-	return nil
 }
 
 // result writes a tool's result. Results pair with calls by position, not by
 // id, and their block stays open until every call has one.
-func (d *deepSeekWriter) result(text, cue string) error {
+func (d *deepSeekWriter) result(text, cue string) {
 	d.results++
 	if d.results > d.calls {
-		return errors.New("a tool result answers no tool call")
+		d.fail(errors.New("a tool result answers no tool call"))
 	}
 	if d.results == 1 {
 		d.write("\n\n<function_results>")
@@ -237,5 +240,4 @@ func (d *deepSeekWriter) result(text, cue string) error {
 	if d.results == d.calls {
 		d.write("\n</function_results>\n\n", cue)
 	}
-	return nil
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/warmpath/warmpath/internal/prompt/pyjson"
-	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
 )
 
 // What DeepSeek V4's format says before and after the tools, byte for byte.
@@ -51,20 +50,7 @@ type v4Turn struct {
 
 func (t v4Turn) asks() bool { return t.role == roleUser || t.role == roleDeveloper }
 
-// renderDeepSeekV4 fills w.text.
-func (w *workspace) renderDeepSeekV4(e *Encoder, c *chat, messages []pyjson.Value) error {
-	thinking := c.deepSeekThinks(e)
-	if err := w.checkPredictableInV4(e, c, thinking); err != nil {
-		return err
-	}
-	offered := c.tools
-	if c.allTools != nil {
-		offered = c.allTools
-	}
-	tools, err := templateTools(offered, e.traits, c.checksSchemas)
-	if err != nil {
-		return err
-	}
+func (d *deepSeekWriter) v4Chat(messages, tools []pyjson.Value, thinking bool) error {
 	if messages[0].Get("role").Str() != roleSystem {
 		messages = slices.Insert(messages, 0, pyjson.NewObject(pyjson.NewString(roleSystem).Named("role")))
 	}
@@ -81,19 +67,13 @@ func (w *workspace) renderDeepSeekV4(e *Encoder, c *chat, messages []pyjson.Valu
 		turns, thinksFrom = withoutEarlierDevelopers(turns)
 	}
 
-	d := deepSeekWriter{text: append(w.text[:0], deepSeekStart...), maxBytes: w.mostRenderedBytes()}
-	defer func() { w.text = d.text }()
 	for i, turn := range turns {
-		if err := d.v4Turn(turn, i >= thinksFrom); err != nil {
-			return err
-		}
+		d.v4Turn(turn, i >= thinksFrom)
 		if turn.asks() && (i+1 == len(turns) || turns[i+1].role == roleAssistant || turns[i+1].role == roleReminder) {
 			d.write(deepSeekAssistant, deepSeekCue(i >= thinksFrom))
 		}
-		if len(d.text) > d.maxBytes {
-			return errTooLong
-		} else if w.limits.expired() {
-			return tokenizer.ErrStopped
+		if err := cmp.Or(d.err, d.checkLimits()); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -162,18 +142,18 @@ func withoutEarlierDevelopers(turns []v4Turn) (kept []v4Turn, lastQuestion int) 
 	return append(kept, turns[lastQuestion:]...), len(kept)
 }
 
-func (d *deepSeekWriter) v4Turn(turn v4Turn, thinks bool) error {
+func (d *deepSeekWriter) v4Turn(turn v4Turn, thinks bool) {
 	m := turn.messages[0]
 	switch text := m.Get("content").Str(); turn.role {
 	case roleSystem:
 		d.write(text)
-		return d.v4Tools(m.Get("tools").Elements())
+		d.tools(v4ToolsIntro, m.Get("tools").Elements(), v4ToolsOutro)
 	case roleDeveloper:
 		if text == "" {
-			return errors.New("DeepSeek V4 takes no empty developer message")
+			d.fail(errors.New("DeepSeek V4 takes no empty developer message"))
 		}
 		d.write(deepSeekUser, text)
-		return d.v4Tools(m.Get("tools").Elements())
+		d.tools(v4ToolsIntro, m.Get("tools").Elements(), v4ToolsOutro)
 	case roleReminder:
 		d.write("<｜latest_reminder｜>", text)
 	case roleUser:
@@ -187,16 +167,8 @@ func (d *deepSeekWriter) v4Turn(turn v4Turn, thinks bool) error {
 			separator = "\n\n"
 		}
 	case roleAssistant:
-		if thinks {
-			d.write(m.Get("reasoning_content").Str(), "</think>")
-		}
-		return d.answerBody(m, "tool_calls")
+		d.answer(m, thinks, "tool_calls")
 	default:
-		return fmt.Errorf("DeepSeek V4 has no role %q", turn.role)
+		d.fail(fmt.Errorf("DeepSeek V4 has no role %q", turn.role))
 	}
-	return nil
-}
-
-func (d *deepSeekWriter) v4Tools(tools []pyjson.Value) error {
-	return d.toolsBetween(v4ToolsIntro, tools, v4ToolsOutro)
 }

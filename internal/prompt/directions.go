@@ -2,6 +2,7 @@ package prompt
 
 import (
 	"math"
+	"strings"
 
 	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
@@ -111,15 +112,11 @@ func listedPrompts(json string) int {
 	if !isArray(json) {
 		return 0
 	}
-	for _, c := range []byte(json[1:min(len(json), 256)]) {
-		if c == '"' || c == '[' {
-			_, length := firstElement(json)
-			return length
-		} else if c > ' ' {
-			break
-		}
+	if first := strings.TrimLeft(json[1:min(len(json), 256)], " \t\r\n"); !isString(first) && !isArray(first) {
+		return 0
 	}
-	return 0
+	_, length := firstElement(json)
+	return length
 }
 
 // scalarMember reads a scalar from an object.

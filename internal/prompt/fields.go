@@ -10,123 +10,77 @@ import (
 // A field is a top-level member that bears on routing.
 type field uint8
 
-const (
-	fieldAudioData field = iota
-	fieldBackground
-	fieldCacheSalt
-	fieldContinueFinalMessage
-	fieldDocuments
-	fieldEcho
-	fieldExtraKey
-	fieldImageData
-	fieldInput
-	fieldInputIDs
-	fieldInstruct
-	fieldInstructions
-	fieldItemFirst
-	fieldItems
-	fieldLogprobs
-	fieldLogprobStart
-	fieldLoRAPath
-	fieldMaxCompletionTokens
-	fieldMaxOutputTokens
-	fieldMaxTokens
-	fieldMessages
-	fieldModel
-	fieldN
-	fieldOutputConfig
-	fieldPositionalEmbeds
-	fieldPreviousResponseID
-	fieldPrompt
-	fieldQuery
-	fieldReasoning
-	fieldReasoningEffort
-	fieldReturnCacheDetails
-	fieldReturnHiddenStates
-	fieldReturnLogprob
-	fieldReturnRoutedExperts
-	fieldRID
-	fieldSamplingParams
-	fieldSessionID
-	fieldSessionParams
-	fieldStream
-	fieldStreamOptions
-	fieldSystem
-	fieldTask
-	fieldTemplateKwargs
-	fieldText
-	fieldThinking
-	fieldToolChoice
-	fieldTools
-	fieldVideoData
-	fieldCount
+var (
+	fieldAudioData            = newField("audio_data")
+	fieldBackground           = newField("background")
+	fieldCacheSalt            = newField("cache_salt")
+	fieldContinueFinalMessage = newField("continue_final_message")
+	fieldDocuments            = newField("documents")
+	fieldEcho                 = newField("echo")
+	fieldExtraKey             = newField("extra_key")
+	fieldImageData            = newField("image_data")
+	fieldInput                = newField("input")
+	fieldInputIDs             = newField("input_ids")
+	fieldInstruct             = newField("instruct")
+	fieldInstructions         = newField("instructions")
+	fieldItemFirst            = newField("item_first")
+	fieldItems                = newField("items")
+	fieldLogprobs             = newField("logprobs")
+	fieldLogprobStart         = newField("logprob_start_len")
+	fieldLoRAPath             = newField("lora_path")
+	fieldMaxCompletionTokens  = newField("max_completion_tokens")
+	fieldMaxTokens            = newField("max_tokens")
+	fieldMaxOutputTokens      = newField("max_output_tokens")
+	fieldMessages             = newField("messages")
+	fieldModel                = newField("model")
+	fieldN                    = newField("n")
+	fieldOutputConfig         = newField("output_config")
+	fieldPositionalEmbeds     = newField("positional_embed_overrides")
+	fieldPreviousResponseID   = newField("previous_response_id")
+	fieldPrompt               = newField("prompt")
+	fieldQuery                = newField("query")
+	fieldReasoning            = newField("reasoning")
+	fieldReasoningEffort      = newField("reasoning_effort")
+	fieldReturnCacheDetails   = newField("return_cached_tokens_details")
+	fieldReturnHiddenStates   = newField("return_hidden_states")
+	fieldReturnLogprob        = newField("return_logprob")
+	fieldReturnRoutedExperts  = newField("return_routed_experts")
+	fieldRID                  = newField("rid")
+	fieldSamplingParams       = newField("sampling_params")
+	fieldSessionID            = newField("session_id")
+	fieldSessionParams        = newField("session_params")
+	fieldStream               = newField("stream")
+	fieldStreamOptions        = newField("stream_options")
+	fieldSystem               = newField("system")
+	fieldTask                 = newField("task")
+	fieldTemplateKwargs       = newField("chat_template_kwargs")
+	fieldText                 = newField("text")
+	fieldThinking             = newField("thinking")
+	fieldToolChoice           = newField("tool_choice")
+	fieldTools                = newField("tools")
+	fieldVideoData            = newField("video_data")
 )
 
-var fieldNames = [fieldCount]string{
-	fieldAudioData:            "audio_data",
-	fieldBackground:           "background",
-	fieldCacheSalt:            "cache_salt",
-	fieldContinueFinalMessage: "continue_final_message",
-	fieldDocuments:            "documents",
-	fieldEcho:                 "echo",
-	fieldExtraKey:             "extra_key",
-	fieldImageData:            "image_data",
-	fieldInput:                "input",
-	fieldInputIDs:             "input_ids",
-	fieldInstruct:             "instruct",
-	fieldInstructions:         "instructions",
-	fieldItemFirst:            "item_first",
-	fieldItems:                "items",
-	fieldLogprobs:             "logprobs",
-	fieldLogprobStart:         "logprob_start_len",
-	fieldLoRAPath:             "lora_path",
-	fieldMaxCompletionTokens:  "max_completion_tokens",
-	fieldMaxTokens:            "max_tokens",
-	fieldMaxOutputTokens:      "max_output_tokens",
-	fieldMessages:             "messages",
-	fieldModel:                "model",
-	fieldN:                    "n",
-	fieldOutputConfig:         "output_config",
-	fieldPositionalEmbeds:     "positional_embed_overrides",
-	fieldPreviousResponseID:   "previous_response_id",
-	fieldPrompt:               "prompt",
-	fieldQuery:                "query",
-	fieldReasoning:            "reasoning",
-	fieldReasoningEffort:      "reasoning_effort",
-	fieldReturnCacheDetails:   "return_cached_tokens_details",
-	fieldReturnHiddenStates:   "return_hidden_states",
-	fieldReturnLogprob:        "return_logprob",
-	fieldReturnRoutedExperts:  "return_routed_experts",
-	fieldRID:                  "rid",
-	fieldSamplingParams:       "sampling_params",
-	fieldSessionID:            "session_id",
-	fieldSessionParams:        "session_params",
-	fieldStream:               "stream",
-	fieldStreamOptions:        "stream_options",
-	fieldSystem:               "system",
-	fieldTask:                 "task",
-	fieldTemplateKwargs:       "chat_template_kwargs",
-	fieldText:                 "text",
-	fieldThinking:             "thinking",
-	fieldToolChoice:           "tool_choice",
-	fieldTools:                "tools",
-	fieldVideoData:            "video_data",
-}
+// maxFields sizes the arrays that a field indexes. One field too many panics at start-up.
+const maxFields = 48
 
-var fieldsByName = func() map[string]field {
-	byName := make(map[string]field, fieldCount)
-	for f, name := range fieldNames {
-		byName[name] = field(f)
-	}
-	return byName
-}()
+var (
+	fieldNames   [maxFields]string
+	fieldsByName = map[string]field{}
+)
+
+func newField(name string) field {
+	f := field(len(fieldsByName))
+	fieldNames[f], fieldsByName[name] = name, f
+	return f
+}
 
 func (f field) String() string { return fieldNames[f] }
 
 // fields knows where each field's last value lies in a body.
 type fields struct {
 	body    string // shares the caller's memory
-	spans   [fieldCount]pyjson.Span
+	spans   [maxFields]pyjson.Span
 	lastEnd int // the end of the last member, known or not
 }
 

@@ -1,6 +1,7 @@
 package prompt
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -45,9 +46,7 @@ func RenderingParser(name string) string {
 // says that it is neither a template nor a format that this package writes.
 func chooseFormat(dir string, r Rendering) (*chattemplate.Template, format, error) {
 	architecture, modelType := readModel(dir)
-	if r.Architecture != "" {
-		architecture = r.Architecture
-	}
+	architecture = cmp.Or(r.Architecture, architecture)
 	ownCode := func(subject string) error {
 		return fmt.Errorf("SGLang renders the chats of %.80s with code of its own, not with a chat template", subject)
 	}

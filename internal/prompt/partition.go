@@ -1,6 +1,7 @@
 package prompt
 
 import (
+	"cmp"
 	"encoding/binary"
 	"strings"
 
@@ -28,30 +29,23 @@ func (p partition) key() []byte {
 // partition counts a field only on the routes where the worker reads it, and
 // the model's name not at all: a worker answers to any.
 func (w *workspace) partition(route Route) partition {
-	var adapter, salt, extraKey, history string
+	salt, extraKey := w.firstString(fieldCacheSalt), w.firstString(fieldExtraKey)
 	switch route {
 	case Generate:
-		adapter, salt, extraKey = w.firstString(fieldLoRAPath), w.firstString(fieldCacheSalt), w.firstString(fieldExtraKey)
-		history = w.fields.raw(fieldSessionParams)
+		return partition{w.firstString(fieldLoRAPath), salt, extraKey, w.fields.raw(fieldSessionParams)}
 	case Chat, Completions:
-		adapter, salt, extraKey = w.adapter(), w.firstString(fieldCacheSalt), w.firstString(fieldExtraKey)
+		return partition{adapter: w.adapter(), salt: salt, extraKey: extraKey}
 	case Embeddings:
-		adapter = w.adapter()
+		return partition{adapter: w.adapter()}
 	case Messages, CountTokens:
-		adapter, salt = w.adapterInModel(), w.firstString(fieldCacheSalt)
+		return partition{adapter: w.adapterInModel(), salt: salt}
 	case Responses:
-		salt, extraKey = w.firstString(fieldCacheSalt), w.firstString(fieldExtraKey)
-		history = w.firstString(fieldPreviousResponseID)
+		return partition{salt: salt, extraKey: extraKey, history: w.firstString(fieldPreviousResponseID)}
 	}
-	return partition{adapter, salt, extraKey, history}
+	return partition{}
 }
 
-func (w *workspace) adapter() string {
-	if name := w.adapterInModel(); name != "" {
-		return name
-	}
-	return w.firstString(fieldLoRAPath)
-}
+func (w *workspace) adapter() string { return cmp.Or(w.adapterInModel(), w.firstString(fieldLoRAPath)) }
 
 // adapterInModel reads a model named "base:adapter".
 func (w *workspace) adapterInModel() string {

@@ -9,6 +9,7 @@ package prompt
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -105,6 +106,12 @@ func NewReader() *Reader {
 // SetEncoder takes effect for later calls of Read. Nil goes back to bytes.
 func (r *Reader) SetEncoder(e *Encoder) { r.encoder.Store(e) }
 
+// KeepIDs makes Read fill in Request.IDs, until every caller has called its release.
+func (r *Reader) KeepIDs() (release func()) {
+	r.idKeepers.Add(1)
+	return sync.OnceFunc(func() { r.idKeepers.Add(-1) })
+}
+
 // Read never fails and never changes body. It takes time linear in body's size.
 // A prompt that is too long or too slow to tokenize has the Bytes basis.
 func (r *Reader) Read(route Route, body []byte) Request {
@@ -179,7 +186,10 @@ func (r *Reader) read(w *workspace, encoder *Encoder, route Route, body []byte) 
 		request.Basis, request.Exact = Tokens, !request.partial && !in.approximate
 		request.Prompt = index.FromTokens(partition, w.ids)
 		if request.Visibility != record.Aliased && !in.partial && parts.history == "" {
-			r.markVisible(&request, w.ids, parts.salt)
+			request.Visibility = record.Visible
+		}
+		if request.Visibility == record.Visible && r.idKeepers.Load() > 0 {
+			request.IDs, request.Salt = slices.Clone(w.ids), strings.Clone(parts.salt)
 		}
 		content = blockkey.Bytes(w.ids)
 	} else if text, size := w.canonical(in); size > 0 {

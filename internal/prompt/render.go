@@ -87,11 +87,8 @@ func (w *workspace) tokenizeThroughMedia(e *Encoder, text []byte, media int) ([]
 func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
 	const framingBytes = 32 // what a template puts around an item, about
 	w.text = emptied(w.text, min(w.weight.textBytes+w.weight.items*framingBytes, w.mostRenderedBytes()))
-	switch e.format {
-	case deepSeekV32:
+	if e.isDeepSeek() {
 		return w.renderDeepSeek(e, c, messages)
-	case deepSeekV4:
-		return w.renderDeepSeekV4(e, c, messages)
 	}
 	tools, err := templateTools(c.tools, e.traits, c.checksSchemas)
 	if err != nil {
@@ -226,16 +223,10 @@ func (w *workspace) templateMessage(e *Encoder, m *message, mode mediaMode) (pyj
 }
 
 func thinkingText(parts []part) pyjson.Value {
-	var thoughts []string
-	for _, p := range parts {
-		if p.kind == partThinking {
-			thoughts = append(thoughts, p.text)
-		}
+	if thoughts := partTexts(parts, partThinking); thoughts != nil {
+		return pyjson.NewString(strings.Join(thoughts, ""))
 	}
-	if thoughts == nil {
-		return pyjson.Value{}
-	}
-	return pyjson.NewString(strings.Join(thoughts, ""))
+	return pyjson.Value{}
 }
 
 func (e *Encoder) templateContent(m *message, mode mediaMode) pyjson.Value {

@@ -68,12 +68,11 @@ func (c *chat) responseItem(item pyjson.Value) (message, bool) {
 	}
 	switch item.Get("type").Str() {
 	case "", "message":
+		m := c.openAIMessage(item, c.responsePart)
 		if item.Get("role").Str() == roleDeveloper {
-			m := c.openAIMessage(item, c.responsePart)
 			m.role, m.content = roleSystem, labelDeveloper(m.content)
-			return m, true
 		}
-		return c.openAIMessage(item, c.responsePart), true
+		return m, true
 	case "function_call":
 		arguments := item.Get("arguments")
 		if arguments.Kind != pyjson.Object && strings.TrimSpace(arguments.Str()) == "" {

@@ -83,48 +83,30 @@ func standardTypes(names []pyjson.Value) []pyjson.Value {
 	return distinct
 }
 
-var (
-	typeAliases = invert(map[string]string{
-		"null":    "null",
-		"boolean": "boolean bool",
-		"object":  "object map",
-		"array":   "array arr tuple set",
-		"number":  "number double decimal real numeric",
-		"integer": "integer bigint smallint tinyint",
-		"string":  "string str text varchar char enum uuid date datetime time timestamp binary blob bytea bytes varbinary",
-	})
-	// These may go on with a size or a parameter, as in int32 and list[str].
-	typeStems = invert(map[string]string{
-		"integer": "int uint long short unsigned",
-		"number":  "num float",
-		"array":   "list",
-		"object":  "dict",
-	})
-)
-
-func invert(aliases map[string]string) map[string]string {
-	standard := map[string]string{}
-	for name, list := range aliases {
-		for alias := range strings.FieldsSeq(list) {
-			standard[alias] = name
-		}
-	}
-	return standard
-}
-
 func standardType(name string) string {
 	base, _, _ := strings.Cut(name, "(")
 	base = strings.ToLower(strings.TrimSpace(base))
-	if standard, ok := typeAliases[base]; ok {
-		return standard
-	}
-	if end := strings.IndexAny(base, "0123456789[< \t"); end >= 0 {
-		base = base[:end]
-	}
-	if standard, ok := typeStems[base]; ok {
-		return standard
+	// Some names may go on with a size or a parameter, as in int32 and list[str].
+	stem := base[:strings.IndexAny(base+" ", "0123456789[< \t")]
+	for _, t := range schemaTypes {
+		if base == t.name || slices.Contains(t.aliases, base) || slices.Contains(t.stems, stem) {
+			return t.name
+		}
 	}
 	return name
+}
+
+var schemaTypes = []struct {
+	name           string
+	aliases, stems []string
+}{
+	{"string", strings.Fields("str text varchar char enum uuid date datetime time timestamp binary blob bytea bytes varbinary"), nil},
+	{"object", []string{"map"}, []string{"dict"}},
+	{"array", []string{"arr", "tuple", "set"}, []string{"list"}},
+	{"integer", []string{"bigint", "smallint", "tinyint"}, []string{"int", "uint", "long", "short", "unsigned"}},
+	{"number", []string{"double", "decimal", "real", "numeric"}, []string{"num", "float"}},
+	{"boolean", []string{"bool"}, nil},
+	{"null", nil, nil},
 }
 
 // definitions are the ones nested in a schema, for one of the two keywords.

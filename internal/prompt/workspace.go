@@ -13,7 +13,7 @@ import (
 type workspace struct {
 	fields    fields
 	parser    pyjson.Parser
-	parsed    [fieldCount]pyjson.Value
+	parsed    [maxFields]pyjson.Value
 	variables []pyjson.Value // of the template
 	text      []byte         // the rendered chat, or the canonical form
 	ids       []uint32

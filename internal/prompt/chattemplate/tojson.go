@@ -1,6 +1,7 @@
 package chattemplate
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strconv"
@@ -17,8 +18,9 @@ import (
 func (r *rendering) toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
 	w := newJSONWriter(args, kwargs, r.meter.limits.outputBytes())
 	w.out.Grow(min(64+length(args[0])*9/8, w.maxBytes))
-	if err := w.value(args[0], 0); err != nil {
-		return args[0], err
+	w.value(args[0], 0)
+	if w.err != nil {
+		return args[0], w.err
 	}
 	return jinja.NewString(w.out.String()), r.meter.charge(w.out.Len())
 }
@@ -27,8 +29,9 @@ func (r *rendering) toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (j
 // with ErrTooMuchWork if dst would grow beyond maxBytes.
 func AppendJSON(dst []byte, v pyjson.Value, maxBytes int) ([]byte, error) {
 	w := jsonWriter{comma: ", ", colon: ": ", maxBytes: maxBytes - len(dst)}
-	if err := w.tree(&v, 0); err != nil {
-		return dst, err
+	w.tree(&v, 0)
+	if w.err != nil {
+		return dst, w.err
 	}
 	return append(dst, w.out.String()...), nil
 }
@@ -59,81 +62,72 @@ type jsonWriter struct {
 	maxBytes                       int
 	comma, colon, indent           string
 	multiline, onlyASCII, sortKeys bool
+	err                            error // once it is set, no more items are written
 }
 
-func (w *jsonWriter) value(v jinja.Value, depth int) error {
-	switch {
-	case depth > maxCallDepth || w.out.Len() > w.maxBytes:
-		return ErrTooMuchWork
+func (w *jsonWriter) value(v jinja.Value, depth int) {
+	switch digits, isLarge := largeInteger(v); {
 	case v.IsString():
-		return w.string(v.AsString())
+		w.string(v.AsString())
 	case v.IsDict():
 		dict := v.AsDict()
 		keys := dict.Keys
 		if w.sortKeys {
 			keys = slices.Sorted(slices.Values(keys))
 		}
-		return w.container("{}", len(keys), depth, func(i int) error {
-			if err := w.key(keys[i]); err != nil {
-				return err
-			}
-			return w.value(dict.Data[keys[i]], depth+1)
+		w.container("{}", len(keys), depth, func(i int) {
+			w.key(keys[i])
+			w.value(dict.Data[keys[i]], depth+1)
 		})
 	case v.IsList():
 		items := v.AsList().Items
-		return w.container("[]", len(items), depth, func(i int) error { return w.value(items[i], depth+1) })
+		w.container("[]", len(items), depth, func(i int) { w.value(items[i], depth+1) })
 	case v.IsNone():
-		w.out.WriteString("null")
+		w.write("null")
 	case v.IsBool():
-		w.out.WriteString(strconv.FormatBool(v.AsBool()))
+		w.write(strconv.FormatBool(v.AsBool()))
 	case v.IsNumber():
-		w.out.WriteString(v.String())
+		w.write(v.String())
+	case isLarge:
+		w.write(digits)
 	default:
-		digits, ok := largeInteger(v)
-		if !ok {
-			return errors.New("the template writes an undefined value as JSON")
-		}
-		w.out.WriteString(digits)
+		w.err = cmp.Or(w.err, errors.New("the template writes an undefined value as JSON"))
 	}
-	return nil
 }
 
 // tree is like value, but needs no copy of v in the library's types. It does not sort keys.
-func (w *jsonWriter) tree(v *pyjson.Value, depth int) error {
-	switch {
-	case depth > maxCallDepth || w.out.Len() > w.maxBytes:
-		return ErrTooMuchWork
-	case v.Kind == pyjson.String:
-		return w.string(v.Text)
-	case v.Kind == pyjson.Object:
-		return w.container("{}", len(v.Items), depth, func(i int) error {
-			if err := w.key(v.Items[i].Key); err != nil {
-				return err
-			}
-			return w.tree(&v.Items[i], depth+1)
+func (w *jsonWriter) tree(v *pyjson.Value, depth int) {
+	switch v.Kind {
+	case pyjson.String:
+		w.string(v.Text)
+	case pyjson.Object:
+		w.container("{}", len(v.Items), depth, func(i int) {
+			w.key(v.Items[i].Key)
+			w.tree(&v.Items[i], depth+1)
 		})
-	case v.Kind == pyjson.Array:
-		return w.container("[]", len(v.Items), depth, func(i int) error { return w.tree(&v.Items[i], depth+1) })
+	case pyjson.Array:
+		w.container("[]", len(v.Items), depth, func(i int) { w.tree(&v.Items[i], depth+1) })
+	default:
+		w.value(convert(v), depth)
 	}
-	return w.value(convert(v), depth)
 }
 
-func (w *jsonWriter) container(brackets string, items, depth int, item func(i int) error) error {
-	w.out.WriteByte(brackets[0])
-	for i := range items {
+func (w *jsonWriter) container(brackets string, items, depth int, item func(i int)) {
+	if depth >= maxCallDepth && items > 0 {
+		w.err = ErrTooMuchWork
+	}
+	w.write(brackets[:1])
+	for i := 0; i < items && w.err == nil; i++ {
 		if i > 0 {
 			w.out.WriteString(w.comma)
 		}
 		w.newline(depth + 1)
-		if err := item(i); err != nil {
-			return err
-		}
+		item(i)
 	}
-	if items > 0 {
+	if items > 0 && w.err == nil {
 		w.newline(depth)
 	}
 	w.out.WriteByte(brackets[1])
-	return nil
 }
 
 func (w *jsonWriter) newline(depth int) {
@@ -160,13 +154,12 @@ func codeUnitEscape(unit uint16) string {
 	return `\u` + strconv.FormatUint(0x10000+uint64(unit), 16)[1:]
 }
 
-func (w *jsonWriter) key(name string) error {
-	err := w.string(name)
+func (w *jsonWriter) key(name string) {
+	w.string(name)
 	w.out.WriteString(w.colon)
-	return err
 }
 
-func (w *jsonWriter) string(s string) error {
+func (w *jsonWriter) string(s string) {
 	const del = 0x7F
 	w.out.WriteByte('"')
 	written := 0
@@ -175,8 +168,8 @@ func (w *jsonWriter) string(s string) error {
 		if escape == "" && (!w.onlyASCII || s[i] < del) {
 			continue
 		}
-		if err := w.write(s[written:i]); err != nil {
-			return err
+		if !w.write(s[written:i]) {
+			return
 		}
 		if escape != "" {
 			w.out.WriteString(escape)
@@ -190,15 +183,16 @@ func (w *jsonWriter) string(s string) error {
 			i = written - 1
 		}
 	}
-	err := w.write(s[written:])
+	w.write(s[written:])
 	w.out.WriteByte('"')
-	return err
 }
 
-func (w *jsonWriter) write(text string) error {
+// write reports whether the text fitted.
+func (w *jsonWriter) write(text string) bool {
 	if w.out.Len()+len(text) > w.maxBytes {
-		return ErrTooMuchWork
+		w.err = ErrTooMuchWork
+		return false
 	}
 	w.out.WriteString(text)
-	return nil
+	return true
 }

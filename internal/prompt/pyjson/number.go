@@ -23,14 +23,8 @@ func numberEnd(text string, start int) int {
 	} else {
 		i = digitsEnd(text, i)
 	}
-	if i < 0 {
-		return -1
-	}
 	if at(text, i) == '.' {
 		i = digitsEnd(text, i+1)
-		if i < 0 {
-			return -1
-		}
 	}
 	if at(text, i)|0x20 != 'e' {
 		return i
@@ -41,6 +35,7 @@ func numberEnd(text string, start int) int {
 	return digitsEnd(text, i+1)
 }
 
+// digitsEnd returns -1 if there is no digit.
 func digitsEnd(text string, start int) int {
 	i := start
 	for at(text, i)-'0' <= 9 {

@@ -190,7 +190,7 @@ func (p *Parser) keepLastOfEachKey(members []Value) ([]Value, error) {
 // key reads a member's key and colon, and returns where its value starts.
 func (p *Parser) key(text string, start int) (string, int, error) {
 	if at(text, start) != '"' {
-		return "", 0, &SyntaxError{start, "a key in double quotes"}
+		return "", 0, syntaxError(start, "a key in double quotes")
 	}
 	key, i, err := p.string(text, start)
 	if err != nil {
@@ -198,7 +198,7 @@ func (p *Parser) key(text string, start int) (string, int, error) {
 	}
 	i = skipSpace(text, i)
 	if at(text, i) != ':' {
-		return "", 0, &SyntaxError{i, "':'"}
+		return "", 0, syntaxError(i, "':'")
 	}
 	return key, skipSpace(text, i+1), nil
 }

@@ -5,14 +5,8 @@ import (
 	"strings"
 )
 
-// A SyntaxError says where a text stops being JSON.
-type SyntaxError struct {
-	Offset int
-	Want   string
-}
-
-func (e *SyntaxError) Error() string {
-	return fmt.Sprintf("invalid JSON at byte %d: want %s", e.Offset, e.Want)
+func syntaxError(offset int, want string) error {
+	return fmt.Errorf("invalid JSON at byte %d: want %s", offset, want)
 }
 
 // A Span is the place of one value in a text.
@@ -54,7 +48,7 @@ func Elements(text string, visit func(element string)) error {
 func walk(text string, opener, closer byte, item func(start int) (end int, err error)) error {
 	i := skipSpace(text, 0)
 	if at(text, i) != opener {
-		return &SyntaxError{i, "'" + string(opener) + "'"}
+		return syntaxError(i, "'"+string(opener)+"'")
 	}
 	end, err := items(text, i, closer, item)
 	if err != nil {
@@ -81,7 +75,7 @@ func items(text string, start int, closer byte, item func(start int) (end int, e
 		case ',':
 			i = skipSpace(text, i+1)
 		default:
-			return 0, &SyntaxError{i, "',' or '" + string(closer) + "'"}
+			return 0, syntaxError(i, "',' or '"+string(closer)+"'")
 		}
 	}
 }
@@ -117,14 +111,14 @@ func containerEnd(text string, start int) (int, error) {
 			}
 		}
 	}
-	return 0, &SyntaxError{len(text), "a closing bracket"}
+	return 0, syntaxError(len(text), "a closing bracket")
 }
 
 func stringEnd(text string, start int) (int, error) {
 	for i := start + 1; ; i++ {
 		n := strings.IndexByte(text[i:], '"')
 		if n < 0 {
-			return 0, &SyntaxError{len(text), "a closing quote"}
+			return 0, syntaxError(len(text), "a closing quote")
 		}
 		i += n
 		backslashes := 0
@@ -150,13 +144,13 @@ func scalar(text string, start int) (Kind, int, error) {
 	case strings.HasPrefix(rest, "null"):
 		return Null, start + len("null"), nil
 	}
-	return Absent, 0, &SyntaxError{start, "a value"}
+	return Absent, 0, syntaxError(start, "a value")
 }
 
 func wantEnd(text string, i int) error {
 	i = skipSpace(text, i)
 	if i < len(text) {
-		return &SyntaxError{i, "nothing after the value"}
+		return syntaxError(i, "nothing after the value")
 	}
 	return nil
 }
@@ -168,9 +162,9 @@ func skipSpace(text string, i int) int {
 	return i
 }
 
-// at returns text[i], or 0 past the end.
+// at returns text[i], or 0 if i is outside the text.
 func at(text string, i int) byte {
-	if i < len(text) {
+	if uint(i) < uint(len(text)) {
 		return text[i]
 	}
 	return 0

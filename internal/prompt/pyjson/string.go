@@ -65,7 +65,7 @@ func (p *Parser) unescape(text string, start int) (string, int, error) {
 
 		switch escaped := simpleEscapes[at(text, i+1)]; {
 		case i >= len(text):
-			return "", 0, &SyntaxError{len(text), "a closing quote"}
+			return "", 0, syntaxError(len(text), "a closing quote")
 		case text[i] == '"':
 			p.unescaped = out[:to]
 			return unsafe.String(&out[from], to-from), i + 1, nil
@@ -78,7 +78,7 @@ func (p *Parser) unescape(text string, start int) (string, int, error) {
 		default:
 			r, size := unicodeEscape(text[i:])
 			if size == 0 {
-				return "", 0, &SyntaxError{i, "a valid escape"}
+				return "", 0, syntaxError(i, "a valid escape")
 			}
 			i, to = i+size, to+utf8.EncodeRune(out[to:], r)
 		}
