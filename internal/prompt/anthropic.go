@@ -17,7 +17,7 @@ func (w *workspace) anthropicChat(d dialect) (*chat, error) {
 	}
 	c := &chat{traits: d.traits, converted: true, checksSchemas: true}
 	turns := withoutClearedTurns(body[fieldMessages].Elements())
-	c.messages = make([]message, 0, len(turns)+1)
+	c.messages = w.roomForMessages(len(turns) + 1)
 
 	system := blockTexts(body[fieldSystem], "text")
 	if text := body[fieldSystem].Str(); chattemplate.Strip(text) != "" {

@@ -15,7 +15,7 @@ func (w *workspace) openAIChat(d dialect) (*chat, error) {
 	}
 	c := &chat{
 		traits:        d.traits,
-		messages:      make([]message, 0, len(body[fieldMessages].Elements())),
+		messages:      w.roomForMessages(len(body[fieldMessages].Elements())),
 		tools:         body[fieldTools].Elements(),
 		checksSchemas: true,
 		kwargs:        body[fieldTemplateKwargs],

@@ -104,6 +104,17 @@ func TestWorkspaceLetsGoOfLargeBuffers(t *testing.T) {
 	if cap(w.text) > 0 || cap(w.ids) > 0 || w.fields.body != "" {
 		t.Errorf("kept %d bytes, %d ids and the body %q", cap(w.text), cap(w.ids), w.fields.body)
 	}
+
+	messages := append(w.roomForMessages(1), message{role: "part of a body"})
+	w.reset()
+	if messages[0].role != "" {
+		t.Error("kept a message, which holds on to its body")
+	}
+	w.roomForMessages(keptMessages + 1)
+	w.reset()
+	if cap(w.messages) > 0 {
+		t.Errorf("kept room for %d messages", cap(w.messages))
+	}
 }
 
 func TestLearnTunesTheEstimate(t *testing.T) {

@@ -15,7 +15,7 @@ func (w *workspace) responsesChat(d dialect) (*chat, error) {
 	}
 	c := &chat{
 		traits:           d.traits,
-		messages:         make([]message, 0, len(body[fieldInput].Elements())+2),
+		messages:         w.roomForMessages(len(body[fieldInput].Elements()) + 2),
 		converted:        true,
 		kwargs:           body[fieldTemplateKwargs],
 		continuesHistory: w.fields.has(fieldPreviousResponseID),

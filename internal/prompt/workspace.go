@@ -14,6 +14,7 @@ type workspace struct {
 	fields    fields
 	parser    pyjson.Parser
 	parsed    [maxFields]pyjson.Value
+	messages  []message      // of the chat
 	variables []pyjson.Value // of the template
 	text      []byte         // the rendered chat, or the canonical form
 	ids       []uint32
@@ -25,10 +26,11 @@ type workspace struct {
 	hashedBytes int // how much of the byte form is hashed
 }
 
-// A pooled workspace keeps buffers for a prompt of about 1 MB, no more: 10 MiB with the parser's.
+// A pooled workspace keeps buffers for a prompt of about 1 MB, no more: 11 MiB with the parser's.
 const (
 	keptTextBytes = 2 << 20
 	keptIDs       = 1 << 20
+	keptMessages  = 1 << 10
 	keptVariables = 64
 )
 
@@ -53,17 +55,24 @@ func (w *workspace) reset() {
 	w.fields, w.weight, w.limits = fields{}, weight{}, limits{}
 	w.parser.Reset()
 	clear(w.parsed[:])
+	clear(w.messages)
 	clear(w.variables)
-	if cap(w.variables) > keptVariables {
-		w.variables = nil
+	w.messages, w.variables = recycled(w.messages, keptMessages), recycled(w.variables, keptVariables)
+	w.text, w.ids = recycled(w.text, keptTextBytes), recycled(w.ids, keptIDs)
+}
+
+// recycled returns s emptied, or nil if it has room for more than most items.
+func recycled[T any](s []T, most int) []T {
+	if cap(s) > most {
+		return nil
 	}
-	if cap(w.text) > keptTextBytes {
-		w.text = nil
-	}
-	if cap(w.ids) > keptIDs {
-		w.ids = nil
-	}
-	w.variables, w.text, w.ids = w.variables[:0], w.text[:0], w.ids[:0]
+	return s[:0]
+}
+
+// roomForMessages returns an empty list with room for n, which is the workspace's until reset.
+func (w *workspace) roomForMessages(n int) []message {
+	w.messages = emptied(w.messages, n)[:n]
+	return w.messages[:0:n]
 }
 
 // tree parses a field. A null field comes back absent.
