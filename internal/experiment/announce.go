@@ -1,13 +1,12 @@
 package experiment
 
 import (
+	"cmp"
 	"log/slog"
 	"time"
 )
 
-// announced is what the log has said of each experiment.
-type announced map[*run]milestone
-
+// A milestone is what the log has said of an experiment.
 type milestone struct {
 	status Status
 	// period is -1 outside the periods.
@@ -15,22 +14,17 @@ type milestone struct {
 	promotion *Promotion
 }
 
-// update returns the lines to log, to be called without the book's lock.
-func (a *announced) update(b *Book, now time.Time) (news []func(*slog.Logger)) {
-	if len(b.runs) == 0 {
-		return nil
-	}
-	earlier := *a
-	*a = make(announced, len(b.runs))
+// announce returns the lines to log, to be called without the book's lock.
+func (b *Book) announce(now time.Time) (news []func(*slog.Logger)) {
 	for _, r := range b.runs {
-		was, seen := earlier[r]
+		was, seen := cmp.Or(r.announced, &milestone{period: -1}), r.announced != nil
 		is := milestone{r.status(now), -1, r.Promotion}
 		if period, ok := r.periodAt(now); ok && is.status == Running {
 			is.period = period
 		}
-		(*a)[r] = is
+		r.announced = &is
 		id, settings := r.ID, r.Settings
-		if is.period >= 0 && (!seen || was.period != is.period) {
+		if is.period >= 0 && was.period != is.period {
 			arm := r.armOf(is.period)
 			news = append(news, func(log *slog.Logger) {
 				log.Info("experiment begins a period", "experiment", id, "pair", is.period/2+1, "pairs", settings.Pairs, "arm", arm)

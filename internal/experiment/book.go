@@ -78,7 +78,7 @@ func (b *Book) Start(now time.Time, settings Settings, seed uint64) (id string, 
 	if r := b.add(p); settings.Control != usual {
 		r.caution(fmt.Sprintf("The control is not the policy that was in force, %s. No guardrail watches the control, and a rollback returns to %[1]s.", usual))
 	}
-	b.Step(now, nil)
+	b.Step(now, func() []Sample { return nil })
 	return p.ID, nil
 }
 
@@ -104,11 +104,9 @@ func (b *Book) latest() *run {
 func (b *Book) add(p plan) *run {
 	r := &run{header: header{plan: p}, byRouter: make(map[string]*routerCounts), self: b.self}
 	r.decided()
-	at := len(b.runs)
-	for at > 0 && p.startedBefore(&b.runs[at-1].plan) {
-		at--
-	}
-	b.runs = slices.Insert(b.runs, at, r)
+	b.runs = append(b.runs, r)
+	// Every router has them in this order.
+	slices.SortStableFunc(b.runs, func(x, y *run) int { return cmp.Or(x.Start.Compare(y.Start), cmp.Compare(x.ID, y.ID)) })
 	return r
 }
 
@@ -196,7 +194,7 @@ func (b *Book) Observe(s *Sample) {
 	}
 }
 
-// Step checks the guardrails and closes what is over. open, unless nil, lists
+// Step checks the guardrails and closes what is over. open lists
 // the requests in flight. It returns when to call it next, at the latest.
 func (b *Book) Step(now time.Time, open func() []Sample) (next time.Time) {
 	b.reconcile(now)
@@ -208,30 +206,22 @@ func (b *Book) Step(now time.Time, open func() []Sample) (next time.Time) {
 				r.byRouter[r.self] = &routerCounts{Periods: make(map[int]*tally)}
 			}
 		}
-		own := r.counting()
-		if own != nil {
-			var inFlight []Sample
-			if open != nil {
-				inFlight = open()
+		if own := r.counting(); own != nil {
+			inFlight := open()
+			if !r.over(now) {
+				r.caution(b.policies.Cautions...)
+				r.stopWith(r.guard.check(now, inFlight))
 			}
-			b.advance(now, r, own, inFlight)
+			if r.over(now) { // perhaps by that stop
+				r.guard = nil
+				r.settle(now, own, inFlight)
+			}
 		}
 		if r.status(now) == Running {
 			next = r.nextStep(now)
 		}
 	}
 	return next
-}
-
-func (b *Book) advance(now time.Time, r *run, own *routerCounts, open []Sample) {
-	if !r.over(now) {
-		r.caution(b.policies.Cautions...)
-		r.stopWith(r.guard.check(now, open))
-	}
-	if r.over(now) {
-		r.guard = nil
-		r.settle(now, own, open)
-	}
 }
 
 func (r *run) nextStep(now time.Time) time.Time {

@@ -148,7 +148,7 @@ func TestAPromotionLastsUntilAnotherPolicyIsChosen(t *testing.T) {
 	equal(t, "the policy after later experiments", r.book.Policy(r.now), "new")
 	for _, configured := range []string{"old", "usual"} {
 		r.book.policies.Configured = configured
-		r.book.Step(r.now, nil)
+		r.book.Step(r.now, func() []Sample { return nil })
 		equal(t, "the override with "+configured+" configured", r.book.Policy(r.now), "")
 	}
 }

@@ -1,6 +1,7 @@
 package experiment
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,21 +29,19 @@ func (r *run) encode() []byte {
 func decodeFile(data []byte) (*file, error) {
 	f := new(file)
 	err := json.Unmarshal(text.Decode(data), f)
-	switch {
-	case f.Version > fileVersion:
+	if f.Version > fileVersion {
 		return nil, fmt.Errorf("a newer release wrote it, in version %d, and this one reads version %d", f.Version, fileVersion)
-	case err != nil:
-		return nil, fmt.Errorf("it is damaged: %w", err)
-	case f.Version != fileVersion:
-		return nil, errors.New("it is damaged: it has no version")
 	}
-	if err := f.check(); err != nil {
+	if err := cmp.Or(err, f.check()); err != nil {
 		return nil, fmt.Errorf("it is damaged: %w", err)
 	}
 	return f, nil
 }
 
 func (f *file) check() error {
+	if f.Version != fileVersion {
+		return errors.New("it has no version")
+	}
 	if err := f.Experiment.check(); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package experiment
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -35,23 +36,6 @@ type holding struct {
 	Final    bool  `json:"final"`
 }
 
-// An outbox is what the other routers have yet to hear of a run.
-type outbox struct {
-	// periods are this router's own that have changed, and wanted the routers whose counts were asked for.
-	periods map[int]bool
-	wanted  map[string]bool
-	// decisions is the run's count at the last message.
-	decisions uint64
-	asked     bool
-}
-
-func (o *outbox) changed(period int) {
-	if o.periods == nil {
-		o.periods = make(map[int]bool)
-	}
-	o.periods[period] = true
-}
-
 // messages returns the news that cannot wait. In a round it also returns the
 // latest experiment's counts, and repeats one from the past.
 func (b *Book) messages(now time.Time, round bool) (encoded [][]byte) {
@@ -63,7 +47,7 @@ func (b *Book) messages(now time.Time, round bool) (encoded [][]byte) {
 	}
 	for i, r := range b.runs {
 		due := round && (r == b.latest() || i == b.rounds%len(b.runs) || r.promoted() || len(r.outdated(now)) > 0)
-		if due || r.outbox.asked || r.outbox.decisions != r.decisions {
+		if due || r.asked || r.sentDecisions != r.decisions {
 			encoded = append(encoded, r.messages(now)...)
 		}
 	}
@@ -77,22 +61,19 @@ func (r *run) messages(now time.Time) (encoded [][]byte) {
 	}
 	for _, router := range slices.Sorted(maps.Keys(r.byRouter)) {
 		s := r.byRouter[router]
-		var periods []int
-		if r.outbox.wanted[router] {
-			periods = slices.Sorted(maps.Keys(s.Periods))
-		} else if router == r.self {
-			periods = slices.Sorted(maps.Keys(r.outbox.periods))
-		}
+		periods := slices.DeleteFunc(slices.Sorted(maps.Keys(s.Periods)), func(period int) bool { return !s.wanted && !s.Periods[period].unsent })
+		s.wanted = false
 		for chunk := range slices.Chunk(periods, talliesPerMessage) {
 			part := m
 			part.Router, part.Periods = router, make(map[int]*tally)
 			for _, period := range chunk {
 				part.Periods[period] = s.Periods[period]
+				s.Periods[period].unsent = false
 			}
 			encoded = append(encoded, mustEncode(part))
 		}
 	}
-	r.outbox = outbox{decisions: r.decisions}
+	r.asked, r.sentDecisions = false, r.decisions
 	m.Wants = r.outdated(now)
 	if len(m.Wants) > 0 || len(encoded) == 0 {
 		encoded = append(encoded, mustEncode(m))
@@ -103,7 +84,7 @@ func (r *run) messages(now time.Time) (encoded [][]byte) {
 // resendAll queues every experiment again, for a router that is new.
 func (b *Book) resendAll() {
 	for _, r := range b.runs {
-		r.outbox.asked = true
+		r.asked = true
 	}
 }
 
@@ -118,10 +99,7 @@ func decodeMessage(payload []byte) (*message, error) {
 	case m.Experiment == nil:
 		return m, nil
 	}
-	if err := m.Experiment.check(); err != nil {
-		return nil, err
-	}
-	return m, m.Experiment.checkPeriods(m.Periods)
+	return m, cmp.Or(m.Experiment.check(), m.Experiment.checkPeriods(m.Periods))
 }
 
 // receive merges another router's message. Step must follow.
@@ -149,11 +127,8 @@ func (b *Book) receive(now time.Time, from string, m *message) {
 		}
 	}
 	for _, router := range m.Wants {
-		if r.byRouter[router] != nil {
-			if r.outbox.wanted == nil {
-				r.outbox.wanted = make(map[string]bool)
-			}
-			r.outbox.wanted[router], r.outbox.asked = true, true
+		if s := r.byRouter[router]; s != nil {
+			s.wanted, r.asked = true, true
 		}
 	}
 }

@@ -44,14 +44,18 @@ func answer[T any](status int, handle func(id string, body []byte) (T, error)) h
 	}
 }
 
-// change makes one to the book, and puts it in force.
-func (m *Manager) change(apply func(now time.Time) error) error {
+// change makes one to the book, puts it in force, and reports on the experiment whose id apply returns.
+func (m *Manager) change(apply func(now time.Time) (id string, err error)) (Report, error) {
 	m.step(false)
 	m.mu.Lock()
-	err := apply(time.Now())
+	id, err := apply(time.Now())
 	m.mu.Unlock()
 	m.Refresh()
-	return err
+	if err != nil {
+		return Report{}, err
+	}
+	m.measureReuse()
+	return m.show(id, nil)
 }
 
 func (m *Manager) start(_ string, body []byte) (Report, error) {
@@ -59,40 +63,23 @@ func (m *Manager) start(_ string, body []byte) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	var id string
-	if err := m.change(func(now time.Time) (err error) {
-		id, err = m.book.Start(now, settings, rand.Uint64())
-		return err
-	}); err != nil {
-		return Report{}, err
-	}
-	m.measureReuse()
-	return m.show(id, nil)
+	return m.change(func(now time.Time) (string, error) { return m.book.Start(now, settings, rand.Uint64()) })
 }
 
 func (m *Manager) act(path string, body []byte) (Report, error) {
-	id, action, _ := strings.Cut(path, "/")
-	var err error
-	switch action {
+	switch id, action, _ := strings.Cut(path, "/"); action {
 	case "stop":
-		err = m.change(func(now time.Time) error { return m.book.Stop(now, id) })
+		return m.change(func(now time.Time) (string, error) { return id, m.book.Stop(now, id) })
 	case "promote":
 		var asked struct {
 			Policy string `json:"policy"`
 		}
-		if len(bytes.TrimSpace(body)) > 0 {
-			err = decodeStrictly(body, &asked, `{"policy": "candidate"}`)
+		if err := decodeStrictly(body, &asked, `{"policy": "candidate"}`); err != nil && len(bytes.TrimSpace(body)) > 0 {
+			return Report{}, err
 		}
-		if err == nil {
-			err = m.change(func(now time.Time) error { return m.book.Promote(now, id, asked.Policy) })
-		}
-	default:
-		err = notFoundf("there is no such action; POST to %s/ID/stop or %[1]s/ID/promote", basePath)
+		return m.change(func(now time.Time) (string, error) { return id, m.book.Promote(now, id, asked.Policy) })
 	}
-	if err != nil {
-		return Report{}, err
-	}
-	return m.show(id, nil)
+	return Report{}, notFoundf("there is no such action; POST to %s/ID/stop or %[1]s/ID/promote", basePath)
 }
 
 func (m *Manager) show(id string, _ []byte) (Report, error) {
@@ -106,7 +93,10 @@ func (m *Manager) show(id string, _ []byte) (Report, error) {
 		return Report{}, err
 	}
 	report := m.report(r)
-	report.Warnings = append(slices.Clip(report.Warnings), m.secure()...)
+	if m.saver != nil {
+		// Save what the reply is about to say, so that a crash cannot take it back.
+		report.Warnings = append(slices.Clip(report.Warnings), m.saver.flush(false)...)
+	}
 	return report, nil
 }
 
@@ -122,19 +112,9 @@ func (m *Manager) list(string, []byte) (List, error) {
 		list.Experiments = append(list.Experiments, m.report(r))
 	}
 	if m.saver != nil {
-		m.saver.flush(false)
-		list.Warnings = append(list.Warnings, m.saver.warnings()...)
+		list.Warnings = append(list.Warnings, slices.Concat(m.saver.readWarnings, m.saver.flush(false))...)
 	}
 	return list, nil
-}
-
-// secure saves what a reply is about to say, so that a crash cannot take it back.
-func (m *Manager) secure() (warnings []string) {
-	if m.saver == nil {
-		return nil
-	}
-	m.saver.flush(false)
-	return m.saver.writeWarnings()
 }
 
 // A cachedReport spares the dashboard's polling the tests of past experiments.

@@ -40,7 +40,8 @@ type Options struct {
 	Bus Bus
 	// StateDir is empty to keep experiments in memory only.
 	StateDir string
-	Logger   *slog.Logger
+	// Logger must not block.
+	Logger *slog.Logger
 }
 
 // A Manager runs a router's experiments.
@@ -53,7 +54,6 @@ type Manager struct {
 	// switching keeps switches in order. It is taken before mu, which requests wait for.
 	switching sync.Mutex
 	inForce   string
-	announced announced
 
 	mu    sync.Mutex
 	book  *Book
@@ -70,9 +70,7 @@ func NewManager(options Options) (*Manager, error) {
 	}
 	m := &Manager{options: options, wake: wait.NewSignal(), book: NewBook(self, options.Policies()), peers: make(map[string]bool)}
 	if options.StateDir != "" {
-		var err error
-		m.saver, err = newSaver(m)
-		if err != nil {
+		if err := m.restore(); err != nil {
 			return nil, err
 		}
 	}
@@ -154,7 +152,7 @@ func (m *Manager) step(round bool) time.Time {
 	m.book.policies = policies
 	// Under the lock, so that no request counts both as open and as finished.
 	next := m.book.Step(now, func() []Sample { return m.options.Open(now) })
-	policy, news := m.book.Policy(now), m.announced.update(m.book, now)
+	policy, news := m.book.Policy(now), m.book.announce(now)
 	var messages [][]byte
 	if m.options.Bus != nil {
 		messages = m.book.messages(now, round)
@@ -199,13 +197,10 @@ func (m *Manager) receive(from string, payload []byte) {
 	message, err := decodeMessage(payload)
 	now := time.Now()
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	if err != nil {
-		quiet := now.Sub(m.lastWarning) < time.Minute
-		if !quiet {
+		if now.Sub(m.lastWarning) >= time.Minute {
 			m.lastWarning = now
-		}
-		m.mu.Unlock()
-		if !quiet {
 			m.options.Logger.Warn("ignored another router's message about experiments", "router", from, "error", err)
 		}
 		return
@@ -220,6 +215,5 @@ func (m *Manager) receive(from string, payload []byte) {
 	m.book.receive(now, from, message)
 	// This bounds the history even if messages come faster than steps.
 	m.book.reconcile(now)
-	m.mu.Unlock()
 	m.wake.Send()
 }

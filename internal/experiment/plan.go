@@ -1,7 +1,6 @@
 package experiment
 
 import (
-	"errors"
 	"regexp"
 	"strconv"
 	"time"
@@ -20,13 +19,6 @@ type plan struct {
 
 // An id becomes a file's name.
 var idPattern = regexp.MustCompile(`^[0-9a-f]{12}$`)
-
-func (p *plan) check() error {
-	if !idPattern.MatchString(p.ID) || p.Start.IsZero() || p.Settings.Control == "" || p.Settings.Candidate == "" {
-		return errors.New("its id, its start or a policy is missing or malformed")
-	}
-	return p.Settings.checkNumbers()
-}
 
 func (p *plan) periods() int { return 2 * p.Settings.Pairs }
 
@@ -70,9 +62,4 @@ func (p *plan) armAt(at time.Time) Arm {
 // settlesBy is when requests that have had no answer are given up on.
 func (p *plan) settlesBy() time.Time {
 	return p.end().Add(max(min(p.Settings.period(), 5*time.Minute), 2*p.Settings.limit()))
-}
-
-// startedBefore orders plans the same way on every router.
-func (p *plan) startedBefore(other *plan) bool {
-	return p.Start.Before(other.Start) || p.Start.Equal(other.Start) && p.ID < other.ID
 }

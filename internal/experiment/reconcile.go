@@ -42,11 +42,8 @@ func (b *Book) keepOnePromotion() {
 		}
 	}
 	for _, r := range b.runs {
-		if !r.promoted() {
-			continue
-		}
-		if r != latest || r.Promotion.Replaces != b.policies.Configured || !slices.Contains(b.policies.Known, r.Promotion.Policy) {
-			r.endPromotion()
+		if p := r.Promotion; r.promoted() && (r != latest || p.Replaces != b.policies.Configured || !slices.Contains(b.policies.Known, p.Policy)) {
+			r.promoteWith(&Promotion{Policy: p.Policy, At: p.At, Replaces: p.Replaces, Ended: true})
 		}
 	}
 }

@@ -38,7 +38,10 @@ func (h *header) check() error {
 	if slices.ContainsFunc(times, func(at time.Time) bool { return at.Year() < 1 || at.Year() > 9000 }) {
 		return errors.New("it has a time that no clock shows")
 	}
-	return h.plan.check()
+	if !idPattern.MatchString(h.ID) || h.Start.IsZero() || h.Settings.Control == "" || h.Settings.Candidate == "" {
+		return errors.New("its id, its start or a policy is missing or malformed")
+	}
+	return h.Settings.checkNumbers()
 }
 
 type stop struct {
@@ -55,7 +58,9 @@ type routerCounts struct {
 	// Final says that its router will count no more.
 	Final bool `json:"final"`
 
-	heard time.Time
+	// wanted says that another router has asked for them.
+	wanted bool
+	heard  time.Time
 	// claimed is the most requests that any router has lately said it holds.
 	claimed   int64
 	claimedAt time.Time
@@ -79,8 +84,12 @@ type run struct {
 
 	// revision counts all changes, and decisions those that must be saved and sent at once.
 	revision, decisions uint64
-	outbox              outbox
-	cached              *cachedReport
+	// sentDecisions is the count at the last message, and asked says that another router wants a new one.
+	sentDecisions uint64
+	asked         bool
+	// These are nil until the log has had the run, and until it has a final report.
+	announced *milestone
+	cached    *cachedReport
 }
 
 func (r *run) decided() {
@@ -139,7 +148,6 @@ func (r *run) count(own *routerCounts, s *Sample) {
 		own.Periods[period] = new(tally)
 	}
 	own.Periods[period].add(s, &r.Settings)
-	r.outbox.changed(period)
 	r.revision++
 }
 
@@ -187,12 +195,6 @@ func (r *run) promoteWith(p *Promotion) {
 }
 
 func (r *run) promoted() bool { return r.Promotion != nil && !r.Promotion.Ended }
-
-func (r *run) endPromotion() {
-	ended := *r.Promotion
-	ended.Ended = true
-	r.promoteWith(&ended)
-}
 
 func (r *run) noteReuse(seconds *float64) {
 	if seconds != nil && (r.ReuseSecs == nil || *seconds > *r.ReuseSecs) {

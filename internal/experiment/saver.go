@@ -1,11 +1,14 @@
 package experiment
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"io/fs"
+	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,8 +20,9 @@ type saver struct {
 	manager *Manager
 	store   *store
 	wake    wait.Signal
-	// unreadable files are never written or removed.
-	unreadable map[string]error
+	// unreadable files are never written or removed. Each has a sentence in readWarnings.
+	unreadable   map[string]bool
+	readWarnings []string
 
 	// mu is taken before the manager's.
 	mu      sync.Mutex
@@ -29,27 +33,36 @@ type saver struct {
 
 type savedAt struct{ revision, decisions uint64 }
 
-// newSaver puts the stored experiments in the manager's book.
-func newSaver(m *Manager) (*saver, error) {
+// restore opens the state folder, and puts its experiments in the book.
+func (m *Manager) restore() error {
 	store, err := openStore(m.options.StateDir)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	files, unreadable, err := store.load()
+	entries, err := os.ReadDir(store.dir)
 	if err != nil {
 		store.close()
-		return nil, err
+		return fmt.Errorf("reading the state folder: %w", err)
 	}
-	s := &saver{manager: m, store: store, wake: wait.NewSignal(), unreadable: unreadable, saved: make(map[string]savedAt)}
-	for _, f := range files {
+	s := &saver{manager: m, store: store, wake: wait.NewSignal(), unreadable: make(map[string]bool), saved: make(map[string]savedAt)}
+	for _, entry := range entries {
+		id, ok := strings.CutSuffix(entry.Name(), fileSuffix)
+		if !ok {
+			continue
+		}
+		f, err := store.read(id)
+		if err != nil {
+			warning := fmt.Sprintf("%s is left as it is and not used: %v; move it away to end this warning", store.path(id), err)
+			s.unreadable[id], s.readWarnings = true, append(s.readWarnings, warning)
+			m.options.Logger.Error("cannot read a stored experiment", "error", warning)
+			continue
+		}
 		r := m.book.restore(f)
-		s.saved[r.ID] = savedAt{r.revision, r.decisions}
+		s.saved[id] = savedAt{r.revision, r.decisions}
 		r.resume(time.Now(), f.Router, m.options.Bus == nil)
 	}
-	for _, warning := range s.warnings() {
-		m.options.Logger.Error("cannot read a stored experiment", "error", warning)
-	}
-	return s, nil
+	m.saver = s
+	return nil
 }
 
 func (s *saver) run(ctx context.Context) {
@@ -63,57 +76,61 @@ func (s *saver) run(ctx context.Context) {
 	}
 }
 
-// flush saves the experiments that have a new decision. If counts is set, it also saves those whose counts have changed.
-func (s *saver) flush(counts bool) {
+// flush saves the experiments that have a new decision. If counts is set, it also saves those
+// whose counts have changed. It returns a warning for as long as saving fails.
+func (s *saver) flush(counts bool) (warnings []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		return
+		return nil
 	}
-	changed, gone := s.changes(counts)
+	s.manager.mu.Lock()
+	runs := slices.Clone(s.manager.book.runs)
+	s.manager.mu.Unlock()
 	var errs []error
-	for _, c := range changed {
-		if err := s.store.save(c.id, c.text); err != nil {
-			errs = append(errs, err)
-		} else {
-			s.saved[c.id] = c.at
+	for _, r := range runs {
+		errs = append(errs, s.save(r, counts))
+	}
+	for id := range s.saved {
+		if !slices.ContainsFunc(runs, func(r *run) bool { return r.ID == id }) {
+			errs = append(errs, s.remove(id))
 		}
 	}
-	for id := range gone {
-		if err := s.store.remove(id); err != nil {
-			errs = append(errs, err)
-		} else {
-			delete(s.saved, id)
-		}
-	}
-	if len(errs) > 0 && s.failure == nil {
+	failure := cmp.Or(errs...)
+	if failure != nil && s.failure == nil {
 		s.manager.options.Logger.Error("cannot save experiments; they go on, and saving is tried again", "error", errors.Join(errs...))
 	}
-	if len(errs) > 0 {
-		s.failure = errs[0]
-	} else if counts {
-		s.failure = nil
+	if failure != nil || counts {
+		s.failure = failure
 	}
+	if s.failure == nil {
+		return nil
+	}
+	return []string{fmt.Sprintf("Experiments cannot be saved, and a restart would lose their latest state: %v.", s.failure)}
 }
 
-type change struct {
-	id   string
-	text []byte
-	at   savedAt
-}
-
-func (s *saver) changes(counts bool) (changed []change, gone map[string]savedAt) {
-	gone = maps.Clone(s.saved)
+func (s *saver) save(r *run, counts bool) error {
 	s.manager.mu.Lock()
-	defer s.manager.mu.Unlock()
-	for _, r := range s.manager.book.runs {
-		delete(gone, r.ID)
-		saved := s.saved[r.ID]
-		if s.unreadable[r.ID] == nil && (saved.decisions != r.decisions || counts && saved.revision != r.revision) {
-			changed = append(changed, change{r.ID, r.encode(), savedAt{r.revision, r.decisions}})
-		}
+	saved, now := s.saved[r.ID], savedAt{r.revision, r.decisions}
+	if s.unreadable[r.ID] || saved == now || !counts && saved.decisions == now.decisions {
+		s.manager.mu.Unlock()
+		return nil
 	}
-	return changed, gone
+	text := r.encode()
+	s.manager.mu.Unlock()
+	if err := s.store.save(r.ID, text); err != nil {
+		return err
+	}
+	s.saved[r.ID] = now
+	return nil
+}
+
+func (s *saver) remove(id string) error {
+	if err := os.Remove(s.store.path(id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	delete(s.saved, id)
+	return nil
 }
 
 func (s *saver) close() {
@@ -122,21 +139,4 @@ func (s *saver) close() {
 	defer s.mu.Unlock()
 	s.closed = true
 	s.store.close()
-}
-
-// warnings has a sentence for each file that cannot be read, and for a failure to write.
-func (s *saver) warnings() (warnings []string) {
-	for _, id := range slices.Sorted(maps.Keys(s.unreadable)) {
-		warnings = append(warnings, s.unreadable[id].Error())
-	}
-	return append(warnings, s.writeWarnings()...)
-}
-
-func (s *saver) writeWarnings() []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.failure == nil {
-		return nil
-	}
-	return []string{fmt.Sprintf("Experiments cannot be saved, and a restart would lose their latest state: %v.", s.failure)}
 }

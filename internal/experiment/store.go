@@ -3,10 +3,8 @@ package experiment
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 )
 
@@ -62,27 +60,6 @@ func (s *store) close() { s.lock.Close() }
 func (s *store) path(id string) string { return filepath.Join(s.dir, id+fileSuffix) }
 func (s *store) draftPath() string     { return filepath.Join(s.dir, "draft.tmp") }
 
-// load returns the files that can be read, and by id what is wrong with the others.
-func (s *store) load() (files []*file, unreadable map[string]error, err error) {
-	entries, err := os.ReadDir(s.dir)
-	if err != nil {
-		return nil, nil, fmt.Errorf("reading the state folder: %w", err)
-	}
-	unreadable = make(map[string]error)
-	for _, entry := range entries {
-		id, ok := strings.CutSuffix(entry.Name(), fileSuffix)
-		if !ok {
-			continue
-		}
-		if f, err := s.read(id); err != nil {
-			unreadable[id] = fmt.Errorf("%s is left as it is and not used: %w; move it away to end this warning", s.path(id), err)
-		} else {
-			files = append(files, f)
-		}
-	}
-	return files, unreadable, nil
-}
-
 func (s *store) read(id string) (*file, error) {
 	if info, err := os.Stat(s.path(id)); err == nil && (!info.Mode().IsRegular() || info.Size() > maxFileBytes) {
 		return nil, fmt.Errorf("it is not a plain file of at most %d MiB", maxFileBytes>>20)
@@ -107,13 +84,6 @@ func (s *store) save(id string, text []byte) error {
 		return err
 	}
 	return syncDir(s.dir)
-}
-
-func (s *store) remove(id string) error {
-	if err := os.Remove(s.path(id)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
 }
 
 func writeSynced(path string, text []byte) error {

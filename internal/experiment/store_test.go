@@ -167,7 +167,9 @@ func TestAFailingDiskStopsNothingAndIsTriedAgain(t *testing.T) {
 func FuzzFilesAndMessages(f *testing.F) {
 	f.Add(storedText())
 	stored := NewBook("self", testPolicies).restore(must(decodeFile(storedText())))
-	stored.outbox.wanted = map[string]bool{"self": true}
+	for _, counts := range stored.byRouter {
+		counts.wanted = true
+	}
 	f.Add(stored.messages(noon)[0])
 	f.Fuzz(func(_ *testing.T, text []byte) {
 		for _, now := range []time.Time{noon.Add(time.Minute), noon.Add(time.Hour)} {
@@ -177,7 +179,7 @@ func FuzzFilesAndMessages(f *testing.F) {
 			} else if m, err := decodeMessage(text); err == nil {
 				book.receive(now, "self", m)
 			}
-			book.Step(now, nil)
+			book.Step(now, func() []Sample { return nil })
 			book.Observe(&Sample{Arrived: now})
 			book.messages(now, true)
 			for _, r := range book.runs {

@@ -19,11 +19,15 @@ type tally struct {
 
 	FirstToken waits `json:"first_token,omitzero"`
 	WholeReply waits `json:"whole_reply,omitzero"`
+
+	// unsent says that this router has counted requests since its last message.
+	unsent bool
 }
 
 // add counts a request that is still waiting as one that never got an answer.
 func (t *tally) add(s *Sample, settings *Settings) {
 	t.Requests++
+	t.unsent = true
 	t.waitsOf(s.Stream).add(s.Wait.Seconds(), s.Outcome == Answered)
 	switch {
 	case s.Outcome == Failed, s.Outcome == Unserved:
