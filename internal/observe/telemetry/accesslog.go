@@ -24,8 +24,8 @@ const (
 
 // AccessLog writes a line of JSON for each finished request.
 type AccessLog struct {
-	out    io.Writer
-	outbox *requestOutbox
+	*requestOutbox
+	out io.Writer
 	// torn says that the last write ended inside a line.
 	torn bool
 }
@@ -34,19 +34,13 @@ type AccessLog struct {
 // nil means slog.Default.
 func NewAccessLog(w io.Writer, logger *slog.Logger) *AccessLog {
 	l := &AccessLog{out: w}
-	l.outbox = newRequestOutbox(l.write, accessLogInterval, cmp.Or(logger, slog.Default()), "lines of the access log were dropped")
+	l.requestOutbox = newRequestOutbox(l.write, accessLogInterval, cmp.Or(logger, slog.Default()), "lines of the access log were dropped")
 	return l
 }
 
-// Start begins to write. Call it once.
-func (l *AccessLog) Start() { l.outbox.start() }
-
-// Observe queues a request's line, or drops it if the queue is full.
-func (l *AccessLog) Observe(request *record.Request) { l.outbox.put(request) }
-
 // Close writes the queued lines, until ctx ends and for 3 s at most. It does
 // not close the writer.
-func (l *AccessLog) Close(ctx context.Context) { l.outbox.close(ctx) }
+func (l *AccessLog) Close(ctx context.Context) { l.close(ctx) }
 
 func (l *AccessLog) write(ctx context.Context, batch []*record.Request) error {
 	var lines bytes.Buffer

@@ -45,6 +45,12 @@ type factory struct {
 	durationBuckets []float64
 }
 
+// labelled returns a factory for the series that have this label.
+func (f factory) labelled(name, value string) factory {
+	f.shared = prometheus.Labels{name: value}
+	return f
+}
+
 func (f factory) opts(kind, name, help string, labels []string) prometheus.Opts {
 	all := slices.Concat(labels, slices.Sorted(maps.Keys(f.shared)))
 	return prometheus.Opts{Name: f.prefix.declare(kind, name, help, all), Help: help, ConstLabels: f.shared}
@@ -56,6 +62,12 @@ func (f factory) counters(name, help string, labels ...string) *prometheus.Count
 
 func (f factory) counter(name, help string) prometheus.Counter {
 	return f.counters(name, help).WithLabelValues()
+}
+
+// countersBy declares a family with one label, which takes at most limit values.
+func (f factory) countersBy(label string, limit int, name, help string) *labelTable[prometheus.Counter] {
+	family := f.counters(name, help, label)
+	return newLabelTable(limit, func(value string) prometheus.Counter { return family.WithLabelValues(value) })
 }
 
 func (f factory) gauges(name, help string, labels ...string) *prometheus.GaugeVec {

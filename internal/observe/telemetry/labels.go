@@ -79,18 +79,13 @@ func (t *table[Key, Series]) get(key Key) Series {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if series, ok := t.series[key]; ok {
-		return series
-	}
-	if t.bound != nil {
+	if _, known := t.series[key]; !known && t.bound != nil {
 		key = t.bound(key, len(t.series))
-		if series, ok := t.series[key]; ok {
-			return series
-		}
 	}
-	series = t.create(key)
-	t.series[key] = series
-	return series
+	if _, known := t.series[key]; !known {
+		t.series[key] = t.create(key)
+	}
+	return t.series[key]
 }
 
 func (t *table[Key, Series]) all() map[Key]Series {

@@ -21,14 +21,23 @@ type Log struct {
 func NewLog(handlers map[string]slog.Handler) *Log {
 	l := &Log{}
 	for name, handler := range handlers {
-		l.outputs = append(l.outputs, newLogOutput(name, handler))
+		o := &logOutput{name: name, handler: handler}
+		// Batches of one: a line that waits for others would be lost in a crash.
+		o.outbox = newOutbox(o.write, 1, 0)
+		l.outputs = append(l.outputs, o)
 	}
 	return l
 }
 
-// LogOf returns the Log that made a logger, or nil if none did.
+// rootHandler is that of a logger that a Log has made.
+type rootHandler struct {
+	slog.Handler
+	log *Log
+}
+
+// LogOf returns the Log whose Logger method returned this one, or nil.
 func LogOf(logger *slog.Logger) *Log {
-	if handler, ok := logger.Handler().(*queuedHandler); ok {
+	if handler, ok := logger.Handler().(rootHandler); ok {
 		return handler.log
 	}
 	return nil
@@ -37,11 +46,11 @@ func LogOf(logger *slog.Logger) *Log {
 // Logger returns a logger that never waits. It leaves out what is below level;
 // nil leaves that to the handlers.
 func (l *Log) Logger(level slog.Leveler) *slog.Logger {
-	handler := &queuedHandler{log: l, level: level}
+	var handlers []slog.Handler
 	for _, output := range l.outputs {
-		handler.handlers = append(handler.handlers, output.handler)
+		handlers = append(handlers, queuedHandler{output, level, output.handler})
 	}
-	return slog.New(handler)
+	return slog.New(rootHandler{slog.NewMultiHandler(handlers...), l})
 }
 
 // Start begins to write.
@@ -69,43 +78,35 @@ func (l *Log) Close() {
 // Busy reports whether some line is yet to be written.
 func (l *Log) Busy() bool { return slices.ContainsFunc(l.outputs, (*logOutput).busy) }
 
-// queuedHandler is the callers' side of a Log.
+// queuedHandler is the callers' side of one output.
 type queuedHandler struct {
-	log   *Log
-	level slog.Leveler
-	// handlers has one for each of the log's outputs, with this logger's attributes and groups.
-	handlers []slog.Handler
+	output *logOutput
+	level  slog.Leveler
+	// handler is the output's, with this logger's attributes and groups.
+	handler slog.Handler
 }
 
-func (h *queuedHandler) Enabled(ctx context.Context, level slog.Level) bool {
-	if h.level != nil && level < h.level.Level() {
-		return false
-	}
-	return slices.ContainsFunc(h.handlers, func(handler slog.Handler) bool { return handler.Enabled(ctx, level) })
+func (h queuedHandler) Enabled(ctx context.Context, level slog.Level) bool {
+	return (h.level == nil || level >= h.level.Level()) && h.handler.Enabled(ctx, level)
 }
 
-func (h *queuedHandler) Handle(ctx context.Context, record slog.Record) error {
-	kept, size := keepRecord(record)
-	for i, handler := range h.handlers {
-		if handler.Enabled(ctx, record.Level) {
-			h.log.outputs[i].put(&logLine{handler: handler, record: kept.Clone(), bytes: size})
-		}
+func (h queuedHandler) Handle(_ context.Context, record slog.Record) error {
+	if h.output.queuedBytes.Load() >= maxQueuedLogBytes {
+		h.output.outbox.drop(1, &errOutboxFull)
+		return nil
 	}
+	h.output.outbox.put(func() *logLine {
+		kept, size := keepRecord(record)
+		h.output.queuedBytes.Add(size)
+		return &logLine{h.handler, kept, size}
+	})
 	return nil
 }
 
-func (h *queuedHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return h.derive(func(handler slog.Handler) slog.Handler { return handler.WithAttrs(slices.Clone(attrs)) })
+func (h queuedHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return queuedHandler{h.output, h.level, h.handler.WithAttrs(slices.Clone(attrs))}
 }
 
-func (h *queuedHandler) WithGroup(name string) slog.Handler {
-	return h.derive(func(handler slog.Handler) slog.Handler { return handler.WithGroup(name) })
-}
-
-func (h *queuedHandler) derive(change func(slog.Handler) slog.Handler) slog.Handler {
-	derived := &queuedHandler{log: h.log, level: h.level}
-	for _, handler := range h.handlers {
-		derived.handlers = append(derived.handlers, change(handler))
-	}
-	return derived
+func (h queuedHandler) WithGroup(name string) slog.Handler {
+	return queuedHandler{h.output, h.level, h.handler.WithGroup(name)}
 }

@@ -16,7 +16,7 @@ func (m *Metrics) WatchLog(log *Log) {
 }
 
 // WatchAccessLog exports the count of the access log's dropped lines.
-func (m *Metrics) WatchAccessLog(log *AccessLog) { m.watchDropped("access", &log.outbox.dropped) }
+func (m *Metrics) WatchAccessLog(log *AccessLog) { m.watchDropped("access", &log.dropped) }
 
 func (m *Metrics) watchDropped(name string, count *atomic.Int64) {
 	m.registry.MustRegister(unchecked(func(out chan<- prometheus.Metric) {

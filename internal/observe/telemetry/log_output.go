@@ -28,24 +28,6 @@ type logOutput struct {
 	reportedAt time.Time
 }
 
-func newLogOutput(name string, handler slog.Handler) *logOutput {
-	o := &logOutput{name: name, handler: handler}
-	// Batches of one: a line that waits for others would be lost in a crash.
-	o.outbox = newOutbox(o.write, 1, 0)
-	return o
-}
-
-func (o *logOutput) put(line *logLine) {
-	if o.queuedBytes.Load() >= maxQueuedLogBytes {
-		o.outbox.drop(1, &errOutboxFull)
-		return
-	}
-	o.outbox.put(func() *logLine {
-		o.queuedBytes.Add(line.bytes)
-		return line
-	})
-}
-
 func (o *logOutput) write(ctx context.Context, batch []*logLine) error {
 	line := batch[0]
 	err := line.handler.Handle(ctx, line.record)

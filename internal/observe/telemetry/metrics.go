@@ -39,13 +39,10 @@ type Options struct {
 
 // Metrics is one router's metrics, on a registry of their own.
 type Metrics struct {
-	registry *prometheus.Registry
-	logger   *slog.Logger
-	snapshot func() record.Snapshot
-
+	registry  *prometheus.Registry
+	logger    *slog.Logger
 	observers []observer
-	http      *httpMetrics
-	models    *modelMetrics
+	local     func(record.LocalRequest)
 	workers   *workerMetrics
 	fleet     *fleetMetrics
 }
@@ -65,29 +62,24 @@ func NewMetrics(options Options) *Metrics {
 	underSGL := factory{prefix: sgl, with: promauto.With(registry), durationBuckets: options.DurationBuckets}
 	underSMG := underSGL
 	underSMG.prefix = smg
-	m := &Metrics{
-		registry: registry,
-		logger:   cmp.Or(options.Logger, slog.Default()),
-		snapshot: options.Snapshot,
-		http:     newHTTPMetrics(underSMG),
-		models:   newModelMetrics(options.DurationBuckets),
-		workers:  newWorkerMetrics(),
-		fleet:    newFleetMetrics(underSGL, underSMG),
+	relayed, local := httpMetrics(underSMG)
+	models := modelMetrics{newLabelTable(maxModels, func(model string) *modelSeries { return newModelSeries(model, options.DurationBuckets) })}
+	workers := newWorkerMetrics()
+	// These families follow the fleet's membership.
+	registry.MustRegister(unchecked(func(out chan<- prometheus.Metric) {
+		snapshot := options.Snapshot()
+		collectGauges(out, snapshot)
+		workers.collect(out, snapshot.Workers)
+		models.collect(out, snapshot.Workers)
+	}))
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return &Metrics{
+		registry: registry, logger: cmp.Or(options.Logger, slog.Default()), local: local, workers: workers, fleet: newFleetMetrics(underSGL, underSMG),
+		observers: []observer{
+			latencyMetrics(underSGL), placementMetrics(underSGL), routeMetrics(underSGL), attemptMetrics(underSMG),
+			relayed, models.observe, workers.observe,
+		},
 	}
-	m.observers = []observer{
-		latencyMetrics(underSGL), placementMetrics(underSGL), routeMetrics(underSGL), attemptMetrics(underSMG),
-		m.http.observe, m.models.observe, m.workers.observe,
-	}
-	registry.MustRegister(unchecked(m.collect), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return m
-}
-
-// collect sends the families that follow the fleet's membership.
-func (m *Metrics) collect(out chan<- prometheus.Metric) {
-	snapshot := m.snapshot()
-	collectGauges(out, snapshot)
-	m.workers.collect(out, snapshot.Workers)
-	m.models.collect(out, snapshot.Workers)
 }
 
 // Observe counts one finished request. It keeps nothing of it, and does not
@@ -99,9 +91,7 @@ func (m *Metrics) Observe(request *record.Request) {
 }
 
 // ObserveLocal counts a request that the router answered itself.
-func (m *Metrics) ObserveLocal(request record.LocalRequest) {
-	m.http.count(request.Method, request.Route, replyResult(request.Status, request.Failure), request.Duration)
-}
+func (m *Metrics) ObserveLocal(request record.LocalRequest) { m.local(request) }
 
 // ForgetWorker drops a worker's counters. If a late record brings them back,
 // they last for one scrape.

@@ -37,21 +37,22 @@ func newRequestOutbox(deliver func(context.Context, []*record.Request) error, in
 	return &requestOutbox{outbox: newOutbox(deliver, requestBatchSize, interval), logger: logger, warning: warning, warned: make(chan struct{})}
 }
 
-func (o *requestOutbox) start() {
-	ctx := o.outbox.start()
+// Start begins to deliver. Call it once.
+func (o *requestOutbox) Start() {
+	ctx := o.start()
 	// Warnings have their own goroutine, since the delivery may be stuck in the write that causes the loss.
 	go o.warn(ctx)
 }
 
-func (o *requestOutbox) put(request *record.Request) {
-	o.outbox.put(func() *record.Request { return keepable(request) })
+// Observe queues a request, or drops it if the queue is full.
+func (o *requestOutbox) Observe(request *record.Request) {
+	o.put(func() *record.Request { return keepable(request) })
 }
 
 // keepable copies a record, less its prompt's hashes and with the client's text bounded.
 func keepable(request *record.Request) *record.Request {
 	kept := *request
-	kept.ID, kept.Method = kept.ID[:min(len(kept.ID), maxClientText)], methodLabel(kept.Method)
-	kept.ID = strings.Clone(kept.ID)
+	kept.ID, kept.Method = strings.Clone(kept.ID[:min(len(kept.ID), maxClientText)]), methodLabel(kept.Method)
 	kept.Prompt, kept.Sketch = record.Prompt{}, nil
 	kept.Attempts = slices.Clone(kept.Attempts)
 	for i, attempt := range kept.Attempts {

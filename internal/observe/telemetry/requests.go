@@ -66,43 +66,63 @@ func placementMetrics(f factory) observer {
 }
 
 func routeMetrics(f factory) observer {
-	routes, pairs := newRouteTable(f, f.durationBuckets), newPairTable(f, f.durationBuckets)
-	byStatus := f.counters("http_responses_total", "Replies. 499 means that the client left first.", "status_code")
-	responses := newLabelTable(len(statusLabels)+1, func(status string) prometheus.Counter { return byStatus.WithLabelValues(status) })
+	kinds := kindMetrics(f)
+	routes := newLabelTable(maxRoutes, func(route string) observer { return oneRouteMetrics(f.labelled("route", route), kinds[route]) })
+	responses := f.countersBy("status_code", len(statusLabels)+1, "http_responses_total", "Replies. 499 means that the client left first.")
+	pairErrors := f.countersBy("error_type", maxFailures, "pd_errors_total", "Failed prefill/decode requests.")
+	pairs := newLabelTable(maxRoutes, func(route string) observer {
+		f := f.labelled("route", route)
+		return byResult(f.counter("pd_requests_total", "Good prefill/decode requests."),
+			f.histogram("pd_request_duration_seconds", "Duration of good prefill/decode requests.", f.durationBuckets), pairErrors)
+	})
 	return func(request *record.Request) {
-		routes.get(request.Route).observe(request)
+		routes.get(request.Route)(request)
 		responses.get(statusLabel(request.Status)).Inc()
 		if disaggregated(request) {
-			pairs.get(request.Route).observe(request)
+			pairs.get(request.Route)(request)
 		}
 	}
 }
 
-type routeSeries struct {
-	requests, retries, retriesExhausted prometheus.Counter
-	duration                            prometheus.Observer
-	errors                              *labelTable[prometheus.Counter]
-	kind                                kindSeries
-}
-
-// kindSeries is what sglang_router counts for a kind of route, apart from the
-// route label. A field is nil where it has no such family.
-type kindSeries struct {
-	served   prometheus.Counter
-	duration prometheus.Observer
-	errors   *labelTable[prometheus.Counter]
-}
-
-func newRouteTable(f factory, buckets []float64) *labelTable[*routeSeries] {
-	generate := kindSeries{duration: f.histogram("generate_duration_seconds", "Text generation requests that ended well.", buckets)}
-	pooling := func(name string) kindSeries {
-		return kindSeries{
-			served:   f.counter(name+"_total", "Good /v1/"+name+" requests."),
-			duration: f.histogram(name+"_duration_seconds", "Duration of good /v1/"+name+" requests.", buckets),
-			errors:   newErrorTable(f.counters(name+"_errors_total", "Failed /v1/"+name+" requests.", "error_type")),
+// oneRouteMetrics also calls the observer of the route's kind, unless that is nil.
+func oneRouteMetrics(f factory, kind observer) observer {
+	requests := f.counter("requests_total", "Requests, whatever their result.")
+	failed := f.countersBy("error_type", maxFailures, "request_errors_total", "Requests that did not end well.")
+	retries := f.counter("retries_total", "Attempts after a request's first.")
+	exhausted := f.counter("retries_exhausted_total", "Requests whose last allowed attempt failed.")
+	duration := f.histogram("request_duration_seconds", "Duration of requests, whatever their result.", f.durationBuckets)
+	return func(request *record.Request) {
+		requests.Inc()
+		duration.Observe(request.Duration.Seconds())
+		if len(request.Attempts) > 1 {
+			retries.Add(float64(len(request.Attempts) - 1))
+		}
+		if request.RetriesExhausted {
+			exhausted.Inc()
+		}
+		if request.Failure != "" {
+			failed.get(string(request.Failure)).Inc()
+		}
+		if kind != nil {
+			kind(request)
 		}
 	}
-	kinds := map[string]kindSeries{
+}
+
+// kindMetrics has, by route, what sglang_router counts for a kind of route and without the route label.
+func kindMetrics(f factory) map[string]observer {
+	generated := f.histogram("generate_duration_seconds", "Text generation requests that ended well.", f.durationBuckets)
+	generate := func(request *record.Request) {
+		if request.Failure == "" {
+			generated.Observe(request.Duration.Seconds())
+		}
+	}
+	pooling := func(name string) observer {
+		return byResult(f.counter(name+"_total", "Good /v1/"+name+" requests."),
+			f.histogram(name+"_duration_seconds", "Duration of good /v1/"+name+" requests.", f.durationBuckets),
+			f.countersBy("error_type", maxFailures, name+"_errors_total", "Failed /v1/"+name+" requests."))
+	}
+	return map[string]observer{
 		"/generate":            generate,
 		"/v1/chat/completions": generate,
 		"/v1/completions":      generate,
@@ -111,67 +131,20 @@ func newRouteTable(f factory, buckets []float64) *labelTable[*routeSeries] {
 		"/v1/embeddings":       pooling("embeddings"),
 		"/v1/classify":         pooling("classify"),
 	}
-	requests := f.counters("requests_total", "Requests, whatever their result.", "route")
-	failed := f.counters("request_errors_total", "Requests that did not end well.", "route", "error_type")
-	retries := f.counters("retries_total", "Attempts after a request's first.", "route")
-	exhausted := f.counters("retries_exhausted_total", "Requests whose last allowed attempt failed.", "route")
-	durations := f.histograms("request_duration_seconds", "Duration of requests, whatever their result.", buckets, "route")
-	return newLabelTable(maxRoutes, func(route string) *routeSeries {
-		return &routeSeries{
-			requests:         requests.WithLabelValues(route),
-			retries:          retries.WithLabelValues(route),
-			retriesExhausted: exhausted.WithLabelValues(route),
-			duration:         durations.WithLabelValues(route),
-			errors:           newErrorTable(failed.MustCurryWith(prometheus.Labels{"route": route})),
-			kind:             kinds[route],
-		}
-	})
 }
 
-// newPairTable holds the series of requests that went to a prefill and a decode worker.
-func newPairTable(f factory, buckets []float64) *labelTable[kindSeries] {
-	served := f.counters("pd_requests_total", "Good prefill/decode requests.", "route")
-	durations := f.histograms("pd_request_duration_seconds", "Duration of good prefill/decode requests.", buckets, "route")
-	failed := newErrorTable(f.counters("pd_errors_total", "Failed prefill/decode requests.", "error_type"))
-	return newLabelTable(maxRoutes, func(route string) kindSeries {
-		return kindSeries{served.WithLabelValues(route), durations.WithLabelValues(route), failed}
-	})
+// byResult counts and times the requests that ended well, and counts the others by their failure.
+func byResult(served prometheus.Counter, duration prometheus.Observer, failed *labelTable[prometheus.Counter]) observer {
+	return func(request *record.Request) {
+		if request.Failure != "" {
+			failed.get(string(request.Failure)).Inc()
+			return
+		}
+		served.Inc()
+		duration.Observe(request.Duration.Seconds())
+	}
 }
 
 func disaggregated(request *record.Request) bool {
 	return len(request.Attempts) > 0 && request.Attempts[len(request.Attempts)-1].Prefill != nil
-}
-
-func newErrorTable(byType *prometheus.CounterVec) *labelTable[prometheus.Counter] {
-	return newLabelTable(maxFailures, func(failure string) prometheus.Counter { return byType.WithLabelValues(failure) })
-}
-
-func (r *routeSeries) observe(request *record.Request) {
-	r.requests.Inc()
-	r.duration.Observe(request.Duration.Seconds())
-	if retries := len(request.Attempts) - 1; retries > 0 {
-		r.retries.Add(float64(retries))
-	}
-	if request.RetriesExhausted {
-		r.retriesExhausted.Inc()
-	}
-	if request.Failure != "" {
-		r.errors.get(string(request.Failure)).Inc()
-	}
-	r.kind.observe(request)
-}
-
-func (k kindSeries) observe(request *record.Request) {
-	if request.Failure != "" {
-		if k.errors != nil {
-			k.errors.get(string(request.Failure)).Inc()
-		}
-		return
-	}
-	if k.served != nil {
-		k.served.Inc()
-	}
-	if k.duration != nil {
-		k.duration.Observe(request.Duration.Seconds())
-	}
 }

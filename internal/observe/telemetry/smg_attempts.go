@@ -21,9 +21,8 @@ var branchLabels = [...]string{
 func attemptMetrics(f factory) observer {
 	responses := f.counters("router_upstream_responses_total", "Attempts by their result, and requests that found no worker.", "router_type", "status_code", "error_code")
 	upstream := newResultTable(responses.MustCurryWith(prometheus.Labels{"router_type": overHTTP}))
-	byBranch := f.counters("manual_policy_branch_total",
-		"Sticky placements: the key was new (vacant), stayed (occupied_hit), moved (occupied_miss) or was missing (no_routing_id).", "branch")
-	branches := newTable(func(a record.Affinity) prometheus.Counter { return byBranch.WithLabelValues(branchLabels[a]) })
+	branches := f.countersBy("branch", len(branchLabels), "manual_policy_branch_total",
+		"Sticky placements: the key was new (vacant), stayed (occupied_hit), moved (occupied_miss) or was missing (no_routing_id).")
 	failed := f.counters("worker_errors_total", "Attempts with a 5xx status or a fault.", "worker_type", "connection_mode", "error_type")
 	retries := f.counters("worker_retries_total", "Attempts after a request's first.", "worker_type", "endpoint")
 	exhausted := f.counters("worker_retries_exhausted_total", "Requests whose last allowed attempt failed.", "worker_type", "endpoint")
@@ -50,7 +49,7 @@ func attemptMetrics(f factory) observer {
 			}
 			for leg := attempt; leg != nil; leg = leg.Prefill {
 				if leg.Affinity != record.AffinityOff {
-					branches.get(leg.Affinity).Inc()
+					branches.get(branchLabels[leg.Affinity]).Inc()
 				}
 				if legFailed(leg) {
 					failed.WithLabelValues(leg.Role.String(), overHTTP, legResult(leg, failure).errorType()).Inc()

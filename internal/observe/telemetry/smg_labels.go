@@ -3,6 +3,8 @@ package telemetry
 import (
 	"cmp"
 	"net/http"
+	"path"
+	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -25,14 +27,12 @@ func modelLabel(model string) string {
 	return cmp.Or(model, unknownModel)
 }
 
+var methods = []string{http.MethodPost, http.MethodGet, http.MethodPut, http.MethodDelete, http.MethodPatch, http.MethodHead, http.MethodOptions}
+
+// methodLabel returns a constant, so that no table keeps the client's text.
 func methodLabel(method string) string {
-	// The constant is returned, so that no table keeps the client's text.
-	for _, known := range [...]string{
-		http.MethodPost, http.MethodGet, http.MethodPut, http.MethodDelete, http.MethodPatch, http.MethodHead, http.MethodOptions,
-	} {
-		if method == known {
-			return known
-		}
+	if at := slices.Index(methods, method); at >= 0 {
+		return methods[at]
 	}
 	return "OTHER"
 }
@@ -41,14 +41,8 @@ func endpointLabel(route string) string {
 	switch route {
 	case "/v1/chat/completions":
 		return "chat"
-	case "/generate":
-		return "generate"
-	case "/v1/completions":
-		return "completions"
-	case "/v1/rerank":
-		return "rerank"
-	case "/v1/responses":
-		return "responses"
+	case "/generate", "/v1/completions", "/v1/rerank", "/v1/responses":
+		return path.Base(route)
 	}
 	return otherLabel
 }

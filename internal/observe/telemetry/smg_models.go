@@ -13,29 +13,13 @@ import (
 
 // modelMetrics collects the families that have a model label. Each model has
 // unregistered vectors of its own, so that a departed one's series go in one step.
-type modelMetrics struct {
-	models *labelTable[*modelSeries]
-}
+type modelMetrics struct{ models *labelTable[*modelSeries] }
 
 type modelSeries struct {
-	vectors    []prometheus.Collector
-	requests   *table[requestKind, prometheus.Counter]
-	durations  *table[routeKind, prometheus.Observer]
-	errors     *prometheus.CounterVec
-	selections [record.Decode + 1]*labelTable[prometheus.Counter] // by role, then policy
+	vectors []prometheus.Collector
+	observe observer
 	// used says that a request has come since the last scrape.
 	used atomic.Bool
-}
-
-type routeKind struct{ backend, endpoint string }
-
-type requestKind struct {
-	routeKind
-	streaming bool
-}
-
-func newModelMetrics(buckets []float64) *modelMetrics {
-	return &modelMetrics{newLabelTable(maxModels, func(model string) *modelSeries { return newModelSeries(model, buckets) })}
 }
 
 func newModelSeries(model string, buckets []float64) *modelSeries {
@@ -48,55 +32,53 @@ func newModelSeries(model string, buckets []float64) *modelSeries {
 		"router_type", "backend_type", "endpoint", "error_type")
 	selections := f.counters("worker_selection_total", "Times that a worker was chosen.", "worker_type", "policy")
 
-	s := &modelSeries{
-		vectors: []prometheus.Collector{requests, durations, failed, selections},
-		requests: newTable(func(kind requestKind) prometheus.Counter {
-			return requests.WithLabelValues(overHTTP, kind.backend, kind.endpoint, strconv.FormatBool(kind.streaming))
-		}),
-		durations: newTable(func(kind routeKind) prometheus.Observer {
-			return durations.WithLabelValues(overHTTP, kind.backend, kind.endpoint)
-		}),
-		errors: failed,
+	type kind struct {
+		backend, endpoint string
+		streaming         bool
 	}
-	for role := range s.selections {
-		s.selections[role] = newLabelTable(maxPolicies, func(policy string) prometheus.Counter {
-			return selections.WithLabelValues(record.Role(role).String(), policy)
-		})
+	requestsOf := newTable(func(k kind) prometheus.Counter {
+		return requests.WithLabelValues(overHTTP, k.backend, k.endpoint, strconv.FormatBool(k.streaming))
+	})
+	durationsOf := newTable(func(k kind) prometheus.Observer { return durations.WithLabelValues(overHTTP, k.backend, k.endpoint) })
+	var selectionsOf [record.Decode + 1]*labelTable[prometheus.Counter] // by role, then policy
+	for role := range record.Decode + 1 {
+		selectionsOf[role] = newLabelTable(maxPolicies, func(policy string) prometheus.Counter { return selections.WithLabelValues(role.String(), policy) })
 	}
-	return s
-}
 
-func (m *modelMetrics) observe(request *record.Request) {
-	if len(request.Attempts) == 0 && request.Failure != record.FailureNoWorkers && request.Failure != record.FailureNoModel {
-		return
-	}
-	s := m.models.get(modelLabel(request.Model))
-	s.used.Store(true)
-
-	kind := routeKind{"regular", endpointLabel(request.Route)}
-	if disaggregated(request) {
-		kind.backend = "pd"
-	}
-	s.requests.get(requestKind{kind, request.Stream}).Inc()
-	for i := range request.Attempts {
-		for leg := &request.Attempts[i]; leg != nil; leg = leg.Prefill {
-			s.selections[leg.Role].get(cmp.Or(leg.Policy, request.Policy)).Inc()
+	observe := func(request *record.Request) {
+		k := kind{"regular", endpointLabel(request.Route), request.Stream}
+		if disaggregated(request) {
+			k.backend = "pd"
+		}
+		requestsOf.get(k).Inc()
+		for i := range request.Attempts {
+			for leg := &request.Attempts[i]; leg != nil; leg = leg.Prefill {
+				selectionsOf[leg.Role].get(cmp.Or(leg.Policy, request.Policy)).Inc()
+			}
+		}
+		reply := replyResult(request.Status, request.Failure)
+		if reply.status < http.StatusBadRequest {
+			durationsOf.get(k).Observe((untilReply(request) - request.Queued).Seconds())
+			reply = unfinished(request.Failure) // A stream can fail after its status has gone out.
+		}
+		if request.Failure != "" && !calledOff(request.Failure) {
+			failed.WithLabelValues(overHTTP, k.backend, k.endpoint, reply.errorType()).Inc()
 		}
 	}
+	return &modelSeries{vectors: []prometheus.Collector{requests, durations, failed, selections}, observe: observe}
+}
 
-	reply := replyResult(request.Status, request.Failure)
-	if reply.status < http.StatusBadRequest {
-		s.durations.get(kind).Observe((untilReply(request) - request.Queued).Seconds())
-		reply = unfinished(request.Failure) // A stream can fail after its status has gone out.
-	}
-	if request.Failure != "" && !calledOff(request.Failure) {
-		s.errors.WithLabelValues(overHTTP, kind.backend, kind.endpoint, reply.errorType()).Inc()
+func (m modelMetrics) observe(request *record.Request) {
+	if len(request.Attempts) > 0 || request.Failure == record.FailureNoWorkers || request.Failure == record.FailureNoModel {
+		s := m.models.get(modelLabel(request.Model))
+		s.used.Store(true)
+		s.observe(request)
 	}
 }
 
 // collect sends every model's series, and then drops those of a model that has
 // no worker and has had no request since the last scrape.
-func (m *modelMetrics) collect(out chan<- prometheus.Metric, workers []record.Worker) {
+func (m modelMetrics) collect(out chan<- prometheus.Metric, workers []record.Worker) {
 	keep := map[string]bool{otherLabel: true, unknownModel: true}
 	for _, worker := range workers {
 		keep[worker.Model] = true

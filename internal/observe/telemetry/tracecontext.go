@@ -3,10 +3,9 @@ package telemetry
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
+	"crypto/rand"
 	"encoding/hex"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"strconv"
 	"strings"
@@ -33,20 +32,13 @@ func (t *Tracer) Begin(traceparent, tracestate []byte) record.Trace {
 		ctx = propagation.TraceContext{}.Extract(ctx, headers)
 	}
 	parent := trace.SpanContextFromContext(ctx)
-	begun := record.Trace{ID: parent.TraceID(), Span: randomID(), Parent: parent.SpanID(), State: parent.TraceState().String()}
+	begun := record.Trace{ID: parent.TraceID(), Parent: parent.SpanID(), State: parent.TraceState().String()}
+	_, _ = rand.Read(begun.Span[:]) // never fails
 	if !parent.IsValid() {
-		high, low := randomID(), randomID()
-		copy(begun.ID[:], high[:])
-		copy(begun.ID[len(high):], low[:])
+		_, _ = rand.Read(begun.ID[:])
 	}
 	begun.Sampled = t.sampler.ShouldSample(sdktrace.SamplingParameters{ParentContext: ctx, TraceID: begun.ID}).Decision == sdktrace.RecordAndSample
 	return begun
-}
-
-// randomID is never zero, which would mean no id.
-func randomID() (id [8]byte) {
-	binary.BigEndian.PutUint64(id[:], max(1, rand.Uint64()))
-	return id
 }
 
 // Traceparent is the header that makes the router's span the parent of a
@@ -55,29 +47,21 @@ func Traceparent(t record.Trace) string {
 	if t.ID == [16]byte{} {
 		return ""
 	}
-	var buffer [55]byte
-	header := hex.AppendEncode(append(buffer[:0], "00-"...), t.ID[:])
-	header = hex.AppendEncode(append(header, '-'), t.Span[:])
-	if t.Sampled {
-		return string(append(header, "-01"...))
-	}
-	return string(append(header, "-00"...))
+	return "00-" + hex.EncodeToString(t.ID[:]) + "-" + hex.EncodeToString(t.Span[:]) + "-0" + strconv.Itoa(oneIf(t.Sampled))
 }
 
 // samplerFromEnvironment is ours because the SDK reads these variables only for
 // a provider, which would want to choose each span's id at its end.
 func samplerFromEnvironment() (sdktrace.Sampler, error) {
 	given := strings.ToLower(strings.TrimSpace(os.Getenv("OTEL_TRACES_SAMPLER")))
-	name, followsParent := strings.CutPrefix(given, "parentbased_")
+	name, followsParent := strings.CutPrefix(cmp.Or(given, "parentbased_always_on"), "parentbased_")
 	var sampler sdktrace.Sampler
-	switch {
-	case given == "":
-		sampler, followsParent = sdktrace.AlwaysSample(), true
-	case name == "always_on":
+	switch name {
+	case "always_on":
 		sampler = sdktrace.AlwaysSample()
-	case name == "always_off":
+	case "always_off":
 		sampler = sdktrace.NeverSample()
-	case name == "traceidratio":
+	case "traceidratio":
 		argument := cmp.Or(strings.TrimSpace(os.Getenv("OTEL_TRACES_SAMPLER_ARG")), "1")
 		share, err := strconv.ParseFloat(argument, 64)
 		if inRange := share >= 0 && share <= 1; err != nil || !inRange {

@@ -114,13 +114,13 @@ func resourceFromEnvironment() (*resourcepb.Resource, error) {
 // Start begins to export. Call it once. The receiver need not be up.
 func (t *Tracer) Start() {
 	t.startErr = t.client.Start(context.Background())
-	t.outbox.start()
+	t.outbox.Start()
 }
 
 // Observe queues a sampled request's span, or drops it if the queue is full.
 func (t *Tracer) Observe(request *record.Request) {
 	if request.Trace.Sampled {
-		t.outbox.put(request)
+		t.outbox.Observe(request)
 	}
 }
 
