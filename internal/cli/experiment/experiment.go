@@ -84,7 +84,7 @@ func Run(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writ
 		return err
 	}
 	defer c.router.Close()
-	err := act(ctx)
+	err := c.run(ctx, action, act)
 	if refusal, ok := errors.AsType[*command.RouterRefusal](err); ok && refusal.Status == http.StatusBadRequest {
 		return flags.Usagef("%w", err)
 	}
@@ -174,6 +174,27 @@ func nameIDs(args []string) (named []string, ids int) {
 	return named, ids
 }
 
+// run acts on the latest experiment if none was named. A status may list them all instead.
+func (c *invocation) run(ctx context.Context, action string, act func(context.Context) error) error {
+	if action == "start" || c.id != "" {
+		return act(ctx)
+	}
+	var list abtest.List
+	raw, err := c.router.Call(ctx, http.MethodGet, experimentsPath, nil, &list)
+	if err != nil {
+		return err
+	}
+	if action == "status" && (c.all || len(list.Experiments) == 0 && !c.wait) {
+		return c.write(raw, func(w io.Writer) { writeList(w, &list) })
+	}
+	writeWarnings(c.stderr, list.Warnings)
+	if len(list.Experiments) == 0 {
+		return errors.New("the router has no experiment; begin one with warmpath experiment start")
+	}
+	c.id = list.Experiments[0].ID
+	return act(ctx)
+}
+
 func (c *invocation) start(ctx context.Context) error {
 	var report abtest.Report
 	raw, err := c.router.Call(ctx, http.MethodPost, experimentsPath, c.settings(), &report)
@@ -190,19 +211,6 @@ func (c *invocation) start(ctx context.Context) error {
 }
 
 func (c *invocation) status(ctx context.Context) error {
-	if c.id == "" {
-		var list abtest.List
-		raw, err := c.router.Call(ctx, http.MethodGet, experimentsPath, nil, &list)
-		if err != nil {
-			return err
-		}
-		if c.all || len(list.Experiments) == 0 && !c.wait {
-			return c.write(raw, func(w io.Writer) { writeList(w, &list) })
-		}
-		if err := c.takeLatest(&list); err != nil {
-			return err
-		}
-	}
 	for answered := (time.Time{}); ; {
 		var report abtest.Report
 		raw, err := c.router.Call(ctx, http.MethodGet, c.path(), nil, &report)
@@ -226,30 +234,12 @@ func (c *invocation) status(ctx context.Context) error {
 }
 
 func (c *invocation) post(ctx context.Context, action string, body any) error {
-	if c.id == "" {
-		var list abtest.List
-		if _, err := c.router.Call(ctx, http.MethodGet, experimentsPath, nil, &list); err != nil {
-			return err
-		}
-		if err := c.takeLatest(&list); err != nil {
-			return err
-		}
-	}
 	var report abtest.Report
 	raw, err := c.router.Call(ctx, http.MethodPost, c.path()+"/"+action, body, &report)
 	if err != nil {
 		return err
 	}
 	return c.print(raw, &report)
-}
-
-func (c *invocation) takeLatest(list *abtest.List) error {
-	writeWarnings(c.stderr, list.Warnings)
-	if len(list.Experiments) == 0 {
-		return errors.New("the router has no experiment; begin one with warmpath experiment start")
-	}
-	c.id = list.Experiments[0].ID
-	return nil
 }
 
 func (c *invocation) path() string { return experimentsPath + "/" + url.PathEscape(c.id) }

@@ -22,9 +22,8 @@ const (
 type Traffic struct {
 	started time.Time
 
-	mu sync.Mutex
-	// fleet's tallies are made as they are needed.
-	fleet   [fleetSteps]stamped[*tally]
+	mu      sync.Mutex
+	fleet   [fleetSteps]stamped[tally]
 	workers map[string]*workerHistory
 	// latest is the newest step that a request has ended in.
 	latest int
@@ -34,6 +33,14 @@ type Traffic struct {
 type stamped[T any] struct {
 	step  int
 	tally T
+}
+
+// at returns the tally of a step, which replaces that of an older one.
+func (s *stamped[T]) at(step int) *T {
+	if s.step != step {
+		*s = stamped[T]{step: step}
+	}
+	return &s.tally
 }
 
 type workerHistory struct {
@@ -57,15 +64,7 @@ func (t *Traffic) Observe(request *record.Request) {
 		t.latest = ended
 		maps.DeleteFunc(t.workers, func(_ string, w *workerHistory) bool { return w.latest <= ended-workerSteps })
 	}
-	slot := &t.fleet[t.latest%fleetSteps]
-	if slot.tally == nil || slot.step != t.latest {
-		slot.step, slot.tally = t.latest, new(tally)
-	}
-	slot.tally.observe(request)
-	t.observeAttempts(request)
-}
-
-func (t *Traffic) observeAttempts(request *record.Request) {
+	t.fleet[t.latest%fleetSteps].at(t.latest).observe(request)
 	for i := range request.Attempts {
 		for leg := &request.Attempts[i]; leg != nil; leg = leg.Prefill {
 			seen := workerTally{attempts: 1}
@@ -93,11 +92,7 @@ func (t *Traffic) credit(worker string, seen *workerTally) {
 		t.workers[worker] = history
 	}
 	history.latest = t.latest
-	slot := &history.slots[t.latest%workerSteps]
-	if slot.step != t.latest {
-		*slot = stamped[workerTally]{step: t.latest}
-	}
-	slot.tally.merge(seen)
+	history.slots[t.latest%workerSteps].at(t.latest).merge(seen)
 }
 
 // sum covers the steps from first to last, both included.
@@ -105,8 +100,8 @@ func (t *Traffic) sum(first, last int) (sum tally) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for at := first; at <= last; at++ {
-		if slot := t.fleet[at%fleetSteps]; slot.tally != nil && slot.step == at {
-			sum.merge(slot.tally)
+		if slot := &t.fleet[at%fleetSteps]; slot.step == at {
+			sum.merge(&slot.tally)
 		}
 	}
 	return sum

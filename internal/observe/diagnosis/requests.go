@@ -97,39 +97,31 @@ func (r *request) explain() Explanation {
 	if m.causes.VolatilePrefix > 0 {
 		e.PositionTokens, e.Part = new(cmp.Or(m.measured, m.position)), partOf(m.part)
 	}
-	for _, c := range slices.SortedStableFunc(slices.Values(r.candidates), byCost) {
+	for _, c := range r.candidates {
 		shown := Candidate{
 			Worker: c.Worker, Chosen: c.Chosen, MatchedTokens: c.MatchedTokens, Open: c.Open,
 			QueuedTokens: c.QueuedTokens, RunningTokens: c.RunningTokens, CapacityTokens: c.CapacityTokens,
 		}
-		if hasCost(c) {
+		if !math.IsNaN(c.CostSeconds) && !math.IsInf(c.CostSeconds, 0) {
 			shown.CostSecs = new(c.CostSeconds)
 		}
 		e.Candidates = append(e.Candidates, shown)
 	}
+	slices.SortStableFunc(e.Candidates, byCost)
 	e.Summary = strings.Join(append(r.describeChoice(), describeMiss(&e)...), " ")
 	return e
 }
 
-func hasCost(c record.Candidate) bool {
-	return !math.IsNaN(c.CostSeconds) && !math.IsInf(c.CostSeconds, 0)
-}
-
 // byCost puts those without a cost last, and the chosen one first among equals.
-func byCost(a, b record.Candidate) int {
-	rank := func(c record.Candidate) (cost float64, order int) {
-		cost = math.Inf(1)
-		if hasCost(c) {
-			cost = c.CostSeconds
-		}
-		if !c.Chosen {
-			order = 1
-		}
-		return cost, order
+func byCost(a, b Candidate) int {
+	cost := func(c Candidate) float64 { return *cmp.Or(c.CostSecs, new(math.Inf(1))) }
+	if order := cmp.Compare(cost(a), cost(b)); order != 0 || a.Chosen == b.Chosen {
+		return order
 	}
-	aCost, aOrder := rank(a)
-	bCost, bOrder := rank(b)
-	return cmp.Or(cmp.Compare(aCost, bCost), cmp.Compare(aOrder, bOrder))
+	if a.Chosen {
+		return -1
+	}
+	return 1
 }
 
 func (r *request) describeChoice() (sentences []string) {

@@ -1,6 +1,7 @@
 package diagnosis
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -35,14 +36,10 @@ func serveOff(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (a *Analyzer) serveRecent(w http.ResponseWriter, r *http.Request) {
-	limit := defaultLimit
-	if text := r.URL.Query().Get("limit"); text != "" {
-		var err error
-		limit, err = strconv.Atoi(text)
-		if err != nil || limit < 1 || limit > maxLimit {
-			jsonreply.Refuse(w, http.StatusBadRequest, "bad_request", fmt.Sprintf("limit must be a whole number from 1 to %d.", maxLimit))
-			return
-		}
+	limit, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("limit"), strconv.Itoa(defaultLimit)))
+	if err != nil || limit < 1 || limit > maxLimit {
+		jsonreply.Refuse(w, http.StatusBadRequest, "bad_request", fmt.Sprintf("limit must be a whole number from 1 to %d.", maxLimit))
+		return
 	}
 	jsonreply.Write(w, http.StatusOK, a.Recent(limit))
 }

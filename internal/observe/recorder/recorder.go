@@ -99,12 +99,8 @@ func newRecorder(file file, logger *slog.Logger) (*Recorder, error) {
 		queue: make(chan queued, maxQueuedRequests), stop: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	var key [16]byte
-	_, _ = rand.Read(key[:]) // never fails
-	var err error
-	r.key, err = aes.NewCipher(key[:])
-	if err != nil {
-		return nil, err
-	}
+	_, _ = rand.Read(key[:])         // never fails
+	r.key, _ = aes.NewCipher(key[:]) // fails only for a key of another size
 	var first bytes.Buffer
 	appendLine(&first, Header{FormatName, Version, r.started.UTC()})
 	return r, r.append(first.Bytes())
