@@ -61,14 +61,19 @@ func (r *run) messages(now time.Time) (encoded [][]byte) {
 	}
 	for _, router := range slices.Sorted(maps.Keys(r.byRouter)) {
 		s := r.byRouter[router]
-		periods := slices.DeleteFunc(slices.Sorted(maps.Keys(s.Periods)), func(period int) bool { return !s.wanted && !s.Periods[period].unsent })
+		var periods []int
+		for period, t := range s.Periods {
+			if s.wanted || t.unsent {
+				periods, t.unsent = append(periods, period), false
+			}
+		}
+		slices.Sort(periods)
 		s.wanted = false
 		for chunk := range slices.Chunk(periods, talliesPerMessage) {
 			part := m
 			part.Router, part.Periods = router, make(map[int]*tally)
 			for _, period := range chunk {
 				part.Periods[period] = s.Periods[period]
-				s.Periods[period].unsent = false
 			}
 			encoded = append(encoded, mustEncode(part))
 		}
