@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"strconv"
+	"sync"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -36,10 +37,17 @@ func newModelSeries(model string, buckets []float64) *modelSeries {
 		backend, endpoint string
 		streaming         bool
 	}
-	requestsOf := newTable(func(k kind) prometheus.Counter {
-		return requests.WithLabelValues(overHTTP, k.backend, k.endpoint, strconv.FormatBool(k.streaming))
+	type series struct {
+		requests prometheus.Counter
+		// duration has no series until the first good reply.
+		duration func() prometheus.Observer
+	}
+	kinds := newTable(func(k kind) series {
+		return series{
+			requests.WithLabelValues(overHTTP, k.backend, k.endpoint, strconv.FormatBool(k.streaming)),
+			sync.OnceValue(func() prometheus.Observer { return durations.WithLabelValues(overHTTP, k.backend, k.endpoint) }),
+		}
 	})
-	durationsOf := newTable(func(k kind) prometheus.Observer { return durations.WithLabelValues(overHTTP, k.backend, k.endpoint) })
 	var selectionsOf [record.Decode + 1]*labelTable[prometheus.Counter] // by role, then policy
 	for role := range record.Decode + 1 {
 		selectionsOf[role] = newLabelTable(maxPolicies, func(policy string) prometheus.Counter { return selections.WithLabelValues(role.String(), policy) })
@@ -50,7 +58,8 @@ func newModelSeries(model string, buckets []float64) *modelSeries {
 		if disaggregated(request) {
 			k.backend = "pd"
 		}
-		requestsOf.get(k).Inc()
+		s := kinds.get(k)
+		s.requests.Inc()
 		for i := range request.Attempts {
 			for leg := &request.Attempts[i]; leg != nil; leg = leg.Prefill {
 				selectionsOf[leg.Role].get(cmp.Or(leg.Policy, request.Policy)).Inc()
@@ -58,7 +67,7 @@ func newModelSeries(model string, buckets []float64) *modelSeries {
 		}
 		reply := replyResult(request.Status, request.Failure)
 		if reply.status < http.StatusBadRequest {
-			durationsOf.get(k).Observe((untilReply(request) - request.Queued).Seconds())
+			s.duration().Observe((untilReply(request) - request.Queued).Seconds())
 			reply = unfinished(request.Failure) // A stream can fail after its status has gone out.
 		}
 		if request.Failure != "" && !calledOff(request.Failure) {
