@@ -86,8 +86,8 @@ func (s *site) contains(what, text, part string) {
 	}
 }
 
-// within returns how long it took for a condition to hold, and ends the test after limit.
-func (s *site) within(limit time.Duration, what string, holds func() bool) time.Duration {
+// within ends the test unless a condition comes to hold in time.
+func (s *site) within(limit time.Duration, what string, holds func() bool) {
 	s.Helper()
 	began := time.Now()
 	for synctest.Wait(); !holds(); synctest.Sleep(50 * time.Millisecond) {
@@ -95,7 +95,6 @@ func (s *site) within(limit time.Duration, what string, holds func() bool) time.
 			s.Fatalf("after %v, still waiting until %s", limit, what)
 		}
 	}
-	return time.Since(began)
 }
 
 // A testFleet is a running fleet, on which a test places requests in the stead of package exchange.
@@ -122,7 +121,7 @@ func (s *site) run(options fleet.Options, workers ...*workertest.Worker) *testFl
 		s.Fatal(err)
 	}
 	var running sync.WaitGroup
-	running.Go(func() { f.Fleet.Run(s.Context()) })
+	running.Go(func() { f.Run(s.Context()) })
 	s.Cleanup(running.Wait)
 	synctest.Wait()
 	return f
@@ -180,10 +179,9 @@ func (f *testFleet) view(worker *workertest.Worker) record.Worker {
 	return member.Workers()[0]
 }
 
-// awaitStatus returns how long the worker took to get this status.
-func (f *testFleet) awaitStatus(limit time.Duration, worker *workertest.Worker, status record.WorkerStatus) time.Duration {
+func (f *testFleet) awaitStatus(limit time.Duration, worker *workertest.Worker, status record.WorkerStatus) {
 	f.Helper()
-	return f.within(limit, fmt.Sprint(worker, " is ", status), func() bool { return f.view(worker).Status == status })
+	f.within(limit, fmt.Sprint(worker, " is ", status), func() bool { return f.view(worker).Status == status })
 }
 
 // statuses lists that of every worker and rank.
