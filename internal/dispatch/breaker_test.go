@@ -75,8 +75,13 @@ func TestWhichFaultsABreakerCounts(t *testing.T) {
 		}, 0},
 		{"none from an outage that is over", func(f *testFleet) {
 			f.repeat(0, 3, undelivered)
-			f.changeState(0, func(state *engine.State) { state.Up, state.Unreachable = true, false })
+			f.changeState(0, func(state *engine.State) { state.Up, state.Unreachable, state.Joins = true, false, 2 })
 		}, 0},
+		{"but a state from before the outage does not end it", func(f *testFleet) {
+			f.repeat(0, 3, undelivered)
+			f.changeState(0, func(state *engine.State) { state.Up, state.Unreachable = true, false })
+			equal(t, "available", f.Available(f.now, f.workers[0]), false)
+		}, 3},
 		{"a refusal that is blamed later", func(f *testFleet) { f.Blame(f.now, refuse(f)) }, 1},
 		{"unless the worker has answered since", func(f *testFleet) {
 			lease := refuse(f)

@@ -55,8 +55,8 @@ type Request struct {
 	// Eligible is the dispatcher's to set.
 	scheduler.Request
 	Constraints
-	// Client is whose share of the queue it takes.
-	Client uint64
+	// FairnessKey names the client whose share of the queue it takes.
+	FairnessKey uint64
 	// Exempt requests compute nothing, so the Limits do not count them.
 	Exempt bool
 	// Fingerprint is the same when a client sends the request again.
@@ -65,7 +65,7 @@ type Request struct {
 	Owner any
 
 	decision      Decision
-	ticket        ticket
+	entry         entry
 	isolation     isolation
 	quarantinedAt time.Time
 }
@@ -114,17 +114,17 @@ var (
 
 // Submit asks for a request's next attempt. Only the first passes through the queue.
 func (d *Dispatcher) Submit(now time.Time, r *Request) Decision {
-	if r.decision.Admitted || r.Exempt || !d.options.Limits.Apply() {
+	if r.decision.Admitted || r.Exempt || !d.options.Limits.Enabled() {
 		d.attempt(now, r)
 		return r.decision
 	}
 	d.releaseQueued(now) // a tick may be late, and the queue less full than it looks
-	r.ticket = ticket{request: r, clientID: r.Client, promptTokens: r.Prompt.Tokens()}
-	if displaced := d.queue.arrive(now, &r.ticket); displaced != nil {
+	r.entry = entry{request: r, clientID: r.FairnessKey, promptTokens: r.Prompt.Tokens()}
+	if displaced := d.queue.arrive(now, &r.entry); displaced != nil {
 		d.refuseQueued(now, displaced.request, ErrQueueFull)
 		d.notify(Decided{displaced.request})
 	}
-	switch r.ticket.state {
+	switch r.entry.state {
 	case open:
 		d.admit(now, r)
 	case waiting:
@@ -142,8 +142,8 @@ func (d *Dispatcher) Decision(r *Request) Decision { return r.decision }
 func (d *Dispatcher) Cancel(now time.Time, r *Request) Decision {
 	switch r.decision.Status {
 	case Queued:
-		d.queue.withdraw(&r.ticket)
-		r.decision.Waited = now.Sub(r.ticket.arrivedAt)
+		d.queue.withdraw(&r.entry)
+		r.decision.Waited = now.Sub(r.entry.arrivedAt)
 	case Quarantined:
 		d.endQuarantine(r)
 	case Placed:
@@ -157,7 +157,7 @@ func (d *Dispatcher) Cancel(now time.Time, r *Request) Decision {
 
 // Close frees an Admitted request's place, and counts its answer against its client. Only the first call has any effect.
 func (d *Dispatcher) Close(now time.Time, r *Request, outputTokens int) {
-	d.queue.leave(now, &r.ticket, outputTokens)
+	d.queue.leave(now, &r.entry, outputTokens)
 	d.releaseQueued(now)
 }
 
@@ -211,12 +211,12 @@ func (d *Dispatcher) releaseQueued(now time.Time) {
 }
 
 func (d *Dispatcher) admit(now time.Time, r *Request) {
-	r.decision.Admitted, r.decision.Waited = true, now.Sub(r.ticket.arrivedAt)
+	r.decision.Admitted, r.decision.Waited = true, now.Sub(r.entry.arrivedAt)
 	d.attempt(now, r)
 }
 
 func (d *Dispatcher) refuseQueued(now time.Time, r *Request, cause error) {
-	r.decision = Decision{Status: Refused, Err: cause, RetryAfter: d.queue.retryAfter(), Waited: now.Sub(r.ticket.arrivedAt)}
+	r.decision = Decision{Status: Refused, Err: cause, RetryAfter: d.queue.retryAfter(), Waited: now.Sub(r.entry.arrivedAt)}
 }
 
 // attempt decides about a request that is past the queue.

@@ -86,7 +86,7 @@ func (r *run) pick(n int, fits func(*caller) bool) *caller {
 func (r *run) arrive(n int) {
 	c := &caller{Request: r.request(n % 5 * 100), id: len(r.callers)}
 	// Some are copies of one another.
-	c.Owner, c.Client, c.Exempt, c.Fingerprint = c, uint64(n%3), n%11 == 10, uint64(n%7)
+	c.Owner, c.FairnessKey, c.Exempt, c.Fingerprint = c, uint64(n%3), n%11 == 10, uint64(n%7)
 	r.callers = append(r.callers, c)
 	r.tell(c, r.Submit(r.now, c.Request))
 }
@@ -137,7 +137,7 @@ func (r *run) crashWorker(n int) {
 	for _, c := range r.callers {
 		if lease := c.told.Lease.Leg(w); lease != nil {
 			r.finish(c, reset)
-			r.NoteCrash(lease, !lease.hasToken)
+			r.NoteCrash(r.now, lease, !lease.hasToken)
 			r.tell(c, r.Submit(r.now, c.Request))
 		}
 	}

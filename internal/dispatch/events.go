@@ -28,8 +28,8 @@ type events struct {
 	capacityScale float64
 }
 
-// Flush notes that this router has emptied the worker's cache, of which other routers need to be told.
-func (d *Dispatcher) Flush(w *Worker) {
+// AnnounceFlush notes that this router has emptied the worker's cache, of which other routers need to be told.
+func (d *Dispatcher) AnnounceFlush(w *Worker) {
 	d.NoteFlushed(w)
 	d.notify(Flushed{w})
 }

@@ -40,7 +40,7 @@ func newFleet(options Options, roles ...record.Role) *testFleet {
 // addServer adds a worker for each rank.
 func (f *testFleet) addServer(role record.Role, ranks int) {
 	server := NewServer(fmt.Sprint("s", len(f.workers)), nil, defaultProbing)
-	f.SetState(f.now, server, engine.State{Up: true, WasUp: true, Info: new(engine.Info)})
+	f.SetState(f.now, server, engine.State{Up: true, Joins: 1, Info: new(engine.Info)})
 	identities := make([]Identity, ranks)
 	for rank := range identities {
 		identities[rank] = Identity{Model: f.model, URL: fmt.Sprint("w", len(f.workers)+rank), Role: role, Rank: rank, Ranks: ranks}

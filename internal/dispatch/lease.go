@@ -30,6 +30,8 @@ type Lease struct {
 	// Settled is what the scheduler was told. It may be read after Finish.
 	Settled scheduler.Outcome
 
+	// number is its place among this router's leases.
+	number             uint64
 	began, ended       time.Time
 	hasToken, finished bool
 	// detached says that a freeze of its worker does not interrupt it.

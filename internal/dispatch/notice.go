@@ -37,7 +37,7 @@ func (Interruption) Error() string { return "the worker has stopped answering" }
 
 // What happens to servers.
 type (
-	// Unreachable says that a server has refused a connection. It is down until its next State.
+	// Unreachable says that a server has refused a connection. It is down until it has joined again.
 	Unreachable struct {
 		Server *Server
 		Cause  error

@@ -92,6 +92,7 @@ func (d *Dispatcher) reserve(now time.Time, r *Request, among filter, stream boo
 	w.Server.open++
 	w.Server.demands++
 	d.placements++
+	lease.number = d.placements
 	d.notify(LeaseBegan{lease})
 	return lease
 }

@@ -20,21 +20,29 @@ const (
 	crashLinger = 2 * time.Second
 	// Most crashes are no request's doing, so after the first a request waits only briefly to be isolated.
 	firstQuarantine, laterQuarantine = 10 * time.Second, time.Minute
-	reviewInterval                   = 25 * time.Millisecond
+	// Each review tries to place this many, in turn, so that a dead rack's requests do not hold up all others.
+	reviewInterval, maxReviewed = 25 * time.Millisecond, 64
 	// A request that sees this many crashes is poison, whoever else was there.
 	maxCrashes = 3
 )
 
 // A crashHistory is that of one request and its copies, which have the same Fingerprint.
 type crashHistory struct {
-	crashes   int
+	crashes int
+	// lastCrash is when the latest became known. A copy that was placed before then may have met the same one.
 	lastCrash time.Time
 	window    window
 	poison    bool
 	// stalls are those of the crashes that were freezes.
 	stalls []*stall
 	// latest is the copy that was placed last. The next joins it, so that together they can crash only one worker.
-	latest *Lease
+	latest *placedCopy
+}
+
+// A placedCopy holds no Lease, which would keep its whole request in memory.
+type placedCopy struct {
+	main, prefill *Worker
+	window        *openWindow
 }
 
 func (h *crashHistory) clear() { h.crashes, h.poison, h.latest, h.stalls = 0, false, nil, nil }
@@ -72,17 +80,20 @@ type isolation struct {
 	// required makes that a rule, while there is more than one server to wait for.
 	required bool
 	// beside, if set, is the copy that the attempt joins.
-	beside *Lease
+	beside *placedCopy
 }
 
 func (i *isolation) applies() bool { return i.window != window{} }
 
 func (i *isolation) allows(now time.Time, w *Worker) bool {
+	if !i.applies() {
+		return true
+	}
 	if i.beside != nil {
-		return i.beside.Leg(w) != nil
+		return w == i.beside.main || w == i.beside.prefill
 	}
 	_, others := w.Server.windowsOpen(i.fingerprint, now.Add(i.window.from), now.Add(i.window.until))
-	return !i.applies() || !others
+	return !others
 }
 
 // An openWindow is a lease's window, on its server.
@@ -141,7 +152,10 @@ func (d *Dispatcher) placeAfterCrash(now time.Time, r *Request, history *crashHi
 	case lease == nil:
 		return Unplaced, nil, nil
 	case r.isolation.applies():
-		history.latest = lease
+		history.latest = &placedCopy{main: lease.Worker, window: lease.window}
+		if lease.Prefill != nil {
+			history.latest.prefill = lease.Prefill.Worker
+		}
 	}
 	for leg := lease; leg != nil; leg = leg.Prefill {
 		leg.AfterCrash = true
@@ -165,18 +179,20 @@ func (d *Dispatcher) reviewQuarantine(now time.Time) {
 		return
 	}
 	d.nextReview = now.Add(reviewInterval)
-	d.quarantined = slices.DeleteFunc(d.quarantined, func(r *Request) bool {
+	reviewed := slices.Clone(d.quarantined[:min(len(d.quarantined), maxReviewed)])
+	d.quarantined = slices.Delete(d.quarantined, 0, len(reviewed))
+	for _, r := range reviewed {
 		if d.decide(now, r) == Quarantined {
-			return false
+			d.quarantined = append(d.quarantined, r)
+		} else {
+			d.notify(Decided{r})
 		}
-		d.notify(Decided{r})
-		return true
-	})
+	}
 }
 
 // NoteCrash says that a finished lease's worker died or froze while it had the
 // request. It reports whether the request is now known to be poison.
-func (d *Dispatcher) NoteCrash(l *Lease, awaitedToken bool) (poison bool) {
+func (d *Dispatcher) NoteCrash(now time.Time, l *Lease, awaitedToken bool) (poison bool) {
 	fingerprint, s := l.Request.Fingerprint, l.Worker.Server
 	history, known := d.crashes.Peek(fingerprint)
 	if !known {
@@ -193,7 +209,7 @@ func (d *Dispatcher) NoteCrash(l *Lease, awaitedToken bool) (poison bool) {
 	}
 	own, others := s.windowsOpen(fingerprint, l.ended, l.ended)
 	history.poison = history.crashes >= maxCrashes || history.crashes > 1 && own && !others
-	history.lastCrash, history.latest, history.window = l.ended, nil, windowAfter(l.ended.Sub(l.began), awaitedToken)
+	history.lastCrash, history.latest, history.window = now, nil, windowAfter(l.ended.Sub(l.began), awaitedToken)
 	return history.poison
 }
 

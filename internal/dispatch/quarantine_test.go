@@ -9,7 +9,7 @@ import (
 func (f *testFleet) crash(leases ...*Lease) {
 	for _, lease := range leases {
 		f.Finish(f.now, lease, reset)
-		f.NoteCrash(lease, !lease.hasToken)
+		f.NoteCrash(f.now, lease, !lease.hasToken)
 	}
 	server := leases[0].Worker.Server
 	state := server.state
@@ -102,4 +102,30 @@ func TestRequestsThatCouldNotBePartedArePoisonOnlyAtTheThirdCrash(t *testing.T) 
 			equal(t, "the decision", describe(f.Submit(f.now, r)), want)
 		}
 	}
+}
+
+func TestCopiesThatMeetOneDeathCountAsOneCrash(t *testing.T) {
+	f := newFleet(Options{}, regular(2)...).inOrder()
+	var copies []*Lease
+	for range 2 * maxCrashes {
+		r := f.request(0)
+		r.Fingerprint = 1
+		lease := f.Submit(f.now, r).Lease
+		f.pass(time.Millisecond)
+		f.Finish(f.now, lease, reset)
+		f.pass(time.Millisecond)
+		copies = append(copies, lease)
+	}
+	// Only now does the first of them learn that the worker is dead.
+	for _, lease := range copies {
+		equal(t, "poison", f.NoteCrash(f.now, lease, true), false)
+	}
+}
+
+func TestALargeQuarantineIsReviewedInTurns(t *testing.T) {
+	f, cut := afterACrash(2, 3*maxReviewed)
+	f.pass(crashSettleTime)
+	equal(t, "placed by the first review", len(noticesOf[Decided](f)), maxReviewed)
+	f.pass(2 * reviewInterval)
+	equal(t, "by the next two", len(noticesOf[Decided](f)), len(cut)-maxReviewed)
 }

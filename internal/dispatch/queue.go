@@ -38,8 +38,8 @@ type Limits struct {
 	QueueTimeout time.Duration
 }
 
-// Apply reports whether there is any limit.
-func (l *Limits) Apply() bool { return l.MaxOpen > 0 || l.RequestsPerSecond > 0 }
+// Enabled reports whether there is any limit.
+func (l *Limits) Enabled() bool { return l.MaxOpen > 0 || l.RequestsPerSecond > 0 }
 
 // queue decides which request starts when. It is fair between clients by tokens.
 //
@@ -54,7 +54,7 @@ type queue struct {
 
 	open, waiting int
 	arrivals      uint64
-	byArrival     list.List // of the *ticket that wait
+	byArrival     list.List // of the *entry that wait
 	level         float64
 
 	clients map[uint64]*client // those with a request open or waiting
@@ -71,16 +71,16 @@ type client struct {
 	id      uint64
 	served  float64
 	open    int
-	waiting list.List // of *ticket, oldest first
+	waiting list.List // of *entry, oldest first
 }
 
-// A ticket is a request's place in the queue.
-type ticket struct {
+// An entry is a request's place in the queue.
+type entry struct {
 	request      *Request
 	clientID     uint64
 	promptTokens int
 
-	state   ticketState
+	state   entryState
 	client  *client
 	arrival uint64
 	// place is in its client's list, and overall in byArrival.
@@ -88,10 +88,10 @@ type ticket struct {
 	arrivedAt, startedAt time.Time
 }
 
-type ticketState uint8
+type entryState uint8
 
 const (
-	waiting ticketState = iota + 1
+	waiting entryState = iota + 1
 	open
 	refused
 	gone
@@ -104,7 +104,7 @@ func newQueue(limits Limits) *queue {
 
 // arrive leaves r open, waiting or refused. It returns the waiting request that
 // it refused to make room for r, if any.
-func (q *queue) arrive(now time.Time, r *ticket) (displaced *ticket) {
+func (q *queue) arrive(now time.Time, r *entry) (displaced *entry) {
 	c := q.client(r.clientID)
 	if c.waiting.Len() == 0 {
 		c.served = max(c.served, q.level)
@@ -134,7 +134,7 @@ func (q *queue) arrive(now time.Time, r *ticket) (displaced *ticket) {
 }
 
 // room reports whether a request of this client's would be taken, and which other it would displace.
-func (q *queue) room(now time.Time, c *client) (displaced *ticket, taken bool) {
+func (q *queue) room(now time.Time, c *client) (displaced *entry, taken bool) {
 	if q.startsAtOnce(now) || q.waiting < q.limits.QueueSize {
 		return nil, true
 	}
@@ -146,7 +146,7 @@ func (q *queue) startsAtOnce(now time.Time) bool { return q.waiting == 0 && q.ca
 
 // displaceable returns the newest request of the client with the most waiting,
 // if that is more than newcomer would have. Open requests break a tie.
-func (q *queue) displaceable(newcomer *client) *ticket {
+func (q *queue) displaceable(newcomer *client) *entry {
 	if len(q.backlog) == 0 {
 		return nil
 	}
@@ -160,7 +160,7 @@ func (q *queue) displaceable(newcomer *client) *ticket {
 }
 
 // startNext starts one waiting request and returns it, or nil if none can start.
-func (q *queue) startNext(now time.Time) *ticket {
+func (q *queue) startNext(now time.Time) *entry {
 	if q.waiting == 0 || !q.canStart(now) {
 		return nil
 	}
@@ -178,11 +178,11 @@ func (q *queue) nextStart() (at time.Time, due bool) {
 }
 
 // nextTimeout returns the request whose wait will run out first, and when. It is nil if none will.
-func (q *queue) nextTimeout() (r *ticket, at time.Time) {
+func (q *queue) nextTimeout() (r *entry, at time.Time) {
 	if q.waiting == 0 || q.limits.QueueTimeout == 0 {
 		return nil, at
 	}
-	r = q.byArrival.Front().Value.(*ticket)
+	r = q.byArrival.Front().Value.(*entry)
 	return r, r.arrivedAt.Add(q.limits.QueueTimeout)
 }
 
@@ -190,7 +190,7 @@ func (q *queue) hasRoom() bool { return q.limits.MaxOpen <= 0 || q.open < q.limi
 
 func (q *queue) canStart(now time.Time) bool { return q.hasRoom() && !now.Before(q.rate.earliest()) }
 
-func (q *queue) start(now time.Time, r *ticket) {
+func (q *queue) start(now time.Time, r *entry) {
 	c, tokens := r.client, charge(max(1, r.promptTokens))
 	// The level also gains one request's share of the tokens. Otherwise a stream
 	// of new clients would hold it still, and starve every client above it.
@@ -203,7 +203,7 @@ func (q *queue) start(now time.Time, r *ticket) {
 }
 
 // withdraw takes r out of the queue, if it is waiting.
-func (q *queue) withdraw(r *ticket) {
+func (q *queue) withdraw(r *entry) {
 	if r.state != waiting {
 		return
 	}
@@ -213,7 +213,7 @@ func (q *queue) withdraw(r *ticket) {
 }
 
 // leave ends r, if it is open.
-func (q *queue) leave(now time.Time, r *ticket, outputTokens int) {
+func (q *queue) leave(now time.Time, r *entry, outputTokens int) {
 	if r.state != open {
 		return
 	}
@@ -237,7 +237,7 @@ func (q *queue) retryAfter() time.Duration {
 	return time.Duration(min(max(1, seconds), maxRetrySeconds)) * time.Second
 }
 
-func (q *queue) unlink(r *ticket) {
+func (q *queue) unlink(r *entry) {
 	c := r.client
 	c.waiting.Remove(r.place)
 	q.byArrival.Remove(r.overall)
@@ -271,7 +271,7 @@ func (q *queue) retire(c *client) {
 	}
 }
 
-func (c *client) oldest() *ticket { return c.waiting.Front().Value.(*ticket) }
-func (c *client) newest() *ticket { return c.waiting.Back().Value.(*ticket) }
+func (c *client) oldest() *entry { return c.waiting.Front().Value.(*entry) }
+func (c *client) newest() *entry { return c.waiting.Back().Value.(*entry) }
 
 func charge(tokens int) float64 { return float64(min(max(0, tokens), maxChargeTokens)) }

@@ -24,13 +24,13 @@ type queueModel struct {
 type modelRequest struct {
 	client uint64
 	tokens int
-	state  ticketState
-	real   *ticket
+	state  entryState
+	real   *entry
 }
 
 const modelClients = 4
 
-func (m *queueModel) count(state ticketState, clients ...uint64) (n int) {
+func (m *queueModel) count(state entryState, clients ...uint64) (n int) {
 	for _, r := range m.requests {
 		if r.state == state && (clients == nil || slices.Contains(clients, r.client)) {
 			n++
@@ -63,7 +63,7 @@ func (m *queueModel) start(r *modelRequest) {
 
 func (m *queueModel) arrive(t *rapid.T) {
 	r := &modelRequest{client: rapid.Uint64Range(0, modelClients-1).Draw(t, "client"), tokens: rapid.IntRange(0, 1000).Draw(t, "prompt")}
-	r.real = &ticket{clientID: r.client, promptTokens: r.tokens}
+	r.real = &entry{clientID: r.client, promptTokens: r.tokens}
 	displaced := m.real.arrive(m.now, r.real)
 
 	m.requests = append(m.requests, r)
@@ -75,7 +75,7 @@ func (m *queueModel) arrive(t *rapid.T) {
 		return
 	}
 	r.state = waiting
-	var want *ticket
+	var want *entry
 	if m.count(waiting) > m.limits.QueueSize {
 		holding := func(r *modelRequest) []int { return []int{m.count(waiting, r.client), m.count(open, r.client)} }
 		loser := r

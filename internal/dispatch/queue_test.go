@@ -13,7 +13,7 @@ var epoch = time.Unix(1e9, 0)
 // line is a queue with one place, which a request always holds.
 type line struct {
 	*queue
-	running *ticket
+	running *entry
 	output  map[uint64]int // the length of each client's answers
 }
 
@@ -23,21 +23,21 @@ func newLine(queueSize int) *line {
 	return l
 }
 
-func (l *line) send(client uint64, promptTokens int) *ticket {
-	r := &ticket{clientID: client, promptTokens: promptTokens}
+func (l *line) send(client uint64, promptTokens int) *entry {
+	r := &entry{clientID: client, promptTokens: promptTokens}
 	l.arrive(epoch, r)
 	return r
 }
 
 // turn ends the running request and returns the one that takes its place.
-func (l *line) turn() *ticket {
+func (l *line) turn() *entry {
 	l.leave(epoch, l.running, l.output[l.running.clientID])
 	l.running = l.startNext(epoch)
 	return l.running
 }
 
 // repeat is turn for clients that replace each request as it starts.
-func (l *line) repeat() *ticket {
+func (l *line) repeat() *entry {
 	r := l.turn()
 	l.send(r.clientID, r.promptTokens)
 	return r
@@ -158,9 +158,9 @@ func TestAFloodKeepsNobodyOut(t *testing.T) {
 func TestClientsAreForgotten(t *testing.T) {
 	q := newQueue(Limits{MaxOpen: 1})
 	for client := range uint64(2 * maxIdleClients) {
-		r := &ticket{clientID: client}
+		r := &entry{clientID: client}
 		q.arrive(epoch, r)
-		q.arrive(epoch, &ticket{clientID: ^client}) // refused
+		q.arrive(epoch, &entry{clientID: ^client}) // refused
 		q.leave(epoch, r, math.MaxInt)
 	}
 	if len(q.clients) != 0 || q.idle.Len() != maxIdleClients {
@@ -183,11 +183,11 @@ func TestRetryAfter(t *testing.T) {
 		{"a vanishing rate", Limits{RequestsPerSecond: 1e-300}, 0, time.Minute},
 	}
 	for _, test := range tests {
-		q, first, now := newQueue(test.limits), &ticket{}, epoch.Add(test.lasted)
+		q, first, now := newQueue(test.limits), &entry{}, epoch.Add(test.lasted)
 		q.arrive(epoch, first)
 		q.leave(now, first, 0)
 		for range 10 {
-			q.arrive(now, &ticket{})
+			q.arrive(now, &entry{})
 		}
 		if got := q.retryAfter(); got != test.want {
 			t.Errorf("%s: %v, want %v", test.name, got, test.want)

@@ -45,6 +45,10 @@ func NewServer(url string, owner any, probing health.ProbeOptions) *Server {
 // SetState takes what package watch has found.
 func (d *Dispatcher) SetState(now time.Time, s *Server, state engine.State) {
 	earlier := s.state
+	if earlier.Unreachable && !state.Unreachable && state.Joins == earlier.Joins {
+		// The watcher has yet to hear of a connection that was refused here.
+		state.Up, state.Unreachable, state.Cause = false, true, earlier.Cause
+	}
 	s.state, s.info = state, cmp.Or(state.Info, noInfo)
 	restarted := state.Incarnation != earlier.Incarnation
 	if restarted {

@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -225,7 +226,7 @@ func (d *Dispatcher) interrupt(s *Server, aliveSince time.Time) {
 			}
 		}
 	}
-	slices.SortFunc(leases, func(a, b *Lease) int { return a.began.Compare(b.began) })
+	slices.SortFunc(leases, func(a, b *Lease) int { return cmp.Compare(a.number, b.number) })
 	for _, lease := range leases {
 		d.notify(Interrupted{lease, Interruption{lease.Worker.Role, aliveSince}})
 	}

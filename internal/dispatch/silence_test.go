@@ -80,3 +80,17 @@ func TestWorkIsTakenOnlyBesideAPeerThatLivesAndHasLived(t *testing.T) {
 		}
 	})
 }
+
+func TestRequestsPlacedAtOneMomentAreInterruptedInTheirOrder(t *testing.T) {
+	f := newFleet(Options{}, record.Regular)
+	var leases []*Lease
+	for range 20 {
+		leases = append(leases, f.sendTo(0))
+	}
+	f.interrupt(f.workers[0].Server, epoch)
+	for i, notice := range noticesOf[Interrupted](f) {
+		if notice.Lease != leases[i] {
+			t.Fatalf("interruption %d is of another lease", i)
+		}
+	}
+}

@@ -71,7 +71,7 @@ func (w *Worker) status() (_ record.WorkerStatus, reason string) {
 		return record.WorkerDraining, "removed; its requests are finishing"
 	case !s.state.Up && s.state.Cause == nil:
 		return record.WorkerPending, "waiting for its first answer"
-	case !s.state.Up && !s.state.WasUp:
+	case !s.state.Up && s.state.Joins == 0:
 		return record.WorkerPending, s.state.Cause.Error()
 	case !s.state.Up:
 		return record.WorkerUnhealthy, s.state.Cause.Error()

@@ -99,6 +99,7 @@ type State struct {
 	// Up says that it may have requests. Cause says why not, unless it has yet to be asked.
 	Up    bool
 	Cause error
-	// WasUp says that it has been up, and Unreachable that it has refused a connection since it last was.
-	WasUp, Unreachable bool
+	// Joins counts the times that it has begun to answer. Unreachable says that it has refused a connection since the last.
+	Joins       int
+	Unreachable bool
 }

@@ -19,6 +19,8 @@ type affinity struct {
 	searching bool
 }
 
+func (c *Call) namesWorker() bool { return c.arrival.Settings.ByHash && c.arrival.TargetWorker != "" }
+
 func (c *Call) findAffinity(catalog *fleet.Catalog) *Error {
 	e, a := c.exchange, &c.affinity
 	*a = affinity{}
@@ -29,7 +31,7 @@ func (c *Call) findAffinity(catalog *fleet.Catalog) *Error {
 		a.only = catalog.Worker(e.sessions.get(c.pinKey(session)))
 		a.searching = a.only == nil && c.route.Kind != OpenSession
 	}
-	if *a != (affinity{}) || !c.arrival.Settings.ByHash || c.arrival.TargetWorker == "" {
+	if *a != (affinity{}) || !c.namesWorker() {
 		return nil
 	}
 	models, _ := c.models(catalog)

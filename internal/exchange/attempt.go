@@ -30,7 +30,7 @@ type Attempt struct {
 	callCtx, ctx context.Context
 	cancel       context.CancelCauseFunc
 
-	// decided is used up when it is settled whether a failure of the prefill ends the decoding.
+	// decided runs once: either decoding starts, or a failed prefill cancels it.
 	decided sync.Once
 	// prefilled is closed when the prefill leg has ended.
 	prefilled chan struct{}

@@ -107,8 +107,8 @@ func (c *Call) noteCrash(l *Leg) (poison bool) {
 	if l.Lease.LastResort || l.deadBefore || !froze && (!l.mayHaveDied || !l.hasDied()) {
 		return false
 	}
-	c.do(func(d *dispatch.Dispatcher, _ time.Time) {
-		poison = d.NoteCrash(l.Lease, c.request.Stream && l.reply.Outputs == 0)
+	c.do(func(d *dispatch.Dispatcher, now time.Time) {
+		poison = d.NoteCrash(now, l.Lease, c.request.Stream && l.reply.Outputs == 0)
 	})
 	if poison {
 		c.exchange.options.Logger.Error("a request has killed its workers, and is refused from now on", "id", c.Record.ID, "worker", l.Lease.Worker.URL)

@@ -20,8 +20,8 @@ type Arrival struct {
 	Settings *Settings
 	// StoredID is the response's id in the path of a StoredResponse.
 	StoredID string
-	// Client is who the call counts for in the queue and the memory budget.
-	Client uint64
+	// FairnessKey is who the call counts for in the queue and the memory budget.
+	FairnessKey uint64
 	// RoutingKey and ClientKey are as in a scheduler.Request.
 	RoutingKey, ClientKey uint64
 	// TargetWorker is the position of the worker that the client asks for, as it wrote that.
@@ -67,7 +67,7 @@ type Call struct {
 // Begin starts a call, which must be settled and then closed. The record has its ID, Arrived, Method, Tenant, Client and Trace.
 func (e *Exchange) Begin(arrival Arrival, begun record.Request) *Call {
 	c := &Call{
-		Record: begun, Account: e.options.Budget.Open(arrival.Client),
+		Record: begun, Account: e.options.Budget.Open(arrival.FairnessKey),
 		exchange: e, arrival: arrival, route: arrival.Route, tag: tagOf(begun.Tenant), storedID: arrival.StoredID,
 	}
 	c.Body.Account, c.running.call = &c.Account, c
@@ -81,7 +81,7 @@ func (c *Call) Accept(path []byte) *Error {
 	c.Record.Receiving = c.received.Sub(c.Record.Arrived)
 	if c.route.runsModel() {
 		// This spares a full router the reading of a body that it will not take.
-		if full, wait := c.exchange.options.Pool.QueueIsFull(c.arrival.Client); full {
+		if full, wait := c.exchange.options.Pool.QueueIsFull(c.arrival.FairnessKey); full {
 			return errQueueFull.retryAfter(wait)
 		}
 	}

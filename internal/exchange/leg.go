@@ -18,7 +18,7 @@ import (
 
 // A Leg is one lease, and the request to its worker. It is its own relay.Hooks.
 type Leg struct {
-	// Attempt lacks its Client, and all of its Request but the body.
+	// The caller sets the Attempt's Client, and its Request's method, URI and headers.
 	relay.Attempt
 	Lease  *dispatch.Lease
 	Server *pool.Server

@@ -7,7 +7,6 @@ import (
 
 	"github.com/warmpath/warmpath/internal/base/wait"
 	"github.com/warmpath/warmpath/internal/dispatch"
-	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/fleet"
 )
@@ -23,6 +22,12 @@ func (c *Call) Next(ctx context.Context) (*Attempt, error) {
 		}
 		c.describeRequest()
 	}
+	if first && c.namesWorker() {
+		// Whether that worker is available is judged past the queue, so go through it without any model.
+		if _, err := c.submit(ctx, c.catalog()); err != nil {
+			return nil, err
+		}
+	}
 	for {
 		// The catalog can change during any wait, so each try reads it again.
 		catalog := c.catalog()
@@ -35,12 +40,13 @@ func (c *Call) Next(ctx context.Context) (*Attempt, error) {
 		switch {
 		case attempt != nil || err != nil:
 			return attempt, err
+		case catalog != c.catalog():
 		case len(c.retries.tried) > 0:
 			c.running.lease.Store(nil)
 			if err := wait.Sleep(ctx, c.retries.nextRound(c.exchange.options.Retry)); err != nil {
 				return nil, err
 			}
-		case catalog == c.catalog():
+		default:
 			return nil, c.whyUnplaced(catalog)
 		}
 	}
@@ -51,8 +57,8 @@ func (c *Call) catalog() *fleet.Catalog { return c.exchange.options.Fleet.Catalo
 // describeRequest fills in what stays the same for all attempts.
 func (c *Call) describeRequest() {
 	r, t := &c.request, &c.ticket
-	t.Client, t.Exempt = c.arrival.Client, !c.route.runsModel()
-	t.Request.Request = scheduler.Request{Stream: r.Stream, QuotesAnswer: r.QuotesAnswer, RoutingKey: c.arrival.RoutingKey, ClientKey: c.arrival.ClientKey}
+	t.FairnessKey, t.Exempt = c.arrival.FairnessKey, !c.route.runsModel()
+	t.Stream, t.QuotesAnswer, t.RoutingKey, t.ClientKey = r.Stream, r.QuotesAnswer, c.arrival.RoutingKey, c.arrival.ClientKey
 	t.Roles, t.Needs = c.route.Roles, engine.Needs{Abilities: c.route.needs(), Adapter: r.Directions.Adapter}
 	if c.route.runsModel() {
 		t.Prompt, t.Visibility, t.Many = r.Prompt, r.Visibility, r.Batch > 1 || r.Directions.ManySamples
@@ -93,30 +99,39 @@ func (c *Call) constraints(models []fleet.Model, namedOnly bool) dispatch.Constr
 	return constraints
 }
 
-// place returns neither an attempt nor an error if this round has no worker left.
+// place returns neither an attempt nor an error if this round has no worker left, or if the catalog changed while it waited.
 func (c *Call) place(ctx context.Context, catalog *fleet.Catalog) (*Attempt, error) {
 	models, namedOnly := c.models(catalog)
 	attemptCtx, cancel := context.WithCancelCause(ctx)
 	c.ticket.Constraints, c.ticket.Interrupt = c.constraints(models, namedOnly), cancel
 
+	lease, err := c.submit(ctx, catalog)
+	if lease == nil {
+		cancel(nil)
+		return nil, err
+	}
+	c.Record.Model = models[slices.Index(c.ticket.Models, lease.Worker.Model)].Name
+	return c.newAttempt(ctx, attemptCtx, cancel, lease), nil
+}
+
+// submit waits for the dispatcher's decision on the ticket, whose constraints come from this catalog.
+func (c *Call) submit(ctx context.Context, catalog *fleet.Catalog) (_ *dispatch.Lease, err error) {
 	p := c.exchange.options.Pool
-	var err error
 	decision := p.Submit(&c.ticket)
 	c.noteDecision(decision)
 	for decision.Status.Waits() {
 		c.running.lease.Store(nil)
 		decision, err = p.Await(ctx, &c.ticket)
+		if decision.Status == dispatch.Placed && catalog != c.catalog() {
+			// The model's name may now mean other workers. The request keeps its admission.
+			decision = p.Get(func(d *dispatch.Dispatcher, now time.Time) dispatch.Decision { return d.Cancel(now, &c.ticket.Request) })
+		}
 		c.noteDecision(decision)
 	}
 	if decision.Status == dispatch.Refused {
 		err = c.exchange.refusalOf(decision)
 	}
-	if decision.Status != dispatch.Placed {
-		cancel(nil)
-		return nil, err
-	}
-	c.Record.Model = models[slices.Index(c.ticket.Models, decision.Lease.Worker.Model)].Name
-	return c.newAttempt(ctx, attemptCtx, cancel, decision.Lease), nil
+	return decision.Lease, err
 }
 
 func (c *Call) noteDecision(decision dispatch.Decision) {

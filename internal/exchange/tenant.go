@@ -28,7 +28,7 @@ func (c *Call) salts() bool {
 	return c.tag != "" && c.route.takesSalt() && !c.arrival.Settings.ShareCache
 }
 
-// TaggedStoredID returns the id in a StoredResponse's path as the worker knows it, or "" if that is as it came.
+// TaggedStoredID returns the id in a StoredResponse's path as the worker knows it. It is empty if the path needs no change.
 func (c *Call) TaggedStoredID() string {
 	if c.tag == "" || c.route.Kind != StoredResponse {
 		return ""
@@ -42,7 +42,7 @@ func (c *Call) isolateTenant() *Error {
 		return nil
 	}
 	naming := prompt.Naming{Salt: c.salts(), Response: c.route.Dialect == engine.Responses, Session: c.route.Kind == OpenSession}
-	scratch := c.exchange.options.Budget.Open(c.arrival.Client)
+	scratch := c.exchange.options.Budget.Open(c.arrival.FairnessKey)
 	defer scratch.Close()
 	edits, err := c.tag.Edits(c.Body.Bytes, naming, scratch.Take)
 	if errors.Is(err, prompt.ErrNoRoom) {

@@ -128,14 +128,6 @@ func (m *member) identities() []dispatch.Identity {
 	return ranks
 }
 
-func (m *member) hasWorker(id string) bool {
-	return slices.ContainsFunc(m.allWorkers(), func(w *dispatch.Worker) bool { return w.ID == id })
-}
-
-func (m *member) allWorkers() []*dispatch.Worker {
-	return m.fleet.pool.Get(func(d *dispatch.Dispatcher, _ time.Time) []*dispatch.Worker { return d.Workers(m.server.Server) })
-}
-
 // sweep lets go of the workers that have drained, and reports whether the member has gone for good.
 func (m *member) sweep() bool {
 	var drained, left []*dispatch.Worker

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/base/keys"
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/fleet/discovery"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
@@ -135,12 +137,18 @@ func (f *Fleet) find(name string) *member {
 	if address, err := ParseWorkerURL(withoutRank(name)); err == nil {
 		url = address.String()
 	}
-	for _, m := range f.members {
-		if m.url == url || m.url == name || m.id == name || m.hasWorker(name) {
-			return m
-		}
+	at := slices.IndexFunc(f.members, func(m *member) bool { return m.url == url || m.url == name || m.id == name })
+	if at < 0 {
+		at = f.pool.Get(func(d *dispatch.Dispatcher, _ time.Time) int {
+			return slices.IndexFunc(f.members, func(m *member) bool {
+				return slices.ContainsFunc(d.Workers(m.server.Server), func(w *dispatch.Worker) bool { return w.ID == name })
+			})
+		})
 	}
-	return nil
+	if at < 0 {
+		return nil
+	}
+	return f.members[at]
 }
 
 func (f *Fleet) discovered(source record.Source, found []discovery.Worker) {

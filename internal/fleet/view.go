@@ -78,11 +78,11 @@ func (m Member) Healthy() bool {
 	return slices.ContainsFunc(m.Workers(), func(w record.Worker) bool { return w.Status == record.WorkerHealthy })
 }
 
-// Flushed empties the member's part of the index.
+// Flushed empties the member's part of the index, here and on other routers.
 func (m Member) Flushed() {
 	m.pool.Do(func(d *dispatch.Dispatcher, _ time.Time) {
 		for _, worker := range d.Workers(m.server) {
-			d.Flush(worker)
+			d.AnnounceFlush(worker)
 		}
 	})
 }

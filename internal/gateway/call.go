@@ -67,7 +67,7 @@ func (g *Gateway) newCall(ctx *fasthttp.RequestCtx, route *route, responseID str
 	c.client = relay.NewWriter(c.conn.ClientConn, header.IsHTTP11(), g.options.KeepAlive, func() bool { return c.lastOnConn || g.draining.Load() })
 
 	c.Call = g.options.Exchange.Begin(exchange.Arrival{
-		Route: &route.Route, Settings: &settings.Settings, StoredID: responseID, Client: clientHash(ctx, c.caller),
+		Route: &route.Route, Settings: &settings.Settings, StoredID: responseID, FairnessKey: clientHash(ctx, c.caller),
 		RoutingKey: hashFirst(header, g.options.RoutingKeyHeaders), ClientKey: hashFirst(header, policyHeaders),
 		TargetWorker: string(header.Peek(targetWorkerHeader)), Cancel: cancel, OnStream: c.client.KeepAlive,
 	}, g.beginRecord(ctx, route, c.caller))

@@ -31,7 +31,7 @@ type pass struct {
 
 func (l *limited) Enter(ctx context.Context, client uint64) (_ *pass, err error) {
 	p := &pass{limited: l}
-	p.Client = client
+	p.FairnessKey = client
 	decision := l.Submit(&p.Ticket)
 	for decision.Status.Waits() {
 		decision, err = l.Await(ctx, &p.Ticket)

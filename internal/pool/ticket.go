@@ -49,7 +49,7 @@ func (p *Pool) Await(ctx context.Context, t *Ticket) (dispatch.Decision, error) 
 
 // QueueIsFull is the dispatcher's. Without limits it takes no lock.
 func (p *Pool) QueueIsFull(client uint64) (full bool, retryAfter time.Duration) {
-	if p.options.Limits.Apply() {
+	if p.options.Limits.Enabled() {
 		p.Do(func(d *dispatch.Dispatcher, now time.Time) { full, retryAfter = d.QueueIsFull(now, client) })
 	}
 	return full, retryAfter

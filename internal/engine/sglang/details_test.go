@@ -78,7 +78,7 @@ func TestHostRatio(t *testing.T) {
 		on + `,"hicache_host_memory_mode":"buffer_only"`: 0,
 		on + `,"hicache_ratio":2,"hicache_size":100,"internal_states":[{"memory_usage":{"kvcache":16}}]`: 100e9 / (16 << 30),
 	} {
-		if got := hostRatio(parseObject([]byte("{" + settings + "}"))); got != want {
+		if got := hostRatio(objectOf("{" + settings + "}")); got != want {
 			t.Errorf("%s: got %v, want %v", settings, got, want)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/engine"
@@ -21,13 +22,13 @@ const (
 // Describe implements engine.Control.
 func (e Engine) Describe(ctx context.Context, worker engine.Endpoint) (*engine.Info, error) {
 	var withheld error
-	server, err := getObject(ctx, worker, "/server_info", "/get_server_info")
+	server, serverText, err := getObject(ctx, worker, "/server_info", "/get_server_info")
 	if isWithheld(err) {
 		withheld = err
 	} else if err != nil {
 		return nil, err
 	}
-	model, err := getObject(ctx, worker, "/model_info", "/get_model_info")
+	model, _, err := getObject(ctx, worker, "/model_info", "/get_model_info")
 	if err != nil && !isWithheld(err) {
 		return nil, err
 	}
@@ -36,6 +37,9 @@ func (e Engine) Describe(ctx context.Context, worker engine.Endpoint) (*engine.I
 
 	info := readInfo(server, model, fieldOf(listing).get("data"))
 	info.Withheld, info.LoadUnreadable, info.Unlisted = withheld, loadErr != nil, listErr != nil && !isWithheld(listErr)
+	if kwargs := serverText.get("default_chat_template_kwargs"); kwargs.isSet() {
+		info.TemplateKwargs = strings.Clone(string(kwargs))
+	}
 	// With several HTTP processes, each gives a start time of its own.
 	if server.count("tokenizer_worker_num") <= 1 {
 		info.StartTime = loads.StartTime
@@ -69,7 +73,6 @@ func readInfo(server, model object, listing field) *engine.Info {
 	info.CapacityTokens = server.count("max_total_num_tokens") * info.Ranks
 	info.HostTokens = int(hostRatio(server) * float64(info.CapacityTokens))
 	info.Architecture, _ = model.first("architectures").(string)
-	info.TemplateKwargs = toJSON(server["default_chat_template_kwargs"])
 	if mode := server.text("disaggregation_mode"); mode == "prefill" || mode == "decode" {
 		info.PairRole = mode
 	}
@@ -132,16 +135,16 @@ func inabilities(version Version, server, model object) (unable engine.Abilities
 }
 
 // getObject reads path, or the name that it had in older releases.
-func getObject(ctx context.Context, worker engine.Endpoint, path, olderPath string) (object, error) {
+func getObject(ctx context.Context, worker engine.Endpoint, path, olderPath string) (object, field, error) {
 	body, err := getEither(ctx, worker, path, olderPath)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	if parsed := parseObject(body); parsed != nil {
-		return parsed, nil
+	if parsed, text := parseObject(body); parsed != nil {
+		return parsed, text, nil
 	}
 	// The parser's error would quote the body, which can hold the worker's keys.
-	return nil, fmt.Errorf("GET %s: the reply is not a JSON object", path)
+	return nil, "", fmt.Errorf("GET %s: the reply is not a JSON object", path)
 }
 
 func getEither(ctx context.Context, worker engine.Endpoint, path, olderPath string) ([]byte, error) {

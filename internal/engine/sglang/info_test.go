@@ -28,12 +28,12 @@ func describe(t *testing.T, replies map[string]string, otherwise int) (*engine.I
 func TestDescribeReadsAnOlderWorker(t *testing.T) {
 	info, err := describe(t, map[string]string{
 		"/get_server_info": `{"version":"0.5.1","model_path":"old","random_seed":7,"max_total_num_tokens":1000,"dp_size":2,
-			"enable_cache_report":false,"chat_template":null,"default_chat_template_kwargs":{"b":1,"a":2},"watchdog":NaN}`,
+			"enable_cache_report":false,"chat_template":null,"default_chat_template_kwargs":{"b":{"z":1,"y":2},"a":2},"watchdog":NaN}`,
 		"/get_model_info": `{"model_path":"new"}`,
 		"/v1/models":      `{"data":[{"id":"adapter"},{"id":"new"}]}`,
 	}, http.StatusNotFound)
 	want := &engine.Info{
-		Models: []string{"new", "adapter"}, Version: "0.5.1", TokenizerPath: "new", TemplateKwargs: `{"a":2,"b":1}`,
+		Models: []string{"new", "adapter"}, Version: "0.5.1", TokenizerPath: "new", TemplateKwargs: `{"b":{"z":1,"y":2},"a":2}`,
 		CapacityTokens: 2000, CacheReport: new(false), OmitsSomeHits: true, Unable: engine.Salting, Traits: TraitsOfVersion("0.5.1"), PageTokens: 1, Seed: "7", ModelPath: "new", Ranks: 2, LoadUnreadable: true,
 		ServerInfo: info.ServerInfo, ModelInfo: `{"model_path":"new"}`,
 	}

@@ -14,7 +14,8 @@ type object map[string]any
 var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|NaN|-?Infinity`)
 
 // parseObject returns nil for anything else. Numbers keep their spelling, and those that are not finite are null.
-func parseObject(text []byte) (parsed object) {
+// The text is returned too, for a member whose keys must keep their order.
+func parseObject(text []byte) (parsed object, spelled field) {
 	if !json.Valid(text) {
 		text = stringOrNonFinite.ReplaceAllFunc(text, func(match []byte) []byte {
 			if match[0] == '"' {
@@ -26,9 +27,9 @@ func parseObject(text []byte) (parsed object) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
 	if decoder.Decode(&parsed) != nil {
-		return nil
+		return nil, ""
 	}
-	return parsed
+	return parsed, fieldOf(text)
 }
 
 func (o object) text(key string) string {

@@ -31,7 +31,7 @@ func redact(reply object) string { return findSecrets(knownKey, reply).from(repl
 
 func TestSecretsAreHidden(t *testing.T) {
 	for _, test := range redactions {
-		if got, want := redact(parseObject([]byte(test.reply))), strings.ReplaceAll(test.want, "#", `"<redacted>"`); got != want {
+		if got, want := redact(objectOf(test.reply)), strings.ReplaceAll(test.want, "#", `"<redacted>"`); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", test.name, got, want)
 		}
 	}
@@ -49,7 +49,7 @@ func FuzzRedact(f *testing.F) {
 		f.Add(test.reply)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		reply := parseObject([]byte(text))
+		reply := objectOf(text)
 		if reply == nil {
 			return
 		}
@@ -57,4 +57,9 @@ func FuzzRedact(f *testing.F) {
 			t.Fatalf("%q became %q", text, got)
 		}
 	})
+}
+
+func objectOf(text string) object {
+	parsed, _ := parseObject([]byte(text))
+	return parsed
 }

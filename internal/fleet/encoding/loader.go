@@ -1,6 +1,7 @@
 package encoding
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -245,7 +246,7 @@ func (l *Loader) loadWanted(ctx context.Context) bool {
 		l.warnOnce("no chat template, so chats are matched on bytes", state)
 	default:
 		l.loggedReason = ""
-		l.logger.Info("matching prompts on tokens", "tokenizer", wanted.Tokenizer)
+		l.logger.Info("matching prompts on tokens", "tokenizer", wanted.Tokenizer, "renders_as_sglang", l.versionOf(wanted))
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -254,6 +255,18 @@ func (l *Loader) loadWanted(ctx context.Context) bool {
 		l.awaitedUntil = time.Time{}
 	}
 	return err == nil
+}
+
+// versionOf returns the release of some worker that has this encoding.
+func (l *Loader) versionOf(e Encoding) string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, v := range l.voters {
+		if v.choice == e {
+			return cmp.Or(v.state.Info.AssumedVersion, v.state.Info.Version)
+		}
+	}
+	return ""
 }
 
 // warnOnce leaves the advice to the reason, which knows what would help.

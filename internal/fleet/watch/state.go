@@ -5,11 +5,12 @@ import "github.com/warmpath/warmpath/internal/engine"
 // A transition changes a copy of the state.
 type transition func(*engine.State)
 
-func up(s *engine.State) { s.Up, s.WasUp, s.Unreachable, s.Cause = true, true, false, nil }
+func joined(s *engine.State) { s.Up, s.Joins, s.Unreachable, s.Cause = true, s.Joins+1, false, nil }
 
-func upUnlessUnreachable(s *engine.State) {
+// recovered follows probes that pass again.
+func recovered(s *engine.State) {
 	if !s.Unreachable {
-		up(s)
+		s.Up, s.Cause = true, nil
 	}
 }
 

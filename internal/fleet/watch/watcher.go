@@ -82,7 +82,7 @@ func (w *Watcher) Run(ctx context.Context) {
 	for first := true; ctx.Err() == nil; first = false {
 		err := w.join(ctx)
 		if err == nil {
-			w.publish(up)
+			w.publish(joined)
 			w.follow(ctx)
 			continue
 		}
@@ -175,7 +175,7 @@ func (w *Watcher) refresh(ctx context.Context, monitor *health.Monitor) {
 	case isRefused(err), engine.IsWrongKey(err):
 		w.publish(unreachable(err))
 	case monitor.Healthy() && !w.current().Up:
-		w.publish(upUnlessUnreachable)
+		w.publish(recovered)
 	}
 }
 

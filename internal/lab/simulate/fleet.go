@@ -122,7 +122,7 @@ func (f Fleet) checked() (Fleet, error) {
 		return f, fmt.Errorf("cannot tell routers %v times the real capacity; use 0.001 to 1000", f.ToldCapacity)
 	case f.Routers < 1 || f.Routers > MaxRouters:
 		return f, fmt.Errorf("cannot simulate %d routers; use 1 to %d", f.Routers, MaxRouters)
-	case f.Policy == dynamoName && f.Limits.Apply():
+	case f.Policy == dynamoName && f.Limits.Enabled():
 		return f, errors.New("the dynamo policy places each request as it comes; leave out the limits")
 	case f.Flush.Worker < 0 || f.Flush.Worker >= f.Workers:
 		return f, fmt.Errorf("there is no worker %d to flush; use 0 to %d", f.Flush.Worker, f.Workers-1)

@@ -149,7 +149,7 @@ func (s *simulation) send(from *conversation) {
 
 	s.active.consider(c.request.PromptRuns)
 	c.result = replay.Result{Workload: from.session.Workload, Due: from.due}
-	c.asked.Owner, c.asked.Models, c.asked.Client = c, []*dispatch.Model{c.router.model}, uint64(from.index)
+	c.asked.Owner, c.asked.Models, c.asked.FairnessKey = c, []*dispatch.Model{c.router.model}, uint64(from.index)
 	c.asked.Request = scheduler.Request{
 		Prompt:       s.hasher.prompt(c.request.PromptRuns),
 		Stream:       s.fleet.Stream,
