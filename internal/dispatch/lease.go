@@ -23,7 +23,7 @@ type Lease struct {
 	// Candidates and Eligible are as in a record.Request.
 	Candidates []record.Candidate
 	Eligible   int
-	// LastResort says that no worker was available.
+	// LastResort says that no worker that suits was available. In a pair's main lease it covers both legs.
 	LastResort bool
 	// AfterCrash says that the request has been on a worker as it died.
 	AfterCrash bool

@@ -1,6 +1,8 @@
 // Package fleet knows which workers there are and which model each serves. It
 // takes them from the options, the worker API and discovery, and gives each a
 // watcher and a place in the pool. Requests read its Catalog, and never wait for it.
+//
+// All methods are safe for concurrent use.
 package fleet
 
 import (

@@ -2,7 +2,8 @@
 // reply's bytes back. It knows no pool and never retries; its Outcome says
 // whether the caller still can.
 //
-// It owns both sockets, and uses fasthttp to parse what comes over them.
+// It owns both sockets, and uses fasthttp to parse what comes over them. A Target is
+// safe for concurrent use; one goroutine uses an Attempt, a Writer or a ClientConn.
 package relay
 
 import (

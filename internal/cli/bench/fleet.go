@@ -3,8 +3,8 @@ package bench
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
+	"github.com/warmpath/warmpath/internal/cli/config"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/lab/calibrate"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
@@ -68,16 +68,16 @@ func (p *policyFlags) declare(fs *flags.Set, names ...string) {
 	p.names, p.options = names, policies.DefaultOptions()
 	fs.Group(policyGroup)
 	fs.Strings(&p.names, "policy", "The router's policies, or other routers' published rules").OneOf(simulate.PolicyNames()...).Placeholder("NAME")
-	fs.Float(&p.options.CacheThreshold, "cache-threshold", "For cache_threshold, as on the router").Range(0, 1)
-	fs.Int(&p.options.BalanceAbsThreshold, "balance-abs-threshold", "For cache_threshold, as on the router").Min(0)
-	fs.Float(&p.options.BalanceRelThreshold, "balance-rel-threshold", "For cache_threshold, as on the router").Min(1)
+	config.DeclarePolicySettings(fs, &p.options, simulate.PolicyNames())
 	fs.Bool(&p.noStream, "no-stream", "Clients do not stream, so the router sees no first token")
 }
 
 func (p *policyFlags) check(fs *flags.Set) error {
 	p.names = withoutRepeats(p.names)
-	if slices.Contains(p.names, "cache_threshold") {
-		return nil
+	for flag, policy := range config.UnusedPolicySettings(simulate.PolicyNames(), p.names) {
+		if err := refuseFlags(fs, "without --policy "+policy, flag); err != nil {
+			return err
+		}
 	}
-	return refuseFlags(fs, "without --policy cache_threshold", "cache-threshold", "balance-abs-threshold", "balance-rel-threshold")
+	return nil
 }

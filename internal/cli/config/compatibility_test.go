@@ -61,7 +61,7 @@ func TestSGLangRouterAbbreviationsKeepTheirMeaning(t *testing.T) {
 			// The value may be refused: the flag has been found by then.
 			fs := newSettings().flags
 			if err := fs.Parse([]string{"--" + name[:end] + "=1"}, io.Discard); !fs.Given(name) {
-				t.Errorf("--%s does not mean --%s: %v", name[:end], name, err)
+				t.Errorf("--%s does not mean --%s, as it does in sglang_router; rename the new flag that starts alike: %v", name[:end], name, err)
 			}
 		}
 	}

@@ -176,7 +176,7 @@ func TestNumericFlagsRefuseWhatTheyCannotMean(t *testing.T) {
 					t.Error(err)
 				}
 			} else if !errors.Is(err, flags.ErrUsage) || !strings.HasPrefix(err.Error(), "--"+flag.Name+": ") {
-				t.Errorf("--%s %s gave %v", flag.Name, value, err)
+				t.Errorf("--%s %s gave %v; give the flag a bound or, if 0 means something, list it in zeroHasAMeaning", flag.Name, value, err)
 			}
 		}
 	}

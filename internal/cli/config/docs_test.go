@@ -35,7 +35,7 @@ func flagTables() string {
 			fmt.Fprintf(&tables, "\n## %s\n\nFlag | Default | Meaning\n---|---|---\n", group)
 		}
 		usage := "`" + flag.Usage + "`"
-		if slices.Contains(reloadable, flag.Name) {
+		if reloads(flag.Name) {
 			usage += "†"
 		}
 		cells := flag.Default + " | " + flag.Help

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/warmpath/warmpath/internal/cli/flags"
+	"github.com/warmpath/warmpath/policies"
 )
 
 // effects collects one warning for each flag that was given but has no effect.
@@ -53,19 +54,15 @@ func (s *settings) flagsWithoutEffect(c *Config) []string {
 
 func (s *settings) unusedPolicyFlags(e *effects) {
 	o := s.router
-	uses := func(policy string) bool {
-		return policy == o.Policy || policy == o.Disaggregation.PrefillPolicy || policy == o.Disaggregation.DecodePolicy
+	inUse := []string{o.Policy, o.Disaggregation.PrefillPolicy, o.Disaggregation.DecodePolicy}
+	if o.StickySessions {
+		inUse = append(inUse, stickySessions)
 	}
-	needs := func(policy string, alsoUsed bool, names ...string) {
-		e.unused(!uses(policy) && !alsoUsed, "under the policy "+o.Policy+"; add --policy "+policy+" to use it", names...)
+	for flag, policy := range UnusedPolicySettings(policies.Names(), inUse) {
+		e.unused(true, "under the policy "+o.Policy+"; add --policy "+policy+" to use it", flag)
 	}
-	needs("cache_threshold", false, "cache-threshold")
-	needs("cache_threshold", uses("bucket"), "balance-abs-threshold", "balance-rel-threshold")
-	needs("bucket", false, "bucket-adjust-interval-secs")
-	needs("prefix_hash", false, "prefix-token-count", "prefix-hash-load-factor")
-	needs("manual", false, "assignment-mode")
-	needs("manual", o.StickySessions, "max-idle-secs")
-	e.unused(!o.StickySessions && !uses("manual") && !uses("consistent_hashing") && !uses("prefix_hash"),
+	routingKeys := policySetting{usedBy: []string{stickySessions, "manual", "consistent_hashing", "prefix_hash"}}
+	e.unused(!routingKeys.isUsedBy(inUse),
 		"under the policy "+o.Policy+"; add --sticky-sessions to use it", "routing-key-headers")
 }
 

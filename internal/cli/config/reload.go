@@ -3,12 +3,10 @@ package config
 import "slices"
 
 // reloadable lists the flags that a running router takes up: those behind the
-// options that router.Options.Reloaded lists, and the log's level.
+// options that router.Options.Reloaded lists, and the log's level. The policies' settings reload too.
 var reloadable = []string{
 	"worker-urls", "pd-disaggregation", "prefill", "decode", "model-alias",
 	"policy", "prefill-policy", "decode-policy", "sticky-sessions",
-	"cache-threshold", "balance-abs-threshold", "balance-rel-threshold", "max-idle-secs", "assignment-mode",
-	"bucket-adjust-interval-secs", "prefix-token-count", "prefix-hash-load-factor",
 	"api-key", "admin-api-key", "tenant-api-key", "control-plane-api-keys", "allow-open-admin", "share-cache-between-tenants",
 	"tls-cert-path", "tls-key-path", "ca-cert-paths", "client-cert-path", "client-key-path",
 	"log-level",
@@ -19,6 +17,10 @@ var reloadable = []string{
 func (c *Config) NeedsRestart(next *Config) []string {
 	return slices.DeleteFunc(c.flags.Differences(next.flags), func(name string) bool {
 		isUnused := slices.ContainsFunc(unusedFlags, func(flag unusedFlag) bool { return flag.name == name })
-		return isUnused || slices.Contains(reloadable, name)
+		return isUnused || reloads(name)
 	})
+}
+
+func reloads(name string) bool {
+	return slices.Contains(reloadable, name) || slices.ContainsFunc(policySettings, func(p policySetting) bool { return p.name == name })
 }

@@ -148,16 +148,7 @@ func (s *settings) declarePolicy() {
 	fs.Alias("routing-key-override", "sticky-sessions")
 	fs.Strings(&s.router.RoutingKeyHeaders, "routing-key-headers", "Headers that may carry a routing key; the first present wins").
 		Words().Check(checkHeaderName).Placeholder("NAME")
-	fs.Seconds(&o.MaxIdle, "max-idle-secs", "For manual and --sticky-sessions: how long an unused routing key keeps its worker").Positive()
-	fs.String(&o.AssignmentMode, "assignment-mode", "For manual, how a new routing key finds a worker").
-		OneOf("random", "min_load", "min_group").Placeholder("MODE")
-	fs.Float(&o.CacheThreshold, "cache-threshold", "For cache_threshold: the share of a prompt that a match must exceed").Range(0, 1)
-	fs.Int(&o.BalanceAbsThreshold, "balance-abs-threshold",
-		"For cache_threshold and bucket: go by load when the busiest worker has more than this much over the idlest").Min(0)
-	fs.Float(&o.BalanceRelThreshold, "balance-rel-threshold", "For the same two: and also more than this many times as much").Min(1)
-	fs.Seconds(&o.BucketAdjustInterval, "bucket-adjust-interval-secs", "For bucket: how often its ranges are fitted to the traffic").Positive()
-	fs.Int(&o.PrefixTokenCount, "prefix-token-count", "For prefix_hash: how many of a prompt's tokens are hashed").Min(1)
-	fs.Float(&o.PrefixHashLoadFactor, "prefix-hash-load-factor", "For prefix_hash: pass over a worker above this multiple of the mean load").Min(1)
+	DeclarePolicySettings(fs, o, policies.Names())
 }
 
 func (s *settings) declareIndex() {
