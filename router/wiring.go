@@ -56,7 +56,7 @@ func (r *Router) addFleet(options *Options) (err error) {
 		if err != nil {
 			return fmt.Errorf("router: Replicas: %w", err)
 		}
-		poolOptions.Journal = r.replicas.Journal()
+		poolOptions.Journal = r.replicas.Journal
 		r.tasks = append(r.tasks, func(ctx context.Context) { r.replicas.Run(ctx, r.fleet) })
 	}
 	r.fleet, err = fleet.New(fleet.Options{

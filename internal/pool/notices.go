@@ -9,7 +9,7 @@ func (p *Pool) act(notice dispatch.Notice) {
 	switch n := notice.(type) {
 	case dispatch.LeaseBegan, dispatch.LeaseHasToken, dispatch.LeaseEnded, dispatch.Flushed:
 		if p.options.Journal != nil {
-			tellJournal(p.options.Journal, notice)
+			p.options.Journal(notice)
 		}
 	case dispatch.Decided:
 		ticketOf(n.Request).decided.Send()
@@ -26,19 +26,6 @@ func (p *Pool) act(notice dispatch.Notice) {
 		p.options.OnBreaker(record.BreakerChange(n))
 	default:
 		p.log(notice)
-	}
-}
-
-func tellJournal(journal Journal, notice dispatch.Notice) {
-	switch n := notice.(type) {
-	case dispatch.LeaseBegan:
-		journal.Placed(n.Lease)
-	case dispatch.LeaseHasToken:
-		journal.FirstToken(n.Lease)
-	case dispatch.LeaseEnded:
-		journal.Finished(n.Lease)
-	case dispatch.Flushed:
-		journal.Flushed(n.Worker)
 	}
 }
 

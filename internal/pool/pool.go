@@ -18,17 +18,9 @@ import (
 type Options struct {
 	dispatch.Options
 	OnBreaker func(record.BreakerChange)
-	// Journal may be nil.
-	Journal Journal
+	// Journal, if set, is given the notices about this router's own leases and flushes, to tell other routers.
+	Journal func(dispatch.Notice)
 	Logger  *slog.Logger
-}
-
-// A Journal hears of this router's own leases and flushes, in order, to tell other routers.
-type Journal interface {
-	Placed(*dispatch.Lease)
-	FirstToken(*dispatch.Lease)
-	Finished(*dispatch.Lease)
-	Flushed(*dispatch.Worker)
 }
 
 // A Pool needs no closing: while no request waits, it has no goroutine and no timer running.

@@ -18,7 +18,6 @@ import (
 	"github.com/warmpath/warmpath/internal/base/wait"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/replica/protocol"
 )
 
@@ -57,9 +56,6 @@ func New(options Options, logger *slog.Logger) (*Group, error) {
 		direct:    make(chan directMessage, maxDirectMessages),
 	}, nil
 }
-
-// Journal receives the leases and flushes of this router's pool.
-func (g *Group) Journal() pool.Journal { return &g.journal }
 
 // Run keeps the link until ctx ends, and then sends a Goodbye, within goodbyeTimeout.
 func (g *Group) Run(ctx context.Context, workers *fleet.Fleet) {

@@ -19,28 +19,21 @@ type journal struct {
 	ledger protocol.Ledger[*dispatch.Lease]
 }
 
-func (j *journal) Placed(lease *dispatch.Lease) {
+// Journal takes the notices about the leases and flushes of this router's pool.
+func (g *Group) Journal(notice dispatch.Notice) {
+	j := &g.journal
 	j.mu.Lock()
 	defer j.unlockAndWake()
-	j.ledger.Placed(lease, lease.Worker.URL, lease.Placement(), lease.MatchedTokens)
-}
-
-func (j *journal) FirstToken(lease *dispatch.Lease) {
-	j.mu.Lock()
-	defer j.unlockAndWake()
-	j.ledger.FirstToken(lease)
-}
-
-func (j *journal) Finished(lease *dispatch.Lease) {
-	j.mu.Lock()
-	defer j.unlockAndWake()
-	j.ledger.Finished(lease, lease.Settled)
-}
-
-func (j *journal) Flushed(worker *dispatch.Worker) {
-	j.mu.Lock()
-	defer j.unlockAndWake()
-	j.ledger.Flushed(worker.URL)
+	switch n := notice.(type) {
+	case dispatch.LeaseBegan:
+		j.ledger.Placed(n.Lease, n.Lease.Worker.URL, n.Lease.Placement(), n.Lease.MatchedTokens)
+	case dispatch.LeaseHasToken:
+		j.ledger.FirstToken(n.Lease)
+	case dispatch.LeaseEnded:
+		j.ledger.Finished(n.Lease, n.Lease.Settled)
+	case dispatch.Flushed:
+		j.ledger.Flushed(n.Worker.URL)
+	}
 }
 
 func (j *journal) broadcast(message protocol.Broadcast) {
