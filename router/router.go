@@ -38,6 +38,8 @@ type Router struct {
 	// diagnosis is nil while it is off.
 	diagnosis   *diagnosis.Analyzer
 	experiments *experiment.Manager
+	// transport is nil unless a test has replaced the network to the workers.
+	transport http.RoundTripper
 	// tasks run while the router serves.
 	tasks []func(context.Context)
 
@@ -52,11 +54,13 @@ type Router struct {
 }
 
 // New checks the options and returns a router. It starts nothing.
-func New(options Options) (*Router, error) {
+func New(options Options) (*Router, error) { return newRouter(options, nil) }
+
+func newRouter(options Options, transport http.RoundTripper) (*Router, error) {
 	if err := options.check(); err != nil {
 		return nil, err
 	}
-	r := &Router{fixed: options.fixedOptions(), stopTasks: func() {}, stopped: make(chan struct{})}
+	r := &Router{transport: transport, fixed: options.fixedOptions(), stopTasks: func() {}, stopped: make(chan struct{})}
 	options = options.withDefaults()
 	options.Logger = r.observers.queueLog(options.Logger)
 	r.logger, r.shutdownDelay = options.Logger, options.ShutdownDelay

@@ -60,7 +60,8 @@ func (r *Router) addFleet(options *Options) (err error) {
 		r.tasks = append(r.tasks, func(ctx context.Context) { r.replicas.Run(ctx, r.fleet) })
 	}
 	r.fleet, err = fleet.New(fleet.Options{
-		Engine: sglang.Engine{}, Pool: pool.New(poolOptions), Sources: sources, RouteToRanks: options.RouteToRanks, StrictModels: options.StrictModels, Probe: options.Probe,
+		Engine: sglang.Engine{}, Pool: pool.New(poolOptions), Transport: r.transport, Sources: sources,
+		RouteToRanks: options.RouteToRanks, StrictModels: options.StrictModels, Probe: options.Probe,
 		Tokenizer:    encoding.Options{Path: options.TokenizerPath, ChatTemplate: options.ChatTemplate, CacheBytes: options.TokenizerCacheBytes},
 		IgnoreEvents: options.IgnoreCacheEvents, Diagnose: !options.DisableDiagnosis,
 		KeepBlocks: options.RecordTrace != "", Observer: r.observers.metrics, Logger: r.logger,

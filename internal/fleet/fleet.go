@@ -31,7 +31,8 @@ import (
 type Options struct {
 	Engine engine.Engine
 	Pool   *pool.Pool
-	// Transport, if set, carries the router's own calls to workers.
+	// Transport, if set, carries the router's own calls to workers. An
+	// http.Transport's DialContext then opens the connections of relayed requests too.
 	Transport http.RoundTripper
 
 	Sources      map[record.Source]discovery.Source

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"sync/atomic"
@@ -54,6 +55,9 @@ func (f *Fleet) newMember(spec *Spec) *member {
 
 	address, _ := url.Parse(spec.URL) // it has been checked
 	target := relay.NewTarget(address, func() *tls.Config { return f.settings.Load().TLS })
+	if transport, ok := f.options.Transport.(*http.Transport); ok && transport.DialContext != nil {
+		target.Dial = transport.DialContext
+	}
 	m.server = &pool.Server{Engine: f.options.Engine, Target: target, Endpoint: m.endpoint, OnDrained: f.drained.Send}
 	m.server.Server = dispatch.NewServer(spec.URL, m.server, probing)
 	m.watcher = watch.New(watch.Options{

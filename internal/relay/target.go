@@ -45,6 +45,9 @@ func IsShortage(err error) bool {
 // A Target is one worker's address and its idle connections. It is safe for
 // concurrent use.
 type Target struct {
+	// Dial opens each connection. It may be replaced before the first.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
 	address    string
 	host       string
 	pathPrefix string
@@ -73,7 +76,7 @@ type workerConn struct {
 // NewTarget returns the target for an http or https URL. Each new connection
 // asks tlsConfig, which returns nil to trust the system's authorities.
 func NewTarget(workerURL *url.URL, tlsConfig func() *tls.Config) *Target {
-	target := &Target{host: workerURL.Host, hostname: workerURL.Hostname(), pathPrefix: workerURL.EscapedPath()}
+	target := &Target{Dial: new(net.Dialer).DialContext, host: workerURL.Host, hostname: workerURL.Hostname(), pathPrefix: workerURL.EscapedPath()}
 	port := "80"
 	if workerURL.Scheme == "https" {
 		port, target.tls = "443", tlsConfig
@@ -122,7 +125,7 @@ func (t *Target) connect(ctx context.Context) (*workerConn, error) {
 func (t *Target) dial(ctx context.Context) (*workerConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", t.address)
+	socket, err := t.Dial(ctx, "tcp", t.address)
 	if err != nil {
 		return nil, &DialError{err}
 	}
