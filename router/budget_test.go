@@ -90,7 +90,6 @@ func TestNoClientCanTakeTheWholeBudget(t *testing.T) {
 }
 
 func TestStalledRequestsMakeWayWhateverTheirNames(t *testing.T) {
-	t.Parallel()
 	for name, begun := range map[string]func(i int) string{
 		"in the body, under many names": func(i int) string {
 			return rt.RawHead(postGenerate, contentLength(9999), fmt.Sprint("X-Client-Id: ", i)) + "{"
@@ -99,29 +98,32 @@ func TestStalledRequestsMakeWayWhateverTheirNames(t *testing.T) {
 		"in the headers":             func(int) string { return postGenerate + "\r\n" },
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			r, gate := rt.New(t, 1, router.Options{MaxBytesInFlight: mebibyte}), make(workertest.Gate)
-			r.Script(rt.HeldAtFirstToken(gate))
-			running := r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
-			for i := range 60 {
-				r.Dial().Send(begun(i))
-			}
-			awaitHeld(r, 0.8*mebibyte, 2*mebibyte)
-			time.Sleep(2 * time.Second)
-			gate.Open()
-			rt.Eventually(t, "another request is served", func() bool { return r.Post(rt.ChatPath, rt.Hello.Body()).Status == http.StatusOK })
-			running.Finish().Is(t, http.StatusOK)
+			rt.OnFakeTime(t, func(t *testing.T) {
+				r, gate := rt.New(t, 1, router.Options{MaxBytesInFlight: mebibyte}), make(workertest.Gate)
+				r.Script(rt.HeldAtFirstToken(gate))
+				running := r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
+				for i := range 60 {
+					r.Dial().Send(begun(i))
+				}
+				awaitHeld(r, 0.8*mebibyte, 2*mebibyte)
+				time.Sleep(2 * time.Second)
+				gate.Open()
+				rt.Eventually(t, "another request is served", func() bool { return r.Post(rt.ChatPath, rt.Hello.Body()).Status == http.StatusOK })
+				running.Finish().Is(t, http.StatusOK)
+			})
 		})
 	}
 }
 
 func TestAFloodOfBegunRequestsCannotOverrunTheBudget(t *testing.T) {
-	r := rt.New(t, 1, router.Options{MaxBytesInFlight: mebibyte})
-	for range 200 {
-		r.Dial().Send(postGenerate + "\r\n")
-	}
-	time.Sleep(500 * time.Millisecond) // for all to be read
-	awaitHeld(r, mebibyte, 1.3*mebibyte)
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r := rt.New(t, 1, router.Options{MaxBytesInFlight: mebibyte})
+		for range 200 {
+			r.Dial().Send(postGenerate + "\r\n")
+		}
+		time.Sleep(500 * time.Millisecond) // for all to be read
+		awaitHeld(r, mebibyte, 1.3*mebibyte)
+	})
 }
 
 func TestRepliesCountAndNoneIsLostForWantOfRoom(t *testing.T) {

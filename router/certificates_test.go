@@ -4,12 +4,9 @@ import (
 	"bufio"
 	"crypto/tls"
 	"io"
-	"log/slog"
-	"net"
 	"net/http"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/lab/workertest"
@@ -23,19 +20,30 @@ func dialTLS(r *rt.Rig) (*rt.Wire, *tls.Conn) {
 	config := rt.Trusting(r.Options.TLS.Certificates...)
 	config.ServerName, config.NextProtos = "127.0.0.1", []string{"h2", "http/1.1"}
 	client := r.Dial()
-	secured := tls.Client(client.TCPConn, config)
+	secured := tls.Client(client.Conn, config)
 	rt.Equal(r.T, "the handshake", secured.Handshake(), nil)
 	client.Reader = bufio.NewReader(secured)
 	return client, secured
 }
 
+func TestASilentTLSClientIsLetGo(t *testing.T) {
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r := rt.New(t, 1, router.Options{TLS: rt.Showing(rt.NewCertificate("router"))})
+		began := time.Now()
+		shaken, _ := dialTLS(r)
+		clients := []*rt.Wire{r.Dial(), r.Dial().Send("\x16\x03\x01"), shaken}
+		r.Ask(rt.ChatPath, rt.Hello.Body())
+		for _, client := range clients {
+			_ = client.SetDeadline(began.Add(2 * time.Minute))
+			client.RequireClosed()
+			rt.Equal(t, "the wait", time.Since(began), time.Minute)
+		}
+	})
+}
+
 func TestEverythingIsServedOverTLS(t *testing.T) {
 	rt.Meanwhile(t)
 	r := rt.New(t, 1, router.Options{TLS: rt.Showing(rt.NewCertificate("router"))})
-	// Clients that fall silent in the handshake hold up nobody.
-	r.Dial()
-	r.Dial().Send("\x16\x03\x01")
-	dialTLS(r)
 	rt.EachMode(t, rt.AllRoutes, func(t *testing.T, route rt.Route, stream bool) {
 		rt.Equal(t, "the reply", r.Ask(route.Path, route.Body("a", stream)).Body, r.OnlyCall().Sent())
 	})
@@ -52,32 +60,33 @@ func TestEverythingIsServedOverTLS(t *testing.T) {
 }
 
 func TestATLSConnectionOutlastsSlowStreamsAndItsEndIsNoticed(t *testing.T) {
-	rt.Meanwhile(t)
-	r := rt.New(t, 1, router.Options{TLS: rt.Showing(rt.NewCertificate("router"))})
-	for _, polite := range []bool{false, true} {
-		client, secured := dialTLS(r)
-		rt.Equal(t, "the protocol", secured.ConnectionState().NegotiatedProtocol, "http/1.1")
-		gate := make(workertest.Gate)
-		r.Script(rt.HeldAtFirstToken(gate))
-		rt.Must(io.WriteString(secured, rt.RawPost(rt.ChatPath, rt.Hello.Streamed())))
-		streaming := client.Stream().Until(workertest.Opening)
-		// Long enough for the router to begin watching for a disconnect.
-		time.Sleep(50 * time.Millisecond)
-		gate.Open()
-		rt.Contains(t, "the stream", streaming.Finish().Is(t, http.StatusOK).Body, "[DONE]")
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r := rt.New(t, 1, router.Options{TLS: rt.Showing(rt.NewCertificate("router"))})
+		for _, polite := range []bool{false, true} {
+			client, secured := dialTLS(r)
+			rt.Equal(t, "the protocol", secured.ConnectionState().NegotiatedProtocol, "http/1.1")
+			gate := make(workertest.Gate)
+			r.Script(rt.HeldAtFirstToken(gate))
+			rt.Must(io.WriteString(secured, rt.RawPost(rt.ChatPath, rt.Hello.Streamed())))
+			streaming := client.Stream().Until(workertest.Opening)
+			// Long enough for the router to begin watching for a disconnect.
+			time.Sleep(50 * time.Millisecond)
+			gate.Open()
+			rt.Contains(t, "the stream", streaming.Finish().Is(t, http.StatusOK).Body, "[DONE]")
 
-		r.Script((*workertest.Call).Hang)
-		rt.Must(io.WriteString(secured, rt.RawPost(rt.ChatPath, rt.Hello.Body())))
-		rt.Eventually(t, "the next request has arrived", func() bool { return len(r.Calls()) == 2 })
-		if polite {
-			secured.Close()
-		} else {
-			client.Close()
+			r.Script((*workertest.Call).Hang)
+			rt.Must(io.WriteString(secured, rt.RawPost(rt.ChatPath, rt.Hello.Body())))
+			rt.Eventually(t, "the next request has arrived", func() bool { return len(r.Calls()) == 2 })
+			if polite {
+				secured.Close()
+			} else {
+				client.Close()
+			}
+			awaitLoads(r, 0)
+			r.ForgetCalls()
 		}
-		awaitLoads(r, 0)
-		r.ForgetCalls()
-	}
-	r.RequireBlameless()
+		r.RequireBlameless()
+	})
 }
 
 func TestANewCertificateServesNewConnectionsAndCutsNone(t *testing.T) {
@@ -110,27 +119,4 @@ func TestTheRouterShowsWorkersItsCertificate(t *testing.T) {
 	rt.Equal(t, "the stream", got.Body, call.Sent())
 	rt.Equal(t, "the certificate", call.Request.TLS.PeerCertificates[0].Subject.CommonName, "router")
 	rt.Equal(t, "the load that it reports", rt.JSONAt(r.Get("/get_loads").Body, "workers", 0, "load"), "0")
-}
-
-func TestASilentTLSClientIsLetGo(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		certificate, network := rt.NewCertificate("router"), new(workertest.Network)
-		served := rt.Must(router.New(router.Options{TLS: rt.Showing(certificate), Logger: slog.New(slog.DiscardHandler)}))
-		api := network.Listen(network.NewAddress())
-		go func() { rt.Equal(t, "Serve's error", served.Serve(api, nil), nil) }()
-		defer func() { rt.Equal(t, "Shutdown's error", served.Shutdown(t.Context()), nil) }()
-		dial := func() net.Conn { return rt.Must(network.Dial(t.Context(), "tcp", api.Addr().String())) }
-
-		config := rt.Trusting(certificate)
-		config.ServerName = "127.0.0.1"
-		mute, begun, shaken := dial(), dial(), tls.Client(dial(), config)
-		rt.Must(io.WriteString(begun, "\x16\x03\x01"))
-		rt.Equal(t, "the handshake", shaken.Handshake(), nil)
-		began := time.Now()
-		for _, client := range []net.Conn{mute, begun, shaken} {
-			defer client.Close()
-			rt.Equal(t, "what the router sent", string(rt.Must(io.ReadAll(client))), "")
-			rt.Equal(t, "the router's patience", time.Since(began), time.Minute)
-		}
-	})
 }

@@ -32,21 +32,23 @@ func TestPipelinedRequestsAreAnsweredInOrder(t *testing.T) {
 	}
 	for name, sentFirst := range map[string]int{"all at once": len(requests), "while the first is served": 1} {
 		t.Run(name, func(t *testing.T) {
-			r, gate := rt.New(t, 2, router.Options{}), make(workertest.Gate)
-			r.Script(func(call *workertest.Call) {
-				call.Wait(gate)
-				echo(call)
+			rt.OnFakeTime(t, func(t *testing.T) {
+				r, gate := rt.New(t, 2, router.Options{}), make(workertest.Gate)
+				r.Script(func(call *workertest.Call) {
+					call.Wait(gate)
+					echo(call)
+				})
+				client := r.Dial().Send(strings.Join(requests[:sentFirst], ""))
+				r.AwaitOpen(1)
+				client.Send(strings.Join(requests[sentFirst:], ""))
+				// Long enough for the router to read ahead, as it watches for a disconnect.
+				time.Sleep(100 * time.Millisecond)
+				gate.Open()
+				for i := range len(requests) / 2 {
+					rt.Contains(t, "a reply", client.Reply().Is(t, http.StatusOK).Body, fmt.Sprintf("(mark %d)", i))
+					rt.Equal(t, "the reply after it", client.Reply().Is(t, http.StatusOK).Body, "OK")
+				}
 			})
-			client := r.Dial().Send(strings.Join(requests[:sentFirst], ""))
-			r.AwaitOpen(1)
-			client.Send(strings.Join(requests[sentFirst:], ""))
-			// Long enough for the router to read ahead, as it watches for a disconnect.
-			time.Sleep(100 * time.Millisecond)
-			gate.Open()
-			for i := range len(requests) / 2 {
-				rt.Contains(t, "a reply", client.Reply().Is(t, http.StatusOK).Body, fmt.Sprintf("(mark %d)", i))
-				rt.Equal(t, "the reply after it", client.Reply().Is(t, http.StatusOK).Body, "OK")
-			}
 		})
 	}
 }

@@ -138,12 +138,13 @@ func TestOtherWorkersAreNotAskedForDetails(t *testing.T) {
 }
 
 func TestAWorkersOwnCountersStandInForItsReplies(t *testing.T) {
-	t.Parallel()
-	r := newUnflaggedRig(t, map[string]any{"enable_metrics": true})
-	worker := r.Workers[0]
-	worker.Override(workertest.Text("sglang:prompt_tokens_total{is_streaming=\"false\"} 900.0\nsglang:cached_tokens_total{cache_source=\"device\"} 400.0\n"), "/metrics")
-	r.Ask("/v1/messages", rt.StreamingRoutes[3].Body("a", false))
-	rt.Eventually(t, "the counters are read", func() bool { return r.Metric("engine_prompt_tokens_total", worker.URL) == 900 })
-	rt.Equal(t, "cached tokens", r.Metric("engine_cached_tokens_total", worker.URL), 400)
-	rt.Equal(t, "warnings that name the flag", strings.Count(r.Log.String(), "--enable-cache-report"), 1)
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r := newUnflaggedRig(t, map[string]any{"enable_metrics": true})
+		worker := r.Workers[0]
+		worker.Override(workertest.Text("sglang:prompt_tokens_total{is_streaming=\"false\"} 900.0\nsglang:cached_tokens_total{cache_source=\"device\"} 400.0\n"), "/metrics")
+		r.Ask("/v1/messages", rt.StreamingRoutes[3].Body("a", false))
+		rt.Eventually(t, "the counters are read", func() bool { return r.Metric("engine_prompt_tokens_total", worker.URL) == 900 })
+		rt.Equal(t, "cached tokens", r.Metric("engine_cached_tokens_total", worker.URL), 400)
+		rt.Equal(t, "warnings that name the flag", strings.Count(r.Log.String(), "--enable-cache-report"), 1)
+	})
 }

@@ -117,23 +117,23 @@ func TestDiagnosisPlacesATimestamp(t *testing.T) {
 }
 
 func TestDiagnosisNamesASlowWorker(t *testing.T) {
-	r := rt.New(t, 2, router.Options{Policy: "round_robin"})
-	// The slow worker takes far longer than any request has, however busy the machine is.
-	began := time.Now()
-	askDiagnosed(r, "be brief", "warm up")
-	delay := 50*time.Millisecond + 3*time.Since(began)
-	r.Workers[1].Script(func(c *workertest.Call) {
-		time.Sleep(delay)
-		c.Answer()
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r := rt.New(t, 2, router.Options{Policy: "round_robin"})
+		for i, delay := range []time.Duration{5 * time.Millisecond, 65 * time.Millisecond} {
+			r.Workers[i].Script(func(c *workertest.Call) {
+				time.Sleep(delay)
+				c.Answer()
+			})
+		}
+		var b diagnosis.Bottleneck
+		for i := 0; b.Kind != diagnosis.SlowWorker && i < 200; i++ {
+			askDiagnosed(r, "be brief", diagnosedText(i, 100))
+			b = readDiagnosed[diagnosis.Diagnosis](r, "/warmpath/diagnosis").Bottleneck
+		}
+		if b.Kind != diagnosis.SlowWorker || b.Worker != r.Workers[1].URL {
+			t.Errorf("got %+v", b)
+		}
 	})
-	var b diagnosis.Bottleneck
-	for i := 0; b.Kind != diagnosis.SlowWorker && i < 200; i++ {
-		askDiagnosed(r, "be brief", diagnosedText(i, 100))
-		b = readDiagnosed[diagnosis.Diagnosis](r, "/warmpath/diagnosis").Bottleneck
-	}
-	if b.Kind != diagnosis.SlowWorker || b.Worker != r.Workers[1].URL {
-		t.Errorf("got %+v", b)
-	}
 }
 
 func TestRecentRequestsAreExplained(t *testing.T) {

@@ -111,30 +111,31 @@ func TestTheRoutersOwnCallsCarryTheKey(t *testing.T) {
 }
 
 func TestAWrongKeyIsNamedAndCanBePutRight(t *testing.T) {
-	t.Parallel()
-	good, worker := rt.NewWorkers(t, 1, workertest.Options{})[0], rt.NewWorkers(t, 1, workertest.Options{Key: "first-hunter2"})[0]
-	r := rt.Launch(t, router.Options{Policy: "round_robin", Keys: router.Keys{API: "router-hunter2"}}, good, worker)
-	r.AwaitStatus(good, "healthy")
-	requireRefusal := func(status string) {
-		t.Helper()
-		rt.Eventually(t, "the key is named", func() bool { return strings.Contains(r.View(worker).Reason, "refuses the router's API key") })
-		rt.Equal(t, "its status", r.View(worker).Status, status)
-		for range 2 {
-			r.Ask(rt.ChatPath, rt.Hello.Body(), rt.Bearer("router-hunter2")...)
+	rt.OnFakeTime(t, func(t *testing.T) {
+		good, worker := rt.NewWorkers(t, 1, workertest.Options{})[0], rt.NewWorkers(t, 1, workertest.Options{Key: "first-hunter2"})[0]
+		r := rt.Launch(t, router.Options{Policy: "round_robin", Keys: router.Keys{API: "router-hunter2"}}, good, worker)
+		r.AwaitStatus(good, "healthy")
+		requireRefusal := func(status string) {
+			t.Helper()
+			rt.Eventually(t, "the key is named", func() bool { return strings.Contains(r.View(worker).Reason, "refuses the router's API key") })
+			rt.Equal(t, "its status", r.View(worker).Status, status)
+			for range 2 {
+				r.Ask(rt.ChatPath, rt.Hello.Body(), rt.Bearer("router-hunter2")...)
+			}
 		}
-	}
-	putRight := func(key string) {
-		r.Operate(http.MethodPut, "/workers/"+r.View(worker).ID, `{"api_key":"`+key+`"}`).Is(t, http.StatusAccepted)
-		r.AwaitStatus(worker, "healthy")
-	}
-	requireRefusal("pending")
-	putRight("first-hunter2")
+		putRight := func(key string) {
+			r.Operate(http.MethodPut, "/workers/"+r.View(worker).ID, `{"api_key":"`+key+`"}`).Is(t, http.StatusAccepted)
+			r.AwaitStatus(worker, "healthy")
+		}
+		requireRefusal("pending")
+		putRight("first-hunter2")
 
-	worker.Change(func(options *workertest.Options) { options.Key = "second-hunter2" })
-	r.Reread()
-	requireRefusal("unhealthy")
-	putRight("second-hunter2")
-	rt.Lacks(t, "the log and GET /workers", r.Log.String()+r.Operate(http.MethodGet, "/workers", "").Body, "hunter2")
+		worker.Change(func(options *workertest.Options) { options.Key = "second-hunter2" })
+		r.Reread()
+		requireRefusal("unhealthy")
+		putRight("second-hunter2")
+		rt.Lacks(t, "the log and GET /workers", r.Log.String()+r.Operate(http.MethodGet, "/workers", "").Body, "hunter2")
+	})
 }
 
 func TestAClientsKeyOpensTheInfoOfWorkersThatTheRouterHasNoKeyFor(t *testing.T) {

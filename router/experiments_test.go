@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/experiment"
 	"github.com/warmpath/warmpath/internal/lab/workertest"
@@ -24,26 +25,27 @@ func requirePlacesBy(r *rt.Rig, policy string) {
 }
 
 func TestAnExperimentSwitchesPoliciesAndKeepsTheIndex(t *testing.T) {
-	t.Parallel()
-	r := rt.New(t, 3, router.Options{DebugHeaders: true, Keys: router.Keys{Admin: []string{"admin-key"}}})
-	warm := rt.NewChat(rt.Prose(500)).Body()
-	home := r.ServedBy(r.Ask(rt.ChatPath, warm))
-	const body = `{"control":"random","candidate":"round_robin","period_secs":0.1,"pairs":1000,"ttft_slo_secs":60}`
-	r.Post(rt.ExperimentsPath, body).Is(t, http.StatusUnauthorized)
-	id := r.ExperimentCall(http.MethodPost, "", body, http.StatusCreated).ID
-	r.Operate(http.MethodPost, rt.ExperimentsPath, body).Is(t, http.StatusConflict)
-	rt.Eventually(t, "each arm has placed a request, and a pair is measured", func() bool {
-		r.Ask(rt.ChatPath, rt.NewChat("Hello").Streamed())
-		return r.Experiment(id).PairsMeasured > 0 && r.Metric("policy_decisions_total", "random")*r.Metric("policy_decisions_total", "round_robin") > 0
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r := rt.New(t, 3, router.Options{DebugHeaders: true, Keys: router.Keys{Admin: []string{"admin-key"}}})
+		warm := rt.NewChat(rt.Prose(500)).Body()
+		home := r.ServedBy(r.Ask(rt.ChatPath, warm))
+		const body = `{"control":"random","candidate":"round_robin","period_secs":0.1,"pairs":1000,"ttft_slo_secs":60}`
+		r.Post(rt.ExperimentsPath, body).Is(t, http.StatusUnauthorized)
+		id := r.ExperimentCall(http.MethodPost, "", body, http.StatusCreated).ID
+		r.Operate(http.MethodPost, rt.ExperimentsPath, body).Is(t, http.StatusConflict)
+		rt.Eventually(t, "each arm has placed a request, and a pair is measured", func() bool {
+			r.Ask(rt.ChatPath, rt.NewChat("Hello").Streamed())
+			return r.Experiment(id).PairsMeasured > 0 && r.Metric("policy_decisions_total", "random")*r.Metric("policy_decisions_total", "round_robin") > 0
+		})
+		report := r.ExperimentCall(http.MethodPost, "/"+id+"/stop", "", http.StatusOK)
+		rt.Equal(t, "status", report.Status, experiment.Stopped)
+		rt.Equal(t, "the control's share within the limit", report.Differences.WithinLimit.Control, 1)
+		requirePlacesBy(r, policies.Default)
+		again := r.Ask(rt.ChatPath, warm)
+		rt.Equal(t, "the warm prompt's worker", r.ServedBy(again), home)
+		rt.Equal(t, "it is matched", again.MatchedTokens() > 400, true)
+		rt.Contains(t, "the log", r.Log.String(), "experiment begins a period")
 	})
-	report := r.ExperimentCall(http.MethodPost, "/"+id+"/stop", "", http.StatusOK)
-	rt.Equal(t, "status", report.Status, experiment.Stopped)
-	rt.Equal(t, "the control's share within the limit", report.Differences.WithinLimit.Control, 1)
-	requirePlacesBy(r, policies.Default)
-	again := r.Ask(rt.ChatPath, warm)
-	rt.Equal(t, "the warm prompt's worker", r.ServedBy(again), home)
-	rt.Equal(t, "it is matched", again.MatchedTokens() > 400, true)
-	rt.Contains(t, "the log", r.Log.String(), "experiment begins a period")
 }
 
 func TestExperimentsAndPromotionsMeetReloads(t *testing.T) {
@@ -87,25 +89,28 @@ func TestAnExperimentSwitchesPrefillButNotDecode(t *testing.T) {
 }
 
 func TestACandidateUnderWhichRequestsHangIsRolledBack(t *testing.T) {
-	t.Parallel()
-	r := rt.New(t, 2, router.Options{})
-	for range 25 {
-		r.Ask(rt.ChatPath, rt.NewChat("Before").Streamed())
-	}
-	id := r.StartInCandidate(policies.Default, "round_robin", `,"ttft_slo_secs":0.5`)
-	var clients sync.WaitGroup
-	ctx, leave := context.WithCancel(t.Context())
-	defer clients.Wait()
-	defer leave()
-	r.Script((*workertest.Call).Hang)
-	for range 30 {
-		clients.Go(func() { r.Fetch(ctx, http.MethodPost, r.URL+rt.ChatPath, rt.NewChat("During").Streamed()) })
-	}
-	report := r.AwaitExperiment(id, experiment.Stopped)
-	rt.Contains(t, "the reason", report.Reason, "was rolled back")
-	r.AwaitOpen(30)
-	r.Script((*workertest.Call).Answer)
-	rt.Eventually(t, "the configured policy is back", func() bool { return r.PlacesBy(policies.Default) })
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r := rt.New(t, 2, router.Options{})
+		for range 25 {
+			r.Ask(rt.ChatPath, rt.NewChat("Before").Streamed())
+		}
+		id := r.StartInCandidate(policies.Default, "round_robin", `,"ttft_slo_secs":0.5`)
+		// The rest must not arrive at the very instant of the start, and of the last answer.
+		time.Sleep(time.Millisecond)
+		var clients sync.WaitGroup
+		ctx, leave := context.WithCancel(t.Context())
+		defer clients.Wait()
+		defer leave()
+		r.Script((*workertest.Call).Hang)
+		for range 30 {
+			clients.Go(func() { r.Fetch(ctx, http.MethodPost, r.URL+rt.ChatPath, rt.NewChat("During").Streamed()) })
+		}
+		report := r.AwaitExperiment(id, experiment.Stopped)
+		rt.Contains(t, "the reason", report.Reason, "was rolled back")
+		r.AwaitOpen(30)
+		r.Script((*workertest.Call).Answer)
+		rt.Eventually(t, "the configured policy is back", func() bool { return r.PlacesBy(policies.Default) })
+	})
 }
 
 func TestALongStreamCountsByItsFirstToken(t *testing.T) {
@@ -138,10 +143,12 @@ func TestAnExperimentWarnsOfAShortWashout(t *testing.T) {
 }
 
 func TestARouterLetsGoOfItsStateFolder(t *testing.T) {
-	options := router.Options{StateDir: t.TempDir()}
-	first := rt.Must(router.New(options))
-	_, err := router.New(options)
-	rt.Contains(t, "a second router's error", fmt.Sprint(err), "in use by another router")
-	rt.Equal(t, "Shutdown", first.Shutdown(t.Context()), nil)
-	rt.Equal(t, "Shutdown", rt.Must(router.New(options)).Shutdown(t.Context()), nil)
+	rt.OnFakeTime(t, func(t *testing.T) {
+		options := router.Options{StateDir: t.TempDir()}
+		first := rt.Must(router.New(options))
+		_, err := router.New(options)
+		rt.Contains(t, "a second router's error", fmt.Sprint(err), "in use by another router")
+		rt.Equal(t, "Shutdown", first.Shutdown(t.Context()), nil)
+		rt.Equal(t, "Shutdown", rt.Must(router.New(options)).Shutdown(t.Context()), nil)
+	})
 }

@@ -19,34 +19,35 @@ import (
 var quickProbes = health.ProbeOptions{Interval: 20 * time.Millisecond, Timeout: 500 * time.Millisecond}
 
 func TestSlowProbesEjectOnlyAWorkerThatIsWhollySilent(t *testing.T) {
-	t.Parallel()
-	r, silence := rt.New(t, 1, router.Options{Probe: quickProbes}), make(workertest.Gate)
-	worker := r.Workers[0]
-	worker.Script(func(call *workertest.Call) {
-		for {
-			select {
-			case <-silence:
-				call.Hang()
-			case <-call.Request.Context().Done():
-				return
-			case <-time.After(20 * time.Millisecond):
-				call.Say("a")
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r, silence := rt.New(t, 1, router.Options{Probe: quickProbes}), make(workertest.Gate)
+		worker := r.Workers[0]
+		worker.Script(func(call *workertest.Call) {
+			for {
+				select {
+				case <-silence:
+					call.Hang()
+				case <-call.Request.Context().Done():
+					return
+				case <-time.After(20 * time.Millisecond):
+					call.Say("a")
+				}
 			}
-		}
-	})
-	r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
-	worker.Override(workertest.Silence, "/health")
-	probes := worker.Asked("/health")
-	rt.Eventually(t, "eight probes have timed out", func() bool { return worker.Asked("/health") > probes+8 })
-	rt.Lacks(t, "the log", r.Log.String(), "unhealthy")
-	rt.Equal(t, "ready while tokens flow", r.Ready(), true)
+		})
+		r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
+		worker.Override(workertest.Silence, "/health")
+		probes := worker.Asked("/health")
+		rt.Eventually(t, "eight probes have timed out", func() bool { return worker.Asked("/health") > probes+8 })
+		rt.Lacks(t, "the log", r.Log.String(), "unhealthy")
+		rt.Equal(t, "ready while tokens flow", r.Ready(), true)
 
-	silence.Open()
-	r.AwaitStatus(worker, "unhealthy")
-	rt.Contains(t, "the reason", r.View(worker).Reason, "/health")
-	rt.Equal(t, "ready with a silent worker", r.Ready(), false)
-	worker.Override(nil, "/health")
-	r.AwaitStatus(worker, "healthy")
+		silence.Open()
+		r.AwaitStatus(worker, "unhealthy")
+		rt.Contains(t, "the reason", r.View(worker).Reason, "/health")
+		rt.Equal(t, "ready with a silent worker", r.Ready(), false)
+		worker.Override(nil, "/health")
+		r.AwaitStatus(worker, "healthy")
+	})
 }
 
 func TestADrainingWorkerFinishesItsStreamAndGetsNoMore(t *testing.T) {
@@ -73,32 +74,33 @@ func TestWorkersThatAllLookDownAreStillTried(t *testing.T) {
 }
 
 func TestTheBreakerTripsAndRecovers(t *testing.T) {
-	t.Parallel()
-	r := rt.New(t, 2, rt.InOrder(router.Options{Breaker: health.BreakerOptions{FailureThreshold: 3, SuccessThreshold: 2, Pause: 4 * time.Second}}))
-	failing := r.Workers[0]
-	send := func(calls int, wantShares, wantBreaker string) {
-		t.Helper()
-		for range calls {
-			r.Ask(rt.ChatPath, rt.Hello.Body())
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r := rt.New(t, 2, rt.InOrder(router.Options{Breaker: health.BreakerOptions{FailureThreshold: 3, SuccessThreshold: 2, Pause: 4 * time.Second}}))
+		failing := r.Workers[0]
+		send := func(calls int, wantShares, wantBreaker string) {
+			t.Helper()
+			for range calls {
+				r.Ask(rt.ChatPath, rt.Hello.Body())
+			}
+			rt.Equal(t, "calls on each worker", fmt.Sprint(r.Shares()), wantShares)
+			rt.Equal(t, "the breaker", r.View(failing).Breaker, wantBreaker)
+			r.ForgetCalls()
 		}
-		rt.Equal(t, "calls on each worker", fmt.Sprint(r.Shares()), wantShares)
-		rt.Equal(t, "the breaker", r.View(failing).Breaker, wantBreaker)
-		r.ForgetCalls()
-	}
-	awaitTrial := func() {
-		rt.Eventually(t, "the pause is over", func() bool { return r.View(failing).Breaker == "half_open" })
-	}
-	failing.Script(replyWith(http.StatusInternalServerError))
-	send(2, "[2 2]", "closed")
-	send(3, "[1 3]", "open")
-	awaitTrial()
-	send(2, "[1 2]", "open")
-	failing.Script(nil)
-	awaitTrial()
-	send(1, "[1 0]", "half_open")
-	// Its recent refusals still hold it to its share.
-	send(3, "[1 2]", "closed")
-	rt.Equal(t, "changes of state counted", r.Metric("cb_state_transitions_total", failing.URL), 5)
+		awaitTrial := func() {
+			rt.Eventually(t, "the pause is over", func() bool { return r.View(failing).Breaker == "half_open" })
+		}
+		failing.Script(replyWith(http.StatusInternalServerError))
+		send(2, "[2 2]", "closed")
+		send(3, "[1 3]", "open")
+		awaitTrial()
+		send(2, "[1 2]", "open")
+		failing.Script(nil)
+		awaitTrial()
+		send(1, "[1 0]", "half_open")
+		// Its recent refusals still hold it to its share.
+		send(3, "[1 2]", "closed")
+		rt.Equal(t, "changes of state counted", r.Metric("cb_state_transitions_total", failing.URL), 5)
+	})
 }
 
 func TestARestartThatARequestMeetsEmptiesTheIndex(t *testing.T) {
@@ -134,16 +136,18 @@ func TestARestartThatARequestMeetsEmptiesTheIndex(t *testing.T) {
 }
 
 func TestABrokenConnectionAloneKeepsTheIndex(t *testing.T) {
-	r, body := rt.New(t, 1, router.Options{DebugHeaders: true, Retry: rt.NoRetries}), rt.NewChat(rt.Prose(1000)).Body()
-	r.Ask(rt.ChatPath, body)
-	for range 2 {
-		asked := r.Workers[0].Asked("/server_info")
-		r.Script((*workertest.Call).Drop)
-		r.Post(rt.ChatPath, rt.Hello.Body()).IsError(t, http.StatusBadGateway, "worker_unreachable")
-		rt.Eventually(t, "the worker has been asked about itself", func() bool { return r.Workers[0].Asked("/server_info") > asked })
-	}
-	r.Script(nil)
-	rt.Equal(t, "the prompt still matches", r.Ask(rt.ChatPath, body).MatchedTokens() > 900, true)
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r, body := rt.New(t, 1, router.Options{DebugHeaders: true, Retry: rt.NoRetries}), rt.NewChat(rt.Prose(1000)).Body()
+		r.Ask(rt.ChatPath, body)
+		for range 2 {
+			asked := r.Workers[0].Asked("/server_info")
+			r.Script((*workertest.Call).Drop)
+			r.Post(rt.ChatPath, rt.Hello.Body()).IsError(t, http.StatusBadGateway, "worker_unreachable")
+			rt.Eventually(t, "the worker has been asked about itself", func() bool { return r.Workers[0].Asked("/server_info") > asked })
+		}
+		r.Script(nil)
+		rt.Equal(t, "the prompt still matches", r.Ask(rt.ChatPath, body).MatchedTokens() > 900, true)
+	})
 }
 
 func TestWithNoWorkerUpTheRouterIsLiveAndNotReady(t *testing.T) {

@@ -97,7 +97,7 @@ func TestMalformedRequestsGetAJSONError(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			r := shared.For(t)
 			client := r.Dial().Send(test.request)
-			_ = client.CloseWrite()
+			_ = client.TCPConn.CloseWrite()
 			client.Reply().IsError(t, test.status, "bad_request")
 			rt.Equal(t, "calls on the worker", len(r.Calls()), 0)
 		})
@@ -105,27 +105,28 @@ func TestMalformedRequestsGetAJSONError(t *testing.T) {
 }
 
 func TestARequestThatRunsTooLongGets504(t *testing.T) {
-	t.Parallel()
-	const timeout = 4 * time.Second
-	r := rt.New(t, 2, router.Options{RequestTimeout: timeout})
-	r.Script(rt.HeldAtFirstToken(nil))
-	begun := r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
-	r.Script((*workertest.Call).Hang)
-	waiting := []*rt.Wire{r.Open(rt.ChatPath, rt.Hello.Body()), r.Open(rt.ChatPath, rt.Hello.Streamed())}
-	uploads := []*rt.Wire{
-		r.Dial().Send(rt.RawHead(postGenerate, contentLength(100)) + "{"),
-		r.Dial().Send(rt.RawHead(postGenerate, contentLength(100_000)) + bodyOfSize(50_000)),
-	}
+	rt.OnFakeTime(t, func(t *testing.T) {
+		const timeout = 4 * time.Second
+		r := rt.New(t, 2, router.Options{RequestTimeout: timeout})
+		r.Script(rt.HeldAtFirstToken(nil))
+		begun := r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()
+		r.Script((*workertest.Call).Hang)
+		waiting := []*rt.Wire{r.Open(rt.ChatPath, rt.Hello.Body()), r.Open(rt.ChatPath, rt.Hello.Streamed())}
+		uploads := []*rt.Wire{
+			r.Dial().Send(rt.RawHead(postGenerate, contentLength(100)) + "{"),
+			r.Dial().Send(rt.RawHead(postGenerate, contentLength(100_000)) + bodyOfSize(50_000)),
+		}
 
-	for _, client := range waiting {
-		rt.Contains(t, "the error", client.Reply().IsError(t, http.StatusGatewayTimeout, "request_timeout"), "--request-timeout-secs")
-	}
-	endsInError(t, begun.Finish(), "request_timeout")
-	for _, client := range uploads {
-		client.Reply().IsError(t, http.StatusRequestTimeout, "bad_request")
-	}
-	r.AwaitOpen(0)
-	rt.Equal(t, "retries", r.Metric("retries_total"), 0)
+		for _, client := range waiting {
+			rt.Contains(t, "the error", client.Reply().IsError(t, http.StatusGatewayTimeout, "request_timeout"), "--request-timeout-secs")
+		}
+		endsInError(t, begun.Finish(), "request_timeout")
+		for _, client := range uploads {
+			client.Reply().IsError(t, http.StatusRequestTimeout, "bad_request")
+		}
+		r.AwaitOpen(0)
+		rt.Equal(t, "retries", r.Metric("retries_total"), 0)
+	})
 }
 
 func TestWorkersThatDropEveryCallGet502(t *testing.T) {

@@ -82,25 +82,27 @@ func TestLoadEqualsTheCallsInFlightThroughCancels(t *testing.T) {
 func TestLoadOutlastsProbeRounds(t *testing.T) {
 	for _, policy := range policies.Names() {
 		t.Run(policy, func(t *testing.T) {
-			r := rt.New(t, 2, router.Options{Policy: policy, Probe: health.ProbeOptions{Interval: 2 * time.Millisecond}})
-			gate := make(workertest.Gate)
-			r.Script(rt.HeldAtFirstToken(gate))
-			var replies []<-chan rt.Reply
-			for _, route := range rt.AllRoutes {
-				replies = append(replies, r.Start(route.Path, route.Body("a", true)))
-			}
-			r.AwaitOpen(len(replies))
-			probes := []int{r.Workers[0].Asked("/health"), r.Workers[1].Asked("/health")}
-			for i, worker := range r.Workers {
-				rt.Eventually(t, "20 probes have passed", func() bool { return worker.Asked("/health") >= probes[i]+20 })
-				rt.Equal(t, "load", r.View(worker).Load, worker.Open())
-				rt.Equal(t, "the load gauge", r.Metric("running_requests", worker.URL), float64(worker.Open()))
-			}
-			gate.Open()
-			for _, pending := range replies {
-				rt.Receive(t, pending).Is(t, http.StatusOK)
-			}
-			rt.Equal(t, "load once the replies are in", r.Load(), 0)
+			rt.OnFakeTime(t, func(t *testing.T) {
+				r := rt.New(t, 2, router.Options{Policy: policy, Probe: health.ProbeOptions{Interval: 2 * time.Millisecond}})
+				gate := make(workertest.Gate)
+				r.Script(rt.HeldAtFirstToken(gate))
+				var replies []<-chan rt.Reply
+				for _, route := range rt.AllRoutes {
+					replies = append(replies, r.Start(route.Path, route.Body("a", true)))
+				}
+				r.AwaitOpen(len(replies))
+				probes := []int{r.Workers[0].Asked("/health"), r.Workers[1].Asked("/health")}
+				for i, worker := range r.Workers {
+					rt.Eventually(t, "20 probes have passed", func() bool { return worker.Asked("/health") >= probes[i]+20 })
+					rt.Equal(t, "load", r.View(worker).Load, worker.Open())
+					rt.Equal(t, "the load gauge", r.Metric("running_requests", worker.URL), float64(worker.Open()))
+				}
+				gate.Open()
+				for _, pending := range replies {
+					rt.Receive(t, pending).Is(t, http.StatusOK)
+				}
+				rt.Equal(t, "load once the replies are in", r.Load(), 0)
+			})
 		})
 	}
 }

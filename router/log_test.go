@@ -24,19 +24,20 @@ func unreadPipe(t *testing.T) (reader, writer net.Conn) {
 }
 
 func TestALoggerThatNeverReturnsStopsNothing(t *testing.T) {
-	t.Parallel()
-	_, stuck := unreadPipe(t)
-	r := rt.New(t, 3, rt.InOrder(router.Options{Logger: rt.DebugLogger(stuck), ShutdownDelay: -1}))
-	r.Workers[0].Script(rt.QueueFull)
-	for range 20 {
-		r.Ask(rt.ChatPath, rt.Hello.Streamed())
-	}
-	r.Reload(func(options *router.Options) { options.WorkerURLs = options.WorkerURLs[1:] })
-	r.AwaitListed(r.Workers[1].URL, r.Workers[2].URL)
-	r.Ask(rt.ChatPath, rt.Hello.Body())
-	r.Get("/readiness").Is(t, http.StatusOK)
-	rt.Equal(t, "healthy workers", r.Metric("active_workers"), 2)
-	flush(r)
+	rt.OnFakeTime(t, func(t *testing.T) {
+		_, stuck := unreadPipe(t)
+		r := rt.New(t, 3, rt.InOrder(router.Options{Logger: rt.DebugLogger(stuck), ShutdownDelay: -1}))
+		r.Workers[0].Script(rt.QueueFull)
+		for range 20 {
+			r.Ask(rt.ChatPath, rt.Hello.Streamed())
+		}
+		r.Reload(func(options *router.Options) { options.WorkerURLs = options.WorkerURLs[1:] })
+		r.AwaitListed(r.Workers[1].URL, r.Workers[2].URL)
+		r.Ask(rt.ChatPath, rt.Hello.Body())
+		r.Get("/readiness").Is(t, http.StatusOK)
+		rt.Equal(t, "healthy workers", r.Metric("active_workers"), 2)
+		flush(r)
+	})
 }
 
 func TestDroppedLinesAreCountedAndReported(t *testing.T) {

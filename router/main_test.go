@@ -9,5 +9,6 @@ import (
 
 func TestMain(m *testing.M) {
 	rt.LogIsBusy = (*router.Router).LogIsBusy
+	rt.NewWithTransport = router.NewWithTransport
 	rt.Main(m)
 }

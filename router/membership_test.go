@@ -73,29 +73,30 @@ func TestABadWorkerIsRefusedWithTheReason(t *testing.T) {
 }
 
 func TestTheOlderWorkerRoutesWaitForHealth(t *testing.T) {
-	t.Parallel()
-	r, worker := rt.Launch(t, router.Options{}), rt.NewWorkers(t, 1, workertest.Options{Down: true})[0]
-	query := "?url=" + worker.URL
-	pending := r.Start("/add_worker"+query, "")
-	rt.Eventually(t, "the worker is found down", func() bool { return strings.Contains(r.Get("/workers").Body, "refused") })
-	rt.Equal(t, "replies so far", len(pending), 0)
-	worker.Restart()
-	rt.Equal(t, "the reply", rt.Receive(t, pending).Is(t, http.StatusOK).Body, "Successfully added worker: "+worker.URL)
-	r.Ask(rt.ChatPath, rt.Hello.Body())
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r, worker := rt.Launch(t, router.Options{}), rt.NewWorkers(t, 1, workertest.Options{Down: true})[0]
+		query := "?url=" + worker.URL
+		pending := r.Start("/add_worker"+query, "")
+		rt.Eventually(t, "the worker is found down", func() bool { return strings.Contains(r.Get("/workers").Body, "refused") })
+		rt.Equal(t, "replies so far", len(pending), 0)
+		worker.Restart()
+		rt.Equal(t, "the reply", rt.Receive(t, pending).Is(t, http.StatusOK).Body, "Successfully added worker: "+worker.URL)
+		r.Ask(rt.ChatPath, rt.Hello.Body())
 
-	rt.Contains(t, "adding it again", r.Post("/add_worker"+query, "").Is(t, http.StatusBadRequest).Body, "already exists")
-	rt.Equal(t, "/list_workers", r.Get("/list_workers").Body, `{"urls":["`+worker.URL+`"]}`)
-	rt.Equal(t, "the reply", r.Ask("/remove_worker"+query, "").Body, "Successfully removed worker: "+worker.URL)
-	rt.Equal(t, "/list_workers", r.Get("/list_workers").Body, `{"urls":[]}`)
-	for _, path := range []string{"/add_worker", "/remove_worker"} {
-		rt.Contains(t, path, r.Post(path, "").Is(t, http.StatusBadRequest).Body, "?url=")
-	}
+		rt.Contains(t, "adding it again", r.Post("/add_worker"+query, "").Is(t, http.StatusBadRequest).Body, "already exists")
+		rt.Equal(t, "/list_workers", r.Get("/list_workers").Body, `{"urls":["`+worker.URL+`"]}`)
+		rt.Equal(t, "the reply", r.Ask("/remove_worker"+query, "").Body, "Successfully removed worker: "+worker.URL)
+		rt.Equal(t, "/list_workers", r.Get("/list_workers").Body, `{"urls":[]}`)
+		for _, path := range []string{"/add_worker", "/remove_worker"} {
+			rt.Contains(t, path, r.Post(path, "").Is(t, http.StatusBadRequest).Body, "?url=")
+		}
 
-	worker.Kill()
-	pending = r.Start("/add_worker"+query, "")
-	rt.Eventually(t, "the worker is pending", func() bool { return len(r.Fleet().Workers) == 1 })
-	r.RemoveWorker(worker)
-	rt.Contains(t, "the reply", rt.Receive(t, pending).Is(t, http.StatusBadRequest).Body, "removed before")
+		worker.Kill()
+		pending = r.Start("/add_worker"+query, "")
+		rt.Eventually(t, "the worker is pending", func() bool { return len(r.Fleet().Workers) == 1 })
+		r.RemoveWorker(worker)
+		rt.Contains(t, "the reply", rt.Receive(t, pending).Is(t, http.StatusBadRequest).Body, "removed before")
+	})
 }
 
 func TestARemovedWorkerFinishesItsRequestsAndGetsNoMore(t *testing.T) {
@@ -124,15 +125,16 @@ func TestARemovedWorkerFinishesItsRequestsAndGetsNoMore(t *testing.T) {
 }
 
 func TestRequestsAreMovedOffAWorkerThatFreezesWhileItDrains(t *testing.T) {
-	t.Parallel()
-	r := rt.New(t, 2, rt.InOrder(router.Options{Probe: quickProbes}))
-	r.Workers[0].Script((*workertest.Call).Hang)
-	pending := r.Start(rt.ChatPath, rt.Hello.Streamed())
-	r.AwaitOpen(1)
-	r.RemoveWorker(r.Workers[0])
-	r.Workers[0].Freeze()
-	rt.Equal(t, "the request's worker", r.ServedBy(rt.Receive(t, pending).Is(t, http.StatusOK)), r.Workers[1])
-	r.AwaitListed(r.Workers[1].URL)
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r := rt.New(t, 2, rt.InOrder(router.Options{Probe: quickProbes}))
+		r.Workers[0].Script((*workertest.Call).Hang)
+		pending := r.Start(rt.ChatPath, rt.Hello.Streamed())
+		r.AwaitOpen(1)
+		r.RemoveWorker(r.Workers[0])
+		r.Workers[0].Freeze()
+		rt.Equal(t, "the request's worker", r.ServedBy(rt.Receive(t, pending).Is(t, http.StatusOK)), r.Workers[1])
+		r.AwaitListed(r.Workers[1].URL)
+	})
 }
 
 func TestMemoryLevelsOffAsWorkersComeAndGo(t *testing.T) {
@@ -179,39 +181,40 @@ func TestMemoryLevelsOffAsWorkersComeAndGo(t *testing.T) {
 }
 
 func TestWorkersFollowTheDiscoveryFile(t *testing.T) {
-	t.Parallel()
-	path := filepath.Join(t.TempDir(), "workers.json")
-	write := func(text string) {
-		rt.Equal(t, "writing the file", os.WriteFile(path+".new", []byte(text), 0o600), nil)
-		rt.Equal(t, "renaming it", os.Rename(path+".new", path), nil)
-	}
-	list := func(entries ...map[string]string) {
-		write(`{"workers":` + string(rt.Must(json.Marshal(entries))) + `}`)
-	}
-	workers := append(rt.NewWorkers(t, 2, workertest.Options{}), rt.NewWorkers(t, 1, workertest.Options{Key: "own-key"})...)
-	fixed, leaving, joining := workers[0], workers[1], workers[2]
-	list(map[string]string{"url": leaving.URL}, map[string]string{"url": fixed.URL})
-	r := rt.Launch(t, router.Options{Policy: "round_robin", WorkerURLs: []string{fixed.URL}, Discovery: router.DiscoveryOptions{File: path}}, workers...)
-	r.AwaitListed(fixed.URL, leaving.URL)
+	rt.OnFakeTime(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "workers.json")
+		write := func(text string) {
+			rt.Equal(t, "writing the file", os.WriteFile(path+".new", []byte(text), 0o600), nil)
+			rt.Equal(t, "renaming it", os.Rename(path+".new", path), nil)
+		}
+		list := func(entries ...map[string]string) {
+			write(`{"workers":` + string(rt.Must(json.Marshal(entries))) + `}`)
+		}
+		workers := append(rt.NewWorkers(t, 2, workertest.Options{}), rt.NewWorkers(t, 1, workertest.Options{Key: "own-key"})...)
+		fixed, leaving, joining := workers[0], workers[1], workers[2]
+		list(map[string]string{"url": leaving.URL}, map[string]string{"url": fixed.URL})
+		r := rt.Launch(t, router.Options{Policy: "round_robin", WorkerURLs: []string{fixed.URL}, Discovery: router.DiscoveryOptions{File: path}}, workers...)
+		r.AwaitListed(fixed.URL, leaving.URL)
 
-	gate := make(workertest.Gate)
-	r.Script(rt.HeldAtFirstToken(gate))
-	streams := []*rt.Stream{r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream(), r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()}
-	write(`{"workers": [`)
-	rt.Eventually(t, "the bad file is logged", func() bool { return strings.Contains(r.Log.String(), "unusable") })
-	r.AwaitListed(fixed.URL, leaving.URL)
+		gate := make(workertest.Gate)
+		r.Script(rt.HeldAtFirstToken(gate))
+		streams := []*rt.Stream{r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream(), r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream()}
+		write(`{"workers": [`)
+		rt.Eventually(t, "the bad file is logged", func() bool { return strings.Contains(r.Log.String(), "unusable") })
+		r.AwaitListed(fixed.URL, leaving.URL)
 
-	list(map[string]string{"url": joining.URL, "api_key": "own-key"})
-	r.AwaitStatus(leaving, "draining")
-	gate.Open()
-	for _, stream := range streams {
-		rt.Contains(t, "a stream", stream.Finish().Is(t, http.StatusOK).Body, "[DONE]")
-	}
-	r.AwaitListed(fixed.URL, joining.URL)
-	r.ForgetCalls()
-	r.Ask(rt.ChatPath, rt.Hello.Body())
-	r.Ask(rt.ChatPath, rt.Hello.Body())
-	rt.Equal(t, "calls on each worker", fmt.Sprint(r.Shares()), "[1 0 1]")
+		list(map[string]string{"url": joining.URL, "api_key": "own-key"})
+		r.AwaitStatus(leaving, "draining")
+		gate.Open()
+		for _, stream := range streams {
+			rt.Contains(t, "a stream", stream.Finish().Is(t, http.StatusOK).Body, "[DONE]")
+		}
+		r.AwaitListed(fixed.URL, joining.URL)
+		r.ForgetCalls()
+		r.Ask(rt.ChatPath, rt.Hello.Body())
+		r.Ask(rt.ChatPath, rt.Hello.Body())
+		rt.Equal(t, "calls on each worker", fmt.Sprint(r.Shares()), "[1 0 1]")
+	})
 }
 
 func TestARouterThatIsItsOwnWorkerSaysSoAndDoesNotLoop(t *testing.T) {

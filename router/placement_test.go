@@ -218,33 +218,35 @@ func TestMemoryLevelsOffUnderUniquePrompts(t *testing.T) {
 }
 
 func TestNewWorkersReachAFairShare(t *testing.T) {
-	const inFlight = 8
-	old := rt.NewWorkers(t, 2, workertest.Options{})
-	added := rt.NewWorkers(t, 2, workertest.Options{Down: true})
-	r := rt.Launch(t, router.Options{}, append(old, added...)...)
-	rt.Eventually(t, "the first workers are ready", func() bool { return r.Metric("active_workers") == 2 && r.Metric("token_exact") == 1 })
-	r.PlayInOrder(turns("before", 16, 3), inFlight)
+	rt.OnFakeTime(t, func(t *testing.T) {
+		const inFlight = 8
+		old := rt.NewWorkers(t, 2, workertest.Options{})
+		added := rt.NewWorkers(t, 2, workertest.Options{Down: true})
+		r := rt.Launch(t, router.Options{}, append(old, added...)...)
+		rt.Eventually(t, "the first workers are ready", func() bool { return r.Metric("active_workers") == 2 && r.Metric("token_exact") == 1 })
+		r.PlayInOrder(turns("before", 16, 3), inFlight)
 
-	r.Script(rt.HeldAtFirstToken(nil))
-	for _, conversation := range turns("running", 4, 1) {
-		r.Open(rt.ChatPath, conversation.Streamed()).Stream()
-	}
-	for _, worker := range added {
-		worker.Restart()
-	}
-	rt.Eventually(t, "the new workers have joined", func() bool { return r.Metric("active_workers") == 4 })
-	r.ForgetCalls()
+		r.Script(rt.HeldAtFirstToken(nil))
+		for _, conversation := range turns("running", 4, 1) {
+			r.Open(rt.ChatPath, conversation.Streamed()).Stream()
+		}
+		for _, worker := range added {
+			worker.Restart()
+		}
+		rt.Eventually(t, "the new workers have joined", func() bool { return r.Metric("active_workers") == 4 })
+		r.ForgetCalls()
 
-	// New chats favour the empty caches, but not so far that the old workers stand idle.
-	r.PlayInOrder(turns("just after", 32, 1), inFlight)
-	if shares := r.Shares(); slices.Max(shares) > 32*45/100 || min(shares[2], shares[3]) < 32/8 {
-		t.Errorf("just after the join the workers served %v", shares)
-	}
-	r.ForgetCalls()
-	r.PlayInOrder(turns("later", 48, 2), inFlight)
-	if shares := r.Shares(); min(shares[2], shares[3]) < 96*15/100 || max(shares[2], shares[3]) > 96*40/100 {
-		t.Errorf("later the workers served %v, want each new one to have 15%% to 40%%", shares)
-	}
+		// New chats favour the empty caches, but not so far that the old workers stand idle.
+		r.PlayInOrder(turns("just after", 32, 1), inFlight)
+		if shares := r.Shares(); slices.Max(shares) > 32*45/100 || min(shares[2], shares[3]) < 32/8 {
+			t.Errorf("just after the join the workers served %v", shares)
+		}
+		r.ForgetCalls()
+		r.PlayInOrder(turns("later", 48, 2), inFlight)
+		if shares := r.Shares(); min(shares[2], shares[3]) < 96*15/100 || max(shares[2], shares[3]) > 96*40/100 {
+			t.Errorf("later the workers served %v, want each new one to have 15%% to 40%%", shares)
+		}
+	})
 }
 
 func TestAPromptThatIsTooLongEvictsNothing(t *testing.T) {

@@ -23,40 +23,41 @@ func shutDown(ctx context.Context, r *rt.Rig) <-chan error {
 }
 
 func TestShutdownDrains(t *testing.T) {
-	t.Parallel()
-	const delay = 8 * time.Second
-	r, gate := rt.New(t, 2, router.Options{ShutdownDelay: delay}), make(workertest.Gate)
-	r.Script(rt.HeldAtFirstToken(gate))
-	var streams []*rt.Stream
-	for i := range 20 {
-		route := rt.StreamingRoutes[i%len(rt.StreamingRoutes)]
-		streams = append(streams, r.Open(route.Path, route.Body("a", true)).Stream())
-	}
-	idle := r.Dial()
-	r.Script(nil)
+	rt.OnFakeTime(t, func(t *testing.T) {
+		const delay = 8 * time.Second
+		r, gate := rt.New(t, 2, router.Options{ShutdownDelay: delay}), make(workertest.Gate)
+		r.Script(rt.HeldAtFirstToken(gate))
+		var streams []*rt.Stream
+		for i := range 20 {
+			route := rt.StreamingRoutes[i%len(rt.StreamingRoutes)]
+			streams = append(streams, r.Open(route.Path, route.Body("a", true)).Stream())
+		}
+		idle := r.Dial()
+		r.Script(nil)
 
-	began := time.Now()
-	done := shutDown(context.Background(), r)
-	rt.Within(t, delay/2, "readiness fails", func() bool { return !r.Ready() })
-	rt.Contains(t, "/readiness", r.Get("/readiness").Is(t, http.StatusServiceUnavailable).Body, "draining")
-	r.Get("/health").Is(t, http.StatusOK)
-	late := r.Open(rt.ChatPath, rt.Hello.Body())
-	late.Reply().Is(t, http.StatusOK)
-	late.RequireClosed()
+		began := time.Now()
+		done := shutDown(context.Background(), r)
+		rt.Within(t, delay/2, "readiness fails", func() bool { return !r.Ready() })
+		rt.Contains(t, "/readiness", r.Get("/readiness").Is(t, http.StatusServiceUnavailable).Body, "draining")
+		r.Get("/health").Is(t, http.StatusOK)
+		late := r.Open(rt.ChatPath, rt.Hello.Body())
+		late.Reply().Is(t, http.StatusOK)
+		late.RequireClosed()
 
-	idle.RequireClosed()
-	if time.Since(began) < delay {
-		t.Error("an idle connection was closed while requests were still welcome")
-	}
-	rt.Equal(t, "streams still open", r.Metric("running_requests"), 20)
-	rt.Equal(t, "Shutdown and Serve have returned", len(done)+len(r.Served), 0)
-	gate.Open()
-	for _, stream := range streams {
-		rt.Contains(t, "a stream", stream.Finish().Is(t, http.StatusOK).Body, workertest.Closing)
-	}
-	rt.Equal(t, "Shutdown's error", rt.Receive(t, done), nil)
-	rt.Equal(t, "Serve's error", rt.Receive(t, r.Served), nil)
-	rt.Eventually(t, "no connection to a worker is left", func() bool { return r.Workers[0].Connections()+r.Workers[1].Connections() == 0 })
+		idle.RequireClosed()
+		if time.Since(began) < delay {
+			t.Error("an idle connection was closed while requests were still welcome")
+		}
+		rt.Equal(t, "streams still open", r.Metric("running_requests"), 20)
+		rt.Equal(t, "Shutdown and Serve have returned", len(done)+len(r.Served), 0)
+		gate.Open()
+		for _, stream := range streams {
+			rt.Contains(t, "a stream", stream.Finish().Is(t, http.StatusOK).Body, workertest.Closing)
+		}
+		rt.Equal(t, "Shutdown's error", rt.Receive(t, done), nil)
+		rt.Equal(t, "Serve's error", rt.Receive(t, r.Served), nil)
+		rt.Eventually(t, "no connection to a worker is left", func() bool { return r.Workers[0].Connections()+r.Workers[1].Connections() == 0 })
+	})
 }
 
 func TestAShutdownThatRunsOutOfTimeTellsEachClient(t *testing.T) {

@@ -141,14 +141,13 @@ func TestASlowReplyThatIsNoStreamGetsNoKeepAlives(t *testing.T) {
 }
 
 func TestTheFirstKeepAliveComesAfter15SecondsByDefault(t *testing.T) {
-	t.Parallel()
-	r := rt.New(t, 1, router.Options{})
-	r.Script((*workertest.Call).Hang)
-	began := time.Now()
-	untilKeepAlive(r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream())
-	if waited := time.Since(began); waited < 15*time.Second || waited >= 30*time.Second {
-		t.Errorf("the first keep-alive came after %v", waited)
-	}
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r := rt.New(t, 1, router.Options{})
+		r.Script((*workertest.Call).Hang)
+		began := time.Now()
+		untilKeepAlive(r.Open(rt.ChatPath, rt.Hello.Streamed()).Stream())
+		rt.Equal(t, "the wait for the first keep-alive", time.Since(began), 15*time.Second)
+	})
 }
 
 // afterKeepAlive runs a script on the first worker only once the client has had a keep-alive.

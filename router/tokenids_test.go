@@ -72,7 +72,6 @@ func TestAWrongTemplateIsNamedAndRoutingStaysCacheAware(t *testing.T) {
 }
 
 func TestTheCauseOfOtherTokenCountsIsFound(t *testing.T) {
-	t.Parallel()
 	tests := []struct {
 		cause, fix string
 		rewrite    func(string) string
@@ -86,23 +85,24 @@ func TestTheCauseOfOtherTokenCountsIsFound(t *testing.T) {
 	}
 	for _, test := range tests {
 		t.Run(test.cause, func(t *testing.T) {
-			t.Parallel()
-			worker := rt.NewWorkers(t, 1, workertest.Options{Rewrite: test.rewrite})[0]
-			worker.Override(test.tokenize, "/tokenize")
-			r := rt.Serve(t, rt.Debugged, worker)
-			for range 5 {
-				r.Ask(rt.ChatPath, rt.Hello.Body())
-			}
-			awaitIDsDiffer(r, worker, test.cause)
-			rt.Contains(t, "the log", r.Log.String(), test.fix)
-			if probes := worker.Asked("/tokenize"); probes > 4 {
-				t.Errorf("the worker was sent %d probes", probes)
-			}
+			rt.OnFakeTime(t, func(t *testing.T) {
+				worker := rt.NewWorkers(t, 1, workertest.Options{Rewrite: test.rewrite})[0]
+				worker.Override(test.tokenize, "/tokenize")
+				r := rt.Serve(t, rt.Debugged, worker)
+				for range 5 {
+					r.Ask(rt.ChatPath, rt.Hello.Body())
+				}
+				awaitIDsDiffer(r, worker, test.cause)
+				rt.Contains(t, "the log", r.Log.String(), test.fix)
+				if probes := worker.Asked("/tokenize"); probes > 4 {
+					t.Errorf("the worker was sent %d probes", probes)
+				}
 
-			worker.Change(func(o *workertest.Options) { o.Rewrite = nil })
-			worker.Override(nil, "/tokenize")
-			worker.Restart()
-			rt.Eventually(t, "the mark has gone with the cause", func() bool { return r.View(worker).Index.TokenIDsDiffer == "" })
+				worker.Change(func(o *workertest.Options) { o.Rewrite = nil })
+				worker.Override(nil, "/tokenize")
+				worker.Restart()
+				rt.Eventually(t, "the mark has gone with the cause", func() bool { return r.View(worker).Index.TokenIDsDiffer == "" })
+			})
 		})
 	}
 }

@@ -57,20 +57,22 @@ func TestUsageIsReadHoweverItsChunkArrives(t *testing.T) {
 	}
 	for name, split := range splits {
 		t.Run(name, func(t *testing.T) {
-			r := rt.New(t, 1, router.Options{})
-			r.Script(func(call *workertest.Call) {
-				call.Say(workertest.Answer)
-				for _, part := range split(call.Ending()) {
-					// The pause keeps the parts out of one read.
-					time.Sleep(2 * time.Millisecond)
-					call.Send(part)
-				}
+			rt.OnFakeTime(t, func(t *testing.T) {
+				r := rt.New(t, 1, router.Options{})
+				r.Script(func(call *workertest.Call) {
+					call.Say(workertest.Answer)
+					for _, part := range split(call.Ending()) {
+						// The pause keeps the parts out of one read.
+						time.Sleep(2 * time.Millisecond)
+						call.Send(part)
+					}
+				})
+				conversation := rt.NewChat(rt.Prose(500))
+				rt.Lacks(t, "a stream that asked for no usage", r.Ask(rt.ChatPath, conversation.Streamed()).Body, "usage")
+				asking := strings.TrimSuffix(conversation.Streamed(), "}") + `,"stream_options":{"include_usage":true}}`
+				rt.Equal(t, "a stream that asked for usage", r.Ask(rt.ChatPath, asking).Body, lastAnswer(t, r.Workers[0]))
+				requireCountersMatch(r)
 			})
-			conversation := rt.NewChat(rt.Prose(500))
-			rt.Lacks(t, "a stream that asked for no usage", r.Ask(rt.ChatPath, conversation.Streamed()).Body, "usage")
-			asking := strings.TrimSuffix(conversation.Streamed(), "}") + `,"stream_options":{"include_usage":true}}`
-			rt.Equal(t, "a stream that asked for usage", r.Ask(rt.ChatPath, asking).Body, lastAnswer(t, r.Workers[0]))
-			requireCountersMatch(r)
 		})
 	}
 }
@@ -135,33 +137,35 @@ func TestAWorkerWithoutCacheReportsIsLeftOutWithOneWarning(t *testing.T) {
 }
 
 func TestLatenciesAndDecisionsAreCounted(t *testing.T) {
-	const prefill, decode = 30 * time.Millisecond, 20 * time.Millisecond
-	r, gate := rt.New(t, 2, router.Options{}), make(workertest.Gate)
-	r.Script(func(call *workertest.Call) {
-		time.Sleep(prefill)
-		rt.HeldAtFirstToken(gate)(call)
-	})
-	stream := r.Open(rt.ChatPath, rt.NewChat(rt.Prose(500)).Streamed()).Stream()
-	time.Sleep(decode)
-	gate.Open()
-	stream.Finish().Is(t, http.StatusOK)
-	r.Ask(rt.ChatPath, rt.NewChat(rt.Prose(500)).Body())
+	rt.OnFakeTime(t, func(t *testing.T) {
+		const prefill, decode = 30 * time.Millisecond, 20 * time.Millisecond
+		r, gate := rt.New(t, 2, router.Options{}), make(workertest.Gate)
+		r.Script(func(call *workertest.Call) {
+			time.Sleep(prefill)
+			rt.HeldAtFirstToken(gate)(call)
+		})
+		stream := r.Open(rt.ChatPath, rt.NewChat(rt.Prose(500)).Streamed()).Stream()
+		time.Sleep(decode)
+		gate.Open()
+		stream.Finish().Is(t, http.StatusOK)
+		r.Ask(rt.ChatPath, rt.NewChat(rt.Prose(500)).Body())
 
-	metrics := r.Scrape()
-	for name, want := range map[string]float64{
-		"requests_total": 2, "http_responses_total": 2, "processed_requests_total": 2, "cache_misses_total": 1, "cache_hits_total": 1,
-		"active_workers": 2, "token_exact": 1, "generate_duration_seconds_count": 2, "routing_delay_seconds_count": 2,
-		"time_to_first_token_seconds_count": 1, "time_per_output_token_seconds_count": 1,
-	} {
-		rt.Equal(t, name, metrics.Sum(name), want)
-	}
-	rt.Equal(t, "decisions of the default policy", metrics.Sum("policy_decisions_total", "cache_aware"), 2)
-	if got := metrics.Sum("time_to_first_token_seconds_sum"); got < prefill.Seconds() {
-		t.Errorf("time to first token is %v s, less than the prefill", got)
-	}
-	if got := metrics.Sum("time_per_output_token_seconds_sum"); got < decode.Seconds()/float64(len(workertest.Answer)) {
-		t.Errorf("time per output token is %v s, less than the decoding allows", got)
-	}
+		metrics := r.Scrape()
+		for name, want := range map[string]float64{
+			"requests_total": 2, "http_responses_total": 2, "processed_requests_total": 2, "cache_misses_total": 1, "cache_hits_total": 1,
+			"active_workers": 2, "token_exact": 1, "generate_duration_seconds_count": 2, "routing_delay_seconds_count": 2,
+			"time_to_first_token_seconds_count": 1, "time_per_output_token_seconds_count": 1,
+		} {
+			rt.Equal(t, name, metrics.Sum(name), want)
+		}
+		rt.Equal(t, "decisions of the default policy", metrics.Sum("policy_decisions_total", "cache_aware"), 2)
+		if got := metrics.Sum("time_to_first_token_seconds_sum"); got < prefill.Seconds() {
+			t.Errorf("time to first token is %v s, less than the prefill", got)
+		}
+		if got := metrics.Sum("time_per_output_token_seconds_sum"); got < decode.Seconds()/float64(len(workertest.Answer)) {
+			t.Errorf("time per output token is %v s, less than the decoding allows", got)
+		}
+	})
 }
 
 func TestABatchDoesNotSkewThePredictedCounters(t *testing.T) {

@@ -123,27 +123,28 @@ func addAgain(r *rt.Rig, worker *workertest.Worker) {
 }
 
 func TestDiscoveryKeepsAWorkerThatIsAddedAgain(t *testing.T) {
-	t.Parallel()
-	path := filepath.Join(t.TempDir(), "workers.json")
-	list := func(entries ...string) {
-		rt.Equal(t, "writing the file", os.WriteFile(path+".new", []byte(`{"workers":[`+strings.Join(entries, ",")+`]}`), 0o600), nil)
-		rt.Equal(t, "renaming it", os.Rename(path+".new", path), nil)
-	}
-	worker := rt.NewWorkers(t, 1, workertest.Options{Key: "old-key"})[0]
-	list(`{"url":"` + worker.URL + `","api_key":"old-key"}`)
-	r := rt.Launch(t, router.Options{Discovery: router.DiscoveryOptions{File: path}})
-	r.AwaitListed(worker.URL)
-	addAgain(r, worker)
+	rt.OnFakeTime(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "workers.json")
+		list := func(entries ...string) {
+			rt.Equal(t, "writing the file", os.WriteFile(path+".new", []byte(`{"workers":[`+strings.Join(entries, ",")+`]}`), 0o600), nil)
+			rt.Equal(t, "renaming it", os.Rename(path+".new", path), nil)
+		}
+		worker := rt.NewWorkers(t, 1, workertest.Options{Key: "old-key"})[0]
+		list(`{"url":"` + worker.URL + `","api_key":"old-key"}`)
+		r := rt.Launch(t, router.Options{Discovery: router.DiscoveryOptions{File: path}})
+		r.AwaitListed(worker.URL)
+		addAgain(r, worker)
 
-	worker.Change(func(options *workertest.Options) { options.Key = "new-key" })
-	r.Reread()
-	r.AwaitStatus(worker, "unhealthy")
-	list(`{"url":"` + worker.URL + `","api_key":"new-key"}`)
-	r.AwaitStatus(worker, "healthy")
-	r.Ask(rt.ChatPath, rt.Hello.Body())
+		worker.Change(func(options *workertest.Options) { options.Key = "new-key" })
+		r.Reread()
+		r.AwaitStatus(worker, "unhealthy")
+		list(`{"url":"` + worker.URL + `","api_key":"new-key"}`)
+		r.AwaitStatus(worker, "healthy")
+		r.Ask(rt.ChatPath, rt.Hello.Body())
 
-	list()
-	r.AwaitListed()
+		list()
+		r.AwaitListed()
+	})
 }
 
 func TestTheOptionsKeepAWorkerThatIsAddedAgain(t *testing.T) {

@@ -109,21 +109,24 @@ func (r *Rig) Start(path, body string, headers ...string) <-chan Reply {
 
 // A Wire is a client's connection, for tests that decide every byte and the moment of the close.
 type Wire struct {
-	*net.TCPConn
-	T      *testing.T
-	Reader *bufio.Reader
+	net.Conn
+	// TCPConn is the same, or nil on fake time.
+	TCPConn *net.TCPConn
+	T       *testing.T
+	Reader  *bufio.Reader
 }
 
 // Dial opens a connection to the router, and closes it when the test ends.
 func (r *Rig) Dial() *Wire {
 	r.T.Helper()
-	conn, err := net.Dial("tcp", r.Address)
+	conn, err := r.dial(r.T.Context(), "tcp", r.Address)
 	if err != nil {
 		r.T.Fatal(err)
 	}
 	r.T.Cleanup(func() { conn.Close() })
 	_ = conn.SetDeadline(time.Now().Add(2 * Patience))
-	return &Wire{conn.(*net.TCPConn), r.T, bufio.NewReader(conn)}
+	socket, _ := conn.(*net.TCPConn)
+	return &Wire{conn, socket, r.T, bufio.NewReader(conn)}
 }
 
 // Open sends a POST on a connection of its own.

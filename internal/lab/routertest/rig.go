@@ -30,6 +30,8 @@ type Rig struct {
 	Served chan error
 	// Stopped is set by a test that shuts the router down itself.
 	Stopped bool
+
+	dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // NewWorkers starts workers that name the model's tokenizer, unless options names another.
@@ -38,6 +40,7 @@ func NewWorkers(t *testing.T, count int, options workertest.Options) []*workerte
 	if options.Tokenizer == "" {
 		options.Tokenizer = workertest.WriteTokenizer(t)
 	}
+	options.Network = networkOf(t)
 	workers := make([]*workertest.Worker, count)
 	for i := range workers {
 		workers[i] = workertest.Start(t, options)
@@ -84,7 +87,13 @@ func Launch(t *testing.T, options router.Options, workers ...*workertest.Worker)
 	}
 	r.Options = options
 	var err error
-	r.Router, err = router.New(options)
+	if network := networkOf(t); network != nil {
+		r.dial = network.Dial
+		r.Router, err = NewWithTransport(options, &http.Transport{DialContext: r.dial, DisableKeepAlives: true})
+	} else {
+		r.dial = new(net.Dialer).DialContext
+		r.Router, err = router.New(options)
+	}
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -94,7 +103,7 @@ func Launch(t *testing.T, options router.Options, workers ...*workertest.Worker)
 	api, metrics := Listen(t), Listen(t)
 	r.Address = api.Addr().String()
 	r.URL, r.MetricsURL = "http://"+r.Address, "http://"+metrics.Addr().String()+"/metrics"
-	transport := &http.Transport{MaxIdleConnsPerHost: 64, DisableCompression: true}
+	transport := &http.Transport{DialContext: r.dial, MaxIdleConnsPerHost: 64, DisableCompression: true}
 	if options.TLS != nil {
 		r.URL, transport.TLSClientConfig = "https://"+r.Address, Trusting(options.TLS.Certificates...)
 	}
@@ -124,6 +133,9 @@ func (r *Rig) For(t *testing.T) *Rig {
 // Listen returns a listener on a free loopback port, and closes it when the test ends.
 func Listen(t *testing.T) net.Listener {
 	t.Helper()
+	if network := networkOf(t); network != nil {
+		return network.Listen(network.NewAddress())
+	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
