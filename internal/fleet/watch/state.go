@@ -1,6 +1,10 @@
 package watch
 
-import "github.com/warmpath/warmpath/internal/engine"
+import (
+	"cmp"
+
+	"github.com/warmpath/warmpath/internal/engine"
+)
 
 // A transition changes a copy of the state.
 type transition func(*engine.State)
@@ -32,10 +36,13 @@ func described(info *engine.Info) transition {
 			info.Models, info.Adapters = earlier.Models, earlier.Adapters
 		}
 		if hasRestarted(s, earlier, info) {
-			s.Incarnation++
-		} else if differ(info.ModelPath, earlier.ModelPath) || differ(info.WeightVersion, earlier.WeightVersion) {
+			s.Incarnation, s.Info = s.Incarnation+1, info
+			return
+		}
+		if differ(info.ModelPath, earlier.ModelPath) || differ(info.WeightVersion, earlier.WeightVersion) {
 			s.Weights++
 		}
+		info.StartTime = cmp.Or(info.StartTime, earlier.StartTime)
 		s.Info = info
 	}
 }

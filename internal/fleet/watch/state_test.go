@@ -24,6 +24,7 @@ func TestWhatCountsAsARestartOrAsNewWeights(t *testing.T) {
 		{"a new seed at the same start time", first, []transition{read(info{Seed: "2", StartTime: "10"})}, 1, 0},
 		{"a fixed seed and a new start time", first, []transition{read(info{Seed: "1", StartTime: "20"})}, 1, 0},
 		{"a start time missed once", first, []transition{read(fixedSeed), read(first)}, 0, 0},
+		{"a new start time after one was missed", first, []transition{read(fixedSeed), read(info{Seed: "1", StartTime: "20"})}, 1, 0},
 		{"a start time missed after a refused connection", first, []transition{refused, read(fixedSeed)}, 1, 0},
 		{"the same start time", first, []transition{read(first)}, 0, 0},
 		{"the same start time after a refused connection", first, []transition{refused, read(first)}, 0, 0},
@@ -31,7 +32,7 @@ func TestWhatCountsAsARestartOrAsNewWeights(t *testing.T) {
 		{"nothing to go by, after failed probes", a, []transition{failsProbes, read(a)}, 0, 0},
 		{"nothing to go by, after a refused connection", info{}, []transition{refused, read(info{})}, 1, 0},
 		{"only a fixed seed, after a refused connection", fixedSeed, []transition{refused, read(fixedSeed)}, 1, 0},
-		{"a refused connection that is long over", info{}, []transition{refused, read(info{}), up, read(info{})}, 1, 0},
+		{"a refused connection that is long over", info{}, []transition{refused, read(info{}), joined, read(info{})}, 1, 0},
 		{"a new model name while down", a, []transition{failsProbes, read(b)}, 1, 0},
 		{"a new model name while up", a, []transition{read(b)}, 0, 0},
 		{"no model name while down", a, []transition{failsProbes, read(info{})}, 0, 0},
@@ -46,7 +47,7 @@ func TestWhatCountsAsARestartOrAsNewWeights(t *testing.T) {
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
 			var state engine.State
-			for _, next := range append([]transition{read(test.joinedAs), up}, test.then...) {
+			for _, next := range append([]transition{read(test.joinedAs), joined}, test.then...) {
 				next(&state)
 			}
 			if state.Incarnation != test.restarts || state.Weights != test.updates {
