@@ -6,7 +6,7 @@ type Snapshot struct {
 	// TokenExact is set while every model has a tokenizer; otherwise some prompts are
 	// matched on bytes.
 	TokenExact bool
-	// BytesInFlight is the size of the request bodies held in memory.
+	// BytesInFlight is the part of the memory budget that open requests hold.
 	BytesInFlight int64
 	// Connections counts the clients' open connections.
 	Connections int
