@@ -12,7 +12,7 @@ import (
 
 // startingCatalog has a model whose tokenizer never finishes loading.
 func startingCatalog(earlier *Catalog) *Catalog {
-	stuck := encoding.NewLoader(encoding.Options{}, nil, nil, nil)
+	stuck := encoding.NewLoader(encoding.Options{}, pool.New(pool.Options{}), nil, nil)
 	stuck.Vote(&pool.Server{Server: new(dispatch.Server)}, engine.State{Info: &engine.Info{TokenizerPath: "/on/a/slow/disk"}})
 	c := &Catalog{Models: []Model{{Encoding: stuck}}, joined: []int{0}}
 	c.inheritStartup(earlier)

@@ -116,9 +116,6 @@ func (l *Loader) sidesOf(v *voter) sides {
 }
 
 func (c *tokenCheck) update(now sides, incarnation int, replies dispatch.ReplyCounts) {
-	if c.evidence == nil {
-		c.replies = replies // they may be from its time with another model
-	}
 	if e := c.evidence; e == nil || e.sides != now || e.incarnation != incarnation {
 		c.evidence = &tokenEvidence{sides: now, incarnation: incarnation, wantsProbe: now.ours != now.theirs}
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/base/wait"
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/prompt"
@@ -151,6 +152,8 @@ func (l *Loader) Vote(server *pool.Server, state engine.State) {
 	first := len(l.voters) == 0
 	if !known {
 		v = &voter{server: server}
+		// Its replies so far may be from its time with another model.
+		l.pool.Do(func(d *dispatch.Dispatcher, _ time.Time) { v.check.replies = d.Replies(server.Server) })
 		l.voters[server.URL] = v
 	}
 	v.state = state
