@@ -130,6 +130,7 @@ linters:
             - github.com/warmpath/warmpath/internal/base
             - github.com/warmpath/warmpath/internal/exchange
             - github.com/warmpath/warmpath/internal/fleet$
+            - github.com/warmpath/warmpath/internal/fleet/discovery
             - github.com/warmpath/warmpath/internal/dispatch$
             - github.com/warmpath/warmpath/internal/relay
             - github.com/warmpath/warmpath/internal/prompt$
