@@ -3,6 +3,8 @@ package policies
 import (
 	"cmp"
 	"math"
+	"os"
+	"strconv"
 )
 
 // cacheAware sends a request to the worker w with the lowest cost, in seconds:
@@ -103,7 +105,7 @@ func (p *cacheAware) Pick(r *Request, candidates []Candidate) Choice {
 			price = (staleMissWeight + (missWeight-staleMissWeight)*c.Intake/staleIntake) / (1 + sharers)
 		}
 		work := unavoidable + max(0, price*float64(longest-c.MatchedTokens)-relief)
-		crowd := 1 + float64(c.Open) + min(maxIntake, c.Intake)
+		crowd := 1 + float64(c.Open) + min(maxIntake, c.Intake) + reservedWeight*float64(c.ReservedTokens)/float64(max(1, c.CapacityTokens))
 		wait := float64(c.QueuedTokens) + readsPerContextToken*float64(c.RunningTokens)
 		full := fullness(c, prompt, r.MeanOutputTokens)
 		risk := interruptWeight*c.Busy*c.Busy + memory*full*full*full*full
@@ -126,3 +128,10 @@ func fullness(c *Candidate, promptTokens int, outputTokens float64) float64 {
 	needed := float64(c.RunningTokens+promptTokens-c.MatchedTokens) + outputTokens*float64(c.Open+1)
 	return min(maxFullness, needed/float64(max(1, c.CapacityTokens)))
 }
+
+var reservedWeight = func() float64 {
+	if v, err := strconv.ParseFloat(os.Getenv("T_resw"), 64); err == nil {
+		return v
+	}
+	return 8
+}()

@@ -94,6 +94,10 @@ type Candidate struct {
 	// a shared prefix counted once, and an estimate of their output so far.
 	RunningTokens int
 
+	// ReservedTokens is the room kept for sessions that are between turns: their
+	// contexts, times the chance of another turn soon. It is zero while holding is off.
+	ReservedTokens int
+
 	// CapacityTokens is the size of the pool, or the size assumed for it.
 	CapacityTokens int
 

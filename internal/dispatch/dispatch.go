@@ -17,6 +17,7 @@ import (
 
 	"github.com/warmpath/warmpath/health"
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // Options configures a Dispatcher. The zero value works.
@@ -34,6 +35,12 @@ type Dispatcher struct {
 	options Options
 	queue   *queue
 
+	// Held requests are looked at again by reviewAt.
+	reviewAt time.Time
+	reviews  uint64
+	passed   []*entry
+	stopped  bool
+
 	crashes *simplelru.LRU[uint64, *crashHistory]
 	// quarantined requests are looked at again at nextReview.
 	quarantined []*Request
@@ -46,7 +53,9 @@ type Dispatcher struct {
 // New returns a dispatcher with no workers.
 func New(options Options) *Dispatcher {
 	crashes, _ := simplelru.NewLRU[uint64, *crashHistory](maxCrashHistories, nil) // fails only on a size below 1
-	return &Dispatcher{options: options, queue: newQueue(options.Limits), crashes: crashes}
+	d := &Dispatcher{options: options, queue: newQueue(options.Limits), crashes: crashes}
+	d.queue.offer = d.offer
+	return d
 }
 
 // A Request is one client's request, over all its attempts. Its exported fields
@@ -59,11 +68,14 @@ type Request struct {
 	FairnessKey uint64
 	// Exempt requests compute nothing, so the Limits do not count them.
 	Exempt bool
+	// SendBy, if set, is when it must be held no longer.
+	SendBy time.Time
 	// Fingerprint is the same when a client sends the request again.
 	Fingerprint uint64
 	// Owner is for the caller, to find its own state from a Notice.
 	Owner any
 
+	submitted     bool
 	decision      Decision
 	entry         entry
 	isolation     isolation
@@ -77,12 +89,14 @@ type Decision struct {
 	Lease *Lease
 	// Err is set if it was Refused: to one of the errors below, or a *PanicError.
 	Err error
-	// RetryAfter goes with ErrQueueFull and ErrQueueTimeout.
+	// RetryAfter goes with ErrQueueFull, ErrQueueTimeout and ErrLate.
 	RetryAfter time.Duration
 
-	// Admitted says that it counts against the Limits, until Close. Waited is its time in the queue.
+	// Admitted says that it counts against the Limits, until Close. Waited is its wait for room under them.
 	Admitted bool
 	Waited   time.Duration
+	// Hold is its wait at the gates.
+	Hold record.Hold
 }
 
 // Status is the kind of a Decision.
@@ -97,12 +111,14 @@ const (
 	Refused
 	// Queued means that it waits for room under the Limits.
 	Queued
+	// Held means that it waits at the gates.
+	Held
 	// Quarantined means that it may have crashed a worker, and waits to be run apart from others that may have.
 	Quarantined
 )
 
-// Waits reports whether a Decided notice will follow.
-func (s Status) Waits() bool { return s == Queued || s == Quarantined }
+// Waits reports whether a Decided notice will follow. That may be of another wait.
+func (s Status) Waits() bool { return s == Queued || s == Held || s == Quarantined }
 
 // The reasons for a refusal.
 var (
@@ -114,19 +130,28 @@ var (
 
 // Submit asks for a request's next attempt. Only the first passes through the queue.
 func (d *Dispatcher) Submit(now time.Time, r *Request) Decision {
-	if r.decision.Admitted || r.Exempt || !d.options.Limits.Enabled() {
+	if r.submitted || r.Exempt {
 		d.attempt(now, r)
 		return r.decision
 	}
+	r.submitted, r.entry = true, entry{request: r, clientID: r.FairnessKey, promptTokens: r.Prompt.Tokens(), arrivedAt: now}
+	if !d.options.Limits.Enabled() {
+		// A request that can go at once never enters the queue.
+		if !d.offer(now, &r.entry) {
+			d.queue.join(now, &r.entry)
+			d.queue.hold(&r.entry)
+		}
+		return r.decision
+	}
 	d.releaseQueued(now) // a tick may be late, and the queue less full than it looks
-	r.entry = entry{request: r, clientID: r.FairnessKey, promptTokens: r.Prompt.Tokens()}
 	if displaced := d.queue.arrive(now, &r.entry); displaced != nil {
 		d.refuseQueued(now, displaced.request, ErrQueueFull)
 		d.notify(Decided{displaced.request})
 	}
 	switch r.entry.state {
 	case open:
-		d.admit(now, r)
+		d.admit(now, &r.entry)
+	case held:
 	case waiting:
 		r.decision.Status = Queued
 	default:
@@ -141,9 +166,12 @@ func (d *Dispatcher) Decision(r *Request) Decision { return r.decision }
 // Cancel ends a request's wait. If it has been placed meanwhile, its lease is released unused.
 func (d *Dispatcher) Cancel(now time.Time, r *Request) Decision {
 	switch r.decision.Status {
-	case Queued:
+	case Queued, Held:
+		if r.entry.state == held {
+			r.entry.noteTime(now)
+		}
 		d.queue.withdraw(&r.entry)
-		r.decision.Waited = now.Sub(r.entry.arrivedAt)
+		r.noteWaits(now)
 	case Quarantined:
 		d.endQuarantine(r)
 	case Placed:
@@ -158,6 +186,7 @@ func (d *Dispatcher) Cancel(now time.Time, r *Request) Decision {
 // Close frees an Admitted request's place, and counts its answer against its client. Only the first call has any effect.
 func (d *Dispatcher) Close(now time.Time, r *Request, outputTokens int) {
 	d.queue.leave(now, &r.entry, outputTokens)
+	d.wake(now)
 	d.releaseQueued(now)
 }
 
@@ -182,6 +211,7 @@ func (d *Dispatcher) NextTick() (at time.Time, due bool) {
 	consider(d.queue.nextStart())
 	late, timeout := d.queue.nextTimeout()
 	consider(timeout, late != nil)
+	consider(d.nextHoldReview())
 	consider(d.nextReview, len(d.quarantined) > 0)
 	return at, due
 }
@@ -204,19 +234,33 @@ func (d *Dispatcher) QueueLength() int { return d.queue.waiting }
 func (d *Dispatcher) Placements() uint64 { return d.placements }
 
 func (d *Dispatcher) releaseQueued(now time.Time) {
-	for started := d.queue.startNext(now); started != nil; started = d.queue.startNext(now) {
-		d.admit(now, started.request)
-		d.notify(Decided{started.request})
+	d.reviewHeld(now)
+	for e := d.queue.startNext(now); e != nil; e = d.queue.startNext(now) {
+		if e.state == open {
+			d.admit(now, e)
+		}
+		d.notify(Decided{e.request})
 	}
 }
 
-func (d *Dispatcher) admit(now time.Time, r *Request) {
-	r.decision.Admitted, r.decision.Waited = true, now.Sub(r.entry.arrivedAt)
-	d.attempt(now, r)
+// admit follows the start of an entry.
+func (d *Dispatcher) admit(now time.Time, e *entry) {
+	if !d.options.Limits.Enabled() {
+		d.queue.leave(now, e, 0)
+		return
+	}
+	e.request.decision.Admitted = true
+	e.request.decision.Waited = now.Sub(e.arrivedAt) - e.request.decision.Hold.Duration
+}
+
+func (r *Request) noteWaits(now time.Time) {
+	r.decision.Hold = r.entry.summary()
+	r.decision.Waited = now.Sub(r.entry.arrivedAt) - r.decision.Hold.Duration
 }
 
 func (d *Dispatcher) refuseQueued(now time.Time, r *Request, cause error) {
-	r.decision = Decision{Status: Refused, Err: cause, RetryAfter: d.queue.retryAfter(), Waited: now.Sub(r.entry.arrivedAt)}
+	r.submitted, r.decision = false, Decision{Status: Refused, Err: cause, RetryAfter: d.queue.retryAfter()}
+	r.noteWaits(now)
 }
 
 // attempt decides about a request that is past the queue.

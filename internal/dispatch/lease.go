@@ -71,6 +71,9 @@ func (d *Dispatcher) FirstToken(now time.Time, l *Lease) {
 	}
 	if l.Request != nil {
 		d.notify(LeaseHasToken{l})
+		if d.queue.counts[record.HeldForMemory] < d.queue.byAge.Len() {
+			d.wake(now)
+		}
 	}
 }
 
@@ -113,6 +116,7 @@ func (d *Dispatcher) Finish(now time.Time, l *Lease, outcome Outcome) record.Usa
 	}
 	d.release(now, l, settled)
 	w.Server.open--
+	d.wake(now)
 	if outcome.MayHaveDied || w.Server.silence != heard {
 		l.window.closeBy(now.Add(crashLinger))
 	} else {

@@ -16,6 +16,12 @@ type Placement struct {
 	NewPolicy func(record.Role) policies.Policy
 	// StickyFor is how long an idle routing key keeps its worker. Zero is not at all.
 	StickyFor time.Duration
+	Holding   Holding
+}
+
+// gates are off for decode workers, which keep no context and compute no prompt.
+func (p *Placement) gates(role record.Role) scheduler.Gates {
+	return scheduler.Gates{On: p.Holding.MaxHold > 0 && role != record.Decode, SLO: p.Holding.SLO}
 }
 
 // A Model is the workers that can answer for one another.
@@ -33,6 +39,10 @@ type group struct {
 	workers []*Worker
 	// scheduler is nil until the first has joined.
 	scheduler *scheduler.Scheduler
+
+	// held counts the requests that wait for it at the gates, and heldSeconds sums their prefills.
+	held        int
+	heldSeconds float64
 }
 
 // NewModel returns a model with no workers.
@@ -49,6 +59,7 @@ func (d *Dispatcher) SetPlacement(m *Model, placement *Placement) {
 	for role, group := range m.groups {
 		if group.scheduler != nil {
 			group.scheduler.SetPolicy(placement.NewPolicy(record.Role(role)), placement.StickyFor)
+			group.scheduler.SetGates(placement.gates(record.Role(role)))
 		}
 	}
 }
@@ -80,6 +91,7 @@ func (d *Dispatcher) join(now time.Time, s *Server, identity Identity) *Worker {
 		group.scheduler = scheduler.New(scheduler.Options{
 			Policy: m.placement.NewPolicy(identity.Role), StickyFor: m.placement.StickyFor, Seed: d.options.Seed + d.schedulers,
 		})
+		group.scheduler.SetGates(m.placement.gates(identity.Role))
 		d.schedulers++
 	}
 	w := &Worker{Identity: identity, Server: s, scheduler: group.scheduler, id: m.nextID, leases: make(map[*Lease]struct{})}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // A PanicError is a panic during a placement, most likely in a user's policy. It is caught
@@ -16,7 +17,7 @@ type PanicError struct {
 
 func (*PanicError) Error() string { return "placing the request has panicked" }
 
-// decide places a request, refuses it, or finds that it must wait in quarantine.
+// decide places a request, refuses it, or finds that it must wait.
 func (d *Dispatcher) decide(now time.Time, r *Request) (status Status) {
 	var lease *Lease
 	var err error
@@ -29,19 +30,26 @@ func (d *Dispatcher) decide(now time.Time, r *Request) (status Status) {
 
 	r.isolation = isolation{}
 	if history, crashed := d.crashes.Get(r.Fingerprint); crashed {
+		r.entry.atGates = false
 		status, lease, err = d.placeAfterCrash(now, r, history)
 		return status
 	}
 	lease = d.place(now, r)
-	if lease == nil {
+	switch e := &r.entry; {
+	case lease != nil:
+		return Placed
+	case !e.atGates || e.Reason == record.NotHeld:
 		return Unplaced
+	case e.Late && e.refusesLate:
+		err, r.decision.RetryAfter = ErrLate, retrySeconds(r.entry.group.heldSeconds/float64(len(r.entry.group.workers)))
+		return Refused
 	}
-	return Placed
+	return Held
 }
 
 // place matches, chooses and reserves in one step, so a burst cannot herd. It chooses among
 // the available workers, or among all if none is. It returns nil if the request has tried
-// every one of those, or if it must be isolated and cannot be yet.
+// every one of those, if it must be isolated and cannot be yet, or if the gates hold it.
 func (d *Dispatcher) place(now time.Time, r *Request) *Lease {
 	for _, m := range r.Models {
 		among := m.eligible(now, &r.Constraints, r.isolation)
@@ -60,6 +68,9 @@ func (d *Dispatcher) place(now time.Time, r *Request) *Lease {
 func (d *Dispatcher) placePair(now time.Time, r *Request, among filters) (lease *Lease) {
 	// Nobody sees a prefill worker's token before its reply ends.
 	prefill := d.reserve(now, r, among.prefill, false)
+	if prefill == nil {
+		return nil
+	}
 	defer func() {
 		if lease == nil { // the policy has panicked
 			d.Finish(now, prefill, Outcome{Result: scheduler.Refused})
@@ -70,7 +81,7 @@ func (d *Dispatcher) placePair(now time.Time, r *Request, among filters) (lease 
 	return lease
 }
 
-// reserve needs a filter that admits some worker.
+// reserve needs a filter that admits some worker. It returns nil if the gates hold the request.
 func (d *Dispatcher) reserve(now time.Time, r *Request, among filter, stream bool) *Lease {
 	chooser, model := among.group.scheduler, among.group.workers[0].Model
 	asked := r.Request
@@ -79,7 +90,17 @@ func (d *Dispatcher) reserve(now time.Time, r *Request, among filter, stream boo
 		escaping := among // so that the usual placement allocates no filter
 		asked.Eligible = func(id scheduler.WorkerID) bool { return escaping.admits(model.byID[id]) }
 	}
-	placed := chooser.Place(now, asked)
+	var placed *scheduler.Lease
+	if e := &r.entry; e.atGates && among.group.workers[0].Role != record.Decode {
+		// A last resort is no better for waiting.
+		e.group, e.HeldSeconds, e.Overdue = among.group, among.group.heldSeconds, e.Overdue || among.best != available
+		placed = chooser.Offer(now, asked, &e.Wait)
+	} else {
+		placed = chooser.Place(now, asked)
+	}
+	if placed == nil {
+		return nil
+	}
 	w := model.byID[placed.Worker]
 	lease := w.addLease(now, placed, stream)
 	lease.Request, lease.Info, lease.LastResort, lease.resets = r, w.Server.info, among.best != available, w.resets

@@ -57,6 +57,10 @@ type queue struct {
 	byArrival     list.List // of the *entry that wait
 	level         float64
 
+	// offer says whether an entry whose turn has come can go. If not, it is held.
+	offer func(time.Time, *entry) bool
+	heldEntries
+
 	clients map[uint64]*client // those with a request open or waiting
 	backlog []*client          // those with one waiting
 	// idle has the counts of other clients that were above the level. Without
@@ -72,6 +76,11 @@ type client struct {
 	served  float64
 	open    int
 	waiting list.List // of *entry, oldest first
+
+	// held counts its held entries, and heldOrder has those that this review has not passed over.
+	held, passes int
+	heldOrder    ordered[*entry]
+	inHolders    int
 }
 
 // An entry is a request's place in the queue.
@@ -84,14 +93,20 @@ type entry struct {
 	client  *client
 	arrival uint64
 	// place is in its client's list, and overall in byArrival.
-	place, overall       *list.Element
-	arrivedAt, startedAt time.Time
+	place, overall *list.Element
+	// queuedAt is when its latest wait for the cap began.
+	arrivedAt, queuedAt, startedAt time.Time
+
+	holding
+	// atGates is set while an offer may hold it.
+	atGates, refusesLate bool
 }
 
 type entryState uint8
 
 const (
 	waiting entryState = iota + 1
+	held
 	open
 	refused
 	gone
@@ -99,19 +114,27 @@ const (
 
 func newQueue(limits Limits) *queue {
 	idle, _ := simplelru.NewLRU[uint64, float64](maxIdleClients, nil) // fails only on a size below 1
-	return &queue{limits: limits, rate: newRateLimit(limits.RequestsPerSecond), clients: map[uint64]*client{}, idle: idle}
+	return &queue{
+		limits: limits, rate: newRateLimit(limits.RequestsPerSecond), clients: map[uint64]*client{}, idle: idle,
+		offer: func(time.Time, *entry) bool { return true }, heldEntries: newHeldEntries(),
+	}
 }
 
-// arrive leaves r open, waiting or refused. It returns the waiting request that
-// it refused to make room for r, if any.
-func (q *queue) arrive(now time.Time, r *entry) (displaced *entry) {
+// join gives a new entry its client.
+func (q *queue) join(now time.Time, r *entry) *client {
 	c := q.client(r.clientID)
-	if c.waiting.Len() == 0 {
+	if c.waiting.Len() == 0 && c.held == 0 {
 		c.served = max(c.served, q.level)
 	}
 	q.arrivals++
 	r.client, r.arrival, r.arrivedAt = c, q.arrivals, now
+	return c
+}
 
+// arrive leaves r open, held, waiting or refused. It returns the waiting request that
+// it refused to make room for r, if any.
+func (q *queue) arrive(now time.Time, r *entry) (displaced *entry) {
+	c := q.join(now, r)
 	displaced, taken := q.room(now, c)
 	switch {
 	case !taken:
@@ -119,18 +142,44 @@ func (q *queue) arrive(now time.Time, r *entry) (displaced *entry) {
 		q.retire(c)
 		return nil
 	case q.startsAtOnce(now):
-		q.start(now, r)
+		q.takeTurn(now, r)
 		return nil
 	case displaced != nil:
 		q.withdraw(displaced)
 		displaced.state = refused
 	}
+	q.link(now, r)
+	return displaced
+}
+
+func (q *queue) link(now time.Time, r *entry) {
+	c := r.client
 	if c.waiting.Len() == 0 {
 		q.backlog = append(q.backlog, c)
 	}
-	r.state, r.place, r.overall = waiting, c.waiting.PushBack(r), q.byArrival.PushBack(r)
+	r.state, r.queuedAt, r.place, r.overall = waiting, now, c.waiting.PushBack(r), q.byArrival.PushBack(r)
 	q.waiting++
-	return displaced
+}
+
+// awaitCap is for a held entry whose time is up while the Limits have no room for it.
+func (q *queue) awaitCap(now time.Time, r *entry) {
+	r.noteTime(now)
+	q.unhold(r, r.group)
+	q.link(now, r)
+	r.request.decision.Status = Queued
+}
+
+func (q *queue) takeTurn(now time.Time, r *entry) {
+	if q.offer(now, r) {
+		q.start(now, r)
+	} else {
+		q.hold(r)
+	}
+}
+
+// waitsBefore reports whether a client that waits for the cap has been served less than c.
+func (q *queue) waitsBefore(c *client) bool {
+	return slices.ContainsFunc(q.backlog, func(other *client) bool { return other.served < c.served })
 }
 
 // room reports whether a request of this client's would be taken, and which other it would displace.
@@ -159,7 +208,7 @@ func (q *queue) displaceable(newcomer *client) *entry {
 	return most.newest()
 }
 
-// startNext starts one waiting request and returns it, or nil if none can start.
+// startNext gives one waiting request its turn and returns it, open or held. It returns nil if none can start.
 func (q *queue) startNext(now time.Time) *entry {
 	if q.waiting == 0 || !q.canStart(now) {
 		return nil
@@ -168,7 +217,7 @@ func (q *queue) startNext(now time.Time) *entry {
 		return cmp.Or(cmp.Compare(a.served, b.served), cmp.Compare(a.oldest().arrival, b.oldest().arrival))
 	}).oldest()
 	q.unlink(r)
-	q.start(now, r)
+	q.takeTurn(now, r)
 	return r
 }
 
@@ -183,7 +232,7 @@ func (q *queue) nextTimeout() (r *entry, at time.Time) {
 		return nil, at
 	}
 	r = q.byArrival.Front().Value.(*entry)
-	return r, r.arrivedAt.Add(q.limits.QueueTimeout)
+	return r, r.queuedAt.Add(q.limits.QueueTimeout)
 }
 
 func (q *queue) hasRoom() bool { return q.limits.MaxOpen <= 0 || q.open < q.limits.MaxOpen }
@@ -194,20 +243,25 @@ func (q *queue) start(now time.Time, r *entry) {
 	c, tokens := r.client, charge(max(1, r.promptTokens))
 	// The level also gains one request's share of the tokens. Otherwise a stream
 	// of new clients would hold it still, and starve every client above it.
-	q.level = max(q.level+tokens/float64(q.waiting+1), c.served)
+	q.level = max(q.level+tokens/float64(q.waiting+q.byAge.Len()+1), c.served)
 	c.served += tokens
+	q.holders.fix(c)
 	c.open++
 	q.open++
 	q.rate.take(now)
 	r.state, r.startedAt = open, now
 }
 
-// withdraw takes r out of the queue, if it is waiting.
+// withdraw takes r out of the queue, if it is waiting or held.
 func (q *queue) withdraw(r *entry) {
-	if r.state != waiting {
+	switch r.state {
+	case waiting:
+		q.unlink(r)
+	case held:
+		q.unhold(r, r.group)
+	default:
 		return
 	}
-	q.unlink(r)
 	r.state = gone
 	q.retire(r.client)
 }
@@ -219,6 +273,7 @@ func (q *queue) leave(now time.Time, r *entry, outputTokens int) {
 	}
 	r.state = gone
 	r.client.served += charge(outputTokens)
+	q.holders.fix(r.client)
 	r.client.open--
 	q.open--
 	q.retire(r.client)
@@ -233,8 +288,11 @@ func (q *queue) retryAfter() time.Duration {
 	if q.limits.MaxOpen > 0 {
 		secondsPerStart = max(secondsPerStart, q.meanOpenSeconds/float64(q.limits.MaxOpen))
 	}
-	seconds := math.Ceil(secondsPerStart * float64(q.waiting+1))
-	return time.Duration(min(max(1, seconds), maxRetrySeconds)) * time.Second
+	return retrySeconds(secondsPerStart * float64(q.waiting+1))
+}
+
+func retrySeconds(wait float64) time.Duration {
+	return time.Duration(min(max(1, math.Ceil(wait)), maxRetrySeconds)) * time.Second
 }
 
 func (q *queue) unlink(r *entry) {
@@ -252,7 +310,7 @@ func (q *queue) unlink(r *entry) {
 func (q *queue) client(id uint64) *client {
 	c := q.clients[id]
 	if c == nil {
-		c = &client{id: id}
+		c = &client{id: id, heldOrder: newHeldOrder()}
 		c.served, _ = q.idle.Peek(id)
 		q.idle.Remove(id)
 		q.clients[id] = c
@@ -262,7 +320,7 @@ func (q *queue) client(id uint64) *client {
 
 // retire drops a client that has nothing open or waiting, and keeps its count if that is above the level.
 func (q *queue) retire(c *client) {
-	if c.open > 0 || c.waiting.Len() > 0 {
+	if c.open > 0 || c.waiting.Len() > 0 || c.held > 0 {
 		return
 	}
 	delete(q.clients, c.id)

@@ -61,6 +61,9 @@ func (d *Dispatcher) SetState(now time.Time, s *Server, state engine.State) {
 		} else if state.Weights != earlier.Weights {
 			w.scheduler.Flush(w.id)
 		}
+		if !state.Up {
+			w.scheduler.Unreserve(w.id)
+		}
 		if restarted || earlier.Unreachable && !state.Unreachable {
 			d.resetBreaker(w)
 		}

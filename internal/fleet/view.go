@@ -100,7 +100,7 @@ func (f *Fleet) Snapshot(snapshot *record.Snapshot) {
 	snapshot.Workers = f.Workers()
 	snapshot.TokenExact = !slices.ContainsFunc(models, func(model Model) bool { return !model.Encoding.State().Ready() })
 	f.pool.Do(func(d *dispatch.Dispatcher, now time.Time) {
-		snapshot.Queued = d.QueueLength()
+		snapshot.Queued, snapshot.Held = d.QueueLength(), d.Held()
 		for _, model := range models {
 			snapshot.StickyKeys += d.StickyKeys(now, model.Workers)
 		}

@@ -53,6 +53,10 @@ type Lease struct {
 	prefilledBefore int64
 	contextTokens   int
 
+	leaseTimes
+	// leaves is the context that it will leave, if that has an anchor.
+	leaves idleContext
+
 	queued     bool
 	prev, next *Lease
 }
@@ -105,6 +109,9 @@ func (s *Scheduler) FirstToken(now time.Time, l *Lease) {
 	if l.phase == waiting {
 		w.startDecoding(l, at)
 	}
+	if l.sentThrough > 0 {
+		w.notePrefilled(l, at)
+	}
 	if l.stream {
 		s.samplePace(l, at)
 	}
@@ -123,12 +130,14 @@ func (s *Scheduler) Finish(now time.Time, l *Lease, outcome Outcome) {
 	}
 	prefilled := outcome.Result == Served || l.sawToken || outcome.Result == Abandoned && l.phase == decoding
 	w.removeLease(l, at)
+	s.unplan(l, at, outcome)
 	s.countRunningOutput(w, at)
 	s.sticky.release(l, at, outcome.Result == Refused && !l.sawToken)
 	s.awaitEvents(l, at, outcome)
 	if prefilled {
 		// The last token is never fed back to the model, so it is not cached.
 		s.index.Release(&l.claim, max(1, outcome.OutputTokens)-1)
+		s.endTurn(l, at, outcome.OutputTokens)
 	} else {
 		s.index.Withdraw(&l.claim)
 		s.withdrawIntake(l)

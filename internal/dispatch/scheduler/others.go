@@ -23,7 +23,7 @@ func (s *Scheduler) Mirror(now time.Time, id WorkerID, r Request) *Lease {
 	s.predict(at, s.eligible, &query, r.Visibility, matches.ByWorker)
 	lease := &Lease{worker: w, match: matches.ByWorker[w.slot], mirrored: true}
 	_, lease.Affinity = s.boundWorker(at, r.RoutingKey)
-	s.reserve(at, lease, &r, query)
+	s.reserve(at, lease, &r, query, nil)
 	return lease
 }
 

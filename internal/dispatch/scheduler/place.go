@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -32,6 +33,13 @@ type Request struct {
 	// ClientKey is the hash of whatever else tells clients apart, or zero.
 	ClientKey uint64
 
+	// Session is the hash of the client's name for the conversation, or zero. SessionEnds says that this is its last turn.
+	Session     uint64
+	SessionEnds bool
+
+	// SLO is the request's own. Where it is zero, that of the Gates applies.
+	SLO SLO
+
 	// Eligible reports whether a worker may take the request. It is called once
 	// for each worker and must not call the scheduler. Nil admits all.
 	Eligible func(WorkerID) bool
@@ -41,39 +49,73 @@ type Request struct {
 // one step, so that a burst of requests cannot all see the same idle worker.
 // It returns nil if no worker is eligible. Every lease must be given to Finish.
 func (s *Scheduler) Place(now time.Time, r Request) *Lease {
-	at := s.clock.advance(now)
+	o, found := s.survey(now, &r)
+	if !found {
+		return nil
+	}
+	return s.commit(&o, &r, s.choose(&o), nil)
+}
+
+// An offer is a placement in progress.
+type offer struct {
+	at      float64
+	query   index.Request
+	matches []index.Match
+	longest int
+	// bound is the worker of the request's routing key, or nil.
+	bound    *worker
+	affinity record.Affinity
+	reason   policies.Reason
+}
+
+// survey describes the request and the eligible workers, if there are any.
+func (s *Scheduler) survey(now time.Time, r *Request) (o offer, found bool) {
+	o.at = s.clock.advance(now)
 	s.eligible = s.eligible[:0]
 	for _, w := range s.workers {
 		if w.open > 0 {
-			s.catchUp(w, at)
-			s.countRunningOutput(w, at)
+			s.catchUp(w, o.at)
+			s.countRunningOutput(w, o.at)
 		}
 		if r.Eligible == nil || r.Eligible(w.id) {
 			s.eligible = append(s.eligible, w)
 		}
 	}
 	if len(s.eligible) == 0 {
-		return nil
+		return o, false
+	}
+	if s.contexts != nil {
+		s.contexts.age(o.at, horizonTurnovers*s.turnoverSeconds())
 	}
 
-	query := s.query(&r)
-	matches := s.index.Match(query)
-	lease := &Lease{LongestMatch: s.predict(at, s.workers, &query, r.Visibility, matches.ByWorker)}
-	s.chosen, lease.Affinity = s.boundWorker(at, r.RoutingKey)
-	s.policyChose = s.chosen == nil
+	o.query = s.query(r)
+	matches := s.index.Match(o.query)
+	o.matches, o.longest = matches.ByWorker, s.predict(o.at, s.workers, &o.query, r.Visibility, matches.ByWorker)
+	o.bound, o.affinity = s.boundWorker(o.at, r.RoutingKey)
+	s.policyChose = o.bound == nil
 	if s.policyChose {
 		s.limitRefusingWorkers()
 	}
-	s.describeEligible(at)
-	s.addOthers(at)
-	if s.policyChose {
-		s.describeRequest(now, &r, &matches)
-		s.chosen, lease.Reason = s.pick()
+	s.describeEligible(o.at)
+	s.addOthers(o.at)
+	s.describeRequest(now, r, &matches)
+	return o, true
+}
+
+func (s *Scheduler) choose(o *offer) (w *worker) {
+	if o.bound != nil {
+		return o.bound
 	}
+	w, o.reason = s.pick()
+	return w
+}
+
+// commit takes a nil wait for a request that has not been at the gates.
+func (s *Scheduler) commit(o *offer, r *Request, w *worker, wait *Wait) *Lease {
 	s.placements++
-	s.chosen.lastPlacement = s.placements
-	lease.worker, lease.match = s.chosen, matches.ByWorker[s.chosen.slot]
-	s.reserve(at, lease, &r, query)
+	s.chosen, w.lastPlacement = w, s.placements
+	lease := &Lease{LongestMatch: o.longest, Reason: o.reason, Affinity: o.affinity, worker: w, match: o.matches[w.slot]}
+	s.reserve(o.at, lease, r, o.query, wait)
 	return lease
 }
 
@@ -82,7 +124,7 @@ func (s *Scheduler) query(r *Request) index.Request {
 }
 
 // reserve completes a lease that has its worker, match and affinity.
-func (s *Scheduler) reserve(at float64, l *Lease, r *Request, query index.Request) {
+func (s *Scheduler) reserve(at float64, l *Lease, r *Request, query index.Request, wait *Wait) {
 	w := l.worker
 	l.Worker, l.PromptTokens, l.MatchedTokens = w.id, r.Prompt.Tokens(), s.predictions[w.slot].tokens
 	l.batch = r.Many
@@ -96,6 +138,9 @@ func (s *Scheduler) reserve(at float64, l *Lease, r *Request, query index.Reques
 	s.expect(l, &query.Prompt, r.Visibility)
 	s.countIntake(l)
 	s.sticky.bind(l, at)
+	if s.contexts != nil {
+		s.noteAtGates(l, r, at, cmp.Or(wait, new(Wait)))
+	}
 }
 
 // predictCached returns the cached tokens that a worker with this match should
@@ -147,6 +192,7 @@ func (s *Scheduler) describeEligible(at float64) {
 		c.Open, c.RoutingKeys, c.QueuedTokens = w.open, w.routingKeys, w.queuedTokens()
 		c.CachedTokens, c.CapacityTokens = w.onDevice(usage.Tokens), w.onDevice(usage.CapacityTokens)
 		c.RunningTokens = usage.ClaimedTokens + w.outputTokens
+		c.ReservedTokens = int(s.reservedTokens(w))
 		c.Intake = w.intake * perMeanIntake
 		c.Busy = w.busyAt(at, 0) // a worker with leases has caught up
 		c.SecondsPerToken = w.pace.estimate(at, s.typicalPace())

@@ -58,6 +58,12 @@ type Scheduler struct {
 	// shortPace is measured on prefills too short for poolPace.
 	shortPace pace
 
+	gates Gates
+	// contexts is nil while the gates are off.
+	contexts *contexts
+	lengths  lengths
+	ownShare mean
+
 	// othersUntil is when workers' load reports stop counting.
 	othersUntil float64
 
@@ -80,6 +86,8 @@ func New(options Options) *Scheduler {
 		pending:  index.New(),
 		answers:  newAnswers(),
 		sticky:   newSticky(),
+		lengths:  newLengths(),
+		ownShare: mean{span: ownSharePlacements, value: 1},
 		poolPace: pace{quartile: slowness.PrefillTokenSeconds},
 	}
 	s.SetPolicy(options.Policy, options.StickyFor)
@@ -109,6 +117,7 @@ func (s *Scheduler) Join(now time.Time, id WorkerID, capacityTokens int) {
 		s.workers = slices.Insert(s.workers, i, &worker{
 			id: id, nameHash: uint64(id), slot: s.index.AddWorker(0), pageTokens: 1,
 			openByKey: map[uint64]int{}, slowness: slowness.Fit{Window: slownessReplies}, updatedAt: at,
+			timeline: timeline{stepsPerToken: mean{span: stepAnswers, value: 1}},
 		})
 	}
 	s.SetCapacity(id, capacityTokens)
@@ -127,7 +136,7 @@ func (s *Scheduler) SetName(id WorkerID, name string) {
 // The index may later learn another size from the worker's replies.
 func (s *Scheduler) SetCapacity(id WorkerID, tokens int) {
 	if w := s.worker(id); w != nil {
-		w.poolTokens = min(tokens, maxReportedTokens)
+		w.poolTokens, w.poolKnown = min(tokens, maxReportedTokens), tokens > 0
 		if tokens <= 0 {
 			w.poolTokens = index.DefaultCapacityTokens
 		}
@@ -196,6 +205,7 @@ func (s *Scheduler) Flush(id WorkerID) {
 		s.index.Clear(w.slot)
 		s.dropPending(w)
 		w.flushes++
+		w.reservation = nil
 	}
 }
 
@@ -217,6 +227,9 @@ type Load struct {
 
 	// CapacityTokens is the size of that pool, or the size assumed for it.
 	CapacityTokens int
+
+	// ReservedTokens is the room kept for idle contexts that are likely to be used again.
+	ReservedTokens int
 }
 
 // Load returns a worker's load, which is zero if it is not in the pool.
@@ -228,7 +241,7 @@ func (s *Scheduler) Load(id WorkerID) Load {
 	usage := s.index.Usage(w.slot)
 	return Load{
 		Open: w.open - w.mirrored, OthersOpen: s.othersOpen(w), RoutingKeys: w.routingKeys, QueuedTokens: w.queuedTokens(),
-		CachedTokens: usage.Tokens, CapacityTokens: usage.CapacityTokens,
+		CachedTokens: usage.Tokens, CapacityTokens: usage.CapacityTokens, ReservedTokens: int(s.reservedTokens(w)),
 	}
 }
 

@@ -22,7 +22,7 @@ const (
 // inferPace learns from a whole reply that has just ended.
 func (s *Scheduler) inferPace(l *Lease, at float64, outputTokens int) {
 	w := l.worker
-	if l.mirrored || l.PromptTokens < minSampleTokens || at < w.timedUntil || at <= l.placedAt {
+	if l.mirrored || l.PromptTokens < minShortSampleTokens || at < w.timedUntil || at <= l.placedAt {
 		return
 	}
 	prefill := slowness.PrefillTokenSeconds * float64(w.sentTokens-l.prefilledBefore)
@@ -36,6 +36,10 @@ func (s *Scheduler) inferPace(l *Lease, at float64, outputTokens int) {
 	w.slowness.Add(prefill/reference, ratio)
 	prefillSlowness, _ := w.slowness.Estimate(maxSkew)
 	sample := slowness.PrefillTokenSeconds * prefillSlowness
+	if l.PromptTokens < minSampleTokens {
+		s.shortPace.add(at, sample)
+		return
+	}
 	w.pace.add(at, sample)
 	s.poolPace.add(at, sample)
 }

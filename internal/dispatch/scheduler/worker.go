@@ -22,6 +22,7 @@ type worker struct {
 	pageTokens  int
 	// The sizes that it reported.
 	poolTokens, hostTokens int
+	poolKnown              bool
 	expiries               uint64
 
 	open              int
@@ -60,6 +61,10 @@ type worker struct {
 
 	feed    feed
 	reports reports
+
+	timeline
+	// reservation is nil until it has an idle context.
+	reservation *reservation
 }
 
 func (w *worker) cacheTokens() int { return max(w.poolTokens, w.hostTokens) }
@@ -116,6 +121,7 @@ func (w *worker) busyAt(at, prefillSeconds float64) float64 {
 
 // catchUp brings w to the present. It must precede any change to w's leases.
 func (s *Scheduler) catchUp(w *worker, at float64) {
+	w.countSteps(at)
 	var prefillSeconds float64
 	if w.queueHead != nil {
 		prefillSeconds = w.drain(at, w.pace.estimate(at, s.typicalPace()))

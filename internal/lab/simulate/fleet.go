@@ -42,6 +42,8 @@ type Fleet struct {
 
 	// Limits is each router's cap on requests, and its queue.
 	Limits dispatch.Limits
+	// Holding is each router's. Its zero value holds nothing.
+	Holding dispatch.Holding
 
 	// Stream lets the router see each first token. Results have the time of
 	// the first token either way.
@@ -122,8 +124,8 @@ func (f Fleet) checked() (Fleet, error) {
 		return f, fmt.Errorf("cannot tell routers %v times the real capacity; use 0.001 to 1000", f.ToldCapacity)
 	case f.Routers < 1 || f.Routers > MaxRouters:
 		return f, fmt.Errorf("cannot simulate %d routers; use 1 to %d", f.Routers, MaxRouters)
-	case f.Policy == dynamoName && f.Limits.Enabled():
-		return f, errors.New("the dynamo policy places each request as it comes; leave out the limits")
+	case f.Policy == dynamoName && (f.Limits.Enabled() || f.Holding.MaxHold > 0):
+		return f, errors.New("the dynamo policy places each request as it comes; leave out the limits and holding")
 	case f.Flush.Worker < 0 || f.Flush.Worker >= f.Workers:
 		return f, fmt.Errorf("there is no worker %d to flush; use 0 to %d", f.Flush.Worker, f.Workers-1)
 	case f.Flush.At < 0 || f.Restart.At < 0:

@@ -44,7 +44,7 @@ func (s *simulation) setPolicy(name string) error {
 		if err != nil {
 			return err
 		}
-		r.SetPlacement(r.model, placementOf(policy))
+		r.SetPlacement(r.model, s.placementOf(policy))
 	}
 	s.fleet.Policy = name
 	return nil

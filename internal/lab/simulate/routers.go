@@ -50,7 +50,7 @@ func (s *simulation) newRouter(number int) (*router, error) {
 	}
 	r := &router{
 		Dispatcher: dispatch.New(dispatch.Options{Limits: s.fleet.Limits, Seed: s.fleet.Seed + uint64(number)<<32}),
-		model:      dispatch.NewModel(placementOf(policy)),
+		model:      dispatch.NewModel(s.placementOf(policy)),
 	}
 	state := engine.State{Up: true, Info: &engine.Info{CapacityTokens: max(1, int(s.fleet.ToldCapacity*float64(s.fleet.Model.PoolTokens)))}}
 	for range s.fleet.Workers {
@@ -66,8 +66,8 @@ func (s *simulation) newRouter(number int) (*router, error) {
 	return r, nil
 }
 
-func placementOf(policy policies.Policy) *dispatch.Placement {
-	return &dispatch.Placement{NewPolicy: func(record.Role) policies.Policy { return policy }}
+func (s *simulation) placementOf(policy policies.Policy) *dispatch.Placement {
+	return &dispatch.Placement{NewPolicy: func(record.Role) policies.Policy { return policy }, Holding: s.fleet.Holding}
 }
 
 // act does for a router what package pool does for the live one.
@@ -77,8 +77,11 @@ func (s *simulation) act(r *router) {
 		if decided, ok := notice.(dispatch.Decided); ok {
 			// Not at once, since an engine may be in the middle of its events.
 			s.after(0, func() {
-				s.waiting--
-				s.follow(decided.Request.Owner.(*call), r.Decision(decided.Request))
+				// An earlier notice may already have led to this decision.
+				if c := decided.Request.Owner.(*call); c.waits {
+					c.waits, s.waiting = false, s.waiting-1
+					s.follow(c, r.Decision(decided.Request))
+				}
 			})
 		}
 	}

@@ -79,6 +79,7 @@ type call struct {
 	router       *router
 	asked        dispatch.Request
 	lease        *dispatch.Lease // nil until it is placed
+	waits        bool
 	mirrors      []mirror
 	result       replay.Result
 }
@@ -164,7 +165,7 @@ func (s *simulation) follow(c *call, decision dispatch.Decision) {
 	s.act(c.router)
 	switch {
 	case decision.Status.Waits():
-		s.waiting++
+		c.waits, s.waiting = true, s.waiting+1
 	case decision.Status != dispatch.Placed:
 		c.result.Err = cmp.Or(decision.Err, errors.New("no worker suits the request"))
 		c.router.Close(s.time(), &c.asked, 0)
@@ -189,6 +190,7 @@ func (s *simulation) firstToken(c *call) {
 	c.result.FirstToken = s.now - c.result.Due
 	if s.fleet.Stream {
 		c.router.FirstToken(s.time(), c.lease)
+		s.act(c.router)
 		s.shareFirstToken(c)
 	}
 }

@@ -70,7 +70,9 @@ type Request struct {
 	// The phases before the first attempt, in order: taking in the body,
 	// tokenizing it, and waiting in the admission queue.
 	Receiving, Reading, Queued time.Duration
-	// RouterDelay runs from the body's last byte to the first placement, less Queued.
+	// Hold is its wait at the gates, which is no part of Queued.
+	Hold Hold
+	// RouterDelay runs from the body's last byte to the first placement, less Queued and Hold.
 	RouterDelay time.Duration
 	// TimeToFirstToken runs from the request's arrival. It is zero unless the
 	// reply was a stream that produced a token.

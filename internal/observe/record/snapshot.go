@@ -12,6 +12,8 @@ type Snapshot struct {
 	Connections int
 	// Queued counts the requests that wait for admission.
 	Queued int
+	// Held counts the requests that wait at the gates, by reason.
+	Held [HoldReasons]int
 	// StickyKeys counts the routing keys that have a worker.
 	StickyKeys int
 	// Replicas is nil without NATS.
@@ -55,6 +57,8 @@ type Worker struct {
 	// CachedTokens is what the index believes the worker holds, out of CapacityTokens.
 	CachedTokens   int
 	CapacityTokens int
+	// ReservedTokens is the room kept for sessions that are between turns.
+	ReservedTokens int
 	// OthersOpen counts the requests that other routers have there, by their
 	// own account or the worker's.
 	OthersOpen int

@@ -1,0 +1,227 @@
+package dispatch
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/observe/record"
+)
+
+// SLO is the service that a request is owed.
+type SLO = scheduler.SLO
+
+// Holding says whether a model's requests may wait at the scheduler's gates. The zero value holds none.
+type Holding struct {
+	// MaxHold bounds one request's wait there.
+	MaxHold time.Duration
+	// SLO is that of the requests that bring none.
+	SLO SLO
+	// RefuseLate refuses a request that would have to wait, and can no longer have its first token in time.
+	RefuseLate bool
+}
+
+// ErrLate is the refusal under RefuseLate.
+var ErrLate = errors.New("the request cannot be served in time")
+
+// MaxHeld bounds the held requests. Others are sent at once.
+const MaxHeld = 1 << 16
+
+const (
+	// Reservations fade and answers gain slack with time alone, so held requests are reviewed at least this often.
+	holdInterval = 250 * time.Millisecond
+
+	// One review looks at about this many workers in all, but makes at least minOffers. If more could go, another follows.
+	reviewedWorkers, minOffers = 2048, 8
+	// A review ends once it has passed over this many requests that are in no hurry.
+	maxPasses = 8
+	// It also offers this many out of turn, so that none that fits stays hidden behind those that do not.
+	sweptPerReview = 2
+	// A placement moves this many requests that share its prefill to the front.
+	maxPromoted = 64
+)
+
+// StopHolding sends every held request on, and holds no more.
+func (d *Dispatcher) StopHolding(now time.Time) {
+	d.stopped = true
+	d.wake(now)
+}
+
+// Held counts the held requests by reason.
+func (d *Dispatcher) Held() [record.HoldReasons]int { return d.queue.counts }
+
+// wake asks for a review by this time.
+func (d *Dispatcher) wake(at time.Time) {
+	if at.Before(d.reviewAt) {
+		d.reviewAt = at
+	}
+}
+
+// holdingFor is zero for a request that must go at once.
+func (d *Dispatcher) holdingFor(r *Request) Holding {
+	if len(r.Models) == 0 || r.Exempt || r.Only != nil || d.stopped || d.queue.byAge.Len() >= MaxHeld {
+		return Holding{}
+	}
+	return r.Models[0].placement.Holding
+}
+
+// offer asks for the first attempt of a request whose turn has come. It reports false if the gates hold it.
+func (d *Dispatcher) offer(now time.Time, e *entry) (leaves bool) {
+	r := e.request
+	holding, first := d.holdingFor(r), e.heldAt.IsZero()
+	if first {
+		e.heldAt, e.offeredAt, e.deadline = now, now, now.Add(holding.MaxHold)
+		if !r.SendBy.IsZero() && r.SendBy.Before(e.deadline) {
+			e.deadline = r.SendBy
+		}
+	}
+	if e.state == held {
+		e.noteTime(now)
+	} else if !first {
+		e.offeredAt = now // it has waited for the cap since its deadline
+	}
+	e.Waited, e.Held, e.Reason = now.Sub(e.arrivedAt), e.summary().Duration, record.NotHeld
+	e.Overdue = d.stopped || !now.Before(e.deadline)
+
+	e.atGates = holding.MaxHold > 0 || !first
+	defer func() { e.atGates = false }()
+	e.refusesLate = holding.RefuseLate
+	d.attempt(now, r)
+	r.decision.Hold = e.summary()
+	if r.decision.Status != Held {
+		r.decision.Hold.Forced = r.decision.Status == Placed && e.Forced && r.decision.Hold.Duration > 0
+		return true
+	}
+	if d.queue.byAge.Len() == 0 {
+		d.reviewAt = now.Add(holdInterval)
+	}
+	if e.ReadyIn > 0 {
+		d.wake(now.Add(e.ReadyIn + time.Microsecond))
+	}
+	return false
+}
+
+func (e *entry) noteTime(now time.Time) {
+	e.seconds[e.reason] += now.Sub(e.offeredAt).Seconds()
+	e.offeredAt = now
+}
+
+func (e *entry) summary() (hold record.Hold) {
+	for reason, seconds := range e.seconds {
+		hold.Duration += time.Duration(math.Round(seconds * float64(time.Second)))
+		if seconds > e.seconds[hold.Reason] {
+			hold.Reason = record.HoldReason(reason)
+		}
+	}
+	return hold
+}
+
+// A review is one pass over the held requests. It is bounded, because the caller holds a lock.
+type review struct {
+	*Dispatcher
+	now time.Time
+	// workers is how many it has looked at, and offers in how many requests.
+	workers, offers int
+	passed          []*entry
+}
+
+func (d *Dispatcher) reviewHeld(now time.Time) {
+	q := d.queue
+	if at, due := d.nextHoldReview(); !due || now.Before(at) {
+		return
+	}
+	d.reviews++
+	d.reviewAt = now.Add(holdInterval)
+	r := review{Dispatcher: d, now: now, passed: d.passed[:0]}
+
+	for e := q.byDeadline.first(); e != nil && (d.stopped || !now.Before(e.deadline)) && r.goesOn(); e = q.byDeadline.first() {
+		if q.canStart(now) {
+			r.offer(e)
+		} else {
+			r.offers++
+			q.awaitCap(now, e)
+		}
+	}
+	for passes := 0; passes < maxPasses && q.canStart(now) && r.goesOn(); {
+		c := q.holders.first()
+		if c == nil || q.waitsBefore(c) {
+			break
+		}
+		e := c.heldOrder.first()
+		if !r.offer(e) && (e.late || e.reason == record.HeldForMemory) {
+			passes++
+		}
+	}
+	more := !r.goesOn() && len(r.passed) < r.offers
+	for range sweptPerReview {
+		if q.sweep == nil {
+			q.sweep = q.byAge.Front()
+		}
+		if q.sweep == nil || q.waiting > 0 || !q.canStart(now) {
+			break
+		}
+		e := q.sweep.Value.(*entry)
+		q.sweep = q.sweep.Next()
+		more = e.inClient > 0 && r.offer(e) || more
+	}
+
+	for _, e := range r.passed {
+		e.client.passes = 0
+		q.holders.fix(e.client)
+		q.rejoin(e)
+	}
+	clear(r.passed)
+	d.passed = r.passed
+	if more {
+		d.wake(now)
+	}
+}
+
+func (r *review) goesOn() bool { return r.offers < minOffers || r.workers < reviewedWorkers }
+
+// offer reports whether the entry has left.
+func (r *review) offer(e *entry) (left bool) {
+	q, from, nextBlock := r.queue, e.group, e.nextBlock
+	r.offers, r.workers = r.offers+1, r.workers+max(minOffers, len(from.workers))
+	e.Review = r.reviews
+	if !r.Dispatcher.offer(r.now, e) {
+		q.stepAside(e)
+		q.unfile(e, from)
+		q.file(e)
+		e.client.passes++
+		q.holders.fix(e.client)
+		r.passed = append(r.passed, e)
+		return false
+	}
+	q.unhold(e, from)
+	q.start(r.now, e)
+	r.admit(r.now, e)
+	r.notify(Decided{e.request})
+	r.promote(nextBlock)
+	return true
+}
+
+// promote moves to the front the requests that share a prefill which has just been sent. Their next offer ranks them again.
+func (r *review) promote(nextBlock uint64) {
+	siblings := r.queue.siblings[nextBlock]
+	if siblings == nil {
+		return
+	}
+	for at, n := siblings.Front(), 0; at != nil && n < maxPromoted; at, n = at.Next(), n+1 {
+		e := at.Value.(*entry)
+		e.late, e.rank = false, 0
+		e.client.heldOrder.fix(e)
+	}
+}
+
+func (d *Dispatcher) nextHoldReview() (at time.Time, due bool) {
+	e := d.queue.byDeadline.first()
+	switch {
+	case e == nil:
+		return at, false
+	case e.deadline.Before(d.reviewAt):
+		return e.deadline, true
+	}
+	return d.reviewAt, true
+}

@@ -1,0 +1,33 @@
+package record
+
+import "time"
+
+// HoldReason is why a request is held in the router.
+type HoldReason uint8
+
+const (
+	// NotHeld is the zero value.
+	NotHeld HoldReason = iota
+	// HeldForMemory means that it would evict contexts that are in use, or soon will be.
+	HeldForMemory
+	// HeldForAnswers means that its prefill would push running answers past their limit.
+	HeldForAnswers
+	// HeldForPrefills means that other prompts go first on its worker.
+	HeldForPrefills
+	// HoldReasons counts the values above.
+	HoldReasons
+)
+
+// String returns the reason as metrics and headers spell it.
+func (r HoldReason) String() string {
+	return [HoldReasons]string{"none", "memory", "running_answers", "prefill_queue"}[r]
+}
+
+// Hold is the time for which a request was held. It is zero if it was not.
+type Hold struct {
+	Duration time.Duration
+	// Reason is the one that took most of that time.
+	Reason HoldReason
+	// Forced says that it left because its time was up, and not because a worker had room.
+	Forced bool
+}
