@@ -25,6 +25,9 @@ type Holding struct {
 // ErrLate is the refusal under RefuseLate.
 var ErrLate = errors.New("the request cannot be served in time")
 
+// DefaultMaxHold is the MaxHold of the default policy.
+const DefaultMaxHold = 300 * time.Second
+
 // MaxHeld bounds the held requests. Others are sent at once.
 const MaxHeld = 1 << 16
 
