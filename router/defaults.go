@@ -23,6 +23,7 @@ func (o *Options) check() error {
 		{"TokenizerCacheBytes", o.TokenizerCacheBytes}, {"MaxBodyBytes", o.MaxBodyBytes}, {"MaxBytesInFlight", o.MaxBytesInFlight},
 		{"RequestTimeout", int64(o.RequestTimeout)},
 		{"Admission.MaxOpen", int64(o.Admission.MaxOpen)}, {"Admission.QueueTimeout", int64(o.Admission.QueueTimeout)},
+		{"Hold.FirstTokenSLO", int64(o.Hold.FirstTokenSLO)}, {"Hold.PerTokenSLO", int64(o.Hold.PerTokenSLO)},
 		{"Retry.MaxAttempts", int64(o.Retry.MaxAttempts)}, {"Retry.MaxBackoff", int64(o.Retry.MaxBackoff)},
 		{"Probe.Interval", int64(o.Probe.Interval)}, {"Probe.Timeout", int64(o.Probe.Timeout)},
 		{"Probe.FailureThreshold", int64(o.Probe.FailureThreshold)}, {"Probe.SuccessThreshold", int64(o.Probe.SuccessThreshold)},

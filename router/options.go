@@ -49,6 +49,8 @@ type Options struct {
 	// RoutingKeyHeaders lists the headers that may carry a routing key; the
 	// first one present wins. Nil means x-smg-routing-key.
 	RoutingKeyHeaders []string
+	// Hold says when a request waits in the router for a better moment.
+	Hold HoldOptions
 
 	// TLS, if set, makes Serve speak https on its api listener.
 	TLS  *tls.Config
@@ -164,6 +166,22 @@ type AdmissionOptions struct {
 	QueueSize int
 	// QueueTimeout bounds one request's wait. Zero means 60 s.
 	QueueTimeout time.Duration
+}
+
+// HoldOptions lets a request wait in the router while it would evict contexts
+// that are in use, or push running answers past their limit. While holding is
+// off, the other fields have no effect.
+type HoldOptions struct {
+	// Max bounds one request's wait; a negative value turns holding off. Zero
+	// means 300 s while the policy in force is cache_aware, and otherwise off.
+	// Disaggregation.PrefillPolicy, if set, is the policy that counts.
+	Max time.Duration
+	// FirstTokenSLO and PerTokenSLO limit the time to the first token and the mean
+	// time between tokens, for requests that bring no limit. Zero means none.
+	FirstTokenSLO, PerTokenSLO time.Duration
+	// RefuseLate answers 429 to a request that would have to wait, and can no
+	// longer have its first token within its limit.
+	RefuseLate bool
 }
 
 // DisaggregationOptions lists prefill and decode workers. A model that has

@@ -147,7 +147,7 @@ func TestAReloadKeepsWhatWasChangedThroughTheAPI(t *testing.T) {
 
 // Whoever adds a field to Options must put it in one of these lists.
 var (
-	optionsThatReload = strings.Fields(`WorkerURLs WorkerTLS Disaggregation ModelAliases Policy PolicyOptions NewPolicy
+	optionsThatReload = strings.Fields(`WorkerURLs WorkerTLS Disaggregation ModelAliases Policy PolicyOptions NewPolicy Hold
 		StickySessions TLS Keys AllowOpenAdmin ShareCacheBetweenTenants`)
 	optionsThatNeedARestart = strings.Fields(`Discovery RouteToRanks IgnoreCacheEvents Replicas StrictModels RoutingKeyHeaders
 		CORSOrigins Admission TokenizerPath ChatTemplate TokenizerCacheBytes MaxBodyBytes MaxBytesInFlight RequestTimeout

@@ -35,6 +35,7 @@ type policyChoice struct {
 	custom         [record.Decode + 1]bool
 	options        policies.Options
 	stickySessions bool
+	hold           HoldOptions
 }
 
 // overridePolicy runs a policy in place of the configured one, or for "" goes
@@ -133,7 +134,7 @@ func (o *Options) workers() (specs []fleet.Spec, err error) {
 var byPrompt = []string{policies.Default, "cache_threshold", "prefix_hash", "bucket"}
 
 func (o *Options) policyChoice() policyChoice {
-	c := policyChoice{options: o.PolicyOptions, stickySessions: o.StickySessions}
+	c := policyChoice{options: o.PolicyOptions, stickySessions: o.StickySessions, hold: o.Hold}
 	for role, own := range []string{record.Regular: "", record.Prefill: o.Disaggregation.PrefillPolicy, record.Decode: o.Disaggregation.DecodePolicy} {
 		c.names[role], c.custom[role] = cmp.Or(own, o.Policy), own == "" && o.NewPolicy != nil
 	}
@@ -163,6 +164,18 @@ func (c policyChoice) overriddenBy(name string) policyChoice {
 	return c
 }
 
+// holding goes by the prefill policy, which is the regular one unless it was given.
+func (c policyChoice) holding() dispatch.Holding {
+	o := c.hold
+	if o.Max == 0 && c.names[record.Prefill] == policies.Default && !c.custom[record.Prefill] {
+		o.Max = dispatch.DefaultMaxHold
+	}
+	if o.Max <= 0 {
+		return dispatch.Holding{}
+	}
+	return dispatch.Holding{MaxHold: o.Max, SLO: dispatch.SLO{FirstToken: o.FirstTokenSLO, PerToken: o.PerTokenSLO}, RefuseLate: o.RefuseLate}
+}
+
 func (c policyChoice) placement(newCustom func() policies.Policy) (*dispatch.Placement, error) {
 	for role, name := range c.names {
 		if _, err := policies.New(name, c.options); err != nil && !c.custom[role] {
@@ -178,7 +191,7 @@ func (c policyChoice) placement(newCustom func() policies.Policy) (*dispatch.Pla
 		}
 		first.Store(&policy)
 	}
-	placement := &dispatch.Placement{NewPolicy: func(role record.Role) policies.Policy {
+	placement := &dispatch.Placement{Holding: c.holding(), NewPolicy: func(role record.Role) policies.Policy {
 		if !c.custom[role] {
 			policy, _ := policies.New(c.names[role], c.options) // checked above
 			return policy

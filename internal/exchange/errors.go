@@ -53,6 +53,7 @@ var (
 	errNoTarget     = NewError(http.StatusServiceUnavailable, record.FailureNoWorkers, "X-SMG-Target-Worker names no available worker; it counts the model's workers from 0.")
 	errQueueFull    = NewError(http.StatusTooManyRequests, record.FailureQueueFull, "The router is at its limit on requests, and its queue is full; try again later.")
 	errQueueTimeout = NewError(http.StatusTooManyRequests, record.FailureQueueTimeout, "The router is at its limit on requests, and this one waited past --queue-timeout-secs; try again later.")
+	errLate         = NewError(http.StatusTooManyRequests, record.FailureLate, "The workers are too busy to give this request its first token within its limit; try again later.")
 	errAborted      = NewError(http.StatusBadRequest, record.FailureAborted, "The request was ended through /abort_request.")
 	errPoison       = NewError(http.StatusUnprocessableEntity, record.FailureFatal, "Workers died while they ran this request, so the router sends it to no more of them for 10 minutes; change the request.")
 	errNoSalt       = NewError(http.StatusNotImplemented, record.FailureUnsupported, "The workers' release ignores cache_salt on this route, so tenants would share its cache; upgrade them, or pass --share-cache-between-tenants.")
@@ -101,6 +102,8 @@ func (e *Exchange) refusalOf(decision dispatch.Decision) *Error {
 		return errQueueFull.retryAfter(decision.RetryAfter)
 	case errors.Is(decision.Err, dispatch.ErrQueueTimeout):
 		return errQueueTimeout.retryAfter(decision.RetryAfter)
+	case errors.Is(decision.Err, dispatch.ErrLate):
+		return errLate.retryAfter(decision.RetryAfter)
 	}
 	return errPoison
 }

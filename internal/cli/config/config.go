@@ -104,6 +104,7 @@ func (s *settings) resolve() (*Config, error) {
 		}
 	}
 	s.resolveAdmission(c)
+	s.resolveHolding(c)
 	s.resolveZeros(&c.Router)
 	c.Router.CORSOrigins = cleanOrigins(c.Router.CORSOrigins)
 	if s.enableTrace {

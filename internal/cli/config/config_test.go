@@ -72,6 +72,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 		--service-discovery-namespace n --service-discovery-port 33
 		--max-concurrent-requests 34 --rate-limit-tokens-per-second 35 --queue-size 36 --queue-timeout-secs 37
 		--api-key k1 --admin-api-key k2 --control-plane-api-keys id:name:Admin:k:3 --tenant-api-key acme:k:4
+		--max-hold-secs 40 --ttft-slo-secs 41 --tpot-slo-ms 42 --refuse-late-requests
 		--allow-open-admin --share-cache-between-tenants
 		--disable-cache-events --disable-diagnosis --state-dir state
 		--nats-url nats://n1,tls://n2:39 --nats-group blue --nats-user me --nats-password k5
@@ -108,6 +109,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 			}},
 			Admission:     router.AdmissionOptions{MaxOpen: 34, RequestsPerSecond: 35, QueueSize: 36, QueueTimeout: 37 * s},
 			Keys:          router.Keys{API: "k1", Admin: []string{"k2", "k:3"}, Tenants: map[string]string{"k:4": "acme"}},
+			Hold:          router.HoldOptions{Max: 40 * s, FirstTokenSLO: 41 * s, PerTokenSLO: 42 * ms, RefuseLate: true},
 			TraceEndpoint: "otel:38",
 
 			IgnoreCacheEvents: true, DisableDiagnosis: true, StateDir: "state", AllowOpenAdmin: true, ShareCacheBetweenTenants: true,
@@ -132,6 +134,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 
 func TestOffMeansOff(t *testing.T) {
 	for args, isOff := range map[string]func(router.Options) bool{
+		"--max-hold-secs 0":            func(o router.Options) bool { return o.Hold.Max < 0 },
 		"--sse-keepalive-secs 0":       func(o router.Options) bool { return o.SSEKeepAlive < 0 },
 		"--shutdown-delay-secs 0":      func(o router.Options) bool { return o.ShutdownDelay < 0 },
 		"--retry-initial-backoff-ms 0": func(o router.Options) bool { return o.Retry.InitialBackoff < 0 },
@@ -333,6 +336,14 @@ func TestFlagsWithoutEffectSaySo(t *testing.T) {
 		"--nats-token a": "--nats-token has no effect without --nats-url; add that",
 		"--nats-url nats://localhost --nats-group a": "",
 		"--eviction-interval 60":                     "--eviction-interval-secs has no effect because the index evicts as each request is placed; remove it",
+
+		"--ttft-slo-secs 1 --tpot-slo-ms 1 --refuse-late-requests": "",
+		"--policy random --max-hold-secs 1 --tpot-slo-ms 1":        "",
+		"--policy random --tpot-slo-ms 1":                          "--tpot-slo-ms has no effect under the policy random, which holds no request by default; add --max-hold-secs",
+		"--max-hold-secs 0 --ttft-slo-secs 1":                      "--ttft-slo-secs has no effect with --max-hold-secs 0; raise that",
+		"--max-hold-secs 0 --refuse-late-requests":                 "--refuse-late-requests has no effect with --max-hold-secs 0; raise that",
+		"--refuse-late-requests":                                   "--refuse-late-requests has no effect on requests that bring no limit in a header; add --ttft-slo-secs",
+		"--max-hold-secs 901":                                      "--max-hold-secs has no effect past 900 s, which is half of --request-timeout-secs; raise that",
 	} {
 		if got := strings.Join(mustParse(t, args).Warnings, "\n"); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", args, got, want)

@@ -27,6 +27,7 @@ func (e *effects) unused(condition bool, why string, names ...string) {
 func (s *settings) flagsWithoutEffect(c *Config) []string {
 	e := &effects{flags: s.flags}
 	s.unusedPolicyFlags(e)
+	s.unusedHoldingFlags(e)
 	s.unusedResilienceFlags(e)
 	s.unusedFleetFlags(e, c)
 

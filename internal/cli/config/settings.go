@@ -17,7 +17,7 @@ const summary = `Route requests to SGLang workers, each to the one where it cost
 
   warmpath --worker-urls http://w1:30000 http://w2:30000
 
-Lists are separated by spaces and may be repeated. A flag may be cut to any unique prefix. Each can also be set by a variable, as WARMPATH_LOG_LEVEL sets --log-level, or by a key in the --config file. A flag wins over a variable, and a variable over the file. SIGHUP reloads workers, policy, keys and certificates.`
+Lists are separated by spaces and may be repeated. A flag may be cut to any unique prefix. Each can also be set by a variable, as WARMPATH_LOG_LEVEL sets --log-level, or by a key in the --config file. A flag wins over a variable, and a variable over the file. SIGHUP reloads workers, policy, holding, keys and certificates.`
 
 const (
 	maxPort     = 65535
@@ -101,6 +101,7 @@ func newSettings() *settings {
 	s.declareKeys()
 	s.declareTLS()
 	s.declarePolicy()
+	s.declareHolding()
 	s.declareIndex()
 	s.declareReplicas()
 	s.declareTokenizer()

@@ -219,6 +219,7 @@ const (
 	FailureAborted      Failure = "request_aborted"
 	FailureQueueFull    Failure = "queue_full"
 	FailureQueueTimeout Failure = "queue_timeout"
+	FailureLate         Failure = "cannot_meet_slo"
 	FailureTooLarge     Failure = "payload_too_large"
 	FailureOverloaded   Failure = "router_overloaded"
 	FailureNoWorkers    Failure = "no_available_workers"
