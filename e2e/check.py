@@ -98,7 +98,7 @@ def save_calls(name: str, calls: Sequence[Call]) -> None:
 
 
 def check(table: Table, workers: Sequence[str]) -> None:
-    pools = [pool_tokens(url) for url in workers]
+    pools = [pool_tokens(url, "enable_cache_report", "enable_response_store") for url in workers]
     chats = 2 * round(min(pools) / POOL_TOKENS_PER_CHAT / 2)  # Even, so that pinning splits them equally.
     if not POOL_TOKENS <= min(pools) <= max(pools) <= 16 * POOL_TOKENS:
         raise SetupError(f"the workers' pools hold {pools} tokens; start them with --max-total-tokens {POOL_TOKENS}")

@@ -71,14 +71,19 @@ class Chat:
     def take_turn(self, turn: int, *, stream: bool) -> Call:
         long_answer = (self.number, turn) in LONG_ANSWERS
         question = "Tell the story of these days at length." if long_answer else "Which boat came last?"
-        entries = " ".join(self.log_entry() for _ in range(16 if turn == 0 else 3))
-        self.messages.append({"role": "user", "content": f"Log {self.number}. {entries}\n{question}"})
         tokens = LONG_ANSWER_TOKENS if long_answer else SHORT_ANSWER_TOKENS
+        return self.send(turn, f"{self.log(16 if turn == 0 else 3)}\n{question}", tokens, stream=stream)
+
+    def send(self, turn: int, text: str, tokens: int, *, stream: bool) -> Call:
+        self.messages.append({"role": "user", "content": text})
         answer, usage, headers = self.ask_streamed(tokens) if stream else self.ask(tokens)
         if not answer or usage is None:
             raise SetupError(f"turn {turn} of chat {self.number} came back without text or usage")
         self.messages.append({"role": "assistant", "content": answer})
         return Call(self.number, turn, usage, headers)
+
+    def log(self, entries: int) -> str:
+        return f"Log {self.number}. " + " ".join(self.log_entry() for _ in range(entries))
 
     def log_entry(self) -> str:
         pick, number = self.random.choice, self.random.randrange

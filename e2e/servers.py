@@ -27,6 +27,8 @@ AS_WORKER_ADMIN = {"Authorization": f"Bearer {WORKER_ADMIN_KEY}"}
 
 HERE = Path(__file__).resolve().parent
 WORK = HERE.parent / ".cache" / "e2e"
+WARMPATH = WORK / "warmpath"
+SGLANG_ROUTER = WORK.parent / "peers" / "sglang-router" / "bin" / "sglang-router"
 
 
 class SetupError(Exception):
@@ -184,9 +186,9 @@ def answers(url: str) -> Callable[[], bool]:
     return lambda: http.get(url).is_success
 
 
-def pool_tokens(worker_url: str) -> int:
+def pool_tokens(worker_url: str, *needed_options: str) -> int:
     info = http.get(f"{worker_url}/server_info").raise_for_status().json()
-    for option in ("enable_cache_report", "enable_response_store"):
+    for option in needed_options:
         if not info.get(option, True):
             raise SetupError(f"start {worker_url} with --{option.replace('_', '-')}")
     return int(info["max_total_num_tokens"])
@@ -210,6 +212,9 @@ class Router:
         """Return what GET /workers says."""
         headers = {"Authorization": f"Bearer {self.admin_key}"} if self.admin_key else {}
         return http.get(f"{self.url}/workers", headers=headers).raise_for_status().json()
+
+    def healthy_workers(self) -> int:
+        return sum(worker["is_healthy"] for worker in self.state()["workers"])
 
     def worker(self, url: str) -> dict[str, Any]:
         workers: list[dict[str, Any]] = self.state()["workers"]
@@ -244,22 +249,33 @@ class Router:
 
 
 @contextmanager
-def start_router(name: str, worker_urls: Sequence[str], *more_flags: str, admin_key: str = "") -> Iterator[Router]:
-    """Run a router that is told nothing but its workers and any more flags, once it has their tokenizer."""
+def spawn_router(
+    name: str, command: Sequence[str], worker_urls: Sequence[str], admin_key: str = ""
+) -> Iterator[tuple[Router, Process]]:
+    """Run a program that takes sglang_router's flags, once all its workers are healthy."""
     port, metrics_port = free_ports(2)
     router = Router(f"http://127.0.0.1:{port}", f"http://127.0.0.1:{metrics_port}/metrics", log_of(name), admin_key)
-    flags = f"""
-        --host 127.0.0.1 --port {port} --prometheus-host 127.0.0.1 --prometheus-port {metrics_port}
-        --debug-headers --worker-urls
-    """.split()
+    flags = f"--host 127.0.0.1 --port {port} --prometheus-host 127.0.0.1 --prometheus-port {metrics_port}".split()
+    with spawn(name, [*command, *flags, "--worker-urls", *worker_urls], {}) as process:
+        process.wait_until("routing to every worker", lambda: router.healthy_workers() == len(worker_urls), 120)
+        yield router, process
+
+
+@contextmanager
+def start_router(
+    name: str, worker_urls: Sequence[str], *more_flags: str, admin_key: str = "", program: Path = WARMPATH
+) -> Iterator[Router]:
+    """Run a router that is told nothing but its workers and any more flags, once it has their tokenizer."""
+    command = [str(program.absolute()), *more_flags, "--debug-headers"]
     if admin_key:
-        flags = ["--admin-api-key", admin_key, *flags]
+        command += ["--admin-api-key", admin_key]
+    with spawn_router(name, command, worker_urls, admin_key) as (router, process):
+        process.wait_until("routing on tokens", lambda: router.state()["tokenizer"]["status"] == "ready", 120)
+        yield router
 
-    def routes_on_tokens() -> bool:
-        state = router.state()
-        healthy = sum(worker["is_healthy"] for worker in state["workers"])
-        return healthy == len(worker_urls) and state["tokenizer"]["status"] == "ready"
 
-    with spawn(name, [str(WORK / "warmpath"), *more_flags, *flags, *worker_urls], {}) as process:
-        process.wait_until("routing on tokens to every worker", routes_on_tokens, timeout_secs=120)
+@contextmanager
+def start_sglang_router(name: str, worker_urls: Sequence[str]) -> Iterator[Router]:
+    """Run the released sglang_router. At its default level it would log every request, which only slows it."""
+    with spawn_router(name, [str(SGLANG_ROUTER), "launch", "--log-level", "warn"], worker_urls) as (router, _):
         yield router
