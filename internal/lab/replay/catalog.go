@@ -95,6 +95,21 @@ func slowChats(name, summary string, system Prefix) Workload {
 	}
 }
 
+func codingAgents(name, summary string, pauseSeconds Distribution) Workload {
+	return Workload{
+		Name:         name,
+		Summary:      summary,
+		Prefixes:     []Prefix{{Count: 1, Tokens: Fixed(8000)}},
+		Opening:      LogNormal(6000, 0.6, 30_000),
+		FollowUp:     LogNormal(1500, 1, maxInputTokens),
+		Output:       LogNormal(300, 0.8, maxOutputTokens),
+		Turns:        Uniform(10, 50),
+		PauseSeconds: pauseSeconds,
+		Limits:       LongPromptLimits(),
+		Requests:     18_000,
+	}
+}
+
 // Workloads lists the generated workloads.
 func Workloads() []Workload {
 	return []Workload{
@@ -174,6 +189,29 @@ func Workloads() []Workload {
 			Output:   Fixed(5),
 			Limits:   ShortPromptLimits(),
 			Requests: 32_000,
+		},
+		codingAgents("swe", "coding agents of 10 to 50 turns, whose tools take about 3 s", LogNormal(3, 1, math.Inf(1))),
+		codingAgents("slowtools", "swe, with tools that take about 15 s", LogNormal(15, 1.2, math.Inf(1))),
+		{
+			Name:         "rollout",
+			Summary:      "rollouts for reinforcement learning: many tries of 5 to 35 turns at each task",
+			Prefixes:     []Prefix{{Count: 1, Tokens: Fixed(2000)}, {Count: 64, GrowsWithFleet: true, Tokens: Fixed(3000)}},
+			Opening:      Fixed(50),
+			FollowUp:     LogNormal(1000, 1, maxInputTokens),
+			Output:       LogNormal(500, 0.8, maxOutputTokens),
+			Turns:        Uniform(5, 35),
+			PauseSeconds: LogNormal(2, 1, math.Inf(1)),
+			Limits:       LongPromptLimits(),
+			Requests:     10_240,
+		},
+		{
+			Name:     "batch",
+			Summary:  "a bulk job of short questions about documents of 4,000 to 12,000 tokens, in no order",
+			Prefixes: []Prefix{{Count: 1000, GrowsWithFleet: true, Tokens: Uniform(4000, 12_000)}},
+			Opening:  Fixed(150),
+			Output:   LogNormal(60, 0.6, maxOutputTokens),
+			Limits:   LongPromptLimits(),
+			Requests: 8000,
 		},
 	}
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/warmpath/warmpath/internal/base/wait"
 )
 
-// Driver plays sessions as streamed chat completions. It is open loop: a slow
-// server delays a session's own next turn, and nothing else.
+// Driver plays sessions as streamed chat completions. Without Clients it is open
+// loop: a slow server delays a session's own next turn, and nothing else.
 type Driver struct {
 	// URL is the server's, without the /v1.
 	URL   string
@@ -24,6 +24,9 @@ type Driver struct {
 	APIKey string
 	// Client, if set, is sent as x-client-id.
 	Client string
+	// Clients, unless zero, closes the loop: that many sessions are played at once,
+	// and the next starts when one ends.
+	Clients int
 	// Bodies holds the real requests that turns stand for, by the ID of the
 	// turn's Input. Any other turn is sent as made-up words.
 	Bodies map[uint64]Body
@@ -51,6 +54,10 @@ type Result struct {
 	FirstToken, Latency time.Duration
 	// Lag is how late the driver began to send.
 	Lag time.Duration
+	// Held is the part of FirstToken for which a router says that it held the request.
+	Held time.Duration
+	// Opens and Closes mark a session's first turn and its last.
+	Opens, Closes bool
 
 	// The token counts are as the server reports them.
 	PromptTokens, CachedTokens, OutputTokens int
@@ -92,11 +99,21 @@ func (d Driver) Run(ctx context.Context, sessions []Session) ([]Result, error) {
 	defer r.client.CloseIdleConnections()
 
 	var playing sync.WaitGroup
-	for _, session := range slices.SortedStableFunc(slices.Values(sessions), byStart) {
-		if !r.sleepUntil(ctx, session.Start) {
+	ended := make(chan struct{}, len(sessions))
+	for i, session := range slices.SortedStableFunc(slices.Values(sessions), byStart) {
+		if d.Clients > 0 {
+			if i >= d.Clients {
+				<-ended // at once, if ctx ends
+			}
+			session.Start = r.now()
+		}
+		if ctx.Err() != nil || !r.sleepUntil(ctx, session.Start) {
 			break
 		}
-		playing.Go(func() { r.play(ctx, &session) })
+		playing.Go(func() {
+			r.play(ctx, &session)
+			ended <- struct{}{}
+		})
 	}
 	playing.Wait()
 	slices.SortStableFunc(r.results, func(a, b Result) int { return cmp.Compare(a.Due, b.Due) })
@@ -130,7 +147,7 @@ func (r *run) play(ctx context.Context, session *Session) {
 			return
 		}
 		body := r.body(session, i, answers)
-		result := Result{Workload: session.Workload, Due: due, Lag: max(0, r.now()-due)}
+		result := Result{Workload: session.Workload, Due: due, Lag: max(0, r.now()-due), Opens: i == 0, Closes: i == len(session.Turns)-1}
 		var answer []byte
 		answer, result.Err = r.send(ctx, body, &result)
 		result.Latency = r.now() - due

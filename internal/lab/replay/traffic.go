@@ -2,6 +2,7 @@ package replay
 
 import (
 	"cmp"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -55,6 +56,47 @@ func Scaled(recorded []Session) Traffic {
 			sessions[i].Start = seconds(start)
 		}
 		slices.SortStableFunc(sessions, byStart)
+		return sessions
+	}
+}
+
+// Repeated deals recorded sessions in a random order, again and again, until
+// there are that many requests. Copies of a session share only its Prefix.
+func Repeated(recorded []Session, requests int) Traffic {
+	return func(requestsPerSecond float64, workers int, seed uint64) []Session {
+		var sessions []Session
+		random := rand.New(rand.NewPCG(seed, 1))
+		for left := requests; left > 0 && CountRequests(recorded) > 0; {
+			for _, i := range random.Perm(len(recorded)) {
+				if left == 0 {
+					break
+				}
+				session := recorded[i]
+				session.Start, session.Turns = 0, slices.Clone(session.Turns[:min(left, len(session.Turns))])
+				for turn := range session.Turns {
+					session.Turns[turn].Input.ID = random.Uint64()
+				}
+				sessions, left = append(sessions, session), left-len(session.Turns)
+			}
+		}
+		return Scaled(sessions)(requestsPerSecond, workers, seed)
+	}
+}
+
+// InBursts starts sessions three times as fast in the first 30 s of every 300
+// as in the rest. The mean rate stays the same.
+func InBursts(steady Traffic) Traffic {
+	const period, burst, factor = 300.0, 30.0, 3
+	// The calm rate, as a share of the mean; and how many steady seconds a burst uses up.
+	const calm = period / (period + (factor-1)*burst)
+	const packed = burst * factor * calm
+	return func(requestsPerSecond float64, workers int, seed uint64) []Session {
+		sessions := slices.Clone(steady(requestsPerSecond, workers, seed))
+		for i := range sessions {
+			start := sessions[i].Start.Seconds()
+			into := math.Mod(start, period)
+			sessions[i].Start = seconds(start - into + min(into, packed)/(factor*calm) + max(0, into-packed)/calm)
+		}
 		return sessions
 	}
 }

@@ -45,6 +45,9 @@ type Fleet struct {
 	// Holding is each router's. Its zero value holds nothing.
 	Holding dispatch.Holding
 
+	// Clients, unless zero, closes the loop: that many sessions are played at once,
+	// and the next starts when one ends.
+	Clients int
 	// Stream lets the router see each first token. Results have the time of
 	// the first token either way.
 	Stream bool
@@ -124,6 +127,8 @@ func (f Fleet) checked() (Fleet, error) {
 		return f, fmt.Errorf("cannot tell routers %v times the real capacity; use 0.001 to 1000", f.ToldCapacity)
 	case f.Routers < 1 || f.Routers > MaxRouters:
 		return f, fmt.Errorf("cannot simulate %d routers; use 1 to %d", f.Routers, MaxRouters)
+	case f.Clients < 0:
+		return f, fmt.Errorf("cannot simulate %d clients; use 0 for an open loop", f.Clients)
 	case f.Policy == dynamoName && (f.Limits.Enabled() || f.Holding.MaxHold > 0):
 		return f, errors.New("the dynamo policy places each request as it comes; leave out the limits and holding")
 	case f.Flush.Worker < 0 || f.Flush.Worker >= f.Workers:

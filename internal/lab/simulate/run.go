@@ -56,6 +56,7 @@ type simulation struct {
 	timers    timers // messages on their way, polls and faults
 	timersSet int
 	sent      int
+	playing   int // sessions
 	waiting   int // in the routers' queues
 
 	hasher blockHasher
@@ -106,8 +107,12 @@ func (s *simulation) play(ctx context.Context, sessions []replay.Session) error 
 			return ctx.Err()
 		}
 		start, resume, alarm := never, s.pausing.earliest(), s.alarms.earliest()
-		if started < len(sessions) {
+		switch {
+		case started == len(sessions):
+		case s.fleet.Clients == 0:
 			start = sessions[started].Start
+		case s.playing < s.fleet.Clients:
+			start = s.now
 		}
 		// Timers alone do not keep a run going: polls would never end.
 		work, timerAt := min(alarm.at, resume, start), s.timers.earliest()
@@ -127,6 +132,7 @@ func (s *simulation) play(ctx context.Context, sessions []replay.Session) error 
 			heap.Pop(&s.pausing).(timer).fire()
 		default:
 			if session := &sessions[started]; len(session.Turns) > 0 {
+				s.playing++
 				s.send(&conversation{session: session, index: started, due: start, history: opening(session)})
 			}
 			started++
@@ -149,8 +155,9 @@ func (s *simulation) send(from *conversation) {
 	}
 
 	s.active.consider(c.request.PromptRuns)
-	c.result = replay.Result{Workload: from.session.Workload, Due: from.due}
-	c.asked.Owner, c.asked.Models, c.asked.FairnessKey = c, []*dispatch.Model{c.router.model}, uint64(from.index)
+	c.result = replay.Result{Workload: from.session.Workload, Due: from.due, Opens: from.turn == 0, Closes: from.turn == len(from.session.Turns)-1}
+	// All have one FairnessKey, as under one API key.
+	c.asked.Owner, c.asked.Models = c, []*dispatch.Model{c.router.model}
 	c.asked.Request = scheduler.Request{
 		Prompt:       s.hasher.prompt(c.request.PromptRuns),
 		Stream:       s.fleet.Stream,
@@ -163,14 +170,14 @@ func (s *simulation) send(from *conversation) {
 // follow carries out a router's decision.
 func (s *simulation) follow(c *call, decision dispatch.Decision) {
 	s.act(c.router)
+	c.result.Held = decision.Hold.Duration
 	switch {
 	case decision.Status.Waits():
 		c.waits, s.waiting = true, s.waiting+1
 	case decision.Status != dispatch.Placed:
 		c.result.Err = cmp.Or(decision.Err, errors.New("no worker suits the request"))
-		c.router.Close(s.time(), &c.asked, 0)
-		s.act(c.router)
-		s.onResult(c)
+		c.result.Latency = s.now - c.result.Due
+		s.close(c)
 	default:
 		c.lease = decision.Lease
 		s.sharePlacement(c)
@@ -213,9 +220,16 @@ func (s *simulation) finish(c *call) {
 
 func (s *simulation) end(c *call, outcome dispatch.Outcome) {
 	c.router.Finish(s.time(), c.lease, outcome)
-	c.router.Close(s.time(), &c.asked, c.result.OutputTokens)
-	s.act(c.router)
 	s.shareEnd(c)
 	s.active.add(c.worker(), c.request.PromptRuns, -1)
+	s.close(c)
+}
+
+func (s *simulation) close(c *call) {
+	c.router.Close(s.time(), &c.asked, c.result.OutputTokens)
+	s.act(c.router)
+	if c.result.Closes || c.result.Err != nil {
+		s.playing--
+	}
 	s.onResult(c)
 }

@@ -27,7 +27,7 @@ const (
 
 // Options says how to read a file. The zero value works.
 type Options struct {
-	// Requests stops the reading after that many. Zero reads all.
+	// Requests stops the reading after that many, or at the end of that coding session. Zero reads all.
 	Requests int
 	// BlockTokens is what each of a Mooncake trace's hash_ids covers. Zero
 	// means MooncakeBlockTokens.
@@ -37,6 +37,8 @@ type Options struct {
 	// KeepBodies keeps request bodies for sending, beside their lengths and hashes.
 	KeepBodies bool
 }
+
+func (o *Options) reached(requests int) bool { return o.Requests > 0 && requests >= o.Requests }
 
 // request is one line of any format.
 type request struct {
@@ -61,8 +63,8 @@ type parser interface {
 	notes() []string
 }
 
-// Read reads the file at path, in whichever format its first line has. An
-// error names the file, the line and the cause.
+// Read reads the file at path, in whichever format its first line has, or a
+// folder of coding sessions. An error names the file, the line and the cause.
 func Read(ctx context.Context, path string, options Options) (*Trace, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -70,7 +72,7 @@ func Read(ctx context.Context, path string, options Options) (*Trace, error) {
 	}
 	defer file.Close()
 	if info, err := file.Stat(); err == nil && info.IsDir() {
-		return nil, fmt.Errorf("%s is a folder; name a file in it", path)
+		return readFolder(ctx, path, options)
 	}
 	return read(ctx, file, path, options)
 }
@@ -81,7 +83,7 @@ func read(ctx context.Context, file io.Reader, path string, options Options) (*T
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	r := reading{options: options}
-	for options.Requests == 0 || len(r.requests) < options.Requests {
+	for !options.reached(len(r.requests) + r.agents.requests) {
 		line, err := lines.next()
 		if errors.Is(err, io.EOF) {
 			break
@@ -97,6 +99,9 @@ func read(ctx context.Context, file io.Reader, path string, options Options) (*T
 			return nil, fmt.Errorf("%s:%d: %w", path, lines.number, err)
 		}
 	}
+	if r.agents.requests > 0 {
+		return r.agents.finish(filepath.Base(path)), nil
+	}
 	if len(r.requests) == 0 {
 		return nil, fmt.Errorf("%s holds no requests", path)
 	}
@@ -108,6 +113,7 @@ type reading struct {
 	trace    Trace
 	parser   parser
 	requests []request
+	agents   agentSessions // in place of the two above
 
 	earliest, latest  time.Duration
 	blocks, bodyBytes int64
@@ -118,10 +124,13 @@ func (r *reading) add(line string) error {
 	if err != nil {
 		return err
 	}
-	if r.parser == nil {
+	if r.trace.Format == "" {
 		if err := r.detect(f); err != nil {
 			return err
 		}
+	}
+	if r.trace.Format == CodingSessions {
+		return r.agents.add(line)
 	}
 	next, err := r.parser.parse(line, f)
 	if err != nil || next == nil {
@@ -151,11 +160,13 @@ func (r *reading) detect(first fields) error {
 		r.trace.Format, r.parser = Bodies, newBodiesParser(r.options)
 	case first.has("hash_ids"), first.has("input_length"):
 		r.trace.Format, r.parser = Mooncake, &mooncakeParser{blockTokens: cmp.Or(r.options.BlockTokens, MooncakeBlockTokens)}
+	case first.has("requests"):
+		r.trace.Format = CodingSessions
 	case first.has("blocks"):
 		return errors.New("a recorded trace without its first line, which gives its version; put that line back")
 	default:
 		return errors.New("not a known format; a line is a request body (with messages or prompt), " +
-			"a Mooncake record (timestamp, input_length, output_length, hash_ids), or from --record-trace")
+			"a Mooncake record (timestamp, input_length, output_length, hash_ids), a coding session (block_size, requests), or from --record-trace")
 	}
 	return nil
 }

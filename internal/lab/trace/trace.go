@@ -1,6 +1,6 @@
-// Package trace reads files of traffic as sessions. It reads three formats, all
-// one JSON object a line: Mooncake's, OpenAI request bodies, and the router's
-// own recordings. Pacing and sending are left to package replay.
+// Package trace reads files of traffic as sessions. It reads four formats, all
+// one JSON object a line: Mooncake's, OpenAI request bodies, coding sessions, and
+// the router's own recordings. Pacing and sending are left to package replay.
 package trace
 
 import "github.com/warmpath/warmpath/internal/lab/replay"
@@ -13,6 +13,8 @@ const (
 	Mooncake Format = "Mooncake trace"
 	Bodies   Format = "request bodies"
 	Recorded Format = "recorded trace"
+	// CodingSessions have no starts, and are for replay.Repeated.
+	CodingSessions Format = "coding sessions"
 )
 
 // Trace is the traffic of one file.
