@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -63,7 +64,11 @@ func NewPlan(worker Worker, options Options) (*Plan, error) {
 	}
 	p := &Plan{limits: worker.Model, rounds: options.Rounds}
 	for _, sixteenths := range []int{0, 1, 2, 4, 8, 12, 16} {
-		p.prefill = append(p.prefill, batch{1, max(shortPromptTokens, longest*sixteenths/16), 1})
+		tokens, chunk := longest*sixteenths/16, worker.Model.ChunkTokens
+		if tokens >= chunk && tokens%chunk < chunk/8 { // A short last chunk would pay the floor.
+			tokens -= tokens%chunk + templateTokens
+		}
+		p.prefill = append(p.prefill, batch{1, max(shortPromptTokens, tokens), 1})
 	}
 	for _, b := range []batch{
 		{1, 0, 0}, {1, longest, 0}, {4, longest / 2, 0}, {4, longest, 0},
@@ -129,12 +134,34 @@ func (p *Plan) Run(ctx context.Context, play Player) (*Fit, error) {
 	}
 
 	f := &Fit{Model: p.limits, Prefill: points[:len(p.prefill)], Decode: points[len(p.prefill):]}
-	prefill, decode := fit(f.Prefill), fit(f.Decode)
-	f.Overhead = time.Duration(prefill[0])
+	prefill, floor := fitWithFloor(f.Prefill)
+	decode := fit(f.Decode)
+	f.Overhead, f.Model.PrefillFloorNanos = time.Duration(prefill[0]), rounded(floor, maxNanos)
 	f.Model.PrefillTokenNanos, f.Model.PrefillContextNanos = rounded(prefill[1], maxNanos), rounded(prefill[2], maxContextNanos)
 	f.Model.DecodeStepNanos, f.Model.DecodeRequestNanos = rounded(decode[0], maxNanos), rounded(decode[1], maxNanos)
 	f.Model.DecodeContextNanos = rounded(decode[2], maxContextNanos)
 	return f, nil
+}
+
+// fitWithFloor tries leaving each number of the shortest prompts to a floor, and keeps the best fit.
+func fitWithFloor(points []Point) (costs [terms]float64, floorNanos float64) {
+	least := math.Inf(1)
+	for onFloor := range max(1, len(points)-terms) {
+		tried := slices.Clone(points)
+		fitted := fit(tried[onFloor:])
+		for i := range onFloor {
+			tried[i].Fitted = points[0].Measured
+		}
+		// Leaving points out always fits the rest a little better.
+		if mean, _ := Errors(tried); mean < least/2 {
+			least, costs = mean, fitted
+			copy(points, tried)
+			if onFloor > 0 {
+				floorNanos = max(0, float64(points[0].Measured)-costs[0])
+			}
+		}
+	}
+	return costs, floorNanos
 }
 
 // measure times the first token of a batch that asks for no more, and otherwise

@@ -52,7 +52,7 @@ func TestTheFitRecoversAnEnginesCosts(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if _, worst := Errors(append(fit.Prefill, fit.Decode...)); !closeCosts(fit.Model, model, 0.01) || worst > 0.001 {
+		if _, worst := Errors(append(fit.Prefill, fit.Decode...)); !closeCosts(fit.Model, model, 0.01) || worst > 0.001 || fit.Model.PrefillFloorNanos != model.PrefillFloorNanos {
 			t.Errorf("%s: fitted %+v, off by %v; want %+v", name, fit.Model, worst, model)
 		}
 		if promised, _ := plan.Size(); sent != promised {

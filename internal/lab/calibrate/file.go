@@ -38,11 +38,15 @@ func WriteModel(out io.Writer, m enginemodel.Model, servedModel string) error {
 	return encoder.Encode(modelFile{fileFormat, fileVersion, servedModel, m})
 }
 
-// ReadModel reads an engine model's file. Its errors name the file.
+// ReadModel returns the built-in model of that name, or else reads a file. Its errors name the file.
+// What a file does not mention, such as retraction, its engine does not do.
 func ReadModel(path string) (enginemodel.Model, error) {
+	if model, builtIn := enginemodel.Named(path); builtIn {
+		return model, nil
+	}
 	file, err := os.Open(path)
 	if err != nil {
-		return enginemodel.Model{}, err
+		return enginemodel.Model{}, fmt.Errorf("%w; give %s, %s or a file", err, enginemodel.DefaultName, enginemodel.FastName)
 	}
 	defer file.Close()
 	data, err := io.ReadAll(io.LimitReader(text.NewReader(file), maxFileBytes))
@@ -78,6 +82,7 @@ func parseModel(data []byte) (enginemodel.Model, error) {
 		checkRange("chunk_tokens", f.ChunkTokens, 1, maxCount),
 		checkRange("max_running_requests", f.MaxRunning, 1, maxCount),
 		checkRange("max_queued_requests", f.MaxQueued, 1, maxCount),
+		checkRange("prefill_floor_ns", f.PrefillFloorNanos, 0, maxNanos),
 		checkRange("prefill_token_ns", f.PrefillTokenNanos, 0, maxNanos),
 		checkRange("prefill_context_ns", f.PrefillContextNanos, 0, maxContextNanos),
 		checkRange("decode_step_ns", f.DecodeStepNanos, 0, maxNanos),

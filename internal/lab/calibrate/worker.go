@@ -39,19 +39,23 @@ func Describe(ctx context.Context, server replay.Driver) (Worker, error) {
 	model.ChunkTokens = cmp.Or(bounded(info.ChunkTokens), bounded(info.MaxPrefillTokens), model.ChunkTokens)
 	model.MaxRunning = cmp.Or(bounded(info.States[0].MaxRunning), bounded(info.MaxRunning), model.MaxRunning)
 	model.MaxQueued = cmp.Or(bounded(info.MaxQueued), model.MaxQueued)
+	model.LongestMatchFirst = info.SchedulePolicy == "lpm"
+	model.MixedChunks = info.MixedChunks
 
 	listed, _ := server.FirstModel(ctx)
 	return Worker{model, cmp.Or(bounded(info.MaxInputTokens), max(0, listed.ContextTokens))}, ctx.Err()
 }
 
 type serverInfo struct {
-	Ranks            int `json:"dp_size"`
-	PoolTokens       int `json:"max_total_num_tokens"`
-	ChunkTokens      int `json:"chunked_prefill_size"`
-	MaxPrefillTokens int `json:"max_prefill_tokens"`
-	MaxRunning       int `json:"max_running_requests"`
-	MaxQueued        int `json:"max_queued_requests"`
-	MaxInputTokens   int `json:"max_req_input_len"`
+	Ranks            int    `json:"dp_size"`
+	PoolTokens       int    `json:"max_total_num_tokens"`
+	ChunkTokens      int    `json:"chunked_prefill_size"`
+	MaxPrefillTokens int    `json:"max_prefill_tokens"`
+	MaxRunning       int    `json:"max_running_requests"`
+	MaxQueued        int    `json:"max_queued_requests"`
+	MaxInputTokens   int    `json:"max_req_input_len"`
+	SchedulePolicy   string `json:"schedule_policy"`
+	MixedChunks      bool   `json:"enable_mixed_chunk"`
 	States           [1]struct {
 		MaxRunning int `json:"effective_max_running_requests_per_dp"`
 	} `json:"internal_states"`

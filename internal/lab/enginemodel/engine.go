@@ -20,13 +20,11 @@ var (
 	ErrQueueFull   = errors.New("the queue is full")
 )
 
-// Engine serves requests first come, first served. It is always in one of
-// three states: idle, computing a batch of prompt tokens, or decoding. Prefill
-// goes first, so a new prompt stalls every running request.
+// Engine is always in one of three states: idle, computing a batch of prompt
+// tokens, or decoding. Prefill goes first, so a new prompt stalls every running request.
 //
-// A request is admitted only when its whole output is sure to fit, so none is
-// ever retracted. The memory is promised then, but taken from the cache only
-// as the output grows.
+// Admission counts on memory for the outputs, but that is taken from the cache
+// only as they grow.
 //
 // The engine has its own clock, which starts at zero. Advance moves it; every
 // other call happens at the time it shows.
@@ -40,10 +38,13 @@ type Engine struct {
 	decoding []*Request
 	decode   decodeRun
 
-	privateTokens  int // computed by running requests, and not in the cache
-	promisedTokens int // still to be computed by running requests
-	queuedTokens   int
-	totals         Totals
+	privateTokens int // computed by running requests, and not in the cache
+	queuedTokens  int
+	totals        Totals
+
+	guess guess
+	// plans counts the times that the queue was put in order.
+	plans int
 }
 
 // prefillBatch is the prompt work in progress. Only its last request can be
@@ -51,6 +52,8 @@ type Engine struct {
 type prefillBatch struct {
 	requests []*Request
 	end      time.Duration
+	// mixed says that the decoding requests get a token from it too.
+	mixed bool
 }
 
 // decodeRun is a series of decode steps over an unchanging batch. It costs the
@@ -65,6 +68,8 @@ type decodeRun struct {
 type Totals struct {
 	DecodeSteps     int
 	GeneratedTokens int
+	// Retractions counts the times that a running request had to wait again.
+	Retractions int
 }
 
 // Load is an engine's state at one moment.
@@ -99,14 +104,14 @@ func (e *Engine) Submit(r *Request) error {
 	case len(e.queue) >= e.model.MaxQueued:
 		return ErrQueueFull
 	}
-	r.state = waiting
-	e.queue = append(e.queue, r)
-	e.queuedTokens += r.prompt.length
+	e.enqueue(r)
 	switch {
 	case e.idle():
+		e.guessFrom(firstGuess)
 		e.schedule()
 	case len(e.queue) == 1:
-		// Behind a request that waits for room, r would change nothing.
+		// Behind a request that waits for room, r would change nothing: SGLang
+		// does not look at its queue again until a running request has left.
 		e.endRunAfterStep()
 	}
 	return nil
@@ -194,6 +199,12 @@ func (e *Engine) Totals() Totals { return e.totals }
 func (e *Engine) idle() bool { return e.runningRequests() == 0 }
 
 func (e *Engine) runningRequests() int { return len(e.prefill.requests) + len(e.decoding) }
+
+func (e *Engine) enqueue(r *Request) {
+	r.state = waiting
+	e.queue = append(e.queue, r)
+	e.queuedTokens += r.prompt.length
+}
 
 func (e *Engine) dequeue(i int) {
 	e.queuedTokens -= e.queue[i].prompt.length

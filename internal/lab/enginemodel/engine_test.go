@@ -94,6 +94,57 @@ func TestPrefillStallsDecoding(t *testing.T) {
 	}
 }
 
+func TestAShortPrefillTakesTheFloor(t *testing.T) {
+	engine := newEngine(t, DefaultModel())
+	submit(t, engine, &Request{Prompt: tokensOf("hi")})
+	if got := drain(engine)[0].At; got != 18*time.Millisecond {
+		t.Errorf("the first token took %v, want 18ms", got)
+	}
+}
+
+func TestOutputsThatOutgrowTheGuessAreRetractedAndStillEnd(t *testing.T) {
+	for guess, want := range map[bool]int{true: 1, false: 0} {
+		model := DefaultModel()
+		model.PoolTokens, model.GuessOutputs = 1900, guess
+		engine := newEngine(t, model)
+		submit(t, engine, &Request{Prompt: tokensOf("a"), Output: make([]uint32, 1000)})
+		second := submit(t, engine, &Request{Prompt: tokensOf("b"), Output: make([]uint32, 1000)})
+		events := drain(engine)
+		if got := engine.Totals().Retractions; got != want || len(events) != 4 || second.Generated() != 1000 {
+			t.Errorf("guessing %t: %d retractions, %d events and %d tokens; want %d, 4 and 1000", guess, got, len(events), second.Generated(), want)
+		}
+	}
+}
+
+func TestLongestMatchGoesFirst(t *testing.T) {
+	for _, lpm := range []bool{false, true} {
+		model := DefaultModel()
+		model.MaxRunning, model.LongestMatchFirst = 1, lpm
+		engine := newEngine(t, model)
+		submit(t, engine, &Request{Prompt: tokensOf("aaaa")})
+		submit(t, engine, &Request{Prompt: tokensOf("bbbb")})
+		warm := submit(t, engine, &Request{Prompt: tokensOf("aaaac")})
+		if overtook := drain(engine)[2].Request == warm; overtook != lpm {
+			t.Errorf("with lpm %t, the cached prompt went first: %t", lpm, overtook)
+		}
+	}
+}
+
+func TestMixedChunksGiveATokenEach(t *testing.T) {
+	model := DefaultModel()
+	model.MixedChunks = true
+	engine := newEngine(t, model)
+	chat := submit(t, engine, &Request{Prompt: tokensOf("hi"), Output: make([]uint32, 1000)})
+	engine.Advance(time.Second, nil)
+	before := chat.Generated()
+
+	submit(t, engine, &Request{Prompt: make([]uint32, 30_000)})
+	engine.Advance(3*time.Second, nil)
+	if got := chat.Generated() - before; got != 4 {
+		t.Errorf("%d tokens came, want that of the step in progress and those of three chunks", got)
+	}
+}
+
 func TestFlushNeedsAnIdleEngine(t *testing.T) {
 	engine := newEngine(t, DefaultModel())
 	submit(t, engine, &Request{Prompt: tokensOf("abcd")})

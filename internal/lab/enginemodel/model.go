@@ -19,6 +19,18 @@ type Model struct {
 	// MaxQueued bounds the requests that wait; Submit refuses one more.
 	MaxQueued int `json:"max_queued_requests"`
 
+	// GuessOutputs admits a request on a guess of how long the running outputs will
+	// be, and retracts some if that was too low. Without it, all are reserved whole.
+	GuessOutputs bool `json:"guess_outputs,omitempty"`
+	// RenewWaiting marks the waiting requests' cached prefixes as used, now and then.
+	RenewWaiting bool `json:"renew_waiting,omitempty"`
+	// LongestMatchFirst is SGLang's lpm order of the queue.
+	LongestMatchFirst bool `json:"longest_match_first,omitempty"`
+	// MixedChunks gives every decoding request a token in each prefill batch.
+	MixedChunks bool `json:"mixed_chunks,omitempty"`
+
+	// PrefillFloorNanos is the least that a prefill batch takes.
+	PrefillFloorNanos float64 `json:"prefill_floor_ns,omitempty"`
 	// A prompt token costs PrefillTokenNanos, plus PrefillContextNanos for
 	// each token before it.
 	PrefillTokenNanos   float64 `json:"prefill_token_ns"`
@@ -38,6 +50,9 @@ func DefaultModel() Model {
 		ChunkTokens:         8192,
 		MaxRunning:          4096,
 		MaxQueued:           10_000,
+		GuessOutputs:        true,
+		RenewWaiting:        true,
+		PrefillFloorNanos:   18e6,
 		PrefillTokenNanos:   55e3,
 		PrefillContextNanos: 1.9,
 		DecodeStepNanos:     12e6,
@@ -46,12 +61,35 @@ func DefaultModel() Model {
 	}
 }
 
+// FastModel has four times the default's speed of prefill and three times its pool,
+// roughly as a sparse model would. Both leave a router less to gain.
+func FastModel() Model {
+	m := DefaultModel()
+	m.PoolTokens *= 3
+	m.PrefillTokenNanos /= 4
+	m.PrefillContextNanos /= 4
+	return m
+}
+
+// The names of the built-in models.
+const (
+	DefaultName = "default"
+	FastName    = "fast"
+)
+
+// Named returns a built-in model.
+func Named(name string) (m Model, found bool) {
+	m, found = map[string]Model{DefaultName: DefaultModel(), FastName: FastModel()}[name]
+	return m, found
+}
+
 func (m *Model) validate() error {
 	return cmp.Or(
 		atLeast(1, "PoolTokens", m.PoolTokens),
 		atLeast(1, "ChunkTokens", m.ChunkTokens),
 		atLeast(1, "MaxRunning", m.MaxRunning),
 		atLeast(1, "MaxQueued", m.MaxQueued),
+		atLeast(0, "PrefillFloorNanos", m.PrefillFloorNanos),
 		atLeast(0, "PrefillTokenNanos", m.PrefillTokenNanos),
 		atLeast(0, "PrefillContextNanos", m.PrefillContextNanos),
 		atLeast(0, "DecodeStepNanos", m.DecodeStepNanos),

@@ -21,6 +21,10 @@ type plainEngine struct {
 	stepEnd                     time.Duration
 	mayAdmit                    bool // something changed since the last try
 	events                      []string
+
+	mixed                               bool // the step in progress decodes too
+	plans, stepsSinceGuess, retractions int
+	share                               float64
 }
 
 type plainToken struct {
@@ -38,7 +42,10 @@ type plainRequest struct {
 	computed  int
 	generated int
 	aborted   bool
+	resumed   int // the output that it had when it was last retracted
 }
+
+func (r *plainRequest) toFill() int { return r.prompt + r.resumed }
 
 func (r *plainRequest) prefix(tokens int) string { return r.text[:1+tokens] }
 func (r *plainRequest) peak() int                { return r.prompt + max(r.output-1, 0) }
@@ -124,12 +131,13 @@ func (p *plainEngine) submit(r *plainRequest) error {
 	if r.peak() > p.model.PoolTokens {
 		return ErrTooLong
 	}
-	if len(p.queue) == p.model.MaxQueued {
+	if len(p.queue) >= p.model.MaxQueued {
 		return ErrQueueFull
 	}
 	p.queue = append(p.queue, r)
 	p.mayAdmit = p.mayAdmit || len(p.queue) == 1
 	if !p.busy {
+		p.share, p.stepsSinceGuess = 0.7, 0
 		p.startStep()
 	}
 	return nil
@@ -148,25 +156,89 @@ func (p *plainEngine) admit() bool {
 		return false
 	}
 	r := p.queue[0]
-	r.held = p.lookUp(r, r.prompt-1)
-	with := append(p.running(), r)
-	peak := len(lockedBy(with))
-	for _, other := range with {
+	r.held = p.lookUp(r, r.toFill()-1)
+	peak, guessed := len(lockedBy(append(p.running(), r))), 0
+	for _, other := range append(slices.Clone(p.prefilling), r) {
 		peak += other.peak() - other.held
 	}
-	if peak > p.model.PoolTokens {
+	for _, other := range p.decoding {
+		peak += other.computed - other.held
+		guessed += other.peak() - other.computed
+	}
+	if p.model.GuessOutputs {
+		guessed = int(float64(guessed) * max(lastGuess, p.share-float64(p.stepsSinceGuess)*(firstGuess-lastGuess)/guessSteps))
+	}
+	if peak+guessed+p.mixing() > p.model.PoolTokens {
 		return false
 	}
-	r.cached, r.computed = r.held, r.held
+	if r.resumed == 0 {
+		r.cached = r.held
+	}
+	r.computed = r.held
 	p.queue, p.prefilling = p.queue[1:], append(p.prefilling, r)
 	return true
 }
 
+func (p *plainEngine) mixing() int {
+	if p.model.MixedChunks {
+		return len(p.decoding)
+	}
+	return 0
+}
+
+func (p *plainEngine) plan() {
+	if !p.mayAdmit || len(p.queue) == 0 {
+		return
+	}
+	matched := map[*plainRequest]int{}
+	for i, r := range p.queue {
+		if p.model.LongestMatchFirst {
+			matched[r] = p.lookUp(r, r.toFill()-1)
+		} else if r = p.queue[len(p.queue)-1-i]; p.model.RenewWaiting && p.plans%32 == 0 {
+			p.lookUp(r, r.toFill()-1)
+		}
+	}
+	slices.SortStableFunc(p.queue, func(a, b *plainRequest) int { return matched[b] - matched[a] })
+	p.plans++
+}
+
+func (p *plainEngine) stepFits() bool {
+	needed := len(lockedBy(p.running())) + p.private() + len(p.decoding)
+	for _, r := range p.prefilling {
+		needed += r.toFill() - r.computed
+	}
+	return needed <= p.model.PoolTokens
+}
+
+func (p *plainEngine) retract() {
+	for len(p.decoding) > 0 && !p.stepFits() {
+		victim := 0
+		for i, r := range p.decoding {
+			if v := p.decoding[victim]; r.generated < v.generated || r.generated == v.generated && r.prompt > v.prompt {
+				victim = i
+			}
+		}
+		r := p.decoding[victim]
+		r.resumed, p.queue, p.decoding = r.generated, append(p.queue, r), slices.Delete(p.decoding, victim, victim+1)
+		generated, asked := 0, 1
+		for _, r := range p.decoding {
+			generated, asked = generated+r.generated+20, asked+r.output
+		}
+		p.share, p.stepsSinceGuess, p.mayAdmit = min(1, float64(generated)/float64(asked)), 0, true
+		p.retractions++
+	}
+}
+
 func (p *plainEngine) startStep() {
+	if p.model.MixedChunks && len(p.prefilling) > 0 {
+		p.retract()
+	}
+	p.mayAdmit = p.mayAdmit || len(p.prefilling) == 0 && !p.stepFits()
+	p.plan()
 	nanos := 0.0
-	for range p.model.ChunkTokens {
+	for range max(1, p.model.ChunkTokens-p.mixing()) {
 		last := len(p.prefilling) - 1
-		if (last < 0 || p.prefilling[last].computed == p.prefilling[last].prompt) && !p.admit() {
+		if (last < 0 || p.prefilling[last].computed == p.prefilling[last].toFill()) && !p.admit() {
 			break
 		}
 		r := p.prefilling[len(p.prefilling)-1]
@@ -175,17 +247,25 @@ func (p *plainEngine) startStep() {
 	}
 	p.evict()
 	p.mayAdmit = len(p.prefilling) > 0
+	p.mixed = len(p.prefilling) > 0 && p.mixing() > 0
 	if len(p.prefilling) == 0 {
-		nanos = p.model.DecodeStepNanos
+		p.retract()
+	}
+	if len(p.prefilling) == 0 || p.mixed {
+		nanos = max(nanos, p.model.DecodeStepNanos)
 		for _, r := range p.decoding {
 			nanos += p.model.DecodeRequestNanos + p.model.DecodeContextNanos*float64(r.prompt+r.generated)
 		}
+	}
+	if len(p.prefilling) > 0 {
+		nanos = max(nanos, p.model.PrefillFloorNanos)
 	}
 	p.busy, p.stepEnd = len(p.running()) > 0, p.now+time.Duration(nanos)
 }
 
 func (p *plainEngine) endStep() {
-	if len(p.prefilling) == 0 {
+	if len(p.prefilling) == 0 || p.mixed {
+		p.stepsSinceGuess++
 		for _, r := range p.decoding {
 			r.generated++
 			r.computed++
@@ -197,8 +277,11 @@ func (p *plainEngine) endStep() {
 		p.store(r)
 		switch {
 		case r.aborted:
-		case r.computed < r.prompt:
+		case r.computed < r.toFill():
 			unfinished = append(unfinished, r)
+		case r.resumed > 0:
+			r.generated++
+			p.decoding = append(p.decoding, r)
 		default:
 			r.generated = min(1, r.output)
 			p.decoding = append(p.decoding, r)
@@ -239,7 +322,7 @@ func (p *plainEngine) load() Load {
 		EvictableTokens: len(p.cache) - locked,
 	}
 	for _, r := range p.queue {
-		load.QueuedTokens += r.prompt
+		load.QueuedTokens += r.toFill()
 	}
 	return load
 }

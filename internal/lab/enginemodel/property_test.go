@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -28,6 +29,11 @@ func drawModel(t *rapid.T) Model {
 		ChunkTokens:         rapid.IntRange(1, 24).Draw(t, "chunk"),
 		MaxRunning:          rapid.SampledFrom([]int{8, 1, 2, 4}).Draw(t, "running"),
 		MaxQueued:           rapid.SampledFrom([]int{8, 1, 3}).Draw(t, "queued"),
+		GuessOutputs:        rapid.Bool().Draw(t, "guess"),
+		RenewWaiting:        rapid.Bool().Draw(t, "renew"),
+		LongestMatchFirst:   rapid.Bool().Draw(t, "lpm"),
+		MixedChunks:         rapid.Bool().Draw(t, "mixed"),
+		PrefillFloorNanos:   cost("floor", 0, 30),
 		PrefillTokenNanos:   cost("prefill token", 1, 5),
 		PrefillContextNanos: cost("prefill context", 0, 1),
 		DecodeStepNanos:     cost("decode step", 1, 20),
@@ -46,7 +52,7 @@ func (w *twins) submit(t *rapid.T) {
 		earlier := rapid.SampledFrom(w.copies).Draw(t, "earlier").text[1:]
 		prompt = earlier[:len(earlier)-rapid.IntRange(0, len(earlier)-1).Draw(t, "cut")] + prompt[1:]
 	}
-	output := letters(0, 12).Draw(t, "output")
+	output := letters(0, 12).Draw(t, "output") + strings.Repeat("a", rapid.SampledFrom([]int{0, 0, 25}).Draw(t, "more output"))
 
 	id := len(w.requests)
 	r := &Request{Partition: partition, Prompt: tokensOf(prompt), Output: tokensOf(output), Tag: id}
@@ -157,6 +163,9 @@ func (w *twins) check(t *rapid.T) {
 	if got := w.engine.Totals().GeneratedTokens; got != generated {
 		t.Fatalf("%d tokens generated in all, want %d", got, generated)
 	}
+	if got := w.engine.Totals().Retractions; got != w.plain.retractions || got > 0 && !w.plain.model.GuessOutputs {
+		t.Fatalf("%d retractions, want %d", got, w.plain.retractions)
+	}
 }
 
 func TestEngineAgreesWithPlainModel(t *testing.T) {
@@ -178,8 +187,8 @@ func TestEngineAgreesWithPlainModel(t *testing.T) {
 
 		w.advanceTo(t, w.plain.now+time.Hour)
 		w.check(t)
-		if load := engine.Load(); load != (Load{EvictableTokens: load.EvictableTokens}) || engine.promisedTokens != 0 {
-			t.Fatalf("a drained engine holds %+v and has promised %d tokens", load, engine.promisedTokens)
+		if load := engine.Load(); load != (Load{EvictableTokens: load.EvictableTokens}) {
+			t.Fatalf("a drained engine holds %+v", load)
 		}
 
 		engine.Flush()

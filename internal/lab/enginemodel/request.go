@@ -17,7 +17,10 @@ type Request struct {
 	// Tag is the caller's own, to find its way back from an Event.
 	Tag any
 
+	// A retraction moves the output so far to the end of the prompt, and counts it in resumedAt.
 	prompt, output text
+	resumedAt      int
+	matched        int // while it waits, as of the last sorting of the queue
 
 	state     state
 	aborted   bool  // to be released when the step in progress ends
@@ -40,7 +43,7 @@ const (
 func (r *Request) CachedTokens() int { return r.cached }
 
 // Generated is the length of the output as of the engine's clock.
-func (r *Request) Generated() int { return r.generated }
+func (r *Request) Generated() int { return r.resumedAt + r.generated }
 
 // peakTokens is the memory that r needs by its end. The last token of an
 // output is never fed back to the model, so it takes none.

@@ -1,7 +1,6 @@
 package enginemodel
 
 import (
-	"math"
 	"slices"
 	"time"
 )
@@ -15,44 +14,42 @@ func (e *Engine) schedule() {
 }
 
 func (e *Engine) startPrefill() {
-	e.prefill.end = e.now
-	budget := e.model.ChunkTokens
+	mixing := 0
+	if e.model.MixedChunks {
+		// A long prompt's next chunk comes before the answers that have outgrown its memory.
+		if e.Prefilling() {
+			e.retractUntilAStepFits()
+		}
+		mixing = len(e.decoding)
+	}
+	e.planQueue()
+	var took time.Duration
+	promised, budget := e.promisedTokens()+mixing, max(1, e.model.ChunkTokens-mixing)
 	for i := 0; budget > 0; i++ {
-		if i == len(e.prefill.requests) && !e.admit() {
+		if i == len(e.prefill.requests) && !e.admit(&promised) {
 			break
 		}
 		r := e.prefill.requests[i]
 		tokens := min(budget, r.prompt.length-r.computed)
-		e.prefill.end += e.model.prefillTime(r.computed, tokens)
+		took += e.model.prefillTime(r.computed, tokens)
 		e.compute(r, tokens)
-		budget -= tokens
+		promised, budget = promised-tokens, budget-tokens
 	}
+	e.prefill.mixed = mixing > 0 && e.Prefilling()
+	if e.prefill.mixed {
+		// One pass over the weights serves both.
+		took = max(took, time.Duration(e.model.DecodeStepNanos)) - time.Duration(e.model.DecodeStepNanos)
+		took += e.model.decodeTime(mixing, e.contextTokens(), 1)
+	}
+	e.prefill.end = e.now + max(took, time.Duration(e.model.PrefillFloorNanos))
 	// Only now is every prefix that the batch needs locked.
 	e.makeRoom()
 }
 
-// admit moves the first waiting request into the prefill batch, if it fits.
-func (e *Engine) admit() bool {
-	if len(e.queue) == 0 || e.runningRequests() >= e.model.MaxRunning {
-		return false
-	}
-	r := e.queue[0]
-	// The last token is always computed: its logits give the first output.
-	prefix := e.cache.match(r.Partition, r.prompt.slice(0, r.prompt.length-1))
-	e.cache.lock(prefix)
-	needed := r.peakTokens() - prefix.depth
-	if e.cache.lockedTokens+e.privateTokens+e.promisedTokens+needed > e.model.PoolTokens {
-		e.cache.unlock(prefix)
-		return false
-	}
-	e.dequeue(0)
-	r.state, r.held, r.cached, r.computed = running, prefix, prefix.depth, prefix.depth
-	e.promisedTokens += needed
-	e.prefill.requests = append(e.prefill.requests, r)
-	return true
-}
-
 func (e *Engine) finishPrefill(events []Event) []Event {
+	if e.prefill.mixed {
+		e.generate(1)
+	}
 	e.prefill.requests = slices.DeleteFunc(e.prefill.requests, func(r *Request) bool {
 		e.checkpoint(r, r.prompt.slice(r.held.depth, r.computed))
 		switch {
@@ -64,7 +61,9 @@ func (e *Engine) finishPrefill(events []Event) []Event {
 			r.generated = min(1, r.output.length)
 			e.totals.GeneratedTokens += r.generated
 			e.decoding = append(e.decoding, r)
-			events = append(events, Event{FirstToken, e.now, r})
+			if r.resumedAt == 0 {
+				events = append(events, Event{FirstToken, e.now, r})
+			}
 		}
 		return true
 	})
@@ -72,11 +71,22 @@ func (e *Engine) finishPrefill(events []Event) []Event {
 }
 
 func (e *Engine) startDecode() {
-	e.decode = decodeRun{start: e.now, steps: math.MaxInt}
+	retracted := e.retractUntilAStepFits()
+	e.decode = decodeRun{start: e.now, contextTokens: e.contextTokens(), steps: e.freeTokens() / len(e.decoding)}
 	for _, r := range e.decoding {
-		e.decode.contextTokens += r.prompt.length + r.generated
 		e.decode.steps = min(e.decode.steps, r.output.length-r.generated)
 	}
+	if retracted { // A waiting request may fit in what that has freed.
+		e.endRunAfterStep()
+	}
+}
+
+// contextTokens is what a decode step reads.
+func (e *Engine) contextTokens() (tokens int) {
+	for _, r := range e.decoding {
+		tokens += r.prompt.length + r.generated
+	}
+	return tokens
 }
 
 // stepEnd is the time at which the current run completes that many steps.
@@ -91,15 +101,18 @@ func (e *Engine) endRunAfterStep() {
 // takeSteps completes decode steps. Nothing looks the cache up during a run,
 // so evicting once for all of them takes the leaves that each would have.
 func (e *Engine) takeSteps(steps int) {
-	if steps == 0 {
-		return
+	if steps > 0 {
+		e.generate(steps)
+		e.decode.done += steps
 	}
+}
+
+func (e *Engine) generate(steps int) {
 	for _, r := range e.decoding {
 		r.generated += steps
 		e.compute(r, steps)
 	}
 	e.makeRoom()
-	e.decode.done += steps
 	e.totals.DecodeSteps += steps
 	e.totals.GeneratedTokens += steps * len(e.decoding)
 }
@@ -126,10 +139,9 @@ func (e *Engine) retire(events []Event) []Event {
 	return events
 }
 
-// compute turns memory promised to r into memory in use. The caller makes room.
+// compute gives r memory. The caller makes room.
 func (e *Engine) compute(r *Request, tokens int) {
 	r.computed += tokens
-	e.promisedTokens -= tokens
 	e.privateTokens += tokens
 }
 
@@ -147,6 +159,5 @@ func (e *Engine) checkpoint(r *Request, private text) {
 
 func (e *Engine) release(r *Request) {
 	e.cache.unlock(r.held)
-	e.promisedTokens -= r.peakTokens() - r.computed
 	r.state, r.held = outside, nil
 }

@@ -98,3 +98,8 @@ func commonPrefix(a, b []uint32) int {
 	}
 	return n
 }
+
+// followedBy joins two texts of one form.
+func (t text) followedBy(next text) text {
+	return newText(slices.Concat(t.ids, next.ids), next.appendRuns(t.appendRuns(nil)))
+}

@@ -143,7 +143,7 @@ func (f *Fleet) modelOf(worker int) enginemodel.Model {
 	m := f.Model
 	if f.MixedSpeeds && worker%2 == 1 {
 		for _, nanos := range []*float64{
-			&m.PrefillTokenNanos, &m.PrefillContextNanos, &m.DecodeStepNanos, &m.DecodeRequestNanos, &m.DecodeContextNanos,
+			&m.PrefillFloorNanos, &m.PrefillTokenNanos, &m.PrefillContextNanos, &m.DecodeStepNanos, &m.DecodeRequestNanos, &m.DecodeContextNanos,
 		} {
 			*nanos *= 2
 		}

@@ -98,8 +98,8 @@ func TestTimesFollowTheModel(t *testing.T) {
 	sessions := []replay.Session{{Start: time.Minute, Turns: []replay.Turn{turn(1, 92, 11), second}}}
 	const ms = time.Millisecond
 	want := []replay.Result{
-		{Due: time.Minute, FirstToken: 100 * ms, Latency: 200 * ms, PromptTokens: 100, OutputTokens: 11},
-		{Due: time.Minute + 1200*ms, FirstToken: 21 * ms, Latency: 21 * ms, PromptTokens: 131, CachedTokens: 110, OutputTokens: 1},
+		{Opens: true, Due: time.Minute, FirstToken: 100 * ms, Latency: 200 * ms, PromptTokens: 100, OutputTokens: 11},
+		{Closes: true, Due: time.Minute + 1200*ms, FirstToken: 21 * ms, Latency: 21 * ms, PromptTokens: 131, CachedTokens: 110, OutputTokens: 1},
 	}
 	for i := range want {
 		want[i].CacheReported, want[i].Worker = true, "worker-1"

@@ -3,6 +3,7 @@ package simulate_test
 import (
 	"testing"
 
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/lab/simulate"
 )
@@ -20,6 +21,9 @@ func TestScenarios(t *testing.T) {
 	longPrompts := replay.Workload{
 		Opening: replay.LogNormal(12_000, 1, 120_000), Output: replay.LogNormal(350, 0.8, 2000), Limits: replay.LongPromptLimits(),
 	}
+	// The shares were set on this model.
+	model := enginemodel.DefaultModel()
+	model.PrefillFloorNanos, model.GuessOutputs, model.RenewWaiting = 0, false, false
 	streamed := simulate.Fleet{Stream: true}
 	tests := []struct {
 		name       string
@@ -41,6 +45,7 @@ func TestScenarios(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			met, sent := 0, 0
 			for _, seed := range []uint64{101, 102} {
+				test.fleet.Model = model
 				fleet := test.fleet.For(test.workload)
 				fleet.Seed = seed
 				results, err := simulate.Run(t.Context(), test.workload.Traffic(test.requests)(test.rate, replay.ReferenceWorkers, seed), fleet)
