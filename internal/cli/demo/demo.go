@@ -1,4 +1,5 @@
-// Package demo is "warmpath demo", which compares two policies on simulated workers.
+// Package demo is "warmpath demo", which compares two policies on simulated workers,
+// and then shows agents that outgrow their caches, with holding and without.
 package demo
 
 import (
@@ -6,12 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/warmpath/warmpath/internal/cli/command"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/lab/worker"
@@ -32,26 +29,27 @@ var trafficMix = []struct {
 	{"multi-turn", "coding-agent", replay.Agents(), 0.03},
 }
 
-const requestTimeout = 2 * time.Minute
-
 type demo struct {
 	workers int
 	// speed is low enough that a millisecond's delay on a busy machine does
 	// not show in the results.
 	speed    float64
-	duration time.Duration // of the run, in real time
+	duration time.Duration // of the policies' comparison, in real time
 	seed     int64
 	keep     bool
+	// cliffPoolTokens is small, so that agents outgrow it in seconds.
+	cliffPoolTokens int
 }
 
-// Run is the subcommand, as a [command.Func].
+// Run is the subcommand, as a command.Func.
 func Run(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) error {
-	d := demo{workers: replay.ReferenceWorkers, speed: 5, duration: 25 * time.Second, seed: 1}
+	d := demo{workers: replay.ReferenceWorkers, speed: 5, duration: 25 * time.Second, seed: 1, cliffPoolTokens: 60_000}
 	fs := flags.New("warmpath demo", "Compare round_robin with cache_aware on simulated workers, with no GPU and no download. "+
-		"Each policy gets the real router and its own workers on loopback, and both get the same RAG and multi-turn traffic.")
+		"Each policy gets the real router and its own workers on loopback, and both get the same RAG and multi-turn traffic. "+
+		"Then show agents that outgrow the workers' caches, with holding and without.")
 	fs.Group("Demo")
 	fs.Bool(&d.keep, "keep", "Leave the cache_aware router serving afterwards, with traffic flowing, and print its dashboard's address")
-	fs.Seconds(&d.duration, "duration-secs", "How long to send traffic").Range(2, 3600)
+	fs.Seconds(&d.duration, "duration-secs", "How long to compare the policies").Range(2, 3600)
 	fs.Int64(&d.seed, "seed", "Seed of the traffic").Min(0)
 	if err := fs.Parse(args, stdout); err != nil {
 		return err
@@ -66,37 +64,27 @@ func (d demo) run(ctx context.Context, stdout, stderr io.Writer) (err error) {
 	}
 	defer func() { err = errors.Join(err, vocabulary.Close()) }()
 
-	sessions := d.sessions()
-	requests := replay.CountRequests(sessions)
+	sessions, options := d.sessions(), d.workerOptions(vocabulary)
 	fmt.Fprintf(stdout, "Each policy gets the real router, %d simulated workers and the same %d requests.\n"+
-		"%.0f simulated seconds take about %.0f real ones.\n\n", d.workers, requests, d.duration.Seconds()*d.speed, d.duration.Seconds())
-	progress := command.NewProgress(stderr, requests*len(comparedPolicies))
-	logger := slog.New(slog.NewTextHandler(progress, &slog.HandlerOptions{Level: slog.LevelWarn}))
+		"%.0f simulated seconds take about %.0f real ones.\n\n", d.workers, replay.CountRequests(sessions), d.duration.Seconds()*d.speed, d.duration.Seconds())
 
-	var fleets []*Fleet
+	var trials []*trial
 	for _, policy := range comparedPolicies {
-		fleet := &Fleet{Options: router.Options{Policy: policy}}
-		defer func() { err = errors.Join(err, fleet.Stop()) }()
-		if err := fleet.Start(ctx, d.workers, d.workerOptions(vocabulary), logger); err != nil {
-			return err
-		}
-		fleets = append(fleets, fleet)
+		trials = append(trials, &trial{name: policy, Fleet: Fleet{Options: router.Options{Policy: policy}}})
 	}
-	runs, err := d.play(ctx, fleets, sessions, progress)
-	if err != nil {
+	defer func() { err = errors.Join(err, stop(trials)) }()
+	if err := compare(ctx, trials, d.workers, options, sessions, stderr); err != nil {
 		return err
 	}
-	writeReport(stdout, runs)
-	if err := failures(runs); err != nil || !d.keep {
+	writeReport(stdout, trials)
+	if err := errors.Join(failures(trials), stop(trials[:len(trials)-1])); err != nil {
+		return err
+	}
+	if err := d.showCliff(ctx, options, stdout, stderr); err != nil || !d.keep {
 		return err
 	}
 
-	for _, fleet := range fleets[:len(fleets)-1] {
-		if err := fleet.Stop(); err != nil {
-			return err
-		}
-	}
-	kept := fleets[len(fleets)-1]
+	kept := &trials[len(trials)-1].Fleet
 	writeKeepInstructions(stdout, kept, d.speed)
 	d.keepBusy(ctx, kept.URL)
 	return nil
@@ -122,27 +110,4 @@ func (d demo) schedule(sessionsPerWorkerSecond float64) replay.Schedule {
 		Workers:           d.workers,
 		Seed:              uint64(d.seed),
 	}
-}
-
-func (d demo) driver(url string) replay.Driver {
-	return replay.Driver{URL: url, Model: worker.DefaultModelName, Speed: d.speed, Timeout: requestTimeout}
-}
-
-// play drives all the fleets at once, so that whatever else the machine does
-// falls on every policy alike.
-func (d demo) play(ctx context.Context, fleets []*Fleet, sessions []replay.Session, progress *command.Progress) ([]policyRun, error) {
-	progress.Begin()
-	defer progress.End()
-	runs := make([]policyRun, len(fleets))
-	var playing errgroup.Group
-	for i, fleet := range fleets {
-		runs[i] = policyRun{policy: fleet.Options.Policy, workerURLs: fleet.Options.WorkerURLs}
-		driver := d.driver(fleet.URL)
-		driver.OnResult = func(replay.Result) { progress.Step() }
-		playing.Go(func() (err error) {
-			runs[i].results, err = driver.Run(ctx, sessions)
-			return err
-		})
-	}
-	return runs, playing.Wait()
 }

@@ -20,11 +20,12 @@ import (
 	"github.com/warmpath/warmpath/internal/cli/clitest"
 	"github.com/warmpath/warmpath/internal/cli/command"
 	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
 func TestDemoComparesPoliciesAndKeepsServing(t *testing.T) {
 	clitest.ExpectNoTraces(t)
-	small := demo{workers: 3, speed: 25, duration: 2 * time.Second, seed: 1, keep: true}
+	small := demo{workers: 3, speed: 25, duration: 2 * time.Second, seed: 1, keep: true, cliffPoolTokens: 4000}
 	output := clitest.RunUntilPrinted(t, "Ctrl-C", func(ctx context.Context, stdout io.Writer) error { return small.run(ctx, stdout, stdout) })
 
 	clitest.FindInOutput(t, `(100%) .*\n\nSimulated results`, output)
@@ -46,6 +47,8 @@ func TestDemoComparesPoliciesAndKeepsServing(t *testing.T) {
 			t.Errorf("on %s, cache_aware should hit more often on the same requests:\n%s", traffic.label, output)
 		}
 	}
+
+	clitest.FindInOutput(t, `(?m)^ +24 +(default flags) +[\d.]+% +\d+ s +[\d.]+ s +[\d.]+ s$`, output)
 
 	t.Run("the curl line works", func(t *testing.T) {
 		if _, err := exec.LookPath("curl"); err != nil {
@@ -84,6 +87,28 @@ func TestDemoComparesPoliciesAndKeepsServing(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestDemoShowsTheCliffAndItsRemoval(t *testing.T) {
+	clitest.ExpectNoTraces(t)
+	vocabulary, err := worker.BuiltinVocabulary()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer vocabulary.Close()
+	small := demo{speed: 3, seed: 1, cliffPoolTokens: 12_000}
+	var output strings.Builder
+	if err := small.showCliff(t.Context(), small.workerOptions(vocabulary), &output, io.Discard); err != nil {
+		t.Fatal(err)
+	}
+	// The times depend on how busy the machine is, and the hit rates hardly do.
+	hitRate := func(row string) float64 {
+		percent, _ := strconv.ParseFloat(clitest.FindInOutput(t, row+` +([\d.]+)%`, output.String()), 64)
+		return percent
+	}
+	if few, all, held := hitRate(` 6 +--max-hold-secs 0`), hitRate(`24 +--max-hold-secs 0`), hitRate(`24 +default flags`); few < 75 || all > 35 || held < 65 {
+		t.Errorf("want high hit rates, except for all the agents without holding:\n%s", &output)
+	}
 }
 
 func getJSON(url string, into any) bool {
@@ -148,9 +173,9 @@ func TestDemoEndsCleanlyWheneverItIsInterrupted(t *testing.T) {
 
 func TestDemoReportsFailures(t *testing.T) {
 	refused := replay.Result{Workload: "rag", Err: errors.New("status 503")}
-	runs := []policyRun{
-		{policy: "round_robin", results: []replay.Result{{Workload: "rag"}}},
-		{policy: "cache_aware", results: []replay.Result{refused, refused}},
+	runs := []*trial{
+		{name: "round_robin", results: []replay.Result{{Workload: "rag"}}},
+		{name: "cache_aware", results: []replay.Result{refused, refused}},
 	}
 	if err := failures(runs[:1]); err != nil {
 		t.Errorf("without a failure: %v", err)
@@ -165,7 +190,7 @@ func TestDemoReportsFailures(t *testing.T) {
 func TestDemoSaysWhenTheMachineFellBehind(t *testing.T) {
 	for lag, want := range map[time.Duration]bool{time.Millisecond: false, time.Second: true} {
 		var report strings.Builder
-		writeReport(&report, []policyRun{{results: []replay.Result{{Lag: lag}}}})
+		writeReport(&report, []*trial{{results: []replay.Result{{Lag: lag}}}})
 		if got := strings.Contains(report.String(), "was busy"); got != want {
 			t.Errorf("with a lag of %v:\n%s", lag, &report)
 		}

@@ -92,8 +92,11 @@ func (f *Fleet) awaitReady(ctx context.Context) error {
 	}
 }
 
-// Stop may be called more than once.
+// Stop may be called more than once, and without Start.
 func (f *Fleet) Stop() error {
+	if f.stopWorkers == nil {
+		return nil
+	}
 	if f.Router != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()

@@ -31,7 +31,7 @@ const (
 func (d demo) keepBusy(ctx context.Context, url string) {
 	var clients sync.WaitGroup
 	for _, traffic := range trafficMix {
-		driver := d.driver(url)
+		driver := newDriver(url, d.speed)
 		driver.Client = traffic.client
 		send := func(session replay.Session) error { return play(ctx, driver, session) }
 		clients.Go(func() { d.continueSchedule(ctx, traffic.workload, d.schedule(traffic.sessionsPerSecond), send) })
@@ -78,7 +78,7 @@ func (d demo) sendTimestampedPrompts(ctx context.Context, url string) {
 		system := "You answer our customers. The time is " + time.Now().UTC().Format(time.RFC3339Nano) + ". Follow this handbook:" + handbook
 		body := fmt.Appendf(nil, `{"max_tokens":100,"messages":[{"role":"system","content":%q},{"role":"user","content":%q}]}`,
 			system, words(questionTokens))
-		driver, turn := d.driver(url), replay.Turn{}
+		driver, turn := newDriver(url, d.speed), replay.Turn{}
 		driver.Client, driver.Bodies = timestampedClient, map[uint64]replay.Body{turn.Input.ID: {Path: replay.ChatPath, JSON: body}}
 		open.TryGo(func() error { return play(ctx, driver, replay.Session{Turns: []replay.Turn{turn}}) })
 	}

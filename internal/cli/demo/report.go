@@ -12,27 +12,20 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/worker"
 )
 
-// policyRun is one policy's results.
-type policyRun struct {
-	policy     string
-	workerURLs []string
-	results    []replay.Result
-}
-
-func (r *policyRun) summarize(workload string) replay.Summary {
-	return replay.Summarize(slices.DeleteFunc(slices.Clone(r.results), func(result replay.Result) bool {
+func (t *trial) summarize(workload string) replay.Summary {
+	return replay.Summarize(slices.DeleteFunc(slices.Clone(t.results), func(result replay.Result) bool {
 		return result.Workload != workload
 	}))
 }
 
-func writeReport(out io.Writer, runs []policyRun) {
+func writeReport(out io.Writer, runs []*trial) {
 	fmt.Fprint(out, "Simulated results (each worker is a 32B model on two H100s, and starts cold)\n\n")
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "Traffic\tPolicy\tRequests\tHit rate\tTTFT p50\tTTFT p95")
 	for _, traffic := range trafficMix {
 		for _, run := range runs {
 			summary := run.summarize(traffic.workload.Name)
-			fmt.Fprintf(table, "%s\t%s\t%8d\t", traffic.label, run.policy, summary.Requests)
+			fmt.Fprintf(table, "%s\t%s\t%8d\t", traffic.label, run.name, summary.Requests)
 			hitRate, known := summary.HitRate()
 			if !known {
 				fmt.Fprintf(table, "%8s\t%8[1]s\t%8[1]s\n", "-")
@@ -45,26 +38,30 @@ func writeReport(out io.Writer, runs []policyRun) {
 	table.Flush()
 
 	fmt.Fprint(out, "\nEach worker's share of the requests\n")
-	var lag time.Duration
 	for _, run := range runs {
 		summary := replay.Summarize(run.results)
-		lag = max(lag, summary.Lag.Percentile(95))
-		fmt.Fprintf(out, "%-12s", run.policy)
-		for _, url := range run.workerURLs {
+		fmt.Fprintf(out, "%-12s", run.name)
+		for _, url := range run.Options.WorkerURLs {
 			fmt.Fprintf(out, "%6.1f%%", 100*summary.Share(url))
 		}
 		fmt.Fprintln(out)
 	}
 	fmt.Fprint(out, "\nHit rate: prompt tokens that workers found in their caches. TTFT: time to first token.\n")
+	writeLag(out, runs, 50*time.Millisecond)
+}
 
-	const noticeableLag = 50 * time.Millisecond
-	if lag > noticeableLag {
+func writeLag(out io.Writer, runs []*trial, noticeable time.Duration) {
+	var lag time.Duration
+	for _, run := range runs {
+		lag = max(lag, replay.Summarize(run.results).Lag.Percentile(95))
+	}
+	if lag > noticeable {
 		fmt.Fprintf(out, "This machine was busy: 5%% of the requests left over %d simulated ms late, which adds to the times above.\n", lag.Milliseconds())
 	}
 }
 
 // failures is nil if every request of every run was answered.
-func failures(runs []policyRun) error {
+func failures(runs []*trial) error {
 	const maxCauses = 5
 	var failed, requests int
 	var causes string
@@ -74,7 +71,7 @@ func failures(runs []policyRun) error {
 		messages := slices.Sorted(maps.Keys(summary.Errors))
 		slices.SortStableFunc(messages, func(a, b string) int { return summary.Errors[b] - summary.Errors[a] })
 		for _, message := range messages[:min(len(messages), maxCauses)] {
-			causes += fmt.Sprintf("\n  %d under %s: %s", summary.Errors[message], run.policy, message)
+			causes += fmt.Sprintf("\n  %d under %s: %s", summary.Errors[message], run.name, message)
 		}
 	}
 	if failed == 0 {
