@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/exchange"
 	"github.com/warmpath/warmpath/internal/experiment"
 	"github.com/warmpath/warmpath/internal/fleet"
@@ -138,17 +139,18 @@ func (r *Router) start(api, metrics net.Listener, failed chan<- error) error {
 	return nil
 }
 
-// Shutdown drains the router. Readiness fails at once, requests are accepted
-// for Options.ShutdownDelay more, and those in flight may then finish. If ctx
-// ends first they are cut, each with an error, and Shutdown returns an error
-// that wraps ctx's. Either way the router has stopped when it returns. Each
-// log then gets up to 3 s more for its last lines.
+// Shutdown drains the router. Readiness fails and held requests are sent at
+// once, requests are accepted for Options.ShutdownDelay more, and those in
+// flight may then finish. If ctx ends first they are cut, each with an error,
+// and Shutdown returns an error that wraps ctx's. Either way the router has
+// stopped when it returns. Each log then gets up to 3 s more for its last lines.
 func (r *Router) Shutdown(ctx context.Context) error {
 	r.mu.Lock()
 	r.closed = true
 	stopTasks := r.stopTasks
 	r.mu.Unlock()
 
+	r.fleet.Pool().Do((*dispatch.Dispatcher).StopHolding)
 	err := r.gateway.Shutdown(ctx, r.shutdownDelay)
 	stopTasks()
 	r.metricsServer.Close()

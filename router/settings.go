@@ -100,7 +100,7 @@ func (s settings) withPolicies() (_ settings, err error) {
 			return s, err
 		}
 	}
-	s.policies = choice
+	s.policies, s.gateway.Holding = choice, choice.holding()
 	s.gateway.Policies, s.gateway.ByHash = choice.names, slices.Contains(choice.names[:], "consistent_hashing")
 	return s, nil
 }

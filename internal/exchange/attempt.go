@@ -76,7 +76,7 @@ var decisions = map[policies.Reason]record.Decision{
 func (c *Call) recordAttempt(lease *dispatch.Lease) {
 	r, policyOf := &c.Record, &c.arrival.Settings.Policies
 	if len(r.Attempts) == 0 {
-		r.RouterDelay = time.Since(c.received) - r.Queued
+		r.RouterDelay = time.Since(c.received) - r.Queued - r.Hold.Duration
 	}
 	began := time.Since(r.Arrived)
 	describe := func(lease *dispatch.Lease) record.Attempt {

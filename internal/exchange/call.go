@@ -26,11 +26,14 @@ type Arrival struct {
 	RoutingKey, ClientKey uint64
 	// TargetWorker is the position of the worker that the client asks for, as it wrote that.
 	TargetWorker string
+	Hints        Hints
 
 	// Cancel ends the context that Next and Report are given.
 	Cancel context.CancelCauseFunc
-	// OnStream is called once a request for a stream is past the queue. Until then a refusal can still be a 429.
+	// OnStream is called once a request for a stream is past the queue, or held with no refusal in view. Until then a refusal can still be a 429.
 	OnStream func()
+	// OnHeld is called once, if the request is held.
+	OnHeld func()
 }
 
 // A Call is one relayed request, from its first byte to its record.
@@ -56,6 +59,7 @@ type Call struct {
 	storedID string
 
 	ticket   pool.Ticket
+	holding  holding
 	affinity affinity
 	retries  retries
 	// attempt is the latest, or nil.

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/base/memory"
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
@@ -46,6 +47,8 @@ type Settings struct {
 	Policies [record.Decode + 1]string
 	// ByHash says that one of them is consistent_hashing, under which a client may name its worker.
 	ByHash bool
+	// Holding is that of every model.
+	Holding dispatch.Holding
 }
 
 // An Exchange is what all calls share.

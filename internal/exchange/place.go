@@ -21,6 +21,7 @@ func (c *Call) Next(ctx context.Context) (*Attempt, error) {
 			return nil, err
 		}
 		c.describeRequest()
+		c.applyHints()
 	}
 	if first && c.namesWorker() {
 		// Whether that worker is available is judged past the queue, so go through it without any model.
@@ -41,6 +42,9 @@ func (c *Call) Next(ctx context.Context) (*Attempt, error) {
 		case attempt != nil || err != nil:
 			return attempt, err
 		case catalog != c.catalog():
+			if first && c.Record.Hold.Duration > 0 {
+				c.returnToGates()
+			}
 		case len(c.retries.tried) > 0:
 			c.running.lease.Store(nil)
 			if err := wait.Sleep(ctx, c.retries.nextRound(c.exchange.options.Retry)); err != nil {
@@ -99,7 +103,7 @@ func (c *Call) constraints(models []fleet.Model, namedOnly bool) dispatch.Constr
 	return constraints
 }
 
-// place returns neither an attempt nor an error if this round has no worker left, or if the catalog changed while it waited.
+// place returns neither an attempt nor an error if this round has no worker left, or if its model's name came to mean other workers while it waited.
 func (c *Call) place(ctx context.Context, catalog *fleet.Catalog) (*Attempt, error) {
 	models, namedOnly := c.models(catalog)
 	attemptCtx, cancel := context.WithCancelCause(ctx)
@@ -122,8 +126,8 @@ func (c *Call) submit(ctx context.Context, catalog *fleet.Catalog) (_ *dispatch.
 	for decision.Status.Waits() {
 		c.running.lease.Store(nil)
 		decision, err = p.Await(ctx, &c.ticket)
-		if decision.Status == dispatch.Placed && catalog != c.catalog() {
-			// The model's name may now mean other workers. The request keeps its admission.
+		if decision.Status == dispatch.Placed && catalog != c.catalog() && !c.stillSuits(decision.Lease) {
+			// The request keeps its admission.
 			decision = p.Get(func(d *dispatch.Dispatcher, now time.Time) dispatch.Decision { return d.Cancel(now, &c.ticket.Request) })
 		}
 		c.noteDecision(decision)
@@ -134,9 +138,22 @@ func (c *Call) submit(ctx context.Context, catalog *fleet.Catalog) (_ *dispatch.
 	return decision.Lease, err
 }
 
+// stillSuits reports whether a lease that an older catalog's constraints led to is right for the present one.
+func (c *Call) stillSuits(lease *dispatch.Lease) bool {
+	models, namedOnly := c.models(c.catalog())
+	for leg := lease; leg != nil; leg = leg.Prefill {
+		if namedOnly && !c.ticket.NamedOnly && len(leg.Info.Models) == 0 {
+			return false
+		}
+	}
+	return c.affinity == affinity{} && slices.ContainsFunc(models, func(model fleet.Model) bool { return model.Workers == lease.Worker.Model })
+}
+
 func (c *Call) noteDecision(decision dispatch.Decision) {
 	c.Record.Admitted, c.Record.Queued = decision.Admitted, decision.Waited
-	if c.request.Stream && (decision.Status == dispatch.Placed || decision.Status == dispatch.Quarantined) {
+	c.noteHold(decision)
+	past := decision.Status == dispatch.Placed || decision.Status == dispatch.Quarantined
+	if c.request.Stream && past || decision.Status == dispatch.Held && c.keptAliveWhileHeld() {
 		c.arrival.OnStream()
 	}
 }

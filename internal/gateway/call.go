@@ -69,7 +69,8 @@ func (g *Gateway) newCall(ctx *fasthttp.RequestCtx, route *route, responseID str
 	c.Call = g.options.Exchange.Begin(exchange.Arrival{
 		Route: &route.Route, Settings: &settings.Settings, StoredID: responseID, FairnessKey: clientHash(ctx, c.caller),
 		RoutingKey: hashFirst(header, g.options.RoutingKeyHeaders), ClientKey: hashFirst(header, policyHeaders),
-		TargetWorker: string(header.Peek(targetWorkerHeader)), Cancel: cancel, OnStream: c.client.KeepAlive,
+		TargetWorker: string(header.Peek(targetWorkerHeader)), Hints: g.hintsOf(header, c.caller.Tenant),
+		Cancel: cancel, OnStream: c.client.KeepAlive, OnHeld: func() { c.client.AddAtCommit(c.appendHoldHeaders) },
 	}, g.beginRecord(ctx, route, c.caller))
 	c.client.SetHeaders(c.replyHeaders(nil))
 	return c

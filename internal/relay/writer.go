@@ -33,6 +33,7 @@ type Writer struct {
 
 	mu         sync.Mutex
 	ownHeaders []byte
+	atCommit   func(lines []byte) []byte
 	status     int
 	mustClose  bool
 	finished   bool
@@ -56,6 +57,13 @@ func (w *Writer) SetHeaders(lines []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.ownHeaders = lines
+}
+
+// AddAtCommit has more header lines appended at the moment that the headers are written, on whichever goroutine does that.
+func (w *Writer) AddAtCommit(appendLines func(lines []byte) []byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.atCommit = appendLines
 }
 
 // KeepAlive sends empty lines from now on, whenever the client has had nothing for the interval, if that is positive.
@@ -153,6 +161,9 @@ func (w *Writer) head(status int, headers []byte, length int) []byte {
 	head = strconv.AppendInt(append(head, "HTTP/1.1 "...), int64(status), 10)
 	head = append(append(head, ' '), http.StatusText(status)...)
 	head = append(append(append(head, lineBreak...), headers...), w.ownHeaders...)
+	if w.atCommit != nil {
+		head = w.atCommit(head)
+	}
 	switch {
 	case status == http.StatusNoContent:
 	case length >= 0:

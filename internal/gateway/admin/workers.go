@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/base/jsonreply"
+	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
@@ -31,6 +33,7 @@ type workerView struct {
 	Version        string              `json:"version,omitempty"`
 	CachedTokens   int                 `json:"cached_tokens"`
 	CapacityTokens int                 `json:"capacity_tokens"`
+	ReservedTokens int                 `json:"reserved_tokens"`
 	OthersLoad     int                 `json:"other_routers_load"`
 	Index          indexView           `json:"index"`
 }
@@ -68,7 +71,8 @@ func viewsOf(member fleet.Member) (views []workerView) {
 			IsHealthy: worker.Status == record.WorkerHealthy, Load: worker.Open, ConnectionMode: "HTTP",
 			DisableHealthCheck: member.SkipProbes, BootstrapPort: member.BootstrapPort, Metadata: metadata,
 			Status: worker.Status, Reason: worker.Reason, CircuitBreaker: worker.Breaker.String(), Version: worker.Version,
-			CachedTokens: worker.CachedTokens, CapacityTokens: worker.CapacityTokens, OthersLoad: worker.OthersOpen, Index: indexViewOf(worker.Index),
+			CachedTokens: worker.CachedTokens, CapacityTokens: worker.CapacityTokens, ReservedTokens: worker.ReservedTokens,
+			OthersLoad: worker.OthersOpen, Index: indexViewOf(worker.Index),
 		}
 		if worker.Role == record.Prefill && member.Info != nil {
 			view.BootstrapPort = cmp.Or(view.BootstrapPort, member.Info.BootstrapPort)
@@ -91,7 +95,10 @@ func (a admin) listWorkers(w http.ResponseWriter, _ *http.Request) {
 	for _, model := range models {
 		tokenizers[cmp.Or(model.Name, fleet.UnknownModel)] = model.Encoding.State()
 	}
-	jsonreply.Write(w, http.StatusOK, object{"workers": views, "total": len(views), "stats": stats, "tokenizer": models[0].Encoding.State(), "tokenizers": tokenizers})
+	held := a.fleet.Pool().Get(func(d *dispatch.Dispatcher, _ time.Time) record.HeldCounts { return d.Held() })
+	jsonreply.Write(w, http.StatusOK, object{
+		"workers": views, "total": len(views), "stats": stats, "held_requests": held.ByName(), "tokenizer": models[0].Encoding.State(), "tokenizers": tokenizers,
+	})
 }
 
 func (a admin) showWorker(w http.ResponseWriter, r *http.Request) {

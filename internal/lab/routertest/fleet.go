@@ -32,6 +32,7 @@ type WorkerView struct {
 	Breaker                 string `json:"circuit_breaker"`
 	CachedTokens            int    `json:"cached_tokens"`
 	CapacityTokens          int    `json:"capacity_tokens"`
+	ReservedTokens          int    `json:"reserved_tokens"`
 	OthersLoad              int    `json:"other_routers_load"`
 	Index                   struct {
 		Source, Reason string

@@ -6,11 +6,14 @@ export interface Overview {
   uptime_secs: number;
   token_exact: boolean;
   queued: number;
+  held: Record<HoldReason, number>;
   replicas: Replicas | null;
   total: Span;
   series: Span[];
   workers: Worker[];
 }
+
+export type HoldReason = "memory" | "running_answers" | "prefill_queue";
 
 export interface Replicas {
   connected: boolean;
@@ -25,6 +28,10 @@ export interface Span {
   hit_rate: HitRates;
   ttft_secs: Percentiles | null;
   latency_secs: Percentiles | null;
+  held: number;
+  forced: number;
+  late: number;
+  hold_secs: Percentiles | null;
 }
 
 export interface HitRates {
@@ -51,6 +58,7 @@ export interface Worker {
   load_unreadable: boolean;
   cached_tokens: number;
   capacity_tokens: number;
+  reserved_tokens: number;
   index: Index;
   last_minute: Activity;
 }
@@ -121,7 +129,7 @@ export interface Finding {
 }
 
 export interface Bottleneck {
-  kind: "unknown" | "none" | "prefill" | "cache_misses" | "decode_contention" | "kv_headroom" | "slow_worker";
+  kind: "unknown" | "none" | "prefill" | "cache_misses" | "decode_contention" | "kv_headroom" | "slow_worker" | "holding";
   model: string;
   summary: string;
   evidence: string[];
@@ -145,6 +153,8 @@ export interface Explanation {
   attempts: number;
   ttft_secs: number | null;
   duration_secs: number;
+  hold_secs: number;
+  hold_reason?: HoldReason;
   prompt_tokens: number;
   predicted_tokens: number;
   cached_tokens: number;

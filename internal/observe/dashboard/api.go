@@ -13,6 +13,8 @@ type overview struct {
 	WindowSecs int       `json:"window_secs"`
 	TokenExact bool      `json:"token_exact"`
 	Queued     int       `json:"queued"`
+	// Held counts the requests that are held now, by reason.
+	Held map[string]int `json:"held"`
 	// Replicas is null without NATS.
 	Replicas *replicas `json:"replicas"`
 	// Total covers all of Series, which is oldest first.
@@ -35,6 +37,11 @@ type span struct {
 	HitRate    hitRates     `json:"hit_rate"`
 	FirstToken *percentiles `json:"ttft_secs"`
 	Latency    *percentiles `json:"latency_secs"`
+	// Of the Held requests, Forced were sent because their time was up. Late ones were refused.
+	Held   int          `json:"held"`
+	Forced int          `json:"forced"`
+	Late   int          `json:"late"`
+	Hold   *percentiles `json:"hold_secs"`
 }
 
 type hitRates struct {
@@ -61,6 +68,7 @@ type worker struct {
 	LoadUnreadable bool           `json:"load_unreadable"`
 	CachedTokens   int            `json:"cached_tokens"`
 	CapacityTokens int            `json:"capacity_tokens"`
+	ReservedTokens int            `json:"reserved_tokens"`
 	Index          index          `json:"index"`
 	LastMinute     workerActivity `json:"last_minute"`
 }

@@ -33,7 +33,7 @@ func (o Overview) describe(now time.Time, window time.Duration) overview {
 	snapshot := o.Snapshot()
 	reply := overview{
 		Version: overviewVersion, Time: stamp(now), UptimeSecs: rounded(now.Sub(o.Traffic.started).Seconds()), WindowSecs: int(window.Seconds()),
-		TokenExact: snapshot.TokenExact, Queued: snapshot.Queued, Workers: make([]worker, len(snapshot.Workers)),
+		TokenExact: snapshot.TokenExact, Queued: snapshot.Queued, Held: snapshot.Held.ByName(), Workers: make([]worker, len(snapshot.Workers)),
 	}
 	if link := snapshot.Replicas; link != nil {
 		reply.Replicas = &replicas{Connected: link.Connected, Peers: link.Peers}
@@ -69,6 +69,7 @@ func describeSpan(sum *tally, end time.Time, length time.Duration) span {
 	return span{
 		End: stamp(end), Secs: rounded(length.Seconds()), Requests: sum.requests, Failed: sum.failed,
 		HitRate: sum.hits.rates(), FirstToken: sum.firstToken.percentiles(), Latency: sum.latency.percentiles(),
+		Held: int(sum.hold.Count()), Forced: sum.forced, Late: sum.late, Hold: sum.hold.percentiles(),
 	}
 }
 
@@ -80,7 +81,7 @@ func describeWorker(w *record.Worker, recent workerTally) worker {
 		URL: w.URL, Model: w.Model, Role: w.Role.String(), Version: w.Version,
 		Status: string(w.Status), Reason: w.Reason, Breaker: w.Breaker.String(),
 		Open: w.Open, OthersOpen: w.OthersOpen, LoadUnreadable: w.LoadUnreadable,
-		CachedTokens: w.CachedTokens, CapacityTokens: w.CapacityTokens,
+		CachedTokens: w.CachedTokens, CapacityTokens: w.CapacityTokens, ReservedTokens: w.ReservedTokens,
 		Index: index{
 			FromEvents: w.Index.FromEvents, Reason: w.Index.Reason, RendersOtherwise: w.Index.RendersOtherwise, Expiries: w.Index.Expiries,
 			Batches: events.Batches, Replayed: events.Replayed, Gaps: events.Gaps, Corrupt: events.Corrupt,

@@ -76,9 +76,10 @@ func (d *durations) percentiles() *percentiles {
 
 // A tally sums the requests that ended in some span of time.
 type tally struct {
-	requests, failed    int
-	hits                hits
-	firstToken, latency durations
+	requests, failed          int
+	hits                      hits
+	forced, late              int
+	firstToken, latency, hold durations
 }
 
 func (t *tally) observe(request *record.Request) {
@@ -86,6 +87,15 @@ func (t *tally) observe(request *record.Request) {
 	t.hits.add(hitsOf(request))
 	if request.TimeToFirstToken > 0 {
 		t.firstToken.add(request.TimeToFirstToken)
+	}
+	if request.Hold.Duration > 0 {
+		t.hold.add(request.Hold.Duration)
+	}
+	if request.Hold.Forced {
+		t.forced++
+	}
+	if request.Failure == record.FailureLate {
+		t.late++
 	}
 	switch request.Failure {
 	case "":
@@ -101,6 +111,8 @@ func (t *tally) merge(other *tally) {
 	t.hits.add(other.hits)
 	t.firstToken.Merge(&other.firstToken.Histogram)
 	t.latency.Merge(&other.latency.Histogram)
+	t.hold.Merge(&other.hold.Histogram)
+	t.forced, t.late = t.forced+other.forced, t.late+other.late
 }
 
 // A workerTally sums one worker's attempts.

@@ -139,6 +139,7 @@ const (
 	DecodeContention Limit = "decode_contention"
 	KVHeadroom       Limit = "kv_headroom"
 	SlowWorker       Limit = "slow_worker"
+	Holding          Limit = "holding"
 )
 
 // Bottleneck says what limits latency now.
@@ -177,6 +178,10 @@ type Explanation struct {
 	// TTFTSecs is null unless the reply was streamed.
 	TTFTSecs     *float64 `json:"ttft_secs"`
 	DurationSecs float64  `json:"duration_secs"`
+	// HoldSecs is the part of both for which the router held the request. The other two are absent if it did not.
+	HoldSecs   float64 `json:"hold_secs"`
+	HoldReason string  `json:"hold_reason,omitempty"`
+	HoldForced bool    `json:"hold_forced,omitempty"`
 
 	// The counts of tokens are zero for a request that no worker served.
 	PromptTokens int64 `json:"prompt_tokens"`

@@ -52,6 +52,9 @@ func (v *view) bottleneck() Bottleneck {
 	}
 	b, found := v.slowWorker()
 	if !found {
+		b, found = t.holdingLimit()
+	}
+	if !found {
 		b = v.sharedLimit()
 	}
 	b.Model = v.name
@@ -62,6 +65,9 @@ func (v *view) bottleneck() Bottleneck {
 	b.Evidence = append(b.Evidence, overall+".")
 	if t.admissionSeconds > t.seconds/10 {
 		b.Evidence = append(b.Evidence, fmt.Sprintf("Before that they waited %s in the router's own queue.", duration(t.admissionSeconds/t.requests)))
+	}
+	if _, held := t.timeHeld(); held > t.seconds/10 {
+		b.Evidence = append(b.Evidence, fmt.Sprintf("Those times leave out %s on average for which the router held them.", duration(held/t.requests)))
 	}
 	return b
 }

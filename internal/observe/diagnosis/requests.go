@@ -26,6 +26,7 @@ type request struct {
 	failure                                  record.Failure
 	arrived                                  time.Time
 	firstToken, duration                     time.Duration
+	hold                                     record.Hold
 	status, attempts, eligible               int
 	stuck                                    bool
 	candidates                               []record.Candidate
@@ -40,7 +41,7 @@ func (rr *recentRequests) add(r *record.Request, m miss) {
 	rr.count++
 	*kept = request{
 		id: r.ID, client: r.Client, model: r.Model, route: r.Route, policy: r.Policy, failure: r.Failure,
-		arrived: r.Arrived, firstToken: r.TimeToFirstToken, duration: r.Duration,
+		arrived: r.Arrived, firstToken: r.TimeToFirstToken, duration: r.Duration, hold: r.Hold,
 		status: r.Status, attempts: len(r.Attempts), eligible: r.Eligible, candidates: r.Candidates, miss: m,
 	}
 	if len(r.Attempts) > 0 {
@@ -94,6 +95,9 @@ func (r *request) explain() Explanation {
 	if r.firstToken > 0 {
 		e.TTFTSecs = new(r.firstToken.Seconds())
 	}
+	if r.hold.Duration > 0 {
+		e.HoldSecs, e.HoldReason, e.HoldForced = r.hold.Duration.Seconds(), r.hold.Reason.String(), r.hold.Forced
+	}
 	if m.causes.VolatilePrefix > 0 {
 		e.PositionTokens, e.Part = new(cmp.Or(m.measured, m.position)), partOf(m.part)
 	}
@@ -108,7 +112,7 @@ func (r *request) explain() Explanation {
 		e.Candidates = append(e.Candidates, shown)
 	}
 	slices.SortStableFunc(e.Candidates, byCost)
-	e.Summary = strings.Join(append(r.describeChoice(), describeMiss(&e)...), " ")
+	e.Summary = strings.Join(slices.Concat(describeHold(r.hold), r.describeChoice(), describeMiss(&e)), " ")
 	return e
 }
 

@@ -38,6 +38,9 @@ const (
 type timing struct {
 	requests, seconds, admissionSeconds         float64
 	streams, firstTokenSeconds, firstTokenPrice float64
+	// heldSeconds, by reason, came before seconds.
+	heldSeconds  [record.HoldReasons]float64
+	held, forced float64
 	// The prefills that streams' first tokens timed, and the price of those that came after.
 	timedSeconds, timedPrice, interruptionPrice float64
 	// At reference prices: the prefills that requests waited for, and their decode steps.
@@ -60,6 +63,10 @@ func (t *timing) add(o *timing) {
 	t.tight, t.fullness = t.tight+o.tight, t.fullness+o.fullness
 	t.steps, t.stepSeconds, t.stepPrice, t.stepOthers = t.steps+o.steps, t.stepSeconds+o.stepSeconds, t.stepPrice+o.stepPrice, t.stepOthers+o.stepOthers
 	t.fit.Merge(o.fit)
+	t.held, t.forced = t.held+o.held, t.forced+o.forced
+	for reason, seconds := range o.heldSeconds {
+		t.heldSeconds[reason] += seconds
+	}
 }
 
 // A span is a measured time, and the price of what was done in it.
@@ -140,6 +147,7 @@ func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
 	others := ring.add(ended.Sub(p.origin), r.Duration-last.Began, own)
 
 	t := timing{requests: 1, seconds: seconds, admissionSeconds: r.Queued.Seconds(), fullness: fullness(worker, own, steps)}
+	t.noteHold(r.Hold)
 	// A request that fills the pool alone waits for nobody (TestWhatTimesAndLoadsShow).
 	if t.fullness >= tightShare && worker.Open > 0 {
 		t.tight = 1

@@ -23,6 +23,18 @@ func (r HoldReason) String() string {
 	return [HoldReasons]string{"none", "memory", "running_answers", "prefill_queue"}[r]
 }
 
+// HeldCounts counts requests by the reason that they are held for.
+type HeldCounts [HoldReasons]int
+
+// ByName has every reason but NotHeld.
+func (c HeldCounts) ByName() map[string]int {
+	named := make(map[string]int)
+	for reason := NotHeld + 1; reason < HoldReasons; reason++ {
+		named[reason.String()] = c[reason]
+	}
+	return named
+}
+
 // Hold is the time for which a request was held. It is zero if it was not.
 type Hold struct {
 	Duration time.Duration

@@ -13,7 +13,7 @@ type Snapshot struct {
 	// Queued counts the requests that wait for admission.
 	Queued int
 	// Held counts the requests that wait at the gates, by reason.
-	Held [HoldReasons]int
+	Held HeldCounts
 	// StickyKeys counts the routing keys that have a worker.
 	StickyKeys int
 	// Replicas is nil without NATS.

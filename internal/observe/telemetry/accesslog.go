@@ -97,6 +97,9 @@ type accessLine struct {
 	Receive    float64 `json:"receive_ms"`
 	Tokenize   float64 `json:"tokenize_ms"`
 	Queue      float64 `json:"queue_ms"`
+	Hold       float64 `json:"hold_ms,omitempty"`
+	HoldReason string  `json:"hold_reason,omitempty"`
+	HoldForced bool    `json:"hold_forced,omitempty"`
 	Routing    float64 `json:"routing_delay_ms"`
 	FirstToken float64 `json:"first_token_ms,omitempty"`
 	Duration   float64 `json:"duration_ms"`
@@ -127,6 +130,9 @@ func newAccessLine(request *record.Request) *accessLine {
 	}
 	if trace := &request.Trace; trace.ID != [16]byte{} {
 		line.TraceID, line.SpanID = hex.EncodeToString(trace.ID[:]), hex.EncodeToString(trace.Span[:])
+	}
+	if hold := request.Hold; hold.Duration > 0 {
+		line.Hold, line.HoldReason, line.HoldForced = milliseconds(hold.Duration), hold.Reason.String(), hold.Forced
 	}
 	if request.Usage.CacheReported {
 		line.Cached = &request.Usage.CachedTokens

@@ -54,6 +54,8 @@ var workerReadings = []reading[record.Worker]{
 		func(w *record.Worker) int { return w.CachedTokens }},
 	{sgl.gauge("worker_capacity_tokens", "Tokens that the worker is believed to have room for.", "worker"),
 		func(w *record.Worker) int { return w.CapacityTokens }},
+	{sgl.gauge("worker_reserved_tokens", "Tokens kept free for sessions that are between turns.", "worker"),
+		func(w *record.Worker) int { return w.ReservedTokens }},
 	{sgl.gauge("worker_refusing", "1 while it refuses requests that its peers serve.", "worker"),
 		func(w *record.Worker) int { return oneIf(w.Refusing) }},
 	{sgl.gauge("worker_silent", "1 while it sends no output and answers no probe.", "worker"),
@@ -82,6 +84,7 @@ var (
 	activeWorkers   = sgl.gauge("active_workers", "Healthy workers.")
 	maxLoad         = sgl.gauge("max_load", "Requests in flight on the busiest healthy worker.")
 	minLoad         = sgl.gauge("min_load", "Requests in flight on the idlest healthy worker.")
+	heldRequests    = sgl.gauge("held_requests", "Requests that are held now.", "reason")
 	poolSize        = smg.gauge("worker_pool_size", "Workers, healthy or not.", "worker_type", "connection_mode", "model")
 	replicaMessages = sgl.counter("replica_messages_total", "Messages sent, received, dropped (no connection or room) or rejected (unreadable).", "result")
 )
@@ -94,6 +97,9 @@ func collectReadings[T any](out chan<- prometheus.Metric, readings []reading[T],
 
 func collectGauges(out chan<- prometheus.Metric, snapshot record.Snapshot) {
 	collectReadings(out, routerReadings, &snapshot)
+	for reason, count := range snapshot.Held.ByName() {
+		out <- heldRequests.sample(float64(count), reason)
+	}
 	if link := snapshot.Replicas; link != nil {
 		collectReadings(out, replicaReadings, link)
 		for result, count := range map[string]uint64{"sent": link.Sent, "received": link.Received, "dropped": link.Dropped, "rejected": link.Rejected} {

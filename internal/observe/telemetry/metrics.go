@@ -76,7 +76,7 @@ func NewMetrics(options Options) *Metrics {
 	return &Metrics{
 		registry: registry, logger: cmp.Or(options.Logger, slog.Default()), local: local, workers: workers, fleet: newFleetMetrics(underSGL, underSMG),
 		observers: []observer{
-			latencyMetrics(underSGL), placementMetrics(underSGL), routeMetrics(underSGL), attemptMetrics(underSMG),
+			latencyMetrics(underSGL), holdMetrics(underSGL), placementMetrics(underSGL), routeMetrics(underSGL), attemptMetrics(underSMG),
 			relayed, models.observe, workers.observe,
 		},
 	}

@@ -11,11 +11,12 @@ import (
 // These are finer than the duration buckets where a cache hit or the router
 // itself shows: a p95 is only as good as the bucket that it falls in.
 var (
-	firstTokenBuckets  = []float64{.005, .01, .02, .04, .06, .08, .1, .15, .2, .3, .4, .6, .8, 1, 1.5, 2, 3, 4, 6, 8, 10, 15, 20, 40, 80, 160}
+	firstTokenBuckets  = []float64{.005, .01, .02, .04, .06, .08, .1, .15, .2, .3, .4, .6, .8, 1, 1.5, 2, 3, 4, 6, 8, 10, 15, 20, 40, 80, 160, 320, 640}
 	outputTokenBuckets = []float64{.001, .0025, .005, .0075, .01, .015, .02, .025, .03, .04, .05, .075, .1, .15, .2, .3, .5, 1, 2.5}
 	routerDelayBuckets = []float64{.00001, .000025, .00005, .0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5}
 	// The bucket at 0 makes a quantile of requests that never waited 0.
 	queueWaitBuckets = []float64{0, .001, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 20, 30, 45, 60, 120, 300}
+	holdBuckets      = []float64{.01, .05, .1, .25, .5, 1, 2.5, 5, 10, 20, 40, 80, 160, 240, 320, 640}
 )
 
 const backoffHelp = "Pause before a retry, by its number; 10 stands for later ones too."
@@ -23,9 +24,9 @@ const backoffHelp = "Pause before a retry, by its number; 10 stands for later on
 func attemptLabel(retry int) string { return strconv.Itoa(min(retry, 10)) }
 
 func latencyMetrics(f factory) observer {
-	firstToken := f.histogram("time_to_first_token_seconds", "From a stream's arrival to its first token, retries included.", firstTokenBuckets)
+	firstToken := f.histogram("time_to_first_token_seconds", "From a stream's arrival to its first token, holding and retries included.", firstTokenBuckets)
 	outputToken := f.histogram("time_per_output_token_seconds", "Mean gap between the tokens of a stream that ended well.", outputTokenBuckets)
-	routingDelay := f.histogram("routing_delay_seconds", "From the body's last byte to placement, less the wait for admission.", routerDelayBuckets)
+	routingDelay := f.histogram("routing_delay_seconds", "From the body's last byte to placement, less the wait for admission and any hold.", routerDelayBuckets)
 	queueWait := f.histogram("queue_wait_seconds", "Wait for admission, of requests that waited or were placed.", queueWaitBuckets)
 	return func(request *record.Request) {
 		placed := len(request.Attempts) > 0
@@ -40,6 +41,27 @@ func latencyMetrics(f factory) observer {
 			if gaps := request.Usage.OutputTokens - 1; gaps > 0 && request.Failure == "" {
 				outputToken.Observe((request.Duration - request.TimeToFirstToken).Seconds() / float64(gaps))
 			}
+		}
+	}
+}
+
+func holdMetrics(f factory) observer {
+	durations := f.histograms("hold_seconds", "Time held, of requests that were, by the reason that took most of it.", holdBuckets, "reason")
+	forced := f.counter("holds_forced_total", "Held requests that were sent because their time was up.")
+	refused := f.counter("late_requests_refused_total", "Requests refused under --refuse-late-requests.")
+	var byReason [record.HoldReasons]prometheus.Observer
+	for reason := record.NotHeld + 1; reason < record.HoldReasons; reason++ {
+		byReason[reason] = durations.WithLabelValues(reason.String())
+	}
+	return func(request *record.Request) {
+		if hold := request.Hold; hold.Reason != record.NotHeld {
+			byReason[hold.Reason].Observe(hold.Duration.Seconds())
+		}
+		if request.Hold.Forced {
+			forced.Inc()
+		}
+		if request.Failure == record.FailureLate {
+			refused.Inc()
 		}
 	}
 }

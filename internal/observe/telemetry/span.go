@@ -78,6 +78,11 @@ func spanAttributes(request *record.Request) (a attributes) {
 	a.duration("warmpath.receive_ms", request.Receiving)
 	a.duration("warmpath.tokenize_ms", request.Reading)
 	a.duration("warmpath.queue_ms", request.Queued)
+	if hold := request.Hold; hold.Duration > 0 {
+		a.duration("warmpath.hold_ms", hold.Duration)
+		a.text("warmpath.hold_reason", hold.Reason.String())
+		a.flag("warmpath.hold_forced", hold.Forced)
+	}
 	a.duration("warmpath.routing_delay_ms", request.RouterDelay)
 	if request.TimeToFirstToken > 0 {
 		a.duration("warmpath.first_token_ms", request.TimeToFirstToken)
@@ -100,6 +105,7 @@ func spanEvents(request *record.Request) (events []*tracepb.Span_Event) {
 	phase("received", request.Receiving)
 	phase("tokenized", request.Reading)
 	phase("dequeued", request.Queued)
+	phase("released", request.Hold.Duration)
 	for i := range request.Attempts {
 		for leg := &request.Attempts[i]; leg != nil; leg = leg.Prefill {
 			mark("attempt", leg.Began, attemptAttributes(i+1, leg))

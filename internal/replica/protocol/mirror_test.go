@@ -53,6 +53,8 @@ func (w *world) work() map[string]func(*rapid.T) {
 			request.Stream, request.QuotesAnswer = rapid.Bool().Draw(t, "stream"), rapid.Bool().Draw(t, "quotes")
 			request.Many = rapid.Bool().Draw(t, "many")
 			request.RoutingKey, request.Visibility = rapid.Uint64().Draw(t, "key"), record.Visibility(rapid.IntRange(0, 2).Draw(t, "visibility"))
+			request.Session, request.SessionEnds = rapid.Uint64().Draw(t, "session"), rapid.Bool().Draw(t, "ends")
+			request.SLO = scheduler.SLO{FirstToken: time.Duration(key) * time.Second, PerToken: time.Duration(key) * 100 * time.Microsecond}
 			lease := &fakeLease{worker: rapid.SampledFrom([]string{"a", "b@1"}).Draw(t, "worker"), promptTokens: key + 60, request: &request}
 			s.Placed(key, lease.worker, request, 1)
 			w.all, w.senderOf[key] = append(w.all, lease), s

@@ -63,7 +63,9 @@ func (r placed) appendFields(out []byte) (kind, []byte) {
 	out = appendField(binary.AppendUvarint(out, r.lease), r.worker)
 	out = append(out, bits(r.request.Stream, r.request.QuotesAnswer), byte(r.request.Visibility), bits(r.request.Many, false))
 	out = binary.AppendUvarint(out, r.request.RoutingKey)
-	return kindPlaced, appendField(out, index.AppendPrompt(nil, r.request.Prompt))
+	out = appendField(out, index.AppendPrompt(nil, r.request.Prompt))
+	out = append(binary.AppendUvarint(out, r.request.Session), bits(r.request.SessionEnds, false))
+	return kindPlaced, appendCounts(out, int(r.request.SLO.FirstToken.Milliseconds()), int(r.request.SLO.PerToken.Microseconds()))
 }
 
 func readPlaced(f *fields) (r placed) {
@@ -77,6 +79,11 @@ func readPlaced(f *fields) (r placed) {
 		f.fail()
 	}
 	r.request.Prompt = prompt
+	if len(f.rest) > 0 { // a router that cannot hold requests stops before these
+		r.request.Session = f.number()
+		r.request.SessionEnds, _ = f.bits()
+		r.request.SLO = scheduler.SLO{FirstToken: time.Duration(f.count()) * time.Millisecond, PerToken: time.Duration(f.count()) * time.Microsecond}
+	}
 	return r
 }
 

@@ -3,6 +3,7 @@
 import { allCauses, causes } from "./diagnosis.js";
 import { el } from "./dom.js";
 import { clock, count, duration, host, percent } from "./format.js";
+import { holdReasons } from "./traffic.js";
 import { actionButton, badge, empty, facts, isolated, metered, quiet, table } from "./widgets.js";
 
 /** @import { Candidate, Explanation } from "../api.js" */
@@ -86,6 +87,7 @@ function details(r) {
       ["Prompt tokens", r.prompt_tokens > 0 && count(r.prompt_tokens)],
       ["Cached", r.prompt_tokens > 0 && `${isPredicted(r) ? "not" : count(r.cached_tokens)} reported, ${count(r.predicted_tokens)} predicted`],
       ["Not cached", missed.join(", ")],
+      ["Held", r.hold_reason !== undefined && `${duration(r.hold_secs)} for ${holdReasons[r.hold_reason]}`],
       ["First token", r.ttft_secs !== null && duration(r.ttft_secs)],
       ["Latency", duration(r.duration_secs)],
     ]),

@@ -26,6 +26,7 @@ const limits = {
   decode_contention: "Decode contention",
   kv_headroom: "KV headroom",
   slow_worker: "One slow worker",
+  holding: "Held in the router",
 };
 
 /** @param {Diagnosis} diagnosis @param {number} uptimeSecs */

@@ -1,10 +1,10 @@
-// The four charts: hit rate, time to first token, latency and request rate.
+// The charts: hit rate, time to first token, latency, request rate and, while requests are held, their wait.
 
 import { chart, settled, swatch } from "./chart.js";
 import { el } from "./dom.js";
-import { clock, compact, duration, percent, roughly } from "./format.js";
+import { clock, compact, count, duration, percent, plural, roughly } from "./format.js";
 
-/** @import { Diagnosis, Overview } from "../api.js" */
+/** @import { Diagnosis, HoldReason, Overview } from "../api.js" */
 /** @import { Line } from "./chart.js" */
 
 /**
@@ -16,9 +16,13 @@ import { clock, compact, duration, percent, roughly } from "./format.js";
  * @property {(value: number) => string} [tick]
  * @property {number} [top]
  * @property {string} blank
+ * @property {string} [note]
  */
 
-/** @param {"ttft_secs" | "latency_secs"} field @returns {Line[]} */
+/** @type {Record<HoldReason, string>} */
+export const holdReasons = { memory: "room in the cache", running_answers: "running answers", prefill_queue: "other prefills" };
+
+/** @param {"ttft_secs" | "latency_secs" | "hold_secs"} field @returns {Line[]} */
 const percentiles = (field) => [
   { name: "p50", ink: "first", value: (span) => span[field]?.p50 },
   { name: "p95", ink: "second", value: (span) => span[field]?.p95 },
@@ -37,6 +41,16 @@ function attainable({ total }, diagnosis) {
     ink: "third",
     value: (span) => (span.requests && Date.parse(span.end) > since ? diagnosis?.hit_rate.attainable : null),
   };
+}
+
+/** @param {Overview} overview @returns {Panel[]} */
+function holdPanel({ held, total }) {
+  const reasons = /** @type {HoldReason[]} */ (Object.keys(holdReasons)).filter((reason) => held[reason] > 0);
+  if (!reasons.length && !total.held && !total.late) return [];
+  const now = reasons.map((reason) => `${count(held[reason])} for ${holdReasons[reason]}`).join(", ") || "none";
+  const past = `${count(total.held)} of ${plural(total.requests, "finished request")}, ${count(total.forced)} until their time was up`;
+  const note = `Held now: ${now}. Held earlier: ${past}.${total.late ? ` Refused as late: ${count(total.late)}.` : ""}`;
+  return [{ id: "hold", title: "Time held in the router", format: duration, lines: percentiles("hold_secs"), blank: "A hold is drawn once its request has ended.", note }];
 }
 
 /** @param {Overview} overview @param {Diagnosis | undefined} diagnosis @returns {Panel[]} */
@@ -63,6 +77,7 @@ function panels(overview, diagnosis) {
       id: "rate", title: "Requests a second", format: compact, blank: blank(""),
       lines: [{ name: "all", ink: "first", value: rate("requests") }, { name: "failed", ink: "alarm", value: rate("failed") }],
     },
+    ...holdPanel(overview),
   ];
 }
 
@@ -76,11 +91,12 @@ export function trafficView(overview, diagnosis, pointed) {
   const series = settled(overview.series);
   const span = series[pointed] ?? total;
   const when = span === total ? `last ${roughly(total.secs)}` : `at ${clock(span.end)}`;
-  return panels(overview, diagnosis).map(({ id, title, lines, format, tick = format, top, blank }) => {
+  return panels(overview, diagnosis).map(({ id, title, lines, format, tick = format, top, blank, note }) => {
     const headline = lines.find((line) => line.value(total) != null);
     const reading = `${when}: ${lines.map((line) => `${line.name} ${format(line.value(span))}`).join(", ")}`;
     return el("section", { id, class: "card", "aria-label": title },
       el("div", { class: "heading" }, el("h2", {}, title), el("span", { class: "quiet" }, when)),
+      note !== undefined && el("p", {}, note),
       el("dl", { class: "legend" }, ...lines.map((line) =>
         el("div", { class: line === (headline ?? lines[0]) && "headline" },
           el("dt", {}, swatch(line.ink), line.name), el("dd", {}, format(line.value(span)))))),

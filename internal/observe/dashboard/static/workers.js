@@ -165,6 +165,7 @@ function details(w) {
       ["Breaker", w.breaker.replace("_", " ")],
       ["Open requests", `${count(w.open)} ours, ${count(w.others_open)} of other routers`],
       ["Cache held", `${compact(w.cached_tokens)} of ${compact(w.capacity_tokens || null)} tokens`],
+      ["Kept for idle sessions", w.reserved_tokens > 0 && `${compact(w.reserved_tokens)} tokens`],
       ["Last minute", `${plural(recent.requests, "request")}, ${plural(recent.faults, "fault")}`],
       ["Hit rate", hitRate(w) !== null && `${percent(recent.hit_rate.reported)} reported, ${percent(recent.hit_rate.predicted)} predicted`],
       ["Mean first token", recent.mean_ttft_secs !== null && duration(recent.mean_ttft_secs)],
