@@ -75,7 +75,7 @@ func (s *suite) Measure(ctx context.Context, _ *harness.File) error {
 
 // runTest takes the traffic, the time of day and the order of periods from the seed.
 func (s *series) runTest(ctx context.Context, seed uint64) (experiment.Report, error) {
-	fleet := simulate.Fleet{Workers: s.Setup.Workers, Policy: s.Control, Stream: true, Seed: seed}
+	fleet := simulate.Fleet{Workers: s.Setup.Workers, Policy: s.Control, Stream: true, DefaultHold: true, Seed: seed}
 	test := simulate.Experiment{Settings: s.Setup.settings(s.Control, s.Candidate), Start: s.Setup.start(), Seed: seed}
 	return simulate.RunExperiment(ctx, s.Setup.sessions(seed), fleet, test)
 }

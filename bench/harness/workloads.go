@@ -32,9 +32,9 @@ type Workload struct {
 // Generated is a workload whose length grows with the fleet.
 func Generated(w replay.Workload) Workload { return Workload{w, w.Traffic(0)} }
 
-// Fleet is one router that streams, in front of the usual number of workers.
+// Fleet is one router with default flags, for clients that stream, in front of the usual number of workers.
 func (w *Workload) Fleet(seed uint64) simulate.Fleet {
-	return simulate.Fleet{Workers: replay.ReferenceWorkers, Stream: true, Seed: seed}.For(w.Workload)
+	return simulate.Fleet{Workers: replay.ReferenceWorkers, Stream: true, DefaultHold: true, Seed: seed}.For(w.Workload)
 }
 
 // SimulateEach measures workloads side by side, and returns their results in order.

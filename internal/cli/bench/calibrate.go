@@ -92,7 +92,8 @@ func calibrateWorker(ctx context.Context, driver replay.Driver, poolTokens int, 
 
 func writeFit(out io.Writer, fit *calibrate.Fit) {
 	m := fit.Model
-	fmt.Fprintf(out, "Prefill: %.4g µs a token, plus %.4g ns for each token before it\n", m.PrefillTokenNanos/1e3, m.PrefillContextNanos)
+	fmt.Fprintf(out, "Prefill: %.4g µs a token, plus %.4g ns for each token before it; at least %.3g ms a batch\n",
+		m.PrefillTokenNanos/1e3, m.PrefillContextNanos, m.PrefillFloorNanos/1e6)
 	fmt.Fprintf(out, "Decode step: %.4g ms, plus %.4g µs a request, plus %.4g ns a token of context\n",
 		m.DecodeStepNanos/1e6, m.DecodeRequestNanos/1e3, m.DecodeContextNanos)
 	fmt.Fprintf(out, "Pool: %d tokens; prefill in chunks of %d; up to %d requests at once\n", m.PoolTokens, m.ChunkTokens, m.MaxRunning)

@@ -38,7 +38,8 @@ const simulateSummary = `Play traffic through the router's own scheduler and sim
 
   warmpath bench simulate --workload rag --rate 20
   warmpath bench simulate --workload rag --find goodput
-  warmpath bench simulate --trace day.jsonl --find workers`
+  warmpath bench simulate --trace day.jsonl --find workers
+  warmpath bench simulate --workload swe --clients 128`
 
 func runSimulate(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) error {
 	inv := &invocation{flags: flags.New("warmpath bench simulate", simulateSummary), log: stderr}
@@ -55,7 +56,7 @@ func runSimulate(ctx context.Context, args []string, _ io.Reader, stdout, stderr
 	return inv.run(ctx, inv.simulate, stdout)
 }
 
-const replaySummary = `Send traffic to an OpenAI-compatible router or worker, as streams. Requests leave on schedule however slow the server is, and are timed from when they were due; only a session's next turn waits for its answer. Ctrl-C reports what has finished.
+const replaySummary = `Send traffic to an OpenAI-compatible router or worker, as streams. Requests leave on schedule however slow the server is, and are timed from when they were due; only a session's next turn waits for its answer. With --clients, a session starts when another ends. Ctrl-C reports what has finished.
 
   warmpath bench replay --url http://localhost:30000 --workload rag --rate 10
   warmpath bench replay --url http://localhost:30000 --trace day.jsonl --json after.json`
@@ -106,7 +107,7 @@ func runCompare(ctx context.Context, args []string, _ io.Reader, stdout, stderr 
 	case len(saved) > 0:
 		return inv.compareSaved(saved, stdout)
 	case len(inv.servers.urls) > 0:
-		if err := refuseFlags(inv.flags, "with --url, where the server does the routing; remove one of the two", flagsIn(inv.flags, policyGroup)...); err != nil {
+		if err := refuseFlags(inv.flags, "with --url, where the server does the routing; remove one of the two", flagsIn(inv.flags, policyGroup, engineGroup)...); err != nil {
 			return err
 		}
 		return inv.run(ctx, inv.replay, stdout)
@@ -118,7 +119,7 @@ func runCompare(ctx context.Context, args []string, _ io.Reader, stdout, stderr 
 }
 
 func (inv *invocation) compareSaved(paths []string, stdout io.Writer) error {
-	unused := append(flagsIn(inv.flags, trafficGroup, policyGroup, serverGroup, fleetGroup), "cache-off")
+	unused := append(flagsIn(inv.flags, trafficGroup, policyGroup, engineGroup, serverGroup, fleetGroup), "cache-off")
 	if err := cmp.Or(refuseFlags(inv.flags, "with --results, which runs nothing; save a run with --json, and list that file too", unused...),
 		inv.output.check(paths...)); err != nil {
 		return err
@@ -151,7 +152,12 @@ func (inv *invocation) run(ctx context.Context, measure func(context.Context) er
 func (inv *invocation) warnIfShort(one *traffic, sessions []replay.Session) {
 	warning := "The run of " + one.name + " is too short to reach its rate, so the fleet looks better than it is: " +
 		"over a quarter of the requests end after the last session starts. Use more requests."
-	if !slices.Contains(inv.results.Warnings, warning) && replay.TooShort(sessions) {
+	short := replay.TooShort(sessions)
+	if clients := inv.traffic.clients; clients > 0 {
+		warning = "The run of " + one.name + " has under two sessions for each client, too few to settle. Use more requests."
+		short = len(sessions) < 2*clients
+	}
+	if short && !slices.Contains(inv.results.Warnings, warning) {
 		inv.results.Warnings = append(inv.results.Warnings, warning)
 	}
 }

@@ -98,7 +98,7 @@ func (inv *invocation) checkReplay(servers []server) error {
 }
 
 func (inv *invocation) hasBuiltInModel(s server) bool {
-	return s.kind == report.SimulatedWorkers && inv.fleet.modelPath == ""
+	return s.kind == report.SimulatedWorkers && inv.fleet.hasDefaultModel()
 }
 
 // planReplay takes the servers in turns, so that a slow period of the machine or
@@ -129,13 +129,17 @@ func (inv *invocation) replayOne(ctx context.Context, run replayRun, heading str
 	inv.warnIfShort(run.traffic, sessions)
 	driver := run.driver
 	// Made-up prompts change their words with the salt, and keep their shape.
-	driver.Bodies = run.traffic.bodies
+	driver.Bodies, driver.Clients = run.traffic.bodies, inv.traffic.clients
 	if driver.Bodies == nil || inv.servers.cacheSalt {
 		driver.Salt = rand.Uint64() | 1
 	}
 	requests := replay.CountRequests(sessions)
-	fmt.Fprintf(inv.log, "%s: %d requests of %s to %s at %.3g a second, seed %d; the last session starts in %v.\n", heading, requests,
-		run.traffic.name, run.name, run.rate, run.seed, time.Duration(float64(sessions[len(sessions)-1].Start)/driver.Speed).Round(time.Second))
+	pace := fmt.Sprintf("at %.3g a second, seed %d; the last session starts in %v", run.rate, run.seed,
+		time.Duration(float64(sessions[len(sessions)-1].Start)/driver.Speed).Round(time.Second))
+	if driver.Clients > 0 {
+		pace = fmt.Sprintf("in %d sessions, %d at once, seed %d", len(sessions), driver.Clients, run.seed)
+	}
+	fmt.Fprintf(inv.log, "%s: %d requests of %s to %s %s.\n", heading, requests, run.traffic.name, run.name, pace)
 
 	results, err := inv.playWithProgress(ctx, driver, sessions)
 	if ctx.Err() != nil {
@@ -152,7 +156,7 @@ func (inv *invocation) replayOne(ctx context.Context, run replayRun, heading str
 
 func (inv *invocation) replaySetup(ctx context.Context, run replayRun, sessions []replay.Session) (setup report.Setup, err error) {
 	setup = report.Setup{
-		Name: run.name, Workload: run.traffic.name, Kind: run.kind, Rate: run.rate, Seed: run.seed,
+		Name: run.name, Workload: run.traffic.name, Kind: run.kind, Rate: run.rate, Clients: inv.traffic.clients, Seed: run.seed,
 		Limits: run.traffic.limits, Sessions: sessions, GPUHourCost: inv.output.options.GPUHourCost,
 	}
 	if !inv.flags.Given("workers") {
@@ -160,10 +164,10 @@ func (inv *invocation) replaySetup(ctx context.Context, run replayRun, sessions 
 	}
 	gpusPerWorker, err := inv.output.gpusPerWorker(inv.hasBuiltInModel(run.server))
 	setup.Workers, setup.GPUs = inv.fleet.workers, inv.fleet.workers*gpusPerWorker
-	poolKnown := run.kind == report.SimulatedWorkers || inv.fleet.modelPath != "" || inv.fleet.poolTokens > 0
+	poolKnown := run.kind == report.SimulatedWorkers || inv.flags.Given("engine-model") || inv.fleet.poolTokens > 0
 	if err == nil && poolKnown && !run.driver.CacheOff {
 		fleet := inv.fleet.fleetFor(new(traffic)) // A workload cannot set the pools or speeds of running workers.
-		fleet.Seed = run.seed
+		fleet.Seed, fleet.Clients = run.seed, inv.traffic.clients
 		setup.PooledHitRate, err = simulate.PooledHitRate(ctx, sessions, fleet)
 	}
 	return setup, err

@@ -44,9 +44,12 @@ func (t *trial) sessionsAt(rate float64) []replay.Session {
 }
 
 func (inv *invocation) simulate(ctx context.Context) error {
-	gpusPerWorker, err := inv.output.gpusPerWorker(inv.fleet.modelPath == "")
+	gpusPerWorker, err := inv.output.gpusPerWorker(inv.fleet.hasDefaultModel())
 	if err := cmp.Or(err, inv.policy.check(inv.flags)); err != nil {
 		return err
+	}
+	if inv.find != "" && inv.traffic.clients > 0 {
+		return flags.Usagef("--find searches at a rate, and --clients have none; remove one of the two")
 	}
 	if inv.find == findGoodput {
 		if err := refuseFlags(inv.flags, "with --find goodput, which tries rates itself; remove it", "rate"); err != nil {
@@ -60,6 +63,9 @@ func (inv *invocation) simulate(ctx context.Context) error {
 	if err := inv.checkBaseline(names); err != nil {
 		return err
 	}
+	// What the router is told to keep is also what it is judged by, unless that is given.
+	limits, slo := &inv.traffic.limits, inv.policy.holding.SLO
+	limits.FirstToken, limits.PerToken = cmp.Or(limits.FirstToken, slo.FirstToken), cmp.Or(limits.PerToken, slo.PerToken)
 	all, err := inv.traffic.load(ctx, inv.flags, false, inv.log)
 	if err != nil {
 		return err
@@ -72,7 +78,7 @@ func (inv *invocation) simulate(ctx context.Context) error {
 			return flags.Usagef("--duration-secs needs a rate, and a search for goodput tries many; give --rate, or size the run with --requests")
 		}
 	}
-	if inv.fleet.modelPath == "" {
+	if inv.fleet.hasDefaultModel() {
 		inv.results.Notes = append(inv.results.Notes, "The built-in engine model is a 32B model on two H100s; 'warmpath bench calibrate' fits it to your workers.")
 	} else {
 		inv.results.Notes = append(inv.results.Notes, "The engine model is "+filepath.Base(inv.fleet.modelPath)+".")
@@ -86,19 +92,17 @@ func (inv *invocation) simulate(ctx context.Context) error {
 }
 
 func (inv *invocation) searchesGoodput(one *traffic) bool {
-	return inv.find == findGoodput || inv.find == "" && len(inv.traffic.rates) == 0 && (inv.sweep || one.ownRate == 0)
+	return inv.find == findGoodput || inv.find == "" && len(inv.traffic.rates)+inv.traffic.clients == 0 && (inv.sweep || one.ownRate == 0)
 }
 
 func (inv *invocation) trials(one *traffic, names []string, gpusPerWorker int) (trials []trial) {
 	for _, name := range names {
 		for _, seed := range inv.traffic.seeds() {
 			fleet := inv.fleet.fleetFor(one)
-			fleet.Policy, fleet.PolicyOptions, fleet.Stream, fleet.Seed = name, inv.policy.options, !inv.policy.noStream, seed
-			if name == cacheOffName { // With no cache, only load matters.
-				fleet.Policy, fleet.CacheOff = "least_requests", true
-			}
+			fleet.Seed, fleet.Clients = seed, inv.traffic.clients
+			inv.policy.configure(inv.flags, &fleet, name)
 			trials = append(trials, trial{one, fleet, report.Setup{
-				Name: name, Workload: one.name, Kind: report.Simulated, Workers: fleet.Workers, Seed: seed, Limits: one.limits,
+				Name: name, Workload: one.name, Kind: report.Simulated, Workers: fleet.Workers, Clients: fleet.Clients, Seed: seed, Limits: one.limits,
 				GPUs: gpusPerWorker * fleet.Workers, GPUHourCost: inv.output.options.GPUHourCost,
 			}})
 		}
@@ -199,7 +203,7 @@ func (inv *invocation) sizingSessions(t *trial, rate float64, workers int) []rep
 	if t.traffic.workload.Requests == 0 {
 		return t.sessionsAt(rate)
 	}
-	return inv.traffic.generate(t.traffic.workload, workers)(rate, t.fleet.Workers, t.fleet.Seed)
+	return inv.traffic.paced(inv.traffic.generate(t.traffic.workload, workers))(rate, t.fleet.Workers, t.fleet.Seed)
 }
 
 func (inv *invocation) simulateRuns(ctx context.Context, trials []trial) error {

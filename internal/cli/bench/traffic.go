@@ -30,7 +30,8 @@ const (
 type trafficFlags struct {
 	workloads, traces []string
 	rates             []float64
-	requests          int
+	requests, clients int
+	bursts            bool
 	duration          time.Duration
 	seedTexts         []string
 	blockTokens       int
@@ -45,9 +46,12 @@ func (t *trafficFlags) declare(fs *flags.Set, defaultRate, defaultSize string, s
 	t.seedTexts, t.blockTokens = seeds, trace.MooncakeBlockTokens
 	fs.Group(trafficGroup)
 	fs.Strings(&t.workloads, "workload", "Generated traffic").OneOf(replay.WorkloadNames()...).Placeholder("NAME")
-	fs.Strings(&t.traces, "trace", "A file of traffic: from --record-trace, in Mooncake's format, or one OpenAI request body a line").Placeholder("FILE")
+	fs.Strings(&t.traces, "trace", "A file of traffic: from --record-trace, in Mooncake's format, one OpenAI request body a line, or coding sessions, which may be a folder").
+		Placeholder("FILE")
 	fs.Floats(&t.rates, "rate", "Requests a second; each rate is a run").Range(0.001, 1e7).DefaultText(defaultRate)
-	fs.Int(&t.requests, "requests", "Requests in a run; of a file, the first ones").Range(1, maxRequests).DefaultText(defaultSize)
+	fs.Int(&t.clients, "clients", "In place of a rate, play this many sessions at once; the next starts when one ends").Range(1, replay.MaxClients).DefaultText("")
+	fs.Bool(&t.bursts, "bursts", "Triple the rate for 30 s in every 300, at the same mean")
+	fs.Int(&t.requests, "requests", "Requests in a run; of a file, the first ones, or coding sessions repeated").Range(1, maxRequests).DefaultText(defaultSize)
 	fs.Seconds(&t.duration, "duration-secs", "Size a run by how long sessions keep starting, on the workers' clock").Positive().DefaultText("")
 	fs.Strings(&t.seedTexts, "seeds", "Each seed is a run, and the results show the spread").Placeholder("N").Check(func(text string) error {
 		if _, err := strconv.ParseUint(text, 10, 53); err != nil {
@@ -89,6 +93,11 @@ func (t *trafficFlags) load(ctx context.Context, fs *flags.Set, sendsBodies bool
 	case t.requests > 0 && t.duration > 0:
 		return nil, flags.Usagef("--requests and --duration-secs both set the size of a run; remove one")
 	}
+	if t.clients > 0 {
+		if err := refuseFlags(fs, "with --clients, who set their own pace; remove one of the two", "rate", "duration-secs", "bursts"); err != nil {
+			return nil, err
+		}
+	}
 	t.rates = withoutRepeats(t.rates)
 	var all []*traffic
 	for _, name := range withoutRepeats(t.workloads) {
@@ -105,6 +114,7 @@ func (t *trafficFlags) load(ctx context.Context, fs *flags.Set, sendsBodies bool
 	all = append(all, files...)
 	for _, one := range all {
 		one.limits = replay.Limits{FirstToken: cmp.Or(t.limits.FirstToken, one.limits.FirstToken), PerToken: cmp.Or(t.limits.PerToken, one.limits.PerToken)}
+		one.sessions = t.paced(one.sessions)
 	}
 	if !slices.Contains(formats, trace.Bodies) {
 		err = refuseFlags(fs, "without a --trace of request bodies; remove it", "tokenizer-path")
@@ -117,12 +127,41 @@ func (t *trafficFlags) load(ctx context.Context, fs *flags.Set, sendsBodies bool
 
 func (t *trafficFlags) generate(workload replay.Workload, sizedForWorkers int) replay.Traffic {
 	return func(rate float64, workers int, seed uint64) []replay.Session {
-		requests := cmp.Or(t.requests, workload.Requests*max(workers, sizedForWorkers)/replay.ReferenceWorkers)
-		if duration := cmp.Or(t.duration, t.workloadTime); duration > 0 {
-			requests = int(min(math.Ceil(rate*duration.Seconds()), maxRequests))
-		}
-		return workload.Traffic(min(requests, maxRequests))(rate, workers, seed)
+		own := workload.Requests * max(workers, sizedForWorkers) / replay.ReferenceWorkers
+		return workload.Traffic(t.size(rate, own, workload.MeanTurns()))(rate, workers, seed)
 	}
+}
+
+func (t *trafficFlags) repeat(recorded []replay.Session) replay.Traffic {
+	own := replay.CountRequests(recorded)
+	return func(rate float64, workers int, seed uint64) []replay.Session {
+		return replay.Repeated(recorded, t.size(rate, own, float64(own)/float64(len(recorded))))(rate, workers, seed)
+	}
+}
+
+// size is the number of requests in a run of traffic that can have any length.
+func (t *trafficFlags) size(rate float64, ownRequests int, meanTurns float64) int {
+	requests, forClients := float64(ownRequests), replay.SessionsPerClient*float64(t.clients)*meanTurns
+	switch duration := cmp.Or(t.duration, t.workloadTime); {
+	case t.requests > 0:
+		return t.requests
+	case duration > 0 && t.clients > 0:
+		requests = 0
+	case duration > 0:
+		requests = rate * duration.Seconds()
+	}
+	return int(min(math.Ceil(max(requests, forClients)), maxRequests))
+}
+
+// paced applies --bursts and --clients. A closed loop has no rate, and uses only the order of the starts.
+func (t *trafficFlags) paced(steady replay.Traffic) replay.Traffic {
+	switch {
+	case t.bursts:
+		return replay.InBursts(steady)
+	case t.clients > 0:
+		return func(_ float64, workers int, seed uint64) []replay.Session { return steady(1, workers, seed) }
+	}
+	return steady
 }
 
 func (t *trafficFlags) readFiles(ctx context.Context, sendsBodies bool, log io.Writer) (all []*traffic, formats []trace.Format, err error) {
@@ -141,6 +180,9 @@ func (t *trafficFlags) readFiles(ctx context.Context, sendsBodies bool, log io.W
 		one := &traffic{
 			name: filepath.Base(path), limits: replay.LongPromptLimits(), ownRate: replay.Rate(file.Sessions),
 			sessions: t.scale(file.Sessions), bodies: file.Bodies,
+		}
+		if file.Format == trace.CodingSessions {
+			one.sessions = t.repeat(file.Sessions)
 		}
 		if slices.ContainsFunc(all, func(other *traffic) bool { return other.name == one.name }) || slices.Contains(t.workloads, one.name) {
 			return nil, nil, flags.Usagef("--trace: results go by a file's name, and %s is used twice; rename one", flags.Quote(one.name))
@@ -169,13 +211,15 @@ func (t *trafficFlags) scale(recorded []replay.Session) replay.Traffic {
 	}
 }
 
-// ratesFor returns the rates asked for, or else the file's own.
+// ratesFor returns the rates asked for, or else the file's own. That of a closed loop is zero.
 func (t *trafficFlags) ratesFor(one *traffic) ([]float64, error) {
 	switch {
+	case t.clients > 0:
+		return []float64{0}, nil
 	case len(t.rates) > 0:
 		return t.rates, nil
 	case one.ownRate > 0:
 		return []float64{one.ownRate}, nil
 	}
-	return nil, flags.Usagef("%s has no rate of its own; give one with --rate", one.name)
+	return nil, flags.Usagef("%s has no rate of its own; give one with --rate, or give --clients", one.name)
 }

@@ -2,6 +2,7 @@
 package simworker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/warmpath/warmpath/internal/cli/engineflags"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/lab/calibrate"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
@@ -26,6 +28,7 @@ type config struct {
 	port          int
 	workers       int
 	modelPath     string
+	scheduling    engineflags.Scheduling
 	tokenizerPath string
 	worker        worker.Options
 	events        *eventSockets // may be nil
@@ -60,14 +63,15 @@ func parseFlags(args []string, stdout io.Writer) (config, error) {
 		Placeholder("JSON")
 	fs.String(&eventsEncoding, "kv-events-encoding", "Spell events as SGLang does since 0.5.20 (maps) or did before (arrays)").OneOf("maps", "arrays")
 	fs.Group("Engine")
-	fs.String(&c.modelPath, "engine-model", "Speed and limits from 'warmpath bench calibrate'; the flags below override its limits").
-		Placeholder("FILE").DefaultText("a 32B model on two H100s")
+	fs.String(&c.modelPath, "engine-model", "Speed and limits, which the flags below override: "+engineflags.ModelHelp).
+		Placeholder("NAME|FILE").DefaultText(enginemodel.DefaultName)
 	fs.Float(&c.worker.Speed, "speed", "Run this many times faster than the model").Range(worker.MinSpeed, worker.MaxSpeed)
 	fs.Int(&model.PoolTokens, "max-total-tokens", "Tokens that running requests and the cache share").Range(minTokens, maxTokens)
 	fs.Int(&c.worker.ContextTokens, "context-length", "Most tokens in a prompt plus its output").Range(minTokens, maxTokens)
 	fs.Int(&model.ChunkTokens, "chunked-prefill-size", "Most prompt tokens computed in one batch").Range(1, maxTokens)
 	fs.Int(&model.MaxRunning, "max-running-requests", "Most requests served at once").Positive()
 	fs.Int(&model.MaxQueued, "max-queued-requests", "Most requests that wait; one more gets 503").Positive()
+	c.scheduling.Declare(fs)
 	if err := fs.Parse(args, stdout); err != nil {
 		return c, err
 	}
@@ -87,10 +91,7 @@ func parseFlags(args []string, stdout io.Writer) (config, error) {
 
 // readModel takes from --engine-model all that no flag has set.
 func (c *config) readModel(fs *flags.Set) error {
-	if c.modelPath == "" {
-		return nil
-	}
-	model, err := calibrate.ReadModel(c.modelPath)
+	model, err := calibrate.ReadModel(cmp.Or(c.modelPath, enginemodel.DefaultName))
 	if err != nil {
 		return fmt.Errorf("--engine-model: %w", err)
 	}
@@ -103,6 +104,7 @@ func (c *config) readModel(fs *flags.Set) error {
 	override("chunked-prefill-size", &model.ChunkTokens, c.worker.Model.ChunkTokens)
 	override("max-running-requests", &model.MaxRunning, c.worker.Model.MaxRunning)
 	override("max-queued-requests", &model.MaxQueued, c.worker.Model.MaxQueued)
+	c.scheduling.Apply(fs, &model)
 	c.worker.Model = model
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -192,6 +193,8 @@ func (r *run) send(ctx context.Context, body Body, result *Result) (answer []byt
 	}
 	defer response.Body.Close()
 	result.Worker = response.Header.Get("x-warmpath-worker")
+	heldMillis, _ := strconv.ParseUint(response.Header.Get("x-warmpath-hold-ms"), 10, 32) // no header is no hold
+	result.Held = seconds(float64(heldMillis) / 1000 * r.Speed)
 	if response.StatusCode != http.StatusOK {
 		return nil, statusError(response, r.APIKey)
 	}

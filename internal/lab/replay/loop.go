@@ -2,14 +2,19 @@ package replay
 
 import "time"
 
-// MaxClients bounds a closed loop.
-const MaxClients = maxOpenRequests
+const (
+	// MaxClients bounds a closed loop.
+	MaxClients = maxOpenRequests
+	// SessionsPerClient makes a closed loop long enough to settle.
+	SessionsPerClient = 3
+)
 
 // Loop is the throughput of a closed loop.
 type Loop struct {
-	// AnswersPerSecond counts while every client is busy, which is until the last
-	// session starts. It leaves out the first fifth of that time, when contexts are
-	// still short. It is zero if there were no more sessions than clients.
+	// Every client is busy Until the last session starts. From leaves out the first fifth of that
+	// time, when contexts are still short. Both are zero if there were no more sessions than clients.
+	From, Until time.Duration
+	// AnswersPerSecond counts those that end between the two.
 	AnswersPerSecond float64
 	// SessionsPerHour counts those answered to their end, from the start to the last answer.
 	SessionsPerHour float64
@@ -29,17 +34,18 @@ func MeasureLoop(results []Result, clients int) (loop Loop) {
 			completed++
 		}
 	}
-	from := lastStart / 5
-	for i := range results {
-		if r := &results[i]; r.Err == nil && r.Due+r.Latency > from && r.Due+r.Latency <= lastStart {
-			answers++
-		}
-	}
-	if started > clients && lastStart > 0 {
-		loop.AnswersPerSecond = float64(answers) / (lastStart - from).Seconds()
-	}
 	if end > 0 {
 		loop.SessionsPerHour = float64(completed) / end.Hours()
 	}
+	if started <= clients || lastStart == 0 {
+		return loop
+	}
+	loop.From, loop.Until = lastStart/5, lastStart
+	for i := range results {
+		if r := &results[i]; r.Err == nil && r.Due+r.Latency > loop.From && r.Due+r.Latency <= loop.Until {
+			answers++
+		}
+	}
+	loop.AnswersPerSecond = float64(answers) / (loop.Until - loop.From).Seconds()
 	return loop
 }

@@ -7,10 +7,12 @@ import (
 	"time"
 )
 
-// Summary sums up a run. Failed requests count in Requests, Failed, Errors and
-// Lag only.
+// Summary sums up a run. Failed requests count in Requests, Failed, Held, Errors
+// and Lag only.
 type Summary struct {
 	Requests, Failed int
+	// Held counts those that a router held, failed ones too.
+	Held int
 	// Errors counts the failures by message.
 	Errors map[string]int
 
@@ -31,6 +33,9 @@ func Summarize(results []Result) Summary {
 	for i := range results {
 		result := &results[i]
 		s.Lag = append(s.Lag, result.Lag)
+		if result.Held > 0 {
+			s.Held++
+		}
 		if result.Err != nil {
 			s.Failed++
 			s.Errors[result.Err.Error()]++

@@ -22,7 +22,7 @@ func (w Workload) Traffic(requests int) Traffic {
 			return nil
 		}
 		left := cmp.Or(requests, w.Requests*cmp.Or(workers, ReferenceWorkers)/ReferenceWorkers)
-		turns := max(1, w.Turns.average())
+		turns := w.MeanTurns()
 		sessions := make([]Session, 0, max(0, int(float64(left)/turns)))
 		for session := range w.arrivals(requestsPerSecond/turns, workers, seed) {
 			if left <= 0 {
@@ -35,6 +35,9 @@ func (w Workload) Traffic(requests int) Traffic {
 		return sessions
 	}
 }
+
+// MeanTurns is the mean length of a session.
+func (w *Workload) MeanTurns() float64 { return max(1, w.Turns.average()) }
 
 // Scaled plays recorded sessions faster or slower. A rate of zero keeps their
 // own. If they were timed by a coarse clock, so that most start together with

@@ -60,7 +60,7 @@ func untrusted[T any](seeds []T) bool {
 // sweepCaveats names the rates at which the runs plotted against load lost requests.
 func (c *comparison) sweepCaveats(s *section) []string {
 	var caveats []string
-	for _, own := range byContender(filter(s.runs, func(r *Run) bool { return r.Failed > 0 })) {
+	for _, own := range byContender(filter(s.runs, func(r *Run) bool { return r.Failed > 0 && r.Clients == 0 })) {
 		rates := collect(byRate(own), func(seeds []*Run) string { return short(seeds[0].Rate) })
 		caveats = append(caveats, fmt.Sprintf("%s: requests failed at %s requests/s.", c.label(own[0].contender()), strings.Join(rates, ", ")))
 	}
@@ -72,7 +72,7 @@ func (c *comparison) glossary() []string {
 	anyRun := func(test func(Run) bool) bool { return slices.ContainsFunc(c.Runs, test) }
 	goal := strings.Join(describeAll(c.cases()[len(c.Runs):], (*Case).goalPercent), " or ")
 	averaged := len(distinct(collect(c.cases(), func(c *Case) Case {
-		return Case{Name: c.Name, Source: c.Source, Kind: c.Kind, Workload: c.Workload, Workers: c.Workers, Rate: c.Rate}
+		return Case{Name: c.Name, Source: c.Source, Kind: c.Kind, Workload: c.Workload, Workers: c.Workers, Rate: c.Rate, Clients: c.Clients}
 	}))) < len(c.cases())
 	prices := describeAll(c.cases(), func(c *Case) string {
 		return unlessZero(c.GPUs > 0 && c.GPUHourCost > 0, fmt.Sprintf("%s at %g", count(c.GPUs, "GPU"), c.GPUHourCost))
@@ -80,7 +80,9 @@ func (c *comparison) glossary() []string {
 	return filter([]string{
 		unlessZero(len(c.Goodputs), "Goodput is the highest rate at which "+goal+" of requests meet the limits."),
 		unlessZero(len(c.Sizings), "Workers needed is the smallest fleet on which "+goal+" of requests meet the limits."),
-		unlessZero(len(c.Runs), "Throughput counts answers and their output tokens, without the first and last tenth to end."),
+		unlessZero(anyRun(func(r Run) bool { return r.Clients == 0 }), "Throughput counts answers and their output tokens, without the first and last tenth to end."),
+		unlessZero(anyRun(func(r Run) bool { return r.Clients > 0 }), "With clients, throughput counts while all are busy; sessions an hour count to the last answer."),
+		unlessZero(anyRun(func(r Run) bool { return r.Held > 0 }), "Held is the share of requests that waited in the router. That wait counts in the time to first token."),
 		unlessZero(anyRun(func(r Run) bool { return r.PooledHitRate.Known() }), "Pooled is the hit rate of one cache as large as the whole fleet's."),
 		unlessZero(anyRun(func(r Run) bool { return r.Failed > 0 }), `A failed request misses the limits and counts as slowest; a percentile among them reads "failed".`),
 		unlessZero(len(prices), "Cost is that of the whole fleet, busy or idle: "+strings.Join(prices, "; ")+" a GPU-hour."),

@@ -161,10 +161,10 @@ func (c *comparison) describeKinds() string {
 
 func sentence(text string) string { return strings.ToUpper(text[:1]) + text[1:] + "." }
 
-// byRate groups runs by offered rate, lowest first.
+// byRate groups runs by offered rate or number of clients, lowest first.
 func byRate(runs []*Run) [][]*Run {
-	groups := groupBy(runs, func(r *Run) float64 { return r.Rate })
-	slices.SortFunc(groups, func(a, b []*Run) int { return cmp.Compare(a[0].Rate, b[0].Rate) })
+	groups := groupBy(runs, func(r *Run) Case { return Case{Rate: r.Rate, Clients: r.Clients} })
+	slices.SortFunc(groups, func(a, b []*Run) int { return cmp.Or(cmp.Compare(a[0].Rate, b[0].Rate), a[0].Clients-b[0].Clients) })
 	return groups
 }
 

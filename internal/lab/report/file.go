@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/warmpath/warmpath/internal/base/text"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 // Version is the newest format that this release reads, and the one it writes.
@@ -174,12 +175,13 @@ func (c *Case) check() error {
 	}
 	return errors.Join(
 		checkRange("the number of workers or GPUs", maxWorkers, c.Workers, c.GPUs),
+		checkRange("the number of clients", replay.MaxClients, c.Clients),
 		checkRange("the goal's share", 1, c.GoalShare),
 		checkRange("a rate, limit or cost", maxFigure, c.Rate, c.FirstTokenLimitSeconds, c.PerTokenLimitSeconds, c.GPUHourCost))
 }
 
 func checkRun(r Run) error {
-	times := []Figure{r.Seconds, r.LagP95Seconds, Figure(r.Timeline.StepSeconds)}
+	times := []Figure{r.Seconds, r.LongestFirstToken, r.LagP95Seconds, Figure(r.Timeline.StepSeconds)}
 	for _, latency := range []*Latency{&r.FirstToken, &r.PerToken, &r.EndToEnd} {
 		if points := len(latency.Curve); points != 0 && points != len(curvePercents) {
 			return fmt.Errorf("a latency curve has %d points, not %d", points, len(curvePercents))
@@ -190,7 +192,8 @@ func checkRun(r Run) error {
 		checkRange("the number of requests", maxFigure, Figure(r.Requests)),
 		checkRange("the number of failures", float64(max(r.Requests, 0)), r.Failed),
 		checkRange("a time", maxFigure, slices.DeleteFunc(times, func(time Figure) bool { return time == failed })...),
-		checkRange("a throughput", maxFigure, r.RequestsPerSecond, r.OutputTokensPerSecond),
+		checkRange("a throughput", maxFigure, r.RequestsPerSecond, r.OutputTokensPerSecond, r.SessionsPerHour),
+		checkRange("the share held", 1, r.Held),
 		checkRange("the share within the limits", 1, r.WithinLimits),
 		// A faulty server can claim more cached tokens than a prompt has.
 		checkRange("a hit rate", maxFigure, append([]Figure{r.HitRate, r.PooledHitRate}, r.Timeline.HitRate...)...),

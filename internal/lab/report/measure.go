@@ -47,9 +47,11 @@ func Measure(results []replay.Result, setup Setup) Run {
 		lag := samplesOf(pointers(results), func(result *replay.Result) time.Duration { return result.Lag }).Percentile(95)
 		run.LagP95Seconds, run.Behind = measured(lag.Seconds()), lag > maxLag
 		run.measureThroughput(results, answered)
+		held := filter(pointers(results), func(result *replay.Result) bool { return result.Held > 0 })
+		run.Held = measured(float64(len(held)) / float64(len(results)))
 	}
 	run.HitRate = hitRate(answered, cacheReported(answered))
-	run.Overloaded = stillGrowing(answered, setup.Limits)
+	run.Overloaded = setup.Clients == 0 && stillGrowing(answered, setup.Limits)
 	if !setup.Sweep {
 		run.Timeline, run.Load = timeline(answered), load(answered)
 	}
@@ -79,7 +81,11 @@ func waitOf(result *replay.Result) time.Duration { return result.FirstToken }
 
 func (r *Run) measureLatency(answered []*replay.Result, limits replay.Limits) {
 	severalTokens := filter(answered, func(result *replay.Result) bool { return result.OutputTokens > 1 })
-	r.FirstToken = r.latency(samplesOf(answered, waitOf))
+	waits := samplesOf(answered, waitOf)
+	if len(waits) > 0 {
+		r.LongestFirstToken = measured(waits.Percentile(100).Seconds())
+	}
+	r.FirstToken = r.latency(waits)
 	r.PerToken = r.latency(samplesOf(severalTokens, (*replay.Result).PerToken))
 	r.EndToEnd = r.latency(samplesOf(answered, func(result *replay.Result) time.Duration { return result.Latency }))
 	if limits != (replay.Limits{}) && r.Requests > 0 {
@@ -116,6 +122,10 @@ func (r *Run) measureThroughput(results []replay.Result, answered []*replay.Resu
 	r.Seconds = measured((end - start).Seconds())
 	if from, to := ends.Percentile(10), ends.Percentile(90); len(ends) >= fewestToTrim && from < to {
 		start, end = from, to
+	}
+	if r.Clients > 0 {
+		loop := replay.MeasureLoop(results, r.Clients)
+		start, end, r.SessionsPerHour = loop.From, loop.Until, measured(loop.SessionsPerHour)
 	}
 	if start == end {
 		return

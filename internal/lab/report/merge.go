@@ -77,6 +77,7 @@ var conditions = []struct {
 	{"kinds of run", func(c *Case) string { return c.Kind.label() }},
 	{"fleets", func(c *Case) string { return unlessZero(c.Workers, count(c.Workers, "worker")) }},
 	{"rates", func(c *Case) string { return unlessZero(c.Rate, fmt.Sprintf("%.6g/s", c.Rate)) }},
+	{"closed loops", func(c *Case) string { return unlessZero(c.Clients, count(c.Clients, "client")) }},
 	{"seeds", func(c *Case) string { return fmt.Sprint(c.Seed) }},
 	{"limits", (*Case).limits},
 	{"goals", (*Case).goalPercent},
@@ -121,7 +122,7 @@ func describeAll(cases []*Case, describe func(*Case) string) []string {
 // trafficDiffers looks only at runs whose other conditions agree, since those
 // have warnings of their own.
 func trafficDiffers(ours, theirs []*Case) bool {
-	key := func(c *Case) Case { return Case{Workers: c.Workers, Rate: c.Rate, Seed: c.Seed} }
+	key := func(c *Case) Case { return Case{Workers: c.Workers, Rate: c.Rate, Clients: c.Clients, Seed: c.Seed} }
 	played := map[Case]string{}
 	for _, c := range ours {
 		if c.Traffic != "" {

@@ -59,7 +59,9 @@ type Case struct {
 	Workers  int    `json:"workers,omitempty"`
 	// Runs that differ only in Seed are averaged, so give them the very same Rate.
 	Rate float64 `json:"offered_requests_per_second,omitempty"`
-	Seed uint64  `json:"seed"`
+	// Clients is the size of a closed loop, which has no Rate.
+	Clients int    `json:"clients,omitempty"`
+	Seed    uint64 `json:"seed"`
 	// Traffic is equal for runs that played the same sessions.
 	Traffic                string  `json:"traffic,omitempty"`
 	FirstTokenLimitSeconds float64 `json:"first_token_limit_seconds,omitempty"`
@@ -105,13 +107,20 @@ type Run struct {
 
 	// Seconds runs from the first request to the end of the last answer.
 	Seconds Figure `json:"seconds"`
-	// The throughputs count answers over the middle 80% of the requests to end.
+	// The throughputs count answers over the middle 80% of the requests to end, or
+	// in a closed loop while every client is busy.
 	RequestsPerSecond     Figure `json:"requests_per_second"`
 	OutputTokensPerSecond Figure `json:"output_tokens_per_second"`
-	// WithinLimits and the hit rates are shares, from 0 to 1.
+	// SessionsPerHour is known only of a closed loop.
+	SessionsPerHour Figure `json:"sessions_per_hour"`
+	// WithinLimits, Held and the hit rates are shares, from 0 to 1.
+	Held          Figure `json:"held"`
 	WithinLimits  Figure `json:"within_limits"`
 	HitRate       Figure `json:"hit_rate"`
 	PooledHitRate Figure `json:"pooled_hit_rate"`
+
+	// LongestFirstToken is that of the answered requests.
+	LongestFirstToken Figure `json:"longest_first_token_seconds"`
 
 	FirstToken Latency `json:"first_token_seconds"`
 	PerToken   Latency `json:"per_token_seconds"`
@@ -129,7 +138,7 @@ var unknownLatency = Latency{P50: unknown, P95: unknown, P99: unknown}
 func blankRun() Run {
 	return Run{
 		LagP95Seconds: unknown, Seconds: unknown, RequestsPerSecond: unknown, OutputTokensPerSecond: unknown,
-		WithinLimits: unknown, HitRate: unknown, PooledHitRate: unknown,
+		WithinLimits: unknown, HitRate: unknown, PooledHitRate: unknown, SessionsPerHour: unknown, Held: unknown, LongestFirstToken: unknown,
 		FirstToken: unknownLatency, PerToken: unknownLatency, EndToEnd: unknownLatency,
 	}
 }

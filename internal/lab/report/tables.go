@@ -95,6 +95,13 @@ var throughputColumns = []column[*Run]{
 	{heading: heading{"Cost of 1,000", "requests"}, format: number, optional: true, get: func(r *Run) Figure { return perThousand * r.CostPerRequest() }},
 }
 
+// waitColumns are a table of their own, for runs with holding or clients.
+var waitColumns = []column[*Run]{
+	{heading: heading{"Requests", "held"}, format: percent, share: true, key: true, get: func(r *Run) Figure { return r.Held }},
+	{heading: heading{"Longest first", "token (s)"}, format: seconds, key: true, get: func(r *Run) Figure { return r.LongestFirstToken }},
+	{heading: heading{"Sessions", "an hour"}, format: number, key: true, optional: true, get: func(r *Run) Figure { return r.SessionsPerHour }},
+}
+
 func goodputRate(g *Goodput) Figure { return Figure(g.RequestsPerSecond) }
 
 var goodputColumns = []column[*Goodput]{
@@ -130,8 +137,13 @@ func (c *comparison) searchBlocks(s *section) []block {
 }
 
 func (c *comparison) runBlock(runs []*Run) block {
-	title := cmp.Or(unlessZero(runs[0].Rate, "At "+short(runs[0].Rate)+" requests/s"), "At the traffic's own pace")
-	return buildBlock(c, title, runs, runCaveats, latencyColumns(), throughputColumns)
+	title := cmp.Or(unlessZero(runs[0].Rate, "At "+short(runs[0].Rate)+" requests/s"),
+		unlessZero(runs[0].Clients, "With "+count(runs[0].Clients, "client")), "At the traffic's own pace")
+	tables := [][]column[*Run]{latencyColumns(), throughputColumns}
+	if slices.ContainsFunc(runs, func(r *Run) bool { return r.Held > 0 || r.Clients > 0 }) {
+		tables = append(tables, waitColumns)
+	}
+	return buildBlock(c, title, runs, runCaveats, tables...)
 }
 
 func buildBlock[T result](c *comparison, title string, results []T, caveats func([]T) []string, tables ...[]column[T]) block {

@@ -39,11 +39,14 @@ type Fleet struct {
 	PolicyOptions policies.Options
 	// OverlapWeight is the dynamo policy's weight on prefill. Zero means 1.
 	OverlapWeight float64
+	Thunder       ThunderOptions
 
 	// Limits is each router's cap on requests, and its queue.
 	Limits dispatch.Limits
 	// Holding is each router's. Its zero value holds nothing.
 	Holding dispatch.Holding
+	// DefaultHold takes a Holding.MaxHold of zero as the router takes a missing flag.
+	DefaultHold bool
 
 	// Clients, unless zero, closes the loop: that many sessions are played at once,
 	// and the next starts when one ends.
@@ -96,9 +99,19 @@ type Flush struct {
 // For returns the fleet with the pool and the speeds that a workload asks for.
 func (f Fleet) For(workload replay.Workload) Fleet {
 	f.Model = cmp.Or(f.Model, enginemodel.DefaultModel())
-	f.Model.PoolTokens = cmp.Or(workload.PoolTokens, f.Model.PoolTokens)
+	if workload.PoolTokens > 0 { // It is written for the default model.
+		f.Model.PoolTokens = workload.PoolTokens * f.Model.PoolTokens / enginemodel.DefaultModel().PoolTokens
+	}
 	f.MixedSpeeds = f.MixedSpeeds || workload.MixedSpeeds
 	return f
+}
+
+// MaxHold is the longest hold under the fleet's policy.
+func (f *Fleet) MaxHold() time.Duration {
+	if f.DefaultHold && cmp.Or(f.Policy, policies.Default) == policies.Default {
+		return cmp.Or(f.Holding.MaxHold, dispatch.DefaultMaxHold)
+	}
+	return f.Holding.MaxHold
 }
 
 // PolicyNames lists the router's policies, the default first, and then other
@@ -106,7 +119,7 @@ func (f Fleet) For(workload replay.Workload) Fleet {
 // those that need a routing key: no request here has one, so they would be random.
 func PolicyNames() []string {
 	needsKey := func(name string) bool { return name == "manual" || name == "consistent_hashing" }
-	return append(slices.DeleteFunc(policies.Names(), needsKey), dynamoName, llmdName, lmetricName)
+	return append(slices.DeleteFunc(policies.Names(), needsKey), dynamoName, llmdName, lmetricName, StickyName, ThunderName)
 }
 
 // checked fills in the defaults.
@@ -131,6 +144,10 @@ func (f Fleet) checked() (Fleet, error) {
 		return f, fmt.Errorf("cannot simulate %d clients; use 0 for an open loop", f.Clients)
 	case f.Policy == dynamoName && (f.Limits.Enabled() || f.Holding.MaxHold > 0):
 		return f, errors.New("the dynamo policy places each request as it comes; leave out the limits and holding")
+	case f.Policy == StickyName && f.Holding.MaxHold > 0:
+		return f, fmt.Errorf("the %s policy never holds a request; leave out the holding", StickyName)
+	case f.Thunder.Interval < 0 || !(f.Thunder.PauseAt >= 0):
+		return f, fmt.Errorf("the settings of %s cannot be negative", ThunderName)
 	case f.Flush.Worker < 0 || f.Flush.Worker >= f.Workers:
 		return f, fmt.Errorf("there is no worker %d to flush; use 0 to %d", f.Flush.Worker, f.Workers-1)
 	case f.Flush.At < 0 || f.Restart.At < 0:

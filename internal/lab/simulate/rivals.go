@@ -16,6 +16,12 @@ const (
 	lmetricName = "lmetric"
 )
 
+// The rules that are told each request's session, and when that ends.
+const (
+	StickyName  = "sticky_sessions"
+	ThunderName = "thunder_agent"
+)
+
 func (s *simulation) newPolicy() (policies.Policy, error) {
 	var rival policies.Policy
 	switch s.fleet.Policy {
@@ -28,6 +34,8 @@ func (s *simulation) newPolicy() (policies.Policy, error) {
 		rival = &llmd{gauges: s.gauges}
 	case lmetricName:
 		rival = lmetric{}
+	case StickyName, ThunderName: // Every request comes with its worker.
+		return policies.New("least_requests", policies.Options{})
 	default:
 		return policies.New(s.fleet.Policy, s.fleet.PolicyOptions)
 	}
@@ -39,6 +47,7 @@ func (s *simulation) newPolicy() (policies.Policy, error) {
 
 // setPolicy switches every router to one of the router's own policies.
 func (s *simulation) setPolicy(name string) error {
+	s.fleet.Policy = name
 	for _, r := range s.routers {
 		policy, err := policies.New(name, s.fleet.PolicyOptions)
 		if err != nil {
@@ -46,7 +55,6 @@ func (s *simulation) setPolicy(name string) error {
 		}
 		r.SetPlacement(r.model, s.placementOf(policy))
 	}
-	s.fleet.Policy = name
 	return nil
 }
 

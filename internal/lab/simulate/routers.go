@@ -67,7 +67,9 @@ func (s *simulation) newRouter(number int) (*router, error) {
 }
 
 func (s *simulation) placementOf(policy policies.Policy) *dispatch.Placement {
-	return &dispatch.Placement{NewPolicy: func(record.Role) policies.Policy { return policy }, Holding: s.fleet.Holding}
+	holding := s.fleet.Holding
+	holding.MaxHold = s.fleet.MaxHold()
+	return &dispatch.Placement{NewPolicy: func(record.Role) policies.Policy { return policy }, Holding: holding}
 }
 
 // act does for a router what package pool does for the live one.

@@ -44,6 +44,7 @@ type simulation struct {
 	mirrored map[int]*call // the open requests that other routers have heard of, by number
 	workers  []worker
 	active   *activeBlocks // nil unless the policy needs it
+	rule     sessionRule   // nil unless the policy is one
 
 	onSend   func(*call) // may be nil
 	onResult func(*call)
@@ -91,6 +92,7 @@ func newSimulation(fleet Fleet) (*simulation, error) {
 		return nil, err
 	}
 	s := &simulation{fleet: fleet, workers: make([]worker, fleet.Workers), alarms: newAlarms(fleet.Workers)}
+	s.rule = s.newSessionRule()
 	if err := s.startRouters(); err != nil {
 		return nil, err
 	}
@@ -164,13 +166,17 @@ func (s *simulation) send(from *conversation) {
 		QuotesAnswer: from.turn > 0 && !from.session.Standalone,
 		Visibility:   record.Visible,
 	}
+	if s.rule != nil {
+		s.rule.arrive(c)
+		return
+	}
 	s.follow(c, c.router.Submit(s.time(), &c.asked))
 }
 
 // follow carries out a router's decision.
 func (s *simulation) follow(c *call, decision dispatch.Decision) {
 	s.act(c.router)
-	c.result.Held = decision.Hold.Duration
+	c.result.Held = max(c.result.Held, decision.Hold.Duration) // a sessionRule may have set it
 	switch {
 	case decision.Status.Waits():
 		c.waits, s.waiting = true, s.waiting+1
@@ -192,6 +198,8 @@ func (s *simulation) follow(c *call, decision dispatch.Decision) {
 
 // worker returns the number of the call's worker, which is also its order of joining.
 func (c *call) worker() int { return int(c.lease.Lease.Worker) }
+
+func (c *call) endsSession() bool { return c.result.Closes || c.result.Err != nil }
 
 func (s *simulation) firstToken(c *call) {
 	c.result.FirstToken = s.now - c.result.Due
@@ -228,8 +236,11 @@ func (s *simulation) end(c *call, outcome dispatch.Outcome) {
 func (s *simulation) close(c *call) {
 	c.router.Close(s.time(), &c.asked, c.result.OutputTokens)
 	s.act(c.router)
-	if c.result.Closes || c.result.Err != nil {
+	if c.endsSession() {
 		s.playing--
+	}
+	if s.rule != nil {
+		s.rule.leave(c)
 	}
 	s.onResult(c)
 }

@@ -27,7 +27,7 @@ const (
 	slowestRate, fastestRate = 1e-4, 1e5
 )
 
-// Meets reports whether GoalShare of these sessions' requests meet the limits. It stops
+// Meets reports whether GoalShare of these sessions' requests meet the limits, and none spoils the run. It stops
 // as soon as that is certain. Turns lost to a failure before them count as misses.
 func Meets(ctx context.Context, sessions []replay.Session, fleet Fleet, limits replay.Limits) (bool, error) {
 	requests := replay.CountRequests(sessions)
@@ -40,16 +40,18 @@ func Meets(ctx context.Context, sessions []replay.Session, fleet Fleet, limits r
 	}
 	needed := int(math.Ceil(GoalShare*float64(requests) - 1e-9))
 	var met, missed int
+	var spoiled bool
 	s.onResult = func(c *call) {
 		if limits.Met(&c.result) {
 			met++
 		} else {
 			missed++
 		}
-		s.stopped = met >= needed || missed > requests-needed
+		spoiled = spoiled || limits.Spoils(&c.result)
+		s.stopped = spoiled || met >= needed && limits.LongestWait == 0 || missed > requests-needed
 	}
 	err = s.play(ctx, sessions)
-	return met >= needed, err
+	return met >= needed && !spoiled, err
 }
 
 // Goodput is the highest rate, in requests a second and to within 1%, at which

@@ -174,10 +174,11 @@ func (w *Worker) describe() Description {
 			"preferred_sampling_params": nil, "has_image_understanding": false, "has_audio_understanding": false,
 		},
 		ServerInfo: object{
-			"model_path": o.ModelName, "disaggregation_mode": "null", "status": "ready", "is_embedding": false, "schedule_policy": "fcfs",
+			"model_path": o.ModelName, "disaggregation_mode": "null", "status": "ready", "is_embedding": false,
 			"default_chat_template_kwargs": nil, "api_key": nil, "kv_events": events, "kv_events_config": eventsConfig,
 			"stream_interval": o.StreamInterval, "chunked_prefill_size": o.Model.ChunkTokens,
 			"max_running_requests": o.Model.MaxRunning, "max_queued_requests": o.Model.MaxQueued,
+			"schedule_policy": map[bool]string{false: "fcfs", true: "lpm"}[o.Model.LongestMatchFirst], "enable_mixed_chunk": o.Model.MixedChunks,
 			"context_length": o.ContextTokens, "max_req_len": o.maxRequestTokens(), "max_req_input_len": o.maxPromptTokens(),
 		},
 	}
