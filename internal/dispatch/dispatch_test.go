@@ -3,6 +3,7 @@ package dispatch
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -22,6 +23,7 @@ type run struct {
 	// leases are those that have begun and not ended, by the notices.
 	leases     map[*Lease]bool
 	draining   map[*Worker]bool
+	holding    Holding
 	lastCrash  time.Time
 	transcript []string
 }
@@ -43,6 +45,12 @@ type event struct {
 
 var effects = map[string]func(r *run, n int){
 	"arrive": (*run).arrive,
+	"next turn": func(r *run, n int) {
+		if c := r.pick(n, func(c *caller) bool { return c.closed }); c != nil {
+			r.submit(n, r.nextTurn(c.Request, 128))
+		}
+	},
+	"settle": (*run).settle,
 	"first token": func(r *run, n int) {
 		if c := r.pick(n, isRunning); c != nil {
 			r.FirstToken(r.now, c.told.Lease)
@@ -83,8 +91,13 @@ func (r *run) pick(n int, fits func(*caller) bool) *caller {
 	return fitting[n%len(fitting)]
 }
 
-func (r *run) arrive(n int) {
-	c := &caller{Request: r.request(n % 5 * 100), id: len(r.callers)}
+func (r *run) arrive(n int) { r.submit(n, r.request(n%5*400)) }
+
+func (r *run) submit(n int, request *Request) {
+	c := &caller{Request: request, id: len(r.callers)}
+	if n%13 == 0 {
+		c.SendBy = r.now.Add(150 * time.Millisecond)
+	}
 	// Some are copies of one another.
 	c.Owner, c.FairnessKey, c.Exempt, c.Fingerprint = c, uint64(n%3), n%11 == 10, uint64(n%7)
 	r.callers = append(r.callers, c)
@@ -149,6 +162,34 @@ func (r *run) wait(span time.Duration) {
 	}
 }
 
+// settle gives every held request time to be offered again. None may then be held for memory that an idle worker has had all along.
+func (r *run) settle(int) {
+	room := func(w *Worker) int {
+		if load := w.scheduler.Load(w.id); load.Open == 0 && w.isAvailable(r.now) && w.Role == record.Regular {
+			return load.CapacityTokens*3/4 - load.ReservedTokens - 256
+		}
+		return 0
+	}
+	if r.options.Limits.Enabled() || slices.ContainsFunc(r.workers, func(w *Worker) bool { return w.Role != record.Regular }) {
+		return
+	}
+	rooms := make([]int, len(r.workers))
+	for i := range rooms {
+		rooms[i] = math.MaxInt
+	}
+	for range r.queue.byAge.Len()/sweptPerReview + 2 {
+		for i, w := range r.workers {
+			rooms[i] = min(rooms[i], room(w))
+		}
+		r.wait(holdInterval)
+	}
+	for _, c := range r.callers {
+		if c.told.Status == Held && c.entry.reason == record.HeldForMemory && c.Prompt.Tokens() <= slices.Max(rooms) {
+			r.t.Fatalf("request %d of %d tokens is held, and idle workers have room for %v", c.id, c.Prompt.Tokens(), rooms)
+		}
+	}
+}
+
 func (r *run) takeNotices() {
 	for _, notice := range r.TakeNotices(nil) {
 		switch n := notice.(type) {
@@ -175,13 +216,14 @@ func (r *run) takeNotices() {
 func (r *run) check() {
 	r.takeNotices()
 	limits := r.options.Limits
-	var held, queued, admitted int
+	var leases, held, queued, admitted int
 	for _, c := range r.callers {
-		if got := r.Decision(c.Request).Status; got != c.told.Status {
+		got := r.Decision(c.Request).Status
+		if got != c.told.Status {
 			r.t.Fatalf("request %d has the status %d, and was last told %d", c.id, got, c.told.Status)
 		}
 		for lease := c.told.Lease; lease != nil; lease = lease.Prefill {
-			held++
+			leases++
 		}
 		if c.told.Admitted && !c.closed {
 			admitted++
@@ -193,6 +235,11 @@ func (r *run) check() {
 			if waited >= limits.QueueTimeout {
 				r.t.Fatalf("request %d has been queued for %v", c.id, waited)
 			}
+		case Held:
+			held++
+			if waited > r.holding.MaxHold || !c.SendBy.IsZero() && r.now.After(c.SendBy) || r.Decision(c.Request).Admitted {
+				r.t.Fatalf("request %d has been held for %v, or holds a place under the cap", c.id, waited)
+			}
 		case Quarantined:
 			if waited > laterQuarantine+reviewInterval && r.now.Sub(r.lastCrash) > crashSettleTime+reviewInterval {
 				r.t.Fatalf("request %d has been quarantined for %v", c.id, waited)
@@ -203,23 +250,28 @@ func (r *run) check() {
 	for _, w := range r.workers {
 		open += w.scheduler.Load(w.id).Open
 	}
-	if held != len(r.leases) || held != open {
-		r.t.Fatalf("callers hold %d leases, the notices tell of %d, and the load is %d", held, len(r.leases), open)
+	counts := r.Held()
+	if held != counts[record.HeldForMemory]+counts[record.HeldForAnswers]+counts[record.HeldForPrefills] {
+		r.t.Fatalf("%d requests are held, and the counts are %v", held, counts)
 	}
-	if queued != r.QueueLength() || queued > limits.QueueSize || limits.MaxOpen > 0 && admitted > limits.MaxOpen {
+	if leases != len(r.leases) || leases != open {
+		r.t.Fatalf("callers hold %d leases, the notices tell of %d, and the load is %d", leases, len(r.leases), open)
+	}
+	// A request whose hold is up waits for the cap even in a full queue.
+	if queued != r.QueueLength() || queued > limits.QueueSize && r.holding.MaxHold == 0 || limits.MaxOpen > 0 && admitted > limits.MaxOpen {
 		r.t.Fatalf("%d admitted and %d queued, with a queue of %d, under %+v", admitted, queued, r.QueueLength(), limits)
 	}
 }
 
 // windDown lets every wait run out while nothing ends, then ends every request.
 func (r *run) windDown() {
-	r.wait(r.options.Limits.QueueTimeout + laterQuarantine + time.Second)
+	r.wait(2*r.options.Limits.QueueTimeout + r.holding.MaxHold + laterQuarantine + time.Second)
 	r.check()
 	for _, c := range r.callers {
 		r.end(c, abandoned)
 		r.check()
 	}
-	if _, due := r.NextTick(); due || r.queue.open != 0 || len(r.queue.clients) != 0 {
+	if _, due := r.NextTick(); due || r.queue.open != 0 || len(r.queue.clients)+len(r.queue.siblings)+r.queue.holders.Len() != 0 {
 		r.t.Fatalf("at the end a tick is due (%v), or the queue has %d open and %d clients", due, r.queue.open, len(r.queue.clients))
 	}
 	for _, w := range r.workers {
@@ -249,11 +301,17 @@ func TestEveryRequestIsDecidedOnceInTimeAndRepeatably(t *testing.T) {
 			regular(3), regular(1), {record.Prefill, record.Prefill, record.Decode, record.Decode}, {record.Regular, record.Prefill, record.Decode},
 		}).Draw(t, "roles")
 		policy := rapid.SampledFrom(policies.Names()).Draw(t, "policy")
+		holding := Holding{
+			MaxHold:    rapid.SampledFrom([]time.Duration{5 * time.Second, 0, 200 * time.Millisecond}).Draw(t, "hold"),
+			SLO:        rapid.SampledFrom([]SLO{{}, {FirstToken: 200 * time.Millisecond, PerToken: 14 * time.Millisecond}}).Draw(t, "limits"),
+			RefuseLate: rapid.IntRange(0, 3).Draw(t, "refusing") == 3,
+		}
 		story := rapid.SliceOfN(anEvent, 40, 100).Draw(t, "events")
 
 		play := func() []string {
-			r := &run{testFleet: newFleet(options, roles...), t: t, leases: map[*Lease]bool{}, draining: map[*Worker]bool{}}
-			r.SetPlacement(r.model, &Placement{NewPolicy: func(record.Role) policies.Policy {
+			r := &run{testFleet: newFleet(options, roles...), t: t, leases: map[*Lease]bool{}, draining: map[*Worker]bool{}, holding: holding}
+			r.setPools(2560)
+			r.SetPlacement(r.model, &Placement{Holding: holding, NewPolicy: func(record.Role) policies.Policy {
 				made, _ := policies.New(policy, policies.Options{})
 				return made
 			}})

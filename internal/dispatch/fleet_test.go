@@ -26,11 +26,12 @@ type testFleet struct {
 	workers  []*Worker
 	now      time.Time
 	requests uint64
+	sessions map[*Request]uint64
 }
 
 func newFleet(options Options, roles ...record.Role) *testFleet {
 	defaultPolicy := &Placement{NewPolicy: func(record.Role) policies.Policy { return nil }}
-	f := &testFleet{Dispatcher: New(options), model: NewModel(defaultPolicy), now: epoch}
+	f := &testFleet{Dispatcher: New(options), model: NewModel(defaultPolicy), now: epoch, sessions: map[*Request]uint64{}}
 	for _, role := range roles {
 		f.addServer(role, 1)
 	}
@@ -137,7 +138,7 @@ func describe(decision Decision) string {
 	case decision.Status == Refused:
 		return decision.Err.Error()
 	case lease == nil:
-		return map[Status]string{Unplaced: "unplaced", Queued: "queued", Quarantined: "quarantined"}[decision.Status]
+		return map[Status]string{Unplaced: "unplaced", Queued: "queued", Held: "held", Quarantined: "quarantined"}[decision.Status]
 	}
 	text := lease.Worker.URL
 	if lease.Prefill != nil {
@@ -159,14 +160,12 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 // request returns one for a stream, whose prompt shares nothing with any other.
 func (f *testFleet) request(tokens int) *Request {
 	f.requests++
-	blocks := make([]uint64, tokens/index.BlockTokens)
-	for i := range blocks {
-		blocks[i] = f.requests<<32 + uint64(i)
-	}
-	return &Request{
-		Request:     scheduler.Request{Prompt: index.FromBlocks(nil, blocks, tokens), Stream: true},
+	r := &Request{
+		Request:     scheduler.Request{Prompt: promptOf(f.requests, tokens), Stream: true},
 		Constraints: Constraints{Models: []*Model{f.model}, Roles: RegularOrPair}, Fingerprint: f.requests,
 	}
+	f.sessions[r] = f.requests
+	return r
 }
 
 // noticesOf takes all the notices so far, and returns those of one type.
@@ -177,4 +176,27 @@ func noticesOf[T Notice](f *testFleet) (found []T) {
 		}
 	}
 	return found
+}
+
+// promptOf returns a prompt that starts like every other of its session, and like none of another's.
+func promptOf(session uint64, tokens int) index.Prompt {
+	blocks := make([]uint64, tokens/index.BlockTokens)
+	for i := range blocks {
+		blocks[i] = session<<32 + uint64(i)
+	}
+	return index.FromBlocks(nil, blocks, tokens)
+}
+
+// nextTurn returns a request that continues an earlier one.
+func (f *testFleet) nextTurn(earlier *Request, addedTokens int) *Request {
+	r := f.request(0)
+	f.sessions[r] = f.sessions[earlier]
+	r.Prompt, r.QuotesAnswer = promptOf(f.sessions[r], earlier.Prompt.Tokens()+addedTokens), true
+	return r
+}
+
+func (f *testFleet) setPools(tokens int) {
+	for worker := range f.workers {
+		f.setInfo(worker, engine.Info{CapacityTokens: tokens})
+	}
 }

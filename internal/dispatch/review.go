@@ -144,6 +144,7 @@ func (d *Dispatcher) reviewHeld(now time.Time) {
 		} else {
 			r.offers++
 			q.awaitCap(now, e)
+			d.notify(Decided{e.request})
 		}
 	}
 	for passes := 0; passes < maxPasses && q.canStart(now) && r.goesOn(); {
