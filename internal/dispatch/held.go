@@ -92,6 +92,9 @@ func (q *queue) hold(e *entry) {
 func (q *queue) file(e *entry) {
 	e.reason, e.late, e.work, e.nextBlock = e.Reason, e.Late, e.WorkSeconds, e.NextBlock
 	e.rank = float64(e.arrivedAt.UnixMicro())/1e6 + e.HandicapSeconds
+	if e.reason != record.HeldForMemory {
+		e.work = 0
+	}
 	q.counts[e.reason]++
 	e.group.heldSeconds += e.work
 	e.group.held++

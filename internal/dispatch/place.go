@@ -93,7 +93,7 @@ func (d *Dispatcher) reserve(now time.Time, r *Request, among filter, stream boo
 	var placed *scheduler.Lease
 	if e := &r.entry; e.atGates && among.group.workers[0].Role != record.Decode {
 		// A last resort is no better for waiting.
-		e.group, e.HeldSeconds, e.Overdue = among.group, among.group.heldSeconds, e.Overdue || among.best != available
+		e.group, e.HeldSeconds, e.Overdue = among.group, max(0, among.group.heldSeconds-e.work), e.Overdue || among.best != available
 		placed = chooser.Offer(now, asked, &e.Wait)
 	} else {
 		placed = chooser.Place(now, asked)

@@ -16,11 +16,14 @@ var (
 	// A context under this share of a pool is not tracked, and its request is never held for memory.
 	smallShare = tune("small", 1.0/64)
 
+	anyReturn = tune("any", 0)
+	leastPay = tune("pay", 1)
+	debug = tune("debug", 0)
 	// "Soon" is this many turnovers.
 	horizonTurnovers = tune("horizon", 7)
 
 	// A context that is less likely than this to be used reserves nothing.
-	leastChance = tune("least", 0.3)
+	leastChance = tune("least", 0)
 )
 
 const (
@@ -47,6 +50,8 @@ type idleContext struct {
 	// anchor is the key of a block, and session that of the client's name for it, or zero.
 	anchor, session uint64
 	shared, tokens  int
+	end uint64
+	blocks int
 	turn            turn
 	since           float64
 	// owner is the worker's reservation at that time. A flush gives the worker a new one.
@@ -83,10 +88,11 @@ type contexts struct {
 
 	// shared is the prefix that a first turn finds cached.
 	shared mean
+	length mean
 }
 
 func newContexts() *contexts {
-	c := &contexts{byKey: map[uint64]*idleContext{}, shared: mean{span: returnSamples}, version: 1}
+	c := &contexts{byKey: map[uint64]*idleContext{}, shared: mean{span: returnSamples}, length: mean{span: returnSamples}, version: 1}
 	for bin := range idleBins {
 		c.returned[firstTurn][bin].span, c.returned[laterTurn][bin].span = returnSamples, returnSamples
 	}
@@ -110,7 +116,7 @@ func (c *contexts) find(r *Request) *idleContext {
 	}
 	keys := index.KeysOf(r.Prompt)
 	for i := len(keys) - 1; i >= 0; i-- {
-		if found := c.byKey[keys[i]]; found != nil {
+		if found := c.byKey[keys[i]]; found != nil && (r.QuotesAnswer || anyReturn > 0 || found.blocks <= len(keys) && keys[found.blocks-1] == found.end) {
 			return found
 		}
 	}
@@ -180,7 +186,7 @@ func (c *contexts) sample(idle *idleContext, returned float64) {
 }
 
 // age brings the bins and the chances to the present.
-func (c *contexts) age(at, horizonSeconds float64) {
+func (c *contexts) age(at, turnoverSeconds float64) {
 	for bin, moves := 0, 0; bin < idleBins && c.count > 0; bin++ {
 		for ; c.bins[bin].Len() > 0 && moves < maxAgedAtOnce; moves++ {
 			oldest := c.bins[bin].Front().Value.(*idleContext)
@@ -200,11 +206,11 @@ func (c *contexts) age(at, horizonSeconds float64) {
 	// The first samples each count, and later ones in batches.
 	if c.changes > min(c.samples, returnSamples)/8 {
 		c.samples, c.changes = c.samples+c.changes, 0
-		c.estimateChances(horizonSeconds)
+		c.estimateChances(turnoverSeconds)
 	}
 }
 
-func (c *contexts) estimateChances(horizonSeconds float64) {
+func (c *contexts) estimateChances(turnoverSeconds float64) {
 	c.version++
 	var stays byIdleTime
 	for bin := range idleBins {
@@ -214,13 +220,27 @@ func (c *contexts) estimateChances(horizonSeconds float64) {
 		stays[laterTurn][bin] = 1 - (later.value*float64(later.count)+first.value)/float64(later.count+1)
 	}
 	for turn := range stays {
+		var pays float64
 		for bin := range idleBins {
-			staysIdle, until := stays[turn][bin], binEnd(bin)*0.75+horizonSeconds
-			for next := bin + 1; next < idleBins && binEnd(next-1) < until; next++ {
-				staysIdle *= math.Pow(stays[turn][next], min(1, until/binEnd(next-1)-1))
+			// It is taken to be in the middle of its bin.
+			staysIdle, idleSeconds, from := 1.0, 0.0, binEnd(bin)*0.75
+			until := from + horizonTurnovers*turnoverSeconds
+			for next := bin; next < idleBins && from < until; next++ {
+				to := min(until, binEnd(next))
+				later := staysIdle * math.Pow(stays[turn][next], (to-from)/(binEnd(next)/2))
+				if next == bin {
+					later = stays[turn][bin]
+				}
+				staysIdle, idleSeconds, from = later, idleSeconds+(to-from)*(staysIdle+later)/2, to
 			}
 			c.chances[turn][bin] = 1 - staysIdle
-			if 1-staysIdle < leastChance {
+			if bin == 0 {
+				pays = (1-staysIdle)/idleSeconds*prefillSeconds(turnoverSeconds, int(c.length.value), 0)/max(1, c.length.value)
+				if debug > 0 && c.version%300 == 0 {
+					println(turn, int(100*pays), int(100*(1-staysIdle)))
+				}
+			}
+			if pays < leastPay || (1-staysIdle)/idleSeconds*turnoverSeconds < leastChance {
 				c.chances[turn][bin] = 0
 			}
 		}
@@ -263,7 +283,7 @@ func (s *Scheduler) beginTurn(l *Lease, r *Request, from lineage) {
 		return
 	}
 	middle := min(len(keys)-1, len(keys)*(from.shared+l.PromptTokens)/(2*l.PromptTokens))
-	l.leaves = idleContext{anchor: keys[middle], session: sessionKey(r), shared: from.shared, turn: from.turn}
+	l.leaves = idleContext{anchor: keys[middle], end: keys[len(keys)-1], blocks: len(keys), session: sessionKey(r), shared: from.shared, turn: from.turn}
 }
 
 // endTurn leaves the context of a lease that has been prefilled.
@@ -277,5 +297,6 @@ func (s *Scheduler) endTurn(l *Lease, at float64, outputTokens int) {
 	}
 	left := l.leaves
 	left.tokens, left.since, left.owner = min(tokens, w.cacheTokens()), at, w.reservation
+	s.contexts.length.add(float64(l.PromptTokens))
 	s.contexts.add(&left)
 }

@@ -151,7 +151,6 @@ func (s *Scheduler) termsFor(o *offer, r *Request, wait *Wait) terms {
 	t := terms{slo: r.SLO.or(s.gates.SLO)}
 	pace, turnover := s.typicalPace(), s.turnoverSeconds()
 	waited, held, limit := wait.Waited.Seconds(), wait.Held.Seconds(), t.slo.FirstToken.Seconds()
-	earlierWork := wait.WorkSeconds
 	wait.WorkSeconds = prefillSeconds(pace, prompt, longest)
 	wait.Late = limit > 0 && waited+wait.WorkSeconds > limit
 	wait.HandicapSeconds = workWeight * wait.WorkSeconds
@@ -163,7 +162,7 @@ func (s *Scheduler) termsFor(o *offer, r *Request, wait *Wait) terms {
 	}
 
 	// Evictions do little harm while the workers have time to recompute them, so the wait follows the backlog.
-	backlog := ((wait.HeldSeconds-earlierWork)/max(leastOwnShare, s.ownShare.value) + float64(queued)*pace) / float64(len(s.candidates))
+	backlog := (wait.HeldSeconds/max(leastOwnShare, s.ownShare.value) + float64(queued)*pace) / float64(len(s.candidates))
 	memoryHold := holdStretch * (backlog - calmBacklog*turnover)
 	if memoryHold > 0 && s.poolPace.count+s.shortPace.count == 0 {
 		memoryHold = math.Inf(1) // the pace is still a guess

@@ -85,7 +85,7 @@ func (s *Scheduler) survey(now time.Time, r *Request) (o offer, found bool) {
 		return o, false
 	}
 	if s.contexts != nil {
-		s.contexts.age(o.at, horizonTurnovers*s.turnoverSeconds())
+		s.contexts.age(o.at, s.turnoverSeconds())
 	}
 
 	o.query = s.query(r)
