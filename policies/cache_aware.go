@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"os"
+	"slices"
 	"strconv"
 )
 
@@ -93,6 +94,10 @@ func (p *cacheAware) Pick(r *Request, candidates []Candidate) Choice {
 	}
 
 	best, limit := lowest{rand: r.Rand}, openLimit(r, candidates, longest)
+	liveWeight := 0.0
+	if slices.ContainsFunc(candidates, func(c Candidate) bool { return c.ReservedTokens > 0 }) {
+		liveWeight = reservedWeight
+	}
 	p.seconds = p.seconds[:0]
 	for i := range candidates {
 		c := &candidates[i]
@@ -105,7 +110,7 @@ func (p *cacheAware) Pick(r *Request, candidates []Candidate) Choice {
 			price = (staleMissWeight + (missWeight-staleMissWeight)*c.Intake/staleIntake) / (1 + sharers)
 		}
 		work := unavoidable + max(0, price*float64(longest-c.MatchedTokens)-relief)
-		crowd := 1 + float64(c.Open) + min(maxIntake, c.Intake) + reservedWeight*float64(c.ReservedTokens)/float64(max(1, c.CapacityTokens))
+		crowd := 1 + float64(c.Open) + min(maxIntake, c.Intake) + liveWeight*min(liveCap, float64(c.RunningTokens+c.ReservedTokens)/float64(max(1, c.CapacityTokens)))
 		wait := float64(c.QueuedTokens) + readsPerContextToken*float64(c.RunningTokens)
 		full := fullness(c, prompt, r.MeanOutputTokens)
 		risk := interruptWeight*c.Busy*c.Busy + memory*full*full*full*full
@@ -134,4 +139,11 @@ var reservedWeight = func() float64 {
 		return v
 	}
 	return 8
+}()
+
+var liveCap = func() float64 {
+	if v, err := strconv.ParseFloat(os.Getenv("T_cap"), 64); err == nil {
+		return v
+	}
+	return 0.85
 }()

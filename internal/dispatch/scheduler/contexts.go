@@ -14,7 +14,7 @@ import (
 // Each worker reserves room for its idle contexts, weighed by their chance of being used again soon.
 var (
 	// A context under this share of a pool is not tracked, and its request is never held for memory.
-	smallShare = tune("small", 1.0/64)
+	smallShare = tune("small", 1.0/128)
 
 	anyReturn = tune("any", 0)
 	leastPay = tune("pay", 1)

@@ -16,8 +16,8 @@ var (
 	fillShare     = tune("fill", 0.85)
 	residentShare = tune("resident", 0.5)
 	calmBacklog   = tune("calm", 0.1)
-	holdStretch   = tune("stretch", 16)
-	workWeight    = tune("sjf", 100)
+	holdStretch   = tune("stretch", 64)
+	workWeight    = tune("sjf", 10)
 
 	stallTurnovers  = tune("stallhold", 2)
 	windowTurnovers = tune("window", 0.006)
@@ -26,6 +26,7 @@ var (
 	harmPrice       = tune("price", 10)
 	lateHarmPrice   = tune("lateprice", 50)
 	missHarm        = tune("miss", 0.5)
+	waitPrice = tune("wp", 1)
 	arrivalAhead    = tune("arrahead", 0)
 )
 
@@ -230,7 +231,7 @@ func (s *Scheduler) bestWorker(o *offer, r *Request, wait *Wait, t *terms) (*wor
 		v := s.judge(o, r, wait, t, i)
 		cost := costs[i] + s.eligible[i].aheadIn(wait.Review) + price*v.harm
 		if v.forced {
-			cost += price * missHarm * (1 + v.waitSeconds)
+			cost += price * missHarm * (1 + waitPrice*v.waitSeconds)
 		}
 		if v.reason != record.HeldForMemory && cost < least {
 			best, bestVerdict, least = s.eligible[i], v, cost
@@ -271,11 +272,11 @@ func (s *Scheduler) judge(o *offer, r *Request, wait *Wait, t *terms, candidate 
 			v.forced = true
 		}
 	}
+	v.waitSeconds = max(0, w.freeAt-o.at) + w.aheadIn(wait.Review)
 	if t.slo == (SLO{}) && len(w.guarded) == 0 {
 		return v
 	}
 	v.prefillSeconds = prefillSeconds(c.SecondsPerToken, r.Prompt.Tokens(), c.MatchedTokens)
-	v.waitSeconds = max(0, w.freeAt-o.at) + w.aheadIn(wait.Review)
 	v.harm = s.harm(w, o.at, v.prefillSeconds)
 	switch {
 	case v.waitSeconds > t.windowSeconds:
