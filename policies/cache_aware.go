@@ -110,7 +110,9 @@ func (p *cacheAware) Pick(r *Request, candidates []Candidate) Choice {
 			price = (staleMissWeight + (missWeight-staleMissWeight)*c.Intake/staleIntake) / (1 + sharers)
 		}
 		work := unavoidable + max(0, price*float64(longest-c.MatchedTokens)-relief)
-		crowd := 1 + float64(c.Open) + min(maxIntake, c.Intake) + liveWeight*min(liveCap, float64(c.RunningTokens+c.ReservedTokens)/float64(max(1, c.CapacityTokens)))
+		crowd := 1 + float64(c.Open) + min(maxIntake, c.Intake)
+		live := (runW*float64(c.RunningTokens) + float64(c.ReservedTokens+prompt-c.MatchedTokens)) / float64(max(1, c.CapacityTokens))
+		crowd += liveWeight * math.Pow(min(liveCap, live), power)
 		wait := float64(c.QueuedTokens) + readsPerContextToken*float64(c.RunningTokens)
 		full := fullness(c, prompt, r.MeanOutputTokens)
 		risk := interruptWeight*c.Busy*c.Busy + memory*full*full*full*full
@@ -134,16 +136,11 @@ func fullness(c *Candidate, promptTokens int, outputTokens float64) float64 {
 	return min(maxFullness, needed/float64(max(1, c.CapacityTokens)))
 }
 
-var reservedWeight = func() float64 {
-	if v, err := strconv.ParseFloat(os.Getenv("T_resw"), 64); err == nil {
+func tune(name string, value float64) float64 {
+	if v, err := strconv.ParseFloat(os.Getenv("T_"+name), 64); err == nil {
 		return v
 	}
-	return 8
-}()
+	return value
+}
 
-var liveCap = func() float64 {
-	if v, err := strconv.ParseFloat(os.Getenv("T_cap"), 64); err == nil {
-		return v
-	}
-	return 0.85
-}()
+var reservedWeight, liveCap, runW, power = tune("resw", 24), tune("cap", 1), tune("runw", 1), tune("pow", 4)
