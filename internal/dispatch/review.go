@@ -85,6 +85,10 @@ func (d *Dispatcher) offer(now time.Time, e *entry) (leaves bool) {
 		e.offeredAt = now // it has waited for the cap since its deadline
 	}
 	e.Waited, e.Held, e.Reason = now.Sub(e.arrivedAt), e.summary().Duration, record.NotHeld
+	if d.queue.byAge.Len() == 0 {
+		d.reviews++
+	}
+	e.Review = d.reviews
 	e.Overdue = d.stopped || !now.Before(e.deadline)
 
 	e.atGates = holding.MaxHold > 0 || !first
@@ -188,7 +192,6 @@ func (r *review) goesOn() bool { return r.offers < minOffers || r.workers < revi
 func (r *review) offer(e *entry) (left bool) {
 	q, from, nextBlock := r.queue, e.group, e.nextBlock
 	r.offers, r.workers = r.offers+1, r.workers+max(minOffers, len(from.workers))
-	e.Review = r.reviews
 	if !r.Dispatcher.offer(r.now, e) {
 		q.stepAside(e)
 		q.unfile(e, from)

@@ -17,8 +17,8 @@ var (
 	smallShare = tune("small", 1.0/128)
 
 	anyReturn = tune("any", 0)
-	leastPay = tune("pay", 1)
-	debug = tune("debug", 0)
+	leastPay  = tune("pay", 1)
+	debug     = tune("debug", 0)
 	// "Soon" is this many turnovers.
 	horizonTurnovers = tune("horizon", 7)
 
@@ -29,7 +29,8 @@ var (
 const (
 	// Idle times are binned by doubling, from an eighth of a second to over an hour. Older contexts are forgotten.
 	firstBinSeconds, idleBins = 0.125, 16
-	maxContexts               = 1 << 16
+	// These bound the contexts. Even the smallest then fill each pool twice.
+	contextsPerWorker, maxContexts = 256, 1 << 16
 	// One event moves at most this many contexts to their next bins.
 	maxAgedAtOnce = 256
 	// The chance of a return spans about this many contexts.
@@ -50,8 +51,8 @@ type idleContext struct {
 	// anchor is the key of a block, and session that of the client's name for it, or zero.
 	anchor, session uint64
 	shared, tokens  int
-	end uint64
-	blocks int
+	end             uint64
+	blocks          int
 	turn            turn
 	since           float64
 	// owner is the worker's reservation at that time. A flush gives the worker a new one.
@@ -143,7 +144,7 @@ func (c *contexts) resume(found *idleContext) {
 	}
 }
 
-func (c *contexts) add(added *idleContext) {
+func (c *contexts) add(added *idleContext, limit int) {
 	for _, key := range [...]uint64{added.anchor, added.session} {
 		if earlier := c.byKey[key]; earlier != nil {
 			c.forget(earlier)
@@ -152,7 +153,7 @@ func (c *contexts) add(added *idleContext) {
 			c.byKey[key] = added
 		}
 	}
-	for bin := idleBins - 1; c.count >= maxContexts; bin-- {
+	for bin := idleBins - 1; c.count >= limit && bin >= 0; bin-- {
 		if oldest := c.bins[bin].Front(); oldest != nil {
 			c.forget(oldest.Value.(*idleContext))
 		}
@@ -235,7 +236,7 @@ func (c *contexts) estimateChances(turnoverSeconds float64) {
 			}
 			c.chances[turn][bin] = 1 - staysIdle
 			if bin == 0 {
-				pays = (1-staysIdle)/idleSeconds*prefillSeconds(turnoverSeconds, int(c.length.value), 0)/max(1, c.length.value)
+				pays = (1 - staysIdle) / idleSeconds * prefillSeconds(turnoverSeconds, int(c.length.value), 0) / max(1, c.length.value)
 				if debug > 0 && c.version%300 == 0 {
 					println(turn, int(100*pays), int(100*(1-staysIdle)))
 				}
@@ -298,5 +299,5 @@ func (s *Scheduler) endTurn(l *Lease, at float64, outputTokens int) {
 	left := l.leaves
 	left.tokens, left.since, left.owner = min(tokens, w.cacheTokens()), at, w.reservation
 	s.contexts.length.add(float64(l.PromptTokens))
-	s.contexts.add(&left)
+	s.contexts.add(&left, min(maxContexts, contextsPerWorker*len(s.workers)))
 }

@@ -26,8 +26,8 @@ var (
 	harmPrice       = tune("price", 10)
 	lateHarmPrice   = tune("lateprice", 50)
 	missHarm        = tune("miss", 0.5)
-	waitPrice = tune("wp", 1)
-	arrivalAhead    = tune("arrahead", 0)
+	floorTokens     = tune("floor", 330)
+	waitPrice       = tune("wp", 1)
 )
 
 const (
@@ -125,7 +125,7 @@ func (s *Scheduler) Offer(now time.Time, r Request, wait *Wait) *Lease {
 		return s.commit(&o, &r, best, wait)
 	}
 	wait.Reason = v.reason
-	if v.reason != record.HeldForMemory && !wait.Late && wait.Review > 0 {
+	if v.reason != record.HeldForMemory && !wait.Late {
 		best.ahead, best.review = best.aheadIn(wait.Review)+v.prefillSeconds, wait.Review
 	}
 	if v.reason == record.HeldForPrefills {
@@ -135,7 +135,7 @@ func (s *Scheduler) Offer(now time.Time, r Request, wait *Wait) *Lease {
 }
 
 func (w *worker) aheadIn(review uint64) float64 {
-	if review == w.review || review == 0 && arrivalAhead > 0 {
+	if review == w.review {
 		return w.ahead
 	}
 	return 0
@@ -277,7 +277,7 @@ func (s *Scheduler) judge(o *offer, r *Request, wait *Wait, t *terms, candidate 
 		return v
 	}
 	v.prefillSeconds = prefillSeconds(c.SecondsPerToken, r.Prompt.Tokens(), c.MatchedTokens)
-	v.harm = s.harm(w, o.at, v.prefillSeconds)
+	v.harm = s.harm(w, o.at, max(v.prefillSeconds, o.at+floorTokens*c.SecondsPerToken-max(o.at, w.freeAt)))
 	switch {
 	case v.waitSeconds > t.windowSeconds:
 		v.reason = record.HeldForPrefills

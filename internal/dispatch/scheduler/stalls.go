@@ -83,7 +83,7 @@ func (w *worker) countSteps(at float64) {
 func (s *Scheduler) planPrefill(l *Lease, at, waited float64, slo SLO) {
 	w := l.worker
 	seconds := prefillSeconds(w.pace.estimate(at, s.typicalPace()), l.PromptTokens, l.MatchedTokens)
-	w.freeAt, w.sentSeconds = max(w.freeAt, at)+seconds, w.sentSeconds+seconds
+	w.freeAt, w.sentSeconds = max(max(w.freeAt, at)+seconds, at+floorTokens*w.pace.estimate(at, s.typicalPace())), w.sentSeconds+seconds
 	l.leaseTimes = leaseTimes{perToken: slo.PerToken.Seconds(), sentThrough: w.sentSeconds, firstTokenAt: w.freeAt, firstSteps: w.steps}
 	// One that misses its first limit has nothing left to lose, so long prefills gather beside it.
 	late := slo.FirstToken > 0 && waited+w.freeAt-at > 1.05*slo.FirstToken.Seconds()
