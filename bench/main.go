@@ -15,6 +15,7 @@ import (
 	"github.com/warmpath/warmpath/bench/contest"
 	"github.com/warmpath/warmpath/bench/experiments"
 	"github.com/warmpath/warmpath/bench/harness"
+	"github.com/warmpath/warmpath/bench/holding"
 	"github.com/warmpath/warmpath/bench/overhead"
 	"github.com/warmpath/warmpath/bench/replicas"
 	"github.com/warmpath/warmpath/bench/simulated"
@@ -29,6 +30,8 @@ var suites = []struct {
 	{"contest", "Released routers and warmpath over HTTP, on simulated workers", contest.New},
 	{"real-workers", "The same routers' cached tokens, and the engine model's, on SGLang workers", contest.NewOnRealWorkers},
 	{"simulated", "Goodput, hit rate and tail latency against rival policies, in the simulator", simulated.New},
+	{"holding", "What holding requests gains and costs, on two engine models, in the simulator", holding.New},
+	{"holding-http", "The simulator's figures for holding, beside the router's over HTTP", holding.NewOverHTTP},
 	{"accuracy", "How right the index stays under eviction, flushes and replicas, in the simulator", accuracy.New},
 	{"experiments", "How often A/B tests name a winner rightly and wrongly, in the simulator", experiments.New},
 	{"replicas", "What replicas' messages cost each other and NATS, in a simulated fleet", replicas.New},

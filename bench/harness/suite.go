@@ -30,6 +30,12 @@ type Suite interface {
 	Print(*Page)
 }
 
+// A Merger is a suite that adds what it measures to its stored results.
+type Merger interface {
+	// Selectors names the flags that choose what is measured, and change no figure.
+	Selectors() []string
+}
+
 // ErrMissed is returned, after the tables, if the suite missed a target that it requires.
 var ErrMissed = errors.New("a target was missed")
 
@@ -46,7 +52,7 @@ func Run(ctx context.Context, name, summary string, suite Suite, args []string, 
 		return err
 	}
 
-	file := &File{path: cmp.Or(show, output, defaultPath(name, fs)), suite: suite}
+	file := &File{path: cmp.Or(show, output, defaultPath(name, suite, fs)), suite: suite}
 	var err error
 	if show != "" {
 		err = file.Load()
@@ -69,6 +75,11 @@ func measure(ctx context.Context, file *File) error {
 	if info, err := os.Stat(file.path); err == nil && info.IsDir() {
 		return fmt.Errorf("--output: %s is a folder; name a file in it", file.path)
 	}
+	if _, merges := file.suite.(Merger); merges {
+		if err := file.Load(); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+	}
 	err := file.suite.Measure(ctx, file)
 	if err == nil {
 		err = file.Save()
@@ -83,10 +94,15 @@ func measure(ctx context.Context, file *File) error {
 var neutralFlags = []string{"worker-urls", "resume", "again", "parallel", "speed-factor", "budget-secs"}
 
 // defaultPath keeps a trial from replacing the published results, or a trial of another kind.
-func defaultPath(suite string, fs *flags.Set) string {
+func defaultPath(name string, suite Suite, fs *flags.Set) string {
+	var selectors []string
+	if merger, ok := suite.(Merger); ok {
+		selectors = merger.Selectors()
+	}
 	var changes string
 	for _, flag := range fs.All() {
 		switch {
+		case slices.Contains(selectors, flag.Name):
 		case flag.Name == traceFlag && !fs.Given(traceFlag):
 			changes += "-no-trace"
 		case flag.Name != traceFlag && fs.Given(flag.Name) && !slices.Contains(neutralFlags, flag.Name):
@@ -94,9 +110,9 @@ func defaultPath(suite string, fs *flags.Set) string {
 		}
 	}
 	if changes == "" {
-		return "bench/results/" + suite + ".json"
+		return "bench/results/" + name + ".json"
 	}
-	return WorkDir + "/" + suite + changes + ".json"
+	return WorkDir + "/" + name + changes + ".json"
 }
 
 // A Pattern is the value of a flag that selects names. The empty one matches all.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/lab/replay"
@@ -19,8 +20,14 @@ const (
 	// HeldOutSeed is the first of those on which they never are.
 	HeldOutSeed = 101
 
+	// LongestWait keeps a router from gaining goodput by starving a few requests.
+	LongestWait = 90 * time.Second
+
 	traceFlag = "trace"
 )
+
+// ClosedLoopWorkloads are written for a number of clients, not for a rate.
+var ClosedLoopWorkloads = []string{"swe", "slowtools", "rollout", "batch"}
 
 // A Workload is traffic to measure on, with its limits and its fleet.
 type Workload struct {

@@ -57,7 +57,7 @@ type trial struct {
 
 func newTrial(w harness.Workload, workers int, seed uint64) trial {
 	t := trial{setup{w.Name, setOf(w.Name), workers, seed}, w.Fleet(seed), w.Sessions, w.Limits}
-	t.fleet.Workers = workers
+	t.fleet.Workers, t.limits.LongestWait = workers, harness.LongestWait
 	if workers == largeFleet && w.Requests > 0 {
 		t.traffic = w.Traffic(w.Requests * workers / replay.ReferenceWorkers / 2) // or this fleet alone would take most of the time
 	}

@@ -21,13 +21,14 @@ type suite struct {
 // New returns the suite with its default settings.
 func New() harness.Suite {
 	names := slices.Concat([]string{harness.Conversation}, replay.WorkloadNames(), heldOutNames)
+	names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(harness.ClosedLoopWorkloads, name) })
 	return &suite{Header: harness.Simulated, workloads: harness.WorkloadFlags{Names: names}}
 }
 
 func (s *suite) Declare(fs *flags.Set) { s.workloads.Declare(fs, s.workloads.Names) }
 
 func (s *suite) Measure(ctx context.Context, _ *harness.File) error {
-	workloads, err := s.workloads.Load(ctx, heldOut())
+	workloads, err := s.workloads.Load(ctx, harness.HeldOutWorkloads())
 	if err != nil {
 		return err
 	}
