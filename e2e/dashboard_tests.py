@@ -3,6 +3,7 @@
 import re
 import unittest
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
 
@@ -170,6 +171,22 @@ class WithTraffic(Case):
         page.route("**/overview?window_secs=3600", an_hour_later)
         page.get_by_label("Last").select_option("hour")
         expect(figure(page.locator("#hit-rate"), "attainable, 5 min")).to_contain_text("%")
+        self.assert_fits(page)
+
+    def test_holding_is_shown_once_a_request_is_held(self) -> None:
+        small = self.enterContext(workers("small", 1, "--max-total-tokens", "8000", "--speed", "10"))
+        fleet = self.enterContext(router("holding", small, "--max-hold-secs", "0.2"))
+        page = self.visit(f"{fleet.url}/warmpath/")
+        expect(page.locator("#rate")).to_be_visible()
+        expect(page.locator("#hold")).to_have_count(0)
+
+        with ThreadPoolExecutor(6) as users:
+            list(users.map(lambda i: fleet.chat(words(i, 5000), request_id=f"big-{i}", output_tokens=200), range(6)))
+        self.refresh(page, fleet, "last")
+        held = [request["id"] for request in fleet.call("/warmpath/requests")["requests"] if request["hold_secs"]]
+        expect(page.locator("#hold")).to_contain_text(f"Held now: none. Held earlier: {len(held)} of 7 finished")
+        page.get_by_role("button", name=held[0]).click()
+        expect(figure(page.locator("#decisions"), "Held")).to_contain_text("ms for ")
         self.assert_fits(page)
 
     def test_a_refresh_leaves_the_reader_where_they_were(self) -> None:

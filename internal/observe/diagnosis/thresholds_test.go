@@ -114,6 +114,7 @@ type traffic struct {
 	uncached, open, running  int
 	firstToken, step, jitter time.Duration
 	whole                    bool
+	hold                     record.Hold
 }
 
 func bottleneckOf(all ...traffic) Bottleneck {
@@ -125,8 +126,9 @@ func bottleneckOf(all ...traffic) Bottleneck {
 			a.observe(served(func(r *compared) {
 				r.Arrived, r.Duration = now, firstToken+time.Duration(steps)*(cmp.Or(tr.step, 12*time.Millisecond)+time.Duration(i%2)*tr.jitter)
 				if !tr.whole {
-					r.TimeToFirstToken = firstToken
+					r.TimeToFirstToken = tr.hold.Duration + firstToken
 				}
+				r.Hold, r.Attempts[0].Began, r.Duration = tr.hold, tr.hold.Duration, r.Duration+tr.hold.Duration
 				r.PromptTokens, r.Attempts[0].Worker = prompt, cmp.Or(tr.worker, "w")
 				r.Usage = record.Usage{PromptTokens: prompt, CachedTokens: prompt - tr.uncached, OutputTokens: steps + 1, CacheReported: true}
 				r.Candidates = []record.Candidate{{Chosen: true, Open: tr.open, RunningTokens: tr.running, CapacityTokens: 1_000_000}}
@@ -153,6 +155,8 @@ func TestWhatTimesAndLoadsShow(t *testing.T) {
 		{"slow prefills with nobody to wait for", []traffic{{uncached: 500, firstToken: 2 * time.Second}}, Prefill, ""},
 		{"a wait for a place in the batch", []traffic{{open: 20, firstToken: 2 * time.Second}}, DecodeContention, "wait for others to finish"},
 		{"slow steps in a pool never seen idle", []traffic{{open: 11, step: 100 * ms}}, DecodeContention, "share each step"},
+		{"a long hold before quick answers", []traffic{{hold: record.Hold{Duration: 2 * time.Second, Reason: record.HeldForMemory}}}, Holding, "live sessions"},
+		{"a short hold, which is no worker's doing", []traffic{{open: 3, hold: record.Hold{Duration: 200 * ms, Reason: record.HeldForAnswers}}}, None, ""},
 		{"short answers that came in one write", []traffic{{requests: 3, steps: 2, step: ms / 10}, {open: 6}}, None, ""},
 	} {
 		if got := bottleneckOf(tt.traffic...); got.Kind != tt.want || !strings.Contains(got.Summary, tt.says) {

@@ -56,6 +56,7 @@ func detailed() *record.Request {
 	request.ID, request.Arrived, request.Tenant, request.Batch, request.Failure = "req-1", arrival, "team", true, record.FailureStreamCut
 	request.Trace = record.Trace{ID: [16]byte{15: 1}, Span: [8]byte{7: 2}, Sampled: true}
 	request.Receiving, request.Reading, request.Queued = ms, 2*ms, 3*ms
+	request.Hold = record.Hold{Duration: ms / 2, Reason: record.HeldForMemory, Forced: true}
 	request.Prompt.Blocks = []uint64{123456789}
 	pair := request.Attempts[0]
 	pair.Began, pair.Ended, pair.Prefill.Began, pair.Prefill.Ended = 9*ms, 1500*ms, 9*ms, 490*ms
@@ -89,7 +90,7 @@ func TestAccessLogLines(t *testing.T) {
 	want := `{"version":1,"time":"2026-03-04T05:06:07.000000Z","id":"req-1","trace_id":"00000000000000000000000000000001","span_id":"0000000000000002",` +
 		`"method":"POST","route":"/v1/chat/completions","status":200,"error":"stream_cut","stream":true,"model":"m","tenant":"team","policy":"cache_aware","worker":"b",` +
 		`"predicted_prompt_tokens":1001,"predicted_cached_tokens":768,"prompt_tokens":1000,"cached_tokens":800,"output_tokens":9,"batch":true,` +
-		`"receive_ms":1,"tokenize_ms":2,"queue_ms":3,"routing_delay_ms":0.25,"first_token_ms":500,"duration_ms":1500,` +
+		`"receive_ms":1,"tokenize_ms":2,"queue_ms":3,"hold_ms":0.5,"hold_reason":"memory","hold_forced":true,"routing_delay_ms":0.25,"first_token_ms":500,"duration_ms":1500,` +
 		`"attempts":[{"worker":"c","decision":"cache_miss","fault":true,"began_ms":7,"ended_ms":8},{"worker":"b","status":200,"began_ms":9,"ended_ms":1500,` +
 		`"prefill":{"worker":"a","decision":"cache_hit","status":200,"began_ms":9,"ended_ms":490}}]}`
 	text, err := os.ReadFile(file.Name())

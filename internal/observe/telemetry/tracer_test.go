@@ -159,10 +159,12 @@ func checkDetailedSpan(t *testing.T, span *tracepb.Span) {
 		warmpath.attempts=2 warmpath.worker=b warmpath.prefill_worker=a warmpath.decision=cache_hit
 		warmpath.predicted_prompt_tokens=1001 warmpath.predicted_cached_tokens=768
 		gen_ai.usage.input_tokens=1000 gen_ai.usage.cache_read.input_tokens=800 gen_ai.usage.output_tokens=9
-		warmpath.receive_ms=1 warmpath.tokenize_ms=2 warmpath.queue_ms=3 warmpath.routing_delay_ms=0.25 warmpath.first_token_ms=500
+		warmpath.receive_ms=1 warmpath.tokenize_ms=2 warmpath.queue_ms=3
+		warmpath.hold_ms=0.5 warmpath.hold_reason=memory warmpath.hold_forced=true warmpath.routing_delay_ms=0.25 warmpath.first_token_ms=500
 		1ms received
 		3ms tokenized
 		6ms dequeued
+		6.5ms released
 		7ms attempt warmpath.attempt=1 warmpath.worker=c warmpath.role=regular warmpath.decision=cache_miss warmpath.fault=true warmpath.duration_ms=1
 		9ms attempt warmpath.attempt=2 warmpath.worker=b warmpath.role=decode http.response.status_code=200 warmpath.fault=false warmpath.duration_ms=1491
 		9ms attempt warmpath.attempt=2 warmpath.worker=a warmpath.role=prefill warmpath.decision=cache_hit

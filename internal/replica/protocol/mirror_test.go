@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
@@ -260,6 +262,26 @@ func TestOtherFormatsAreRejectedAndNewKindsSkipped(t *testing.T) {
 	r.receive(slices.Insert(good, headerBytes, 200, 1, 0, 0, 0, 'x'))
 	if len(r.broadcasts) != 1 {
 		t.Error("a record after one of an unknown kind was lost")
+	}
+}
+
+// An olderPlaced is a placement as routers that cannot hold requests write it.
+type olderPlaced struct{ scheduler.Request }
+
+func (r olderPlaced) appendFields(out []byte) (kind, []byte) {
+	return kindPlaced, appendField(append(out, 7, 1, 'w', 1, 0, 0, 0), index.AppendPrompt(nil, r.Prompt))
+}
+
+func TestPlacementsStayReadableBetweenRoutersThatHoldAndThoseThatDoNot(t *testing.T) {
+	want := placed{7, "w", requestOf(100)}
+	_, older := olderPlaced{want.request}.appendFields(nil)
+	var got Record
+	if err := eachRecord(appendRecord(nil, olderPlaced{want.request}), func(r Record) { got = r }); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("read %+v with the error %v, want %+v", got, err, want)
+	}
+	want.request.Session = 9
+	if _, newer := want.appendFields(nil); !bytes.HasPrefix(newer, older) {
+		t.Error("a placement does not start with the fields that an older router reads")
 	}
 }
 
