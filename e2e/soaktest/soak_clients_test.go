@@ -36,7 +36,7 @@ type soakRequest struct {
 	route   rt.Route
 	headers []string
 
-	stream, cancels, large bool
+	stream, cancels, large, tiny bool
 	// kills is the role whose workers die of it, if any.
 	kills string
 	// countedIn is set when it has ended.
@@ -50,13 +50,24 @@ func (s *soak) newRequest(m *soakModel) *soakRequest {
 	if rand.IntN(4) == 0 {
 		r.headers = append(r.headers, rt.RoutingKeyHeader, fmt.Sprint(rand.IntN(32)))
 	}
+	if rand.IntN(4) == 0 {
+		r.headers = append(r.headers, tightLimits...)
+	}
 	return r
 }
 
-// body is the same each time. It starts with one of a hundred prefixes.
+// body is the same each time. It starts with one of a hundred prefixes, or with an agent's context.
 func (r *soakRequest) body() string {
 	random := rand.New(rand.NewPCG(uint64(r.number), 0))
-	prompt := rt.Prose(200, random.IntN(100)) + r.mark + rt.Prose(random.IntN(200), r.mark)
+	var prompt string
+	switch {
+	case r.tiny:
+		prompt = r.mark
+	case random.IntN(3) == 0:
+		prompt = rt.Prose(agentTokens, "agent", random.IntN(agents)) + r.mark
+	default:
+		prompt = rt.Prose(200, random.IntN(100)) + r.mark + rt.Prose(random.IntN(200), r.mark)
+	}
 	return rt.With(r.route.Body(prompt, r.stream), `"model":"`+r.model.name+`"`)
 }
 
@@ -67,8 +78,13 @@ func (r *soakRequest) begin() (end func()) {
 }
 
 func (s *soak) request(m *soakModel) {
-	r, ctx := s.newRequest(m), s.T.Context()
+	r := s.newRequest(m)
 	r.cancels = rand.IntN(8) == 0
+	s.send(r)
+}
+
+func (s *soak) send(r *soakRequest) {
+	ctx := s.T.Context()
 	if r.cancels {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, rand.N(20*time.Millisecond))
@@ -108,6 +124,7 @@ func (s *soak) judge(r *soakRequest, got rt.Reply, cancelled bool) {
 	if count == &s.failed || count == &s.misdelivered {
 		s.complain(r, got)
 	}
+	r.model.held.note(got.Header)
 	count.Add(1)
 	r.countedIn.Store(count)
 }

@@ -84,10 +84,12 @@ func (s *soak) runFaults(m *soakModel, until int64) {
 			w.ForgetCalls()
 		}
 		m.fault.Store(fault)
+		awaitHolds := s.expectHolds(m, fault)
 		fault.run(s, workers)
 		s.awaitRanks(workers, "have recovered from "+fault.name, func(view rt.WorkerView) bool {
 			return view.Status == "healthy" && view.Reason == "" && view.Breaker != "open"
 		})
+		awaitHolds()
 		s.awaitEarlierRequests(m)
 	}
 	m.fault.Store(nil)

@@ -67,6 +67,7 @@ type soakModel struct {
 	inFlight sync.Map
 	// bare400s counts those that clients have seen during this fault.
 	bare400s atomic.Int64
+	held     holds
 }
 
 func TestSoak(t *testing.T) {
@@ -91,6 +92,7 @@ func TestSoak(t *testing.T) {
 		t.Logf("lap %d: %d requests, load %d, %d goroutines (%d at the start), heap %d KiB", lap, s.sent.Load(), s.Load(), left, goroutines, heaps[lap-1]>>10)
 	}
 	s.report(time.Since(began))
+	s.awaitNoReservations()
 	slack := soakHeapSlack + keptRequestBytes*max(0, diagnosis.KeptRequests-*soakRequests/laps)
 	if growth := heaps[len(heaps)-1] - heaps[0]; growth > slack {
 		t.Errorf("the heap grew by %d KiB after the first lap", growth>>10)
@@ -109,6 +111,7 @@ func TestSoak(t *testing.T) {
 func (s *soak) report(took time.Duration) {
 	var refusals int64
 	for _, m := range s.models {
+		s.T.Logf("%s: %d requests held for memory and %d for limits", m.name, m.held.forMemory.Load(), m.held.forLimits.Load())
 		for _, workers := range m.byRole {
 			for _, w := range workers {
 				refusals += w.refused.Load()
@@ -240,8 +243,7 @@ func (s *soak) blockLogs() {
 // awaitLog waits for the lines so far. The log keeps their order, so it is enough to see a later one.
 func (s *soak) awaitLog() {
 	last := s.newRequest(s.models[0])
-	defer last.begin()()
-	s.judge(last, s.Post(last.route.Path, last.body(), last.headers...), false)
+	s.send(last)
 	s.until("the log has caught up", func() bool { return strings.Contains(s.Log.String(), last.mark) })
 }
 
@@ -272,7 +274,7 @@ func (s *soak) rest() (goroutines int) {
 		}
 	}
 	rt.Eventually(s.T, "all loads are 0, and only the load polls' connections are left", func() bool {
-		return s.Load() == 0 && s.Metric("queued_requests")+s.Metric("in_flight_bytes") == 0 &&
+		return s.Load() == 0 && s.Metric("queued_requests")+s.Metric("held_requests")+s.Metric("in_flight_bytes") == 0 &&
 			!slices.ContainsFunc(s.Workers, func(worker *workertest.Worker) bool { return worker.Connections() > 1 })
 	})
 	s.ForgetCalls()

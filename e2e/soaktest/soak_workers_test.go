@@ -35,7 +35,7 @@ type soakWorker struct {
 }
 
 func (s *soak) startWorkers(m *soakModel, role string, count, ranks int, link *workertest.Link) (workers []*soakWorker) {
-	for _, mock := range rt.NewWorkers(s.T, count, workertest.Options{Model: m.name, Ranks: ranks, CapacityTokens: 8 << 10}) {
+	for _, mock := range rt.NewWorkers(s.T, count, workertest.Options{Model: m.name, Ranks: ranks, CapacityTokens: soakPoolTokens}) {
 		w := &soakWorker{Worker: mock, model: m, role: role, ranks: ranks}
 		w.Script(func(call *workertest.Call) { w.serve(call, link) })
 		s.Workers, workers = append(s.Workers, mock), append(workers, w)
