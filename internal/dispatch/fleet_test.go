@@ -200,3 +200,7 @@ func (f *testFleet) setPools(tokens int) {
 		f.setInfo(worker, engine.Info{CapacityTokens: tokens})
 	}
 }
+
+func (f *testFleet) hold(holding Holding) {
+	f.SetPlacement(f.model, &Placement{Holding: holding, NewPolicy: func(record.Role) policies.Policy { return nil }})
+}

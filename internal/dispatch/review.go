@@ -35,8 +35,8 @@ const (
 	// Reservations fade and answers gain slack with time alone, so held requests are reviewed at least this often.
 	holdInterval = 250 * time.Millisecond
 
-	// One review looks at about this many workers in all, but makes at least minOffers. If more could go, another follows.
-	reviewedWorkers, minOffers = 2048, 8
+	// One review ends at about this Effort. If more requests could go, another follows.
+	reviewEffort, entryEffort = 250_000, 1000
 	// A review ends once it has passed over this many requests that are in no hurry.
 	maxPasses = 8
 	// It also offers this many out of turn, so that none that fits stays hidden behind those that do not.
@@ -127,10 +127,9 @@ func (e *entry) summary() (hold record.Hold) {
 // A review is one pass over the held requests. It is bounded, because the caller holds a lock.
 type review struct {
 	*Dispatcher
-	now time.Time
-	// workers is how many it has looked at, and offers in how many requests.
-	workers, offers int
-	passed          []*entry
+	now            time.Time
+	effort, offers int
+	passed         []*entry
 }
 
 func (d *Dispatcher) reviewHeld(now time.Time) {
@@ -146,7 +145,7 @@ func (d *Dispatcher) reviewHeld(now time.Time) {
 		if q.canStart(now) {
 			r.offer(e)
 		} else {
-			r.offers++
+			r.offers, r.effort = r.offers+1, r.effort+entryEffort
 			q.awaitCap(now, e)
 			d.notify(Decided{e.request})
 		}
@@ -186,13 +185,14 @@ func (d *Dispatcher) reviewHeld(now time.Time) {
 	}
 }
 
-func (r *review) goesOn() bool { return r.offers < minOffers || r.workers < reviewedWorkers }
+func (r *review) goesOn() bool { return r.effort < reviewEffort }
 
 // offer reports whether the entry has left.
 func (r *review) offer(e *entry) (left bool) {
 	q, from, nextBlock := r.queue, e.group, e.nextBlock
-	r.offers, r.workers = r.offers+1, r.workers+max(minOffers, len(from.workers))
-	if !r.Dispatcher.offer(r.now, e) {
+	left = r.Dispatcher.offer(r.now, e)
+	r.offers, r.effort = r.offers+1, r.effort+entryEffort+e.Effort
+	if !left {
 		q.stepAside(e)
 		q.unfile(e, from)
 		q.file(e)

@@ -26,11 +26,14 @@ var (
 	harmPrice       = tune("price", 10)
 	lateHarmPrice   = tune("lateprice", 50)
 	missHarm        = tune("miss", 0.5)
+	waitPrice = tune("wp", 1)
 	floorTokens     = tune("floor", 330)
-	waitPrice       = tune("wp", 1)
 )
 
 const (
+	// An Offer's Effort.
+	offerEffort, workerEffort, blockEffort, riskEffort = 1000, 100, 2, 4
+
 	// Other routers are taken to hold as much as this one, for each request that they place.
 	// Its share of the placements spans about this many, and is at least leastOwnShare.
 	ownSharePlacements, leastOwnShare = 256, 1.0 / 64
@@ -85,6 +88,8 @@ type Wait struct {
 	NextBlock uint64
 	// ReadyIn, if not zero, is when its worker will have got through its prefills.
 	ReadyIn time.Duration
+	// Effort is roughly the nanoseconds that the Offer took. It is counted, so that a simulation repeats.
+	Effort int
 
 	known   bool
 	lineage lineage
@@ -110,7 +115,10 @@ type verdict struct {
 
 // Offer is Place for a request that may be held. If it is, Offer returns nil and sets the wait's Reason.
 func (s *Scheduler) Offer(now time.Time, r Request, wait *Wait) *Lease {
-	wait.Reason, wait.ReadyIn = record.NotHeld, 0
+	wait.Reason, wait.ReadyIn, s.risksWeighed = record.NotHeld, 0, 0
+	defer func() {
+		wait.Effort = offerEffort + workerEffort*len(s.workers) + blockEffort*r.Prompt.Tokens()/blockTokens + riskEffort*s.risksWeighed
+	}()
 	o, found := s.survey(now, &r)
 	if !found {
 		return nil
@@ -225,7 +233,7 @@ func (s *Scheduler) bestWorker(o *offer, r *Request, wait *Wait, t *terms) (*wor
 	best, bestVerdict, least := picked, verdict{reason: record.HeldForMemory}, math.Inf(1)
 	for n := range s.eligible {
 		i := (first + n) % len(s.eligible)
-		if !(costs[i] < least) {
+		if n > 0 && !(costs[i] < least) {
 			continue
 		}
 		v := s.judge(o, r, wait, t, i)
@@ -233,7 +241,7 @@ func (s *Scheduler) bestWorker(o *offer, r *Request, wait *Wait, t *terms) (*wor
 		if v.forced {
 			cost += price * missHarm * (1 + waitPrice*v.waitSeconds)
 		}
-		if v.reason != record.HeldForMemory && cost < least {
+		if v.reason != record.HeldForMemory && (n == 0 || cost < least) {
 			best, bestVerdict, least = s.eligible[i], v, cost
 		}
 	}
@@ -277,7 +285,7 @@ func (s *Scheduler) judge(o *offer, r *Request, wait *Wait, t *terms, candidate 
 		return v
 	}
 	v.prefillSeconds = prefillSeconds(c.SecondsPerToken, r.Prompt.Tokens(), c.MatchedTokens)
-	v.harm = s.harm(w, o.at, max(v.prefillSeconds, o.at+floorTokens*c.SecondsPerToken-max(o.at, w.freeAt)))
+	v.harm = s.harm(w, o.at, w.freeAfter(o.at, v.prefillSeconds, c.SecondsPerToken)-max(o.at, w.freeAt))
 	switch {
 	case v.waitSeconds > t.windowSeconds:
 		v.reason = record.HeldForPrefills

@@ -63,6 +63,8 @@ type Scheduler struct {
 	contexts *contexts
 	lengths  lengths
 	ownShare mean
+	// risksWeighed counts towards the Effort of the latest Offer.
+	risksWeighed int
 
 	// othersUntil is when workers' load reports stop counting.
 	othersUntil float64

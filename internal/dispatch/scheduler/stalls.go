@@ -17,7 +17,7 @@ var (
 	doublingContext = tune("doubling", 29000)
 
 	// This share of the time that an answer gains with each token is left for later stalls.
-	laterStallShare = tune("later", 0.5)
+	laterStallShare = tune("later", 0.75)
 )
 
 const (
@@ -51,6 +51,10 @@ type timeline struct {
 	// stepsPerToken is how many of them this worker takes for one of its own.
 	stepsPerToken mean
 
+	// risks are those of the guarded leases, at risksAt. That is NaN once the timeline has changed.
+	risks   []risk
+	risksAt float64
+
 	// ahead is the prefill of the held requests that have chosen it in this review.
 	ahead  float64
 	review uint64
@@ -79,11 +83,17 @@ func (w *worker) countSteps(at float64) {
 	w.stepsAt = at
 }
 
+// freeAfter is when w's prefills would end with one more.
+func (w *worker) freeAfter(at, prefillSeconds, secondsPerToken float64) float64 {
+	return max(max(w.freeAt, at)+prefillSeconds, at+floorTokens*secondsPerToken)
+}
+
 // planPrefill adds a new lease, whose request has waited for this long, to its worker's timeline.
 func (s *Scheduler) planPrefill(l *Lease, at, waited float64, slo SLO) {
 	w := l.worker
-	seconds := prefillSeconds(w.pace.estimate(at, s.typicalPace()), l.PromptTokens, l.MatchedTokens)
-	w.freeAt, w.sentSeconds = max(max(w.freeAt, at)+seconds, at+floorTokens*w.pace.estimate(at, s.typicalPace())), w.sentSeconds+seconds
+	pace := w.pace.estimate(at, s.typicalPace())
+	seconds := prefillSeconds(pace, l.PromptTokens, l.MatchedTokens)
+	w.freeAt, w.sentSeconds, w.risksAt = w.freeAfter(at, seconds, pace), w.sentSeconds+seconds, math.NaN()
 	l.leaseTimes = leaseTimes{perToken: slo.PerToken.Seconds(), sentThrough: w.sentSeconds, firstTokenAt: w.freeAt, firstSteps: w.steps}
 	// One that misses its first limit has nothing left to lose, so long prefills gather beside it.
 	late := slo.FirstToken > 0 && waited+w.freeAt-at > 1.05*slo.FirstToken.Seconds()
@@ -94,13 +104,14 @@ func (s *Scheduler) planPrefill(l *Lease, at, waited float64, slo SLO) {
 
 // notePrefilled corrects the timeline at a lease's first token.
 func (w *worker) notePrefilled(l *Lease, at float64) {
-	w.freeAt = at + w.sentSeconds - l.sentThrough
+	w.freeAt, w.risksAt = at+w.sentSeconds-l.sentThrough, math.NaN()
 	l.firstTokenAt, l.firstSteps = at, w.steps
 }
 
 // unplan takes a lease that has ended off the timeline.
 func (s *Scheduler) unplan(l *Lease, at float64, outcome Outcome) {
 	w := l.worker
+	w.risksAt = math.NaN()
 	if w.open == 0 {
 		w.freeAt = at
 	} else if outcome.Result == Served {
@@ -125,67 +136,42 @@ func (s *Scheduler) unplan(l *Lease, at float64, outcome Outcome) {
 // harm is the expected number of w's answers that one more prefill would push past their limits.
 // An answer that is behind must go on for some tokens to catch up, and misses if it ends sooner.
 func (s *Scheduler) harm(w *worker, at, stallSeconds float64) (answers float64) {
-	step := w.stepsPerToken.value * w.referenceStepSeconds()
-	for _, l := range w.guarded {
-		tokens := 1 + (w.steps-l.firstSteps)/w.stepsPerToken.value
-		spent := max(0, max(at, w.freeAt)-l.firstTokenAt)
-		gain := max(leastGain, (l.perToken-step)*(1-laterStallShare))
-		caughtUp := tokens + (spent-l.perToken*(tokens-1))/gain
-		if stalled := caughtUp + stallSeconds/gain; stalled > tokens {
-			ended := s.lengths.below(tokens)
-			answers += (s.lengths.below(stalled) - s.lengths.below(max(tokens, caughtUp))) / max(0.01, 1-ended)
-		}
+	if w.risksAt != at {
+		s.assessRisks(w, at)
 	}
+	for i := range w.risks {
+		risk := &w.risks[i]
+		if stallSeconds <= risk.slackSeconds {
+			continue
+		}
+		answers += (s.lengths.below(risk.caughtUp+stallSeconds*risk.tokensPerStall) - risk.lost) * risk.weight
+	}
+	s.risksWeighed += len(w.risks)
 	return answers
 }
 
-const (
-	lengthBinsPerDoubling = 4
-	lengthBins            = 17 * lengthBinsPerDoubling
-	lengthSamples         = 1024
-	// The guess that lengths start from counts as this many answers.
-	lengthPriorSamples = 8
-)
-
-// lengths is the distribution of recent answers' lengths.
-type lengths struct {
-	// shares[i] is that of the answers in the bins below i.
-	shares [lengthBins + 1]float64
-	count  float64
+// A risk is what a stall would do to one answer. All the offers at one time share it.
+type risk struct {
+	// caughtUp is the length from which it is within its limit. Each second of a stall adds tokensPerStall,
+	// which does no harm for the first slackSeconds.
+	caughtUp, tokensPerStall, slackSeconds float64
+	// lost is the share of answers that are too short already, and weight the inverse of the share that get this far.
+	lost, weight float64
 }
 
-// newLengths guesses that answers are spread from a quarter of initialOutputTokens to four times that.
-func newLengths() (d lengths) {
-	from, to := lengthBin(initialOutputTokens/4), lengthBin(initialOutputTokens*4)
-	for i := range d.shares {
-		d.shares[i] = min(1, max(0, (float64(i)-from)/(to-from)))
-	}
-	d.count = lengthPriorSamples
-	return d
-}
-
-// lengthBin is a logarithm that is exact at powers of two and straight between them.
-func lengthBin(tokens float64) float64 {
-	fraction, exponent := math.Frexp(max(1, tokens))
-	return min(lengthBins-1e-9, lengthBinsPerDoubling*(float64(exponent-2)+2*fraction))
-}
-
-func (d *lengths) add(tokens float64) {
-	d.count = min(d.count+1, lengthSamples)
-	bin := int(lengthBin(tokens))
-	for i := range d.shares {
-		d.shares[i] -= d.shares[i] / d.count
-		if i > bin {
-			d.shares[i] += 1 / d.count
-		} else if d.shares[i] < 1e-9 {
-			d.shares[i] = 0 // before it turns subnormal
+func (s *Scheduler) assessRisks(w *worker, at float64) {
+	w.risks, w.risksAt = w.risks[:0], at
+	step, freeAt := w.stepsPerToken.value*w.referenceStepSeconds(), max(at, w.freeAt)
+	for _, l := range w.guarded {
+		tokens := 1 + (w.steps-l.firstSteps)/w.stepsPerToken.value
+		gain := max(leastGain, (l.perToken-step)*(1-laterStallShare))
+		caughtUp := tokens + (max(0, freeAt-l.firstTokenAt)-l.perToken*(tokens-1))/gain
+		ended := s.lengths.below(tokens)
+		lost := ended
+		if caughtUp > tokens {
+			lost = s.lengths.below(caughtUp)
 		}
+		w.risks = append(w.risks, risk{caughtUp, 1 / gain, (tokens - caughtUp) * gain, lost, 1 / max(0.01, 1-ended)})
 	}
-}
-
-// below is the share of answers that are shorter.
-func (d *lengths) below(tokens float64) float64 {
-	position := lengthBin(tokens)
-	bin := int(position)
-	return d.shares[bin] + (position-float64(bin))*(d.shares[bin+1]-d.shares[bin])
+	s.risksWeighed += 4 * len(w.risks)
 }
