@@ -20,7 +20,7 @@ var (
 	leastPay  = tune("pay", 1)
 	debug     = tune("debug", 0)
 	// "Soon" is this many turnovers.
-	horizonTurnovers = tune("horizon", 7)
+	horizonTurnovers = tune("horizon", 4)
 
 	// A context that is less likely than this to be used reserves nothing.
 	leastChance = tune("least", 0)

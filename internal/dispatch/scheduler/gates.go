@@ -13,21 +13,21 @@ import (
 //
 // Their times are in turnovers: the time that a worker takes to prefill its whole pool.
 var (
-	fillShare     = tune("fill", 0.85)
+	fillShare     = tune("fill", 0.9)
 	residentShare = tune("resident", 0.5)
-	calmBacklog   = tune("calm", 0.1)
-	holdStretch   = tune("stretch", 64)
+	calmBacklog   = tune("calm", 0.04)
+	holdStretch   = tune("stretch", 32)
 	workWeight    = tune("sjf", 10)
 
 	stallTurnovers  = tune("stallhold", 2)
 	windowTurnovers = tune("window", 0.006)
-	leastHarm       = tune("h0", 0.05)
-	mostHarm        = tune("h1", 0.6)
+	leastHarm       = tune("h0", 0.1)
+	mostHarm        = tune("h1", 0.8)
 	harmPrice       = tune("price", 10)
 	lateHarmPrice   = tune("lateprice", 50)
 	missHarm        = tune("miss", 0.5)
 	waitPrice = tune("wp", 1)
-	floorTokens     = tune("floor", 330)
+	floorSteps     = tune("floor", 4)
 )
 
 const (
@@ -231,12 +231,20 @@ func (s *Scheduler) bestWorker(o *offer, r *Request, wait *Wait, t *terms) (*wor
 	// The policy's own choice goes first, since it has broken the ties.
 	first, _ := find(s.eligible, picked.id)
 	best, bestVerdict, least := picked, verdict{reason: record.HeldForMemory}, math.Inf(1)
+	leastMatch := 0
 	for n := range s.eligible {
 		i := (first + n) % len(s.eligible)
 		if n > 0 && !(costs[i] < least) {
 			continue
 		}
+		if c := &s.candidates[i]; c.MatchedTokens < leastMatch && c.Open > 0 {
+			continue
+		}
 		v := s.judge(o, r, wait, t, i)
+		if n == 0 && v.reason == record.HeldForMemory {
+			// A copy on a busy worker would only fill that too. Scenario: TestHolding/full_pools.
+			leastMatch = s.candidates[i].MatchedTokens - r.Prompt.Tokens()/2
+		}
 		cost := costs[i] + s.eligible[i].aheadIn(wait.Review) + price*v.harm
 		if v.forced {
 			cost += price * missHarm * (1 + waitPrice*v.waitSeconds)
@@ -285,7 +293,7 @@ func (s *Scheduler) judge(o *offer, r *Request, wait *Wait, t *terms, candidate 
 		return v
 	}
 	v.prefillSeconds = prefillSeconds(c.SecondsPerToken, r.Prompt.Tokens(), c.MatchedTokens)
-	v.harm = s.harm(w, o.at, w.freeAfter(o.at, v.prefillSeconds, c.SecondsPerToken)-max(o.at, w.freeAt))
+	v.harm = s.harm(w, o.at, w.freeAfter(o.at, v.prefillSeconds)-max(o.at, w.freeAt))
 	switch {
 	case v.waitSeconds > t.windowSeconds:
 		v.reason = record.HeldForPrefills

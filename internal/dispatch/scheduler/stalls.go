@@ -84,16 +84,15 @@ func (w *worker) countSteps(at float64) {
 }
 
 // freeAfter is when w's prefills would end with one more.
-func (w *worker) freeAfter(at, prefillSeconds, secondsPerToken float64) float64 {
-	return max(max(w.freeAt, at)+prefillSeconds, at+floorTokens*secondsPerToken)
+func (w *worker) freeAfter(at, prefillSeconds float64) float64 {
+	return max(max(w.freeAt, at)+prefillSeconds, at+floorSteps*w.stepsPerToken.value*slowness.DecodeStepSeconds)
 }
 
 // planPrefill adds a new lease, whose request has waited for this long, to its worker's timeline.
 func (s *Scheduler) planPrefill(l *Lease, at, waited float64, slo SLO) {
 	w := l.worker
-	pace := w.pace.estimate(at, s.typicalPace())
-	seconds := prefillSeconds(pace, l.PromptTokens, l.MatchedTokens)
-	w.freeAt, w.sentSeconds, w.risksAt = w.freeAfter(at, seconds, pace), w.sentSeconds+seconds, math.NaN()
+	seconds := prefillSeconds(w.pace.estimate(at, s.typicalPace()), l.PromptTokens, l.MatchedTokens)
+	w.freeAt, w.sentSeconds, w.risksAt = w.freeAfter(at, seconds), w.sentSeconds+seconds, math.NaN()
 	l.leaseTimes = leaseTimes{perToken: slo.PerToken.Seconds(), sentThrough: w.sentSeconds, firstTokenAt: w.freeAt, firstSteps: w.steps}
 	// One that misses its first limit has nothing left to lose, so long prefills gather beside it.
 	late := slo.FirstToken > 0 && waited+w.freeAt-at > 1.05*slo.FirstToken.Seconds()
