@@ -10,6 +10,8 @@ import (
 	"github.com/warmpath/warmpath/policies"
 )
 
+const holdWithLimits = 75 * time.Second
+
 // A contender is a router with its settings, as a change to the shipped one.
 type contender struct {
 	name  string
@@ -52,9 +54,11 @@ func thunder(pauseAt float64) contender {
 	})
 }
 
+// told also shortens the longest hold, as an operator would who allows no first token after harness.LongestWait.
 func (c contender) told(limits replay.Limits) contender {
 	return c.with("limits", func(f *simulate.Fleet) {
 		f.Holding.SLO = dispatch.SLO{FirstToken: limits.FirstToken, PerToken: limits.PerToken}
+		f.Holding.MaxHold = holdWithLimits
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/warmpath/warmpath/bench/harness"
 	"github.com/warmpath/warmpath/internal/cli/flags"
@@ -98,7 +99,7 @@ func (p script) compare(ctx context.Context, w harness.Workload) (httpRow, error
 	if err != nil {
 		return httpRow{}, err
 	}
-	replayed, err := p.overHTTP(ctx, sessions, fleet.Holding.SLO)
+	replayed, err := p.overHTTP(ctx, sessions, fleet.Holding.SLO, fleet.MaxHold())
 	measure := func(results []replay.Result) figures {
 		if p.clients > 0 {
 			return measureClosed(results, p.clients).rounded()
@@ -109,7 +110,7 @@ func (p script) compare(ctx context.Context, w harness.Workload) (httpRow, error
 	return httpRow{w.Name, p.speed, harness.Rounded(lag.Seconds()), measure(simulated), measure(replayed)}, err
 }
 
-func (p script) overHTTP(ctx context.Context, sessions []replay.Session, slo dispatch.SLO) ([]replay.Result, error) {
+func (p script) overHTTP(ctx context.Context, sessions []replay.Session, slo dispatch.SLO, maxHold time.Duration) ([]replay.Result, error) {
 	vocabulary, err := worker.BuiltinVocabulary()
 	if err != nil {
 		return nil, err
@@ -130,7 +131,7 @@ func (p script) overHTTP(ctx context.Context, sessions []replay.Session, slo dis
 	defer stop()
 
 	// The router's clock is the real one, so its times shrink with the workers'.
-	args := []string{"--debug-headers", "--max-hold-secs", fmt.Sprint(dispatch.DefaultMaxHold.Seconds() / p.speed)}
+	args := []string{"--debug-headers", "--max-hold-secs", fmt.Sprint(maxHold.Seconds() / p.speed)}
 	if slo != (dispatch.SLO{}) {
 		args = append(args, "--ttft-slo-secs", fmt.Sprint(slo.FirstToken.Seconds()/p.speed), "--tpot-slo-ms", fmt.Sprint(1000*slo.PerToken.Seconds()/p.speed))
 	}

@@ -19,7 +19,8 @@ func (s *suite) Print(p *harness.Page) {
 	slices.Sort(seeds)
 	p.Linef("Simulated, on 8 workers and the seeds %v. On the %s model, closed loops have %d times the clients, as it has that many times the pool.",
 		slices.Compact(seeds), enginemodel.FastName, scale(enginemodel.FastName))
-	p.Linef("A target with several cases shows its worst. Rates of offered load are shares of the goodput with holding off.\n")
+	p.Linef("A target with several cases shows its worst. Rates of offered load are shares of the goodput with holding off.")
+	p.Linef("With limits, no first token may take over %v, so the longest hold is %v.\n", harness.LongestWait, holdWithLimits)
 	p.Table("Measure", harness.Right("Target"), "Default model", "Fast model")
 	for _, t := range targets {
 		p.Row(t.name, harness.Choose(t.atMost, "≤ ", "≥ ")+fmt.Sprint(t.bound), t.verdict(view{s, modelNames[0]}), t.verdict(view{s, modelNames[1]}))

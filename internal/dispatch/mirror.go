@@ -12,7 +12,7 @@ import (
 // Placement returns what other routers need in order to mirror the lease.
 func (l *Lease) Placement() scheduler.Request {
 	placed := l.Request.Request
-	placed.Stream, placed.ClientKey = l.Stream, 0
+	placed.Stream, placed.ClientKey, placed.SLO = l.Stream, 0, l.SLO
 	return placed
 }
 

@@ -27,6 +27,10 @@ var (
 	lateHarmPrice   = tune("lateprice", 50)
 	missHarm        = tune("miss", 0.5)
 	waitPrice = tune("wp", 1)
+	own = tune("own", 1)
+	copies = tune("copies", 1)
+ sib = tune("sib", 1)
+ ahd = tune("ahead", 1)
 	floorSteps     = tune("floor", 4)
 )
 
@@ -143,7 +147,7 @@ func (s *Scheduler) Offer(now time.Time, r Request, wait *Wait) *Lease {
 }
 
 func (w *worker) aheadIn(review uint64) float64 {
-	if review == w.review {
+	if review == w.review && ahd > 0 {
 		return w.ahead
 	}
 	return 0
@@ -166,7 +170,7 @@ func (s *Scheduler) termsFor(o *offer, r *Request, wait *Wait) terms {
 	if limit > 0 {
 		wait.HandicapSeconds = wait.WorkSeconds
 	}
-	if prompt-longest > 8*blockTokens {
+	if prompt-longest > 8*blockTokens && sib > 0 {
 		wait.NextBlock = r.Prompt.PrefixKey(longest + 4*blockTokens)
 	}
 
@@ -241,7 +245,7 @@ func (s *Scheduler) bestWorker(o *offer, r *Request, wait *Wait, t *terms) (*wor
 			continue
 		}
 		v := s.judge(o, r, wait, t, i)
-		if n == 0 && v.reason == record.HeldForMemory {
+		if n == 0 && v.reason == record.HeldForMemory && copies > 0 {
 			// A copy on a busy worker would only fill that too. Scenario: TestHolding/full_pools.
 			leastMatch = s.candidates[i].MatchedTokens - r.Prompt.Tokens()/2
 		}
@@ -341,8 +345,9 @@ func (s *Scheduler) noteAtGates(l *Lease, r *Request, at float64, wait *Wait) {
 	}
 	s.contexts.resume(wait.context)
 	s.beginTurn(l, r, wait.lineage)
-	s.planPrefill(l, at, wait.Waited.Seconds(), r.SLO.or(s.gates.SLO))
-	if l.mirrored {
+	l.SLO = r.SLO.or(s.gates.SLO).after(wait.Waited)
+	s.planPrefill(l, at)
+	if l.mirrored && own > 0 {
 		s.ownShare.add(0)
 	} else {
 		s.ownShare.add(1)

@@ -23,6 +23,8 @@ type Lease struct {
 	// Reason is the policy's, which is not asked about a key that has a worker.
 	Reason   policies.Reason
 	Affinity record.Affinity
+	// SLO is what was left of the request's limits when it was placed. It is zero while the gates are off.
+	SLO SLO
 
 	worker         *worker
 	flushes        int // the worker's, at placement

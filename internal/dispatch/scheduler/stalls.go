@@ -17,6 +17,7 @@ var (
 	doublingContext = tune("doubling", 29000)
 
 	// This share of the time that an answer gains with each token is left for later stalls.
+	lateMargin = tune("lm", 1.05)
 	laterStallShare = tune("later", 0.75)
 )
 
@@ -37,6 +38,14 @@ type SLO struct {
 
 func (o SLO) or(fallback SLO) SLO {
 	return SLO{cmp.Or(o.FirstToken, fallback.FirstToken), cmp.Or(o.PerToken, fallback.PerToken)}
+}
+
+// after returns the limits that are left to a request which has waited.
+func (o SLO) after(waited time.Duration) SLO {
+	if o.FirstToken > 0 {
+		o.FirstToken = max(time.Millisecond, o.FirstToken-waited)
+	}
+	return o
 }
 
 // timeline is one worker's predicted prefills and decode steps.
@@ -88,14 +97,14 @@ func (w *worker) freeAfter(at, prefillSeconds float64) float64 {
 	return max(max(w.freeAt, at)+prefillSeconds, at+floorSteps*w.stepsPerToken.value*slowness.DecodeStepSeconds)
 }
 
-// planPrefill adds a new lease, whose request has waited for this long, to its worker's timeline.
-func (s *Scheduler) planPrefill(l *Lease, at, waited float64, slo SLO) {
-	w := l.worker
+// planPrefill adds a new lease to its worker's timeline.
+func (s *Scheduler) planPrefill(l *Lease, at float64) {
+	w, slo := l.worker, l.SLO
 	seconds := prefillSeconds(w.pace.estimate(at, s.typicalPace()), l.PromptTokens, l.MatchedTokens)
 	w.freeAt, w.sentSeconds, w.risksAt = w.freeAfter(at, seconds), w.sentSeconds+seconds, math.NaN()
 	l.leaseTimes = leaseTimes{perToken: slo.PerToken.Seconds(), sentThrough: w.sentSeconds, firstTokenAt: w.freeAt, firstSteps: w.steps}
 	// One that misses its first limit has nothing left to lose, so long prefills gather beside it.
-	late := slo.FirstToken > 0 && waited+w.freeAt-at > 1.05*slo.FirstToken.Seconds()
+	late := slo.FirstToken > 0 && w.freeAt-at > lateMargin*slo.FirstToken.Seconds()
 	if l.perToken > 0 && !late {
 		w.guarded = append(w.guarded, l)
 	}

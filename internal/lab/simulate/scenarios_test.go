@@ -8,16 +8,18 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/simulate"
 )
 
+func named(t *testing.T, name string) replay.Workload {
+	t.Helper()
+	workload, err := replay.Lookup(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return workload
+}
+
 // Each scenario justifies one of routing's special cases, whose comment names it.
 // Its least share lies between what the fleet reaches with that case and without.
 func TestScenarios(t *testing.T) {
-	named := func(name string) replay.Workload {
-		workload, err := replay.Lookup(name)
-		if err != nil {
-			t.Fatal(err)
-		}
-		return workload
-	}
 	longPrompts := replay.Workload{
 		Opening: replay.LogNormal(12_000, 1, 120_000), Output: replay.LogNormal(350, 0.8, 2000), Limits: replay.LongPromptLimits(),
 	}
@@ -34,12 +36,12 @@ func TestScenarios(t *testing.T) {
 		leastShare float64 // of the requests, within the limits
 	}{
 		{"long_prefills", longPrompts, streamed, 4.15, 3000, 0.91},
-		{"full_pools", named("groups"), streamed, 8, 4000, 0.90},
-		{"full_pools_not_streamed", named("unique"), simulate.Fleet{}, 30, 8000, 0.91},
-		{"understated_pools", named("groups"), simulate.Fleet{Stream: true, ToldCapacity: 0.25}, 7.5, 3000, 0.95},
-		{"mixed_speeds", named("mixed"), streamed, 17.5, 4000, 0.925},
-		{"many_prefixes", named("fewshot"), streamed, 380, 12_000, 0.87},
-		{"long_contexts_not_streamed", named("hot"), simulate.Fleet{}, 72, 6000, 0.92},
+		{"full_pools", named(t, "groups"), streamed, 8, 4000, 0.90},
+		{"full_pools_not_streamed", named(t, "unique"), simulate.Fleet{}, 30, 8000, 0.91},
+		{"understated_pools", named(t, "groups"), simulate.Fleet{Stream: true, ToldCapacity: 0.25}, 7.5, 3000, 0.95},
+		{"mixed_speeds", named(t, "mixed"), streamed, 17.5, 4000, 0.925},
+		{"many_prefixes", named(t, "fewshot"), streamed, 380, 12_000, 0.87},
+		{"long_contexts_not_streamed", named(t, "hot"), simulate.Fleet{}, 72, 6000, 0.92},
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {

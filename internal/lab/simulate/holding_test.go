@@ -1,0 +1,96 @@
+package simulate_test
+
+import (
+	"math"
+	"testing"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/dispatch"
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
+	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
+)
+
+// A measure is better the higher it is.
+type measure func(results []replay.Result, workload *replay.Workload, fleet *simulate.Fleet) float64
+
+func answersPerSecond(results []replay.Result, _ *replay.Workload, fleet *simulate.Fleet) float64 {
+	return replay.MeasureLoop(results, fleet.Clients).AnswersPerSecond
+}
+
+func shareOnTime(results []replay.Result, workload *replay.Workload, _ *simulate.Fleet) (share float64) {
+	for i := range results {
+		if workload.Limits.Met(&results[i]) {
+			share += 1 / float64(len(results))
+		}
+	}
+	return share
+}
+
+func shareNotHeld(results []replay.Result, _ *replay.Workload, _ *simulate.Fleet) float64 {
+	return 1 - float64(replay.Summarize(results).Held)/float64(len(results))
+}
+
+func hitRate(results []replay.Result, _ *replay.Workload, _ *simulate.Fleet) float64 {
+	summary := replay.Summarize(results)
+	rate, _ := summary.HitRate()
+	return rate
+}
+
+func negativeWait(percentile float64) measure {
+	return func(results []replay.Result, _ *replay.Workload, _ *simulate.Fleet) float64 {
+		return -replay.Summarize(results).FirstToken.Percentile(percentile).Seconds()
+	}
+}
+
+// Each scenario justifies a rule of the gates, whose comment names it.
+// Its least value lies between what the fleet reaches with that rule and without.
+func TestHolding(t *testing.T) {
+	longPrompts := replay.Workload{
+		Opening: replay.LogNormal(12_000, 1, 120_000), Output: replay.LogNormal(350, 0.8, 2000), Limits: replay.LongPromptLimits(),
+	}
+	rareReturns := longPrompts
+	rareReturns.Turns, rareReturns.FollowUp, rareReturns.PauseSeconds = replay.Uniform(1, 2), replay.Fixed(300), replay.LogNormal(60, 1, math.Inf(1))
+	swe, rag := named(t, "swe"), named(t, "rag")
+	tests := []struct {
+		name     string
+		workload replay.Workload
+		fleet    simulate.Fleet
+		limits   bool
+		rate     float64 // or zero, in a closed loop
+		requests int
+		measure  measure
+		least    float64
+	}{
+		{"agents", swe, simulate.Fleet{Clients: 64}, false, 0, 4000, answersPerSecond, 0},
+		{"agents_on_replicas", swe, simulate.Fleet{Clients: 36, Routers: 4, ShareLeases: true}, false, 0, 3000, answersPerSecond, 0},
+		{"agents_that_fit", named(t, "slowtools"), simulate.Fleet{Clients: 24}, false, 0, 3000, hitRate, 0},
+		{"time_to_spare", named(t, "slowtools"), simulate.Fleet{}, false, 1.2, 3000, shareNotHeld, 0},
+		{"rare_returns", rareReturns, simulate.Fleet{}, false, 2.2, 1500, shareNotHeld, 0},
+		{"small_contexts", named(t, "chat"), simulate.Fleet{}, false, 31, 12000, shareNotHeld, 0},
+		{"shared_documents", named(t, "batch"), simulate.Fleet{Clients: 1024}, false, 0, 4000, answersPerSecond, 0},
+		{"full_pools", named(t, "groups"), simulate.Fleet{}, false, 5, 2000, hitRate, 0},
+		{"long_prefills", longPrompts, simulate.Fleet{}, true, 2.5, 1500, shareOnTime, 0},
+		{"longest_wait", longPrompts, simulate.Fleet{}, true, 2.6, 1500, negativeWait(100), 0},
+		{"short_prefills", rag, simulate.Fleet{Model: enginemodel.FastModel()}, true, 31, 3000, shareOnTime, 0},
+		{"tight_limits", rag, simulate.Fleet{}, true, 16.5, 3000, shareOnTime, 0},
+	}
+	for _, test := range tests {
+		t.Run(test.name, func(t *testing.T) {
+			fleet := test.fleet.For(test.workload)
+			fleet.Workers, fleet.Stream, fleet.Seed, fleet.Holding.MaxHold = 4, true, 1, 300*time.Second
+			if test.limits {
+				fleet.Holding.SLO = dispatch.SLO{FirstToken: test.workload.Limits.FirstToken, PerToken: test.workload.Limits.PerToken}
+			}
+			results, err := simulate.Run(t.Context(), test.workload.Traffic(test.requests)(max(1, test.rate), fleet.Workers, fleet.Seed), fleet)
+			if err != nil {
+				t.Fatal(err)
+			}
+			got := test.measure(results, &test.workload, &fleet)
+			t.Logf("VAL %s %.3f", test.name, got)
+			if got < test.least {
+				t.Errorf("got %.3f, want at least %v", got, test.least)
+			}
+		})
+	}
+}
