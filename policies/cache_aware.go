@@ -3,9 +3,7 @@ package policies
 import (
 	"cmp"
 	"math"
-	"os"
 	"slices"
-	"strconv"
 )
 
 // cacheAware sends a request to the worker w with the lowest cost, in seconds:
@@ -15,7 +13,8 @@ import (
 //	price[w] = 16, or if the prefix is in flight, 2 + 14*min(1, 2*intake[w])
 //	miss[w]  = max(0, price[w]*(fresh[w]-least)/(1+sharers) - sharers*least)
 //	work[w]  = least + miss[w] + meanOutput*prompt/1000
-//	crowd[w] = 1 + open[w] + min(2, intake[w])
+//	live[w]  = min(1, (running[w] + reserved[w] + fresh[w])/capacity[w]), or 0 if nothing is reserved
+//	crowd[w] = 1 + open[w] + min(2, intake[w]) + 24*live[w]^4
 //	wait[w]  = queued[w] + meanOutput*running[w]/1000
 //	full[w]  = min(1.5, (running[w] + fresh[w] + meanOutput*(open[w]+1))/capacity[w])
 //	memory   = 1/4, plus 5*(least/prompt)^2 without a stream
@@ -29,7 +28,7 @@ import (
 // Scenario: TestColdRequestsSpreadHoweverTheyOverlap.
 type cacheAware struct{ costs }
 
-// Each scenario is a test that fails without the constant. TestScenarios is in
+// Each scenario is a test that fails without the constant. TestScenarios and TestHolding are in
 // internal/lab/simulate, and most others are in internal/dispatch/scheduler.
 const (
 	// A miss that another worker would avoid also evicts what others need.
@@ -53,6 +52,10 @@ const (
 
 	// A worker with a full pool makes requests wait. Scenario: TestScenarios/full_pools.
 	memoryWeight = 0.25
+
+	// New tokens in a pool that is full of live sessions evict some of them.
+	// Scenario: TestHolding/agents_that_fit.
+	liveWeight = 24
 
 	// Without a first token the router cannot see that wait, so a full pool weighs
 	// more, unless the prompt is cached somewhere.
@@ -94,10 +97,7 @@ func (p *cacheAware) Pick(r *Request, candidates []Candidate) Choice {
 	}
 
 	best, limit := lowest{rand: r.Rand}, openLimit(r, candidates, longest)
-	liveWeight := 0.0
-	if slices.ContainsFunc(candidates, func(c Candidate) bool { return c.ReservedTokens > 0 }) {
-		liveWeight = reservedWeight
-	}
+	reserving := slices.ContainsFunc(candidates, func(c Candidate) bool { return c.ReservedTokens > 0 })
 	p.seconds = p.seconds[:0]
 	for i := range candidates {
 		c := &candidates[i]
@@ -111,8 +111,10 @@ func (p *cacheAware) Pick(r *Request, candidates []Candidate) Choice {
 		}
 		work := unavoidable + max(0, price*float64(longest-c.MatchedTokens)-relief)
 		crowd := 1 + float64(c.Open) + min(maxIntake, c.Intake)
-		live := (runW*float64(c.RunningTokens) + float64(c.ReservedTokens+prompt-c.MatchedTokens)) / float64(max(1, c.CapacityTokens))
-		crowd += liveWeight * math.Pow(min(liveCap, live), power)
+		if reserving {
+			live := min(1, float64(c.RunningTokens+c.ReservedTokens+prompt-c.MatchedTokens)/float64(max(1, c.CapacityTokens)))
+			crowd += liveWeight * live * live * live * live
+		}
 		wait := float64(c.QueuedTokens) + readsPerContextToken*float64(c.RunningTokens)
 		full := fullness(c, prompt, r.MeanOutputTokens)
 		risk := interruptWeight*c.Busy*c.Busy + memory*full*full*full*full
@@ -135,12 +137,3 @@ func fullness(c *Candidate, promptTokens int, outputTokens float64) float64 {
 	needed := float64(c.RunningTokens+promptTokens-c.MatchedTokens) + outputTokens*float64(c.Open+1)
 	return min(maxFullness, needed/float64(max(1, c.CapacityTokens)))
 }
-
-func tune(name string, value float64) float64 {
-	if v, err := strconv.ParseFloat(os.Getenv("T_"+name), 64); err == nil {
-		return v
-	}
-	return value
-}
-
-var reservedWeight, liveCap, runW, power = tune("resw", 24), tune("cap", 1), tune("runw", 1), tune("pow", 4)

@@ -271,7 +271,7 @@ func (r *run) windDown() {
 		r.end(c, abandoned)
 		r.check()
 	}
-	if _, due := r.NextTick(); due || r.queue.open != 0 || len(r.queue.clients)+len(r.queue.siblings)+r.queue.holders.Len() != 0 {
+	if _, due := r.NextTick(); due || r.queue.open != 0 || len(r.queue.clients)+r.queue.holders.Len() != 0 {
 		r.t.Fatalf("at the end a tick is due (%v), or the queue has %d open and %d clients", due, r.queue.open, len(r.queue.clients))
 	}
 	for _, w := range r.workers {

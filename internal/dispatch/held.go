@@ -17,8 +17,6 @@ type heldEntries struct {
 	holders    ordered[*client]
 	byDeadline ordered[*entry]
 	byAge      list.List // of *entry
-	// siblings has the entries of each NextBlock.
-	siblings map[uint64]*list.List
 	// sweep is the entry that is offered next out of turn, or nil for the oldest.
 	sweep  *list.Element
 	counts [record.HoldReasons]int
@@ -33,15 +31,14 @@ type holding struct {
 	offeredAt time.Time
 
 	// These are the Wait's, as the entry is filed.
-	group     *group
-	reason    record.HoldReason
-	late      bool
-	rank      float64
-	work      float64
-	nextBlock uint64
+	group  *group
+	reason record.HoldReason
+	late   bool
+	rank   float64
+	work   float64
 
 	inClient, inDeadlines int
-	inAge, inSiblings     *list.Element
+	inAge                 *list.Element
 }
 
 func newHeldEntries() heldEntries {
@@ -58,11 +55,11 @@ func newHeldEntries() heldEntries {
 			},
 			position: func(e *entry) *int { return &e.inDeadlines },
 		},
-		siblings: map[uint64]*list.List{},
 	}
 }
 
-// newHeldOrder puts one client's entries that can still be on time first, and then goes by rank.
+// newHeldOrder puts one client's entries that can still be on time first, and then goes by
+// when each would have had its first token on an idle worker.
 func newHeldOrder() ordered[*entry] {
 	return ordered[*entry]{
 		compare: func(a, b *entry) int {
@@ -90,20 +87,14 @@ func (q *queue) hold(e *entry) {
 
 // file records what the gates have last said of a held entry.
 func (q *queue) file(e *entry) {
-	e.reason, e.late, e.work, e.nextBlock = e.Reason, e.Late, e.WorkSeconds, e.NextBlock
-	e.rank = float64(e.arrivedAt.UnixMicro())/1e6 + e.HandicapSeconds
+	e.reason, e.late, e.work = e.Reason, e.Late, e.WorkSeconds
+	e.rank = float64(e.arrivedAt.UnixMicro())/1e6 + e.WorkSeconds
 	if e.reason != record.HeldForMemory {
 		e.work = 0
 	}
 	q.counts[e.reason]++
 	e.group.heldSeconds += e.work
 	e.group.held++
-	if e.nextBlock != 0 {
-		if q.siblings[e.nextBlock] == nil {
-			q.siblings[e.nextBlock] = list.New()
-		}
-		e.inSiblings = q.siblings[e.nextBlock].PushBack(e)
-	}
 }
 
 func (q *queue) unfile(e *entry, from *group) {
@@ -112,12 +103,6 @@ func (q *queue) unfile(e *entry, from *group) {
 	from.held--
 	if from.held == 0 {
 		from.heldSeconds = 0 // drops rounding errors
-	}
-	if siblings := q.siblings[e.nextBlock]; siblings != nil {
-		siblings.Remove(e.inSiblings)
-		if siblings.Len() == 0 {
-			delete(q.siblings, e.nextBlock)
-		}
 	}
 }
 

@@ -41,8 +41,6 @@ const (
 	maxPasses = 8
 	// It also offers this many out of turn, so that none that fits stays hidden behind those that do not.
 	sweptPerReview = 2
-	// A placement moves this many requests that share its prefill to the front.
-	maxPromoted = 64
 )
 
 // StopHolding sends every held request on, and holds no more.
@@ -189,7 +187,7 @@ func (r *review) goesOn() bool { return r.effort < reviewEffort }
 
 // offer reports whether the entry has left.
 func (r *review) offer(e *entry) (left bool) {
-	q, from, nextBlock := r.queue, e.group, e.nextBlock
+	q, from := r.queue, e.group
 	left = r.Dispatcher.offer(r.now, e)
 	r.offers, r.effort = r.offers+1, r.effort+entryEffort+e.Effort
 	if !left {
@@ -205,21 +203,7 @@ func (r *review) offer(e *entry) (left bool) {
 	q.start(r.now, e)
 	r.admit(r.now, e)
 	r.notify(Decided{e.request})
-	r.promote(nextBlock)
 	return true
-}
-
-// promote moves to the front the requests that share a prefill which has just been sent. Their next offer ranks them again.
-func (r *review) promote(nextBlock uint64) {
-	siblings := r.queue.siblings[nextBlock]
-	if siblings == nil {
-		return
-	}
-	for at, n := siblings.Front(), 0; at != nil && n < maxPromoted; at, n = at.Next(), n+1 {
-		e := at.Value.(*entry)
-		e.late, e.rank = false, 0
-		e.client.heldOrder.fix(e)
-	}
 }
 
 func (d *Dispatcher) nextHoldReview() (at time.Time, due bool) {

@@ -12,21 +12,14 @@ import (
 // the middle of that part, so a history may fork or have its end rewritten.
 //
 // Each worker reserves room for its idle contexts, weighed by their chance of being used again soon.
-var (
-	// A context under this share of a pool is not tracked, and its request is never held for memory.
-	smallShare = tune("small", 1.0/128)
-
-	anyReturn = tune("any", 0)
-	leastPay  = tune("pay", 1)
-	debug     = tune("debug", 0)
-	// "Soon" is this many turnovers.
-	horizonTurnovers = tune("horizon", 4)
-
-	// A context that is less likely than this to be used reserves nothing.
-	leastChance = tune("least", 0)
-)
-
+// The scenarios are those of TestHolding, in internal/lab/simulate.
 const (
+	// A context under this share of a pool is not tracked, and its request is never held for memory.
+	// Scenario: shared_documents.
+	smallShare = 1.0 / 128
+	// "Soon" is this many turnovers. Scenario: agents_that_fit.
+	horizonTurnovers = 4
+
 	// Idle times are binned by doubling, from an eighth of a second to over an hour. Older contexts are forgotten.
 	firstBinSeconds, idleBins = 0.125, 16
 	// These bound the contexts. Even the smallest then fill each pool twice.
@@ -117,7 +110,7 @@ func (c *contexts) find(r *Request) *idleContext {
 	}
 	keys := index.KeysOf(r.Prompt)
 	for i := len(keys) - 1; i >= 0; i-- {
-		if found := c.byKey[keys[i]]; found != nil && (r.QuotesAnswer || anyReturn > 0 || found.blocks <= len(keys) && keys[found.blocks-1] == found.end) {
+		if found := c.byKey[keys[i]]; found != nil && (r.QuotesAnswer || found.blocks <= len(keys) && keys[found.blocks-1] == found.end) {
 			return found
 		}
 	}
@@ -221,6 +214,8 @@ func (c *contexts) estimateChances(turnoverSeconds float64) {
 		stays[laterTurn][bin] = 1 - (later.value*float64(later.count)+first.value)/float64(later.count+1)
 	}
 	for turn := range stays {
+		// pays is the prefill that a pool full of such contexts would save each second. Under one
+		// second, the room is worth more to the requests that wait. Scenario: rare_returns.
 		var pays float64
 		for bin := range idleBins {
 			// It is taken to be in the middle of its bin.
@@ -237,11 +232,8 @@ func (c *contexts) estimateChances(turnoverSeconds float64) {
 			c.chances[turn][bin] = 1 - staysIdle
 			if bin == 0 {
 				pays = (1 - staysIdle) / idleSeconds * prefillSeconds(turnoverSeconds, int(c.length.value), 0) / max(1, c.length.value)
-				if debug > 0 && c.version%300 == 0 {
-					println(turn, int(100*pays), int(100*(1-staysIdle)))
-				}
 			}
-			if pays < leastPay || (1-staysIdle)/idleSeconds*turnoverSeconds < leastChance {
+			if pays < 1 {
 				c.chances[turn][bin] = 0
 			}
 		}

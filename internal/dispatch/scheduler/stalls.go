@@ -12,16 +12,15 @@ import (
 // A prefill stops every answer on its worker. This file predicts how many of them a
 // stall would push past their limit. Stream chunks do not pass through the scheduler,
 // so an answer's length so far is read from a clock that counts its worker's decode steps.
-var (
-	// After this many tokens of context, a token takes twice as long to prefill.
-	doublingContext = tune("doubling", 29000)
-
-	// This share of the time that an answer gains with each token is left for later stalls.
-	lateMargin = tune("lm", 1.05)
-	laterStallShare = tune("later", 0.75)
-)
-
+// The scenarios are those of TestHolding, in internal/lab/simulate.
 const (
+	// After this many tokens of context, a token takes twice as long to prefill. Scenario: long_prefills.
+	doublingContext = 29000
+	// A prefill batch takes at least as long as this many decode steps. Scenario: short_prefills.
+	floorSteps = 4
+
+	// This share of the time that an answer gains with each token is left for later stalls. Scenario: tight_limits.
+	laterStallShare = 0.75
 	// An answer that gains nothing is taken to gain this, in seconds a token.
 	leastGain = 1e-3
 
@@ -104,7 +103,7 @@ func (s *Scheduler) planPrefill(l *Lease, at float64) {
 	w.freeAt, w.sentSeconds, w.risksAt = w.freeAfter(at, seconds), w.sentSeconds+seconds, math.NaN()
 	l.leaseTimes = leaseTimes{perToken: slo.PerToken.Seconds(), sentThrough: w.sentSeconds, firstTokenAt: w.freeAt, firstSteps: w.steps}
 	// One that misses its first limit has nothing left to lose, so long prefills gather beside it.
-	late := slo.FirstToken > 0 && w.freeAt-at > lateMargin*slo.FirstToken.Seconds()
+	late := slo.FirstToken > 0 && w.freeAt-at > slo.FirstToken.Seconds()
 	if l.perToken > 0 && !late {
 		w.guarded = append(w.guarded, l)
 	}

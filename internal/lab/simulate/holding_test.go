@@ -62,18 +62,17 @@ func TestHolding(t *testing.T) {
 		measure  measure
 		least    float64
 	}{
-		{"agents", swe, simulate.Fleet{Clients: 64}, false, 0, 4000, answersPerSecond, 0},
-		{"agents_on_replicas", swe, simulate.Fleet{Clients: 36, Routers: 4, ShareLeases: true}, false, 0, 3000, answersPerSecond, 0},
-		{"agents_that_fit", named(t, "slowtools"), simulate.Fleet{Clients: 24}, false, 0, 3000, hitRate, 0},
-		{"time_to_spare", named(t, "slowtools"), simulate.Fleet{}, false, 1.2, 3000, shareNotHeld, 0},
-		{"rare_returns", rareReturns, simulate.Fleet{}, false, 2.2, 1500, shareNotHeld, 0},
-		{"small_contexts", named(t, "chat"), simulate.Fleet{}, false, 31, 12000, shareNotHeld, 0},
-		{"shared_documents", named(t, "batch"), simulate.Fleet{Clients: 1024}, false, 0, 4000, answersPerSecond, 0},
-		{"full_pools", named(t, "groups"), simulate.Fleet{}, false, 5, 2000, hitRate, 0},
-		{"long_prefills", longPrompts, simulate.Fleet{}, true, 2.5, 1500, shareOnTime, 0},
-		{"longest_wait", longPrompts, simulate.Fleet{}, true, 2.6, 1500, negativeWait(100), 0},
-		{"short_prefills", rag, simulate.Fleet{Model: enginemodel.FastModel()}, true, 31, 3000, shareOnTime, 0},
-		{"tight_limits", rag, simulate.Fleet{}, true, 16.5, 3000, shareOnTime, 0},
+		{"agents", swe, simulate.Fleet{Clients: 64}, false, 0, 4000, answersPerSecond, 2.2},
+		{"agents_on_replicas", swe, simulate.Fleet{Clients: 48, Routers: 16, ShareLeases: true}, false, 0, 3000, answersPerSecond, 2},
+		{"agents_that_fit", named(t, "slowtools"), simulate.Fleet{Clients: 24}, false, 0, 3000, hitRate, 0.94},
+		{"time_to_spare", named(t, "slowtools"), simulate.Fleet{}, false, 1.2, 3000, shareNotHeld, 0.984},
+		{"rare_returns", rareReturns, simulate.Fleet{}, false, 2.2, 1500, shareNotHeld, 0.95},
+		{"shared_documents", named(t, "batch"), simulate.Fleet{Clients: 1024}, false, 0, 4000, answersPerSecond, 23},
+		{"full_pools", named(t, "groups"), simulate.Fleet{}, false, 5, 2000, hitRate, 0.675},
+		{"long_prefills", longPrompts, simulate.Fleet{}, true, 2.5, 1500, shareOnTime, 0.904},
+		{"longest_wait", longPrompts, simulate.Fleet{}, true, 2.9, 1500, negativeWait(100), -90},
+		{"short_prefills", rag, simulate.Fleet{Model: enginemodel.FastModel()}, true, 31, 3000, shareOnTime, 0.9},
+		{"tight_limits", rag, simulate.Fleet{}, true, 16.5, 3000, shareOnTime, 0.922},
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
@@ -86,9 +85,7 @@ func TestHolding(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			got := test.measure(results, &test.workload, &fleet)
-			t.Logf("VAL %s %.3f", test.name, got)
-			if got < test.least {
+			if got := test.measure(results, &test.workload, &fleet); got < test.least {
 				t.Errorf("got %.3f, want at least %v", got, test.least)
 			}
 		})

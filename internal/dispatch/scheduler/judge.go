@@ -1,0 +1,166 @@
+package scheduler
+
+import (
+	"math"
+
+	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/policies"
+)
+
+// This file asks the gates about each worker, and weighs their verdicts with the policy's costs.
+// The scenarios are those of TestHolding, in internal/lab/simulate.
+const (
+	// Running and idle contexts may fill this share of a cache. Scenario: agents.
+	fillShare = 0.9
+
+	// A prefill may be expected to push this many answers past their limits. Scenario: short_prefills.
+	allowedHarm = 0.1
+	// Each such answer weighs this many seconds of the policy's cost. Scenario: tight_limits.
+	harmPrice = 10.0
+	// It weighs more to a request that is late anyway. Scenario: long_prefills.
+	lateHarmPrice = 50.0
+	// Missing its own limit counts as this many answers. So does being forced on a worker,
+	// and each second that it would then wait there. Scenario: longest_wait.
+	missHarm = 0.5
+)
+
+// A verdict is what the gates say of one worker.
+type verdict struct {
+	reason record.HoldReason
+	// harm is in answers, and counts the request's own if it would be late there.
+	harm, prefillSeconds, waitSeconds float64
+	// forced says that the worker is open only because the request has waited long enough.
+	forced bool
+}
+
+// bestWorker returns the worker that the request should go to, or wait for.
+func (s *Scheduler) bestWorker(o *offer, r *Request, wait *Wait, t *terms) (*worker, verdict) {
+	if o.bound != nil {
+		i, _ := find(s.eligible, o.bound.id)
+		return o.bound, s.judge(o, r, wait, t, i)
+	}
+	policy, weighsCosts := s.policy.(costingPolicy)
+	if !weighsCosts {
+		return s.bestOpenWorker(o, r, wait, t)
+	}
+	picked, costs := s.choose(o), policy.Costs()
+	if len(costs) != len(s.eligible) {
+		return s.bestOpenWorker(o, r, wait, t)
+	}
+	price := harmPrice
+	if wait.Late {
+		price = lateHarmPrice
+	}
+	// The policy's own choice goes first, since it has broken the ties.
+	first, _ := find(s.eligible, picked.id)
+	best, bestVerdict, least := picked, verdict{reason: record.HeldForMemory}, math.Inf(1)
+	leastMatch := 0
+	for n := range s.eligible {
+		i := (first + n) % len(s.eligible)
+		if n > 0 && !(costs[i] < least) {
+			continue
+		}
+		if c := &s.candidates[i]; c.MatchedTokens < leastMatch && c.Open > 0 {
+			continue
+		}
+		v := s.judge(o, r, wait, t, i)
+		if n == 0 && v.reason == record.HeldForMemory {
+			// A copy on a busy worker would only fill that too. Scenario: full_pools.
+			leastMatch = s.candidates[i].MatchedTokens - r.Prompt.Tokens()/2
+		}
+		cost := costs[i] + s.eligible[i].aheadIn(wait.Review) + price*v.harm
+		if v.forced {
+			cost += price * missHarm * (1 + v.waitSeconds)
+		}
+		if v.reason != record.HeldForMemory && (n == 0 || cost < least) {
+			best, bestVerdict, least = s.eligible[i], v, cost
+		}
+	}
+	if o.reason == policies.ReasonCacheHit && s.predictions[best.slot].tokens < s.predictions[picked.slot].tokens {
+		o.reason = policies.ReasonImbalance
+	}
+	return best, bestVerdict
+}
+
+// bestOpenWorker serves a policy that tells no costs. It is asked only if the request can go, about the workers that it can go to.
+func (s *Scheduler) bestOpenWorker(o *offer, r *Request, wait *Wait, t *terms) (*worker, verdict) {
+	nearest, held, open, forced := s.eligible[0], verdict{reason: record.HeldForMemory}, 0, true
+	for i, w := range s.eligible {
+		v := s.judge(o, r, wait, t, i)
+		if v.reason == record.NotHeld {
+			s.eligible[open], s.candidates[open] = w, s.candidates[i]
+			open, forced = open+1, forced && v.forced
+		} else if held.reason == record.HeldForMemory || v.reason != record.HeldForMemory && v.waitSeconds < held.waitSeconds {
+			nearest, held = w, v
+		}
+	}
+	if open == 0 {
+		return nearest, held
+	}
+	s.eligible, s.candidates = s.eligible[:open], s.candidates[:open]
+	return s.choose(o), verdict{forced: forced && wait.Held > 0}
+}
+
+func (s *Scheduler) judge(o *offer, r *Request, wait *Wait, t *terms, candidate int) (v verdict) {
+	w, c := s.eligible[candidate], &s.candidates[candidate]
+	if !t.passesMemory || wait.Held > 0 {
+		if !s.hasRoom(r, wait, candidate) {
+			if !t.passesMemory {
+				return verdict{reason: record.HeldForMemory}
+			}
+			v.forced = true
+		}
+	}
+	v.waitSeconds = max(0, w.freeAt-o.at) + w.aheadIn(wait.Review)
+	if t.slo == (SLO{}) && len(w.guarded) == 0 {
+		return v
+	}
+	v.prefillSeconds = prefillSeconds(c.SecondsPerToken, r.Prompt.Tokens(), c.MatchedTokens)
+	v.harm = s.harm(w, o.at, w.freeAfter(o.at, v.prefillSeconds)-max(o.at, w.freeAt))
+	switch {
+	case v.waitSeconds > t.windowSeconds:
+		v.reason = record.HeldForPrefills
+	case v.harm > allowedHarm:
+		v.reason = record.HeldForAnswers
+	}
+	if t.passesStalls && v.reason != record.NotHeld {
+		v.reason, v.forced = record.NotHeld, true
+	}
+	if limit := t.slo.FirstToken.Seconds(); limit > 0 && !wait.Late && wait.Waited.Seconds()+v.waitSeconds+v.prefillSeconds > limit {
+		v.harm += missHarm
+	}
+	return v
+}
+
+// hasRoom reports whether the request can run on a worker without evicting what others need.
+func (s *Scheduler) hasRoom(r *Request, wait *Wait, candidate int) bool {
+	w, c := s.eligible[candidate], &s.candidates[candidate]
+	inUse := min(c.MatchedTokens, wait.lineage.shared)
+	if s.request.PrefixOpen > 0 {
+		inUse = max(inUse, s.predictions[w.slot].tokens)
+	}
+	added := r.Prompt.Tokens() - inUse
+	switch {
+	case !w.poolKnown, added < w.smallTokens(), wait.isResident(c.MatchedTokens):
+		return true
+	case c.Open == 0:
+		// The worker judges a prompt that is too long for it.
+		if added = r.Prompt.Tokens(); c.ReservedTokens < w.smallTokens() || added > c.CapacityTokens {
+			return true
+		}
+	}
+	needed := float64(c.RunningTokens+added) + s.request.MeanOutputTokens*float64(c.Open+1)/2
+	if needed > float64(c.CapacityTokens) {
+		return false
+	}
+	// Idle contexts may be in host memory.
+	return c.ReservedTokens < w.smallTokens() || needed+float64(c.ReservedTokens) <= fillShare*float64(s.index.Usage(w.slot).CapacityTokens)
+}
+
+// aheadIn keeps the held requests from all waiting for one worker. Scenario: short_prefills.
+func (w *worker) aheadIn(review uint64) float64 {
+	if review == w.review {
+		return w.ahead
+	}
+	return 0
+}
