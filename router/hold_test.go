@@ -350,3 +350,27 @@ func TestIdleSessionsInHostMemoryHoldNobody(t *testing.T) {
 		})
 	}
 }
+
+func TestANodeStreamWithoutKeepAlivesIsSentBeforeFetchGivesUp(t *testing.T) {
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r, _ := crowded(t, router.Options{SSEKeepAlive: -1})
+		got := r.Post(rt.ChatPath, rt.Large("new").Streamed(), "x-stainless-runtime", "node", "x-stainless-timeout", "600")
+		requireHeld(t, got, 150*time.Second)
+	})
+}
+
+func TestAHeldRequestDoesNotWaitInAQueueThatLetsNoneWait(t *testing.T) {
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r, _ := crowded(t, router.Options{Admission: router.AdmissionOptions{MaxOpen: 2, QueueSize: -1}})
+		started := time.Now()
+		held := r.Start(rt.ChatPath, rt.Large("new").Body(), "x-stainless-read-timeout", "20")
+		r.AwaitHeld(1)
+		r.Script(rt.HeldAtFirstToken(nil))
+		r.Open(rt.ChatPath, rt.Hello.Streamed())
+		r.AwaitOpen(2)
+		got := <-held
+		if waited := time.Since(started); waited > 20*time.Second {
+			t.Errorf("a client that waits 20 s got %d (%s) after %v", got.Status, http.StatusText(got.Status), waited)
+		}
+	})
+}

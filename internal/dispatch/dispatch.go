@@ -235,7 +235,13 @@ func (d *Dispatcher) Placements() uint64 { return d.placements }
 
 func (d *Dispatcher) releaseQueued(now time.Time) {
 	d.reviewHeld(now)
-	for e := d.queue.startNext(now); e != nil; e = d.queue.startNext(now) {
+	// One that is then held frees its place again, so this is bounded like a review. The rest is due at once.
+	for effort := 0; effort < reviewEffort; {
+		e := d.queue.startNext(now)
+		if e == nil {
+			return
+		}
+		effort += entryEffort + e.Effort
 		if e.state == open {
 			d.admit(now, e)
 		}

@@ -258,7 +258,7 @@ func (r *run) check() {
 		r.t.Fatalf("callers hold %d leases, the notices tell of %d, and the load is %d", leases, len(r.leases), open)
 	}
 	// A request whose hold is up waits for the cap even in a full queue.
-	if queued != r.QueueLength() || queued > limits.QueueSize && r.holding.MaxHold == 0 || limits.MaxOpen > 0 && admitted > limits.MaxOpen {
+	if queued != r.QueueLength() || queued > limits.QueueSize && (r.holding.MaxHold == 0 || limits.QueueSize == 0) || limits.MaxOpen > 0 && admitted > limits.MaxOpen {
 		r.t.Fatalf("%d admitted and %d queued, with a queue of %d, under %+v", admitted, queued, r.QueueLength(), limits)
 	}
 }

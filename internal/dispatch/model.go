@@ -21,7 +21,7 @@ type Placement struct {
 
 // gates are off for decode workers, which keep no context and compute no prompt.
 func (p *Placement) gates(role record.Role) scheduler.Gates {
-	return scheduler.Gates{On: p.Holding.MaxHold > 0 && role != record.Decode, SLO: p.Holding.SLO}
+	return scheduler.Gates{On: p.Holding.MaxHold > 0 && role != record.Decode, PrefillOnly: role == record.Prefill, SLO: p.Holding.SLO}
 }
 
 // A Model is the workers that can answer for one another.

@@ -161,14 +161,6 @@ func (q *queue) link(now time.Time, r *entry) {
 	q.waiting++
 }
 
-// awaitCap is for a held entry whose time is up while the Limits have no room for it.
-func (q *queue) awaitCap(now time.Time, r *entry) {
-	r.noteTime(now)
-	q.unhold(r, r.group)
-	q.link(now, r)
-	r.request.decision.Status = Queued
-}
-
 func (q *queue) takeTurn(now time.Time, r *entry) {
 	if q.offer(now, r) {
 		q.start(now, r)

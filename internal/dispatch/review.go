@@ -144,7 +144,7 @@ func (d *Dispatcher) reviewHeld(now time.Time) {
 			r.offer(e)
 		} else {
 			r.offers, r.effort = r.offers+1, r.effort+entryEffort
-			q.awaitCap(now, e)
+			d.awaitCap(now, e)
 			d.notify(Decided{e.request})
 		}
 	}
@@ -180,7 +180,25 @@ func (d *Dispatcher) reviewHeld(now time.Time) {
 	d.passed = r.passed
 	if more {
 		d.wake(now)
+	} else if q.hasRoom() && !q.canStart(now) {
+		d.wake(q.rate.earliest()) // or those that wait for the rate would take every start
 	}
+}
+
+// awaitCap is for a held entry whose time is up while the Limits have no room for it.
+// It has had its turn, so it goes before its client's others, even in a full queue.
+func (d *Dispatcher) awaitCap(now time.Time, e *entry) {
+	q := d.queue
+	e.noteTime(now)
+	if q.limits.QueueSize == 0 {
+		q.withdraw(e)
+		d.refuseQueued(now, e.request, ErrQueueFull)
+		return
+	}
+	q.unhold(e, e.group)
+	q.link(now, e)
+	e.client.waiting.MoveToFront(e.place)
+	e.request.decision.Status = Queued
 }
 
 func (r *review) goesOn() bool { return r.effort < reviewEffort }

@@ -80,6 +80,7 @@ func (d *Dispatcher) applyInfo(w *Worker) {
 	w.scheduler.SetHostCapacity(w.id, info.HostTokens/ranks)
 	w.scheduler.SetPageTokens(w.id, info.PageTokens)
 	w.scheduler.SetPromptLimit(w.id, info.PromptLimit)
+	w.scheduler.SetCacheDisabled(w.id, info.CacheDisabled)
 	if info.OmitsHits() && !info.GivesCacheDetails {
 		d.noteUnreportedHits(w)
 	}

@@ -67,6 +67,9 @@ func (g *Gateway) hintsOf(header *fasthttp.RequestHeader, tenant string) exchang
 	if string(header.Peek(runtimeHeader)) == "node" {
 		hints.MaxSilentHold = min(hints.MaxHold, nodeHeadersTimeout/2)
 	}
+	if g.options.KeepAlive <= 0 {
+		hints.MaxHold = hints.MaxSilentHold
+	}
 	return hints
 }
 

@@ -264,6 +264,13 @@ func (s *Scheduler) Unreserve(id WorkerID) {
 	}
 }
 
+// SetCacheDisabled says whether a worker keeps nothing between turns.
+func (s *Scheduler) SetCacheDisabled(id WorkerID, disabled bool) {
+	if w := s.worker(id); w != nil {
+		w.noCache = disabled
+	}
+}
+
 func (w *worker) smallTokens() int { return int(smallShare * float64(w.poolTokens)) }
 
 // beginTurn gives a new lease the context that it will leave.
@@ -282,7 +289,7 @@ func (s *Scheduler) beginTurn(l *Lease, r *Request, from lineage) {
 // endTurn leaves the context of a lease that has been prefilled.
 func (s *Scheduler) endTurn(l *Lease, at float64, outputTokens int) {
 	w, tokens := l.worker, l.PromptTokens-l.leaves.shared+min(max(0, outputTokens), maxOutputTokens)
-	if s.contexts == nil || l.leaves.anchor == 0 || tokens < w.smallTokens() || !l.sameCache() {
+	if s.contexts == nil || l.leaves.anchor == 0 || tokens < w.smallTokens() || w.noCache || !l.sameCache() {
 		return
 	}
 	if w.reservation == nil {

@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
@@ -36,6 +37,8 @@ const (
 // Gates configures holding. The zero value turns it off.
 type Gates struct {
 	On bool
+	// PrefillOnly workers run no answers for a prefill to stall.
+	PrefillOnly bool
 	// SLO is that of the requests that bring none.
 	SLO SLO
 }
@@ -131,7 +134,7 @@ func (s *Scheduler) termsFor(o *offer, r *Request, wait *Wait) terms {
 	s.findContext(r, wait, longest)
 
 	t := terms{slo: r.SLO.or(s.gates.SLO)}
-	pace, turnover := s.typicalPace(), s.turnoverSeconds()
+	pace, turnover := s.typicalPace(), o.turnoverSeconds
 	waited, held, limit := wait.Waited.Seconds(), wait.Held.Seconds(), t.slo.FirstToken.Seconds()
 	wait.WorkSeconds = prefillSeconds(pace, prompt, longest)
 	wait.Late = limit > 0 && waited+wait.WorkSeconds > limit
@@ -167,8 +170,18 @@ func (wait *Wait) isResident(matchedTokens int) bool {
 	return wait.context != nil && float64(matchedTokens-wait.context.shared) >= residentShare*float64(wait.context.tokens)
 }
 
+// turnoverSeconds goes by the eligible workers that have told their pools, if any has.
 func (s *Scheduler) turnoverSeconds() float64 {
-	return float64(s.workers[0].poolTokens) * s.typicalPace()
+	tokens, known := 0, 0
+	for _, w := range s.eligible {
+		if w.poolKnown {
+			tokens, known = tokens+w.poolTokens, known+1
+		}
+	}
+	if known == 0 {
+		tokens, known = index.DefaultCapacityTokens, 1
+	}
+	return float64(tokens/known) * s.typicalPace()
 }
 
 // noteAtGates tells the gates of a new lease, whether it came through them or not.

@@ -103,6 +103,9 @@ func (s *Scheduler) bestOpenWorker(o *offer, r *Request, wait *Wait, t *terms) (
 
 func (s *Scheduler) judge(o *offer, r *Request, wait *Wait, t *terms, candidate int) (v verdict) {
 	w, c := s.eligible[candidate], &s.candidates[candidate]
+	if w.refuses(r.Prompt.Tokens()) || w.poolKnown && r.Prompt.Tokens() > max(w.poolTokens, c.CapacityTokens) {
+		return v // no wait would make it fit, and agents compact their history on the worker's refusal
+	}
 	if !t.passesMemory || wait.Held > 0 {
 		if !s.hasRoom(r, wait, candidate) {
 			if !t.passesMemory {
@@ -144,13 +147,13 @@ func (s *Scheduler) hasRoom(r *Request, wait *Wait, candidate int) bool {
 	case !w.poolKnown, added < w.smallTokens(), wait.isResident(c.MatchedTokens):
 		return true
 	case c.Open == 0:
-		// The worker judges a prompt that is too long for it.
 		if added = r.Prompt.Tokens(); c.ReservedTokens < w.smallTokens() || added > c.CapacityTokens {
 			return true
 		}
 	}
 	needed := float64(c.RunningTokens+added) + s.request.MeanOutputTokens*float64(c.Open+1)/2
-	if needed > float64(c.CapacityTokens) {
+	// A worker that is seen to keep less than its pool can still run a pool's worth.
+	if needed > float64(max(w.poolTokens, c.CapacityTokens)) {
 		return false
 	}
 	// Idle contexts may be in host memory.

@@ -111,9 +111,7 @@ func (s *Scheduler) FirstToken(now time.Time, l *Lease) {
 	if l.phase == waiting {
 		w.startDecoding(l, at)
 	}
-	if l.sentThrough > 0 {
-		w.notePrefilled(l, at)
-	}
+	w.notePrefilled(l, at)
 	if l.stream {
 		s.samplePace(l, at)
 	}

@@ -66,6 +66,8 @@ type offer struct {
 	bound    *worker
 	affinity record.Affinity
 	reason   policies.Reason
+	// turnoverSeconds is set while the gates are on.
+	turnoverSeconds float64
 }
 
 // survey describes the request and the eligible workers, if there are any.
@@ -85,7 +87,8 @@ func (s *Scheduler) survey(now time.Time, r *Request) (o offer, found bool) {
 		return o, false
 	}
 	if s.contexts != nil {
-		s.contexts.age(o.at, s.turnoverSeconds())
+		o.turnoverSeconds = s.turnoverSeconds()
+		s.contexts.age(o.at, o.turnoverSeconds)
 	}
 
 	o.query = s.query(r)
@@ -129,7 +132,7 @@ func (s *Scheduler) reserve(at float64, l *Lease, r *Request, query index.Reques
 	l.Worker, l.PromptTokens, l.MatchedTokens = w.id, r.Prompt.Tokens(), s.predictions[w.slot].tokens
 	l.batch = r.Many
 	l.routingKey, l.flushes, l.stream, l.uncachedTokens = r.RoutingKey, w.flushes, r.Stream, l.PromptTokens-l.MatchedTokens
-	if w.promptLimit > 0 && l.PromptTokens >= w.promptLimit {
+	if w.refuses(l.PromptTokens) {
 		query = index.Request{}
 	}
 	l.claim = s.index.Claim(w.slot, query)

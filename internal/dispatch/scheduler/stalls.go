@@ -49,8 +49,9 @@ func (o SLO) after(waited time.Duration) SLO {
 
 // timeline is one worker's predicted prefills and decode steps.
 type timeline struct {
-	// freeAt is when its prefills should end. sentSeconds sums all that it was sent.
-	freeAt, sentSeconds float64
+	// freeAt is when its prefills should end. planned are those that are not known to have ended, in order.
+	freeAt  float64
+	planned []*Lease
 
 	// guarded are the open leases that can still meet a limit for each token.
 	guarded []*Lease
@@ -70,7 +71,7 @@ type timeline struct {
 
 // leaseTimes is a lease's part of its worker's timeline.
 type leaseTimes struct {
-	perToken, sentThrough    float64
+	perToken, plannedSeconds float64
 	firstTokenAt, firstSteps float64
 }
 
@@ -83,6 +84,10 @@ func (w *worker) referenceStepSeconds() float64 {
 	return slowness.DecodeStepSeconds + slowness.DecodeRequestSeconds*float64(w.open) + slowness.DecodeContextSeconds*float64(w.contextTokens+w.outputTokens)
 }
 
+func (w *worker) leastStepSeconds() float64 {
+	return w.stepsPerToken.value * slowness.DecodeStepSeconds
+}
+
 // countSteps must precede any change to w's leases or to freeAt.
 func (w *worker) countSteps(at float64) {
 	if len(w.guarded) > 0 {
@@ -93,37 +98,49 @@ func (w *worker) countSteps(at float64) {
 
 // freeAfter is when w's prefills would end with one more.
 func (w *worker) freeAfter(at, prefillSeconds float64) float64 {
-	return max(max(w.freeAt, at)+prefillSeconds, at+floorSteps*w.stepsPerToken.value*slowness.DecodeStepSeconds)
+	return max(max(w.freeAt, at)+prefillSeconds, at+floorSteps*w.leastStepSeconds())
 }
 
 // planPrefill adds a new lease to its worker's timeline.
 func (s *Scheduler) planPrefill(l *Lease, at float64) {
 	w, slo := l.worker, l.SLO
 	seconds := prefillSeconds(w.pace.estimate(at, s.typicalPace()), l.PromptTokens, l.MatchedTokens)
-	w.freeAt, w.sentSeconds, w.risksAt = w.freeAfter(at, seconds), w.sentSeconds+seconds, math.NaN()
-	l.leaseTimes = leaseTimes{perToken: slo.PerToken.Seconds(), sentThrough: w.sentSeconds, firstTokenAt: w.freeAt, firstSteps: w.steps}
+	w.freeAt, w.planned, w.risksAt = w.freeAfter(at, seconds), append(w.planned, l), math.NaN()
+	l.leaseTimes = leaseTimes{perToken: slo.PerToken.Seconds(), plannedSeconds: seconds, firstTokenAt: w.freeAt, firstSteps: w.steps}
 	// One that misses its first limit has nothing left to lose, so long prefills gather beside it.
 	late := slo.FirstToken > 0 && w.freeAt-at > slo.FirstToken.Seconds()
-	if l.perToken > 0 && !late {
+	if l.perToken > 0 && !late && !s.gates.PrefillOnly {
 		w.guarded = append(w.guarded, l)
 	}
 }
 
 // notePrefilled corrects the timeline at a lease's first token.
 func (w *worker) notePrefilled(l *Lease, at float64) {
-	w.freeAt, w.risksAt = at+w.sentSeconds-l.sentThrough, math.NaN()
-	l.firstTokenAt, l.firstSteps = at, w.steps
+	if i := slices.Index(w.planned, l); i >= 0 {
+		w.planned = slices.Delete(w.planned, 0, i+1)
+		w.freeAt = at + w.plannedSeconds()
+	}
+	l.firstTokenAt, l.firstSteps, w.risksAt = at, w.steps, math.NaN()
+}
+
+func (w *worker) plannedSeconds() (seconds float64) {
+	for _, l := range w.planned {
+		seconds += l.plannedSeconds
+	}
+	return seconds
 }
 
 // unplan takes a lease that has ended off the timeline.
 func (s *Scheduler) unplan(l *Lease, at float64, outcome Outcome) {
 	w := l.worker
 	w.risksAt = math.NaN()
-	if w.open == 0 {
-		w.freeAt = at
-	} else if outcome.Result == Served {
-		w.freeAt = min(w.freeAt, at+w.sentSeconds-l.sentThrough)
+	if i := slices.Index(w.planned, l); i >= 0 && outcome.Result == Served {
+		w.planned = slices.Delete(w.planned, 0, i+1)
+	} else if i >= 0 {
+		w.planned = slices.Delete(w.planned, i, i+1)
+		w.freeAt -= min(l.plannedSeconds, max(0, l.firstTokenAt-at))
 	}
+	w.freeAt = min(w.freeAt, at+w.plannedSeconds())
 	if l.perToken == 0 {
 		return
 	}
@@ -170,6 +187,9 @@ func (s *Scheduler) assessRisks(w *worker, at float64) {
 	w.risks, w.risksAt = w.risks[:0], at
 	step, freeAt := w.stepsPerToken.value*w.referenceStepSeconds(), max(at, w.freeAt)
 	for _, l := range w.guarded {
+		if l.perToken <= w.leastStepSeconds() { // no hold could save it
+			continue
+		}
 		tokens := 1 + (w.steps-l.firstSteps)/w.stepsPerToken.value
 		gain := max(leastGain, (l.perToken-step)*(1-laterStallShare))
 		caughtUp := tokens + (max(0, freeAt-l.firstTokenAt)-l.perToken*(tokens-1))/gain

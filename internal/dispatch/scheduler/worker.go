@@ -22,7 +22,7 @@ type worker struct {
 	pageTokens  int
 	// The sizes that it reported.
 	poolTokens, hostTokens int
-	poolKnown              bool
+	poolKnown, noCache     bool
 	expiries               uint64
 
 	open              int
@@ -68,6 +68,10 @@ type worker struct {
 }
 
 func (w *worker) cacheTokens() int { return max(w.poolTokens, w.hostTokens) }
+
+func (w *worker) refuses(promptTokens int) bool {
+	return w.promptLimit > 0 && promptTokens >= w.promptLimit
+}
 
 // inWholePages is how much of a prompt the worker caches.
 func (w *worker) inWholePages(tokens int) int { return tokens / w.pageTokens * w.pageTokens }

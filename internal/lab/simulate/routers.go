@@ -90,6 +90,9 @@ func (s *simulation) act(r *router) {
 	if at, due := r.NextTick(); due && !at.Equal(r.tickAt) {
 		r.tickAt = at
 		s.after(max(0, at.Sub(s.time())), func() {
+			if r.tickAt.Equal(at) {
+				r.tickAt = time.Time{} // another may be due at once
+			}
 			r.Tick(s.time())
 			s.act(r)
 		})
