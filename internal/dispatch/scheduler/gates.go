@@ -23,6 +23,10 @@ const (
 
 	// The wait for answers may always be this long. Scenario: tight_limits.
 	stallTurnovers = 2
+	// A prefill may be expected to push this many answers past their limits. Scenario: short_prefills.
+	leastHarm = 0.1
+	// That rises to this as its own time runs out, since its own miss would cost a whole answer. Scenario: short_prefills.
+	mostHarm = 0.4
 	// A worker with more prefill than this before it gets no more. Scenario: short_prefills.
 	windowTurnovers = 0.006
 
@@ -93,7 +97,7 @@ type terms struct {
 	slo SLO
 	// A request that passes one gate does so because it has waited long enough.
 	passesMemory, passesStalls bool
-	windowSeconds              float64
+	allowedHarm, windowSeconds float64
 }
 
 // Offer is Place for a request that may be held. If it is, Offer returns nil and sets the wait's Reason.
@@ -147,7 +151,12 @@ func (s *Scheduler) termsFor(o *offer, r *Request, wait *Wait) terms {
 	}
 	stallHold := max(memoryHold, stallTurnovers*turnover)
 	t.passesMemory, t.passesStalls = wait.Overdue || held >= memoryHold, wait.Overdue || held >= stallHold
-	t.windowSeconds = windowTurnovers * turnover
+
+	used := held / stallHold
+	if limit > 0 && !wait.Late {
+		used = waited / (limit - wait.WorkSeconds)
+	}
+	t.allowedHarm, t.windowSeconds = leastHarm+(mostHarm-leastHarm)*min(1, used), windowTurnovers*turnover
 	return t
 }
 

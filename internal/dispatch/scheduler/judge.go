@@ -13,9 +13,7 @@ const (
 	// Running and idle contexts may fill this share of a cache. Scenario: agents.
 	fillShare = 0.9
 
-	// A prefill may be expected to push this many answers past their limits. Scenario: short_prefills.
-	allowedHarm = 0.1
-	// Each such answer weighs this many seconds of the policy's cost. Scenario: tight_limits.
+	// An answer that is pushed past its limit weighs this many seconds of the policy's cost. Scenario: tight_limits.
 	harmPrice = 10.0
 	// It weighs more to a request that is late anyway. Scenario: long_prefills.
 	lateHarmPrice = 50.0
@@ -123,7 +121,7 @@ func (s *Scheduler) judge(o *offer, r *Request, wait *Wait, t *terms, candidate 
 	switch {
 	case v.waitSeconds > t.windowSeconds:
 		v.reason = record.HeldForPrefills
-	case v.harm > allowedHarm:
+	case v.harm > t.allowedHarm:
 		v.reason = record.HeldForAnswers
 	}
 	if t.passesStalls && v.reason != record.NotHeld {

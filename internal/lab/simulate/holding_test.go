@@ -69,10 +69,10 @@ func TestHolding(t *testing.T) {
 		{"rare_returns", rareReturns, simulate.Fleet{}, false, 2.2, 1500, shareNotHeld, 0.95},
 		{"shared_documents", named(t, "batch"), simulate.Fleet{Clients: 1024}, false, 0, 4000, answersPerSecond, 23},
 		{"full_pools", named(t, "groups"), simulate.Fleet{}, false, 5, 2000, hitRate, 0.675},
-		{"long_prefills", longPrompts, simulate.Fleet{}, true, 2.5, 1500, shareOnTime, 0.904},
+		{"long_prefills", longPrompts, simulate.Fleet{}, true, 2.5, 1500, shareOnTime, 0.913},
 		{"longest_wait", longPrompts, simulate.Fleet{}, true, 2.9, 1500, negativeWait(100), -90},
-		{"short_prefills", rag, simulate.Fleet{Model: enginemodel.FastModel()}, true, 31, 3000, shareOnTime, 0.9},
-		{"tight_limits", rag, simulate.Fleet{}, true, 16.5, 3000, shareOnTime, 0.922},
+		{"short_prefills", rag, simulate.Fleet{Model: enginemodel.FastModel()}, true, 31, 3000, shareOnTime, 0.915},
+		{"tight_limits", rag, simulate.Fleet{}, true, 16.5, 3000, shareOnTime, 0.915},
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
