@@ -17,8 +17,11 @@ type Request struct {
 	// Model is the name of the pool that took the request, never the client's
 	// own text. It is empty if none did, or if its workers gave no name.
 	Model string
-	// Tenant is the id that goes with the client's key, if it is a tenant's.
+	// Tenant is the id that goes with the client's key, or comes in a trusted header.
 	Tenant string
+	Class  Class
+	// Group is the value of the split's label on the workers that took the request. It is empty without a split.
+	Group string
 	// Client is x-client-id, else Tenant, else the user agent: the client's own
 	// text, cut to 128 bytes. It is empty while diagnosis is off.
 	Client string
@@ -220,6 +223,7 @@ const (
 	FailureQueueFull    Failure = "queue_full"
 	FailureQueueTimeout Failure = "queue_timeout"
 	FailureLate         Failure = "cannot_meet_slo"
+	FailureTenantLimit  Failure = "rate_limit_exceeded"
 	FailureTooLarge     Failure = "payload_too_large"
 	FailureOverloaded   Failure = "router_overloaded"
 	FailureNoWorkers    Failure = "no_available_workers"

@@ -14,6 +14,8 @@ type Snapshot struct {
 	Queued int
 	// Held counts the requests that wait at the gates, by reason.
 	Held HeldCounts
+	// Waiting counts both kinds, by class.
+	Waiting ByClass[int]
 	// StickyKeys counts the routing keys that have a worker.
 	StickyKeys int
 	// Replicas is nil without NATS.
@@ -37,6 +39,8 @@ type Worker struct {
 	// URL ends in @ and the rank if ranks are routed to.
 	URL   string
 	Model string
+	// Group is its value of the split's label. It is empty without a split.
+	Group string
 	Role  Role
 	// Version is the worker's SGLang version, if it gave one.
 	Version string
@@ -91,11 +95,12 @@ type EventCounts struct {
 type WorkerStatus string
 
 // A worker is pending until it has first answered, and draining from its
-// removal until its last request ends.
+// removal until its last request ends. A cordoned one is healthy, but the operator keeps new requests from it.
 const (
 	WorkerPending   WorkerStatus = "pending"
 	WorkerHealthy   WorkerStatus = "healthy"
 	WorkerUnhealthy WorkerStatus = "unhealthy"
+	WorkerCordoned  WorkerStatus = "cordoned"
 	WorkerDraining  WorkerStatus = "draining"
 )
 
