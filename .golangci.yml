@@ -108,11 +108,19 @@ linters:
             - github.com/warmpath/warmpath/health
             - github.com/warmpath/warmpath/internal/engine$
             - github.com/warmpath/warmpath/internal/observe/record
+        tenant:
+          files: ["**/internal/tenant/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/warmpath/warmpath/internal/base
+            - github.com/warmpath/warmpath/internal/observe/record
         exchange:
           files: ["**/internal/exchange/**", "!$test"]
           list-mode: lax
           deny: *ours
           allow:
+            - github.com/warmpath/warmpath/internal/tenant
             - github.com/warmpath/warmpath/internal/base
             - github.com/warmpath/warmpath/internal/fleet$
             - github.com/warmpath/warmpath/internal/pool
@@ -127,6 +135,7 @@ linters:
           list-mode: lax
           deny: *ours
           allow:
+            - github.com/warmpath/warmpath/internal/tenant
             - github.com/warmpath/warmpath/internal/base
             - github.com/warmpath/warmpath/internal/exchange
             - github.com/warmpath/warmpath/internal/fleet$

@@ -32,6 +32,7 @@ var suites = []struct {
 	{"simulated", "Goodput, hit rate and tail latency against rival policies, in the simulator", simulated.New},
 	{"holding", "What holding requests gains and costs, on two engine models, in the simulator", holding.New},
 	{"holding-http", "The simulator's figures for holding, beside the router's over HTTP", holding.NewOverHTTP},
+	{"priority", "Interactive traffic beside an endless bulk job, in the simulator and over HTTP", holding.NewPriority},
 	{"accuracy", "How right the index stays under eviction, flushes and replicas, in the simulator", accuracy.New},
 	{"experiments", "How often A/B tests name a winner rightly and wrongly, in the simulator", experiments.New},
 	{"replicas", "What replicas' messages cost each other and NATS, in a simulated fleet", replicas.New},

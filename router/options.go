@@ -61,6 +61,7 @@ type Options struct {
 	// ShareCacheBetweenTenants lets one tenant's prompt hit what another's has
 	// cached. Its timing then tells a tenant what others have sent.
 	ShareCacheBetweenTenants bool
+	Tenants                  TenantOptions
 	// CORSOrigins lists the origins whose pages may call the client routes.
 	// Nil means any.
 	CORSOrigins []string

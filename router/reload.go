@@ -43,13 +43,13 @@ func (r *Router) Reload(options Options) error {
 
 // Reloaded returns the options of a router that started with o and then
 // reloaded next. It takes from next WorkerURLs, Disaggregation, ModelAliases,
-// Policy, PolicyOptions, NewPolicy, StickySessions, Hold, Keys,
+// Policy, PolicyOptions, NewPolicy, StickySessions, Hold, Keys, Tenants,
 // AllowOpenAdmin, ShareCacheBetweenTenants, TLS and WorkerTLS.
 func (o Options) Reloaded(next Options) Options {
 	o.WorkerURLs, o.Disaggregation, o.ModelAliases = next.WorkerURLs, next.Disaggregation, next.ModelAliases
 	o.Policy, o.PolicyOptions, o.NewPolicy, o.StickySessions = next.Policy, next.PolicyOptions, next.NewPolicy, next.StickySessions
 	o.Keys, o.AllowOpenAdmin, o.ShareCacheBetweenTenants = next.Keys, next.AllowOpenAdmin, next.ShareCacheBetweenTenants
-	o.Hold, o.TLS, o.WorkerTLS = next.Hold, next.TLS, next.WorkerTLS
+	o.Hold, o.Tenants, o.TLS, o.WorkerTLS = next.Hold, next.Tenants, next.TLS, next.WorkerTLS
 	return o
 }
 

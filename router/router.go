@@ -78,6 +78,7 @@ func newRouter(options Options, transport http.RoundTripper) (*Router, error) {
 func (r *Router) snapshot() (snapshot record.Snapshot) {
 	r.fleet.Snapshot(&snapshot)
 	r.gateway.Snapshot(&snapshot)
+	r.fleet.Pool().Do(func(d *dispatch.Dispatcher, _ time.Time) { snapshot.Waiting = d.Waiting() })
 	if r.replicas != nil {
 		r.replicas.Snapshot(&snapshot)
 	}

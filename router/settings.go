@@ -87,6 +87,11 @@ func (o Options) settings(earlier settings) (s settings, err error) {
 		return s, err
 	}
 	s.gateway.OpenAdmin, s.gateway.ShareCache = o.AllowOpenAdmin, o.ShareCacheBetweenTenants
+	s.gateway.TenantHeader = o.Tenants.Header
+	s.gateway.Tenants, err = o.Tenants.policies()
+	if err != nil {
+		return s, err
+	}
 	s.gateway.Keys, err = keys.NewRing(o.Keys.API, o.Keys.Admin, o.Keys.Tenants)
 	return s, err
 }

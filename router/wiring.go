@@ -24,6 +24,7 @@ import (
 	"github.com/warmpath/warmpath/internal/observe/telemetry"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/replica"
+	"github.com/warmpath/warmpath/internal/tenant"
 )
 
 func (r *Router) addMetrics(options *Options) {
@@ -83,8 +84,12 @@ func (o DiscoveryOptions) sources(logger *slog.Logger) (sources map[record.Sourc
 // addGateway wires a request's path to the fleet, the observers at its end, and the operator's routes.
 func (r *Router) addGateway(options *Options) error {
 	routes, budget := r.operatorRoutes(options), memory.NewBudget(options.MaxBytesInFlight)
+	meter := new(tenant.Meter)
+	if r.replicas != nil {
+		r.tasks = append(r.tasks, meter.Share(r.replicas))
+	}
 	r.exchange = exchange.New(exchange.Options{
-		Fleet: r.fleet, Pool: r.fleet.Pool(), Budget: budget, Retry: exchange.Retry(options.Retry),
+		Fleet: r.fleet, Pool: r.fleet.Pool(), Budget: budget, Meter: meter, Retry: exchange.Retry(options.Retry),
 		Observe: r.observers.observe, Condense: r.diagnosis.Condense, Logger: r.logger,
 	})
 	r.tasks = append(r.tasks, r.fleet.Run, r.exchange.Run)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/warmpath/warmpath/bench/harness"
 	"github.com/warmpath/warmpath/internal/cli/flags"
@@ -99,7 +98,11 @@ func (p script) compare(ctx context.Context, w harness.Workload) (httpRow, error
 	if err != nil {
 		return httpRow{}, err
 	}
-	replayed, err := p.overHTTP(ctx, sessions, fleet.Holding.SLO, fleet.MaxHold())
+	var replayed []replay.Result
+	err = overHTTP(ctx, fleet, p.speed, func(driver replay.Driver) (err error) {
+		replayed, err = driver.Run(ctx, sessions)
+		return err
+	})
 	measure := func(results []replay.Result) figures {
 		if p.clients > 0 {
 			return measureClosed(results, p.clients).rounded()
@@ -110,41 +113,42 @@ func (p script) compare(ctx context.Context, w harness.Workload) (httpRow, error
 	return httpRow{w.Name, p.speed, harness.Rounded(lag.Seconds()), measure(simulated), measure(replayed)}, err
 }
 
-func (p script) overHTTP(ctx context.Context, sessions []replay.Session, slo dispatch.SLO, maxHold time.Duration) ([]replay.Result, error) {
+// overHTTP starts simulated workers and a router, and gives play a driver for them.
+func overHTTP(ctx context.Context, fleet simulate.Fleet, speed float64, play func(replay.Driver) error) error {
 	vocabulary, err := worker.BuiltinVocabulary()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer vocabulary.Close()
-	workers := make([]harness.Worker, p.workers)
+	workers := make([]harness.Worker, fleet.Workers)
 	for i := range workers {
 		// The simulator has no bound on a context. A longer interval would hide the answers' progress from the router.
-		workers[i], err = worker.New(worker.Options{Vocabulary: vocabulary, Speed: p.speed, StreamInterval: 16, ContextTokens: 1 << 20})
+		workers[i], err = worker.New(worker.Options{Vocabulary: vocabulary, Speed: speed, StreamInterval: 16, ContextTokens: 1 << 20})
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
 	urls, stop, err := harness.ServeWorkers(ctx, workers)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer stop()
 
 	// The router's clock is the real one, so its times shrink with the workers'.
-	args := []string{"--debug-headers", "--max-hold-secs", fmt.Sprint(maxHold.Seconds() / p.speed)}
-	if slo != (dispatch.SLO{}) {
-		args = append(args, "--ttft-slo-secs", fmt.Sprint(slo.FirstToken.Seconds()/p.speed), "--tpot-slo-ms", fmt.Sprint(1000*slo.PerToken.Seconds()/p.speed))
+	args := []string{"--debug-headers", "--max-hold-secs", fmt.Sprint(fleet.MaxHold().Seconds() / speed)}
+	if slo := fleet.Holding.SLO; slo != (dispatch.SLO{}) {
+		args = append(args, "--ttft-slo-secs", fmt.Sprint(slo.FirstToken.Seconds()/speed), "--tpot-slo-ms", fmt.Sprint(1000*slo.PerToken.Seconds()/speed))
 	}
 	router, err := harness.Warmpath.Start(ctx, urls, args...)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer router.Stop()
-	results, err := replay.Driver{URL: router.URL, Model: worker.DefaultModelName, Speed: p.speed, Clients: p.clients}.Run(ctx, sessions)
+	err = play(replay.Driver{URL: router.URL, Model: worker.DefaultModelName, Speed: speed, Clients: fleet.Clients})
 	if err == nil && !router.Running() {
 		err = router.Explain(harness.ErrExited)
 	}
-	return results, err
+	return err
 }
 
 func (s *httpSuite) Print(p *harness.Page) {

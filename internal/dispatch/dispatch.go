@@ -36,10 +36,11 @@ type Dispatcher struct {
 	queue   *queue
 
 	// Held requests are looked at again by reviewAt.
-	reviewAt time.Time
-	reviews  uint64
-	passed   []*entry
-	stopped  bool
+	reviewAt     time.Time
+	reviews      uint64
+	passed       []*entry
+	stopped      bool
+	bulkForcedAt time.Time
 
 	crashes *simplelru.LRU[uint64, *crashHistory]
 	// quarantined requests are looked at again at nextReview.
@@ -134,7 +135,7 @@ func (d *Dispatcher) Submit(now time.Time, r *Request) Decision {
 		d.attempt(now, r)
 		return r.decision
 	}
-	r.submitted, r.entry = true, entry{request: r, clientID: r.FairnessKey, promptTokens: r.Prompt.Tokens(), arrivedAt: now}
+	r.submitted, r.entry = true, entry{request: r, clientID: r.FairnessKey, class: r.Class, promptTokens: r.Prompt.Tokens(), arrivedAt: now}
 	if !d.options.Limits.Enabled() {
 		// A request that can go at once never enters the queue.
 		if !d.offer(now, &r.entry) {
@@ -217,11 +218,11 @@ func (d *Dispatcher) NextTick() (at time.Time, due bool) {
 }
 
 // QueueIsFull reports whether Submit would now refuse this client's request at once, and when to try again.
-func (d *Dispatcher) QueueIsFull(now time.Time, clientID uint64) (full bool, retryAfter time.Duration) {
+func (d *Dispatcher) QueueIsFull(now time.Time, clientID uint64, class record.Class) (full bool, retryAfter time.Duration) {
 	d.releaseQueued(now)
-	c := d.queue.clients[clientID]
+	c := d.queue.clients[laneOf(clientID, class)]
 	if c == nil {
-		c = new(client)
+		c = &client{class: class}
 	}
 	_, taken := d.queue.room(now, c)
 	return !taken, d.queue.retryAfter()

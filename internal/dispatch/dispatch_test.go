@@ -100,6 +100,9 @@ func (r *run) submit(n int, request *Request) {
 	}
 	// Some are copies of one another.
 	c.Owner, c.FairnessKey, c.Exempt, c.Fingerprint = c, uint64(n%3), n%11 == 10, uint64(n%7)
+	if n%17 < len(record.ClassNames)*2 {
+		c.Class = record.ClassBulk + record.Class(n%17/2)
+	}
 	r.callers = append(r.callers, c)
 	r.tell(c, r.Submit(r.now, c.Request))
 }
@@ -184,7 +187,7 @@ func (r *run) settle(int) {
 		r.wait(holdInterval)
 	}
 	for _, c := range r.callers {
-		if c.told.Status == Held && c.entry.reason == record.HeldForMemory && c.Prompt.Tokens() <= slices.Max(rooms) {
+		if c.told.Status == Held && c.entry.reason == record.HeldForMemory && c.Class != record.ClassBulk && c.Prompt.Tokens() <= slices.Max(rooms) {
 			r.t.Fatalf("request %d of %d tokens is held, and idle workers have room for %v", c.id, c.Prompt.Tokens(), rooms)
 		}
 	}
@@ -237,7 +240,11 @@ func (r *run) check() {
 			}
 		case Held:
 			held++
-			if waited > r.holding.MaxHold || !c.SendBy.IsZero() && r.now.After(c.SendBy) || r.Decision(c.Request).Admitted {
+			late := waited > r.holding.MaxHold || !c.SendBy.IsZero() && r.now.After(c.SendBy)
+			if c.Class == record.ClassBulk {
+				late = !limits.Enabled() && waited > r.holding.MaxHold+time.Duration(len(r.callers))*(forcedBulkInterval+holdInterval)
+			}
+			if late || r.Decision(c.Request).Admitted {
 				r.t.Fatalf("request %d has been held for %v, or holds a place under the cap", c.id, waited)
 			}
 		case Quarantined:
@@ -251,7 +258,7 @@ func (r *run) check() {
 		open += w.scheduler.Load(w.id).Open
 	}
 	counts := r.Held()
-	if held != counts[record.HeldForMemory]+counts[record.HeldForAnswers]+counts[record.HeldForPrefills] {
+	if held != counts[record.HeldForMemory]+counts[record.HeldForAnswers]+counts[record.HeldForPrefills]+counts[record.HeldForClass] {
 		r.t.Fatalf("%d requests are held, and the counts are %v", held, counts)
 	}
 	if leases != len(r.leases) || leases != open {
@@ -271,7 +278,7 @@ func (r *run) windDown() {
 		r.end(c, abandoned)
 		r.check()
 	}
-	if _, due := r.NextTick(); due || r.queue.open != 0 || len(r.queue.clients)+r.queue.holders.Len() != 0 {
+	if _, due := r.NextTick(); due || r.queue.open != 0 || len(r.queue.clients)+r.queue.holders.Len()+len(r.queue.siblings) != 0 || r.Waiting() != (record.ByClass[int]{}) {
 		r.t.Fatalf("at the end a tick is due (%v), or the queue has %d open and %d clients", due, r.queue.open, len(r.queue.clients))
 	}
 	for _, w := range r.workers {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"container/heap"
 	"container/list"
+	"math"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
@@ -17,6 +18,9 @@ type heldEntries struct {
 	holders    ordered[*client]
 	byDeadline ordered[*entry]
 	byAge      list.List // of *entry
+	// Bulk entries are in bulk, by age, and not in byDeadline. siblings has those of each NextBlock.
+	bulk     list.List
+	siblings map[uint64]*list.List
 	// sweep is the entry that is offered next out of turn, or nil for the oldest.
 	sweep  *list.Element
 	counts [record.HoldReasons]int
@@ -31,21 +35,22 @@ type holding struct {
 	offeredAt time.Time
 
 	// These are the Wait's, as the entry is filed.
-	group  *group
-	reason record.HoldReason
-	late   bool
-	rank   float64
-	work   float64
+	group     *group
+	nextBlock uint64
+	reason    record.HoldReason
+	late      bool
+	rank      float64
+	work      float64
 
-	inClient, inDeadlines int
-	inAge                 *list.Element
+	inClient, inDeadlines     int
+	inAge, inBulk, inSiblings *list.Element
 }
 
 func newHeldEntries() heldEntries {
 	return heldEntries{
 		holders: ordered[*client]{
 			compare: func(a, b *client) int {
-				return cmp.Or(a.passes-b.passes, cmp.Compare(a.served, b.served), cmp.Compare(a.id, b.id))
+				return cmp.Or(int(b.class-a.class), a.passes-b.passes, cmp.Compare(a.served, b.served), cmp.Compare(a.id, b.id))
 			},
 			position: func(c *client) *int { return &c.inHolders },
 		},
@@ -55,6 +60,7 @@ func newHeldEntries() heldEntries {
 			},
 			position: func(e *entry) *int { return &e.inDeadlines },
 		},
+		siblings: map[uint64]*list.List{},
 	}
 }
 
@@ -80,29 +86,59 @@ func (q *queue) hold(e *entry) {
 	e.state = held
 	e.client.held++
 	e.inAge = q.byAge.PushBack(e)
-	q.byDeadline.add(e)
+	if e.class == record.ClassBulk {
+		e.inBulk = q.bulk.PushBack(e)
+	} else {
+		q.byDeadline.add(e)
+	}
+	q.byClass[e.class.Index()]++
 	q.file(e)
 	q.rejoin(e)
 }
 
 // file records what the gates have last said of a held entry.
 func (q *queue) file(e *entry) {
-	e.reason, e.late, e.work = e.Reason, e.Late, e.WorkSeconds
+	e.reason, e.late, e.work, e.nextBlock = e.Reason, e.Late, e.WorkSeconds, e.NextBlock
 	e.rank = float64(e.arrivedAt.UnixMicro())/1e6 + e.WorkSeconds
-	if e.reason != record.HeldForMemory {
-		e.work = 0
+	if e.class == record.ClassBulk {
+		// What is cached now may not be for long.
+		e.rank += e.Cold * DefaultMaxHold.Seconds()
 	}
 	q.counts[e.reason]++
-	e.group.heldSeconds += e.work
-	e.group.held++
+	if e.reason == record.HeldForMemory {
+		e.group.scheduler.CountHeld(e.class, e.work, 1)
+	}
+	if e.nextBlock != 0 {
+		if q.siblings[e.nextBlock] == nil {
+			q.siblings[e.nextBlock] = list.New()
+		}
+		e.inSiblings = q.siblings[e.nextBlock].PushBack(e)
+	}
 }
 
-func (q *queue) unfile(e *entry, from *group) {
+func (q *queue) unfile(e *entry) {
 	q.counts[e.reason]--
-	from.heldSeconds -= e.work
-	from.held--
-	if from.held == 0 {
-		from.heldSeconds = 0 // drops rounding errors
+	if e.reason == record.HeldForMemory {
+		e.group.scheduler.CountHeld(e.class, e.work, -1)
+	}
+	if siblings := q.siblings[e.nextBlock]; siblings != nil {
+		siblings.Remove(e.inSiblings)
+		if siblings.Len() == 0 {
+			delete(q.siblings, e.nextBlock)
+		}
+	}
+}
+
+// promote moves to the front the entries that share a prefill which has just been sent. Their next offer ranks them again.
+func (q *queue) promote(nextBlock uint64) {
+	siblings := q.siblings[nextBlock]
+	if siblings == nil {
+		return
+	}
+	for at, n := siblings.Front(), 0; at != nil && n < maxPromoted; at, n = at.Next(), n+1 {
+		e := at.Value.(*entry)
+		e.rank = math.Inf(-1)
+		e.client.heldOrder.fix(e)
 	}
 }
 
@@ -120,11 +156,13 @@ func (q *queue) stepAside(e *entry) {
 	}
 }
 
-// unhold takes an entry out of the held ones, and leaves its state to the caller.
-func (q *queue) unhold(e *entry, from *group) {
-	q.unfile(e, from)
+// unhold takes an entry that is not filed out of the held ones, and leaves its state to the caller.
+func (q *queue) unhold(e *entry) {
 	q.stepAside(e)
-	q.byDeadline.remove(e)
+	if !q.byDeadline.remove(e) {
+		q.bulk.Remove(e.inBulk)
+	}
+	q.byClass[e.class.Index()]--
 	if q.sweep == e.inAge {
 		q.sweep = e.inAge.Next()
 	}

@@ -41,7 +41,7 @@ func (d *Dispatcher) decide(now time.Time, r *Request) (status Status) {
 	case !e.atGates || e.Reason == record.NotHeld:
 		return Unplaced
 	case e.Late && e.refusesLate:
-		err, r.decision.RetryAfter = ErrLate, retrySeconds(r.entry.group.heldSeconds/float64(len(r.entry.group.workers)))
+		err, r.decision.RetryAfter = ErrLate, retrySeconds(e.group.scheduler.HeldSeconds(r.Class)/float64(len(e.group.workers)))
 		return Refused
 	}
 	return Held
@@ -93,7 +93,7 @@ func (d *Dispatcher) reserve(now time.Time, r *Request, among filter, stream boo
 	var placed *scheduler.Lease
 	if e := &r.entry; e.atGates && among.group.workers[0].Role != record.Decode {
 		// A last resort is no better for waiting.
-		e.group, e.HeldSeconds, e.Overdue = among.group, max(0, among.group.heldSeconds-e.work), e.Overdue || among.best != available
+		e.group, e.Overdue = among.group, e.Overdue || among.best != available
 		placed = chooser.Offer(now, asked, &e.Wait)
 	} else {
 		placed = chooser.Place(now, asked)

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 const (
@@ -20,6 +22,9 @@ const (
 
 	// The mean time for which a request is open spans about this many.
 	meanRequests = 64
+
+	// The oldest waiting request goes next once this many of higher classes have passed it.
+	maxOvertakes = 19
 
 	// OpenAI's clients ignore a longer Retry-After.
 	maxRetrySeconds = 60
@@ -41,7 +46,7 @@ type Limits struct {
 // Enabled reports whether there is any limit.
 func (l *Limits) Enabled() bool { return l.MaxOpen > 0 || l.RequestsPerSecond > 0 }
 
-// queue decides which request starts when. It is fair between clients by tokens.
+// queue decides which request starts when. A higher class goes first, and within a class it is fair between clients by tokens.
 //
 // Each client has a count of the tokens it has been served: a prompt's when the
 // request starts, an answer's when it ends. The waiting client with the lowest
@@ -55,7 +60,10 @@ type queue struct {
 	open, waiting int
 	arrivals      uint64
 	byArrival     list.List // of the *entry that wait
-	level         float64
+	levels        record.ByClass[float64]
+	overtakes     int
+	// byClass counts the entries that wait or are held.
+	byClass record.ByClass[int]
 
 	// offer says whether an entry whose turn has come can go. If not, it is held.
 	offer func(time.Time, *entry) bool
@@ -71,8 +79,10 @@ type queue struct {
 	meanOpenSeconds float64
 }
 
+// A client is one client's requests in one class.
 type client struct {
 	id      uint64
+	class   record.Class
 	served  float64
 	open    int
 	waiting list.List // of *entry, oldest first
@@ -87,6 +97,7 @@ type client struct {
 type entry struct {
 	request      *Request
 	clientID     uint64
+	class        record.Class
 	promptTokens int
 
 	state   entryState
@@ -122,9 +133,9 @@ func newQueue(limits Limits) *queue {
 
 // join gives a new entry its client.
 func (q *queue) join(now time.Time, r *entry) *client {
-	c := q.client(r.clientID)
+	c := q.client(laneOf(r.clientID, r.class), r.class)
 	if c.waiting.Len() == 0 && c.held == 0 {
-		c.served = max(c.served, q.level)
+		c.served = max(c.served, q.levels[c.class.Index()])
 	}
 	q.arrivals++
 	r.client, r.arrival, r.arrivedAt = c, q.arrivals, now
@@ -159,6 +170,7 @@ func (q *queue) link(now time.Time, r *entry) {
 	}
 	r.state, r.queuedAt, r.place, r.overall = waiting, now, c.waiting.PushBack(r), q.byArrival.PushBack(r)
 	q.waiting++
+	q.byClass[r.class.Index()]++
 }
 
 func (q *queue) takeTurn(now time.Time, r *entry) {
@@ -169,9 +181,13 @@ func (q *queue) takeTurn(now time.Time, r *entry) {
 	}
 }
 
-// waitsBefore reports whether a client that waits for the cap has been served less than c.
+// waitsBefore reports whether a client that waits for the cap goes before c.
 func (q *queue) waitsBefore(c *client) bool {
-	return slices.ContainsFunc(q.backlog, func(other *client) bool { return other.served < c.served })
+	return slices.ContainsFunc(q.backlog, func(other *client) bool { return other.compareTurn(c) < 0 })
+}
+
+func (c *client) compareTurn(other *client) int {
+	return cmp.Or(int(other.class-c.class), cmp.Compare(c.served, other.served))
 }
 
 // room reports whether a request of this client's would be taken, and which other it would displace.
@@ -185,16 +201,16 @@ func (q *queue) room(now time.Time, c *client) (displaced *entry, taken bool) {
 
 func (q *queue) startsAtOnce(now time.Time) bool { return q.waiting == 0 && q.canStart(now) }
 
-// displaceable returns the newest request of the client with the most waiting,
-// if that is more than newcomer would have. Open requests break a tie.
+// displaceable returns the newest request of the lowest class's client with the most waiting, if
+// that class is below newcomer's, or the same and that is more than newcomer would have. Open requests break a tie.
 func (q *queue) displaceable(newcomer *client) *entry {
 	if len(q.backlog) == 0 {
 		return nil
 	}
 	most := slices.MaxFunc(q.backlog, func(a, b *client) int {
-		return cmp.Or(a.waiting.Len()-b.waiting.Len(), a.open-b.open, cmp.Compare(a.newest().arrival, b.newest().arrival))
+		return cmp.Or(int(b.class-a.class), a.waiting.Len()-b.waiting.Len(), a.open-b.open, cmp.Compare(a.newest().arrival, b.newest().arrival))
 	})
-	if cmp.Or(most.waiting.Len()-(newcomer.waiting.Len()+1), most.open-newcomer.open) <= 0 {
+	if cmp.Or(int(newcomer.class-most.class), most.waiting.Len()-(newcomer.waiting.Len()+1), most.open-newcomer.open) <= 0 {
 		return nil
 	}
 	return most.newest()
@@ -206,8 +222,14 @@ func (q *queue) startNext(now time.Time) *entry {
 		return nil
 	}
 	r := slices.MinFunc(q.backlog, func(a, b *client) int {
-		return cmp.Or(cmp.Compare(a.served, b.served), cmp.Compare(a.oldest().arrival, b.oldest().arrival))
+		return cmp.Or(a.compareTurn(b), cmp.Compare(a.oldest().arrival, b.oldest().arrival))
 	}).oldest()
+	if oldest := q.byArrival.Front().Value.(*entry); oldest.class < r.class {
+		q.overtakes++
+		if q.overtakes > maxOvertakes {
+			r, q.overtakes = oldest, 0
+		}
+	}
 	q.unlink(r)
 	q.takeTurn(now, r)
 	return r
@@ -235,7 +257,8 @@ func (q *queue) start(now time.Time, r *entry) {
 	c, tokens := r.client, charge(max(1, r.promptTokens))
 	// The level also gains one request's share of the tokens. Otherwise a stream
 	// of new clients would hold it still, and starve every client above it.
-	q.level = max(q.level+tokens/float64(q.waiting+q.byAge.Len()+1), c.served)
+	level := &q.levels[c.class.Index()]
+	*level = max(*level+tokens/float64(q.byClass[c.class.Index()]+1), c.served)
 	c.served += tokens
 	q.holders.fix(c)
 	c.open++
@@ -250,7 +273,8 @@ func (q *queue) withdraw(r *entry) {
 	case waiting:
 		q.unlink(r)
 	case held:
-		q.unhold(r, r.group)
+		q.unfile(r)
+		q.unhold(r)
 	default:
 		return
 	}
@@ -292,17 +316,21 @@ func (q *queue) unlink(r *entry) {
 	c.waiting.Remove(r.place)
 	q.byArrival.Remove(r.overall)
 	q.waiting--
+	q.byClass[r.class.Index()]--
 	if c.waiting.Len() == 0 {
 		i := slices.Index(q.backlog, c)
 		q.backlog = slices.Delete(q.backlog, i, i+1)
 	}
 }
 
+// laneOf is the id of a client in a class. Clients' own ids are hashes.
+func laneOf(clientID uint64, class record.Class) uint64 { return clientID ^ uint64(class)<<62 }
+
 // client returns the client with an id, which stays in q.clients until retired.
-func (q *queue) client(id uint64) *client {
+func (q *queue) client(id uint64, class record.Class) *client {
 	c := q.clients[id]
 	if c == nil {
-		c = &client{id: id, heldOrder: newHeldOrder()}
+		c = &client{id: id, class: class, heldOrder: newHeldOrder()}
 		c.served, _ = q.idle.Peek(id)
 		q.idle.Remove(id)
 		q.clients[id] = c
@@ -316,7 +344,7 @@ func (q *queue) retire(c *client) {
 		return
 	}
 	delete(q.clients, c.id)
-	if c.served > q.level {
+	if c.served > q.levels[c.class.Index()] {
 		q.idle.Add(c.id, c.served)
 	}
 }

@@ -41,6 +41,11 @@ const (
 	maxPasses = 8
 	// It also offers this many out of turn, so that none that fits stays hidden behind those that do not.
 	sweptPerReview = 2
+	// A placement moves this many requests that share its prefill to the front.
+	maxPromoted = 64
+
+	// Bulk whose time is up goes at this pace. All at once, it would only wait on the workers, before every other class.
+	forcedBulkInterval = 5 * time.Second
 )
 
 // StopHolding sends every held request on, and holds no more.
@@ -51,6 +56,9 @@ func (d *Dispatcher) StopHolding(now time.Time) {
 
 // Held counts the held requests by reason.
 func (d *Dispatcher) Held() [record.HoldReasons]int { return d.queue.counts }
+
+// Waiting counts the held and the queued requests by class.
+func (d *Dispatcher) Waiting() record.ByClass[int] { return d.queue.byClass }
 
 // wake asks for a review by this time.
 func (d *Dispatcher) wake(at time.Time) {
@@ -87,7 +95,7 @@ func (d *Dispatcher) offer(now time.Time, e *entry) (leaves bool) {
 		d.reviews++
 	}
 	e.Review = d.reviews
-	e.Overdue = d.stopped || !now.Before(e.deadline)
+	e.Overdue = d.stopped || !now.Before(e.deadline) && (e.class != record.ClassBulk || e == d.overdueBulk(now))
 
 	e.atGates = holding.MaxHold > 0 || !first
 	defer func() { e.atGates = false }()
@@ -95,6 +103,10 @@ func (d *Dispatcher) offer(now time.Time, e *entry) (leaves bool) {
 	d.attempt(now, r)
 	r.decision.Hold = e.summary()
 	if r.decision.Status != Held {
+		if e.class == record.ClassBulk && e.Overdue {
+			d.bulkForcedAt = now
+		}
+		d.queue.promote(e.NextBlock)
 		r.decision.Hold.Forced = r.decision.Status == Placed && e.Forced && r.decision.Hold.Duration > 0
 		return true
 	}
@@ -105,6 +117,27 @@ func (d *Dispatcher) offer(now time.Time, e *entry) (leaves bool) {
 		d.wake(now.Add(e.ReadyIn + time.Microsecond))
 	}
 	return false
+}
+
+// overdueBulk returns the bulk entry that is to be sent whatever the gates say, or nil.
+func (d *Dispatcher) overdueBulk(now time.Time) *entry {
+	oldest := d.queue.bulk.Front()
+	if oldest == nil || now.Before(oldest.Value.(*entry).deadline) || now.Sub(d.bulkForcedAt) < forcedBulkInterval {
+		return nil
+	}
+	return oldest.Value.(*entry)
+}
+
+// passWeight is how much a held entry counts towards maxPasses.
+func (e *entry) passWeight() float64 {
+	switch {
+	case e.class == record.ClassBulk:
+		// One that is cached waits for its worker, and says little of the others.
+		return max(e.Cold, 0.25)
+	case e.late || e.reason == record.HeldForMemory:
+		return 1
+	}
+	return 0
 }
 
 func (e *entry) noteTime(now time.Time) {
@@ -148,14 +181,17 @@ func (d *Dispatcher) reviewHeld(now time.Time) {
 			d.notify(Decided{e.request})
 		}
 	}
-	for passes := 0; passes < maxPasses && q.canStart(now) && r.goesOn(); {
+	if e := d.overdueBulk(now); e != nil && q.canStart(now) {
+		r.offer(e)
+	}
+	for passes := 0.0; passes < maxPasses && q.canStart(now) && r.goesOn(); {
 		c := q.holders.first()
 		if c == nil || q.waitsBefore(c) {
 			break
 		}
 		e := c.heldOrder.first()
-		if !r.offer(e) && (e.late || e.reason == record.HeldForMemory) {
-			passes++
+		if !r.offer(e) {
+			passes += e.passWeight()
 		}
 	}
 	more := !r.goesOn() && len(r.passed) < r.offers
@@ -195,7 +231,8 @@ func (d *Dispatcher) awaitCap(now time.Time, e *entry) {
 		d.refuseQueued(now, e.request, ErrQueueFull)
 		return
 	}
-	q.unhold(e, e.group)
+	q.unfile(e)
+	q.unhold(e)
 	q.link(now, e)
 	e.client.waiting.MoveToFront(e.place)
 	e.request.decision.Status = Queued
@@ -205,19 +242,19 @@ func (r *review) goesOn() bool { return r.effort < reviewEffort }
 
 // offer reports whether the entry has left.
 func (r *review) offer(e *entry) (left bool) {
-	q, from := r.queue, e.group
+	q := r.queue
+	q.unfile(e)
 	left = r.Dispatcher.offer(r.now, e)
 	r.offers, r.effort = r.offers+1, r.effort+entryEffort+e.Effort
 	if !left {
 		q.stepAside(e)
-		q.unfile(e, from)
 		q.file(e)
 		e.client.passes++
 		q.holders.fix(e.client)
 		r.passed = append(r.passed, e)
 		return false
 	}
-	q.unhold(e, from)
+	q.unhold(e)
 	q.start(r.now, e)
 	r.admit(r.now, e)
 	r.notify(Decided{e.request})
@@ -225,12 +262,8 @@ func (r *review) offer(e *entry) (left bool) {
 }
 
 func (d *Dispatcher) nextHoldReview() (at time.Time, due bool) {
-	e := d.queue.byDeadline.first()
-	switch {
-	case e == nil:
-		return at, false
-	case e.deadline.Before(d.reviewAt):
+	if e := d.queue.byDeadline.first(); e != nil && e.deadline.Before(d.reviewAt) {
 		return e.deadline, true
 	}
-	return d.reviewAt, true
+	return d.reviewAt, d.queue.byAge.Len() > 0
 }

@@ -1,9 +1,11 @@
 package exchange
 
 import (
+	"bytes"
 	"context"
 	"hash/maphash"
 	"log/slog"
+	"net"
 	"slices"
 	"time"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/prompt"
+	"github.com/warmpath/warmpath/internal/tenant"
 )
 
 // Arrival is what is known of a request from its headers.
@@ -27,6 +30,10 @@ type Arrival struct {
 	// TargetWorker is the position of the worker that the client asks for, as it wrote that.
 	TargetWorker string
 	Hints        Hints
+	// Class is the one that it claims, as it wrote that.
+	Class string
+	// Address is who the call counts for against the limits, if it is no tenant's.
+	Address net.IP
 
 	// Cancel ends the context that Next and Report are given.
 	Cancel context.CancelCauseFunc
@@ -43,14 +50,19 @@ type Call struct {
 	// Account holds all of the call's memory, and Body is for the caller to fill before Accept.
 	Account memory.Account
 	Body    memory.Buffer
+	// Standing is the caller's against its limits, as of Accept.
+	Standing tenant.Standing
 
 	exchange *Exchange
 	arrival  Arrival
 	route    *Route
 	// tag is empty unless the caller is a tenant.
-	tag prompt.Tag
+	tag    prompt.Tag
+	policy tenant.Policy
+	tab    tenant.Tab
 	// received is when the body's last byte came.
-	received time.Time
+	received  time.Time
+	bodyBytes int
 
 	request prompt.Request
 	// reader is nil if the prompt was not read.
@@ -76,17 +88,22 @@ func (e *Exchange) Begin(arrival Arrival, begun record.Request) *Call {
 	}
 	c.Body.Account, c.running.call = &c.Account, c
 	c.Record.Route, c.Record.Policy = c.route.Path, arrival.Settings.Policies[record.Regular]
+	c.policy = arrival.Settings.Tenants.Of(begun.Tenant)
+	c.Record.Class = c.policy.ClassOf(arrival.Class, "")
 	return c
 }
 
 // Accept says that the whole body has come. It makes the refusals that need no tokens.
 func (c *Call) Accept(path []byte) *Error {
-	c.received = time.Now()
+	c.received, c.bodyBytes = time.Now(), len(c.Body.Bytes)
 	c.Record.Receiving = c.received.Sub(c.Record.Arrived)
 	if c.route.runsModel() {
-		// This spares a full router the reading of a body that it will not take.
-		if full, wait := c.exchange.options.Pool.QueueIsFull(c.arrival.FairnessKey); full {
+		// This spares a full router the reading of a body that it will not take, unless that may raise its class.
+		if full, wait := c.exchange.options.Pool.QueueIsFull(c.arrival.FairnessKey, c.Record.Class); full && !bytes.Contains(c.Body.Bytes, []byte(`"service_tier"`)) {
 			return errQueueFull.retryAfter(wait)
+		}
+		if refusal := c.admitTenant(); refusal != nil {
+			return refusal
 		}
 	}
 	seed := c.exchange.seed
@@ -130,6 +147,7 @@ func (c *Call) Settle(status int, failure record.Failure) {
 	if r.Admitted {
 		c.do(func(d *dispatch.Dispatcher, now time.Time) { d.Close(now, &c.ticket.Request, r.Usage.OutputTokens) })
 	}
+	c.settleTenant(failure)
 	c.exchange.running.remove(&c.running)
 	c.blame(c.running.lease.Load(), failure)
 	r.Status, r.Failure, r.Duration = status, failure, time.Since(r.Arrived)
@@ -143,6 +161,7 @@ func (c *Call) Settle(status int, failure record.Failure) {
 // Close lets go of all that the call holds, also after a panic.
 func (c *Call) Close() {
 	c.attempt.release()
+	c.tab.Close(time.Now())
 	c.Body.Release()
 	c.Account.Close()
 }

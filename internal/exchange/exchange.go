@@ -24,6 +24,7 @@ import (
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/tenant"
 )
 
 // Options configures an Exchange. It has no defaults; package router fills them in.
@@ -31,6 +32,7 @@ type Options struct {
 	Fleet  *fleet.Fleet
 	Pool   *pool.Pool
 	Budget *memory.Budget
+	Meter  *tenant.Meter
 	Retry  Retry
 	// Observe is given the record of each finished request.
 	Observe func(*record.Request)
@@ -43,6 +45,7 @@ type Options struct {
 type Settings struct {
 	// ShareCache lets tenants' prompts match one another.
 	ShareCache bool
+	Tenants    tenant.Policies
 	// Policies names each role's.
 	Policies [record.Decode + 1]string
 	// ByHash says that one of them is consistent_hashing, under which a client may name its worker.

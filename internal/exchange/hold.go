@@ -29,6 +29,9 @@ type holding struct {
 func (c *Call) applyHints() {
 	hints, t := &c.arrival.Hints, &c.ticket
 	t.SLO, t.Session, t.SessionEnds = hints.SLO, hints.Session, hints.SessionEnds
+	t.Class = c.policy.ClassOf(c.arrival.Class, c.request.Directions.ServiceTier)
+	c.Record.Class = t.Class
+	c.ChargeTenant()
 	t.SendBy = c.Record.Arrived.Add(hints.MaxSilentHold)
 	if c.keptAliveWhileHeld() {
 		t.SendBy = c.Record.Arrived.Add(hints.MaxHold)
@@ -38,7 +41,7 @@ func (c *Call) applyHints() {
 // keptAliveWhileHeld is false for a stream that the gates may refuse, since a keep-alive would commit a 200.
 func (c *Call) keptAliveWhileHeld() bool {
 	gates := &c.arrival.Settings.Holding
-	return c.request.Stream && (!gates.RefuseLate || cmp.Or(c.ticket.SLO.FirstToken, gates.SLO.FirstToken) == 0)
+	return c.request.Stream && (!gates.RefuseLate || c.ticket.Class == record.ClassBulk || cmp.Or(c.ticket.SLO.FirstToken, gates.SLO.FirstToken) == 0)
 }
 
 func (c *Call) noteHold(decision dispatch.Decision) {

@@ -1,16 +1,19 @@
 package exchange
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt"
+	"github.com/warmpath/warmpath/internal/tenant"
 )
 
 // tagOf depends on the tenant's id alone, so it is the same on every replica,
@@ -53,4 +56,50 @@ func (c *Call) isolateTenant() *Error {
 			fmt.Sprintf("The router marks a tenant's ids and cache in the body, and cannot in this one (%v); send one strict JSON object, uncompressed.", err))
 	}
 	return c.amend(edits...)
+}
+
+// bytesPerToken is the guess at a prompt that has yet to be read.
+const bytesPerToken = 4
+
+// admitTenant holds the caller to its limits, before its body is read.
+func (c *Call) admitTenant() *Error {
+	if c.policy.Limits == (tenant.Limits{}) {
+		return nil
+	}
+	id := cmp.Or(c.Record.Tenant, "\x00"+c.arrival.Address.String())
+	c.tab, c.Standing = c.exchange.options.Meter.Admit(c.received, id, c.policy.Limits, tenant.Cost(c.bodyBytes/bytesPerToken, 0, 0))
+	if c.Standing.Exceeded == 0 {
+		return nil
+	}
+	limit := [...]string{
+		tenant.Tokens:   fmt.Sprint(c.policy.TokensPerMinute, " tokens a minute"),
+		tenant.Requests: fmt.Sprint(c.policy.RequestsPerMinute, " requests a minute"),
+		tenant.Open:     fmt.Sprint(c.policy.MaxOpen, " open requests"),
+	}[c.Standing.Exceeded]
+	return NewError(http.StatusTooManyRequests, record.FailureTenantLimit, "You are at your limit of "+limit+"; try again later.").retryAfter(c.Standing.RetryAfter)
+}
+
+// ChargeTenant corrects the tenant's count by what is known of the request so far.
+func (c *Call) ChargeTenant() {
+	if c.tab == (tenant.Tab{}) {
+		return
+	}
+	r := &c.Record
+	// What a worker does not report, the router estimates.
+	prompt, cached := cmp.Or(r.Usage.PromptTokens, r.PromptTokens*max(1, c.request.Batch), c.bodyBytes/bytesPerToken), r.MatchedTokens
+	if r.Usage.CacheReported {
+		cached = r.Usage.CachedTokens
+	}
+	c.tab.Correct(time.Now(), tenant.Cost(prompt, cached, r.Usage.OutputTokens))
+}
+
+// settleTenant charges for an answer, or for work that the client has cut short. The fleet's failures cost nothing.
+func (c *Call) settleTenant(failure record.Failure) {
+	cutShort := failure == record.FailureClientGone || failure == record.FailureAborted || failure == record.FailureTimeout
+	if failure == "" || cutShort && c.attempt != nil {
+		c.ChargeTenant()
+	} else {
+		c.tab.Correct(time.Now(), 0)
+	}
+	c.tab.Close(time.Now())
 }

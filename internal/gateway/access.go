@@ -16,7 +16,11 @@ import (
 )
 
 func (s *Settings) identify(header *fasthttp.RequestHeader) keys.Caller {
-	return s.Keys.Identify(header.Peek(fasthttp.HeaderAuthorization), header.Peek(anthropicKeyHeader))
+	caller := s.Keys.Identify(header.Peek(fasthttp.HeaderAuthorization), header.Peek(anthropicKeyHeader))
+	if s.TenantHeader != "" && caller.Tenant == "" && caller.May(keys.Inference) {
+		caller.Tenant = tenantIn(header.Peek(s.TenantHeader))
+	}
+	return caller
 }
 
 // passedKey returns the client's key if it is meant for the workers, and "" if it is the router's.

@@ -12,6 +12,7 @@ import (
 	"github.com/warmpath/warmpath/internal/exchange"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/relay"
+	"github.com/warmpath/warmpath/internal/tenant"
 )
 
 // A call is the HTTP side of one relayed request.
@@ -70,6 +71,7 @@ func (g *Gateway) newCall(ctx *fasthttp.RequestCtx, route *route, responseID str
 		Route: &route.Route, Settings: &settings.Settings, StoredID: responseID, FairnessKey: clientHash(ctx, c.caller),
 		RoutingKey: hashFirst(header, g.options.RoutingKeyHeaders), ClientKey: hashFirst(header, policyHeaders),
 		TargetWorker: string(header.Peek(targetWorkerHeader)), Hints: g.hintsOf(header, c.caller.Tenant),
+		Class: string(header.Peek(priorityHeader)), Address: ctx.RemoteIP(),
 		Cancel: cancel, OnStream: c.client.KeepAlive, OnHeld: func() { c.client.AddAtCommit(c.appendHoldHeaders) },
 	}, g.beginRecord(ctx, route, c.caller))
 	c.client.SetHeaders(c.replyHeaders(nil))
@@ -105,6 +107,9 @@ func (c *call) admit(ctx *fasthttp.RequestCtx, deadline time.Time) *exchange.Err
 	c.conn.SetLinger(false)
 	refusal = c.Accept(ctx.Path())
 	c.uri = c.workerURI()
+	if c.Standing != (tenant.Standing{}) {
+		c.client.SetHeaders(c.replyHeaders(nil))
+	}
 	return refusal
 }
 
@@ -115,6 +120,7 @@ func (c *call) tryWorkers(ctx context.Context) (*exchange.Leg, error) {
 		if err != nil {
 			return nil, err
 		}
+		c.ChargeTenant()
 		c.client.SetHeaders(c.replyHeaders(attempt.Main.Lease))
 		attempt.Main.Client = c.client
 		c.address(attempt.Main)

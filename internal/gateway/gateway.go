@@ -60,6 +60,8 @@ type Tracer interface {
 type Settings struct {
 	exchange.Settings
 	Keys *keys.Ring
+	// TenantHeader, if set, names the tenant of a caller whose key does not.
+	TenantHeader string
 	// OpenAdmin lets any host change the fleet while no key guards that.
 	OpenAdmin bool
 	// TLS is nil for plain HTTP.

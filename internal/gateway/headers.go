@@ -68,6 +68,7 @@ func (c *call) passOn(lines []byte, name string) []byte {
 func (c *call) replyHeaders(lease *dispatch.Lease) []byte {
 	lines := relay.AppendHeader(make([]byte, 0, 128), "X-Request-Id", c.Record.ID)
 	c.gateway.allowOrigin(&c.request.Header, func(name, value string) { lines = relay.AppendHeader(lines, name, value) })
+	lines = appendAllowance(appendAllowance(lines, "Tokens", c.Standing.Tokens), "Requests", c.Standing.Requests)
 	if lease == nil {
 		return lines
 	}

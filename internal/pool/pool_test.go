@@ -87,7 +87,7 @@ func TestCapQueueAndRefusalsThenCancellingFreesAll(t *testing.T) {
 					t.Fatalf("round %d, call %d: %+v", round, i, c)
 				}
 			}
-			if full, wait := gate.QueueIsFull(1); !full || gate.Queued() != 4 || wait < time.Second {
+			if full, wait := gate.QueueIsFull(1, 0); !full || gate.Queued() != 4 || wait < time.Second {
 				t.Errorf("%d queued, retry after %v", gate.Queued(), wait)
 			}
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/warmpath/warmpath/internal/base/wait"
 	"github.com/warmpath/warmpath/internal/dispatch"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // A Ticket is a request together with the means to wake and to interrupt it. One goroutine uses it.
@@ -48,9 +49,9 @@ func (p *Pool) Await(ctx context.Context, t *Ticket) (dispatch.Decision, error) 
 }
 
 // QueueIsFull is the dispatcher's. Without limits it takes no lock.
-func (p *Pool) QueueIsFull(client uint64) (full bool, retryAfter time.Duration) {
+func (p *Pool) QueueIsFull(client uint64, class record.Class) (full bool, retryAfter time.Duration) {
 	if p.options.Limits.Enabled() {
-		p.Do(func(d *dispatch.Dispatcher, now time.Time) { full, retryAfter = d.QueueIsFull(now, client) })
+		p.Do(func(d *dispatch.Dispatcher, now time.Time) { full, retryAfter = d.QueueIsFull(now, client, class) })
 	}
 	return full, retryAfter
 }

@@ -13,6 +13,8 @@ type Directions struct {
 	Adapter string
 	// SessionID names the session that the request continues.
 	SessionID string
+	// ServiceTier is OpenAI's.
+	ServiceTier string
 	// IDs are the client's own names for the request, or for its first 1,024 prompts.
 	IDs []string
 	// ListedPrompts is the length of a batch, and zero if the prompt is not in a list.
@@ -47,7 +49,7 @@ func SkimPlain(body []byte) Request {
 }
 
 func (w *workspace) directions(route Route) Directions {
-	d := Directions{Adapter: keep(w.adapter()), End: w.fields.lastEnd}
+	d := Directions{Adapter: keep(w.adapter()), ServiceTier: keep(w.scalar(fieldServiceTier).Str()), End: w.fields.lastEnd}
 	if ids := w.fields.raw(fieldRID); isString(ids) {
 		d.IDs = []string{keep(pyjson.Scalar(ids).Str())}
 	} else if isArray(ids) {

@@ -47,6 +47,7 @@ var (
 	fieldReturnRoutedExperts  = newField("return_routed_experts")
 	fieldRID                  = newField("rid")
 	fieldSamplingParams       = newField("sampling_params")
+	fieldServiceTier          = newField("service_tier")
 	fieldSessionID            = newField("session_id")
 	fieldSessionParams        = newField("session_params")
 	fieldStream               = newField("stream")
@@ -62,7 +63,7 @@ var (
 )
 
 // maxFields sizes the arrays that a field indexes. One field too many panics at start-up.
-const maxFields = 48
+const maxFields = 56
 
 var (
 	fieldNames   [maxFields]string

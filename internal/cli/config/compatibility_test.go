@@ -74,7 +74,7 @@ func TestWhatIsMissingIsRefusedWithTheReason(t *testing.T) {
 		"--jwt-role-mapping a=admin":              "does not check JWTs",
 		"--jwt-role-claim roles":                  "does not check JWTs",
 		"--control-plane-audit-enabled":           "keeps no audit log",
-		"--tenant-rate-limit-enabled":             "no limit for each",
+		"--priority-scheduler-config p.yaml":      "need no tuning",
 		"--backend openai":                        "only to SGLang workers",
 		"--history-backend redis":                 "stores no history",
 		"--oracle-password secret":                "stores no history",

@@ -73,6 +73,8 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 		--max-concurrent-requests 34 --rate-limit-tokens-per-second 35 --queue-size 36 --queue-timeout-secs 37
 		--api-key k1 --admin-api-key k2 --control-plane-api-keys id:name:Admin:k:3 --tenant-api-key acme:k:4
 		--max-hold-secs 40 --ttft-slo-secs 41 --tpot-slo-ms 42 --refuse-late-requests
+		--tenant-class acme:bulk --tenant-max-class acme:default *:system --tenant-tokens-per-minute *:43 acme:none
+		--tenant-requests-per-minute acme:44 --tenant-max-open-requests acme:45 --trust-tenant-header --tenant-header-name x-team
 		--allow-open-admin --share-cache-between-tenants
 		--disable-cache-events --disable-diagnosis --state-dir state
 		--nats-url nats://n1,tls://n2:39 --nats-group blue --nats-user me --nats-password k5
@@ -111,6 +113,10 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 			Keys:          router.Keys{API: "k1", Admin: []string{"k2", "k:3"}, Tenants: map[string]string{"k:4": "acme"}},
 			Hold:          router.HoldOptions{Max: 40 * s, FirstTokenSLO: 41 * s, PerTokenSLO: 42 * ms, RefuseLate: true},
 			TraceEndpoint: "otel:38",
+			Tenants: router.TenantOptions{
+				Header: "x-team", Default: router.TenantPolicy{MaxClass: "system", TokensPerMinute: 43},
+				ByID: map[string]router.TenantPolicy{"acme": {Class: "bulk", MaxClass: "default", TokensPerMinute: -1, RequestsPerMinute: 44, MaxOpen: 45}},
+			},
 
 			IgnoreCacheEvents: true, DisableDiagnosis: true, StateDir: "state", AllowOpenAdmin: true, ShareCacheBetweenTenants: true,
 
@@ -201,17 +207,24 @@ func TestWorkerURLsAreCleaned(t *testing.T) {
 }
 
 var mistakes = map[string]string{
-	"w1:30000":                      `--worker-urls: "w1:30000" has no scheme; write http://w1:30000`,
-	"http://me:secret@w1":           "--worker-urls: ",
-	"http://localhost:30000":        "is the router's own address; give the router another --port",
-	"http://r:1 --host r --port 1":  "is the router's own address",
-	"--port 29000":                  "--port and --prometheus-port are both 29000; change one",
-	"--host 0.0.0.0:80":             "give the port in --port",
-	"--prometheus-host=":            "give the port in --prometheus-port",
-	"--policy round-robin":          "did you mean round_robin?",
-	"--log-level loud":              "give debug, info, warn or error",
-	"--request-id-headers a,b":      "separated by spaces",
-	"--health-check-endpoint ready": "write one such as /health",
+	"w1:30000":                                               `--worker-urls: "w1:30000" has no scheme; write http://w1:30000`,
+	"http://me:secret@w1":                                    "--worker-urls: ",
+	"http://localhost:30000":                                 "is the router's own address; give the router another --port",
+	"http://r:1 --host r --port 1":                           "is the router's own address",
+	"--port 29000":                                           "--port and --prometheus-port are both 29000; change one",
+	"--host 0.0.0.0:80":                                      "give the port in --port",
+	"--prometheus-host=":                                     "give the port in --prometheus-port",
+	"--policy round-robin":                                   "did you mean round_robin?",
+	"--tenant-class a:urgent":                                "give one of bulk, default, interactive, system",
+	"--tenant-class bulk":                                    "write ID:VALUE",
+	"--tenant-class a:bulk a:default":                        "has two values; keep one",
+	"--tenant-class a:system --tenant-max-class a:bulk":      "is above its ceiling bulk; raise the ceiling",
+	"--tenant-tokens-per-minute a:0":                         "give a whole number from 1",
+	"--tenant-tokens-per-minute a:10,000":                    "in digits alone",
+	"--tenant-rate-limit-enabled":                            "add --tenant-rate-limit-config",
+	"--log-level loud":                                       "give debug, info, warn or error",
+	"--request-id-headers a,b":                               "separated by spaces",
+	"--health-check-endpoint ready":                          "write one such as /health",
 	"--max-bytes-in-flight 500000 --max-payload-size 500001": "raise the first or lower the second",
 	"--chat-template chatml":                                 `--chat-template: "chatml": no such file or directory; give the path of a Jinja file`,
 	"--chat-template model":                                  "not a plain file",
@@ -316,6 +329,8 @@ func TestFlagsWithoutEffectSaySo(t *testing.T) {
 	for args, want := range map[string]string{
 		"": "",
 		"--policy cache_threshold --cache-threshold 0.5":                   "",
+		"--tenant-header-name x-team":                                      "--tenant-header-name has no effect without --trust-tenant-header; add that",
+		"--tenant-class acme:bulk":                                         `the class and limits of the tenant "acme" have no effect because no key is its; check --tenant-api-key`,
 		"--cache-threshold 0.3":                                            "--cache-threshold has no effect under the policy cache_aware; add --policy cache_threshold to use it",
 		"--policy random --balance-abs-threshold 1":                        "--balance-abs-threshold has no effect under the policy random; add --policy cache_threshold to use it",
 		"--disable-retries --retry-max-retries 3":                          "--retry-max-retries has no effect with --disable-retries; remove one of the two",

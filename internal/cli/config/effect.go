@@ -28,6 +28,7 @@ func (s *settings) flagsWithoutEffect(c *Config) []string {
 	e := &effects{flags: s.flags}
 	s.unusedPolicyFlags(e)
 	s.unusedHoldingFlags(e)
+	s.unusedTenantFlags(e)
 	s.unusedResilienceFlags(e)
 	s.unusedFleetFlags(e, c)
 
@@ -38,7 +39,7 @@ func (s *settings) flagsWithoutEffect(c *Config) []string {
 	e.unused(admission.QueueTimeout == 0 && s.router.Admission.QueueSize > 0, "with --queue-timeout-secs 0; raise that", "queue-size")
 	given := c.Router.Keys
 	e.unused(given.API != "" || len(given.Admin)+len(given.Tenants) > 0, "with a key, which guards the operator's routes; remove one of the two", "allow-open-admin")
-	e.unused(len(given.Tenants) == 0, "without tenants; add --tenant-api-key", "share-cache-between-tenants")
+	e.unused(len(given.Tenants) == 0 && !s.tenants.trustHeader, "without tenants; add --tenant-api-key", "share-cache-between-tenants")
 	e.unused(!s.enableTrace, "without --enable-trace; add that", "otlp-traces-endpoint")
 	e.unused(len(s.nats.servers) == 0, "without --nats-url; add that", "nats-group", "nats-user", "nats-password", "nats-token",
 		"nats-credentials-path", "nats-ca-cert-paths", "nats-client-cert-path", "nats-client-key-path")

@@ -23,5 +23,5 @@ func (c *Config) NeedsRestart(next *Config) []string {
 }
 
 func reloads(name string) bool {
-	return slices.Contains(reloadable, name) || slices.ContainsFunc(policySettings, func(p policySetting) bool { return p.name == name })
+	return slices.Contains(reloadable, name) || slices.Contains(tenantFlags, name) || slices.ContainsFunc(policySettings, func(p policySetting) bool { return p.name == name })
 }

@@ -17,7 +17,7 @@ const summary = `Route requests to SGLang workers, each to the one where it cost
 
   warmpath --worker-urls http://w1:30000 http://w2:30000
 
-Lists are separated by spaces and may be repeated. A flag may be cut to any unique prefix. Each can also be set by a variable, as WARMPATH_LOG_LEVEL sets --log-level, or by a key in the --config file. A flag wins over a variable, and a variable over the file. SIGHUP reloads workers, policy, holding, keys and certificates.`
+Lists are separated by spaces and may be repeated. A flag may be cut to any unique prefix. Each can also be set by a variable, as WARMPATH_LOG_LEVEL sets --log-level, or by a key in the --config file. A flag wins over a variable, and a variable over the file. SIGHUP reloads workers, policy, holding, keys, tenants and certificates.`
 
 const (
 	maxPort     = 65535
@@ -41,6 +41,7 @@ type settings struct {
 	disaggregation bool
 	discovery      discoverySettings
 	nats           natsSettings
+	tenants        tenantSettings
 
 	hasUserRoleKeys        bool
 	serverPair, clientPair keyPairFiles
@@ -99,6 +100,7 @@ func newSettings() *settings {
 	s.declareListening()
 	s.declareAdmission()
 	s.declareKeys()
+	s.declareTenants()
 	s.declareTLS()
 	s.declarePolicy()
 	s.declareHolding()

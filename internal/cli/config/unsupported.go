@@ -26,6 +26,7 @@ var unusedFlags = []unusedFlag{
 	{name: "mini-lb", why: "one router serves prefill and decode, in tests as in production", isSwitch: true},
 	{name: "load-monitor-interval", why: "the router counts its own load request by request, and polls the workers' reports by itself to see other routers'"},
 	{name: "discovery-check-interval-secs", why: "a change to the discovery file is noticed within seconds"},
+	{name: "priority-scheduler-tenant-metric-top-n", why: "the tenants that metrics name have a fixed bound"},
 	{name: "health-check-port", why: "probes are answered on --port only, and must be pointed there"},
 	{name: "header-read-timeout-secs", why: "a client always gets 60 s to send its headers"},
 	{name: "idle-connection-timeout-secs", why: "an idle connection is always kept for 15 minutes"},
@@ -53,8 +54,8 @@ var missingFeatures = []feature{
 		switches: []string{"control-plane-audit-enabled"},
 	},
 	{
-		why: "warmpath tells tenants apart only by key, and has no limit for each", fix: "remove it, and use --tenant-api-key",
-		prefixes: []string{"trust-tenant-header", "tenant-header-name", "tenant-rate-limit-"},
+		why: "warmpath's classes need no tuning", fix: "remove it, and give tenants their ceilings with --tenant-max-class",
+		harmless: map[string][]string{"priority-scheduler-config": nil},
 	},
 	{
 		why: "warmpath routes only to SGLang workers", fix: "remove it",

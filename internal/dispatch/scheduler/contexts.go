@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/warmpath/warmpath/internal/index"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // A finished request leaves an idle context on its worker: its prompt and answer, less
@@ -52,6 +53,9 @@ type idleContext struct {
 	owner *reservation
 	bin   int
 	place *list.Element // nil once it is forgotten
+	// spared is its place among its owner's, if it has one. usedTokens was its worker's at that time.
+	spared     *list.Element
+	usedTokens int64
 }
 
 // A reservation sums one worker's idle contexts.
@@ -60,7 +64,13 @@ type reservation struct {
 	// reserved is tokens times the chances of this version. Version zero is stale.
 	reserved float64
 	version  int
+	// spared has the contexts that bulk must not evict, oldest first.
+	spared       list.List
+	sparedTokens int
 }
+
+// Each of a worker's reservations is nil until it has an idle context.
+type reservations struct{ reservation, bulkReservation *reservation }
 
 // A lineage is what a request takes over from its session's earlier turns.
 type lineage struct {
@@ -75,8 +85,9 @@ type contexts struct {
 
 	// Of the contexts that have left each bin, returned is the share that were used again.
 	returned [laterTurn + 1][idleBins]mean
-	chances  byIdleTime
-	version  int
+	// returns has the chances of being used again soon, and chances those that pay for a reservation.
+	returns, chances byIdleTime
+	version          int
 	// changes counts the samples since the chances were worked out.
 	changes, samples int
 
@@ -156,6 +167,7 @@ func (c *contexts) add(added *idleContext, limit int) {
 
 func (c *contexts) forget(gone *idleContext) {
 	c.leaveBin(gone)
+	gone.stopSparing()
 	delete(c.byKey, gone.anchor)
 	delete(c.byKey, gone.session)
 }
@@ -229,7 +241,7 @@ func (c *contexts) estimateChances(turnoverSeconds float64) {
 				}
 				staysIdle, idleSeconds, from = later, idleSeconds+(to-from)*(staysIdle+later)/2, to
 			}
-			c.chances[turn][bin] = 1 - staysIdle
+			c.returns[turn][bin], c.chances[turn][bin] = 1-staysIdle, 1-staysIdle
 			if bin == 0 {
 				pays = (1 - staysIdle) / idleSeconds * prefillSeconds(turnoverSeconds, int(c.length.value), 0) / max(1, c.length.value)
 			}
@@ -240,9 +252,10 @@ func (c *contexts) estimateChances(turnoverSeconds float64) {
 	}
 }
 
-// reservedTokens is zero while nothing is held.
-func (s *Scheduler) reservedTokens(w *worker) float64 {
-	c, r := s.contexts, w.reservation
+// reservedTokens leaves out bulk. It is zero while nothing is held.
+func (s *Scheduler) reservedTokens(w *worker) float64 { return s.contexts.reserved(w.reservation) }
+
+func (c *contexts) reserved(r *reservation) float64 {
 	if c == nil || r == nil {
 		return 0
 	}
@@ -260,7 +273,7 @@ func (s *Scheduler) reservedTokens(w *worker) float64 {
 // Unreserve frees the room that a worker keeps for its idle contexts.
 func (s *Scheduler) Unreserve(id WorkerID) {
 	if w := s.worker(id); w != nil {
-		w.reservation = nil
+		w.reservations = reservations{}
 	}
 }
 
@@ -276,7 +289,7 @@ func (w *worker) smallTokens() int { return int(smallShare * float64(w.poolToken
 // beginTurn gives a new lease the context that it will leave.
 func (s *Scheduler) beginTurn(l *Lease, r *Request, from lineage) {
 	if !r.QuotesAnswer && from.turn == firstTurn {
-		s.contexts.shared.add(float64(from.shared))
+		s.contextsOf(r.Class).shared.add(float64(from.shared))
 	}
 	keys := index.KeysOf(r.Prompt)
 	if len(keys) == 0 || r.SessionEnds {
@@ -286,17 +299,23 @@ func (s *Scheduler) beginTurn(l *Lease, r *Request, from lineage) {
 	l.leaves = idleContext{anchor: keys[middle], end: keys[len(keys)-1], blocks: len(keys), session: sessionKey(r), shared: from.shared, turn: from.turn}
 }
 
-// endTurn leaves the context of a lease that has been prefilled.
-func (s *Scheduler) endTurn(l *Lease, at float64, outputTokens int) {
+// endTurn leaves the context of a lease that has been prefilled, and reports whether it has one.
+func (s *Scheduler) endTurn(l *Lease, at float64, outputTokens int) bool {
 	w, tokens := l.worker, l.PromptTokens-l.leaves.shared+min(max(0, outputTokens), maxOutputTokens)
 	if s.contexts == nil || l.leaves.anchor == 0 || tokens < w.smallTokens() || w.noCache || !l.sameCache() {
-		return
+		return false
 	}
-	if w.reservation == nil {
-		w.reservation = new(reservation)
+	owner, contexts := &w.reservation, s.contextsOf(l.Class)
+	if l.Class == record.ClassBulk {
+		owner = &w.bulkReservation
+	}
+	if *owner == nil {
+		*owner = new(reservation)
 	}
 	left := l.leaves
-	left.tokens, left.since, left.owner = min(tokens, w.cacheTokens()), at, w.reservation
-	s.contexts.length.add(float64(l.PromptTokens))
-	s.contexts.add(&left, min(maxContexts, contextsPerWorker*len(s.workers)))
+	left.tokens, left.since, left.owner, left.usedTokens = min(tokens, w.cacheTokens()), at, *owner, w.usedTokens
+	left.spared, left.owner.sparedTokens = left.owner.spared.PushBack(&left), left.owner.sparedTokens+left.tokens
+	contexts.length.add(float64(l.PromptTokens))
+	contexts.add(&left, min(maxContexts, contextsPerWorker*len(s.workers)))
+	return true
 }

@@ -51,12 +51,12 @@ type Gates struct {
 func (s *Scheduler) SetGates(gates Gates) {
 	s.gates = gates
 	if !gates.On {
-		s.contexts, s.gates.SLO = nil, SLO{}
+		s.contexts, s.bulkContexts, s.gates.SLO = nil, nil, SLO{}
 		for _, w := range s.workers {
-			w.reservation = nil
+			w.reservations = reservations{}
 		}
 	} else if s.contexts == nil {
-		s.contexts = newContexts()
+		s.contexts, s.bulkContexts = newContexts(), newContexts()
 	}
 }
 
@@ -68,8 +68,6 @@ type Wait struct {
 	Waited, Held time.Duration
 	// Overdue requests are placed whatever the gates say.
 	Overdue bool
-	// HeldSeconds sums the WorkSeconds of the held requests.
-	HeldSeconds float64
 	// Review numbers the pass over the held requests. In one pass, those offered first have the first call on a worker.
 	Review uint64
 
@@ -82,6 +80,10 @@ type Wait struct {
 	Late bool
 	// WorkSeconds is its prefill on the worker that has most of it.
 	WorkSeconds float64
+	// Cold is the share of its prompt that no worker has.
+	Cold float64
+	// NextBlock is the same for bulk requests that each other's prefill would help. It is zero if there is little to prefill.
+	NextBlock uint64
 	// ReadyIn, if not zero, is when its worker will have got through its prefills.
 	ReadyIn time.Duration
 	// Effort is roughly the nanoseconds that the Offer took. It is counted, so that a simulation repeats.
@@ -95,6 +97,8 @@ type Wait struct {
 // terms are what the gates ask of the workers for one request.
 type terms struct {
 	slo SLO
+	// bulk goes to any worker that is open to it, and never passes a gate for having waited.
+	bulk, yields bool
 	// A request that passes one gate does so because it has waited long enough.
 	passesMemory, passesStalls bool
 	allowedHarm, windowSeconds float64
@@ -102,7 +106,7 @@ type terms struct {
 
 // Offer is Place for a request that may be held. If it is, Offer returns nil and sets the wait's Reason.
 func (s *Scheduler) Offer(now time.Time, r Request, wait *Wait) *Lease {
-	wait.Reason, wait.ReadyIn, s.risksWeighed = record.NotHeld, 0, 0
+	wait.Reason, wait.ReadyIn, wait.NextBlock, s.risksWeighed = record.NotHeld, 0, 0, 0
 	defer func() {
 		wait.Effort = offerEffort + workerEffort*len(s.workers) + blockEffort*r.Prompt.Tokens()/blockTokens + riskEffort*s.risksWeighed
 	}()
@@ -120,11 +124,11 @@ func (s *Scheduler) Offer(now time.Time, r Request, wait *Wait) *Lease {
 		return s.commit(&o, &r, best, wait)
 	}
 	wait.Reason = v.reason
-	if v.reason != record.HeldForMemory && !wait.Late {
+	if v.reason != record.HeldForMemory && !wait.Late && !t.bulk {
 		best.ahead, best.review = best.aheadIn(wait.Review)+v.prefillSeconds, wait.Review
 	}
 	if v.reason == record.HeldForPrefills {
-		wait.ReadyIn = time.Duration(max(0, best.freeAt-t.windowSeconds-o.at) * float64(time.Second))
+		wait.ReadyIn = time.Duration(max(0, v.busySeconds-t.windowSeconds) * float64(time.Second))
 	}
 	return nil
 }
@@ -137,14 +141,24 @@ func (s *Scheduler) termsFor(o *offer, r *Request, wait *Wait) terms {
 	}
 	s.findContext(r, wait, longest)
 
-	t := terms{slo: r.SLO.or(s.gates.SLO)}
+	s.noteClass(r.Class, o.at, o.turnoverSeconds)
+	t := terms{slo: s.sloOf(r), bulk: r.Class == record.ClassBulk, yields: s.yields(r.Class, o.at)}
 	pace, turnover := s.typicalPace(), o.turnoverSeconds
 	waited, held, limit := wait.Waited.Seconds(), wait.Held.Seconds(), t.slo.FirstToken.Seconds()
 	wait.WorkSeconds = prefillSeconds(pace, prompt, longest)
 	wait.Late = limit > 0 && waited+wait.WorkSeconds > limit
+	wait.Cold = 1 - float64(longest)/float64(prompt)
+	t.allowedHarm, t.windowSeconds = leastHarm, windowTurnovers*turnover
+	if t.bulk {
+		if prompt-longest > 8*blockTokens {
+			wait.NextBlock = r.Prompt.PrefixKey(longest + 4*blockTokens)
+		}
+		t.passesMemory, t.passesStalls = wait.Overdue, wait.Overdue
+		return t
+	}
 
 	// Evictions do little harm while the workers have time to recompute them, so the wait follows the backlog.
-	backlog := (wait.HeldSeconds/max(leastOwnShare, s.ownShare.value) + float64(queued)*pace) / float64(len(s.candidates))
+	backlog := (s.HeldSeconds(r.Class)/max(leastOwnShare, s.ownShare.value) + float64(queued)*pace) / float64(len(s.candidates))
 	memoryHold := holdStretch * (backlog - calmBacklog*turnover)
 	if memoryHold > 0 && s.poolPace.count+s.shortPace.count == 0 {
 		memoryHold = math.Inf(1) // the pace is still a guess
@@ -156,21 +170,22 @@ func (s *Scheduler) termsFor(o *offer, r *Request, wait *Wait) terms {
 	if limit > 0 && !wait.Late {
 		used = waited / (limit - wait.WorkSeconds)
 	}
-	t.allowedHarm, t.windowSeconds = leastHarm+(mostHarm-leastHarm)*min(1, used), windowTurnovers*turnover
+	t.allowedHarm += (mostHarm - leastHarm) * min(1, used)
 	return t
 }
 
 // findContext sets the wait's lineage, and its context for as long as a worker has that.
 func (s *Scheduler) findContext(r *Request, wait *Wait, longest int) {
+	contexts := s.contextsOf(r.Class)
 	// A fork that was running when the request came may have left one since.
 	if !wait.known || wait.context == nil && 2*longest > r.Prompt.Tokens()+wait.lineage.shared {
-		wait.context = s.contexts.find(r)
+		wait.context = contexts.find(r)
 		if !wait.known || wait.context != nil {
-			wait.known, wait.lineage = true, s.contexts.lineageOf(r, wait.context, longest)
+			wait.known, wait.lineage = true, contexts.lineageOf(r, wait.context, longest)
 		}
 	}
 	if wait.context != nil && !wait.isResident(longest) {
-		s.contexts.resume(wait.context)
+		contexts.resume(wait.context)
 		wait.context = nil
 	}
 }
@@ -198,12 +213,13 @@ func (s *Scheduler) noteAtGates(l *Lease, r *Request, at float64, wait *Wait) {
 	if !wait.known {
 		s.findContext(r, wait, max(l.LongestMatch, l.MatchedTokens))
 	}
-	s.contexts.resume(wait.context)
+	s.contextsOf(r.Class).resume(wait.context)
 	s.beginTurn(l, r, wait.lineage)
-	l.SLO = r.SLO.or(s.gates.SLO).after(wait.Waited)
+	l.SLO = s.sloOf(r).after(wait.Waited)
 	s.planPrefill(l, at)
 	if l.mirrored {
 		s.ownShare.add(0)
+		s.noteClass(r.Class, at, s.turnoverSeconds())
 	} else {
 		s.ownShare.add(1)
 	}

@@ -26,9 +26,19 @@ const (
 type verdict struct {
 	reason record.HoldReason
 	// harm is in answers, and counts the request's own if it would be late there.
-	harm, prefillSeconds, waitSeconds float64
+	harm, prefillSeconds float64
+	// busySeconds is the prefill that the worker has, and waitSeconds adds that of the held requests ahead.
+	busySeconds, waitSeconds float64
 	// forced says that the worker is open only because the request has waited long enough.
 	forced bool
+}
+
+// endsBefore compares two holds. Only a wait for prefills has a known end.
+func (v verdict) endsBefore(other verdict) bool {
+	if v.reason != other.reason {
+		return v.reason == record.HeldForPrefills || other.reason == record.HeldForMemory
+	}
+	return v.waitSeconds < other.waitSeconds
 }
 
 // bestWorker returns the worker that the request should go to, or wait for.
@@ -51,6 +61,9 @@ func (s *Scheduler) bestWorker(o *offer, r *Request, wait *Wait, t *terms) (*wor
 	}
 	// The policy's own choice goes first, since it has broken the ties.
 	first, _ := find(s.eligible, picked.id)
+	if t.bulk {
+		first = s.warmest(r, first)
+	}
 	best, bestVerdict, least := picked, verdict{reason: record.HeldForMemory}, math.Inf(1)
 	leastMatch := 0
 	for n := range s.eligible {
@@ -62,7 +75,8 @@ func (s *Scheduler) bestWorker(o *offer, r *Request, wait *Wait, t *terms) (*wor
 			continue
 		}
 		v := s.judge(o, r, wait, t, i)
-		if n == 0 && v.reason == record.HeldForMemory {
+		closed := v.reason == record.HeldForMemory || t.bulk && v.reason != record.NotHeld
+		if n == 0 && closed && v.reason != record.HeldForClass {
 			// A copy on a busy worker would only fill that too. Scenario: full_pools.
 			leastMatch = s.candidates[i].MatchedTokens - r.Prompt.Tokens()/2
 		}
@@ -70,8 +84,10 @@ func (s *Scheduler) bestWorker(o *offer, r *Request, wait *Wait, t *terms) (*wor
 		if v.forced {
 			cost += price * missHarm * (1 + v.waitSeconds)
 		}
-		if v.reason != record.HeldForMemory && (n == 0 || cost < least) {
+		if !closed && (n == 0 || cost < least) {
 			best, bestVerdict, least = s.eligible[i], v, cost
+		} else if closed && math.IsInf(least, 1) && v.endsBefore(bestVerdict) {
+			best, bestVerdict = s.eligible[i], v
 		}
 	}
 	if o.reason == policies.ReasonCacheHit && s.predictions[best.slot].tokens < s.predictions[picked.slot].tokens {
@@ -88,7 +104,7 @@ func (s *Scheduler) bestOpenWorker(o *offer, r *Request, wait *Wait, t *terms) (
 		if v.reason == record.NotHeld {
 			s.eligible[open], s.candidates[open] = w, s.candidates[i]
 			open, forced = open+1, forced && v.forced
-		} else if held.reason == record.HeldForMemory || v.reason != record.HeldForMemory && v.waitSeconds < held.waitSeconds {
+		} else if v.endsBefore(held) {
 			nearest, held = w, v
 		}
 	}
@@ -112,13 +128,22 @@ func (s *Scheduler) judge(o *offer, r *Request, wait *Wait, t *terms, candidate 
 			v.forced = true
 		}
 	}
-	v.waitSeconds = max(0, w.freeAt-o.at) + w.aheadIn(wait.Review)
-	if t.slo == (SLO{}) && len(w.guarded) == 0 {
+	v.busySeconds = max(0, w.freeAt-o.at)
+	if t.yields {
+		// A worker may start on a prompt later than planned, as when it runs all the requests that it can.
+		v.busySeconds = max(v.busySeconds, float64(c.QueuedTokens)*c.SecondsPerToken)
+	}
+	v.waitSeconds = v.busySeconds + w.aheadIn(wait.Review)
+	if t.slo == (SLO{}) && !t.yields && w.limited == 0 {
 		return v
 	}
 	v.prefillSeconds = prefillSeconds(c.SecondsPerToken, r.Prompt.Tokens(), c.MatchedTokens)
-	v.harm = s.harm(w, o.at, w.freeAfter(o.at, v.prefillSeconds)-max(o.at, w.freeAt))
+	v.harm = s.harm(w, o.at, w.freeAfter(o.at, v.prefillSeconds)-max(o.at, w.freeAt), t.bulk)
 	switch {
+	case t.bulk && (v.harm > t.allowedHarm || s.evictsForBulk(r, candidate)):
+		v.reason = record.HeldForClass
+	case t.bulk && !s.leavesRoom(r, wait, candidate):
+		v.reason = record.HeldForMemory
 	case v.waitSeconds > t.windowSeconds:
 		v.reason = record.HeldForPrefills
 	case v.harm > t.allowedHarm:
@@ -136,11 +161,7 @@ func (s *Scheduler) judge(o *offer, r *Request, wait *Wait, t *terms, candidate 
 // hasRoom reports whether the request can run on a worker without evicting what others need.
 func (s *Scheduler) hasRoom(r *Request, wait *Wait, candidate int) bool {
 	w, c := s.eligible[candidate], &s.candidates[candidate]
-	inUse := min(c.MatchedTokens, wait.lineage.shared)
-	if s.request.PrefixOpen > 0 {
-		inUse = max(inUse, s.predictions[w.slot].tokens)
-	}
-	added := r.Prompt.Tokens() - inUse
+	added := s.addedTokens(r, wait, candidate)
 	switch {
 	case !w.poolKnown, added < w.smallTokens(), wait.isResident(c.MatchedTokens):
 		return true
@@ -156,6 +177,15 @@ func (s *Scheduler) hasRoom(r *Request, wait *Wait, candidate int) bool {
 	}
 	// Idle contexts may be in host memory.
 	return c.ReservedTokens < w.smallTokens() || needed+float64(c.ReservedTokens) <= fillShare*float64(s.index.Usage(w.slot).CapacityTokens)
+}
+
+// addedTokens is the part of a prompt that is not in use on a worker already.
+func (s *Scheduler) addedTokens(r *Request, wait *Wait, candidate int) int {
+	inUse := min(s.candidates[candidate].MatchedTokens, wait.lineage.shared)
+	if s.request.PrefixOpen > 0 {
+		inUse = max(inUse, s.predictions[s.eligible[candidate].slot].tokens)
+	}
+	return r.Prompt.Tokens() - inUse
 }
 
 // aheadIn keeps the held requests from all waiting for one worker. Scenario: short_prefills.

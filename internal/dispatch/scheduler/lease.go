@@ -23,6 +23,7 @@ type Lease struct {
 	// Reason is the policy's, which is not asked about a key that has a worker.
 	Reason   policies.Reason
 	Affinity record.Affinity
+	Class    record.Class
 	// SLO is what was left of the request's limits when it was placed. It is zero while the gates are off.
 	SLO SLO
 
@@ -136,8 +137,11 @@ func (s *Scheduler) Finish(now time.Time, l *Lease, outcome Outcome) {
 	s.awaitEvents(l, at, outcome)
 	if prefilled {
 		// The last token is never fed back to the model, so it is not cached.
+		claimed := s.index.Usage(w.slot).ClaimedTokens
 		s.index.Release(&l.claim, max(1, outcome.OutputTokens)-1)
-		s.endTurn(l, at, outcome.OutputTokens)
+		if !s.endTurn(l, at, outcome.OutputTokens) || l.Class == record.ClassBulk {
+			w.usedTokens += int64(claimed - s.index.Usage(w.slot).ClaimedTokens + min(max(0, outcome.OutputTokens), maxOutputTokens))
+		}
 	} else {
 		s.index.Withdraw(&l.claim)
 		s.withdrawIntake(l)

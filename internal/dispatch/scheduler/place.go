@@ -39,6 +39,8 @@ type Request struct {
 
 	// SLO is the request's own. Where it is zero, that of the Gates applies.
 	SLO SLO
+	// Class has an effect only at the gates.
+	Class record.Class
 
 	// Eligible reports whether a worker may take the request. It is called once
 	// for each worker and must not call the scheduler. Nil admits all.
@@ -88,7 +90,10 @@ func (s *Scheduler) survey(now time.Time, r *Request) (o offer, found bool) {
 	}
 	if s.contexts != nil {
 		o.turnoverSeconds = s.turnoverSeconds()
-		s.contexts.age(o.at, o.turnoverSeconds)
+		s.contextsOf(r.Class).age(o.at, o.turnoverSeconds)
+		if r.Class == record.ClassBulk {
+			s.contexts.age(o.at, o.turnoverSeconds)
+		}
 	}
 
 	o.query = s.query(r)
@@ -100,6 +105,7 @@ func (s *Scheduler) survey(now time.Time, r *Request) (o offer, found bool) {
 		s.limitRefusingWorkers()
 	}
 	s.describeEligible(o.at)
+	s.describeBulk(r.Class)
 	s.addOthers(o.at)
 	s.describeRequest(now, r, &matches)
 	return o, true
@@ -130,7 +136,7 @@ func (s *Scheduler) query(r *Request) index.Request {
 func (s *Scheduler) reserve(at float64, l *Lease, r *Request, query index.Request, wait *Wait) {
 	w := l.worker
 	l.Worker, l.PromptTokens, l.MatchedTokens = w.id, r.Prompt.Tokens(), s.predictions[w.slot].tokens
-	l.batch = r.Many
+	l.batch, l.Class = r.Many, r.Class
 	l.routingKey, l.flushes, l.stream, l.uncachedTokens = r.RoutingKey, w.flushes, r.Stream, l.PromptTokens-l.MatchedTokens
 	if w.refuses(l.PromptTokens) {
 		query = index.Request{}

@@ -59,10 +59,11 @@ type Scheduler struct {
 	shortPace pace
 
 	gates Gates
-	// contexts is nil while the gates are off.
-	contexts *contexts
-	lengths  lengths
-	ownShare mean
+	classes
+	// These are nil while the gates are off.
+	contexts, bulkContexts *contexts
+	lengths                lengths
+	ownShare               mean
 	// risksWeighed counts towards the Effort of the latest Offer.
 	risksWeighed int
 
@@ -207,7 +208,7 @@ func (s *Scheduler) Flush(id WorkerID) {
 		s.index.Clear(w.slot)
 		s.dropPending(w)
 		w.flushes++
-		w.reservation = nil
+		w.reservations = reservations{}
 	}
 }
 

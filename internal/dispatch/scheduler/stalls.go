@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/base/slowness"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // A prefill stops every answer on its worker. This file predicts how many of them a
@@ -55,6 +56,8 @@ type timeline struct {
 
 	// guarded are the open leases that can still meet a limit for each token.
 	guarded []*Lease
+	// limited counts those whose limit is their own. The others are guarded from bulk alone.
+	limited int
 	// steps counts those of the reference engine, until stepsAt. It stands still while nothing is guarded.
 	steps, stepsAt float64
 	// stepsPerToken is how many of them this worker takes for one of its own.
@@ -109,10 +112,18 @@ func (s *Scheduler) planPrefill(l *Lease, at float64) {
 	l.leaseTimes = leaseTimes{perToken: slo.PerToken.Seconds(), plannedSeconds: seconds, firstTokenAt: w.freeAt, firstSteps: w.steps}
 	// One that misses its first limit has nothing left to lose, so long prefills gather beside it.
 	late := slo.FirstToken > 0 && w.freeAt-at > slo.FirstToken.Seconds()
+	if l.perToken == 0 && l.Class != record.ClassBulk && at < s.usedUntil[record.ClassBulk.Index()] {
+		l.perToken = unlimitedSteps * w.leastStepSeconds()
+	}
 	if l.perToken > 0 && !late && !s.gates.PrefillOnly {
 		w.guarded = append(w.guarded, l)
+		if l.isLimited() {
+			w.limited++
+		}
 	}
 }
+
+func (l *Lease) isLimited() bool { return l.SLO.PerToken > 0 }
 
 // notePrefilled corrects the timeline at a lease's first token.
 func (w *worker) notePrefilled(l *Lease, at float64) {
@@ -147,6 +158,9 @@ func (s *Scheduler) unplan(l *Lease, at float64, outcome Outcome) {
 	guarded := slices.Index(w.guarded, l)
 	if guarded >= 0 {
 		w.guarded = slices.Delete(w.guarded, guarded, guarded+1)
+		if l.isLimited() {
+			w.limited--
+		}
 	}
 	if outcome.Result != Served {
 		return
@@ -159,13 +173,13 @@ func (s *Scheduler) unplan(l *Lease, at float64, outcome Outcome) {
 
 // harm is the expected number of w's answers that one more prefill would push past their limits.
 // An answer that is behind must go on for some tokens to catch up, and misses if it ends sooner.
-func (s *Scheduler) harm(w *worker, at, stallSeconds float64) (answers float64) {
+func (s *Scheduler) harm(w *worker, at, stallSeconds float64, bulk bool) (answers float64) {
 	if w.risksAt != at {
 		s.assessRisks(w, at)
 	}
 	for i := range w.risks {
 		risk := &w.risks[i]
-		if stallSeconds <= risk.slackSeconds {
+		if stallSeconds <= risk.slackSeconds || !bulk && !risk.limited {
 			continue
 		}
 		answers += (s.lengths.below(risk.caughtUp+stallSeconds*risk.tokensPerStall) - risk.lost) * risk.weight
@@ -181,6 +195,7 @@ type risk struct {
 	caughtUp, tokensPerStall, slackSeconds float64
 	// lost is the share of answers that are too short already, and weight the inverse of the share that get this far.
 	lost, weight float64
+	limited      bool
 }
 
 func (s *Scheduler) assessRisks(w *worker, at float64) {
@@ -198,7 +213,7 @@ func (s *Scheduler) assessRisks(w *worker, at float64) {
 		if caughtUp > tokens {
 			lost = s.lengths.below(caughtUp)
 		}
-		w.risks = append(w.risks, risk{caughtUp, 1 / gain, (tokens - caughtUp) * gain, lost, 1 / max(0.01, 1-ended)})
+		w.risks = append(w.risks, risk{caughtUp, 1 / gain, (tokens - caughtUp) * gain, lost, 1 / max(0.01, 1-ended), l.isLimited()})
 	}
 	s.risksWeighed += 4 * len(w.risks)
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/warmpath/warmpath/internal/base/slowness"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // busySeconds is the span of the moving average behind a candidate's Busy.
@@ -25,11 +26,11 @@ type worker struct {
 	poolKnown, noCache     bool
 	expiries               uint64
 
-	open              int
-	mirrored, batches int // among the open leases
-	openByKey         map[uint64]int
-	routingKeys       int     // len(openByKey), which would cost every placement a cache miss here
-	intake            float64 // fading sum of the uncached tokens sent here
+	open                    int
+	mirrored, batches, bulk int // among the open leases
+	openByKey               map[uint64]int
+	routingKeys             int     // len(openByKey), which would cost every placement a cache miss here
+	intake                  float64 // fading sum of the uncached tokens sent here
 
 	contextTokens int   // of the open leases' prompts
 	outputTokens  int   // that they are taken to have generated
@@ -63,8 +64,9 @@ type worker struct {
 	reports reports
 
 	timeline
-	// reservation is nil until it has an idle context.
-	reservation *reservation
+	reservations
+	// usedTokens sums those that requests have let go of, and so made the most recently used, but for the contexts that bulk spares.
+	usedTokens int64
 }
 
 func (w *worker) cacheTokens() int { return max(w.poolTokens, w.hostTokens) }
@@ -214,6 +216,9 @@ func (w *worker) countOpen(l *Lease, change int) {
 	w.contextTokens += change * l.PromptTokens
 	if l.batch {
 		w.batches += change
+	}
+	if l.Class == record.ClassBulk {
+		w.bulk += change
 	}
 	if l.mirrored {
 		w.mirrored += change

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/base/wait"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // Driver plays sessions as streamed chat completions. Without Clients it is open
@@ -150,7 +151,7 @@ func (r *run) play(ctx context.Context, session *Session) {
 		body := r.body(session, i, answers)
 		result := Result{Workload: session.Workload, Due: due, Lag: max(0, r.now()-due), Opens: i == 0, Closes: i == len(session.Turns)-1}
 		var answer []byte
-		answer, result.Err = r.send(ctx, body, &result)
+		answer, result.Err = r.send(ctx, body, session.Class, &result)
 		result.Latency = r.now() - due
 		if ctx.Err() != nil {
 			return
@@ -177,7 +178,7 @@ func (r *run) body(session *Session, turn int, answers [][]byte) Body {
 	return madeUpChat(r.Model, session, turn, answers, salt)
 }
 
-func (r *run) send(ctx context.Context, body Body, result *Result) (answer []byte, err error) {
+func (r *run) send(ctx context.Context, body Body, class record.Class, result *Result) (answer []byte, err error) {
 	defer r.open.Add(-1)
 	if r.open.Add(1) > maxOpenRequests {
 		return nil, errTooManyOpen
@@ -187,6 +188,9 @@ func (r *run) send(ctx context.Context, body Body, result *Result) (answer []byt
 		return nil, err
 	}
 	request.Header.Set("Content-Type", "application/json")
+	if class != record.ClassDefault {
+		request.Header.Set("X-Smg-Priority", class.String())
+	}
 	response, err := r.client.Do(request)
 	if err != nil {
 		return nil, withoutAddresses(err)

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/lab/lexicon"
+
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // Session is one user's requests. It starts on schedule whatever the server is
@@ -18,6 +20,7 @@ type Session struct {
 	Turns  []Turn
 	// Standalone turns do not quote earlier turns and their answers.
 	Standalone bool
+	Class      record.Class
 }
 
 // Turn is one request.

@@ -165,6 +165,7 @@ func (s *simulation) send(from *conversation) {
 		Stream:       s.fleet.Stream,
 		QuotesAnswer: from.turn > 0 && !from.session.Standalone,
 		Visibility:   record.Visible,
+		Class:        from.session.Class,
 	}
 	if s.rule != nil {
 		s.rule.arrive(c)

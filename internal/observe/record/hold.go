@@ -14,13 +14,15 @@ const (
 	HeldForAnswers
 	// HeldForPrefills means that other prompts go first on its worker.
 	HeldForPrefills
+	// HeldForClass means that it is bulk, and would delay a higher class or evict its contexts.
+	HeldForClass
 	// HoldReasons counts the values above.
 	HoldReasons
 )
 
 // String returns the reason as metrics and headers spell it.
 func (r HoldReason) String() string {
-	return [HoldReasons]string{"none", "memory", "running_answers", "prefill_queue"}[r]
+	return [HoldReasons]string{"none", "memory", "running_answers", "prefill_queue", "higher_class"}[r]
 }
 
 // HeldCounts counts requests by the reason that they are held for.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 	"github.com/warmpath/warmpath/internal/index"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // ID names one run of one router.
@@ -65,7 +66,7 @@ func (r placed) appendFields(out []byte) (kind, []byte) {
 	out = binary.AppendUvarint(out, r.request.RoutingKey)
 	out = appendField(out, index.AppendPrompt(nil, r.request.Prompt))
 	out = append(binary.AppendUvarint(out, r.request.Session), bits(r.request.SessionEnds, false))
-	return kindPlaced, appendCounts(out, int(r.request.SLO.FirstToken.Milliseconds()), int(r.request.SLO.PerToken.Microseconds()))
+	return kindPlaced, appendCounts(out, int(r.request.SLO.FirstToken.Milliseconds()), int(r.request.SLO.PerToken.Microseconds()), r.request.Class.Index())
 }
 
 func readPlaced(f *fields) (r placed) {
@@ -83,6 +84,7 @@ func readPlaced(f *fields) (r placed) {
 		r.request.Session = f.number()
 		r.request.SessionEnds, _ = f.bits()
 		r.request.SLO = scheduler.SLO{FirstToken: time.Duration(f.count()) * time.Millisecond, PerToken: time.Duration(f.count()) * time.Microsecond}
+		r.request.Class = record.ClassBulk + record.Class(min(f.count(), record.ClassSystem.Index()))
 	}
 	return r
 }
