@@ -25,6 +25,7 @@ import (
 	"github.com/warmpath/warmpath/internal/fleet/watch"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/split"
 )
 
 // Options is what stays the same for a Fleet's life.
@@ -88,6 +89,7 @@ type Fleet struct {
 	// models is never empty.
 	models   []*servedModel
 	departed []string
+	split    split.Split
 	// lifetime is nil before Run, and waiting holds what is to start then.
 	lifetime context.Context
 	waiting  []func()

@@ -1,0 +1,212 @@
+package split
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/base/wait"
+)
+
+const (
+	topic = "split"
+	// The decision is repeated this often, for a replica that is new or has missed it.
+	repeatInterval = time.Second
+)
+
+// A Fleet is the workers that are divided. It must not call the Manager.
+type Fleet interface {
+	// SetSplit puts a split in force.
+	SetSplit(Split)
+	// Groups counts the workers in each group of any split.
+	Groups(Split) Census
+}
+
+// A Census is what a split would find in the fleet now.
+type Census struct {
+	// Workers and Healthy are by group.
+	Workers, Healthy map[string]int
+	// Outside counts the workers that are in no group, though their model has one.
+	Outside int
+	// Apart says that several groups of a label have workers, but no model has two of them.
+	Apart bool
+}
+
+// A Bus carries messages to the other routers.
+type Bus interface {
+	Broadcast(topic string, payload []byte)
+	Listen(topic string, handle func(from string, payload []byte))
+}
+
+// Options configures a Manager.
+type Options struct {
+	Fleet Fleet
+	// Configured must have passed Check.
+	Configured Split
+	// StateDir and Bus are optional.
+	StateDir string
+	Bus      Bus
+	Logger   *slog.Logger
+}
+
+// A Manager keeps one split in force: an override, else the one that was set, else the configured one.
+// One that was set lasts until the configured one changes. All methods are safe for concurrent use.
+type Manager struct {
+	options Options
+	store   store
+	wake    wait.Signal
+
+	// mu is taken before the fleet's lock.
+	mu                  sync.Mutex
+	configured, inForce Split
+	decided             decision
+	override            *Split
+	warnedOfMessage     bool
+}
+
+// NewManager puts the stored or configured split in force. It starts nothing and writes nothing.
+func NewManager(options Options) *Manager {
+	m := &Manager{options: options, store: store{dir: options.StateDir, logger: options.Logger}, wake: wait.NewSignal()}
+	m.decided = m.store.read()
+	m.reconfigure(options.Configured)
+	if options.Bus != nil {
+		options.Bus.Listen(topic, m.receive)
+	}
+	return m
+}
+
+// Run saves and repeats the decision until ctx ends.
+func (m *Manager) Run(ctx context.Context) {
+	tick := time.NewTicker(repeatInterval)
+	defer tick.Stop()
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-tick.C:
+		case <-m.wake:
+		}
+		m.share()
+	}
+}
+
+// Current returns the split that was set or configured, whatever override is in force.
+func (m *Manager) Current() Split {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.current().Clone()
+}
+
+// Set puts a split in force, stores it and tells the replicas. The zero Split goes back to the
+// configured one. After an error nothing has changed. A failure to store it is logged, and tried again.
+func (m *Manager) Set(s Split) error {
+	if err := s.Check(); err != nil {
+		return err
+	}
+	if err := m.checkWorkers(s); err != nil {
+		return err
+	}
+	m.change(func() { m.decided = m.decided.next(time.Now(), s.Clone(), m.configured) })
+	m.share()
+	return nil
+}
+
+// Override puts a split in force on this router alone, until it is called with nil. The split must have passed Check.
+func (m *Manager) Override(s *Split) {
+	if s != nil {
+		s = new(s.Clone())
+	}
+	m.change(func() { m.override = s })
+}
+
+// Workers counts the healthy workers in each of a split's groups. It need not be in force.
+func (m *Manager) Workers(s Split) map[string]int { return m.options.Fleet.Groups(s).Healthy }
+
+// Configure takes the configured split, which must have passed Check, after a reload.
+func (m *Manager) Configure(s Split) {
+	m.mu.Lock()
+	same := s.Equal(m.configured)
+	m.mu.Unlock()
+	if !same {
+		m.reconfigure(s)
+		m.wake.Send()
+	}
+}
+
+func (m *Manager) reconfigure(s Split) {
+	m.change(func() {
+		m.configured = s.Clone()
+		if !m.decided.Split.IsZero() && !m.isSet() {
+			m.options.Logger.Info("the configured split has changed, so the one that was set has ended", "ended", m.decided.Split.String())
+			m.decided = m.decided.ended()
+		}
+	})
+}
+
+// checkWorkers catches a mistyped label. One group may be empty, since its workers may be about to start.
+func (m *Manager) checkWorkers(s Split) error {
+	census := m.options.Fleet.Groups(s)
+	switch {
+	case s.IsZero() || slices.ContainsFunc(s.Groups(), func(group string) bool { return census.Workers[group] > 0 }):
+		return nil
+	case s.Alias != "":
+		return fmt.Errorf("no worker serves any of the models %q; GET /v1/models lists those that are served", s.Groups())
+	}
+	return fmt.Errorf("no worker has the label %q with any of the values %q; GET /workers shows the labels, and PATCH /workers/{id} sets them", s.Label, s.Groups())
+}
+
+// isSet is false for a decision that a replica has made under another configuration.
+func (m *Manager) isSet() bool {
+	return !m.decided.Split.IsZero() && m.decided.Replaces.Equal(m.configured)
+}
+
+func (m *Manager) current() Split {
+	if m.isSet() {
+		return m.decided.Split
+	}
+	return m.configured
+}
+
+func (m *Manager) change(apply func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	apply()
+	wanted := m.current()
+	if m.override != nil {
+		wanted = *m.override
+	}
+	if !wanted.Equal(m.inForce) {
+		m.inForce = wanted
+		m.options.Fleet.SetSplit(wanted)
+		m.options.Logger.Info("the split has changed", "split", wanted.String())
+	}
+}
+
+func (m *Manager) share() {
+	m.mu.Lock()
+	decided := m.decided
+	m.mu.Unlock()
+	if decided.At.IsZero() {
+		return
+	}
+	if m.options.Bus != nil {
+		m.options.Bus.Broadcast(topic, decided.encode())
+	}
+	m.store.save(decided)
+}
+
+func (m *Manager) receive(from string, payload []byte) {
+	heard, err := decodeDecision(payload)
+	m.change(func() {
+		switch {
+		case err != nil && !m.warnedOfMessage:
+			m.warnedOfMessage = true
+			m.options.Logger.Warn("another router's split cannot be read; run one release on all replicas", "router", from, "error", err)
+		case err == nil && heard.isAfter(m.decided):
+			m.decided = heard
+			m.wake.Send()
+		}
+	})
+}
