@@ -13,17 +13,23 @@ import (
 type Constraints struct {
 	// Models are tried in order.
 	Models []*Model
-	Roles  Roles
+	// Label keeps the request to one group of their workers.
+	Label Label
+	Roles Roles
 	// Needs keeps the request from the workers that cannot meet them, if another can.
 	Needs engine.Needs
 	// NamedOnly keeps it from the workers whose model is not known.
 	NamedOnly bool
 	// Only, if set, is the one worker that may be chosen.
 	Only *Worker
+	// Searching says that it looks for the worker that keeps its state. Like Only, that reaches the cordoned ones.
+	Searching bool
 	// Tried lists the workers that may not be.
 	Tried []*Worker
 	// AliveSince, if set, prefers the workers that have shown life since then.
 	AliveSince time.Time
+	// Withdrawn, if set, is asked at each offer whether these constraints are out of date. Then no worker meets them. It must not block.
+	Withdrawn func() bool
 }
 
 // Roles says which workers can serve a request.
@@ -97,16 +103,22 @@ func (f filters) hasUntried() bool {
 	return f.main.hasUntried() && (!f.isPair() || f.prefill.hasUntried())
 }
 
-func (f filters) areAvailable() bool {
-	return f.main.best == available && (!f.isPair() || f.prefill.best == available)
+func (f filters) best() availability {
+	if f.isPair() {
+		return min(f.main.best, f.prefill.best)
+	}
+	return f.main.best
 }
 
 // eligible meets as many of the request's preferences and needs as the model's workers allow.
 func (m *Model) eligible(now time.Time, constraints *Constraints, isolation isolation) filters {
+	if constraints.Withdrawn != nil && constraints.Withdrawn() {
+		return filters{main: filter{group: new(group)}}
+	}
 	terms := filter{Constraints: constraints, isolation: isolation, now: now, waived: m.lackedByAll(constraints)}
 	if !constraints.AliveSince.IsZero() || isolation.applies() || len(constraints.Tried) > 0 {
 		for terms.required = isolated; terms.required > noPreference; terms.required-- {
-			if found := m.chooseRoles(terms); found.areAvailable() && found.hasUntried() {
+			if found := m.chooseRoles(terms); found.best() == available && found.hasUntried() {
 				return found
 			}
 		}
@@ -151,7 +163,7 @@ func (m *Model) chooseRoles(terms filter) filters {
 		}
 		return filters{main: main}
 	}
-	best := min(pair.main.best, pair.prefill.best)
+	best := pair.best()
 	if best > main.best || best == main.best && best != absent && (pair.hasUntried() || !main.hasUntried()) {
 		return pair
 	}
@@ -172,7 +184,8 @@ func (f filter) over(g *group) filter {
 }
 
 func (c *Constraints) allow(w *Worker) bool {
-	return !w.draining && (c.Only == nil || w == c.Only) && (!c.NamedOnly || w.Server.modelName != "")
+	return !w.draining && (c.Only == nil || w == c.Only) && (!c.NamedOnly || w.Server.modelName != "") &&
+		(!w.Server.cordoned || c.Only != nil || c.Searching) && c.Label.selects(w.Server)
 }
 
 func (c *Constraints) hasTriedServer(w *Worker) bool {

@@ -122,10 +122,10 @@ func (d *Dispatcher) RemoveDrained(s *Server) (removed []*Worker) {
 	return removed
 }
 
-// Ready reports whether a request for the model could go to workers that are all up.
+// Ready reports whether a request for the model could go to workers that are all up, and not cordoned.
 func (d *Dispatcher) Ready(m *Model) bool {
 	up := func(role record.Role) bool {
-		return slices.ContainsFunc(m.groups[role].workers, func(w *Worker) bool { return !w.draining && w.Server.state.Up })
+		return slices.ContainsFunc(m.groups[role].workers, func(w *Worker) bool { return !w.draining && !w.Server.cordoned && w.Server.state.Up })
 	}
 	return up(record.Regular) || up(record.Prefill) && up(record.Decode)
 }

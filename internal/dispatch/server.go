@@ -26,6 +26,8 @@ type Server struct {
 	info *engine.Info
 	// modelName is empty while it is not known.
 	modelName string
+	labels    map[string]string
+	cordoned  bool
 	// workers has those that are assigned, then those that drain. It is replaced, never changed.
 	workers []*Worker
 	// tokensDiffer is why its token ids are not the router's, which makes its cache events useless.
@@ -88,6 +90,12 @@ func (d *Dispatcher) applyInfo(w *Worker) {
 
 // SetModelName names the model that the server serves. Empty is not known.
 func (d *Dispatcher) SetModelName(s *Server, name string) { s.modelName = name }
+
+// SetLabels gives the server the labels that Constraints select by. The map must not change afterwards.
+func (d *Dispatcher) SetLabels(s *Server, labels map[string]string) { s.labels = labels }
+
+// SetCordoned keeps from the server all requests but those whose state it has, or lets them back. Its index and load stay.
+func (d *Dispatcher) SetCordoned(s *Server, cordoned bool) { s.cordoned = cordoned }
 
 // Workers returns the server's assigned workers, then those that drain. The slice may be kept, but not changed.
 func (d *Dispatcher) Workers(s *Server) []*Worker { return s.workers }

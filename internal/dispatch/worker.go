@@ -48,7 +48,7 @@ func (w *Worker) hasOneCache() bool { return w.Ranks > 0 || w.Server.info.Ranks 
 func (d *Dispatcher) Available(now time.Time, w *Worker) bool { return w.isAvailable(now) }
 
 func (w *Worker) isAvailable(now time.Time) bool {
-	return !w.draining && w.availability(now) == available
+	return !w.draining && !w.Server.cordoned && w.availability(now) == available
 }
 
 // Describe returns the worker's state, as operators see it.
@@ -78,6 +78,8 @@ func (w *Worker) status() (_ record.WorkerStatus, reason string) {
 		return record.WorkerUnhealthy, s.state.Cause.Error()
 	case s.silence == frozen:
 		return record.WorkerUnhealthy, s.silence.reason()
+	case s.cordoned:
+		return record.WorkerCordoned, "cordoned; it gets only the requests for its own sessions and stored responses"
 	case s.silence != heard:
 		reason = s.silence.reason()
 	case w.refusing != nil:

@@ -17,10 +17,9 @@ func (c *Call) Next(ctx context.Context) (*Attempt, error) {
 	c.attempt.release()
 	if first {
 		c.exchange.running.add(&c.running)
-		if err := c.read(ctx); err != nil {
+		if err := c.read(ctx, nil); err != nil {
 			return nil, err
 		}
-		c.describeRequest()
 		c.applyHints()
 	}
 	if first && c.namesWorker() {
@@ -41,7 +40,7 @@ func (c *Call) Next(ctx context.Context) (*Attempt, error) {
 		switch {
 		case attempt != nil || err != nil:
 			return attempt, err
-		case catalog != c.catalog():
+		case catalog != c.catalog() || c.changedGroup(catalog):
 			if first && c.Record.Hold.Duration > 0 {
 				c.returnToGates()
 			}
@@ -58,7 +57,7 @@ func (c *Call) Next(ctx context.Context) (*Attempt, error) {
 
 func (c *Call) catalog() *fleet.Catalog { return c.exchange.options.Fleet.Catalog() }
 
-// describeRequest fills in what stays the same for all attempts.
+// describeRequest fills in the ticket from what has been read.
 func (c *Call) describeRequest() {
 	r, t := &c.request, &c.ticket
 	t.FairnessKey, t.Exempt = c.arrival.FairnessKey, !c.route.runsModel()
@@ -89,25 +88,39 @@ func (c *Call) models(catalog *fleet.Catalog) (models []fleet.Model, namedOnly b
 		return catalog.Models, false
 	}
 	models = catalog.Find(c.request.Model, c.request.Directions.Adapter)
-	return models, catalog.Strict && len(models) > 0 && models[0].Name != ""
+	if catalog.Divides(models) && !c.affinity.searching {
+		models = c.chooseGroup(catalog, models)
+	}
+	return models, isNamedOnly(catalog, models)
+}
+
+func isNamedOnly(catalog *fleet.Catalog, models []fleet.Model) bool {
+	return catalog.Strict && len(models) > 0 && models[0].Name != ""
 }
 
 func (c *Call) constraints(models []fleet.Model, namedOnly bool) dispatch.Constraints {
 	constraints := dispatch.Constraints{
 		Models: make([]*dispatch.Model, len(models)), Roles: c.ticket.Roles, Needs: c.ticket.Needs, NamedOnly: namedOnly,
-		Only: c.affinity.only, Tried: c.retries.tried, AliveSince: c.retries.aliveSince,
+		Only: c.affinity.only, Searching: c.affinity.searching, Tried: c.retries.tried, AliveSince: c.retries.aliveSince,
 	}
 	for i := range models {
-		constraints.Models[i] = models[i].Workers
+		constraints.Models[i], constraints.Label = models[i].Workers, models[i].Label // a group of a label comes alone
 	}
 	return constraints
 }
 
-// place returns neither an attempt nor an error if this round has no worker left, or if its model's name came to mean other workers while it waited.
+// place returns neither an attempt nor an error if this round has no worker left, or if the call came to be for other workers while it waited.
 func (c *Call) place(ctx context.Context, catalog *fleet.Catalog) (*Attempt, error) {
 	models, namedOnly := c.models(catalog)
+	if err := c.readAgainFor(ctx, catalog, models); err != nil {
+		return nil, err
+	}
 	attemptCtx, cancel := context.WithCancelCause(ctx)
 	c.ticket.Constraints, c.ticket.Interrupt = c.constraints(models, namedOnly), cancel
+	c.ticket.Withdrawn = c.whenMoved(catalog, models)
+	if len(models) == 1 {
+		c.Record.Group = models[0].Group
+	}
 
 	lease, err := c.submit(ctx, catalog)
 	if lease == nil {
@@ -115,6 +128,7 @@ func (c *Call) place(ctx context.Context, catalog *fleet.Catalog) (*Attempt, err
 		return nil, err
 	}
 	c.Record.Model = models[slices.Index(c.ticket.Models, lease.Worker.Model)].Name
+	c.noteGroup(lease.Worker)
 	return c.newAttempt(ctx, attemptCtx, cancel, lease), nil
 }
 
@@ -126,7 +140,7 @@ func (c *Call) submit(ctx context.Context, catalog *fleet.Catalog) (_ *dispatch.
 	for decision.Status.Waits() {
 		c.running.lease.Store(nil)
 		decision, err = p.Await(ctx, &c.ticket)
-		if decision.Status == dispatch.Placed && catalog != c.catalog() && !c.stillSuits(decision.Lease) {
+		if decision.Status == dispatch.Placed && (catalog != c.catalog() && !c.stillSuits(decision.Lease) || decision.Lease.LastResort && c.changedGroup(catalog)) {
 			// The request keeps its admission.
 			decision = p.Get(func(d *dispatch.Dispatcher, now time.Time) dispatch.Decision { return d.Cancel(now, &c.ticket.Request) })
 		}
@@ -146,7 +160,9 @@ func (c *Call) stillSuits(lease *dispatch.Lease) bool {
 			return false
 		}
 	}
-	return c.affinity == affinity{} && slices.ContainsFunc(models, func(model fleet.Model) bool { return model.Workers == lease.Worker.Model })
+	return c.affinity == affinity{} && slices.ContainsFunc(models, func(model fleet.Model) bool {
+		return model.Workers == lease.Worker.Model && model.Label == c.ticket.Label
+	})
 }
 
 func (c *Call) noteDecision(decision dispatch.Decision) {

@@ -1,6 +1,7 @@
 package exchange
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"time"
@@ -10,20 +11,21 @@ import (
 	"github.com/warmpath/warmpath/internal/prompt"
 )
 
-// read returns an *Error, or the cause of ctx's end.
-func (c *Call) read(ctx context.Context) error {
+// read returns an *Error, or the cause of ctx's end. Without a reader, it takes that of the workers that the call is likely to go to.
+func (c *Call) read(ctx context.Context, reader *prompt.Reader) error {
+	defer c.describeRequest()
 	if c.route.Kind == StoredResponse {
 		return nil
 	}
 	var refusal *Error
 	// If reading panics, the request stays unread, and is still relayed.
-	c.exchange.readers.do(ctx, len(c.Body.Bytes), func(depth depth) { refusal = c.readTo(ctx, depth) })
+	c.exchange.readers.do(ctx, len(c.Body.Bytes), func(depth depth) { refusal = c.readTo(ctx, depth, reader) })
 	if refusal != nil {
 		return refusal
 	}
 	r := &c.request
 	c.storedID, c.Record.Sketch = r.PreviousResponseID, r.Sketch
-	c.Record.Stream, c.Record.PromptTokens, c.Record.Reading = r.Stream, r.Prompt.Tokens(), time.Since(c.received)
+	c.Record.Stream, c.Record.PromptTokens, c.Record.Reading = r.Stream, r.Prompt.Tokens(), cmp.Or(c.Record.Reading, time.Since(c.received))
 	c.running.stream.Store(r.Stream)
 	if r.Blocks != nil {
 		c.Record.Prompt = record.Prompt{Blocks: r.Blocks, OfBytes: r.Basis == prompt.Bytes, QuotesAnswer: r.QuotesAnswer, Batch: r.Batch}
@@ -34,7 +36,7 @@ func (c *Call) read(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-func (c *Call) readTo(ctx context.Context, depth depth) *Error {
+func (c *Call) readTo(ctx context.Context, depth depth, reader *prompt.Reader) *Error {
 	if c.route.Kind != Inference && c.route.Kind != Counting {
 		c.request = prompt.SkimPlain(c.Body.Bytes)
 		return nil
@@ -47,25 +49,44 @@ func (c *Call) readTo(ctx context.Context, depth depth) *Error {
 
 	catalog := c.catalog()
 	models := catalog.Models
-	if depth == withoutPrompt || len(models) > 1 || catalog.HasAdapters() {
+	divided := len(models) > 1 || !catalog.Split.IsZero()
+	if depth == withoutPrompt || divided || catalog.HasAdapters() {
 		c.request = prompt.Skim(c.route.Body, c.Body.Bytes)
 		if refusal := c.applyNamedAdapter(catalog); refusal != nil {
 			return refusal
 		}
 	}
-	if len(models) > 1 {
-		models = catalog.Find(c.request.Model, c.request.Directions.Adapter)
+	if divided && reader == nil {
+		c.describeRequest()
+		models, _ = c.models(catalog)
 	}
 	if depth == withoutPrompt || len(models) == 0 {
 		return nil
 	}
-	c.reader = models[0].Reader
+	c.reader = cmp.Or(reader, models[0].Reader)
 	if depth == asTokens {
 		c.request = c.reader.ReadContext(ctx, c.route.Body, c.Body.Bytes)
 	} else {
 		c.request = c.reader.ReadBytes(c.route.Body, c.Body.Bytes)
 	}
 	return nil
+}
+
+// readAgainFor reads the prompt as these workers do, if it was read for others.
+func (c *Call) readAgainFor(ctx context.Context, catalog *fleet.Catalog, models []fleet.Model) error {
+	var reader *prompt.Reader
+	if c.affinity.only != nil {
+		group, _ := catalog.GroupOf(c.affinity.only)
+		reader = group.Reader
+	} else if len(models) == 1 {
+		reader = models[0].Reader
+	}
+	if c.reader == nil || reader == nil || reader == c.reader {
+		return nil
+	}
+	c.Account.Give(c.request.HeldBytes())
+	c.request, c.reader = prompt.Request{}, nil
+	return c.read(ctx, reader)
 }
 
 // reserveReading returns the greatest depth, up to this one, for which the budget has room.

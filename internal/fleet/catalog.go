@@ -9,20 +9,25 @@ import (
 	"github.com/warmpath/warmpath/internal/fleet/encoding"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt"
+	"github.com/warmpath/warmpath/internal/split"
 )
 
 // A Catalog is the fleet's models at one moment. It never changes.
 type Catalog struct {
 	// Models is never empty.
 	Models []Model
-	// Strict says that a request must name a model that is served.
-	Strict bool
+	// Strict says that a request must name a model that is served, unless there is a StandIn to take it.
+	Strict  bool
+	StandIn *Model
+	// Split is never nil, and is the same pointer for as long as it is in force.
+	Split *split.Split
 
 	// joined has the positions of the models that have a worker which has answered.
 	joined []int
 	// byName has the positions of the models, by every name that their workers list.
 	byName   map[string]int
 	byURL    map[string]*dispatch.Worker
+	groupOf  map[*dispatch.Server]string
 	aliases  map[string]string
 	adapters map[string]bool
 	departed []string
@@ -30,7 +35,7 @@ type Catalog struct {
 	startup *startup
 }
 
-// Model is a model's workers, and how its prompts are read.
+// Model is a model's workers, or one group of them, and how its prompts are read.
 type Model struct {
 	// Name is empty while no worker has given one.
 	Name     string
@@ -40,6 +45,19 @@ type Model struct {
 	// Regular has the workers in that role in the order of GET /workers, which
 	// unlike the dispatcher's does not depend on which answered first.
 	Regular []*dispatch.Worker
+
+	// Group is set if these workers are a group of the split. Label then selects them, unless they are the whole model.
+	Group string
+	Label dispatch.Label
+	// Groups has those of the split's label in which a whole model has workers.
+	Groups []Model
+}
+
+// Part names these workers to the dispatcher.
+func (m *Model) Part() dispatch.Part { return dispatch.Part{Model: m.Workers, Label: m.Label} }
+
+func (m *Model) anyEncoding(is func(*encoding.Loader) bool) bool {
+	return is(m.Encoding) || slices.ContainsFunc(m.Groups, func(group Model) bool { return is(group.Encoding) })
 }
 
 // Catalog returns the models as they are now.
@@ -48,10 +66,11 @@ func (f *Fleet) Catalog() *Catalog { return f.catalog.Load() }
 func (f *Fleet) publish() {
 	c := &Catalog{
 		byName: make(map[string]int), byURL: make(map[string]*dispatch.Worker), adapters: make(map[string]bool),
-		aliases: f.settings.Load().Aliases, departed: slices.Clone(f.departed),
+		aliases: f.settings.Load().Aliases, departed: slices.Clone(f.departed), Split: f.split, groupOf: make(map[*dispatch.Server]string),
 	}
 	for i, model := range f.models {
-		c.Models = append(c.Models, Model{Name: model.name, Workers: model.workers, Reader: model.reader, Encoding: model.encoding})
+		r := model.usualReading()
+		c.Models = append(c.Models, Model{Name: model.name, Workers: model.workers, Reader: r.reader, Encoding: r.encoding})
 		if model.name != "" {
 			c.byName[model.name] = i
 		}
@@ -61,7 +80,12 @@ func (f *Fleet) publish() {
 			c.add(m, slices.Index(f.models, m.model))
 		}
 	}
-	c.Strict = f.options.StrictModels || len(c.joined) > 1
+	for _, m := range f.members {
+		if !m.removed {
+			c.addGroup(m, &c.Models[slices.Index(f.models, m.model)])
+		}
+	}
+	c.Strict, c.StandIn = f.options.StrictModels || len(c.joined) > 1, f.findStandIn(f.catalog.Load(), c)
 	c.inheritStartup(f.catalog.Load())
 	f.warnOfChanges(f.catalog.Swap(c), c)
 }
@@ -98,9 +122,15 @@ func (f *Fleet) warnOfChanges(earlier, c *Catalog) {
 	if earlier == nil {
 		return
 	}
-	if len(c.joined) > 1 && len(earlier.joined) <= 1 {
+	switch {
+	case c.StandIn != nil && earlier.StandIn == nil:
+		logger.Warn("workers now serve different models; the first still takes requests for unknown names, but would not after a restart, so give those a --model-alias",
+			"model", c.StandIn.Name)
+	case len(c.joined) > 1 && c.StandIn == nil && (len(earlier.joined) <= 1 || earlier.StandIn != nil):
 		logger.Warn("workers serve different models, so a request must now name its model",
 			"model", c.Models[c.joined[0]].Name, "other_model", c.Models[c.joined[1]].Name)
+	}
+	if len(c.joined) > 1 && len(earlier.joined) <= 1 {
 		if override := f.options.Tokenizer; override.Path != "" || override.ChatTemplate != "" {
 			logger.Warn("--tokenizer-path and --chat-template apply to every model; leave them out to give each its own")
 		}
@@ -115,8 +145,17 @@ func (f *Fleet) warnOfChanges(earlier, c *Catalog) {
 	}
 }
 
-// Find returns the one model for a request's name and adapter, or none.
+// Find returns the one model for a request's name and adapter, or those of an alias that is split, or none.
 func (c *Catalog) Find(name, adapter string) []Model {
+	if c.isSplitAlias(name) {
+		if models := c.aliasModels(); len(models) > 0 {
+			return models
+		}
+	}
+	return c.find(name, adapter)
+}
+
+func (c *Catalog) find(name, adapter string) []Model {
 	if len(c.Models) == 1 && (!c.Strict && len(c.departed) == 0 || name == "") {
 		return c.Models
 	}
@@ -124,6 +163,9 @@ func (c *Catalog) Find(name, adapter string) []Model {
 		if at, ok := c.byName[candidate]; ok {
 			return c.Models[at : at+1]
 		}
+	}
+	if c.StandIn != nil && !c.hasDeparted(name) {
+		return []Model{*c.StandIn}
 	}
 	// The model that remains must not answer for one that has lost its workers.
 	if c.Strict && (name != "" || len(c.joined) > 1) || len(c.joined) > 0 && c.hasDeparted(name) {
@@ -155,7 +197,7 @@ func (c *Catalog) readings(name, adapter string) [2]string {
 // MayReturn reports whether a model that was not found is worth asking for
 // again: it has been served, or no worker has yet named any.
 func (c *Catalog) MayReturn(name string) bool {
-	return len(c.byName) == 0 || c.hasDeparted(name)
+	return len(c.byName) == 0 || c.hasDeparted(name) || c.isSplitAlias(name)
 }
 
 func (c *Catalog) hasDeparted(name string) bool {
@@ -185,6 +227,9 @@ func (c *Catalog) Names() []string {
 		if _, ok := c.byName[served]; ok {
 			names = append(names, alias)
 		}
+	}
+	if c.Split.Alias != "" && len(c.aliasModels()) > 0 {
+		names = append(names, c.Split.Alias)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)

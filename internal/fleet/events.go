@@ -36,13 +36,13 @@ func (m *member) followEvents() {
 			continue
 		}
 		m.stopFollowing(worker)
-		next, model := &follower{plan: plan, done: make(chan struct{})}, m.model
+		next := &follower{plan: plan, done: make(chan struct{})}
 		next.stop = m.fleet.start(func(ctx context.Context) {
 			defer close(next.done)
 			if earlier != nil {
 				<-earlier.done
 			}
-			feed := &feed{pool: m.fleet.pool, worker: worker, model: model, logger: m.fleet.options.Logger.With("worker", worker.URL)}
+			feed := &feed{pool: m.fleet.pool, worker: worker, reading: m.reading.Load, logger: m.fleet.options.Logger.With("worker", worker.URL)}
 			feed.run(ctx, plan)
 		})
 		m.followers[worker] = next

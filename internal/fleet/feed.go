@@ -36,8 +36,9 @@ const (
 type feed struct {
 	pool   *pool.Pool
 	worker *dispatch.Worker
-	model  *servedModel
-	logger *slog.Logger
+	// reading changes with the worker's group.
+	reading func() *reading
+	logger  *slog.Logger
 	// replay is the address at which missed batches are asked for, if there is one.
 	replay  string
 	prompts cachefeed.Prompts
@@ -47,7 +48,8 @@ type feed struct {
 	table *cachefeed.Table
 	// complete says that the table has seen every event since the cache was empty.
 	complete bool
-	// releaseIDs is nil unless prompts are being kept.
+	// keptBy and releaseIDs are nil unless prompts are being kept.
+	keptBy     *reading
 	releaseIDs func()
 
 	connected, began, replayWorks bool
@@ -205,7 +207,7 @@ func (f *feed) startOver(complete bool) {
 // tell passes on whether the events can be used now.
 func (f *feed) tell() {
 	reason := f.trouble
-	if f.model.encoding.State().Status == "bytes" {
+	if f.reading().encoding.State().Status == "bytes" {
 		reason = reasonNoTokenizer
 	}
 	f.keepPrompts(f.connected && !f.complete && f.table.StoresSinceOrphan() < settledStores)
@@ -224,15 +226,18 @@ func (f *feed) tell() {
 
 // keepPrompts decides whether the table can look at this router's prompts, which costs each a copy of its ids.
 func (f *feed) keepPrompts(keep bool) {
-	switch {
-	case keep == (f.releaseIDs != nil):
+	switch r := f.reading(); {
+	case keep && f.keptBy == r, !keep && f.keptBy == nil:
 	case keep:
-		f.releaseIDs = f.model.reader.KeepIDs()
+		if f.keptBy != nil {
+			f.releaseIDs()
+		}
+		f.keptBy, f.releaseIDs = r, r.reader.KeepIDs()
 		pool.ServerOf(f.worker).ListenToPrompts(f.worker, func(salt string, ids []uint32) { f.prompts.Add(time.Now(), salt, ids) })
 	default:
 		pool.ServerOf(f.worker).ListenToPrompts(f.worker, nil)
 		f.releaseIDs()
-		f.releaseIDs = nil
+		f.keptBy, f.releaseIDs = nil, nil
 		f.prompts.Clear()
 	}
 }

@@ -89,7 +89,7 @@ type Fleet struct {
 	// models is never empty.
 	models   []*servedModel
 	departed []string
-	split    split.Split
+	split    *split.Split
 	// lifetime is nil before Run, and waiting holds what is to start then.
 	lifetime context.Context
 	waiting  []func()
@@ -101,7 +101,7 @@ func New(options Options, settings Settings) (*Fleet, error) {
 	if err := options.Tokenizer.Check(); err != nil {
 		return nil, err
 	}
-	f := &Fleet{options: options, pool: options.Pool, via: "1.1 warmpath-" + rand.Text()[:12], drained: wait.NewSignal(), listed: make(map[record.Source][]Spec)}
+	f := &Fleet{options: options, pool: options.Pool, via: "1.1 warmpath-" + rand.Text()[:12], drained: wait.NewSignal(), listed: make(map[record.Source][]Spec), split: new(split.Split)}
 	f.Configure(settings)
 	return f, nil
 }

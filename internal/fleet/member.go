@@ -29,12 +29,16 @@ type member struct {
 	server  *pool.Server
 	watcher *watch.Watcher
 	spec    atomic.Pointer[Spec]
+	// reading is nil until it has answered.
+	reading atomic.Pointer[reading]
 	stop    func()
 
 	// The rest is under the fleet's lock.
 	state   engine.State
 	removed bool
-	changes Changes
+	// founding says that the fleet started with it, and that its first answer is not yet in the catalog.
+	founding bool
+	changes  Changes
 	// listedKey is the one that its source last gave.
 	listedKey string
 	// reported is the model that the worker is taken to serve, by its own account.
@@ -88,7 +92,7 @@ func (m *member) keep(spec Spec) {
 
 // drain leaves the watcher running, since the member may be taken back.
 func (m *member) drain() {
-	m.model.encoding.Withdraw(m.server)
+	m.withdraw()
 	m.removed, m.changes, m.model, m.workers = true, Changes{}, nil, nil
 	m.fleet.pool.Do(func(d *dispatch.Dispatcher, now time.Time) { d.Assign(now, m.server.Server, nil) })
 	m.fleet.options.Logger.Info("worker is removed; its requests may finish", "worker", m.url)
@@ -99,18 +103,16 @@ func (m *member) modelName() string { return cmp.Or(m.spec.Load().Model, m.repor
 
 // assign puts the member in its model, with the role and ranks that it now has.
 func (m *member) assign() {
-	model := m.fleet.modelFor(m)
-	if model != m.model && m.model != nil {
-		m.model.encoding.Withdraw(m.server)
-	}
-	m.model = model
-	identities := m.identities()
+	m.model = m.fleet.modelFor(m)
+	spec, identities := m.spec.Load(), m.identities()
 	m.fleet.pool.Do(func(d *dispatch.Dispatcher, now time.Time) {
 		d.SetModelName(m.server.Server, m.modelName())
+		d.SetLabels(m.server.Server, spec.Labels)
+		d.SetCordoned(m.server.Server, spec.Cordoned)
 		m.workers = d.Assign(now, m.server.Server, identities)
 	})
 	if m.state.Info != nil {
-		model.encoding.Vote(m.server, m.state)
+		m.vote()
 		m.followEvents()
 	}
 }
@@ -192,6 +194,7 @@ func (m *member) setState(state engine.State) {
 		f.arrange()
 		f.sweep()
 	}
+	m.founding = m.founding && m.modelName() == ""
 }
 
 // reportedModel decides which model the latest metadata means. An update of the weights

@@ -29,6 +29,8 @@ var sourcesByPrecedence = []record.Source{record.SourceAPI, record.SourceFlags, 
 type Spec struct {
 	discovery.Worker
 	SkipProbes bool
+	// Cordoned workers get only the requests whose state they keep.
+	Cordoned bool
 	// Priority and Cost are only shown. Nil means sglang_router's default.
 	Priority *int
 	Cost     *float64
@@ -93,12 +95,13 @@ type Changes struct {
 	Priority *int
 	Cost     *float64
 	Labels   map[string]string
+	Cordoned *bool
 }
 
 // Apply makes the changes to spec.
 func (c Changes) Apply(spec *Spec) {
 	spec.Key, spec.Priority, spec.Cost = *cmp.Or(c.Key, &spec.Key), cmp.Or(c.Priority, spec.Priority), cmp.Or(c.Cost, spec.Cost)
-	spec.Labels = mergeLabels(spec.Labels, c.Labels)
+	spec.Labels, spec.Cordoned = mergeLabels(spec.Labels, c.Labels), *cmp.Or(c.Cordoned, &spec.Cordoned)
 }
 
 // mergeLabels changes neither map, since the first may be being read.
@@ -127,8 +130,9 @@ func (f *Fleet) Update(name string, changes Changes) error {
 	}
 	kept := &m.changes
 	kept.Key, kept.Priority, kept.Cost = cmp.Or(changes.Key, kept.Key), cmp.Or(changes.Priority, kept.Priority), cmp.Or(changes.Cost, kept.Cost)
-	kept.Labels = mergeLabels(kept.Labels, changes.Labels)
+	kept.Labels, kept.Cordoned = mergeLabels(kept.Labels, changes.Labels), cmp.Or(changes.Cordoned, kept.Cordoned)
 	m.keep(changed)
+	f.arrange()
 	return nil
 }
 
@@ -173,7 +177,7 @@ func (f *Fleet) discovered(source record.Source, found []discovery.Worker) {
 
 // list replaces what one source asks for.
 func (f *Fleet) list(source record.Source, specs []Spec, refused int) {
-	seen := make(map[string]bool, len(specs))
+	seen, starting := make(map[string]bool, len(specs)), f.isStarting(source)
 	f.listed[source] = slices.DeleteFunc(slices.Clone(specs), func(spec Spec) bool {
 		repeated := seen[spec.URL]
 		seen[spec.URL] = true
@@ -182,7 +186,7 @@ func (f *Fleet) list(source record.Source, specs []Spec, refused int) {
 		}
 		return repeated
 	})
-	change := f.reconcile()
+	change := f.reconcile(starting)
 	change.Source, change.Refused, change.Total = source, change.Refused+refused, len(f.listed[source])
 	f.options.Observer.ObserveMembership(change)
 }
@@ -202,7 +206,7 @@ func (f *Fleet) wanted() (specs []Spec) {
 
 // reconcile makes the members match the lists. It adds before it drains, so
 // that replacing every worker leaves no moment without one.
-func (f *Fleet) reconcile() (change record.MembershipChange) {
+func (f *Fleet) reconcile(starting bool) (change record.MembershipChange) {
 	wanted := f.wanted()
 	change.Refused = max(0, len(wanted)-MaxWorkers)
 	if change.Refused > 0 {
@@ -218,6 +222,7 @@ func (f *Fleet) reconcile() (change record.MembershipChange) {
 		delete(unwanted, spec.URL)
 		if m == nil {
 			m = f.newMember(&spec)
+			m.founding = starting
 			f.members = append(f.members, m)
 		}
 		if m.removed {

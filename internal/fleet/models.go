@@ -5,8 +5,6 @@ import (
 	"slices"
 
 	"github.com/warmpath/warmpath/internal/dispatch"
-	"github.com/warmpath/warmpath/internal/fleet/encoding"
-	"github.com/warmpath/warmpath/internal/prompt"
 )
 
 // UnknownModel is sglang_router's name for the model of a worker that gave none.
@@ -18,24 +16,14 @@ const maxDeparted = 1024
 // A servedModel is a model's workers and its tokenizer. The first also holds the
 // workers whose model is not known, and has no name until one is.
 type servedModel struct {
-	name     string
-	workers  *dispatch.Model
-	reader   *prompt.Reader
-	encoding *encoding.Loader
-	stop     func()
+	name    string
+	workers *dispatch.Model
+	// readings is by group, and never empty.
+	readings map[string]*reading
 }
 
 func (f *Fleet) addModel(name string) *servedModel {
-	o := &f.options
-	model := &servedModel{name: name, workers: dispatch.NewModel(f.settings.Load().Placement), reader: prompt.NewReader()}
-	if o.KeepBlocks {
-		model.reader.KeepBlocks()
-	}
-	if o.Diagnose {
-		model.reader.MakeSketches()
-	}
-	model.encoding = encoding.NewLoader(o.Tokenizer, f.pool, model.reader, o.Logger)
-	model.stop = f.start(model.encoding.Run)
+	model := &servedModel{name: name, workers: dispatch.NewModel(f.settings.Load().Placement), readings: map[string]*reading{"": f.newReading()}}
 	f.models = append(f.models, model)
 	return model
 }
@@ -74,7 +62,9 @@ func (f *Fleet) arrange() {
 	}
 	for _, model := range f.models {
 		if !slices.Contains(kept, model) {
-			model.stop()
+			for _, r := range model.readings {
+				r.close()
+			}
 		}
 	}
 	f.models = kept
@@ -83,5 +73,6 @@ func (f *Fleet) arrange() {
 			m.assign()
 		}
 	}
+	f.arrangeReadings()
 	f.publish()
 }

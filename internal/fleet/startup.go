@@ -22,7 +22,9 @@ func (c *Catalog) AwaitsTokenizer(now time.Time) bool {
 	if c.startup == nil || c.startup.over.Load() {
 		return false
 	}
-	if now.Before(c.startup.deadline) && slices.ContainsFunc(c.Models, func(model Model) bool { return model.Encoding.Awaited(now) }) {
+	if now.Before(c.startup.deadline) && slices.ContainsFunc(c.Models, func(model Model) bool {
+		return model.anyEncoding(func(l *encoding.Loader) bool { return l.Awaited(now) })
+	}) {
 		return true
 	}
 	c.startup.over.Store(true)

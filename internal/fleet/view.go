@@ -7,6 +7,7 @@ import (
 
 	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/engine"
+	"github.com/warmpath/warmpath/internal/fleet/encoding"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 )
@@ -20,6 +21,8 @@ type Member struct {
 	Removed  bool
 	// Serves is the model's name, if that is known.
 	Serves string
+	// Group is its group under the split in force, if it is in one.
+	Group string
 	// Info is nil until the worker has answered.
 	Info *engine.Info
 
@@ -51,7 +54,7 @@ func (f *Fleet) Member(name string) (Member, error) {
 func (m *member) view() Member {
 	view := Member{
 		ID: m.id, Spec: *m.spec.Load(), Engine: m.server.Engine, Endpoint: m.endpoint(), Removed: m.removed, Serves: m.modelName(), Info: m.state.Info,
-		pool: m.fleet.pool, server: m.server.Server,
+		Group: m.groupIn(m.fleet.split), pool: m.fleet.pool, server: m.server.Server,
 	}
 	view.SkipProbes = view.SkipProbes || m.fleet.options.Probe.Disabled
 	return view
@@ -63,6 +66,7 @@ func (m Member) Workers() (workers []record.Worker) {
 	m.pool.Do(func(d *dispatch.Dispatcher, now time.Time) {
 		for _, worker := range d.Workers(m.server) {
 			described := d.Describe(now, worker)
+			described.Group = m.Group
 			if at := slices.IndexFunc(workers, func(earlier record.Worker) bool { return earlier.URL == worker.URL }); at >= 0 {
 				workers[at].Open += described.Open
 			} else {
@@ -73,9 +77,11 @@ func (m Member) Workers() (workers []record.Worker) {
 	return workers
 }
 
-// Healthy reports whether the member gets requests.
+// Healthy reports whether the member gets requests, or would but for a cordon.
 func (m Member) Healthy() bool {
-	return slices.ContainsFunc(m.Workers(), func(w record.Worker) bool { return w.Status == record.WorkerHealthy })
+	return slices.ContainsFunc(m.Workers(), func(w record.Worker) bool {
+		return w.Status == record.WorkerHealthy || w.Status == record.WorkerCordoned
+	})
 }
 
 // Flushed empties the member's part of the index, here and on other routers.
@@ -98,7 +104,9 @@ func (f *Fleet) Ready() bool {
 func (f *Fleet) Snapshot(snapshot *record.Snapshot) {
 	models := f.Catalog().Models
 	snapshot.Workers = f.Workers()
-	snapshot.TokenExact = !slices.ContainsFunc(models, func(model Model) bool { return !model.Encoding.State().Ready() })
+	snapshot.TokenExact = !slices.ContainsFunc(models, func(model Model) bool {
+		return model.anyEncoding(func(l *encoding.Loader) bool { return !l.State().Ready() })
+	})
 	f.pool.Do(func(d *dispatch.Dispatcher, now time.Time) {
 		snapshot.Queued, snapshot.Held = d.QueueLength(), d.Held()
 		for _, model := range models {

@@ -181,7 +181,7 @@ func (s *kubernetesSource) workers(informers []cache.SharedInformer) []Worker {
 			worker := Worker{
 				URL:    "http://" + netip.AddrPortFrom(p.address, s.port).String(),
 				Role:   s.selectors[i].role,
-				Labels: map[string]string{"namespace": p.Namespace, "pod": p.Name},
+				Labels: labels.Merge(p.Labels, labels.Set{"namespace": p.Namespace, "pod": p.Name}),
 			}
 			if worker.Role == record.Prefill && p.bootstrapPort != "" {
 				worker.BootstrapPort = s.bootstrapPort(p, badPorts)

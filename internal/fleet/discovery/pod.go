@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"encoding/json"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -15,7 +16,7 @@ const bootstrapPortAnnotation = "sglang.ai/bootstrap-port"
 // it here also keeps k8s.io/api, which is huge, out of the build.
 type pod struct {
 	metav1.TypeMeta
-	// ObjectMeta has only the name, the namespace and the resource version.
+	// ObjectMeta has only the name, the namespace, the labels and the resource version.
 	metav1.ObjectMeta
 	// address is valid only while the pod should get requests.
 	address       netip.Addr
@@ -34,6 +35,7 @@ func (p *pod) UnmarshalJSON(data []byte) error {
 			Namespace         string            `json:"namespace"`
 			ResourceVersion   string            `json:"resourceVersion"`
 			DeletionTimestamp string            `json:"deletionTimestamp"`
+			Labels            map[string]string `json:"labels"`
 			Annotations       map[string]string `json:"annotations"`
 		} `json:"metadata"`
 		Status struct {
@@ -47,7 +49,7 @@ func (p *pod) UnmarshalJSON(data []byte) error {
 	}
 	meta, status := wire.Metadata, wire.Status
 	*p = pod{
-		ObjectMeta:    metav1.ObjectMeta{Name: meta.Name, Namespace: meta.Namespace, ResourceVersion: meta.ResourceVersion},
+		ObjectMeta:    metav1.ObjectMeta{Name: meta.Name, Namespace: meta.Namespace, Labels: meta.Labels, ResourceVersion: meta.ResourceVersion},
 		bootstrapPort: meta.Annotations[bootstrapPortAnnotation],
 	}
 	if meta.DeletionTimestamp == "" && status.Phase == "Running" && slices.Contains(status.Conditions, podCondition{"Ready", "True"}) {
@@ -57,7 +59,8 @@ func (p *pod) UnmarshalJSON(data []byte) error {
 }
 
 func (p *pod) DeepCopyObject() runtime.Object {
-	clone := *p // It holds no map or slice.
+	clone := *p
+	clone.Labels = maps.Clone(p.Labels)
 	return &clone
 }
 

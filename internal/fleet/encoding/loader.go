@@ -77,7 +77,7 @@ type State struct {
 // Ready reports whether a tokenizer is in use.
 func (s State) Ready() bool { return s.Status == "ready" }
 
-// A Loader keeps one model's reader encoding as most of its workers do. Its lock is taken before the pool's.
+// A Loader keeps the reader of one model, or of one group of its workers, encoding as most of its workers do. Its lock is taken before the pool's.
 type Loader struct {
 	options Options
 	pool    *pool.Pool
@@ -99,9 +99,9 @@ type Loader struct {
 	inForce Encoding
 	// awaitedUntil is when a router that is starting stops waiting for the wanted encoding.
 	awaitedUntil time.Time
-
 	// A change of rendering alone keeps the tokenizer and its cache.
-	loaded       *loadedTokenizer
+	loaded *loadedTokenizer
+
 	loggedReason string
 }
 
@@ -119,6 +119,16 @@ func NewLoader(options Options, p *pool.Pool, reader *prompt.Reader, logger *slo
 		abandon: func() {},
 		loaded:  options.loaded,
 		state:   State{Status: "loading", Name: options.Path},
+	}
+}
+
+// Inherit starts a new loader with another's encoder, so that prompts keep their match while its own votes come in.
+func (l *Loader) Inherit(from *Loader) {
+	from.mu.Lock()
+	defer from.mu.Unlock()
+	if from.encoder != nil {
+		l.state, l.encoder, l.inForce, l.wanted, l.loaded = from.state, from.encoder, from.inForce, from.inForce, from.loaded
+		l.reader.SetEncoder(l.encoder)
 	}
 }
 
@@ -206,7 +216,9 @@ func (l *Loader) Run(ctx context.Context) {
 	defer checking.Wait()
 	checking.Go(func() { l.checkUntil(ctx) })
 
-	l.logger.Info("matching prompts on bytes until a tokenizer has loaded")
+	if !l.State().Ready() {
+		l.logger.Info("matching prompts on bytes until a tokenizer has loaded")
+	}
 	retry, backoff := time.NewTimer(0), firstLoadRetry
 	retry.Stop()
 	for {
@@ -290,7 +302,9 @@ func (l *Loader) load(ctx context.Context, wanted Encoding) (*prompt.Encoder, er
 		encoder *prompt.Encoder
 		err     error
 	}
-	done := make(chan result, 1)
+	l.mu.Lock()
+	done, earlier := make(chan result, 1), l.loaded
+	l.mu.Unlock()
 	go func(r result) {
 		if r.loaded == nil || r.loaded.name != wanted.Tokenizer || r.loaded.revision != wanted.Revision {
 			r.loaded, r.err = l.loadTokenizer(ctx, wanted)
@@ -299,9 +313,11 @@ func (l *Loader) load(ctx context.Context, wanted Encoding) (*prompt.Encoder, er
 			r.encoder, r.err = prompt.NewEncoder(r.loaded.Tokenizer, r.loaded.dir, wanted.rendering())
 		}
 		done <- r
-	}(result{loaded: l.loaded})
+	}(result{loaded: earlier})
 	select {
 	case r := <-done:
+		l.mu.Lock()
+		defer l.mu.Unlock()
 		l.loaded = r.loaded
 		return r.encoder, r.err
 	case <-ctx.Done():

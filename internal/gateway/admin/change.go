@@ -67,6 +67,9 @@ func (a admin) createWorker(w http.ResponseWriter, r *http.Request) {
 
 func receiptForNew(member fleet.Member, asked fleet.Spec, given []string) receipt {
 	answer := receipt{workerID: member.ID, message: "The worker will get requests once it answers."}
+	if asked.Cordoned {
+		answer.message = "The worker is cordoned, and will get requests once it is let in."
+	}
 	answer.noteOnlyShown(given)
 	if slices.Contains(given, "bootstrap_port") && asked.Role != record.Prefill {
 		answer.ignore("it is no prefill worker", "bootstrap_port")

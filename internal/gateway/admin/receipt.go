@@ -10,7 +10,7 @@ import (
 )
 
 // onlyShown are the fields that GET /workers repeats and placement never reads.
-var onlyShown = []string{"labels", "priority", "cost"}
+var onlyShown = []string{"priority", "cost"}
 
 // A receipt answers a change of the fleet, and names the parts of it that have no effect.
 type receipt struct {

@@ -29,6 +29,8 @@ type workerView struct {
 
 	Status         record.WorkerStatus `json:"status"`
 	Reason         string              `json:"reason,omitempty"`
+	Cordoned       bool                `json:"cordoned"`
+	Group          string              `json:"group,omitempty"`
 	CircuitBreaker string              `json:"circuit_breaker"`
 	Version        string              `json:"version,omitempty"`
 	CachedTokens   int                 `json:"cached_tokens"`
@@ -36,6 +38,13 @@ type workerView struct {
 	ReservedTokens int                 `json:"reserved_tokens"`
 	OthersLoad     int                 `json:"other_routers_load"`
 	Index          indexView           `json:"index"`
+}
+
+type tokenizerView struct {
+	Status string `json:"status"`
+	Name   string `json:"name,omitempty"`
+	Reason string `json:"reason,omitempty"`
+	Groups object `json:"groups,omitempty"`
 }
 
 type indexView struct {
@@ -70,7 +79,8 @@ func viewsOf(member fleet.Member) (views []workerView) {
 			Priority: *cmp.Or(member.Priority, new(50)), Cost: *cmp.Or(member.Cost, new(1.0)), WorkerType: worker.Role.String(),
 			IsHealthy: worker.Status == record.WorkerHealthy, Load: worker.Open, ConnectionMode: "HTTP",
 			DisableHealthCheck: member.SkipProbes, BootstrapPort: member.BootstrapPort, Metadata: metadata,
-			Status: worker.Status, Reason: worker.Reason, CircuitBreaker: worker.Breaker.String(), Version: worker.Version,
+			Status: worker.Status, Reason: worker.Reason, Cordoned: member.Cordoned, Group: worker.Group,
+			CircuitBreaker: worker.Breaker.String(), Version: worker.Version,
 			CachedTokens: worker.CachedTokens, CapacityTokens: worker.CapacityTokens, ReservedTokens: worker.ReservedTokens,
 			OthersLoad: worker.OthersOpen, Index: indexViewOf(worker.Index),
 		}
@@ -91,14 +101,22 @@ func (a admin) listWorkers(w http.ResponseWriter, _ *http.Request) {
 	for _, view := range views {
 		stats[view.WorkerType+"_count"]++
 	}
-	models, tokenizers := a.fleet.Catalog().Models, object{}
-	for _, model := range models {
-		tokenizers[cmp.Or(model.Name, fleet.UnknownModel)] = model.Encoding.State()
+	catalog, tokenizers := a.fleet.Catalog(), map[string]tokenizerView{}
+	for _, model := range catalog.Models {
+		state, groups := model.Encoding.State(), object{}
+		for _, group := range model.Groups {
+			groups[group.Group] = group.Encoding.State()
+		}
+		tokenizers[cmp.Or(model.Name, fleet.UnknownModel)] = tokenizerView{state.Status, state.Name, state.Reason, groups}
 	}
 	held := a.fleet.Pool().Get(func(d *dispatch.Dispatcher, _ time.Time) record.HeldCounts { return d.Held() })
-	jsonreply.Write(w, http.StatusOK, object{
-		"workers": views, "total": len(views), "stats": stats, "held_requests": held.ByName(), "tokenizer": models[0].Encoding.State(), "tokenizers": tokenizers,
-	})
+	reply := object{
+		"workers": views, "total": len(views), "stats": stats, "held_requests": held.ByName(), "tokenizer": catalog.Models[0].Encoding.State(), "tokenizers": tokenizers,
+	}
+	if catalog.StandIn != nil {
+		reply["default_model"] = catalog.StandIn.Name
+	}
+	jsonreply.Write(w, http.StatusOK, reply)
 }
 
 func (a admin) showWorker(w http.ResponseWriter, r *http.Request) {
