@@ -59,7 +59,7 @@ func TestANewWorkersIgnoredFieldsAreNamed(t *testing.T) {
 	for _, test := range []struct{ name, fields, message, ignored string }{
 		{"all that works", `"worker_type":"Prefill","bootstrap_port":9001,"model_id":"m","api_key":"hunter2","disable_health_check":true`, `answers."`, "absent"},
 		{"nulls", `"bootstrap_port":null,"api_key":null,"labels":null`, `answers."`, "absent"},
-		{"what is only shown", `"priority":80,"labels":{"rack":"r1"}`, "no effect on placement: labels, priority.", "absent"},
+		{"what is only shown", `"priority":80,"labels":{"rack":"r1"}`, "no effect on placement: priority.", "absent"},
 		{"a port for a decode worker", `"worker_type":"decode","bootstrap_port":9001`, "no prefill worker", `["bootstrap_port"]`},
 		{"sglang_router's", `"runtime":"sglang","health_check_timeout_secs":30,"dp_aware":false,"tool_parser":null`,
 			"no such setting", `["dp_aware","health_check_timeout_secs","runtime","tool_parser"]`},

@@ -15,6 +15,8 @@ const (
 	topic = "split"
 	// The decision is repeated this often, for a replica that is new or has missed it.
 	repeatInterval = time.Second
+	// A configured split may come before its workers, so it is checked against them this much later.
+	checkDelay = 30 * time.Second
 )
 
 // A Fleet is the workers that are divided. It must not call the Manager.
@@ -65,6 +67,8 @@ type Manager struct {
 	decided             decision
 	override            *Split
 	warnedOfMessage     bool
+	// checkAt is zero once the split in force has been checked.
+	checkAt time.Time
 }
 
 // NewManager puts the stored or configured split in force. It starts nothing and writes nothing.
@@ -89,6 +93,19 @@ func (m *Manager) Run(ctx context.Context) {
 		case <-m.wake:
 		}
 		m.share()
+		m.checkLater()
+	}
+}
+
+func (m *Manager) checkLater() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.checkAt.IsZero() || time.Now().Before(m.checkAt) {
+		return
+	}
+	m.checkAt = time.Time{}
+	if err := m.checkWorkers(m.inForce); err != nil {
+		m.options.Logger.Warn("the split has no effect yet", "error", err)
 	}
 }
 
@@ -178,7 +195,7 @@ func (m *Manager) change(apply func()) {
 		wanted = *m.override
 	}
 	if !wanted.Equal(m.inForce) {
-		m.inForce = wanted
+		m.inForce, m.checkAt = wanted, time.Now().Add(checkDelay)
 		m.options.Fleet.SetSplit(wanted)
 		m.options.Logger.Info("the split has changed", "split", wanted.String())
 	}

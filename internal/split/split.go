@@ -127,21 +127,23 @@ func checkName(kind, name string) error {
 	return nil
 }
 
-// ParseWeights reads words such as old=90. A name may itself have an equals sign.
-func ParseWeights(words []string) (map[string]float64, error) {
-	weights := make(map[string]float64, len(words))
-	for _, word := range words {
-		group, number, found := strings.CutLast(word, "=")
-		weight, err := strconv.ParseFloat(strings.TrimSuffix(number, "%"), 64)
-		if !found || err != nil {
-			return nil, fmt.Errorf("%.80q is not a group and its weight; write such as new=10", word)
-		}
-		if _, repeated := weights[group]; repeated {
-			return nil, fmt.Errorf("the group %.80q has two weights; give it one", group)
-		}
-		weights[group] = weight
+// AddWeights reads words such as old=90.
+func (s *Split) AddWeights(words ...string) error {
+	if s.Weights == nil {
+		s.Weights = make(map[string]float64)
 	}
-	return weights, nil
+	for _, word := range words {
+		group, number, _ := strings.Cut(word, "=")
+		weight, err := strconv.ParseFloat(strings.TrimSuffix(number, "%"), 64)
+		switch {
+		case err != nil || math.IsNaN(weight) || math.IsInf(weight, 0):
+			return fmt.Errorf("%.80q is not a group and its weight; write such as old=90 new=10, with spaces between groups", word)
+		case s.Has(group):
+			return fmt.Errorf("the group %.80q has two weights; give it one", group)
+		}
+		s.Weights[group] = weight
+	}
+	return nil
 }
 
 // Order lists the groups as a session prefers them, with those of weight 0 last. It is the same on every router.
@@ -160,7 +162,11 @@ func (s Split) Order(session uint64) []string {
 		binary.LittleEndian.PutUint64(pair[:], session)
 		binary.LittleEndian.PutUint64(pair[8:], xxhash.Sum64String(group))
 		uniform := (float64(xxhash.Sum64(pair[:])>>12) + 0.5) / (1 << 52)
-		draws = append(draws, draw{group, -math.Log(uniform) / math.Abs(weight)}) // Abs, for -0
+		time := math.Inf(1)
+		if weight > 0 {
+			time = min(-math.Log(uniform)/weight, math.MaxFloat64)
+		}
+		draws = append(draws, draw{group, time})
 	}
 	slices.SortFunc(draws, func(a, b draw) int { return cmp.Or(cmp.Compare(a.time, b.time), cmp.Compare(a.group, b.group)) })
 	order := make([]string, len(draws))

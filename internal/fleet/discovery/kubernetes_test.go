@@ -3,6 +3,7 @@ package discovery
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/netip"
 	"path/filepath"
 	"reflect"
@@ -12,6 +13,7 @@ import (
 
 	"go.uber.org/goleak"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 const (
@@ -62,7 +64,7 @@ func TestKubernetesFindsOnlyPodsThatCanServe(t *testing.T) {
 	w, _ := c.follow(KubernetesOptions{Selector: selector, Namespace: c.namespace, Port: 8000}, 0)
 	w.awaitList(t, here)
 	w.wantHistory(t, here)
-	if got, want := w.lists[0][0].Labels, (map[string]string{"namespace": c.namespace, "pod": "ipv4"}); !reflect.DeepEqual(got, want) {
+	if got, want := w.lists[0][0].Labels, labels.Merge(selector, labels.Set{"namespace": c.namespace, "pod": "ipv4"}); !maps.Equal(got, want) {
 		t.Errorf("the labels are %v, want %v", got, want)
 	}
 
@@ -270,7 +272,7 @@ func TestPodKeepsOnlyWhatIsNeeded(t *testing.T) {
 		"spec": {"containers": [{"env": [{"name": "HF_TOKEN", "value": "secret"}]}]},
 		"status": {"phase": "Running", "podIP": "127.0.0.2", "conditions": [{"type": "Ready", "status": "True"}]}}`), &got))
 	want := pod{
-		ObjectMeta: metav1.ObjectMeta{Name: "a", Namespace: "b", ResourceVersion: "7"},
+		ObjectMeta: metav1.ObjectMeta{Name: "a", Namespace: "b", ResourceVersion: "7", Labels: map[string]string{"app": "sglang"}},
 		address:    netip.MustParseAddr("127.0.0.2"), bootstrapPort: "8998",
 	}
 	if !reflect.DeepEqual(got, want) {

@@ -26,9 +26,9 @@ func changeableFields(changes *fleet.Changes) []field {
 	return []field{
 		{"api_key", &changes.Key, "a string"},
 		{"labels", (*labels)(&changes.Labels), "an object of strings"},
-		{"cordoned", &changes.Cordoned, "true or false"},
 		{"priority", &changes.Priority, "a whole number"},
 		{"cost", &changes.Cost, "a number"},
+		{"cordoned", &changes.Cordoned, "true or false"},
 	}
 }
 
