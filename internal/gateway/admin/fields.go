@@ -28,6 +28,7 @@ func changeableFields(changes *fleet.Changes) []field {
 		{"labels", (*labels)(&changes.Labels), "an object of strings"},
 		{"priority", &changes.Priority, "a whole number"},
 		{"cost", &changes.Cost, "a number"},
+		{"cordoned", &changes.Cordoned, "true or false"},
 	}
 }
 
