@@ -100,6 +100,7 @@ linters:
           allow:
             - github.com/warmpath/warmpath/internal/base
             - github.com/warmpath/warmpath/internal/fleet/
+            - github.com/warmpath/warmpath/internal/split
             - github.com/warmpath/warmpath/internal/cachefeed
             - github.com/warmpath/warmpath/internal/pool
             - github.com/warmpath/warmpath/internal/dispatch
@@ -146,6 +147,12 @@ linters:
             - github.com/warmpath/warmpath/internal/engine$
             - github.com/warmpath/warmpath/internal/observe/record
             - github.com/warmpath/warmpath/internal/observe/telemetry
+        split:
+          files: ["**/internal/split/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/warmpath/warmpath/internal/base
         flags:
           files: ["**/internal/cli/flags/**", "!$test"]
           list-mode: lax

@@ -35,6 +35,9 @@ type Options struct {
 	StrictModels bool
 	// ModelAliases maps other names to the name of a served model.
 	ModelAliases map[string]string
+	// Split divides sessions between groups of workers. One that is set through
+	// PUT /warmpath/split takes its place, until this one changes.
+	Split Split
 
 	// Policy is one of policies.Names. Empty means policies.Default. With
 	// NewPolicy it is only the name shown in metrics.
@@ -118,7 +121,7 @@ type Options struct {
 	TraceEndpoint string
 	// DisableDiagnosis turns off the search for the causes of cache misses.
 	DisableDiagnosis bool
-	// StateDir, if set, is a folder in which experiments outlast the process.
+	// StateDir, if set, is a folder in which experiments and the split outlast the process.
 	StateDir string
 	// AccessLog, if set, gets a line of JSON for each relayed request.
 	AccessLog io.Writer

@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/warmpath/warmpath/internal/split"
 )
 
 // Reload puts in force the options that [Options.Reloaded] lists. The others
@@ -37,19 +39,20 @@ func (r *Router) Reload(options Options) error {
 	if reflect.ValueOf(options.NewPolicy).Pointer() != reflect.ValueOf(next.newCustom).Pointer() {
 		r.logger.Warn("the NewPolicy given to Reload has no effect; give Policy a new name with it", "policy", options.Policy)
 	}
+	r.splits.Configure(split.Split(options.Split))
 	r.experiments.Refresh()
 	return nil
 }
 
 // Reloaded returns the options of a router that started with o and then
-// reloaded next. It takes from next WorkerURLs, Disaggregation, ModelAliases,
+// reloaded next. It takes from next WorkerURLs, Disaggregation, ModelAliases, Split,
 // Policy, PolicyOptions, NewPolicy, StickySessions, Hold, Keys, Tenants,
 // AllowOpenAdmin, ShareCacheBetweenTenants, TLS and WorkerTLS.
 func (o Options) Reloaded(next Options) Options {
 	o.WorkerURLs, o.Disaggregation, o.ModelAliases = next.WorkerURLs, next.Disaggregation, next.ModelAliases
 	o.Policy, o.PolicyOptions, o.NewPolicy, o.StickySessions = next.Policy, next.PolicyOptions, next.NewPolicy, next.StickySessions
 	o.Keys, o.AllowOpenAdmin, o.ShareCacheBetweenTenants = next.Keys, next.AllowOpenAdmin, next.ShareCacheBetweenTenants
-	o.Hold, o.Tenants, o.TLS, o.WorkerTLS = next.Hold, next.Tenants, next.TLS, next.WorkerTLS
+	o.Hold, o.Split, o.Tenants, o.TLS, o.WorkerTLS = next.Hold, next.Split, next.Tenants, next.TLS, next.WorkerTLS
 	return o
 }
 

@@ -147,8 +147,8 @@ func TestAReloadKeepsWhatWasChangedThroughTheAPI(t *testing.T) {
 
 // Whoever adds a field to Options must put it in one of these lists.
 var (
-	optionsThatReload = strings.Fields(`WorkerURLs WorkerTLS Disaggregation ModelAliases Policy PolicyOptions NewPolicy Hold
-		StickySessions TLS Keys AllowOpenAdmin ShareCacheBetweenTenants`)
+	optionsThatReload = strings.Fields(`WorkerURLs WorkerTLS Disaggregation ModelAliases Split Policy PolicyOptions NewPolicy Hold
+		StickySessions TLS Keys Tenants AllowOpenAdmin ShareCacheBetweenTenants`)
 	optionsThatNeedARestart = strings.Fields(`Discovery RouteToRanks IgnoreCacheEvents Replicas StrictModels RoutingKeyHeaders
 		CORSOrigins Admission TokenizerPath ChatTemplate TokenizerCacheBytes MaxBodyBytes MaxBytesInFlight RequestTimeout
 		SSEKeepAlive ShutdownDelay RequestIDHeaders DebugHeaders Retry Probe Breaker DurationBuckets RecordTrace TraceEndpoint

@@ -21,6 +21,7 @@ import (
 	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/replica"
+	"github.com/warmpath/warmpath/internal/split"
 )
 
 // A Router serves clients from a fleet of workers. It serves once: after
@@ -39,6 +40,7 @@ type Router struct {
 	// diagnosis is nil while it is off.
 	diagnosis   *diagnosis.Analyzer
 	experiments *experiment.Manager
+	splits      *split.Manager
 	// transport is nil unless a test has replaced the network to the workers.
 	transport http.RoundTripper
 	// tasks run while the router serves.

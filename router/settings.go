@@ -15,6 +15,7 @@ import (
 	"github.com/warmpath/warmpath/internal/fleet/discovery"
 	"github.com/warmpath/warmpath/internal/gateway"
 	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/split"
 	"github.com/warmpath/warmpath/policies"
 )
 
@@ -66,6 +67,9 @@ func (o Options) settings(earlier settings) (s settings, err error) {
 	s.fleet = fleet.Settings{Key: o.Keys.API, TLS: o.WorkerTLS, Placement: earlier.fleet.Placement, Aliases: maps.Clone(o.ModelAliases)}
 	s.fleet.Workers, err = o.workers()
 	if err != nil {
+		return s, err
+	}
+	if err := split.Split(o.Split).Check(); err != nil {
 		return s, err
 	}
 	s.configured = o.policyChoice()

@@ -93,6 +93,7 @@ func (r *Router) addGateway(options *Options) error {
 		Observe: r.observers.observe, Condense: r.diagnosis.Condense, Logger: r.logger,
 	})
 	r.tasks = append(r.tasks, r.fleet.Run, r.exchange.Run)
+	r.addSplits(options, routes)
 	if err := r.addExperiments(options, routes); err != nil {
 		return err
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/cli/serve"
 	"github.com/warmpath/warmpath/internal/cli/simworker"
+	"github.com/warmpath/warmpath/internal/cli/split"
 	"github.com/warmpath/warmpath/internal/cli/tokenize"
 )
 
@@ -34,6 +35,7 @@ func subcommands() []command.Command {
 		{Name: "doctor", Summary: "Check workers before they take traffic", Run: doctor.Run},
 		{Name: "diagnose", Summary: "Say why the cache misses, and what limits latency", Run: diagnose.Run},
 		{Name: "experiment", Summary: "Compare two policies on a running router's traffic", Run: experiment.Run},
+		{Name: "split", Summary: "Divide a running router's traffic, or cordon a worker", Run: split.Run},
 		{Name: "tokenize", Summary: "Print the token ids of request bodies", Run: tokenize.Run},
 		{Name: "demo", Summary: "Compare two policies on simulated workers; needs no GPU", Run: demo.Run},
 		{Name: "bench", Summary: "Simulate, replay and compare traffic, generated or your own", Run: bench.Run},

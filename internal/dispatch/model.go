@@ -39,10 +39,6 @@ type group struct {
 	workers []*Worker
 	// scheduler is nil until the first has joined.
 	scheduler *scheduler.Scheduler
-
-	// held counts the requests that wait for it at the gates, and heldSeconds sums their prefills.
-	held        int
-	heldSeconds float64
 }
 
 // NewModel returns a model with no workers.

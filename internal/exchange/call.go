@@ -69,6 +69,8 @@ type Call struct {
 	reader *prompt.Reader
 	// storedID names the stored response that the call reads or continues.
 	storedID string
+	// sessionKey is zero until a split has asked for it.
+	sessionKey uint64
 
 	ticket   pool.Ticket
 	holding  holding

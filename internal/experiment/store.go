@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/warmpath/warmpath/internal/base/durable"
 )
 
 const (
@@ -44,7 +46,7 @@ func (s *store) open() (err error) {
 	err = syscall.Flock(int(s.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 	if err == nil {
 		// This tries the folder, and clears away what a crash left half written.
-		err = errors.Join(writeSynced(s.draftPath(), []byte("\n")), syncDir(filepath.Dir(s.dir)))
+		err = errors.Join(durable.Write(s.draftPath(), []byte("\n")), durable.SyncDir(filepath.Dir(s.dir)))
 	}
 	if err == nil {
 		err = os.Remove(s.draftPath())
@@ -75,38 +77,6 @@ func (s *store) read(id string) (*file, error) {
 	return f, err
 }
 
-// save leaves the old file or the new one, whenever the process or the machine dies.
 func (s *store) save(id string, text []byte) error {
-	if err := writeSynced(s.draftPath(), text); err != nil {
-		return err
-	}
-	if err := os.Rename(s.draftPath(), s.path(id)); err != nil {
-		return err
-	}
-	return syncDir(s.dir)
-}
-
-func writeSynced(path string, text []byte) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o640)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(text)
-	if err == nil {
-		err = f.Sync()
-	}
-	return errors.Join(err, f.Close())
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	// Some file systems cannot sync a folder.
-	if err := dir.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	return nil
+	return durable.Replace(s.path(id), s.draftPath(), text)
 }

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/base/wait"
@@ -113,7 +114,7 @@ func (g *Group) sendDirect(ctx context.Context, workers *fleet.Fleet) {
 func export(p *pool.Pool, worker *dispatch.Worker, url string) protocol.Index {
 	var exported []byte
 	p.Do(func(d *dispatch.Dispatcher, now time.Time) {
-		if worker != nil && d.Describe(now, worker).Status == record.WorkerHealthy {
+		if worker != nil && slices.Contains([]record.WorkerStatus{record.WorkerHealthy, record.WorkerCordoned}, d.Describe(now, worker).Status) {
 			exported = d.ExportIndex(worker)
 		}
 	})

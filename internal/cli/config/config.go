@@ -97,7 +97,7 @@ func (s *settings) resolve() (*Config, error) {
 	c.Log.Level = logLevels[strings.ToLower(s.logLevel)]
 	for _, step := range []func(*Config) error{
 		s.resolveDiscovery, s.resolveWorkers, s.resolveListeners, s.resolveLimits, s.resolveKeys, s.resolveTenants,
-		s.resolveTokenizer, s.resolveTLS, s.resolveReplicas,
+		s.resolveTokenizer, s.resolveTLS, s.resolveReplicas, s.resolveSplit,
 	} {
 		if err := step(c); err != nil {
 			return nil, err

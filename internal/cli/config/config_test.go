@@ -75,6 +75,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 		--max-hold-secs 40 --ttft-slo-secs 41 --tpot-slo-ms 42 --refuse-late-requests
 		--tenant-class acme:bulk --tenant-max-class acme:default *:system --tenant-tokens-per-minute *:43 acme:none
 		--tenant-requests-per-minute acme:44 --tenant-max-open-requests acme:45 --trust-tenant-header --tenant-header-name x-team
+		--split-label version --split-weights old=9 new=1
 		--allow-open-admin --share-cache-between-tenants
 		--disable-cache-events --disable-diagnosis --state-dir state
 		--nats-url nats://n1,tls://n2:39 --nats-group blue --nats-user me --nats-password k5
@@ -112,6 +113,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 			Admission:     router.AdmissionOptions{MaxOpen: 34, RequestsPerSecond: 35, QueueSize: 36, QueueTimeout: 37 * s},
 			Keys:          router.Keys{API: "k1", Admin: []string{"k2", "k:3"}, Tenants: map[string]string{"k:4": "acme"}},
 			Hold:          router.HoldOptions{Max: 40 * s, FirstTokenSLO: 41 * s, PerTokenSLO: 42 * ms, RefuseLate: true},
+			Split:         router.Split{Label: "version", Weights: map[string]float64{"old": 9, "new": 1}},
 			TraceEndpoint: "otel:38",
 			Tenants: router.TenantOptions{
 				Header: "x-team", Default: router.TenantPolicy{MaxClass: "system", TokensPerMinute: 43},

@@ -5,7 +5,7 @@ import "slices"
 // reloadable lists the flags that a running router takes up: those behind the
 // options that router.Options.Reloaded lists, and the log's level. The policies' settings reload too.
 var reloadable = []string{
-	"worker-urls", "pd-disaggregation", "prefill", "decode", "model-alias",
+	"worker-urls", "pd-disaggregation", "prefill", "decode", "model-alias", "split-label", "split-alias", "split-weights",
 	"policy", "prefill-policy", "decode-policy", "sticky-sessions",
 	"max-hold-secs", "ttft-slo-secs", "tpot-slo-ms", "refuse-late-requests",
 	"api-key", "admin-api-key", "tenant-api-key", "control-plane-api-keys", "allow-open-admin", "share-cache-between-tenants",

@@ -104,6 +104,7 @@ func newSettings() *settings {
 	s.declareTLS()
 	s.declarePolicy()
 	s.declareHolding()
+	s.declareSplit()
 	s.declareIndex()
 	s.declareReplicas()
 	s.declareTokenizer()
@@ -159,7 +160,7 @@ func (s *settings) declareIndex() {
 	fs.Group("Index, diagnosis and experiments")
 	fs.Bool(&o.IgnoreCacheEvents, "disable-cache-events", "Estimate every worker's cache, even if it publishes cache events").Secondary()
 	fs.Bool(&o.DisableDiagnosis, "disable-diagnosis", "Do not look for the causes of cache misses").Secondary()
-	fs.String(&o.StateDir, "state-dir", "A folder in which experiments outlast a restart").Placeholder("DIR").Secondary()
+	fs.String(&o.StateDir, "state-dir", "A folder in which experiments and the split outlast a restart").Placeholder("DIR").Secondary()
 }
 
 func (s *settings) declareRetries() {
