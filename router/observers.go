@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/gateway"
+	"github.com/warmpath/warmpath/internal/observe/dashboard"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/observe/recorder"
 	"github.com/warmpath/warmpath/internal/observe/telemetry"
@@ -24,6 +25,7 @@ type sink interface {
 // observers holds the consumers of finished requests, and the log.
 type observers struct {
 	metrics *telemetry.Metrics
+	traffic *dashboard.Traffic
 	// listeners are quick, and need no starting or closing.
 	listeners []func(*record.Request)
 	sinks     []sink
@@ -80,8 +82,14 @@ func (o *observers) start() {
 	}
 }
 
+func (o *observers) observeFirstToken(request *record.Request) {
+	o.metrics.ObserveFirstToken(request)
+	o.traffic.ObserveFirstToken(request)
+}
+
 func (o *observers) observe(request *record.Request) {
 	o.metrics.Observe(request)
+	o.traffic.Observe(request)
 	for _, listener := range o.listeners {
 		listener(request)
 	}

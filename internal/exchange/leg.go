@@ -33,6 +33,8 @@ type Leg struct {
 	chosen bool
 	// refusal is set by PassOn.
 	refusal engine.Refusal
+	// started says that the client has had some of the stream, and tokenDue that the observers have yet to hear of its first token.
+	started, tokenDue bool
 
 	// The rest is set when the lease is finished.
 	finished bool
@@ -104,6 +106,8 @@ func (l *Leg) Starting() {
 // Started implements relay.Hooks. There can be no retry from here on, so the body is let go.
 func (l *Leg) Started() {
 	a, c := l.attempt, l.attempt.call
+	l.started = true
+	l.reportFirstToken()
 	if a.Prefill != nil {
 		select {
 		case <-a.prefilled:
@@ -122,6 +126,18 @@ func (l *Leg) FirstToken() {
 	c.do(func(d *dispatch.Dispatcher, now time.Time) { d.FirstToken(now, l.Lease) })
 	c.Record.TimeToFirstToken = time.Since(c.Record.Arrived)
 	c.running.firstToken.Store(int64(c.Record.TimeToFirstToken))
+	l.tokenDue = true
+	if l.started {
+		l.reportFirstToken()
+	}
+}
+
+// reportFirstToken is for when no retry can follow. Until then the token may be dropped, and another worker's be the client's first.
+func (l *Leg) reportFirstToken() {
+	if c := l.attempt.call; l.tokenDue {
+		l.tokenDue = false
+		c.exchange.options.ObserveFirstToken(&c.Record)
+	}
 }
 
 // run sends the leg and releases its lease. A prefill leg changes nothing of the call's, so it can run aside.
@@ -130,6 +146,9 @@ func (l *Leg) run(ctx context.Context, send Sender) {
 	l.Outcome = send(ctx, l)
 	if cause, ok := errors.AsType[dispatch.Interruption](l.Outcome.Err); ok && cause.Role != l.Lease.Worker.Role {
 		l.Outcome.Err = errPeerFailed
+	}
+	if l.Outcome.Err == nil {
+		l.reportFirstToken() // the whole stream came in one piece
 	}
 	l.ended = time.Since(c.Record.Arrived)
 	l.verdict = verdictOf(l.Outcome, l.Target.Activity() == activity)

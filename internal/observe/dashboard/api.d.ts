@@ -11,9 +11,32 @@ export interface Overview {
   total: Span;
   series: Span[];
   workers: Worker[];
+  classes: ClassShare[];
+  tenants: Share[];
+  groups: GroupShare[];
 }
 
-export type HoldReason = "memory" | "running_answers" | "prefill_queue";
+export interface Share {
+  name: string;
+  requests: number;
+  failed: number;
+  limited: number;
+  prompt_tokens: number;
+  output_tokens: number;
+  hit_rate: HitRates;
+  ttft_secs: Percentiles | null;
+}
+
+export interface ClassShare extends Share {
+  waiting: number;
+}
+
+export interface GroupShare extends Share {
+  workers: number;
+  healthy: number;
+}
+
+export type HoldReason = "memory" | "running_answers" | "prefill_queue" | "higher_class";
 
 export interface Replicas {
   connected: boolean;
@@ -25,6 +48,8 @@ export interface Span {
   secs: number;
   requests: number;
   failed: number;
+  limited: number;
+  bulk: number;
   hit_rate: HitRates;
   ttft_secs: Percentiles | null;
   latency_secs: Percentiles | null;
@@ -48,9 +73,10 @@ export interface Percentiles {
 export interface Worker {
   url: string;
   model: string;
+  group: string;
   role: string;
   sglang_version: string;
-  status: "pending" | "healthy" | "unhealthy" | "draining";
+  status: "pending" | "healthy" | "unhealthy" | "cordoned" | "draining";
   reason: string;
   breaker: "closed" | "open" | "half_open";
   open: number;
@@ -149,6 +175,8 @@ export interface Explanation {
   status: number;
   failure?: string;
   policy: string;
+  class: string;
+  group?: string;
   worker: string;
   attempts: number;
   ttft_secs: number | null;

@@ -21,6 +21,36 @@ type overview struct {
 	Total   span     `json:"total"`
 	Series  []span   `json:"series"`
 	Workers []worker `json:"workers"`
+	// These cover the last five minutes, whatever the window. Classes has the highest first, and the others the busiest.
+	Classes []classShare `json:"classes"`
+	Tenants []share      `json:"tenants"`
+	Groups  []groupShare `json:"groups"`
+}
+
+// A share is the traffic of one class, tenant or group. An empty name stands for the requests that had no tenant.
+type share struct {
+	Name         string   `json:"name"`
+	Requests     int      `json:"requests"`
+	Failed       int      `json:"failed"`
+	Limited      int      `json:"limited"`
+	PromptTokens int64    `json:"prompt_tokens"`
+	CachedTokens int64    `json:"cached_tokens"`
+	OutputTokens int64    `json:"output_tokens"`
+	HitRate      hitRates `json:"hit_rate"`
+	// FirstToken leaves out bulk, but in that class's own share.
+	FirstToken *percentiles `json:"ttft_secs"`
+}
+
+type classShare struct {
+	share
+	// Waiting counts the requests that are queued or held now.
+	Waiting int `json:"waiting"`
+}
+
+type groupShare struct {
+	share
+	Workers int `json:"workers"`
+	Healthy int `json:"healthy"`
 }
 
 type replicas struct {
@@ -28,13 +58,17 @@ type replicas struct {
 	Peers     int  `json:"peers"`
 }
 
-// A span describes the requests that ended in the Secs before End.
+// A span describes the requests that ended in the Secs before End, and the first tokens that came then.
 type span struct {
-	End        time.Time    `json:"end"`
-	Secs       float64      `json:"secs"`
-	Requests   int          `json:"requests"`
-	Failed     int          `json:"failed"`
-	HitRate    hitRates     `json:"hit_rate"`
+	End      time.Time `json:"end"`
+	Secs     float64   `json:"secs"`
+	Requests int       `json:"requests"`
+	Failed   int       `json:"failed"`
+	// The Limited were over their tenant's limit, and are not among the Failed.
+	Limited int      `json:"limited"`
+	HitRate hitRates `json:"hit_rate"`
+	// The Bulk requests are left out of all that follows.
+	Bulk       int          `json:"bulk"`
 	FirstToken *percentiles `json:"ttft_secs"`
 	Latency    *percentiles `json:"latency_secs"`
 	// Of the Held requests, Forced were sent because their time was up. Late ones were refused.
@@ -58,6 +92,7 @@ type percentiles struct {
 type worker struct {
 	URL            string         `json:"url"`
 	Model          string         `json:"model"`
+	Group          string         `json:"group"`
 	Role           string         `json:"role"`
 	Version        string         `json:"sglang_version"`
 	Status         string         `json:"status"`

@@ -20,7 +20,7 @@ func readPageTypes(t *testing.T) pageTypes {
 		t.Fatal(err)
 	}
 	types, fields := pageTypes{}, regexp.MustCompile(`(\w+)\??: (.*);`)
-	for _, declared := range regexp.MustCompile(`interface (\w+) \{([^}]*)\}`).FindAllStringSubmatch(string(text), -1) {
+	for _, declared := range regexp.MustCompile(`interface (\w+)(?: extends \w+)? \{([^}]*)\}`).FindAllStringSubmatch(string(text), -1) {
 		types[declared[1]] = map[string]string{}
 		for _, field := range fields.FindAllStringSubmatch(declared[2], -1) {
 			types[declared[1]][field[1]] = field[2]

@@ -39,6 +39,7 @@ func (o Overview) describe(now time.Time, window time.Duration) overview {
 		reply.Replicas = &replicas{Connected: link.Connected, Peers: link.Peers}
 	}
 	reply.Series, reply.Total = o.Traffic.series(now, window)
+	reply.Classes, reply.Tenants, reply.Groups = o.Traffic.describeClasses(now, snapshot.Waiting), o.Traffic.describeTenants(now), o.Traffic.describeGroups(now, snapshot.Workers)
 	for i := range snapshot.Workers {
 		reply.Workers[i] = describeWorker(&snapshot.Workers[i], o.Traffic.lastMinute(snapshot.Workers[i].URL, now))
 	}
@@ -67,7 +68,7 @@ func (t *Traffic) series(now time.Time, window time.Duration) (points []span, to
 
 func describeSpan(sum *tally, end time.Time, length time.Duration) span {
 	return span{
-		End: stamp(end), Secs: rounded(length.Seconds()), Requests: sum.requests, Failed: sum.failed,
+		End: stamp(end), Secs: rounded(length.Seconds()), Requests: sum.requests, Failed: sum.failed, Limited: sum.limited, Bulk: sum.bulk,
 		HitRate: sum.hits.rates(), FirstToken: sum.firstToken.percentiles(), Latency: sum.latency.percentiles(),
 		Held: int(sum.hold.Count()), Forced: sum.forced, Late: sum.late, Hold: sum.hold.percentiles(),
 	}
@@ -78,7 +79,7 @@ func stamp(when time.Time) time.Time { return when.UTC().Truncate(time.Milliseco
 func describeWorker(w *record.Worker, recent workerTally) worker {
 	events := w.Index.Events
 	return worker{
-		URL: w.URL, Model: w.Model, Role: w.Role.String(), Version: w.Version,
+		URL: w.URL, Model: w.Model, Group: w.Group, Role: w.Role.String(), Version: w.Version,
 		Status: string(w.Status), Reason: w.Reason, Breaker: w.Breaker.String(),
 		Open: w.Open, OthersOpen: w.OthersOpen, LoadUnreadable: w.LoadUnreadable,
 		CachedTokens: w.CachedTokens, CapacityTokens: w.CapacityTokens, ReservedTokens: w.ReservedTokens,

@@ -74,19 +74,44 @@ func (d *durations) percentiles() *percentiles {
 	return &percentiles{P50: seconds(0.5), P95: seconds(0.95), P99: seconds(0.99)}
 }
 
-// A tally sums the requests that ended in some span of time.
-type tally struct {
-	requests, failed          int
+// outcomes counts requests by how they ended.
+type outcomes struct {
+	// The limited were over their tenant's limit, which is no failure of the fleet's.
+	requests, failed, limited int
 	hits                      hits
+}
+
+func (o *outcomes) observe(request *record.Request) {
+	o.requests++
+	o.hits.add(hitsOf(request))
+	switch request.Failure {
+	case "", record.FailureClientGone, record.FailureAborted: // the client changed its mind
+	case record.FailureTenantLimit:
+		o.limited++
+	default:
+		o.failed++
+	}
+}
+
+func (o *outcomes) merge(other *outcomes) {
+	o.requests, o.failed, o.limited = o.requests+other.requests, o.failed+other.failed, o.limited+other.limited
+	o.hits.add(other.hits)
+}
+
+// A tally sums the requests that ended in some span of time, and the first tokens that came in it.
+type tally struct {
+	outcomes
+	// Bulk has no latency limit, so it has no part in the fields below.
+	bulk                      int
 	forced, late              int
 	firstToken, latency, hold durations
 }
 
 func (t *tally) observe(request *record.Request) {
-	t.requests++
-	t.hits.add(hitsOf(request))
-	if request.TimeToFirstToken > 0 {
-		t.firstToken.add(request.TimeToFirstToken)
+	t.outcomes.observe(request)
+	if request.Class == record.ClassBulk {
+		t.bulk++
+		return
 	}
 	if request.Hold.Duration > 0 {
 		t.hold.add(request.Hold.Duration)
@@ -97,22 +122,17 @@ func (t *tally) observe(request *record.Request) {
 	if request.Failure == record.FailureLate {
 		t.late++
 	}
-	switch request.Failure {
-	case "":
+	if request.Failure == "" {
 		t.latency.add(request.Duration)
-	case record.FailureClientGone, record.FailureAborted: // the client changed its mind
-	default:
-		t.failed++
 	}
 }
 
 func (t *tally) merge(other *tally) {
-	t.requests, t.failed = t.requests+other.requests, t.failed+other.failed
-	t.hits.add(other.hits)
+	t.outcomes.merge(&other.outcomes)
 	t.firstToken.Merge(&other.firstToken.Histogram)
 	t.latency.Merge(&other.latency.Histogram)
 	t.hold.Merge(&other.hold.Histogram)
-	t.forced, t.late = t.forced+other.forced, t.late+other.late
+	t.bulk, t.forced, t.late = t.bulk+other.bulk, t.forced+other.forced, t.late+other.late
 }
 
 // A workerTally sums one worker's attempts.

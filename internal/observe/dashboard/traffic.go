@@ -1,11 +1,13 @@
 package dashboard
 
 import (
+	"cmp"
 	"maps"
 	"sync"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/observe/roster"
 )
 
 // Time is counted in steps from the start. The fleet's last hour is kept, in about
@@ -21,11 +23,13 @@ const (
 // Traffic remembers recent requests, as sums.
 type Traffic struct {
 	started time.Time
+	// mu guards the values in these too.
+	classes, tenants, groups breakdown
 
 	mu      sync.Mutex
 	fleet   [fleetSteps]stamped[tally]
 	workers map[string]*workerHistory
-	// latest is the newest step that a request has ended in.
+	// latest is the newest step that a request has ended or had its first token in.
 	latest int
 }
 
@@ -50,21 +54,47 @@ type workerHistory struct {
 
 // NewTraffic returns a Traffic whose history begins now.
 func NewTraffic(now time.Time) *Traffic {
-	return &Traffic{started: now, workers: make(map[string]*workerHistory)}
+	return &Traffic{
+		started: now, workers: make(map[string]*workerHistory),
+		classes: newBreakdown(len(record.ClassNames)), tenants: newBreakdown(roster.MaxTenants), groups: newBreakdown(roster.MaxGroups),
+	}
 }
 
 func (t *Traffic) stepAt(when time.Time) int { return int(max(0, when.Sub(t.started)) / step) }
 
-// Observe counts a finished request.
-func (t *Traffic) Observe(request *record.Request) {
-	ended := t.stepAt(request.Arrived.Add(request.Duration))
+// advance returns the fleet's tally of the newest step.
+func (t *Traffic) advance(now time.Time) *tally {
+	if current := t.stepAt(now); current > t.latest {
+		t.latest = current
+		maps.DeleteFunc(t.workers, func(_ string, w *workerHistory) bool { return w.latest <= current-workerSteps })
+	}
+	return t.fleet[t.latest%fleetSteps].at(t.latest)
+}
+
+// ObserveFirstToken counts a stream's TimeToFirstToken, which Observe leaves out.
+func (t *Traffic) ObserveFirstToken(request *record.Request) {
+	wait, last := request.TimeToFirstToken, &request.Attempts[len(request.Attempts)-1]
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if ended > t.latest {
-		t.latest = ended
-		maps.DeleteFunc(t.workers, func(_ string, w *workerHistory) bool { return w.latest <= ended-workerSteps })
+	fleet, computing := t.advance(request.Arrived.Add(wait)), cmp.Or(last.Prefill, last)
+	t.credit(computing.Worker, &workerTally{firstToken: ratio{max(0, wait-computing.Began).Seconds(), 1}})
+	t.classes.Find(request.Class.String()).at(t.latest).firstToken.add(wait)
+	if request.Class != record.ClassBulk {
+		fleet.firstToken.add(wait)
+		t.tenants.Find(request.Tenant).at(t.latest).firstToken.add(wait)
+		t.groups.Find(request.Group).at(t.latest).firstToken.add(wait)
 	}
-	t.fleet[t.latest%fleetSteps].at(t.latest).observe(request)
+}
+
+// Observe counts a finished request.
+func (t *Traffic) Observe(request *record.Request) {
+	ended := request.Arrived.Add(request.Duration)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.advance(ended).observe(request)
+	t.classes.Count(request.Class.String(), ended).at(t.latest).observe(request)
+	t.tenants.Count(request.Tenant, ended).at(t.latest).observe(request)
+	t.groups.Count(request.Group, ended).at(t.latest).observe(request)
 	for i := range request.Attempts {
 		for leg := &request.Attempts[i]; leg != nil; leg = leg.Prefill {
 			seen := workerTally{attempts: 1}
@@ -73,9 +103,6 @@ func (t *Traffic) Observe(request *record.Request) {
 			}
 			if computedPrompt := i == len(request.Attempts)-1 && leg.Prefill == nil; computedPrompt {
 				seen.hits = hitsOf(request)
-				if request.TimeToFirstToken > 0 {
-					seen.firstToken = ratio{max(0, request.TimeToFirstToken-leg.Began).Seconds(), 1}
-				}
 			}
 			t.credit(leg.Worker, &seen)
 		}

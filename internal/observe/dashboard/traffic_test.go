@@ -127,6 +127,7 @@ func TestEachWorkerIsCreditedWithItsOwnPart(t *testing.T) {
 		{Worker: "decode", Began: 2 * time.Second, Prefill: &record.Attempt{Worker: "prefill", Began: 2 * time.Second}},
 	}
 	traffic := NewTraffic(start)
+	traffic.ObserveFirstToken(request)
 	traffic.Observe(request)
 	for worker, want := range map[string]workerTally{
 		"broken":  {attempts: 1, faults: 1},
@@ -161,6 +162,7 @@ func BenchmarkObserve(b *testing.B) {
 	request.TimeToFirstToken, request.Duration = time.Second/10, time.Second
 	b.ReportAllocs()
 	for b.Loop() {
+		traffic.ObserveFirstToken(request)
 		traffic.Observe(request)
 	}
 }

@@ -84,6 +84,8 @@ type accessLine struct {
 	Stream  bool   `json:"stream"`
 	Model   string `json:"model,omitempty"`
 	Tenant  string `json:"tenant,omitempty"`
+	Class   string `json:"class"`
+	Group   string `json:"group,omitempty"`
 	Policy  string `json:"policy,omitempty"`
 	Worker  string `json:"worker,omitempty"`
 
@@ -121,7 +123,7 @@ func newAccessLine(request *record.Request) *accessLine {
 	line := &accessLine{
 		Version: accessLogVersion, Time: request.Arrived.UTC().Format("2006-01-02T15:04:05.000000Z"), ID: request.ID,
 		Method: request.Method, Route: request.Route, Status: request.Status, Error: string(request.Failure), Stream: request.Stream,
-		Model: request.Model, Tenant: request.Tenant, Policy: request.Policy,
+		Model: request.Model, Tenant: request.Tenant, Class: request.Class.String(), Group: request.Group, Policy: request.Policy,
 		PredictedPrompt: request.PromptTokens, PredictedCached: request.MatchedTokens,
 		Prompt: request.Usage.PromptTokens, Output: request.Usage.OutputTokens, Batch: request.Batch,
 		Receive: milliseconds(request.Receiving), Tokenize: milliseconds(request.Reading), Queue: milliseconds(request.Queued),

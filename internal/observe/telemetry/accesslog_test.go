@@ -54,6 +54,7 @@ func detailed() *record.Request {
 	const ms = time.Millisecond
 	request := paired()
 	request.ID, request.Arrived, request.Tenant, request.Batch, request.Failure = "req-1", arrival, "team", true, record.FailureStreamCut
+	request.Class, request.Group = record.ClassInteractive, "new"
 	request.Trace = record.Trace{ID: [16]byte{15: 1}, Span: [8]byte{7: 2}, Sampled: true}
 	request.Receiving, request.Reading, request.Queued = ms, 2*ms, 3*ms
 	request.Hold = record.Hold{Duration: ms / 2, Reason: record.HeldForMemory, Forced: true}
@@ -88,7 +89,8 @@ func TestAccessLogLines(t *testing.T) {
 	log.Close(t.Context())
 
 	want := `{"version":1,"time":"2026-03-04T05:06:07.000000Z","id":"req-1","trace_id":"00000000000000000000000000000001","span_id":"0000000000000002",` +
-		`"method":"POST","route":"/v1/chat/completions","status":200,"error":"stream_cut","stream":true,"model":"m","tenant":"team","policy":"cache_aware","worker":"b",` +
+		`"method":"POST","route":"/v1/chat/completions","status":200,"error":"stream_cut","stream":true,"model":"m","tenant":"team",` +
+		`"class":"interactive","group":"new","policy":"cache_aware","worker":"b",` +
 		`"predicted_prompt_tokens":1001,"predicted_cached_tokens":768,"prompt_tokens":1000,"cached_tokens":800,"output_tokens":9,"batch":true,` +
 		`"receive_ms":1,"tokenize_ms":2,"queue_ms":3,"hold_ms":0.5,"hold_reason":"memory","hold_forced":true,"routing_delay_ms":0.25,"first_token_ms":500,"duration_ms":1500,` +
 		`"attempts":[{"worker":"c","decision":"cache_miss","fault":true,"began_ms":7,"ended_ms":8},{"worker":"b","status":200,"began_ms":9,"ended_ms":1500,` +

@@ -15,6 +15,7 @@ import (
 // The manual's tables. A family is in the first whose pattern matches its name and labels.
 var manualTables = []struct{ block, pattern string }{
 	{"smg", `^smg_`},
+	{"shared", `tenant|group|class_`},
 	{"replicas", `nats|replica|other_requests|load_unreadable`},
 	{"index", `token(s|_exact|_ids)|predict|index|tree_size|cache_event`},
 	{"workers", `worker|_load$|discovery`},

@@ -4,8 +4,9 @@
 // Start and Close.
 //
 // A metric is one declaration and one observation: in requests.go if it counts
-// requests, in workers.go if it counts them by worker, and in gauges.go if it
-// is read at the scrape. Then go test -update writes it into the manual.
+// requests, in workers.go if it counts them by worker, in breakdown.go if by
+// tenant or group, and in gauges.go if it is read at the scrape. Then go test
+// -update writes it into the manual.
 package telemetry
 
 import (
@@ -42,9 +43,11 @@ type Metrics struct {
 	registry  *prometheus.Registry
 	logger    *slog.Logger
 	observers []observer
-	local     func(record.LocalRequest)
-	workers   *workerMetrics
-	fleet     *fleetMetrics
+	// atFirstToken are given a stream's record before it is finished.
+	atFirstToken []observer
+	local        func(record.LocalRequest)
+	workers      *workerMetrics
+	fleet        *fleetMetrics
 }
 
 // An observer counts a finished request in the families that were declared with it.
@@ -64,21 +67,23 @@ func NewMetrics(options Options) *Metrics {
 	underSMG.prefix = smg
 	relayed, local := httpMetrics(underSMG)
 	models := modelMetrics{newLabelTable(maxModels, func(model string) *modelSeries { return newModelSeries(model, options.DurationBuckets) })}
-	workers := newWorkerMetrics()
+	workers, breakdowns := newWorkerMetrics(), newBreakdowns()
 	// These families follow the fleet's membership.
 	registry.MustRegister(unchecked(func(out chan<- prometheus.Metric) {
 		snapshot := options.Snapshot()
 		collectGauges(out, snapshot)
 		workers.collect(out, snapshot.Workers)
 		models.collect(out, snapshot.Workers)
+		breakdowns.collect(out, snapshot.Workers)
 	}))
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return &Metrics{
 		registry: registry, logger: cmp.Or(options.Logger, slog.Default()), local: local, workers: workers, fleet: newFleetMetrics(underSGL, underSMG),
 		observers: []observer{
 			latencyMetrics(underSGL), holdMetrics(underSGL), placementMetrics(underSGL), routeMetrics(underSGL), attemptMetrics(underSMG),
-			relayed, models.observe, workers.observe,
+			relayed, models.observe, workers.observe, breakdowns.observe,
 		},
+		atFirstToken: []observer{firstTokenMetrics(underSGL), breakdowns.observeFirstToken},
 	}
 }
 
@@ -86,6 +91,13 @@ func NewMetrics(options Options) *Metrics {
 // allocate for a request like one it has seen.
 func (m *Metrics) Observe(request *record.Request) {
 	for _, observe := range m.observers {
+		observe(request)
+	}
+}
+
+// ObserveFirstToken counts a stream's TimeToFirstToken, which Observe leaves out.
+func (m *Metrics) ObserveFirstToken(request *record.Request) {
+	for _, observe := range m.atFirstToken {
 		observe(request)
 	}
 }

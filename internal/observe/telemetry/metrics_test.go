@@ -53,6 +53,14 @@ func newRig(t *testing.T, buckets ...float64) *rig {
 	return r
 }
 
+// Observe plays a request's first token too.
+func (r *rig) Observe(request *record.Request) {
+	if request.TimeToFirstToken > 0 {
+		r.ObserveFirstToken(request)
+	}
+	r.Metrics.Observe(request)
+}
+
 func (r *rig) scrape() string {
 	reply, err := r.server.Client().Get(r.server.URL + "/metrics")
 	if err != nil {
@@ -405,7 +413,7 @@ func everyFamily(t *testing.T) string {
 	r.ObserveEngineTokens("a", 10, 5)
 	r.WatchAccessLog(telemetry.NewAccessLog(io.Discard, nil))
 	cut := paired()
-	cut.Failure, cut.Admitted = record.FailureStreamCut, true
+	cut.Failure, cut.Admitted, cut.Group, r.snapshot.Workers[0].Group = record.FailureStreamCut, true, "new", "new"
 	for _, request := range []*record.Request{retried(), cut, failed("/v1/embeddings"), failed("/v1/classify")} {
 		r.Observe(request)
 	}
@@ -450,8 +458,8 @@ func TestDashboardAndRulesNameOnlyExportedFamilies(t *testing.T) {
 
 func TestObserveDoesNotAllocate(t *testing.T) {
 	metrics := telemetry.NewMetrics(telemetry.Options{})
-	for _, request := range []*record.Request{served("a"), retried(), paired(), failed("/v1/embeddings")} {
-		if allocations := testing.AllocsPerRun(100, func() { metrics.Observe(request) }); allocations > 0 {
+	for _, request := range []*record.Request{served("a"), retried(), paired(), failed("/v1/embeddings"), shared("team", record.ClassBulk, "new")} {
+		if allocations := testing.AllocsPerRun(100, func() { metrics.ObserveFirstToken(request); metrics.Observe(request) }); allocations > 0 {
 			t.Errorf("%v allocations for %+v", allocations, request)
 		}
 	}
@@ -460,7 +468,9 @@ func TestObserveDoesNotAllocate(t *testing.T) {
 func BenchmarkObserve(b *testing.B) {
 	metrics, request := telemetry.NewMetrics(telemetry.Options{}), served("http://10.0.0.1:30000")
 	b.ReportAllocs()
+	request.Tenant, request.Group = "team", "new"
 	for b.Loop() {
+		metrics.ObserveFirstToken(request)
 		metrics.Observe(request)
 	}
 }

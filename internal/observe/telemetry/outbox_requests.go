@@ -52,7 +52,7 @@ func (o *requestOutbox) Observe(request *record.Request) {
 // keepable copies a record, less its prompt's hashes and with the client's text bounded.
 func keepable(request *record.Request) *record.Request {
 	kept := *request
-	kept.ID, kept.Method = strings.Clone(kept.ID[:min(len(kept.ID), maxClientText)]), methodLabel(kept.Method)
+	kept.ID, kept.Tenant, kept.Method = bounded(kept.ID), bounded(kept.Tenant), methodLabel(kept.Method)
 	kept.Prompt, kept.Sketch = record.Prompt{}, nil
 	kept.Attempts = slices.Clone(kept.Attempts)
 	for i, attempt := range kept.Attempts {
@@ -62,6 +62,8 @@ func keepable(request *record.Request) *record.Request {
 	}
 	return &kept
 }
+
+func bounded(text string) string { return strings.Clone(text[:min(len(text), maxClientText)]) }
 
 func (o *requestOutbox) warn(ctx context.Context) {
 	defer close(o.warned)

@@ -23,31 +23,42 @@ const backoffHelp = "Pause before a retry, by its number; 10 stands for later on
 
 func attemptLabel(retry int) string { return strconv.Itoa(min(retry, 10)) }
 
+// hasLimit is false for bulk, which may wait for minutes and would set off every alert on latency.
+func hasLimit(request *record.Request) bool { return request.Class != record.ClassBulk }
+
+func firstTokenMetrics(f factory) observer {
+	firstToken := f.histogram("time_to_first_token_seconds", "From a stream's arrival to its first token, holding and retries included. Not of bulk.", firstTokenBuckets)
+	return func(request *record.Request) {
+		if hasLimit(request) {
+			firstToken.Observe(request.TimeToFirstToken.Seconds())
+		}
+	}
+}
+
 func latencyMetrics(f factory) observer {
-	firstToken := f.histogram("time_to_first_token_seconds", "From a stream's arrival to its first token, holding and retries included.", firstTokenBuckets)
-	outputToken := f.histogram("time_per_output_token_seconds", "Mean gap between the tokens of a stream that ended well.", outputTokenBuckets)
+	outputToken := f.histogram("time_per_output_token_seconds", "Mean gap between the tokens of a stream that ended well. Not of bulk.", outputTokenBuckets)
 	routingDelay := f.histogram("routing_delay_seconds", "From the body's last byte to placement, less the wait for admission and any hold.", routerDelayBuckets)
-	queueWait := f.histogram("queue_wait_seconds", "Wait for admission, of requests that waited or were placed.", queueWaitBuckets)
+	queueWait := f.histogram("queue_wait_seconds", "Wait for admission, of requests that waited or were placed. Not of bulk.", queueWaitBuckets)
 	return func(request *record.Request) {
 		placed := len(request.Attempts) > 0
 		if placed {
 			routingDelay.Observe(request.RouterDelay.Seconds())
 		}
+		if !hasLimit(request) {
+			return
+		}
 		if placed || request.Queued > 0 {
 			queueWait.Observe(request.Queued.Seconds())
 		}
-		if request.TimeToFirstToken > 0 {
-			firstToken.Observe(request.TimeToFirstToken.Seconds())
-			if gaps := request.Usage.OutputTokens - 1; gaps > 0 && request.Failure == "" {
-				outputToken.Observe((request.Duration - request.TimeToFirstToken).Seconds() / float64(gaps))
-			}
+		if gaps := request.Usage.OutputTokens - 1; gaps > 0 && request.TimeToFirstToken > 0 && request.Failure == "" {
+			outputToken.Observe((request.Duration - request.TimeToFirstToken).Seconds() / float64(gaps))
 		}
 	}
 }
 
 func holdMetrics(f factory) observer {
-	durations := f.histograms("hold_seconds", "Time held, of requests that were, by the reason that took most of it.", holdBuckets, "reason")
-	forced := f.counter("holds_forced_total", "Held requests that were sent because their time was up.")
+	durations := f.histograms("hold_seconds", "Time held, of requests that were, by the reason that took most of it. All of bulk's is under higher_class.", holdBuckets, "reason")
+	forced := f.counter("holds_forced_total", "Held requests that were sent because their time was up. Not of bulk.")
 	refused := f.counter("late_requests_refused_total", "Requests refused under --refuse-late-requests.")
 	var byReason [record.HoldReasons]prometheus.Observer
 	for reason := record.NotHeld + 1; reason < record.HoldReasons; reason++ {
@@ -55,9 +66,12 @@ func holdMetrics(f factory) observer {
 	}
 	return func(request *record.Request) {
 		if hold := request.Hold; hold.Reason != record.NotHeld {
+			if !hasLimit(request) {
+				hold.Reason = record.HeldForClass
+			}
 			byReason[hold.Reason].Observe(hold.Duration.Seconds())
 		}
-		if request.Hold.Forced {
+		if request.Hold.Forced && hasLimit(request) {
 			forced.Inc()
 		}
 		if request.Failure == record.FailureLate {

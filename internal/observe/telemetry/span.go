@@ -49,6 +49,8 @@ func spanAttributes(request *record.Request) (a attributes) {
 	a.text("gen_ai.request.model", request.Model)
 	a.text("warmpath.request_id", request.ID)
 	a.text("warmpath.tenant", request.Tenant)
+	a.text("warmpath.class", request.Class.String())
+	a.text("warmpath.group", request.Group)
 	a.text("warmpath.policy", request.Policy)
 	a.flag("warmpath.stream", request.Stream)
 	a.flag("warmpath.batch", request.Batch)

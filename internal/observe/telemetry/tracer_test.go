@@ -155,7 +155,7 @@ func checkDetailedSpan(t *testing.T, span *tracepb.Span) {
 	}
 	want := `POST /v1/chat/completions SPAN_KIND_SERVER ` + clientTrace + ` ` + clientSpan + ` vendor=1 0s-1.5s STATUS_CODE_ERROR
 		http.request.method=POST http.route=/v1/chat/completions http.response.status_code=200 error.type=stream_cut gen_ai.request.model=m
-		warmpath.request_id=req-` + "\ufffd" + ` warmpath.tenant=team warmpath.policy=cache_aware warmpath.stream=true warmpath.batch=true
+		warmpath.request_id=req-` + "\ufffd" + ` warmpath.tenant=team warmpath.class=interactive warmpath.group=new warmpath.policy=cache_aware warmpath.stream=true warmpath.batch=true
 		warmpath.attempts=2 warmpath.worker=b warmpath.prefill_worker=a warmpath.decision=cache_hit
 		warmpath.predicted_prompt_tokens=1001 warmpath.predicted_cached_tokens=768
 		gen_ai.usage.input_tokens=1000 gen_ai.usage.cache_read.input_tokens=800 gen_ai.usage.output_tokens=9

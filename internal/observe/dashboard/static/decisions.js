@@ -25,6 +25,7 @@ const isPredicted = (r) => r.prompt_tokens > 0 && r.basis !== "reported";
 function outcome({ failure, status, cause, prompt_tokens: prompt, cached_tokens: cached }) {
   if (failure === "client_gone") return badge("idle", "client left");
   if (failure === "request_aborted") return badge("idle", "aborted");
+  if (failure === "rate_limit_exceeded") return badge("warn", "over its limit");
   if (failure) return badge("bad", status < 400 ? "cut off" : `failed, ${status}`);
   if (!prompt) return "–";
   // A worker always computes a prompt's last token.
@@ -81,6 +82,8 @@ function details(r) {
       ["Client", r.client && isolated(r.client)],
       ["Route", r.route],
       ["Model", r.model && isolated(r.model)],
+      ["Class", r.class !== "default" && r.class],
+      ["Group", r.group && isolated(r.group)],
       ["Policy", r.policy],
       ["Status", `${r.status} ${r.failure ?? ""}`],
       ["Attempts", r.attempts > 1 && count(r.attempts)],

@@ -7,6 +7,7 @@ import { adviceView, missesView } from "./diagnosis.js";
 import { byId, holdsSelection, update } from "./dom.js";
 import { experimentsView } from "./experiments.js";
 import { diagnosisIsOff, Feed, needsKey } from "./feed.js";
+import { sharesView } from "./shares.js";
 import { linkView, noticesView } from "./status.js";
 import { trafficView } from "./traffic.js";
 import { badge, code, empty, screens } from "./widgets.js";
@@ -31,9 +32,10 @@ const view = {
   pointed: -1,
   allFindings: false,
   allDecisions: false,
+  allTenants: false,
   workerLimit: firstWorkers,
-  /** @type {Record<"worker" | "decision" | "experiment", Set<string>>} */
-  open: { worker: new Set(), decision: new Set(), experiment: new Set() },
+  /** @type {Record<"share" | "worker" | "decision" | "experiment", Set<string>>} */
+  open: { share: new Set(), worker: new Set(), decision: new Set(), experiment: new Set() },
   newestExperiment: "",
   /** The list on the screen, which lags the feed's while it is in use. @type {Reply<Requests> | null} */
   requests: null,
@@ -71,6 +73,7 @@ function experiments() {
 /** @type {Record<string, (overview: NonNullable<Feed["overview"]>) => Child[]>} */
 const sections = {
   traffic: (overview) => trafficView(overview, feed.diagnosis?.data, view.pointed),
+  shares: (overview) => sharesView(overview, { allTenants: view.allTenants, open: view.open.share }),
   misses: ({ uptime_secs: uptime }) => whenLoaded(feed.diagnosis, (diagnosis) => missesView(diagnosis, uptime)),
   advice: () => whenLoaded(feed.diagnosis, (diagnosis) => adviceView(diagnosis, view.allFindings)),
   workers: ({ workers }) => workersView(workers, {
@@ -114,11 +117,13 @@ const toggle = (kind) => (key) => view.open[kind].delete(key) || view.open[kind]
 
 /** @type {Record<string, (value: string) => void>} */
 const actions = {
+  share: toggle("share"),
   worker: toggle("worker"),
   decision: toggle("decision"),
   experiment: toggle("experiment"),
   findings: () => (view.allFindings = !view.allFindings),
   "all-decisions": () => (view.allDecisions = !view.allDecisions),
+  "all-tenants": () => (view.allTenants = !view.allTenants),
   "more-workers": () => (view.workerLimit += 256),
   "fewer-workers": () => (view.workerLimit = firstWorkers),
   "close-lookup": () => {

@@ -36,8 +36,9 @@ export function noticesView({ overview, failure, paused }) {
   if (!overview) return [];
   const { workers, replicas, token_exact: tokenExact } = overview;
   const serving = workers.some((worker) => worker.status === "healthy");
+  const cordoned = workers.some((worker) => worker.status === "cordoned");
   return [
-    workers.length > 0 && !serving && notice("bad", "No worker is healthy.", "Open one below to see why."),
+    workers.length > 0 && !serving && notice("bad", cordoned ? "Every healthy worker is cordoned." : "No worker is healthy.", "Open one below to see why."),
     replicas?.connected === false && notice("warn", "The link to NATS is down.", "This replica routes on its own until it is back."),
     serving && !tokenExact && notice("warn", "A model has no tokenizer.", "Its prompts are matched as text, and counts of tokens are estimates. --tokenizer-path names one."),
   ];

@@ -4,7 +4,7 @@ import { chart, settled, swatch } from "./chart.js";
 import { el } from "./dom.js";
 import { clock, compact, count, duration, percent, plural, roughly } from "./format.js";
 
-/** @import { Diagnosis, HoldReason, Overview } from "../api.js" */
+/** @import { Diagnosis, HoldReason, Overview, Span } from "../api.js" */
 /** @import { Line } from "./chart.js" */
 
 /**
@@ -20,7 +20,7 @@ import { clock, compact, count, duration, percent, plural, roughly } from "./for
  */
 
 /** @type {Record<HoldReason, string>} */
-export const holdReasons = { memory: "room in the cache", running_answers: "running answers", prefill_queue: "other prefills" };
+export const holdReasons = { memory: "room in the cache", running_answers: "running answers", prefill_queue: "other prefills", higher_class: "higher classes" };
 
 /** @param {"ttft_secs" | "latency_secs" | "hold_secs"} field @returns {Line[]} */
 const percentiles = (field) => [
@@ -28,6 +28,9 @@ const percentiles = (field) => [
   { name: "p95", ink: "second", value: (span) => span[field]?.p95 },
   { name: "p99", ink: "third", value: (span) => span[field]?.p99 },
 ];
+
+/** @param {string} title @param {Span} total */
+const timed = (title, total) => (total.bulk ? `${title}, not bulk` : title);
 
 /**
  * It is one figure for all of diagnosis's window, so it is drawn no further back than that.
@@ -43,24 +46,26 @@ function attainable({ total }, diagnosis) {
   };
 }
 
-/** @param {Overview} overview @returns {Panel[]} */
+/** Bulk is meant to wait, and the table of classes shows it. @param {Overview} overview @returns {Panel[]} */
 function holdPanel({ held, total }) {
-  const reasons = /** @type {HoldReason[]} */ (Object.keys(holdReasons)).filter((reason) => held[reason] > 0);
+  const reasons = /** @type {HoldReason[]} */ (Object.keys(holdReasons)).filter((reason) => reason !== "higher_class" && held[reason] > 0);
   if (!reasons.length && !total.held && !total.late) return [];
   const now = reasons.map((reason) => `${count(held[reason])} for ${holdReasons[reason]}`).join(", ") || "none";
-  const past = `${count(total.held)} of ${plural(total.requests, "finished request")}, ${count(total.forced)} until their time was up`;
+  const past = `${count(total.held)} of ${plural(total.requests - total.bulk, "finished request")}, ${count(total.forced)} until their time was up`;
   const note = `Held now: ${now}. Held earlier: ${past}.${total.late ? ` Refused as late: ${count(total.late)}.` : ""}`;
-  return [{ id: "hold", title: "Time held in the router", format: duration, lines: percentiles("hold_secs"), blank: "A hold is drawn once its request has ended.", note }];
+  return [{ id: "hold", title: timed("Time held in the router", total), format: duration, lines: percentiles("hold_secs"), blank: "A hold is drawn once its request has ended.", note }];
 }
 
 /** @param {Overview} overview @param {Diagnosis | undefined} diagnosis @returns {Panel[]} */
 function panels(overview, diagnosis) {
   const { series, total } = overview;
   const drawn = settled(series).some((span) => span.requests > 0);
-  /** @param {"requests" | "failed"} field @returns {Line["value"]} */
+  /** @param {"requests" | "failed" | "limited"} field @returns {Line["value"]} */
   const rate = (field) => (span) => (span.secs > 0 ? span[field] / span.secs : null);
   /** @param {string} lacking */
   const blank = (lacking) => (!total.requests ? "No requests in this time." : drawn ? lacking : "The first requests have just ended.");
+  /** @param {string} lacking */
+  const untimed = (lacking) => blank(total.bulk === total.requests ? "All requests were bulk." : lacking);
   return [
     {
       id: "hit-rate", title: "Cache hit rate", format: percent, tick: (share) => `${100 * share}%`, top: 1,
@@ -71,11 +76,15 @@ function panels(overview, diagnosis) {
         attainable(overview, diagnosis),
       ],
     },
-    { id: "first-token", title: "Time to first token", format: duration, lines: percentiles("ttft_secs"), blank: blank("Only streamed replies have one.") },
-    { id: "latency", title: "Latency", format: duration, lines: percentiles("latency_secs"), blank: blank("No request ended well.") },
+    { id: "first-token", title: timed("Time to first token", total), format: duration, lines: percentiles("ttft_secs"), blank: untimed("Only streamed replies have one.") },
+    { id: "latency", title: timed("Latency", total), format: duration, lines: percentiles("latency_secs"), blank: untimed("No request ended well.") },
     {
       id: "rate", title: "Requests a second", format: compact, blank: blank(""),
-      lines: [{ name: "all", ink: "first", value: rate("requests") }, { name: "failed", ink: "alarm", value: rate("failed") }],
+      lines: [
+        { name: "all", ink: "first", value: rate("requests") },
+        { name: "failed", ink: "alarm", value: rate("failed") },
+        ...(total.limited ? [{ name: "over limit", ink: "third", value: rate("limited") }] : []),
+      ],
     },
     ...holdPanel(overview),
   ];

@@ -19,6 +19,7 @@ const problemStates = [
   { name: "recovering", tone: "warn", holds: (w) => w.breaker === "half_open" },
   { name: "recent faults", tone: "warn", holds: (w) => w.last_minute.faults > 0 },
   { name: "pending", tone: "idle", holds: (w) => w.status === "pending" },
+  { name: "cordoned", tone: "idle", holds: (w) => w.status === "cordoned" },
   { name: "draining", tone: "idle", holds: (w) => w.status === "draining" },
   { name: "has a warning", tone: "warn", holds: (w) => warnings(w).length > 0 },
 ];
@@ -80,7 +81,7 @@ export function workersView(workers, { filter, order, limit, open, focused }) {
   const byURL = [...workers].sort((a, b) => byNumbers.compare(a.url, b.url));
   const words = filter.toLowerCase().split(/\s+/);
   const matching = byURL.filter((w) => {
-    const text = `${w.url} ${w.model} ${w.role} ${stateOf(w).name} ${indexKind(w)}`.toLowerCase();
+    const text = `${w.url} ${w.model} ${w.group} ${w.role} ${stateOf(w).name} ${indexKind(w)}`.toLowerCase();
     // "healthy" must not find "unhealthy".
     return words.every((word) => (word === healthy.name ? stateOf(w) === healthy : text.includes(word)));
   });
@@ -135,9 +136,9 @@ function loadBars(workers, busiest) {
 function columns(workers, busiest) {
   const pools = new Set(workers.filter((w) => w.model).map((w) => `${w.model} ${w.role}`));
   /** @param {Worker} w */
-  const pool = (w) => [w.model, w.role !== "regular" && w.role].filter(Boolean).join(", ");
+  const pool = (w) => [pools.size > 1 && w.model, w.role !== "regular" && w.role, w.group && `group ${w.group}`].filter(Boolean).join(", ");
   return [
-    { title: "Worker", class: "name wrap", cell: (w) => el("span", {}, isolated(host(w.url)), pools.size > 1 && el("small", {}, pool(w))) },
+    { title: "Worker", class: "name wrap", cell: (w) => el("span", {}, isolated(host(w.url)), pool(w) && el("small", {}, isolated(pool(w)))) },
     { title: "State", class: "state", cell: (w) => badge(stateOf(w).tone, stateOf(w).name) },
     { title: "Open", class: "bar load", cell: (w) => metered(count(load(w)), loadShare(w, busiest), "second") },
     { title: "Cache held", class: "bar from-medium", cell: (w) => metered(percent(fullness(w)), fullness(w) ?? 0, "third") },
@@ -153,6 +154,7 @@ function details(w) {
   const { index, last_minute: recent } = w;
   return [
     ...warnings(w).map((text) => el("p", { class: "advice" }, text)),
+    w.status === "cordoned" && el("p", {}, "It is cordoned: it gets no new requests, and keeps its index."),
     el("p", {}, index.from_events
       ? "Its index follows the worker's own cache events."
       : `Its index is estimated from the requests sent to it. ${sentence(index.reason)}`),
@@ -160,6 +162,7 @@ function details(w) {
     facts([
       ["URL", isolated(w.url)],
       ["Model", w.model && isolated(w.model)],
+      ["Group", w.group && isolated(w.group)],
       ["Role", w.role],
       ["SGLang", w.sglang_version && isolated(w.sglang_version)],
       ["Breaker", w.breaker.replace("_", " ")],
