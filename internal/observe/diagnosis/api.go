@@ -172,6 +172,9 @@ type Explanation struct {
 	Status  int       `json:"status"`
 	Failure string    `json:"failure,omitempty"`
 	Policy  string    `json:"policy"`
+	Class   string    `json:"class"`
+	// Group is absent without a split.
+	Group string `json:"group,omitempty"`
 	// Worker was chosen to compute the prompt. It is empty if the request was never placed.
 	Worker   string `json:"worker"`
 	Attempts int    `json:"attempts"`

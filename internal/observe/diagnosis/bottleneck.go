@@ -46,6 +46,14 @@ func tooFewRequests(model string) Bottleneck {
 }
 
 func (v *view) bottleneck() Bottleneck {
+	b := v.limit()
+	if bulk := int64(v.latest.timing.bulk); bulk > 0 {
+		b.Evidence = append(b.Evidence, fmt.Sprintf("Bulk requests (%s) are left out, since they have no latency limit.", Count(bulk)))
+	}
+	return b
+}
+
+func (v *view) limit() Bottleneck {
 	t := &v.latest.timing
 	if t.requests < minTimedRequests {
 		return tooFewRequests(v.name)

@@ -19,6 +19,8 @@ var holdWords = [record.HoldReasons]struct{ why, advice string }{
 		"while other prompts were computed first",
 		"Prefill is at its capacity: add workers or shorten the prompts.",
 	},
+	// Only bulk waits for this, and bulk has no part in a verdict.
+	record.HeldForClass: {why: "so that it would not delay requests of a higher class"},
 }
 
 func describeHold(hold record.Hold) (sentences []string) {

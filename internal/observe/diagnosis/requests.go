@@ -23,6 +23,8 @@ type recentRequests struct {
 // A request is what is kept of a record.
 type request struct {
 	id, client, model, route, policy, worker string
+	group                                    string
+	class                                    record.Class
 	failure                                  record.Failure
 	arrived                                  time.Time
 	firstToken, duration                     time.Duration
@@ -40,7 +42,7 @@ func (rr *recentRequests) add(r *record.Request, m miss) {
 	kept := &rr.ring[rr.count%KeptRequests]
 	rr.count++
 	*kept = request{
-		id: r.ID, client: r.Client, model: r.Model, route: r.Route, policy: r.Policy, failure: r.Failure,
+		id: r.ID, client: r.Client, model: r.Model, route: r.Route, policy: r.Policy, class: r.Class, group: r.Group, failure: r.Failure,
 		arrived: r.Arrived, firstToken: r.TimeToFirstToken, duration: r.Duration, hold: r.Hold,
 		status: r.Status, attempts: len(r.Attempts), eligible: r.Eligible, candidates: r.Candidates, miss: m,
 	}
@@ -87,7 +89,7 @@ func (r *request) explain() Explanation {
 		Failure: string(r.failure), Policy: r.policy, Worker: r.worker, Attempts: r.attempts, DurationSecs: r.duration.Seconds(),
 		PromptTokens: m.prompt, PredictedTokens: m.predicted, CachedTokens: m.cached, UncachedTokens: m.prompt - m.cached,
 		Basis: Predicted, Causes: m.causes, Cause: m.causes.largest().Cause, Sampled: m.compared,
-		Eligible: r.eligible, Candidates: make([]Candidate, 0, len(r.candidates)),
+		Class: r.class.String(), Group: r.group, Eligible: r.eligible, Candidates: make([]Candidate, 0, len(r.candidates)),
 	}
 	if m.reported {
 		e.Basis = Reported
@@ -136,6 +138,9 @@ func (r *request) describeChoice() (sentences []string) {
 		sentences = append(sentences, fmt.Sprintf("Its routing key kept the request on %s.", r.worker))
 	default:
 		sentences = append(sentences, fmt.Sprintf("Policy %s chose %s, of %d eligible.", r.policy, r.worker, r.eligible))
+	}
+	if r.group != "" {
+		sentences = append(sentences, fmt.Sprintf("It went to group %s.", r.group))
 	}
 	if r.miss.causes.RoutedAway > 0 && len(r.candidates) > 0 {
 		holder := slices.MaxFunc(r.candidates, func(a, b record.Candidate) int { return cmp.Compare(a.MatchedTokens, b.MatchedTokens) })

@@ -115,6 +115,7 @@ type traffic struct {
 	firstToken, step, jitter time.Duration
 	whole                    bool
 	hold                     record.Hold
+	class                    record.Class
 }
 
 func bottleneckOf(all ...traffic) Bottleneck {
@@ -129,7 +130,7 @@ func bottleneckOf(all ...traffic) Bottleneck {
 					r.TimeToFirstToken = tr.hold.Duration + firstToken
 				}
 				r.Hold, r.Attempts[0].Began, r.Duration = tr.hold, tr.hold.Duration, r.Duration+tr.hold.Duration
-				r.PromptTokens, r.Attempts[0].Worker = prompt, cmp.Or(tr.worker, "w")
+				r.PromptTokens, r.Attempts[0].Worker, r.Class = prompt, cmp.Or(tr.worker, "w"), tr.class
 				r.Usage = record.Usage{PromptTokens: prompt, CachedTokens: prompt - tr.uncached, OutputTokens: steps + 1, CacheReported: true}
 				r.Candidates = []record.Candidate{{Chosen: true, Open: tr.open, RunningTokens: tr.running, CapacityTokens: 1_000_000}}
 				now = now.Add(r.Duration)
@@ -160,6 +161,24 @@ func TestWhatTimesAndLoadsShow(t *testing.T) {
 		{"short answers that came in one write", []traffic{{requests: 3, steps: 2, step: ms / 10}, {open: 6}}, None, ""},
 	} {
 		if got := bottleneckOf(tt.traffic...); got.Kind != tt.want || !strings.Contains(got.Summary, tt.says) {
+			t.Errorf("%s: got %+v, want %s", tt.name, got, tt.want)
+		}
+	}
+}
+
+func TestBulkIsNoPartOfTheVerdict(t *testing.T) {
+	held := traffic{class: record.ClassBulk, hold: record.Hold{Duration: 3 * time.Second, Reason: record.HeldForClass}}
+	for _, tt := range []struct {
+		name    string
+		traffic []traffic
+		want    Limit
+	}{
+		{"long holds beside quick answers", []traffic{held, {}}, None},
+		{"slow prefills beside them", []traffic{{class: record.ClassBulk, uncached: 1000, firstToken: 3 * time.Second}, {}}, None},
+		{"bulk alone", []traffic{held}, Unknown},
+		{"a worker that is slow with it", []traffic{{class: record.ClassBulk, worker: "other", step: 24 * time.Millisecond}, {}}, SlowWorker},
+	} {
+		if got := bottleneckOf(tt.traffic...); got.Kind != tt.want || !strings.Contains(fmt.Sprint(got.Evidence), "Bulk requests (20) are left out") {
 			t.Errorf("%s: got %+v, want %s", tt.name, got, tt.want)
 		}
 	}

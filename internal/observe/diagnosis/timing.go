@@ -34,8 +34,9 @@ const (
 	maxWorkers = 1024
 )
 
-// timing sums the requests that ended well.
+// timing sums the requests that ended well. Of bulk ones it has only the number and the work.
 type timing struct {
+	bulk                                        float64
 	requests, seconds, admissionSeconds         float64
 	streams, firstTokenSeconds, firstTokenPrice float64
 	// heldSeconds, by reason, came before seconds.
@@ -63,7 +64,7 @@ func (t *timing) add(o *timing) {
 	t.tight, t.fullness = t.tight+o.tight, t.fullness+o.fullness
 	t.steps, t.stepSeconds, t.stepPrice, t.stepOthers = t.steps+o.steps, t.stepSeconds+o.stepSeconds, t.stepPrice+o.stepPrice, t.stepOthers+o.stepOthers
 	t.fit.Merge(o.fit)
-	t.held, t.forced = t.held+o.held, t.forced+o.forced
+	t.held, t.forced, t.bulk = t.held+o.held, t.forced+o.forced, t.bulk+o.bulk
 	for reason, seconds := range o.heldSeconds {
 		t.heldSeconds[reason] += seconds
 	}
@@ -192,7 +193,12 @@ func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
 			p.lightCount++
 		}
 	}
-	into.timing.add(&t)
+	if r.Class == record.ClassBulk {
+		// It has no latency limit, but it loads its worker and shows that worker's speed (TestBulkIsNoPartOfTheVerdict).
+		into.timing.add(&timing{bulk: 1, prefillWork: t.prefillWork, decodeWork: t.decodeWork})
+	} else {
+		into.timing.add(&t)
+	}
 	if last.Prefill != nil {
 		into.timeWorker(last.Prefill, first, t.firstTokenSeconds, 1)
 		whole, seconds = rest, rest.seconds
