@@ -5,13 +5,17 @@ groups:
   - name: warmpath
     rules:
       # Half of the default --queue-size. Only a router with an admission limit has a queue.
+      # Bulk is meant to wait, so it must be other classes that do.
       - alert: WarmpathQueueDeep
-        expr: sgl_router_queued_requests > 50
+        expr: |
+          sgl_router_queued_requests > 50
+            unless sum without (class) (sgl_router_class_waiting_requests{class!="bulk"}) <= 50
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} requests wait for admission. Add workers, or raise --max-concurrent-requests if they have room."
 
+      # This histogram leaves out bulk.
       - alert: WarmpathFirstTokenSlow
         expr: histogram_quantile(0.95, sum by (namespace, job, le) (rate(sgl_router_time_to_first_token_seconds_bucket[5m]))) > 4
         for: 10m
@@ -62,11 +66,23 @@ groups:
         annotations:
           summary: "{{ $labels.worker }} refuses requests that other workers serve. GET /workers gives the reason."
 
+      # The other groups take its share, so clients notice nothing while a canary goes untested.
+      - alert: WarmpathGroupDown
+        expr: |
+          sgl_router_group_workers{status="healthy"} == 0
+            and ignoring (status) sgl_router_group_workers{status="unhealthy"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} has no healthy worker, so the other groups take its share. GET /workers gives the reasons."
+
       # Kubernetes discovery does not list an unready pod. There, raise the 1 to the number that you need.
+      # A cordoned worker is not missing, but a fleet that is all cordoned serves nobody.
       - alert: WarmpathTooFewWorkers
         expr: |
           sgl_router_active_workers < 1
-            or sgl_router_active_workers < 0.75 * sum without (worker_type, connection_mode, model) (smg_worker_pool_size)
+            or sgl_router_active_workers < 0.75 * (
+              sum without (worker_type, connection_mode, model) (smg_worker_pool_size) - sum without (worker) (sgl_router_worker_cordoned))
         for: 2m
         labels: {severity: critical}
         annotations:

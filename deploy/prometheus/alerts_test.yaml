@@ -3,12 +3,17 @@ rule_files: [alerts.yaml]
 evaluation_interval: 1m
 
 tests:
-  - name: a queue that stays deep fires, and a burst does not
+  - name: a queue that stays deep fires, and a burst or one of bulk does not
     interval: 1m
     input_series:
       - {series: 'sgl_router_queued_requests{job="bad"}', values: 80x10}
       - {series: 'sgl_router_queued_requests{job="burst"}', values: 0 0 0 0 100 100 100 0x3}
       - {series: 'sgl_router_queued_requests{job="shallow"}', values: 50x10}
+      - {series: 'sgl_router_class_waiting_requests{job="bad",class="default"}', values: 40x10}
+      - {series: 'sgl_router_class_waiting_requests{job="bad",class="interactive"}', values: 40x10}
+      - {series: 'sgl_router_queued_requests{job="batch"}', values: 80x10}
+      - {series: 'sgl_router_class_waiting_requests{job="batch",class="bulk"}', values: 77x10}
+      - {series: 'sgl_router_class_waiting_requests{job="batch",class="default"}', values: 3x10}
     alert_rule_test:
       - {eval_time: 4m, alertname: WarmpathQueueDeep}
       - eval_time: 6m
@@ -58,7 +63,7 @@ tests:
             exp_annotations:
               summary: Only 10% of prompt tokens come from cache. Check the policy, the tokenizer and whether prompts have changed.
 
-  - name: half a fleet or none fires, and one of four down or a fleet of one does not
+  - name: half a fleet or none fires, and one of four down, a fleet of one or a cordoned half does not
     interval: 1m
     input_series:
       - {series: 'sgl_router_active_workers{job="bad",instance="half"}', values: 2x5}
@@ -69,6 +74,12 @@ tests:
       - {series: 'smg_worker_pool_size{job="most",worker_type="regular",connection_mode="http",model="m"}', values: 4x5}
       - {series: 'sgl_router_active_workers{job="one"}', values: 1x5}
       - {series: 'smg_worker_pool_size{job="one",worker_type="regular",connection_mode="http",model="m"}', values: 1x5}
+      - {series: 'sgl_router_active_workers{job="cordoned"}', values: 1x5}
+      - {series: 'smg_worker_pool_size{job="cordoned",worker_type="regular",connection_mode="http",model="m"}', values: 2x5}
+      - {series: 'sgl_router_worker_cordoned{job="cordoned",worker="a"}', values: 1x5}
+      - {series: 'sgl_router_worker_cordoned{job="bad",instance="half",worker="a"}', values: 0x5}
+      - {series: 'sgl_router_worker_cordoned{job="most",worker="a"}', values: 0x5}
+      - {series: 'sgl_router_worker_cordoned{job="one",worker="a"}', values: 0x5}
     alert_rule_test:
       - {eval_time: 1m, alertname: WarmpathTooFewWorkers}
       - eval_time: 3m
@@ -78,6 +89,24 @@ tests:
             exp_annotations: {summary: "Healthy workers: 2. GET /workers gives the reason for each of the others."}
           - exp_labels: {job: bad, instance: empty, severity: critical}
             exp_annotations: {summary: "Healthy workers: 0. GET /workers gives the reason for each of the others."}
+
+  - name: a group that is down fires, and one that is half down or cordoned does not
+    interval: 1m
+    input_series:
+      - {series: 'sgl_router_group_workers{group="bad",status="healthy"}', values: 0x10}
+      - {series: 'sgl_router_group_workers{group="bad",status="unhealthy"}', values: 1x10}
+      - {series: 'sgl_router_group_workers{group="half",status="healthy"}', values: 1x10}
+      - {series: 'sgl_router_group_workers{group="half",status="unhealthy"}', values: 1x10}
+      - {series: 'sgl_router_group_workers{group="resting",status="healthy"}', values: 0x10}
+      - {series: 'sgl_router_group_workers{group="resting",status="cordoned"}', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: WarmpathGroupDown}
+      - eval_time: 6m
+        alertname: WarmpathGroupDown
+        exp_alerts:
+          - exp_labels: {group: bad, status: healthy, severity: warning}
+            exp_annotations:
+              summary: Group bad has no healthy worker, so the other groups take its share. GET /workers gives the reasons.
 
   - name: a worker that is half predicted fires, and a good one or a trickle does not
     interval: 1m
