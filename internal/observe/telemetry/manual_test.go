@@ -27,6 +27,8 @@ func impliedKind(name string) string {
 	switch {
 	case name == "smg_worker_retry_backoff_seconds":
 		return "summary"
+	case name == "sgl_router_waiting_prefill_seconds", name == "sgl_router_worker_removal_cost_seconds":
+		return "gauge"
 	case strings.HasSuffix(name, "_total"):
 		return "counter"
 	case strings.HasSuffix(name, "_seconds"):

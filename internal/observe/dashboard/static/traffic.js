@@ -76,7 +76,7 @@ function panels(overview, diagnosis) {
         attainable(overview, diagnosis),
       ],
     },
-    { id: "first-token", title: timed("Time to first token", total), format: duration, lines: percentiles("ttft_secs"), blank: untimed("Only streamed replies have one.") },
+    { id: "first-token", title: timed(total.bulk ? "First token" : "Time to first token", total), format: duration, lines: percentiles("ttft_secs"), blank: untimed("Only streamed replies have one.") },
     { id: "latency", title: timed("Latency", total), format: duration, lines: percentiles("latency_secs"), blank: untimed("No request ended well.") },
     {
       id: "rate", title: "Requests a second", format: compact, blank: blank(""),
