@@ -36,6 +36,9 @@ const (
 	// Few models take longer than this for a token alone on a GPU.
 	longLoneStepSeconds = 0.04
 
+	// Above this share of the work, more workers would only do more bulk (TestBulkIsNoPartOfTheVerdict).
+	mostlyBulk = 0.5
+
 	// With this share of streams, first tokens tell the time of prefills. A wait for a first token that makes prefill
 	// look over maxPrefillSkew times slower than decoding is a wait for a place in the batch (TestTheBottleneckOfALoadTestIsNamed).
 	mostRequests, maxPrefillSkew = 0.9, 8
@@ -46,9 +49,15 @@ func tooFewRequests(model string) Bottleneck {
 }
 
 func (v *view) bottleneck() Bottleneck {
-	b := v.limit()
-	if bulk := int64(v.latest.timing.bulk); bulk > 0 {
-		b.Evidence = append(b.Evidence, fmt.Sprintf("Bulk requests (%s) are left out, since they have no latency limit.", Count(bulk)))
+	b, t := v.limit(), &v.latest.timing
+	if t.bulk == 0 {
+		return b
+	}
+	share := ratio(t.bulkWork, t.prefillWork+t.decodeWork)
+	b.Evidence = append(b.Evidence, fmt.Sprintf("Bulk requests (%s) were %s of the workers' work. Their own times are left out, since they have no latency limit.",
+		Count(int64(t.bulk)), Percent(share)))
+	if share > mostlyBulk && (b.Kind == Prefill || b.Kind == DecodeContention || b.Kind == KVHeadroom) {
+		b.Advice = "Most of that load is bulk, which would fill new workers too. If the other classes are too slow, lower --tpot-slo-ms, or limit the job with --tenant-max-open-requests."
 	}
 	return b
 }

@@ -178,8 +178,14 @@ func TestBulkIsNoPartOfTheVerdict(t *testing.T) {
 		{"bulk alone", []traffic{held}, Unknown},
 		{"a worker that is slow with it", []traffic{{class: record.ClassBulk, worker: "other", step: 24 * time.Millisecond}, {}}, SlowWorker},
 	} {
-		if got := bottleneckOf(tt.traffic...); got.Kind != tt.want || !strings.Contains(fmt.Sprint(got.Evidence), "Bulk requests (20) are left out") {
+		if got := bottleneckOf(tt.traffic...); got.Kind != tt.want || !strings.Contains(fmt.Sprint(got.Evidence), "Bulk requests (20)") {
 			t.Errorf("%s: got %+v, want %s", tt.name, got, tt.want)
+		}
+	}
+	for uncached, advice := range map[int]string{0: "add workers", 20_000: "load is bulk"} {
+		job := traffic{class: record.ClassBulk, prompt: 20_000, uncached: uncached, steps: 2}
+		if got := bottleneckOf(job, traffic{uncached: 500, firstToken: 2 * time.Second}); got.Kind != Prefill || !strings.Contains(got.Advice, advice) {
+			t.Errorf("slow prefills beside bulk of %d new tokens: got %+v", uncached, got)
 		}
 	}
 }

@@ -36,7 +36,7 @@ const (
 
 // timing sums the requests that ended well. Of bulk ones it has only the number and the work.
 type timing struct {
-	bulk                                        float64
+	bulk, bulkWork                              float64
 	requests, seconds, admissionSeconds         float64
 	streams, firstTokenSeconds, firstTokenPrice float64
 	// heldSeconds, by reason, came before seconds.
@@ -64,7 +64,7 @@ func (t *timing) add(o *timing) {
 	t.tight, t.fullness = t.tight+o.tight, t.fullness+o.fullness
 	t.steps, t.stepSeconds, t.stepPrice, t.stepOthers = t.steps+o.steps, t.stepSeconds+o.stepSeconds, t.stepPrice+o.stepPrice, t.stepOthers+o.stepOthers
 	t.fit.Merge(o.fit)
-	t.held, t.forced, t.bulk = t.held+o.held, t.forced+o.forced, t.bulk+o.bulk
+	t.held, t.forced, t.bulk, t.bulkWork = t.held+o.held, t.forced+o.forced, t.bulk+o.bulk, t.bulkWork+o.bulkWork
 	for reason, seconds := range o.heldSeconds {
 		t.heldSeconds[reason] += seconds
 	}
@@ -195,7 +195,7 @@ func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
 	}
 	if r.Class == record.ClassBulk {
 		// It has no latency limit, but it loads its worker and shows that worker's speed (TestBulkIsNoPartOfTheVerdict).
-		into.timing.add(&timing{bulk: 1, prefillWork: t.prefillWork, decodeWork: t.decodeWork})
+		into.timing.add(&timing{bulk: 1, bulkWork: t.prefillWork + t.decodeWork, prefillWork: t.prefillWork, decodeWork: t.decodeWork})
 	} else {
 		into.timing.add(&t)
 	}
