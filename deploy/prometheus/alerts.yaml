@@ -24,10 +24,13 @@ groups:
           summary: "The p95 time to first token is {{ $value | humanizeDuration }}. Look at the hit rate and at each worker's load."
 
       # A trickle of under 100 prompt tokens a second says little about the cache.
+      # Nor does a bulk job of new text, so the other classes must miss too.
       - alert: WarmpathHitRateLow
         expr: |
           sum by (namespace, job) (rate(sgl_router_cached_tokens_total[15m]))
             / (sum by (namespace, job) (rate(sgl_router_prompt_tokens_total[15m])) > 100) < 0.2
+            and sum by (namespace, job) (rate(sgl_router_tenant_cached_tokens_total{class!="bulk"}[15m]))
+              < 0.2 * sum by (namespace, job) (rate(sgl_router_tenant_prompt_tokens_total{class!="bulk"}[15m]))
         for: 30m
         labels: {severity: warning}
         annotations:

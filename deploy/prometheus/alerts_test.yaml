@@ -43,7 +43,7 @@ tests:
             exp_annotations:
               summary: The p95 time to first token is 5s. Look at the hit rate and at each worker's load.
 
-  - name: a cold fleet fires, and one cold worker or a trickle does not
+  - name: a cold fleet fires, and one cold worker, a trickle or cold bulk does not
     interval: 1m
     input_series:
       - {series: 'sgl_router_prompt_tokens_total{job="bad",worker="a"}', values: 0+60000x40}
@@ -54,6 +54,17 @@ tests:
       - {series: 'sgl_router_cached_tokens_total{job="warm",worker="b"}', values: 0x40}
       - {series: 'sgl_router_prompt_tokens_total{job="trickle",worker="a"}', values: 0+600x40}
       - {series: 'sgl_router_cached_tokens_total{job="trickle",worker="a"}', values: 0x40}
+      - {series: 'sgl_router_tenant_prompt_tokens_total{job="bad",class="default"}', values: 0+60000x40}
+      - {series: 'sgl_router_tenant_cached_tokens_total{job="bad",class="default"}', values: 0+6000x40}
+      - {series: 'sgl_router_tenant_prompt_tokens_total{job="warm",class="default"}', values: 0+120000x40}
+      - {series: 'sgl_router_tenant_cached_tokens_total{job="warm",class="default"}', values: 0+48000x40}
+      - {series: 'sgl_router_tenant_prompt_tokens_total{job="trickle",class="default"}', values: 0+600x40}
+      - {series: 'sgl_router_tenant_cached_tokens_total{job="trickle",class="default"}', values: 0+0x40}
+      - {series: 'sgl_router_tenant_prompt_tokens_total{job="batch",class="default"}', values: 0+6000x40}
+      - {series: 'sgl_router_tenant_cached_tokens_total{job="batch",class="default"}', values: 0+4800x40}
+      - {series: 'sgl_router_tenant_prompt_tokens_total{job="batch",class="bulk"}', values: 0+54000x40}
+      - {series: 'sgl_router_prompt_tokens_total{job="batch",worker="a"}', values: 0+60000x40}
+      - {series: 'sgl_router_cached_tokens_total{job="batch",worker="a"}', values: 0+4800x40}
     alert_rule_test:
       - {eval_time: 25m, alertname: WarmpathHitRateLow}
       - eval_time: 40m

@@ -47,12 +47,17 @@ function attainable({ total }, diagnosis) {
 }
 
 /** Bulk is meant to wait, and the table of classes shows it. @param {Overview} overview @returns {Panel[]} */
-function holdPanel({ held, total }) {
-  const reasons = /** @type {HoldReason[]} */ (Object.keys(holdReasons)).filter((reason) => reason !== "higher_class" && held[reason] > 0);
-  if (!reasons.length && !total.held && !total.late) return [];
-  const now = reasons.map((reason) => `${count(held[reason])} for ${holdReasons[reason]}`).join(", ") || "none";
+function holdPanel({ held, total, classes }) {
+  const reasons = /** @type {HoldReason[]} */ (Object.keys(holdReasons)).filter((reason) => held[reason] > 0);
+  const bulkWaits = classes.some((c) => c.name === "bulk" && c.waiting > 0);
+  const others = classes.reduce((sum, c) => sum + (c.name === "bulk" ? 0 : c.waiting), 0);
+  if (!(bulkWaits ? others : reasons.length) && !total.held && !total.late) return [];
+  // The reasons cover every class.
+  const now = bulkWaits
+    ? `Held or queued now: ${others ? count(others) : "none"}`
+    : `Held now: ${reasons.map((reason) => `${count(held[reason])} for ${holdReasons[reason]}`).join(", ") || "none"}`;
   const past = `${count(total.held)} of ${plural(total.requests - total.bulk, "finished request")}, ${count(total.forced)} until their time was up`;
-  const note = `Held now: ${now}. Held earlier: ${past}.${total.late ? ` Refused as late: ${count(total.late)}.` : ""}`;
+  const note = `${now}. Held earlier: ${past}.${total.late ? ` Refused as late: ${count(total.late)}.` : ""}`;
   return [{ id: "hold", title: timed("Time held in the router", total), format: duration, lines: percentiles("hold_secs"), blank: "A hold is drawn once its request has ended.", note }];
 }
 
