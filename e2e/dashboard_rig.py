@@ -80,9 +80,9 @@ class Router:
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
-    def call(self, path: str, body: dict[str, Any] | None = None) -> Any:
+    def call(self, path: str, body: dict[str, Any] | None = None, method: str = "POST") -> Any:
         headers = {b"Authorization": f"Bearer {KEY}".encode()}
-        reply = http.request("GET" if body is None else "POST", self.url + path, json=body, headers=headers)
+        reply = http.request("GET" if body is None else method, self.url + path, json=body, headers=headers)
         return reply.raise_for_status().json()
 
     def await_workers(self, status: str, count: int) -> None:
@@ -93,11 +93,28 @@ class Router:
 
         self.process.wait_until(f"listing {count} {status} workers", reached, PATIENCE_SECS)
 
-    def chat(self, system: str, client: str = "tests", request_id: str = "", output_tokens: int = 8) -> Served:
+    def divide(self, worker_urls: Sequence[str], canary: str) -> None:
+        """Make the last worker a group of its own beside the group "old", and cordon the first."""
+        ids = {worker["url"]: worker["id"] for worker in self.call("/workers")["workers"]}
+        for url in worker_urls:
+            labels = {"version": canary if url == worker_urls[-1] else "old"}
+            self.call(f"/workers/{ids[url]}", {"labels": labels, "cordoned": url == worker_urls[0]}, "PATCH")
+        self.call("/warmpath/split", {"label": "version", "weights": {"old": 70, canary: 30}}, "PUT")
+
+    def chat(
+        self,
+        system: str,
+        client: str = "tests",
+        request_id: str = "",
+        output_tokens: int = 8,
+        tenant: str = "",
+        priority: str = "",
+    ) -> Served:
         messages = [{"role": "system", "content": system}, {"role": "user", "content": "Why?"}]
         body = {"messages": messages, "max_tokens": output_tokens, "ignore_eos": True}
         streamed = {"stream": True, "stream_options": {"include_usage": True}}
         headers = {b"x-client-id": client.encode(), b"x-request-id": request_id.encode()}
+        headers |= {b"x-smg-tenant-id": tenant.encode(), b"x-smg-priority": priority.encode()}
         reply = http.post(f"{self.url}/v1/chat/completions", json=body | streamed, headers=headers).raise_for_status()
         usage = json.loads(re.findall(r"^data: (\{.*)", reply.text, re.MULTILINE)[-1])["usage"]
         cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0)

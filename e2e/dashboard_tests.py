@@ -189,6 +189,66 @@ class WithTraffic(Case):
         expect(figure(page.locator("#decisions"), "Held")).to_contain_text("ms for ")
         self.assert_fits(page)
 
+    def test_classes_tenants_and_groups_appear_with_their_traffic_and_their_names_stay_text(self) -> None:
+        tenancy = ["--trust-tenant-header", "--tenant-requests-per-minute", "batch:1"]
+        fleet = self.enterContext(router("shared", worker_urls, *tenancy))
+        fleet.chat(words("plain", 200))
+        page = self.visit(f"{fleet.url}/warmpath/")
+        expect(page.locator("#decisions .opener")).to_have_count(1)
+        expect(page.locator("#shares")).to_be_hidden()
+
+        fleet.divide(worker_urls, HOSTILE)
+        served = [fleet.chat(words(i % 2, 500), tenant=HOSTILE, priority="interactive") for i in range(6)]
+        fleet.chat(words("batch", 500), request_id="batch", tenant="batch", priority="bulk")
+        with self.assertRaises(httpx.HTTPStatusError):
+            fleet.chat("More?", request_id="too-many", tenant="batch", priority="bulk")
+        self.refresh(page, fleet, "last")
+        expect(page.locator("#classes .opener")).to_have_text(["interactive", "default", "bulk"])
+        expect(page.locator("#tenants .state .badge")).to_have_text(["1 over limit"])
+        expect(page.locator("#decisions tbody[data-key$=' too-many']")).to_contain_text("over its limit")
+        expect(page.locator("#tenants .opener")).to_have_text([HOSTILE, "no tenant", "batch"])
+        expect(page.locator("#latency h2")).to_have_text("Latency, not bulk")
+        expect(page.locator("#workers .summary .badge")).to_have_text(["1 cordoned", "2 healthy"])
+
+        page.locator("#tenants").get_by_role("button", name=HOSTILE).click()
+        tenant, prompt = page.locator("#tenants .details"), sum(s.prompt_tokens for s in served)
+        expect(figure(tenant, "Tokens")).to_have_text(f"{prompt:,} prompt, 48 output")
+        expect(figure(tenant, "Hit rate")).to_have_text(percent(sum(s.cached_tokens for s in served), prompt))
+        page.locator("#groups").get_by_role("button", name="old").click()
+        expect(figure(page.locator("#groups"), "Healthy workers")).to_have_text("1 of 2")
+        expect(page.locator("#groups").get_by_role("button", name=HOSTILE)).to_be_visible()
+        page.locator("#decisions").get_by_role("button", name="batch").click()
+        expect(figure(page.locator("#decisions"), "Class")).to_have_text("bulk")
+        expect(figure(page.locator("#decisions"), "Group")).to_be_visible()
+        expect(page.locator("main img, main script, main b")).to_have_count(0)
+        self.assert_fits(page)
+
+    def test_a_crowd_of_tenants_fits_and_held_bulk_is_no_trouble(self) -> None:
+        def crowded(route: Route) -> None:
+            overview = self.fleet.call("/warmpath/overview")
+            names = [HOSTILE_CLIENT, "other", *(f"team-{i}" for i in range(255))]
+            overview["tenants"] = [overview["tenants"][0] | {"name": n, "limited": 12345, "failed": 7} for n in names]
+            overview["total"]["limited"] = 1
+            overview["classes"].append(overview["classes"][0] | {"name": "bulk", "waiting": 9})
+            overview["held"]["prefill_queue"] = 9
+            route.fulfill(json=overview)
+
+        self.fleet.chat(words("once", 200))
+        page = self.visit(self.url)
+        page.route("**/overview?window_secs=900", crowded)
+        page.get_by_label("Last").select_option("15 minutes")
+        tenants = page.locator("#tenants")
+        expect(tenants.locator(".opener")).to_have_count(8)
+        expect(tenants.locator(".state .badge").first).to_have_text("7 failed")
+        expect(tenants).to_contain_text("12,345 over limit")
+        expect(figure(page.locator("#rate"), "over limit")).to_be_visible()
+        expect(page.locator("#classes")).to_contain_text("bulk")
+        expect(page.locator("#hold")).to_have_count(0)
+        tenants.locator(".opener").first.click()
+        tenants.get_by_role("button", name="Show more").click()
+        expect(tenants.locator(".opener")).to_have_count(257)
+        self.assert_fits(page)
+
     def test_a_refresh_leaves_the_reader_where_they_were(self) -> None:
         self.fleet.chat(words("first", 200), request_id="first")
         page = self.visit(self.url)
