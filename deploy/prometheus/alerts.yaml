@@ -5,13 +5,17 @@ groups:
   - name: warmpath
     rules:
       # Half of the default --queue-size. Only a router with an admission limit has a queue.
+      # Bulk is meant to wait, so it must be other classes that do.
       - alert: WarmpathQueueDeep
-        expr: sgl_router_queued_requests > 50
+        expr: |
+          sgl_router_queued_requests > 50
+            unless sum without (class) (sgl_router_class_waiting_requests{class!="bulk"}) <= 50
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} requests wait for admission. Add workers, or raise --max-concurrent-requests if they have room."
 
+      # This histogram leaves out bulk.
       - alert: WarmpathFirstTokenSlow
         expr: histogram_quantile(0.95, sum by (namespace, job, le) (rate(sgl_router_time_to_first_token_seconds_bucket[5m]))) > 4
         for: 10m
@@ -20,10 +24,13 @@ groups:
           summary: "The p95 time to first token is {{ $value | humanizeDuration }}. Look at the hit rate and at each worker's load."
 
       # A trickle of under 100 prompt tokens a second says little about the cache.
+      # Nor does a bulk job of new text, so the other classes must miss too.
       - alert: WarmpathHitRateLow
         expr: |
           sum by (namespace, job) (rate(sgl_router_cached_tokens_total[15m]))
             / (sum by (namespace, job) (rate(sgl_router_prompt_tokens_total[15m])) > 100) < 0.2
+            and sum by (namespace, job) (rate(sgl_router_tenant_cached_tokens_total{class!="bulk"}[15m]))
+              < 0.2 * sum by (namespace, job) (rate(sgl_router_tenant_prompt_tokens_total{class!="bulk"}[15m]))
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -62,11 +69,23 @@ groups:
         annotations:
           summary: "{{ $labels.worker }} refuses requests that other workers serve. GET /workers gives the reason."
 
+      # The other groups take its share, so clients notice nothing while a canary goes untested.
+      - alert: WarmpathGroupDown
+        expr: |
+          sgl_router_group_workers{status="healthy"} == 0
+            and ignoring (status) sgl_router_group_workers{status="unhealthy"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} has no healthy worker, so the other groups take its share. GET /workers gives the reasons."
+
       # Kubernetes discovery does not list an unready pod. There, raise the 1 to the number that you need.
+      # A cordoned worker is not missing, but a fleet that is all cordoned serves nobody.
       - alert: WarmpathTooFewWorkers
         expr: |
           sgl_router_active_workers < 1
-            or sgl_router_active_workers < 0.75 * sum without (worker_type, connection_mode, model) (smg_worker_pool_size)
+            or sgl_router_active_workers < 0.75 * (
+              sum without (worker_type, connection_mode, model) (smg_worker_pool_size) - sum without (worker) (sgl_router_worker_cordoned))
         for: 2m
         labels: {severity: critical}
         annotations:

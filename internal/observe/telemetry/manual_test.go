@@ -15,6 +15,7 @@ import (
 // The manual's tables. A family is in the first whose pattern matches its name and labels.
 var manualTables = []struct{ block, pattern string }{
 	{"smg", `^smg_`},
+	{"shared", `tenant|group|class_`},
 	{"replicas", `nats|replica|other_requests|load_unreadable`},
 	{"index", `token(s|_exact|_ids)|predict|index|tree_size|cache_event`},
 	{"workers", `worker|_load$|discovery`},
@@ -26,6 +27,8 @@ func impliedKind(name string) string {
 	switch {
 	case name == "smg_worker_retry_backoff_seconds":
 		return "summary"
+	case name == "sgl_router_waiting_prefill_seconds", name == "sgl_router_worker_removal_cost_seconds":
+		return "gauge"
 	case strings.HasSuffix(name, "_total"):
 		return "counter"
 	case strings.HasSuffix(name, "_seconds"):
