@@ -16,6 +16,8 @@ from urllib.error import HTTPError, URLError
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, Request, build_opener
 
+import monitoring_shared as shared
+
 ROOT = Path(__file__).resolve().parent.parent
 PATIENCE_SECS = 300
 T = TypeVar("T")
@@ -23,9 +25,12 @@ T = TypeVar("T")
 http = build_opener(ProxyHandler({}))
 
 
-def fetch(url: str, body: dict[str, Any] | None = None) -> bytes:
+def fetch(
+    url: str, body: dict[str, Any] | None = None, headers: dict[str, str] | None = None, method: str | None = None
+) -> bytes:
     """Return the reply's body, whatever its status."""
-    request = Request(url, None if body is None else json.dumps(body).encode(), {"Content-Type": "application/json"})
+    headers = {"Content-Type": "application/json"} | (headers or {})
+    request = Request(url, None if body is None else json.dumps(body).encode(), headers, method=method)
     try:
         with http.open(request, timeout=PATIENCE_SECS) as reply:
             return bytes(reply.read())
@@ -53,12 +58,12 @@ def wait_for(process: subprocess.Popen[bytes], log: Path, found: Callable[[], T 
     sys.exit(f"{log.stem} exited or did not get ready; see {log}")
 
 
-def start_prometheus(stack: ExitStack, work: Path, target: str) -> str:
-    """Run the shipped configuration with the demo as its only target, and return the URL of the API."""
+def start_prometheus(stack: ExitStack, work: Path, *targets: str) -> str:
+    """Run the shipped configuration with these targets alone, and return the URL of the API."""
     shipped = ROOT / "deploy" / "prometheus"
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     config = (shipped / "prometheus.yaml").read_text().partition("  - job_name: warmpath-sglang")[0]
-    config = config.replace('"router:29000", "router-2:29000"', f'"{target}"')
+    config = config.replace('"router:29000", "router-2:29000"', json.dumps(targets)[1:-1])
     (folder / "prometheus.yaml").write_text(config.replace(": 5s", ": 1s"))
     (folder / "alerts.yaml").symlink_to(shipped / "alerts.yaml")
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -66,7 +71,7 @@ def start_prometheus(stack: ExitStack, work: Path, target: str) -> str:
     flags = [f"--config.file={folder}/prometheus.yaml", f"--storage.tsdb.path={folder}/data"]
     log, api = work / "prometheus.log", f"http://{address}/api/v1"
     process = stack.enter_context(running(["prometheus", *flags, f"--web.listen-address={address}"], log))
-    wait_for(process, log, lambda: values(api, "up == 1"))
+    wait_for(process, log, lambda: values(api, f"sum(up) == {len(targets)}"))
     return api
 
 
@@ -78,12 +83,13 @@ def values(api: str, query: str) -> list[float]:
     return list(filter(math.isfinite, (float(series["value"][1]) for series in reply["data"]["result"])))
 
 
-def send_traffic(router: str) -> None:
+def send_traffic(router: str, shared_router: str) -> None:
     """Send good and bad requests over several scrapes, so that every rate has two samples."""
     for turn in range(16):
         question = {"role": "user", "content": f"Question {turn % 4}. " + "Why is the sky blue? " * 40}
         fetch(f"{router}/v1/chat/completions", {"messages": [question], "max_tokens": 64, "stream": True})
         fetch(f"{router}/v1/chat/completions", {"messages": [question], "max_tokens": -1})
+        shared.send_turn(shared_router, fetch, {"messages": [question], "max_tokens": 64, "stream": True})
         time.sleep(0.4)
 
 
@@ -93,11 +99,12 @@ def queries() -> Iterator[tuple[str, str]]:
         source = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"])
         if source:
             yield f"variable {variable['name']}", f'{source[1]}{{{source[2]}!=""}}'
-    for panel in dashboard["panels"]:
+    for panel in (panel for top in dashboard["panels"] for panel in top.get("panels", [top])):
         for target in panel.get("targets", []):
             query = target["expr"].replace("$job", "warmpath").replace("$__rate_interval", "1m")
             yield f"{panel['title']}: {target['legendFormat']}", query
-    yield from re.findall(r"^\| ([^|]*\?[^|]*) \| `(.+)` \|$", (ROOT / "docs" / "metrics.md").read_text(), re.MULTILINE)
+    manual = (ROOT / "docs" / "reference" / "metrics.md").read_text()
+    yield from re.findall(r"^\| ([^|]*\?[^|]*) \| `(.+)` \|$", manual, re.MULTILINE)
 
 
 def check(api: str, metrics: str) -> Iterator[tuple[bool, str]]:
@@ -119,9 +126,14 @@ def main() -> int:
         demo = stack.enter_context(running([str(work / "warmpath"), "demo", "--keep", "--duration-secs", "5"], log))
         invitation = re.compile(r"Workers: (\S+)/workers\nMetrics: http://(\S+)/metrics")
         router, metrics = wait_for(demo, log, lambda: invitation.search(log.read_text())).groups()
-        api = start_prometheus(stack, work, metrics)
-        send_traffic(router)
-        results = list(check(api, metrics))
+        command, shared_router, shared_metrics = shared.command(work, router, fetch)
+        log = work / "shared.log"
+        second = stack.enter_context(running(command, log))
+        wait_for(second, log, lambda: all(worker["is_healthy"] for worker in shared.workers(shared_router, fetch)))
+        shared.divide(shared_router, fetch)
+        api = start_prometheus(stack, work, metrics, shared_metrics)
+        send_traffic(router, shared_router)
+        results = list(check(api, shared_metrics))
     for passed, text in results:
         print("ok  " if passed else "FAIL", text)
     failures = sum(not passed for passed, _ in results)

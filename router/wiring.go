@@ -90,7 +90,7 @@ func (r *Router) addGateway(options *Options) error {
 	}
 	r.exchange = exchange.New(exchange.Options{
 		Fleet: r.fleet, Pool: r.fleet.Pool(), Budget: budget, Meter: meter, Retry: exchange.Retry(options.Retry),
-		Observe: r.observers.observe, Condense: r.diagnosis.Condense, Logger: r.logger,
+		Observe: r.observers.observe, ObserveFirstToken: r.observers.observeFirstToken, Condense: r.diagnosis.Condense, Logger: r.logger,
 	})
 	r.tasks = append(r.tasks, r.fleet.Run, r.exchange.Run)
 	r.addSplits(options, routes)
@@ -118,8 +118,7 @@ func (r *Router) operatorRoutes(options *Options) map[string]http.Handler {
 		r.observers.listeners = append(r.observers.listeners, r.diagnosis.Observe)
 	}
 	maps.Copy(routes, r.diagnosis.Routes(time.Now, r.fleet.Workers)) // those of a nil analyzer say that it is off
-	traffic := dashboard.NewTraffic(time.Now())
-	r.observers.listeners = append(r.observers.listeners, traffic.Observe)
-	routes["GET /warmpath/overview"] = dashboard.Overview{Traffic: traffic, Snapshot: r.snapshot}
+	r.observers.traffic = dashboard.NewTraffic(time.Now())
+	routes["GET /warmpath/overview"] = dashboard.Overview{Traffic: r.observers.traffic, Snapshot: r.snapshot}
 	return routes
 }

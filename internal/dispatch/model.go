@@ -52,6 +52,7 @@ func (d *Dispatcher) SetPlacement(m *Model, placement *Placement) {
 		return
 	}
 	m.placement = placement
+	d.wake(d.reviewAt.Add(-holdInterval)) // which has passed
 	for role, group := range m.groups {
 		if group.scheduler != nil {
 			group.scheduler.SetPolicy(placement.NewPolicy(record.Role(role)), placement.StickyFor)

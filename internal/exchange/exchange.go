@@ -36,6 +36,8 @@ type Options struct {
 	Retry  Retry
 	// Observe is given the record of each finished request.
 	Observe func(*record.Request)
+	// ObserveFirstToken is given a stream's record so far, once, when its first token goes to the client.
+	ObserveFirstToken func(*record.Request)
 	// Condense shrinks the Sketch of a long stream's record, once the stream has begun. It may be nil if no sketches are made.
 	Condense func(*record.Request, time.Time)
 	Logger   *slog.Logger

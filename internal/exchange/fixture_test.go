@@ -94,7 +94,7 @@ func play(t *testing.T, s setup, story func(*fixture)) {
 			t.Fatal(err)
 		}
 		f.exchange = exchange.New(exchange.Options{
-			Fleet: f.fleet, Pool: workers, Budget: budget, Observe: f.observe, Logger: logger,
+			Fleet: f.fleet, Pool: workers, Budget: budget, Observe: f.observe, ObserveFirstToken: func(*record.Request) {}, Logger: logger,
 			Retry: cmp.Or(s.retry, exchange.Retry{
 				MaxAttempts: defaults.RetryMaxAttempts, InitialBackoff: defaults.RetryInitialBackoff, MaxBackoff: defaults.RetryMaxBackoff,
 				Multiplier: defaults.RetryMultiplier, Jitter: defaults.RetryJitter,
