@@ -3,6 +3,8 @@ package experiment
 import (
 	"cmp"
 	"log/slog"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -12,28 +14,39 @@ type milestone struct {
 	// period is -1 outside the periods.
 	period    int
 	promotion *Promotion
+	cautions  []string
 }
 
 // announce returns the lines to log, to be called without the book's lock.
 func (b *Book) announce(now time.Time) (news []func(*slog.Logger)) {
 	for _, r := range b.runs {
 		was, seen := cmp.Or(r.announced, &milestone{period: -1}), r.announced != nil
-		is := milestone{r.status(now), -1, r.Promotion}
+		is := milestone{r.status(now), -1, r.Promotion, r.Cautions}
 		if period, ok := r.periodAt(now); ok && is.status == Running {
 			is.period = period
 		}
 		r.announced = &is
 		id, settings := r.ID, r.Settings
 		if is.period >= 0 && was.period != is.period {
-			arm := r.armOf(is.period)
+			arm, pair := string(r.armOf(is.period)), is.period/r.periodsPerPair()+1
+			if settings.ComparesGroups() {
+				arm = "both"
+			}
 			news = append(news, func(log *slog.Logger) {
-				log.Info("experiment begins a period", "experiment", id, "pair", is.period/2+1, "pairs", settings.Pairs, "arm", arm)
+				log.Info("experiment begins a period", "experiment", id, "pair", pair, "pairs", settings.Pairs, "arm", arm)
 			})
+		}
+		for _, caution := range is.cautions {
+			if is.status == Running && strings.HasPrefix(caution, controlBroke) && !slices.Contains(was.cautions, caution) {
+				news = append(news, func(log *slog.Logger) {
+					log.Warn("an experiment's control is doing harm", "experiment", id, "warning", caution)
+				})
+			}
 		}
 		if was.status == Running && is.status != Running {
 			news = append(news, r.snapshot(now).logEnd)
 		}
-		if was.promotion != is.promotion && (seen || r.promoted()) {
+		if was.promotion != is.promotion && r.promotesPolicy() && (seen || r.promoted()) {
 			news = append(news, func(log *slog.Logger) {
 				message := "a promoted policy is in force in place of the configured one"
 				if is.promotion.Ended {

@@ -1,6 +1,7 @@
-// Package experiment compares two policies on live traffic. The whole pool
-// switches between them in paired periods, each pair in random order, and the
-// pairs' differences are tested.
+// Package experiment compares two arms on live traffic, and tests the differences
+// of paired measurements. Policies share their workers, so the whole pool switches
+// between them, each pair of periods in random order. Groups of workers share
+// nothing, so they run at once, and each period is a pair.
 //
 // A Book holds the experiments and makes every decision. It reads no clock and
 // does no I/O, and its callers serialize all calls. A Manager drives one for a
@@ -12,9 +13,10 @@ import "time"
 // APIVersion is the version of the JSON in this file.
 const APIVersion = 1
 
-// Settings is the body of POST /warmpath/experiments. All but the two policies
+// Settings is the body of POST /warmpath/experiments. All but the two arms
 // have defaults.
 type Settings struct {
+	// Each is the text of a Variant or, with Label or Alias, a group.
 	Control   string `json:"control"`
 	Candidate string `json:"candidate"`
 	// PeriodSecs includes WashoutSecs, whose requests are not counted.
@@ -26,10 +28,16 @@ type Settings struct {
 	TTFTSLOSecs        float64 `json:"ttft_slo_secs"`
 	TokenAllowanceSecs float64 `json:"token_allowance_secs"`
 
-	// The guardrails: how much worse than the control the candidate may do.
+	// The guardrails: how much worse than the other an arm may do.
 	MaxErrorRise    float64 `json:"max_error_rise"`
 	MaxShareDrop    float64 `json:"max_share_drop"`
 	MaxLatencyRatio float64 `json:"max_latency_ratio"`
+
+	// The groups are two values of this label on the workers, or two models under this alias.
+	Label string `json:"label,omitempty"`
+	Alias string `json:"alias,omitempty"`
+	// CandidateShare is of the two groups' sessions. Zero means the share that loads their workers equally.
+	CandidateShare float64 `json:"candidate_share,omitempty"`
 }
 
 // Status says whether an experiment is over, and how it ended.
@@ -51,6 +59,17 @@ const (
 	Candidate Arm = "candidate"
 )
 
+var arms = [2]Arm{Control, Candidate}
+
+func (a Arm) index() int {
+	if a == Candidate {
+		return 1
+	}
+	return 0
+}
+
+func (a Arm) other() Arm { return arms[1-a.index()] }
+
 // List is the reply to GET /warmpath/experiments.
 type List struct {
 	Version int `json:"version"`
@@ -69,13 +88,14 @@ type Report struct {
 	ID      string `json:"id"`
 	Settings
 	Status Status `json:"status"`
-	// Winner is a policy. It is null unless the experiment has finished and found a difference.
+	// Winner is an arm's name. It is null unless the experiment has finished and found a difference.
 	Winner    *string `json:"winner"`
 	WinnerArm Arm     `json:"winner_arm,omitempty"`
 	// Reason says in a sentence why there is this winner or none, or why the experiment was stopped.
 	Reason string `json:"reason"`
-	// Guardrail is "errors", "within_limit" or "latency" if one rolled the candidate back.
-	Guardrail string `json:"guardrail,omitempty"`
+	// Guardrail is "errors", "within_limit" or "latency" if one stopped the experiment, and GuardrailArm broke it.
+	Guardrail    string `json:"guardrail,omitempty"`
+	GuardrailArm Arm    `json:"guardrail_arm,omitempty"`
 	// PValue is that of the decision rule. It is null until the experiment has finished.
 	PValue *float64 `json:"p_value"`
 
@@ -101,7 +121,7 @@ type Report struct {
 type Current struct {
 	// Phase is "washout", "measuring", or "settling" while the last period's requests finish.
 	Phase string `json:"phase"`
-	// Pair counts from 1. It and the rest are absent while settling.
+	// Pair counts from 1. It and the rest are absent while settling. Groups run at once, and have no Arm or Policy.
 	Pair      int       `json:"pair,omitempty"`
 	Arm       Arm       `json:"arm,omitempty"`
 	Policy    string    `json:"policy,omitempty"`
@@ -117,7 +137,7 @@ type Differences struct {
 	// Its Control and Candidate are geometric means, in seconds.
 	P95LatencyChange *Difference `json:"p95_latency_change"`
 	HitRate          *Difference `json:"hit_rate"`
-	// Throughput is in answered requests a second.
+	// Throughput is in answered requests a second; for groups, on each worker.
 	Throughput *Difference `json:"throughput"`
 }
 
@@ -131,7 +151,7 @@ type Difference struct {
 	High *float64 `json:"high"`
 }
 
-// Period is what one period measured after its washout. A figure is null if no request gave it.
+// Period is what one arm measured in one period, after its washout. A figure is null if no request gave it.
 type Period struct {
 	Pair           int      `json:"pair"`
 	Arm            Arm      `json:"arm"`
@@ -142,7 +162,8 @@ type Period struct {
 	HitRate        *float64 `json:"hit_rate"`
 }
 
-// Promotion puts a policy in force in place of the configured one.
+// Promotion puts a policy in force in place of the configured one. One of a group only records
+// that the split was moved: it has the group as its Policy, replaces the other, and never ends.
 type Promotion struct {
 	Policy string    `json:"policy"`
 	At     time.Time `json:"at"`

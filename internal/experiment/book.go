@@ -27,12 +27,19 @@ type Policies struct {
 	Configured string
 	// Known lists those that an experiment may name.
 	Known []string
-	// Cautions are added to the warnings of an experiment that runs.
+	// Check, unless nil, lets a known policy have settings, and says what is wrong with them.
+	Check func(Variant) error
+	// Cautions are added to the warnings of an experiment that compares policies.
 	Cautions []string
 }
 
 // A Book holds one router's experiments.
 type Book struct {
+	// Groups, unless nil, lets groups be compared.
+	Groups Groups
+	// move is one that its driver has yet to make.
+	move *move
+
 	self     string
 	policies Policies
 	// runs has the oldest first.
@@ -51,21 +58,18 @@ func NewBook(self string, policies Policies) *Book { return &Book{self: self, po
 
 // Start begins an experiment now, and returns its id. The seed gives the id and the order of the periods.
 func (b *Book) Start(now time.Time, settings Settings, seed uint64) (id string, err error) {
-	settings.Control, err = resolvePolicy("control", settings.Control, b.policies.Known)
-	if err != nil {
-		return "", err
-	}
-	settings.Candidate, err = resolvePolicy("candidate", settings.Candidate, b.policies.Known)
-	if err != nil {
-		return "", err
-	}
+	p := plan{ID: fmt.Sprintf("%012x", seed&(1<<48-1)), Settings: settings, Start: now.UTC()}
 	if err := settings.checkNumbers(); err != nil {
 		return "", err
 	}
-	if err := b.requireIdle(now); err != nil {
+	if settings.ComparesGroups() {
+		err = b.planGroups(&p)
+	} else {
+		err = b.planPolicies(now, &p)
+	}
+	if err := cmp.Or(err, b.requireIdle(now)); err != nil {
 		return "", err
 	}
-	p := plan{ID: fmt.Sprintf("%012x", seed&(1<<48-1)), Settings: settings, Start: now.UTC()}
 	if last := b.latest(); last != nil && !last.Start.Before(p.Start) {
 		// The clock has been set back, or another router's is ahead.
 		p.Start = last.Start.Add(time.Nanosecond)
@@ -74,12 +78,17 @@ func (b *Book) Start(now time.Time, settings Settings, seed uint64) (id string, 
 				"or if that time is the wrong one, stop all routers and remove its file from --state-dir", last.ID, last.Start.Format(time.RFC3339))
 		}
 	}
-	usual := cmp.Or(b.Policy(now), b.policies.Configured)
-	if r := b.add(p); settings.Control != usual {
-		r.caution(fmt.Sprintf("The control is not the policy that was in force, %s. No guardrail watches the control, and a rollback returns to %[1]s.", usual))
-	}
+	b.add(p)
 	b.Step(now, func() []Sample { return nil })
 	return p.ID, nil
+}
+
+func (b *Book) planPolicies(now time.Time, p *plan) error {
+	control, controlErr := b.policies.resolve("control", p.Settings.Control)
+	candidate, candidateErr := b.policies.resolve("candidate", p.Settings.Candidate)
+	p.Settings.Control, p.Settings.Candidate = control, candidate
+	p.StopsControl = control != cmp.Or(b.Policy(now), b.policies.Configured)
+	return cmp.Or(controlErr, candidateErr)
 }
 
 // Running reports whether an experiment is.
@@ -134,8 +143,8 @@ func (b *Book) Stop(now time.Time, id string) error {
 	return nil
 }
 
-// Promote puts a policy of a past experiment in force. The choice is an arm,
-// an arm's policy, or "" for the winner.
+// Promote puts an arm of a past experiment in force. The choice is an arm,
+// its name, or "" for the winner.
 func (b *Book) Promote(now time.Time, id, choice string) error {
 	r, err := b.find(id)
 	if err != nil {
@@ -146,20 +155,24 @@ func (b *Book) Promote(now time.Time, id, choice string) error {
 	}
 	s := &r.Settings
 	if choice == "" {
-		choice = string(r.snapshot(now).report().WinnerArm)
+		choice = *cmp.Or(r.snapshot(now).report().Winner, new(""))
 		if choice == "" {
 			return conflictf("experiment %s has no winner; to promote %s or %s anyway, name it as the policy", r.ID, s.Control, s.Candidate)
 		}
 	}
-	policy, err := resolvePolicy("policy", choice, slices.Compact([]string{s.Control, s.Candidate, string(Control), string(Candidate)}))
+	arm, err := s.armNamed(choice)
 	if err != nil {
 		return err
 	}
-	if policy != s.Control && policy != s.Candidate {
-		policy = s.policyOf(Arm(policy))
-	}
-	if !slices.Contains(b.policies.Known, policy) {
-		return conflictf("this router no longer has the policy %s; configure it again, or promote the other arm", policy)
+	name, replaces := s.nameOf(arm), b.policies.Configured
+	switch {
+	case !s.ComparesGroups() && !b.policies.has(name):
+		return conflictf("this router no longer has the policy %s; configure it again, or promote the other arm", name)
+	case s.ComparesGroups():
+		if _, err := b.healthyWorkers(s, arm); err != nil {
+			return err
+		}
+		b.move, replaces = &move{r, arm}, s.nameOf(arm.other())
 	}
 	at := now.UTC()
 	for _, other := range b.runs {
@@ -167,7 +180,7 @@ func (b *Book) Promote(now time.Time, id, choice string) error {
 			at = other.Promotion.At.Add(time.Nanosecond)
 		}
 	}
-	r.promoteWith(&Promotion{Policy: policy, At: at, Replaces: b.policies.Configured})
+	r.promoteWith(&Promotion{Policy: name, At: at, Replaces: replaces})
 	b.reconcile(now)
 	return nil
 }
@@ -209,8 +222,7 @@ func (b *Book) Step(now time.Time, open func() []Sample) (next time.Time) {
 		if own := r.counting(); own != nil {
 			inFlight := open()
 			if !r.over(now) {
-				r.caution(b.policies.Cautions...)
-				r.stopWith(r.guard.check(now, inFlight))
+				b.watch(now, r, inFlight)
 			}
 			if r.over(now) { // perhaps by that stop
 				r.guard = nil
@@ -222,6 +234,26 @@ func (b *Book) Step(now time.Time, open func() []Sample) (next time.Time) {
 		}
 	}
 	return next
+}
+
+// watch acts on the guardrails that are broken.
+func (b *Book) watch(now time.Time, r *run, open []Sample) {
+	if !r.Settings.ComparesGroups() {
+		r.caution(b.policies.Cautions...)
+	}
+	for _, broken := range append(r.countWorkers(now, b.Groups), r.guard.check(now, open)...) {
+		switch {
+		case r.Stop != nil:
+		case broken.arm == Control && !r.StopsControl:
+			r.caution(broken.caution())
+		default:
+			r.stopWith(broken.stop(now))
+			// The split from before may have given the candidate traffic too.
+			if broken.arm == Candidate && r.Settings.ComparesGroups() {
+				b.move = &move{r, Control}
+			}
+		}
+	}
 }
 
 func (r *run) nextStep(now time.Time) time.Time {
@@ -238,9 +270,9 @@ func (r *run) nextStep(now time.Time) time.Time {
 
 // Policy returns the one to run now in place of the configured one, or "".
 func (b *Book) Policy(now time.Time) string {
-	if r := b.latest(); r != nil && r.Stop == nil {
+	if r := b.latest(); r != nil && r.Stop == nil && !r.Settings.ComparesGroups() {
 		if period, ok := r.periodAt(now); ok {
-			return r.Settings.policyOf(r.armOf(period))
+			return r.Settings.nameOf(r.armOf(period))
 		}
 	}
 	if at := slices.IndexFunc(b.runs, (*run).promoted); at >= 0 {

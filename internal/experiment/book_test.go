@@ -89,7 +89,7 @@ func TestDifferencesHoldThePlantedEffects(t *testing.T) {
 
 func TestNoWinnerIsNamedEarlyOrFromTooLittle(t *testing.T) {
 	plainlyBetter := under("old", func(s *Sample) { s.Wait = 3 * time.Second })
-	r := newTrial(t, 3).start(shortSettings()).playFor(15*30*time.Second+time.Second, plainlyBetter)
+	r := newTrial(t, 3).start(unguarded(shortSettings())).playFor(15*30*time.Second+time.Second, plainlyBetter)
 	report := r.report()
 	equal(t, "pairs so far", report.PairsMeasured, 7)
 	equal(t, "the phase", report.Current.Phase, "washout")
@@ -99,7 +99,7 @@ func TestNoWinnerIsNamedEarlyOrFromTooLittle(t *testing.T) {
 	equal(t, "the winner after a stop", r.report().Winner, nil)
 	refused(t, r.book.Promote(r.now, r.id, ""), "has no winner")
 
-	r.start(shortSettings())
+	r.start(unguarded(shortSettings()))
 	r.now = r.now.Add(5 * 30 * time.Second)
 	report = r.finish(plainlyBetter)
 	equal(t, "the winner of five pairs", report.Winner, nil)
@@ -155,15 +155,14 @@ func TestAPromotionLastsUntilAnotherPolicyIsChosen(t *testing.T) {
 
 func TestWarningsOfAMisleadingSetUp(t *testing.T) {
 	warnings := func(r *trial, workers fleet) string { return strings.Join(r.finish(workers).Warnings, "\n") }
-	const unguardedControl, swamped = "No guardrail watches the control", "most requests were outside the limit"
+	const swamped = "most requests were outside the limit"
 	r := newTrial(t, 5).start(shortSettings())
 	got := warnings(r, func(_ string, s *Sample) { s.Wait += 3 * time.Second })
-	contains(t, "warnings", got, unguardedControl+", and a rollback returns to usual.")
 	contains(t, "warnings", got, swamped)
 
 	equal(t, "Promote", r.book.Promote(r.now, r.id, "control"), nil)
 	got = warnings(r.start(shortSettings()), under("old", func(s *Sample) { s.Wait += 3 * time.Second }))
-	equal(t, got, strings.Contains(got, unguardedControl) || strings.Contains(got, swamped), false)
+	equal(t, got, strings.Contains(got, swamped), false)
 }
 
 func TestAnExperimentFollowsOneFromAClockThatIsAhead(t *testing.T) {

@@ -6,12 +6,22 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/base/text"
 )
 
-const fileVersion = 1
+// Version 2 of files and messages adds groups, and policies with settings.
+const newestVersion = 2
+
+// version is the oldest that holds the experiment, so that an earlier release reads what it can run.
+func (p *plan) version() int {
+	if p.Settings.ComparesGroups() || strings.Contains(p.Settings.Control+p.Settings.Candidate, "=") {
+		return newestVersion
+	}
+	return 1
+}
 
 // A file is one experiment as it is stored.
 type file struct {
@@ -23,14 +33,14 @@ type file struct {
 }
 
 func (r *run) encode() []byte {
-	return append(mustEncode(file{Version: fileVersion, Experiment: r.header, Router: r.self, ByRouter: r.byRouter}), '\n')
+	return append(mustEncode(file{Version: r.version(), Experiment: r.header, Router: r.self, ByRouter: r.byRouter}), '\n')
 }
 
 func decodeFile(data []byte) (*file, error) {
 	f := new(file)
 	err := json.Unmarshal(text.Decode(data), f)
-	if f.Version > fileVersion {
-		return nil, fmt.Errorf("a newer release wrote it, in version %d, and this one reads version %d", f.Version, fileVersion)
+	if f.Version > newestVersion {
+		return nil, fmt.Errorf("a newer release wrote it, in version %d, and this one reads up to version %d", f.Version, newestVersion)
 	}
 	if err := cmp.Or(err, f.check()); err != nil {
 		return nil, fmt.Errorf("it is damaged: %w", err)
@@ -39,7 +49,7 @@ func decodeFile(data []byte) (*file, error) {
 }
 
 func (f *file) check() error {
-	if f.Version != fileVersion {
+	if f.Version < 1 {
 		return errors.New("it has no version")
 	}
 	if err := f.Experiment.check(); err != nil {

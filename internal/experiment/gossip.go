@@ -14,11 +14,8 @@ import (
 // doubled or late. Each sends the tallies that have changed, and how many
 // requests it holds of each router; one that holds fewer asks for that router's counts.
 
-const (
-	messageVersion = 1
-	// A tally is at most 20 KB, and a message at most 512 KiB.
-	talliesPerMessage = 20
-)
+// A tally is at most 20 KB, and a message at most 512 KiB.
+const talliesPerMessage = 20
 
 // A message is about one experiment. One about none says that its router has just started.
 type message struct {
@@ -42,7 +39,7 @@ func (b *Book) messages(now time.Time, round bool) (encoded [][]byte) {
 	if round {
 		b.rounds++
 		if len(b.runs) == 0 {
-			return [][]byte{mustEncode(message{Version: messageVersion})}
+			return [][]byte{mustEncode(message{Version: 1})}
 		}
 	}
 	for i, r := range b.runs {
@@ -55,7 +52,7 @@ func (b *Book) messages(now time.Time, round bool) (encoded [][]byte) {
 }
 
 func (r *run) messages(now time.Time) (encoded [][]byte) {
-	m := message{Version: messageVersion, Experiment: &r.header, Holds: make(map[string]holding)}
+	m := message{Version: r.version(), Experiment: &r.header, Holds: make(map[string]holding)}
 	for router, s := range r.byRouter {
 		m.Holds[router] = holding{s.requests(), s.Final}
 	}
@@ -97,9 +94,9 @@ func decodeMessage(payload []byte) (*message, error) {
 	m := new(message)
 	err := json.Unmarshal(payload, m)
 	switch {
-	case m.Version > messageVersion:
-		return nil, fmt.Errorf("it has version %d and this router reads %d; run one release on all replicas", m.Version, messageVersion)
-	case err != nil, m.Version != messageVersion:
+	case m.Version > newestVersion:
+		return nil, fmt.Errorf("it has version %d and this router reads %d; run one release on all replicas", m.Version, newestVersion)
+	case err != nil, m.Version < 1:
 		return nil, errors.New("it is not a message about experiments")
 	case m.Experiment == nil:
 		return m, nil

@@ -12,7 +12,7 @@ const (
 	minRequests = 20
 	// A guardrail is looked at thousands of times, so chance must be a very poor explanation.
 	minZ = 4
-	// maxSlowShare is the part of the candidate's requests that may be slow.
+	// maxSlowShare is the part of an arm's requests that may be slow.
 	maxSlowShare = 0.25
 
 	// Until there is traffic to compare with, only what is plainly broken counts.
@@ -21,23 +21,37 @@ const (
 	initialSlowWholeReply = 2 * time.Minute
 )
 
-// A guard compares the candidate's latest requests on this router with the
-// control's latest. It counts washouts and requests in flight too.
+// A guard compares each arm's latest requests on this router with the other's
+// latest. It counts washouts and requests in flight too.
 type guard struct {
-	plan               *plan
-	control, candidate window
-	// lastArm is the one in force at the last check.
-	lastArm Arm
-	// lastAnswer is when a request of the candidate's last had one.
-	lastAnswer time.Time
+	plan  *plan
+	sides [2]side
+	// before stands in for an arm that has had few requests, since either may go first.
+	before window
+}
+
+// A side is what a guard knows of one arm.
+type side struct {
+	window window
+	// serving is as of the last check.
+	serving bool
+	// lastAnswer is when one of its requests last had one, and lastPresent when its group last had a worker.
+	lastAnswer, lastPresent time.Time
 	// A request is slow if it waits longer than these.
 	slowFirstToken, slowWholeReply time.Duration
 }
 
-// newGuard takes the traffic before the experiment for the control's, since the candidate may go first.
+// A breach is a guardrail that an arm has broken.
+type breach struct {
+	arm                 Arm
+	guardrail, evidence string
+}
+
 func newGuard(p *plan, earlier []Sample) *guard {
 	g := &guard{plan: p}
-	g.setSlow(new(traffic))
+	for _, arm := range arms {
+		g.setSlow(g.side(arm), new(traffic))
+	}
 	for i := range earlier {
 		if s := &earlier[i]; s.Arrived.Before(p.Start) && p.Start.Sub(s.Arrived) < time.Hour {
 			g.observe(s)
@@ -46,22 +60,29 @@ func newGuard(p *plan, earlier []Sample) *guard {
 	return g
 }
 
+func (g *guard) side(arm Arm) *side { return &g.sides[arm.index()] }
+
 func (g *guard) observe(s *Sample) {
-	if s.Outcome == Unserved {
+	arm, inArm := g.plan.armFor(s)
+	own := g.side(arm)
+	w := &own.window
+	switch {
+	case s.Outcome == Unserved:
+		return
+	case inArm:
+		own.noteAnswer(s)
+	case s.Arrived.Before(g.plan.Start):
+		w = &g.before
+	default:
 		return
 	}
-	w := &g.control
-	if g.plan.armAt(s.Arrived) == Candidate {
-		w = &g.candidate
-		g.noteAnswer(s)
-	}
 	width := min(longestWindow, g.plan.Settings.period()/2) / slicesPerWindow
-	g.count(w.slice(int64(s.Arrived.Sub(g.plan.Start)/width)), s)
+	g.count(w.slice(int64(s.Arrived.Sub(g.plan.Start)/width)), own, s)
 }
 
-func (g *guard) count(in *traffic, s *Sample) {
+func (g *guard) count(in *traffic, own *side, s *Sample) {
 	c := counts{requests: 1}
-	for symptom, has := range [symptoms]bool{failing: s.Outcome == Failed, late: s.late(&g.plan.Settings), slow: s.Wait > g.slowAfter(s.Stream)} {
+	for symptom, has := range [symptoms]bool{failing: s.Outcome == Failed, late: s.late(&g.plan.Settings), slow: s.Wait > own.slowAfter(s.Stream)} {
 		if has {
 			c.with[symptom] = 1
 		}
@@ -72,14 +93,14 @@ func (g *guard) count(in *traffic, s *Sample) {
 	}
 }
 
-func (g *guard) slowAfter(stream bool) time.Duration {
+func (s *side) slowAfter(stream bool) time.Duration {
 	if stream {
-		return g.slowFirstToken
+		return s.slowFirstToken
 	}
-	return g.slowWholeReply
+	return s.slowWholeReply
 }
 
-func (g *guard) setSlow(control *traffic) {
+func (g *guard) setSlow(own *side, other *traffic) {
 	settings := &g.plan.Settings
 	threshold := func(w *waits, initial time.Duration) time.Duration {
 		if w.count() < minRequests {
@@ -87,102 +108,133 @@ func (g *guard) setSlow(control *traffic) {
 		}
 		return max(settings.limit(), duration(settings.MaxLatencyRatio*w.p95(0)))
 	}
-	g.slowFirstToken = threshold(&control.latency.FirstToken, initialSlowFirstToken)
-	g.slowWholeReply = threshold(&control.latency.WholeReply, initialSlowWholeReply)
+	own.slowFirstToken = threshold(&other.latency.FirstToken, initialSlowFirstToken)
+	own.slowWholeReply = threshold(&other.latency.WholeReply, initialSlowWholeReply)
 }
 
-// check returns the stop that a guardrail calls for, or nil.
-func (g *guard) check(now time.Time, open []Sample) *stop {
-	arm := g.plan.armAt(now)
-	// The load has moved on since the candidate's last turn.
-	if arm == Candidate && g.lastArm == Control && g.candidate.requests() >= windowRequests {
-		g.candidate = window{}
-	}
-	g.lastArm = arm
-	g.control.trim()
-	g.candidate.trim()
-	if arm != Candidate {
-		return nil
-	}
-	control := g.withOpen(Control, &g.control, open)
-	g.setSlow(&control)
-	candidate := g.withOpen(Candidate, &g.candidate, open)
-	for symptom := range symptoms {
-		if g.breaks(symptom, candidate.all, control.all) && !g.oneWorkersFault(symptom, &candidate, &control) {
-			return g.describe(now, symptom, &candidate, control.all)
-		}
-	}
-	return g.checkStall(now, &control, open)
-}
-
-func (g *guard) withOpen(arm Arm, w *window, open []Sample) traffic {
-	total := w.sum()
+// check returns a breach for each arm that has one, the candidate's first.
+func (g *guard) check(now time.Time, open []Sample) (breaches []breach) {
+	g.before.trim()
+	var byArm [2][]*Sample
 	for i := range open {
-		if g.plan.armAt(open[i].Arrived) == arm {
-			g.count(&total, &open[i])
+		if arm, ok := g.plan.armFor(&open[i]); ok {
+			g.side(arm).noteAnswer(&open[i])
+			byArm[arm.index()] = append(byArm[arm.index()], &open[i])
 		}
+	}
+	for _, arm := range arms {
+		own, serving := g.side(arm), g.plan.serves(arm, now)
+		// The load has moved on since the arm's last turn.
+		if serving && !own.serving && own.window.requests() >= windowRequests {
+			own.window = window{}
+		}
+		own.serving = serving
+		own.window.trim()
+	}
+	for _, arm := range []Arm{Candidate, Control} {
+		if !g.side(arm).serving {
+			continue
+		}
+		if guardrail, evidence := g.checkArm(now, arm, byArm); evidence != "" {
+			breaches = append(breaches, breach{arm, guardrail, evidence})
+		}
+	}
+	return breaches
+}
+
+// checkArm returns no evidence if all is well.
+func (g *guard) checkArm(now time.Time, arm Arm, open [2][]*Sample) (guardrail, evidence string) {
+	other, against := g.withOpen(arm.other(), open), "the "+string(arm.other())+"'s"
+	if other.all.requests < windowRequests && g.before.requests() > 0 {
+		if other.all.requests < g.before.requests() {
+			against = "those before"
+		}
+		g.before.addTo(&other)
+	}
+	g.setSlow(g.side(arm), &other)
+	own := g.withOpen(arm, open)
+	for symptom := range symptoms {
+		if g.breaks(symptom, own.all, other.all) && !g.oneWorkersFault(symptom, &own, &other) {
+			return g.describe(symptom, g.side(arm), &own, other.all, against)
+		}
+	}
+	return "latency", g.checkStall(now, arm, &other, open)
+}
+
+func (g *guard) withOpen(arm Arm, open [2][]*Sample) (total traffic) {
+	g.side(arm).window.addTo(&total)
+	for _, s := range open[arm.index()] {
+		g.count(&total, g.side(arm), s)
 	}
 	return total
 }
 
-func (g *guard) breaks(of symptom, candidate, control counts) bool {
-	settings, share := &g.plan.Settings, candidate.share(of)
+func (g *guard) breaks(of symptom, own, other counts) bool {
+	settings, share := &g.plan.Settings, own.share(of)
 	switch {
-	case candidate.requests < minRequests:
+	case own.requests < minRequests:
 		return false
 	case of == slow:
-		// Of the control's, at most a twentieth are slow.
-		return share > maxSlowShare && share-0.05 >= minZ*math.Sqrt(share*(1-share)/float64(candidate.requests))
-	case control.requests < minRequests:
+		// Of the other's, at most a twentieth are slow.
+		return share > maxSlowShare && share-0.05 >= minZ*math.Sqrt(share*(1-share)/float64(own.requests))
+	case other.requests < minRequests:
 		return of == failing && share > max(settings.MaxErrorRise, initialErrorShare)
 	}
 	margin := settings.MaxErrorRise
 	if of == late {
 		margin = settings.MaxShareDrop
 	}
-	rise, pooled := share-control.share(of), candidate.plus(control, 1).share(of)
-	standardError := math.Sqrt(pooled * (1 - pooled) * (1/float64(candidate.requests) + 1/float64(control.requests)))
+	rise, pooled := share-other.share(of), own.plus(other, 1).share(of)
+	standardError := math.Sqrt(pooled * (1 - pooled) * (1/float64(own.requests) + 1/float64(other.requests)))
 	// In a fleet that already struggles, the share swings by about its own size.
-	return rise > margin+control.share(of) && rise >= minZ*standardError
+	return rise > margin+other.share(of) && rise >= minZ*standardError
 }
 
 // oneWorkersFault reports whether all is well without one worker, to which the
-// candidate sends no more than the control did. The control would fare no better.
-func (g *guard) oneWorkersFault(of symptom, candidate, control *traffic) bool {
-	worker := candidate.worstWorker(of)
-	if worker == "" {
+// arm sends no more than the other did. The other would fare no better. A group answers for its workers.
+func (g *guard) oneWorkersFault(of symptom, own, other *traffic) bool {
+	worker := own.worstWorker(of)
+	if worker == "" || g.plan.Settings.ComparesGroups() {
 		return false
 	}
-	own, requests := candidate.byWorker[worker], float64(candidate.all.requests)
-	share, usual := float64(own.requests)/requests, 1/float64(len(candidate.byWorker))
-	if control.all.requests >= minRequests {
-		usual = float64(control.byWorker[worker].requests) / float64(control.all.requests)
+	its, requests := own.byWorker[worker], float64(own.all.requests)
+	share, usual := float64(its.requests)/requests, 1/float64(len(own.byWorker))
+	if other.all.requests >= minRequests {
+		usual = float64(other.byWorker[worker].requests) / float64(other.all.requests)
 	}
 	noise := 2 * math.Sqrt(share*(1-share)/requests)
 	if share > min(1.5*usual+noise, 0.75) {
 		return false
 	}
-	// The others may be too few to break a guardrail, and yet do as badly.
-	others := candidate.all.plus(own, -1)
-	return others.share(of) < own.share(of)/2 && !g.breaks(of, others, control.all.plus(control.byWorker[worker], -1))
+	// The rest may be too few to break a guardrail, and yet do as badly.
+	rest := own.all.plus(its, -1)
+	return rest.share(of) < its.share(of)/2 && !g.breaks(of, rest, other.all.plus(other.byWorker[worker], -1))
 }
 
-func (g *guard) describe(now time.Time, of symptom, candidate *traffic, control counts) *stop {
-	name, what := "errors", "failed"
-	against := fmt.Sprintf(", against %.0f%% of the control's", 100*control.share(of))
+func (g *guard) describe(of symptom, side *side, own *traffic, other counts, against string) (guardrail, evidence string) {
+	guardrail, what := "errors", "failed"
+	against = fmt.Sprintf(", against %.0f%% of %s", 100*other.share(of), against)
 	switch of {
 	case late:
-		name, what = "within_limit", fmt.Sprintf("were outside the limit of %g s", g.plan.Settings.TTFTSLOSecs)
+		guardrail, what = "within_limit", fmt.Sprintf("were outside the limit of %g s", g.plan.Settings.TTFTSLOSecs)
 	case slow:
-		streamed := candidate.latency.FirstToken.count() >= candidate.latency.WholeReply.count()
-		name, what = "latency", fmt.Sprintf("waited over %.3g s", g.slowAfter(streamed).Seconds())
+		streamed := own.latency.FirstToken.count() >= own.latency.WholeReply.count()
+		guardrail, what = "latency", fmt.Sprintf("waited over %.3g s", side.slowAfter(streamed).Seconds())
 	}
-	if of == slow || control.requests < minRequests {
+	if of == slow || other.requests < minRequests {
 		against = ""
 	}
-	return rollback(now, name, fmt.Sprintf("%.0f%% of its latest %d requests %s%s", 100*candidate.all.share(of), candidate.all.requests, what, against))
+	return guardrail, fmt.Sprintf("%.0f%% of its latest %d requests %s%s", 100*own.all.share(of), own.all.requests, what, against)
 }
 
-func rollback(now time.Time, guardrail, evidence string) *stop {
-	return &stop{At: now, Guardrail: guardrail, Reason: fmt.Sprintf("The candidate broke the guardrail %q and was rolled back: %s.", guardrail, evidence)}
+func (b breach) stop(now time.Time) *stop {
+	reason := fmt.Sprintf("The %s broke the guardrail %q and was rolled back: %s.", b.arm, b.guardrail, b.evidence)
+	return &stop{At: now, Guardrail: b.guardrail, ByControl: b.arm == Control, Reason: reason}
+}
+
+const controlBroke = "The control broke the guardrail"
+
+// caution has no figures, so that each guardrail gives one.
+func (b breach) caution() string {
+	return fmt.Sprintf("%s %q. The experiment was not stopped, since that would take no traffic from the control; look at the fleet.", controlBroke, b.guardrail)
 }

@@ -1,6 +1,7 @@
 package experiment
 
 import (
+	"strings"
 	"testing"
 	"time"
 )
@@ -80,7 +81,6 @@ func TestTroubleThatIsNotTheCandidatesTripsNothing(t *testing.T) {
 			}
 		}},
 		{"there is no worker", 400, 430, func(_ *trial, s *Sample) { s.Outcome = Unserved }},
-		{"the control goes bad", 0, 200, func(_ *trial, s *Sample) { s.Outcome = Failed }},
 		{"a tenth always fails", 0, 9999, func(r *trial, s *Sample) {
 			if r.random.IntN(10) == 0 {
 				s.Outcome = Failed
@@ -101,6 +101,23 @@ func TestTroubleThatIsNotTheCandidatesTripsNothing(t *testing.T) {
 			equal(t, report.Reason, report.Status, Finished)
 		})
 	}
+}
+
+func TestAGuardrailWatchesTheControl(t *testing.T) {
+	for _, first := range arms {
+		r := newTrial(t, 1).playFor(time.Minute, healthy).startWith(first, longPeriods())
+		report := r.finish(under("old", func(s *Sample) { s.Wait += 2 * time.Second }))
+		contains(t, "the reason", report.Reason, `The control broke the guardrail "within_limit" and was rolled back`)
+		equal(t, "the arm", report.GuardrailArm, Control)
+		equal(t, "the override", r.book.Policy(r.now), "")
+	}
+
+	// A stop would only return to this control, and lose the better candidate.
+	settings := shortSettings()
+	settings.Control = "usual"
+	report := newTrial(t, 1).start(settings).finish(under("usual", func(s *Sample) { s.Outcome = Failed }))
+	equal(t, "the winner", report.WinnerArm, Candidate)
+	contains(t, "warnings", strings.Join(report.Warnings, ""), `The control broke the guardrail "errors". The experiment was not stopped`)
 }
 
 func TestAFewClientsThatAllHangAreEnough(t *testing.T) {

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"fmt"
 	"log/slog"
+	"reflect"
 	"sync"
 	"time"
 
@@ -27,11 +29,22 @@ type Bus interface {
 	Listen(topic string, handle func(from string, payload []byte))
 }
 
+// A Splitter divides a router's traffic between its groups.
+type Splitter interface {
+	Groups
+	// Override runs a split in place of the current one, on this router, until it is called with nil.
+	Override(*Split)
+	// Set replaces the current split, for good and on every replica.
+	Set(Split) error
+}
+
 // Options connects a Manager to a router. No function in it may call the Manager.
 type Options struct {
 	Policies func() Policies
-	// Use puts a known policy in force, or for "" the configured one.
+	// Use puts an arm in force, as the text of a Variant, or for "" the configured one.
 	Use func(policy string) error
+	// Splitter, unless nil, lets groups be compared.
+	Splitter Splitter
 	// Open lists the requests in flight.
 	Open func(now time.Time) []Sample
 	// ReuseSeconds, unless nil, gives a quantile of the time after which cached tokens are used again.
@@ -52,8 +65,9 @@ type Manager struct {
 	wake  wait.Signal
 
 	// switching keeps switches in order. It is taken before mu, which requests wait for.
-	switching sync.Mutex
-	inForce   string
+	switching  sync.Mutex
+	inForce    string
+	overridden *Split
 
 	mu    sync.Mutex
 	book  *Book
@@ -69,6 +83,7 @@ func NewManager(options Options) (*Manager, error) {
 		self = options.Bus.ID()
 	}
 	m := &Manager{options: options, wake: wait.NewSignal(), book: NewBook(self, options.Policies()), peers: make(map[string]bool)}
+	m.book.Groups = options.Splitter
 	if options.StateDir != "" {
 		if err := m.restore(); err != nil {
 			return nil, err
@@ -153,6 +168,8 @@ func (m *Manager) step(round bool) time.Time {
 	// Under the lock, so that no request counts both as open and as finished.
 	next := m.book.Step(now, func() []Sample { return m.options.Open(now) })
 	policy, news := m.book.Policy(now), m.book.announce(now)
+	split, move := m.book.Split(now), m.book.move
+	m.book.move = nil
 	var messages [][]byte
 	if m.options.Bus != nil {
 		messages = m.book.messages(now, round)
@@ -166,6 +183,7 @@ func (m *Manager) step(round bool) time.Time {
 			m.inForce = policy
 		}
 	}
+	m.divide(split, move)
 	for _, payload := range messages {
 		m.options.Bus.Broadcast(topic, payload)
 	}
@@ -176,6 +194,29 @@ func (m *Manager) step(round bool) time.Time {
 		tell(m.options.Logger.With("policy_in_force", cmp.Or(m.inForce, policies.Configured)))
 	}
 	return next
+}
+
+// divide makes a move before it ends an override, so that a candidate that is rolled back gets nothing between.
+func (m *Manager) divide(override *Split, move *move) {
+	splitter := m.options.Splitter
+	if splitter == nil {
+		return
+	}
+	if move != nil {
+		log := m.options.Logger.With("experiment", move.run.ID, "group", move.run.Settings.nameOf(move.to))
+		if err := splitter.Set(move.from(splitter.Current())); err != nil {
+			log.Error("cannot move the split", "error", err)
+			m.mu.Lock()
+			move.run.caution(fmt.Sprintf("Moving the split to the %s failed: %v. Set it with PUT /warmpath/split.", move.to, err))
+			m.mu.Unlock()
+		} else {
+			log.Info("an experiment has moved the split")
+		}
+	}
+	if !reflect.DeepEqual(override, m.overridden) {
+		splitter.Override(override)
+		m.overridden = override
+	}
 }
 
 func (m *Manager) measureReuse() {

@@ -310,7 +310,7 @@ func TestAMessageOfAnotherVersionIsLoggedOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newFakeBus().join(t, Options{})
 		for range 3 {
-			n.manager.receive("other", []byte(`{"version":2,"experiment":[]}`))
+			n.manager.receive("other", []byte(`{"version":3,"experiment":[]}`))
 		}
 		equal(t, "complaints", strings.Count(n.logged(), "run one release on all replicas"), 1)
 	})

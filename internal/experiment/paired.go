@@ -35,19 +35,28 @@ func (s series) compare(seed uint64) *Difference {
 	return d
 }
 
-// paired has the pairs that are over, and had requests in both periods.
+// paired has the pairs that are over, and had requests in both arms.
 type paired struct {
 	requests                                         int64
 	within, latency, logLatency, hitRate, throughput series
 	// logLatencyOrZero has a difference for each of within's. On a log scale the
 	// busiest pair does not drown the others.
 	logLatencyOrZero []float64
+	// logQuickest is of the 10th percentile.
+	logQuickest series
 }
 
-func (s *snapshot) pair(periods []Period) *paired {
-	p := new(paired)
-	throughput := func(period int) *float64 { return new(float64(s.begun[period].answered()) / s.Settings.measuredSecs()) }
-	for pair := range s.pairsOver {
+func (s *snapshot) pair(tallies []tally, pairs int, latencyOf string) *paired {
+	p, periods := new(paired), s.describe(tallies, latencyOf)
+	throughput := func(slot int) *float64 {
+		t := &tallies[slot]
+		workers := max(1, float64(t.Workers)/float64(t.Requests))
+		return new(float64(t.answered()) / s.Settings.measuredSecs() / workers)
+	}
+	quickest := func(slot int) *float64 {
+		return new(math.Log(tallies[slot].waitsOf(latencyOf == "first_token").quantile(0.1, *periods[slot].P95LatencySecs)))
+	}
+	for pair := range pairs {
 		i := 2 * pair
 		if periods[i].Arm != Control {
 			i++
@@ -64,6 +73,7 @@ func (s *snapshot) pair(periods []Period) *paired {
 		if a, b := control.P95LatencySecs, candidate.P95LatencySecs; a != nil && b != nil {
 			p.latency.add(a, b)
 			p.logLatency.add(new(math.Log(*a)), new(math.Log(*b)))
+			p.logQuickest.add(quickest(i), quickest(i^1))
 			change = math.Log(*b) - math.Log(*a)
 		}
 		p.logLatencyOrZero = append(p.logLatencyOrZero, change)

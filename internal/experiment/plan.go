@@ -15,12 +15,48 @@ type plan struct {
 	ID       string    `json:"id"`
 	Settings Settings  `json:"settings"`
 	Start    time.Time `json:"start"`
+	// Weights is the split under which groups are compared.
+	Weights map[string]float64 `json:"weights,omitempty"`
+	// StopsControl says that a stop would take traffic from the control. If not, its guardrails only warn.
+	StopsControl bool `json:"stops_control,omitempty"`
 }
 
 // An id becomes a file's name.
 var idPattern = regexp.MustCompile(`^[0-9a-f]{12}$`)
 
-func (p *plan) periods() int { return 2 * p.Settings.Pairs }
+// cohortCount is how many parts the sessions of two groups are dealt into. Each is a pair of tallies.
+const cohortCount = 12
+
+func (p *plan) periodsPerPair() int {
+	if p.Settings.ComparesGroups() {
+		return 1
+	}
+	return 2
+}
+
+func (p *plan) periods() int { return p.periodsPerPair() * p.Settings.Pairs }
+
+// slots counts the tallies: two for each pair, and then two for each cohort.
+func (p *plan) slots() int {
+	if p.Settings.ComparesGroups() {
+		return 2 * (p.Settings.Pairs + cohortCount)
+	}
+	return 2 * p.Settings.Pairs
+}
+
+// slotsOf returns the tallies in which a request of this period counts.
+func (p *plan) slotsOf(period int, s *Sample) []int {
+	if !p.Settings.ComparesGroups() {
+		return []int{period}
+	}
+	arm, ok := p.armFor(s)
+	if !ok {
+		return nil
+	}
+	// The split has used the session's hash, so it is hashed again.
+	cohort := int(xxhash.Sum64String(p.ID+"/"+strconv.FormatUint(s.Session, 16)) % cohortCount)
+	return []int{2*period + arm.index(), 2*(p.Settings.Pairs+cohort) + arm.index()}
+}
 
 func (p *plan) startOf(period int) time.Time {
 	return p.Start.Add(time.Duration(period) * p.Settings.period())
@@ -42,21 +78,34 @@ func (p *plan) measuredAt(at time.Time) (period int, ok bool) {
 	return period, ok && at.Sub(p.startOf(period)) >= duration(p.Settings.WashoutSecs)
 }
 
-// armOf is part of the stored format: files and replicas rely on this order.
-func (p *plan) armOf(period int) Arm {
-	coin := xxhash.Sum64String(p.ID+"/"+strconv.Itoa(period/2)) & 1
-	if int(coin) == period%2 {
+// armOf is part of the stored format: files and replicas rely on this order. A policy's slot is its period.
+func (p *plan) armOf(slot int) Arm {
+	if p.Settings.ComparesGroups() {
+		return arms[slot%2]
+	}
+	coin := xxhash.Sum64String(p.ID+"/"+strconv.Itoa(slot/2)) & 1
+	if int(coin) == slot%2 {
 		return Candidate
 	}
 	return Control
 }
 
-// armAt gives the control all traffic outside the periods.
-func (p *plan) armAt(at time.Time) Arm {
-	if period, ok := p.periodAt(at); ok {
-		return p.armOf(period)
+// armFor returns false for a request outside the periods, or of neither group.
+func (p *plan) armFor(s *Sample) (arm Arm, ok bool) {
+	period, ok := p.periodAt(s.Arrived)
+	switch {
+	case !p.Settings.ComparesGroups():
+		return p.armOf(period), ok
+	case s.Group == p.Settings.Candidate:
+		return Candidate, ok
 	}
-	return Control
+	return Control, ok && s.Group == p.Settings.Control
+}
+
+// serves reports whether an arm is taking requests.
+func (p *plan) serves(arm Arm, at time.Time) bool {
+	period, ok := p.periodAt(at)
+	return ok && (p.Settings.ComparesGroups() || p.armOf(period) == arm)
 }
 
 // settlesBy is when requests that have had no answer are given up on.

@@ -27,7 +27,7 @@ func (b *Book) keepOneRunning(now time.Time) {
 			}
 		}
 		for _, policy := range []string{r.Settings.Control, r.Settings.Candidate} {
-			if !r.over(now) && !slices.Contains(b.policies.Known, policy) {
+			if !r.over(now) && !r.Settings.ComparesGroups() && !b.policies.has(policy) {
 				r.stopWith(&stop{At: now, Reason: fmt.Sprintf("A router does not have the policy %s.", policy)})
 			}
 		}
@@ -37,12 +37,12 @@ func (b *Book) keepOneRunning(now time.Time) {
 func (b *Book) keepOnePromotion() {
 	var latest *run
 	for _, r := range b.runs {
-		if r.Promotion != nil && (latest == nil || !r.Promotion.At.Before(latest.Promotion.At)) {
+		if r.promotesPolicy() && (latest == nil || !r.Promotion.At.Before(latest.Promotion.At)) {
 			latest = r
 		}
 	}
 	for _, r := range b.runs {
-		if p := r.Promotion; r.promoted() && (r != latest || p.Replaces != b.policies.Configured || !slices.Contains(b.policies.Known, p.Policy)) {
+		if p := r.Promotion; r.promoted() && (r != latest || p.Replaces != b.policies.Configured || !b.policies.has(p.Policy)) {
 			r.promoteWith(&Promotion{Policy: p.Policy, At: p.At, Replaces: p.Replaces, Ended: true})
 		}
 	}

@@ -41,6 +41,9 @@ func (h *header) check() error {
 	if !idPattern.MatchString(h.ID) || h.Start.IsZero() || h.Settings.Control == "" || h.Settings.Candidate == "" {
 		return errors.New("its id, its start or a policy is missing or malformed")
 	}
+	if h.Settings.ComparesGroups() != (h.Settings.CandidateShare > 0 && h.Weights[h.Settings.Control] > 0 && h.Weights[h.Settings.Candidate] > 0) {
+		return errors.New("its groups and their shares do not agree")
+	}
 	return h.Settings.checkNumbers()
 }
 
@@ -48,11 +51,13 @@ type stop struct {
 	At        time.Time `json:"at"`
 	Reason    string    `json:"reason"`
 	Guardrail string    `json:"guardrail,omitempty"`
+	// ByControl says that the control broke the guardrail.
+	ByControl bool `json:"by_control,omitempty"`
 }
 
 const maxCautions = 16
 
-// routerCounts are one router's tallies, by period.
+// routerCounts are one router's tallies, by slot.
 type routerCounts struct {
 	Periods map[int]*tally `json:"periods"`
 	// Final says that its router will count no more.
@@ -81,6 +86,8 @@ type run struct {
 	self string
 	// guard is nil once the periods are over.
 	guard *guard
+	// workers has the healthy ones of each group.
+	workers [2]int
 
 	// revision counts all changes, and decisions those that must be saved and sent at once.
 	revision, decisions uint64
@@ -136,7 +143,8 @@ func (r *run) counting() *routerCounts {
 // measures returns the period in which a request counts, if any.
 func (r *run) measures(s *Sample) (period int, ok bool) {
 	period, ok = r.measuredAt(s.Arrived)
-	return period, ok && (r.Stop == nil || s.Arrived.Before(r.Stop.At))
+	_, inArm := r.armFor(s)
+	return period, ok && inArm && (r.Stop == nil || s.Arrived.Before(r.Stop.At))
 }
 
 func (r *run) count(own *routerCounts, s *Sample) {
@@ -144,11 +152,16 @@ func (r *run) count(own *routerCounts, s *Sample) {
 	if !ok {
 		return
 	}
-	if own.Periods[period] == nil {
-		own.Periods[period] = new(tally)
+	for _, slot := range r.slotsOf(period, s) {
+		if own.Periods[slot] == nil {
+			own.Periods[slot] = new(tally)
+		}
+		own.Periods[slot].add(s, &r.Settings)
+		if r.Settings.ComparesGroups() {
+			own.Periods[slot].Workers += int64(max(1, r.workers[r.armOf(slot).index()]))
+		}
+		r.revision++
 	}
-	own.Periods[period].add(s, &r.Settings)
-	r.revision++
 }
 
 // settle makes this router's counts final once no request that counts is waiting, or
@@ -174,7 +187,7 @@ func (r *run) settle(now time.Time, own *routerCounts, open []Sample) {
 // stopWith keeps the earliest stop.
 func (r *run) stopWith(s *stop) {
 	if s != nil && (r.Stop == nil || cmp.Or(s.At.Compare(r.Stop.At), cmp.Compare(s.Reason, r.Stop.Reason)) < 0) {
-		r.Stop = &stop{At: s.At.UTC(), Reason: s.Reason, Guardrail: s.Guardrail}
+		r.Stop = &stop{At: s.At.UTC(), Reason: s.Reason, Guardrail: s.Guardrail, ByControl: s.ByControl}
 		r.decided()
 	}
 }
@@ -194,7 +207,10 @@ func (r *run) promoteWith(p *Promotion) {
 	}
 }
 
-func (r *run) promoted() bool { return r.Promotion != nil && !r.Promotion.Ended }
+// promotesPolicy reports whether it has a promotion that is the book's to keep in force, ended or not.
+func (r *run) promotesPolicy() bool { return r.Promotion != nil && !r.Settings.ComparesGroups() }
+
+func (r *run) promoted() bool { return r.promotesPolicy() && !r.Promotion.Ended }
 
 func (r *run) noteReuse(seconds *float64) {
 	if seconds != nil && (r.ReuseSecs == nil || *seconds > *r.ReuseSecs) {
@@ -223,7 +239,7 @@ func (r *run) mergeHeader(other *header) {
 // checkPeriods is for tallies from a file or another router.
 func (p *plan) checkPeriods(periods map[int]*tally) error {
 	for period, t := range periods {
-		if period < 0 || period >= p.periods() {
+		if period < 0 || period >= p.slots() {
 			return errors.New("it has counts for a period that is not in the experiment")
 		}
 		if err := t.check(); err != nil {

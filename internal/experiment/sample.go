@@ -28,7 +28,10 @@ const (
 type Sample struct {
 	Arrived time.Time
 	// Worker is the one that the policy first chose, if any.
-	Worker  string
+	Worker string
+	// Group took it, under a split. Session is the same for the requests that the split keeps together.
+	Group   string
+	Session uint64
 	Stream  bool
 	Outcome Outcome
 	// Wait runs to a stream's first token, to another reply's end, or for as long as there has been neither.
@@ -57,7 +60,7 @@ const minPatience = time.Second
 
 // sampleOf returns false for a request that says nothing about the policy.
 func sampleOf(r *record.Request) (Sample, bool) {
-	s := Sample{Arrived: r.Arrived, Stream: r.Stream, Wait: r.Duration, OutputTokens: r.Usage.OutputTokens}
+	s := Sample{Arrived: r.Arrived, Group: r.Group, Session: r.Session, Stream: r.Stream, Wait: r.Duration, OutputTokens: r.Usage.OutputTokens}
 	if r.TimeToFirstToken > 0 {
 		s.Wait = r.TimeToFirstToken
 	}

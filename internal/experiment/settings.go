@@ -23,7 +23,7 @@ const (
 	minMeasuredSecs = 0.01
 )
 
-// DefaultSettings lacks only the policies. It takes 12 hours. Its washout
+// DefaultSettings lacks only the arms. It takes 12 hours, or 6 for groups. Its washout
 // outlasts nine tenths of the reuse in the Mooncake conversation trace (531 s).
 func DefaultSettings() Settings {
 	return Settings{
@@ -37,9 +37,15 @@ func parseSettings(body []byte) (Settings, error) {
 	defaults := DefaultSettings()
 	s := defaults
 	// JSON has no NaN, so it marks what was left out.
-	s.PeriodSecs, s.WashoutSecs = math.NaN(), math.NaN()
+	s.PeriodSecs, s.WashoutSecs, s.CandidateShare = math.NaN(), math.NaN(), math.NaN()
 	if err := decodeStrictly(body, &s, `{"control": "cache_aware", "candidate": "least_load"}`); err != nil {
 		return s, err
+	}
+	switch {
+	case math.IsNaN(s.CandidateShare):
+		s.CandidateShare = 0
+	case s.CandidateShare == 0:
+		return s, s.badShare()
 	}
 	if math.IsNaN(s.PeriodSecs) {
 		s.PeriodSecs = defaults.PeriodSecs
@@ -76,19 +82,19 @@ func decodeStrictly[T any](body []byte, into *T, example string) error {
 
 func fieldsOf[T any]() (names []string) {
 	for field := range reflect.TypeFor[T]().Fields() {
-		names = append(names, field.Tag.Get("json"))
+		names = append(names, strings.TrimSuffix(field.Tag.Get("json"), ",omitempty"))
 	}
 	return names
 }
 
-// resolvePolicy returns the policy's name as the router spells it.
-func resolvePolicy(field, name string, known []string) (string, error) {
+// resolveName returns a name as the router spells it.
+func resolveName(field, kind, name string, known []string) (string, error) {
 	if slices.Contains(known, name) {
 		return name, nil
 	}
-	for _, policy := range known {
-		if strings.EqualFold(policy, strings.TrimSpace(name)) {
-			return policy, nil
+	for _, spelled := range known {
+		if strings.EqualFold(spelled, strings.TrimSpace(name)) {
+			return spelled, nil
 		}
 	}
 	all := strings.Join(known, ", ")
@@ -96,9 +102,9 @@ func resolvePolicy(field, name string, known []string) (string, error) {
 		return "", invalidf("%s is missing; give one of %s", field, all)
 	}
 	if near, ok := flags.Nearest(name, known); ok {
-		return "", invalidf("%s: %s is not a policy; did you mean %s? The policies are %s", field, flags.Quote(name), near, all)
+		return "", invalidf("%s: %s is not a %s; did you mean %s? Give one of %s", field, flags.Quote(name), kind, near, all)
 	}
-	return "", invalidf("%s: %s is not a policy; give one of %s", field, flags.Quote(name), all)
+	return "", invalidf("%s: %s is not a %s; give one of %s", field, flags.Quote(name), kind, all)
 }
 
 func (s *Settings) checkNumbers() error {
@@ -119,6 +125,12 @@ func (s *Settings) checkNumbers() error {
 			return invalidf("%s is %g; give a number from %g to %g", field.name, field.value, field.lowest, field.highest)
 		}
 	}
+	switch {
+	case s.CandidateShare != 0 && !s.ComparesGroups():
+		return invalidf("candidate_share is for groups, since policies take turns at all the traffic; add label or alias, or leave it out")
+	case !(s.CandidateShare >= 0 && s.CandidateShare < 1):
+		return s.badShare()
+	}
 	if s.measuredSecs() < minMeasuredSecs {
 		return invalidf("washout_secs (%.6g) leaves under %g s of period_secs (%g), which includes it; shorten the washout or lengthen the period",
 			s.WashoutSecs, minMeasuredSecs, s.PeriodSecs)
@@ -126,15 +138,31 @@ func (s *Settings) checkNumbers() error {
 	return nil
 }
 
+func (s *Settings) badShare() error {
+	return invalidf("candidate_share is %g; give a number between 0 and 1, such as 0.1, or leave it out to load all workers equally", s.CandidateShare)
+}
+
 func (s *Settings) measuredSecs() float64 { return s.PeriodSecs - s.WashoutSecs }
 func (s *Settings) period() time.Duration { return duration(s.PeriodSecs) }
 func (s *Settings) limit() time.Duration  { return duration(s.TTFTSLOSecs) }
 
-func (s *Settings) policyOf(arm Arm) string {
+func (s *Settings) nameOf(arm Arm) string {
 	if arm == Candidate {
 		return s.Candidate
 	}
 	return s.Control
+}
+
+// armNamed takes an arm or its name. A name goes first, as a group may be called "control".
+func (s *Settings) armNamed(choice string) (Arm, error) {
+	if v, err := ParseVariant(choice); err == nil && !s.ComparesGroups() {
+		choice = v.String()
+	}
+	name, err := resolveName("policy", "side of this experiment", choice, slices.Compact([]string{s.Control, s.Candidate, string(Control), string(Candidate)}))
+	if name == s.Candidate || name != s.Control && name == string(Candidate) {
+		return Candidate, err
+	}
+	return Control, err
 }
 
 func duration(seconds float64) time.Duration {

@@ -12,43 +12,45 @@ const (
 	minStall = 3 * time.Second
 )
 
-func (g *guard) noteAnswer(s *Sample) {
-	if at := s.Arrived.Add(s.Wait); s.Outcome == Answered && at.After(g.lastAnswer) {
-		g.lastAnswer = at
+func (s *side) noteAnswer(to *Sample) {
+	if at := to.Arrived.Add(to.Wait); to.Outcome == Answered && at.After(s.lastAnswer) {
+		s.lastAnswer = at
 	}
 }
 
-// checkStall stops a candidate under which several requests are slow, and none has been answered for as long.
-func (g *guard) checkStall(now time.Time, control *traffic, open []Sample) *stop {
-	var waiting []*Sample
-	for i := range open {
-		if s := &open[i]; g.plan.armAt(s.Arrived) == Candidate {
-			g.noteAnswer(s)
-			if s.Outcome == Waiting {
-				waiting = append(waiting, s)
+// checkStall returns evidence if several of an arm's requests are slow, and none has been answered for as long.
+func (g *guard) checkStall(now time.Time, arm Arm, other *traffic, open [2][]*Sample) string {
+	stuck := g.stuck(now, arm, open)
+	if stuck.all.requests < minStuck {
+		return ""
+	}
+	switch workers := len(other.byWorker); {
+	case g.plan.Settings.ComparesGroups():
+		// A fleet that is silent as a whole is neither group's fault.
+		if g.stuck(now, arm.other(), open).all.requests > 0 {
+			return ""
+		}
+	case len(stuck.byWorker) == 1 && workers > 1:
+		// Under any policy, such clients all end up on a worker that has frozen.
+		for worker := range stuck.byWorker {
+			if 2*workers*other.byWorker[worker].requests >= other.all.requests {
+				return ""
 			}
 		}
 	}
+	return fmt.Sprintf("%d of its requests hang, and no other is being answered", stuck.all.requests)
+}
+
+func (g *guard) stuck(now time.Time, arm Arm, open [2][]*Sample) (stuck traffic) {
+	own := g.side(arm)
 	period, _ := g.plan.periodAt(now)
-	var stuck traffic
-	for _, s := range waiting {
-		patience := max(g.slowAfter(s.Stream), minStall)
+	for _, s := range open[arm.index()] {
+		patience := max(own.slowAfter(s.Stream), minStall)
 		// A period that has only begun has had no time to answer any.
 		hadTime := now.Sub(g.plan.startOf(period)) >= min(patience, g.plan.Settings.period()/2)
-		if hadTime && min(s.Wait, now.Sub(g.lastAnswer)) > patience {
+		if s.Outcome == Waiting && hadTime && min(s.Wait, now.Sub(own.lastAnswer)) > patience {
 			stuck.count(s.Worker, counts{requests: 1})
 		}
 	}
-	if stuck.all.requests < minStuck {
-		return nil
-	}
-	// Under any policy, such clients all end up on a worker that has frozen.
-	if workers := len(control.byWorker); len(stuck.byWorker) == 1 && workers > 1 {
-		for worker := range stuck.byWorker {
-			if 2*workers*control.byWorker[worker].requests >= control.all.requests {
-				return nil
-			}
-		}
-	}
-	return rollback(now, "latency", fmt.Sprintf("%d of its requests hang, and no other is being answered", stuck.all.requests))
+	return stuck
 }

@@ -44,6 +44,17 @@ func TestAVersion1FileOpens(t *testing.T) {
 	})
 }
 
+// The release before groups wrote this file, as it rolled a candidate back.
+func TestAVersion1RollbackOpensAndStaysVersion1(t *testing.T) {
+	stored := must(os.ReadFile(filepath.Join("testdata", "v1", "5eed0000f00d.json")))
+	r := NewBook("self", testPolicies).restore(must(decodeFile(stored)))
+	report := r.snapshot(noon.Add(time.Hour)).report()
+	equal(t, "the guardrail", report.Guardrail, "errors")
+	equal(t, "its arm", report.GuardrailArm, Candidate)
+	equal(t, "pairs measured", report.PairsMeasured, 2)
+	equal(t, "the file, written again", string(r.encode()), string(stored))
+}
+
 func TestAnExperimentResumesAfterACrash(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := t.TempDir()
@@ -110,7 +121,7 @@ func TestUnreadableFilesAreReportedAndKept(t *testing.T) {
 		files := map[string][2]string{
 			"000000000001": {good[:len(good)/2], "it is damaged"},
 			"000000000002": {"", "it is damaged"},
-			"000000000003": {`{"version":2,"experiment":"other"}`, "a newer release wrote it"},
+			"000000000003": {`{"version":3,"experiment":"other"}`, "a newer release wrote it"},
 			"000000000004": {good, "must be named " + storedID},
 			"000000000005": {strings.ReplaceAll(good, `"2026-`, `"9999-`), "a time that no clock shows"},
 			storedID:       {strings.Replace(good, `"requests":`, `"requests":-`, 1), "do not add up"},
@@ -166,6 +177,11 @@ func TestAFailingDiskStopsNothingAndIsTriedAgain(t *testing.T) {
 // Whatever a file or a message holds, it is refused or gives a report that encodes.
 func FuzzFilesAndMessages(f *testing.F) {
 	f.Add(storedText())
+	groups := NewBook("self", testPolicies)
+	groups.Groups = newSplitter(3, 1)
+	must(groups.Start(noon, groupSettings(0), 1))
+	groups.Observe(&Sample{Arrived: noon.Add(20 * time.Second), Group: "new"})
+	f.Add(groups.latest().encode())
 	stored := NewBook("self", testPolicies).restore(must(decodeFile(storedText())))
 	for _, counts := range stored.byRouter {
 		counts.wanted = true

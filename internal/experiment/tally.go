@@ -7,7 +7,7 @@ import (
 	"github.com/warmpath/warmpath/internal/observe/histogram"
 )
 
-// A tally counts the requests of one period. It only grows, so of two copies
+// A tally counts one arm's requests in one period or cohort. It only grows, so of two copies
 // the one with more requests is the later.
 type tally struct {
 	Requests int64 `json:"requests"`
@@ -16,6 +16,9 @@ type tally struct {
 
 	PromptTokens int64 `json:"prompt_tokens"`
 	CachedTokens int64 `json:"cached_tokens"`
+
+	// Workers sums the healthy workers that a group had at each request.
+	Workers int64 `json:"workers,omitempty"`
 
 	FirstToken waits `json:"first_token,omitzero"`
 	WholeReply waits `json:"whole_reply,omitzero"`
@@ -50,6 +53,7 @@ func (t *tally) merge(other *tally) {
 	t.Requests += other.Requests
 	t.Within += other.Within
 	t.Failed += other.Failed
+	t.Workers += other.Workers
 	t.PromptTokens += other.PromptTokens
 	t.CachedTokens += other.CachedTokens
 	t.FirstToken.merge(&other.FirstToken)
@@ -70,7 +74,7 @@ func (t *tally) check() error {
 	if t == nil {
 		return errBadCounts
 	}
-	counts := []int64{t.Requests, t.Within, t.Failed, t.PromptTokens, t.CachedTokens, t.FirstToken.Unanswered, t.WholeReply.Unanswered}
+	counts := []int64{t.Requests, t.Within, t.Failed, t.Workers, t.PromptTokens, t.CachedTokens, t.FirstToken.Unanswered, t.WholeReply.Unanswered}
 	for _, w := range []*waits{&t.FirstToken, &t.WholeReply} {
 		for bucket, count := range w.Buckets.All() {
 			counts = append(counts, count)
@@ -123,8 +127,10 @@ func (w *waits) merge(other *waits) {
 func (w *waits) count() int64 { return w.Unanswered + w.Buckets.Count() }
 
 // p95 is unansweredSecs if it falls among the unanswered requests.
-func (w *waits) p95(unansweredSecs float64) float64 {
-	if wait, ok := w.Buckets.AtRank(0.95 * float64(w.count())); ok {
+func (w *waits) p95(unansweredSecs float64) float64 { return w.quantile(0.95, unansweredSecs) }
+
+func (w *waits) quantile(q, unansweredSecs float64) float64 {
+	if wait, ok := w.Buckets.AtRank(q * float64(w.count())); ok {
 		return shortestWaitSecs * wait
 	}
 	return unansweredSecs

@@ -103,12 +103,11 @@ func (w *window) trim() {
 	}
 }
 
-func (w *window) sum() (total traffic) {
+func (w *window) addTo(total *traffic) {
 	for _, slice := range w.slices {
 		total.latency.merge(&slice.latency)
 		for worker, c := range slice.byWorker {
 			total.count(worker, c)
 		}
 	}
-	return total
 }
