@@ -1,4 +1,4 @@
-// Package experiment is "warmpath experiment", which compares two policies on a running router's traffic.
+// Package experiment is "warmpath experiment", which compares two policies or groups of workers on a running router's traffic.
 package experiment
 
 import (
@@ -21,9 +21,11 @@ import (
 const (
 	experimentsPath = "/warmpath/experiments"
 
-	help = `Compare two policies on a running router's traffic.
+	help = `Compare two policies, two settings of one, or two groups of workers on a running router's traffic.
 
   warmpath experiment start --control cache_aware --candidate least_load
+  warmpath experiment start --control cache_aware --candidate cache_aware:max_hold_secs=0
+  warmpath experiment start --label version --control old --candidate new
   warmpath experiment status [ID]    Show the latest experiment, or this one
   warmpath experiment stop [ID]      End it now, with no winner
   warmpath experiment promote [ID]   Put its winner in force
@@ -67,11 +69,11 @@ func Run(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writ
 		c.flags.Bool(&c.wait, "wait", "Wait for it to end; exit with 1 if it is stopped")
 		act = c.status
 	case "stop":
-		c.declareFor(action, "End the running experiment, with no winner. The policy from before it returns.")
+		c.declareFor(action, "End the running experiment, with no winner. The policy or split from before it returns.")
 		act = func(ctx context.Context) error { return c.post(ctx, action, nil) }
 	case "promote":
-		c.declareFor(action, "Put an experiment's winner in force, until --policy changes or another is promoted.")
-		c.flags.String(&c.policy, "policy", "Promote this instead: control, candidate, or either's policy").Placeholder("NAME")
+		c.declareFor(action, "Put an experiment's winner in force. A policy stays until --policy changes or another is promoted. A group takes the other's share of the split.")
+		c.flags.String(&c.policy, "policy", "Promote this instead: control, candidate, or either's name").Placeholder("NAME")
 		act = func(ctx context.Context) error { return c.post(ctx, action, map[string]string{"policy": c.policy}) }
 	case "--help", "-h", "help":
 		fmt.Fprint(stdout, help)
@@ -99,25 +101,29 @@ func (c *invocation) declareFor(action, summary string) {
 
 func (c *invocation) declareStart() {
 	s := abtest.DefaultSettings()
-	fs := flags.New("warmpath experiment start", "Switch the whole pool between two policies in paired periods, and compare them.")
-	values := map[string]any{"control": &s.Control, "candidate": &s.Candidate, "pairs": &s.Pairs}
+	fs := flags.New("warmpath experiment start", "Compare two policies, switching the whole pool in paired periods, or two groups of workers, which run at once.")
+	values := map[string]any{"control": &s.Control, "candidate": &s.Candidate, "pairs": &s.Pairs, "label": &s.Label, "alias": &s.Alias}
 	number := func(v *float64, name, placeholder, help string) *flags.Flag {
 		values[name] = v
 		return fs.Float(v, name, help).Placeholder(placeholder).Min(0)
 	}
 	fs.Group("Experiment")
-	fs.String(&s.Control, "control", "The policy to compare with, usually the one in force. Required").Placeholder("POLICY")
-	fs.String(&s.Candidate, "candidate", "The policy to try. Required").Placeholder("POLICY")
-	number(&s.PeriodSecs, "period-secs", "SECS", "How long each policy runs at a time, its washout included")
+	fs.String(&s.Control, "control", "The policy or group to compare with, usually the one in force. Required").Placeholder("ARM")
+	fs.String(&s.Candidate, "candidate", "The one to try. A policy may have settings, as in cache_aware:max_hold_secs=60,tpot_slo_ms=50. Required").Placeholder("ARM")
+	number(&s.PeriodSecs, "period-secs", "SECS", "How long a policy runs at a time, or two groups for one pair, its washout included")
 	number(&s.WashoutSecs, "washout-secs", "SECS", "The start of each period, which is not counted").DefaultText("a third of the period, at most 600")
-	fs.Int(&s.Pairs, "pairs", "Pairs of periods; a winner needs at least 6").Min(1)
+	fs.Int(&s.Pairs, "pairs", "Pairs of measurements; a winner needs at least 6").Min(1)
 	number(&s.TTFTSLOSecs, "ttft-slo-secs", "SECS", "The limit on the time to the first token")
 	number(&s.TokenAllowanceSecs, "token-allowance-secs", "SECS", "What each token of an unstreamed reply adds to its limit")
 	fs.Bool(&c.wait, "wait", "Wait for it to end; exit with 1 if it is stopped")
+	fs.Group("Groups")
+	fs.String(&s.Label, "label", "Compare the workers that have the arms as values of this label").Placeholder("NAME")
+	fs.String(&s.Alias, "alias", "Compare two models, between which this alias is split").Placeholder("NAME")
+	number(&s.CandidateShare, "candidate-share", "X", "The candidate's part of the sessions, such as 0.1").DefaultText("what loads all workers equally")
 	fs.Group("Guardrails")
-	number(&s.MaxErrorRise, "max-error-rise", "X", "Roll back when the share that fails is this much over twice the control's")
-	number(&s.MaxShareDrop, "max-share-drop", "X", "Roll back when the share outside the limit is this much over twice the control's")
-	number(&s.MaxLatencyRatio, "max-latency-ratio", "X", "Roll back when a quarter of requests wait this many times the control's p95")
+	number(&s.MaxErrorRise, "max-error-rise", "X", "Roll back when an arm's share that fails is this much over twice the other's")
+	number(&s.MaxShareDrop, "max-share-drop", "X", "Roll back when its share outside the limit is this much over twice the other's")
+	number(&s.MaxLatencyRatio, "max-latency-ratio", "X", "Roll back when a quarter of its requests wait this many times the other's p95")
 	c.flags = fs
 	c.settings = func() map[string]any {
 		given := make(map[string]any)

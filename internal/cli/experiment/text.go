@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -57,10 +59,17 @@ func writeRow(table io.Writer, cells ...string) {
 func writeReport(w io.Writer, r *abtest.Report) {
 	line := func(format string, args ...any) { fmt.Fprintln(w, command.TerminalSafe(fmt.Sprintf(format, args...))) }
 	line("Experiment %s: %s", r.ID, r.Status)
-	line("Control %s, candidate %s; %d pairs of %g s periods, each with a washout of %.4g s.", r.Control, r.Candidate, r.Pairs, r.PeriodSecs, r.WashoutSecs)
+	if r.ComparesGroups() {
+		line("Control %s, candidate %s with %.3g%% of the sessions, by %s; %d periods of %g s, each with a washout of %.4g s.",
+			r.Control, r.Candidate, 100*r.CandidateShare, r.Label+r.Alias, r.Pairs, r.PeriodSecs, r.WashoutSecs)
+	} else {
+		line("Control %s, candidate %s; %d pairs of %g s periods, each with a washout of %.4g s.", r.Control, r.Candidate, r.Pairs, r.PeriodSecs, r.WashoutSecs)
+	}
 	switch now := r.Current; {
-	case now != nil && now.Arm == "":
+	case now != nil && now.Pair == 0:
 		line("The last period's requests are finishing.")
+	case now != nil && r.ComparesGroups():
+		line("Pair %d: both groups are serving (%s). The last period ends at %s.", now.Pair, now.Phase, formatTime(r.EndsAt))
 	case now != nil:
 		line("Pair %d: the %s, %s, is in force (%s). The last period ends at %s.", now.Pair, now.Arm, now.Policy, now.Phase, formatTime(r.EndsAt))
 	case r.Winner != nil:
@@ -74,18 +83,34 @@ func writeReport(w io.Writer, r *abtest.Report) {
 	}
 	switch p := r.Promotion; {
 	case p == nil:
+	case r.ComparesGroups():
+		line("%s was promoted at %s, and took %s's share of the split.", p.Policy, formatTime(p.At), p.Replaces)
 	case p.Ended:
 		line("%s was promoted at %s; another policy has since been configured or promoted.", p.Policy, formatTime(p.At))
 	case p.Policy == p.Replaces:
 		line("%s is promoted, and is also the configured policy.", p.Policy)
 	default:
-		line("%s is promoted in place of %s. That lasts through a restart only with --state-dir or other replicas; set --policy %[1]s to keep it for good.",
-			p.Policy, p.Replaces)
+		line("%s is promoted in place of %s. That lasts through a restart only with --state-dir or other replicas; set %s to keep it for good.",
+			p.Policy, p.Replaces, flagsOf(p.Policy))
 	}
 	writeWarnings(w, r.Warnings)
 }
 
+// flagsOf returns the router's flags that make an arm its own policy.
+func flagsOf(arm string) string {
+	v, _ := abtest.ParseVariant(arm) // the router has taken it
+	text := "--policy " + v.Policy
+	for _, name := range slices.Sorted(maps.Keys(v.Settings)) {
+		text += " --" + strings.ReplaceAll(name, "_", "-") + "=" + v.Settings[name]
+	}
+	return text
+}
+
 func writeDifferences(w io.Writer, r *abtest.Report) {
+	throughput := "Answers a second"
+	if r.ComparesGroups() {
+		throughput += " a worker"
+	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "\n%d requests in %d pairs\tControl\tCandidate\tDifference\t95%% interval\n", r.Requests, r.PairsMeasured)
 	for _, row := range []struct {
@@ -97,7 +122,7 @@ func writeDifferences(w io.Writer, r *abtest.Report) {
 		{fmt.Sprintf("Within the limit of %g s", r.TTFTSLOSecs), r.Differences.WithinLimit, 100, "%.1f%%", "%+.1f"},
 		{"p95 to the " + strings.ReplaceAll(r.LatencyOf, "_", " "), r.Differences.P95LatencySecs, 1, "%.3f s", "%+.3f"},
 		{"Hit rate", r.Differences.HitRate, 100, "%.1f%%", "%+.1f"},
-		{"Answers a second", r.Differences.Throughput, 1, "%.2f", "%+.2f"},
+		{throughput, r.Differences.Throughput, 1, "%.2f", "%+.2f"},
 	} {
 		if row.d == nil {
 			continue

@@ -1,4 +1,4 @@
-// A/B tests of policies, each difference with its interval.
+// A/B tests of policies and of groups of workers, each difference with its interval.
 
 import { el, svg } from "./dom.js";
 import { compact, date, duration, percent, plural, seconds } from "./format.js";
@@ -13,19 +13,20 @@ import { badge, code, empty, facts, quiet, table, width } from "./widgets.js";
  * @property {Difference | null} found
  * @property {(value: number) => string} format
  * @property {(size: number) => string} gap Formats the size of a difference.
- * @property {1 | -1} better The sign of a difference in the candidate's favour.
+ * @property {1 | 0 | -1} better The sign of a difference in the candidate's favour, if it has one.
  */
 
 /** @param {number} share */
 const points = (share) => `${(100 * share).toFixed(1)} pt`;
 
 /** @param {Experiment} e @returns {Measure[]} */
-function measures({ differences: d, ttft_slo_secs: limit, latency_of: latencyOf }) {
+function measures({ differences: d, ttft_slo_secs: limit, latency_of: latencyOf, candidate_share: share }) {
   return [
     { name: `Within ${seconds(limit)}`, found: d.within_limit, format: percent, gap: points, better: 1 },
     { name: latencyOf === "whole_reply" ? "p95 latency" : "p95 first token", found: d.p95_latency_change, format: duration, gap: percent, better: -1 },
     { name: "Hit rate", found: d.hit_rate, format: percent, gap: points, better: 1 },
-    { name: "Requests a second", found: d.throughput, format: compact, gap: (size) => size.toFixed(2), better: 1 },
+    // A group's load follows from its share, and is neither good nor bad.
+    { name: share ? "Requests a second a worker" : "Requests a second", found: d.throughput, format: compact, gap: (size) => size.toFixed(2), better: share ? 0 : 1 },
   ];
 }
 
@@ -51,7 +52,7 @@ export function experimentsView({ experiments, policy, configured_policy: config
     el("p", {}, "The policy in force is ", code(policy), ...(policy === configured ? ["."] : [", in place of the configured ", code(configured), "."])),
     ...warnings.map(warning),
     experiments.length === 0
-      ? empty("None has been run. ", code("warmpath experiment start"), " compares two policies on live traffic.")
+      ? empty("None has been run. ", code("warmpath experiment start"), " compares two policies or groups on live traffic.")
       : table("Experiments", columns, experiments, { action: "experiment", key: (e) => e.id, open, details }),
   ];
 }
@@ -64,7 +65,8 @@ function progress({ current, pairs, ends_at: end }) {
   if (!current) return "";
   if (current.phase === "settling") return "The last period's requests are finishing.";
   const phase = current.phase === "washout" ? "washing out" : "measuring";
-  return `Pair ${current.pair} of ${pairs}: ${phase} under ${current.policy}, the ${current.arm}. The last pair ends on ${date(end)}.`;
+  const arms = current.arm ? `under ${current.policy}, the ${current.arm}` : "both groups";
+  return `Pair ${current.pair} of ${pairs}: ${phase} ${arms}. The last pair ends on ${date(end)}.`;
 }
 
 /** @param {Experiment} e */
@@ -80,6 +82,7 @@ function details(e) {
     facts([
       ["Id", e.id],
       ["Started", date(e.started_at)],
+      ["Split", e.candidate_share ? `${percent(e.candidate_share)} of the sessions to ${e.candidate}, by ${e.label ?? e.alias}` : false],
       ["Period", `${seconds(e.period_secs)}, with a washout of ${seconds(e.washout_secs)}`],
       ["Measured", `${plural(e.pairs_measured, "pair")}, ${plural(e.requests, "request")}`],
       ["p-value", e.p_value !== null && e.p_value.toPrecision(2)],
@@ -111,7 +114,7 @@ function differenceText({ found, gap, better }, final) {
   /** @param {number} value */
   const signed = (value) => `${value < 0 ? "−" : "+"}${gap(Math.abs(value))}`;
   if (low === null || high === null) return el("span", {}, signed(difference), el("small", {}, "too few pairs for an interval"));
-  const verdict = final && (low > 0 || high < 0) && (low * better > 0 ? "better, " : "worse, ");
+  const verdict = final && better !== 0 && (low > 0 || high < 0) && (low * better > 0 ? "better, " : "worse, ");
   return el("span", {}, verdict, signed(difference), el("small", {}, `${signed(low)} to ${signed(high)}`));
 }
 
