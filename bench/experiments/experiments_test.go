@@ -20,6 +20,10 @@ func TestTargetsAreMissedJustBeyondTheirBounds(t *testing.T) {
 		{series{Control: worse, Candidate: better, Tests: 100, CandidateWon: 89, RolledBack: 11}, false},
 		{series{Control: better, Candidate: worse, Tests: 100, ControlWon: 40, RolledBack: 50}, true},
 		{series{Control: better, Candidate: worse, Tests: 100, ControlWon: 40, RolledBack: 49}, false},
+		{series{Groups: &groups{}, Tests: 400, ControlWon: 14, CandidateWon: 13}, true},
+		{series{Groups: &groups{}, Tests: 400, ControlWon: 14, CandidateWon: 14}, false},
+		{series{Groups: &groups{Slowness: 0.5}, Tests: 50, ControlWon: 45}, false},
+		{series{Groups: &groups{Slowness: 2}, Tests: 50, ControlWon: 40, RolledBack: 5}, true},
 	} {
 		var printed strings.Builder
 		page := &harness.Page{Writer: &printed}
@@ -35,7 +39,7 @@ func TestTheLoadFollowsTheDay(t *testing.T) {
 	s.TroughRate, s.PeakRate = 10, 30
 	var requests [12]float64
 	part := time.Duration(s.DaySecs) * time.Second / time.Duration(len(requests))
-	for _, session := range s.sessions(1) {
+	for _, session := range s.sessions(1, 2*s.Pairs) {
 		if i := int(session.Start / part); i < len(requests) {
 			requests[i] += float64(len(session.Turns)) / part.Seconds()
 		}

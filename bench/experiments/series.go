@@ -19,6 +19,8 @@ type series struct {
 	Control   string `json:"control"`
 	Candidate string `json:"candidate"`
 	Tests     int    `json:"tests"`
+	// Groups is nil if the arms are policies.
+	Groups *groups `json:"groups,omitempty"`
 	// Overloaded says that the load is beyond the control for hours. Such a series shows the method's limit, and has no target.
 	Overloaded bool `json:"swamped,omitempty"`
 
@@ -34,6 +36,18 @@ type series struct {
 	Guardrails map[string]int `json:"guardrails,omitempty"`
 	// ExcludesZero counts, by measure, the finished tests whose interval left out zero.
 	ExcludesZero map[string]int `json:"intervals_excluding_zero"`
+}
+
+func (s *series) arms() (control, candidate string) {
+	if s.Groups != nil {
+		return s.Groups.describe(s.Setup.Workers)
+	}
+	return "`" + s.Control + "`", "`" + s.Candidate + "`"
+}
+
+func (s *series) name() string {
+	control, candidate := s.arms()
+	return fmt.Sprintf("%s: %s against %s (%v)", harness.Choose(s.Groups == nil, "policies", "groups"), control, candidate, s.Setup)
 }
 
 func (s *series) count(reports []experiment.Report) {
@@ -83,7 +97,8 @@ func (s *suite) Print(page *harness.Page) {
 		harness.Right("No winner"), harness.Right("Rolled back"), harness.Right("Within the limit"))
 	for _, s := range s.Series {
 		within := harness.Choose(s.RolledBack == s.Tests, "", fmt.Sprintf("%.1f%%, %.1f%%", 100*s.ControlWithin, 100*s.CandidateWithin))
-		page.Row(s.Setup, "`"+s.Control+"`", "`"+s.Candidate+"`", s.Tests, s.ControlWon, s.CandidateWon, s.NoWinner, s.RolledBack, within)
+		control, candidate := s.arms()
+		page.Row(s.Setup, control, candidate, s.Tests, s.ControlWon, s.CandidateWon, s.NoWinner, s.RolledBack, within)
 	}
 	page.Linef("")
 	for _, s := range s.Series {
@@ -91,17 +106,20 @@ func (s *suite) Print(page *harness.Page) {
 			page.Missed = page.Missed || !met
 			page.Linef("- %s (%v): %s", harness.Choose(met, "Met", "MISSED"), s.Setup, fmt.Sprintf(format, args...))
 		}
-		switch {
+		control, candidate := s.arms()
+		switch g := s.Groups; {
 		case s.Overloaded:
-			page.Linef("- No target (%v): with the fleet swamped, `%s` won %d of %d tests.", s.Setup, s.Candidate, s.CandidateWon, s.Tests)
-		case s.Control == s.Candidate:
+			page.Linef("- No target (%v): with the fleet swamped, %s won %d of %d tests.", s.Setup, candidate, s.CandidateWon, s.Tests)
+		case g != nil && g.Share > 0 && g.Slowness > 0:
+			page.Linef("- No target (%v): a light load hides slowness, so %s was found in %d of %d tests.", s.Setup, candidate, s.ControlWon+s.RolledBack, s.Tests)
+		case g == nil && s.Control == s.Candidate, g != nil && g.equal():
 			named, most := s.ControlWon+s.CandidateWon, mostByChance(s.Tests)
-			target(named <= most, "`%s` against itself named a winner in %d of %d tests; a rate of 5%% allows up to %d.", s.Control, named, s.Tests, most)
-		case s.Candidate == better:
-			target(float64(s.CandidateWon) >= leastFound*float64(s.Tests), "as the candidate, `%s` won %d of %d tests; the target is 90%%.", better, s.CandidateWon, s.Tests)
+			target(named <= most, "%s against %s named a winner in %d of %d tests; a rate of 5%% allows up to %d.", control, candidate, named, s.Tests, most)
+		case s.Candidate == better, g != nil && g.Slowness > 0 && g.Slowness < 1:
+			target(float64(s.CandidateWon) >= leastFound*float64(s.Tests), "as the candidate, %s won %d of %d tests; the target is 90%%.", candidate, s.CandidateWon, s.Tests)
 		default:
 			target(float64(s.ControlWon+s.RolledBack) >= leastFound*float64(s.Tests),
-				"as the candidate, `%s` lost %d and was rolled back in %d of %d tests; the target is 90%% together.", s.Candidate, s.ControlWon, s.RolledBack, s.Tests)
+				"as the candidate, %s lost %d and was rolled back in %d of %d tests; the target is 90%% together.", candidate, s.ControlWon, s.RolledBack, s.Tests)
 		}
 	}
 }

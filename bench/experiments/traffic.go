@@ -52,7 +52,18 @@ func (s setup) halved() setup {
 }
 
 func (s setup) String() string {
-	return fmt.Sprintf("%g h, %g to %g a second", s.DaySecs/3600, s.TroughRate, s.PeakRate)
+	text := fmt.Sprintf("%g h, %.3g to %.3g a second", s.DaySecs/3600, s.TroughRate, s.PeakRate)
+	if name := s.workload().Name; name != replay.Agents().Name {
+		text += ", `" + name + "`"
+	}
+	return text
+}
+
+func (s setup) workload() replay.Workload {
+	if rag := replay.RAG(); s.Workload == rag.Name {
+		return rag
+	}
+	return replay.Agents()
 }
 
 func (s setup) settings(control, candidate string) experiment.Settings {
@@ -62,13 +73,13 @@ func (s setup) settings(control, candidate string) experiment.Settings {
 	return settings
 }
 
-// sessions thins traffic at the peak rate down to the day's curve.
-func (s setup) sessions(seed uint64) []replay.Session {
+// sessions thins traffic at the peak rate down to the day's curve, for a test of this many periods.
+func (s setup) sessions(seed uint64, periods int) []replay.Session {
 	// A little more than the test, for its last requests to have company.
-	length := s.WarmUpSecs + s.PeriodSecs*float64(2*s.Pairs+1)
+	length := s.WarmUpSecs + s.PeriodSecs*float64(periods+1)
 	random := rand.New(rand.NewPCG(seed, 0))
 	timeOfDay := random.Float64()
-	atPeak := replay.Agents().Traffic(int(1.2*s.PeakRate*length))(s.PeakRate, s.Workers, seed)
+	atPeak := s.workload().Traffic(int(1.2*s.PeakRate*length))(s.PeakRate, s.Workers, seed)
 	return slices.DeleteFunc(atPeak, func(session replay.Session) bool {
 		height := (1 + math.Sin(2*math.Pi*(timeOfDay+session.Start.Seconds()/s.DaySecs))) / 2
 		return random.Float64()*s.PeakRate > s.TroughRate+height*(s.PeakRate-s.TroughRate)

@@ -93,10 +93,10 @@ func (w *switching) inFlight(now time.Time) []experiment.Sample {
 	return samples
 }
 
-func (w *switching) finished(c *call) experiment.Sample {
+func (s *simulation) finished(c *call) experiment.Sample {
 	r := &c.result
 	sample := experiment.Sample{
-		Arrived: epoch.Add(r.Due), Worker: r.Worker, Stream: w.fleet.Stream, Wait: r.Latency,
+		Arrived: epoch.Add(r.Due), Worker: r.Worker, Stream: s.fleet.Stream, Wait: r.Latency,
 		OutputTokens: r.OutputTokens, PromptTokens: r.PromptTokens, CachedTokens: r.CachedTokens,
 	}
 	if sample.Stream {
