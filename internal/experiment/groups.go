@@ -63,13 +63,19 @@ func (b *Book) planGroups(p *plan) error {
 		workers[arm.index()] = float64(count)
 	}
 	current := b.Groups.Current()
+	if by := current.Label + current.Alias; by != "" && (current.Label != s.Label || current.Alias != s.Alias) {
+		return conflictf("traffic is split by %s, which the experiment would undo; remove that split first", flags.Quote(by))
+	}
 	even := workers[1] / (workers[0] + workers[1])
 	if s.CandidateShare == 0 {
 		s.CandidateShare = even
 	}
 	p.Weights = s.divide(current, s.CandidateShare).Weights
-	// Without a split, each worker takes its part.
+	// Without a split, each worker of a model takes its part, and an alias stands for the control.
 	before := even
+	if s.Alias != "" {
+		before = 0
+	}
 	if together := s.weightIn(current, Control) + s.weightIn(current, Candidate); together > 0 {
 		before = s.weightIn(current, Candidate) / together
 	}

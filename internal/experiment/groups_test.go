@@ -122,7 +122,7 @@ func TestNeitherLoadNorSizeDecidesBetweenGroups(t *testing.T) {
 
 func TestQueuesInTheSmallerGroupDoNotMakeAWinner(t *testing.T) {
 	r := newGroupTrial(t, 1, newSplitter(3, 1)).start(groupSettings(0))
-	report := r.finish(r.divided(under("new", func(s *Sample) { s.Wait += duration(float64(r.random.IntN(2))) })))
+	report := r.finish(r.divided(under("new", func(s *Sample) { s.Wait += duration(float64(r.sent % 2)) })))
 	contains(t, "the reason", report.Reason, "It has more workers, and its quickest requests were not much quicker")
 	equal(t, "winner", report.Winner, nil)
 }
@@ -246,6 +246,10 @@ func TestBadGroupSettingsChangeNothing(t *testing.T) {
 		refused(t, err, want)
 		equal(t, "experiments", len(book.runs), 0)
 	}
+	groups := newSplitter(1, 1)
+	groups.current = Split{Label: "zone", Weights: map[string]float64{"east": 1}}
+	_, err := newGroupTrial(t, 1, groups).book.Start(noon, groupSettings(0), 1)
+	refused(t, err, `traffic is split by "zone"`)
 }
 
 const groupBody = `{"label":"version","control":"old","candidate":"new","period_secs":10,"washout_secs":2,"pairs":6}`

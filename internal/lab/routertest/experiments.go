@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/experiment"
 )
@@ -36,6 +37,8 @@ func (r *Rig) StartInCandidate(control, candidate, more string) (id string) {
 			return report.ID
 		}
 		r.ExperimentCall(http.MethodPost, "/"+report.ID+"/stop", "", http.StatusOK)
+		// On fake time the next would start at the same instant, and so be put off.
+		time.Sleep(time.Millisecond)
 	}
 }
 
