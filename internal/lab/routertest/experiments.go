@@ -32,13 +32,13 @@ func (r *Rig) StartInCandidate(control, candidate, more string) (id string) {
 	r.T.Helper()
 	body := fmt.Sprintf(`{"control":%q,"candidate":%q,"period_secs":3600,"washout_secs":0%s}`, control, candidate, more)
 	for {
+		// On fake time it could start at the same instant as the last one, and so be put off.
+		time.Sleep(time.Millisecond)
 		report := r.ExperimentCall(http.MethodPost, "", body, http.StatusCreated)
 		if report.Current.Arm == experiment.Candidate {
 			return report.ID
 		}
 		r.ExperimentCall(http.MethodPost, "/"+report.ID+"/stop", "", http.StatusOK)
-		// On fake time the next would start at the same instant, and so be put off.
-		time.Sleep(time.Millisecond)
 	}
 }
 

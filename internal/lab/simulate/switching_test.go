@@ -26,3 +26,17 @@ func TestAnExperimentFindsTheBetterPolicy(t *testing.T) {
 		t.Error("an experiment took a policy that the router does not have")
 	}
 }
+
+func TestAnExperimentRollsBackAGroupThatFails(t *testing.T) {
+	settings := experiment.DefaultSettings()
+	settings.Label, settings.Control, settings.Candidate = "version", "old", "new"
+	settings.PeriodSecs, settings.WashoutSecs, settings.Pairs, settings.TTFTSLOSecs = 60, 10, 6, 5
+	for fails, want := range map[float64]experiment.Status{0: experiment.Finished, 0.5: experiment.Stopped} {
+		groups := [2]Group{{Fleet: Fleet{Workers: 3, Stream: true}}, {Fleet: Fleet{Workers: 1, Stream: true}, Fails: fails}}
+		test := Experiment{Settings: settings, Start: time.Minute, Seed: 1}
+		report, err := RunGroupExperiment(t.Context(), replay.Agents().Traffic(1000)(2, 4, 1), groups, test)
+		if err != nil || report.Status != want || report.CandidateShare != 0.25 || report.Winner != nil {
+			t.Errorf("with %v failing: got %v, %s at a share of %v: %s", fails, err, report.Status, report.CandidateShare, report.Reason)
+		}
+	}
+}
