@@ -2,17 +2,20 @@ package router
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net/http"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/experiment"
+	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/split"
 )
 
 func (r *Router) addExperiments(options *Options, routes map[string]http.Handler) (err error) {
 	wiring := experiment.Options{
-		Policies: r.experimentPolicies, Use: r.overridePolicy, Open: r.openSamples,
+		Policies: r.experimentPolicies, Use: r.overridePolicy, Splitter: splitter{r.splits, r.fleet}, Open: r.openSamples,
 		StateDir: options.StateDir, Logger: options.Logger,
 	}
 	if r.diagnosis != nil {
@@ -42,7 +45,7 @@ func (r *Router) experimentPolicies() experiment.Policies {
 	r.mu.Lock()
 	configured := r.settings.configured
 	r.mu.Unlock()
-	p := experiment.Policies{Configured: configured.names[record.Regular], Known: configured.known()}
+	p := experiment.Policies{Configured: configured.names[record.Regular], Known: configured.known(), Check: configured.checkArm}
 	if prefill := configured.names[record.Prefill]; prefill != p.Configured {
 		p.Configured += " (prefill: " + prefill + ")"
 	}
@@ -53,10 +56,43 @@ func (r *Router) experimentPolicies() experiment.Policies {
 }
 
 func (r *Router) openSamples(now time.Time) (samples []experiment.Sample) {
+	groups := make(map[string]string)
+	for _, worker := range r.fleet.Workers() {
+		groups[worker.URL] = worker.Group
+	}
 	for _, open := range r.exchange.OpenRequests() {
 		if sample, counts := experiment.InFlight(now, open.Arrived, open.Route, open.Worker, open.Stream, open.TimeToFirstToken); counts {
+			// Its session is not known here. The few that are open at the end are spread over the cohorts.
+			sample.Group, sample.Session = groups[open.Worker], uint64(open.Arrived.UnixNano())
 			samples = append(samples, sample)
 		}
 	}
 	return samples
+}
+
+// A splitter gives experiments the split, in their own type.
+type splitter struct {
+	splits *split.Manager
+	fleet  *fleet.Fleet
+}
+
+func (s splitter) Current() experiment.Split     { return experiment.Split(s.splits.Current()) }
+func (s splitter) Set(to experiment.Split) error { return s.splits.Set(split.Split(to)) }
+
+func (s splitter) Override(with *experiment.Split) {
+	// One from a file or a replica has not been checked. It then has no workers, and so measures nothing.
+	if with == nil || split.Split(*with).Check() == nil {
+		s.splits.Override((*split.Split)(with))
+	}
+}
+
+func (s splitter) Workers(of experiment.Split) (map[string]int, error) {
+	if err := split.Split(of).Check(); err != nil {
+		return nil, err
+	}
+	census := s.fleet.Groups(split.Split(of))
+	if census.Apart {
+		return nil, errors.New("the groups serve different models, so they would get different requests; give them one model_id, or compare the models under an alias")
+	}
+	return census.Healthy, nil
 }
