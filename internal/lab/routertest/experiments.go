@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/experiment"
 )
@@ -31,6 +32,8 @@ func (r *Rig) StartInCandidate(control, candidate, more string) (id string) {
 	r.T.Helper()
 	body := fmt.Sprintf(`{"control":%q,"candidate":%q,"period_secs":3600,"washout_secs":0%s}`, control, candidate, more)
 	for {
+		// On fake time it could start at the same instant as the last one, and so be put off.
+		time.Sleep(time.Millisecond)
 		report := r.ExperimentCall(http.MethodPost, "", body, http.StatusCreated)
 		if report.Current.Arm == experiment.Candidate {
 			return report.ID
