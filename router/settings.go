@@ -102,7 +102,10 @@ func (o Options) settings(earlier settings) (s settings, err error) {
 
 // withPolicies puts in force the configured policies, or the override if there is one.
 func (s settings) withPolicies() (_ settings, err error) {
-	choice := s.configured.overriddenBy(s.override)
+	choice, err := s.configured.under(s.override)
+	if err != nil {
+		return s, err
+	}
 	if choice != s.policies {
 		s.fleet.Placement, err = choice.placement(s.newCustom)
 		if err != nil {

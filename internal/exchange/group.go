@@ -29,7 +29,8 @@ func (c *Call) session() uint64 {
 
 // chooseGroup returns the first of the session's groups that can serve the call now.
 func (c *Call) chooseGroup(catalog *fleet.Catalog, found []fleet.Model) []fleet.Model {
-	groups := catalog.Divide(found, c.session())
+	c.Record.Session = c.session()
+	groups := catalog.Divide(found, c.Record.Session)
 	parts := make([]dispatch.Part, len(groups))
 	for i := range groups {
 		parts[i] = groups[i].Part()

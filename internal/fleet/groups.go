@@ -53,7 +53,7 @@ func (f *Fleet) Groups(s split.Split) split.Census {
 		group := m.groupIn(&s)
 		for _, worker := range m.view().Workers() {
 			byModel[m.model][group]++
-			if group != "" && worker.Status == record.WorkerHealthy {
+			if group != "" && worker.Status == record.WorkerHealthy && worker.Breaker != record.BreakerOpen {
 				census.Healthy[group]++
 			}
 		}

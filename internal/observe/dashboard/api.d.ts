@@ -216,6 +216,9 @@ export interface Experiment {
   id: string;
   control: string;
   candidate: string;
+  label?: string;
+  alias?: string;
+  candidate_share?: number;
   period_secs: number;
   washout_secs: number;
   pairs: number;

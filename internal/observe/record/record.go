@@ -22,6 +22,8 @@ type Request struct {
 	Class  Class
 	// Group is the value of the split's label on the workers that took the request. It is empty without a split.
 	Group string
+	// Session is the hash by which a split keeps a conversation together. It is zero without a split.
+	Session uint64
 	// Client is x-client-id, else Tenant, else the user agent: the client's own
 	// text, cut to 128 bytes. It is empty while diagnosis is off.
 	Client string
