@@ -31,6 +31,7 @@ func (c *Call) applyHints() {
 	t.SLO, t.Session, t.SessionEnds = hints.SLO, hints.Session, hints.SessionEnds
 	t.Class = c.policy.ClassOf(c.arrival.Class, c.request.Directions.ServiceTier)
 	c.Record.Class = t.Class
+	c.running.bulk.Store(t.Class == record.ClassBulk)
 	c.ChargeTenant()
 	t.SendBy = c.Record.Arrived.Add(hints.MaxSilentHold)
 	if c.keptAliveWhileHeld() {

@@ -15,8 +15,8 @@ import (
 type runningCall struct {
 	call *Call
 	// lease is the latest attempt's, or nil while the call waits.
-	lease  atomic.Pointer[dispatch.Lease]
-	stream atomic.Bool
+	lease        atomic.Pointer[dispatch.Lease]
+	stream, bulk atomic.Bool
 	// firstToken is the record's TimeToFirstToken.
 	firstToken atomic.Int64
 	// aborted says that a worker has been told to end the call, so it must not be tried again.
@@ -104,8 +104,8 @@ type OpenRequest struct {
 	Arrived time.Time
 	Route   string
 	// Worker is the latest attempt's, or its prefill worker. It is empty before the first.
-	Worker string
-	Stream bool
+	Worker       string
+	Stream, Bulk bool
 	// TimeToFirstToken is zero until a stream has had one.
 	TimeToFirstToken time.Duration
 }
@@ -115,7 +115,7 @@ func (e *Exchange) OpenRequests() []OpenRequest {
 	calls := e.running.find("", true)
 	open := make([]OpenRequest, len(calls))
 	for i, r := range calls {
-		open[i] = OpenRequest{Arrived: r.call.Record.Arrived, Route: r.call.route.Path, Stream: r.stream.Load(), TimeToFirstToken: time.Duration(r.firstToken.Load())}
+		open[i] = OpenRequest{Arrived: r.call.Record.Arrived, Route: r.call.route.Path, Stream: r.stream.Load(), Bulk: r.bulk.Load(), TimeToFirstToken: time.Duration(r.firstToken.Load())}
 		for lease := r.lease.Load(); lease != nil; lease = lease.Prefill {
 			open[i].Worker = lease.Worker.URL
 		}

@@ -60,6 +60,9 @@ const minPatience = time.Second
 
 // sampleOf returns false for a request that says nothing about the policy.
 func sampleOf(r *record.Request) (Sample, bool) {
+	if r.Class == record.ClassBulk { // it is meant to wait
+		return Sample{}, false
+	}
 	s := Sample{Arrived: r.Arrived, Group: r.Group, Session: r.Session, Stream: r.Stream, Wait: r.Duration, OutputTokens: r.Usage.OutputTokens}
 	if r.TimeToFirstToken > 0 {
 		s.Wait = r.TimeToFirstToken
@@ -86,7 +89,7 @@ func sampleOf(r *record.Request) (Sample, bool) {
 		}
 		s.Outcome = Failed
 	case record.FailureBadRequest, record.FailureUnauthorized, record.FailureNoModel, record.FailureUnsupported,
-		record.FailureTooLarge, record.FailureFatal, record.FailureShuttingDown:
+		record.FailureTooLarge, record.FailureFatal, record.FailureShuttingDown, record.FailureTenantLimit:
 		return s, false
 	case record.FailureNoWorkers:
 		s.Outcome = Unserved
