@@ -16,6 +16,8 @@ type Snapshot struct {
 	Held HeldCounts
 	// Waiting counts both kinds, by class.
 	Waiting ByClass[int]
+	// Demands are in order of model and role. Only a scrape has them.
+	Demands []Demand
 	// StickyKeys counts the routing keys that have a worker.
 	StickyKeys int
 	// Replicas is nil without NATS.
@@ -63,6 +65,8 @@ type Worker struct {
 	CapacityTokens int
 	// ReservedTokens is the room kept for sessions that are between turns.
 	ReservedTokens int
+	// RemovalSeconds is the prefill that other workers would repeat if it were removed.
+	RemovalSeconds float64
 	// OthersOpen counts the requests that other routers have there, by their
 	// own account or the worker's.
 	OthersOpen int

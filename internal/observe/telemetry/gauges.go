@@ -1,6 +1,8 @@
 package telemetry
 
 import (
+	"math"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/warmpath/warmpath/internal/observe/record"
@@ -89,6 +91,40 @@ var (
 	replicaMessages = sgl.counter("replica_messages_total", "Messages sent, received, dropped (no connection or room) or rejected (unreadable).", "result")
 )
 
+var (
+	workersNeeded   = sgl.gauge("workers_needed", "Servers that the present traffic needs, bulk aside.", "model", "role")
+	waitingRequests = sgl.gauge("waiting_requests", "Requests that wait for prefill, bulk aside. The place is router or workers.", "model", "place")
+	waitingPrefill  = sgl.gauge("waiting_prefill_seconds", "A gauge of the time that one worker would take to prefill them.", "model", "place")
+	classWaiting    = sgl.gauge("class_waiting_requests", "Requests that are queued or held now.", "class")
+	removalCost     = sgl.gauge("worker_removal_cost_seconds", "A gauge of the prefill that others would repeat if it were removed.", "worker")
+)
+
+func collectDemands(out chan<- prometheus.Metric, demands []record.Demand) {
+	type inRole struct {
+		model string
+		role  record.Role
+	}
+	type inPlace struct{ model, place string }
+	// Two names may share a label.
+	needed, waiting := map[inRole]float64{}, map[inPlace]record.Waiting{}
+	for _, d := range demands {
+		model := modelLabel(d.Model)
+		needed[inRole{model, d.Role}] += d.Workers
+		for place, sum := range map[string]record.Waiting{"router": d.InRouter, "workers": d.OnWorkers} {
+			sum.Add(waiting[inPlace{model, place}])
+			waiting[inPlace{model, place}] = sum
+		}
+	}
+	for key, workers := range needed {
+		// Rounded, or a rate that only fades would never reach zero.
+		out <- workersNeeded.sample(math.Round(workers*1000)/1000, key.model, key.role.String())
+	}
+	for key, sum := range waiting {
+		out <- waitingRequests.sample(float64(sum.Requests), key.model, key.place)
+		out <- waitingPrefill.sample(sum.PrefillSeconds, key.model, key.place)
+	}
+}
+
 func collectReadings[T any](out chan<- prometheus.Metric, readings []reading[T], from *T, labels ...string) {
 	for _, r := range readings {
 		out <- r.sample(float64(r.read(from)), labels...)
@@ -100,6 +136,10 @@ func collectGauges(out chan<- prometheus.Metric, snapshot record.Snapshot) {
 	for reason, count := range snapshot.Held.ByName() {
 		out <- heldRequests.sample(float64(count), reason)
 	}
+	for class, count := range snapshot.Waiting {
+		out <- classWaiting.sample(float64(count), record.ClassNames[class])
+	}
+	collectDemands(out, snapshot.Demands)
 	if link := snapshot.Replicas; link != nil {
 		collectReadings(out, replicaReadings, link)
 		for result, count := range map[string]uint64{"sent": link.Sent, "received": link.Received, "dropped": link.Dropped, "rejected": link.Rejected} {
@@ -115,6 +155,7 @@ func collectGauges(out chan<- prometheus.Metric, snapshot record.Snapshot) {
 	var healthy, most, least int
 	for _, worker := range oneForEachURL(snapshot.Workers) {
 		collectReadings(out, workerReadings, &worker, worker.URL)
+		out <- removalCost.sample(worker.RemovalSeconds, worker.URL)
 		pools[pool{worker.Role, modelLabel(worker.Model)}] += oneIf(worker.Status != record.WorkerDraining)
 		if worker.Status == record.WorkerHealthy {
 			if healthy == 0 {
