@@ -29,3 +29,24 @@ nats:
   group: blue
   auth: {secretName: nats, kind: creds}
 stateDir: {enabled: true}
+topologySpreadConstraints:
+  - {topologyKey: topology.kubernetes.io/zone, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
+  - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {team: serving}}}
+podDisruptionBudget: {enabled: true, maxUnavailable: 50%}
+ingress:
+  enabled: true
+  className: nginx
+  host: llm.example.com
+  tlsSecretName: public
+  readTimeoutSeconds: 3600
+  annotations: {nginx.ingress.kubernetes.io/proxy-body-size: 64m}
+workerAutoscaling:
+  prometheusURL: http://prometheus.monitoring:9090
+  threshold: 0.9
+  averageSeconds: 120
+  scaleDownWindowSeconds: 600
+  authenticationRef: {name: prometheus, kind: ClusterTriggerAuthentication}
+  extraMetadata: {authModes: bearer}
+  targets:
+    - {name: prefill, role: prefill, model: org/model, maxReplicas: 4}
+    - {name: decode, kind: StatefulSet, namespace: models, query: vector(2), minReplicas: 0, maxReplicas: 8}

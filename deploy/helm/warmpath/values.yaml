@@ -43,6 +43,10 @@ keys:
   admin:
     secretName: ""
     entry: admin-api-key
+  # The tenants' keys, one ID:KEY a line.
+  tenants:
+    secretName: ""
+    entry: tenant-api-keys
 tls:
   # A Secret of type kubernetes.io/tls, with which the router serves https.
   secretName: ""
@@ -93,6 +97,37 @@ serviceMonitor:
   interval: 15s
   # The labels by which your Prometheus selects ServiceMonitors.
   labels: {}
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  # A Secret of type kubernetes.io/tls, with the certificate for the host.
+  tlsSecretName: ""
+  # An answer that is not streamed is silent while it is held and while it is generated, so this matches
+  # --request-timeout-secs. It is set by ingress-nginx's annotations; give another controller its own below.
+  readTimeoutSeconds: 1800
+  annotations: {}
+
+# Scales the workers on sgl_router_workers_needed. Needs KEDA, and a Prometheus that scrapes the router.
+workerAutoscaling:
+  # Each gets a ScaledObject, as in [{name: sglang, maxReplicas: 16}]. The other fields are optional:
+  #   kind: Deployment or StatefulSet
+  #   namespace: discovery.namespace, else the release's
+  #   minReplicas: 1
+  #   model: the served name, if the router has several
+  #   role: regular, prefill or decode
+  #   query: replaces the chart's, which needs serviceMonitor.enabled
+  targets: []
+  prometheusURL: ""
+  # The workers needed for each replica. 0.8 runs a quarter more than are needed.
+  threshold: 1
+  # The query averages over this time, which must span at least two scrapes.
+  averageSeconds: 60
+  # The highest count that was asked for in this time stays.
+  scaleDownWindowSeconds: 300
+  # For a Prometheus that asks for credentials: the trigger's field of this name, and more of its metadata, such as authModes.
+  authenticationRef: {}
+  extraMetadata: {}
 
 serviceAccount:
   create: true
@@ -121,3 +156,9 @@ priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 affinity: {}
+# One without a labelSelector gets that of the router's pods.
+topologySpreadConstraints: []
+podDisruptionBudget:
+  enabled: false
+  # The routers that a node's drain may take at once: a number, or a percentage.
+  maxUnavailable: 1

@@ -48,7 +48,8 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 
 {{/* Each variable that comes from a Secret, with that Secret and its entry. */}}
 {{- define "warmpath.secretVariables" -}}
-{{- $all := dict "WARMPATH_API_KEY" .Values.keys.api "WARMPATH_ADMIN_API_KEY" .Values.keys.admin }}
+{{- $all := dict "WARMPATH_API_KEY" .Values.keys.api "WARMPATH_ADMIN_API_KEY" .Values.keys.admin
+  "WARMPATH_TENANT_API_KEY" (.Values.keys.tenants | default dict) }}
 {{- with .Values.nats.auth }}
 {{- $secretName := .secretName }}
 {{- range get (dict "password" (list "user" "password") "token" (list "token") "creds" list) .kind }}

@@ -48,6 +48,13 @@ spec:
       {{- dict $field . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- $ours := dict "matchLabels" (include "warmpath.selectorLabels" $ | fromYaml) }}
+        {{- range . }}
+        - {{ set (deepCopy .) "labelSelector" (.labelSelector | default $ours) | toJson }}
+        {{- end }}
+      {{- end }}
       securityContext:
         {{- toYaml $podSecurity | nindent 8 }}
       containers:
