@@ -52,18 +52,22 @@ func (s *simulation) newRouter(number int) (*router, error) {
 		Dispatcher: dispatch.New(dispatch.Options{Limits: s.fleet.Limits, Seed: s.fleet.Seed + uint64(number)<<32}),
 		model:      dispatch.NewModel(s.placementOf(policy)),
 	}
-	state := engine.State{Up: true, Info: &engine.Info{CapacityTokens: max(1, int(s.fleet.ToldCapacity*float64(s.fleet.Model.PoolTokens)))}}
 	for range s.fleet.Workers {
-		server := dispatch.NewServer("", nil, health.ProbeOptions{Disabled: true})
-		r.SetState(s.time(), server, state)
-		w := r.Assign(s.time(), server, []dispatch.Identity{{Model: r.model}})[0]
-		r.workers = append(r.workers, w)
-		if s.fleet.Events {
-			r.FollowEvents(w)
-			r.ResetEvents(w, s.sent == 0) // a late router gets no replay
-		}
+		s.join(r)
 	}
 	return r, nil
+}
+
+// join tells a router of the next worker.
+func (s *simulation) join(r *router) {
+	server := dispatch.NewServer("", nil, health.ProbeOptions{Disabled: true})
+	r.SetState(s.time(), server, engine.State{Up: true, Info: &engine.Info{CapacityTokens: max(1, int(s.fleet.ToldCapacity*float64(s.fleet.Model.PoolTokens)))}})
+	w := r.Assign(s.time(), server, []dispatch.Identity{{Model: r.model}})[0]
+	r.workers = append(r.workers, w)
+	if s.fleet.Events {
+		r.FollowEvents(w)
+		r.ResetEvents(w, s.sent == 0) // a late router gets no replay
+	}
 }
 
 func (s *simulation) placementOf(policy policies.Policy) *dispatch.Placement {

@@ -25,13 +25,16 @@ type worker struct {
 	report        engine.Load
 }
 
-func (s *simulation) startWorkers() error {
+func (s *simulation) newWorker(id int) (worker, error) {
+	model, err := enginemodel.New(s.fleet.modelOf(id))
+	return worker{id: id, name: fmt.Sprintf("worker-%d", id+1), engine: model}, err
+}
+
+func (s *simulation) startWorkers() (err error) {
 	for i := range s.workers {
-		model, err := enginemodel.New(s.fleet.modelOf(i))
-		if err != nil {
+		if s.workers[i], err = s.newWorker(i); err != nil {
 			return err
 		}
-		s.workers[i] = worker{id: i, name: fmt.Sprintf("worker-%d", i+1), engine: model}
 	}
 	if s.fleet.Events {
 		s.listenToCaches()
