@@ -18,6 +18,7 @@ import (
 	"github.com/warmpath/warmpath/bench/holding"
 	"github.com/warmpath/warmpath/bench/overhead"
 	"github.com/warmpath/warmpath/bench/replicas"
+	"github.com/warmpath/warmpath/bench/scaling"
 	"github.com/warmpath/warmpath/bench/simulated"
 	"github.com/warmpath/warmpath/bench/tokenize"
 	"github.com/warmpath/warmpath/internal/cli/flags"
@@ -35,6 +36,7 @@ var suites = []struct {
 	{"priority", "Interactive traffic beside an endless bulk job, in the simulator and over HTTP", holding.NewPriority},
 	{"accuracy", "How right the index stays under eviction, flushes and replicas, in the simulator", accuracy.New},
 	{"experiments", "How often A/B tests name a winner rightly and wrongly, in the simulator", experiments.New},
+	{"scaling", "A day under an autoscaler, on workers needed and on the engines' queues, in the simulator", scaling.New},
 	{"replicas", "What replicas' messages cost each other and NATS, in a simulated fleet", replicas.New},
 	{"overhead", "The router's own CPU and memory, beside other routers or builds (Linux)", overhead.New},
 	{"diagnosis", "Diagnosis's share of the router's CPU, and its memory (Linux)", overhead.NewDiagnosis},

@@ -21,6 +21,9 @@ func TestThePublishedResultsOpen(t *testing.T) {
 		"contest":      "| TTFT p95 ÷ sglang_router's | conv | ≤ 0.5 | 0.",
 		"real-workers": "| RAG | ",
 		"simulated":    "| coder | 8 | ",
+		"holding":      "| Four replicas: share of one router's gain | ≥ 0.9 | 0.",
+		"holding-http": "| swe | the simulator | ",
+		"priority":     "| chat at 10/s, beside 2048 of batch | ",
 		"accuracy":     "| tenants at 80% | ",
 	} {
 		if tables := printed(t, suite, "--show", "results/"+suite+".json"); !strings.Contains(tables, want) {

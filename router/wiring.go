@@ -21,6 +21,7 @@ import (
 	"github.com/warmpath/warmpath/internal/observe/dashboard"
 	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/observe/scaling"
 	"github.com/warmpath/warmpath/internal/observe/telemetry"
 	"github.com/warmpath/warmpath/internal/pool"
 	"github.com/warmpath/warmpath/internal/replica"
@@ -28,7 +29,7 @@ import (
 )
 
 func (r *Router) addMetrics(options *Options) {
-	r.observers.metrics = telemetry.NewMetrics(telemetry.Options{DurationBuckets: options.DurationBuckets, Snapshot: r.snapshot, Logger: r.logger})
+	r.observers.metrics = telemetry.NewMetrics(telemetry.Options{DurationBuckets: options.DurationBuckets, Snapshot: r.snapshotWithDemands, Logger: r.logger})
 	r.metricsServer = &http.Server{
 		Handler:           r.observers.metrics.Handler(),
 		ReadHeaderTimeout: time.Minute,
@@ -120,5 +121,6 @@ func (r *Router) operatorRoutes(options *Options) map[string]http.Handler {
 	maps.Copy(routes, r.diagnosis.Routes(time.Now, r.fleet.Workers)) // those of a nil analyzer say that it is off
 	r.observers.traffic = dashboard.NewTraffic(time.Now())
 	routes["GET /warmpath/overview"] = dashboard.Overview{Traffic: r.observers.traffic, Snapshot: r.snapshot}
+	routes["GET /warmpath/scaling"] = scaling.Handler(r.fleet.Demands)
 	return routes
 }

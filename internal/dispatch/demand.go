@@ -108,7 +108,7 @@ func (g *group) describeServers(now time.Time, demand *record.Demand) int {
 		for _, w := range s.workers {
 			if w.scheduler == g.scheduler && !w.draining {
 				seconds += w.scheduler.RemovalSeconds(w.id)
-				assigned, available = true, available || w.isAvailable(now)
+				assigned, available = true, available || w.isAvailable(now) && !s.cordoned
 			}
 		}
 		if available {

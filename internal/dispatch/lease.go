@@ -45,6 +45,7 @@ type Lease struct {
 func (w *Worker) addLease(now time.Time, placed *scheduler.Lease, stream bool) *Lease {
 	lease := &Lease{Lease: placed, Worker: w, Stream: stream, began: now}
 	w.leases[lease] = struct{}{}
+	w.scheduler.CountStart(placed)
 	return lease
 }
 
@@ -136,6 +137,7 @@ func (d *Dispatcher) Finish(now time.Time, l *Lease, outcome Outcome) record.Usa
 func (d *Dispatcher) release(now time.Time, l *Lease, outcome scheduler.Outcome) {
 	l.finished, l.ended, l.Settled = true, now, outcome
 	delete(l.Worker.leases, l)
+	l.Worker.scheduler.CountEnd(now, l.Lease, outcome, l.Worker.Role)
 	l.Worker.scheduler.Finish(now, l.Lease, outcome)
 	d.noteIndexChanges(l.Worker)
 }

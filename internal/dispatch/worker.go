@@ -58,7 +58,7 @@ func (d *Dispatcher) Describe(now time.Time, w *Worker) record.Worker {
 		ID: w.ID, URL: w.URL, Model: s.modelName, Role: w.Role, Version: s.info.Version, Breaker: d.breakerState(now, w),
 		Open: load.Open, RoutingKeys: load.RoutingKeys, LoadUnreadable: w.loadUnreadable, Refusing: w.refusing != nil, Silent: s.silence != heard,
 		CachedTokens: load.CachedTokens, CapacityTokens: load.CapacityTokens, ReservedTokens: load.ReservedTokens,
-		OthersOpen: load.OthersOpen, Index: w.describeIndex(),
+		RemovalSeconds: w.scheduler.RemovalSeconds(w.id), OthersOpen: load.OthersOpen, Index: w.describeIndex(),
 	}
 	described.Status, described.Reason = w.status()
 	described.Faults, described.Successes = w.circuit.Runs()

@@ -50,7 +50,11 @@ func (c *Call) Next(ctx context.Context) (*Attempt, error) {
 				return nil, err
 			}
 		default:
-			return nil, c.whyUnplaced(catalog)
+			why := c.whyUnplaced(catalog)
+			if why == ErrNoWorkers {
+				c.exchange.options.Fleet.NoteUnserved(c.request.Model, c.request.Directions.Adapter)
+			}
+			return nil, why
 		}
 	}
 }

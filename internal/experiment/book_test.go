@@ -226,6 +226,8 @@ func TestWhichRequestsCount(t *testing.T) {
 		{"a bad prompt", record.Request{Failure: record.FailureRejected, Status: 400}, leftOut},
 		{"a wrong key", record.Request{Failure: record.FailureUnauthorized}, leftOut},
 		{"a worker's 429", record.Request{Failure: record.FailureRejected, Status: 429}, Failed},
+		{"a tenant over its limit", record.Request{Failure: record.FailureTenantLimit}, leftOut},
+		{"bulk", record.Request{Class: record.ClassBulk}, leftOut},
 		{"a full queue", record.Request{Failure: record.FailureQueueFull}, Failed},
 		{"a cut stream", record.Request{Failure: record.FailureStreamCut, TimeToFirstToken: 1}, Failed},
 		{"no worker", record.Request{Failure: record.FailureNoWorkers}, Unserved},

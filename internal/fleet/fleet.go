@@ -90,6 +90,7 @@ type Fleet struct {
 	models   []*servedModel
 	departed []string
 	split    *split.Split
+	unserved unserved
 	// lifetime is nil before Run, and waiting holds what is to start then.
 	lifetime context.Context
 	waiting  []func()

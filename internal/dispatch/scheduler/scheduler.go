@@ -49,6 +49,7 @@ type Scheduler struct {
 	clock   clock
 	answers answers
 	sticky  sticky
+	demand  demand
 	// intakeAge is the clock by which intake fades. Placements advance it.
 	intakeAge  float64
 	placements uint64

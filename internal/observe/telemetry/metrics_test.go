@@ -409,7 +409,7 @@ func TestNothingIsLostWhileScraping(t *testing.T) {
 
 func everyFamily(t *testing.T) string {
 	r := newRig(t)
-	r.snapshot.Replicas = new(record.Replicas)
+	r.snapshot.Replicas, r.snapshot.Demands = new(record.Replicas), make([]record.Demand, 1)
 	r.ObserveEngineTokens("a", 10, 5)
 	r.WatchAccessLog(telemetry.NewAccessLog(io.Discard, nil))
 	cut := paired()
