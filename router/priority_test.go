@@ -1,6 +1,7 @@
 package router_test
 
 import (
+	"fmt"
 	"net/http"
 	"testing"
 	"time"
@@ -61,5 +62,52 @@ func TestAHigherClassTakesAPlaceInAQueueThatBulkHasFilled(t *testing.T) {
 		rt.Receive(t, urgent).Is(t, http.StatusOK)
 		rt.Receive(t, older).Is(t, http.StatusOK)
 		rt.Contains(t, "the next request", string(r.Calls()[0].Body), "service_tier")
+	})
+}
+
+func TestBulkOfEveryFormWaitsInTheRouter(t *testing.T) {
+	for name, form := range map[string]struct {
+		path, body string
+	}{
+		"plain":      {rt.ChatPath, `{"messages":[{"role":"user","content":%q}]}`},
+		"batch":      {"/v1/completions", `{"prompt":["a",%q]}`},
+		"embeddings": {"/v1/embeddings", `{"input":%q}`},
+		"rerank":     {"/v1/rerank", `{"query":"a","documents":[%q]}`},
+		"score":      {"/v1/score", `{"query":"a","items":[%q]}`},
+		"responses":  {"/v1/responses", `{"input":%q}`},
+		"image":      {rt.ChatPath, `{"messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"data:,"}},{"type":"text","text":%q}]}]}`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rt.OnFakeTime(t, func(t *testing.T) {
+				r, gate := rt.New(t, 1, router.Options{}), make(workertest.Gate)
+				r.Script(func(c *workertest.Call) { c.Wait(gate); c.Reply(http.StatusOK, "{}") })
+				for i := range 20 {
+					r.Start(form.path, fmt.Sprintf(form.body, rt.Prose(20000, i)), priorityHeader, "bulk")
+					time.Sleep(time.Millisecond)
+				}
+				if sent := len(r.Calls()); sent > 3 {
+					t.Errorf("%d of 20 are on the worker", sent)
+				}
+				gate.Open()
+				time.Sleep(time.Minute)
+			})
+		})
+	}
+}
+
+func TestABulkJobInTheBackgroundWaitsInTheRouter(t *testing.T) {
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r := rt.New(t, 1, router.Options{})
+		r.Script(func(c *workertest.Call) {
+			c.Reply(http.StatusOK, `{"id":"resp_1","object":"response","status":"queued","output":[],"usage":null}`)
+		})
+		for i := range 20 {
+			r.Start("/v1/responses", fmt.Sprintf(`{"input":%q,"background":true,"service_tier":"flex"}`, rt.Prose(5000, i)))
+			time.Sleep(time.Millisecond)
+		}
+		if sent := len(r.Calls()); sent > 3 {
+			t.Errorf("%d of 20 are on the worker", sent)
+		}
+		time.Sleep(time.Minute)
 	})
 }

@@ -113,3 +113,98 @@ func TestAHeaderNamesATenantOnlyIfItIsTrustedAndTheKeyNamesNone(t *testing.T) {
 		rt.Equal(t, "under a wrong key", fmt.Sprint(statuses("wrong", "e")), "[401]")
 	})
 }
+
+const roomyLimit = 200_000
+
+func tokensSpent(r *rt.Rig) int {
+	return roomyLimit - headerNumber(r.Post(rt.ChatPath, "{", rt.Bearer(rt.RedKey)...), "x-ratelimit-remaining-tokens")
+}
+
+func onRoomyLimit(t *testing.T, test func(t *testing.T, r *rt.Rig, red []string)) {
+	rt.OnFakeTime(t, func(t *testing.T) {
+		test(t, rt.New(t, 1, limitedTo(router.TenantPolicy{TokensPerMinute: roomyLimit})), rt.Bearer(rt.RedKey))
+	})
+}
+
+// The engine prefills first, and the samples report that as a hit.
+func TestSeveralSamplesDoNotMakeANewPromptCheap(t *testing.T) {
+	onRoomyLimit(t, func(t *testing.T, r *rt.Rig, red []string) {
+		r.Script(func(c *workertest.Call) {
+			c.Reply(http.StatusOK, `{"choices":[{"index":0},{"index":1}],"usage":{"prompt_tokens":10000,"completion_tokens":2,"prompt_tokens_details":{"cached_tokens":9999}}}`)
+		})
+		r.Ask(rt.ChatPath, rt.With(rt.Large("new").Body(), `"n":2`), red...)
+		if spent := tokensSpent(r); spent < 9000 {
+			t.Errorf("a new prompt of 10,000 tokens cost %d", spent)
+		}
+	})
+}
+
+func TestABackgroundResponseCountsAgainstItsTenant(t *testing.T) {
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r, red := rt.New(t, 1, limitedTo(router.TenantPolicy{TokensPerMinute: 1000, MaxOpen: 1})), rt.Bearer(rt.RedKey)
+		r.Script(func(c *workertest.Call) {
+			c.Reply(http.StatusOK, `{"id":"resp_1","object":"response","status":"queued","output":[],"usage":null}`)
+		})
+		taken := 0
+		for range 20 {
+			if r.Post("/v1/responses", `{"input":"Write a book.","background":true,"max_output_tokens":30000}`, red...).Status == http.StatusOK {
+				taken++
+			}
+		}
+		rt.Equal(t, "answers of 30,000 tokens that run at once, under 1,000 a minute and 1 open", taken, 1)
+	})
+}
+
+// SGLang's reply is a list, with no usage.
+func TestARerankIsChargedForItsDocuments(t *testing.T) {
+	onRoomyLimit(t, func(t *testing.T, r *rt.Rig, red []string) {
+		r.Script(func(c *workertest.Call) {
+			c.Reply(http.StatusOK, `[{"score":0.5,"index":0,"meta_info":{"prompt_tokens":10001}}]`)
+		})
+		r.Ask("/v1/rerank", fmt.Sprintf(`{"query":"a","documents":[%q]}`, rt.Prose(10000)), red...)
+		if spent := tokensSpent(r); spent/100 != 25 {
+			t.Errorf("10,000 bytes of documents cost %d", spent)
+		}
+	})
+}
+
+func TestAWholeReplyThatIsCutShortCostsItsOutputSoFar(t *testing.T) {
+	onRoomyLimit(t, func(t *testing.T, r *rt.Rig, _ []string) {
+		r.Script((*workertest.Call).Hang)
+		wire := r.Open(rt.ChatPath, rt.With(rt.Hello.Body(), `"max_tokens":30000`), "Authorization: Bearer "+rt.RedKey)
+		r.AwaitOpen(1)
+		r.Script(nil)
+		time.Sleep(20 * time.Second)
+		wire.Close()
+		r.AwaitOpen(0)
+		if spent := tokensSpent(r); spent < 200 {
+			t.Errorf("20 s of decoding cost %d", spent)
+		}
+	})
+}
+
+// The first prompt is counted, and the others are judged by their bytes.
+func TestABatchIsChargedForAllItsPrompts(t *testing.T) {
+	long := func(name any) string { return fmt.Sprintf("%q", rt.Prose(5000, name)) }
+	for name, batch := range map[string]struct {
+		prompts string
+		tokens  int
+	}{
+		"short first": {`"a",` + long(1) + "," + long(2) + "," + long(3), 15000 / 4},
+		"long first":  {long(1) + strings.Repeat(`,"a"`, 99), 5100},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onRoomyLimit(t, func(t *testing.T, r *rt.Rig, _ []string) {
+				r.Script(rt.HeldAtFirstToken(make(workertest.Gate)))
+				wire := r.Open("/v1/completions", `{"stream":true,"prompt":[`+batch.prompts+`]}`, "Authorization: Bearer "+rt.RedKey)
+				r.AwaitOpen(1)
+				r.Script(nil)
+				wire.Close()
+				r.AwaitOpen(0)
+				if spent := tokensSpent(r); spent < batch.tokens*9/10 || spent > batch.tokens*11/10 {
+					t.Errorf("about %d tokens cost %d", batch.tokens, spent)
+				}
+			})
+		})
+	}
+}

@@ -180,7 +180,7 @@ func (r *run) settle(int) {
 	for i := range rooms {
 		rooms[i] = math.MaxInt
 	}
-	for range r.queue.byAge.Len()/sweptPerReview + 2 {
+	for range r.queue.held/sweptPerReview + 2 {
 		for i, w := range r.workers {
 			rooms[i] = min(rooms[i], room(w))
 		}
@@ -278,7 +278,7 @@ func (r *run) windDown() {
 		r.end(c, abandoned)
 		r.check()
 	}
-	if _, due := r.NextTick(); due || r.queue.open != 0 || len(r.queue.clients)+r.queue.holders.Len()+len(r.queue.siblings) != 0 || r.Waiting() != (record.ByClass[int]{}) {
+	if _, due := r.NextTick(); due || r.queue.open != 0 || len(r.queue.clients)+r.queue.held+len(r.queue.siblings) != 0 || r.Waiting() != (record.ByClass[int]{}) {
 		r.t.Fatalf("at the end a tick is due (%v), or the queue has %d open and %d clients", due, r.queue.open, len(r.queue.clients))
 	}
 	for _, w := range r.workers {

@@ -14,17 +14,25 @@ import (
 // heldEntries is the part of the queue that has had its turn, and that the gates have held.
 // It takes no place under the cap, or the sessions that it waits for could not go on.
 type heldEntries struct {
-	// holders are the clients with such entries, in the order of their turns.
-	holders    ordered[*client]
+	classes record.ByClass[heldClass]
+	// byDeadline leaves out bulk.
 	byDeadline ordered[*entry]
-	byAge      list.List // of *entry
-	// Bulk entries are in bulk, by age, and not in byDeadline. siblings has those of each NextBlock.
-	bulk     list.List
+	// siblings has the entries of each NextBlock.
 	siblings map[uint64]*list.List
-	// sweep is the entry that is offered next out of turn, or nil for the oldest.
-	sweep  *list.Element
-	counts [record.HoldReasons]int
+	held     int
+	counts   [record.HoldReasons]int
 }
+
+// A heldClass is reviewed by itself, so that one class's backlog does not hide another's requests.
+type heldClass struct {
+	// holders are the clients with held entries, in the order of their turns.
+	holders ordered[*client]
+	byAge   list.List // of *entry
+	// sweep is the entry that is offered next out of turn, or nil for the oldest.
+	sweep *list.Element
+}
+
+func (h *heldEntries) in(class record.Class) *heldClass { return &h.classes[class.Index()] }
 
 // holding is an entry's state at the gates.
 type holding struct {
@@ -42,26 +50,26 @@ type holding struct {
 	rank      float64
 	work      float64
 
-	inClient, inDeadlines     int
-	inAge, inBulk, inSiblings *list.Element
+	inClient, inDeadlines int
+	inAge, inSiblings     *list.Element
 }
 
-func newHeldEntries() heldEntries {
-	return heldEntries{
-		holders: ordered[*client]{
+func (h *heldEntries) init() {
+	for i := range h.classes {
+		h.classes[i].holders = ordered[*client]{
 			compare: func(a, b *client) int {
-				return cmp.Or(int(b.class-a.class), a.passes-b.passes, cmp.Compare(a.served, b.served), cmp.Compare(a.id, b.id))
+				return cmp.Or(a.passes-b.passes, cmp.Compare(a.served, b.served), cmp.Compare(a.id, b.id))
 			},
 			position: func(c *client) *int { return &c.inHolders },
-		},
-		byDeadline: ordered[*entry]{
-			compare: func(a, b *entry) int {
-				return cmp.Or(a.deadline.Compare(b.deadline), cmp.Compare(a.arrival, b.arrival))
-			},
-			position: func(e *entry) *int { return &e.inDeadlines },
-		},
-		siblings: map[uint64]*list.List{},
+		}
 	}
+	h.byDeadline = ordered[*entry]{
+		compare: func(a, b *entry) int {
+			return cmp.Or(a.deadline.Compare(b.deadline), cmp.Compare(a.arrival, b.arrival))
+		},
+		position: func(e *entry) *int { return &e.inDeadlines },
+	}
+	h.siblings = map[uint64]*list.List{}
 }
 
 // newHeldOrder puts one client's entries that can still be on time first, and then goes by
@@ -85,10 +93,9 @@ func newHeldOrder() ordered[*entry] {
 func (q *queue) hold(e *entry) {
 	e.state = held
 	e.client.held++
-	e.inAge = q.byAge.PushBack(e)
-	if e.class == record.ClassBulk {
-		e.inBulk = q.bulk.PushBack(e)
-	} else {
+	q.held++
+	e.inAge = q.in(e.class).byAge.PushBack(e)
+	if e.class != record.ClassBulk {
 		q.byDeadline.add(e)
 	}
 	q.byClass[e.class.Index()]++
@@ -146,27 +153,27 @@ func (q *queue) promote(nextBlock uint64) {
 func (q *queue) rejoin(e *entry) {
 	e.client.heldOrder.add(e)
 	if len(e.client.heldOrder.items) == 1 {
-		q.holders.add(e.client)
+		q.in(e.class).holders.add(e.client)
 	}
 }
 
 func (q *queue) stepAside(e *entry) {
 	if e.client.heldOrder.remove(e) && len(e.client.heldOrder.items) == 0 {
-		q.holders.remove(e.client)
+		q.in(e.class).holders.remove(e.client)
 	}
 }
 
 // unhold takes an entry that is not filed out of the held ones, and leaves its state to the caller.
 func (q *queue) unhold(e *entry) {
 	q.stepAside(e)
-	if !q.byDeadline.remove(e) {
-		q.bulk.Remove(e.inBulk)
+	q.byDeadline.remove(e)
+	class := q.in(e.class)
+	if class.sweep == e.inAge {
+		class.sweep = e.inAge.Next()
 	}
+	class.byAge.Remove(e.inAge)
 	q.byClass[e.class.Index()]--
-	if q.sweep == e.inAge {
-		q.sweep = e.inAge.Next()
-	}
-	q.byAge.Remove(e.inAge)
+	q.held--
 	e.client.held--
 }
 

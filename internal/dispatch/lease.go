@@ -72,7 +72,7 @@ func (d *Dispatcher) FirstToken(now time.Time, l *Lease) {
 	}
 	if l.Request != nil {
 		d.notify(LeaseHasToken{l})
-		if d.queue.counts[record.HeldForMemory] < d.queue.byAge.Len() {
+		if d.queue.counts[record.HeldForMemory] < d.queue.held {
 			d.wake(now)
 		}
 	}

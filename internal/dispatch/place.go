@@ -92,8 +92,13 @@ func (d *Dispatcher) reserve(now time.Time, r *Request, among filter, stream boo
 	}
 	var placed *scheduler.Lease
 	if e := &r.entry; e.atGates && among.group.workers[0].Role != record.Decode {
-		// A last resort is no better for waiting.
-		e.group, e.Overdue = among.group, e.Overdue || among.best != available
+		e.group = among.group
+		if among.best != available && !e.Overdue && e.state == held && e.class == record.ClassBulk && r.Withdrawn == nil {
+			// A whole job must not fail in a short outage. Under a split, it moves to another group.
+			e.Reason = record.HeldForPrefills
+			return nil
+		}
+		e.Overdue = e.Overdue || among.best != available // a last resort is no better for waiting
 		placed = chooser.Offer(now, asked, &e.Wait)
 	} else {
 		placed = chooser.Place(now, asked)

@@ -125,10 +125,12 @@ const (
 
 func newQueue(limits Limits) *queue {
 	idle, _ := simplelru.NewLRU[uint64, float64](maxIdleClients, nil) // fails only on a size below 1
-	return &queue{
+	q := &queue{
 		limits: limits, rate: newRateLimit(limits.RequestsPerSecond), clients: map[uint64]*client{}, idle: idle,
-		offer: func(time.Time, *entry) bool { return true }, heldEntries: newHeldEntries(),
+		offer: func(time.Time, *entry) bool { return true },
 	}
+	q.init()
+	return q
 }
 
 // join gives a new entry its client.
@@ -260,7 +262,7 @@ func (q *queue) start(now time.Time, r *entry) {
 	level := &q.levels[c.class.Index()]
 	*level = max(*level+tokens/float64(q.byClass[c.class.Index()]+1), c.served)
 	c.served += tokens
-	q.holders.fix(c)
+	q.in(c.class).holders.fix(c)
 	c.open++
 	q.open++
 	q.rate.take(now)
@@ -289,7 +291,7 @@ func (q *queue) leave(now time.Time, r *entry, outputTokens int) {
 	}
 	r.state = gone
 	r.client.served += charge(outputTokens)
-	q.holders.fix(r.client)
+	q.in(r.class).holders.fix(r.client)
 	r.client.open--
 	q.open--
 	q.retire(r.client)

@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"time"
@@ -28,7 +29,7 @@ var ErrLate = errors.New("the request cannot be served in time")
 // DefaultMaxHold is the MaxHold of the default policy.
 const DefaultMaxHold = 300 * time.Second
 
-// MaxHeld bounds the held requests. Others are sent at once.
+// MaxHeld bounds the held requests of a class. Others are sent at once.
 const MaxHeld = 1 << 16
 
 const (
@@ -69,7 +70,7 @@ func (d *Dispatcher) wake(at time.Time) {
 
 // holdingFor is zero for a request that must go at once.
 func (d *Dispatcher) holdingFor(r *Request) Holding {
-	if len(r.Models) == 0 || r.Exempt || r.Only != nil || d.stopped || d.queue.byAge.Len() >= MaxHeld {
+	if len(r.Models) == 0 || r.Exempt || r.Only != nil && r.Class != record.ClassBulk || d.stopped || d.queue.in(r.Class).byAge.Len() >= MaxHeld {
 		return Holding{}
 	}
 	return r.Models[0].placement.Holding
@@ -91,7 +92,7 @@ func (d *Dispatcher) offer(now time.Time, e *entry) (leaves bool) {
 		e.offeredAt = now // it has waited for the cap since its deadline
 	}
 	e.Waited, e.Held, e.Reason = now.Sub(e.arrivedAt), e.summary().Duration, record.NotHeld
-	if d.queue.byAge.Len() == 0 {
+	if d.queue.held == 0 {
 		d.reviews++
 	}
 	e.Review = d.reviews
@@ -110,7 +111,7 @@ func (d *Dispatcher) offer(now time.Time, e *entry) (leaves bool) {
 		r.decision.Hold.Forced = r.decision.Status == Placed && e.Forced && r.decision.Hold.Duration > 0
 		return true
 	}
-	if d.queue.byAge.Len() == 0 {
+	if d.queue.held == 0 {
 		d.reviewAt = now.Add(holdInterval)
 	}
 	if e.ReadyIn > 0 {
@@ -121,7 +122,7 @@ func (d *Dispatcher) offer(now time.Time, e *entry) (leaves bool) {
 
 // overdueBulk returns the bulk entry that is to be sent whatever the gates say, or nil.
 func (d *Dispatcher) overdueBulk(now time.Time) *entry {
-	oldest := d.queue.bulk.Front()
+	oldest := d.queue.in(record.ClassBulk).byAge.Front()
 	if oldest == nil || now.Before(oldest.Value.(*entry).deadline) || now.Sub(d.bulkForcedAt) < forcedBulkInterval {
 		return nil
 	}
@@ -184,32 +185,16 @@ func (d *Dispatcher) reviewHeld(now time.Time) {
 	if e := d.overdueBulk(now); e != nil && q.canStart(now) {
 		r.offer(e)
 	}
-	for passes := 0.0; passes < maxPasses && q.canStart(now) && r.goesOn(); {
-		c := q.holders.first()
-		if c == nil || q.waitsBefore(c) {
-			break
-		}
-		e := c.heldOrder.first()
-		if !r.offer(e) {
-			passes += e.passWeight()
-		}
+	more := false
+	for class := record.ClassSystem; class >= record.ClassBulk; class-- {
+		r.offerInTurn(q.in(class))
+		more = r.sweep(q.in(class)) || more
 	}
-	more := !r.goesOn() && len(r.passed) < r.offers
-	for range sweptPerReview {
-		if q.sweep == nil {
-			q.sweep = q.byAge.Front()
-		}
-		if q.sweep == nil || q.waiting > 0 || !q.canStart(now) {
-			break
-		}
-		e := q.sweep.Value.(*entry)
-		q.sweep = q.sweep.Next()
-		more = e.inClient > 0 && r.offer(e) || more
-	}
+	more = more || !r.goesOn() && len(r.passed) < r.offers
 
 	for _, e := range r.passed {
 		e.client.passes = 0
-		q.holders.fix(e.client)
+		q.in(e.class).holders.fix(e.client)
 		q.rejoin(e)
 	}
 	clear(r.passed)
@@ -238,6 +223,32 @@ func (d *Dispatcher) awaitCap(now time.Time, e *entry) {
 	e.request.decision.Status = Queued
 }
 
+func (r *review) offerInTurn(class *heldClass) {
+	for passes := 0.0; passes < maxPasses && r.queue.canStart(r.now) && r.goesOn(); {
+		c := class.holders.first()
+		if c == nil || r.queue.waitsBefore(c) {
+			return
+		}
+		if e := c.heldOrder.first(); !r.offer(e) {
+			passes += e.passWeight()
+		}
+	}
+}
+
+// sweep reports whether an entry has left.
+func (r *review) sweep(class *heldClass) (left bool) {
+	for range sweptPerReview {
+		class.sweep = cmp.Or(class.sweep, class.byAge.Front())
+		if class.sweep == nil || r.queue.waiting > 0 || !r.queue.canStart(r.now) {
+			break
+		}
+		e := class.sweep.Value.(*entry)
+		class.sweep = class.sweep.Next()
+		left = e.inClient > 0 && r.offer(e) || left
+	}
+	return left
+}
+
 func (r *review) goesOn() bool { return r.effort < reviewEffort }
 
 // offer reports whether the entry has left.
@@ -250,7 +261,7 @@ func (r *review) offer(e *entry) (left bool) {
 		q.stepAside(e)
 		q.file(e)
 		e.client.passes++
-		q.holders.fix(e.client)
+		q.in(e.class).holders.fix(e.client)
 		r.passed = append(r.passed, e)
 		return false
 	}
@@ -265,5 +276,5 @@ func (d *Dispatcher) nextHoldReview() (at time.Time, due bool) {
 	if e := d.queue.byDeadline.first(); e != nil && e.deadline.Before(d.reviewAt) {
 		return e.deadline, true
 	}
-	return d.reviewAt, d.queue.byAge.Len() > 0
+	return d.reviewAt, d.queue.held > 0
 }

@@ -38,7 +38,7 @@ func drain(b *testing.B, slo SLO) (events []time.Duration) {
 			open = append(open, began.Lease)
 		}
 	}
-	for prefilled := 0; f.queue.byAge.Len() < queued; {
+	for prefilled := 0; f.queue.held < queued; {
 		r := f.request(promptTokens)
 		timed(func() { f.Submit(f.now, r) })
 		if len(open)-prefilled == workers && prefilled < 24*workers {
@@ -48,7 +48,7 @@ func drain(b *testing.B, slo SLO) (events []time.Duration) {
 			}
 		}
 	}
-	for events = nil; f.queue.byAge.Len() > 0; {
+	for events = nil; f.queue.held > 0; {
 		f.now = f.now.Add(2 * time.Millisecond)
 		if len(open) > 0 {
 			timed(func() {
@@ -61,7 +61,7 @@ func drain(b *testing.B, slo SLO) (events []time.Duration) {
 			timed(func() { f.Tick(f.now) })
 		}
 		if f.now.Sub(epoch) > time.Hour/2 {
-			b.Fatalf("%d requests are still held", f.queue.byAge.Len())
+			b.Fatalf("%d requests are still held", f.queue.held)
 		}
 	}
 	return events

@@ -30,7 +30,7 @@ func (c *Call) applyHints() {
 	hints, t := &c.arrival.Hints, &c.ticket
 	t.SLO, t.Session, t.SessionEnds = hints.SLO, hints.Session, hints.SessionEnds
 	t.Class = c.policy.ClassOf(c.arrival.Class, c.request.Directions.ServiceTier)
-	c.Record.Class = t.Class
+	c.Record.Class, t.UnreadTokens, t.Background = t.Class, c.unreadTokens(), c.request.Directions.Background
 	c.running.bulk.Store(t.Class == record.ClassBulk)
 	c.ChargeTenant()
 	t.SendBy = c.Record.Arrived.Add(hints.MaxSilentHold)

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"time"
 
@@ -58,8 +59,12 @@ func (c *Call) isolateTenant() *Error {
 	return c.amend(edits...)
 }
 
-// bytesPerToken is the guess at a prompt that has yet to be read.
-const bytesPerToken = 4
+// These are the guesses at what neither the router nor the worker has counted.
+const (
+	bytesPerToken    = 4
+	timePerToken     = 50 * time.Millisecond
+	backgroundTokens = 1024
+)
 
 // admitTenant holds the caller to its limits, before its body is read.
 func (c *Call) admitTenant() *Error {
@@ -79,26 +84,43 @@ func (c *Call) admitTenant() *Error {
 	return NewError(http.StatusTooManyRequests, record.FailureTenantLimit, "You are at your limit of "+limit+"; try again later.").retryAfter(c.Standing.RetryAfter)
 }
 
+// unreadTokens estimates the prompts that the reader has not counted: it reads only the first, and no documents to rank.
+func (c *Call) unreadTokens() int {
+	r := &c.request
+	if r.Prompt.Tokens() > 0 && (r.HasMedia || r.Batch <= 1 && c.route.Body != prompt.Rerank && c.route.Body != prompt.Score) {
+		return 0
+	}
+	return max(0, c.bodyBytes/bytesPerToken-r.Prompt.Tokens())
+}
+
 // ChargeTenant corrects the tenant's count by what is known of the request so far.
-func (c *Call) ChargeTenant() {
+func (c *Call) ChargeTenant() { c.charge(0) }
+
+func (c *Call) charge(unseenOutputTokens int) {
 	if c.tab == (tenant.Tab{}) {
 		return
 	}
 	r := &c.Record
-	// What a worker does not report, the router estimates.
-	prompt, cached := cmp.Or(r.Usage.PromptTokens, r.PromptTokens*max(1, c.request.Batch), c.bodyBytes/bytesPerToken), r.MatchedTokens
-	if r.Usage.CacheReported {
+	cached := r.MatchedTokens
+	// Samples find the prefill that the worker has just made for them.
+	if r.Usage.CacheReported && !c.request.Directions.ManySamples {
 		cached = r.Usage.CachedTokens
 	}
-	c.tab.Correct(time.Now(), tenant.Cost(prompt, cached, r.Usage.OutputTokens))
+	c.tab.Correct(time.Now(), tenant.Cost(cmp.Or(r.Usage.PromptTokens, r.PromptTokens+c.ticket.UnreadTokens), cached, cmp.Or(r.Usage.OutputTokens, unseenOutputTokens)))
 }
 
 // settleTenant charges for an answer, or for work that the client has cut short. The fleet's failures cost nothing.
 func (c *Call) settleTenant(failure record.Failure) {
 	cutShort := failure == record.FailureClientGone || failure == record.FailureAborted || failure == record.FailureTimeout
-	if failure == "" || cutShort && c.attempt != nil {
-		c.ChargeTenant()
-	} else {
+	switch d := &c.request.Directions; {
+	case failure == "" && d.Background:
+		c.charge(cmp.Or(d.MaxOutputTokens, backgroundTokens))
+	case failure == "", cutShort && c.attempt != nil && c.request.Stream:
+		c.charge(0)
+	case cutShort && c.attempt != nil:
+		running := time.Since(c.received) - c.Record.Queued - c.Record.Hold.Duration
+		c.charge(min(int(running/timePerToken), cmp.Or(d.MaxOutputTokens, math.MaxInt)))
+	default:
 		c.tab.Correct(time.Now(), 0)
 	}
 	c.tab.Close(time.Now())

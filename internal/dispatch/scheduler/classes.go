@@ -16,6 +16,9 @@ const (
 	bulkShare = 0.75
 	// To a higher class, this many bulk requests count as one, or its prompts would all queue on the worker with none. Scenario: long_prompts.
 	bulkPerRequest = 8
+	// Short prompts keep away from workers that are busy with bulk, which leaves those to it. A prompt is long if
+	// fewer than this fill a pool, and then it had better stall bulk than wait behind another. Scenario: long_prompts.
+	longPromptsPerPool = 16
 	// An answer with no limit of its own is kept from bulk to this many times an idle worker's step. Scenario: short_chats.
 	unlimitedSteps = 4
 	// Bulk spares a context for as long as it has this chance of being used soon. Scenario: long_pauses.
@@ -78,15 +81,18 @@ func (s *Scheduler) contextsOf(class record.Class) *contexts {
 	return s.contexts
 }
 
-// describeBulk corrects the candidates for a request of this class.
-func (s *Scheduler) describeBulk(class record.Class) {
+// describeBulk corrects the candidates for the request's class.
+func (s *Scheduler) describeBulk(r *Request) {
 	if s.contexts == nil {
 		return
 	}
 	for i, w := range s.eligible {
-		if c := &s.candidates[i]; class == record.ClassBulk {
+		if c := &s.candidates[i]; r.Class == record.ClassBulk {
 			c.ReservedTokens += int(s.bulkContexts.reserved(w.bulkReservation))
 		} else if w.bulk > 0 {
+			if r.Prompt.Tokens()-c.MatchedTokens > w.poolTokens/longPromptsPerPool {
+				c.Busy *= 1 - float64(w.bulk)/float64(w.open)
+			}
 			c.Open -= w.bulk - (w.bulk+bulkPerRequest-1)/bulkPerRequest
 		}
 	}

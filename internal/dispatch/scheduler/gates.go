@@ -114,7 +114,7 @@ func (s *Scheduler) Offer(now time.Time, r Request, wait *Wait) *Lease {
 	if !found {
 		return nil
 	}
-	if s.contexts == nil || r.Prompt.Tokens() == 0 {
+	if s.contexts == nil || r.Prompt.Tokens() == 0 && r.Class != record.ClassBulk {
 		return s.commit(&o, &r, s.choose(&o), nil)
 	}
 	t := s.termsFor(&o, &r, wait)
@@ -147,7 +147,7 @@ func (s *Scheduler) termsFor(o *offer, r *Request, wait *Wait) terms {
 	waited, held, limit := wait.Waited.Seconds(), wait.Held.Seconds(), t.slo.FirstToken.Seconds()
 	wait.WorkSeconds = prefillSeconds(pace, prompt, longest)
 	wait.Late = limit > 0 && waited+wait.WorkSeconds > limit
-	wait.Cold = 1 - float64(longest)/float64(prompt)
+	wait.Cold = 1 - float64(longest)/float64(max(1, prompt+r.UnreadTokens))
 	t.allowedHarm, t.windowSeconds = leastHarm, windowTurnovers*turnover
 	if t.bulk {
 		if prompt-longest > 8*blockTokens {
@@ -216,7 +216,7 @@ func (s *Scheduler) noteAtGates(l *Lease, r *Request, at float64, wait *Wait) {
 	s.contextsOf(r.Class).resume(wait.context)
 	s.beginTurn(l, r, wait.lineage)
 	l.SLO = s.sloOf(r).after(wait.Waited)
-	s.planPrefill(l, at)
+	s.planPrefill(l, r, at)
 	if l.mirrored {
 		s.ownShare.add(0)
 		s.noteClass(r.Class, at, s.turnoverSeconds())

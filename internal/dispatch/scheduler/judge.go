@@ -131,13 +131,13 @@ func (s *Scheduler) judge(o *offer, r *Request, wait *Wait, t *terms, candidate 
 	v.busySeconds = max(0, w.freeAt-o.at)
 	if t.yields {
 		// A worker may start on a prompt later than planned, as when it runs all the requests that it can.
-		v.busySeconds = max(v.busySeconds, float64(c.QueuedTokens)*c.SecondsPerToken)
+		v.busySeconds = max(v.busySeconds, float64(c.QueuedTokens)*c.SecondsPerToken, w.backgroundUntil-o.at)
 	}
 	v.waitSeconds = v.busySeconds + w.aheadIn(wait.Review)
 	if t.slo == (SLO{}) && !t.yields && w.limited == 0 {
 		return v
 	}
-	v.prefillSeconds = prefillSeconds(c.SecondsPerToken, r.Prompt.Tokens(), c.MatchedTokens)
+	v.prefillSeconds = w.prefillOf(r, c.SecondsPerToken, c.MatchedTokens)
 	v.harm = s.harm(w, o.at, w.freeAfter(o.at, v.prefillSeconds)-max(o.at, w.freeAt), t.bulk)
 	switch {
 	case t.bulk && (v.harm > t.allowedHarm || s.evictsForBulk(r, candidate)):

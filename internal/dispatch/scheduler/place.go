@@ -39,8 +39,12 @@ type Request struct {
 
 	// SLO is the request's own. Where it is zero, that of the Gates applies.
 	SLO SLO
-	// Class has an effect only at the gates.
+	// The rest have an effect only at the gates.
 	Class record.Class
+	// UnreadTokens estimates what the body has to prefill beyond its Prompt.
+	UnreadTokens int
+	// Background says that the worker will compute it after the lease has ended.
+	Background bool
 
 	// Eligible reports whether a worker may take the request. It is called once
 	// for each worker and must not call the scheduler. Nil admits all.
@@ -105,7 +109,7 @@ func (s *Scheduler) survey(now time.Time, r *Request) (o offer, found bool) {
 		s.limitRefusingWorkers()
 	}
 	s.describeEligible(o.at)
-	s.describeBulk(r.Class)
+	s.describeBulk(r)
 	s.addOthers(o.at)
 	s.describeRequest(now, r, &matches)
 	return o, true

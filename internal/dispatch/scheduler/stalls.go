@@ -53,6 +53,8 @@ type timeline struct {
 	// freeAt is when its prefills should end. planned are those that are not known to have ended, in order.
 	freeAt  float64
 	planned []*Lease
+	// backgroundUntil is when the prefills that outlast their leases should end.
+	backgroundUntil float64
 
 	// guarded are the open leases that can still meet a limit for each token.
 	guarded []*Lease
@@ -83,6 +85,10 @@ func prefillSeconds(secondsPerToken float64, promptTokens, cachedTokens int) flo
 	return secondsPerToken * float64(promptTokens-cachedTokens) * (1 + float64(promptTokens+cachedTokens)/(2*doublingContext))
 }
 
+func (w *worker) prefillOf(r *Request, secondsPerToken float64, cachedTokens int) float64 {
+	return prefillSeconds(secondsPerToken, r.Prompt.Tokens(), cachedTokens) + secondsPerToken*float64(min(r.UnreadTokens, w.poolTokens))
+}
+
 func (w *worker) referenceStepSeconds() float64 {
 	return slowness.DecodeStepSeconds + slowness.DecodeRequestSeconds*float64(w.open) + slowness.DecodeContextSeconds*float64(w.contextTokens+w.outputTokens)
 }
@@ -105,9 +111,12 @@ func (w *worker) freeAfter(at, prefillSeconds float64) float64 {
 }
 
 // planPrefill adds a new lease to its worker's timeline.
-func (s *Scheduler) planPrefill(l *Lease, at float64) {
+func (s *Scheduler) planPrefill(l *Lease, r *Request, at float64) {
 	w, slo := l.worker, l.SLO
-	seconds := prefillSeconds(w.pace.estimate(at, s.typicalPace()), l.PromptTokens, l.MatchedTokens)
+	seconds := w.prefillOf(r, w.pace.estimate(at, s.typicalPace()), l.MatchedTokens)
+	if r.Background {
+		w.backgroundUntil = max(at, w.backgroundUntil) + seconds
+	}
 	w.freeAt, w.planned, w.risksAt = w.freeAfter(at, seconds), append(w.planned, l), math.NaN()
 	l.leaseTimes = leaseTimes{perToken: slo.PerToken.Seconds(), plannedSeconds: seconds, firstTokenAt: w.freeAt, firstSteps: w.steps}
 	// One that misses its first limit has nothing left to lose, so long prefills gather beside it.
