@@ -33,6 +33,16 @@ func (d decision) next(now time.Time, s, replaces Split) decision {
 // ended comes after d, but before anything that the operator has decided since.
 func (d decision) ended() decision { return d.next(time.Time{}, Split{}, Split{}) }
 
+// before ends whatever d has replaced, and leaves d in force where it is known.
+func (d decision) before() decision {
+	return decision{Version: decisionVersion, At: d.At.Add(-time.Nanosecond)}
+}
+
+// suits is false for a split that was set under another configuration.
+func (d decision) suits(configured Split) bool {
+	return d.Split.IsZero() || d.Replaces.Equal(configured)
+}
+
 func (d decision) isAfter(other decision) bool {
 	return cmp.Or(d.At.Compare(other.At), bytes.Compare(d.encode(), other.encode())) > 0
 }

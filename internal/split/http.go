@@ -118,8 +118,8 @@ func (m *Manager) report() Report {
 	if m.isSet() && m.options.StateDir == "" {
 		warn("the router has no --state-dir, so this split is lost when it restarts, unless a replica still has it")
 	}
-	if !m.isSet() && !m.decided.Split.IsZero() {
-		warn("a replica with another configured split has been given %v, which does not apply here; configure all replicas alike", m.decided.Split)
+	if m.hasForeign() {
+		warn("a replica with another configured split has been given %v, which does not apply here; configure all replicas alike", m.foreign.Split)
 	}
 	m.mu.Unlock()
 	if err := m.store.failure(); err != nil {

@@ -15,6 +15,8 @@ const (
 	topic = "split"
 	// The decision is repeated this often, for a replica that is new or has missed it.
 	repeatInterval = time.Second
+	// One that does not apply here is forgotten once it has not been repeated for this long.
+	forgetAfter = 10 * repeatInterval
 	// A configured split may come before its workers, so it is checked against them this much later.
 	checkDelay = 30 * time.Second
 )
@@ -69,6 +71,10 @@ type Manager struct {
 	warnedOfMessage     bool
 	// checkAt is zero once the split in force has been checked.
 	checkAt time.Time
+	// foreign was made under another configuration. It is neither stored nor repeated,
+	// or this router's restart would end it, and a return to that configuration revive it.
+	foreign      decision
+	foreignHeard time.Time
 }
 
 // NewManager puts the stored or configured split in force. It starts nothing and writes nothing.
@@ -155,7 +161,10 @@ func (m *Manager) Configure(s Split) {
 func (m *Manager) reconfigure(s Split) {
 	m.change(func() {
 		m.configured = s.Clone()
-		if !m.decided.Split.IsZero() && !m.isSet() {
+		if m.hasForeign() && m.foreign.suits(s) {
+			m.decided = m.foreign
+		}
+		if !m.decided.suits(s) {
 			m.options.Logger.Info("the configured split has changed, so the one that was set has ended", "ended", m.decided.Split.String())
 			m.decided = m.decided.ended()
 		}
@@ -174,9 +183,10 @@ func (m *Manager) checkWorkers(s Split) error {
 	return fmt.Errorf("no worker has the label %q with any of the values %q; GET /workers shows the labels, and PATCH /workers/{id} sets them", s.Label, s.Groups())
 }
 
-// isSet is false for a decision that a replica has made under another configuration.
-func (m *Manager) isSet() bool {
-	return !m.decided.Split.IsZero() && m.decided.Replaces.Equal(m.configured)
+func (m *Manager) isSet() bool { return !m.decided.Split.IsZero() }
+
+func (m *Manager) hasForeign() bool {
+	return time.Since(m.foreignHeard) < forgetAfter && m.foreign.isAfter(m.decided)
 }
 
 func (m *Manager) current() Split {
@@ -217,6 +227,9 @@ func (m *Manager) share() {
 func (m *Manager) receive(from string, payload []byte) {
 	heard, err := decodeDecision(payload)
 	m.change(func() {
+		if !heard.suits(m.configured) && heard.isAfter(m.decided) {
+			m.foreign, m.foreignHeard, heard = heard, time.Now(), heard.before()
+		}
 		switch {
 		case err != nil && !m.warnedOfMessage:
 			m.warnedOfMessage = true

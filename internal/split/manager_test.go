@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
@@ -155,5 +156,44 @@ func TestReplicasAgreeOnTheLatestWhateverIsLostDoubledOrLate(t *testing.T) {
 				t.Fatalf("a router has %v, want %v", s.inForce, latest)
 			}
 		}
+	})
+}
+
+// tell has each router hear what the others repeat.
+func tell(sites ...*site) {
+	for _, s := range sites {
+		*s.sent = nil
+		s.share()
+		for _, other := range sites {
+			for _, message := range *s.sent {
+				other.receive("", message)
+			}
+		}
+	}
+}
+
+func TestTheRestartOfAReplicaWithAnotherConfigurationEndsNoSplit(t *testing.T) {
+	dir, rollback := t.TempDir(), byVersion(1, 0)
+	s := start(t.TempDir(), byVersion(5, 5))
+	s.set(t, rollback)
+	tell(s, start(dir, byVersion(9, 1)))
+	tell(start(dir, byVersion(9, 1)), s)
+	s.require(t, rollback, FromAPI, "")
+}
+
+func TestASplitEndsWithTheLastReplicaOfItsConfiguration(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		before, after := byVersion(9, 1), byVersion(8, 2)
+		old, updated := start("", before), start("", after)
+		old.set(t, byVersion(0, 1))
+		tell(old, updated)
+		time.Sleep(time.Minute)
+		updated.require(t, after, FromConfiguration, "")
+
+		reverted := start("", before)
+		tell(updated, reverted)
+		reverted.require(t, before, FromConfiguration, "")
+		updated.Configure(before)
+		updated.require(t, before, FromConfiguration, "")
 	})
 }
