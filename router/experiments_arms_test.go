@@ -171,3 +171,33 @@ func TestAnArmHasPolicySettingsOfItsOwn(t *testing.T) {
 	r.StartInCandidate("cache_threshold:cache_threshold=0.9", "prefix_hash:prefix_token_count=1024", "")
 	rt.Equal(t, "a longer prefix spreads them", workersUsed() > 1, true)
 }
+
+func TestAnExperimentUndoesNoSplitOfOtherGroups(t *testing.T) {
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r := withVersions(rt.New(t, 3, router.Options{}), "old", "new", "third")
+		const body, third = `{"label":"version","control":"old","candidate":"new"}`, `{"label":"version","weights":{"third":1}}`
+		id := r.ExperimentCall(http.MethodPost, "", body, http.StatusCreated).ID
+		r.Operate(http.MethodPut, splitPath, third).Is(t, http.StatusOK)
+		r.Workers[1].Kill()
+		rt.Equal(t, "the guardrail", chatUntilTheEnd(r, id).Guardrail, "errors")
+		rt.Equal(t, "calls after the rollback", spread(r, forModel("")), "[0 0 6]")
+
+		withVersions(r, "old", "third", "new")
+		for _, other := range []string{third, `{"alias":"chat","weights":{"` + workertest.Model + `":1}}`} {
+			before := r.Operate(http.MethodPut, splitPath, other).Is(t, http.StatusOK).Body
+			r.Operate(http.MethodPost, rt.ExperimentsPath+"/"+id+"/promote", `{"policy":"new"}`).Is(t, http.StatusConflict)
+			r.Operate(http.MethodPost, rt.ExperimentsPath, body).Is(t, http.StatusConflict)
+			rt.Equal(t, "the split", r.Get(splitPath).Body, before)
+		}
+	})
+}
+
+func TestAnExperimentWhoseSplitWouldBeTooWideIsRefused(t *testing.T) {
+	options := router.Options{Split: router.Split{Label: "version", Weights: map[string]float64{"old": 1}}}
+	for i := range 15 {
+		options.Split.Weights[fmt.Sprint(i)] = 0
+	}
+	r := withVersions(rt.New(t, 2, options), "old", "new")
+	got := r.Operate(http.MethodPost, rt.ExperimentsPath, `{"label":"version","control":"old","candidate":"new"}`)
+	rt.Contains(t, "the refusal", got.Is(t, http.StatusBadRequest).Body, "17 groups")
+}

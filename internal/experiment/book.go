@@ -172,6 +172,9 @@ func (b *Book) Promote(now time.Time, id, choice string) error {
 		if _, err := b.healthyWorkers(s, arm); err != nil {
 			return err
 		}
+		if err := s.requireRoomIn(b.Groups.Current()); err != nil {
+			return err
+		}
 		b.move, replaces = &move{r, arm}, s.nameOf(arm.other())
 	}
 	at := now.UTC()

@@ -31,7 +31,7 @@ func (s *Settings) ComparesGroups() bool { return s.Label != "" || s.Alias != ""
 // divide gives the candidate a share of what the two groups have in the current split. Other groups keep theirs.
 func (s *Settings) divide(current Split, share float64) Split {
 	next, whole := Split{Label: s.Label, Alias: s.Alias, Weights: make(map[string]float64)}, 100.0
-	if together := s.weightIn(current, Control) + s.weightIn(current, Candidate); together > 0 {
+	if together := s.bothWeightsIn(current); together > 0 {
 		next.Weights, whole = maps.Clone(current.Weights), together
 	}
 	next.Weights[s.Control], next.Weights[s.Candidate] = whole-whole*share, whole*share
@@ -43,6 +43,21 @@ func (s *Settings) weightIn(split Split, arm Arm) float64 {
 		return 0
 	}
 	return split.Weights[s.nameOf(arm)]
+}
+
+func (s *Settings) bothWeightsIn(split Split) float64 {
+	return s.weightIn(split, Control) + s.weightIn(split, Candidate)
+}
+
+// requireRoomIn refuses a split that divide would undo.
+func (s *Settings) requireRoomIn(current Split) error {
+	switch by := current.Label + current.Alias; {
+	case by == "" || s.bothWeightsIn(current) > 0:
+		return nil
+	case current.Label != s.Label || current.Alias != s.Alias:
+		return conflictf("traffic is split by %s, which the experiment would undo; remove that split first", flags.Quote(by))
+	}
+	return conflictf("the split gives all traffic to other groups, which the experiment would undo; give %s a share first", flags.Quote(s.Control))
 }
 
 // planGroups checks the groups, and fills in the share and the weights.
@@ -63,20 +78,23 @@ func (b *Book) planGroups(p *plan) error {
 		workers[arm.index()] = float64(count)
 	}
 	current := b.Groups.Current()
-	if by := current.Label + current.Alias; by != "" && (current.Label != s.Label || current.Alias != s.Alias) {
-		return conflictf("traffic is split by %s, which the experiment would undo; remove that split first", flags.Quote(by))
+	if err := s.requireRoomIn(current); err != nil {
+		return err
 	}
 	even := workers[1] / (workers[0] + workers[1])
 	if s.CandidateShare == 0 {
 		s.CandidateShare = even
 	}
 	p.Weights = s.divide(current, s.CandidateShare).Weights
+	if _, err := b.Groups.Workers(p.split()); err != nil {
+		return invalidf("%v", err)
+	}
 	// Without a split, each worker of a model takes its part, and an alias stands for the control.
 	before := even
 	if s.Alias != "" {
 		before = 0
 	}
-	if together := s.weightIn(current, Control) + s.weightIn(current, Candidate); together > 0 {
+	if together := s.bothWeightsIn(current); together > 0 {
 		before = s.weightIn(current, Candidate) / together
 	}
 	p.StopsControl = s.CandidateShare < before-1e-9
@@ -125,7 +143,11 @@ type move struct {
 }
 
 func (m *move) from(current Split) Split {
-	return m.run.Settings.divide(current, float64(m.to.index()))
+	s := &m.run.Settings
+	if current.Label == s.Label && current.Alias == s.Alias && s.bothWeightsIn(current) == 0 {
+		return current // the operator has left the two no share to move
+	}
+	return s.divide(current, float64(m.to.index()))
 }
 
 // countWorkers notes each group's healthy workers, and finds a group that has lost them all.
