@@ -93,3 +93,28 @@ func TestAModelWithoutWorkersNeedsOneWhileItIsAskedFor(t *testing.T) {
 		rt.Equal(t, "under any name", r.Metric("workers_needed"), 1)
 	})
 }
+
+func TestRequestsForASplitAliasBringItsModelsBack(t *testing.T) {
+	rt.OnFakeTime(t, func(t *testing.T) {
+		options := router.Options{Split: router.Split{Alias: "chat", Weights: map[string]float64{"a": 0, "b": 1}}}
+		r := rt.Serve(t, options, newModels(t, "a", "b", "c")...)
+		r.RemoveWorker(r.Workers[0])
+		r.RemoveWorker(r.Workers[1])
+		r.Post("/v1/completions", forModel("chat")).IsError(t, http.StatusServiceUnavailable, "no_available_workers")
+		rt.Equal(t, "for the model that has the share", r.Metric("workers_needed", "b"), 1)
+		rt.Equal(t, "for all", r.Metric("workers_needed"), 1)
+	})
+}
+
+func TestAModelThatHasGivenItsShareAwayStillNeedsAWorker(t *testing.T) {
+	rt.OnFakeTime(t, func(t *testing.T) {
+		options := router.Options{Split: router.Split{Alias: "chat", Weights: map[string]float64{"a": 1, "b": 9}}}
+		r := rt.Serve(t, options, newModels(t, "a", "b")...)
+		r.RemoveWorker(r.Workers[1])
+		rt.Equal(t, "while nobody asks", r.Metric("workers_needed", "b"), 0)
+		for session := range 5 {
+			r.Ask("/v1/completions", forModel("chat"), "X-Session-Id", strconv.Itoa(session))
+		}
+		rt.Equal(t, "after requests", r.Metric("workers_needed", "b"), 1)
+	})
+}

@@ -37,6 +37,12 @@ func (c *Call) chooseGroup(catalog *fleet.Catalog, found []fleet.Model) []fleet.
 	}
 	constraints := dispatch.Constraints{Roles: c.ticket.Roles, Needs: c.ticket.Needs, NamedOnly: isNamedOnly(catalog, found)}
 	at := c.exchange.options.Pool.Get(func(d *dispatch.Dispatcher, now time.Time) int { return d.Choose(now, constraints, parts) })
+	if catalog.Split.Alias != "" {
+		// A model that has been scaled to zero gives its share away, and so would never be asked for again.
+		if first := catalog.Split.Order(c.Record.Session)[0]; first != groups[at].Group {
+			c.exchange.options.Fleet.NoteWanted(first)
+		}
+	}
 	return groups[at : at+1]
 }
 

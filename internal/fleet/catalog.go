@@ -202,7 +202,8 @@ func (c *Catalog) MayReturn(name string) bool {
 
 func (c *Catalog) hasDeparted(name string) bool {
 	readings := c.readings(name, "")
-	return slices.Contains(c.departed, readings[0]) || slices.Contains(c.departed, readings[1])
+	return slices.Contains(c.departed, readings[0]) || slices.Contains(c.departed, readings[1]) ||
+		c.spellsSplitAlias(name) && slices.ContainsFunc(c.departed, c.Split.Has)
 }
 
 // HasAdapters reports whether any worker lists a LoRA adapter.

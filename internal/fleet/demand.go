@@ -11,7 +11,7 @@ import (
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
-// unserved has when each model's requests last found no worker. Its keys are the names of present and departed models.
+// unserved has when each model's requests last found no worker. Its keys are the names of present and departed models, and of a split's.
 type unserved struct {
 	mu sync.Mutex
 	at map[string]time.Time
@@ -20,6 +20,12 @@ type unserved struct {
 // NoteUnserved says that a request for this model, as the client named it, has found no worker.
 func (f *Fleet) NoteUnserved(name, adapter string) {
 	c, served := f.Catalog(), ""
+	if c.isSplitAlias(name) {
+		f.NoteWanted(slices.DeleteFunc(c.Split.Groups(), func(model string) bool { return c.Split.Weights[model] == 0 })...)
+		if len(c.byName)+len(c.departed) > 0 {
+			return
+		}
+	}
 	readings := c.readings(name, "")
 	if at := slices.IndexFunc(c.departed, func(departed string) bool { return slices.Contains(readings[:], departed) }); at >= 0 {
 		served = c.departed[at]
@@ -29,6 +35,11 @@ func (f *Fleet) NoteUnserved(name, adapter string) {
 	if served == "" && len(c.byName) == 0 && len(c.departed) > 0 {
 		served = c.departed[len(c.departed)-1] // it would have answered to any name
 	}
+	f.NoteWanted(served)
+}
+
+// NoteWanted says that a request would have gone to these models. Their names must not be a client's text.
+func (f *Fleet) NoteWanted(models ...string) {
 	u := &f.unserved
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -36,7 +47,9 @@ func (f *Fleet) NoteUnserved(name, adapter string) {
 		u.at = make(map[string]time.Time)
 	}
 	u.expire()
-	u.at[served] = time.Now()
+	for _, model := range models {
+		u.at[model] = time.Now()
+	}
 }
 
 func (u *unserved) expire() {

@@ -79,14 +79,18 @@ func (c *Catalog) isSplitAlias(name string) bool {
 	if c.Split.Alias == "" {
 		return false
 	}
-	base, _, _ := strings.Cut(name, ":")
-	readings := c.readings(name, "")
-	if slices.Contains([]string{name, base, readings[0], readings[1]}, c.Split.Alias) {
+	if c.spellsSplitAlias(name) {
 		return true
 	}
 	// A model's own name may be split, and then so are the requests that it takes under any other.
 	found := c.find(name, "")
 	return len(found) > 0 && found[0].Name == c.Split.Alias
+}
+
+func (c *Catalog) spellsSplitAlias(name string) bool {
+	base, _, _ := strings.Cut(name, ":")
+	readings := c.readings(name, "")
+	return c.Split.Alias != "" && slices.Contains([]string{name, base, readings[0], readings[1]}, c.Split.Alias)
 }
 
 // aliasModels returns those of the split's models that are served.
