@@ -201,3 +201,15 @@ func TestAnExperimentWhoseSplitWouldBeTooWideIsRefused(t *testing.T) {
 	got := r.Operate(http.MethodPost, rt.ExperimentsPath, `{"label":"version","control":"old","candidate":"new"}`)
 	rt.Contains(t, "the refusal", got.Is(t, http.StatusBadRequest).Body, "17 groups")
 }
+
+func TestACanaryThatLosesHalfOfItsPairIsRolledBack(t *testing.T) {
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r := newPairRig(t, 2, router.Options{}, workertest.Options{})
+		withVersions(r.Rig, "old", "new", "old", "new")
+		id := r.ExperimentCall(http.MethodPost, "", `{"label":"version","control":"old","candidate":"new"}`, http.StatusCreated).ID
+		r.RemoveWorker(r.decode[1])
+		rt.Contains(t, "the report", r.Get(splitPath).Body, "its share goes to the others")
+		time.Sleep(time.Minute)
+		rt.Equal(t, "the guardrail", r.Experiment(id).Guardrail, "errors")
+	})
+}

@@ -43,6 +43,11 @@ func (f *Fleet) Groups(s split.Split) split.Census {
 		census.Healthy[group] = 0
 	}
 	byModel := make(map[*servedModel]map[string]int)
+	type part struct {
+		model *servedModel
+		group string
+	}
+	healthy := make(map[part][record.Decode + 1]int)
 	for _, m := range f.members {
 		if m.removed {
 			continue
@@ -54,8 +59,17 @@ func (f *Fleet) Groups(s split.Split) split.Census {
 		for _, worker := range m.view().Workers() {
 			byModel[m.model][group]++
 			if group != "" && worker.Status == record.WorkerHealthy && worker.Breaker != record.BreakerOpen {
-				census.Healthy[group]++
+				byRole := healthy[part{m.model, group}]
+				byRole[worker.Role]++
+				healthy[part{m.model, group}] = byRole
 			}
+		}
+	}
+	for part, byRole := range healthy {
+		census.Healthy[part.group] += byRole[record.Regular]
+		// Half of a pair serves nothing.
+		if byRole[record.Prefill] > 0 && byRole[record.Decode] > 0 {
+			census.Healthy[part.group] += byRole[record.Prefill] + byRole[record.Decode]
 		}
 	}
 	together := false
