@@ -118,3 +118,18 @@ func TestAModelThatHasGivenItsShareAwayStillNeedsAWorker(t *testing.T) {
 		rt.Equal(t, "after requests", r.Metric("workers_needed", "b"), 1)
 	})
 }
+
+func TestTheLastWorkerOfAGroupIsNotTheCheapestToRemove(t *testing.T) {
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r := withVersions(rt.New(t, 3, router.Options{}), "old", "old", "new")
+		cheapest := func() string {
+			return rt.JSONAt(r.Get("/warmpath/scaling").Body, "models", 0, "cheapest_to_remove", "url")
+		}
+		canary := strconv.Quote(r.Workers[2].URL)
+		splitVersions(r, 1, 0)
+		defer r.Crowd(2).Open()
+		rt.Equal(t, "with no share", cheapest(), canary)
+		splitVersions(r, 9, 1)
+		rt.Lacks(t, "with a share", cheapest(), canary)
+	})
+}

@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"slices"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/observe/record"
@@ -12,6 +13,11 @@ const UnservedFor = time.Minute
 // Demands returns, for each model, the demand in each role that it has workers or needs them in. It leaves their names empty.
 // It visits every open and waiting request, so it is for a scrape, and not for a request's path.
 func (d *Dispatcher) Demands(now time.Time, models ...*Model) [][]record.Demand {
+	return d.DemandsUnder(now, nil, models...)
+}
+
+// DemandsUnder takes the split's group of each server that has a share. A group's last available server is the last to be removed.
+func (d *Dispatcher) DemandsUnder(now time.Time, groupOf map[*Server]string, models ...*Model) [][]record.Demand {
 	inRouter := make(map[*group]record.Waiting)
 	for e := range d.queue.all {
 		r := e.request
@@ -34,7 +40,7 @@ func (d *Dispatcher) Demands(now time.Time, models ...*Model) [][]record.Demand 
 		paired := len(m.groups[record.Prefill].workers)+len(m.groups[record.Decode].workers) > 0
 		for role := range record.Decode + 1 {
 			if g := &m.groups[role]; len(g.workers) > 0 || paired == (role != record.Regular) {
-				demands[i] = append(demands[i], g.demand(now, role, m.placement.Holding.SLO, inRouter[g]))
+				demands[i] = append(demands[i], g.demand(now, role, m.placement.Holding.SLO, inRouter[g], groupOf))
 			}
 		}
 	}
@@ -63,10 +69,10 @@ func (m *Model) prefilling() *group {
 	return &m.groups[record.Regular]
 }
 
-func (g *group) demand(now time.Time, role record.Role, slo SLO, inRouter record.Waiting) record.Demand {
+func (g *group) demand(now time.Time, role record.Role, slo SLO, inRouter record.Waiting, groupOf map[*Server]string) record.Demand {
 	demand := record.Demand{Role: role, InRouter: inRouter}
 	if len(g.workers) > 0 {
-		servers := g.describeServers(now, &demand)
+		servers := g.describeServers(now, &demand, groupOf)
 		if role != record.Decode {
 			demand.OnWorkers = g.waitingOnWorkers(now)
 		}
@@ -95,8 +101,14 @@ func (g *group) waitingOnWorkers(now time.Time) (sum record.Waiting) {
 }
 
 // describeServers returns the number of the group's servers, in any state.
-func (g *group) describeServers(now time.Time, demand *record.Demand) int {
-	seen := make(map[*Server]bool)
+func (g *group) describeServers(now time.Time, demand *record.Demand, groupOf map[*Server]string) int {
+	type removal struct {
+		server    *Server
+		seconds   float64
+		available bool
+	}
+	var removals []removal
+	seen, availableIn := make(map[*Server]bool), make(map[string]int)
 	for _, first := range g.workers {
 		s := first.Server
 		if seen[s] {
@@ -108,15 +120,27 @@ func (g *group) describeServers(now time.Time, demand *record.Demand) int {
 		for _, w := range s.workers {
 			if w.scheduler == g.scheduler && !w.draining {
 				seconds += w.scheduler.RemovalSeconds(w.id)
-				assigned, available = true, available || w.isAvailable(now) && !s.cordoned
+				assigned, available = true, available || w.isAvailable(now)
 			}
 		}
 		if available {
 			demand.Servers++
+			availableIn[groupOf[s]]++
 		}
+		if assigned {
+			removals = append(removals, removal{s, seconds, available})
+		}
+	}
+	others := slices.DeleteFunc(slices.Clone(removals), func(r removal) bool {
+		return r.available && groupOf[r.server] != "" && availableIn[groupOf[r.server]] == 1
+	})
+	if len(others) > 0 {
+		removals = others
+	}
+	for _, r := range removals {
 		// Of equals, the newest goes.
-		if assigned && (demand.Cheapest == "" || seconds <= demand.RemovalSeconds) {
-			demand.Cheapest, demand.RemovalSeconds = s.URL, seconds
+		if demand.Cheapest == "" || r.seconds <= demand.RemovalSeconds {
+			demand.Cheapest, demand.RemovalSeconds = r.server.URL, r.seconds
 		}
 	}
 	return len(seen)

@@ -63,7 +63,11 @@ func (f *Fleet) Demands() (demands []record.Demand) {
 	for i := range c.Models {
 		models[i] = c.Models[i].Workers
 	}
-	byModel := f.pool.Get(func(d *dispatch.Dispatcher, now time.Time) [][]record.Demand { return d.Demands(now, models...) })
+	groupOf := maps.Clone(c.groupOf)
+	maps.DeleteFunc(groupOf, func(_ *dispatch.Server, group string) bool { return c.Split.Weights[group] == 0 })
+	byModel := f.pool.Get(func(d *dispatch.Dispatcher, now time.Time) [][]record.Demand {
+		return d.DemandsUnder(now, groupOf, models...)
+	})
 
 	find := func(model string, role record.Role) *record.Demand {
 		at, found := slices.BinarySearchFunc(demands, model, func(d record.Demand, model string) int {
