@@ -197,6 +197,19 @@ func TestAnAliasIsSplitBetweenModels(t *testing.T) {
 	rt.Lacks(t, "the workers once one model is dead", asking("a"), "y")
 }
 
+func TestAModelAliasTakesOverFromAFinishedSplit(t *testing.T) {
+	r := rt.Serve(t, rt.Rotating, newModels(t, "a", "b")...)
+	r.Operate(http.MethodPut, splitPath, `{"alias":"a","weights":{"a":0,"b":1}}`).Is(t, http.StatusOK)
+	r.RemoveWorker(r.Workers[0])
+	rt.Equal(t, "calls under the split", spread(r, forModel("a")), "[0 6]")
+	r.Operate(http.MethodDelete, splitPath, "")
+	r.Post("/v1/completions", forModel("a")).IsError(t, http.StatusServiceUnavailable, "no_available_workers")
+	r.Reload(func(options *router.Options) {
+		options.WorkerURLs, options.ModelAliases = []string{r.Workers[1].URL}, map[string]string{"a": "b"}
+	})
+	rt.Equal(t, "calls under the alias", spread(r, forModel("a")), "[0 6]")
+}
+
 func TestARollbackOverridesStickySessions(t *testing.T) {
 	r := withVersions(rt.New(t, 2, router.Options{StickySessions: true}), "new", "old")
 	splitVersions(r, 0, 1)
