@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -63,7 +64,7 @@ func (r *Router) openSamples(now time.Time) (samples []experiment.Sample) {
 	for _, open := range r.exchange.OpenRequests() {
 		if sample, counts := experiment.InFlight(now, open.Arrived, open.Route, open.Worker, open.Stream, open.TimeToFirstToken); counts && !open.Bulk {
 			// Its session is not known here. The few that are open at the end are spread over the cohorts.
-			sample.Group, sample.Session = groups[open.Worker], uint64(open.Arrived.UnixNano())
+			sample.Group, sample.Session = cmp.Or(groups[open.Worker], open.Group), uint64(open.Arrived.UnixNano())
 			samples = append(samples, sample)
 		}
 	}

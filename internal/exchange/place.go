@@ -124,6 +124,7 @@ func (c *Call) place(ctx context.Context, catalog *fleet.Catalog) (*Attempt, err
 	c.ticket.Withdrawn = c.whenMoved(catalog, models)
 	if len(models) == 1 {
 		c.Record.Group = models[0].Group
+		c.running.group.Store(&models[0].Group)
 	}
 
 	lease, err := c.submit(ctx, catalog)

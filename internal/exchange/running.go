@@ -17,6 +17,7 @@ type runningCall struct {
 	// lease is the latest attempt's, or nil while the call waits.
 	lease        atomic.Pointer[dispatch.Lease]
 	stream, bulk atomic.Bool
+	group        atomic.Pointer[string]
 	// firstToken is the record's TimeToFirstToken.
 	firstToken atomic.Int64
 	// aborted says that a worker has been told to end the call, so it must not be tried again.
@@ -104,7 +105,9 @@ type OpenRequest struct {
 	Arrived time.Time
 	Route   string
 	// Worker is the latest attempt's, or its prefill worker. It is empty before the first.
-	Worker       string
+	Worker string
+	// Group is the one that it is meant for, under a split.
+	Group        string
 	Stream, Bulk bool
 	// TimeToFirstToken is zero until a stream has had one.
 	TimeToFirstToken time.Duration
@@ -116,6 +119,9 @@ func (e *Exchange) OpenRequests() []OpenRequest {
 	open := make([]OpenRequest, len(calls))
 	for i, r := range calls {
 		open[i] = OpenRequest{Arrived: r.call.Record.Arrived, Route: r.call.route.Path, Stream: r.stream.Load(), Bulk: r.bulk.Load(), TimeToFirstToken: time.Duration(r.firstToken.Load())}
+		if group := r.group.Load(); group != nil {
+			open[i].Group = *group
+		}
 		for lease := r.lease.Load(); lease != nil; lease = lease.Prefill {
 			open[i].Worker = lease.Worker.URL
 		}
