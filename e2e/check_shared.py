@@ -118,7 +118,8 @@ def check_rollback(table: Table, router: Router, old: Worker, new: Worker) -> No
         report = http.get(f"{router.url}/warmpath/experiments/{report['id']}").raise_for_status().json()
     table.row("answers from then on, with no failure", answers, "some", passed=answers > 0)
     table.row("seconds to the rollback", f"{time.monotonic() - died:.0f}")
-    table.equal("the guardrail", f"{report.get('guardrail_arm')} {report.get('guardrail')}", "candidate errors")
+    table.equal("the guardrail", report.get("guardrail"), "errors")
+    table.equal("the arm that broke it", report.get("guardrail_arm"), "candidate")
     weights = http.get(f"{router.url}/warmpath/split").raise_for_status().json()["weights"]
     table.equal("the new group's weight", weights["new"], 0)
 
