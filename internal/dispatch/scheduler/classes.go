@@ -14,8 +14,6 @@ const (
 
 	// Bulk may fill this share of a pool, so that a long prompt of a higher class finds room. Scenario: long_prompts.
 	bulkShare = 0.75
-	// To a higher class, this many bulk requests count as one, or its prompts would all queue on the worker with none. Scenario: long_prompts.
-	bulkPerRequest = 8
 	// Short prompts keep away from workers that are busy with bulk, which leaves those to it. A prompt is long if
 	// fewer than this fill a pool, and then it had better stall bulk than wait behind another. Scenario: long_prompts.
 	longPromptsPerPool = 16
@@ -89,11 +87,8 @@ func (s *Scheduler) describeBulk(r *Request) {
 	for i, w := range s.eligible {
 		if c := &s.candidates[i]; r.Class == record.ClassBulk {
 			c.ReservedTokens += int(s.bulkContexts.reserved(w.bulkReservation))
-		} else if w.bulk > 0 {
-			if r.Prompt.Tokens()-c.MatchedTokens > w.poolTokens/longPromptsPerPool {
-				c.Busy *= 1 - float64(w.bulk)/float64(w.open)
-			}
-			c.Open -= w.bulk - (w.bulk+bulkPerRequest-1)/bulkPerRequest
+		} else if w.bulk > 0 && r.Prompt.Tokens()-c.MatchedTokens > w.poolTokens/longPromptsPerPool {
+			c.Open, c.Busy = c.Open-w.bulk+1, c.Busy*(1-float64(w.bulk)/float64(w.open))
 		}
 	}
 }
