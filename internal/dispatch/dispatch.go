@@ -135,7 +135,7 @@ func (d *Dispatcher) Submit(now time.Time, r *Request) Decision {
 		d.attempt(now, r)
 		return r.decision
 	}
-	r.submitted, r.entry = true, entry{request: r, clientID: r.FairnessKey, class: r.Class, promptTokens: r.Prompt.Tokens(), arrivedAt: now}
+	r.enter(now)
 	if !d.options.Limits.Enabled() {
 		// A request that can go at once never enters the queue.
 		if !d.offer(now, &r.entry) {
@@ -159,6 +159,13 @@ func (d *Dispatcher) Submit(now time.Time, r *Request) Decision {
 		d.refuseQueued(now, r, ErrQueueFull)
 	}
 	return r.decision
+}
+
+// enter is kept out of Submit's frame. A request's stack is near 8 KB there, and every open stream would keep the doubled one.
+//
+//go:noinline
+func (r *Request) enter(now time.Time) {
+	r.submitted, r.entry = true, entry{request: r, clientID: r.FairnessKey, class: r.Class, promptTokens: r.Prompt.Tokens(), arrivedAt: now}
 }
 
 // Decision returns the request's latest.

@@ -99,7 +99,7 @@ func (d *Dispatcher) reserve(now time.Time, r *Request, among filter, stream boo
 			return nil
 		}
 		e.Overdue = e.Overdue || among.best != available // a last resort is no better for waiting
-		placed = chooser.Offer(now, asked, &e.Wait)
+		placed = chooser.Offer(now, &asked, &e.Wait)
 	} else {
 		placed = chooser.Place(now, asked)
 	}

@@ -105,23 +105,23 @@ type terms struct {
 }
 
 // Offer is Place for a request that may be held. If it is, Offer returns nil and sets the wait's Reason.
-func (s *Scheduler) Offer(now time.Time, r Request, wait *Wait) *Lease {
+func (s *Scheduler) Offer(now time.Time, r *Request, wait *Wait) *Lease {
 	wait.Reason, wait.ReadyIn, wait.NextBlock, s.risksWeighed = record.NotHeld, 0, 0, 0
 	defer func() {
 		wait.Effort = offerEffort + workerEffort*len(s.workers) + blockEffort*r.Prompt.Tokens()/blockTokens + riskEffort*s.risksWeighed
 	}()
-	o, found := s.survey(now, &r)
+	o, found := s.survey(now, r)
 	if !found {
 		return nil
 	}
 	if s.contexts == nil || r.Prompt.Tokens() == 0 && r.Class != record.ClassBulk {
-		return s.commit(&o, &r, s.choose(&o), nil)
+		return s.commit(&o, r, s.choose(&o), nil)
 	}
-	t := s.termsFor(&o, &r, wait)
-	best, v := s.bestWorker(&o, &r, wait, &t)
+	t := s.termsFor(&o, r, wait)
+	best, v := s.bestWorker(&o, r, wait, &t)
 	if v.reason == record.NotHeld {
 		wait.Forced = v.forced
-		return s.commit(&o, &r, best, wait)
+		return s.commit(&o, r, best, wait)
 	}
 	wait.Reason = v.reason
 	if v.reason != record.HeldForMemory && !wait.Late && !t.bulk {
