@@ -20,6 +20,9 @@ const (
 	smallShare = 1.0 / 128
 	// "Soon" is this many turnovers. Scenario: agents_that_fit.
 	horizonTurnovers = 4
+	// First turns are taken for lone requests if they return this much less often than later ones.
+	// Scenario: TestLoneRequestsBesideAgentsAreNotHeld.
+	loneShare = 0.25
 
 	// Idle times are binned by doubling, from an eighth of a second to over an hour. Older contexts are forgotten.
 	firstBinSeconds, idleBins = 0.125, 16
@@ -250,6 +253,11 @@ func (c *contexts) estimateChances(turnoverSeconds float64) {
 			}
 		}
 	}
+}
+
+// fewStay reports whether most new requests are lone ones, and not the start of a session.
+func (c *contexts) fewStay() bool {
+	return c.returns[firstTurn][0] < loneShare*c.returns[laterTurn][0]
 }
 
 // reservedTokens leaves out bulk. It is zero while nothing is held.

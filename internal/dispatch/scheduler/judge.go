@@ -175,6 +175,10 @@ func (s *Scheduler) hasRoom(r *Request, wait *Wait, candidate int) bool {
 	if needed > float64(max(w.poolTokens, c.CapacityTokens)) {
 		return false
 	}
+	// Holding a request that is unlikely to stay would only put off its evictions.
+	if wait.lineage.turn == firstTurn && !r.QuotesAnswer && r.Class != record.ClassBulk && s.contexts.fewStay() {
+		return true
+	}
 	// Idle contexts may be in host memory.
 	return c.ReservedTokens < w.smallTokens() || needed+float64(c.ReservedTokens) <= fillShare*float64(s.index.Usage(w.slot).CapacityTokens)
 }

@@ -1,7 +1,9 @@
 package simulate_test
 
 import (
+	"cmp"
 	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -89,5 +91,24 @@ func TestHolding(t *testing.T) {
 				t.Errorf("got %.3f, want at least %v", got, test.least)
 			}
 		})
+	}
+}
+
+// Agents fill the pools, and most new requests beside them have no second turn.
+func TestLoneRequestsBesideAgentsAreNotHeld(t *testing.T) {
+	agents := replay.Workload{
+		Opening: replay.Fixed(16_000), FollowUp: replay.LogNormal(900, 1.3, 16_000), Output: replay.LogNormal(400, 1, 4000),
+		Turns: replay.Uniform(2, 16), PauseSeconds: replay.LogNormal(10, 1.2, math.Inf(1)),
+	}
+	lone := replay.Workload{Opening: replay.LogNormal(5000, 0.8, 60_000), Output: replay.LogNormal(300, 0.5, 4000)}
+	fleet := simulate.Fleet{Workers: 4, Stream: true, Seed: 1, DefaultHold: true}
+	sessions := slices.Concat(agents.Traffic(1200)(1.6, fleet.Workers, 1), lone.Traffic(2400)(3.2, fleet.Workers, 2))
+	slices.SortStableFunc(sessions, func(a, b replay.Session) int { return cmp.Compare(a.Start, b.Start) })
+	results, err := simulate.Run(t.Context(), sessions, fleet)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := shareNotHeld(results, nil, nil); got < 0.965 {
+		t.Errorf("%.3f of the requests were not held, want at least 0.965", got)
 	}
 }
