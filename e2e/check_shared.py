@@ -74,7 +74,8 @@ def median_wait(router: Router, priority: str) -> float:
 
 def check_priority(table: Table, urls: Sequence[str]) -> None:
     table.section(f"Short chats beside a job of {JOB_CLIENTS} clients")
-    waits, rates = [], []
+    waits: list[float] = []
+    rates: list[float] = []
     for name, job_class, own_class in (("no classes", "default", "default"), ("classes", "bulk", "interactive")):
         flush(urls)
         with start_router(f"shared-{job_class}", urls) as router:
@@ -87,8 +88,9 @@ def check_priority(table: Table, urls: Sequence[str]) -> None:
         table.row(f"{name}: median wait", f"{waits[-1]:.2f} s")
         table.row(f"{name}: the job's answers a second", f"{rates[-1]:.2f}")
     wait, rate = waits[1] / waits[0], rates[1] / rates[0]
-    table.row("wait, over that without classes", f"{wait:.2f}", f"at most {MAX_SHARE_OF_WAIT}", passed=wait <= MAX_SHARE_OF_WAIT)
-    table.row("the job's rate, likewise", f"{rate:.2f}", f"at least {MIN_SHARE_OF_JOB}", passed=rate >= MIN_SHARE_OF_JOB)
+    most, least = MAX_SHARE_OF_WAIT, MIN_SHARE_OF_JOB
+    table.row("wait, over that without classes", f"{wait:.2f}", f"at most {most}", passed=wait <= most)
+    table.row("the job's rate, likewise", f"{rate:.2f}", f"at least {least}", passed=rate >= least)
 
 
 def check_split(table: Table, router: Router, old: Worker, new: Worker) -> None:
