@@ -40,7 +40,7 @@ func TestBulkWaitsInTheRouterAndOthersPassIt(t *testing.T) {
 		}
 		sent := ""
 		for _, call := range r.Calls() {
-			sent += string(call.Body)
+			sent += call.Body
 		}
 		rt.Contains(t, "what the worker got", sent, `"service_tier":"flex","priority":7`)
 	})
@@ -61,7 +61,7 @@ func TestAHigherClassTakesAPlaceInAQueueThatBulkHasFilled(t *testing.T) {
 		gate.Open()
 		rt.Receive(t, urgent).Is(t, http.StatusOK)
 		rt.Receive(t, older).Is(t, http.StatusOK)
-		rt.Contains(t, "the next request", string(r.Calls()[0].Body), "service_tier")
+		rt.Contains(t, "the next request", r.Calls()[0].Body, "service_tier")
 	})
 }
 

@@ -220,7 +220,7 @@ func TestARollbackOverridesStickySessions(t *testing.T) {
 
 func TestAConfiguredSplitThatMatchesNoWorkerSaysSo(t *testing.T) {
 	rt.OnFakeTime(t, func(t *testing.T) {
-		r := rt.New(t, 1, router.Options{Split: router.Split{Label: "verison", Weights: map[string]float64{"old": 1}}})
+		r := rt.New(t, 1, router.Options{Split: router.Split{Label: "release", Weights: map[string]float64{"old": 1}}})
 		r.Ask(rt.ChatPath, rt.Hello.Body())
 		time.Sleep(2 * time.Minute)
 		rt.Equal(t, "warnings", strings.Count(r.Log.String(), "no worker has the label"), 1)
@@ -245,7 +245,7 @@ func TestABadSplitChangesNothing(t *testing.T) {
 	before := splitVersions(r, 9, 1)
 	for body, cause := range map[string]string{
 		`{"label":"version","weights":{"old":-1}}`: "weight -1",
-		`{"label":"verison","weights":{"old":1}}`:  `no worker has the label "verison"`,
+		`{"label":"release","weights":{"old":1}}`:  `no worker has the label "release"`,
 		`{"alias":"chat","weights":{"absent":1}}`:  "no worker serves",
 	} {
 		rt.Contains(t, body, r.Operate(http.MethodPut, splitPath, body).IsError(t, http.StatusBadRequest, "bad_request"), cause)

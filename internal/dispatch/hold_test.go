@@ -105,7 +105,10 @@ func (f *testFleet) waitOf(r *Request) Decision {
 	if !r.submitted {
 		f.Submit(f.now, r)
 	}
-	for end := f.now.Add(time.Hour); f.Decision(r).Status.Waits() && f.tickBy(end); {
+	for end := f.now.Add(time.Hour); f.Decision(r).Status.Waits(); {
+		if !f.tickBy(end) {
+			break
+		}
 	}
 	return f.Decision(r)
 }

@@ -154,13 +154,13 @@ func TestConcurrentReadsAgree(t *testing.T) {
 
 func TestInferRoute(t *testing.T) {
 	for body, want := range map[string]Route{
-		`{"messages":[],"input_ids":[1]}`:                        Chat,
-		`{"messages":[],"system":"s"}`:                           Messages,
-		`{"messages":[{"content":[{"type":"tool_result"}]}]}`:    Messages,
-		`{"messages":[],"tools":[{"input_schema":{}}]}`:          Messages,
-		`{"prompt":"a"}`:                                         Completions,
-		`{"input_ids":[1]}`:                                      Generate,
-		`{"input":"a"}`:                                          Embeddings,
+		`{"messages":[],"input_ids":[1]}`:                     Chat,
+		`{"messages":[],"system":"s"}`:                        Messages,
+		`{"messages":[{"content":[{"type":"tool_result"}]}]}`: Messages,
+		`{"messages":[],"tools":[{"input_schema":{}}]}`:       Messages,
+		`{"prompt":"a"}`:    Completions,
+		`{"input_ids":[1]}`: Generate,
+		`{"input":"a"}`:     Embeddings,
 		`{"input":"a","instructions":"s","text":{"format":"x"}}`: Responses,
 		`{"input":[{"role":"user"}]}`:                            Responses,
 		`{"query":"q","documents":[]}`:                           Rerank,

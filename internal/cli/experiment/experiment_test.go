@@ -27,7 +27,7 @@ func TestGroupsAndSettingsAreSentAndShown(t *testing.T) {
 			if sent, _ := io.ReadAll(r.Body); strings.TrimSpace(string(sent)) != test.sent {
 				t.Errorf("%s sent %s, want %s", test.args, sent, test.sent)
 			}
-			io.WriteString(w, test.reply)
+			_, _ = io.WriteString(w, test.reply)
 		}))
 		var out strings.Builder
 		if err := Run(t.Context(), strings.Fields(test.args+" --url "+server.URL), nil, &out, &out); err != nil || !strings.Contains(out.String(), test.shown) {
