@@ -4,6 +4,9 @@ package traits
 
 // Rendering is zero for a worker that renders chats in the way that package prompt takes as usual.
 type Rendering struct {
+	// VLLM says that chats take vLLM's steps, which differ from SGLang's throughout. It goes with no other trait.
+	VLLM bool
+
 	// BareTools gives the template each tool's function, without the wrapper that names its type.
 	BareTools bool
 	// ReordersToolKeys puts a tool's keys in a fixed order, not the client's.
