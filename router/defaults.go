@@ -46,6 +46,8 @@ func (o *Options) check() error {
 		return errors.New("router: Admission.RequestsPerSecond must be positive, or zero for no bound")
 	case o.Retry.Jitter > 1, math.IsNaN(o.Retry.Jitter):
 		return errors.New("router: Retry.Jitter must be at most 1")
+	case o.Backend != "" && !slices.Contains(Backends(), o.Backend):
+		return fmt.Errorf("router: Backend %q is not one of %s; leave it empty to have it found", o.Backend, strings.Join(Backends(), ", "))
 	case o.Probe.Endpoint != "" && !strings.HasPrefix(o.Probe.Endpoint, "/"):
 		return fmt.Errorf("router: Probe.Endpoint %q is not a path; write /%s", o.Probe.Endpoint, o.Probe.Endpoint)
 	case o.MaxBytesInFlight != 0 && o.MaxBytesInFlight < memory.MinBudget:

@@ -15,6 +15,9 @@ import (
 type Options struct {
 	// WorkerURLs lists the workers, as http or https URLs.
 	WorkerURLs []string
+	// Backend is the engine that every worker runs: "sglang", "vllm", or "openai"
+	// for any other server with OpenAI's routes. Empty means found for each worker.
+	Backend string
 	// WorkerTLS configures connections to https workers. Nil trusts the
 	// system's certificate authorities.
 	WorkerTLS *tls.Config
@@ -78,6 +81,10 @@ type Options struct {
 	ChatTemplate string
 	// TokenizerCacheBytes bounds the cache of tokenized turns. Zero means 256 MiB.
 	TokenizerCacheBytes int64
+	// DropBillingLine removes from the system prompt of /v1/messages the block that
+	// starts with x-anthropic-billing-header, as vLLM does. Claude Code opens each
+	// prompt with it, and its value changes, so nothing after it is ever cached.
+	DropBillingLine bool
 
 	// MaxBodyBytes bounds one request; a larger one gets 413. Zero means 512 MiB.
 	MaxBodyBytes int64
@@ -129,6 +136,9 @@ type Options struct {
 	// Handle: lines queue, and what does not fit is dropped and counted.
 	Logger *slog.Logger
 }
+
+// Backends lists the values of Options.Backend.
+func Backends() []string { return []string{"sglang", "vllm", "openai"} }
 
 // RetryOptions says how a request that fails before its first event is tried
 // again. It moves to a worker that it has not tried at once; the backoff comes

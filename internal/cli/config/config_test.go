@@ -64,7 +64,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 		--cb-failure-threshold 21 --cb-success-threshold 22 --cb-timeout-duration-secs 23 --cb-window-duration-secs 24
 		--prometheus-host localhost --prometheus-port 25 --prometheus-duration-buckets 27 26 27
 		--log-level WARNING --request-id-headers a b --request-id-headers c --debug-headers --record-trace day.jsonl
-		--dp-aware --enable-igw --model-alias a=m b=m --pd-disaggregation --prefill http://p 28 --decode http://d
+		--backend vllm --drop-billing-line --dp-aware --enable-igw --model-alias a=m b=m --pd-disaggregation --prefill http://p 28 --decode http://d
 		--prefill-policy bucket --decode-policy prefix_hash --bucket-adjust-interval-secs 29
 		--prefix-token-count 30 --prefix-hash-load-factor 31 --max-idle-secs 32 --assignment-mode min_group
 		--sticky-sessions --routing-key-headers x-chat --cors-allowed-origins HTTPS://App.example:443/ http://[::1]:8080
@@ -100,7 +100,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 			Probe:           health.ProbeOptions{Endpoint: "/ready?x=1", Interval: 17 * s, Timeout: 18 * s, FailureThreshold: 19, SuccessThreshold: 20},
 			Breaker:         health.BreakerOptions{FailureThreshold: 21, SuccessThreshold: 22, Pause: 23 * s, Window: 24 * s},
 			DurationBuckets: []float64{26, 27}, RequestIDHeaders: []string{"a", "b", "c"}, DebugHeaders: true, RecordTrace: "day.jsonl",
-			RouteToRanks: true, StrictModels: true, ModelAliases: map[string]string{"a": "m", "b": "m"},
+			Backend: "vllm", DropBillingLine: true, RouteToRanks: true, StrictModels: true, ModelAliases: map[string]string{"a": "m", "b": "m"},
 			Disaggregation: router.DisaggregationOptions{
 				Prefill: []router.PrefillWorker{{URL: "http://p", BootstrapPort: 28}}, DecodeURLs: []string{"http://d"},
 				PrefillPolicy: "bucket", DecodePolicy: "prefix_hash",
@@ -346,7 +346,7 @@ func TestFlagsWithoutEffectSaySo(t *testing.T) {
 		"--otlp-traces-endpoint a:1":                                       "--otlp-traces-endpoint has no effect without --enable-trace; add that",
 		"--selector a=b":                                                   "--selector has no effect without --service-discovery; add that",
 		"--model-path a/b --tokenizer-path a/c":                            "--model-path has no effect with --tokenizer-path; remove one of the two",
-		"--backend sglang":                                                 "--backend has no effect because warmpath routes only to SGLang workers; remove it",
+		"--history-backend memory":                                         "--history-backend has no effect because warmpath stores no history; a response stays on the worker that made it; remove it",
 		"--routing-key-override --routing-key-headers a --max-idle-secs 1": "",
 		"--rate-limit-tokens-per-second 1 --queue-size 1":                  "",
 		"--prefill http://p --decode http://d --prefill-policy bucket --balance-abs-threshold 1": "",

@@ -58,10 +58,6 @@ var missingFeatures = []feature{
 		harmless: map[string][]string{"priority-scheduler-config": nil},
 	},
 	{
-		why: "warmpath routes only to SGLang workers", fix: "remove it",
-		harmless: map[string][]string{"backend": {"sglang"}},
-	},
-	{
 		why: "it is for gRPC workers, and warmpath speaks HTTP", fix: "give it to the workers, which parse their own output",
 		harmless: map[string][]string{"reasoning-parser": nil, "tool-call-parser": nil},
 	},

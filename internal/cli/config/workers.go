@@ -23,6 +23,8 @@ func (s *settings) declareWorkers() {
 	fs := s.flags
 	fs.Group("Workers")
 	fs.Each(s.addWorkerOf("worker-urls"), "worker-urls", "The workers, as http or https URLs").Words().Placeholder("URL")
+	fs.String(&s.router.Backend, "backend", "The engine that every worker runs").OneOf(router.Backends()...).Placeholder("NAME").
+		DefaultText("found for each worker")
 	fs.Bool(&s.router.RouteToRanks, "dp-aware", "Treat each data-parallel rank of a worker as a worker")
 	fs.Bool(&s.router.StrictModels, "enable-igw", "Refuse a model that no worker serves, even while all serve the same one")
 	fs.Each(s.addModelAlias, "model-alias", "Another name for a served model").Pairs("=").Placeholder("ALIAS=MODEL").Secondary()
