@@ -58,6 +58,8 @@ type ReplyReader interface {
 	ErrorMessage(body []byte) string
 	// WithoutCacheDetails removes from a reply or an event, in place, what asking for its cached tokens has added.
 	WithoutCacheDetails(part []byte) []byte
+	// WithoutUsage returns, in place, what a client that has not asked for usage gets of a UsageOnly event: as a rule nothing.
+	WithoutUsage(event []byte) []byte
 }
 
 // Reply is what is known of a worker's reply.

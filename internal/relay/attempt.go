@@ -238,7 +238,10 @@ func (a *Attempt) keep(event []byte) []byte {
 		// The error event that must follow would become part of this one.
 		return nil
 	}
-	if kind == engine.UsageOnly && a.HideUsage || kind == engine.DetailsOnly && a.HideCacheDetails {
+	switch {
+	case kind == engine.UsageOnly && a.HideUsage:
+		return a.Reader.WithoutUsage(event)
+	case kind == engine.DetailsOnly && a.HideCacheDetails:
 		return nil
 	}
 	return a.asAsked(event)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warmpath/warmpath/internal/engine/wire"
 	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
@@ -27,15 +28,15 @@ func givesCacheDetails(version Version, architecture string) bool {
 }
 
 // readDetails reports whether the extension holds the details and nothing else.
-func (r *replyReader) readDetails(extension field) (alone bool) {
+func (r *replyReader) readDetails(extension wire.Field) (alone bool) {
 	found, others := false, false
-	extension.members(func(key string, member field) {
-		if key != detailsKey || !member.opensWith('{') {
+	extension.Members(func(key string, member wire.Field) {
+		if key != detailsKey || !member.OpensWith('{') {
 			others = true
 			return
 		}
 		found, r.HasDetails = true, true
-		r.DetailedTokens = member.get("device").count() + member.get("host").count() + member.get("storage").count()
+		r.DetailedTokens = member.Get("device").Count() + member.Get("host").Count() + member.Get("storage").Count()
 	})
 	return found && !others
 }
@@ -45,9 +46,9 @@ func (*replyReader) WithoutCacheDetails(reply []byte) []byte {
 	if start < 0 {
 		return reply
 	}
-	object := fieldOf(reply[start:])
-	extension, cut, _ := object.locate(extensionKey)
-	details, inner, alone := object[extension.Start:extension.End].locate(detailsKey)
+	object := wire.Of(reply[start:])
+	extension, cut, _ := object.Locate(extensionKey)
+	details, inner, alone := object[extension.Start:extension.End].Locate(detailsKey)
 	if details.End == 0 {
 		return reply
 	}
@@ -55,27 +56,4 @@ func (*replyReader) WithoutCacheDetails(reply []byte) []byte {
 		cut = pyjson.Span{Start: extension.Start + inner.Start, End: extension.Start + inner.End}
 	}
 	return slices.Delete(reply, start+cut.Start, start+cut.End)
-}
-
-// locate returns where a member's value is, and what to cut for the object to
-// be without the member. Both are zero if it has none.
-func (f field) locate(wanted string) (value, cut pyjson.Span, alone bool) {
-	if !f.opensWith('{') {
-		return value, cut, false
-	}
-	count, earlierEnd := 0, len("{")
-	err := pyjson.Members(string(f), func(key string, at pyjson.Span) {
-		if key == wanted {
-			value, cut = at, pyjson.Span{Start: earlierEnd, End: at.End}
-		}
-		count, earlierEnd = count+1, at.End
-	})
-	if err != nil || value.End == 0 {
-		return pyjson.Span{}, pyjson.Span{}, false
-	}
-	if cut.Start == len("{") && count > 1 {
-		// A first member takes the comma after it.
-		cut.End += strings.IndexByte(string(f[cut.End:]), ',') + 1
-	}
-	return value, cut, count == 1
 }

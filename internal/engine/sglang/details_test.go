@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/warmpath/warmpath/internal/engine"
+	"github.com/warmpath/warmpath/internal/engine/wire"
 )
 
 const details = `"cached_tokens_details":{"device":5,"host":20,"storage":100,"storage_backend":"file"}`
@@ -51,7 +52,7 @@ func TestDetailsAreReadFromAllTiers(t *testing.T) {
 		`{"choices":[],"sglext":{` + details + `,"input_ids":[1]}}`: engine.Output,
 		`{"choices":[{"text":"a"}],"sglext":{` + details + `}}`:     engine.Output,
 	} {
-		streamed, whole := replyReader{reply{Dialect: engine.OpenAI}}, replyReader{reply{Dialect: engine.OpenAI}}
+		streamed, whole := replyReader{wire.ReaderOf(engine.OpenAI)}, replyReader{wire.ReaderOf(engine.OpenAI)}
 		whole.Body([]byte(event))
 		if kind := streamed.Event([]byte(event)); kind != want || streamed.DetailedTokens != 125 || whole.DetailedTokens != 125 {
 			t.Errorf("%s: kind %d, with %d and %d tokens", event, kind, streamed.DetailedTokens, whole.DetailedTokens)

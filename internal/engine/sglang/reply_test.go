@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/warmpath/warmpath/internal/engine"
+	"github.com/warmpath/warmpath/internal/engine/wire"
 )
 
 var streams = []struct {
@@ -102,7 +103,7 @@ var streams = []struct {
 func TestReadingStreams(t *testing.T) {
 	for _, test := range streams {
 		t.Run(test.name, func(t *testing.T) {
-			reader := replyReader{reply{Dialect: test.dialect}}
+			reader := replyReader{wire.ReaderOf(test.dialect)}
 			var kinds []engine.EventKind
 			for _, event := range test.events {
 				kinds = append(kinds, reader.Event([]byte(event)))
@@ -133,7 +134,7 @@ func TestReadingBodies(t *testing.T) {
 		{"absurd counts are ignored", engine.OpenAI, `{"usage":{"prompt_tokens":-4,"completion_tokens":9000000000000000000}}`, engine.Usage{}, ""},
 	}
 	for _, test := range tests {
-		reader := replyReader{reply{Dialect: test.dialect}}
+		reader := replyReader{wire.ReaderOf(test.dialect)}
 		reader.Body([]byte(test.body))
 		if reader.Usage != test.usage || reader.ResponseID != test.id {
 			t.Errorf("%s: usage %+v, id %q; want %+v, %q", test.name, reader.Usage, reader.ResponseID, test.usage, test.id)
@@ -149,7 +150,7 @@ func TestALargeReplyIsReadWithoutACopy(t *testing.T) {
 		engine.Responses: `{"output":` + numbers + `,"usage":{"input_tokens":7}}`,
 	} {
 		data := []byte(text)
-		whole, streamed := replyReader{reply{Dialect: dialect}}, replyReader{reply{Dialect: dialect}}
+		whole, streamed := replyReader{wire.ReaderOf(dialect)}, replyReader{wire.ReaderOf(dialect)}
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		whole.Body(data)
@@ -163,7 +164,7 @@ func TestALargeReplyIsReadWithoutACopy(t *testing.T) {
 }
 
 func TestWhatIsKeptOutlivesTheBuffer(t *testing.T) {
-	reader := replyReader{reply{Dialect: engine.Responses}}
+	reader := replyReader{wire.ReaderOf(engine.Responses)}
 	for _, event := range []string{`{"type":"response.created","response":{"id":"resp_1"}}`, `{"error":{"message":"no \"way\""}}`} {
 		buffer := []byte(event)
 		reader.Event(buffer)
@@ -179,7 +180,7 @@ func FuzzReplyReader(f *testing.F) {
 		f.Add(uint8(test.dialect), strings.Join(test.events, "\n"))
 	}
 	f.Fuzz(func(t *testing.T, dialect uint8, events string) {
-		reader := replyReader{reply{Dialect: engine.Dialect(dialect % uint8(engine.Responses+1))}}
+		reader := replyReader{wire.ReaderOf(engine.Dialect(dialect % uint8(engine.Responses+1)))}
 		for event := range strings.Lines(events) {
 			data := []byte(event)
 			reader.Event(data)

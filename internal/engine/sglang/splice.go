@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/warmpath/warmpath/internal/engine"
+	"github.com/warmpath/warmpath/internal/engine/wire"
 )
 
 // RankMembers implements engine.Protocol. The second is the name from before 0.5.10.
@@ -93,7 +94,7 @@ func (lists inputLogprobs) prepend(reply []byte) []byte {
 // inputLogprobLists yields the position of each list's prompt, and where the list's contents start.
 func inputLogprobLists(reply []byte) iter.Seq2[int, int] {
 	return func(yield func(position, at int) bool) {
-		if whole := fieldOf(reply); whole.opensWith('{') || whole.opensWith('[') {
+		if whole := wire.Of(reply); whole.OpensWith('{') || whole.OpensWith('[') {
 			for position, match := range inputLogprobsKey.FindAllIndex(reply, -1) {
 				if !yield(position, match[1]) {
 					return
@@ -104,8 +105,8 @@ func inputLogprobLists(reply []byte) iter.Seq2[int, int] {
 		// The events of a batch's prompts come in any order.
 		start := 0
 		for line := range bytes.Lines(reply) {
-			data := fieldOf(bytes.TrimPrefix(line, []byte("data:")))
-			if match := inputLogprobsKey.FindIndex(line); match != nil && !yield(data.get("index").count(), start+match[1]) {
+			data := wire.Of(bytes.TrimPrefix(line, []byte("data:")))
+			if match := inputLogprobsKey.FindIndex(line); match != nil && !yield(data.Get("index").Count(), start+match[1]) {
 				return
 			}
 			start += len(line)
