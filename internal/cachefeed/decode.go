@@ -3,6 +3,7 @@ package cachefeed
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/tinylib/msgp/msgp"
@@ -15,6 +16,7 @@ const (
 	// maxValues counts hashes and tokens together.
 	maxValues = 1 << 25
 	maxRank   = 1 << 16
+	maxGroup  = math.MaxUint16
 )
 
 // The names on the wire.
@@ -26,7 +28,15 @@ const (
 	tokensKey, pageTokensKey      = "token_ids", "block_size"
 	adapterIDKey, adapterKey      = "lora_id", "lora_name"
 	mediumKey, saltKey, ownerKey  = "medium", "cache_salt", "ownership"
+
+	// Only vLLM has these.
+	extraKeysKey, localityKey, remoteName = "extra_keys", "locality", "REMOTE"
+	groupKey, groupKindKey                = "group_idx", "kv_cache_spec_kind"
 )
+
+// wholePrefixKinds are the kinds of layer that keep every page of a prefix. The others
+// keep a window or a state, and their events list more tokens than pages.
+var wholePrefixKinds = []string{"full_attention", "mla_attention", "sink_full_attention"}
 
 // positions gives the fields of an event that is an array, after its name.
 var positions = [...][]string{
@@ -35,9 +45,9 @@ var positions = [...][]string{
 	Cleared: nil,
 }
 
-// Decode reads a batch in either encoding. It passes over fields and kinds of
-// event that it does not know, and events that a storage backend owns. The
-// batch shares no memory with payload, and takes at most about ten times its size.
+// Decode reads a batch of either engine's. It passes over fields and kinds of event that it does not
+// know, events of a storage backend or of another machine, and stores of layers that keep only part
+// of a prefix. The batch shares no memory with payload, and takes at most about ten times its size.
 func Decode(payload []byte) (Batch, error) {
 	d := decoder{unpacker: unpacker{rest: payload}}
 	batch := d.batch()
@@ -53,8 +63,9 @@ func Decode(payload []byte) (Batch, error) {
 type decoder struct {
 	unpacker
 	values int
-	// storageOwned says that the event being read is a storage backend's, not the engine's.
-	storageOwned bool
+	// These are of the event being read.
+	passOver bool
+	extra    extraKeys
 }
 
 func (d *decoder) batch() (batch Batch) {
@@ -85,28 +96,31 @@ func (d *decoder) batch() (batch Batch) {
 }
 
 func (d *decoder) event() (event Event, known bool) {
-	d.storageOwned = false
+	d.passOver, d.extra = false, extraKeys{}
 	if d.nextType() == msgp.MapType {
 		d.mapEvent(&event)
 	} else {
 		d.arrayEvent(&event)
 	}
 	switch {
-	case event.Kind == 0 || d.storageOwned:
+	case event.Kind == 0 || d.passOver:
 		return event, false
 	case event.Kind != Stored:
-		return Event{Kind: event.Kind, Medium: event.Medium, Hashes: event.Hashes}, true
+		return Event{Kind: event.Kind, Medium: event.Medium, Group: event.Group, Hashes: event.Hashes}, true
 	case len(event.Hashes) == 1:
 		// A short last page may still give the full page size.
 		event.PageTokens = len(event.Tokens)
 	}
-	if event.PageTokens > 0 && int64(len(event.Tokens)) == int64(event.PageTokens)*int64(len(event.Hashes)) {
-		return event, len(event.Hashes) > 0
-	}
-	if event.Medium != Elsewhere { // a storage tier may report pages without their tokens
+	switch {
+	case event.PageTokens > 0 && int64(len(event.Tokens)) == int64(event.PageTokens)*int64(len(event.Hashes)):
+		d.extra.apply(&event)
+	case event.Medium == Device:
 		d.fail(fmt.Errorf("it stores %d tokens as %d pages of %d", len(event.Tokens), len(event.Hashes), event.PageTokens))
+	default:
+		// A lower tier may report pages without their tokens.
+		return Event{Kind: Stored, Medium: event.Medium, Group: event.Group, Hashes: event.Hashes}, event.Medium == Host && len(event.Hashes) > 0
 	}
-	return event, false
+	return event, len(event.Hashes) > 0
 }
 
 func (d *decoder) mapEvent(event *Event) {
@@ -170,9 +184,11 @@ func (d *decoder) field(event *Event, key string) {
 	switch key {
 	case hashesKey:
 		event.Hashes = make([]int64, d.list())
-		readIntegers(&d.unpacker, event.Hashes)
+		d.hashes(event.Hashes)
 	case parentKey:
-		event.Parent, event.HasParent = d.integer(), true
+		var parent [1]int64
+		d.hashes(parent[:])
+		event.Parent, event.HasParent = parent[0], true
 	case tokensKey:
 		d.tokens(event)
 	case pageTokensKey:
@@ -184,10 +200,32 @@ func (d *decoder) field(event *Event, key string) {
 	case adapterKey:
 		event.Adapter = string(d.text())
 	case ownerKey:
-		d.storageOwned = true
+		d.passOver = true
 		d.skip(1)
+	case localityKey:
+		d.passOver = string(d.text()) == remoteName || d.passOver
+	case groupKindKey:
+		d.passOver = !slices.Contains(wholePrefixKinds, string(d.text())) || d.passOver
+	case groupKey:
+		event.Group = uint16(min(max(d.integer(), 0), maxGroup))
+	case extraKeysKey:
+		d.extra.read(&d.unpacker)
 	default:
 		d.skip(1)
+	}
+}
+
+// hashes fills out. Of a hash in bytes it takes the last eight, as vLLM does to make an integer of one.
+func (d *decoder) hashes(out []int64) {
+	if d.nextType() != msgp.BinType {
+		readIntegers(&d.unpacker, out)
+		return
+	}
+	for i := range out {
+		digest := read(&d.unpacker, "a hash in bytes", msgp.ReadBytesZC)
+		for _, b := range digest[max(0, len(digest)-8):] {
+			out[i] = out[i]<<8 | int64(b)
+		}
 	}
 }
 

@@ -144,7 +144,7 @@ func FuzzDecode(f *testing.F) {
 			return
 		}
 		for _, event := range batch.Events {
-			if event.Kind == Stored && (len(event.Tokens) == 0 || len(event.Tokens) != event.PageTokens*len(event.Hashes)) {
+			if event.Kind == Stored && (len(event.Tokens) == 0 && event.Medium != Host || len(event.Tokens) != event.PageTokens*len(event.Hashes)) {
 				t.Fatalf("let %+v through", event)
 			}
 		}

@@ -22,7 +22,7 @@ type Medium uint8
 const (
 	// Device is GPU memory, and what an event that names no medium means.
 	Device Medium = iota
-	// Host is HiCache's tier in the host's memory.
+	// Host is the host's memory: HiCache's tier, or what vLLM offloads to.
 	Host
 	// Elsewhere is a disk, a shared pool, or a medium that is not known here.
 	Elsewhere
@@ -32,6 +32,8 @@ const (
 type Event struct {
 	Kind   Kind
 	Medium Medium
+	// Group numbers a set of layers with a cache of its own. All of vLLM's groups use the same hashes.
+	Group uint16
 	// Hashes name the pages stored, in the order of their tokens, or removed.
 	Hashes []int64
 
@@ -45,10 +47,11 @@ type Event struct {
 	// Following is the second of the last.
 	Paired    bool
 	Following uint32
-	// Tokens has exactly PageTokens for each of Hashes.
+	// Tokens has exactly PageTokens for each of Hashes. On the host it may be empty:
+	// the event then gives only the names of pages that were on the device.
 	Tokens     []uint32
 	PageTokens int
-	// Salt is the request's cache_salt, if any.
+	// Salt is the request's cache_salt, if any. vLLM gives it only with a prompt's first page.
 	Salt string
 	// Adapter is the LoRA adapter's name. Older workers leave it out, so an
 	// empty one does not prove that the pages are the base model's.
@@ -70,7 +73,7 @@ type Encoding uint8
 
 // The encodings.
 const (
-	// Maps is SGLang's since 0.5.20.
+	// Maps is vLLM's, and SGLang's since 0.5.20.
 	Maps Encoding = iota
 	// Arrays is SGLang's up to 0.5.19. It has no place for Event.Adapter.
 	Arrays

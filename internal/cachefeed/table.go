@@ -1,6 +1,7 @@
 package cachefeed
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
@@ -15,9 +16,11 @@ const MaxTableBytes = 512 << 20
 // A Table follows one rank's cache, and translates the engine's pages into the
 // index's blocks. A block is on the tiers of the page that holds its last token.
 type Table struct {
-	maxBytes int
-	prompts  *Prompts
-	pages    pageStore
+	options TableOptions
+	pages   pageStore
+	// group is the one that is followed: the first to store a page, since each holds the same prefixes.
+	group    uint16
+	hasGroup bool
 	// holders counts the pages that end a block, on each tier. There are
 	// several where a worker hashes an extra key in but does not name it.
 	holders           map[uint64][2]int32
@@ -37,17 +40,29 @@ type Changes struct {
 	Blocks []scheduler.Block
 }
 
-// NewTable returns an empty table. It looks in prompts for the ancestors of
-// pages whose parent it has never heard of.
-func NewTable(maxBytes int, prompts *Prompts) *Table {
-	t := &Table{maxBytes: min(maxBytes, MaxTableBytes), prompts: prompts}
+// TableOptions configures a Table. Only Prompts is needed.
+type TableOptions struct {
+	// Prompts is where to look for the ancestors of pages whose parent the table has never heard of.
+	Prompts *Prompts
+	// OpaqueHashes says that the worker's hashes are not SGLang's, so those prompts are known by their tokens alone.
+	OpaqueHashes bool
+	// LeastPageTokens passes over shorter pages, which vLLM publishes as further names for a part of a whole one.
+	LeastPageTokens int
+	// MaxBytes is at most MaxTableBytes, which is also what zero means.
+	MaxBytes int
+}
+
+// NewTable returns an empty table.
+func NewTable(options TableOptions) *Table {
+	options.MaxBytes = min(cmp.Or(options.MaxBytes, MaxTableBytes), MaxTableBytes)
+	t := &Table{options: options}
 	t.Reset()
 	return t
 }
 
 // Reset forgets everything.
 func (t *Table) Reset() {
-	*t = Table{maxBytes: t.maxBytes, prompts: t.prompts, pages: newPageStore(), holders: make(map[uint64][2]int32)}
+	*t = Table{options: t.options, pages: newPageStore(), holders: make(map[uint64][2]int32)}
 }
 
 // Bytes is the memory that the table holds, apart from parked events.
@@ -68,11 +83,14 @@ func (t *Table) Apply(now time.Time, events []Event) Changes {
 		case event.Kind == Cleared:
 			t.Reset()
 			changes.Cleared = true
-		case event.Medium != Device && event.Medium != Host:
+		case event.Medium != Device && event.Medium != Host, t.hasGroup && event.Group != t.group:
 		case event.Kind == Removed:
 			t.remove(event)
+		case len(event.Tokens) == 0:
+			t.copyKnown(event)
 		// An adapter that is named is in the hashes too, so its removals match nothing here.
-		case event.Kind == Stored && event.Adapter == "" && len(event.Hashes) > 0:
+		case event.Adapter == "" && event.PageTokens >= t.options.LeastPageTokens:
+			t.group, t.hasGroup = event.Group, true
 			t.store(now, event)
 		}
 	}
@@ -100,6 +118,15 @@ func (t *Table) store(now time.Time, event *Event) {
 	t.applyOrphans(t.enter(at, event, never, false))
 }
 
+// copyKnown takes a store that gives no tokens.
+func (t *Table) copyKnown(event *Event) {
+	for _, hash := range event.Hashes {
+		if page := t.pages.find(hash); page != noPage && t.pages.copiesOf(page).add(event.Medium, false) {
+			t.countHolder(page, event.Medium, +1)
+		}
+	}
+}
+
 // before returns the place at which an event's pages begin.
 func (t *Table) before(event *Event) (*cursor, bool) {
 	if !event.HasParent {
@@ -116,7 +143,7 @@ func (t *Table) before(event *Event) (*cursor, bool) {
 // It returns the orphans whose parent is among them.
 func (t *Table) enter(at *cursor, event *Event, since moment, inferred bool) (resolved []*orphan) {
 	for i, hash := range event.Hashes {
-		t.overflowed = t.overflowed || t.Bytes() > t.maxBytes
+		t.overflowed = t.overflowed || t.Bytes() > t.options.MaxBytes
 		if t.overflowed {
 			break
 		}
@@ -151,11 +178,15 @@ func (t *Table) applyOrphans(resolved []*orphan) {
 // that subscribed after those were stored. It takes only orphans on the device, whose
 // ancestors must be there too. The ancestors of one on the host may be on either tier.
 func (t *Table) adoptOrphans() {
+	ancestorsOf := t.options.Prompts.ancestorsByHash
+	if t.options.OpaqueHashes {
+		ancestorsOf = t.options.Prompts.ancestorsByTokens
+	}
 	for _, orphan := range t.parked.takeUntried() {
 		if orphan.taken || orphan.Medium != Device {
 			continue
 		}
-		if ancestors, found := t.prompts.ancestorsOf(&orphan.Event); found {
+		if ancestors, found := ancestorsOf(&orphan.Event); found {
 			root, _ := t.before(ancestors)
 			t.applyOrphans(t.enter(root, ancestors, orphan.since, true))
 		}

@@ -46,7 +46,7 @@ func (c *modelCache) serve(salt, adapter string, ids []uint32) {
 }
 
 func (c *modelCache) store(page *modelPage, medium Medium) {
-	if page.on[medium] {
+	if page.on[medium] && medium == Device { // a hybrid model announces a page on the host again
 		return
 	}
 	page.on[medium] = true
@@ -138,7 +138,7 @@ type tableRig struct {
 
 func newTableRig(maxBytes int) *tableRig {
 	r := &tableRig{told: make(map[uint64]scheduler.Tiers)}
-	r.Table = NewTable(maxBytes, &r.prompts)
+	r.Table = NewTable(TableOptions{Prompts: &r.prompts, MaxBytes: maxBytes})
 	return r
 }
 
@@ -203,20 +203,32 @@ func (s *story) takeEvents() (events []Event) {
 
 func TestATableThatHearsEverythingEqualsTheCache(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		s, table := drawStory(t, "", "", "adapter"), newTableRig(MaxTableBytes)
+		adapter := rapid.SampledFrom([]string{"", "adapter"}).Draw(t, "other adapter")
+		s, table := drawStory(t, "", "", adapter), newTableRig(MaxTableBytes)
 		for range rapid.IntRange(1, 8).Draw(t, "batches") {
 			for range rapid.IntRange(1, 3).Draw(t, "steps") {
 				s.step(t)
 			}
 			table.hear(s.takeEvents()...)
-			if !maps.Equal(table.told, s.cache.blocks()) {
-				t.Fatalf("told %v, but the cache has %v", table.told, s.cache.blocks())
+			held := s.cache.blocks()
+			if adapter != "" {
+				// An unnamed adapter's page on the host cannot be told from a repeat, so it may be missed.
+				for key, tiers := range held {
+					held[key] = tiers & (scheduler.OnDevice | table.told[key])
+				}
+				maps.DeleteFunc(held, func(_ uint64, tiers scheduler.Tiers) bool { return tiers == 0 })
+			}
+			if !maps.Equal(table.told, held) {
+				t.Fatalf("told %v, but the cache has %v", table.told, held)
 			}
 		}
 		for len(s.cache.pages) > 0 {
 			s.cache.evict(s.cache.pages[0])
 		}
 		table.hear(s.takeEvents()...)
+		if adapter != "" { // what follows a page that was missed waits for it
+			table.Expire(table.now.Add(maxParkedTime))
+		}
 		if left := fmt.Sprint(len(table.told), len(table.holders), table.pages.pages, table.pages.segmentBytes, table.parked.bytes()); left != "0 0 0 0 0" {
 			t.Fatalf("an empty cache leaves blocks, holders, pages, their bytes and parked bytes: %s", left)
 		}

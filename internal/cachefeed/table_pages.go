@@ -59,8 +59,9 @@ const (
 func (r pageRef) segment() uint32 { return uint32(r >> placeBits) }
 func (r pageRef) place() int      { return int(r & (1<<placeBits - 1)) }
 
-// copies counts a page on each tier. Adapters and extra keys that events leave
-// unnamed each store the same hash. A count that reaches its limit stays there.
+// copies counts a page on each tier. Adapters and extra keys that events leave unnamed each store the
+// same hash, and vLLM keeps a page that it has computed twice. A count that reaches its limit stays there.
+// The host has one copy at most: SGLang announces that again with each state or window that it adds, and removes it once.
 type copies struct {
 	count [2]uint8
 	// inferred says that no event has reported the copy on the device.
@@ -73,8 +74,8 @@ func (c *copies) add(medium Medium, inferred bool) (first bool) {
 	case *count == 0:
 		*count, c.inferred = 1, c.inferred || inferred
 		return true
-	case inferred:
-	case medium == Device && c.inferred:
+	case inferred, medium == Host:
+	case c.inferred:
 		c.inferred = false
 	case *count < math.MaxUint8:
 		*count++

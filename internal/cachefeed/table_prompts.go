@@ -36,6 +36,8 @@ type sentPrompt struct {
 	digest     Digest
 	pageTokens int
 	paired     bool
+	// adopted says that an orphan has been taken for this prompt's by its tokens.
+	adopted bool
 }
 
 // Add keeps ids, which must not change. It does not wait for any hashing.
@@ -69,11 +71,30 @@ func (p *Prompts) dropOldest() {
 	p.recent[0], p.recent = nil, p.recent[1:]
 }
 
-// ancestorsOf returns the event that would have stored all the pages before an orphan's.
-func (p *Prompts) ancestorsOf(orphan *Event) (*Event, bool) {
+func (p *Prompts) snapshot() []*sentPrompt {
 	p.mu.Lock()
-	recent := slices.Clone(p.recent)
-	p.mu.Unlock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.recent)
+}
+
+// ancestorsByTokens finds the prompt that goes on as the orphan does. Of the pages before that only the last has
+// a known name, so they become one long page under it, and all go when it does. A wrong guess names a prefix
+// that was just sent to this worker, which so holds it anyway.
+func (p *Prompts) ancestorsByTokens(orphan *Event) (*Event, bool) {
+	for _, sent := range slices.Backward(p.snapshot()) {
+		for at := orphan.PageTokens; !sent.adopted && at+orphan.PageTokens <= len(sent.ids); at += orphan.PageTokens {
+			if shared := min(len(sent.ids)-at, len(orphan.Tokens)); slices.Equal(sent.ids[at:at+shared], orphan.Tokens[:shared]) {
+				sent.adopted = true
+				return &Event{Kind: Stored, Hashes: []int64{orphan.Parent}, Tokens: sent.ids[:at], PageTokens: at, Salt: sent.salt}, true
+			}
+		}
+	}
+	return nil, false
+}
+
+// ancestorsByHash returns the event that would have stored all the pages before an orphan's.
+func (p *Prompts) ancestorsByHash(orphan *Event) (*Event, bool) {
+	recent := p.snapshot()
 	// First try the prompts that contain the orphan's first tokens. Then try
 	// each whole prompt, since the orphan may be the start of its answer.
 	for _, places := range []func(*sentPrompt, *Event) int{(*sentPrompt).lastPlaceOf, (*sentPrompt).wholePages} {

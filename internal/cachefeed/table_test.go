@@ -227,7 +227,7 @@ func TestATokenTakesUnder27Bytes(t *testing.T) {
 		runtime.ReadMemStats(&stats)
 		return int(stats.HeapAlloc)
 	}
-	before, table := liveBytes(), NewTable(MaxTableBytes, new(Prompts))
+	before, table := liveBytes(), NewTable(TableOptions{Prompts: new(Prompts)})
 	next := churn(table, 1, held)
 	for range 3 * held {
 		next()
@@ -242,7 +242,7 @@ func BenchmarkTable(b *testing.B) {
 	for name, pageTokens := range map[string]int{"page=1": 1, "page=64": 64} {
 		b.Run(name, func(b *testing.B) {
 			const held = 1000
-			table := NewTable(MaxTableBytes, new(Prompts))
+			table := NewTable(TableOptions{Prompts: new(Prompts)})
 			next := churn(table, pageTokens, held)
 			for range held {
 				next()

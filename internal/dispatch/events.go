@@ -45,6 +45,11 @@ func (d *Dispatcher) ResetEvents(w *Worker, complete bool) {
 	d.noteIndexChanges(w)
 }
 
+// SetEventPageTokens sets the length of the pages that the worker's events name. Zero is its own page size.
+func (d *Dispatcher) SetEventPageTokens(w *Worker, tokens int) {
+	w.scheduler.SetEventPageTokens(w.id, tokens)
+}
+
 // Confirm applies changes from the worker's events, in order. It keeps no slice.
 func (d *Dispatcher) Confirm(now time.Time, w *Worker, blocks []scheduler.Block) {
 	w.scheduler.Confirm(now, w.id, blocks)

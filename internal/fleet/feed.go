@@ -12,6 +12,7 @@ import (
 	"github.com/warmpath/warmpath/internal/cachefeed"
 	"github.com/warmpath/warmpath/internal/cachefeed/zmq"
 	"github.com/warmpath/warmpath/internal/dispatch"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 )
@@ -66,7 +67,12 @@ func (f *feed) run(ctx context.Context, plan eventPlan) {
 		return
 	}
 	address, replay := plan.source.Addresses(f.worker.Rank)
-	f.replay, f.table = replay, cachefeed.NewTable(cachefeed.MaxTableBytes, &f.prompts)
+	options := cachefeed.TableOptions{Prompts: &f.prompts}
+	if plan.source.Dialect == engine.VLLMEvents {
+		options.OpaqueHashes, options.LeastPageTokens = true, plan.source.PageTokens
+	}
+	f.replay, f.table = replay, cachefeed.NewTable(options)
+	f.pool.Do(func(d *dispatch.Dispatcher, _ time.Time) { d.SetEventPageTokens(f.worker, plan.source.PageTokens) })
 	f.trouble, f.paused = reasonConnecting, reasonConnecting
 
 	var subscribed sync.WaitGroup

@@ -42,6 +42,8 @@ type feed struct {
 	followed bool
 	blocks   map[uint64]Tiers
 	hasHost  bool
+	// pageTokens is zero, or the length of the pages that events name.
+	pageTokens int
 
 	// unknownTokens is how much of the cache may date from before the events
 	// that were seen. While there is any, a removed block stays in the map as a
@@ -66,6 +68,14 @@ func (s *Scheduler) FollowEvents(id WorkerID, follow bool) {
 	if w := s.worker(id); w != nil && w.feed.followed != follow {
 		s.dropPending(w)
 		w.feed.followed = follow
+	}
+}
+
+// SetEventPageTokens sets the length of the pages that a worker's events name, which
+// may exceed the unit in which it matches. Zero is that unit.
+func (s *Scheduler) SetEventPageTokens(id WorkerID, tokens int) {
+	if w := s.worker(id); w != nil {
+		w.feed.pageTokens = tokens
 	}
 }
 

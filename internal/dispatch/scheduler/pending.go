@@ -27,7 +27,7 @@ const (
 )
 
 type pendingPrompts struct {
-	// expected is by the key of the last block that the prompt's whole pages fill.
+	// expected is by the key of the last block that events are sure to show.
 	expected map[uint64]*pendingPrompt
 	// finished holds the requests that ended in the last eventDelaySeconds, oldest first.
 	finished []finishedRequest
@@ -63,6 +63,13 @@ type finishedRequest struct {
 	fellShort bool
 }
 
+// shownTokens is how much of a prompt events are sure to show: its whole pages, without the last
+// token. A draft model such as EAGLE keys each position by the next one's token too.
+func (w *worker) shownTokens(promptTokens int) int {
+	page := max(w.pageTokens, w.feed.pageTokens)
+	return max(0, promptTokens-1) / page * page
+}
+
 // expect notes a new lease's prompt.
 func (s *Scheduler) expect(l *Lease, p *index.Prompt, visibility record.Visibility) {
 	w := l.worker
@@ -75,7 +82,7 @@ func (s *Scheduler) expect(l *Lease, p *index.Prompt, visibility record.Visibili
 		return
 	}
 	l.lastKey = blockKey(p, p.Tokens()/blockTokens)
-	key := blockKey(p, w.inWholePages(p.Tokens())/blockTokens)
+	key := blockKey(p, w.shownTokens(p.Tokens())/blockTokens)
 	if key == 0 || f.blocks[key] != 0 {
 		return
 	}
@@ -100,7 +107,7 @@ func (s *Scheduler) awaitEvents(l *Lease, at float64, outcome Outcome) {
 		s.stopWaiting(w, l.pending)
 		return
 	}
-	uncached := w.inWholePages(l.PromptTokens) - outcome.CachedTokens
+	uncached := w.shownTokens(l.PromptTokens) - outcome.CachedTokens
 	finished := finishedRequest{at: at, placedAt: l.placedAt, lastKey: l.lastKey, pending: l.pending}
 	if e := l.pending; e != nil {
 		e.served, e.stored = true, e.stored || !outcome.Reported || uncached >= blockTokens

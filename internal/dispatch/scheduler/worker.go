@@ -75,9 +75,6 @@ func (w *worker) refuses(promptTokens int) bool {
 	return w.promptLimit > 0 && promptTokens >= w.promptLimit
 }
 
-// inWholePages is how much of a prompt the worker caches.
-func (w *worker) inWholePages(tokens int) int { return tokens / w.pageTokens * w.pageTokens }
-
 // toleranceTokens is the least difference between a report and a prediction that
 // means anything. The engine rounds a match down to pages, and the index to blocks.
 func (w *worker) toleranceTokens() int { return max(2*blockTokens, w.pageTokens) }

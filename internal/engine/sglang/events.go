@@ -39,6 +39,7 @@ func (Engine) EventSource(workerURL string, info *engine.Info) (engine.EventSour
 		ReplayPort: cmp.Or(announced.get("replay_endpoint_port_base").count(), tcpPort(config.get("replay_endpoint").text())),
 		Topic:      cmp.Or(announced.get("topic").text(), config.get("topic").text()),
 		Ranks:      cmp.Or(announced.get("dp_size").count(), max(1, info.Ranks)),
+		PageTokens: announced.get("block_size").count(),
 	}
 	if source.ReplayPort > math.MaxUint16-(source.Ranks-1) {
 		source.ReplayPort = 0
