@@ -32,6 +32,8 @@ type Options struct {
 	OperatorRoutes map[string]http.Handler
 	// Pages is keyed likewise. They need no key, and so must hold no data.
 	Pages map[string]http.Handler
+	// RelayRoutes are more of the workers' paths to relay as inference.
+	RelayRoutes []string
 	// Diagnose has records name the client.
 	Diagnose bool
 
