@@ -30,7 +30,7 @@ class Chats:
         tools = [self._tool(name) for name in self._tool_names()]
         messages: list[Json] = []
         if self._chance(0.5):
-            messages.append({"role": self._odd("system", "developer", "System"), "content": self._content()})
+            messages.append({"role": self._odd("system", "developer", "System"), "content": self._system()})
         for turn in range(self._rng.randint(1, 4)):
             if turn:
                 messages.append(self._answer())
@@ -47,6 +47,26 @@ class Chats:
             kwargs = {"enable_thinking": self._chance(0.5), "date_string": "1 May 2031", "model_identity": self._text()}
             body["chat_template_kwargs"] = self._some(kwargs | {"reasoning_effort": self._rng.choice(_EFFORTS)})
         return body | self._chat_quirks(messages, tools)
+
+    def vllm_chat(self) -> Json:
+        """Return a chat with the fields and shapes that only vLLM takes."""
+        body = self.chat()
+        messages = body["messages"]
+        odd: list[Json] = [
+            {"role": "developer", "content": self._content()},
+            {"role": "assistant", "content": None, "refusal": self._text()},
+            {"role": "user", "content": [self._text(), {"type": "text", "text": ""}, self._text_part("input_text")]},
+        ]
+        for message in odd:
+            at = self._rng.randint(0, len(messages))
+            messages[at:at] = self._maybe(message, 0.1)
+        for call in (call for message in messages for call in message.get("tool_calls") or ()):
+            call["function"] |= self._some({"arguments": self._rng.choice(("", "{", "[1]"))}, 0.1)
+        if body.get("continue_final_message"):
+            body["add_generation_prompt"] = False
+        fields = {"add_generation_prompt": False, "add_special_tokens": True, "documents": [{"text": self._text()}]}
+        unset = {"enable_thinking": self._rng.choice((None, "auto"))}
+        return body | self._some(fields | {"chat_template_kwargs": unset}, 0.1)
 
     def agent_chat(self) -> Json:
         """Return a chat with more of what DeepSeek V3.2's format treats in its own way."""
@@ -108,9 +128,9 @@ class Chats:
             choices = [{"type": "auto"}, {"type": "any"}, {"type": "none"}, {"type": "tool", "name": tools[0]["name"]}]
             body |= self._some({"tool_choice": self._rng.choice(choices)})
             body["tools"] = tools + self._maybe({"type": "web_search_20250305", "name": "web_search"})
-        thinking = {"type": self._rng.choice(("enabled", "disabled", "disabled"))}
+        thinking = self._rng.choice(({"type": "adaptive"}, {"type": "disabled"}))
         optional = {"thinking": thinking, "output_config": {"effort": self._rng.choice((*_EFFORTS, "xhigh"))}}
-        return body | self._some({"system": self._content()}) | self._some(optional, 0.2)
+        return body | self._some({"system": self._system()}) | self._some(optional, 0.2)
 
     def response(self) -> Json:
         """Return a body for /v1/responses."""
@@ -164,6 +184,11 @@ class Chats:
         if self._chance(0.75):
             return self._text()
         return [self._text_part(kind) for _ in range(self._rng.randint(1, 3))]
+
+    def _system(self) -> str | list[Json]:
+        line = "x-anthropic-billing-header: cch=1;" + self._rng.choice(("", "\n", "\n" + self._text()))
+        content: str | list[Json] = self._odd(self._content(), line, [{"type": "text", "text": line}, self._text_part()])
+        return content
 
     def _value(self, depth: int) -> Any:
         if depth and self._chance(0.15):

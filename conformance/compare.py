@@ -17,6 +17,7 @@ from chats import Chats, Json
 
 ROOT = Path(__file__).resolve().parent.parent
 DIFFERENCES = ROOT / ".cache" / "conformance" / "differences.jsonl"
+TEMPLATES = ROOT / "conformance" / "templates"
 
 TEXTS_AT_LEAST = 2000
 # A template may refuse many chats, but a reference that refuses nearly all is broken.
@@ -45,6 +46,9 @@ def suites(family: str, options: argparse.Namespace) -> Iterator[Suite]:
     samples = texts.texts(options.seed)
     chats = Chats(options.seed, samples, quirks=not options.transformers_only)
     yield Suite("texts", "completions", ({"prompt": text} for text in samples), TEXTS_AT_LEAST, endless=False)
+    if options.vllm:
+        yield from vllm_suites(family, chats, options.chats)
+        return
     if family == families.DEEPSEEK_V4:
         yield from deepseek_v4_suites(chats, options.chats)
         return
@@ -67,6 +71,19 @@ def suites(family: str, options: argparse.Namespace) -> Iterator[Suite]:
     if parser:
         flags = {"reasoning_parser": parser}
         yield Suite("messages, reasoning parser", "messages", iter(chats.messages, None), options.chats, flags=flags)
+
+
+def vllm_suites(family: str, chats: Chats, count: int) -> Iterator[Suite]:
+    settings: dict[str, dict[str, Any]] = {"": {}}
+    if family == "gptoss":  # vLLM renders its chats in code
+        return
+    if family == "qwen3":
+        settings[", default kwargs"] = {"default_chat_template_kwargs": {"enable_thinking": False}}
+    if family == "smollm2":
+        settings |= {f", {path.stem}": {"chat_template": str(path)} for path in sorted(TEMPLATES.glob("shows_*"))}
+    for name, flags in settings.items():
+        for route, draw in (("chat", chats.vllm_chat), ("messages", chats.messages), ("responses", chats.response)):
+            yield Suite(route + name, route, iter(draw, None), count, flags=flags)
 
 
 def deepseek_v32_suites(chats: Chats, count: int) -> Iterator[Suite]:
@@ -93,8 +110,12 @@ def deepseek_v4_suites(chats: Chats, count: int) -> Iterator[Suite]:
         yield Suite(name, "chat", iter(chats.v4_chat, None), count, flags=flags)
 
 
-def load_reference(family: str, flags: dict[str, Any], transformers_only: bool) -> Reference:
-    if transformers_only:
+def load_reference(family: str, flags: dict[str, Any], options: argparse.Namespace) -> Reference:
+    if options.vllm:
+        from vllm_reference import VLLMReference
+
+        return VLLMReference(family, **flags)
+    if options.transformers_only:
         from transformers_reference import TransformersReference
 
         return TransformersReference(family)
@@ -136,8 +157,7 @@ def check(family: str, suite: Suite, reference: Reference, options: argparse.Nam
         from sglang_reference import VERSION
 
         command += ["--sglang-version", VERSION]
-    for name, value in suite.flags.items():
-        command += ["--" + name.replace("_", "-"), value if isinstance(value, str) else json.dumps(value)]
+    command += ["--backend", "vllm" if options.vllm else "sglang", *families.as_arguments(suite.flags)]
 
     equal = 0
     with DIFFERENCES.open("a", encoding="utf-8") as log:
@@ -161,6 +181,7 @@ def main() -> int:
     parser.add_argument("--warmpath", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--transformers-only", action="store_true", help="compare with transformers, without SGLang")
     parser.add_argument("--deepseek-v4", action="store_true", help="compare only V4's chats, with an older SGLang")
+    parser.add_argument("--vllm", action="store_true", help="compare with vLLM, without SGLang")
     every_family = (*families.FAMILIES, families.DEEPSEEK_V32)
     parser.add_argument("--family", nargs="+", choices=every_family)
     parser.add_argument("--chats", type=int, default=300, help="accepted chats for each family and API (default 300)")
@@ -172,7 +193,7 @@ def main() -> int:
         if options.family or options.transformers_only:
             parser.error("--deepseek-v4 runs alone; leave out --family and --transformers-only")
         options.family = [families.DEEPSEEK_V4]
-    options.family = options.family or (families.FAMILIES if options.transformers_only else every_family)
+    options.family = options.family or (families.FAMILIES if options.transformers_only or options.vllm else every_family)
     if options.transformers_only and families.DEEPSEEK_V32 in options.family:
         parser.error(f"only SGLang renders the chats of {families.DEEPSEEK_V32}; leave out --transformers-only")
 
@@ -181,7 +202,7 @@ def main() -> int:
     passed = True
     for family in options.family:
         for flags, group in itertools.groupby(suites(family, options), key=lambda suite: suite.flags):
-            reference = load_reference(family, flags, options.transformers_only)
+            reference = load_reference(family, flags, options)
             for suite in group:
                 passed &= check(family, suite, reference, options)
     print("No differences." if passed else f"Failed. The bodies that differ are in {DIFFERENCES.relative_to(ROOT)}")

@@ -37,6 +37,12 @@ def folder(family: str) -> Path:
     return path
 
 
+def as_arguments(flags: dict[str, Any]) -> list[str]:
+    """Spell a worker's settings for a command line."""
+    spelled = {name: value if isinstance(value, str) else json.dumps(value) for name, value in flags.items()}
+    return [f"--{name.replace('_', '-')}={value}" for name, value in spelled.items()]
+
+
 def architecture(family: str) -> str:
     """Return the model class that a family's worker reports, where that decides how it renders."""
     return _ARCHITECTURES.get(family, "ModelForCausalLM")

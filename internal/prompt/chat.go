@@ -9,7 +9,7 @@ import (
 	"github.com/warmpath/warmpath/internal/prompt/traits"
 )
 
-// A chat is a conversation in the form that SGLang brings all three chat APIs to.
+// A chat is a conversation in the form that an engine brings all three chat APIs to.
 type chat struct {
 	traits   traits.Rendering
 	messages []message
@@ -25,6 +25,8 @@ type chat struct {
 	converted        bool // from another API than chat completions
 	continueFinal    bool // the model goes on with the last message
 	continuesHistory bool // earlier turns are stored on the worker
+	// Only vLLM's chats can leave out the cue for an answer, or be tokenized as raw text is.
+	omitsCue, addsSpecialTokens bool
 
 	// inexact is the first reason why the worker's rendering cannot be predicted.
 	inexact error
@@ -57,9 +59,10 @@ type message struct {
 
 // content is plain text, or a list of parts.
 type content struct {
-	text   string
-	parts  []part
-	isList bool
+	text    string
+	parts   []part
+	isList  bool
+	isFinal bool // text stays text, even for a template that takes parts
 }
 
 func listOf(parts []part) content { return content{parts: parts, isList: true} }

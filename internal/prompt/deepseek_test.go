@@ -147,7 +147,7 @@ func checkRenderingStops(t *testing.T, e *Encoder) {
 		if err := w.fields.scan(body); err != nil {
 			t.Fatal(err)
 		}
-		in, err := w.input(Chat, e.chatDialect())
+		in, err := w.input(Chat, e.chatDialect(false))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -53,6 +53,8 @@ type dialect struct {
 	harmony         bool
 	format          format
 	reasoningParser string
+	// effortWithoutThinking is vLLM's for a request on /v1/messages that disables thinking.
+	effortWithoutThinking string
 }
 
 func (d dialect) isDeepSeek() bool { return d.format != jinja }
@@ -60,6 +62,9 @@ func (d dialect) isDeepSeek() bool { return d.format != jinja }
 // NewEncoder takes a tokenizer and the folder that it came from. A chat
 // template that is missing or unusable is not an error here: see ChatError.
 func NewEncoder(tok *tokenizer.Tokenizer, dir string, r Rendering) (*Encoder, error) {
+	if r.Traits.VLLM {
+		tok = tok.WithoutBOSRepair()
+	}
 	e := &Encoder{tokenizer: tok, dialect: dialect{traits: r.Traits}}
 	if len(r.DefaultKwargs) > 0 {
 		var err error
@@ -80,12 +85,23 @@ func NewEncoder(tok *tokenizer.Tokenizer, dir string, r Rendering) (*Encoder, er
 		e.inlineSystem, e.readsReasoning, e.takesParts = e.template.InlineSystem, e.template.ReadsReasoning, e.template.TakesParts
 		_, e.harmony = tok.TokenID("<|constrain|>")
 	}
+	if e.template != nil && r.Traits.VLLM {
+		e.inlineSystem, e.takesParts = e.template.AcceptsInlineSystem, e.template.LoopsOverParts
+		if e.harmony {
+			e.template, e.chatError = nil, ownCode(r, "gpt-oss")
+		}
+		e.effortWithoutThinking = e.findEffortWithoutThinking()
+	}
 	return e, nil
 }
 
 // loadTemplate reads the file of a --chat-template.
-func loadTemplate(override string) (*chattemplate.Template, error) {
-	template, err := chattemplate.Load(override)
+func loadTemplate(r Rendering) (*chattemplate.Template, error) {
+	override, load := r.ChatTemplate, chattemplate.Load
+	if r.Traits.VLLM {
+		load = chattemplate.LoadVerbatim
+	}
+	template, err := load(override)
 	if err == nil {
 		return template, nil
 	}
@@ -95,19 +111,19 @@ func loadTemplate(override string) (*chattemplate.Template, error) {
 	if extension := strings.ToLower(filepath.Ext(override)); extension == ".jinja" || extension == ".json" || filepath.Base(override) != override {
 		return nil, fmt.Errorf("chat template %s: %w; name a copy on this machine with --chat-template", override, fs.ErrNotExist)
 	}
-	return nil, fmt.Errorf("chat template %q is not a file, and SGLang's built-in conversation templates are not supported; name a Jinja file with --chat-template", override)
+	return nil, fmt.Errorf("chat template %q is not a file, and built-in conversation templates are not supported; name a Jinja file with --chat-template", override)
 }
 
 // ChatError says why chats fall back to bytes. It is nil if they do not.
 func (e *Encoder) ChatError() error { return e.chatError }
 
-// chatDialect also works on a nil Encoder.
-func (e *Encoder) chatDialect() dialect {
-	if e == nil || e.chatError != nil {
-		// Keep every message where it is, so that a later turn extends an earlier one.
-		return dialect{inlineSystem: true}
+// chatDialect also works on a nil Encoder, for which it needs to be told the engine.
+func (e *Encoder) chatDialect(forVLLM bool) dialect {
+	if e != nil && e.chatError == nil {
+		return e.dialect
 	}
-	return e.dialect
+	// Keep every message where it is, so that a later turn extends an earlier one.
+	return dialect{inlineSystem: true, traits: traits.Rendering{VLLM: forVLLM || e != nil && e.traits.VLLM}}
 }
 
 // Encode returns the ids of a body's first prompt, or why they cannot be
@@ -118,7 +134,7 @@ func (e *Encoder) Encode(route Route, body []byte) ([]uint32, error) {
 	if err := w.fields.scan(body); err != nil {
 		return nil, err
 	}
-	in, err := w.input(route, e.chatDialect())
+	in, err := w.input(route, e.chatDialect(false))
 	if err != nil {
 		return nil, err
 	}

@@ -11,9 +11,12 @@ import (
 type field uint8
 
 var (
+	fieldAddGenerationPrompt  = newField("add_generation_prompt")
+	fieldAddSpecialTokens     = newField("add_special_tokens")
 	fieldAudioData            = newField("audio_data")
 	fieldBackground           = newField("background")
 	fieldCacheSalt            = newField("cache_salt")
+	fieldChatTemplate         = newField("chat_template")
 	fieldContinueFinalMessage = newField("continue_final_message")
 	fieldDocuments            = newField("documents")
 	fieldEcho                 = newField("echo")
@@ -59,11 +62,12 @@ var (
 	fieldThinking             = newField("thinking")
 	fieldToolChoice           = newField("tool_choice")
 	fieldTools                = newField("tools")
+	fieldTruncatePrompt       = newField("truncate_prompt_tokens")
 	fieldVideoData            = newField("video_data")
 )
 
 // maxFields sizes the arrays that a field indexes. One field too many panics at start-up.
-const maxFields = 56
+const maxFields = 64
 
 var (
 	fieldNames   [maxFields]string

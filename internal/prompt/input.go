@@ -31,6 +31,17 @@ type input struct {
 }
 
 func (w *workspace) input(route Route, d dialect) (input, error) {
+	if d.traits.VLLM {
+		switch route {
+		case Chat:
+			return w.chatInput(fieldMessages, w.vllmChat, d)
+		case Messages, CountTokens:
+			return w.chatInput(fieldMessages, w.vllmMessages, d)
+		case Responses:
+			return w.chatInput(fieldInput, w.vllmResponses, d)
+		default:
+		}
+	}
 	switch route {
 	case Generate:
 		return w.generateInput()

@@ -3,6 +3,7 @@ package prompt
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -38,6 +39,21 @@ const (
 )
 
 func mediaMarker(hash uint64) string { return fmt.Sprintf("%s%0*x", markerStart, markerDigits, hash) }
+
+// withMediaMarkers returns the parts with a marker before each medium.
+func withMediaMarkers(parts []part) []part {
+	if !slices.ContainsFunc(parts, func(p part) bool { return p.hash != 0 }) {
+		return parts
+	}
+	marked := make([]part, 0, 2*len(parts))
+	for _, p := range parts {
+		if p.hash != 0 {
+			marked = append(marked, textPart(mediaMarker(p.hash)))
+		}
+		marked = append(marked, p)
+	}
+	return marked
+}
 
 func cutMediaMarker(text []byte) (before []byte, hash uint64, after []byte, found bool) {
 	before, after, found = bytes.Cut(text, []byte(markerStart))

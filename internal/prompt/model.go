@@ -47,13 +47,13 @@ func RenderingParser(name string) string {
 func chooseFormat(dir string, r Rendering) (*chattemplate.Template, format, error) {
 	architecture, modelType := readModel(dir)
 	architecture = cmp.Or(r.Architecture, architecture)
-	ownCode := func(subject string) error {
-		return fmt.Errorf("SGLang renders the chats of %.80s with code of its own, not with a chat template", subject)
+	if r.Traits.VLLM {
+		return chooseForVLLM(dir, r, architecture)
 	}
 	// The worker ignores a Jinja file for these formats, but not a conversation template.
 	unlessConversation := func(own format) (*chattemplate.Template, format, error) {
 		if r.ChatTemplate != "" && filepath.Ext(r.ChatTemplate) != ".jinja" {
-			if _, err := loadTemplate(r.ChatTemplate); err != nil {
+			if _, err := loadTemplate(r); err != nil {
 				return nil, jinja, err
 			}
 		}
@@ -66,24 +66,55 @@ func chooseFormat(dir string, r Rendering) (*chattemplate.Template, format, erro
 	case r.Traits.WritesV4 && (parser == deepSeekV4Parser || parser == "" && isV4):
 		return unlessConversation(deepSeekV4)
 	case parser != "":
-		return nil, jinja, ownCode("a worker with --tool-call-parser " + parser)
-	case slices.ContainsFunc(architecturesWithoutTemplate, func(name string) bool { return strings.Contains(architecture, name) }):
-		return nil, jinja, ownCode(architecture)
+		return nil, jinja, ownCode(r, "a worker with --tool-call-parser "+parser)
+	case hasPart(architecture, architecturesWithoutTemplate):
+		return nil, jinja, ownCode(r, architecture)
 	case r.ChatTemplate != "":
-		template, err := loadTemplate(r.ChatTemplate)
+		template, err := loadTemplate(r)
 		return template, jinja, err
 	case slices.Contains(modelTypesWithoutTemplate, modelType):
-		return nil, jinja, ownCode(modelType + " models")
+		return nil, jinja, ownCode(r, modelType+" models")
 	}
 
 	template, err := chattemplate.Find(dir)
 	if errors.Is(err, chattemplate.ErrNotFound) && strings.Contains(architecture, "DeepseekV3") {
 		return nil, deepSeekV32, nil
 	}
-	if err != nil {
-		err = fmt.Errorf("%w; name a Jinja file with --chat-template", err)
+	return template, jinja, withTemplateAdvice(err)
+}
+
+// vllmArchitecturesWithoutTemplate is like architecturesWithoutTemplate.
+var vllmArchitecturesWithoutTemplate = []string{"DeepseekV32", "DeepseekV4", "KimiK3", "ErgoForCausalLM", "Inkling", "Qwen4MoeForConditional", "HYV4VL"}
+
+func chooseForVLLM(dir string, r Rendering, architecture string) (*chattemplate.Template, format, error) {
+	if hasPart(architecture, vllmArchitecturesWithoutTemplate) {
+		return nil, jinja, ownCode(r, architecture)
 	}
-	return template, jinja, err
+	if r.ChatTemplate != "" {
+		template, err := loadTemplate(r)
+		return template, jinja, err
+	}
+	template, err := chattemplate.Find(dir)
+	return template, jinja, withTemplateAdvice(err)
+}
+
+func hasPart(name string, parts []string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(name, part) })
+}
+
+func ownCode(r Rendering, subject string) error {
+	engine := "SGLang"
+	if r.Traits.VLLM {
+		engine = "vLLM"
+	}
+	return fmt.Errorf("%s renders the chats of %.80s with code of its own, not with a chat template", engine, subject)
+}
+
+func withTemplateAdvice(err error) error {
+	if err != nil {
+		return fmt.Errorf("%w; name a Jinja file with --chat-template", err)
+	}
+	return nil
 }
 
 // readModel looks at the model's config.json, if dir has one.

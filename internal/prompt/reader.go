@@ -1,5 +1,5 @@
 // Package prompt reads a request body and tells what the engine will cache:
-// the token ids that an SGLang worker computes for it or, failing that, a
+// the token ids that a worker computes for it or, failing that, a
 // canonical byte form of the same fields. It judges no request: whatever it
 // cannot read is still the worker's to accept or refuse.
 //
@@ -18,6 +18,7 @@ import (
 	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt/blockkey"
+	"github.com/warmpath/warmpath/internal/prompt/traits"
 )
 
 // Basis is what a Request's prompt was hashed from.
@@ -87,6 +88,8 @@ const maxNameBytes = 1024
 // A Reader turns bodies into Requests.
 type Reader struct {
 	encoder       atomic.Pointer[Encoder]
+	forVLLM       atomic.Bool
+	names         atomic.Pointer[Names]
 	keepsBlocks   bool
 	idKeepers     atomic.Int32
 	makesSketches bool
@@ -105,6 +108,9 @@ func NewReader() *Reader {
 
 // SetEncoder takes effect for later calls of Read. Nil goes back to bytes.
 func (r *Reader) SetEncoder(e *Encoder) { r.encoder.Store(e) }
+
+// SetTraits says how the workers read chats. It counts while there is no Encoder, which has its own.
+func (r *Reader) SetTraits(t traits.Rendering) { r.forVLLM.Store(t.VLLM) }
 
 // KeepIDs makes Read fill in Request.IDs, until every caller has called its release.
 func (r *Reader) KeepIDs() (release func()) {
@@ -164,11 +170,14 @@ func (w *workspace) skim(route Route, body []byte) (Request, error) {
 }
 
 func (r *Reader) read(w *workspace, encoder *Encoder, route Route, body []byte) Request {
+	if names := r.names.Load(); names != nil {
+		w.names = *names
+	}
 	request, err := w.skim(route, body)
 	if err != nil {
 		return request
 	}
-	in, err := w.input(route, encoder.chatDialect())
+	in, err := w.input(route, encoder.chatDialect(r.forVLLM.Load()))
 	if err != nil {
 		return request
 	}

@@ -17,6 +17,9 @@ func (w *workspace) tokenizeChat(e *Encoder, c *chat, mode mediaMode) error {
 	if err := errors.Join(e.chatError, c.inexact); err != nil {
 		return err
 	}
+	if e.traits.VLLM {
+		return w.tokenizeAsVLLM(e, c, mode)
+	}
 	if e.isDeepSeek() {
 		mode = withoutMedia // the worker drops them
 	}
@@ -27,26 +30,8 @@ func (w *workspace) tokenizeChat(e *Encoder, c *chat, mode mediaMode) error {
 	if err := w.render(e, c, messages); err != nil {
 		return err
 	}
-
-	if len(w.text)+len(continued) > w.limits.textBytes {
-		return errTooLong
-	}
-
-	text, media := w.text, len(c.media())
-	if err := w.parser.Take(len(text) * copiesOfRenderedText); err != nil {
-		return err
-	}
-	if err := w.reserveIDs(len(text) + len(continued) + media*tokensPerMedium(media)); err != nil {
-		return err
-	}
-	if mode == withMedia && media > 0 {
-		text, err = w.tokenizeThroughMedia(e, text, media)
-		if err != nil {
-			return err
-		}
-	}
 	// The worker tokenizes DeepSeek's format as raw text, even if that doubles the BOS.
-	if err := w.appendText(e, text, e.isDeepSeek()); err != nil || continued == "" {
+	if err := w.tokenizeRendered(e, c, mode, e.isDeepSeek(), len(continued)); err != nil || continued == "" {
 		return err
 	}
 
@@ -58,6 +43,30 @@ func (w *workspace) tokenizeChat(e *Encoder, c *chat, mode mediaMode) error {
 		w.ids = slices.Delete(w.ids, start, start+1)
 	}
 	return nil
+}
+
+// tokenizeRendered turns w.text into w.ids, with room for the ids of moreBytes.
+func (w *workspace) tokenizeRendered(e *Encoder, c *chat, mode mediaMode, addSpecialTokens bool, moreBytes int) (err error) {
+	text, media := w.text, len(c.media())
+	if len(text)+moreBytes > w.limits.textBytes {
+		return errTooLong
+	}
+	if err := w.parser.Take(len(text) * copiesOfRenderedText); err != nil {
+		return err
+	}
+	if err := w.reserveIDs(len(text) + moreBytes + media*tokensPerMedium(media)); err != nil {
+		return err
+	}
+	if mode == withMedia && media > 0 {
+		if err := w.appendText(e, nil, addSpecialTokens); err != nil {
+			return err
+		}
+		if text, err = w.tokenizeThroughMedia(e, text, media); err != nil {
+			return err
+		}
+		addSpecialTokens = false
+	}
+	return w.appendText(e, text, addSpecialTokens)
 }
 
 // tokenizeThroughMedia tokenizes text up to its last media marker, and returns the rest.
@@ -85,8 +94,7 @@ func (w *workspace) tokenizeThroughMedia(e *Encoder, text []byte, media int) ([]
 
 // render fills w.text.
 func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
-	const framingBytes = 32 // what a template puts around an item, about
-	w.text = emptied(w.text, min(w.weight.textBytes+w.weight.items*framingBytes, w.mostRenderedBytes()))
+	w.reserveText()
 	if e.isDeepSeek() {
 		return w.renderDeepSeek(e, c, messages)
 	}
@@ -108,9 +116,7 @@ func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
 	} else if e.traits.BareTools {
 		slices.Reverse(shapes)
 	}
-	// The template's own text, such as a long system prompt, does not count against the body's allowance.
-	w.room += e.template.SourceBytes * bytesPerRenderedByte
-	bounds := chattemplate.Limits{Stop: w.stop, OutputBytes: w.mostRenderedBytes(), CopyBytes: max(1, w.room/3*2)}
+	bounds := w.templateLimits(e)
 	for _, shape := range shapes {
 		if len(shape) > 0 {
 			variables[len(variables)-1] = pyjson.NewArray(shape...).Named("tools")
@@ -121,9 +127,24 @@ func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("chat template: %w", err)
+		return templateError(err)
 	}
 	return nil
+}
+
+func templateError(err error) error { return fmt.Errorf("chat template: %w", err) }
+
+// reserveText empties w.text, and makes room in it for the rendered chat.
+func (w *workspace) reserveText() {
+	const framingBytes = 32 // what a template puts around an item, about
+	w.text = emptied(w.text, min(w.weight.textBytes+w.weight.items*framingBytes, w.mostRenderedBytes()))
+}
+
+// templateLimits is called once for a chat.
+func (w *workspace) templateLimits(e *Encoder) chattemplate.Limits {
+	// The template's own text, such as a long system prompt, does not count against the body's allowance.
+	w.room += e.template.SourceBytes * bytesPerRenderedByte
+	return chattemplate.Limits{Stop: w.stop, OutputBytes: w.mostRenderedBytes(), CopyBytes: max(1, w.room/3*2)}
 }
 
 // reservedKwargs are arguments of apply_chat_template, not variables of the template.
@@ -131,11 +152,18 @@ var reservedKwargs = []string{
 	"add_generation_prompt", "chat_template", "continue_final_message", "conversation", "messages", "return_dict", "tokenize", "tools",
 }
 
+func checkKwargs(kwargs []pyjson.Value) error {
+	if i := slices.IndexFunc(kwargs, func(kwarg pyjson.Value) bool { return slices.Contains(reservedKwargs, kwarg.Key) }); i >= 0 {
+		return fmt.Errorf("chat_template_kwargs: %s is not supported", kwargs[i].Key)
+	}
+	return nil
+}
+
 // appendVariables appends all but the messages and tools. Later ones override earlier ones.
 func (e *Encoder) appendVariables(variables []pyjson.Value, c *chat) ([]pyjson.Value, error) {
 	kwargs := slices.Concat(e.defaultKwargs.Members(), c.kwargs.Members())
-	if i := slices.IndexFunc(kwargs, func(kwarg pyjson.Value) bool { return slices.Contains(reservedKwargs, kwarg.Key) }); i >= 0 {
-		return nil, fmt.Errorf("chat_template_kwargs: %s is not supported", kwargs[i].Key)
+	if err := checkKwargs(kwargs); err != nil {
+		return nil, err
 	}
 	const effortKey = "reasoning_effort"
 	kwargs = slices.DeleteFunc(kwargs, func(kwarg pyjson.Value) bool { return kwarg.Key == effortKey })
@@ -233,20 +261,18 @@ func (e *Encoder) templateContent(m *message, mode mediaMode) pyjson.Value {
 	if !m.content.isList {
 		return pyjson.NewString(m.content.text)
 	}
-	parts := make([]part, 0, len(m.content.parts))
-	for _, p := range m.content.parts {
-		if p.hash != 0 && mode == withMedia {
-			parts = append(parts, textPart(mediaMarker(p.hash)))
-		}
-		if p.kind != partThinking {
-			parts = append(parts, p)
-		}
+	parts := slices.DeleteFunc(slices.Clone(m.content.parts), func(p part) bool { return p.kind == partThinking })
+	if mode == withMedia {
+		parts = withMediaMarkers(parts)
 	}
 	onlyText := !slices.ContainsFunc(parts, func(p part) bool { return p.kind != partText })
 	if !e.takesParts || m.role == roleTool && onlyText && !e.traits.KeepsToolResultParts {
 		return pyjson.NewString(joinText(parts, " "))
 	}
+	return templateParts(parts)
+}
 
+func templateParts(parts []part) pyjson.Value {
 	list := make([]pyjson.Value, len(parts))
 	for i, p := range parts {
 		var detail pyjson.Value

@@ -14,15 +14,12 @@ func (w *workspace) responsesChat(d dialect) (*chat, error) {
 		return nil, err
 	}
 	c := &chat{
-		traits:           d.traits,
-		messages:         w.roomForMessages(len(body[fieldInput].Elements()) + 2),
-		converted:        true,
-		kwargs:           body[fieldTemplateKwargs],
-		continuesHistory: w.fields.has(fieldPreviousResponseID),
+		traits:    d.traits,
+		messages:  w.roomForMessages(len(body[fieldInput].Elements()) + 2),
+		converted: true,
+		kwargs:    body[fieldTemplateKwargs],
 	}
-	if c.continuesHistory {
-		c.cannotRender("previous_response_id: the earlier turns are stored on the worker")
-	}
+	w.noteHistory(c)
 	if d.harmony {
 		c.cannotRender("SGLang renders %s for gpt-oss with Harmony, not with the chat template", Responses)
 	}
@@ -58,6 +55,12 @@ func (w *workspace) responsesChat(d dialect) (*chat, error) {
 		c.setEffort(reasoning.WithDefault("effort", pyjson.NewString("medium")).Get("effort"))
 	}
 	return c, nil
+}
+
+func (w *workspace) noteHistory(c *chat) {
+	if c.continuesHistory = w.fields.has(fieldPreviousResponseID); c.continuesHistory {
+		c.cannotRender("previous_response_id: the earlier turns are stored on the worker")
+	}
 }
 
 // responseItem converts one input item, if it shows in the prompt.
@@ -233,7 +236,7 @@ func (c *chat) addResponseTools(tools []pyjson.Value, choice pyjson.Value) {
 		switch tool.Get("type").Str() {
 		case "function":
 		case "custom":
-			description, parameters = customToolDescription(tool), customToolParameters
+			description, parameters = describeCustomTool(tool, "The payload must conform to this "), customToolParameters
 		default:
 			continue // built-in tools stay out of the prompt
 		}
@@ -262,14 +265,14 @@ var customToolParameters, _ = new(pyjson.Parser).Parse(`{
 	"additionalProperties": false
 }`)
 
-func customToolDescription(tool pyjson.Value) pyjson.Value {
+func describeCustomTool(tool pyjson.Value, beforeGrammar string) pyjson.Value {
 	var texts []string
 	if description := tool.Get("description").Str(); description != "" {
 		texts = append(texts, description)
 	}
 	if format := tool.Get("format"); format.Get("type").Str() == "grammar" {
 		syntax := format.Get("syntax").Or(pyjson.NewString("lark")).Str()
-		texts = append(texts, "The payload must conform to this "+syntax+" grammar:\n"+format.Get("definition").Str())
+		texts = append(texts, beforeGrammar+syntax+" grammar:\n"+format.Get("definition").Str())
 	}
 	if len(texts) == 0 {
 		return pyjson.Value{}

@@ -20,6 +20,7 @@ type workspace struct {
 	ids       []uint32
 	weight    weight // of parsed
 	limits    limits
+	names     Names       // of the fleet's models
 	stop      func() bool // limits.expired, bound once
 
 	room        int // the bytes that this read may still allocate
@@ -52,7 +53,7 @@ func (w *workspace) release() {
 }
 
 func (w *workspace) reset() {
-	w.fields, w.weight, w.limits = fields{}, weight{}, limits{}
+	w.fields, w.weight, w.limits, w.names = fields{}, weight{}, limits{}, nil
 	w.parser.Reset()
 	clear(w.parsed[:])
 	clear(w.messages)

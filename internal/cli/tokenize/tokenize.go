@@ -13,16 +13,17 @@ import (
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/prompt"
+	"github.com/warmpath/warmpath/internal/prompt/traits"
 )
 
 // Run is the subcommand, as a [command.Func].
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, _ io.Writer) error {
 	var tokenizerPath, routeName, defaultKwargs string
 	var rendering prompt.Rendering
-	version := sglang.NewestVersion
+	backend, version := "sglang", sglang.NewestVersion
 
 	fs := flags.New("warmpath tokenize", "Reads one request body a line from standard input, and prints the token ids "+
-		"that an SGLang worker would compute for it, as one JSON array a line.")
+		"that a worker would compute for it, as one JSON array a line.")
 	fs.Group("Input")
 	fs.String(&tokenizerPath, "tokenizer-path", "A folder with a tokenizer.json, or a model's name on the Hugging Face hub. Required").
 		Placeholder("DIR|NAME")
@@ -30,6 +31,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, _ io.Write
 		Placeholder("ROUTE").DefaultText("told from each body's fields").
 		Check(func(name string) error { _, err := prompt.ParseRoute(name); return err })
 	fs.Group("The worker's settings")
+	fs.String(&backend, "backend", "Render chats as this engine does").OneOf("sglang", "vllm")
 	fs.String(&version, "sglang-version", "Render chats as this release does").
 		Placeholder("VERSION").Check(func(text string) error { _, err := sglang.ParseVersion(text); return err })
 	fs.String(&rendering.ChatTemplate, "chat-template", "A Jinja file that replaces the tokenizer's chat template").Placeholder("FILE")
@@ -43,6 +45,9 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, _ io.Write
 		return flags.Usagef("--tokenizer-path is required; give a folder with a tokenizer.json, or a model's name")
 	}
 	rendering.Traits, rendering.DefaultKwargs = sglang.TraitsOfVersion(version), []byte(defaultKwargs)
+	if backend == "vllm" {
+		rendering.Traits = traits.Rendering{VLLM: true}
+	}
 
 	encoder, err := command.LoadEncoder(ctx, tokenizerPath, rendering)
 	if err != nil {

@@ -187,18 +187,19 @@ func (l *Loader) Withdraw(server *pool.Server) {
 func (l *Loader) recount(first bool) {
 	if winner := l.tally(); first || winner != l.wanted {
 		l.wanted, l.awaitedUntil = winner, time.Now().Add(StartupTimeout)
+		l.reader.SetTraits(winner.Traits)
 		l.abandon()
 		l.changed.Send()
 	}
 }
 
-// tally returns the commonest encoding that names a tokenizer. A tie keeps
-// the current one, since a change costs every prompt its match.
+// tally returns the commonest encoding, of those that name a tokenizer if any does. A tie
+// keeps the current one, since a change costs every prompt its match.
 func (l *Loader) tally() Encoding {
 	counts := make(map[Encoding]int)
 	for _, v := range l.voters {
-		if v.choice.Tokenizer != "" {
-			counts[v.choice]++
+		if counts[v.choice]++; v.choice.Tokenizer != "" {
+			counts[v.choice] += len(l.voters)
 		}
 	}
 	winner := l.wanted
@@ -261,7 +262,7 @@ func (l *Loader) loadWanted(ctx context.Context) bool {
 		l.warnOnce("no chat template, so chats are matched on bytes", state)
 	default:
 		l.loggedReason = ""
-		l.logger.Info("matching prompts on tokens", "tokenizer", wanted.Tokenizer, "renders_as_sglang", l.versionOf(wanted))
+		l.logger.Info("matching prompts on tokens", "tokenizer", wanted.Tokenizer, "renders_as", l.versionOf(wanted))
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -272,13 +273,13 @@ func (l *Loader) loadWanted(ctx context.Context) bool {
 	return err == nil
 }
 
-// versionOf returns the release of some worker that has this encoding.
+// versionOf returns the engine and release of some worker that has this encoding.
 func (l *Loader) versionOf(e Encoding) string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, v := range l.voters {
 		if v.choice == e {
-			return cmp.Or(v.state.Info.AssumedVersion, v.state.Info.Version)
+			return v.server.Engine.Names().Engine + " " + cmp.Or(v.state.Info.AssumedVersion, v.state.Info.Version)
 		}
 	}
 	return ""

@@ -10,10 +10,11 @@ import (
 	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/prompt"
 )
 
 func TestMostWorkersDecideTheRendering(t *testing.T) {
-	loader := NewLoader(Options{}, pool.New(pool.Options{}), nil, nil)
+	loader := NewLoader(Options{}, pool.New(pool.Options{}), prompt.NewReader(), nil)
 	for _, step := range []struct{ why, worker, tokenizer, version, want string }{
 		{"a worker without metadata has no say", "a", "", "", ""},
 		{"the first to name one wins", "d", "m", "0.5.18", "0.5.16"},
@@ -36,7 +37,7 @@ func TestSpellingDoesNotSplitTheVote(t *testing.T) {
 		"the default revision":       {{Revision: "main"}, {}},
 		"a trailing slash":           {{TokenizerPath: "/"}, {}},
 	} {
-		loader := NewLoader(Options{}, pool.New(pool.Options{}), nil, slog.New(slog.DiscardHandler))
+		loader := NewLoader(Options{}, pool.New(pool.Options{}), prompt.NewReader(), slog.New(slog.DiscardHandler))
 		vote(loader, "first", &engine.Info{TokenizerPath: "other"})
 		for i, info := range alike {
 			info.TokenizerPath = "/m" + info.TokenizerPath

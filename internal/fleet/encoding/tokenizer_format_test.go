@@ -12,6 +12,7 @@ import (
 	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/engine/sglang"
 	"github.com/warmpath/warmpath/internal/pool"
+	"github.com/warmpath/warmpath/internal/prompt"
 )
 
 func TestWorkerReportsStandInForAMissingTemplate(t *testing.T) {
@@ -32,7 +33,7 @@ func TestWorkerReportsStandInForAMissingTemplate(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		loader := NewLoader(Options{Path: dir}, pool.New(pool.Options{}), nil, slog.New(slog.DiscardHandler))
+		loader := NewLoader(Options{Path: dir}, pool.New(pool.Options{}), prompt.NewReader(), slog.New(slog.DiscardHandler))
 		vote(loader, worker.URL, info)
 		encoder, err := loader.load(t.Context(), loader.wanted)
 		if err != nil {

@@ -33,6 +33,9 @@ func Find(dir string) (*Template, error) {
 // JSON file with a chat_template member.
 func Load(path string) (*Template, error) { return compileFile(path, !isJSON(path)) }
 
+// LoadVerbatim is like Load, without the changes that SGLang makes to a Jinja file.
+func LoadVerbatim(path string) (*Template, error) { return compileFile(path, false) }
+
 func isJSON(path string) bool { return strings.EqualFold(filepath.Ext(path), ".json") }
 
 func compileFile(path string, isJinjaOverride bool) (*Template, error) {

@@ -17,6 +17,9 @@ func isSpace(r rune) bool { return unicode.IsSpace(r) || r >= 0x1C && r <= 0x1F 
 // Strip is Python's str.strip, which knows four more spaces than strings.TrimSpace.
 func Strip(text string) string { return strings.TrimFunc(text, isSpace) }
 
+// StripEnd is Python's str.rstrip.
+func StripEnd(text string) string { return strings.TrimRightFunc(text, isSpace) }
+
 // printedLargeInteger is how the library prints an integer that convertNumber stored as a callable.
 var printedLargeInteger = regexp.MustCompile(`<callable (\d{19,20})>`)
 

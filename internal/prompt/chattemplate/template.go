@@ -33,6 +33,10 @@ type Template struct {
 	ReadsReasoning bool
 	// InlineSystem says that it shows a system message in the middle of a chat.
 	InlineSystem bool
+
+	// These are vLLM's tests. LoopsOverParts stands for TakesParts, and AcceptsInlineSystem
+	// for InlineSystem. NamesDeveloper says that the template knows that role.
+	LoopsOverParts, AcceptsInlineSystem, NamesDeveloper bool
 }
 
 // Compile prepares a template's source for rendering.
@@ -53,6 +57,8 @@ func Compile(source string) (t *Template, err error) {
 		SourceBytes:    len(source),
 		TakesParts:     r.loopsOverContent,
 		ReadsReasoning: r.keys["reasoning_content"],
+		LoopsOverParts: loopsOverParts(blocks),
+		NamesDeveloper: strings.Contains(source, `"developer"`) || strings.Contains(source, `'developer'`),
 	}
 	for name := range r.names {
 		if helpers[name] != nil {
@@ -62,7 +68,9 @@ func Compile(source string) (t *Template, err error) {
 	for _, word := range []string{"image", "audio", "video", "vision"} {
 		t.TakesParts = t.TakesParts || strings.Contains(source, word)
 	}
-	t.InlineSystem = !slices.ContainsFunc(blocks, isGenerationTag) && t.showsInlineSystem()
+	if !slices.ContainsFunc(blocks, isGenerationTag) {
+		t.AcceptsInlineSystem, t.InlineSystem = t.tryInlineSystem()
+	}
 	return t, nil
 }
 
@@ -100,9 +108,9 @@ func (t *Template) Render(limits Limits, dst []byte, variables pyjson.Value) (ou
 	return append(r.out, rest...), nil
 }
 
-// showsInlineSystem renders a test chat as SGLang does: without special tokens,
+// tryInlineSystem renders a test chat as the engines do: without special tokens,
 // and without the strftime_now and the generation tag that transformers adds.
-func (t *Template) showsInlineSystem() bool {
+func (t *Template) tryInlineSystem() (accepted, shown bool) {
 	const probe = "warmpath inline system probe"
 	message := func(role, content string) pyjson.Value {
 		return pyjson.NewObject(pyjson.NewString(role).Named("role"), pyjson.NewString(content).Named("content"))
@@ -113,7 +121,7 @@ func (t *Template) showsInlineSystem() bool {
 		pyjson.NewBool(false).Named("add_generation_prompt"),
 		{Key: "strftime_now", Kind: pyjson.Absent},
 	}})
-	return err == nil && strings.Contains(string(text), probe)
+	return err == nil, err == nil && strings.Contains(string(text), probe)
 }
 
 func isGenerationTag(b block) bool { return b.keyword() == "generation" }

@@ -36,10 +36,15 @@ func Members(text string, visit func(key string, value Span)) error {
 
 // Elements is like Members, for an array.
 func Elements(text string, visit func(element string)) error {
+	return ElementSpans(text, func(at Span) { visit(text[at.Start:at.End]) })
+}
+
+// ElementSpans is like Elements, and tells where each lies.
+func ElementSpans(text string, visit func(element Span)) error {
 	return walk(text, '[', ']', func(start int) (int, error) {
 		end, err := valueEnd(text, start)
 		if err == nil {
-			visit(text[start:end])
+			visit(Span{start, end})
 		}
 		return end, err
 	})

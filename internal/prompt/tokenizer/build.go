@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 )
 
 // build assembles the pipeline from its last step to its first.
@@ -15,7 +16,7 @@ func build(file *tokenizerFile, config *config, cacheBytes int64) (*Tokenizer, e
 	if err != nil {
 		return nil, err
 	}
-	t := &Tokenizer{model: m, special: config.namedTokens(), rewriteBytesPerByte: rewriteBytesPerByte}
+	t := &Tokenizer{model: m, encodings: new(sync.Pool), special: config.namedTokens(), rewriteBytesPerByte: rewriteBytesPerByte}
 	if slices.ContainsFunc(normalizers, func(c *component) bool { return c.Type == "NFKC" || c.Type == "NFKD" }) {
 		t.rewriteBytesPerByte = compatibilityBytesPerByte
 	}
@@ -62,11 +63,8 @@ func build(file *tokenizerFile, config *config, cacheBytes int64) (*Tokenizer, e
 	}
 	t.pipeline = withAddedTokens(markers, t.pipeline)
 
-	if bos, decided := config.bosRule(); decided {
-		if id, ok := t.TokenID(t.special["bos_token"]); ok && bos {
-			t.prefix = []uint32{id}
-		}
-		return t, nil
+	if config.class.dropsPostProcessor {
+		file.PostProcessor = nil
 	}
 	for _, processor := range flatten(file.PostProcessor) {
 		prefix, suffix, err := surroundingTokens(processor)
@@ -74,6 +72,13 @@ func build(file *tokenizerFile, config *config, cacheBytes int64) (*Tokenizer, e
 			return nil, err
 		}
 		t.prefix, t.suffix = append(prefix, t.prefix...), append(t.suffix, suffix...)
+	}
+	t.unrepaired = t.surrounding
+	if bos, decided := config.bosRule(); decided {
+		t.surrounding = surrounding{}
+		if id, ok := t.TokenID(t.special["bos_token"]); ok && bos {
+			t.prefix = []uint32{id}
+		}
 	}
 	return t, nil
 }

@@ -158,5 +158,5 @@ func (c *config) bosRule() (bos, decided bool) {
 			return true, true
 		}
 	}
-	return false, c.class.dropsPostProcessor
+	return false, false
 }

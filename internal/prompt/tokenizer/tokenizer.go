@@ -35,14 +35,24 @@ type Options struct {
 
 // Tokenizer encodes text for one model.
 type Tokenizer struct {
-	model          *model
-	pipeline       step // from the whole text down to the model
-	prefix, suffix []uint32
-	added          map[string]uint32
-	special        map[string]string
-	encodings      sync.Pool
+	model       *model
+	pipeline    step // from the whole text down to the model
+	surrounding      // of raw text
+	unrepaired  surrounding
+	added       map[string]uint32
+	special     map[string]string
+	encodings   *sync.Pool
 
 	rewriteBytesPerByte int
+}
+
+type surrounding struct{ prefix, suffix []uint32 }
+
+// WithoutBOSRepair returns the tokenizer as transformers 5 has it, which ignores add_bos_token. The two share their caches.
+func (t *Tokenizer) WithoutBOSRepair() *Tokenizer {
+	other := *t
+	other.surrounding = t.unrepaired
+	return &other
 }
 
 // A step handles one piece of text: it appends ids, or hands smaller or

@@ -1,0 +1,56 @@
+"""Ids from vLLM's own render service, which is its request handlers without an engine."""
+
+import asyncio
+import json
+import logging
+from types import SimpleNamespace
+from typing import Any
+
+from vllm.config import VllmConfig
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.entrypoints.anthropic.protocol import AnthropicMessagesRequest
+from vllm.entrypoints.common.cli_args import make_arg_parser
+from vllm.entrypoints.launchers.render.app_state import init_render_app_state
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.entrypoints.openai.completion.protocol import CompletionRequest
+from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
+from vllm.exceptions import VLLMValidationError
+from vllm.platforms import CpuArchEnum, current_platform
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+import families
+
+# On x86, vLLM asks for Triton, which rendering does not need.
+type(current_platform).get_cpu_architecture = classmethod(lambda _: CpuArchEnum.OTHER)
+
+
+class VLLMReference:
+    """One worker's front end, for a small text model with the family's tokenizer."""
+
+    def __init__(self, family: str, **worker_flags: Any) -> None:
+        logging.disable(logging.CRITICAL)
+        argv = ["--model", str(families.folder("smollm2")), "--tokenizer", str(families.folder(family))]
+        argv += ["--served-model-name", "model", "--hf-overrides", '{"max_position_embeddings": 1000000}']
+        argv += ["--enable-auto-tool-choice", "--tool-call-parser", "pythonic", *families.as_arguments(worker_flags)]
+        args = make_arg_parser(FlexibleArgumentParser()).parse_args(argv)
+        config = VllmConfig(model_config=AsyncEngineArgs.from_cli_args(args).create_model_config())
+        state: Any = SimpleNamespace()
+        self._loop = asyncio.new_event_loop()
+        self._loop.run_until_complete(init_render_app_state(config, state, args))
+        render = state.serving_render
+        self._routes: dict[str, tuple[Any, Any]] = {
+            "chat": (ChatCompletionRequest, render.render_chat_request),
+            "completions": (CompletionRequest, render.render_completion_request),
+            "messages": (AnthropicMessagesRequest, render.render_messages_request),
+            "responses": (ResponsesRequest, render.render_responses_request),
+        }
+
+    def ids(self, route: str, line: str) -> list[int] | None:
+        """Return the ids of a body's first prompt, or None if vLLM refuses it."""
+        model, handle = self._routes[route]
+        try:
+            result = self._loop.run_until_complete(handle(model.model_validate(json.loads(line))))
+        except (ValueError, VLLMValidationError):
+            return None
+        ids: list[int] | None = getattr(result[0] if isinstance(result, list) else result, "token_ids", None)
+        return ids
