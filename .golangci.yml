@@ -47,12 +47,13 @@ linters:
             - github.com/warmpath/warmpath/prefixindex
             - github.com/warmpath/warmpath/internal/observe/record
         engine:
-          files: ["**/internal/engine/**", "!$test"]
+          files: ["**/internal/engine/**", "!**/internal/engine/auto/**", "!$test"]
           list-mode: lax
           deny: *ours
           allow:
             - github.com/warmpath/warmpath/internal/base
             - github.com/warmpath/warmpath/internal/engine$
+            - github.com/warmpath/warmpath/internal/engine/wire
             - github.com/warmpath/warmpath/internal/prompt/pyjson
             - github.com/warmpath/warmpath/internal/prompt/traits
         relay:

@@ -11,7 +11,7 @@ import (
 
 	"github.com/warmpath/warmpath/internal/base/memory"
 	"github.com/warmpath/warmpath/internal/dispatch"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine/auto"
 	"github.com/warmpath/warmpath/internal/exchange"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/fleet/discovery"
@@ -45,6 +45,10 @@ func (r *Router) addFleet(options *Options) (err error) {
 	if err != nil {
 		return err
 	}
+	engines := auto.Options{Backend: options.Backend}
+	if pairs := options.Disaggregation; engines.NoPairs() != nil && len(pairs.Prefill)+len(pairs.DecodeURLs) > 0 {
+		return fmt.Errorf("router: Backend %s: %w", options.Backend, engines.NoPairs())
+	}
 	sources, err := options.Discovery.sources(r.logger)
 	if err != nil {
 		return err
@@ -62,7 +66,7 @@ func (r *Router) addFleet(options *Options) (err error) {
 		r.tasks = append(r.tasks, func(ctx context.Context) { r.replicas.Run(ctx, r.fleet) })
 	}
 	r.fleet, err = fleet.New(fleet.Options{
-		Engine: sglang.Engine{}, Pool: pool.New(poolOptions), Transport: r.transport, Sources: sources,
+		Engine: engines.First(), FindEngine: engines.Find, Pool: pool.New(poolOptions), Transport: r.transport, Sources: sources,
 		RouteToRanks: options.RouteToRanks, StrictModels: options.StrictModels, Probe: options.Probe,
 		Tokenizer:    encoding.Options{Path: options.TokenizerPath, ChatTemplate: options.ChatTemplate, CacheBytes: options.TokenizerCacheBytes},
 		IgnoreEvents: options.IgnoreCacheEvents, Diagnose: !options.DisableDiagnosis,

@@ -5,8 +5,15 @@ import (
 	"github.com/warmpath/warmpath/internal/prompt/traits"
 )
 
+// MaxRanks bounds a worker's data-parallel ranks.
+const MaxRanks = 1024
+
 // Info is what a worker says about itself. A field that it left out is zero.
 type Info struct {
+	// Engine is the kind of server that it was read as, by its name in --backend.
+	Engine string
+	// Owner is the owned_by of its first model, where most servers give their own name.
+	Owner string
 	// Models lists the served model, then its adapters.
 	Models []string
 	// Adapters is those of them that name a parent.
@@ -31,16 +38,24 @@ type Info struct {
 
 	// CapacityTokens is the size of the KV pool, over all data-parallel ranks.
 	CapacityTokens int
+	// CapacityInferred says that the worker did not state it.
+	CapacityInferred bool
 	// HostTokens is the size of its cache's tier in host memory, likewise.
 	HostTokens int
 	// Ranks is the number of data-parallel ranks, each with a cache of its own.
 	Ranks int
 	// PageTokens is the unit to which its cache rounds matches down. It is at least 1.
 	PageTokens int
+	// EventPageTokens is the length of the pages that its cache events name, if Publishers leaves that out.
+	EventPageTokens int
 	// CacheDisabled says that it reuses no prefix.
 	CacheDisabled bool
 	// PairRole is "prefill" or "decode" for a worker that serves only in a pair.
 	PairRole string
+	// NoPairs is why it cannot be one of a pair. It is nil if it can.
+	NoPairs error
+	// AbortsOnClose says that the way to end one request is to close its connection.
+	AbortsOnClose bool
 	// Embeds says that it computes embeddings, and generates no text.
 	Embeds bool
 	// BootstrapPort is where decode workers reach it, if it does only prefill.
@@ -68,6 +83,8 @@ type Info struct {
 	LoadUnreadable bool
 	// ServerInfo and ModelInfo are its replies on those routes, less their secrets.
 	ServerInfo, ModelInfo string
+	// Publishers is its account of its cache events, if that is not part of ServerInfo. Only its engine reads it.
+	Publishers string
 
 	// Withheld is why the worker gave no /server_info, if it answered that it
 	// has none or wants a key. Such a worker can still serve.

@@ -30,8 +30,10 @@ import (
 
 // Options is what stays the same for a Fleet's life.
 type Options struct {
-	Engine engine.Engine
-	Pool   *pool.Pool
+	// Engine is what a worker is taken to run. FindEngine, if set, then finds out for each.
+	Engine     engine.Engine
+	FindEngine engine.Finder
+	Pool       *pool.Pool
 	// Transport, if set, carries the router's own calls to workers. An
 	// http.Transport's DialContext then opens the connections of relayed requests too.
 	Transport http.RoundTripper

@@ -27,6 +27,7 @@ type member struct {
 	fleet   *Fleet
 	id, url string
 	server  *pool.Server
+	engine  *engine.Found
 	watcher *watch.Watcher
 	spec    atomic.Pointer[Spec]
 	// reading is nil until it has answered.
@@ -62,7 +63,8 @@ func (f *Fleet) newMember(spec *Spec) *member {
 	if transport, ok := f.options.Transport.(*http.Transport); ok && transport.DialContext != nil {
 		target.Dial = transport.DialContext
 	}
-	m.server = &pool.Server{Engine: f.options.Engine, Target: target, Endpoint: m.endpoint, OnDrained: f.drained.Send}
+	m.engine = engine.NewFound(f.options.Engine, f.options.FindEngine)
+	m.server = &pool.Server{Engine: m.engine, Target: target, Endpoint: m.endpoint, OnDrained: f.drained.Send}
 	m.server.Server = dispatch.NewServer(spec.URL, m.server, probing)
 	m.watcher = watch.New(watch.Options{
 		Server: m.server, Probing: probing, Publish: m.setState, OnProbe: m.observeProbe, OnCounters: m.observeCounters, Logger: f.options.Logger,
@@ -98,6 +100,23 @@ func (m *member) drain() {
 	m.fleet.options.Logger.Info("worker is removed; its requests may finish", "worker", m.url)
 }
 
+// unfit returns why the member's engine cannot serve in the member's role, or nil.
+func (m *member) unfit() error {
+	if m.state.Info == nil || m.spec.Load().Role == record.Regular {
+		return nil
+	}
+	return m.state.Info.NoPairs
+}
+
+// servingState keeps a member that is unfit down, however well its process is.
+func (m *member) servingState() engine.State {
+	state := m.state
+	if err := m.unfit(); err != nil {
+		state.Up, state.Cause = false, err
+	}
+	return state
+}
+
 // modelName is empty while it is not known.
 func (m *member) modelName() string { return cmp.Or(m.spec.Load().Model, m.reported) }
 
@@ -106,6 +125,7 @@ func (m *member) assign() {
 	m.model = m.fleet.modelFor(m)
 	spec, identities := m.spec.Load(), m.identities()
 	m.fleet.pool.Do(func(d *dispatch.Dispatcher, now time.Time) {
+		d.SetState(now, m.server.Server, m.servingState()) // its role may be new
 		d.SetModelName(m.server.Server, m.modelName())
 		d.SetLabels(m.server.Server, spec.Labels)
 		d.SetCordoned(m.server.Server, spec.Cordoned)
@@ -176,9 +196,12 @@ func (m *member) setState(state engine.State) {
 	defer f.mu.Unlock()
 	earlier, info := m.state, state.Info
 	m.state = state
-	f.pool.Do(func(d *dispatch.Dispatcher, now time.Time) { d.SetState(now, m.server.Server, state) })
+	f.pool.Do(func(d *dispatch.Dispatcher, now time.Time) { d.SetState(now, m.server.Server, m.servingState()) })
 	if info == nil {
 		return
+	}
+	if err := m.unfit(); err != nil && (earlier.Info == nil || earlier.Info.NoPairs == nil) {
+		f.options.Logger.Error("worker cannot serve in its role, and gets no requests", "worker", m.url, "error", err)
 	}
 	restarted := earlier.Info == nil || state.Incarnation != earlier.Incarnation
 	changed := earlier.Info == nil || earlier.Info.Ranks != info.Ranks || !slices.Equal(earlier.Info.Models, info.Models)

@@ -53,7 +53,7 @@ func (f *Fleet) Member(name string) (Member, error) {
 
 func (m *member) view() Member {
 	view := Member{
-		ID: m.id, Spec: *m.spec.Load(), Engine: m.server.Engine, Endpoint: m.endpoint(), Removed: m.removed, Serves: m.modelName(), Info: m.state.Info,
+		ID: m.id, Spec: *m.spec.Load(), Engine: m.engine.Current(), Endpoint: m.endpoint(), Removed: m.removed, Serves: m.modelName(), Info: m.state.Info,
 		Group: m.groupIn(m.fleet.split), pool: m.fleet.pool, server: m.server.Server,
 	}
 	view.SkipProbes = view.SkipProbes || m.fleet.options.Probe.Disabled

@@ -9,35 +9,37 @@ import (
 	"time"
 
 	"github.com/warmpath/warmpath/internal/engine"
+	"github.com/warmpath/warmpath/internal/engine/wire"
 )
+
+// Name is the engine's in --backend, and the owner of its workers' models.
+const Name = "sglang"
 
 const (
 	// The routes that only add detail never wait for the engine.
 	detailTimeout = 500 * time.Millisecond
-	// A worker lists its model and its LoRA adapters.
-	maxModels = 4096
-	maxRanks  = 1024
+	maxRanks      = engine.MaxRanks
 )
 
 // Describe implements engine.Control.
 func (e Engine) Describe(ctx context.Context, worker engine.Endpoint) (*engine.Info, error) {
 	var withheld error
 	server, serverText, err := getObject(ctx, worker, "/server_info", "/get_server_info")
-	if isWithheld(err) {
+	if wire.IsWithheld(err) {
 		withheld = err
 	} else if err != nil {
 		return nil, err
 	}
 	model, _, err := getObject(ctx, worker, "/model_info", "/get_model_info")
-	if err != nil && !isWithheld(err) {
+	if err != nil && !wire.IsWithheld(err) {
 		return nil, err
 	}
 	loads, loadErr := briefly(ctx, func(ctx context.Context) (engine.LoadReport, error) { return e.Loads(ctx, worker) })
 	listing, listErr := briefly(ctx, func(ctx context.Context) ([]byte, error) { return worker.Get(ctx, "/v1/models") })
 
-	info := readInfo(server, model, fieldOf(listing).get("data"))
-	info.Withheld, info.LoadUnreadable, info.Unlisted = withheld, loadErr != nil, listErr != nil && !isWithheld(listErr)
-	if kwargs := serverText.get("default_chat_template_kwargs"); kwargs.isSet() {
+	info := readInfo(server, model, wire.Of(listing))
+	info.Withheld, info.LoadUnreadable, info.Unlisted = withheld, loadErr != nil, listErr != nil && !wire.IsWithheld(listErr)
+	if kwargs := serverText.Get("default_chat_template_kwargs"); kwargs.IsSet() {
 		info.TemplateKwargs = strings.Clone(string(kwargs))
 	}
 	// With several HTTP processes, each gives a start time of its own.
@@ -55,16 +57,17 @@ func briefly[T any](ctx context.Context, call func(context.Context) (T, error)) 
 	return call(ctx)
 }
 
-// readInfo takes the replies of /server_info and /model_info, and the entries of /v1/models.
-func readInfo(server, model object, listing field) *engine.Info {
+// readInfo takes the replies of /server_info, /model_info and /v1/models.
+func readInfo(server, model object, listing wire.Field) *engine.Info {
 	// /model_info follows weight updates, so it wins where both speak.
 	either := func(key string) string { return cmp.Or(model.text(key), server.text(key)) }
 	info := &engine.Info{
-		Version: server.text("version"), TokenizerPath: cmp.Or(either("tokenizer_path"), either("model_path")), Revision: server.text("revision"),
+		Engine: Name, Version: server.text("version"), TokenizerPath: cmp.Or(either("tokenizer_path"), either("model_path")), Revision: server.text("revision"),
 		ChatTemplate: server.text("chat_template"), ReasoningParser: either("reasoning_parser"), ToolCallParser: either("tool_call_parser"),
 		// 1.0.1 counts the ranks of DP attention apart. One of the two is always 1.
-		Ranks:      min(max(1, server.count("dp_size"), server.count("attn_dp_size")), maxRanks),
-		PageTokens: max(1, server.count("page_size")), CacheDisabled: server["disable_radix_cache"] == true,
+		Ranks: min(max(1, server.count("dp_size"), server.count("attn_dp_size")), maxRanks),
+		// Under decode context parallelism a page of the cache has one from each part.
+		PageTokens: max(1, server.count("page_size")) * max(1, server.count("dcp_size")), CacheDisabled: server["disable_radix_cache"] == true,
 		Embeds: server["is_embedding"] == true || model["is_generation"] == false, BootstrapPort: server.count("disaggregation_bootstrap_port"),
 		OnCPU: server.text("device") == "cpu", HasMetrics: server["enable_metrics"] == true,
 		StreamsUsage: server["stream_response_default_include_usage"] == true,
@@ -86,35 +89,13 @@ func readInfo(server, model object, listing field) *engine.Info {
 	}
 	info.Traits, info.OmitsSomeHits, info.GivesCacheDetails = version.Traits(), version.Before(0, 5, 14), givesCacheDetails(version, info.Architecture)
 	info.Unable = inabilities(version, server, model)
-	contextTokens := readModels(info, cmp.Or(either("served_model_name"), either("model_path")), listing)
+	contextTokens := wire.ReadModels(info, cmp.Or(either("served_model_name"), either("model_path")), listing).Get("max_model_len").Count()
 	if server["allow_auto_truncate"] != true {
 		info.PromptLimit = server.count("max_req_input_len") // 1.0.1 takes just that many
 		// A release without max_req_len cuts short an answer that outgrows its pool, and refuses only beyond the context.
 		info.TotalLimit = cmp.Or(server.count("max_req_len"), contextTokens)
 	}
 	return info
-}
-
-// readModels fills in the models and adapters, and returns the context length of the first that is listed.
-func readModels(info *engine.Info, served string, listing field) (contextTokens int) {
-	if served != "" {
-		info.Models = append(info.Models, served)
-	}
-	listed := 0
-	listing.elements(func(entry field) {
-		listed++
-		if listed == 1 {
-			contextTokens = entry.get("max_model_len").count()
-		}
-		id := entry.get("id").text()
-		if id != "" && id != served && listed <= maxModels {
-			info.Models = append(info.Models, id)
-		}
-		if entry.get("parent").text() != "" && listed <= maxModels {
-			info.Adapters = append(info.Adapters, id)
-		}
-	})
-	return contextTokens
 }
 
 // inabilities leaves out what the worker does not mention.
@@ -135,13 +116,13 @@ func inabilities(version Version, server, model object) (unable engine.Abilities
 }
 
 // getObject reads path, or the name that it had in older releases.
-func getObject(ctx context.Context, worker engine.Endpoint, path, olderPath string) (object, field, error) {
+func getObject(ctx context.Context, worker engine.Endpoint, path, olderPath string) (object, wire.Field, error) {
 	body, err := getEither(ctx, worker, path, olderPath)
 	if err != nil {
 		return nil, "", err
 	}
 	if parsed, text := parseObject(body); parsed != nil {
-		return parsed, text, nil
+		return parsed, wire.Field(text), nil
 	}
 	// The parser's error would quote the body, which can hold the worker's keys.
 	return nil, "", fmt.Errorf("GET %s: the reply is not a JSON object", path)
@@ -153,13 +134,4 @@ func getEither(ctx context.Context, worker engine.Endpoint, path, olderPath stri
 		return worker.Get(ctx, olderPath)
 	}
 	return body, err
-}
-
-// isWithheld leaves out a wrong key, with which the worker would refuse every request too.
-func isWithheld(err error) bool {
-	switch engine.StatusOf(err) {
-	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed:
-		return !engine.IsWrongKey(err)
-	}
-	return false
 }

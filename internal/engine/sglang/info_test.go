@@ -33,7 +33,7 @@ func TestDescribeReadsAnOlderWorker(t *testing.T) {
 		"/v1/models":      `{"data":[{"id":"adapter"},{"id":"new"}]}`,
 	}, http.StatusNotFound)
 	want := &engine.Info{
-		Models: []string{"new", "adapter"}, Version: "0.5.1", TokenizerPath: "new", TemplateKwargs: `{"b":{"z":1,"y":2},"a":2}`,
+		Engine: Name, Models: []string{"new", "adapter"}, Version: "0.5.1", TokenizerPath: "new", TemplateKwargs: `{"b":{"z":1,"y":2},"a":2}`,
 		CapacityTokens: 2000, CacheReport: new(false), OmitsSomeHits: true, Unable: engine.Salting, Traits: TraitsOfVersion("0.5.1"), PageTokens: 1, Seed: "7", ModelPath: "new", Ranks: 2, LoadUnreadable: true,
 		ServerInfo: info.ServerInfo, ModelInfo: `{"model_path":"new"}`,
 	}
@@ -70,5 +70,12 @@ func TestAWorkerWithHundredsOfRanksIsRead(t *testing.T) {
 	info, err := describe(t, map[string]string{"/server_info": `{"dp_size":320,"internal_states":[` + strings.Repeat(rank+",", 319) + rank + `]}`}, http.StatusNotFound)
 	if err != nil || info.Ranks != 320 {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAPageSpansThePartsOfDecodeContextParallelism(t *testing.T) {
+	info, err := describe(t, map[string]string{"/server_info": `{"page_size":64,"dcp_size":8}`}, http.StatusNotFound)
+	if err != nil || info.PageTokens != 512 {
+		t.Errorf("got %+v, %v; want pages of 512 tokens", info, err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/warmpath/warmpath/internal/engine"
+	"github.com/warmpath/warmpath/internal/engine/wire"
 )
 
 // Loads implements engine.Control.
@@ -17,14 +18,14 @@ func (Engine) Loads(ctx context.Context, worker engine.Endpoint) (engine.LoadRep
 }
 
 func readLoads(reply []byte) (engine.LoadReport, error) {
-	entries, report := fieldOf(reply), engine.LoadReport{ByRank: map[int]engine.Load{}}
-	if started := entries.get("process_start_time"); started.isSet() {
+	entries, report := wire.Of(reply), engine.LoadReport{ByRank: map[int]engine.Load{}}
+	if started := entries.Get("process_start_time"); started.IsSet() {
 		report.StartTime = strings.Clone(string(started))
 	}
-	if entries.opensWith('{') {
-		entries = entries.get("loads")
+	if entries.OpensWith('{') {
+		entries = entries.Get("loads")
 	}
-	entries.elements(func(entry field) {
+	entries.Elements(func(entry wire.Field) {
 		if load, rank, ok := readLoad(entry); ok && rank < maxRanks {
 			report.ByRank[rank] = load
 		}
@@ -35,10 +36,10 @@ func readLoads(reply []byte) (engine.LoadReport, error) {
 	return report, nil
 }
 
-func readLoad(entry field) (load engine.Load, rank int, ok bool) {
+func readLoad(entry wire.Field) (load engine.Load, rank int, ok bool) {
 	counts := map[string]int{}
-	entry.members(func(key string, member field) {
-		if count := member.count(); count > 0 || member == "0" {
+	entry.Members(func(key string, member wire.Field) {
+		if count := member.Count(); count > 0 || member == "0" {
 			counts[key] = count
 		}
 	})

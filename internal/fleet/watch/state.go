@@ -62,7 +62,7 @@ func hasRestarted(s *engine.State, earlier, info *engine.Info) bool {
 }
 
 func provesRestart(earlier, info *engine.Info) bool {
-	return differ(info.Seed, earlier.Seed) || differ(info.StartTime, earlier.StartTime)
+	return differ(info.Engine, earlier.Engine) || differ(info.Seed, earlier.Seed) || differ(info.StartTime, earlier.StartTime)
 }
 
 func differ(now, then string) bool { return now != "" && then != "" && now != then }
@@ -97,6 +97,6 @@ func (w *Watcher) log(earlier, s engine.State) {
 	case s.Info.Withheld != nil:
 		logger.Warn("worker is healthy but gives no metadata; its cache size is assumed, and its ranks are not known", "worker", url, "error", s.Info.Withheld)
 	default:
-		logger.Info("worker is healthy", "worker", url, "version", s.Info.Version, "capacity_tokens", s.Info.CapacityTokens)
+		logger.Info("worker is healthy", "worker", url, "engine", s.Info.Engine, "version", s.Info.Version, "capacity_tokens", s.Info.CapacityTokens)
 	}
 }
