@@ -21,7 +21,7 @@ func (o *Options) check() error {
 		value int64
 	}{
 		{"TokenizerCacheBytes", o.TokenizerCacheBytes}, {"MaxBodyBytes", o.MaxBodyBytes}, {"MaxBytesInFlight", o.MaxBytesInFlight},
-		{"RequestTimeout", int64(o.RequestTimeout)},
+		{"RequestTimeout", int64(o.RequestTimeout)}, {"TrainingTimeout", int64(o.TrainingTimeout)}, {"WorkerCacheTokens", int64(o.WorkerCacheTokens)},
 		{"Admission.MaxOpen", int64(o.Admission.MaxOpen)}, {"Admission.QueueTimeout", int64(o.Admission.QueueTimeout)},
 		{"Hold.FirstTokenSLO", int64(o.Hold.FirstTokenSLO)}, {"Hold.PerTokenSLO", int64(o.Hold.PerTokenSLO)},
 		{"Retry.MaxAttempts", int64(o.Retry.MaxAttempts)}, {"Retry.MaxBackoff", int64(o.Retry.MaxBackoff)},
@@ -48,6 +48,8 @@ func (o *Options) check() error {
 		return errors.New("router: Retry.Jitter must be at most 1")
 	case o.Backend != "" && !slices.Contains(Backends(), o.Backend):
 		return fmt.Errorf("router: Backend %q is not one of %s; leave it empty to have it found", o.Backend, strings.Join(Backends(), ", "))
+	case len(o.RelayRoutes) > defaults.MaxRelayRoutes, slices.ContainsFunc(o.RelayRoutes, func(path string) bool { return !strings.HasPrefix(path, "/") }):
+		return fmt.Errorf("router: RelayRoutes takes up to %d paths, such as /predict", defaults.MaxRelayRoutes)
 	case o.Probe.Endpoint != "" && !strings.HasPrefix(o.Probe.Endpoint, "/"):
 		return fmt.Errorf("router: Probe.Endpoint %q is not a path; write /%s", o.Probe.Endpoint, o.Probe.Endpoint)
 	case o.MaxBytesInFlight != 0 && o.MaxBytesInFlight < memory.MinBudget:
@@ -70,11 +72,12 @@ func (o Options) withDefaults() Options {
 		o.MaxBytesInFlight = memory.DefaultBudget(memory.ContainerLimit(), o.MaxBodyBytes)
 	}
 	o.RequestTimeout = cmp.Or(o.RequestTimeout, defaults.RequestTimeout)
+	o.TrainingTimeout = cmp.Or(o.TrainingTimeout, defaults.TrainingTimeout)
 	o.SSEKeepAlive = max(0, cmp.Or(o.SSEKeepAlive, defaults.SSEKeepAlive))
 	o.ShutdownDelay = max(0, cmp.Or(o.ShutdownDelay, defaults.ShutdownDelay))
 	o.RequestIDHeaders = cloneOr(o.RequestIDHeaders, defaults.RequestIDHeaders)
 	o.RoutingKeyHeaders = cloneOr(o.RoutingKeyHeaders, defaults.RoutingKeyHeaders)
-	o.CORSOrigins = slices.Clone(o.CORSOrigins)
+	o.CORSOrigins, o.RelayRoutes = slices.Clone(o.CORSOrigins), slices.Clone(o.RelayRoutes)
 	o.Admission.QueueSize = max(0, cmp.Or(o.Admission.QueueSize, defaults.QueueSize))
 	o.Admission.QueueTimeout = cmp.Or(o.Admission.QueueTimeout, defaults.QueueTimeout)
 	o.Retry = RetryOptions{

@@ -25,6 +25,12 @@ type Options struct {
 	Discovery DiscoveryOptions
 	// RouteToRanks treats each data-parallel rank of a worker as a worker.
 	RouteToRanks bool
+	// WorkerCacheTokens is the size of the KV pool of a worker that does not tell its own. Zero has it learned.
+	WorkerCacheTokens int
+	// RelayRoutes lists more of the workers' POST routes to relay as inference, at most 64.
+	RelayRoutes []string
+	// TrainingTimeout bounds a worker's time over one of a trainer's commands. Zero means 10 minutes.
+	TrainingTimeout time.Duration
 	// Disaggregation lists the workers that do only prefill or only decoding.
 	Disaggregation DisaggregationOptions
 
@@ -81,8 +87,8 @@ type Options struct {
 	ChatTemplate string
 	// TokenizerCacheBytes bounds the cache of tokenized turns. Zero means 256 MiB.
 	TokenizerCacheBytes int64
-	// DropBillingLine removes from the system prompt of /v1/messages the block that
-	// starts with x-anthropic-billing-header, as vLLM does. Claude Code opens each
+	// DropBillingLine removes a line that starts with x-anthropic-billing-header from
+	// the start of any system text, as vLLM does. Claude Code opens each
 	// prompt with it, and its value changes, so nothing after it is ever cached.
 	DropBillingLine bool
 
@@ -165,6 +171,8 @@ type Keys struct {
 	API string
 	// Admin keys open only the operator's routes.
 	Admin []string
+	// WorkerAdmin is the --admin-api-key of each worker that has none of its own. It is sent only to abort, flush and train.
+	WorkerAdmin string
 	// Tenants maps each tenant's key to its id. Those keys open only the inference routes.
 	Tenants map[string]string
 }

@@ -24,7 +24,7 @@ func (d *Dispatcher) judge(now time.Time, l *Lease, outcome *Outcome) {
 	case outcome.Verdict == record.VerdictSuccess:
 		w.recoveries++
 		d.tellBreaker(now, w, w.circuit.Succeed)
-	case outcome.Verdict != record.VerdictFault:
+	case outcome.Verdict != record.VerdictFault, w.Server.paused != "":
 	case outcome.ConnectionErr == nil:
 		d.tellBreaker(now, w, w.circuit.Fail)
 	case l.resets == w.resets:
@@ -46,7 +46,7 @@ func (d *Dispatcher) judge(now time.Time, l *Lease, outcome *Outcome) {
 
 // Blame counts a fault that was not yet known to be the worker's at Finish, unless the worker has recovered since.
 func (d *Dispatcher) Blame(now time.Time, l *Lease) {
-	if w := l.Worker; l.recoveries == w.recoveries && !w.draining {
+	if w := l.Worker; l.recoveries == w.recoveries && !w.draining && w.Server.paused == "" {
 		d.tellBreaker(now, w, w.circuit.Fail)
 	}
 }

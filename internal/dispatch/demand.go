@@ -21,7 +21,7 @@ func (d *Dispatcher) DemandsUnder(now time.Time, groupOf map[*Server]string, mod
 	inRouter := make(map[*group]record.Waiting)
 	for e := range d.queue.all {
 		r := e.request
-		if len(r.Models) == 0 || r.Class == record.ClassBulk {
+		if len(r.Models) == 0 || r.Class == record.ClassBulk || e.reason == record.HeldForPause {
 			continue
 		}
 		g, seconds := r.Models[0].prefilling(), e.WorkSeconds
@@ -120,7 +120,7 @@ func (g *group) describeServers(now time.Time, demand *record.Demand, groupOf ma
 		for _, w := range s.workers {
 			if w.scheduler == g.scheduler && !w.draining {
 				seconds += w.scheduler.RemovalSeconds(w.id)
-				assigned, available = true, available || w.isAvailable(now)
+				assigned, available = true, available || w.serves(now)
 			}
 		}
 		if available {

@@ -36,11 +36,11 @@ type Dispatcher struct {
 	queue   *queue
 
 	// Held requests are looked at again by reviewAt.
-	reviewAt     time.Time
-	reviews      uint64
-	passed       []*entry
-	stopped      bool
-	bulkForcedAt time.Time
+	reviewAt           time.Time
+	reviews            uint64
+	passed             []*entry
+	stopped, unparkDue bool
+	bulkForcedAt       time.Time
 
 	crashes *simplelru.LRU[uint64, *crashHistory]
 	// quarantined requests are looked at again at nextReview.
@@ -90,7 +90,7 @@ type Decision struct {
 	Lease *Lease
 	// Err is set if it was Refused: to one of the errors below, or a *PanicError.
 	Err error
-	// RetryAfter goes with ErrQueueFull, ErrQueueTimeout and ErrLate.
+	// RetryAfter goes with ErrQueueFull, ErrQueueTimeout, ErrLate and ErrPaused.
 	RetryAfter time.Duration
 
 	// Admitted says that it counts against the Limits, until Close. Waited is its wait for room under them.
@@ -112,7 +112,7 @@ const (
 	Refused
 	// Queued means that it waits for room under the Limits.
 	Queued
-	// Held means that it waits at the gates.
+	// Held means that it waits at the gates, or for paused workers.
 	Held
 	// Quarantined means that it may have crashed a worker, and waits to be run apart from others that may have.
 	Quarantined
@@ -129,10 +129,12 @@ var (
 	ErrPoison       = errors.New("the request crashes workers")
 )
 
-// Submit asks for a request's next attempt. Only the first passes through the queue.
+// Submit asks for a request's next attempt. Only the first passes through the queue, unless its workers are paused.
 func (d *Dispatcher) Submit(now time.Time, r *Request) Decision {
 	if r.submitted || r.Exempt {
-		d.attempt(now, r)
+		if d.attempt(now, r) == Held {
+			d.holdAgain(now, r)
+		}
 		return r.decision
 	}
 	r.enter(now)
@@ -278,9 +280,10 @@ func (d *Dispatcher) refuseQueued(now time.Time, r *Request, cause error) {
 }
 
 // attempt decides about a request that is past the queue.
-func (d *Dispatcher) attempt(now time.Time, r *Request) {
+func (d *Dispatcher) attempt(now time.Time, r *Request) Status {
 	r.quarantinedAt = now
 	if d.decide(now, r) == Quarantined {
 		d.quarantine(now, r)
 	}
+	return r.decision.Status
 }

@@ -55,12 +55,18 @@ const (
 	down
 	// A silent worker may only be paused, so it is a better last resort than one that is down.
 	unresponsive
+	// A paused one is waited for.
+	paused
 	available
 )
 
 func (w *Worker) availability(now time.Time) availability {
 	switch {
-	case !w.Server.state.Up || !w.circuit.Allow(now):
+	case !w.Server.state.Up:
+		return down
+	case w.Server.paused != "":
+		return paused // even with an open breaker, since one that is down may be a last resort
+	case !w.circuit.Allow(now):
 		return down
 	case w.Server.silence != heard:
 		return unresponsive

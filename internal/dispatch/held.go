@@ -100,7 +100,14 @@ func (q *queue) hold(e *entry) {
 	}
 	q.byClass[e.class.Index()]++
 	q.file(e)
-	q.rejoin(e)
+	if e.reason != record.HeldForPause {
+		q.rejoin(e)
+	}
+}
+
+func (q *queue) setDeadline(e *entry, deadline time.Time) {
+	e.deadline = deadline
+	q.byDeadline.fix(e)
 }
 
 // file records what the gates have last said of a held entry.

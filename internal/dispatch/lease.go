@@ -99,6 +99,8 @@ type Outcome struct {
 	Batch bool
 	// CacheBypassed says that the request kept the worker from using all that it held.
 	CacheBypassed bool
+	// OnAnyRank says that the route ignores the chosen rank, so the prompt is not known to be cached here.
+	OnAnyRank bool
 }
 
 // Finish releases a lease, and returns the usage as far as its worker's reports
@@ -115,6 +117,9 @@ func (d *Dispatcher) Finish(now time.Time, l *Lease, outcome Outcome) record.Usa
 		settled.PromptTokens, settled.CachedTokens = usage.PromptTokens, usage.CachedTokens
 		settled.Reported = usage.CacheReported && !outcome.CacheBypassed && w.hasOneCache()
 	}
+	if outcome.OnAnyRank {
+		settled.Result, settled.Reported = scheduler.Refused, false
+	}
 	d.release(now, l, settled)
 	w.Server.open--
 	d.wake(now)
@@ -127,7 +132,7 @@ func (d *Dispatcher) Finish(now time.Time, l *Lease, outcome Outcome) record.Usa
 	if w.drained() {
 		d.notify(Drained{w})
 	}
-	if outcome.Chosen && outcome.Result != scheduler.Abandoned {
+	if outcome.Chosen && outcome.Result != scheduler.Abandoned && w.Server.paused == "" {
 		d.noteReply(w, outcome.Result == scheduler.Refused)
 	}
 	d.judge(now, l, &outcome)

@@ -28,7 +28,7 @@ func (d *Dispatcher) decide(now time.Time, r *Request) (status Status) {
 		r.decision.Status, r.decision.Lease, r.decision.Err = status, lease, err
 	}()
 
-	r.isolation = isolation{}
+	r.isolation, r.entry.Reason = isolation{}, record.NotHeld
 	if history, crashed := d.crashes.Get(r.Fingerprint); crashed {
 		r.entry.atGates = false
 		status, lease, err = d.placeAfterCrash(now, r, history)
@@ -38,6 +38,8 @@ func (d *Dispatcher) decide(now time.Time, r *Request) (status Status) {
 	switch e := &r.entry; {
 	case lease != nil:
 		return Placed
+	case e.Reason == record.HeldForPause:
+		return Held
 	case !e.atGates || e.Reason == record.NotHeld:
 		return Unplaced
 	case e.Late && e.refusesLate:
@@ -49,12 +51,14 @@ func (d *Dispatcher) decide(now time.Time, r *Request) (status Status) {
 
 // place matches, chooses and reserves in one step, so a burst cannot herd. It chooses among
 // the available workers, or among all if none is. It returns nil if the request has tried
-// every one of those, if it must be isolated and cannot be yet, or if the gates hold it.
+// every one of those, if it must be isolated and cannot be yet, or if it is held.
 func (d *Dispatcher) place(now time.Time, r *Request) *Lease {
 	for _, m := range r.Models {
 		among := m.eligible(now, &r.Constraints, r.isolation)
 		switch {
 		case !among.hasUntried():
+		case among.best() == paused && !r.Exempt:
+			r.entry.Reason = record.HeldForPause
 		case r.isolation.required && among.main.required < isolated && (among.main.hasSeveral() || among.prefill.hasSeveral()):
 		case among.isPair():
 			return d.placePair(now, r, among)

@@ -3,6 +3,8 @@ package dispatch
 import (
 	"slices"
 	"time"
+
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 // A request that was on a worker when it died may be poison: it would then crash the
@@ -147,6 +149,8 @@ func (d *Dispatcher) placeAfterCrash(now time.Time, r *Request, history *crashHi
 	}
 	lease := d.place(now, r)
 	switch {
+	case lease == nil && r.entry.Reason == record.HeldForPause:
+		return Held, nil, nil
 	case lease == nil && r.isolation.required && d.HasUntried(now, &r.Constraints):
 		return Quarantined, nil, nil
 	case lease == nil:
@@ -182,11 +186,14 @@ func (d *Dispatcher) reviewQuarantine(now time.Time) {
 	reviewed := slices.Clone(d.quarantined[:min(len(d.quarantined), maxReviewed)])
 	d.quarantined = slices.Delete(d.quarantined, 0, len(reviewed))
 	for _, r := range reviewed {
-		if d.decide(now, r) == Quarantined {
+		switch d.decide(now, r) {
+		case Quarantined:
 			d.quarantined = append(d.quarantined, r)
-		} else {
-			d.notify(Decided{r})
+			continue
+		case Held:
+			d.holdAgain(now, r)
 		}
+		d.notify(Decided{r})
 	}
 }
 

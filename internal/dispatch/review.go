@@ -49,9 +49,10 @@ const (
 	forcedBulkInterval = 5 * time.Second
 )
 
-// StopHolding sends every held request on, and holds no more.
+// StopHolding sends every held request on, or refuses it if its workers are paused, and holds no more.
 func (d *Dispatcher) StopHolding(now time.Time) {
 	d.stopped = true
+	d.unpark(now)
 	d.wake(now)
 }
 
@@ -81,17 +82,22 @@ func (d *Dispatcher) offer(now time.Time, e *entry) (leaves bool) {
 	r := e.request
 	holding, first := d.holdingFor(r), e.heldAt.IsZero()
 	if first {
-		e.heldAt, e.offeredAt, e.deadline = now, now, now.Add(holding.MaxHold)
-		if !r.SendBy.IsZero() && r.SendBy.Before(e.deadline) {
-			e.deadline = r.SendBy
+		e.heldAt, e.offeredAt = now, now
+	}
+	// Its time at the gates begins when a pause ends, or all that waited for that would pass them at once.
+	if first || e.reason == record.HeldForPause {
+		deadline := now.Add(holding.MaxHold)
+		if !r.SendBy.IsZero() && r.SendBy.Before(deadline) {
+			deadline = r.SendBy
 		}
+		d.queue.setDeadline(e, deadline)
 	}
 	if e.state == held {
 		e.noteTime(now)
 	} else if !first {
 		e.offeredAt = now // it has waited for the cap since its deadline
 	}
-	e.Waited, e.Held, e.Reason = now.Sub(e.arrivedAt), e.summary().Duration, record.NotHeld
+	e.Waited, e.Held = now.Sub(e.arrivedAt), e.summary().Duration-time.Duration(e.seconds[record.HeldForPause]*float64(time.Second))
 	if d.queue.held == 0 {
 		d.reviews++
 	}
@@ -101,9 +107,9 @@ func (d *Dispatcher) offer(now time.Time, e *entry) (leaves bool) {
 	e.atGates = holding.MaxHold > 0 || !first
 	defer func() { e.atGates = false }()
 	e.refusesLate = holding.RefuseLate
-	d.attempt(now, r)
+	waits := d.attempt(now, r) == Held && (e.Reason != record.HeldForPause || d.holdForPause(now, e))
 	r.decision.Hold = e.summary()
-	if r.decision.Status != Held {
+	if !waits {
 		if e.class == record.ClassBulk && e.Overdue {
 			d.bulkForcedAt = now
 		}
@@ -132,6 +138,8 @@ func (d *Dispatcher) overdueBulk(now time.Time) *entry {
 // passWeight is how much a held entry counts towards maxPasses.
 func (e *entry) passWeight() float64 {
 	switch {
+	case e.reason == record.HeldForPause:
+		return 0
 	case e.class == record.ClassBulk:
 		// One that is cached waits for its worker, and says little of the others.
 		return max(e.Cold, 0.25)
@@ -171,6 +179,10 @@ func (d *Dispatcher) reviewHeld(now time.Time) {
 	}
 	d.reviews++
 	d.reviewAt = now.Add(holdInterval)
+	if d.unparkDue {
+		d.unparkDue = false
+		q.rejoinParked()
+	}
 	r := review{Dispatcher: d, now: now, passed: d.passed[:0]}
 
 	for e := q.byDeadline.first(); e != nil && (d.stopped || !now.Before(e.deadline)) && r.goesOn(); e = q.byDeadline.first() {
@@ -244,7 +256,7 @@ func (r *review) sweep(class *heldClass) (left bool) {
 		}
 		e := class.sweep.Value.(*entry)
 		class.sweep = class.sweep.Next()
-		left = e.inClient > 0 && r.offer(e) || left
+		left = (e.inClient > 0 || e.reason == record.HeldForPause) && r.offer(e) || left
 	}
 	return left
 }
@@ -260,9 +272,11 @@ func (r *review) offer(e *entry) (left bool) {
 	if !left {
 		q.stepAside(e)
 		q.file(e)
-		e.client.passes++
-		q.in(e.class).holders.fix(e.client)
-		r.passed = append(r.passed, e)
+		if e.reason != record.HeldForPause {
+			e.client.passes++
+			q.in(e.class).holders.fix(e.client)
+			r.passed = append(r.passed, e)
+		}
 		return false
 	}
 	q.unhold(e)

@@ -28,6 +28,8 @@ type Server struct {
 	modelName string
 	labels    map[string]string
 	cordoned  bool
+	// paused is why it cannot generate for now.
+	paused string
 	// workers has those that are assigned, then those that drain. It is replaced, never changed.
 	workers []*Worker
 	// tokensDiffer is why its token ids are not the router's, which makes its cache events useless.
@@ -52,6 +54,9 @@ func (d *Dispatcher) SetState(now time.Time, s *Server, state engine.State) {
 		state.Up, state.Unreachable, state.Cause = false, true, earlier.Cause
 	}
 	s.state, s.info = state, cmp.Or(state.Info, noInfo)
+	if state.Up && !earlier.Up {
+		d.unpark(now)
+	}
 	restarted := state.Incarnation != earlier.Incarnation
 	if restarted {
 		s.reportsHits, s.countedForms = false, nil

@@ -128,7 +128,7 @@ func (d *Dispatcher) hear(now time.Time, sample Sample) {
 		}
 	}
 	owes := !s.unprobed && !s.quiet.since.IsZero() && (s.open > 0 || s.demands != s.quiet.demands)
-	if sample.Alive || sample.Answered || !owes && s.quiet.silentAt.IsZero() {
+	if sample.Alive || sample.Answered || s.paused != "" || !owes && s.quiet.silentAt.IsZero() {
 		d.setSilence(now, s, heard)
 		s.quiet = quietSpell{since: now, demands: s.demands}
 	}

@@ -69,7 +69,7 @@ func (d *Dispatcher) cachedTokens(w *Worker, outcome *Outcome) (tokens int, know
 	}
 	if s.info.CacheReport != nil {
 		s.reportsHits = *s.info.CacheReport
-	} else if reply.Usage.HasCached {
+	} else if reply.Usage.HasCached && reply.Dialect != engine.Responses { // vLLM tells it there whatever its flags
 		s.reportsHits = true
 	}
 	tokens = reply.Usage.CachedTokens

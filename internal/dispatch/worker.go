@@ -44,11 +44,15 @@ func (w *Worker) drained() bool { return w.draining && w.scheduler.Load(w.id).Op
 // hasOneCache is false for a worker that deals its requests to several ranks.
 func (w *Worker) hasOneCache() bool { return w.Ranks > 0 || w.Server.info.Ranks <= 1 }
 
-// Available reports whether the worker could be given a request now.
-func (d *Dispatcher) Available(now time.Time, w *Worker) bool { return w.isAvailable(now) }
+// Available reports whether the worker could be given a request now, or will be when its pause ends.
+func (d *Dispatcher) Available(now time.Time, w *Worker) bool { return w.serves(now) }
+
+func (w *Worker) serves(now time.Time) bool {
+	return !w.draining && !w.Server.cordoned && w.availability(now) >= paused
+}
 
 func (w *Worker) isAvailable(now time.Time) bool {
-	return !w.draining && !w.Server.cordoned && w.availability(now) == available
+	return w.serves(now) && w.Server.paused == ""
 }
 
 // Describe returns the worker's state, as operators see it.
@@ -56,7 +60,7 @@ func (d *Dispatcher) Describe(now time.Time, w *Worker) record.Worker {
 	s, load := w.Server, w.scheduler.Load(w.id)
 	described := record.Worker{
 		ID: w.ID, URL: w.URL, Model: s.modelName, Role: w.Role, Version: s.info.Version, Breaker: d.breakerState(now, w),
-		Open: load.Open, RoutingKeys: load.RoutingKeys, LoadUnreadable: w.loadUnreadable, Refusing: w.refusing != nil, Silent: s.silence != heard,
+		Open: load.Open, RoutingKeys: load.RoutingKeys, LoadUnreadable: w.loadUnreadable, Refusing: w.refusing != nil, Silent: s.silence != heard, Paused: s.paused != "",
 		CachedTokens: load.CachedTokens, CapacityTokens: load.CapacityTokens, ReservedTokens: load.ReservedTokens,
 		RemovalSeconds: w.scheduler.RemovalSeconds(w.id), OthersOpen: load.OthersOpen, Index: w.describeIndex(),
 	}
@@ -80,6 +84,8 @@ func (w *Worker) status() (_ record.WorkerStatus, reason string) {
 		return record.WorkerUnhealthy, s.silence.reason()
 	case s.cordoned:
 		return record.WorkerCordoned, "cordoned; it gets only the requests for its own sessions and stored responses"
+	case s.paused != "":
+		reason = s.paused
 	case s.silence != heard:
 		reason = s.silence.reason()
 	case w.refusing != nil:

@@ -23,7 +23,7 @@ const maxLabels = 1024
 var ErrNoSuchWorker = errors.New("no such worker; GET /workers lists them")
 
 // Where two sources list one URL, the earlier describes it.
-var sourcesByPrecedence = []record.Source{record.SourceAPI, record.SourceFlags, record.SourceFile, record.SourceKubernetes}
+var sourcesByPrecedence = []record.Source{record.SourceAPI, record.SourceFlags, record.SourceFile, record.SourceKubernetes, sourceHalted}
 
 // Spec is a worker as it was asked for.
 type Spec struct {
@@ -49,8 +49,10 @@ func (s *Spec) Check() error {
 	if len(s.Labels) > maxLabels {
 		return fmt.Errorf("%s has %d labels; keep to %d", s.URL, len(s.Labels), maxLabels)
 	}
-	if s.Key != "" {
-		return keys.Check(s.Key)
+	for _, key := range []string{s.Key, s.AdminKey} {
+		if err := keys.Check(key); key != "" && err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -91,16 +93,17 @@ func (f *Fleet) Remove(name string) error {
 
 // Changes are the parts of a Spec that can be set for a running worker. A field or a label that is left out stays as it is.
 type Changes struct {
-	Key      *string
-	Priority *int
-	Cost     *float64
-	Labels   map[string]string
-	Cordoned *bool
+	Key, AdminKey *string
+	Priority      *int
+	Cost          *float64
+	Labels        map[string]string
+	Cordoned      *bool
 }
 
 // Apply makes the changes to spec.
 func (c Changes) Apply(spec *Spec) {
-	spec.Key, spec.Priority, spec.Cost = *cmp.Or(c.Key, &spec.Key), cmp.Or(c.Priority, spec.Priority), cmp.Or(c.Cost, spec.Cost)
+	spec.Key, spec.AdminKey = *cmp.Or(c.Key, &spec.Key), *cmp.Or(c.AdminKey, &spec.AdminKey)
+	spec.Priority, spec.Cost = cmp.Or(c.Priority, spec.Priority), cmp.Or(c.Cost, spec.Cost)
 	spec.Labels, spec.Cordoned = mergeLabels(spec.Labels, c.Labels), *cmp.Or(c.Cordoned, &spec.Cordoned)
 }
 
@@ -129,7 +132,8 @@ func (f *Fleet) Update(name string, changes Changes) error {
 		return err
 	}
 	kept := &m.changes
-	kept.Key, kept.Priority, kept.Cost = cmp.Or(changes.Key, kept.Key), cmp.Or(changes.Priority, kept.Priority), cmp.Or(changes.Cost, kept.Cost)
+	kept.Key, kept.AdminKey = cmp.Or(changes.Key, kept.Key), cmp.Or(changes.AdminKey, kept.AdminKey)
+	kept.Priority, kept.Cost = cmp.Or(changes.Priority, kept.Priority), cmp.Or(changes.Cost, kept.Cost)
 	kept.Labels, kept.Cordoned = mergeLabels(kept.Labels, changes.Labels), cmp.Or(changes.Cordoned, kept.Cordoned)
 	m.keep(changed)
 	f.arrange()

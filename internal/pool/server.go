@@ -2,6 +2,7 @@ package pool
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/engine"
@@ -16,6 +17,9 @@ type Server struct {
 	Target *relay.Target
 	// Endpoint takes the router's own calls, with the key and certificates now in force.
 	Endpoint func() engine.Endpoint
+
+	// Paused is set while a trainer has halted it.
+	Paused atomic.Bool
 
 	Watcher Watcher
 	// OnDrained is called when the last lease of one of its draining workers has ended.

@@ -12,6 +12,8 @@ const (
 	MaxBodyBytes        = 512 << 20
 	TokenizerCacheBytes = 256 << 20
 	RequestTimeout      = 30 * time.Minute
+	TrainingTimeout     = 10 * time.Minute
+	MaxRelayRoutes      = 64
 	SSEKeepAlive        = 15 * time.Second
 	ShutdownDelay       = 2 * time.Second
 	QueueSize           = 100

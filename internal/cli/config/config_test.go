@@ -64,7 +64,8 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 		--cb-failure-threshold 21 --cb-success-threshold 22 --cb-timeout-duration-secs 23 --cb-window-duration-secs 24
 		--prometheus-host localhost --prometheus-port 25 --prometheus-duration-buckets 27 26 27
 		--log-level WARNING --request-id-headers a b --request-id-headers c --debug-headers --record-trace day.jsonl
-		--backend vllm --drop-billing-line --dp-aware --enable-igw --model-alias a=m b=m --pd-disaggregation --prefill http://p 28 --decode http://d
+		--backend vllm --worker-cache-tokens 46 --relay-routes /a /b --rl-control-timeout-secs 47 --worker-admin-api-key k6
+		--drop-billing-line --dp-aware --enable-igw --model-alias a=m b=m --pd-disaggregation --prefill http://p 28 --decode http://d
 		--prefill-policy bucket --decode-policy prefix_hash --bucket-adjust-interval-secs 29
 		--prefix-token-count 30 --prefix-hash-load-factor 31 --max-idle-secs 32 --assignment-mode min_group
 		--sticky-sessions --routing-key-headers x-chat --cors-allowed-origins HTTPS://App.example:443/ http://[::1]:8080
@@ -100,6 +101,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 			Probe:           health.ProbeOptions{Endpoint: "/ready?x=1", Interval: 17 * s, Timeout: 18 * s, FailureThreshold: 19, SuccessThreshold: 20},
 			Breaker:         health.BreakerOptions{FailureThreshold: 21, SuccessThreshold: 22, Pause: 23 * s, Window: 24 * s},
 			DurationBuckets: []float64{26, 27}, RequestIDHeaders: []string{"a", "b", "c"}, DebugHeaders: true, RecordTrace: "day.jsonl",
+			WorkerCacheTokens: 46, RelayRoutes: []string{"/a", "/b"}, TrainingTimeout: 47 * s,
 			Backend: "vllm", DropBillingLine: true, RouteToRanks: true, StrictModels: true, ModelAliases: map[string]string{"a": "m", "b": "m"},
 			Disaggregation: router.DisaggregationOptions{
 				Prefill: []router.PrefillWorker{{URL: "http://p", BootstrapPort: 28}}, DecodeURLs: []string{"http://d"},
@@ -111,7 +113,7 @@ func TestEveryFlagReachesItsOption(t *testing.T) {
 				Namespace: "n", Port: 33,
 			}},
 			Admission:     router.AdmissionOptions{MaxOpen: 34, RequestsPerSecond: 35, QueueSize: 36, QueueTimeout: 37 * s},
-			Keys:          router.Keys{API: "k1", Admin: []string{"k2", "k:3"}, Tenants: map[string]string{"k:4": "acme"}},
+			Keys:          router.Keys{API: "k1", WorkerAdmin: "k6", Admin: []string{"k2", "k:3"}, Tenants: map[string]string{"k:4": "acme"}},
 			Hold:          router.HoldOptions{Max: 40 * s, FirstTokenSLO: 41 * s, PerTokenSLO: 42 * ms, RefuseLate: true},
 			Split:         router.Split{Label: "version", Weights: map[string]float64{"old": 9, "new": 1}},
 			TraceEndpoint: "otel:38",

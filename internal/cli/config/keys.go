@@ -20,6 +20,8 @@ func (s *settings) declareKeys() {
 	fs.String(&s.router.Keys.API, "api-key", "The key for inference, also sent to workers that have none of their own").
 		Secret().Check(checkKey).Placeholder("KEY")
 	fs.Each(s.addAdminKey, "admin-api-key", "Keys for the operator's routes, which --api-key then no longer opens").Secret().Placeholder("KEY")
+	fs.String(&s.router.Keys.WorkerAdmin, "worker-admin-api-key", "The workers' --admin-api-key, sent only to abort, flush and train").
+		Secret().Check(checkKey).Placeholder("KEY").Secondary()
 	fs.Each(s.addTenantKey, "tenant-api-key", "Keys for inference only, each with its tenant's id").Secret().Pairs(":").Placeholder("ID:KEY")
 	fs.Each(s.addControlPlaneKey, "control-plane-api-keys", "sglang_router's form of --admin-api-key; only the role admin opens anything").
 		Secret().Placeholder("ID:NAME:ROLE:KEY")
@@ -90,6 +92,9 @@ func (s *settings) resolveKeys(c *Config) error {
 		}
 		c.Warnings = append(c.Warnings, origin+": a key with the role user has no effect because it opens no route, as in sglang_router; "+
 			"for inference give it as --tenant-api-key")
+	}
+	if given.WorkerAdmin != "" && len(given.Admin) == 0 && (given.API != "" || c.Router.AllowOpenAdmin && len(given.Tenants) == 0) {
+		c.Warnings = append(c.Warnings, s.flags.Origin("worker-admin-api-key")+" lets every client of the router change the workers' weights; set --admin-api-key too")
 	}
 	if given.API == "" && len(given.Tenants) == 0 && !c.API.isLoopback() {
 		s.warnOfOpenPort(c)

@@ -8,7 +8,7 @@ var reloadable = []string{
 	"worker-urls", "pd-disaggregation", "prefill", "decode", "model-alias", "split-label", "split-alias", "split-weights",
 	"policy", "prefill-policy", "decode-policy", "sticky-sessions",
 	"max-hold-secs", "ttft-slo-secs", "tpot-slo-ms", "refuse-late-requests",
-	"api-key", "admin-api-key", "tenant-api-key", "control-plane-api-keys", "allow-open-admin", "share-cache-between-tenants",
+	"api-key", "admin-api-key", "worker-admin-api-key", "tenant-api-key", "control-plane-api-keys", "allow-open-admin", "share-cache-between-tenants",
 	"tls-cert-path", "tls-key-path", "ca-cert-paths", "client-cert-path", "client-key-path",
 	"log-level",
 }

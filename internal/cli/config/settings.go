@@ -63,6 +63,7 @@ func newSettings() *settings {
 			TokenizerCacheBytes: defaults.TokenizerCacheBytes,
 			MaxBodyBytes:        defaults.MaxBodyBytes,
 			RequestTimeout:      defaults.RequestTimeout,
+			TrainingTimeout:     defaults.TrainingTimeout,
 			SSEKeepAlive:        defaults.SSEKeepAlive,
 			ShutdownDelay:       defaults.ShutdownDelay,
 			RequestIDHeaders:    defaults.RequestIDHeaders,
@@ -199,6 +200,7 @@ func (s *settings) declareObserving() {
 	fs.Floats(&o.DurationBuckets, "prometheus-duration-buckets", "Bounds of the duration histograms").Min(0).Placeholder("SECS")
 	fs.String(&s.logLevel, "log-level", "Least level logged: debug, info, warn, error").Check(checkLogLevel).Placeholder("LEVEL")
 	fs.Bool(&s.log.JSON, "log-json", "Write the log as lines of JSON")
+	fs.Alias("json-log", "log-json")
 	fs.String(&s.log.Dir, "log-dir", "Also append the log to warmpath.log in this folder").Placeholder("DIR")
 	fs.String(&s.log.Access, "access-log", "Append a line of JSON for each request; - is standard output").Placeholder("FILE")
 	fs.Bool(&s.enableTrace, "enable-trace", "Send an OpenTelemetry span for each request")

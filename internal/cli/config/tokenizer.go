@@ -17,7 +17,7 @@ func (s *settings) declareTokenizer() {
 	fs.String(&o.ChatTemplate, "chat-template", "A Jinja file; give the one that the workers use").Placeholder("FILE").DefaultText("the workers'")
 	fs.Int64(&o.TokenizerCacheBytes, "max-tokenizer-cache-bytes", "Size of the cache of tokenized turns").
 		Range(1, maxBytes).Placeholder("BYTES").Secondary()
-	fs.Bool(&o.DropBillingLine, "drop-billing-line", "Remove Claude Code's billing line from /v1/messages; it changes, so nothing after it is cached").Secondary()
+	fs.Bool(&o.DropBillingLine, "drop-billing-line", "Remove Claude Code's billing line from system prompts; it changes, so nothing after it is cached").Secondary()
 }
 
 // resolveTokenizer catches a wrong path. router.New then parses the template and

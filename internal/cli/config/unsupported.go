@@ -30,6 +30,14 @@ var unusedFlags = []unusedFlag{
 	{name: "health-check-port", why: "probes are answered on --port only, and must be pointed there"},
 	{name: "header-read-timeout-secs", why: "a client always gets 60 s to send its headers"},
 	{name: "idle-connection-timeout-secs", why: "an idle connection is always kept for 15 minutes"},
+	{name: "connect-timeout-secs", why: "a worker always gets 5 s to accept a connection, and another is then tried"},
+	{name: "pool-idle-timeout-secs", why: "an idle connection to a worker is closed after 3 s, before the worker would close it"},
+	{name: "pool-max-idle-per-host", why: "up to 1,024 idle connections to a worker are kept, for 3 s"},
+	{name: "tcp-keepalive-secs", why: "TCP probes always start after 15 s of silence"},
+	{name: "decode-dispatch-limit", why: "both workers of a pair are chosen at once, and requests wait in the router before that"},
+	{name: "enable-rl", why: "the routes for trainers are always there, among the operator's", isSwitch: true},
+	{name: "rl-fanout-concurrency", why: "a trainer's command goes to all its workers at once, as a collective needs"},
+	{name: "disable-audit-logging", why: "warmpath keeps no audit log", isSwitch: true},
 }
 
 // A feature is something of sglang_router's that warmpath lacks. Its flags stop
@@ -77,6 +85,11 @@ var missingFeatures = []feature{
 		},
 		prefixes: []string{"history-", "oracle-", "postgres-", "redis-"},
 	},
+	{
+		why: "the annotation is always sglang.ai/bootstrap-port", fix: "remove it; without the annotation the worker's own report counts",
+		harmless: map[string][]string{"bootstrap-port-annotation": {"sglang.ai/bootstrap-port"}},
+	},
+	{why: "it is for tests of --mini-lb", fix: "give --dp-aware", switches: []string{"test-external-dp-routing"}},
 	{why: "warmpath runs no MCP tools", fix: "remove it", harmless: map[string][]string{"mcp-config-path": nil}},
 	{why: "warmpath runs no WASM modules", fix: "remove it", prefixes: []string{"enable-wasm", "storage-hook-wasm-path"}},
 	{why: "warmpath joins no mesh of routers", fix: "remove it, and give every router the same --nats-url", prefixes: []string{"enable-mesh", "mesh-"}},

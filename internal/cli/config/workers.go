@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/warmpath/warmpath/internal/base/defaults"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/router"
@@ -25,9 +26,15 @@ func (s *settings) declareWorkers() {
 	fs.Each(s.addWorkerOf("worker-urls"), "worker-urls", "The workers, as http or https URLs").Words().Placeholder("URL")
 	fs.String(&s.router.Backend, "backend", "The engine that every worker runs").OneOf(router.Backends()...).Placeholder("NAME").
 		DefaultText("found for each worker")
+	fs.Alias("runtime", "backend")
 	fs.Bool(&s.router.RouteToRanks, "dp-aware", "Treat each data-parallel rank of a worker as a worker")
 	fs.Bool(&s.router.StrictModels, "enable-igw", "Refuse a model that no worker serves, even while all serve the same one")
 	fs.Each(s.addModelAlias, "model-alias", "Another name for a served model").Pairs("=").Placeholder("ALIAS=MODEL").Secondary()
+	fs.Int(&s.router.WorkerCacheTokens, "worker-cache-tokens", "Tokens in the KV pool of a worker that does not tell its own").
+		Range(0, maxRequests).DefaultText("learned").Secondary()
+	fs.Strings(&s.router.RelayRoutes, "relay-routes", "More of the workers' POST routes to relay as inference; the router finds most by itself").
+		Words().Check(checkURLPath).Placeholder("PATH").Secondary()
+	fs.Seconds(&s.router.TrainingTimeout, "rl-control-timeout-secs", "Longest that a worker may take over a trainer's command").Positive().Secondary()
 
 	fs.Group("Prefill and decode")
 	fs.Bool(&s.disaggregation, "pd-disaggregation", "Serve each request on a prefill and a decode worker; the flags below imply it")
@@ -94,6 +101,9 @@ func (s *settings) resolveWorkers(c *Config) error {
 			o.WorkerURLs = append(o.WorkerURLs, address)
 		}
 		seen[address] = worker
+	}
+	if len(o.RelayRoutes) > defaults.MaxRelayRoutes {
+		return flags.Usagef("%s has %d values; give at most %d", s.flags.Origin("relay-routes"), len(o.RelayRoutes), defaults.MaxRelayRoutes)
 	}
 	if len(s.workers) == 0 && o.Discovery == (router.DiscoveryOptions{}) {
 		c.Notes = append(c.Notes, "no workers are listed, so the router is not ready until one is added with POST /workers; "+

@@ -4,11 +4,11 @@ package sglang
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 	"net/url"
 
 	"github.com/warmpath/warmpath/internal/engine"
+	"github.com/warmpath/warmpath/internal/engine/wire"
 )
 
 // Engine implements engine.Engine.
@@ -28,29 +28,17 @@ func (Engine) Flush(ctx context.Context, worker engine.Endpoint, waitSeconds str
 	if waitSeconds != "" {
 		path += "?timeout=" + url.QueryEscape(waitSeconds)
 	}
-	_, err := worker.Call(ctx, http.MethodPost, path, nil)
+	_, err := worker.AsAdmin().Call(ctx, http.MethodPost, path, nil)
 	return err
 }
 
 // Abort implements engine.Control.
 func (Engine) Abort(ctx context.Context, worker engine.Endpoint, body []byte) error {
-	_, err := worker.Call(ctx, http.MethodPost, "/abort_request", body)
+	_, err := worker.AsAdmin().Call(ctx, http.MethodPost, "/abort_request", body)
 	return err
 }
 
 // TokenIDs implements engine.Control. There is no such route before 0.5.4, and it takes no chats before 0.5.12.
 func (Engine) TokenIDs(ctx context.Context, worker engine.Endpoint, body []byte) ([]uint32, error) {
-	reply, err := worker.Call(ctx, http.MethodPost, "/tokenize", body)
-	switch engine.StatusOf(err) {
-	case http.StatusBadRequest, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusUnprocessableEntity:
-		return nil, engine.ErrNoTokenIDs
-	}
-	if err != nil {
-		return nil, err
-	}
-	var ids []uint32
-	if json.Unmarshal([]byte(fieldOf(reply).get("tokens")), &ids) != nil || len(ids) == 0 {
-		return nil, engine.ErrNoTokenIDs
-	}
-	return ids, nil
+	return wire.Tokenize(ctx, worker, body)
 }

@@ -20,9 +20,9 @@ type Worker struct {
 	BootstrapPort int
 	// Model, if set, is used in place of the name that the worker reports.
 	Model string
-	// Key, if set, is sent to the worker in place of the router's own.
-	Key    string
-	Labels map[string]string
+	// Key and AdminKey, if set, are sent to the worker in place of the router's own.
+	Key, AdminKey string
+	Labels        map[string]string
 }
 
 // A Source watches a list of workers.
@@ -46,5 +46,5 @@ func changesOnly(update func([]Worker)) func([]Worker) {
 
 func (w Worker) equal(other Worker) bool {
 	return w.URL == other.URL && w.Role == other.Role && w.BootstrapPort == other.BootstrapPort &&
-		w.Model == other.Model && w.Key == other.Key && maps.Equal(w.Labels, other.Labels)
+		w.Model == other.Model && w.Key == other.Key && w.AdminKey == other.AdminKey && maps.Equal(w.Labels, other.Labels)
 }

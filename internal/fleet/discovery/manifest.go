@@ -91,6 +91,7 @@ func (m *manifest) parseWorker(entry jsonValue) (w Worker, err error) {
 		{"bootstrap_port", &w.BootstrapPort, "a number from 1 to 65535"},
 		{"model_id", &w.Model, quoted},
 		{"api_key", &w.Key, quoted},
+		{"admin_api_key", &w.AdminKey, quoted},
 		{"labels", &w.Labels, `an object such as {"zone": "a"}`},
 		{"id", &id, quoted},
 		{"kv_connector", &unused, quoted},
@@ -131,9 +132,11 @@ func (m *manifest) parseWorker(entry jsonValue) (w Worker, err error) {
 	case given && w.Role != record.Prefill:
 		return w, port.errorf(`only a prefill worker has a "bootstrap_port"; remove it, or add "worker_type": "prefill"`)
 	}
-	if key, given := fields["api_key"]; given {
-		if err := keys.Check(w.Key); err != nil {
-			return w, key.errorf("%w", err)
+	for _, key := range [][2]string{{"api_key", w.Key}, {"admin_api_key", w.AdminKey}} {
+		if value, given := fields[key[0]]; given {
+			if err := keys.Check(key[1]); err != nil {
+				return w, value.errorf("%w", err)
+			}
 		}
 	}
 	if id != "" {

@@ -35,16 +35,25 @@ type answer[T any] struct {
 
 // askAll calls every worker that has joined and has not been removed, each with its own timeout.
 func askAll[T any](a admin, r *http.Request, timeout time.Duration, ask func(context.Context, fleet.Member) (T, error)) []answer[T] {
-	members := slices.DeleteFunc(a.fleet.Members(), func(m fleet.Member) bool { return m.Removed || m.Info == nil })
+	return askEach(r, slices.DeleteFunc(a.fleet.Members(), func(m fleet.Member) bool { return m.Removed || m.Info == nil }), timeout, ask)
+}
+
+// withPassedKey gives the caller's key to the members that have none.
+func withPassedKey(r *http.Request, members []fleet.Member) []fleet.Member {
+	for i := range members {
+		members[i].Endpoint.Key = cmp.Or(members[i].Endpoint.Key, string(keys.BearerToken([]byte(r.Header.Get("Authorization")))))
+	}
+	return members
+}
+
+func askEach[T any](r *http.Request, members []fleet.Member, timeout time.Duration, ask func(context.Context, fleet.Member) (T, error)) []answer[T] {
 	answers := make([]answer[T], len(members))
-	passedKey := string(keys.BearerToken([]byte(r.Header.Get("Authorization"))))
 	var asking errgroup.Group
 	asking.SetLimit(maxConcurrentCalls)
-	for i, member := range members {
+	for i, member := range withPassedKey(r, members) {
 		asking.Go(func() error {
 			ctx, cancel := context.WithTimeout(r.Context(), timeout)
 			defer cancel()
-			member.Endpoint.Key = cmp.Or(member.Endpoint.Key, passedKey)
 			answers[i].member = member
 			answers[i].value, answers[i].err = ask(ctx, member)
 			return nil

@@ -25,6 +25,7 @@ type field struct {
 func changeableFields(changes *fleet.Changes) []field {
 	return []field{
 		{"api_key", &changes.Key, "a string"},
+		{"admin_api_key", &changes.AdminKey, "a string"},
 		{"labels", (*labels)(&changes.Labels), "an object of strings"},
 		{"priority", &changes.Priority, "a whole number"},
 		{"cost", &changes.Cost, "a number"},

@@ -28,16 +28,17 @@ var errNoURL = errors.New("name the worker, as in ?url=http://host:port")
 func (a admin) addWorker(w http.ResponseWriter, r *http.Request) {
 	var spec fleet.Spec
 	query := r.URL.Query()
-	spec.URL, spec.Key = query.Get("url"), query.Get("api_key")
+	spec.URL, spec.Key, spec.AdminKey = query.Get("url"), query.Get("api_key"), query.Get("admin_api_key")
 	if err := a.addAndAwait(r.Context(), spec); err != nil {
 		replyText(w, http.StatusBadRequest, "Failed to add worker: "+err.Error())
 		return
 	}
 	reply := "Successfully added worker: " + spec.URL
-	query.Del("url")
-	query.Del("api_key")
+	for _, taken := range []string{"url", "api_key", "admin_api_key"} {
+		query.Del(taken)
+	}
 	if len(query) > 0 {
-		reply += "\nIgnored, since this route takes only url and api_key: " + strings.Join(slices.Sorted(maps.Keys(query)), ", ")
+		reply += "\nIgnored, since this route takes only url and keys: " + strings.Join(slices.Sorted(maps.Keys(query)), ", ")
 	}
 	replyText(w, http.StatusOK, reply)
 }
@@ -50,7 +51,7 @@ func (a admin) addAndAwait(ctx context.Context, spec fleet.Spec) error {
 	if err != nil {
 		return err
 	}
-	if spec.Key != "" && spec.Key != created.Endpoint.Key {
+	if spec.Key != "" && spec.Key != created.Endpoint.Key || spec.AdminKey != "" && spec.AdminKey != created.Endpoint.AdminKey {
 		return fmt.Errorf("%s already exists, with another key; change that with PATCH /workers/%s", spec.URL, created.ID)
 	}
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)

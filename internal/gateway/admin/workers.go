@@ -27,9 +27,12 @@ type workerView struct {
 	BootstrapPort      int               `json:"bootstrap_port,omitempty"`
 	Metadata           map[string]string `json:"metadata,omitempty"`
 
+	BaseURL        string              `json:"base_url"`
+	Engine         string              `json:"engine,omitempty"`
 	Status         record.WorkerStatus `json:"status"`
 	Reason         string              `json:"reason,omitempty"`
 	Cordoned       bool                `json:"cordoned"`
+	Paused         bool                `json:"paused"`
 	Group          string              `json:"group,omitempty"`
 	CircuitBreaker string              `json:"circuit_breaker"`
 	Version        string              `json:"version,omitempty"`
@@ -79,10 +82,13 @@ func viewsOf(member fleet.Member) (views []workerView) {
 			Priority: *cmp.Or(member.Priority, new(50)), Cost: *cmp.Or(member.Cost, new(1.0)), WorkerType: worker.Role.String(),
 			IsHealthy: worker.Status == record.WorkerHealthy, Load: worker.Open, ConnectionMode: "HTTP",
 			DisableHealthCheck: member.SkipProbes, BootstrapPort: member.BootstrapPort, Metadata: metadata,
-			Status: worker.Status, Reason: worker.Reason, Cordoned: member.Cordoned, Group: worker.Group,
+			BaseURL: member.URL, Status: worker.Status, Reason: worker.Reason, Cordoned: member.Cordoned, Paused: worker.Paused, Group: worker.Group,
 			CircuitBreaker: worker.Breaker.String(), Version: worker.Version,
 			CachedTokens: worker.CachedTokens, CapacityTokens: worker.CapacityTokens, ReservedTokens: worker.ReservedTokens,
 			OthersLoad: worker.OthersOpen, Index: indexViewOf(worker.Index),
+		}
+		if member.Info != nil {
+			view.Engine = member.Info.Engine
 		}
 		if worker.Role == record.Prefill && member.Info != nil {
 			view.BootstrapPort = cmp.Or(view.BootstrapPort, member.Info.BootstrapPort)

@@ -16,13 +16,15 @@ const (
 	HeldForPrefills
 	// HeldForClass means that it is bulk, and would delay a higher class or evict its contexts.
 	HeldForClass
+	// HeldForPause means that a trainer has halted its workers.
+	HeldForPause
 	// HoldReasons counts the values above.
 	HoldReasons
 )
 
 // String returns the reason as metrics and headers spell it.
 func (r HoldReason) String() string {
-	return [HoldReasons]string{"none", "memory", "running_answers", "prefill_queue", "higher_class"}[r]
+	return [HoldReasons]string{"none", "memory", "running_answers", "prefill_queue", "higher_class", "paused"}[r]
 }
 
 // HeldCounts counts requests by the reason that they are held for.

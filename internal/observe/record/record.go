@@ -229,6 +229,7 @@ const (
 	FailureTooLarge     Failure = "payload_too_large"
 	FailureOverloaded   Failure = "router_overloaded"
 	FailureNoWorkers    Failure = "no_available_workers"
+	FailurePaused       Failure = "workers_paused"
 	FailureUnreachable  Failure = "worker_unreachable"
 	FailureTimeout      Failure = "request_timeout"
 	FailureFatal        Failure = "request_kills_workers"

@@ -57,6 +57,8 @@ type Worker struct {
 	Faults, Successes int
 	// Open counts the requests in flight, and RoutingKeys their distinct routing keys.
 	Open, RoutingKeys int
+	// Paused says that a trainer has halted it. It may still be healthy.
+	Paused bool
 	// LoadUnreadable says that the worker's own report of its load was last
 	// found missing or malformed.
 	LoadUnreadable bool

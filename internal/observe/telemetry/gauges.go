@@ -44,6 +44,7 @@ var workerReadings = []reading[record.Worker]{
 	{smg.gauge("worker_requests_active", openHelp, "worker"), openRequests},
 	{sgl.gauge("worker_health", healthHelp, "worker"), isHealthy},
 	{smg.gauge("worker_health", healthHelp, "worker"), isHealthy},
+	{sgl.gauge("worker_paused", "1 while a trainer has halted it.", "worker"), func(w *record.Worker) int { return oneIf(w.Paused) }},
 	{sgl.gauge("cb_state", breakerHelp, "worker"), breakerState},
 	{smg.gauge("worker_cb_state", breakerHelp, "worker"), breakerState},
 	{smg.gauge("worker_cb_consecutive_failures", "The latest faults in a row.", "worker"),

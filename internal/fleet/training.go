@@ -1,0 +1,201 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/warmpath/warmpath/internal/engine"
+)
+
+// stragglerWait is how long workers that have continued wait for the others. The first would otherwise get every held request.
+const stragglerWait = 2 * time.Second
+
+// ErrNoSuchCommand is wrapped by the error for a command that a worker's engine lacks.
+var ErrNoSuchCommand = errors.New("the command was not sent")
+
+// A Trainer passes a trainer's commands on to workers, and keeps requests from those that it has halted.
+// It never continues a worker of its own accord, since that may have only half of its new weights.
+type Trainer struct {
+	fleet   *Fleet
+	timeout time.Duration
+	// bus is nil without other routers.
+	bus Bus
+
+	// mu is taken before the fleet's.
+	mu    sync.Mutex
+	halts map[string]*halt // by URL
+}
+
+// NewTrainer takes the time that a worker may take over one command. It starts nothing.
+func NewTrainer(f *Fleet, timeout time.Duration) *Trainer {
+	return &Trainer{fleet: f, timeout: timeout, halts: make(map[string]*halt)}
+}
+
+// A Result is what has come of a command on one worker.
+type Result struct {
+	Member Member
+	engine.Answer
+	// Err is set if there is no Answer.
+	Err  error
+	Took time.Duration
+
+	command engine.Command
+	effect  engine.Effect
+}
+
+// Succeeded reports whether the worker has answered with 2xx.
+func (r *Result) Succeeded() bool { return r.Err == nil && r.Refusal == nil }
+
+// Members lists those that a command may be for. One that was removed while it was halted must still be continued.
+func (t *Trainer) Members() (members []Member) {
+	for _, m := range t.fleet.Members() {
+		if !m.Removed || m.Endpoint.Paused {
+			members = append(members, m)
+		}
+	}
+	return members
+}
+
+// Member is the fleet's.
+func (t *Trainer) Member(name string) (Member, error) { return t.fleet.Member(name) }
+
+// Command sends a command to all these members at once, as a collective needs, and returns a result for each.
+// If ctx ends first it returns nil, and the command runs on: the router must learn what has become of the workers.
+func (t *Trainer) Command(ctx context.Context, members []Member, command engine.Command) []Result {
+	done := make(chan []Result, 1)
+	t.fleet.mu.Lock()
+	t.fleet.start(func(ctx context.Context) { done <- t.carryOut(ctx, members, command) })
+	t.fleet.mu.Unlock()
+	select {
+	case results := <-done:
+		return results
+	case <-ctx.Done():
+		return nil
+	}
+}
+
+func (t *Trainer) carryOut(ctx context.Context, members []Member, command engine.Command) []Result {
+	results := make([]Result, len(members))
+	var sent []*Result
+	for i, member := range members {
+		results[i] = interpret(member, command)
+		if results[i].Err == nil {
+			sent = append(sent, &results[i])
+		}
+	}
+	t.begin(sent)
+	answered := make(chan *Result, len(sent))
+	for _, r := range sent {
+		go func() {
+			t.send(ctx, r)
+			answered <- r
+		}()
+	}
+	// The workers go on together, so that no two sets of weights serve side by side.
+	var ended []*Result
+	var stragglers <-chan time.Time
+	for left := len(sent); left > 0; {
+		select {
+		case r := <-answered:
+			left, ended = left-1, append(ended, r)
+			if stragglers == nil && r.effect.Ends != 0 && r.Succeeded() {
+				stragglers = time.After(stragglerWait)
+			}
+		case <-stragglers:
+			t.end(ended)
+			ended, stragglers = nil, nil
+		}
+	}
+	t.end(ended)
+	t.log(ctx, command, results)
+	return results
+}
+
+func interpret(member Member, command engine.Command) Result {
+	r := Result{Member: member}
+	training, able := member.Engine.(engine.Training)
+	switch {
+	case member.Info == nil:
+		r.Err = errors.New("the worker has yet to answer, so it was not sent the command")
+	case !able:
+		r.Err = fmt.Errorf("%w: its engine has no routes for trainers", ErrNoSuchCommand)
+	default:
+		r.command, r.effect, r.Err = training.Interpret(command)
+		if r.Err != nil {
+			r.Err = fmt.Errorf("%w: %w", ErrNoSuchCommand, r.Err)
+		}
+	}
+	return r
+}
+
+func (t *Trainer) send(ctx context.Context, r *Result) {
+	ctx, cancel := context.WithTimeout(ctx, t.timeout)
+	defer cancel()
+	began := time.Now()
+	r.Answer, r.Err = r.Member.Engine.(engine.Training).Send(ctx, r.Member.Endpoint, r.command)
+	r.Took = time.Since(began)
+	if r.effect.Empties && r.mayHaveActed() {
+		r.Member.Flushed()
+	}
+}
+
+// mayHaveActed includes an error: an update that fails may have changed some of the weights.
+func (r *Result) mayHaveActed() bool {
+	if failure, ok := errors.AsType[*net.OpError](r.Err); ok && failure.Op == "dial" {
+		return false
+	}
+	return !engine.IsUnheard(r.Refusal)
+}
+
+// begin halts the workers for as long as the command runs, unless it has no effect on them.
+func (t *Trainer) begin(results []*Result) {
+	t.change(func(time.Time) {
+		for _, r := range results {
+			if r.effect != (engine.Effect{}) {
+				t.haltOf(r.Member.URL).commands++
+			}
+		}
+	})
+}
+
+// end takes a worker that gave no answer for halted. If it is not, it will show that.
+func (t *Trainer) end(results []*Result) {
+	t.change(func(now time.Time) {
+		for _, r := range results {
+			if r.effect == (engine.Effect{}) {
+				continue
+			}
+			h := t.haltOf(r.Member.URL)
+			h.commands--
+			switch {
+			case r.effect.Begins|r.effect.Ends == 0:
+			case r.Succeeded():
+				h.set(now, h.Halts&^r.effect.Ends|r.effect.Begins)
+			case r.Err != nil && r.mayHaveActed():
+				h.set(now, h.Halts|r.effect.Begins)
+			}
+		}
+	})
+}
+
+// log quotes nothing of the trainer's but a route that some engine has.
+func (t *Trainer) log(ctx context.Context, command engine.Command, results []Result) {
+	level, failed, known := slog.LevelDebug, 0, false // one update may be hundreds of commands
+	for i := range results {
+		r := &results[i]
+		known = known || r.command.Route != "" && !errors.Is(r.Err, ErrNoSuchCommand)
+		if !r.Succeeded() {
+			level, failed = slog.LevelWarn, failed+1
+		} else if r.effect.Begins|r.effect.Ends != 0 {
+			level = max(level, slog.LevelInfo)
+		}
+	}
+	if known {
+		t.fleet.options.Logger.Log(ctx, level, "a trainer's command has ended", "command", command.Route, "workers", len(results), "failed", failed)
+	}
+}
