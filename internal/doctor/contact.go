@@ -16,7 +16,7 @@ import (
 
 const (
 	fixAddress = "start the worker with the --host and --port that this URL names, or correct the URL in --worker-urls"
-	fixUnknown = "read the worker's log, and check that --worker-urls names an SGLang worker"
+	fixUnknown = "read the worker's log, and check that --worker-urls names an inference worker"
 )
 
 func (w *worker) checkReachable(ctx context.Context) Result {
@@ -31,7 +31,7 @@ func (w *worker) checkReachable(ctx context.Context) Result {
 	case status == http.StatusBadRequest && strings.HasPrefix(w.client.URL, "http://"):
 		return failed(err.Error(), "if the worker serves TLS, write https:// in --worker-urls")
 	case status == http.StatusNotFound:
-		return failed(err.Error(), "correct the port or the path in --worker-urls; this is not an SGLang worker's root")
+		return failed(err.Error(), "correct the port or the path in --worker-urls; this is not the root of a worker that has /health")
 	case status == 0 && !errors.Is(err, context.DeadlineExceeded):
 		return failed(err.Error(), fixForConnection(err))
 	}
@@ -72,15 +72,24 @@ func (w *worker) checkKey(ctx context.Context) Result {
 func (w *worker) checkInfo(ctx context.Context) Result {
 	ctx, cancel := context.WithTimeout(ctx, w.Timeout)
 	defer cancel()
-	info, err := w.Engine.Describe(ctx, w.client)
+	found := engine.NewFound(w.Engine, w.FindEngine)
+	info, err := found.Describe(ctx, w.client)
 	if err != nil {
 		return w.failedCall(err)
 	}
-	w.info, w.limits = info, limitsOf(info)
-	if info.Withheld != nil {
+	w.engine, w.info, w.limits = found.Current(), info, limitsOf(info)
+	w.advice = w.engine.(engine.Adviser).Advice()
+	switch {
+	case info.Withheld != nil:
 		return skipped("/server_info answers %d, so the worker's release, ranks and capacity are unknown", engine.StatusOf(info.Withheld))
+	case info.CapacityTokens == 0:
+		return skipped("%s does not tell the size of its cache; the router will learn it, or take it from --worker-cache-tokens", w.release())
 	}
-	return passed("%s %s, a cache of %d tokens", w.Engine.Names().Engine, cmp.Or(info.Version, "of an unknown release"), info.CapacityTokens)
+	return passed("%s, a cache of %d tokens", w.release(), info.CapacityTokens)
+}
+
+func (w *worker) release() string {
+	return w.engine.Names().Engine + " " + cmp.Or(w.info.Version, "of an unknown release")
 }
 
 // failedCall explains a call that should have worked on any worker.

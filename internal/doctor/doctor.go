@@ -22,8 +22,9 @@ const (
 
 // Options describes the fleet as the router will be told of it.
 type Options struct {
-	// Engine is what the workers run.
-	Engine engine.Engine
+	// Engine is what a worker is taken to run. FindEngine, if set, then finds out for each. All must be an engine.Adviser.
+	Engine     engine.Engine
+	FindEngine engine.Finder
 	// WorkerURLs are as fleet.ParseWorkerURL returns them.
 	WorkerURLs []string
 	Key        string
@@ -72,12 +73,17 @@ type worker struct {
 	// stoppedBy names the contact check that failed.
 	stoppedBy string
 
+	// engine is the one that has described it.
+	engine engine.Engine
+	advice engine.Advice
 	info   *engine.Info
 	limits map[string]int
 	// pool has the workers of its model, and largest those of the commonest model.
 	pool, largest *pool
 	// cachedText is a prompt that rank 0 has been seen to hold.
 	cachedText string
+	// untold says that no route has told the cached tokens of a repeated prompt.
+	untold bool
 }
 
 // Run examines every worker. Its only error is ctx's.
@@ -135,5 +141,5 @@ func (w *worker) probe(ctx context.Context, path string) error {
 func (w *worker) tokenIDs(ctx context.Context, body []byte) ([]uint32, error) {
 	ctx, cancel := context.WithTimeout(ctx, w.Timeout)
 	defer cancel()
-	return w.Engine.TokenIDs(ctx, w.client, body)
+	return w.engine.TokenIDs(ctx, w.client, body)
 }

@@ -23,10 +23,10 @@ const (
 	sampleLength = 16
 )
 
-func (w *worker) fixEvents() string { return "start the worker with " + w.Engine.Names().EventsFlag }
+func (w *worker) fixEvents() string { return "start the worker with " + w.engine.Names().EventsFlag }
 
 func (w *worker) checkEvents(ctx context.Context) Result {
-	source, err := w.Engine.EventSource(w.client.URL, w.info)
+	source, err := w.engine.EventSource(w.client.URL, w.info)
 	switch {
 	case w.info.Withheld != nil:
 		return skipped("needs the worker's /server_info")
@@ -34,6 +34,8 @@ func (w *worker) checkEvents(ctx context.Context) Result {
 		return skipped("a decode worker is not chosen by its cache")
 	case w.info.CacheDisabled:
 		return skipped("the worker's prefix cache is off")
+	case w.engine.Names().EventsFlag == "":
+		return skipped("the router reads none from this kind of server, and will estimate its cache")
 	case errors.Is(err, engine.ErrNoEvents):
 		return skipped("none are published, so the router will estimate the cache; to have it told, %s", w.fixEvents())
 	case err != nil:
@@ -86,9 +88,9 @@ func (w *worker) checkEventsOfRank(ctx context.Context, source engine.EventSourc
 	for trial := 0; why == "" && trial < eventTrials && !s.decided(); trial++ {
 		text := w.freshText()
 		s.wanted = append(s.wanted, w.sampleIDs(ctx, text))
-		switch _, err := w.try(ctx, "/generate", engine.Native, w.generateBody(text, rank)); {
+		switch _, err := w.generate(ctx, text, rank); {
 		case engine.StatusOf(err) == http.StatusNotFound:
-			why = "the worker has no /generate"
+			why = "the worker has no " + w.trialPath()
 		case err != nil:
 			return w.failedCall(err)
 		default:

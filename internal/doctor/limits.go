@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -19,10 +20,14 @@ type limit struct {
 	flags   string
 }
 
+// promptLimit stands in for the settings of a worker that reports none. Its engine names the flag.
+const promptLimit = "the limit on a prompt"
+
 var limits = []limit{
 	// SGLang derives it from the context length or the KV pool, whichever is less.
 	{key: "max_req_input_len", flags: "--context-length and size of KV pool (--max-total-tokens, --mem-fraction-static)"},
 	{key: "context_length", flags: "--context-length"},
+	{key: promptLimit},
 	{key: "has_image_understanding", ability: "images", flags: "--model-path and multimodal flags"},
 	{key: "has_audio_understanding", ability: "audio", flags: "--model-path and multimodal flags"},
 	{key: "enable_response_store", ability: "stored responses", flags: "--enable-response-store"},
@@ -32,6 +37,9 @@ var limits = []limit{
 // limitsOf has the limits that a worker reports, by key. An ability is 0 or 1.
 func limitsOf(info *engine.Info) map[string]int {
 	values := map[string]int{}
+	if info.ServerInfo == "" && info.PromptLimit > 0 {
+		values[promptLimit] = info.PromptLimit
+	}
 	info.Settings(func(name, value string) {
 		at := slices.IndexFunc(limits, func(l limit) bool { return l.key == name })
 		switch {
@@ -71,7 +79,7 @@ func (w *worker) checkLimits(context.Context) Result {
 		return skipped("no other worker of this model and role to compare with")
 	case w.pool.outvotes(unlike, alike):
 		return failed(fmt.Sprintf("serves %s, but %s serves %s", w.task(), unlike[0].client.URL, unlike[0].task()),
-			"start both workers with --is-embedding or both without it; or give this one its own --served-model-name")
+			"start both workers with "+w.advice.Embedding+" or both without it; or serve this one under another name")
 	}
 	return w.compareLimits(alike)
 }
@@ -99,6 +107,7 @@ func (w *worker) compareLimits(peers []*worker) Result {
 		if !reported || own == best.limits[l.key] {
 			continue
 		}
+		l.flags = cmp.Or(l.flags, w.advice.Length)
 		shortfalls = append(shortfalls, l.shortfall(own, best))
 		if !slices.ContainsFunc(fixes, func(fix string) bool { return strings.HasPrefix(fix, l.flags) }) {
 			fixes = append(fixes, l.flags)

@@ -84,10 +84,10 @@ func (w *worker) encoding() encoding.Encoding {
 func (w *worker) checkModel(context.Context) Result {
 	switch {
 	case w.pool.model == "":
-		return failed("the worker names no model", "start the worker with --served-model-name, and let /model_info or /v1/models through to it")
+		return failed("the worker names no model", "start the worker with "+w.advice.ServedName+", and let /model_info or /v1/models through to it")
 	case w.pool != w.largest:
 		return failed(fmt.Sprintf("serves %q, but %s serves %q", w.pool.model, w.largest.typical.client.URL, w.largest.model),
-			fmt.Sprintf("start the worker with that model's --model-path and --served-model-name %q; or check each model's workers on their own", w.largest.model))
+			fmt.Sprintf("start the worker with that model's %s and %s %q; or check each model's workers on their own", w.advice.Model, w.advice.ServedName, w.largest.model))
 	}
 	return passed("serves %q", w.pool.model)
 }
@@ -101,6 +101,9 @@ func (w *worker) checkRendering(context.Context) Result {
 		return skipped("no other worker of this model to compare with")
 	case w.info.Withheld != nil || typical.info.Withheld != nil:
 		return skipped("needs the /server_info of this worker and of %s", typical.client.URL)
+	case w.info.Engine != typical.info.Engine:
+		return failed(fmt.Sprintf("differs from %s: %s against %s, which renders some chats otherwise, so its cache events go unused", typical.client.URL, w.release(), typical.release()),
+			"run one engine for each model, or accept that this worker's cache is estimated")
 	}
 	ours, theirs := w.encoding(), typical.encoding()
 	var differences, fixes []string
@@ -108,7 +111,7 @@ func (w *worker) checkRendering(context.Context) Result {
 		differs         bool
 		difference, fix string
 	}{
-		{ours.Traits != theirs.Traits, fmt.Sprintf("SGLang %s against %s", w.info.Version, typical.info.Version), "SGLang release"},
+		{ours.Traits != theirs.Traits, w.release() + " against " + typical.info.Version, w.engine.Names().Engine + " release"},
 		{path.Base(w.info.ChatTemplate) != path.Base(typical.info.ChatTemplate),
 			fmt.Sprintf("chat template %q against %q", w.info.ChatTemplate, typical.info.ChatTemplate), "--chat-template"},
 		// Their values may be part of a prompt.
@@ -119,7 +122,7 @@ func (w *worker) checkRendering(context.Context) Result {
 			fmt.Sprintf("tool call parser %q against %q", w.info.ToolCallParser, typical.info.ToolCallParser), "--tool-call-parser"},
 		// Older releases report none.
 		{ours.Architecture != theirs.Architecture && ours.Architecture != "" && theirs.Architecture != "",
-			fmt.Sprintf("architecture %q against %q", ours.Architecture, theirs.Architecture), "--model-path"},
+			fmt.Sprintf("architecture %q against %q", ours.Architecture, theirs.Architecture), w.advice.Model},
 		{ours.Revision != theirs.Revision, fmt.Sprintf("revision %q against %q", cmp.Or(ours.Revision, hub.DefaultRevision), cmp.Or(theirs.Revision, hub.DefaultRevision)), "--revision"},
 	} {
 		if setting.differs {

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -15,6 +16,9 @@ import (
 const completionsPath = "/v1/completions"
 
 func (w *worker) checkTokenIDs(ctx context.Context) Result {
+	if typical := w.pool.typical; typical.encoding().Tokenizer == "" && !typical.advice.HasNative {
+		return skipped("the worker names no tokenizer, so the router will match prompts on bytes; to match on tokens, give one in --tokenizer-path")
+	}
 	w.pool.loading.Do(func() { w.pool.encoder, w.pool.loadError = w.pool.typical.loadEncoder(ctx) })
 	if err := w.pool.loadError; err != nil {
 		return failed("the router would match prompts on bytes: "+err.Error(), "give a copy of the model's tokenizer in --tokenizer-path")
@@ -60,14 +64,20 @@ func (w *worker) encode(ctx context.Context, probe encoding.Probe, body []byte) 
 	if !errors.Is(err, engine.ErrNoTokenIDs) || w.whyNoTrial() != "" {
 		return encoding.Encoded{IDs: ids, Count: len(ids)}, err
 	}
-	usage, err := w.try(ctx, probe.Route.String(), engine.OpenAI, body)
+	usage, err := w.try(ctx, 0, probe.Route.String(), engine.OpenAI, body)
 	if engine.StatusOf(err) == http.StatusBadRequest {
 		err = engine.ErrNoTokenIDs
 	}
 	return encoding.Encoded{Count: usage.PromptTokens}, err
 }
 
-func (w *worker) openAIBody(members string) []byte { return encoding.ProbeBody(w.model(), members) }
+func (w *worker) openAIBody(members string) []byte {
+	if w.advice.HasNative {
+		return encoding.ProbeBody(w.model(), members)
+	}
+	name, _ := json.Marshal(w.model()) // other engines want the very name, colons and all
+	return fmt.Appendf(nil, `{"model":%s,"max_tokens":1,%s}`, name, members)
+}
 
 func (w *worker) loadEncoder(ctx context.Context) (*prompt.Encoder, error) {
 	ctx, cancel := context.WithTimeout(ctx, w.Timeout)

@@ -12,7 +12,7 @@ import (
 	"github.com/warmpath/warmpath/internal/cli/config"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/doctor"
-	"github.com/warmpath/warmpath/internal/engine/sglang"
+	"github.com/warmpath/warmpath/internal/engine/auto"
 	"github.com/warmpath/warmpath/internal/fleet"
 )
 
@@ -50,7 +50,7 @@ func Run(ctx context.Context, args []string, _ io.Reader, stdout, _ io.Writer) e
 }
 
 func parse(args, environ []string, stdout io.Writer) (options doctor.Options, asJSON bool, err error) {
-	options = doctor.Options{Engine: sglang.Engine{}, Timeout: doctor.DefaultTimeout, Concurrency: doctor.DefaultConcurrency}
+	options = doctor.Options{Timeout: doctor.DefaultTimeout, Concurrency: doctor.DefaultConcurrency}
 	fs := flags.New("warmpath doctor", summary)
 	fs.Group("Workers")
 	fs.Each(func(text string) error { return addWorker(&options, text) }, "worker-urls", "The workers of one model, in any role. Required").
@@ -74,6 +74,8 @@ func parse(args, environ []string, stdout io.Writer) (options doctor.Options, as
 	if err != nil {
 		return options, false, err
 	}
+	engines := auto.Options{Backend: serve.Router.Backend}
+	options.Engine, options.FindEngine = engines.First(), engines.Find
 	options.Key, options.TLS = serve.Router.Keys.API, serve.Router.WorkerTLS
 	options.TokenizerPath, options.ChatTemplate = serve.Router.TokenizerPath, serve.Router.ChatTemplate
 	return options, asJSON, nil
@@ -108,6 +110,7 @@ func (s *serveFlags) declare(fs *flags.Set) {
 	single := func(name, placeholder, help string) *flags.Flag {
 		return fs.String(new(string), name, help).Placeholder(placeholder).Check(passOn(name))
 	}
+	single("backend", "ENGINE", "The engine that every worker runs: sglang, vllm or openai").DefaultText("found for each")
 	single("api-key", "KEY", "The key that the workers want").Secret()
 	fs.Each(passOn("ca-cert-paths"), "ca-cert-paths", "PEM certificates to trust for https workers, besides the system's").Placeholder("FILE")
 	single("client-cert-path", "FILE", "PEM certificate to present to https workers")

@@ -27,6 +27,14 @@ func (Engine) Names() engine.Names {
 	return engine.Names{Engine: "OpenAI-compatible server", CacheReportFlag: "its setting for usage.prompt_tokens_details, if it has one"}
 }
 
+// Advice implements engine.Adviser.
+func (Engine) Advice() engine.Advice {
+	return engine.Advice{
+		CacheOn: "with its prompt cache on", LargerPool: "with a larger context",
+		Model: "weights", ServedName: "the name", Embedding: "the setting for embeddings", Length: "context length",
+	}
+}
+
 // Describe implements engine.Control.
 func (Engine) Describe(ctx context.Context, worker engine.Endpoint) (*engine.Info, error) {
 	info := &engine.Info{

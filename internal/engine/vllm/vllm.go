@@ -37,6 +37,14 @@ func (Engine) Names() engine.Names {
 	}
 }
 
+// Advice implements engine.Adviser.
+func (Engine) Advice() engine.Advice {
+	return engine.Advice{
+		CacheOn: "with --enable-prefix-caching", LargerPool: "with a larger --kv-cache-memory-bytes or --gpu-memory-utilization",
+		Model: "--model", ServedName: "--served-model-name", Embedding: "--runner pooling", Length: "--max-model-len",
+	}
+}
+
 var settingPhrases = []wire.Phrase{
 	{Text: "maximum context length", Cause: wire.TooLong},
 	{Text: "maximum model length", Cause: wire.TooLong},
