@@ -118,6 +118,8 @@ def start_workers(*more_flags: str) -> AbstractContextManager[list[str]]:
 class Worker:
     """An SGLang worker on the CPU, which keeps its port and flags over restarts."""
 
+    ready_path = "/ready"
+
     def __init__(self, name: str, port: int, flags: Sequence[str]) -> None:
         self.name, self.port, self.flags = name, port, flags
         self.url = f"http://127.0.0.1:{port}"
@@ -152,15 +154,15 @@ def restart(workers: Sequence[Worker]) -> None:
     for worker in workers:
         worker.kill()
     for worker, process in [(worker, worker.launch()) for worker in workers]:
-        process.wait_until("ready", answers(f"{worker.url}/ready"), timeout_secs=600)
+        process.wait_until("ready", answers(f"{worker.url}{worker.ready_path}"), timeout_secs=600)
 
 
 @contextmanager
-def run_each(name: str, *flag_lists: Sequence[str]) -> Iterator[list[Worker]]:
+def run_each(name: str, *flag_lists: Sequence[str], kind: type[Worker] = Worker) -> Iterator[list[Worker]]:
     """Run a worker for each list of flags."""
     with ExitStack() as stack:
         ports = free_ports(len(flag_lists))
-        workers = [Worker(f"{name}{at + 1}", ports[at], flags) for at, flags in enumerate(flag_lists)]
+        workers = [kind(f"{name}{at + 1}", ports[at], flags) for at, flags in enumerate(flag_lists)]
         for worker in workers:
             stack.callback(worker.kill)
         restart(workers)
@@ -250,26 +252,33 @@ class Router:
 
 @contextmanager
 def spawn_router(
-    name: str, command: Sequence[str], worker_urls: Sequence[str], admin_key: str = ""
+    name: str, command: Sequence[str], worker_urls: Sequence[str], admin_key: str = "", ranks: int = 1
 ) -> Iterator[tuple[Router, Process]]:
     """Run a program that takes sglang_router's flags, once all its workers are healthy."""
     port, metrics_port = free_ports(2)
     router = Router(f"http://127.0.0.1:{port}", f"http://127.0.0.1:{metrics_port}/metrics", log_of(name), admin_key)
     flags = f"--host 127.0.0.1 --port {port} --prometheus-host 127.0.0.1 --prometheus-port {metrics_port}".split()
-    with spawn(name, [*command, *flags, "--worker-urls", *worker_urls], {}) as process:
-        process.wait_until("routing to every worker", lambda: router.healthy_workers() == len(worker_urls), 120)
+    if worker_urls:
+        flags += ["--worker-urls", *worker_urls]
+    with spawn(name, [*command, *flags], {}) as process:
+        process.wait_until("routing to every worker", lambda: router.healthy_workers() >= ranks * len(worker_urls), 120)
         yield router, process
 
 
 @contextmanager
 def start_router(
-    name: str, worker_urls: Sequence[str], *more_flags: str, admin_key: str = "", program: Path = WARMPATH
+    name: str,
+    worker_urls: Sequence[str],
+    *more_flags: str,
+    admin_key: str = "",
+    program: Path = WARMPATH,
+    ranks: int = 1,
 ) -> Iterator[Router]:
     """Run a router that is told nothing but its workers and any more flags, once it has their tokenizer."""
     command = [str(program.absolute()), *more_flags, "--debug-headers"]
     if admin_key:
         command += ["--admin-api-key", admin_key]
-    with spawn_router(name, command, worker_urls, admin_key) as (router, process):
+    with spawn_router(name, command, worker_urls, admin_key, ranks) as (router, process):
         process.wait_until("routing on tokens", lambda: router.state()["tokenizer"]["status"] == "ready", 120)
         yield router
 
