@@ -64,7 +64,7 @@ func (r *Router) configure(change func(settings) (settings, error)) (settings, e
 
 func (o Options) settings(earlier settings) (s settings, err error) {
 	s = earlier
-	s.fleet = fleet.Settings{Key: o.Keys.API, TLS: o.WorkerTLS, Placement: earlier.fleet.Placement, Aliases: maps.Clone(o.ModelAliases)}
+	s.fleet = fleet.Settings{Key: o.Keys.API, AdminKey: o.Keys.WorkerAdmin, TLS: o.WorkerTLS, Placement: earlier.fleet.Placement, Aliases: maps.Clone(o.ModelAliases)}
 	s.fleet.Workers, err = o.workers()
 	if err != nil {
 		return s, err

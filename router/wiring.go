@@ -45,7 +45,7 @@ func (r *Router) addFleet(options *Options) (err error) {
 	if err != nil {
 		return err
 	}
-	engines := auto.Options{Backend: options.Backend}
+	engines := auto.Options{Backend: options.Backend, CacheTokens: options.WorkerCacheTokens}
 	if pairs := options.Disaggregation; engines.NoPairs() != nil && len(pairs.Prefill)+len(pairs.DecodeURLs) > 0 {
 		return fmt.Errorf("router: Backend %s: %w", options.Backend, engines.NoPairs())
 	}
@@ -99,6 +99,7 @@ func (r *Router) addGateway(options *Options) error {
 	})
 	r.tasks = append(r.tasks, r.fleet.Run, r.exchange.Run)
 	r.addSplits(options, routes)
+	r.addTraining(options, routes)
 	if err := r.addExperiments(options, routes); err != nil {
 		return err
 	}

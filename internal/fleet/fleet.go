@@ -66,11 +66,11 @@ type Observer interface {
 type Settings struct {
 	// Workers must have passed Spec.Check.
 	Workers []Spec
-	// Key goes to each worker that has none of its own.
-	Key       string
-	TLS       *tls.Config
-	Placement *dispatch.Placement
-	Aliases   map[string]string
+	// Key and AdminKey go to each worker that has none of its own.
+	Key, AdminKey string
+	TLS           *tls.Config
+	Placement     *dispatch.Placement
+	Aliases       map[string]string
 }
 
 // Fleet is the workers of all models. Its lock is taken before the pool's.

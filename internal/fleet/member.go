@@ -40,8 +40,8 @@ type member struct {
 	// founding says that the fleet started with it, and that its first answer is not yet in the catalog.
 	founding bool
 	changes  Changes
-	// listedKey is the one that its source last gave.
-	listedKey string
+	// listedKey and listedAdminKey are the ones that its source last gave.
+	listedKey, listedAdminKey string
 	// reported is the model that the worker is taken to serve, by its own account.
 	reported string
 	model    *servedModel
@@ -79,7 +79,10 @@ func (f *Fleet) newMember(spec *Spec) *member {
 
 func (m *member) endpoint() engine.Endpoint {
 	f, settings := m.fleet, m.fleet.settings.Load()
-	return engine.Endpoint{URL: m.url, Key: cmp.Or(m.spec.Load().Key, settings.Key), TLS: settings.TLS, Via: f.via, Transport: f.options.Transport}
+	return engine.Endpoint{
+		URL: m.url, Key: cmp.Or(m.spec.Load().Key, settings.Key), AdminKey: cmp.Or(m.spec.Load().AdminKey, settings.AdminKey),
+		Paused: m.server.Paused.Load(), TLS: settings.TLS, Via: f.via, Transport: f.options.Transport,
+	}
 }
 
 // keep also takes back a member that is still draining, with its cache and load.
