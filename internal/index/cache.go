@@ -30,6 +30,7 @@ type cache struct {
 	// clock counts claims and releases.
 	clock uint64
 
+	trust      trust
 	evidence   lossEvidence
 	size       sizeEvidence
 	tombstones tombstones
@@ -53,12 +54,14 @@ type entry struct {
 	tokens       int
 	answerTokens int    // in an end: the latest answer, which follows it
 	used         uint64 // when its last claim ended, by the cache's clock; zero if that claim was withdrawn
+	resumed      uint64 // when the worker last resumed a prompt after it; zero if it has since failed to
 	pins         int    // open claims
 	served       bool   // false until a claim on it is released
+	branched     bool   // a claim's match has stopped after it
 }
 
 func newCache(t *tree, worker int) *cache {
-	c := &cache{tree: t, worker: worker}
+	c := &cache{tree: t, worker: worker, trust: initialTrust}
 	c.lru.prev, c.lru.next = &c.lru, &c.lru
 	c.pinned.prev, c.pinned.next = &c.pinned, &c.pinned
 	return c

@@ -27,6 +27,7 @@ type Claim struct {
 	endUse    uint64
 	// neededTokens is the capacity that would have kept the next block, if it was evicted.
 	neededTokens int
+	place        place
 }
 
 // quotedEnd is what it takes to put back an end that a claim has replaced.
@@ -50,7 +51,7 @@ func (x *Index) Claim(worker int, r Request) Claim {
 		return claim
 	}
 
-	var last *entry
+	var last, matched *entry
 	adding, fade := false, newFader(x.age)
 	for n, blocks := x.tree.root, 0; !n.isEnd(); blocks += len(n.keys) {
 		parent, upTo := n, p.tokens
@@ -71,7 +72,7 @@ func (x *Index) Claim(worker int, r Request) Claim {
 		case e == nil:
 			e, adding = c.extend(n, last, upTo-p.tokensIn(blocks), adding), true
 		case !n.isEnd():
-			claim.matchedTokens, claim.matchedUse = upTo, 0
+			matched, claim.matchedTokens, claim.matchedUse = e, upTo, 0
 			if e.pins == 0 {
 				claim.matchedUse = e.used
 			}
@@ -82,6 +83,11 @@ func (x *Index) Claim(worker int, r Request) Claim {
 		last = e
 	}
 	claim.end = last
+	if claim.endUse > 0 {
+		claim.place = atEnd
+	} else if matched != nil {
+		claim.leaveAfter(matched)
+	}
 	c.evict()
 	return claim
 }

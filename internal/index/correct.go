@@ -20,8 +20,11 @@ func (x *Index) Correct(claim *Claim, cachedTokens, toleranceTokens int) (expire
 	// Part of a block may be cached for another prompt's sake, so only whole ones count as found.
 	foundTokens := max(toleranceTokens, BlockTokens)
 	if cachedTokens > claim.matchedTokens+claim.endTokens-toleranceTokens {
-		if claim.matchedTokens >= foundTokens && claim.matchedUse > 0 {
-			c.noteFound(claim)
+		if claim.matchedTokens >= foundTokens {
+			c.noteResumed(claim)
+			if claim.matchedUse > 0 {
+				c.noteFound(claim)
+			}
 		}
 		if claim.neededTokens > 0 && cachedTokens >= claim.matchedTokens+foundTokens {
 			x.noteSurplus(c, claim.neededTokens)
@@ -29,11 +32,15 @@ func (x *Index) Correct(claim *Claim, cachedTokens, toleranceTokens int) (expire
 		return false
 	}
 
-	used := claim.endUse
-	if position := cachedTokens + toleranceTokens - 1; position < claim.matchedTokens {
+	used, position := claim.endUse, cachedTokens+toleranceTokens-1
+	if position < claim.matchedTokens {
 		used = claim.entryAt(position).used // a pinned entry keeps the time of its use before the claim
 	}
-	if used <= c.evidence.expiredThrough || used > claim.clock {
+	if used > 0 && used <= c.evidence.expiredThrough {
+		return false
+	}
+	had := c.noteNotResumed(claim, position, used)
+	if had <= c.evidence.expiredThrough || had > claim.clock {
 		return false
 	}
 	if cachedTokens >= foundTokens && claim.entryAt(cachedTokens-foundTokens).used == used && c.isRecent(used) {
@@ -42,7 +49,7 @@ func (x *Index) Correct(claim *Claim, cachedTokens, toleranceTokens int) (expire
 		c.evidence.contradict()
 		return false
 	}
-	return x.noteLost(c, loss{used: used, claimedAt: claim.clock, depthTokens: c.depthAt(claim, used)})
+	return x.noteLost(c, loss{used: had, claimedAt: claim.clock, depthTokens: c.depthAt(claim, had)})
 }
 
 // entryAt returns the entry that holds the claimed prompt's token at this position.

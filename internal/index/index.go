@@ -64,6 +64,7 @@ func (x *Index) Clear(worker int) {
 	old := x.caches[worker]
 	old.discard()
 	x.caches[worker] = newCache(&x.tree, worker)
+	x.caches[worker].trust = old.trust
 	x.caches[worker].capacityTokens, x.caches[worker].size.reportedTokens = old.capacityTokens, old.size.reportedTokens
 }
 
