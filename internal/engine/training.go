@@ -38,4 +38,18 @@ const (
 	Loading
 	WeightsReleased
 	CacheReleased
+
+	Released = WeightsReleased | CacheReleased
 )
+
+// Regions returns the memory that a command's tags name, which without tags is all.
+// It leaves out CUDA graphs, which many trainers never name when they resume.
+func Regions(tags []string) (named Halts) {
+	if len(tags) == 0 {
+		return Released
+	}
+	for _, tag := range tags {
+		named |= map[string]Halts{"weights": WeightsReleased, "kv_cache": CacheReleased}[tag]
+	}
+	return named
+}

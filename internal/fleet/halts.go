@@ -57,8 +57,8 @@ func (h *halt) set(now time.Time, halts engine.Halts) {
 
 func (s haltState) reason() string {
 	switch {
-	case s.Halts&(engine.WeightsReleased|engine.CacheReleased) != 0:
-		return "a trainer has released its memory; POST /resume_memory_occupation ends that"
+	case s.Halts&engine.Released != 0:
+		return "a trainer has released its memory, and has yet to resume it"
 	case s.Halts&engine.Paused != 0:
 		return "a trainer has paused it; POST /continue_generation ends that"
 	case s.Halts != 0:
