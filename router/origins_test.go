@@ -53,7 +53,7 @@ func TestOnlyListedOriginsMayCall(t *testing.T) {
 		rt.Equal(t, "an open route", r.Get("/v1/models", "Origin", origin).Header.Get(allowOrigin), "")
 		for _, route := range inferenceRoutes {
 			got := call(r, route, "Origin", origin)
-			got.IsError(t, http.StatusForbidden, "invalid_api_key")
+			rt.Equal(t, "the code", got.Is(t, http.StatusForbidden).Header.Get("X-Smg-Error-Code"), "invalid_api_key")
 			rt.Equal(t, route, got.Header.Get(allowOrigin), "")
 		}
 	}

@@ -48,11 +48,23 @@ func TestEachRankIsItsOwnCache(t *testing.T) {
 	}
 }
 
+func TestNoRankIsCreditedOnARouteThatIgnoresIt(t *testing.T) {
+	rt.Meanwhile(t)
+	r := rt.Serve(t, router.Options{RouteToRanks: true, DebugHeaders: true}, rt.NewWorkers(t, 1, workertest.Options{Ranks: 3})...)
+	for _, route := range rt.AllRoutes[:4] {
+		for range 2 {
+			rt.Equal(t, "the prediction on "+route.Path, r.Ask(route.Path, route.Body(rt.Prose(1000), false)).MatchedTokens(), 0)
+		}
+	}
+	rt.Equal(t, "the prediction for a completion", r.Ask("/v1/completions", `{"prompt":"`+rt.Prose(1000)+`"}`).MatchedTokens(), 0)
+	r.RequireBlameless()
+}
+
 func TestTheRankIsNamedInPlaceOfTheClients(t *testing.T) {
 	rt.Meanwhile(t)
 	r := rt.Serve(t, router.Options{RouteToRanks: true, DebugHeaders: true, Policy: "round_robin"}, rt.NewWorkers(t, 1, workertest.Options{Ranks: 3})...)
 	ids := map[string]bool{}
-	rt.EachMode(t, rt.AllRoutes, func(t *testing.T, route rt.Route, stream bool) {
+	rt.EachMode(t, rt.StreamingRoutes, func(t *testing.T, route rt.Route, stream bool) {
 		body := rt.With(route.Body("a", stream), `"routed_dp_rank":9`)
 		got, call := r.Ask(route.Path, body, rankHeader, "9"), r.OnlyCall()
 		_, rank, _ := strings.Cut(got.Header.Get("X-Warmpath-Worker"), "@")

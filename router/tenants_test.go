@@ -107,7 +107,7 @@ func TestATenantsRequestThatCannotBeKeptApartIsRefused(t *testing.T) {
 	}
 	messages := rt.StreamingRoutes[3]
 	refused := r.Post(messages.Path, messages.Body("a", false), rt.Bearer(rt.RedKey)...)
-	rt.Contains(t, "the error", refused.IsError(t, http.StatusNotImplemented, "not_supported"), "--share-cache-between-tenants")
+	rt.Contains(t, "the error", refused.Is(t, http.StatusNotImplemented).Body, "--share-cache-between-tenants")
 	rt.Equal(t, "calls on the worker", len(r.Calls()), 0)
 	r.Ask(messages.Path, messages.Body("a", false), rt.Bearer(rt.APIKey)...)
 	r.Reload(func(options *router.Options) { options.ShareCacheBetweenTenants = true })

@@ -3,7 +3,7 @@ package engine
 import "slices"
 
 // Abilities is a set of things that one worker of a model may be able to do, and another not.
-type Abilities uint8
+type Abilities uint16
 
 // The abilities. The last two follow from a request's Needs.
 const (
@@ -11,15 +11,20 @@ const (
 	Embedding
 	ReadingMedia
 	StoringResponses
-	// These say that it reads cache_salt on /generate, and on /v1/messages.
+	// These say that it reads cache_salt on /generate, on /v1/messages, and on the other routes that generate.
 	SaltingNative
 	SaltingMessages
+	SaltingOpenAI
+	// These say that, as half of a pair, it serves /v1/responses, serves /v1/messages, and returns just its own tokens' experts.
+	PairingResponses
+	PairingMessages
+	PairingExperts
 	FittingLength
 	ApplyingAdapter
 )
 
 // Salting is the abilities that a request may never do without, since the worker would not refuse it.
-const Salting = SaltingNative | SaltingMessages
+const Salting = SaltingNative | SaltingMessages | SaltingOpenAI
 
 // SaltingOn returns what a worker needs to read cache_salt on the dialect's routes.
 func SaltingOn(dialect Dialect) Abilities {
@@ -28,8 +33,10 @@ func SaltingOn(dialect Dialect) Abilities {
 		return SaltingNative
 	case Anthropic:
 		return SaltingMessages
+	case Opaque:
+		return 0
 	}
-	return 0
+	return SaltingOpenAI
 }
 
 // Needs is what a request asks of its worker.

@@ -10,7 +10,12 @@ const (
 	OpenAI
 	Anthropic
 	Responses
+	// Other is for an API that the router does not know. Its replies may stream, and may have OpenAI's usage.
+	Other
 )
+
+// IsKnown reports whether the dialect's routes generate text, take a rank, and have bodies that the router may add to.
+func (d Dialect) IsKnown() bool { return d != Opaque && d != Other }
 
 // EventKind is an event's part in a stream.
 type EventKind uint8

@@ -92,6 +92,9 @@ func (c *Call) recordAttempt(lease *dispatch.Lease) {
 	attempt.Backoff, c.retries.backoff = c.retries.backoff, 0
 	r.Attempts, r.Policy = append(r.Attempts, attempt), policyOf[computing.Worker.Role]
 	r.MatchedTokens, r.TimeToFirstToken = computing.MatchedTokens, 0
+	if c.attempt.Main.onAnyRank {
+		r.MatchedTokens = 0
+	}
 	r.LongestMatch, r.Candidates, r.Eligible = computing.LongestMatch, computing.Candidates, computing.Eligible
 }
 

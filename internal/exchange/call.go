@@ -61,8 +61,9 @@ type Call struct {
 	policy tenant.Policy
 	tab    tenant.Tab
 	// received is when the body's last byte came.
-	received  time.Time
-	bodyBytes int
+	received time.Time
+	// bodyTokens is a guess from the body's size.
+	bodyTokens int
 
 	request prompt.Request
 	// reader is nil if the prompt was not read.
@@ -97,7 +98,10 @@ func (e *Exchange) Begin(arrival Arrival, begun record.Request) *Call {
 
 // Accept says that the whole body has come. It makes the refusals that need no tokens.
 func (c *Call) Accept(path []byte) *Error {
-	c.received, c.bodyBytes = time.Now(), len(c.Body.Bytes)
+	c.received, c.bodyTokens = time.Now(), c.guessTokens()
+	if c.route.Invoked != nil {
+		c.route = c.route.Invoked[prompt.InvokedRoute(c.Body.Bytes)]
+	}
 	c.Record.Receiving = c.received.Sub(c.Record.Arrived)
 	if c.route.runsModel() {
 		// This spares a full router the reading of a body that it will not take, unless that may raise its class.
@@ -107,6 +111,9 @@ func (c *Call) Accept(path []byte) *Error {
 		if refusal := c.admitTenant(); refusal != nil {
 			return refusal
 		}
+	}
+	if c.exchange.options.DropBillingLine {
+		prompt.DropBillingLine(c.route.Body, c.Body.Bytes)
 	}
 	seed := c.exchange.seed
 	c.ticket.Fingerprint = maphash.Comparable(seed, [...]uint64{maphash.String(seed, c.Record.Tenant), maphash.Bytes(seed, path), maphash.Bytes(seed, c.Body.Bytes)})

@@ -47,17 +47,19 @@ var (
 )
 
 var (
-	errUnreachable  = NewError(http.StatusBadGateway, record.FailureUnreachable, "The connection to the worker failed; GET /workers shows each worker's state.")
-	errStreamCut    = NewError(http.StatusBadGateway, record.FailureStreamCut, "The worker's stream broke off, so the reply is incomplete; send the request again.")
-	errStoreDown    = NewError(http.StatusServiceUnavailable, record.FailureNoWorkers, "The worker that keeps this response or session is down, and no other has it; GET /workers gives the reason.")
-	errNoTarget     = NewError(http.StatusServiceUnavailable, record.FailureNoWorkers, "X-SMG-Target-Worker names no available worker; it counts the model's workers from 0.")
-	errQueueFull    = NewError(http.StatusTooManyRequests, record.FailureQueueFull, "The router is at its limit on requests, and its queue is full; try again later.")
-	errQueueTimeout = NewError(http.StatusTooManyRequests, record.FailureQueueTimeout, "The router is at its limit on requests, and this one waited past --queue-timeout-secs; try again later.")
-	errLate         = NewError(http.StatusTooManyRequests, record.FailureLate, "The workers are too busy to give this request its first token within its limit; try again later.")
-	errAborted      = NewError(http.StatusBadRequest, record.FailureAborted, "The request was ended through /abort_request.")
-	errPoison       = NewError(http.StatusUnprocessableEntity, record.FailureFatal, "Workers died while they ran this request, so the router sends it to no more of them for 10 minutes; change the request.")
-	errNoSalt       = NewError(http.StatusNotImplemented, record.FailureUnsupported, "The workers' release ignores cache_salt on this route, so tenants would share its cache; upgrade them, or pass --share-cache-between-tenants.")
-	errNoSockets    = NewError(http.StatusServiceUnavailable, record.FailureOverloaded, "The router cannot open another connection; try again shortly, or raise its limit on open files.")
+	errUnreachable   = NewError(http.StatusBadGateway, record.FailureUnreachable, "The connection to the worker failed; GET /workers shows each worker's state.")
+	errStreamCut     = NewError(http.StatusBadGateway, record.FailureStreamCut, "The worker's stream broke off, so the reply is incomplete; send the request again.")
+	errStoreDown     = NewError(http.StatusServiceUnavailable, record.FailureNoWorkers, "The worker that keeps this response or session is down, and no other has it; GET /workers gives the reason.")
+	errNoTarget      = NewError(http.StatusServiceUnavailable, record.FailureNoWorkers, "X-SMG-Target-Worker names no available worker; it counts the model's workers from 0.")
+	errQueueFull     = NewError(http.StatusTooManyRequests, record.FailureQueueFull, "The router is at its limit on requests, and its queue is full; try again later.")
+	errQueueTimeout  = NewError(http.StatusTooManyRequests, record.FailureQueueTimeout, "The router is at its limit on requests, and this one waited past --queue-timeout-secs; try again later.")
+	errLate          = NewError(http.StatusTooManyRequests, record.FailureLate, "The workers are too busy to give this request its first token within its limit; try again later.")
+	errPaused        = NewError(http.StatusServiceUnavailable, record.FailurePaused, "A trainer has paused the workers, and this request can wait no longer; send it again.")
+	errAborted       = NewError(http.StatusBadRequest, record.FailureAborted, "The request was ended through /abort_request.")
+	errPoison        = NewError(http.StatusUnprocessableEntity, record.FailureFatal, "Workers died while they ran this request, so the router sends it to no more of them for 10 minutes; change the request.")
+	errNoSalt        = NewError(http.StatusNotImplemented, record.FailureUnsupported, "The workers ignore cache_salt on this route, so tenants would share its cache; use chat or completions, upgrade the workers, or pass --share-cache-between-tenants.")
+	errNotForTenants = NewError(http.StatusNotImplemented, record.FailureUnsupported, "The router does not know where this route's body has ids and salts, so it cannot keep tenants apart on it; call it with --api-key, or use chat or completions.")
+	errNoSockets     = NewError(http.StatusServiceUnavailable, record.FailureOverloaded, "The router cannot open another connection; try again shortly, or raise its limit on open files.")
 
 	errNoModelName      = NewError(http.StatusBadRequest, record.FailureBadRequest, `The workers serve several models, so the body must be JSON with a "model"; GET /v1/models lists them.`)
 	errAdapterByName    = NewError(http.StatusBadRequest, record.FailureUnsupported, `This route would answer an adapter's name from the base model. On /v1/messages write "BASE:ADAPTER"; otherwise use chat or completions.`)
@@ -102,6 +104,8 @@ func (e *Exchange) refusalOf(decision dispatch.Decision) *Error {
 		return errQueueFull.retryAfter(decision.RetryAfter)
 	case errors.Is(decision.Err, dispatch.ErrQueueTimeout):
 		return errQueueTimeout.retryAfter(decision.RetryAfter)
+	case errors.Is(decision.Err, dispatch.ErrPaused):
+		return errPaused.retryAfter(decision.RetryAfter)
 	case errors.Is(decision.Err, dispatch.ErrLate):
 		return errLate.retryAfter(decision.RetryAfter)
 	}

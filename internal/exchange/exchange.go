@@ -34,6 +34,8 @@ type Options struct {
 	Budget *memory.Budget
 	Meter  *tenant.Meter
 	Retry  Retry
+	// DropBillingLine takes Claude Code's billing line out of each body.
+	DropBillingLine bool
 	// Observe is given the record of each finished request.
 	Observe func(*record.Request)
 	// ObserveFirstToken is given a stream's record so far, once, when its first token goes to the client.

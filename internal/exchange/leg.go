@@ -31,6 +31,8 @@ type Leg struct {
 	deadBefore bool
 	// chosen says that the request could have gone to any worker.
 	chosen bool
+	// onAnyRank says that the route ignores the lease's rank, so no one cache can be credited.
+	onAnyRank bool
 	// refusal is set by PassOn.
 	refusal engine.Refusal
 	// started says that the client has had some of the stream, and tokenDue that the observers have yet to hear of its first token.
@@ -50,6 +52,7 @@ type Leg struct {
 func (a *Attempt) newLeg(lease *dispatch.Lease) *Leg {
 	c, server := a.call, pool.ServerOf(lease.Worker)
 	l := &Leg{Lease: lease, Server: server, attempt: a, chosen: c.route.runsModel() && c.affinity == affinity{}}
+	l.onAnyRank = lease.Worker.Ranks > 1 && !c.route.Dialect.IsKnown()
 	l.Attempt = relay.Attempt{
 		Target: server.Target, Hooks: l, Reader: server.Engine.NewReplyReader(c.route.Dialect), Account: &c.Account,
 		Omit: string(c.tag), Generates: c.route.runsModel() && !c.request.Directions.Background,
@@ -62,7 +65,7 @@ func (a *Attempt) newLeg(lease *dispatch.Lease) *Leg {
 func (l *Leg) prepare(members []byte) {
 	c, worker, info := l.attempt.call, l.Lease.Worker, l.Lease.Info
 	l.deadBefore = l.Lease.AfterCrash && l.hasDied()
-	if c.request.IDs != nil && c.route.runsModel() {
+	if c.request.IDs != nil && c.request.Visibility != record.Hidden && c.route.runsModel() && !l.onAnyRank {
 		l.Server.AnnouncePrompt(worker, c.request.Salt, c.request.IDs)
 	}
 	if worker.Ranks > 1 && c.route.takesMembers() {
@@ -123,7 +126,9 @@ func (l *Leg) Started() {
 // FirstToken implements relay.Hooks.
 func (l *Leg) FirstToken() {
 	c := l.attempt.call
-	c.do(func(d *dispatch.Dispatcher, now time.Time) { d.FirstToken(now, l.Lease) })
+	if !l.onAnyRank {
+		c.do(func(d *dispatch.Dispatcher, now time.Time) { d.FirstToken(now, l.Lease) })
+	}
 	c.Record.TimeToFirstToken = time.Since(c.Record.Arrived)
 	c.running.firstToken.Store(int64(c.Record.TimeToFirstToken))
 	l.tokenDue = true
@@ -162,7 +167,7 @@ func (l *Leg) run(ctx context.Context, send Sender) {
 
 	directions := &c.request.Directions
 	outcome := dispatch.Outcome{
-		Result: scheduler.Refused, Verdict: l.verdict, Chosen: l.chosen, MayHaveDied: l.mayHaveDied,
+		Result: scheduler.Refused, Verdict: l.verdict, Chosen: l.chosen, OnAnyRank: l.onAnyRank, MayHaveDied: l.mayHaveDied,
 		Reply: l.reply, Batch: l.isBatch(), CacheBypassed: directions.BypassesCache,
 		Form: dispatch.ReplyForm{Route: c.route.Path, Stream: c.request.Stream, Detailed: l.HideCacheDetails || directions.WantsCacheDetails},
 	}

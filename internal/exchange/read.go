@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt"
@@ -24,6 +25,11 @@ func (c *Call) read(ctx context.Context, reader *prompt.Reader) error {
 		return refusal
 	}
 	r := &c.request
+	if c.route.Dialect == engine.Other {
+		// The prompt was read as that of a like route. It serves for placing, and no more.
+		r.Stream, r.UsageEdit, r.Directions.DetailsEdit = false, nil, prompt.Edit{}
+		r.Exact, r.Visibility = false, record.Hidden
+	}
 	c.storedID, c.Record.Sketch = r.PreviousResponseID, r.Sketch
 	c.Record.Stream, c.Record.PromptTokens, c.Record.Reading = r.Stream, r.Prompt.Tokens(), cmp.Or(c.Record.Reading, time.Since(c.received))
 	c.running.stream.Store(r.Stream)
@@ -37,8 +43,12 @@ func (c *Call) read(ctx context.Context, reader *prompt.Reader) error {
 }
 
 func (c *Call) readTo(ctx context.Context, depth depth, reader *prompt.Reader) *Error {
-	if c.route.Kind != Inference && c.route.Kind != Counting {
+	switch {
+	case c.route.Kind != Inference && c.route.Kind != Counting:
 		c.request = prompt.SkimPlain(c.Body.Bytes)
+		return nil
+	case c.route.Body == prompt.Form:
+		c.request = prompt.SkimForm(c.Body.Bytes)
 		return nil
 	}
 	depth, reserved := c.reserveReading(depth)

@@ -14,7 +14,22 @@ type Route struct {
 	Body    prompt.Route
 	Dialect engine.Dialect
 	Roles   dispatch.Roles
+	Tenancy Tenancy
+	// Invoked, if set, has the routes that this one stands for, by what prompt.InvokedRoute says of the body.
+	Invoked map[prompt.Route]*Route
 }
+
+// Tenancy is how far the router can keep tenants apart on a route.
+type Tenancy uint8
+
+const (
+	// Tagged routes have their ids, and a cache_salt if they take one, at the top of the body.
+	Tagged Tenancy = iota
+	// Unsalted routes generate text and take no cache_salt, so they are for tenants only if those share caches.
+	Unsalted
+	// Closed routes may have ids and salts where the router does not look, so they are not for tenants.
+	Closed
+)
 
 // Kind is what a worker does for a request.
 type Kind uint8
@@ -39,15 +54,15 @@ func (r *Route) runsModel() bool { return r.Kind == Inference }
 // takesMembers reports whether the worker reads a rank, and the fields of a pair, from the body.
 func (r *Route) takesMembers() bool { return r.Roles == dispatch.RegularOrPair }
 
-// takesSalt reports whether the worker reads a cache_salt from the body.
-func (r *Route) takesSalt() bool { return r.Dialect != engine.Opaque }
+// takesSalt reports whether some engine reads a cache_salt from the body.
+func (r *Route) takesSalt() bool { return r.runsModel() && r.Body != prompt.Form }
 
 // needs returns what a worker must be able to do for any request on the route.
 func (r *Route) needs() engine.Abilities {
 	switch {
 	case r.Kind == StoredResponse:
 		return engine.StoringResponses
-	case r.Dialect != engine.Opaque:
+	case r.Dialect != engine.Opaque && r.Body < prompt.Other:
 		return engine.Generating
 	case r.Body == prompt.Embeddings, r.Body == prompt.Classify:
 		return engine.Embedding

@@ -88,8 +88,8 @@ func (e *Exchange) Abort(id string, all bool, tenant string) (found bool, server
 		found = true
 		r.aborted.Store(true)
 		lease := r.lease.Load()
-		// The worker knows a tenant's request by another id, and aborts it when its connection closes.
-		if lease == nil || owner != "" && !all {
+		// A worker knows a tenant's request by another id. It aborts any request whose connection closes.
+		if lease == nil || lease.Info.AbortsOnClose || owner != "" && !all {
 			r.call.arrival.Cancel(errAborted)
 			continue
 		}

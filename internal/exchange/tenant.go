@@ -45,6 +45,14 @@ func (c *Call) isolateTenant() *Error {
 	if c.tag == "" || c.route.Roles == dispatch.AnyOne || c.route.Kind == StoredResponse {
 		return nil
 	}
+	switch {
+	case c.route.Tenancy == Closed:
+		return errNotForTenants
+	case c.route.Tenancy == Unsalted && c.salts():
+		return errNoSalt
+	case c.route.Body == prompt.Form:
+		return nil // it names nothing on a worker
+	}
 	naming := prompt.Naming{Salt: c.salts(), Response: c.route.Dialect == engine.Responses, Session: c.route.Kind == OpenSession}
 	scratch := c.exchange.options.Budget.Open(c.arrival.FairnessKey)
 	defer scratch.Close()
@@ -54,17 +62,25 @@ func (c *Call) isolateTenant() *Error {
 	}
 	if err != nil {
 		return NewError(http.StatusBadRequest, record.FailureBadRequest,
-			fmt.Sprintf("The router marks a tenant's ids and cache in the body, and cannot in this one (%v); send one strict JSON object, uncompressed.", err))
+			fmt.Sprintf("The router marks a tenant's ids and cache in the body, and cannot in this one (%v); send one strict JSON object.", err))
 	}
 	return c.amend(edits...)
 }
 
 // These are the guesses at what neither the router nor the worker has counted.
 const (
-	bytesPerToken    = 4
-	timePerToken     = 50 * time.Millisecond
-	backgroundTokens = 1024
+	bytesPerToken      = 4
+	audioBytesPerToken = 512
+	timePerToken       = 50 * time.Millisecond
+	backgroundTokens   = 1024
 )
+
+func (c *Call) guessTokens() int {
+	if c.route.Body == prompt.Form {
+		return len(c.Body.Bytes) / audioBytesPerToken
+	}
+	return len(c.Body.Bytes) / bytesPerToken
+}
 
 // admitTenant holds the caller to its limits, before its body is read.
 func (c *Call) admitTenant() *Error {
@@ -72,7 +88,7 @@ func (c *Call) admitTenant() *Error {
 		return nil
 	}
 	id := cmp.Or(c.Record.Tenant, "\x00"+c.arrival.Address.String())
-	c.tab, c.Standing = c.exchange.options.Meter.Admit(c.received, id, c.policy.Limits, tenant.Cost(c.bodyBytes/bytesPerToken, 0, 0))
+	c.tab, c.Standing = c.exchange.options.Meter.Admit(c.received, id, c.policy.Limits, tenant.Cost(c.bodyTokens, 0, 0))
 	if c.Standing.Exceeded == 0 {
 		return nil
 	}
@@ -90,7 +106,7 @@ func (c *Call) unreadTokens() int {
 	if r.Prompt.Tokens() > 0 && (r.HasMedia || r.Batch <= 1 && c.route.Body != prompt.Rerank && c.route.Body != prompt.Score) {
 		return 0
 	}
-	return max(0, c.bodyBytes/bytesPerToken-r.Prompt.Tokens())
+	return max(0, c.bodyTokens-r.Prompt.Tokens())
 }
 
 // ChargeTenant corrects the tenant's count by what is known of the request so far.
@@ -115,9 +131,9 @@ func (c *Call) settleTenant(failure record.Failure) {
 	switch d := &c.request.Directions; {
 	case failure == "" && d.Background:
 		c.charge(cmp.Or(d.MaxOutputTokens, backgroundTokens))
-	case failure == "", cutShort && c.attempt != nil && c.request.Stream:
+	case failure == "" && c.route.Dialect != engine.Other, cutShort && c.attempt != nil && c.request.Stream:
 		c.charge(0)
-	case cutShort && c.attempt != nil:
+	case failure == "", cutShort && c.attempt != nil:
 		running := time.Since(c.received) - c.Record.Queued - c.Record.Hold.Duration
 		c.charge(min(int(running/timePerToken), cmp.Or(d.MaxOutputTokens, math.MaxInt)))
 	default:

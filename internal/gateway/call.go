@@ -28,7 +28,9 @@ type call struct {
 	uri []byte
 	// lastOnConn says that the connection takes no request after this one.
 	lastOnConn bool
-	settled    bool
+	// inLines says that the latest reply is a stream of JSON lines, as Ollama's are.
+	inLines bool
+	settled bool
 }
 
 func (g *Gateway) relay(ctx *fasthttp.RequestCtx, route *route, responseID string) {
@@ -105,6 +107,9 @@ func (c *call) admit(ctx *fasthttp.RequestCtx, deadline time.Time) *exchange.Err
 		return refusal
 	}
 	c.conn.SetLinger(false)
+	if refusal := decompress(&c.request.Header, &c.Body, g.options.MaxBodyBytes, g.server.takeOrShed); refusal != nil {
+		return refusal
+	}
 	refusal = c.Accept(ctx.Path())
 	c.uri = c.workerURI()
 	if c.Standing != (tenant.Standing{}) {
@@ -128,6 +133,7 @@ func (c *call) tryWorkers(ctx context.Context) (*exchange.Leg, error) {
 			c.address(attempt.Prefill)
 		}
 		attempt.Run(send)
+		c.inLines = attempt.Main.Outcome.InLines
 		if reply, err := c.Report(ctx); reply != nil || err != nil {
 			return reply, err
 		}
@@ -171,12 +177,12 @@ func (c *call) fail(err error) {
 		c.settle(committed, record.FailureClientGone)
 	case committed == 0:
 		c.settle(refusal.Status, refusal.Code)
-		c.client.Whole(refusal.Status, errorHeaders(refusal), errorBody(refusal, ""))
+		c.client.Whole(refusal.Status, errorHeaders(refusal), errorBody(refusal, []byte(c.route.Path), ""))
 	default:
 		c.settle(committed, refusal.Code)
 		// After part of an answer the reply is also left broken, for the sake of
 		// clients that do not look for error events.
-		if c.client.Write(committed, nil, errorEvent(refusal, c.route.Dialect)) == nil && c.Record.TimeToFirstToken == 0 {
+		if c.client.Write(committed, nil, c.errorEvent(refusal)) == nil && c.Record.TimeToFirstToken == 0 {
 			c.client.End()
 		}
 	}

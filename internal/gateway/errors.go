@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"math"
 	"net/http"
@@ -19,22 +20,42 @@ const errorCodeHeader = "X-Smg-Error-Code"
 
 var (
 	errLoop         = exchange.NewError(http.StatusLoopDetected, "routing_loop", "A worker's URL leads back to this router; GET /workers shows which, so remove it.")
+	errNoRoute      = exchange.NewError(http.StatusNotFound, "not_found", "The router has no such route. Its OpenAI routes start with /v1, as in /v1/chat/completions; --relay-routes adds a worker's.")
+	errWebSocket    = exchange.NewError(http.StatusUpgradeRequired, record.FailureUnsupported, "The router relays no WebSockets; send the request over plain HTTP.")
 	errRemoteCaller = exchange.NewError(http.StatusForbidden, record.FailureUnauthorized, "Without a key, only a caller on loopback may change the fleet, flush, abort all or run experiments; start the router with --admin-api-key, or with --allow-open-admin on a trusted network.")
 	errForeignPage  = exchange.NewError(http.StatusForbidden, record.FailureUnauthorized, "Without a key, a page may do this only from the router's IP address or localhost, even with --allow-open-admin; start the router with --admin-api-key.")
 )
 
-// errorBody has OpenAI's shape. The spelling of its type and code is part of the API.
-func errorBody(e *exchange.Error, outerType string) []byte {
+// anthropicTypes has the types that Anthropic's API gives to statuses.
+var anthropicTypes = map[int]string{
+	http.StatusUnauthorized: "authentication_error", http.StatusForbidden: "permission_error", http.StatusNotFound: "not_found_error",
+	http.StatusRequestEntityTooLarge: "request_too_large", http.StatusTooManyRequests: "rate_limit_error",
+	http.StatusServiceUnavailable: "overloaded_error", http.StatusGatewayTimeout: "timeout_error",
+}
+
+func isAnthropic(path []byte) bool {
+	return string(path) == "/v1/messages" || bytes.HasPrefix(path, []byte("/v1/messages/"))
+}
+
+// errorBody has the shape of Anthropic's errors on its paths, and else of OpenAI's. The spelling of its type and code is part of the API.
+func errorBody(e *exchange.Error, path []byte, outerType string) []byte {
 	type detail struct {
 		Message string         `json:"message"`
 		Type    string         `json:"type"`
 		Param   *string        `json:"param"`
 		Code    record.Failure `json:"code"`
 	}
+	errorType := http.StatusText(e.Status)
+	if isAnthropic(path) {
+		outerType, errorType = "error", cmp.Or(anthropicTypes[e.Status], "invalid_request_error")
+		if e.Status >= http.StatusInternalServerError {
+			errorType = cmp.Or(anthropicTypes[e.Status], "api_error")
+		}
+	}
 	return mustJSON(struct {
 		Type  string `json:"type,omitempty"`
 		Error detail `json:"error"`
-	}{outerType, detail{Message: e.Message, Type: http.StatusText(e.Status), Code: e.Code}})
+	}{outerType, detail{Message: e.Message, Type: errorType, Code: e.Code}})
 }
 
 func eachErrorHeader(e *exchange.Error, set func(name, value string)) {
@@ -52,7 +73,7 @@ func eachErrorHeader(e *exchange.Error, set func(name, value string)) {
 func replyError(ctx *fasthttp.RequestCtx, e *exchange.Error) {
 	ctx.SetStatusCode(e.Status)
 	eachErrorHeader(e, ctx.Response.Header.Set)
-	ctx.SetBody(errorBody(e, ""))
+	ctx.SetBody(errorBody(e, ctx.Path(), ""))
 }
 
 func errorHeaders(e *exchange.Error) (lines []byte) {
@@ -61,11 +82,15 @@ func errorHeaders(e *exchange.Error) (lines []byte) {
 }
 
 // errorEvent is the error for a client that has already been sent a 200.
-func errorEvent(e *exchange.Error, dialect engine.Dialect) []byte {
-	if dialect == engine.Anthropic || dialect == engine.Responses {
-		return append([]byte("event: error\n"), dataEvent(errorBody(e, "error"))...)
+func (c *call) errorEvent(e *exchange.Error) []byte {
+	switch path := []byte(c.route.Path); {
+	case c.inLines:
+		return append(mustJSON(object{"error": e.Message}), '\n')
+	case c.route.Dialect == engine.Anthropic, c.route.Dialect == engine.Responses:
+		return append([]byte("event: error\n"), dataEvent(errorBody(e, path, "error"))...)
+	default:
+		return dataEvent(errorBody(e, path, ""))
 	}
-	return dataEvent(errorBody(e, ""))
 }
 
 func dataEvent(data []byte) []byte {

@@ -72,10 +72,11 @@ type Settings struct {
 
 // Gateway is the client side of the router.
 type Gateway struct {
-	options  Options
-	settings atomic.Pointer[Settings]
-	started  time.Time
-	local    map[string]*localRoute
+	options   Options
+	settings  atomic.Pointer[Settings]
+	started   time.Time
+	local     map[string]*localRoute
+	newRoutes newRoutes
 	// localBudget is for the routes that the router answers, so that an operator gets through when it is full.
 	localBudget *memory.Budget
 
@@ -96,6 +97,7 @@ func New(options Options, settings Settings) *Gateway {
 	g.options.MaxBodyBytes = min(options.MaxBodyBytes, g.options.Budget.ClientLimit()-2*secureRequestBytes)
 	g.Configure(settings)
 	g.addLocalRoutes()
+	g.newRoutes.init(options.RelayRoutes)
 	g.calls, g.endCalls = context.WithCancelCause(context.Background())
 	g.operating, g.endOperating = context.WithCancel(g.calls)
 	g.server.init(g)
@@ -132,7 +134,13 @@ func (g *Gateway) handle(ctx *fasthttp.RequestCtx) {
 	if g.isOwnCall(&ctx.Request.Header) {
 		ctx.SetConnectionClose()
 		replyError(ctx, errLoop)
-	} else if route, responseID := findRoute(ctx.Path()); route != nil && route.allows(ctx.Method()) {
+		return
+	}
+	route, responseID := findRoute(ctx.Path())
+	if route == nil {
+		route = g.findNewRoute(ctx)
+	}
+	if route != nil && route.allows(ctx.Method()) && !isWebSocket(ctx) {
 		g.relay(ctx, route, responseID)
 	} else {
 		g.answerLocally(ctx, route)
@@ -144,6 +152,10 @@ func (g *Gateway) isOwnCall(header *fasthttp.RequestHeader) bool {
 	return slices.ContainsFunc(header.PeekAll(fasthttp.HeaderVia), func(via []byte) bool {
 		return strings.Contains(string(via), g.options.Fleet.Via())
 	})
+}
+
+func isWebSocket(ctx *fasthttp.RequestCtx) bool {
+	return ctx.IsGet() && strings.EqualFold(string(ctx.Request.Header.Peek(fasthttp.HeaderUpgrade)), "websocket")
 }
 
 func clientOf(ctx *fasthttp.RequestCtx) *trackedConn { return ctx.Conn().(*trackedConn) }

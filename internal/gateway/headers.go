@@ -49,7 +49,7 @@ func (c *call) address(leg *exchange.Leg) {
 	} else {
 		lines = c.passOn(lines, traceparentHeader)
 	}
-	if worker.Ranks > 1 {
+	if worker.Ranks > 1 && names.RankHeader != "" {
 		lines = relay.AppendHeader(lines, names.RankHeader, strconv.Itoa(worker.Rank))
 	} else {
 		lines = c.passOn(lines, names.RankHeader)
@@ -58,7 +58,7 @@ func (c *call) address(leg *exchange.Leg) {
 }
 
 func (c *call) passOn(lines []byte, name string) []byte {
-	if value := c.request.Header.Peek(name); len(value) > 0 {
+	if value := c.request.Header.Peek(name); name != "" && len(value) > 0 {
 		return relay.AppendHeader(lines, []byte(name), value)
 	}
 	return lines

@@ -2,7 +2,9 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
@@ -29,6 +31,8 @@ type localRoute struct {
 	path     string
 	class    keys.Class
 	byMethod map[string]localHandler
+	// maxBodyBytes has the methods whose limit is not maxLocalBodyBytes.
+	maxBodyBytes map[string]int64
 }
 
 type localHandler func(*fasthttp.RequestCtx, localCall)
@@ -47,7 +51,7 @@ type localCall struct {
 func (g *Gateway) addLocal(class keys.Class, method, path string, handler localHandler) {
 	route := g.local[path]
 	if route == nil {
-		route = &localRoute{path: path, class: class, byMethod: make(map[string]localHandler)}
+		route = &localRoute{path: path, class: class, byMethod: make(map[string]localHandler), maxBodyBytes: make(map[string]int64)}
 		g.local[path] = route
 	}
 	route.byMethod[method] = handler
@@ -58,7 +62,7 @@ func (g *Gateway) addLocal(class keys.Class, method, path string, handler localH
 
 func (g *Gateway) addLocalRoutes() {
 	for path, handler := range map[string]localHandler{
-		"/health": alive, "/liveness": alive, "/readiness": g.readiness, "/health_generate": g.readiness,
+		"/health": alive, "/liveness": alive, "/readiness": g.readiness, "/health_generate": g.readiness, "/ping": g.readiness,
 		"/v1/models": g.listModels, "/v1/models/{id}": g.showModel,
 		"/server_info": g.serverInfo, "/get_server_info": g.serverInfo, "/model_info": g.modelInfo, "/get_model_info": g.modelInfo,
 	} {
@@ -73,6 +77,9 @@ func (g *Gateway) addHandlers(class keys.Class, byPattern map[string]http.Handle
 	for pattern, handler := range byPattern {
 		method, path, _ := strings.Cut(pattern, " ")
 		g.addLocal(class, method, path, adapt(handler))
+		if large, ok := handler.(interface{ MaxBodyBytes() int64 }); ok {
+			g.local[path].maxBodyBytes[method] = large.MaxBodyBytes()
+		}
 	}
 }
 
@@ -119,8 +126,12 @@ func (g *Gateway) answerLocally(ctx *fasthttp.RequestCtx, relayed *route) {
 		finished.Route, methods = local.path, slices.Sorted(maps.Keys(local.byMethod))
 	}
 	switch {
+	case isWebSocket(ctx):
+		// At this status, and no other, a client falls back to HTTP without trying again first.
+		ctx.Response.Header.Set(fasthttp.HeaderUpgrade, "HTTP/1.1")
+		replyError(ctx, errWebSocket)
 	case methods == nil:
-		replyError(ctx, exchange.NewError(http.StatusNotFound, "not_found", "The router has no such route; its OpenAI routes start with /v1, as in /v1/chat/completions."))
+		replyError(ctx, errNoRoute)
 	case forClients && isPreflight(ctx):
 		g.answerPreflight(ctx, methods)
 	case !slices.Contains(methods, finished.Method):
@@ -147,9 +158,10 @@ func (g *Gateway) answerGuarded(ctx *fasthttp.RequestCtx, route *localRoute, id 
 	account := g.localBudget.Open(clientHash(ctx, call.caller))
 	body := memory.Buffer{Account: &account}
 	defer body.Release()
-	if refusal := readBody(ctx, &body, maxLocalBodyBytes, time.Now().Add(bodyReadTimeout)); refusal != nil {
+	limit := cmp.Or(route.maxBodyBytes[string(ctx.Method())], maxLocalBodyBytes)
+	if refusal := readBody(ctx, &body, limit, time.Now().Add(bodyReadTimeout)); refusal != nil {
 		if refusal.Code == record.FailureTooLarge {
-			refusal.Message = "The body is over this route's limit of 64 KiB."
+			refusal.Message = fmt.Sprintf("The body is over this route's limit of %d KiB.", limit>>10)
 		}
 		ctx.SetConnectionClose()
 		replyError(ctx, refusal)

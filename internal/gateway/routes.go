@@ -28,10 +28,10 @@ func (r *route) allows(method []byte) bool {
 func inference(path, idPrefix string, body prompt.Route, dialect engine.Dialect, moreMethods ...string) *route {
 	r := plain(path, exchange.Inference, dispatch.RegularOnly, moreMethods...)
 	r.idPrefix, r.Body, r.Dialect = idPrefix, body, dialect
-	switch body {
-	case prompt.Chat, prompt.Generate, prompt.Completions:
+	switch {
+	case dialect == engine.Native, dialect == engine.OpenAI:
 		r.Roles = dispatch.RegularOrPair
-	case prompt.CountTokens:
+	case body == prompt.CountTokens:
 		r.Kind, r.Roles = exchange.Counting, dispatch.AnyOne
 	}
 	return r
@@ -39,6 +39,23 @@ func inference(path, idPrefix string, body prompt.Route, dialect engine.Dialect,
 
 func (r *route) knownAs(workerPath string) *route {
 	r.workerPath = workerPath
+	return r
+}
+
+func (r *route) forTenants(tenancy exchange.Tenancy) *route {
+	r.Tenancy = tenancy
+	return r
+}
+
+// invocations is SageMaker's one route, which stands for others.
+func invocations() *route {
+	as := func(body prompt.Route, dialect engine.Dialect) *route {
+		return inference("/invocations", "req-", body, dialect)
+	}
+	r := as(prompt.Chat, engine.OpenAI)
+	r.Invoked = map[prompt.Route]*exchange.Route{
+		prompt.Chat: &r.Route, prompt.Completions: &as(prompt.Completions, engine.OpenAI).Route, prompt.Embeddings: &as(prompt.Embeddings, engine.Opaque).Route,
+	}
 	return r
 }
 
@@ -50,6 +67,7 @@ func storedResponse(action string, methods ...string) *route {
 	return &route{Route: exchange.Route{Path: "/v1/responses/{id}" + action, Kind: exchange.StoredResponse}, methods: methods, idPrefix: "resp-"}
 }
 
+// relayedRoutes has those of SGLang, vLLM and llama.cpp, the commonest first.
 var relayedRoutes = []*route{
 	inference("/v1/chat/completions", "chatcmpl-", prompt.Chat, engine.OpenAI),
 	inference("/generate", "gnt-", prompt.Generate, engine.Native, http.MethodPut),
@@ -66,6 +84,31 @@ var relayedRoutes = []*route{
 	plain("/detokenize", exchange.Plain, dispatch.AnyOne), plain("/v1/detokenize", exchange.Plain, dispatch.AnyOne),
 	plain("/open_session", exchange.OpenSession, dispatch.RegularOnly, http.MethodGet),
 	plain("/close_session", exchange.CloseSession, dispatch.RegularOnly, http.MethodGet),
+	invocations(),
+
+	inference("/encode", "req-", prompt.Generate, engine.Opaque, http.MethodPut),
+	inference("/classify", "req-", prompt.Generate, engine.Opaque, http.MethodPut),
+	inference("/pooling", "req-", prompt.Embeddings, engine.Opaque),
+	inference("/score", "req-", prompt.Score, engine.Opaque),
+	inference("/generative_scoring", "req-", prompt.Score, engine.Opaque),
+	inference("/v2/embed", "req-", prompt.Other, engine.Opaque),
+	inference("/v2/rerank", "req-", prompt.Rerank, engine.Opaque),
+	inference("/v1/decisions", "req-", prompt.Other, engine.Opaque),
+	inference("/v1/systemone", "req-", prompt.Other, engine.Opaque),
+	inference("/v1/audio/transcriptions", "req-", prompt.Form, engine.Other),
+	inference("/v1/audio/translations", "req-", prompt.Form, engine.Other),
+	inference("/v1/chat/completions/batch", "chatcmpl-", prompt.Other, engine.Other),
+	inference("/inference/v1/generate", "gnt-", prompt.Other, engine.Other),
+	inference("/api/chat", "req-", prompt.Chat, engine.Other).forTenants(exchange.Unsalted),
+	inference("/api/generate", "req-", prompt.Completions, engine.Other).forTenants(exchange.Unsalted),
+	inference("/cohere/v2/chat", "req-", prompt.Chat, engine.Other).forTenants(exchange.Unsalted),
+	inference("/completion", "req-", prompt.Completions, engine.Other).forTenants(exchange.Unsalted),
+	inference("/infill", "req-", prompt.Other, engine.Other).forTenants(exchange.Unsalted),
+	// Its parameters are a whole body for /generate.
+	unknown("/vertex_generate", false),
+	plain("/parse_function_call", exchange.Plain, dispatch.AnyOne), plain("/separate_reasoning", exchange.Plain, dispatch.AnyOne),
+	plain("/api/show", exchange.Plain, dispatch.AnyOne),
+	{Route: exchange.Route{Path: "/api/tags", Roles: dispatch.AnyOne}, methods: []string{http.MethodGet}, idPrefix: "req-"},
 }
 
 // storedResponseRoutes is keyed by what follows the id. Their replies repeat
@@ -76,7 +119,7 @@ var storedResponseRoutes = map[string]*route{
 	"input_items": storedResponse("/input_items", http.MethodGet),
 }
 
-// findRoute returns nil for a path that is not relayed.
+// findRoute returns nil for a path that is not in the table.
 func findRoute(path []byte) (found *route, responseID string) {
 	for _, route := range relayedRoutes {
 		if route.Path == string(path) {

@@ -33,6 +33,8 @@ type Directions struct {
 	WantsCacheDetails bool
 	// DetailsEdit sets it. It is zero if the router has no use for the answer, or could not remove it.
 	DetailsEdit Edit
+	// ModelAt is where the model's name lies, quotes included. It is zero without one.
+	ModelAt pyjson.Span
 	// End is where a member can be added after a comma. It is zero unless the
 	// body is an object with members.
 	End int
@@ -45,11 +47,11 @@ func SkimPlain(body []byte) Request {
 	w := newWorkspace()
 	defer w.release()
 	_ = w.fields.scan(body) // the worker is the judge of what is valid
-	return Request{Model: keep(w.scalar(fieldModel).Str()), Batch: 1, Directions: Directions{SessionID: keep(w.scalar(fieldSessionID).Str())}}
+	return Request{Model: keep(w.scalar(fieldModel).Str()), Batch: 1, Directions: Directions{SessionID: keep(w.scalar(fieldSessionID).Str()), ModelAt: w.fields.spans[fieldModel]}}
 }
 
 func (w *workspace) directions(route Route) Directions {
-	d := Directions{Adapter: keep(w.adapter()), ServiceTier: keep(w.scalar(fieldServiceTier).Str()), End: w.fields.lastEnd}
+	d := Directions{Adapter: keep(w.adapter()), ServiceTier: keep(w.scalar(fieldServiceTier).Str()), ModelAt: w.fields.spans[fieldModel], End: w.fields.lastEnd}
 	if ids := w.fields.raw(fieldRID); isString(ids) {
 		d.IDs = []string{keep(pyjson.Scalar(ids).Str())}
 	} else if isArray(ids) {

@@ -24,6 +24,9 @@ const (
 	Messages
 	CountTokens
 	Responses
+	// Of these only the model is read: from JSON, and from a multipart form.
+	Other
+	Form
 )
 
 var routePaths = []string{
@@ -39,8 +42,13 @@ var routePaths = []string{
 	Responses:   "/v1/responses",
 }
 
-// String returns the route's path.
-func (r Route) String() string { return routePaths[r] }
+// String returns the route's path, if it has one.
+func (r Route) String() string {
+	if r >= Other {
+		return "other"
+	}
+	return routePaths[r]
+}
 
 func (r Route) streams() bool {
 	return r == Generate || r == Chat || r == Completions || r == Messages || r == Responses
@@ -88,6 +96,20 @@ func InferRoute(body []byte) (Route, error) {
 		return Score, nil
 	}
 	return 0, errors.New("no prompt: want one of the fields messages, prompt, text, input_ids, input, documents or items")
+}
+
+// InvokedRoute returns the route that a worker takes a body on /invocations for.
+func InvokedRoute(body []byte) Route {
+	w := newWorkspace()
+	defer w.release()
+	_ = w.fields.scan(body) // the worker is the judge of what is valid
+	switch {
+	case w.fields.has(fieldMessages):
+		return Chat
+	case w.fields.has(fieldPrompt):
+		return Completions
+	}
+	return Embeddings
 }
 
 func (w *workspace) hasAnthropicShapes() bool {

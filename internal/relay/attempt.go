@@ -90,6 +90,8 @@ type Outcome struct {
 	// Streamed says that the reply is an event stream. Body is what has been held back: a reply, or only its start.
 	Streamed bool
 	Body     []byte
+	// InLines says that the stream's events are lines of JSON.
+	InLines bool
 	// Started says that the client has had events, so a retry would repeat them.
 	Started bool
 	// Refused says that a stream's first real event was a Retryable error, or
@@ -129,6 +131,7 @@ func (a *Attempt) Run(ctx context.Context) Outcome {
 		outcome = Outcome{Err: context.Cause(ctx)}
 	}
 	outcome.Started, outcome.Streamed, outcome.Body = a.started, a.reply != nil && a.reply.isStream, a.rest
+	outcome.InLines = a.events.inLines
 	switch {
 	case outcome.Err != nil:
 		a.close()
@@ -199,7 +202,7 @@ func (a *Attempt) makeRoom(ctx context.Context) error {
 }
 
 func (a *Attempt) relayEvents(ctx context.Context) Outcome {
-	a.events = eventReader{source: a.reply, maxBytes: maxEventBytes, buffer: memory.Buffer{Account: a.Account}}
+	a.events = eventReader{source: a.reply, maxBytes: maxEventBytes, inLines: a.reply.inLines, buffer: memory.Buffer{Account: a.Account}}
 	keep := a.keep
 	for {
 		outputs := a.known.Outputs
@@ -233,6 +236,10 @@ func (a *Attempt) relayEvents(ctx context.Context) Outcome {
 }
 
 func (a *Attempt) keep(event []byte) []byte {
+	if a.events.inLines {
+		a.Reader.Event(event)
+		return event
+	}
 	kind := a.Reader.Event(eventData(event))
 	if !hasBlankLine(event) && !a.known.Complete() {
 		// The error event that must follow would become part of this one.
@@ -267,7 +274,9 @@ func (a *Attempt) sendEvents(ctx context.Context) error {
 	}
 	if !a.started {
 		a.Hooks.Starting()
-		a.Client.KeepAlive()
+		if !a.events.inLines { // where an empty line is an error
+			a.Client.KeepAlive()
+		}
 		if err := ctx.Err(); err != nil {
 			return err
 		}

@@ -24,6 +24,8 @@ const (
 type eventReader struct {
 	source   io.Reader
 	maxBytes int
+	// inLines makes each line an event.
+	inLines bool
 	// buffer is [taken][whole events][start of an event].
 	buffer       memory.Buffer
 	taken, whole int
@@ -45,8 +47,8 @@ func (r *eventReader) fill(ctx context.Context, keep func(event []byte) []byte) 
 
 	rest := text[r.whole:]
 	for len(rest) > 0 {
-		size := eventSize(rest, r.searched)
-		if size == 0 && errors.Is(err, io.EOF) && isLastEventWhole(rest) {
+		size := r.firstSize(rest)
+		if size == 0 && errors.Is(err, io.EOF) && (r.inLines || isLastEventWhole(rest)) {
 			size = len(rest)
 		}
 		if size == 0 {
@@ -87,6 +89,16 @@ func (r *eventReader) makeRoom(ctx context.Context) error {
 		buffer.Grow(2 * size)
 	}
 	return nil
+}
+
+func (r *eventReader) firstSize(text []byte) int {
+	if !r.inLines {
+		return eventSize(text, r.searched)
+	}
+	if newline := bytes.IndexByte(text[r.searched:], '\n'); newline >= 0 {
+		return r.searched + newline + 1
+	}
+	return 0
 }
 
 // eventSize returns the size of the first event in text, or 0 if it has not

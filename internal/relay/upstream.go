@@ -38,8 +38,9 @@ type upstream struct {
 	status  int
 	headers []byte
 	// length is negative when it is not known ahead.
-	length   int
-	isStream bool
+	length int
+	// A stream is of server-sent events, or inLines of JSON.
+	isStream, inLines bool
 
 	chunks    io.Reader
 	remaining int
@@ -122,8 +123,10 @@ func (u *upstream) readHeaders() error {
 		u.chunks = httputil.NewChunkedReader(u.conn.reader)
 	}
 	mediaType, _, _ := bytes.Cut(header.ContentType(), []byte(";"))
-	u.isStream = u.status == fasthttp.StatusOK && len(header.ContentEncoding()) == 0 &&
-		bytes.EqualFold(bytes.TrimSpace(mediaType), []byte("text/event-stream"))
+	if mediaType = bytes.TrimSpace(mediaType); u.status == fasthttp.StatusOK && len(header.ContentEncoding()) == 0 {
+		u.inLines = bytes.EqualFold(mediaType, []byte("application/x-ndjson"))
+		u.isStream = u.inLines || bytes.EqualFold(mediaType, []byte("text/event-stream"))
+	}
 	return nil
 }
 

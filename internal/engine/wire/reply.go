@@ -133,7 +133,7 @@ func (r *Reader) readUsage(usage Field) {
 	var cached Field
 	usage.Members(func(key string, member Field) {
 		switch key {
-		case "prompt_tokens", "input_tokens":
+		case "prompt_tokens", "input_tokens", "cache_creation_input_tokens":
 			prompt += member.Count()
 		case "prompt_tokens_details", "input_tokens_details":
 			cached = cmp.Or(member.Get("cached_tokens"), cached)

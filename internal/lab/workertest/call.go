@@ -72,7 +72,7 @@ func newCall(w *Worker, writer http.ResponseWriter, request *http.Request, body 
 	}
 	// What cannot be read counts as no prompt; a script may refuse it.
 	_ = json.Unmarshal(body, &c.fields)
-	c.ID, c.Rank = cmp.Or(c.fields.ID, "resp_"+rand.Text()), c.chooseRank()
+	c.ID = cmp.Or(c.fields.ID, "resp_"+rand.Text())
 	if request.URL.Path == responsesPath {
 		c.ID = cmp.Or(c.fields.RequestID, c.ID)
 	}
@@ -81,16 +81,17 @@ func newCall(w *Worker, writer http.ResponseWriter, request *http.Request, body 
 		c.reply = newReply(c)
 	}
 	_, isPlain := c.reply.(plainReply)
-	c.Stream = c.fields.Stream && !isPlain
+	c.Stream, c.Rank = c.fields.Stream && !isPlain, c.chooseRank()
 	return c
 }
 
-// chooseRank takes the header, which /generate ignores, then the body, and else each rank in turn.
+// chooseRank takes the header, which /generate ignores, then the body, and else each rank in turn. The routes that do not generate take neither.
 func (c *Call) chooseRank() int {
-	if rank, err := strconv.Atoi(c.Request.Header.Get("X-Data-Parallel-Rank")); err == nil && c.Request.URL.Path != "/generate" {
+	_, isPlain := c.reply.(plainReply)
+	if rank, err := strconv.Atoi(c.Request.Header.Get("X-Data-Parallel-Rank")); err == nil && c.Request.URL.Path != "/generate" && !isPlain {
 		return rank
 	}
-	if c.fields.RoutedRank != nil {
+	if c.fields.RoutedRank != nil && !isPlain {
 		return *c.fields.RoutedRank
 	}
 	c.worker.mu.Lock()
