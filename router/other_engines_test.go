@@ -74,10 +74,10 @@ func TestVLLMsRanksAreChosenByHeaderAlone(t *testing.T) {
 	rt.Equal(t, "a rank's capacity", r.View(worker).CapacityTokens, 50_000)
 	seen := map[string]bool{}
 	for range 2 {
-		r.ForgetCalls()
 		r.Ask(rt.ChatPath, rt.Hello.Body())
-		rt.Equal(t, "the body", r.OnlyCall().Body, rt.Hello.Body())
-		seen[r.OnlyCall().Request.Header.Get(rankHeader)] = true
+		call := r.OnlyCall()
+		rt.Equal(t, "the body", call.Body, rt.Hello.Body())
+		seen[call.Request.Header.Get(rankHeader)] = true
 	}
 	rt.Equal(t, "the ranks", fmt.Sprint(seen), "map[0:true 1:true]")
 }

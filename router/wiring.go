@@ -94,7 +94,7 @@ func (r *Router) addGateway(options *Options) error {
 		r.tasks = append(r.tasks, meter.Share(r.replicas))
 	}
 	r.exchange = exchange.New(exchange.Options{
-		Fleet: r.fleet, Pool: r.fleet.Pool(), Budget: budget, Meter: meter, Retry: exchange.Retry(options.Retry),
+		Fleet: r.fleet, Pool: r.fleet.Pool(), Budget: budget, Meter: meter, Retry: exchange.Retry(options.Retry), DropBillingLine: options.DropBillingLine,
 		Observe: r.observers.observe, ObserveFirstToken: r.observers.observeFirstToken, Condense: r.diagnosis.Condense, Logger: r.logger,
 	})
 	r.tasks = append(r.tasks, r.fleet.Run, r.exchange.Run)
@@ -111,7 +111,7 @@ func (r *Router) addGateway(options *Options) error {
 		ObserveLocal: r.observers.metrics.ObserveLocal, Tracer: r.observers.tracer, Logger: r.logger,
 		MaxBodyBytes: options.MaxBodyBytes, RequestTimeout: options.RequestTimeout, KeepAlive: options.SSEKeepAlive,
 		RequestIDHeaders: options.RequestIDHeaders, RoutingKeyHeaders: options.RoutingKeyHeaders,
-		CORSOrigins: options.CORSOrigins, DebugHeaders: options.DebugHeaders,
+		CORSOrigins: options.CORSOrigins, DebugHeaders: options.DebugHeaders, RelayRoutes: options.RelayRoutes,
 	}, r.settings.gateway)
 	return nil
 }

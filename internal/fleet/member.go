@@ -131,7 +131,8 @@ func (m *member) assign() {
 		d.SetState(now, m.server.Server, m.servingState()) // its role may be new
 		d.SetModelName(m.server.Server, m.modelName())
 		d.SetLabels(m.server.Server, spec.Labels)
-		d.SetCordoned(m.server.Server, spec.Cordoned)
+		// A worker that is only down would still be tried as a last resort.
+		d.SetCordoned(m.server.Server, spec.Cordoned || m.unfit() != nil)
 		m.workers = d.Assign(now, m.server.Server, identities)
 	})
 	if m.state.Info != nil {

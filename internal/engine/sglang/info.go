@@ -106,6 +106,9 @@ func inabilities(version Version, server, model object) (unable engine.Abilities
 		engine.ReadingMedia:     model["has_image_understanding"] == false && model["has_audio_understanding"] != true,
 		engine.StoringResponses: server["enable_response_store"] == false,
 		engine.SaltingNative:    version.Before(0, 5, 18),
+		engine.PairingResponses: version.Before(1, 0, 1),
+		engine.PairingExperts:   version.Before(1, 0, 1),
+		engine.PairingMessages:  version.Before(0, 5, 15),
 		engine.SaltingMessages:  version.Before(1, 0, 1),
 	} {
 		if lacks {

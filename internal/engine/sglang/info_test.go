@@ -34,7 +34,8 @@ func TestDescribeReadsAnOlderWorker(t *testing.T) {
 	}, http.StatusNotFound)
 	want := &engine.Info{
 		Engine: Name, Models: []string{"new", "adapter"}, Version: "0.5.1", TokenizerPath: "new", TemplateKwargs: `{"b":{"z":1,"y":2},"a":2}`,
-		CapacityTokens: 2000, CacheReport: new(false), OmitsSomeHits: true, Unable: engine.Salting, Traits: TraitsOfVersion("0.5.1"), PageTokens: 1, Seed: "7", ModelPath: "new", Ranks: 2, LoadUnreadable: true,
+		CapacityTokens: 2000, CacheReport: new(false), OmitsSomeHits: true, Unable: engine.SaltingNative | engine.SaltingMessages | engine.PairingResponses | engine.PairingMessages | engine.PairingExperts,
+		Traits: TraitsOfVersion("0.5.1"), PageTokens: 1, Seed: "7", ModelPath: "new", Ranks: 2, LoadUnreadable: true,
 		ServerInfo: info.ServerInfo, ModelInfo: `{"model_path":"new"}`,
 	}
 	if err != nil || !reflect.DeepEqual(info, want) {
