@@ -14,8 +14,8 @@ from scenarios import Finding
 from servers import MODEL, WARMPATH, Router, http, restart, spawn_router, start_router
 from vllm_workers import ADAPTER, BLOCK_TOKENS, POOL_TOKENS, Fleet, adapter_flags, run_fleet
 
-# About 11 fit the two pools.
-EVICTION_CHATS, EVICTION_ENTRIES, EVICTION_REQUESTS = 16, 12, 40
+# About 9 fit the two pools.
+EVICTION_CHATS, EVICTION_ENTRIES, EVICTION_REQUESTS = 16, 17, 40
 # The router's index has a key for each 64 tokens.
 TOLERANCE_TOKENS = 64
 
