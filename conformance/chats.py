@@ -12,7 +12,7 @@ Json = dict[str, Any]
 
 _NAMES = ("get_weather", "search", "run_sql", "read-file", "查询", "b", "A")
 _KEYS = ("city", "query", "limit", "Zone", "items", "type", "größe", "a b", "description")
-_NUMBERS = (0, -1, 7, 2.0, 0.1, -3.5, 1e-7, 1e16, 1.5e300, 2**53 + 1, 2**63 - 1)
+_NUMBERS = (0, -1, 7, 2.0, 0.1, -3.5, 1.5e-5, 1e-7, 1e16, 1.5e300, 2**53 + 1, 2**63 - 1)
 _TYPE_ALIASES = ("varchar(255)", "int", "Int32", "float", "list[str]", "dict", "BOOL", ["str", "text", "null"])
 _EFFORTS = ("low", "medium", "high")
 
@@ -90,6 +90,21 @@ class Chats:
         body |= self._some({"chat_template_kwargs": kwargs})
         return body | self._some({"response_format": schema, "continue_final_message": True}, 0.15)
 
+    def recipe_chat(self) -> Json:
+        """Return an agent's chat with what DeepSeek's own library adds to V4's format."""
+        body = self.agent_chat()
+        for role in self._rng.choices(("user", "latest_reminder"), k=self._rng.randint(0, 2)):
+            body["messages"].insert(self._rng.randint(0, len(body["messages"])), {"role": role, "content": self._text()})
+        fields = {"reasoning_effort": "max", "response_format": {"type": "json_object"}}
+        return body | self._some(fields, 0.1)
+
+    def thinking_messages(self) -> Json:
+        """Return a body for /v1/messages that switches thinking, and quotes some."""
+        thought = {"type": "thinking", "thinking": self._text(), "signature": "s"}
+        question = {"role": "user", "content": "?"}
+        turns = [question, {"role": "assistant", "content": [thought, self._text_part()]}, question]
+        return {"max_tokens": 8, "messages": turns, "thinking": {"type": self._rng.choice(("adaptive", "disabled"))}}
+
     def v4_chat(self) -> Json:
         """Return an agent's chat with what DeepSeek V4's format adds, and no effort that warmpath leaves to bytes."""
         body = self.agent_chat()
@@ -111,8 +126,8 @@ class Chats:
                 turns.append({"role": "assistant", "content": self._blocks(thinking=True)})
             turns.append({"role": "user", "content": self._blocks(thinking=False)})
             if self._chance(0.35):
-                use = {"type": "tool_use", "id": "t1", "name": self._rng.choice(_NAMES), "input": self._object(2)}
-                result = {"type": "tool_result", "tool_use_id": "t1", **self._some({"content": self._blocks(False)})}
+                use = {"type": "tool_use", "id": "toolu0001", "name": self._rng.choice(_NAMES), "input": self._object(2)}
+                result = {"type": "tool_result", "tool_use_id": "toolu0001", **self._some({"content": self._blocks(False)})}
                 turns.append({"role": "assistant", "content": [*self._maybe(self._text_part()), use]})
                 turns.append({"role": "user", "content": [result, *self._maybe(self._text_part())]})
             if self._chance(0.1):
@@ -129,7 +144,8 @@ class Chats:
             body |= self._some({"tool_choice": self._rng.choice(choices)})
             body["tools"] = tools + self._maybe({"type": "web_search_20250305", "name": "web_search"})
         thinking = self._rng.choice(({"type": "adaptive"}, {"type": "disabled"}))
-        optional = {"thinking": thinking, "output_config": {"effort": self._rng.choice((*_EFFORTS, "xhigh"))}}
+        optional: Json = {"thinking": thinking, "output_config": {"effort": self._rng.choice((*_EFFORTS, "xhigh"))}}
+        self._add_format(optional["output_config"])
         return body | self._some({"system": self._system()}) | self._some(optional, 0.2)
 
     def response(self) -> Json:
@@ -154,7 +170,12 @@ class Chats:
             body |= self._some({"tool_choice": self._rng.choice(("auto", "none", named))})
         reasoning = self._some({"effort": self._rng.choice((*_EFFORTS, "none"))}, 0.8)
         optional = {"reasoning": reasoning, "chat_template_kwargs": {"enable_thinking": self._chance(0.5)}}
+        body |= self._some({"text": self._add_format({})}, 0.2)
         return body | self._some({"instructions": self._text()}) | self._some(optional, 0.25)
+
+    def _add_format(self, holder: Json) -> Json:
+        holder |= self._some({"format": {"type": "json_schema", "name": "reply", "schema": self._parameters()}}, 0.3)
+        return holder
 
     def _chance(self, probability: float) -> bool:
         return self._rng.random() < probability
@@ -235,7 +256,8 @@ class Chats:
                 {self._rng.choice(("oneOf", "anyOf")): [self._schema(depth - 1), self._schema(0)]},
                 self._parameters(depth - 1),
             ]
-        return self._rng.choice(schemas) | self._some({"description": self._text()[:80]})
+        notes = {"title": "Name", "examples": ["a", 1], "default": "°C", "nullable": True}
+        return self._rng.choice(schemas) | self._some({"description": self._text()[:80]}) | self._some(notes, 0.05)
 
     def _answer(self) -> Json:
         answer: Json = {"role": "assistant", "content": self._content()}
@@ -249,7 +271,7 @@ class Chats:
         return answer
 
     def _tool_round(self) -> list[Json]:
-        ids = [f"call_{n}" for n in range(self._rng.choice((1, 1, 1, 2)))]
+        ids = [f"call0000{n}" for n in range(self._rng.choice((1, 1, 1, 2)))]
         calls = []
         for call_id in ids:
             arguments = self._object(2)
@@ -258,6 +280,7 @@ class Chats:
             calls.append({"id": call_id, "type": "function", "function": function})
         asking = {"role": "assistant", "content": self._rng.choice((None, "", self._text())), "tool_calls": calls}
         results = [{"role": "tool", "tool_call_id": call_id, "content": self._content()} for call_id in ids]
+        self._rng.shuffle(results)
         return [asking | self._some({"reasoning_content": self._text()}, 0.3), *results]
 
     def _chat_quirks(self, messages: list[Json], tools: list[Json]) -> Json:
@@ -297,8 +320,8 @@ class Chats:
         return {"type": "reasoning", **self._some(texts, 0.7)}
 
     def _call_items(self) -> list[Json]:
-        call = {"call_id": "c1", "name": self._rng.choice(_NAMES)}
-        output = {"call_id": "c1", "output": self._content("input_text")}
+        call = {"call_id": "call00001", "name": self._rng.choice(_NAMES)}
+        output = {"call_id": "call00001", "output": self._content("input_text")}
         if self._chance(0.2):
             custom = {"type": "custom_tool_call", "input": self._text()}
             return [custom | call, {"type": "custom_tool_call_output"} | output]

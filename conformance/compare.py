@@ -24,6 +24,8 @@ TEXTS_AT_LEAST = 2000
 DRAWS_PER_CASE = 20
 # Each refusal by warmpath costs a restart.
 MOST_REFUSALS = 5
+# Reasoning parsers that are for models without a template, or that change more than the prompt's switches.
+NEED_THEIR_MODEL = {"deepseek-v41", "ergo", "inkling", "kimi_k3", "qwen4", "response_template"}
 
 
 class Reference(Protocol):
@@ -49,7 +51,7 @@ def suites(family: str, options: argparse.Namespace) -> Iterator[Suite]:
     if options.vllm:
         yield from vllm_suites(family, chats, options.chats)
         return
-    if family == families.DEEPSEEK_V4:
+    if options.deepseek_v4:
         yield from deepseek_v4_suites(chats, options.chats)
         return
     yield Suite("chats", "chat", iter(chats.chat, None), options.chats)
@@ -60,14 +62,17 @@ def suites(family: str, options: argparse.Namespace) -> Iterator[Suite]:
     yield Suite("batches", "completions", [{"prompt": prompt} for prompt in prompts], len(prompts))
     yield Suite("embeddings", "embeddings", [{"input": prompt} for prompt in prompts], len(prompts))
     yield Suite("messages", "messages", iter(chats.messages, None), options.chats)
-    if family != "gptoss":  # SGLang renders its responses with Harmony, and warmpath does not
-        yield Suite("responses", "responses", iter(chats.response, None), options.chats)
-    if family == families.DEEPSEEK_V32:
-        yield from deepseek_v32_suites(chats, options.chats)
+    yield Suite("responses", "responses", iter(chats.response, None), options.chats)
+    if family in (families.DEEPSEEK_V32, families.DEEPSEEK_V4):
+        yield from deepseek_suites(family, chats, options.chats)
+    if family in ("gemma3", "qwen3"):
+        yield Suite("chats, multimodal", "chat", iter(chats.chat, None), options.chats, flags={"enable_multimodal": True})
+    if family == "smollm2":
+        yield from thinking_suites(chats)
     if family in ("qwen3", "gptoss"):
         defaults = {"default_chat_template_kwargs": {"enable_thinking": False, "reasoning_effort": "high"}}
         yield Suite("chats, default kwargs", "chat", iter(chats.chat, None), options.chats, flags=defaults)
-    parser = {"qwen3": "qwen3", "deepseek_v3": "deepseek-v3"}.get(family)
+    parser = {"qwen3": "qwen3", "deepseek_v3": "deepseek-v3", "mistral_v15": "mistral"}.get(family)
     if parser:
         flags = {"reasoning_parser": parser}
         yield Suite("messages, reasoning parser", "messages", iter(chats.messages, None), options.chats, flags=flags)
@@ -86,16 +91,27 @@ def vllm_suites(family: str, chats: Chats, count: int) -> Iterator[Suite]:
             yield Suite(route + name, route, iter(draw, None), count, flags=flags)
 
 
-def deepseek_v32_suites(chats: Chats, count: int) -> Iterator[Suite]:
-    yield Suite("agent chats", "chat", iter(chats.agent_chat, None), count)
-    template = str(families.folder(families.DEEPSEEK_V32) / "v3.jinja")
+def thinking_suites(chats: Chats) -> Iterator[Suite]:
+    """Show what each of SGLang's reasoning parsers makes of thinking, under a template that names no switch."""
+    from sglang.srt.parser.reasoning_parser import ReasoningParser
+
+    for parser in sorted(ReasoningParser.DetectorMap.keys() - NEED_THEIR_MODEL):
+        flags = {"reasoning_parser": parser, "chat_template": str(TEMPLATES / "shows_text.jinja")}
+        yield Suite(f"thinking, {parser}", "messages", iter(chats.thinking_messages, None), 10, flags=flags)
+
+
+def deepseek_suites(family: str, chats: Chats, count: int) -> Iterator[Suite]:
+    is_v4 = family == families.DEEPSEEK_V4
+    chat = chats.recipe_chat if is_v4 else chats.agent_chat
+    yield Suite("agent chats", "chat", iter(chat, None), count)
+    template = str(families.folder(family) / "v3.jinja")
     settings: dict[str, dict[str, Any]] = {
         "default thinking": {"default_chat_template_kwargs": {"thinking": True}},
-        "parser, template": {"tool_call_parser": "deepseekv32", "chat_template": template},
+        "parser, template": {"tool_call_parser": family.replace("_", ""), "chat_template": template},
     }
     for name, setting in settings.items():
-        flags = setting | {"reasoning_parser": "deepseek-v3"}
-        for route, draw in (("chat", chats.agent_chat), ("messages", chats.messages), ("responses", chats.response)):
+        flags = setting | {"reasoning_parser": "deepseek-v4" if is_v4 else "deepseek-v3"}
+        for route, draw in (("chat", chat), ("messages", chats.messages), ("responses", chats.response)):
             yield Suite(f"{route}, {name}", route, iter(draw, None), count, flags=flags)
 
 
@@ -153,7 +169,7 @@ def tokenize(command: list[str], lines: list[str]) -> list[list[int] | str]:
 def check(family: str, suite: Suite, reference: Reference, options: argparse.Namespace) -> bool:
     cases = accepted(suite, reference, random.Random(options.seed))
     command = [options.warmpath, "tokenize", "--tokenizer-path", str(families.folder(family)), "--route", suite.route]
-    if family == families.DEEPSEEK_V4:
+    if options.deepseek_v4:
         from sglang_reference import VERSION
 
         command += ["--sglang-version", VERSION]
@@ -182,7 +198,7 @@ def main() -> int:
     parser.add_argument("--transformers-only", action="store_true", help="compare with transformers, without SGLang")
     parser.add_argument("--deepseek-v4", action="store_true", help="compare only V4's chats, with an older SGLang")
     parser.add_argument("--vllm", action="store_true", help="compare with vLLM, without SGLang")
-    every_family = (*families.FAMILIES, families.DEEPSEEK_V32)
+    every_family = (*families.FAMILIES, *families.STAND_INS)
     parser.add_argument("--family", nargs="+", choices=every_family)
     parser.add_argument("--chats", type=int, default=300, help="accepted chats for each family and API (default 300)")
     parser.add_argument("--seed", type=int, default=1)
@@ -194,8 +210,8 @@ def main() -> int:
             parser.error("--deepseek-v4 runs alone; leave out --family and --transformers-only")
         options.family = [families.DEEPSEEK_V4]
     options.family = options.family or (families.FAMILIES if options.transformers_only or options.vllm else every_family)
-    if options.transformers_only and families.DEEPSEEK_V32 in options.family:
-        parser.error(f"only SGLang renders the chats of {families.DEEPSEEK_V32}; leave out --transformers-only")
+    if (options.transformers_only or options.vllm) and set(options.family) & set(families.STAND_INS):
+        parser.error(f"only SGLang is compared for {', '.join(families.STAND_INS)}; leave out the other flag")
 
     DIFFERENCES.parent.mkdir(parents=True, exist_ok=True)
     DIFFERENCES.write_text("", encoding="utf-8")

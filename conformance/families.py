@@ -1,6 +1,5 @@
 """The tokenizer families under test, loaded the way an SGLang worker loads them."""
 
-import functools
 import json
 from pathlib import Path
 from typing import Any
@@ -8,9 +7,13 @@ from typing import Any
 import transformers
 from tokenizers import Tokenizer
 
+import stand_ins
+
 FAMILIES = ("deepseek_v3", "qwen3", "llama3", "gptoss", "gemma3", "smollm2")
-# These have no chat template, so transformers cannot render their chats.
-DEEPSEEK_V32, DEEPSEEK_V4 = "deepseek_v32", "deepseek_v4"
+# Only an engine renders these. Their files are stand-ins: see stand_ins.py.
+DEEPSEEK_V32, DEEPSEEK_V4, KIMI = "deepseek_v32", "deepseek_v4", "kimi_k2"
+MISTRALS = tuple(f"mistral_v{version}" for version in (3, 7, 11, 13, 15))
+STAND_INS = (DEEPSEEK_V32, DEEPSEEK_V4, KIMI, *MISTRALS)
 _ARCHITECTURES = {DEEPSEEK_V32: "DeepseekV32ForCausalLM", DEEPSEEK_V4: "DeepseekV4ForCausalLM"}
 
 TOKENIZERS = Path(__file__).resolve().parent.parent / ".cache" / "tokenizers"
@@ -29,8 +32,8 @@ _CLASSES_WITH_BOS_FLAG = {
 
 def folder(family: str) -> Path:
     """Return the folder that holds a family's tokenizer files."""
-    if family in _ARCHITECTURES:
-        return _deepseek_stand_in(family)
+    if family in STAND_INS:
+        return stand_ins.write(family, architecture(family), TOKENIZERS)
     path = TOKENIZERS / family
     if not path.is_dir():
         raise SystemExit(f"{path} is missing; run conformance/setup")
@@ -46,28 +49,6 @@ def as_arguments(flags: dict[str, Any]) -> list[str]:
 def architecture(family: str) -> str:
     """Return the model class that a family's worker reports, where that decides how it renders."""
     return _ARCHITECTURES.get(family, "ModelForCausalLM")
-
-
-@functools.cache
-def _deepseek_stand_in(family: str) -> Path:
-    """Write V3's tokenizer with its template set aside, and with tokens for the later models' markup."""
-    source = folder("deepseek_v3")
-    tokenizer = (source / "tokenizer.json").read_text(encoding="utf-8")
-    for number, token in ((793, "\uff5cDSML\uff5c"), (798, "<think>"), (799, "</think>")):
-        tokenizer = tokenizer.replace(f"<\uff5cplace▁holder▁no▁{number}\uff5c>", token)
-    config = json.loads((source / "tokenizer_config.json").read_text(encoding="utf-8"))
-    template = config.pop("chat_template")
-    files = {
-        "tokenizer.json": tokenizer,
-        "tokenizer_config.json": json.dumps(config),
-        "v3.jinja": template,
-        "config.json": json.dumps({"architectures": [architecture(family)], "model_type": family}),
-    }
-    path = TOKENIZERS.parent / "conformance" / family
-    path.mkdir(parents=True, exist_ok=True)
-    for name, text in files.items():
-        (path / name).write_text(text, encoding="utf-8")
-    return path
 
 
 def load(family: str) -> Any:

@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import logging
+import os
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -20,6 +21,7 @@ from sglang.srt.runtime_context import publish
 from sglang.srt.server_args import ServerArgs
 
 import families
+import stand_ins
 
 VERSION: str = sglang.__version__
 _PACKAGE = "sglang.srt.utils" if VERSION.startswith("0.") else "sglang.srt"
@@ -34,7 +36,7 @@ class _ReachedEngine(BaseException):
 
 
 class _Engine:
-    """Stands in for the TokenizerManager of a text-only model."""
+    """Stands in for the TokenizerManager."""
 
     served_model_name = "model"
     model_path = "model"
@@ -44,11 +46,13 @@ class _Engine:
 
     def __init__(self, family: str, server_args: Any) -> None:
         self.server_args = server_args
-        self.tokenizer = get_tokenizer(str(families.folder(family)))
+        self.tokenizer = get_tokenizer(str(families.folder(family)), trust_remote_code=family == families.KIMI)
         self.request_logger = SimpleNamespace(log_requests=False)
         self.model_config = SimpleNamespace(
-            hf_config=SimpleNamespace(model_type=family, architectures=[families.architecture(family)], to_dict=dict),
-            is_multimodal=False,
+            hf_config=SimpleNamespace(
+                model_type=family.replace("gptoss", "gpt_oss"), architectures=[families.architecture(family)], to_dict=dict
+            ),
+            is_multimodal=bool(server_args.enable_multimodal),
             context_len=1 << 20,
             vocab_size=len(self.tokenizer),
             get_default_sampling_params=dict,
@@ -66,6 +70,8 @@ class SGLangReference:
 
     def __init__(self, family: str, **worker_flags: Any) -> None:
         logging.disable(logging.CRITICAL)  # SGLang logs a traceback for each body that it refuses
+        if family == "gptoss":
+            _provide_harmony_vocabulary()
         server_args = ServerArgs(model_path="dummy", served_model_name="model", **worker_flags)
         publish(server_args, role="tokenizer")
         self._engine = engine = _Engine(family, server_args)
@@ -102,3 +108,10 @@ async def _send(handle: Any, request: Any) -> Any:
     except _ReachedEngine as reached:
         return reached.request
     return None
+
+
+def _provide_harmony_vocabulary() -> None:
+    """Spare Harmony its download. It checks the file's hash."""
+    folder = families.TOKENIZERS.parent / "conformance"
+    (folder / "o200k_base.tiktoken").write_text(stand_ins.tiktoken_file(families.folder("gptoss")), encoding="utf-8")
+    os.environ["TIKTOKEN_ENCODINGS_BASE"] = str(folder)

@@ -43,14 +43,10 @@ func (w *workspace) anthropicChat(d dialect) (*chat, error) {
 	c.attachNotes(notes)
 
 	c.addAnthropicTools(body[fieldTools].Elements(), body[fieldToolChoice])
-	if thinking := body[fieldThinking]; !thinking.IsNone() && d.reasoningParser != "" {
-		c.defaultThinking(thinking.Get("type").Str() != "disabled")
-		// The parser decides which switch the worker sets, and this format reads only one.
-		if d.isDeepSeek() && d.reasoningParser != "deepseek-v3" && (d.format != deepSeekV4 || d.reasoningParser != "deepseek-v4") {
-			c.cannotRender("thinking in DeepSeek's format under the reasoning parser %.40q", d.reasoningParser)
-		}
+	if thinking := body[fieldThinking]; !thinking.IsNone() {
+		d.thinkingSwitch.set(c, thinking.Get("type").Str() != "disabled")
 	}
-	c.effort = body[fieldOutputConfig].Get("effort")
+	c.effort = body[fieldOutputConfig].Get("effort").Or(c.effort)
 	if c.effort.Str() == "xhigh" {
 		c.effort = pyjson.NewString("max")
 	}
@@ -161,9 +157,6 @@ func (c *chat) addAnthropicTurn(turn pyjson.Value, d dialect) {
 	c.messages = append(c.messages, m)
 }
 
-// thinkTagParsers are the reasoning parsers that mark thinking with plain <think> tags.
-var thinkTagParsers = []string{"deepseek-r1", "deepseek-v3", "glm45", "qwen3", "qwen3-thinking"}
-
 // earlierThinking returns an assistant's thinking blocks as reasoning_content
 // or as a text part. A worker without a reasoning parser drops them.
 func (c *chat) earlierThinking(blocks pyjson.Value, d dialect) (pyjson.Value, []part) {
@@ -175,10 +168,11 @@ func (c *chat) earlierThinking(blocks pyjson.Value, d dialect) (pyjson.Value, []
 	if d.readsReasoning {
 		return pyjson.NewString(text), nil
 	}
-	if !slices.Contains(thinkTagParsers, d.reasoningParser) {
+	parser, known := reasoningParsers[d.reasoningParser]
+	if !known {
 		c.cannotRender("thinking blocks under the reasoning parser %q", d.reasoningParser)
 	}
-	return pyjson.Value{}, []part{textPart("<think>" + text + "\n</think>")}
+	return pyjson.Value{}, []part{textPart(parser.start + text + "\n" + parser.end)}
 }
 
 // addToolResult gives each run of tool references, and of other parts, its own message.

@@ -14,6 +14,11 @@ const billingMark = "x-anthropic-billing-header"
 
 func isBillingLine(text string) bool { return strings.HasPrefix(text, billingMark) }
 
+func (c *chat) opensWithBillingLine() bool {
+	first := &c.messages[0]
+	return first.role == roleSystem && (isBillingLine(first.content.text) || len(first.content.parts) > 0 && isBillingLine(first.content.parts[0].text))
+}
+
 // withoutBillingLines is what vLLM leaves of a system message.
 func withoutBillingLines(c content) content {
 	if !c.isList && !isBillingLine(c.text) {

@@ -23,6 +23,7 @@ type chat struct {
 	effort        pyjson.Value // reasoning_effort
 
 	converted        bool // from another API than chat completions
+	harmony          bool // from /v1/responses, for gpt-oss
 	continueFinal    bool // the model goes on with the last message
 	continuesHistory bool // earlier turns are stored on the worker
 	// Only vLLM's chats can leave out the cue for an answer, or be tokenized as raw text is.
@@ -56,6 +57,9 @@ type message struct {
 
 	hasCalls bool // calls was sent, perhaps empty
 }
+
+// thoughts returns a message's reasoning, which may have come as parts.
+func (m *message) thoughts() pyjson.Value { return m.reasoning.Or(thinkingText(m.content.parts)) }
 
 // content is plain text, or a list of parts.
 type content struct {
@@ -118,7 +122,10 @@ func joinText(parts []part, separator string) string {
 	return strings.Join(partTexts(parts, partText), separator)
 }
 
-type toolCall struct{ id, index, name, arguments pyjson.Value }
+type toolCall struct {
+	id, index, name, arguments pyjson.Value
+	nameFirst                  bool // vLLM puts the name before the arguments only on /v1/responses
+}
 
 // media returns the hashes of the chat's media, in order.
 func (c *chat) media() []uint64 {

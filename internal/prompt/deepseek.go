@@ -49,7 +49,7 @@ Here are the functions available in JSONSchema format:
 
 // renderDeepSeek fills w.text, in V3.2's format or in V4's.
 func (w *workspace) renderDeepSeek(e *Encoder, c *chat, messages []pyjson.Value) error {
-	thinking := c.kwargs.WithDefault("thinking", e.defaultKwargs.Get("thinking")).Get("thinking").Truthy()
+	thinking := e.thinksInDeepSeek(c)
 	d := deepSeekWriter{text: append(w.text[:0], deepSeekStart...), maxBytes: w.mostRenderedBytes(), stop: w.stop}
 	defer func() { w.text = d.text }()
 	write := d.v32Chat
@@ -70,6 +70,10 @@ func (w *workspace) renderDeepSeek(e *Encoder, c *chat, messages []pyjson.Value)
 		return err
 	}
 	return write(messages, tools, thinking)
+}
+
+func (e *Encoder) thinksInDeepSeek(c *chat) bool {
+	return c.kwargs.WithDefault("thinking", e.defaultKwargs.Get("thinking")).Get("thinking").Truthy()
 }
 
 func (d *deepSeekWriter) v32Chat(messages, tools []pyjson.Value, thinking bool) error {
@@ -126,7 +130,7 @@ func (d *deepSeekWriter) write(pieces ...string) {
 
 func (d *deepSeekWriter) writeJSON(v pyjson.Value) {
 	if d.err == nil {
-		d.text, d.err = chattemplate.AppendJSON(d.text, v, d.maxBytes)
+		d.text, d.err = chattemplate.Python.Append(d.text, v, d.maxBytes)
 	}
 }
 

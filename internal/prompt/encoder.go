@@ -40,9 +40,10 @@ type Encoder struct {
 	defaultKwargs pyjson.Value
 	dialect
 
-	template   *chattemplate.Template // nil unless the format is jinja and there is no chatError
-	takesParts bool
-	chatError  error
+	template    *chattemplate.Template // nil unless the format is jinja and there is no chatError
+	takesParts  bool
+	retokenizes bool // see traits.Rendering.Multimodal
+	chatError   error
 }
 
 // A dialect is what reading a chat needs to know of the worker.
@@ -53,18 +54,16 @@ type dialect struct {
 	harmony         bool
 	format          format
 	reasoningParser string
+	thinkingSwitch  thinkingSwitch
 	// effortWithoutThinking is vLLM's for a request on /v1/messages that disables thinking.
 	effortWithoutThinking string
 }
 
-func (d dialect) isDeepSeek() bool { return d.format != jinja }
+func (d dialect) isDeepSeek() bool { return d.format != jinja && d.format != mistral }
 
 // NewEncoder takes a tokenizer and the folder that it came from. A chat
 // template that is missing or unusable is not an error here: see ChatError.
 func NewEncoder(tok *tokenizer.Tokenizer, dir string, r Rendering) (*Encoder, error) {
-	if r.Traits.VLLM {
-		tok = tok.WithoutBOSRepair()
-	}
 	e := &Encoder{tokenizer: tok, dialect: dialect{traits: r.Traits}}
 	if len(r.DefaultKwargs) > 0 {
 		var err error
@@ -74,14 +73,20 @@ func NewEncoder(tok *tokenizer.Tokenizer, dir string, r Rendering) (*Encoder, er
 		}
 	}
 	special := tok.SpecialTokens()
+	e.retokenizes = r.Traits.Multimodal && len(tok.Encode(nil, nil, true)) > 0
 	e.bosToken = special["bos_token"]
 	for _, name := range slices.Sorted(maps.Keys(special)) {
 		e.specialTokens = append(e.specialTokens, pyjson.NewString(special[name]).Named(name))
 	}
 
-	e.template, e.format, e.chatError = chooseFormat(dir, r)
+	e.template, e.format, e.chatError = chooseFormat(dir, r, tok.Tekken())
 	e.reasoningParser, e.readsReasoning = r.ReasoningParser, e.isDeepSeek()
+	e.thinkingSwitch = findThinkingSwitch(r.ReasoningParser, "")
+	if e.format == mistral && e.thinkingSwitch == mistralEffort {
+		e.thinkingSwitch = tekkenEffort
+	}
 	if e.template != nil {
+		e.thinkingSwitch = findThinkingSwitch(r.ReasoningParser, e.template.Source)
 		e.inlineSystem, e.readsReasoning, e.takesParts = e.template.InlineSystem, e.template.ReadsReasoning, e.template.TakesParts
 		_, e.harmony = tok.TokenID("<|constrain|>")
 	}

@@ -204,7 +204,7 @@ func TestChatErrorNamesTheCause(t *testing.T) {
 		"line 1":                          newEncoder(t, "{{ a", Rendering{}),
 		"built-in conversation templates": newEncoder(t, plainTemplate, Rendering{ChatTemplate: "vicuna_v1.1"}),
 		"name a copy on this machine":     newEncoder(t, plainTemplate, Rendering{ChatTemplate: "/nowhere/own.jinja"}),
-		"code of its own":                 newEncoder(t, plainTemplate, Rendering{}, "config.json", `{"architectures":["DeepseekV4ForCausalLM"]}`),
+		"code of its own":                 newEncoder(t, plainTemplate, Rendering{}, "config.json", `{"architectures":["DeepseekV41ForCausalLM"]}`),
 	} {
 		if err := e.ChatError(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("ChatError = %v, want %q", err, want)

@@ -44,6 +44,7 @@ var (
 	fieldQuery                = newField("query")
 	fieldReasoning            = newField("reasoning")
 	fieldReasoningEffort      = newField("reasoning_effort")
+	fieldResponseFormat       = newField("response_format")
 	fieldReturnCacheDetails   = newField("return_cached_tokens_details")
 	fieldReturnHiddenStates   = newField("return_hidden_states")
 	fieldReturnLogprob        = newField("return_logprob")

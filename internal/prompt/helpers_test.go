@@ -35,13 +35,13 @@ func newEncoder(t testing.TB, template string, r Rendering, files ...string) *En
 	config, _ := json.Marshal(map[string]string{"bos_token": "<s>", "chat_template": template})
 
 	dir := t.TempDir()
-	files = append(files, "tokenizer_config.json", string(config), "tokenizer.json", `{
+	files = append([]string{"tokenizer_config.json", string(config), "tokenizer.json", `{
 		"added_tokens": [{"id": 256, "content": "<s>", "special": true}],
 		"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
 		"post_processor": {"type": "TemplateProcessing",
 			"single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}],
 			"special_tokens": {"<s>": {"id": "<s>", "ids": [256]}}},
-		"model": {"type": "BPE", "merges": [], "vocab": `+string(spelled)+`}}`)
+		"model": {"type": "BPE", "merges": [], "vocab": ` + string(spelled) + `}}`}, files...)
 	for i := 0; i < len(files); i += 2 {
 		if err := os.WriteFile(filepath.Join(dir, files[i]), []byte(files[i+1]), 0o600); err != nil {
 			t.Fatal(err)

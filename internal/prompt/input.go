@@ -192,7 +192,7 @@ func (w *workspace) chatInput(name field, convert func(dialect) (*chat, error), 
 	return input{
 		chat:         c,
 		partial:      c.continuesHistory || len(c.media()) > 0,
-		approximate:  (c.converted || d.format == deepSeekV32) && c.traits.ConvertsOtherwise || d.format == deepSeekV4 && c.traits.WritesV4Otherwise,
+		approximate:  (c.converted || d.format != jinja && d.format != deepSeekV4) && c.traits.ConvertsOtherwise || d.format == deepSeekV4 && c.traits.WritesV4Otherwise,
 		quotesAnswer: c.continuesHistory || c.quotesAnswer(),
 	}, nil
 }

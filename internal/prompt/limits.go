@@ -61,9 +61,12 @@ func (w *workspace) reserveIDs(count int) error {
 
 // appendText tokenizes text onto w.ids, within the limits.
 func (w *workspace) appendText(e *Encoder, text []byte, addSpecialTokens bool) (err error) {
+	w.ids, err = e.tokenizer.EncodeWithin(w.tokenizerLimits(), w.ids, text, addSpecialTokens)
+	return err
+}
+
+func (w *workspace) tokenizerLimits() tokenizer.Limits {
 	// Only a normalizer that lengthens the text can give more ids than bytes.
 	spare := w.room / 4
-	bounds := tokenizer.Limits{Stop: w.stop, IDs: cap(w.ids) + spare/(2*bytesPerID), WorkingBytes: max(1, w.room-spare)}
-	w.ids, err = e.tokenizer.EncodeWithin(bounds, w.ids, text, addSpecialTokens)
-	return err
+	return tokenizer.Limits{Stop: w.stop, IDs: cap(w.ids) + spare/(2*bytesPerID), WorkingBytes: max(1, w.room-spare)}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/warmpath/warmpath/internal/prompt/chattemplate"
+	"github.com/warmpath/warmpath/internal/prompt/tokenizer"
 )
 
 // SGLang renders the chats of these models with code of its own, whatever template they ship.
@@ -28,7 +29,9 @@ type format uint8
 const (
 	jinja format = iota
 	deepSeekV32
-	deepSeekV4
+	deepSeekV4 // as SGLang wrote it itself
+	deepSeekRecipe
+	mistral
 )
 
 // These make a worker render any model's chats in DeepSeek V3.2's or V4's format.
@@ -44,9 +47,12 @@ func RenderingParser(name string) string {
 
 // chooseFormat follows a worker's choice of what renders its chats. An error
 // says that it is neither a template nor a format that this package writes.
-func chooseFormat(dir string, r Rendering) (*chattemplate.Template, format, error) {
+func chooseFormat(dir string, r Rendering, tekken *tokenizer.Tekken) (*chattemplate.Template, format, error) {
 	architecture, modelType := readModel(dir)
 	architecture = cmp.Or(r.Architecture, architecture)
+	if tekken != nil && (r.Traits.VLLM || !slices.Contains(mistralVersions, tekken.Version)) {
+		return nil, jinja, ownCode(r, fmt.Sprintf("models with a tekken.json of version %d", tekken.Version))
+	}
 	if r.Traits.VLLM {
 		return chooseForVLLM(dir, r, architecture)
 	}
@@ -63,12 +69,17 @@ func chooseFormat(dir string, r Rendering) (*chattemplate.Template, format, erro
 	switch parser := RenderingParser(r.ToolCallParser); {
 	case parser == deepSeekParser:
 		return unlessConversation(deepSeekV32)
-	case r.Traits.WritesV4 && (parser == deepSeekV4Parser || parser == "" && isV4):
-		return unlessConversation(deepSeekV4)
+	case parser == deepSeekV4Parser || parser == "" && isV4:
+		if r.Traits.WritesV4 {
+			return unlessConversation(deepSeekV4)
+		}
+		return unlessConversation(deepSeekRecipe)
 	case parser != "":
 		return nil, jinja, ownCode(r, "a worker with --tool-call-parser "+parser)
 	case hasPart(architecture, architecturesWithoutTemplate):
 		return nil, jinja, ownCode(r, architecture)
+	case tekken != nil:
+		return unlessConversation(mistral)
 	case r.ChatTemplate != "":
 		template, err := loadTemplate(r)
 		return template, jinja, err

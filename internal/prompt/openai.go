@@ -90,7 +90,7 @@ func (c *chat) openAIMessage(v pyjson.Value, readPart func(pyjson.Value) part) m
 			c.cannotRender("a tool call has no function")
 			function = pyjson.NewObject(call.Named("arguments"))
 		}
-		m.calls = append(m.calls, toolCall{call.Get("id"), call.Get("index"), function.Get("name"), function.Get("arguments")})
+		m.calls = append(m.calls, toolCall{id: call.Get("id"), index: call.Get("index"), name: function.Get("name"), arguments: function.Get("arguments")})
 	}
 	return m
 }

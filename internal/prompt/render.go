@@ -17,10 +17,16 @@ func (w *workspace) tokenizeChat(e *Encoder, c *chat, mode mediaMode) error {
 	if err := errors.Join(e.chatError, c.inexact); err != nil {
 		return err
 	}
-	if e.traits.VLLM {
+	switch {
+	case e.traits.VLLM:
 		return w.tokenizeAsVLLM(e, c, mode)
-	}
-	if e.isDeepSeek() {
+	case c.harmony:
+		return w.tokenizeHarmony(e, c)
+	case e.format == mistral:
+		return w.tokenizeMistral(e, c, mode)
+	case e.format == deepSeekRecipe:
+		return w.tokenizeRecipe(e, c)
+	case e.isDeepSeek():
 		mode = withoutMedia // the worker drops them
 	}
 	messages, continued, err := w.templateMessages(e, c, mode)
@@ -30,8 +36,11 @@ func (w *workspace) tokenizeChat(e *Encoder, c *chat, mode mediaMode) error {
 	if err := w.render(e, c, messages); err != nil {
 		return err
 	}
+	if e.retokenizes {
+		w.text, continued = append(w.text, continued...), ""
+	}
 	// The worker tokenizes DeepSeek's format as raw text, even if that doubles the BOS.
-	if err := w.tokenizeRendered(e, c, mode, e.isDeepSeek(), len(continued)); err != nil || continued == "" {
+	if err := w.tokenizeRendered(e, c, mode, e.isDeepSeek() || e.retokenizes, len(continued)); err != nil || continued == "" {
 		return err
 	}
 
@@ -102,6 +111,9 @@ func (w *workspace) render(e *Encoder, c *chat, messages []pyjson.Value) error {
 	if err != nil {
 		return err
 	}
+	if err := e.adaptTools(tools); err != nil {
+		return err
+	}
 	variables, err := e.appendVariables(w.variables, c)
 	if err != nil {
 		return err
@@ -143,7 +155,7 @@ func (w *workspace) reserveText() {
 // templateLimits is called once for a chat.
 func (w *workspace) templateLimits(e *Encoder) chattemplate.Limits {
 	// The template's own text, such as a long system prompt, does not count against the body's allowance.
-	w.room += e.template.SourceBytes * bytesPerRenderedByte
+	w.room += len(e.template.Source) * bytesPerRenderedByte
 	return chattemplate.Limits{Stop: w.stop, OutputBytes: w.mostRenderedBytes(), CopyBytes: max(1, w.room/3*2)}
 }
 

@@ -16,13 +16,11 @@ func (w *workspace) responsesChat(d dialect) (*chat, error) {
 	c := &chat{
 		traits:    d.traits,
 		messages:  w.roomForMessages(len(body[fieldInput].Elements()) + 2),
+		harmony:   d.harmony,
 		converted: true,
 		kwargs:    body[fieldTemplateKwargs],
 	}
 	w.noteHistory(c)
-	if d.harmony {
-		c.cannotRender("SGLang renders %s for gpt-oss with Harmony, not with the chat template", Responses)
-	}
 
 	if instructions := body[fieldInstructions].Str(); instructions != "" {
 		c.messages = append(c.messages, message{role: roleSystem, content: content{text: instructions}})
@@ -87,7 +85,7 @@ func (c *chat) responseItem(item pyjson.Value) (message, bool) {
 	case "function_call_output", "custom_tool_call_output":
 		return message{role: roleTool, toolCallID: item.Get("call_id").Or(pyjson.Value{}), content: c.toolOutput(item.Get("output"))}, true
 	case "reasoning":
-		text := c.reasoningText(item)
+		text := c.reasoningText(item, false)
 		return message{role: roleAssistant, reasoning: pyjson.NewString(text)}, text != ""
 	default:
 		return message{role: roleUser, content: listOf([]part{c.unknownPart(item)})}, true
@@ -132,16 +130,16 @@ func (c *chat) toolOutput(output pyjson.Value) content {
 	return result
 }
 
-func (c *chat) reasoningText(item pyjson.Value) string {
+func (c *chat) reasoningText(item pyjson.Value, keepsEmptyLines bool) string {
 	for _, key := range []string{"summary", "content"} {
 		var texts []string
 		for _, entry := range item.Get(key).Elements() {
-			if text := entry.Get("text").Str(); text != "" {
+			if text := entry.Get("text").Str(); text != "" || keepsEmptyLines {
 				texts = append(texts, text)
 			}
 		}
-		if len(texts) > 0 {
-			return strings.Join(texts, "\n")
+		if text := strings.Join(texts, "\n"); text != "" {
+			return text
 		}
 	}
 	// SGLang's own blobs hold the text, compressed. It ignores anyone else's.

@@ -25,6 +25,7 @@ func (r *Reader) sketch(w *workspace, request *Request, c *chat, partition, cont
 	s.Keys, s.Digest = keys[:min(len(keys), len(content)/BlockBytes)], record.NewDigest(content, s.OfBytes)
 	if c != nil {
 		s.Messages, s.Tools = sketchMessages(c), sketchTools(c, w.fields.raw(fieldTools))
+		s.BillingLine = c.opensWithBillingLine()
 	}
 	return s
 }

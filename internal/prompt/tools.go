@@ -2,6 +2,8 @@ package prompt
 
 import (
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 	"github.com/warmpath/warmpath/internal/prompt/traits"
@@ -75,6 +77,15 @@ func templateFunction(function, toolDeferred pyjson.Value, t traits.Rendering) p
 	return pyjson.NewObject(ordered...)
 }
 
+// briefFunction has the three keys that the formats without a template show.
+func briefFunction(function pyjson.Value) pyjson.Value {
+	return pyjson.NewObject(
+		function.Get("name"),
+		function.Get("description").Or(pyjson.NewString("")).Named("description"),
+		function.Get("parameters").Or(pyjson.NewObject()).Named("parameters"),
+	)
+}
+
 // bareFunctions strips the {"type":"function"} wrapper from each tool.
 func bareFunctions(tools []pyjson.Value) []pyjson.Value {
 	functions := make([]pyjson.Value, len(tools))
@@ -82,4 +93,27 @@ func bareFunctions(tools []pyjson.Value) []pyjson.Value {
 		functions[i] = tool.Get("function")
 	}
 	return functions
+}
+
+// adaptTools does what the tokenizer's own code does to the tools before the template gets them.
+func (e *Encoder) adaptTools(tools []pyjson.Value) error {
+	if !e.tokenizer.SortsTools() || len(tools) == 0 {
+		return nil
+	}
+	if e.template.Mentions("tools_ts_str") {
+		return errors.New("tools: this model's tokenizer writes them as TypeScript, with code of its own")
+	}
+	for i := range tools {
+		tools[i] = withSortedKeys(tools[i])
+	}
+	return nil
+}
+
+func withSortedKeys(v pyjson.Value) pyjson.Value {
+	v.Items = slices.Clone(v.Items)
+	for i := range v.Items {
+		v.Items[i] = withSortedKeys(v.Items[i])
+	}
+	slices.SortFunc(v.Members(), func(a, b pyjson.Value) int { return strings.Compare(a.Key, b.Key) })
+	return v
 }

@@ -43,6 +43,9 @@ func (w *workspace) renderAsVLLM(e *Encoder, c *chat, mode mediaMode) error {
 	if len(c.tools) > 0 {
 		tools = pyjson.NewArray(vllmTools(c.tools)...)
 	}
+	if err := e.adaptTools(tools.Items); err != nil {
+		return err
+	}
 	variables = append(variables, pyjson.NewArray(messages...).Named("messages"), tools.Named("tools"))
 	w.variables = variables
 
@@ -164,11 +167,14 @@ func (w *workspace) vllmMessage(m *message, takesParts bool, mode mediaMode) (py
 		if arguments.Kind != pyjson.Object {
 			arguments = pyjson.NewObject()
 		}
-		function := pyjson.NewObject(call.name.Named("name"), arguments.Named("arguments"))
+		function := pyjson.NewObject(arguments.Named("arguments"), call.name.Named("name"))
+		if call.nameFirst {
+			slices.Reverse(function.Items)
+		}
 		calls.Items[i] = pyjson.NewObject(call.id.Named("id"), function.Named("function"), pyjson.NewString("function").Named("type"))
 	}
 	if m.role == roleDeveloper {
-		tools = m.tools.Or(null)
+		tools = m.tools
 	}
 	members := [...]pyjson.Value{
 		m.reasoning.Named("thinking"), pyjson.NewString(m.role).Named("role"), vllmContent(m, takesParts, mode).Named("content"),

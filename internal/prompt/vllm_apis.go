@@ -259,7 +259,7 @@ func (c *chat) addVLLMItem(item pyjson.Value) {
 	}
 	switch kind := cmp.Or(item.Get("type").Str(), "message"); {
 	case kind == "function_call" || kind == "custom_tool_call":
-		call := toolCall{id: item.Get("call_id"), name: item.Get("name"), arguments: item.Get("arguments")}
+		call := toolCall{id: item.Get("call_id"), name: item.Get("name"), arguments: item.Get("arguments"), nameFirst: true}
 		if kind == "custom_tool_call" {
 			call.arguments = pyjson.NewObject(pyjson.NewString(item.Get("input").Str()).Named("input"))
 		}

@@ -15,7 +15,7 @@ func LoadEncoder(ctx context.Context, tokenizerPath string, rendering prompt.Ren
 	if err != nil {
 		return nil, fmt.Errorf("--tokenizer-path: %w", err)
 	}
-	tok, err := tokenizer.Load(dir, tokenizer.Options{})
+	tok, err := tokenizer.Load(dir, tokenizer.Options{Unrepaired: rendering.Traits.VLLM})
 	if err != nil {
 		return nil, fmt.Errorf("--tokenizer-path: %w", err)
 	}

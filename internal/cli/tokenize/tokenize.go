@@ -38,6 +38,8 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, _ io.Write
 	fs.String(&defaultKwargs, "default-chat-template-kwargs", "Template variables for the bodies that do not set them").Placeholder("JSON")
 	fs.String(&rendering.ReasoningParser, "reasoning-parser", "Decides what becomes of thinking on /v1/messages").Placeholder("NAME")
 	fs.String(&rendering.ToolCallParser, "tool-call-parser", "With deepseekv32 or deepseekv4, chats are rendered in that model's format").Placeholder("NAME")
+	var multimodal bool
+	fs.Bool(&multimodal, "enable-multimodal", "The SGLang worker reads media, so that chats may get a second BOS")
 	if err := fs.Parse(args, stdout); err != nil {
 		return err
 	}
@@ -45,6 +47,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, _ io.Write
 		return flags.Usagef("--tokenizer-path is required; give a folder with a tokenizer.json, or a model's name")
 	}
 	rendering.Traits, rendering.DefaultKwargs = sglang.TraitsOfVersion(version), []byte(defaultKwargs)
+	rendering.Traits.Multimodal = multimodal
 	if backend == "vllm" {
 		rendering.Traits = traits.Rendering{VLLM: true}
 	}

@@ -168,6 +168,8 @@ func (s sides) certainDifference() difference {
 	switch {
 	case s.ours.Traits.VLLM != s.theirs.Traits.VLLM:
 		return difference{"the rendering of chats differs: the worker runs " + s.engineName + ", and most of its pool another engine", "give each engine's workers a model name or a group of their own"}
+	case s.ours.Traits.Multimodal != s.theirs.Traits.Multimodal:
+		return difference{"the rendering of chats may differ: only some of the pool's workers read media", "start all of a model's workers with the same --enable-multimodal"}
 	case s.ours.Traits != s.theirs.Traits:
 		return difference{"the rendering of tools or chats differs: the worker has another " + s.engineName + " release than most of its pool", "run one " + s.engineName + " release on all of a model's workers"}
 	case s.ours.TemplateKwargs != s.theirs.TemplateKwargs:

@@ -107,6 +107,7 @@ type Loader struct {
 
 type loadedTokenizer struct {
 	name, revision, dir string
+	forVLLM             bool
 	*tokenizer.Tokenizer
 }
 
@@ -307,7 +308,7 @@ func (l *Loader) load(ctx context.Context, wanted Encoding) (*prompt.Encoder, er
 	done, earlier := make(chan result, 1), l.loaded
 	l.mu.Unlock()
 	go func(r result) {
-		if r.loaded == nil || r.loaded.name != wanted.Tokenizer || r.loaded.revision != wanted.Revision {
+		if r.loaded == nil || r.loaded.name != wanted.Tokenizer || r.loaded.revision != wanted.Revision || r.loaded.forVLLM != wanted.Traits.VLLM {
 			r.loaded, r.err = l.loadTokenizer(ctx, wanted)
 		}
 		if r.err == nil {
@@ -331,9 +332,9 @@ func (l *Loader) loadTokenizer(ctx context.Context, wanted Encoding) (*loadedTok
 	if err != nil {
 		return nil, err
 	}
-	loaded, err := tokenizer.Load(dir, tokenizer.Options{CacheBytes: l.options.CacheBytes})
+	loaded, err := tokenizer.Load(dir, tokenizer.Options{CacheBytes: l.options.CacheBytes, Unrepaired: wanted.Traits.VLLM})
 	if err != nil {
 		return nil, fmt.Errorf("%w; point --tokenizer-path at an intact BPE tokenizer, if the model has one", err)
 	}
-	return &loadedTokenizer{name: wanted.Tokenizer, revision: wanted.Revision, dir: dir, Tokenizer: loaded}, nil
+	return &loadedTokenizer{name: wanted.Tokenizer, revision: wanted.Revision, dir: dir, forVLLM: wanted.Traits.VLLM, Tokenizer: loaded}, nil
 }

@@ -24,7 +24,7 @@ func TestWorkerReportsStandInForAMissingTemplate(t *testing.T) {
 	for report, rendersChats := range map[string]bool{
 		`{"architectures":["DeepseekV32ForCausalLM"]}`:                       true,
 		`{"tool_call_parser":"deepseekv32"}`:                                 true,
-		`{"architectures":["DeepseekV4ForCausalLM"]}`:                        false,
+		`{"architectures":["DeepseekV41ForCausalLM"]}`:                       false,
 		`{"architectures":["LlamaForCausalLM"],"tool_call_parser":"llama3"}`: false,
 	} {
 		worker := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, report) }))

@@ -441,3 +441,20 @@ func TestReuseSeconds(t *testing.T) {
 		t.Errorf("got %v s, %t; want 40 s", seconds, known)
 	}
 }
+
+func TestTheBillingLineIsNamedWithItsTwoCures(t *testing.T) {
+	for _, hasLine := range []bool{true, false} {
+		var a Analyzer
+		for range 10 {
+			r := volatile("claude-cli", 30)
+			r.Sketch.BillingLine = hasLine
+			a.observe(r)
+		}
+		f := a.Diagnose(epoch.Add(time.Second), nil).Findings[0]
+		for _, name := range []string{"x-anthropic-billing-header", "--drop-billing-line", "CLAUDE_CODE_ATTRIBUTION_HEADER=0"} {
+			if strings.Contains(f.Summary+f.Advice, name) != hasLine {
+				t.Errorf("with the line %t, %s: got %+v", hasLine, name, f)
+			}
+		}
+	}
+}

@@ -154,6 +154,10 @@ func (v *view) volatileFinding(tallies []tally, minShare float64) (Finding, bool
 	if first.part.Role == history.ToolsRole {
 		f.Advice = "Send the tools, and the keys within them, in one fixed order, and keep changing values out of their descriptions."
 	}
+	if first.billingLine {
+		f.Summary += " They open with Claude Code's billing line, x-anthropic-billing-header, whose value changes."
+		f.Advice = "Start the router with --drop-billing-line, or set CLAUDE_CODE_ATTRIBUTION_HEADER=0 where Claude Code runs."
+	}
 	return f, true
 }
 

@@ -20,6 +20,7 @@ var holdWords = [record.HoldReasons]struct{ why, advice string }{
 		"Prefill is at its capacity: add workers or shorten the prompts.",
 	},
 	// Only bulk waits for this, and bulk has no part in a verdict.
+	record.HeldForPause: {"while a trainer has the workers paused", "Shorten the pauses, or update one group of workers at a time."},
 	record.HeldForClass: {why: "so that it would not delay requests of a higher class"},
 }
 

@@ -45,9 +45,10 @@ type source struct {
 	// unnamed stands for the clients beyond maxSources.
 	unnamed bool
 	// worker is set for StaleIndex, and the rest for VolatilePrefix.
-	worker string
-	part   history.Part
-	block  int
+	worker      string
+	part        history.Part
+	block       int
+	billingLine bool // the value that changes is Claude Code's
 }
 
 type loss struct {
@@ -105,6 +106,7 @@ func (p *period) blame(r *record.Request, m *miss) {
 		}
 		if lost.Cause == VolatilePrefix {
 			who.part, who.block = m.part, m.position/index.BlockTokens
+			who.billingLine = r.Sketch != nil && r.Sketch.BillingLine && m.part.Message == 0 && m.part.Role != history.ToolsRole
 		}
 		if len(p.sources) >= maxSources && p.sources[who] == nil {
 			who.client, who.unnamed = "", true

@@ -20,6 +20,8 @@ type Sketch struct {
 	// Messages is empty unless the prompt is a chat.
 	Messages []Message
 	Tools    Tools
+	// BillingLine says that the chat opens with Claude Code's billing line.
+	BillingLine bool
 
 	// Comparison is diagnosis's own. If it is set, it has replaced Digest and Messages.
 	Comparison any

@@ -66,6 +66,7 @@ var filters = map[string]helper{
 		return replace(&r.meter, str(args[0]), args[1:], kwargs)
 	},
 	"dictsort": dictSort,
+	"format":   format,
 	"string": func(_ *rendering, args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
 		return jinja.NewString(str(args[0])), nil
 	},

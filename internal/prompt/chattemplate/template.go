@@ -24,8 +24,7 @@ type Template struct {
 	// helpers are the names among them that are helpers.
 	helpers []string
 
-	// SourceBytes is the length of its source.
-	SourceBytes int
+	Source string
 	// TakesParts says that the template gets a message's content as a list of
 	// parts. SGLang calls this the "openai" format, and the other one "string".
 	TakesParts bool
@@ -54,7 +53,7 @@ func Compile(source string) (t *Template, err error) {
 	t = &Template{
 		compiled:       compiled,
 		names:          r.names,
-		SourceBytes:    len(source),
+		Source:         source,
 		TakesParts:     r.loopsOverContent,
 		ReadsReasoning: r.keys["reasoning_content"],
 		LoopsOverParts: loopsOverParts(blocks),

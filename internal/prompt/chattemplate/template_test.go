@@ -52,6 +52,7 @@ func TestRendersAsTransformersDoes(t *testing.T) {
 		{"numbers", `{{ [f, big, huge]|tojson }} {{ big }} {{ [big] }}`, "[2.0, 18446744073709551615, 1.8446744073709552e+19] 18446744073709551615 [18446744073709551615]"},
 		{"containers print as Python's", `{{ d }} {{ none_|string }}{{ missing }}`, `{'b': [1, {}], 'A': '\xa0', 'a': 1e-07} None`},
 		{"trim knows Python's spaces", `{{ s|trim }}{{ 'xax'|trim('x') }}`, `<é>"a`},
+		{"format", `{{ '<%s|%3d|%-3s|%05.1f%%|%x|%r>'|format(none_, f, n, n, 255, 'a') }} {{ '%(a)s'|format(a=[n]) }}`, "<None|  2|2  |002.0%|ff|'a'> [2]"},
 		{"dictsort ignores case", `{% for k, v in {'b': 1, 'C': 2, 'a': 3}|dictsort %}{{ k }}{% endfor %}`, "abC"},
 		{"undefined is iterable", `{{ missing is iterable }} {{ n is not iterable }}`, "True True"},
 		{"numbers as attributes", `{{ s.1 }}{{ s.1.type }}{{ [d.b].0.0 }}`, "<1"},

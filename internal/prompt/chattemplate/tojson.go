@@ -25,15 +25,44 @@ func (r *rendering) toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (j
 	return jinja.NewString(w.out.String()), r.meter.charge(w.out.Len())
 }
 
-// AppendJSON appends v as tojson writes it without arguments. It gives up
-// with ErrTooMuchWork if dst would grow beyond maxBytes.
-func AppendJSON(dst []byte, v pyjson.Value, maxBytes int) ([]byte, error) {
-	w := jsonWriter{comma: ", ", colon: ": ", maxBytes: maxBytes - len(dst)}
+// A JSONStyle is how some library writes JSON.
+type JSONStyle uint8
+
+const (
+	// Python is tojson without arguments.
+	Python JSONStyle = iota
+	// CompactSerde is Rust's serde_json, which spells small and large floats in its own way.
+	CompactSerde
+	// SpacedSerde is a later release of it, with Python's spaces.
+	SpacedSerde
+)
+
+// Append appends v. It gives up with ErrTooMuchWork if dst would grow beyond maxBytes.
+func (s JSONStyle) Append(dst []byte, v pyjson.Value, maxBytes int) ([]byte, error) {
+	w := jsonWriter{style: s, comma: ", ", colon: ": ", maxBytes: maxBytes - len(dst)}
+	if s == CompactSerde {
+		w.comma, w.colon = ",", ":"
+	}
 	w.tree(&v, 0)
 	if w.err != nil {
 		return dst, w.err
 	}
 	return append(dst, w.out.String()...), nil
+}
+
+// respell takes a number as Python writes it.
+func (s JSONStyle) respell(number string) string {
+	mantissa, exponent, found := strings.Cut(number, "e")
+	switch {
+	case s == Python || !found:
+		return number
+	case exponent == "-05":
+		value, _ := strconv.ParseFloat(number, 64) // it has just been printed
+		return strconv.FormatFloat(value, 'f', -1, 64)
+	case s == CompactSerde:
+		exponent = strings.TrimPrefix(exponent, "+")
+	}
+	return mantissa + "e" + strings.Replace(exponent, "-0", "-", 1)
 }
 
 func newJSONWriter(args []jinja.Value, kwargs map[string]jinja.Value, maxBytes int) *jsonWriter {
@@ -59,6 +88,7 @@ func newJSONWriter(args []jinja.Value, kwargs map[string]jinja.Value, maxBytes i
 
 type jsonWriter struct {
 	out                            strings.Builder
+	style                          JSONStyle
 	maxBytes                       int
 	comma, colon, indent           string
 	multiline, onlyASCII, sortKeys bool
@@ -87,7 +117,7 @@ func (w *jsonWriter) value(v jinja.Value, depth int) {
 	case v.IsBool():
 		w.write(strconv.FormatBool(v.AsBool()))
 	case v.IsNumber():
-		w.write(v.String())
+		w.write(w.style.respell(v.String()))
 	case isLarge:
 		w.write(digits)
 	default:

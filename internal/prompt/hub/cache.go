@@ -35,7 +35,7 @@ func (c cache) find(repo repository) (string, bool) {
 		commit = readLine(filepath.Join(c.folder(repo), "refs", repo.revision))
 	}
 	dir := filepath.Join(c.folder(repo), "snapshots", commit)
-	if !commitHash.MatchString(commit) || !exists(filepath.Join(dir, tokenizerFile)) {
+	if !commitHash.MatchString(commit) || !holdsTokenizer(dir) {
 		return "", false
 	}
 	return dir, true
@@ -49,7 +49,7 @@ func (c cache) publish(repo repository, commit, staged string) (string, error) {
 		return "", err
 	}
 	// Another router may have been faster, with the same files.
-	if err := os.Rename(staged, dir); err != nil && !exists(filepath.Join(dir, tokenizerFile)) {
+	if err := os.Rename(staged, dir); err != nil && !holdsTokenizer(dir) {
 		return "", err
 	}
 	return dir, nil

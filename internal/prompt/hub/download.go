@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -49,14 +50,21 @@ func download(ctx context.Context, repo repository, env environment) (string, er
 		return "", err
 	}
 
+	first := 0
 	body, commit, err := hub.open(ctx, repo, tokenizerFile)
+	for other := 1; errors.Is(err, errNotFound) && other < len(vocabularyFiles); other++ {
+		// If the repository has none of them, the first error is the one to show.
+		if otherBody, otherCommit, otherErr := hub.open(ctx, repo, vocabularyFiles[other]); !errors.Is(otherErr, errNotFound) {
+			first, body, commit, err = other, otherBody, otherCommit, otherErr
+		}
+	}
 	if err != nil {
 		return "", err
 	}
 	defer body.Close()
 	dir, cached := store.find(repository{repo.name, commit})
 	if !cached {
-		dir, err = hub.fetch(ctx, repo, commit, body, store)
+		dir, err = hub.fetch(ctx, repo, commit, vocabularyFiles[first:], body, store)
 		if err != nil {
 			return "", err
 		}
@@ -64,8 +72,8 @@ func download(ctx context.Context, repo repository, env environment) (string, er
 	return dir, store.saveRef(repo, filepath.Base(dir))
 }
 
-// fetch stores tokenizer.json, which is open already, and the other files, in a folder named for their commit.
-func (c *client) fetch(ctx context.Context, repo repository, commit string, tokenizer io.Reader, store cache) (dir string, err error) {
+// fetch stores the vocabularies, the first of which is open already, and the other files, in a folder named for their commit.
+func (c *client) fetch(ctx context.Context, repo repository, commit string, vocabularies []string, first io.Reader, store cache) (dir string, err error) {
 	staged, err := os.MkdirTemp(string(store), stagingPattern)
 	if err != nil {
 		return "", err
@@ -73,10 +81,10 @@ func (c *client) fetch(ctx context.Context, repo repository, commit string, toke
 	defer os.RemoveAll(staged)
 
 	contents := sha256.New()
-	if err := save(filepath.Join(staged, tokenizerFile), tokenizer, contents); err != nil {
+	if err := save(filepath.Join(staged, vocabularies[0]), first, contents); err != nil {
 		return "", err
 	}
-	for _, name := range optionalFiles {
+	for _, name := range slices.Concat(vocabularies[1:], optionalFiles) {
 		body, from, err := c.open(ctx, repo, name)
 		if errors.Is(err, errNotFound) {
 			continue

@@ -12,10 +12,18 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
 const tokenizerFile = "tokenizer.json"
+
+// vocabularyFiles each make a folder a tokenizer's: transformers' own, Kimi's and Mistral's.
+var vocabularyFiles = []string{tokenizerFile, "tiktoken.model", "tekken.json"}
+
+func holdsTokenizer(dir string) bool {
+	return slices.ContainsFunc(vocabularyFiles, func(name string) bool { return exists(filepath.Join(dir, name)) })
+}
 
 // DefaultRevision is what an empty revision means.
 const DefaultRevision = "main"
@@ -76,10 +84,13 @@ func FindLocal(name string) (string, error) {
 			"mount the folder here, or point --tokenizer-path at a copy", name)
 	case err != nil:
 		return "", fmt.Errorf("tokenizer: %w", err)
-	case !info.IsDir() && filepath.Base(name) == tokenizerFile:
+	case !info.IsDir() && slices.Contains(vocabularyFiles, filepath.Base(name)):
 		return filepath.Dir(name), nil
 	case !info.IsDir():
 		return "", fmt.Errorf("tokenizer %q is a file; set --tokenizer-path to a folder that holds %s", name, tokenizerFile)
+	}
+	if holdsTokenizer(name) {
+		return name, nil
 	}
 	if _, err := os.Stat(filepath.Join(name, tokenizerFile)); errors.Is(err, fs.ErrNotExist) {
 		return "", fmt.Errorf("tokenizer %q: %w (set --tokenizer-path to one that does)", name, errEmptyFolder)

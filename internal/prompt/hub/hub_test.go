@@ -184,14 +184,14 @@ func TestDownloadFollowsABranchAndOutlivesTheHub(t *testing.T) {
 		current.Load().(http.Handler).ServeHTTP(w, r)
 	}))
 	m.wantFiles(model, "", modelFiles)
-	m.wantRequests(6)
+	m.wantRequests(8)
 	m.wantFiles(model, "", modelFiles)
 	m.wantRequests(1)
 
 	changed := map[string]string{"tokenizer.json": "{4}"}
 	current.Store(serve("main", secondCommit, changed))
 	m.wantFiles(model, "", changed)
-	m.wantRequests(6)
+	m.wantRequests(8)
 	m.wantFiles(model, firstCommit, modelFiles)
 
 	m.env["HF_HUB_OFFLINE"] = "True"
@@ -228,7 +228,7 @@ func TestUnwritableHomeUsesATemporaryFolder(t *testing.T) {
 	if !strings.HasPrefix(dir, m.env["TMPDIR"]) {
 		t.Errorf("downloaded to %s, want it under TMPDIR", dir)
 	}
-	m.wantRequests(6)
+	m.wantRequests(8)
 	m.wantFiles(model, firstCommit, modelFiles)
 	m.wantRequests(0)
 
@@ -342,4 +342,15 @@ func TestRoutersShareACache(t *testing.T) {
 		wg.Go(func() { m.wantFiles(model, "", modelFiles) })
 	}
 	wg.Wait()
+}
+
+func TestKimisAndMistralsVocabulariesAreFound(t *testing.T) {
+	for _, files := range []map[string]string{
+		{"tiktoken.model": "YQ== 0", "tokenizer_config.json": "{}"}, {"tekken.json": "{1}"}, {"tekken.json": "{1}", "tokenizer.json": "{2}"},
+	} {
+		m := newMachine(t, serve("main", firstCommit, files))
+		m.wantFiles(m.wantFiles(model, "", files), "", files)
+		m.env["HF_HUB_OFFLINE"] = "1"
+		m.wantFiles(model, "", files)
+	}
 }

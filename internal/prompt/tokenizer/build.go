@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 )
 
 // build assembles the pipeline from its last step to its first.
@@ -16,7 +15,7 @@ func build(file *tokenizerFile, config *config, cacheBytes int64) (*Tokenizer, e
 	if err != nil {
 		return nil, err
 	}
-	t := &Tokenizer{model: m, encodings: new(sync.Pool), special: config.namedTokens(), rewriteBytesPerByte: rewriteBytesPerByte}
+	t := &Tokenizer{model: m, sortsTools: config.DeclaredClass == kimiClass, special: config.namedTokens(), rewriteBytesPerByte: rewriteBytesPerByte}
 	if slices.ContainsFunc(normalizers, func(c *component) bool { return c.Type == "NFKC" || c.Type == "NFKD" }) {
 		t.rewriteBytesPerByte = compatibilityBytesPerByte
 	}
@@ -45,6 +44,7 @@ func build(file *tokenizerFile, config *config, cacheBytes int64) (*Tokenizer, e
 	// The cache goes as early as it can while its segments stay long, so that a
 	// hit skips the most work.
 	var cachedTokens []addedToken
+	t.plain = withNormalizer(normalizer, t.pipeline)
 	cacheLast := len(normalizer) == 0 && len(blanks) == 0
 	if !cacheLast {
 		cachedTokens = slices.Concat(blanks, normalized)
@@ -58,13 +58,26 @@ func build(file *tokenizerFile, config *config, cacheBytes int64) (*Tokenizer, e
 			next:         t.pipeline,
 		}
 	}
+	if len(cachedTokens) == 0 {
+		t.plain = t.pipeline
+	}
 	if cacheLast {
 		t.pipeline = withAddedTokens(normalized, t.pipeline)
 	}
 	t.pipeline = withAddedTokens(markers, t.pipeline)
 
-	if config.class.dropsPostProcessor {
-		file.PostProcessor = nil
+	if t.tekken = file.tekken; t.tekken != nil {
+		for id, name := range t.tekken.controls {
+			t.added[name] = uint32(id)
+		}
+		t.prefix = []uint32{t.added["<s>"]}
+		return t, nil
+	}
+	if bos, decided := config.bosRule(); decided {
+		if id, ok := t.TokenID(t.special["bos_token"]); ok && bos {
+			t.prefix = []uint32{id}
+		}
+		return t, nil
 	}
 	for _, processor := range flatten(file.PostProcessor) {
 		prefix, suffix, err := surroundingTokens(processor)
@@ -72,13 +85,6 @@ func build(file *tokenizerFile, config *config, cacheBytes int64) (*Tokenizer, e
 			return nil, err
 		}
 		t.prefix, t.suffix = append(prefix, t.prefix...), append(t.suffix, suffix...)
-	}
-	t.unrepaired = t.surrounding
-	if bos, decided := config.bosRule(); decided {
-		t.surrounding = surrounding{}
-		if id, ok := t.TokenID(t.special["bos_token"]); ok && bos {
-			t.prefix = []uint32{id}
-		}
 	}
 	return t, nil
 }

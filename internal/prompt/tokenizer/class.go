@@ -19,6 +19,14 @@ type rebuilt struct {
 
 const endOfText = "<|endoftext|>"
 
+// typesWithoutClass are the generating models for which transformers ignores the declared class, and runs the file as it is.
+var typesWithoutClass = strings.Fields(`aria beam ernie4_5 ernie4_5_moe flex_olmo glm glm4 glm4_moe glm4_moe_lite glm4v glm4v_moe gpt_bigcode
+	granite granitemoe granitemoehybrid granitemoeshared hyperclovax internlm3 jamba llava llava_next mimo_v2_flash minicpm3 minimax_m2 ministral
+	ministral3 mistral mistral3 mixtral molmo nemotron olmo2 olmo3 olmo_hybrid phi3 phimoe smolvlm stablelm`)
+
+// kimiClass is the name that the code in Kimi's repositories gives its class.
+const kimiClass = "TikTokenTokenizer"
+
 // chooseClass returns the class that a worker loads.
 func chooseClass(declared, modelType string) class {
 	name := strings.TrimSuffix(declared, "Fast")

@@ -26,13 +26,15 @@ type config struct {
 	SplitSpecialTokens bool               `json:"split_special_tokens"`
 	AddedTokens        map[int]addedToken `json:"added_tokens_decoder"`
 
-	class   class
-	named   map[string]addedToken
-	unnamed []addedToken
+	unrepaired bool
+	modelType  string
+	class      class
+	named      map[string]addedToken
+	unnamed    []addedToken
 }
 
-func readConfig(dir string) (*config, error) {
-	c := &config{named: map[string]addedToken{}}
+func readConfig(dir string, unrepaired bool) (*config, error) {
+	c := &config{unrepaired: unrepaired, named: map[string]addedToken{}}
 	fields := map[string]jsontext.Value{}
 	if err := readOptional(filepath.Join(dir, "tokenizer_config.json"), c, &fields); err != nil {
 		return nil, err
@@ -55,7 +57,10 @@ func readConfig(dir string) (*config, error) {
 	if err := readOptional(filepath.Join(dir, "config.json"), &model); err != nil {
 		return nil, err
 	}
-	c.class = chooseClass(cmp.Or(c.DeclaredClass, model.TokenizerClass), model.Type)
+	c.modelType, c.class = model.Type, chooseClass(cmp.Or(c.DeclaredClass, model.TokenizerClass), model.Type)
+	if unrepaired && slices.Contains(typesWithoutClass, model.Type) {
+		c.class = class{}
+	}
 
 	for name, content := range c.class.tokens {
 		c.named[name] = addedToken{Content: content, Special: true}
@@ -112,11 +117,13 @@ func (c *config) namedTokens() map[string]string {
 
 // applyTo changes file into the tokenizer that a worker runs.
 func (c *config) applyTo(file *tokenizerFile) {
-	if c.class.rebuild != nil {
+	// transformers knows that Llama's class does not fit a byte-level file.
+	misfits := c.unrepaired && endsWithByteLevel(flatten(file.PreTokenizer)) && c.class.rebuild != nil && c.class.rebuild(c).preTokenizer.Type == "Metaspace"
+	if c.class.rebuild != nil && !misfits {
 		rebuilt := c.class.rebuild(c)
 		file.Model.modelOptions = rebuilt.model
 		// SGLang puts the file's own back if the class splits in another way.
-		if file.PreTokenizer == nil || file.PreTokenizer.Type == rebuilt.preTokenizer.Type {
+		if c.unrepaired || file.PreTokenizer == nil || file.PreTokenizer.Type == rebuilt.preTokenizer.Type {
 			file.Normalizer, file.PreTokenizer = rebuilt.normalizer, rebuilt.preTokenizer
 		}
 		if c.AddedTokens != nil {
@@ -150,6 +157,9 @@ func (c *config) applyTo(file *tokenizerFile) {
 func (c *config) bosRule() (bos, decided bool) {
 	// SGLang restores add_bos_token, which transformers 5 drops, for the
 	// classes that obeyed it before.
+	if c.unrepaired {
+		return false, c.class.dropsPostProcessor
+	}
 	switch c.DeclaredClass {
 	case "CodeLlamaTokenizer", "CodeLlamaTokenizerFast":
 		return orTrue(c.AddBOS), true
@@ -158,5 +168,5 @@ func (c *config) bosRule() (bos, decided bool) {
 			return true, true
 		}
 	}
-	return false, false
+	return false, c.class.dropsPostProcessor
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/warmpath/warmpath/internal/base/text"
@@ -31,6 +32,9 @@ type tokenizerFile struct {
 	PreTokenizer  *component   `json:"pre_tokenizer"`
 	PostProcessor *component   `json:"post_processor"`
 	Model         modelFile    `json:"model"`
+
+	path   string
+	tekken *Tekken
 }
 
 type modelFile struct {
@@ -38,6 +42,8 @@ type modelFile struct {
 	Type       string         `json:"type"`
 	Vocabulary vocabularyFile `json:"vocab"`
 	Merges     *mergesFile    `json:"merges"`
+
+	ranked bool // see newRankedFile
 }
 
 type modelOptions struct {
@@ -207,8 +213,33 @@ func readMembers(dec *jsontext.Decoder, closing jsontext.Kind, member func() err
 	return err
 }
 
-func readTokenizerFile(dir string) (*tokenizerFile, error) {
+// readFolder returns the tokenizer that a worker makes of the files in dir.
+func readFolder(dir string, unrepaired bool) (file *tokenizerFile, c *config, err error) {
+	if c, err = readConfig(dir, unrepaired); err != nil {
+		return nil, nil, err
+	}
+	has := func(name string) bool { _, err := os.Stat(filepath.Join(dir, name)); return err == nil }
 	path := filepath.Join(dir, tokenizerFileName)
+	switch {
+	case has(tiktokenFileName) && (c.DeclaredClass == kimiClass || !has(tokenizerFileName)):
+		path = filepath.Join(dir, tiktokenFileName)
+		file, err = readTiktoken(path, c)
+	case has(tekkenFileName) && (slices.Contains(tekkenModelTypes, c.modelType) || !has(tokenizerFileName)):
+		path = filepath.Join(dir, tekkenFileName)
+		file, err = readTekken(path)
+	default:
+		if file, err = readTokenizerFile(path); err == nil {
+			c.applyTo(file)
+		}
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	file.path = path
+	return file, c, nil
+}
+
+func readTokenizerFile(path string) (*tokenizerFile, error) {
 	source, err := open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w; name a folder that holds it (transformers' save_pretrained writes one)", err)
@@ -265,12 +296,17 @@ func open(path string) (*os.File, error) {
 	return os.Open(path)
 }
 
+const lfsPointer = "version https://git-lfs"
+
+func lfsError(path string) error {
+	return fmt.Errorf("%s is a Git LFS pointer; run git lfs pull in its folder", path)
+}
+
 // decode streams its source, since a tokenizer.json is larger than the tables made from it.
 func decode(path string, source io.Reader, target any) error {
-	const lfsPointer = "version https://git-lfs"
 	buffered := bufio.NewReaderSize(source, 64<<10)
 	if start, _ := buffered.Peek(len(lfsPointer)); string(start) == lfsPointer {
-		return fmt.Errorf("%s is a Git LFS pointer; run git lfs pull in its folder", path)
+		return lfsError(path)
 	}
 	err := json.UnmarshalRead(buffered, target, jsontext.AllowDuplicateNames(true))
 	switch {

@@ -74,6 +74,7 @@ def traits() -> list[set[str]]:
         {c for c in CHARACTERS if nfkd[c] != nfd[c]},
         reordered - decomposing,
         composing | {c for c in decomposing if nfc[c] != c},
+        matching(r"\p{Han}"),
     ]
 
 

@@ -137,7 +137,7 @@ func TestLoadNamesWhatIsWrong(t *testing.T) {
 		{byteLevel(object{"type": "UnicodeScripts"}), `pre-tokenizer "UnicodeScripts"`, true},
 		{byteLevel().set("post_processor", object{"type": "Novel"}), `post-processor "Novel"`, true},
 		{byteLevel(object{"type": "Punctuation", "behavior": "Novel"}), `behavior "Novel"`, true},
-		{byteLevel(isolate(`[\p{L}&&[^a]]`)), `"&&"`, true},
+		{byteLevel(isolate(`[\p{L}&&[a]]`)), `"&&"`, true},
 		{byteLevel(isolate(`[a[^b]]`)), `"[^"`, true},
 		{byteLevel(isolate(`[[:alpha:]]`)), `"[:"`, true},
 		{byteLevel(isolate(`(ab){2}+`)), `"{2}+"`, true},
@@ -188,4 +188,26 @@ func FuzzLoad(f *testing.F) {
 			t.Errorf("got %v and then %v", first, second)
 		}
 	})
+}
+
+func TestUnrepairedSplitsAsItsClassDoes(t *testing.T) {
+	dir := t.TempDir()
+	for name, content := range map[string]string{
+		"tokenizer_config.json": `{"tokenizer_class": "GPT2Tokenizer"}`,
+		tokenizerFileName: `{"pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Digits", "individual_digits": true}, {"type": "ByteLevel", "add_prefix_space": false}]},
+			"model": {"type": "BPE", "vocab": {"1": 0, "11": 1}, "merges": ["1 1"]}}`,
+	} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for unrepaired, want := range map[bool]int{false: 2, true: 1} {
+		tok, err := Load(dir, Options{Unrepaired: unrepaired})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := tok.Encode(nil, []byte("11"), false); len(got) != want {
+			t.Errorf("unrepaired %t: got %v, want %d ids", unrepaired, got, want)
+		}
+	}
 }

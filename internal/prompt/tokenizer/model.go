@@ -60,7 +60,9 @@ func newModel(file *modelFile, takesBytes bool) (*model, error) {
 		m.byteIDs[b] = m.idOf([]byte(string(byteLevelRunes[b])))
 		m.fallbacks[b] = m.idOf(fmt.Appendf(nil, "<0x%02X>", b))
 	}
-	if err := m.readMerges(file.Merges); err != nil {
+	if file.ranked {
+		m.deriveMerges()
+	} else if err := m.readMerges(file.Merges); err != nil {
 		return nil, err
 	}
 	if !takesBytes {

@@ -53,13 +53,22 @@ func translateRegex(expression string) (string, error) {
 	}
 	// A class inside a class adds to it, so its brackets can go.
 	var out strings.Builder
-	depth := 0
+	depth, negated := 0, false
 	for i := 0; i < len(expression); i++ {
 		pair := expression[i:min(i+2, len(expression))]
 		switch {
 		case pair[0] == '\\':
 			out.WriteString(pair)
 			i++
+			continue
+		case depth == 1 && strings.HasPrefix(expression[i:], "&&[^"):
+			// An intersection with what is not in a class is regexp2's subtraction of that class.
+			excluded, rest, _ := strings.Cut(expression[i+len("&&[^"):], "]")
+			if !strings.HasPrefix(rest, "]") || strings.ContainsAny(excluded, "[&") || strings.HasSuffix(excluded, `\`) || negated {
+				return "", unsupported("regex syntax", pair)
+			}
+			out.WriteString("-[" + excluded + "]")
+			i = len(expression) - len(rest) - 1
 			continue
 		case depth > 0 && (pair == "[^" || pair == "[:" || pair == "&&"):
 			return "", unsupported("regex syntax", pair)
@@ -68,6 +77,7 @@ func translateRegex(expression string) (string, error) {
 			if depth > 1 {
 				continue
 			}
+			negated = pair == "[^"
 		case pair[0] == ']' && depth > 0:
 			depth--
 			if depth > 0 {

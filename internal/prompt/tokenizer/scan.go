@@ -27,6 +27,11 @@ const (
 	tekkenPattern = wordLead + upperSet + `*` + lowerSet + `+|` +
 		wordLead + upperSet + `+` + lowerSet + `*|\p{N}|` + signRun + `[\r\n/]*` + blankRuns
 
+	kimiUpperSet = `[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]`
+	kimiLowerSet = `[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]`
+	kimiPattern  = `[\p{Han}]+|` + wordLead + kimiUpperSet + `*` + kimiLowerSet + `+` + contractions + `?|` +
+		wordLead + kimiUpperSet + `+` + kimiLowerSet + `*` + contractions + `?|\p{N}{1,3}|` + signRun + `[\r\n]*` + blankRuns
+
 	deepSeekNumberPattern = `\p{N}{1,3}`
 	deepSeekCJKPattern    = "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+"
 	deepSeekWordPattern   = "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+" +
@@ -41,6 +46,7 @@ var wordScanners = map[string]finder{
 	qwen35Pattern:       (&plainWords{letters: letter | mark, maxDigits: 1}).find,
 	gptOSSPattern:       (&casedWords{contractions: true, maxDigits: 3}).find,
 	tekkenPattern:       (&casedWords{maxDigits: 1}).find,
+	kimiPattern:         findKimiWord,
 	deepSeekWordPattern: findDeepSeekWord,
 }
 
@@ -111,7 +117,7 @@ func (c *casedWords) find(text []byte, from int) (start, end int) {
 	if t&(letter|mark) == 0 && !isNewline(text[from]) {
 		word += size
 	}
-	end = skipCasedWord(text, word)
+	end = skipCasedWord(text, word, 0)
 	if end == word {
 		return from, skipSignsOrBlanks(text, from, space|number|letter, true)
 	}
@@ -121,16 +127,24 @@ func (c *casedWords) find(text []byte, from int) (start, end int) {
 	return from, end
 }
 
-// skipCasedWord matches upperSet* lowerSet+, or failing that upperSet+.
-func skipCasedWord(text []byte, i int) int {
+// skipCasedWord matches upperSet* lowerSet+, or failing that upperSet+, where the sets lack the excluded characters.
+func skipCasedWord(text []byte, i int, excluded traits) int {
 	const either = caseless | mark
 	afterEither := 0
 	for i < len(text) {
 		t, size := traitsAt(text, i)
-		if t&lower != 0 {
+		if t&lower != 0 && excluded == 0 {
 			return skipLetters(text, i+size, lower|either)
+		} else if t&lower != 0 {
+			for t&(lower|either) != 0 && t&excluded == 0 {
+				if i += size; i == len(text) {
+					break
+				}
+				t, size = traitsAt(text, i)
+			}
+			return i
 		}
-		if t&(upper|either) == 0 {
+		if t&(upper|either) == 0 || t&excluded != 0 {
 			break
 		}
 		i += size
@@ -144,6 +158,29 @@ func skipCasedWord(text []byte, i int) int {
 		return afterEither
 	}
 	return i
+}
+
+// findKimiWord is like casedWords, but Chinese characters make words of their own.
+func findKimiWord(text []byte, from int) (start, end int) {
+	t, size := traitsAt(text, from)
+	switch {
+	case t&han != 0:
+		return from, skipWith(text, from, han)
+	case t&number != 0:
+		return from, skipDigits(text, from, number, 3)
+	}
+	word := from
+	if t&(letter|mark) == 0 && !isNewline(text[from]) {
+		word += size
+	}
+	end = skipCasedWord(text, word, han)
+	if end == word {
+		return from, skipSignsOrBlanks(text, from, space|number|letter, false)
+	}
+	if end < len(text) && text[end] == '\'' {
+		end = skipContraction(text, end, true)
+	}
+	return from, end
 }
 
 func findDeepSeekWord(text []byte, from int) (start, end int) {

@@ -1,5 +1,5 @@
-// Package tokenizer turns text into the ids that an SGLang worker computes, for
-// any BPE tokenizer.json. It does not decode, render chat templates or fetch
+// Package tokenizer turns text into the ids that a worker computes, for any BPE
+// tokenizer.json, tiktoken.model or tekken.json. It does not decode, render chat templates or fetch
 // files. A Tokenizer is safe for concurrent use.
 //
 // "The reference" in comments is Hugging Face's tokenizers library, which workers run.
@@ -13,7 +13,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"sync"
 )
@@ -31,28 +30,24 @@ type Options struct {
 	// CacheBytes bounds the cache of text that was tokenized before.
 	// Zero means 64 MiB, and a negative value turns the cache off.
 	CacheBytes int64
+	// Unrepaired loads it as transformers does, and so vLLM. SGLang puts back what a
+	// tokenizer's class drops: the file's own way of splitting, and add_bos_token.
+	Unrepaired bool
 }
 
 // Tokenizer encodes text for one model.
 type Tokenizer struct {
-	model       *model
-	pipeline    step // from the whole text down to the model
-	surrounding      // of raw text
-	unrepaired  surrounding
-	added       map[string]uint32
-	special     map[string]string
-	encodings   *sync.Pool
+	model          *model
+	pipeline       step // from the whole text down to the model
+	plain          step // the same, without added tokens
+	tekken         *Tekken
+	prefix, suffix []uint32
+	added          map[string]uint32
+	special        map[string]string
+	sortsTools     bool
+	encodings      sync.Pool
 
 	rewriteBytesPerByte int
-}
-
-type surrounding struct{ prefix, suffix []uint32 }
-
-// WithoutBOSRepair returns the tokenizer as transformers 5 has it, which ignores add_bos_token. The two share their caches.
-func (t *Tokenizer) WithoutBOSRepair() *Tokenizer {
-	other := *t
-	other.surrounding = t.unrepaired
-	return &other
 }
 
 // A step handles one piece of text: it appends ids, or hands smaller or
@@ -92,21 +87,16 @@ func (e *encoding) returnBuffer(buffer *[]byte) {
 	}
 }
 
-// Load reads tokenizer.json from dir. Like a worker, it also obeys
+// Load reads the tokenizer in dir. Like a worker, it also obeys
 // tokenizer_config.json, special_tokens_map.json and config.json, if present.
 func Load(dir string, options Options) (*Tokenizer, error) {
-	file, err := readTokenizerFile(dir)
+	file, config, err := readFolder(dir, options.Unrepaired)
 	if err != nil {
 		return nil, err
 	}
-	config, err := readConfig(dir)
-	if err != nil {
-		return nil, err
-	}
-	config.applyTo(file)
 	t, err := build(file, config, cmp.Or(options.CacheBytes, defaultCacheBytes))
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", filepath.Join(dir, tokenizerFileName), err)
+		return nil, fmt.Errorf("%s: %w", file.path, err)
 	}
 	return t, nil
 }
@@ -122,25 +112,34 @@ func (t *Tokenizer) Encode(dst []uint32, text []byte, addSpecialTokens bool) []u
 
 // EncodeWithin is like Encode, but past the limits it returns an error and no ids.
 func (t *Tokenizer) EncodeWithin(limits Limits, dst []uint32, text []byte, addSpecialTokens bool) (ids []uint32, err error) {
-	defer recoverHalt(&err)
-	if addSpecialTokens {
-		dst = append(dst, t.prefix...)
+	if !addSpecialTokens {
+		return t.encode(t.pipeline, limits, dst, text)
 	}
+	if dst, err = t.encode(t.pipeline, limits, append(dst, t.prefix...), text); err != nil {
+		return nil, err
+	}
+	return append(dst, t.suffix...), nil
+}
+
+// EncodePlain is like EncodeWithin, but adds no special token and finds none in the text.
+func (t *Tokenizer) EncodePlain(limits Limits, dst []uint32, text []byte) ([]uint32, error) {
+	return t.encode(t.plain, limits, dst, text)
+}
+
+func (t *Tokenizer) encode(pipeline step, limits Limits, dst []uint32, text []byte) (ids []uint32, err error) {
+	defer recoverHalt(&err)
 	if len(text) > 0 {
 		e, ok := t.encodings.Get().(*encoding)
 		if !ok {
 			e = &encoding{rewriteBytesPerByte: t.rewriteBytesPerByte}
 		}
 		e.ids, e.limits, e.slowBytes = dst, limits, 0
-		t.pipeline.run(e, slices.Clip(text), true) // steps may read a piece's spare capacity
+		pipeline.run(e, slices.Clip(text), true) // steps may read a piece's spare capacity
 		dst, e.ids, e.limits = e.ids, nil, Limits{}
 		if cap(e.merger.symbols)*mergeBytesPerByte > maxPooledBytes {
 			e.merger = merger{}
 		}
 		t.encodings.Put(e)
-	}
-	if addSpecialTokens {
-		dst = append(dst, t.suffix...)
 	}
 	return dst, nil
 }
@@ -158,3 +157,6 @@ func (t *Tokenizer) TokenID(token string) (uint32, bool) {
 	}
 	return t.model.vocabulary.id([]byte(token))
 }
+
+// SortsTools reports whether the tokenizer's class sorts the keys of a chat's tools, at every level.
+func (t *Tokenizer) SortsTools() bool { return t.sortsTools }

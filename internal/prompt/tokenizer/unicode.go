@@ -26,6 +26,7 @@ const (
 	compatible                     // NFKD and NFD differ on it
 	combining                      // normalization sorts it among its neighbours
 	unstable                       // NFC changes it, or may join it to what precedes
+	han                            // \p{Han}
 
 	letter = upper | lower | caseless
 )

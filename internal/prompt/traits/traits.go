@@ -7,6 +7,10 @@ type Rendering struct {
 	// VLLM says that chats take vLLM's steps, which differ from SGLang's throughout. It goes with no other trait.
 	VLLM bool
 
+	// Multimodal says that the worker serves a model that reads media. If its tokenizer puts a BOS before
+	// raw text, it tokenizes every rendered chat as raw text, and so with a second BOS.
+	Multimodal bool
+
 	// BareTools gives the template each tool's function, without the wrapper that names its type.
 	BareTools bool
 	// ReordersToolKeys puts a tool's keys in a fixed order, not the client's.
@@ -35,7 +39,7 @@ type Rendering struct {
 	// ConvertsOtherwise says that its chats for /v1/messages, /v1/responses and DeepSeek
 	// V3.2 may differ from ours. Ours are close enough to route by, and do not count as exact.
 	ConvertsOtherwise bool
-	// WritesV4 says that DeepSeek V4's format is the one in package prompt. WritesV4Otherwise is as ConvertsOtherwise.
+	// WritesV4 says that it writes DeepSeek V4's format itself, not with DeepSeek's library. WritesV4Otherwise is as ConvertsOtherwise.
 	WritesV4, WritesV4Otherwise bool
 	// ShowsV4Tools says that tool_choice "none" is known not to hide V4's tools.
 	ShowsV4Tools bool
