@@ -159,3 +159,37 @@ func TestASessionOutlastsItsWorkersAbsence(t *testing.T) {
 		rt.Equal(t, "a turn's worker", worker(r.Ask("/generate", inSession(opened.Body))), worker(opened))
 	}
 }
+
+func TestASessionIDKeepsItsWorkerWhileThatCanServe(t *testing.T) {
+	rt.Meanwhile(t)
+	r := rt.New(t, 3, rt.Rotating)
+	turn := func(id string) *workertest.Worker {
+		return r.ServedBy(r.Ask(rt.ChatPath, rt.With(rt.Hello.Body(), `"session_id":"`+id+`"`)))
+	}
+	closings := func(id string) string {
+		r.ForgetCalls()
+		r.Ask("/close_session", `{"session_id":"`+id+`"}`)
+		return fmt.Sprint(len(r.Calls()))
+	}
+	home := turn("a")
+	for range 3 {
+		rt.Equal(t, "a turn's worker", turn("a"), home)
+	}
+	rt.Equal(t, "workers told of its end", closings("a"), "1")
+	rt.Equal(t, "calls on its own", len(home.Calls()), 1)
+
+	home = turn("b")
+	home.Script(rt.QueueFull)
+	moved := turn("b")
+	home.Script(nil)
+	rt.Equal(t, "it has left a full worker for good", moved != home && turn("b") == moved, true)
+	rt.Equal(t, "workers told of the end of one that has moved", closings("b"), "3")
+}
+
+func TestOneSessionIDMayBeUsedWithTwoModels(t *testing.T) {
+	rt.Meanwhile(t)
+	r := rt.Serve(t, router.Options{DebugHeaders: true}, newModels(t, "a", "b")...)
+	for i, model := range []string{"a", "b"} {
+		rt.Equal(t, "the worker", r.ServedBy(r.Ask("/v1/completions", rt.With(forModel(model), `"session_id":"s"`))), r.Workers[i])
+	}
+}

@@ -90,7 +90,7 @@ func TestOneModelAnswersToAnyNameUnlessModelsAreStrict(t *testing.T) {
 	rt.Equal(t, "the names", fmt.Sprint(modelNames(strict)), "[gpt-4 test-adapter test/model]")
 	for _, name := range []string{workertest.Model, "gpt-4", "gpt-4:" + workertest.Adapter} {
 		strict.Ask("/v1/completions", forModel(name))
-		rt.Equal(t, "the body on the worker", strict.OnlyCall().Body, forModel(name))
+		rt.Equal(t, "the body on the worker", strict.OnlyCall().Body, forModel(strings.Replace(name, "gpt-4", workertest.Model, 1)))
 	}
 	strict.Ask("/generate", `{"text":"a"}`)
 	for _, name := range []string{"anything", "dangling", "TEST/MODEL"} {
@@ -164,9 +164,36 @@ func TestAnAdaptersBareNameGetsTheAdapter(t *testing.T) {
 	r := rt.Serve(t, rt.InOrder(router.Options{ModelAliases: map[string]string{"short": workertest.Adapter}}), plain, adapted)
 	for _, name := range []string{workertest.Adapter, "short"} {
 		rt.Equal(t, "its worker", r.ServedBy(r.Ask("/v1/completions", forModel(name))), adapted)
-		rt.Equal(t, "the body on the worker", r.OnlyCall().Body, rt.With(forModel(name), `"lora_path":"test-adapter"`))
+		rt.Equal(t, "the body on the worker", r.OnlyCall().Body, rt.With(forModel(workertest.Adapter), `"lora_path":"test-adapter"`))
 		r.Post(rt.ResponsesPath, `{"input":"a","model":"`+name+`"}`).IsError(t, http.StatusBadRequest, "not_supported")
 	}
+}
+
+func TestAWorkerIsSentItsOwnNameForOneOfTheRouters(t *testing.T) {
+	rt.Meanwhile(t)
+	const served = "s3://bucket/m"
+	workers := newModels(t, served, "b", "c")
+	r := rt.Serve(t, router.Options{
+		ModelAliases: map[string]string{"gpt": served, "m:8b": served}, Split: router.Split{Alias: "chat", Weights: map[string]float64{"b": 1}}, DebugHeaders: true,
+	}, workers[:2]...)
+	r.Workers = workers
+	r.AddWorker(workers[2], `"model_id":"given"`)
+	r.AwaitStatus(workers[2], "healthy")
+	for name, want := range map[string]string{
+		served: served, served + ":sql": served + ":sql", "gpt": served, "m:8b": served, "gpt:sql": served + ":sql", "chat": "b", "given": "c",
+	} {
+		for _, path := range []string{rt.ResponsesPath, "/v1/completions", "/tokenize"} {
+			r.Ask(path, forModel(name))
+			rt.Equal(t, "the body for "+name, r.OnlyCall().Body, forModel(want))
+		}
+	}
+	workers[0].Override(echoBody, audioPath)
+	rt.Equal(t, "a form", r.Ask(audioPath, audioForm("gpt")).Body, audioForm(served))
+
+	asking := func(name string) string { return `{"prompt":"` + rt.Prose(500) + `","model":"` + name + `"}` }
+	r.Ask("/v1/completions", asking("gpt"))
+	rt.Equal(t, "the served name shares its alias's cache", r.Ask("/v1/completions", asking(served)).MatchedTokens() > 400, true)
+	rt.Equal(t, "the match under an adapter", r.Ask("/v1/completions", asking(served+":sql")).MatchedTokens(), 0)
 }
 
 func TestTheLastModelDoesNotAnswerForOneThatHasLostItsWorkers(t *testing.T) {

@@ -77,6 +77,63 @@ func TestBothLegsGetTheBodyWithOneRoom(t *testing.T) {
 	r.RequireBlameless()
 }
 
+func TestAPairServesResponsesAndMessages(t *testing.T) {
+	rt.Meanwhile(t)
+	const roomHeader = "X-Override-Bootstrap-Room"
+	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
+	rt.EachMode(t, rt.StreamingRoutes[3:], func(t *testing.T, route rt.Route, stream bool) {
+		got := r.Ask(route.Path, route.Body("a", stream), roomHeader, "1")
+		prefill, decode := r.legs()
+		rt.Equal(t, "the reply", got.Body, decode.Sent())
+		rooms := func(call *workertest.Call) string {
+			return fmt.Sprint(rt.JSONAt(call.Body, "bootstrap_room") != "absent", len(call.Request.Header[roomHeader]), call.Request.Header.Get(roomHeader) == "1")
+		}
+		want := map[bool]string{true: "true 0 false", false: "false 1 false"}[route.Path == rt.ResponsesPath]
+		rt.Equal(t, "a room in the body, those in headers, and the client's", rooms(prefill)+rooms(decode), want+want)
+	})
+
+	r.Script(func(call *workertest.Call) {
+		call.Fail(http.StatusBadRequest, "Invalid request: Disaggregated request received without bootstrap room id.")
+	})
+	rt.Contains(t, "the error of workers that read no headers", r.Post("/v1/messages", rt.Hello.Body()).Is(t, http.StatusNotImplemented).Body, "HEADER_OVERRIDES=1")
+
+	r.decodeWith((*workertest.Call).Answer)
+	regular := rt.NewWorkers(t, 1, workertest.Options{})[0]
+	r.Workers = append(r.Workers, regular)
+	r.AddWorker(regular)
+	r.AwaitStatus(regular, "healthy")
+	rt.Equal(t, "the worker of a response to be stored", r.ServedBy(r.Ask(rt.ResponsesPath, `{"input":"a"}`)), regular)
+	rt.Equal(t, "that of another", r.ServedBy(r.Ask(rt.ResponsesPath, `{"input":"a","store":false}`)), r.decode[0])
+}
+
+func TestWhatAPairWouldCutShortIsRefused(t *testing.T) {
+	rt.Meanwhile(t)
+	r := newPairRig(t, 1, router.Options{}, workertest.Options{Info: map[string]any{"version": "0.5.23"}})
+	for _, test := range []struct{ path, members, named string }{
+		{"/generate", `"return_hidden_states":true`, "return_hidden_states"},
+		{"/generate", `"return_indexer_topk":true`, "return_indexer_topk"},
+		{"/v1/completions", `"echo":true,"logprobs":1`, "echo"},
+		{rt.ChatPath, `"return_routed_experts":true,"stream":true`, "on a stream"},
+		{rt.ResponsesPath, `"previous_response_id":"resp_1"`, "store no responses"},
+	} {
+		rt.Contains(t, "the message", r.Post(test.path, "{"+test.members+"}").IsError(t, http.StatusBadRequest, "not_supported"), test.named)
+	}
+	for path, body := range map[string]string{"/generate": `{"return_routed_experts":true}`, rt.ResponsesPath: `{"input":"a"}`} {
+		rt.Contains(t, "the message", r.Post(path, body).IsError(t, http.StatusNotImplemented, "not_supported"), "upgrade")
+	}
+	rt.Equal(t, "calls on the workers", len(r.Calls()), 0)
+}
+
+func TestExpertsAreMergedHoweverLongTheReplies(t *testing.T) {
+	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
+	experts := func(rows string) string { return `{"meta_info":{"routed_experts":"` + rows + `"}}` }
+	prompt, answer := strings.Repeat("AAAA", 17<<18), strings.Repeat("BBBB", 17<<18)
+	r.prefill[0].Script(func(call *workertest.Call) { call.Reply(http.StatusOK, experts(prompt)) })
+	r.decode[0].Script(func(call *workertest.Call) { call.Reply(http.StatusOK, experts(answer)) })
+	rt.Equal(t, "all rows came", r.Ask("/generate", `{"text":"a","return_routed_experts":true}`).Body == experts(prompt+answer), true)
+	awaitHeld(r.Rig, 0, 0)
+}
+
 func TestTheBootstrapPortIsTheOperatorsElseTheWorkersDefault(t *testing.T) {
 	rt.Meanwhile(t)
 	r := newPairRig(t, 1, router.Options{}, workertest.Options{})
@@ -180,7 +237,7 @@ func TestWhatAPairCannotServeIsRefusedAtOnceOrGoesToARegularWorker(t *testing.T)
 	for path, body := range samples {
 		rt.Contains(t, "the message", r.Post(path, body).IsError(t, http.StatusBadRequest, "not_supported"), "n above 1")
 	}
-	for _, path := range []string{rt.ResponsesPath, "/v1/embeddings", "/open_session"} {
+	for _, path := range []string{"/api/chat", "/v1/embeddings", "/open_session"} {
 		r.Post(path, `{"input":"a"}`).IsError(t, http.StatusNotImplemented, "not_supported")
 	}
 	rt.Equal(t, "calls on the workers", len(r.Calls()), 0)

@@ -105,7 +105,7 @@ func TestTenantsGetOnlyTheRoutesOnWhichTheyAreKeptApart(t *testing.T) {
 
 func TestAStreamOfLinesIsPassedOnAsItComesAndCountsTowardsLimits(t *testing.T) {
 	rt.OnFakeTime(t, func(t *testing.T) {
-		options := limitedTo(router.TenantPolicy{MaxOpen: 1, TokensPerMinute: 600})
+		options := limitedTo(router.TenantPolicy{MaxOpen: 1, TokensPerMinute: 300})
 		options.ShareCacheBetweenTenants = true
 		r, gate, red := rt.New(t, 1, options), make(workertest.Gate), rt.Bearer(rt.RedKey)
 		r.Workers[0].Override(func(w http.ResponseWriter, request *http.Request) {
@@ -117,10 +117,10 @@ func TestAStreamOfLinesIsPassedOnAsItComesAndCountsTowardsLimits(t *testing.T) {
 		}, "/api/chat")
 		stream := r.Open("/api/chat", rt.Hello.Streamed(), "Authorization: Bearer "+rt.RedKey).Stream().Until("false")
 		rt.Contains(t, "a second request", r.Post("/api/chat", rt.Hello.Body(), red...).Body, "1 open requests")
-		time.Sleep(2 * time.Minute)
+		time.Sleep(50 * time.Second)
 		gate.Open()
 		rt.Equal(t, "the stream", stream.Finish().Body, "{\"done\":false}\n{\"done\":true}\n")
-		rt.Contains(t, "a request after an answer of unknown length", r.Post("/api/chat", rt.Hello.Body(), red...).Body, "600 tokens a minute")
+		rt.Contains(t, "a request after an answer of unknown length", r.Post("/api/chat", rt.Hello.Body(), red...).Body, "300 tokens a minute")
 	})
 }
 
@@ -146,4 +146,21 @@ func TestErrorsOnMessagesHaveAnthropicsShape(t *testing.T) {
 	is(r.Get("/v1/messages"), "invalid_request_error")
 	r.Script((*workertest.Call).Drop)
 	is(r.Post("/v1/messages", forModel(workertest.Model), key...), "api_error")
+}
+
+func TestTheOperatorMayNameARoute(t *testing.T) {
+	rt.Meanwhile(t)
+	r := rt.New(t, 1, router.Options{RelayRoutes: []string{"/predict"}})
+	r.Workers[0].Override(echoBody, "/predict")
+	rt.Equal(t, "the body", r.Ask("/predict", "anything").Body, "anything")
+}
+
+func TestTheBillingLineIsDroppedOnlyIfThatIsAskedFor(t *testing.T) {
+	rt.Meanwhile(t)
+	body := rt.With(rt.Hello.Body(), `"system":[{"type":"text","text":"x-anthropic-billing-header: cch=1;"},{"type":"text","text":"Be brief."}]`)
+	for drop, want := range map[bool]string{false: `"x-anthropic-billing-header: cch=1;"`, true: `"Be brief."`} {
+		r := rt.New(t, 1, router.Options{DropBillingLine: drop})
+		r.Ask("/v1/messages", body)
+		rt.Equal(t, "the first block", rt.JSONAt(r.OnlyCall().Body, "system", 0, "text"), want)
+	}
 }

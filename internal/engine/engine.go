@@ -40,8 +40,12 @@ type Protocol interface {
 	Names() Names
 	// RankMembers send a request to one data-parallel rank.
 	RankMembers(rank int) []byte
+	// AdapterMembers apply a LoRA adapter. They are nil if its name, as the model's, does that.
+	AdapterMembers(name string) []byte
 	// PairMembers join the prefill and the decode leg of one attempt. Every call makes new ones.
 	PairMembers(Pair) []byte
+	// PairHeaders do the same on a route whose body cannot.
+	PairHeaders(Pair) []Header
 	// MergePrefill takes a prefill worker's reply. It returns a function that adds what only
 	// that worker has computed to the decode worker's reply, or to a run of its events.
 	MergePrefill(prefillReply []byte) func(decodeReply []byte) []byte
@@ -62,6 +66,9 @@ type Names struct {
 	// CacheReportFlag makes it tell the cached tokens in every reply.
 	CacheReportFlag string
 }
+
+// A Header replaces the client's of that name, which is in canonical case. Without a value it only removes that.
+type Header struct{ Name, Value string }
 
 // Pair is where a decode worker finds a request's prefill.
 type Pair struct {

@@ -77,6 +77,12 @@ func (f *Found) RankMembers(rank int) []byte { return f.Current().RankMembers(ra
 // PairMembers implements Protocol.
 func (f *Found) PairMembers(pair Pair) []byte { return f.Current().PairMembers(pair) }
 
+// PairHeaders implements Protocol.
+func (f *Found) PairHeaders(pair Pair) []Header { return f.Current().PairHeaders(pair) }
+
+// AdapterMembers implements Protocol.
+func (f *Found) AdapterMembers(name string) []byte { return f.Current().AdapterMembers(name) }
+
 // MergePrefill implements Protocol.
 func (f *Found) MergePrefill(prefillReply []byte) func([]byte) []byte {
 	return f.Current().MergePrefill(prefillReply)

@@ -106,6 +106,8 @@ type Refusal struct {
 	TooLong bool
 	// NotKept says that the worker has no such stored response or session.
 	NotKept bool
+	// Unpaired says that half of a pair has not been told of the other.
+	Unpaired bool
 	// Full says that the engine had no room, and so has not taken the request.
 	Full bool
 }

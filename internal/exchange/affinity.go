@@ -17,6 +17,8 @@ type affinity struct {
 	only *dispatch.Worker
 	// searching says that the call names a response or a session whose worker is not known.
 	searching bool
+	// loose says that any worker could serve the call, so the tie holds for its first attempt alone.
+	loose bool
 }
 
 func (c *Call) namesWorker() bool { return c.arrival.Settings.ByHash && c.arrival.TargetWorker != "" }
@@ -30,6 +32,12 @@ func (c *Call) findAffinity(catalog *fleet.Catalog) *Error {
 	} else if session := c.request.Directions.SessionID; session != "" {
 		a.only = catalog.Worker(e.sessions.get(c.pinKey(session)))
 		a.searching = a.only == nil && c.route.Kind != OpenSession
+		if c.route.Kind == CloseSession && e.movedSessions.get(c.pinKey(session)) != "" {
+			*a = affinity{searching: true}
+		}
+	} else if c.request.Directions.CacheSession != "" && !c.namesWorker() {
+		a.only = c.cacheSessionsWorker(catalog)
+		a.loose = a.only != nil
 	}
 	if *a != (affinity{}) || !c.namesWorker() {
 		return nil
@@ -48,6 +56,36 @@ func (c *Call) findAffinity(catalog *fleet.Catalog) *Error {
 	return nil
 }
 
+// cacheSessionsWorker returns the worker of the session's last turn, unless that cannot serve this one now.
+func (c *Call) cacheSessionsWorker(catalog *fleet.Catalog) *dispatch.Worker {
+	worker := catalog.Worker(c.exchange.sessions.get(c.pinKey(c.request.Directions.CacheSession)))
+	if worker == nil {
+		return nil
+	}
+	models, _ := c.models(catalog)
+	group, _ := catalog.GroupOf(worker)
+	if len(models) == 1 && models[0].Part() == group.Part() && catalog.Suits(worker, &c.ticket.Needs) &&
+		c.exchange.options.Pool.Get(func(d *dispatch.Dispatcher, now time.Time) bool { return d.Available(now, worker) }) {
+		return worker
+	}
+	return nil
+}
+
+// pinCacheSession does not wait for the reply, so that turns which overlap stay together.
+func (c *Call) pinCacheSession(lease *dispatch.Lease) {
+	if c.affinity.loose {
+		c.affinity = affinity{}
+	}
+	e, key := c.exchange, c.pinKey(c.request.Directions.CacheSession)
+	if key == "" || lease.Prefill != nil {
+		return
+	}
+	if earlier := e.sessions.get(key); earlier != "" && earlier != lease.Worker.URL {
+		e.movedSessions.add(key, lease.Worker)
+	}
+	e.sessions.add(key, lease.Worker)
+}
+
 // pin remembers where the state that a served call has made is kept.
 func (c *Call) pin(l *Leg) {
 	e, worker, session := c.exchange, l.Lease.Worker, c.request.Directions.SessionID
@@ -58,6 +96,7 @@ func (c *Call) pin(l *Leg) {
 	}
 	if c.route.Kind == CloseSession {
 		e.sessions.remove(c.pinKey(session))
+		e.movedSessions.remove(c.pinKey(session))
 	} else {
 		e.sessions.add(c.pinKey(session), worker)
 	}

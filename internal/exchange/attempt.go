@@ -1,14 +1,12 @@
 package exchange
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch"
-	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/relay"
 	"github.com/warmpath/warmpath/policies"
@@ -48,22 +46,10 @@ func (c *Call) newAttempt(callCtx, ctx context.Context, cancel context.CancelCau
 
 	if a.Prefill == nil {
 		a.Main.prepare(nil)
-		return a
+	} else {
+		a.preparePair()
 	}
-	source := a.Prefill.Lease.Worker
-	members := a.Prefill.Server.Engine.PairMembers(engine.Pair{
-		Host: a.Prefill.Target.Hostname(), Port: cmp.Or(source.BootstrapPort, lease.Prefill.Info.BootstrapPort),
-		Rank: source.Rank, Ranks: source.Ranks, Prompts: c.request.Directions.ListedPrompts,
-	})
-	a.Prefill.prepare(members)
-	a.Main.prepare(members)
-	if c.request.Directions.InputLogprobs {
-		merge := sync.OnceValue(func() func([]byte) []byte {
-			<-a.prefilled
-			return a.Prefill.Server.Engine.MergePrefill(a.Prefill.Outcome.Body)
-		})
-		a.Main.Rewrite = func(reply []byte) []byte { return merge()(reply) }
-	}
+	c.pinCacheSession(lease)
 	return a
 }
 

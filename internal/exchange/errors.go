@@ -61,11 +61,8 @@ var (
 	errNotForTenants = NewError(http.StatusNotImplemented, record.FailureUnsupported, "The router does not know where this route's body has ids and salts, so it cannot keep tenants apart on it; call it with --api-key, or use chat or completions.")
 	errNoSockets     = NewError(http.StatusServiceUnavailable, record.FailureOverloaded, "The router cannot open another connection; try again shortly, or raise its limit on open files.")
 
-	errNoModelName      = NewError(http.StatusBadRequest, record.FailureBadRequest, `The workers serve several models, so the body must be JSON with a "model"; GET /v1/models lists them.`)
-	errAdapterByName    = NewError(http.StatusBadRequest, record.FailureUnsupported, `This route would answer an adapter's name from the base model. On /v1/messages write "BASE:ADAPTER"; otherwise use chat or completions.`)
-	errRouteNotForPairs = NewError(http.StatusNotImplemented, record.FailureUnsupported, "Prefill and decode workers serve only /generate, /v1/chat/completions and /v1/completions; add a regular worker for this route.")
-	errSamplesForPairs  = NewError(http.StatusBadRequest, record.FailureUnsupported, "Prefill and decode workers cannot serve n above 1; send one request for each sample.")
-	errBodyForPairs     = NewError(http.StatusBadRequest, record.FailureBadRequest, "The body is empty or not strict JSON, so the fields that prefill and decode workers need cannot be added.")
+	errNoModelName   = NewError(http.StatusBadRequest, record.FailureBadRequest, `The workers serve several models, so the body must be JSON with a "model"; GET /v1/models lists them.`)
+	errAdapterByName = NewError(http.StatusBadRequest, record.FailureUnsupported, `This route would answer an adapter's name from the base model. On /v1/messages write "BASE:ADAPTER"; otherwise use chat or completions.`)
 )
 
 // NoSuchModel is the error for a name that no worker serves.

@@ -66,13 +66,15 @@ type Exchange struct {
 	// seed keys the fingerprints of requests.
 	seed                maphash.Seed
 	responses, sessions *pins
+	// movedSessions have been on more than one worker, so all are told when one is closed.
+	movedSessions *pins
 }
 
 // New returns an exchange. It starts nothing.
 func New(options Options) *Exchange {
 	return &Exchange{
 		options: options, readers: newReaders(), running: newRunningCalls(),
-		seed: maphash.MakeSeed(), responses: newPins(), sessions: newPins(),
+		seed: maphash.MakeSeed(), responses: newPins(), sessions: newPins(), movedSessions: newPins(),
 	}
 }
 

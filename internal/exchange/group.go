@@ -35,7 +35,7 @@ func (c *Call) chooseGroup(catalog *fleet.Catalog, found []fleet.Model) []fleet.
 	for i := range groups {
 		parts[i] = groups[i].Part()
 	}
-	constraints := dispatch.Constraints{Roles: c.ticket.Roles, Needs: c.ticket.Needs, NamedOnly: isNamedOnly(catalog, found)}
+	constraints := dispatch.Constraints{Roles: c.roles(found), Needs: c.ticket.Needs, NamedOnly: isNamedOnly(catalog, found)}
 	at := c.exchange.options.Pool.Get(func(d *dispatch.Dispatcher, now time.Time) int { return d.Choose(now, constraints, parts) })
 	if catalog.Split.Alias != "" {
 		// A model that has been scaled to zero gives its share away, and so would never be asked for again.

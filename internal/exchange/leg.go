@@ -2,6 +2,7 @@ package exchange
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"slices"
@@ -22,6 +23,8 @@ type Leg struct {
 	relay.Attempt
 	Lease  *dispatch.Lease
 	Server *pool.Server
+	// PairHeaders are for the caller to send.
+	PairHeaders []engine.Header
 	// Outcome is set when the leg has run.
 	Outcome relay.Outcome
 
@@ -68,10 +71,16 @@ func (l *Leg) prepare(members []byte) {
 	if c.request.IDs != nil && c.request.Visibility != record.Hidden && c.route.runsModel() && !l.onAnyRank {
 		l.Server.AnnouncePrompt(worker, c.request.Salt, c.request.IDs)
 	}
-	if worker.Ranks > 1 && c.route.takesMembers() {
+	if worker.Ranks > 1 && c.route.takesRank() {
 		members = append(l.Server.Engine.RankMembers(worker.Rank), members...)
 	}
-	edits := make([]prompt.Edit, 0, 3)
+	if d := &c.request.Directions; d.AdapterIsModel && c.route.takesAdapter() {
+		members = append(l.Server.Engine.AdapterMembers(d.Adapter), members...)
+	}
+	edits := make([]prompt.Edit, 0, 4)
+	if name := c.catalog().NameOn(worker, info, c.request.Model); name != "" && c.request.Directions.ModelAt.End > 0 {
+		edits = append(edits, c.renaming(name))
+	}
 	if edit := c.request.UsageEdit; edit != nil && !info.StreamsUsage {
 		edits, l.HideUsage = append(edits, *edit), true
 	}
@@ -90,6 +99,16 @@ func (l *Leg) prepare(members []byte) {
 	}
 	pieces = append(pieces, body[copied:])
 	l.Request.Body = pieces
+}
+
+// renaming returns the edit that gives the body's model this name.
+func (c *Call) renaming(name string) prompt.Edit {
+	if c.route.Body != prompt.Form {
+		quoted, _ := json.Marshal(name) // every string can be encoded
+		name = string(quoted)
+	}
+	at := c.request.Directions.ModelAt
+	return prompt.Edit{Start: at.Start, End: at.End, Text: name}
 }
 
 // Starting implements relay.Hooks.

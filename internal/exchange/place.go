@@ -1,6 +1,7 @@
 package exchange
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -66,7 +67,7 @@ func (c *Call) describeRequest() {
 	r, t := &c.request, &c.ticket
 	t.FairnessKey, t.Exempt = c.arrival.FairnessKey, !c.route.runsModel()
 	t.Stream, t.QuotesAnswer, t.RoutingKey, t.ClientKey = r.Stream, r.QuotesAnswer, c.arrival.RoutingKey, c.arrival.ClientKey
-	t.Roles, t.Needs = c.route.Roles, engine.Needs{Abilities: c.route.needs(), Adapter: r.Directions.Adapter}
+	t.Needs = engine.Needs{Abilities: c.route.needs(), Adapter: r.Directions.Adapter}
 	if c.route.runsModel() {
 		t.Prompt, t.Visibility, t.Many = r.Prompt, r.Visibility, r.Batch > 1 || r.Directions.ManySamples
 		t.Needs.PromptTokens, t.Needs.OutputTokens = r.Prompt.Tokens(), r.Directions.MaxOutputTokens
@@ -80,15 +81,11 @@ func (c *Call) describeRequest() {
 	if c.salts() {
 		t.Needs.Abilities |= engine.SaltingOn(c.route.Dialect)
 	}
-	if c.route.takesMembers() && (r.Directions.ManySamples || r.Directions.End == 0) {
-		// A pair would hang on several samples, which share one set of its fields. Those cannot be added to a body that was not read.
-		t.Roles = dispatch.RegularOnly
-	}
 }
 
 // models returns those whose workers may serve the call.
 func (c *Call) models(catalog *fleet.Catalog) (models []fleet.Model, namedOnly bool) {
-	if c.affinity.only != nil || c.route.Kind == StoredResponse {
+	if c.affinity.only != nil && !c.affinity.loose || c.route.Kind == StoredResponse {
 		return catalog.Models, false
 	}
 	models = catalog.Find(c.request.Model, c.request.Directions.Adapter)
@@ -104,7 +101,7 @@ func isNamedOnly(catalog *fleet.Catalog, models []fleet.Model) bool {
 
 func (c *Call) constraints(models []fleet.Model, namedOnly bool) dispatch.Constraints {
 	constraints := dispatch.Constraints{
-		Models: make([]*dispatch.Model, len(models)), Roles: c.ticket.Roles, Needs: c.ticket.Needs, NamedOnly: namedOnly,
+		Models: make([]*dispatch.Model, len(models)), Roles: c.roles(models), Needs: c.ticket.Needs, NamedOnly: namedOnly,
 		Only: c.affinity.only, Searching: c.affinity.searching, Tried: c.retries.tried, AliveSince: c.retries.aliveSince,
 	}
 	for i := range models {
@@ -208,12 +205,6 @@ func (c *Call) whyUnplaced(catalog *fleet.Catalog) *Error {
 		return errNoSalt
 	case !onlyPairs:
 		return ErrNoWorkers
-	case c.route.Roles == dispatch.RegularOnly:
-		return errRouteNotForPairs
-	case c.request.Directions.ManySamples:
-		return errSamplesForPairs
-	case c.route.takesMembers() && c.request.Directions.End == 0:
-		return errBodyForPairs
 	}
-	return ErrNoWorkers
+	return cmp.Or(c.whyNotForPairs(models), ErrNoWorkers)
 }

@@ -3,7 +3,6 @@ package exchange
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/engine"
@@ -18,13 +17,12 @@ func (c *Call) read(ctx context.Context, reader *prompt.Reader) error {
 	if c.route.Kind == StoredResponse {
 		return nil
 	}
-	var refusal *Error
 	// If reading panics, the request stays unread, and is still relayed.
-	c.exchange.readers.do(ctx, len(c.Body.Bytes), func(depth depth) { refusal = c.readTo(ctx, depth, reader) })
-	if refusal != nil {
-		return refusal
-	}
+	c.exchange.readers.do(ctx, len(c.Body.Bytes), func(depth depth) { c.readTo(ctx, depth, reader) })
 	r := &c.request
+	if d := &r.Directions; d.AdapterIsModel && c.route.runsModel() && !c.route.takesAdapter() && c.catalog().NeedsMembers(d.Adapter) {
+		return errAdapterByName
+	}
 	if c.route.Dialect == engine.Other {
 		// The prompt was read as that of a like route. It serves for placing, and no more.
 		r.Stream, r.UsageEdit, r.Directions.DetailsEdit = false, nil, prompt.Edit{}
@@ -42,14 +40,14 @@ func (c *Call) read(ctx context.Context, reader *prompt.Reader) error {
 	return context.Cause(ctx)
 }
 
-func (c *Call) readTo(ctx context.Context, depth depth, reader *prompt.Reader) *Error {
+func (c *Call) readTo(ctx context.Context, depth depth, reader *prompt.Reader) {
 	switch {
 	case c.route.Kind != Inference && c.route.Kind != Counting:
 		c.request = prompt.SkimPlain(c.Body.Bytes)
-		return nil
+		return
 	case c.route.Body == prompt.Form:
 		c.request = prompt.SkimForm(c.Body.Bytes)
-		return nil
+		return
 	}
 	depth, reserved := c.reserveReading(depth)
 	defer func() {
@@ -60,18 +58,15 @@ func (c *Call) readTo(ctx context.Context, depth depth, reader *prompt.Reader) *
 	catalog := c.catalog()
 	models := catalog.Models
 	divided := len(models) > 1 || !catalog.Split.IsZero()
-	if depth == withoutPrompt || divided || catalog.HasAdapters() {
-		c.request = prompt.Skim(c.route.Body, c.Body.Bytes)
-		if refusal := c.applyNamedAdapter(catalog); refusal != nil {
-			return refusal
-		}
+	if depth == withoutPrompt || divided {
+		c.request = catalog.Skim(c.route.Body, c.Body.Bytes)
 	}
 	if divided && reader == nil {
 		c.describeRequest()
 		models, _ = c.models(catalog)
 	}
 	if depth == withoutPrompt || len(models) == 0 {
-		return nil
+		return
 	}
 	c.reader = cmp.Or(reader, models[0].Reader)
 	if depth == asTokens {
@@ -79,7 +74,6 @@ func (c *Call) readTo(ctx context.Context, depth depth, reader *prompt.Reader) *
 	} else {
 		c.request = c.reader.ReadBytes(c.route.Body, c.Body.Bytes)
 	}
-	return nil
 }
 
 // readAgainFor reads the prompt as these workers do, if it was read for others.
@@ -112,23 +106,4 @@ func (c *Call) reserveReading(depth depth) (_ depth, bytes int64) {
 		}
 	}
 	return withoutPrompt, 0
-}
-
-// applyNamedAdapter makes a model that is an adapter's name mean that adapter.
-// /v1/models lists such names, but a worker would answer them from the base model.
-func (c *Call) applyNamedAdapter(catalog *fleet.Catalog) *Error {
-	d := &c.request.Directions
-	adapter := catalog.Adapter(c.request.Model)
-	if adapter == "" || d.Adapter != "" || d.End == 0 || !c.route.runsModel() {
-		return nil
-	}
-	if !c.route.takesMembers() && c.route.Body != prompt.Embeddings {
-		return errAdapterByName
-	}
-	quoted, _ := json.Marshal(adapter) // every string can be encoded
-	if refusal := c.amend(prompt.Edit{Start: d.End, End: d.End, Text: `,"lora_path":` + string(quoted)}); refusal != nil {
-		return refusal
-	}
-	c.request = prompt.Skim(c.route.Body, c.Body.Bytes)
-	return nil
 }

@@ -67,7 +67,7 @@ func (l *Leg) PassOn(status int, message string) bool {
 		l.refusal.NotKept = true
 		return c.retries.roundFailed || c.hasUntried(worker)
 	}
-	l.refusal.Cause = refusal.Cause
+	l.refusal.Cause, l.refusal.Unpaired = refusal.Cause, refusal.Unpaired
 	if (status == http.StatusUnauthorized || status == http.StatusForbidden) && l.Server.Endpoint().Key != "" {
 		l.refusal.Cause = "it refuses the router's key"
 	}
@@ -113,6 +113,8 @@ func (c *Call) Report(ctx context.Context) (reply *Leg, err error) {
 		return nil, errAborted
 	case errors.Is(outcome.Err, memory.ErrFull):
 		return nil, ErrOverloaded
+	case l.refusal.Unpaired && a.Prefill != nil && c.route.Dialect == engine.Anthropic:
+		return nil, errPairsUnjoined
 	case failed && poison:
 		return nil, errPoison
 	case outcome.Err != nil && outcome.Started:

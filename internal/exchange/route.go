@@ -51,8 +51,13 @@ const (
 
 func (r *Route) runsModel() bool { return r.Kind == Inference }
 
-// takesMembers reports whether the worker reads a rank, and the fields of a pair, from the body.
-func (r *Route) takesMembers() bool { return r.Roles == dispatch.RegularOrPair }
+// takesRank reports whether the worker reads a rank from the body.
+func (r *Route) takesRank() bool { return r.Dialect == engine.Native || r.Dialect == engine.OpenAI }
+
+// takesAdapter reports whether it reads an engine's AdapterMembers.
+func (r *Route) takesAdapter() bool {
+	return r.takesRank() || r.Dialect == engine.Opaque && (r.Body == prompt.Embeddings || r.Body == prompt.Generate)
+}
 
 // takesSalt reports whether some engine reads a cache_salt from the body.
 func (r *Route) takesSalt() bool { return r.runsModel() && r.Body != prompt.Form }

@@ -3,9 +3,9 @@ package fleet
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/warmpath/warmpath/internal/dispatch"
+	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/fleet/encoding"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/prompt"
@@ -25,11 +25,14 @@ type Catalog struct {
 	// joined has the positions of the models that have a worker which has answered.
 	joined []int
 	// byName has the positions of the models, by every name that their workers list.
-	byName   map[string]int
-	byURL    map[string]*dispatch.Worker
-	groupOf  map[*dispatch.Server]string
-	aliases  map[string]string
+	byName  map[string]int
+	byURL   map[string]*dispatch.Worker
+	groupOf map[*dispatch.Server]string
+	aliases map[string]string
+	// adapters says of each whether a worker that lists it needs more than its name as the model's.
 	adapters map[string]bool
+	names    prompt.Names
+	infos    map[*dispatch.Server]*engine.Info
 	departed []string
 	// startup is nil until a worker has answered. From then on all catalogs share it.
 	startup *startup
@@ -45,6 +48,8 @@ type Model struct {
 	// Regular has the workers in that role in the order of GET /workers, which
 	// unlike the dispatcher's does not depend on which answered first.
 	Regular []*dispatch.Worker
+	// PairsUnable is what any of its prefill and decode workers cannot do.
+	PairsUnable engine.Abilities
 
 	// Group is set if these workers are a group of the split. Label then selects them, unless they are the whole model.
 	Group string
@@ -67,6 +72,7 @@ func (f *Fleet) publish() {
 	c := &Catalog{
 		byName: make(map[string]int), byURL: make(map[string]*dispatch.Worker), adapters: make(map[string]bool),
 		aliases: f.settings.Load().Aliases, departed: slices.Clone(f.departed), Split: f.split, groupOf: make(map[*dispatch.Server]string),
+		infos: make(map[*dispatch.Server]*engine.Info),
 	}
 	for i, model := range f.models {
 		r := model.usualReading()
@@ -83,6 +89,12 @@ func (f *Fleet) publish() {
 	for _, m := range f.members {
 		if !m.removed {
 			c.addGroup(m, &c.Models[slices.Index(f.models, m.model)])
+		}
+	}
+	c.names = c.listNames()
+	for _, model := range f.models {
+		for _, r := range model.readings {
+			r.reader.SetNames(c.names)
 		}
 	}
 	c.Strict, c.StandIn = f.options.StrictModels || len(c.joined) > 1, f.findStandIn(f.catalog.Load(), c)
@@ -104,7 +116,11 @@ func (c *Catalog) add(m *member, at int) {
 		c.joined = append(c.joined, at)
 	}
 	for _, name := range m.state.Info.Adapters {
-		c.adapters[name] = true
+		c.adapters[name] = c.adapters[name] || m.server.Engine.AdapterMembers(name) != nil
+	}
+	c.infos[m.server.Server] = m.state.Info
+	if m.spec.Load().Role != record.Regular {
+		c.Models[at].PairsUnable |= m.state.Info.Unable
 	}
 	names := m.state.Info.Models
 	if m.spec.Load().Model != "" {
@@ -181,11 +197,11 @@ func (c *Catalog) find(name, adapter string) []Model {
 
 // readings returns the whole name and the part before an adapter, with aliases resolved.
 func (c *Catalog) readings(name, adapter string) [2]string {
-	base, _, _ := strings.Cut(name, ":")
+	base, _ := c.names.Split(name)
 	if name == "" {
 		base = adapter
 	}
-	readings := [2]string{name, strings.TrimSpace(base)}
+	readings := [2]string{name, base}
 	for i, reading := range readings {
 		if served, ok := c.aliases[reading]; ok {
 			readings[i] = served
@@ -206,16 +222,10 @@ func (c *Catalog) hasDeparted(name string) bool {
 		c.spellsSplitAlias(name) && slices.ContainsFunc(c.departed, c.Split.Has)
 }
 
-// HasAdapters reports whether any worker lists a LoRA adapter.
-func (c *Catalog) HasAdapters() bool { return len(c.adapters) > 0 }
-
-// Adapter returns the adapter that a model's name or alias stands for, or "".
-func (c *Catalog) Adapter(name string) string {
-	name = c.readings(name, "")[0]
-	if !c.adapters[name] || slices.ContainsFunc(c.Models, func(model Model) bool { return model.Name == name }) {
-		return ""
-	}
-	return name
+// Suits reports whether a worker has said that it can meet these needs.
+func (c *Catalog) Suits(worker *dispatch.Worker, needs *engine.Needs) bool {
+	info := c.infos[worker.Server]
+	return info != nil && info.Lacks(needs) == 0
 }
 
 // Worker returns the worker that has this URL and rank now, or nil.

@@ -38,7 +38,15 @@ func (c *call) address(leg *exchange.Leg) {
 	if c.caller.Tenant != "" {
 		omit = append(omit, names.RequestIDHeader) // the id would lack the tenant's tag
 	}
+	for _, own := range leg.PairHeaders {
+		omit = append(omit, own.Name)
+	}
 	lines := relay.AppendHeader(relay.ForwardedHeaders(header, omit), fasthttp.HeaderVia, options.Fleet.Via())
+	for _, own := range leg.PairHeaders {
+		if own.Value != "" {
+			lines = relay.AppendHeader(lines, own.Name, own.Value)
+		}
+	}
 	if key := leg.Server.Endpoint().Key; key != "" {
 		lines = relay.AppendHeader(lines, fasthttp.HeaderAuthorization, "Bearer "+key)
 	} else if !c.caller.Known {

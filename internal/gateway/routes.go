@@ -29,7 +29,7 @@ func inference(path, idPrefix string, body prompt.Route, dialect engine.Dialect,
 	r := plain(path, exchange.Inference, dispatch.RegularOnly, moreMethods...)
 	r.idPrefix, r.Body, r.Dialect = idPrefix, body, dialect
 	switch {
-	case dialect == engine.Native, dialect == engine.OpenAI:
+	case dialect.IsKnown():
 		r.Roles = dispatch.RegularOrPair
 	case body == prompt.CountTokens:
 		r.Kind, r.Roles = exchange.Counting, dispatch.AnyOne

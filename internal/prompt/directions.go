@@ -11,8 +11,12 @@ import (
 type Directions struct {
 	// Adapter is the LoRA adapter, cut to 1,024 bytes like the ids below.
 	Adapter string
+	// AdapterIsModel says that only the model's name asks for it.
+	AdapterIsModel bool
 	// SessionID names the session that the request continues.
 	SessionID string
+	// CacheSession is a session_id at the top of the body. It holds the prompt in the cache, and changes nothing of it.
+	CacheSession string
 	// ServiceTier is OpenAI's.
 	ServiceTier string
 	// IDs are the client's own names for the request, or for its first 1,024 prompts.
@@ -25,8 +29,14 @@ type Directions struct {
 	MaxOutputTokens int
 	// Background says that the worker is to make a response after it has replied.
 	Background bool
+	// Unstored says that the client does not want the response kept.
+	Unstored bool
 	// InputLogprobs says that /generate was asked for log probabilities.
 	InputLogprobs bool
+	// RoutedExperts says that each token's experts are asked for.
+	RoutedExperts bool
+	// Unmergeable names an output about the prompt's tokens that cannot be put together from a pair's two replies, if one is asked for.
+	Unmergeable string
 	// BypassesCache says that the worker will compute tokens that it may hold.
 	BypassesCache bool
 	// WantsCacheDetails says that the client has set return_cached_tokens_details.
@@ -42,6 +52,11 @@ type Directions struct {
 
 const maxIDs = 1024
 
+var (
+	fieldReturnIndexerTopK = newField("return_indexer_topk")
+	fieldStore             = newField("store")
+)
+
 // SkimPlain reads the model and the session's id from a body that has no prompt to place by.
 func SkimPlain(body []byte) Request {
 	w := newWorkspace()
@@ -51,7 +66,8 @@ func SkimPlain(body []byte) Request {
 }
 
 func (w *workspace) directions(route Route) Directions {
-	d := Directions{Adapter: keep(w.adapter()), ServiceTier: keep(w.scalar(fieldServiceTier).Str()), ModelAt: w.fields.spans[fieldModel], End: w.fields.lastEnd}
+	adapter, isBare := w.adapter()
+	d := Directions{Adapter: keep(adapter), AdapterIsModel: isBare, ServiceTier: keep(w.scalar(fieldServiceTier).Str()), ModelAt: w.fields.spans[fieldModel], End: w.fields.lastEnd}
 	if ids := w.fields.raw(fieldRID); isString(ids) {
 		d.IDs = []string{keep(pyjson.Scalar(ids).Str())}
 	} else if isArray(ids) {
@@ -77,6 +93,8 @@ func (w *workspace) directions(route Route) Directions {
 		d.MaxOutputTokens = asCount(w.scalar(fieldMaxTokens))
 	case Responses:
 		d.MaxOutputTokens, d.Background = asCount(w.scalar(fieldMaxOutputTokens)), isTrue(w.scalar(fieldBackground))
+		store, given := asBool(w.scalar(fieldStore))
+		d.Unstored = given && !store
 	case Completions:
 		d.ListedPrompts = listedPrompts(w.fields.raw(fieldPrompt))
 		d.BypassesCache = isTrue(w.scalar(fieldEcho)) && asNumber(w.scalar(fieldLogprobs)) > 0
@@ -89,7 +107,29 @@ func (w *workspace) directions(route Route) Directions {
 			d.DetailsEdit = w.detailsEdit()
 		}
 	}
+	if route == Generate || route == Chat || route == Completions {
+		d.RoutedExperts = isTrue(w.scalar(fieldReturnRoutedExperts))
+		d.Unmergeable = w.unmergeable(route, &d)
+	}
+	if route.streams() && route != Messages {
+		d.CacheSession = keep(w.scalar(fieldSessionID).Str())
+	}
 	return d
+}
+
+// unmergeable goes by what a prefill worker returns: no hidden states and no indexer's choices.
+func (w *workspace) unmergeable(route Route, d *Directions) string {
+	switch states := w.fields.raw(fieldReturnHiddenStates); {
+	case isTrue(w.scalar(fieldReturnHiddenStates)), isArray(states) && strings.Contains(states, "true"):
+		return "return_hidden_states"
+	case route == Generate && isTrue(w.scalar(fieldReturnIndexerTopK)):
+		return "return_indexer_topk"
+	case route == Completions && d.BypassesCache:
+		return "logprobs with echo"
+	case route != Generate && d.RoutedExperts && isTrue(w.scalar(fieldStream)):
+		return "return_routed_experts on a stream"
+	}
+	return ""
 }
 
 // scoresPrompt reports whether logprob_start_len points into the prompt. The

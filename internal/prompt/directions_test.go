@@ -19,7 +19,11 @@ var directionTests = []struct {
 	{"an id", Chat, `{"rid":"a\u0062"}`, Directions{IDs: []string{"ab"}}},
 	{"a batch's ids", Generate, `{"rid":["a",1,"b"]}`, Directions{IDs: []string{"a", "", "b"}}},
 	{"a session", Generate, `{"session_params":{"rid":"r","id":"s"}}`, Directions{SessionID: "s"}},
-	{"a session_id leaves the prompt alone", Generate, `{"session_id":"s"}`, Directions{}},
+	{"a session_id leaves the prompt alone", Generate, `{"session_id":"s"}`, Directions{CacheSession: "s"}},
+	{"a response that is not to be kept", Responses, `{"store":false}`, Directions{Unstored: true}},
+	{"experts", Chat, `{"return_routed_experts":true}`, Directions{RoutedExperts: true}},
+	{"hidden states of a batch", Generate, `{"return_hidden_states":[false,true]}`, Directions{Unmergeable: "return_hidden_states"}},
+	{"the last token's", Generate, `{"return_hidden_states":"last"}`, Directions{}},
 	{"a list of texts", Generate, `{"text":[ "a", "b" ]}`, Directions{ListedPrompts: 2}},
 	{"a list of lists of ids", Generate, `{"input_ids":[[1],[2],[3]]}`, Directions{ListedPrompts: 3}},
 	{"a list of one", Completions, `{"prompt":["a"]}`, Directions{ListedPrompts: 1}},
@@ -36,7 +40,7 @@ var directionTests = []struct {
 	{"of the answer alone", Generate, `{"return_logprob":true,"logprob_start_len":-1}`, Directions{InputLogprobs: true}},
 	{"a start without them", Generate, `{"logprob_start_len":0}`, Directions{}},
 	{"embeddings in place of tokens", Generate, `{"positional_embed_overrides":{}}`, Directions{BypassesCache: true}},
-	{"an echo with log probabilities", Completions, `{"echo":true,"logprobs":1}`, Directions{BypassesCache: true}},
+	{"an echo with log probabilities", Completions, `{"echo":true,"logprobs":1}`, Directions{BypassesCache: true, Unmergeable: "logprobs with echo"}},
 	{"an echo with none", Completions, `{"echo":true,"logprobs":0}`, Directions{}},
 	{"an echo alone", Completions, `{"echo":true}`, Directions{}},
 	{"cache details", Chat, `{"return_cached_tokens_details":true}`, Directions{WantsCacheDetails: true}},
@@ -47,11 +51,22 @@ func TestDirections(t *testing.T) {
 	for _, test := range directionTests {
 		body := []byte(test.body + " \n")
 		got := Skim(test.route, body).Directions
-		got.DetailsEdit = Edit{}
+		got.DetailsEdit, got.ModelAt.Start, got.ModelAt.End = Edit{}, 0, 0
 		clear(body) // nothing in got may point into it
 		test.want.End = len(test.body) - len("}")
 		if !reflect.DeepEqual(got, test.want) {
 			t.Errorf("%s:\n got %+v\nwant %+v", test.name, got, test.want)
+		}
+	}
+}
+
+func TestAServedNameKeepsItsColons(t *testing.T) {
+	names := Names{"s3://bucket/m": "", "m:8b": "", "m": "", "sql:2": "sql:2"}
+	for name, want := range map[string]string{
+		"s3://bucket/m": "", "s3://bucket/m:sql": "sql", "m:8b": "", "m:8b: sql:2": "sql:2", "m:sql": "sql", "sql:2": "sql:2", "other:a:b": "a:b", "m:": "",
+	} {
+		if got := names.Skim(Chat, []byte(`{"model":"`+name+`"}`)).Directions.Adapter; got != want {
+			t.Errorf("%s has the adapter %q, want %q", name, got, want)
 		}
 	}
 }

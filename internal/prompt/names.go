@@ -16,3 +16,15 @@ func (n Names) Split(name string) (base, adapter string) {
 	}
 	return strings.TrimSpace(base), strings.TrimSpace(adapter)
 }
+
+// Skim is the function of that name, for a fleet with these names.
+func (n Names) Skim(route Route, body []byte) Request {
+	w := newWorkspace()
+	defer w.release()
+	w.names = n
+	request, _ := w.skim(route, body) // the worker is the judge of what is valid
+	return request
+}
+
+// SetNames takes effect for later calls of Read.
+func (r *Reader) SetNames(names Names) { r.names.Store(&names) }

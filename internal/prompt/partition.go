@@ -3,7 +3,6 @@ package prompt
 import (
 	"cmp"
 	"encoding/binary"
-	"strings"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -27,30 +26,39 @@ func (p partition) key() []byte {
 }
 
 // partition counts a field only on the routes where the worker reads it, and
-// the model's name not at all: a worker answers to any.
+// the model's name only as far as it names an adapter.
 func (w *workspace) partition(route Route) partition {
 	salt, extraKey := w.firstString(fieldCacheSalt), w.firstString(fieldExtraKey)
+	afterBase, bare := w.adaptersInModel()
+	adapter := cmp.Or(afterBase, w.firstString(fieldLoRAPath), bare)
 	switch route {
 	case Generate:
-		return partition{w.firstString(fieldLoRAPath), salt, extraKey, w.fields.raw(fieldSessionParams)}
+		return partition{cmp.Or(w.firstString(fieldLoRAPath), bare), salt, extraKey, w.fields.raw(fieldSessionParams)}
 	case Chat, Completions:
-		return partition{adapter: w.adapter(), salt: salt, extraKey: extraKey}
+		return partition{adapter: adapter, salt: salt, extraKey: extraKey}
 	case Embeddings:
-		return partition{adapter: w.adapter()}
+		return partition{adapter: adapter}
 	case Messages, CountTokens:
-		return partition{adapter: w.adapterInModel(), salt: salt}
+		return partition{adapter: cmp.Or(afterBase, bare), salt: salt}
 	case Responses:
-		return partition{salt: salt, extraKey: extraKey, history: w.firstString(fieldPreviousResponseID)}
+		return partition{adapter: bare, salt: salt, extraKey: extraKey, history: w.firstString(fieldPreviousResponseID)}
 	}
 	return partition{}
 }
 
-func (w *workspace) adapter() string { return cmp.Or(w.adapterInModel(), w.firstString(fieldLoRAPath)) }
+// adapter goes by "base:adapter", then by lora_path, and then by a model that is an adapter's own name.
+func (w *workspace) adapter() (name string, isBare bool) {
+	inModel, bare := w.adaptersInModel()
+	if name = cmp.Or(inModel, w.firstString(fieldLoRAPath)); name != "" {
+		return name, false
+	}
+	return bare, bare != ""
+}
 
-// adapterInModel reads a model named "base:adapter".
-func (w *workspace) adapterInModel() string {
-	_, name, _ := strings.Cut(w.scalar(fieldModel).Str(), ":")
-	return strings.TrimSpace(name)
+func (w *workspace) adaptersInModel() (afterBase, bare string) {
+	model := w.scalar(fieldModel).Str()
+	_, afterBase = w.names.Split(model)
+	return afterBase, w.names[model]
 }
 
 // firstString reads a field that holds a string, or one for each prompt of a batch.

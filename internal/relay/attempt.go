@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"net/http"
 	"time"
 
@@ -53,6 +54,8 @@ type Attempt struct {
 	HideUsage bool
 	// HideCacheDetails removes what asking for the cached tokens has added, likewise.
 	HideCacheDetails bool
+	// HoldsAll has a reply of any size read whole, as far as the budget allows.
+	HoldsAll bool
 	// Rewrite, if set, may replace a 200 reply, or a run of its whole events. Its
 	// result is not sent if the context has ended meanwhile.
 	Rewrite func([]byte) []byte
@@ -158,7 +161,7 @@ func (a *Attempt) Release() {
 func (a *Attempt) holdReply(ctx context.Context) Outcome {
 	reply, held := a.reply, &a.held
 	held.Account, held.Floor = a.Account, alwaysHeldReplyBytes
-	for !reply.ended && len(held.Bytes) < maxHeldReplyBytes {
+	for !reply.ended && len(held.Bytes) < a.maxHeld() {
 		if err := a.makeRoom(ctx); err != nil {
 			return Outcome{Err: err}
 		}
@@ -185,13 +188,20 @@ func (a *Attempt) holdReply(ctx context.Context) Outcome {
 	return Outcome{Status: reply.status}
 }
 
+func (a *Attempt) maxHeld() int {
+	if a.HoldsAll {
+		return math.MaxInt / 2
+	}
+	return maxHeldReplyBytes
+}
+
 // makeRoom makes none if the budget is short and the reply can be passed on as it comes.
 func (a *Attempt) makeRoom(ctx context.Context) error {
 	held := &a.held
 	if len(held.Room()) >= minReadBytes {
 		return nil
 	}
-	size := min(max(a.reply.length, 2*cap(held.Bytes), memory.SmallBytes/2), maxHeldReplyBytes) + minReadBytes
+	size := min(max(a.reply.length, 2*cap(held.Bytes), memory.SmallBytes/2), a.maxHeld()) + minReadBytes
 	if a.Client == nil || a.Rewrite != nil {
 		return held.AwaitGrowth(ctx, size)
 	}

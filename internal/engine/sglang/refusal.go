@@ -5,49 +5,28 @@ import (
 	"strings"
 
 	"github.com/warmpath/warmpath/internal/engine"
+	"github.com/warmpath/warmpath/internal/engine/wire"
 )
 
-// settingPhrases mark the refusals that come of how a worker was started, as SGLang words them.
-var settingPhrases = []struct{ phrase, cause string }{
-	{"context length", tooLong},
-	{"maximum allowed length", tooLong},
-	{"max_completion_tokens is too large", tooLong},
-	{"LoRA adapter", "it lacks the adapter"},
-	{"only supports text input", "it takes no media"},
-	{"Response store is disabled", "it stores no responses"},
-	{"--is-embedding", "it computes no embeddings"},
-	{"The server is not configured", "it was started without a feature"},
-	{"--enable-", "it was started without a feature"},
+var settingPhrases = []wire.Phrase{
+	{Text: "context length", Cause: wire.TooLong},
+	{Text: "maximum allowed length", Cause: wire.TooLong},
+	{Text: "max_completion_tokens is too large", Cause: wire.TooLong},
+	{Text: "LoRA adapter", Cause: "it lacks the adapter"},
+	{Text: "only supports text input", Cause: wire.NoMedia},
+	{Text: "Response store is disabled", Cause: "it stores no responses"},
+	{Text: "--is-embedding", Cause: wire.NoEmbedding},
+	{Text: "The server is not configured", Cause: wire.NoFeature},
+	{Text: "--enable-", Cause: wire.NoFeature},
 }
 
-const (
-	tooLong   = "the request is over its limit on length"
-	queueFull = "The request queue is full."
-)
+const queueFull = "The request queue is full."
 
 // Refusal implements engine.Protocol.
 func (Engine) Refusal(status int, message string) engine.Refusal {
-	cause := causeOf(status, message)
-	return engine.Refusal{
-		Status: status, Cause: cause, TooLong: cause == tooLong,
-		NotKept: status == http.StatusNotFound || strings.Contains(message, "session id") && strings.HasSuffix(message, "does not exist"),
-		// A 503 alone may be a proxy's, which can follow a delivery.
-		Full: status == http.StatusTooManyRequests || message == queueFull,
-	}
-}
-
-func causeOf(status int, message string) string {
-	switch status {
-	case http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented:
-		return "it lacks the route or the model"
-	case http.StatusRequestEntityTooLarge:
-		return "it takes no body of this size"
-	case http.StatusBadRequest:
-		for _, known := range settingPhrases {
-			if strings.Contains(message, known.phrase) {
-				return known.cause
-			}
-		}
-	}
-	return ""
+	refusal := wire.RefusalOf(status, message, settingPhrases)
+	refusal.NotKept = refusal.NotKept || strings.Contains(message, "session id") && strings.HasSuffix(message, "does not exist")
+	refusal.Full = refusal.Full || message == queueFull
+	refusal.Unpaired = status == http.StatusBadRequest && (strings.Contains(message, "without bootstrap room") || strings.Contains(message, "without a bootstrap host"))
+	return refusal
 }

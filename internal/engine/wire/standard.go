@@ -17,6 +17,12 @@ func (Standard) RankMembers(int) []byte { return nil }
 // PairMembers implements engine.Protocol.
 func (Standard) PairMembers(engine.Pair) []byte { return nil }
 
+// PairHeaders implements engine.Protocol.
+func (Standard) PairHeaders(engine.Pair) []engine.Header { return nil }
+
+// AdapterMembers implements engine.Protocol.
+func (Standard) AdapterMembers(string) []byte { return nil }
+
 // MergePrefill implements engine.Protocol.
 func (Standard) MergePrefill([]byte) func([]byte) []byte {
 	return func(reply []byte) []byte { return reply }

@@ -72,6 +72,9 @@ func newCall(w *Worker, writer http.ResponseWriter, request *http.Request, body 
 	}
 	// What cannot be read counts as no prompt; a script may refuse it.
 	_ = json.Unmarshal(body, &c.fields)
+	if room := request.Header.Get("X-Override-Bootstrap-Room"); room != "" {
+		c.fields.Room = json.RawMessage(room)
+	}
 	c.ID = cmp.Or(c.fields.ID, "resp_"+rand.Text())
 	if request.URL.Path == responsesPath {
 		c.ID = cmp.Or(c.fields.RequestID, c.ID)
