@@ -52,7 +52,7 @@ type order struct {
 	Config   *config `json:"config,omitempty"`
 	Call     *call   `json:"call,omitempty"`
 	EvictAll bool    `json:"evict_all"`
-	Events bool `json:"events"`
+	Events   bool    `json:"events"`
 }
 
 type reply struct {

@@ -3,6 +3,7 @@ package cachetest
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/cachefeed"
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
@@ -89,7 +90,7 @@ func TestEvents(t *testing.T) {
 				}
 			}
 			f.hear(order{EvictAll: true})
-			f.now = f.now.Add(10e9)
+			f.now = f.now.Add(10 * time.Second)
 			for i, call := range sent {
 				if predicted := f.match(call); predicted > 0 {
 					t.Errorf("%d tokens of request %d are predicted in an empty cache", predicted, i)
@@ -137,7 +138,7 @@ func TestARouterThatJoinsVLLMLateFollowsItsEvents(t *testing.T) {
 		}
 	}
 	f.hear(order{EvictAll: true})
-	f.now = f.now.Add(10e9)
+	f.now = f.now.Add(10 * time.Second)
 	if predicted := f.match(last); predicted > 0 {
 		t.Errorf("%d tokens are predicted in an empty cache", predicted)
 	}

@@ -54,6 +54,11 @@ func TestRecordedBatches(t *testing.T) {
 		{"extra", Batch{1.5, []Event{plain, {Kind: Removed, Medium: Elsewhere, Hashes: []int64{5}}}, 0, true}, nil},
 		{"arrays", Batch{1.5, []Event{salted, removed, cleared}, 0, true}, []Encoding{Arrays}},
 		{"oldest", Batch{1.5, []Event{plain, {Kind: Removed, Hashes: []int64{5}}}, 0, false}, nil},
+		{"vllm", Batch{1.5, []Event{
+			{Kind: Stored, Group: 1, Hashes: []int64{-2, 7}, Tokens: []uint32{1, 2, foreignToken, 4}, PageTokens: 2, Salt: "t"},
+			{Kind: Stored, Medium: Host, Group: 1, Hashes: []int64{0x18191a1b1c1d1e1f}},
+			{Kind: Removed, Group: 1, Hashes: []int64{7}},
+		}, 0, true}, nil},
 		{"future", Batch{2, []Event{{Kind: Removed, Hashes: []int64{-1}}, cleared}, 0, false}, nil},
 	} {
 		payload := recorded[test.name]

@@ -76,6 +76,21 @@ func TestStorageBeyondTheHostIsNoHit(t *testing.T) {
 	r.holds(t, "a")
 }
 
+func TestAStoreOnTheHostNeedsNoTokensIfThePagesAreKnown(t *testing.T) {
+	r := newTableRig(MaxTableBytes)
+	r.hear(storing("|a"), Event{Kind: Stored, Medium: Host, Hashes: storing("|ab").Hashes}, removing("|a"))
+	r.holds(t, "a")
+	r.hear(Event{Kind: Removed, Medium: Host, Hashes: storing("|a").Hashes})
+	r.holds(t)
+}
+
+func TestOneGroupOfLayersIsFollowed(t *testing.T) {
+	r, stored, removed := newTableRig(MaxTableBytes), storing("|ab"), removing("|a")
+	stored.Group, removed.Group = 1, 1
+	r.hear(storing("|a"), stored, removed)
+	r.holds(t, "a")
+}
+
 func TestAClearTakesEffectInTheMidstOfItsBatch(t *testing.T) {
 	r := newTableRig(MaxTableBytes)
 	r.hear(storing("|a"), storing("s|x"))

@@ -19,6 +19,7 @@ type cache struct {
 	runningTokens  int
 	tokens         int
 	pinnedTokens   int // of the entries that open claims hold
+	openTokens     int // that open claims have added
 	bytes          int
 
 	// Every entry is on one of these circular lists. lru runs from least to most
@@ -58,6 +59,7 @@ type entry struct {
 	pins         int    // open claims
 	served       bool   // false until a claim on it is released
 	branched     bool   // a claim's match has stopped after it
+	hasPast      bool   // the worker had some of it before the index did
 }
 
 func newCache(t *tree, worker int) *cache {
@@ -102,7 +104,7 @@ func (c *cache) extend(n *node, parent *entry, tokens int, parentIsNew bool) *en
 func (c *cache) split(e *entry, upper *node) *entry {
 	parent := &entry{
 		cache: c, worker: c.worker, node: upper, parent: e.parent, fused: e,
-		tokens: e.tokens * len(upper.keys) / len(e.node.keys), used: e.used, pins: e.pins, served: e.served,
+		tokens: e.tokens * len(upper.keys) / len(e.node.keys), used: e.used, pins: e.pins, served: e.served, hasPast: e.hasPast,
 	}
 	parent.linkBefore(e.next)
 	if e.parent != nil && e.parent.fused == e {

@@ -15,11 +15,16 @@ const (
 	// A learned capacity stays within this factor of the reported one. A loss that
 	// implies a smaller one is a flush. Scenario: TestFlushesCostTwoMistakesAndNoCapacity.
 	maxCapacityFactor = 8
+
+	// Where none was reported, it may fall to this. Scenario: TestASmallPoolOfUnknownSizeIsLearned.
+	leastCapacityTokens = 512
 )
 
 // sizeEvidence is what replies have shown about a worker's capacity.
 type sizeEvidence struct {
+	// reportedTokens is the default if the size is unknown.
 	reportedTokens int
+	unknown        bool
 
 	// One shortfall may be a flush, so it takes two to lower the capacity.
 	shortfall, earlierShortfall shortfall
@@ -66,6 +71,9 @@ func (x *Index) noteShortfall(c *cache, l loss) {
 
 // isFlush reports whether a loss at this depth is too shallow for eviction to explain.
 func (s *sizeEvidence) isFlush(depthTokens int) bool {
+	if s.unknown {
+		return depthTokens <= leastCapacityTokens
+	}
 	return depthTokens <= s.reportedTokens/maxCapacityFactor
 }
 
@@ -83,11 +91,15 @@ func (c *cache) lowerCapacity(tokens int) {
 // still had. Such evidence is rare, because requests seldom go where they match
 // nothing. So it also raises the workers of the same size that showed no shortfall.
 // The scenarios are those of noteShortfall.
-func (x *Index) noteSurplus(c *cache, neededTokens int) {
+func (x *Index) noteSurplus(c *cache, claim *Claim) {
+	s, neededTokens := &c.size, claim.neededTokens
+	// Only what the worker has surely computed can show its report to be too low. Scenario: TestAFreezeDoesNotRaiseTheCapacity.
+	if c.capacityTokens <= s.reportedTokens && float64(neededTokens-claim.unprovenTokens) <= capacityMargin*float64(s.reportedTokens) {
+		neededTokens = min(neededTokens, s.reportedTokens)
+	}
 	if float64(neededTokens) <= capacityMargin*float64(c.capacityTokens) {
 		return
 	}
-	s := &c.size
 	s.shortfall, s.earlierShortfall, s.hadSurplus = shortfall{}, shortfall{}, true
 	tokens := int(min(int64(neededTokens), maxCapacityFactor*int64(s.reportedTokens)))
 	for _, other := range x.sameReportedSize(c) {

@@ -11,7 +11,8 @@ type Claim struct {
 	end   *entry // nil if the prompt is not indexed
 	age   float64
 
-	quoted quotedEnd
+	quoted      quotedEnd
+	addedTokens int
 
 	// The rest is the state of the cache before the claim, for Correct.
 	clock         uint64
@@ -27,7 +28,9 @@ type Claim struct {
 	endUse    uint64
 	// neededTokens is the capacity that would have kept the next block, if it was evicted.
 	neededTokens int
-	place        place
+	// unprovenTokens is the part of that which the worker may not have computed.
+	unprovenTokens int
+	place          place
 }
 
 // quotedEnd is what it takes to put back an end that a claim has replaced.
@@ -66,11 +69,13 @@ func (x *Index) Claim(worker int, r Request) Claim {
 		e := n.heldBy(worker)
 		switch {
 		case e == nil && !adding:
-			claim.neededTokens = c.neededFor(n.key)
+			claim.neededTokens, claim.unprovenTokens = c.neededFor(n.key), c.unprovenTokens()
 			c.replaceQuoted(&claim, &r, parent, last, blocks)
 			fallthrough
 		case e == nil:
 			e, adding = c.extend(n, last, upTo-p.tokensIn(blocks), adding), true
+			claim.addedTokens += e.tokens
+			c.tombstones.remove(n.key)
 		case !n.isEnd():
 			matched, claim.matchedTokens, claim.matchedUse = e, upTo, 0
 			if e.pins == 0 {
@@ -83,6 +88,7 @@ func (x *Index) Claim(worker int, r Request) Claim {
 		last = e
 	}
 	claim.end = last
+	c.openTokens += claim.addedTokens
 	if claim.endUse > 0 {
 		claim.place = atEnd
 	} else if matched != nil {
@@ -129,17 +135,26 @@ func (c *cache) replaceQuoted(claim *Claim, r *Request, n *node, parent *entry, 
 // Release ends the claim of a request that the worker has prefilled. The prompt
 // stays cached, followed by answerTokens of output, and both can now be evicted.
 func (x *Index) Release(claim *Claim, answerTokens int) {
-	c, end := claim.cache, claim.end
+	c, end, addedTokens := claim.cache, claim.end, claim.addedTokens
 	*claim = Claim{}
 	if c == nil || c.tree == nil {
 		return
 	}
+	c.openTokens -= addedTokens
 	answerTokens = min(answerTokens, c.capacityTokens)
 	if answerTokens > 0 {
 		c.addAnswer(end, answerTokens)
 	}
 	c.serve(end)
 	c.evict()
+}
+
+// Guess says that the worker is only thought to have prefilled the claim's request, so
+// its tokens are no evidence of the worker's capacity. Call it before [Index.Release].
+func (x *Index) Guess(claim *Claim) {
+	if c := claim.cache; c != nil {
+		c.tombstones.guessedTokens[0] += claim.addedTokens
+	}
 }
 
 // addAnswer puts an answer after end, which may be nil. Only the latest answer
@@ -164,6 +179,7 @@ func (x *Index) Withdraw(claim *Claim) {
 	if c == nil || c.tree == nil {
 		return
 	}
+	c.openTokens -= was.addedTokens
 	c.restore(was.quoted)
 	use, fade := math.Exp(was.age-x.age), newFader(x.age)
 	for e := was.end; e != nil; {

@@ -26,8 +26,9 @@ func (x *Index) Correct(claim *Claim, cachedTokens, toleranceTokens int) (expire
 				c.noteFound(claim)
 			}
 		}
-		if claim.neededTokens > 0 && cachedTokens >= claim.matchedTokens+foundTokens {
-			x.noteSurplus(c, claim.neededTokens)
+		if cachedTokens >= claim.matchedTokens+foundTokens {
+			claim.noteUnseenPast(cachedTokens)
+			x.noteSurplus(c, claim)
 		}
 		return false
 	}
@@ -40,13 +41,16 @@ func (x *Index) Correct(claim *Claim, cachedTokens, toleranceTokens int) (expire
 		return false
 	}
 	had := c.noteNotResumed(claim, position, used)
-	if had <= c.evidence.expiredThrough || had > claim.clock {
+	if used > claim.clock {
 		return false
 	}
-	if cachedTokens >= foundTokens && claim.entryAt(cachedTokens-foundTokens).used == used && c.isRecent(used) {
+	if used > 0 && cachedTokens >= foundTokens && claim.entryAt(cachedTokens-foundTokens).used == used && c.isRecent(used) {
 		// Neither eviction nor a flush takes half of a recent prompt.
 		// Scenario: TestPartialHitsOnRecentPromptsExpireNothing.
 		c.evidence.contradict()
+		return false
+	}
+	if had <= c.evidence.expiredThrough || had > claim.clock {
 		return false
 	}
 	return x.noteLost(c, loss{used: had, claimedAt: claim.clock, depthTokens: c.depthAt(claim, had)})

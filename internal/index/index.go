@@ -65,14 +65,16 @@ func (x *Index) Clear(worker int) {
 	old.discard()
 	x.caches[worker] = newCache(&x.tree, worker)
 	x.caches[worker].trust = old.trust
-	x.caches[worker].capacityTokens, x.caches[worker].size.reportedTokens = old.capacityTokens, old.size.reportedTokens
+	x.caches[worker].capacityTokens = old.capacityTokens
+	x.caches[worker].size = sizeEvidence{reportedTokens: old.size.reportedTokens, unknown: old.size.unknown}
 }
 
 // SetCapacity resizes a worker's pool and evicts what no longer fits. Zero
 // means [DefaultCapacityTokens]. Repeating the last size keeps what
 // [Index.Correct] has learned since.
 func (x *Index) SetCapacity(worker, tokens int) {
-	if tokens <= 0 {
+	unknown := tokens <= 0
+	if unknown {
 		tokens = DefaultCapacityTokens
 	}
 	c := x.caches[worker]
@@ -81,6 +83,7 @@ func (x *Index) SetCapacity(worker, tokens int) {
 		c.capacityTokens, c.size = tokens, sizeEvidence{reportedTokens: tokens}
 		c.evict()
 	}
+	c.size.unknown = unknown
 }
 
 // SetRunningOutput states how many tokens a worker's running requests have

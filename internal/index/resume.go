@@ -37,7 +37,7 @@ func (claim *Claim) leaveAfter(e *entry) {
 		otherEnds--
 	}
 	switch {
-	case e.branched:
+	case e.branched, e.hasPast:
 		claim.place = atBranch
 	case otherEnds > 0:
 		claim.place = nearEnd
@@ -56,16 +56,19 @@ func (c *cache) noteResumed(claim *Claim) {
 	}
 }
 
+// noteUnseenPast takes a hit beyond the claim's match. Prompts that the index does not know may have left states there.
+func (claim *Claim) noteUnseenPast(cachedTokens int) {
+	for e, end := claim.end, claim.promptTokens; e != nil && end > claim.matchedTokens; e, end = e.parent, end-e.tokens {
+		e.hasPast = e.hasPast || end-e.tokens < cachedTokens
+	}
+}
+
 // noteNotResumed takes a miss from this position on, in an entry that was last used at that time. It
 // returns when the worker last had what it has lost, or zero if it may have lost nothing.
 func (c *cache) noteNotResumed(claim *Claim, position int, used uint64) (had uint64) {
-	last := max(claim.endUse, claim.matchedUse)
-	// Ends are most of what eviction takes, so only a recent one tells against its kind.
-	if claim.place != atEnd || c.isRecent(last) {
-		c.trust.add(claim.place, -1)
-	}
+	c.trust.add(claim.place, -1)
 	if claim.place != atBranch && c.trust[claim.place] > 0 {
-		had = last
+		had = max(claim.endUse, claim.matchedUse)
 	}
 	// A state is renewed by a prompt that resumes from it, not by one that passes it.
 	for e, end := claim.end, claim.promptTokens; e != nil && end > position; e, end = e.parent, end-e.tokens {

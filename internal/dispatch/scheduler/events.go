@@ -32,6 +32,10 @@ const (
 	// A hit in host memory must still be copied to the device. Scenario: events_host.txtar.
 	hostHitValue = 0.9
 
+	// Correction can be wrong. So a worker is still preferred for what it is thought to have
+	// lost, where no other has more than this share of it. Scenario: doubts.txtar.
+	doubtedValue = 0.125
+
 	// Events show an adapter's blocks as the base model's. They are taken to be gone
 	// when the cache has turned over this often. Scenario: events_adapter.txtar.
 	aliasTurnovers = 2
@@ -167,7 +171,7 @@ func (f *feed) held(p *index.Prompt, tiers Tiers, guess int) int {
 }
 
 // A prediction is what a worker should report as cached. weightedTokens discounts
-// the part that is only in host memory.
+// the part that is only in host memory, and adds a little for one that correction has dropped.
 type prediction struct{ tokens, weightedTokens int }
 
 // predictFromEvents corrects the estimate with the confirmed blocks.
@@ -220,6 +224,8 @@ func (s *Scheduler) predict(at float64, workers []*worker, query *index.Request,
 				pending = s.pending.Match(index.Request{Prompt: query.Prompt}).ByWorker
 			}
 			predicted = w.predictFromEvents(&query.Prompt, matches[w.slot], estimate, pending[w.slot].PromptTokens)
+		} else if s.index.Doubts(w.slot, &query.Prompt, matches[w.slot]) {
+			predicted.weightedTokens += int(doubtedValue * float64(query.Prompt.Tokens()-1-estimate))
 		}
 		s.predictions[w.slot], longest = predicted, max(longest, predicted.tokens)
 	}

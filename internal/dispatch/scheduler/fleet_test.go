@@ -103,12 +103,18 @@ func (f *fleet) after(delay time.Duration, do func()) {
 	f.agenda = slices.Insert(f.agenda, i, task{at, do})
 }
 
-func (f *fleet) send(c *call) *call {
+func (f *fleet) send(c *call) *call { return f.submit(f.place(c)) }
+
+func (f *fleet) place(c *call) *call {
 	request := scheduler.Request{Prompt: index.FromTokens(nil, c.prompt), Stream: f.stream, QuotesAnswer: c.quotes}
 	if c.only != nil {
 		request.Eligible = func(id scheduler.WorkerID) bool { return slices.Contains(c.only, id) }
 	}
 	c.lease, c.sent = f.Place(epoch.Add(f.now), request), f.now
+	return c
+}
+
+func (f *fleet) submit(c *call) *call {
 	if err := f.engines[c.lease.Worker].Submit(&enginemodel.Request{Prompt: c.prompt, Output: c.answer, Tag: c}); err != nil {
 		f.t.Fatal(err)
 	}

@@ -136,6 +136,9 @@ func (s *Scheduler) Finish(now time.Time, l *Lease, outcome Outcome) {
 	s.sticky.release(l, at, outcome.Result == Refused && !l.sawToken)
 	s.awaitEvents(l, at, outcome)
 	if prefilled {
+		if outcome.Result != Served && !l.sawToken {
+			s.index.Guess(&l.claim)
+		}
 		// The last token is never fed back to the model, so it is not cached.
 		claimed := s.index.Usage(w.slot).ClaimedTokens
 		s.index.Release(&l.claim, max(1, outcome.OutputTokens)-1)

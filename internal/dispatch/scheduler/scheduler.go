@@ -158,8 +158,12 @@ func (s *Scheduler) SetHostCapacity(id WorkerID, tokens int) {
 }
 
 func (s *Scheduler) resize(w *worker) {
-	s.index.SetCapacity(w.slot, w.cacheTokens())
-	s.pending.SetCapacity(w.slot, w.cacheTokens())
+	tokens := w.cacheTokens()
+	if !w.poolKnown && tokens == w.poolTokens {
+		tokens = 0
+	}
+	s.index.SetCapacity(w.slot, tokens)
+	s.pending.SetCapacity(w.slot, tokens)
 }
 
 // SetPromptLimit sets the length from which a worker refuses a prompt. Zero is
