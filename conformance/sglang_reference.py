@@ -16,6 +16,7 @@ from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
 from sglang.srt.entrypoints.openai.serving_completions import OpenAIServingCompletion
 from sglang.srt.entrypoints.openai.serving_embedding import OpenAIServingEmbedding
 from sglang.srt.entrypoints.openai.serving_responses import OpenAIServingResponses
+from sglang.srt.entrypoints.openai.serving_tokenize import OpenAIServingTokenize
 from sglang.srt.parser.template_manager import TemplateManager
 from sglang.srt.runtime_context import publish
 from sglang.srt.server_args import ServerArgs
@@ -79,6 +80,7 @@ class SGLangReference:
         templates.initialize_templates(engine, engine.model_path, server_args.chat_template)
 
         chat = OpenAIServingChat(engine, templates)
+        self._tokenize = OpenAIServingTokenize(engine, templates)
         self._routes: dict[str, tuple[Any, Any]] = {
             "chat": (protocol.ChatCompletionRequest, chat.handle_request),
             "completions": (protocol.CompletionRequest, OpenAIServingCompletion(engine, templates).handle_request),
@@ -100,6 +102,12 @@ class SGLangReference:
         if sent.input_ids is not None:
             return list(sent.input_ids[0] if isinstance(sent.input_ids[0], list) else sent.input_ids)
         return list(self._engine.tokenizer.encode(sent.text if isinstance(sent.text, str) else sent.text[0]))
+
+    def tokenized(self, line: str) -> list[int] | None:
+        """Return what /tokenize answers to a chat's body."""
+        request = protocol.TokenizeRequest.model_validate(meteorjson.loads(line))
+        tokens: list[int] | None = getattr(asyncio.run(self._tokenize.handle_request(request, None)), "tokens", None)
+        return tokens
 
 
 async def _send(handle: Any, request: Any) -> Any:

@@ -89,15 +89,14 @@ func (w *workspace) tokenizeRecipe(e *Encoder, c *chat) error {
 	return r.finish()
 }
 
-// responseFormat returns its type, and any schema.
+// responseFormat returns its type, and any schema. That of /v1/responses does not reach the prompt.
 func (w *workspace) responseFormat(c *chat) (kind string, schema pyjson.Value, err error) {
-	if !c.converted {
-		format, err := w.tree(fieldResponseFormat)
-		return format.Get("type").Str(), format.Get("json_schema").Get("schema"), err
+	if c.converted {
+		format := w.parsed[fieldOutputConfig].Get("format")
+		return format.Get("type").Str(), format.Get("schema"), nil
 	}
-	text, err := w.tree(fieldText)
-	format := w.parsed[fieldOutputConfig].Or(text).Get("format")
-	return format.Get("type").Str(), format.Get("schema"), err
+	format, err := w.tree(fieldResponseFormat)
+	return format.Get("type").Str(), format.Get("json_schema").Get("schema"), err
 }
 
 func recipeText(m *message) string {
@@ -142,10 +141,62 @@ func (r recipeWriter) system(messages []message) (others []message) {
 func (r recipeWriter) tools(tools []pyjson.Value) {
 	r.markup(v4ToolsIntro, dsml, "<think>", "</think>")
 	for _, function := range bareFunctions(tools) {
+		if isTrue(function.Get("strict")) {
+			function = function.With("parameters", strictSchema(function.Get("parameters").Or(pyjson.NewObject(pyjson.NewString("object").Named("type")))))
+		}
 		r.json(briefFunction(function))
 		r.text("\n")
 	}
 	r.text(v4ToolsOutro)
+}
+
+// strictKeys are all that a strict tool's schema keeps, by type and in order.
+var strictKeys = map[string][]string{
+	"object":  {"type", "properties", "additionalProperties", "required", "description", "$def"},
+	"array":   {"type", "items", "description"},
+	"string":  {"type", "description", "pattern", "format", "enum"},
+	"number":  numberKeys,
+	"integer": numberKeys,
+}
+
+var numberKeys = strings.Fields("type description const default minimum maximum exclusiveMinimum exclusiveMaximum multipleOf")
+
+// strictSchema returns a schema as the library rebuilds it, with all of an object's properties required.
+func strictSchema(schema pyjson.Value) pyjson.Value {
+	kind, keys := schema.Get("type"), []string{"type", "description"}
+	switch {
+	case strictKeys[kind.Str()] != nil:
+		keys = strictKeys[kind.Str()]
+	case kind.IsNone() && schema.Get("anyOf").IsNone():
+		keys = []string{"$ref"}
+	case kind.IsNone():
+		keys = []string{"anyOf", "description"}
+	}
+	kept := make([]pyjson.Value, len(keys))
+	for i, key := range keys {
+		value := schema.Get(key).Or(pyjson.Value{})
+		switch key {
+		case "additionalProperties":
+			value = pyjson.NewBool(false)
+		case "required":
+			value = pyjson.NewArray()
+			for _, property := range schema.Get("properties").Members() {
+				value.Items = append(value.Items, pyjson.NewString(property.Key))
+			}
+		case "items":
+			value = strictSchema(value)
+		case "properties", "anyOf", "$def":
+			if key == "properties" {
+				value = value.Or(pyjson.NewObject())
+			}
+			value.Items = slices.Clone(value.Items)
+			for j, inner := range value.Items {
+				value.Items[j] = strictSchema(inner).Named(inner.Key)
+			}
+		}
+		kept[i] = value.Named(key)
+	}
+	return pyjson.NewObject(kept...)
 }
 
 func (r recipeWriter) turns(turns []message, showsReasoning bool) {
@@ -161,10 +212,8 @@ func (r recipeWriter) turns(turns []message, showsReasoning bool) {
 			r.question(turns[i:end])
 			i, calls = end-1, nil
 		case roleReminder:
-			if i == 0 || turns[i-1].role != roleReminder {
-				r.token("<｜latest_reminder｜>")
-				r.text(recipeText(m))
-			}
+			r.token("<｜latest_reminder｜>")
+			r.text(recipeText(m))
 		case roleAssistant:
 			r.answer(m, showsReasoning)
 			calls = m.calls
@@ -177,14 +226,16 @@ func (r recipeWriter) turns(turns []message, showsReasoning bool) {
 // question writes a run of user messages and tool results as one turn.
 func (r recipeWriter) question(run []message) {
 	r.token(deepSeekUser)
+	anyText := false // since the last result
 	for i := range run {
-		if len(r.w.text) > 0 {
+		text, isResult := recipeText(&run[i]), run[i].role == roleTool
+		if i > 0 && (isResult || run[i-1].role == roleTool || anyText && text != "") {
 			r.text("\n\n")
 		}
-		if run[i].role == roleTool {
-			r.text("<tool_result>", recipeText(&run[i]), "</tool_result>")
+		if anyText = !isResult && (anyText || text != ""); isResult {
+			r.text("<tool_result>", text, "</tool_result>")
 		} else {
-			r.text(recipeText(&run[i]))
+			r.text(text)
 		}
 	}
 }

@@ -80,6 +80,8 @@ func TestDeepSeekV4ByItsRecipe(t *testing.T) {
 		{"a schema", `{"messages":[{"role":"user","content":"q"}],"response_format":{"type":"json_schema","json_schema":{"schema":{}}}}`, v4Schema + "{}«User»q«Assistant»«/think»"},
 		{"calls, and results in their order", `{"messages":[` + agentTurns + `]}`, `string="false">1e-7</«DSML»parameter>` + "\n</«DSML»invoke>\n<«DSML»invoke name=\"f\">\n</«DSML»invoke>\n" +
 			"</«DSML»tool_calls>«end▁of▁sentence»«User»<tool_result>[1]</tool_result>\n\n<tool_result>two</tool_result>«Assistant»«/think»"},
+		{"a strict tool", `{"messages":[{"role":"user","content":"q"}],"tools":[{"function":{"name":"f","strict":true,"parameters":{"title":"t","properties":{"a":{"type":"string"}},"type":"object"}}}]}`,
+			`{"type": "object", "properties": {"a": {"type": "string"}}, "additionalProperties": false, "required": ["a"]}}` + "\n" + v4ToolsOutro + "«User»q«Assistant»«/think»"},
 		{"a continued answer", `{"messages":[{"role":"user","content":"q"},{"role":"assistant","content":"a"}],"continue_final_message":true}`, "q«Assistant»«/think»a"},
 	})
 }

@@ -88,6 +88,7 @@ func readInfo(server, model object, listing wire.Field) *engine.Info {
 		info.AssumedVersion = NewestVersion
 	}
 	info.Traits, info.OmitsSomeHits, info.GivesCacheDetails = version.Traits(), version.Before(0, 5, 14), givesCacheDetails(version, info.Architecture)
+	info.Traits.Multimodal = model["has_image_understanding"] == true || model["has_audio_understanding"] == true
 	info.Unable = inabilities(version, server, model)
 	contextTokens := wire.ReadModels(info, cmp.Or(either("served_model_name"), either("model_path")), listing).Get("max_model_len").Count()
 	if server["allow_auto_truncate"] != true {

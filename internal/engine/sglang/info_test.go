@@ -80,3 +80,12 @@ func TestAPageSpansThePartsOfDecodeContextParallelism(t *testing.T) {
 		t.Errorf("got %+v, %v; want pages of 512 tokens", info, err)
 	}
 }
+
+func TestAWorkerThatReadsMediaRendersAsOne(t *testing.T) {
+	for reply, want := range map[string]bool{`{"has_image_understanding":true}`: true, `{"has_audio_understanding":true}`: true, `{"has_image_understanding":false}`: false} {
+		info, err := describe(t, map[string]string{"/server_info": `{}`, "/model_info": reply}, http.StatusNotFound)
+		if err != nil || info.Traits.Multimodal != want {
+			t.Errorf("%s: got %+v, %v", reply, info, err)
+		}
+	}
+}
