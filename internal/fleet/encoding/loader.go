@@ -188,7 +188,6 @@ func (l *Loader) Withdraw(server *pool.Server) {
 func (l *Loader) recount(first bool) {
 	if winner := l.tally(); first || winner != l.wanted {
 		l.wanted, l.awaitedUntil = winner, time.Now().Add(StartupTimeout)
-		l.reader.SetTraits(winner.Traits)
 		l.abandon()
 		l.changed.Send()
 	}
@@ -248,6 +247,7 @@ func (l *Loader) loadWanted(ctx context.Context) bool {
 	l.abandon = cancel
 	l.mu.Unlock()
 
+	l.reader.SetTraits(wanted.Traits)
 	encoder, err := l.load(ctx, wanted)
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return true
