@@ -117,9 +117,11 @@ func TestAStreamOfLinesIsPassedOnAsItComesAndCountsTowardsLimits(t *testing.T) {
 		}, "/api/chat")
 		stream := r.Open("/api/chat", rt.Hello.Streamed(), "Authorization: Bearer "+rt.RedKey).Stream().Until("false")
 		rt.Contains(t, "a second request", r.Post("/api/chat", rt.Hello.Body(), red...).Body, "1 open requests")
-		time.Sleep(50 * time.Second)
 		gate.Open()
 		rt.Equal(t, "the stream", stream.Finish().Body, "{\"done\":false}\n{\"done\":true}\n")
+
+		r.Workers[0].Override(func(http.ResponseWriter, *http.Request) { time.Sleep(25 * time.Second) }, "/api/generate")
+		r.Ask("/api/generate", `{"prompt":"a"}`, red...)
 		rt.Contains(t, "a request after an answer of unknown length", r.Post("/api/chat", rt.Hello.Body(), red...).Body, "300 tokens a minute")
 	})
 }
