@@ -103,6 +103,17 @@ def combine_sampled_and_draft_tokens_cpu(
 
 
 @op
+def apply_logit_bias_cpu(logits: Any, rows: Any, pos: Any, *state: Any) -> None:
+    """Of all that the kernel does, this serves min_tokens."""
+    allowed, _, biases, _, _, min_lens, stop_counts, _, stop_ids, _ = state
+    for i, r in enumerate(rows.tolist()):
+        if allowed[r] or biases[r]:
+            raise NotImplementedError("allowed_token_ids and logit_bias need the CPU kernels")
+        if pos[i] + 1 < min_lens[r]:
+            logits[i, stop_ids[r, : stop_counts[r]].long()] = -torch.inf
+
+
+@op
 def gumbel_sample_cpu(logits: Any, *_: Any) -> Any:
     return logits.argmax(-1)
 
