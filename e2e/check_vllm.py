@@ -140,7 +140,7 @@ def restarts(fleet: Fleet) -> Iterator[Finding]:
         chat = new_chat("restart", 8)
         ask(router.url, chat)
         restart(fleet.workers[:1])
-        wait_for("the restart is seen", lambda: bool(router.logged("worker restarted")) and router.healthy_workers() > 0)
+        wait_for("it is back", lambda: bool(router.logged("worker restarted")) and router.healthy_workers() > 0)
         replies = [ask(router.url, chat) for _ in range(2)]
         held = replies[0].predicted == 0 < replies[1].predicted and worst_error(replies) <= TOLERANCE_TOKENS
         yield "a restart empties the index", held, describe(replies)

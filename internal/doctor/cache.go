@@ -60,7 +60,8 @@ func (w *worker) checkCacheHit(ctx context.Context) Result {
 		w.untold = !usage.HasCached && !w.advice.HasNative && !w.info.CacheDisabled
 		if w.untold {
 			return skipped("the worker's replies do not tell their cached tokens")
-		} else if !isHit(usage) {
+		}
+		if !isHit(usage) {
 			missed, miss = append(missed, rank), usage
 		} else if rank == 0 {
 			w.cachedText = text
