@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -20,7 +21,7 @@ import (
 
 const workerAdminKey = "key-of-the-trainer"
 
-var trains = router.Options{Keys: router.Keys{WorkerAdmin: workerAdminKey}, SSEKeepAlive: -1, TrainingTimeout: 90 * time.Second}
+var trains = router.Options{Keys: router.Keys{WorkerAdmin: workerAdminKey}, SSEKeepAlive: -1, DebugHeaders: true, TrainingTimeout: 90 * time.Second}
 
 // A trainee answers a trainer as SGLang does. While it is paused, /ready fails and /health hangs.
 type trainee struct {
@@ -137,14 +138,14 @@ func TestACommandForAGroupLeavesTheRestServing(t *testing.T) {
 	options := trains
 	options.RouteToRanks = true
 	onTrainees(t, 2, options, func(t *testing.T, r *rt.Rig, workers []*trainee) {
-		rt.Equal(t, "base_url", rt.JSONAt(r.Get("/workers").Body, "workers", 1, "base_url"), workers[0].URL)
+		rt.Equal(t, "base_url", rt.JSONAt(r.Get("/workers").Body, "workers", 1, "base_url"), strconv.Quote(workers[0].URL))
 		rt.Equal(t, "ranks", rt.JSONAt(r.Get("/v1/rl/workers").Body, "workers", 1, "dp_ranks"), "2")
 		r.Operate(http.MethodPatch, "/workers/"+url.PathEscape(workers[0].URL), `{"labels":{"role":"policy"}}`).Is(t, http.StatusAccepted)
 		r.Post("/v1/rl/engine/pause_generation?selector=role%3Dpolicy&x=1", "{}").Is(t, http.StatusOK)
 		for i := range 4 {
 			rt.Equal(t, "the worker", r.ServedBy(r.Post(rt.ChatPath, rt.NewChat(rt.Prose(200, i)).Body()).Is(t, http.StatusOK)), workers[1].Worker)
 		}
-		id := rt.JSONAt(r.Get("/v1/rl/workers?selector=paused=true").Body, "workers", 0, "id")
+		id := rt.Must(strconv.Unquote(rt.JSONAt(r.Get("/v1/rl/workers?selector=paused=true").Body, "workers", 0, "id")))
 		rt.Equal(t, "its answer", rt.JSONAt(r.Post("/v1/rl/workers/"+id+"/engine/continue_generation", "").Is(t, http.StatusOK).Body, "body", "success"), "true")
 		rt.Equal(t, "commands", workers[0].heard()+"|"+workers[1].heard(), "/pause_generation?x=1 {}; /continue_generation {}|")
 	})
@@ -177,7 +178,7 @@ func TestAnUpdateThatFailsOnOneWorker(t *testing.T) {
 		workers[1].on("update_weights_from_disk", func() int { return http.StatusBadRequest })
 		workers[2].Override(hang, "/update_weights_from_disk")
 		got := r.Post("/update_weights_from_disk", "{}").Is(t, http.StatusBadGateway).Body
-		rt.Equal(t, "failures", rt.JSONAt(got, "failed", 0, "error")+" "+rt.JSONAt(got, "failed", 1, "error"), "upstream_error upstream_timeout")
+		rt.Equal(t, "failures", rt.JSONAt(got, "failed", 0, "error")+" "+rt.JSONAt(got, "failed", 1, "error"), `"upstream_error" "upstream_timeout"`)
 		rt.Equal(t, "success", rt.JSONAt(got, "success"), "false")
 
 		rt.Equal(t, "continued", rt.JSONAt(r.Post("/continue_generation?selector=weight_version=2", "").Body, "total"), "1")

@@ -69,6 +69,14 @@ groups:
         annotations:
           summary: "{{ $labels.worker }} refuses requests that other workers serve. GET /workers gives the reason."
 
+      # The router continues no worker by itself. Raise the 30m if training shares the workers' GPUs for longer.
+      - alert: WarmpathWorkerPaused
+        expr: sgl_router_worker_paused == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.worker }} is still halted, so its trainer may have died. GET /workers gives the reason."
+
       # The other groups take its share, so clients notice nothing while a canary goes untested.
       - alert: WarmpathGroupDown
         expr: |

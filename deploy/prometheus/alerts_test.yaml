@@ -101,6 +101,20 @@ tests:
           - exp_labels: {job: bad, instance: empty, severity: critical}
             exp_annotations: {summary: "Healthy workers: 0. GET /workers gives the reason for each of the others."}
 
+  - name: a long pause fires, and the steps of a live trainer do not
+    interval: 1m
+    input_series:
+      - {series: 'sgl_router_worker_paused{worker="a"}', values: 1x40}
+      - {series: 'sgl_router_worker_paused{worker="b"}', values: 1x20 0 1x20}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: WarmpathWorkerPaused}
+      - eval_time: 35m
+        alertname: WarmpathWorkerPaused
+        exp_alerts:
+          - exp_labels: {worker: a, severity: warning}
+            exp_annotations:
+              summary: a is still halted, so its trainer may have died. GET /workers gives the reason.
+
   - name: a group that is down fires, and one that is half down or cordoned does not
     interval: 1m
     input_series:

@@ -238,6 +238,9 @@ func (f *Fleet) reconcile(starting bool) (change record.MembershipChange) {
 			// The source's new key is later than any that was set through the API.
 			m.listedKey, m.changes.Key = spec.Key, nil
 		}
+		if spec.AdminKey != m.listedAdminKey {
+			m.listedAdminKey, m.changes.AdminKey = spec.AdminKey, nil
+		}
 		m.keep(spec)
 	}
 	for _, m := range unwanted {

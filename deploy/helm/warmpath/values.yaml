@@ -43,6 +43,10 @@ keys:
   admin:
     secretName: ""
     entry: admin-api-key
+  # The workers' own --admin-api-key, which the router sends to abort, flush and train.
+  workerAdmin:
+    secretName: ""
+    entry: worker-admin-api-key
   # The tenants' keys, one ID:KEY a line.
   tenants:
     secretName: ""

@@ -70,6 +70,28 @@ func TestSGLangRouterAbbreviationsKeepTheirMeaning(t *testing.T) {
 	}
 }
 
+func TestTheGatewaysLaterFlagsWorkOrSayThatTheyDoNot(t *testing.T) {
+	for _, args := range []string{
+		"--connect-timeout-secs 10", "--pool-idle-timeout-secs 50", "--pool-max-idle-per-host 500", "--tcp-keepalive-secs 30", "--decode-dispatch-limit 8",
+		"--enable-rl", "--rl-fanout-concurrency 32", "--disable-audit-logging", "--bootstrap-port-annotation sglang.ai/bootstrap-port",
+	} {
+		if warnings := mustParse(t, args).Warnings; !saysOnce(warnings, strings.Fields(args)[0]+" has no effect because") {
+			t.Errorf("%s: the warnings are %q", args, warnings)
+		}
+	}
+	if c := mustParse(t, "--json-log --runtime vllm"); !c.Log.JSON || c.Router.Backend != "vllm" {
+		t.Errorf("the other names of flags gave %+v and %q", c.Log, c.Router.Backend)
+	}
+}
+
+func TestAWorkersAdminKeyThatEveryClientCouldUseGetsAWarning(t *testing.T) {
+	for args, want := range map[string]bool{"": false, "--api-key a": true, "--allow-open-admin": true, "--api-key a --admin-api-key b": false} {
+		if warnings := mustParse(t, "--worker-admin-api-key c "+args).Warnings; saysOnce(warnings, "lets every client") != want {
+			t.Errorf("%s: the warnings are %q", args, warnings)
+		}
+	}
+}
+
 func TestWhatIsMissingIsRefusedWithTheReason(t *testing.T) {
 	for args, why := range map[string]string{
 		"--jwt-issuer secret":                     "does not check JWTs",

@@ -36,7 +36,7 @@ export interface GroupShare extends Share {
   healthy: number;
 }
 
-export type HoldReason = "memory" | "running_answers" | "prefill_queue" | "higher_class";
+export type HoldReason = "memory" | "running_answers" | "prefill_queue" | "higher_class" | "paused";
 
 export interface Replicas {
   connected: boolean;

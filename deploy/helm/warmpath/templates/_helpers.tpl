@@ -49,6 +49,7 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{/* Each variable that comes from a Secret, with that Secret and its entry. */}}
 {{- define "warmpath.secretVariables" -}}
 {{- $all := dict "WARMPATH_API_KEY" .Values.keys.api "WARMPATH_ADMIN_API_KEY" .Values.keys.admin
+  "WARMPATH_WORKER_ADMIN_API_KEY" (.Values.keys.workerAdmin | default dict)
   "WARMPATH_TENANT_API_KEY" (.Values.keys.tenants | default dict) }}
 {{- with .Values.nats.auth }}
 {{- $secretName := .secretName }}

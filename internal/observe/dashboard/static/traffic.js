@@ -20,7 +20,7 @@ import { clock, compact, count, duration, percent, plural, roughly } from "./for
  */
 
 /** @type {Record<HoldReason, string>} */
-export const holdReasons = { memory: "room in the cache", running_answers: "running answers", prefill_queue: "other prefills", higher_class: "higher classes" };
+export const holdReasons = { paused: "a trainer's pause", memory: "room in the cache", running_answers: "running answers", prefill_queue: "other prefills", higher_class: "higher classes" };
 
 /** @param {"ttft_secs" | "latency_secs" | "hold_secs"} field @returns {Line[]} */
 const percentiles = (field) => [
