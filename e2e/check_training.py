@@ -1,12 +1,16 @@
-"""Checks the router in front of a real SGLang worker with two ranks, an adapter and both keys, and trains it."""
+"""Checks the router in front of a real SGLang worker with two ranks, an adapter and both keys, and trains it.
+
+Then it does so with the Rust front end, which has a port for each rank.
+"""
 
 import json
 import os
+import socket
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +22,7 @@ from generations import Generation
 from predictions import TOLERANCE_TOKENS, await_source, entries, wait_for
 from routes import Json
 from scenarios import Finding
-from servers import AS_WORKER_ADMIN, MODEL, WORKER_ADMIN_KEY, Router, Worker, events_flags, http, run_each, start_router
+from servers import AS_WORKER_ADMIN, MODEL, WORKER_ADMIN_KEY, Router, Worker, events_flags, http, restart, start_router
 
 RANKS = 2
 WORKER_KEY = "key-of-the-clients"
@@ -29,7 +33,6 @@ PAUSE_SECS = 25
 
 @dataclass
 class Rig:
-    worker: Worker
     router: Router
     folder: Path
 
@@ -128,7 +131,8 @@ def pause(rig: Rig) -> Iterator[Finding]:
     rig.command("pause_generation").raise_for_status()
     new = rig.start("after")
     wait_for("it is held", lambda: rig.router.metric("held_requests", reason="paused") == 1)
-    http.post(f"{rig.worker.url}/continue_generation", json={}, headers=AS_WORKER_ADMIN).raise_for_status()
+    for url in {worker["base_url"] for worker in rig.workers()}:
+        http.post(f"{url}/continue_generation", json={}, headers=AS_WORKER_ADMIN).raise_for_status()
     yield "a worker that is continued at its own address serves again", new.finished(60).whole, str(new)
 
 
@@ -155,32 +159,52 @@ Scenario = Callable[[Rig], Iterator[Finding]]
 SCENARIOS: list[Scenario] = [ranks, adapter, keys, pause, update]
 
 
+def free_runs(count: int) -> list[int]:
+    """Each rank adds its number to a port. These are above those of servers.free_ports."""
+    firsts: list[int] = []
+    for first in range(29000, 30000, RANKS):
+        with suppress(OSError), ExitStack() as stack:
+            for rank in range(RANKS):
+                stack.enter_context(socket.create_server(("127.0.0.1", first + rank)))
+            firsts.append(first)
+        if len(firsts) == count:
+            break
+    return firsts
+
+
 @contextmanager
-def rig_for(name: str, folder: Path, flags: Sequence[str]) -> Iterator[Rig]:
-    # Each rank takes the next port for its events.
-    events = events_flags(*(29100 + RANKS * (2 * (os.getpid() % 200) + kind) for kind in range(2)))
-    both = f"--dp-size {RANKS} --api-key {WORKER_KEY} --admin-api-key {WORKER_ADMIN_KEY} --mem-fraction-static 0.5"
-    with run_each(f"{name}-worker", [*both.split(), *events, *flags]) as (worker,):
+def rig_for(front_end: str) -> Iterator[Rig]:
+    # Otherwise each rank wants a NUMA node of its own.
+    os.environ["SGLANG_CPU_OMP_THREADS_BIND"] = "|".join([str(min(os.sched_getaffinity(0)))] * RANKS)
+    os.environ["SGLANG_RUST_SERVER"] = str(int(front_end == "rust"))
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        port, *event_ports = free_runs(3)
+        flags = f"""
+            --dp-size {RANKS} --api-key {WORKER_KEY} --admin-api-key {WORKER_ADMIN_KEY} --mem-fraction-static 0.5
+            --enable-lora --lora-backend torch_native --lora-paths {ADAPTER}={write_adapter(folder / ADAPTER)}
+        """.split()
+        worker = Worker(f"training-worker-{front_end}", port, [*flags, *events_flags(*event_ports)])
+        stack.callback(worker.kill)
+        restart([worker])
         listed = folder / "workers.json"
         entry = {"url": worker.url, "api_key": WORKER_KEY, "admin_api_key": WORKER_ADMIN_KEY}
         listed.write_text(json.dumps({"workers": [entry]}))
-        with start_router(f"router-{name}", [], "--dp-aware", "--discovery-file", str(listed)) as router:
+        with start_router(f"router-training-{front_end}", [], "--dp-aware", "--discovery-file", str(listed)) as router:
             wait_for("both ranks are healthy", lambda: router.healthy_workers() == RANKS)
-            yield Rig(worker, router, folder)
+            yield Rig(router, folder)
 
 
-def check(names: Sequence[str]) -> bool:
-    # Otherwise each rank wants a NUMA node of its own.
-    os.environ["SGLANG_CPU_OMP_THREADS_BIND"] = "|".join([str(min(os.sched_getaffinity(0)))] * RANKS)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        lora = f"--enable-lora --lora-backend torch_native --lora-paths {ADAPTER}={write_adapter(folder / ADAPTER)}"
-        with rig_for("training", folder, lora.split()) as rig:
-            chosen = (scenario for scenario in SCENARIOS if scenario.__name__ in names)
-            return scenarios.report(
-                finding for scenario in chosen for finding in scenarios.to_its_end(scenario.__name__, scenario(rig))
-            )
+def findings(front_end: str) -> Iterator[Finding]:
+    with rig_for(front_end) as rig:
+        for scenario in SCENARIOS:
+            for what, held, seen in scenarios.to_its_end(scenario.__name__, scenario(rig)):
+                yield f"{front_end}: {what}", held, seen
+
+
+def check(front_ends: Sequence[str]) -> bool:
+    return scenarios.report(finding for front_end in front_ends for finding in findings(front_end))
 
 
 if __name__ == "__main__":
-    sys.exit(scenarios.run("e2e/training", __doc__, [scenario.__name__ for scenario in SCENARIOS], check))
+    sys.exit(scenarios.run("e2e/training", __doc__, ["python", "rust"], check))

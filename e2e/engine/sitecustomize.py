@@ -1,4 +1,4 @@
-"""Makes a cache hit save time on a CPU.
+"""Makes a cache hit save time on a CPU, and lets LoRA adapters run there.
 
 SGLang's plain PyTorch backend pads the query back to the whole prompt, so it attends again over the cached part.
 This puts in its place a routine that attends from the new tokens alone. It serves causal, full attention only.
@@ -7,11 +7,12 @@ This puts in its place a routine that attends from the new tokens alone. It serv
 import importlib.abc
 import importlib.machinery
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
 BACKEND = "sglang.srt.layers.attention.torch_native_backend"
+ADAPTERS = "sglang.srt.lora.lora_manager"
 
 
 def attend_from_new_tokens(
@@ -42,17 +43,30 @@ def attend_from_new_tokens(
     return output
 
 
+def never_pin(torch: Any) -> None:
+    """The adapters' code pins memory for copies to a GPU, which fails without one."""
+
+    def unpinned(make: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args, pin_memory=False, **kwargs: make(*args, **kwargs)
+
+    torch.tensor, torch.zeros = unpinned(torch.tensor), unpinned(torch.zeros)
+    torch.Tensor.pin_memory = lambda tensor: tensor
+
+
 class PatchingLoader(importlib.machinery.SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        module.TorchNativeAttnBackend._run_sdpa_forward_extend = attend_from_new_tokens
+        if module.__name__ == BACKEND:
+            module.TorchNativeAttnBackend._run_sdpa_forward_extend = attend_from_new_tokens
+        elif "--enable-lora" in sys.argv:
+            never_pin(module.torch)
 
 
 class PatchOnImport(importlib.abc.MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == BACKEND else None
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name in (BACKEND, ADAPTERS) else None
         if spec and spec.origin:
             spec.loader = PatchingLoader(name, spec.origin)
         return spec

@@ -121,7 +121,7 @@ func (d *Dispatcher) Recheck(now time.Time, s *Server) bool {
 func (d *Dispatcher) ReportLoad(now time.Time, s *Server, report engine.LoadReport) (others bool) {
 	for _, w := range s.workers {
 		load, known := report.ByRank[w.Rank]
-		if w.Ranks == 0 {
+		if w.Ranks <= 1 {
 			load, known = report.Sum(), len(report.ByRank) > 0
 		}
 		w.loadUnreadable = !known

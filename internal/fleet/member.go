@@ -42,6 +42,8 @@ type member struct {
 	changes  Changes
 	// listedKey and listedAdminKey are the ones that its source last gave.
 	listedKey, listedAdminKey string
+	// ports has the URLs of its server's ranks, if each has a port.
+	ports []string
 	// reported is the model that the worker is taken to serve, by its own account.
 	reported string
 	model    *servedModel
@@ -222,6 +224,7 @@ func (m *member) setState(state engine.State) {
 		f.sweep()
 	}
 	m.founding = m.founding && m.modelName() == ""
+	m.noteListener(earlier.Info)
 }
 
 // reportedModel decides which model the latest metadata means. An update of the weights

@@ -85,7 +85,7 @@ func (f *Fleet) Remove(name string) error {
 		return ErrNoSuchWorker
 	}
 	for source, specs := range f.listed {
-		f.listed[source] = slices.DeleteFunc(specs, func(spec Spec) bool { return spec.URL == m.url })
+		f.listed[source] = slices.DeleteFunc(specs, func(spec Spec) bool { return spec.URL == m.url || slices.Contains(m.ports, spec.URL) })
 	}
 	f.list(record.SourceAPI, f.listed[record.SourceAPI], 0)
 	return nil
@@ -136,6 +136,9 @@ func (f *Fleet) Update(name string, changes Changes) error {
 	kept.Priority, kept.Cost = cmp.Or(changes.Priority, kept.Priority), cmp.Or(changes.Cost, kept.Cost)
 	kept.Labels, kept.Cordoned = mergeLabels(kept.Labels, changes.Labels), cmp.Or(changes.Cordoned, kept.Cordoned)
 	m.keep(changed)
+	if len(m.ports) > 0 {
+		f.reconcile(false) // its other ranks follow it
+	}
 	f.arrange()
 	return nil
 }
@@ -197,14 +200,18 @@ func (f *Fleet) list(source record.Source, specs []Spec, refused int) {
 
 func (f *Fleet) wanted() (specs []Spec) {
 	seen := make(map[string]bool)
-	for _, source := range sourcesByPrecedence {
-		for _, spec := range f.listed[source] {
+	add := func(listed []Spec) {
+		for _, spec := range listed {
 			if !seen[spec.URL] {
 				seen[spec.URL] = true
 				specs = append(specs, spec)
 			}
 		}
 	}
+	for _, source := range sourcesByPrecedence {
+		add(f.listed[source])
+	}
+	add(f.otherRanks(specs))
 	return specs
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -64,10 +65,11 @@ func (t *Trainer) Members() (members []Member) {
 // Member is the fleet's.
 func (t *Trainer) Member(name string) (Member, error) { return t.fleet.Member(name) }
 
-// Command sends a command to all these members at once, as a collective needs, and returns a result for each.
+// Command sends a command to all these members at once, as a collective needs. It returns a result for each,
+// and then for those that they pass it on to.
 // If ctx ends first it returns nil, and the command runs on: the router must learn what has become of the workers.
 func (t *Trainer) Command(ctx context.Context, members []Member, command engine.Command) []Result {
-	done := make(chan []Result, 1)
+	done, members := make(chan []Result, 1), t.withCircles(members)
 	t.fleet.mu.Lock()
 	t.fleet.start(func(ctx context.Context) { done <- t.carryOut(ctx, members, command) })
 	t.fleet.mu.Unlock()
@@ -79,22 +81,28 @@ func (t *Trainer) Command(ctx context.Context, members []Member, command engine.
 	}
 }
 
+func (t *Trainer) withCircles(members []Member) []Member {
+	named, circles := make(map[string]bool), make(map[string]bool)
+	for _, m := range members {
+		named[m.URL], circles[m.circle()] = true, true
+	}
+	return append(slices.Clip(members), slices.DeleteFunc(t.Members(), func(m Member) bool { return named[m.URL] || !circles[m.circle()] })...)
+}
+
 func (t *Trainer) carryOut(ctx context.Context, members []Member, command engine.Command) []Result {
 	results := make([]Result, len(members))
 	var sent []*Result
+	circles := make(map[string][]*Result)
 	for i, member := range members {
 		results[i] = interpret(member, command)
-		if results[i].Err == nil {
-			sent = append(sent, &results[i])
+		if r, circle := &results[i], member.circle(); r.Err == nil {
+			sent, circles[circle] = append(sent, r), append(circles[circle], r)
 		}
 	}
 	t.begin(sent)
 	answered := make(chan *Result, len(sent))
-	for _, r := range sent {
-		go func() {
-			t.send(ctx, r)
-			answered <- r
-		}()
+	for _, circle := range circles {
+		go t.send(ctx, circle, answered)
 	}
 	// The workers go on together, so that no two sets of weights serve side by side.
 	var ended []*Result
@@ -133,14 +141,18 @@ func interpret(member Member, command engine.Command) Result {
 	return r
 }
 
-func (t *Trainer) send(ctx context.Context, r *Result) {
+// send asks only the first of a circle, or each would carry the command out several times.
+func (t *Trainer) send(ctx context.Context, circle []*Result, answered chan<- *Result) {
 	ctx, cancel := context.WithTimeout(ctx, t.timeout)
 	defer cancel()
-	began := time.Now()
-	r.Answer, r.Err = r.Member.Engine.(engine.Training).Send(ctx, r.Member.Endpoint, r.command)
-	r.Took = time.Since(began)
-	if r.effect.Empties && r.mayHaveActed() {
-		r.Member.Flushed()
+	began, first := time.Now(), circle[0]
+	answer, err := first.Member.Engine.(engine.Training).Send(ctx, first.Member.Endpoint, first.command)
+	for _, r := range circle {
+		r.Answer, r.Err, r.Took = answer, err, time.Since(began)
+		if r.effect.Empties && r.mayHaveActed() {
+			r.Member.Flushed()
+		}
+		answered <- r
 	}
 }
 

@@ -41,6 +41,12 @@ func (Engine) EventSource(workerURL string, info *engine.Info) (engine.EventSour
 		Ranks:      cmp.Or(announced.get("dp_size").count(), max(1, info.Ranks)),
 		PageTokens: announced.get("block_size").count(),
 	}
+	if rank, deployment := ownRank(info); deployment != "" && source.Port > 0 {
+		source.Port, source.Ranks = source.Port+rank, 1
+		if source.ReplayPort > 0 {
+			source.ReplayPort += rank
+		}
+	}
 	if source.ReplayPort > math.MaxUint16-(source.Ranks-1) {
 		source.ReplayPort = 0
 	}

@@ -73,6 +73,9 @@ func readInfo(server, model object, listing wire.Field) *engine.Info {
 		StreamsUsage: server["stream_response_default_include_usage"] == true,
 		Seed:         toJSON(server["random_seed"]), ModelPath: model.text("model_path"), WeightVersion: toJSON(model["weight_version"]),
 	}
+	if server.text("frontend") == "rust" {
+		info.Ranks = 1 // the others have ports of their own
+	}
 	info.CapacityTokens = server.count("max_total_num_tokens") * info.Ranks
 	info.HostTokens = int(hostRatio(server) * float64(info.CapacityTokens))
 	info.Architecture, _ = model.first("architectures").(string)

@@ -102,8 +102,13 @@ func (a admin) loads(w http.ResponseWriter, r *http.Request) {
 		return member.Engine.Loads(ctx, member.Endpoint)
 	}
 	for _, answer := range askAll(a, r, askTimeout, ask) {
-		for _, worker := range answer.member.Workers() {
-			entries = append(entries, object{"worker": worker.URL, "load": loadOf(strings.TrimPrefix(worker.URL, answer.member.URL), answer.value)})
+		workers := answer.member.Workers()
+		for _, worker := range workers {
+			rank := ""
+			if len(workers) > 1 {
+				rank = strings.TrimPrefix(worker.URL, answer.member.URL)
+			}
+			entries = append(entries, object{"worker": worker.URL, "load": loadOf(rank, answer.value)})
 		}
 	}
 	jsonreply.Write(w, http.StatusOK, object{"workers": entries})
