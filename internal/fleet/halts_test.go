@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -57,8 +58,12 @@ func (f *trainedFleet) Broadcast(_ string, payload []byte) {
 	}
 }
 
-func (f *trainedFleet) command(route string) {
-	f.trainer.Command(f.Context(), f.trainer.Members(), engine.Command{Route: route})
+func (f *trainedFleet) command(route string, members ...fleet.Member) {
+	if members == nil {
+		members = f.trainer.Members()
+	}
+	_, err := f.trainer.Command(f.Context(), members, engine.Command{Route: route})
+	f.equal("Command's error", err, nil)
 	synctest.Wait()
 }
 
@@ -104,7 +109,15 @@ func TestARouterThatDiesInACommandHaltsNoWorkerForLong(t *testing.T) {
 	onFakeTime(t, func(s *site) {
 		worker, wire := s.newTrainee(), new(sync.Map)
 		a, b := s.train(wire, fleet.Options{}, worker), s.train(wire, fleet.Options{}, worker)
-		go a.trainer.Command(s.Context(), a.trainer.Members(), engine.Command{Route: "update_weights_from_disk"})
+		gone, leave := context.WithCancel(s.Context())
+		leave()
+		refused, update := 0, engine.Command{Route: "update_weights_from_disk", Body: make([]byte, 8<<20)}
+		for range 33 {
+			if _, err := a.trainer.Command(gone, a.trainer.Members(), update); strings.Contains(err.Error(), "too many") {
+				refused++
+			}
+		}
+		s.equal("commands beyond the budget", refused, 2)
 		synctest.Sleep(time.Minute)
 		s.equal("paused during another router's update", b.view(worker).Paused, true)
 		a.cut.Store(true)

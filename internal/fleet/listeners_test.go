@@ -9,7 +9,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/fleet"
 	"github.com/warmpath/warmpath/internal/lab/workertest"
 )
@@ -71,7 +70,7 @@ func TestRanksThatPassCommandsOnGetEachOnce(t *testing.T) {
 			workers := s.newListeners(0, dpAttention)
 			f := s.train(new(sync.Map), fleet.Options{IgnoreEvents: true}, workers[0])
 			f.command("continue_generation")
-			f.trainer.Command(s.Context(), f.trainer.Members()[:1], engine.Command{Route: "pause_generation"})
+			f.command("pause_generation", f.trainer.Members()[0])
 			got := fmt.Sprint(workers[0].Asked("/continue_generation"), workers[1].Asked("/continue_generation"), f.view(workers[0]).Paused, f.view(workers[1]).Paused)
 			s.equal("commands that each got, and who is paused with the first", got, want)
 		})

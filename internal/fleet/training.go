@@ -10,11 +10,17 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/warmpath/warmpath/internal/engine"
 )
 
-// stragglerWait is how long workers that have continued wait for the others. The first would otherwise get every held request.
-const stragglerWait = 2 * time.Second
+const (
+	// stragglerWait is how long workers that have continued wait for the others. The first would otherwise get every held request.
+	stragglerWait = 2 * time.Second
+	// Commands outlive their callers, so they have a budget of their own. Each counts for its body and this much more.
+	commandBudgetBytes, commandOverheadBytes = 256 << 20, 16 << 10
+)
 
 // ErrNoSuchCommand is wrapped by the error for a command that a worker's engine lacks.
 var ErrNoSuchCommand = errors.New("the command was not sent")
@@ -24,6 +30,7 @@ var ErrNoSuchCommand = errors.New("the command was not sent")
 type Trainer struct {
 	fleet   *Fleet
 	timeout time.Duration
+	budget  *semaphore.Weighted
 	// bus is nil without other routers.
 	bus Bus
 
@@ -34,7 +41,7 @@ type Trainer struct {
 
 // NewTrainer takes the time that a worker may take over one command. It starts nothing.
 func NewTrainer(f *Fleet, timeout time.Duration) *Trainer {
-	return &Trainer{fleet: f, timeout: timeout, halts: make(map[string]*halt)}
+	return &Trainer{fleet: f, timeout: timeout, budget: semaphore.NewWeighted(commandBudgetBytes), halts: make(map[string]*halt)}
 }
 
 // A Result is what has come of a command on one worker.
@@ -65,28 +72,40 @@ func (t *Trainer) Members() (members []Member) {
 // Member is the fleet's.
 func (t *Trainer) Member(name string) (Member, error) { return t.fleet.Member(name) }
 
-// Command sends a command to all these members at once, as a collective needs. It returns a result for each,
-// and then for those that they pass it on to.
-// If ctx ends first it returns nil, and the command runs on: the router must learn what has become of the workers.
-func (t *Trainer) Command(ctx context.Context, members []Member, command engine.Command) []Result {
+// Command sends a command to all these members at once, as a collective needs. It returns a result for each, and then for those
+// that they pass it on to. If ctx ends first the command runs on: the router must learn what has become of the workers.
+func (t *Trainer) Command(ctx context.Context, members []Member, command engine.Command) ([]Result, error) {
+	size := int64(len(command.Body) + commandOverheadBytes)
+	if !t.budget.TryAcquire(size) {
+		return nil, errors.New("too many commands are running; send this one again when some have ended")
+	}
 	done, members := make(chan []Result, 1), t.withCircles(members)
 	t.fleet.mu.Lock()
-	t.fleet.start(func(ctx context.Context) { done <- t.carryOut(ctx, members, command) })
+	t.fleet.start(func(ctx context.Context) {
+		defer t.budget.Release(size)
+		done <- t.carryOut(ctx, members, command)
+	})
 	t.fleet.mu.Unlock()
 	select {
 	case results := <-done:
-		return results
+		return results, nil
 	case <-ctx.Done():
-		return nil
+		return nil, errors.New("the router is shutting down, and the workers may have got the command")
 	}
 }
 
 func (t *Trainer) withCircles(members []Member) []Member {
 	named, circles := make(map[string]bool), make(map[string]bool)
 	for _, m := range members {
-		named[m.URL], circles[m.circle()] = true, true
+		named[m.URL] = true
+		if circle := m.circle(); circle != m.URL {
+			circles[circle] = true
+		}
 	}
-	return append(slices.Clip(members), slices.DeleteFunc(t.Members(), func(m Member) bool { return named[m.URL] || !circles[m.circle()] })...)
+	if len(circles) == 0 {
+		return members
+	}
+	return slices.Concat(members, slices.DeleteFunc(t.Members(), func(m Member) bool { return named[m.URL] || !circles[m.circle()] }))
 }
 
 func (t *Trainer) carryOut(ctx context.Context, members []Member, command engine.Command) []Result {

@@ -16,7 +16,7 @@ import (
 const fullManifest = `{
   "version": 1,
   "workers": [
-    {"url": "https://a:30000", "model_id": "qwen", "api_key": "secret", "labels": {"zone": "é"}},
+    {"url": "https://a:30000", "model_id": "qwen", "api_key": "secret", "admin_api_key": "second", "labels": {"zone": "é"}},
     {"id": "p", "url": "b:30000", "worker_type": "prefill", "bootstrap_port": 8998, "kv_connector": "MooncakeConnector"},
     {"url": "[::1]:30000", "worker_type": "decode", "bootstrap_port": null}
   ]
@@ -25,7 +25,7 @@ const fullManifest = `{
 
 func TestManifestAsPeopleSaveIt(t *testing.T) {
 	want := []Worker{
-		{URL: "https://a:30000", Model: "qwen", Key: "secret", Labels: map[string]string{"zone": "é"}},
+		{URL: "https://a:30000", Model: "qwen", Key: "secret", AdminKey: "second", Labels: map[string]string{"zone": "é"}},
 		{URL: "http://b:30000", Role: record.Prefill, BootstrapPort: 8998, Labels: map[string]string{"id": "p"}},
 		{URL: "http://[::1]:30000", Role: record.Decode},
 	}
@@ -78,6 +78,7 @@ var badManifests = map[string]string{
 	second(`{"url": "b:1", "bootstrap_port": 8998}`):     "3:34: only a prefill worker",
 	second(`{"url": "b:1", "bootstrap_port": 65536}`):    `3:34: "bootstrap_port" must be a number`,
 	second(`{"url": "b:1", "bootstrap_port": "secret"}`): `3:34: "bootstrap_port" must be a number`,
+	second(`{"url": "b:1", "admin_api_key": ""}`):        "3:33: a key is empty",
 	second(`{"url": "b:1", "api_key": "secret\n"}`):      "3:27: a key is empty, has a control character",
 	second(`{"url": "b:1", "labels": {"secret": 1}}`):    `3:26: "labels" must be an object`,
 }
@@ -121,6 +122,9 @@ func FuzzManifest(f *testing.F) {
 			}
 			if w.Key != "" {
 				entry["api_key"] = w.Key
+			}
+			if w.AdminKey != "" {
+				entry["admin_api_key"] = w.AdminKey
 			}
 			entries = append(entries, entry)
 		}

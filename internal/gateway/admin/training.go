@@ -151,9 +151,9 @@ func (t training) commandOne(w http.ResponseWriter, r *http.Request) {
 // command returns nil if it has answered itself.
 func (t training) command(w http.ResponseWriter, r *http.Request, members []fleet.Member, route string, query url.Values) []fleet.Result {
 	body, _ := io.ReadAll(r.Body) // from a buffer
-	results := t.trainer.Command(r.Context(), withPassedKey(r, members), engine.Command{Route: route, Query: query.Encode(), Body: body})
-	if results == nil {
-		jsonreply.Write(w, http.StatusServiceUnavailable, object{"error": "the router is shutting down, and the workers may have got the command", "code": "SHUTTING_DOWN"})
+	results, err := t.trainer.Command(r.Context(), withPassedKey(r, members), engine.Command{Route: route, Query: query.Encode(), Body: body})
+	if err != nil {
+		jsonreply.Write(w, http.StatusServiceUnavailable, object{"error": err.Error(), "code": "UNAVAILABLE"})
 	}
 	return results
 }
