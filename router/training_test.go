@@ -291,7 +291,7 @@ func TestTheWorkersSecondKey(t *testing.T) {
 		r.Operate(http.MethodPatch, "/workers/"+r.View(worker).ID, `{"admin_api_key":"`+workerAdminKey+`"}`).Is(t, http.StatusAccepted)
 		requireOpens()
 
-		worker.Override(func(writer http.ResponseWriter, request *http.Request) {
+		worker.Override(func(_ http.ResponseWriter, request *http.Request) {
 			rt.Equal(t, "the key on another route", request.Header.Get("Authorization"), "")
 		}, "/health", "/v1/loads")
 		r.ForgetCalls()

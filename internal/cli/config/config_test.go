@@ -314,6 +314,15 @@ func TestTokenizerPathMayNameTheFile(t *testing.T) {
 	}
 }
 
+func TestTokenizerPathMayHoldAnotherKindOfTokenizer(t *testing.T) {
+	inFolderWith(t, map[string]string{"kimi/tiktoken.model": "", "mistral/tekken.json": "{}"})
+	for _, path := range []string{"kimi", "mistral"} {
+		if got := mustParse(t, "--tokenizer-path "+path).Router.TokenizerPath; got != path {
+			t.Errorf("%s gave %s", path, got)
+		}
+	}
+}
+
 func TestModelPathStandsInForTheTokenizer(t *testing.T) {
 	if got := mustParse(t, "--model-path org/model").Router.TokenizerPath; got != "org/model" {
 		t.Errorf("the tokenizer is %q", got)

@@ -11,7 +11,7 @@ import (
 func (s *settings) declareTokenizer() {
 	fs, o := s.flags, &s.router
 	fs.Group("Tokenizer")
-	fs.String(&o.TokenizerPath, "tokenizer-path", "A folder with tokenizer.json, or a Hugging Face model name").
+	fs.String(&o.TokenizerPath, "tokenizer-path", "A folder with the tokenizer's files, or a Hugging Face model name").
 		Placeholder("PATH").DefaultText("the workers'")
 	fs.String(&s.modelPath, "model-path", "Stands for --tokenizer-path, if that is not given and this has a tokenizer").Placeholder("PATH")
 	fs.String(&o.ChatTemplate, "chat-template", "A Jinja file; give the one that the workers use").Placeholder("FILE").DefaultText("the workers'")
@@ -54,6 +54,11 @@ func (s *settings) findTokenizer(flag, path string) (string, error) {
 		return "", s.flags.FileError(flag, path, err, want)
 	case !info.IsDir() && filepath.Base(path) == "tokenizer.json": // sglang_router's form
 		return filepath.Abs(filepath.Dir(path))
+	}
+	for _, name := range []string{"tiktoken.model", "tekken.json"} { // Kimi's and Mistral's
+		if checkFile(filepath.Join(path, name)) == nil {
+			return path, nil
+		}
 	}
 	file := filepath.Join(path, "tokenizer.json")
 	if err := checkFile(file); err != nil {

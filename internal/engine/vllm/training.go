@@ -46,10 +46,10 @@ func (Engine) Interpret(command engine.Command) (engine.Command, engine.Effect, 
 	if !known {
 		return command, effect, errors.New("it is not one of vLLM's routes for trainers")
 	}
-	switch query, _ := url.ParseQuery(command.Query); {
-	case command.Route == "pause":
+	switch query, _ := url.ParseQuery(command.Query); command.Route {
+	case "pause":
 		effect.Empties = query.Get("clear_cache") != "false"
-	case command.Route == "wake_up":
+	case "wake_up":
 		effect.Ends = engine.Regions(query["tags"])
 	}
 	return command, effect, nil
