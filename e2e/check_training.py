@@ -155,8 +155,11 @@ def update(rig: Rig) -> Iterator[Finding]:
 
 Scenario = Callable[[Rig], Iterator[Finding]]
 
-# The update comes last, since it renames the model and spoils its answers.
-SCENARIOS: list[Scenario] = [ranks, adapter, keys, pause, update]
+# The update comes last, since it renames the model and spoils its answers. The Rust front end takes no adapters.
+SCENARIOS: dict[str, list[Scenario]] = {
+    "python": [ranks, adapter, keys, pause, update],
+    "rust": [ranks, keys, pause, update],
+}
 
 
 def free_runs(count: int) -> list[int]:
@@ -182,8 +185,10 @@ def rig_for(front_end: str) -> Iterator[Rig]:
         port, *event_ports = free_runs(3)
         flags = f"""
             --dp-size {RANKS} --api-key {WORKER_KEY} --admin-api-key {WORKER_ADMIN_KEY} --mem-fraction-static 0.5
-            --enable-lora --lora-backend torch_native --lora-paths {ADAPTER}={write_adapter(folder / ADAPTER)}
         """.split()
+        if adapter in SCENARIOS[front_end]:
+            path = write_adapter(folder / ADAPTER)
+            flags += ["--enable-lora", "--lora-backend", "torch_native", "--lora-paths", f"{ADAPTER}={path}"]
         worker = Worker(f"training-worker-{front_end}", port, [*flags, *events_flags(*event_ports)])
         stack.callback(worker.kill)
         restart([worker])
@@ -197,7 +202,7 @@ def rig_for(front_end: str) -> Iterator[Rig]:
 
 def findings(front_end: str) -> Iterator[Finding]:
     with rig_for(front_end) as rig:
-        for scenario in SCENARIOS:
+        for scenario in SCENARIOS[front_end]:
             for what, held, seen in scenarios.to_its_end(scenario.__name__, scenario(rig)):
                 yield f"{front_end}: {what}", held, seen
 
@@ -207,4 +212,4 @@ def check(front_ends: Sequence[str]) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(scenarios.run("e2e/training", __doc__, ["python", "rust"], check))
+    sys.exit(scenarios.run("e2e/training", __doc__, list(SCENARIOS), check))

@@ -108,7 +108,7 @@ func TestAHoldIsShownEverywhere(t *testing.T) {
 		held := r.Start(rt.ChatPath, rt.Large("new").Streamed(), "X-Request-Id", "patient")
 		r.AwaitHeld(1)
 		rt.Equal(t, "held for memory", r.Metric("held_requests", "memory"), 1)
-		rt.Equal(t, "GET /workers", rt.JSONAt(r.Get("/workers").Body, "held_requests"), `{"higher_class":0,"memory":1,"prefill_queue":0,"running_answers":0}`)
+		rt.Equal(t, "GET /workers", rt.JSONAt(r.Get("/workers").Body, "held_requests"), `{"higher_class":0,"memory":1,"paused":0,"prefill_queue":0,"running_answers":0}`)
 		rt.Equal(t, "the overview", rt.JSONAt(r.Get("/warmpath/overview").Body, "held", "memory"), "1")
 
 		got := rt.Receive(t, held)

@@ -38,7 +38,7 @@ func TestLocalRoutesAreSpelledAsInSGLangRouter(t *testing.T) {
 
 func TestUnknownRoutesAndMethodsReachNoWorker(t *testing.T) {
 	r := rt.New(t, 1, router.Options{})
-	for _, path := range []string{"/chat/completions", "/update_weights_from_disk", "/v1/responses/a/b"} {
+	for _, path := range []string{"/chat/completions", "/set_internal_state", "/v1/responses/a/b"} {
 		r.Post(path, "{}").IsError(t, http.StatusNotFound, "not_found")
 	}
 	for allowed, got := range map[string]rt.Reply{"POST": r.Get(rt.ChatPath), "GET, HEAD": r.Post("/health", "{}")} {

@@ -150,6 +150,7 @@ var (
 	optionsThatReload = strings.Fields(`WorkerURLs WorkerTLS Disaggregation ModelAliases Split Policy PolicyOptions NewPolicy Hold
 		StickySessions TLS Keys Tenants AllowOpenAdmin ShareCacheBetweenTenants`)
 	optionsThatNeedARestart = strings.Fields(`Discovery RouteToRanks IgnoreCacheEvents Replicas StrictModels RoutingKeyHeaders
+		Backend WorkerCacheTokens RelayRoutes TrainingTimeout DropBillingLine
 		CORSOrigins Admission TokenizerPath ChatTemplate TokenizerCacheBytes MaxBodyBytes MaxBytesInFlight RequestTimeout
 		SSEKeepAlive ShutdownDelay RequestIDHeaders DebugHeaders Retry Probe Breaker DurationBuckets RecordTrace TraceEndpoint
 		DisableDiagnosis StateDir AccessLog Logger`)

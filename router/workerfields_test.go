@@ -104,7 +104,7 @@ func TestAddWorkerSaysWhatItIgnores(t *testing.T) {
 	r, worker := rt.Launch(t, router.Options{}), rt.NewWorkers(t, 1, workertest.Options{Key: "first-hunter2"})[0]
 	path := "/add_worker?url=" + worker.URL
 	added := r.Post(path+"&api_key=first-hunter2&worker_type=decode", "").Is(t, http.StatusOK).Body
-	rt.Contains(t, "the reply", added, "only url and api_key: worker_type")
+	rt.Contains(t, "the reply", added, "only url and keys: worker_type")
 
 	// It must not wait for a worker to be mended by a key that it drops.
 	worker.Change(func(options *workertest.Options) { options.Key = "second-hunter2" })
