@@ -70,17 +70,24 @@ def discovery(fleet: Fleet) -> Iterator[Finding]:
             load = load_of(router)
             yield "a running request shows as load", 0 < load <= answer.result().prompt_tokens + 64, f"{load} tokens"
 
-        flushed = http.post(f"{router.url}/flush_cache?timeout=30")
-        reply = ask(router.url, new_chat("load"))
-        held = flushed.status_code == 200 and reply.predicted == reply.reported == 0
-        yield "a flush reaches the workers", held, f"{flushed.json()['message']} {describe([reply])}"
-
     pair = ["--pd-disaggregation", "--prefill", fleet.urls[0], "--decode", fleet.urls[-1]]
     with spawn_router("vllm-router-pair", [str(WARMPATH), *pair], []) as (router, _):
         wait_for("both have answered", lambda: all(w.get("engine") for w in router.state()["workers"]))
         reasons = [worker["reason"] for worker in router.state()["workers"] if not worker["is_healthy"]]
         held = len(reasons) == 2 and all("prefill/decode" in reason for reason in reasons)
         yield "prefill/decode is refused", held, max(reasons, default="")
+
+
+def flushes(fleet: Fleet) -> Iterator[Finding]:
+    """The worker's own event for a flush comes only with the next request."""
+    with start_router("vllm-router-flush", fleet.urls) as router:
+        await_source(router, "events")
+        chat = new_chat("flush", 8)
+        ask(router.url, chat)
+        flushed = http.post(f"{router.url}/flush_cache?timeout=30")
+        replies = [ask(router.url, chat) for _ in range(2)]
+        held = flushed.status_code == 200 and replies[0].predicted == replies[0].reported == 0 < replies[1].predicted
+        yield "a flush empties the worker and the index", held, f"{flushed.json()['message']} {describe(replies)}"
 
 
 def load_of(router: Router) -> int:
@@ -176,7 +183,11 @@ GROUPS: list[tuple[Callable[[], list[list[str]]], dict[str, Scenario]]] = [
     ),
     (
         lambda: [adapter_flags()],
-        {"adapters": lambda fleet: keeps_apart(fleet, "an adapter", model=ADAPTER), "restarts": restarts},
+        {
+            "flushes": flushes,
+            "adapters": lambda fleet: keeps_apart(fleet, "an adapter", model=ADAPTER),
+            "restarts": restarts,
+        },
     ),
     (lambda: [["--data-parallel-size", "2", "--api-server-count", "1"]], {"ranks": ranks}),
 ]

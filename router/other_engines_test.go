@@ -130,3 +130,16 @@ func TestVLLMsPrefillAndDecodeAreRefused(t *testing.T) {
 	_, err := router.New(options)
 	rt.Contains(t, "the error at the start", fmt.Sprint(err), "vLLM's prefill/decode protocol is not supported")
 }
+
+func TestAFlushOfVLLMNeedsNoEventToEmptyTheIndex(t *testing.T) {
+	w := newEventWorker(t, workertest.WriteTokenizer(t), eventOptions{pageTokens: 16})
+	w.PoseAsVLLM()
+	w.Override(workertest.Text(`{"success":true}`), "/reset_prefix_cache")
+	w.Override(workertest.Text(fmt.Sprintf(`{"0":{"enable_kv_cache_events":true,"publisher":"zmq","endpoint":"tcp://*:%d"}}`, w.publisher.Port())), "/kv_event_sources")
+	r, text := serveEvents(t, w), rt.Prose(1000)
+	matched := func() int { return r.Ask("/v1/completions", `{"prompt":`+strconv.Quote(text)+`}`).MatchedTokens() }
+	publish(r, w, w.stores(text))
+	rt.Equal(t, "the events show a hit", matched() > 900, true)
+	r.Ask("/flush_cache", "")
+	rt.Equal(t, "the match after a flush", matched(), 0)
+}

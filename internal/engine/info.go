@@ -48,6 +48,8 @@ type Info struct {
 	PageTokens int
 	// EventPageTokens is the length of the pages that its cache events name, if Publishers leaves that out.
 	EventPageTokens int
+	// TellsFlushLate says that the event for a flush comes only with the next request's.
+	TellsFlushLate bool
 	// CacheDisabled says that it reuses no prefix.
 	CacheDisabled bool
 	// PairRole is "prefill" or "decode" for a worker that serves only in a pair.

@@ -61,7 +61,7 @@ func TestDescribeReadsARealWorker(t *testing.T) {
 	want := &engine.Info{
 		Engine: Name, Owner: Name, Models: []string{model}, Version: "0.36.0", Traits: traits.Rendering{VLLM: true}, TokenizerPath: model, ModelPath: model,
 		CapacityTokens: 134 * 32, Ranks: 1, PageTokens: 32, EventPageTokens: 32, PromptLimit: 4096, HasMetrics: true, StartTime: "1799059309.71",
-		NoPairs: ErrNoPairs, AbortsOnClose: true, Publishers: recorded(t, "kv_event_sources.json"),
+		NoPairs: ErrNoPairs, AbortsOnClose: true, TellsFlushLate: true, Publishers: recorded(t, "kv_event_sources.json"),
 	}
 	if got := describe(t, nil); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v; want %+v", got, want)
