@@ -117,13 +117,8 @@ func (c *Call) place(ctx context.Context, catalog *fleet.Catalog) (*Attempt, err
 		return nil, err
 	}
 	attemptCtx, cancel := context.WithCancelCause(ctx)
-	c.ticket.Constraints, c.ticket.Interrupt = c.constraints(models, namedOnly), cancel
-	c.ticket.Withdrawn = c.whenMoved(catalog, models)
-	if len(models) == 1 {
-		c.Record.Group = models[0].Group
-		c.running.group.Store(&models[0].Group)
-	}
-
+	c.ticket.Interrupt = cancel
+	c.constrain(catalog, models, namedOnly)
 	lease, err := c.submit(ctx, catalog)
 	if lease == nil {
 		cancel(nil)
@@ -132,6 +127,16 @@ func (c *Call) place(ctx context.Context, catalog *fleet.Catalog) (*Attempt, err
 	c.Record.Model = models[slices.Index(c.ticket.Models, lease.Worker.Model)].Name
 	c.noteGroup(lease.Worker)
 	return c.newAttempt(ctx, attemptCtx, cancel, lease), nil
+}
+
+// constrain is kept out of place's frame, under which a request's stack is at its deepest.
+func (c *Call) constrain(catalog *fleet.Catalog, models []fleet.Model, namedOnly bool) {
+	c.ticket.Constraints = c.constraints(models, namedOnly)
+	c.ticket.Withdrawn = c.whenMoved(catalog, models)
+	if len(models) == 1 {
+		c.Record.Group = models[0].Group
+		c.running.group.Store(&models[0].Group)
+	}
 }
 
 // submit waits for the dispatcher's decision on the ticket, whose constraints come from this catalog.
