@@ -207,3 +207,31 @@ func TestTheLastModelDoesNotAnswerForOneThatHasLostItsWorkers(t *testing.T) {
 	r.Reload(func(options *router.Options) { options.ModelAliases = map[string]string{"goes": "stays"} })
 	r.Ask("/v1/completions", forModel("goes"))
 }
+
+func TestVLLMIsSparedWhatItWouldNotFind(t *testing.T) {
+	rt.Meanwhile(t)
+	workers := rt.NewWorkers(t, 2, workertest.Options{})
+	workers[1].PoseAsVLLM()
+	r := rt.Serve(t, rt.Rotating, workers...)
+	rt.Equal(t, "calls with a served name", spread(r, forModel(workertest.Model)), "[3 3]")
+	rt.Equal(t, "calls with another", spread(r, forModel("other")), "[6 0]")
+	for range 2 {
+		rt.Equal(t, "the worker of /generate", r.ServedBy(r.Ask("/generate", `{"text":"a"}`)), workers[0])
+	}
+}
+
+func TestVLLMGetsAnAdaptersNameAlone(t *testing.T) {
+	rt.Meanwhile(t)
+	worker := rt.NewWorkers(t, 1, workertest.Options{})[0]
+	worker.PoseAsVLLM()
+	r := rt.Serve(t, router.Options{DebugHeaders: true}, worker)
+	for _, route := range rt.StreamingRoutes[1:] {
+		asking := func(name string) string {
+			return strings.Replace(route.Body(rt.Prose(500, route.Path), false), `"m"`, `"`+name+`"`, 1)
+		}
+		r.Ask(route.Path, asking(workertest.Model))
+		r.ForgetCalls()
+		rt.Equal(t, "its match with the base model's prompt", r.Ask(route.Path, asking(workertest.Adapter)).MatchedTokens(), 0)
+		rt.Equal(t, "the body", r.OnlyCall().Body, asking(workertest.Adapter))
+	}
+}

@@ -27,7 +27,9 @@ func TestOneFleetMixesEngines(t *testing.T) {
 	workers := rt.NewWorkers(t, 3, workertest.Options{CapacityTokens: 4096})
 	workers[1].PoseAsVLLM()
 	workers[2].PoseAsOther("llamacpp")
-	r := rt.Serve(t, rt.Rotating, workers...)
+	options := rt.Rotating
+	options.ModelAliases = map[string]string{"m": workertest.Model}
+	r := rt.Serve(t, options, workers...)
 	body := rt.NewChat(rt.Prose(1000)).Streamed()
 	for at, name := range []string{"sglang", "vllm", "openai"} {
 		rt.Equal(t, "the engine", engineOf(r, at), strconv.Quote(name))

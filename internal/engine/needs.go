@@ -19,6 +19,9 @@ const (
 	PairingResponses
 	PairingMessages
 	PairingExperts
+	// These say that it serves /generate, and answers to a name that it does not list.
+	ServingNative
+	TakingAnyName
 	FittingLength
 	ApplyingAdapter
 )

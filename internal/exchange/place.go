@@ -72,6 +72,9 @@ func (c *Call) describeRequest() {
 		t.Prompt, t.Visibility, t.Many = r.Prompt, r.Visibility, r.Batch > 1 || r.Directions.ManySamples
 		t.Needs.PromptTokens, t.Needs.OutputTokens = r.Prompt.Tokens(), r.Directions.MaxOutputTokens
 	}
+	if r.Model != "" && !c.catalog().Knows(r.Model) {
+		t.Needs.Abilities |= engine.TakingAnyName
+	}
 	if r.HasMedia {
 		t.Needs.Abilities |= engine.ReadingMedia
 	}

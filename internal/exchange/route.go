@@ -25,7 +25,7 @@ type Tenancy uint8
 const (
 	// Tagged routes have their ids, and a cache_salt if they take one, at the top of the body.
 	Tagged Tenancy = iota
-	// Unsalted routes generate text and take no cache_salt, so they are for tenants only if those share caches.
+	// Unsalted routes share the cache of chats and take no cache_salt, so they are for tenants only if those share caches.
 	Unsalted
 	// Closed routes may have ids and salts where the router does not look, so they are not for tenants.
 	Closed
@@ -67,6 +67,8 @@ func (r *Route) needs() engine.Abilities {
 	switch {
 	case r.Kind == StoredResponse:
 		return engine.StoringResponses
+	case r.Dialect == engine.Native:
+		return engine.Generating | engine.ServingNative
 	case r.Dialect != engine.Opaque && r.Body < prompt.Other:
 		return engine.Generating
 	case r.Body == prompt.Embeddings, r.Body == prompt.Classify:

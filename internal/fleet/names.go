@@ -37,6 +37,12 @@ func (c *Catalog) Skim(route prompt.Route, body []byte) prompt.Request {
 	return c.names.Skim(route, body)
 }
 
+// Knows reports whether a worker lists this whole name, or is sent its own in place of it.
+func (c *Catalog) Knows(name string) bool {
+	_, known := c.names[name]
+	return known
+}
+
 // NeedsMembers reports whether a worker would answer this adapter's name from the base model, unless it is told more.
 func (c *Catalog) NeedsMembers(adapter string) bool { return c.adapters[adapter] }
 

@@ -93,8 +93,9 @@ var relayedRoutes = []*route{
 	inference("/generative_scoring", "req-", prompt.Score, engine.Opaque),
 	inference("/v2/embed", "req-", prompt.Other, engine.Opaque),
 	inference("/v2/rerank", "req-", prompt.Rerank, engine.Opaque),
-	inference("/v1/decisions", "req-", prompt.Other, engine.Opaque),
-	inference("/v1/systemone", "req-", prompt.Other, engine.Opaque),
+	// SGLang refuses a member that it does not know here, as a salt would be.
+	inference("/v1/decisions", "req-", prompt.Other, engine.Opaque).forTenants(exchange.Unsalted),
+	inference("/v1/systemone", "req-", prompt.Other, engine.Opaque).forTenants(exchange.Unsalted),
 	inference("/v1/audio/transcriptions", "req-", prompt.Form, engine.Other),
 	inference("/v1/audio/translations", "req-", prompt.Form, engine.Other),
 	inference("/v1/chat/completions/batch", "chatcmpl-", prompt.Other, engine.Other),
@@ -107,6 +108,7 @@ var relayedRoutes = []*route{
 	// Its parameters are a whole body for /generate.
 	unknown("/vertex_generate", false),
 	plain("/parse_function_call", exchange.Plain, dispatch.AnyOne), plain("/separate_reasoning", exchange.Plain, dispatch.AnyOne),
+	plain("/v1/chat/completions/derender", exchange.Plain, dispatch.AnyOne), plain("/v1/completions/derender", exchange.Plain, dispatch.AnyOne),
 	plain("/api/show", exchange.Plain, dispatch.AnyOne),
 	{Route: exchange.Route{Path: "/api/tags", Roles: dispatch.AnyOne}, methods: []string{http.MethodGet}, idPrefix: "req-"},
 }

@@ -38,7 +38,7 @@ func (Engine) Advice() engine.Advice {
 // Describe implements engine.Control.
 func (Engine) Describe(ctx context.Context, worker engine.Endpoint) (*engine.Info, error) {
 	info := &engine.Info{
-		Engine: Name, Ranks: 1, PageTokens: 1, NoPairs: ErrNoPairs, AbortsOnClose: true, LoadUnreadable: true, Unable: engine.Salting,
+		Engine: Name, Ranks: 1, PageTokens: 1, NoPairs: ErrNoPairs, AbortsOnClose: true, LoadUnreadable: true, Unable: engine.Salting | engine.ServingNative,
 		// Of the ways that the router has, vLLM's changes a chat least before the template sees it.
 		Traits: traits.Rendering{VLLM: true},
 	}

@@ -14,6 +14,7 @@ import (
 // Describe implements engine.Control. No one route of vLLM's tells all.
 func (Engine) Describe(ctx context.Context, worker engine.Endpoint) (*engine.Info, error) {
 	info := &engine.Info{Engine: Name, Traits: traits.Rendering{VLLM: true}, NoPairs: ErrNoPairs, AbortsOnClose: true, TellsFlushLate: true}
+	info.Unable = engine.ServingNative | engine.TakingAnyName
 	model, err := wire.ListModels(ctx, worker, info)
 	// The first call that fails spares the worker the rest.
 	get := func(path string) (reply []byte) {

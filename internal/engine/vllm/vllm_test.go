@@ -59,6 +59,7 @@ func describe(t *testing.T, changed map[string]string) *engine.Info {
 
 func TestDescribeReadsARealWorker(t *testing.T) {
 	want := &engine.Info{
+		Unable: engine.ServingNative | engine.TakingAnyName,
 		Engine: Name, Owner: Name, Models: []string{model}, Version: "0.36.0", Traits: traits.Rendering{VLLM: true}, TokenizerPath: model, ModelPath: model,
 		CapacityTokens: 134 * 32, Ranks: 1, PageTokens: 32, EventPageTokens: 32, PromptLimit: 4096, HasMetrics: true, StartTime: "1799059309.71",
 		NoPairs: ErrNoPairs, AbortsOnClose: true, TellsFlushLate: true, Publishers: recorded(t, "kv_event_sources.json"),
@@ -100,7 +101,7 @@ func TestDescribeReadsOtherSettings(t *testing.T) {
 		"no statistics": {map[string]string{"/metrics": ""}, func(i *engine.Info) bool {
 			return i.Ranks == 1 && i.PageTokens == 1 && i.CapacityTokens == 0 && i.LoadUnreadable && !i.HasMetrics
 		}},
-		"an older release": {map[string]string{"/version": `{"version":"0.9.1"}`}, func(i *engine.Info) bool { return i.Unable == engine.SaltingMessages }},
+		"an older release": {map[string]string{"/version": `{"version":"0.9.1"}`}, func(i *engine.Info) bool { return i.Unable&engine.Salting == engine.SaltingMessages }},
 		"a second name is no adapter": {
 			map[string]string{"/v1/models": `{"data":[{"id":"a","parent":null},{"id":"b","parent":null},{"id":"c","parent":"a"}]}`},
 			func(i *engine.Info) bool { return fmt.Sprint(i.Models, i.Adapters) == "[a b c] [c]" },
