@@ -26,6 +26,8 @@ DRAWS_PER_CASE = 20
 MOST_REFUSALS = 5
 # Reasoning parsers that are for models without a template, or that change more than the prompt's switches.
 NEED_THEIR_MODEL = {"deepseek-v41", "ergo", "inkling", "kimi_k3", "qwen4", "response_template"}
+# vLLM renders these with code that warmpath does not follow.
+NOT_ON_VLLM = (families.DEEPSEEK_V32, families.DEEPSEEK_V4)
 
 
 class Reference(Protocol):
@@ -80,8 +82,6 @@ def suites(family: str, options: argparse.Namespace) -> Iterator[Suite]:
 
 def vllm_suites(family: str, chats: Chats, count: int) -> Iterator[Suite]:
     settings: dict[str, dict[str, Any]] = {"": {}}
-    if family == "gptoss":  # vLLM renders its chats in code
-        return
     if family == "qwen3":
         settings[", default kwargs"] = {"default_chat_template_kwargs": {"enable_thinking": False}}
     if family == "smollm2":
@@ -209,9 +209,12 @@ def main() -> int:
         if options.family or options.transformers_only:
             parser.error("--deepseek-v4 runs alone; leave out --family and --transformers-only")
         options.family = [families.DEEPSEEK_V4]
-    options.family = options.family or (families.FAMILIES if options.transformers_only or options.vllm else every_family)
-    if (options.transformers_only or options.vllm) and set(options.family) & set(families.STAND_INS):
-        parser.error(f"only SGLang is compared for {', '.join(families.STAND_INS)}; leave out the other flag")
+    comparable = [family for family in every_family if not (options.vllm and family in NOT_ON_VLLM)]
+    if options.transformers_only:
+        comparable = list(families.FAMILIES)
+    options.family = options.family or comparable
+    if not set(options.family) <= set(comparable):
+        parser.error(f"with that reference, --family takes {', '.join(comparable)}")
 
     DIFFERENCES.parent.mkdir(parents=True, exist_ok=True)
     DIFFERENCES.write_text("", encoding="utf-8")

@@ -3,7 +3,6 @@
 import asyncio
 import importlib
 import logging
-import os
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -72,7 +71,7 @@ class SGLangReference:
     def __init__(self, family: str, **worker_flags: Any) -> None:
         logging.disable(logging.CRITICAL)  # SGLang logs a traceback for each body that it refuses
         if family == "gptoss":
-            _provide_harmony_vocabulary()
+            stand_ins.provide_harmony_vocabulary(families.folder(family))
         server_args = ServerArgs(model_path="dummy", served_model_name="model", **worker_flags)
         publish(server_args, role="tokenizer")
         self._engine = engine = _Engine(family, server_args)
@@ -116,10 +115,3 @@ async def _send(handle: Any, request: Any) -> Any:
     except _ReachedEngine as reached:
         return reached.request
     return None
-
-
-def _provide_harmony_vocabulary() -> None:
-    """Spare Harmony its download. It checks the file's hash."""
-    folder = families.TOKENIZERS.parent / "conformance"
-    (folder / "o200k_base.tiktoken").write_text(stand_ins.tiktoken_file(families.folder("gptoss")), encoding="utf-8")
-    os.environ["TIKTOKEN_ENCODINGS_BASE"] = str(folder)

@@ -4,6 +4,7 @@ import base64
 import functools
 import importlib.util
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,14 @@ def write(family: str, architecture: str, tokenizers: Path) -> Path:
     return path
 
 
-def tiktoken_file(source: Path) -> str:
+def provide_harmony_vocabulary(gpt_oss: Path) -> None:
+    """Spare Harmony its download. It checks the file's hash."""
+    folder = gpt_oss.parent.parent / "conformance"
+    (folder / "o200k_base.tiktoken").write_text(_tiktoken_file(gpt_oss), encoding="utf-8")
+    os.environ["TIKTOKEN_ENCODINGS_BASE"] = str(folder)
+
+
+def _tiktoken_file(source: Path) -> str:
     """Spell a byte-level vocabulary in tiktoken's way. For gpt-oss this gives o200k_base, to the byte."""
     byte_of = {character: byte for byte, character in bytes_to_unicode().items()}  # type: ignore[no-untyped-call]
     tokenizer = json.loads((source / "tokenizer.json").read_text(encoding="utf-8"))
@@ -54,7 +62,7 @@ def _deepseek(source: Path) -> dict[str, str]:
 
 def _kimi(source: Path) -> dict[str, str]:
     """Return another model's vocabulary under Kimi's pattern, class and kind of template."""
-    ranks = tiktoken_file(source)
+    ranks = _tiktoken_file(source)
     added = enumerate(_KIMI_TOKENS.split(), ranks.count("\n"))
     config = {
         "tokenizer_class": "TikTokenTokenizer",
@@ -79,4 +87,5 @@ def _mistral(version: int) -> dict[str, str]:
     if version >= 15:
         effort = {"type": "enum", "accepts_none": True, "default": "none", "values": ["none", "high"]}
         tekken["model_settings_builder"] = {"reasoning_effort": effort}
-    return {"tekken.json": json.dumps(tekken)}
+    # vLLM takes it only beside weights of this name.
+    return {"tekken.json": json.dumps(tekken), "consolidated.safetensors": ""}

@@ -19,6 +19,7 @@ from vllm.platforms import CpuArchEnum, current_platform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 import families
+import stand_ins
 
 # On x86, vLLM asks for Triton, which rendering does not need.
 type(current_platform).get_cpu_architecture = classmethod(lambda _: CpuArchEnum.OTHER)
@@ -30,8 +31,14 @@ class VLLMReference:
     def __init__(self, family: str, **worker_flags: Any) -> None:
         logging.disable(logging.CRITICAL)
         argv = ["--model", str(families.folder("smollm2")), "--tokenizer", str(families.folder(family))]
-        argv += ["--served-model-name", "model", "--hf-overrides", '{"max_position_embeddings": 1000000}']
-        argv += ["--enable-auto-tool-choice", "--tool-call-parser", "pythonic", *families.as_arguments(worker_flags)]
+        model: dict[str, Any] = {"max_position_embeddings": 1_000_000, "vocab_size": 300_000}
+        if family == "gptoss":
+            stand_ins.provide_harmony_vocabulary(families.folder(family))
+            model["model_type"] = "gpt_oss"
+        parser = "openai" if family == "gptoss" else "pythonic"
+        argv += ["--served-model-name", "model", "--hf-overrides", json.dumps(model)]
+        argv += ["--enable-auto-tool-choice", "--tool-call-parser", parser, *families.as_arguments(worker_flags)]
+        argv += ["--trust-remote-code"] * (family == families.KIMI)
         args = make_arg_parser(FlexibleArgumentParser()).parse_args(argv)
         config = VllmConfig(model_config=AsyncEngineArgs.from_cli_args(args).create_model_config())
         state: Any = SimpleNamespace()
@@ -50,7 +57,7 @@ class VLLMReference:
         model, handle = self._routes[route]
         try:
             result = self._loop.run_until_complete(handle(model.model_validate(json.loads(line))))
-        except (ValueError, VLLMValidationError):
+        except (ValueError, AttributeError, TypeError, VLLMValidationError):  # the middle two would be a 500
             return None
         ids: list[int] | None = getattr(result[0] if isinstance(result, list) else result, "token_ids", None)
         return ids

@@ -23,11 +23,13 @@ type chat struct {
 	effort        pyjson.Value // reasoning_effort
 
 	converted        bool // from another API than chat completions
-	harmony          bool // from /v1/responses, for gpt-oss
+	harmony          bool // for gpt-oss, without its template
 	continueFinal    bool // the model goes on with the last message
 	continuesHistory bool // earlier turns are stored on the worker
 	// Only vLLM's chats can leave out the cue for an answer, or be tokenized as raw text is.
 	omitsCue, addsSpecialTokens bool
+	// asSent says that vLLM hands the messages to a library, and leaves their texts alone.
+	asSent bool
 
 	// inexact is the first reason why the worker's rendering cannot be predicted.
 	inexact error

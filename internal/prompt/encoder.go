@@ -92,9 +92,8 @@ func NewEncoder(tok *tokenizer.Tokenizer, dir string, r Rendering) (*Encoder, er
 	}
 	if e.template != nil && r.Traits.VLLM {
 		e.inlineSystem, e.takesParts = e.template.AcceptsInlineSystem, e.template.LoopsOverParts
-		if e.harmony {
-			e.template, e.chatError = nil, ownCode(r, "gpt-oss")
-		}
+	}
+	if r.Traits.VLLM && e.chatError == nil {
 		e.effortWithoutThinking = e.findEffortWithoutThinking()
 	}
 	return e, nil

@@ -1,7 +1,7 @@
 package prompt
 
 import (
-	"errors"
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -10,43 +10,43 @@ import (
 	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 )
 
-// A harmonyWriter writes a body of /v1/responses for gpt-oss, as SGLang does with the library openai-harmony.
+// A harmonyWriter writes gpt-oss's format, as the library openai-harmony does.
 type harmonyWriter struct{ *pieceWriter }
 
 var harmonyEfforts = map[string]string{"minimal": "low", "low": "low", "high": "high", "xhigh": "high", "max": "high"}
 
-// tokenizeHarmony takes the items as they came, since they do not become a chat first.
+// tokenizeHarmony is for SGLang's /v1/responses. It takes the items as they came, since they do not become a chat first.
 func (w *workspace) tokenizeHarmony(e *Encoder, c *chat) error {
-	h, body := harmonyWriter{w.newPieceWriter(e, chattemplate.CompactSerde)}, &w.parsed
+	h, body := harmonyWriter{w.newPieceWriter(e, chattemplate.OlderSerde)}, &w.parsed
 	functions := slices.DeleteFunc(slices.Clone(body[fieldTools].Elements()), func(tool pyjson.Value) bool { return tool.Get("type").Str() != "function" })
-	effort, known := harmonyEfforts[body[fieldReasoning].Get("effort").Str()]
-	if !known {
-		effort = "medium"
+	h.system(body[fieldReasoning].Get("effort").Str(), len(functions) > 0)
+	h.developer(body[fieldInstructions], functions)
+	if input := body[fieldInput]; input.Kind == pyjson.String {
+		h.message(roleUser, "", input.Text)
 	}
+	h.items(body[fieldInput].Elements(), c)
+	return h.cue()
+}
+
+func (h harmonyWriter) system(effort string, hasFunctions bool) {
 	h.open(roleSystem, "")
 	h.text("You are ChatGPT, a large language model trained by OpenAI.\nKnowledge cutoff: 2024-06\nCurrent date: ", time.Now().Format(time.DateOnly),
-		"\n\nReasoning: ", effort, "\n\n# Valid channels: analysis, commentary, final. Channel must be included for every message.")
-	if len(functions) > 0 {
+		"\n\nReasoning: ", cmp.Or(harmonyEfforts[effort], "medium"), "\n\n# Valid channels: analysis, commentary, final. Channel must be included for every message.")
+	if hasFunctions {
 		h.text("\nCalls to these tools must go to the commentary channel: 'functions'.")
 	}
 	h.token("<|end|>")
+}
 
+func (h harmonyWriter) developer(instructions pyjson.Value, functions []pyjson.Value) {
 	h.open(roleDeveloper, "")
-	if instructions := body[fieldInstructions]; !instructions.IsNone() {
+	if !instructions.IsNone() {
 		if h.text("# Instructions\n\n", instructions.Str()); len(functions) > 0 {
 			h.text("\n\n")
 		}
 	}
 	h.functions(functions)
 	h.token("<|end|>")
-
-	if input := body[fieldInput]; input.Kind == pyjson.String {
-		h.message(pyjson.NewObject(pyjson.NewString(roleUser).Named("role"), input.Named("content")))
-	}
-	h.items(body[fieldInput].Elements(), c)
-	h.token("<|start|>")
-	h.text(roleAssistant)
-	return h.finish()
 }
 
 func (h harmonyWriter) open(author, channel string) {
@@ -56,6 +56,34 @@ func (h harmonyWriter) open(author, channel string) {
 		h.text(channel)
 	}
 	h.token("<|message|>")
+}
+
+// message tokenizes each text apart.
+func (h harmonyWriter) message(author, channel string, texts ...string) {
+	h.open(author, channel)
+	for _, text := range texts {
+		h.text(text)
+		h.cut()
+	}
+	h.token("<|end|>")
+}
+
+// call takes arguments as text, or as JSON to be written in the given style.
+func (h harmonyWriter) call(name string, arguments pyjson.Value, style chattemplate.JSONStyle) {
+	h.open("assistant to=functions."+name, "commentary json")
+	if arguments.Kind == pyjson.Object {
+		h.jsonIn(style, arguments)
+	} else {
+		h.text(arguments.Str())
+	}
+	h.token("<|call|>")
+}
+
+// cue ends the prompt.
+func (h harmonyWriter) cue() error {
+	h.token("<|start|>")
+	h.text(roleAssistant)
+	return h.finish()
 }
 
 func harmonyChannel(item pyjson.Value) (channel string, isAssistants bool) {
@@ -86,69 +114,45 @@ func (h harmonyWriter) items(items []pyjson.Value, c *chat) {
 	}
 	names := map[string]string{} // of the calls, by id
 	for i, item := range items {
-		switch kind := item.Get("type").Str(); kind {
+		name, arguments := item.Get("name").Str(), item.Get("arguments")
+		switch item.Get("type").Str() {
 		case "reasoning":
 			if !endsFinal || i > firstFinal {
-				h.open(roleAssistant, "analysis")
-				h.text(c.reasoningText(item, true))
-				h.token("<|end|>")
+				h.message(roleAssistant, "analysis", c.reasoningText(item, true))
 			}
-		case "function_call", "custom_tool_call":
-			names[item.Get("call_id").Str()] = item.Get("name").Str()
-			h.call(item, kind)
+		case "function_call":
+			if names[item.Get("call_id").Str()] = name; !arguments.Truthy() {
+				arguments = pyjson.NewObject()
+			}
+			h.call(name, arguments, chattemplate.CompactSerde)
+		case "custom_tool_call":
+			names[item.Get("call_id").Str()] = name
+			h.call(name, pyjson.NewObject(pyjson.NewString(item.Get("input").Str()).Named("input")), chattemplate.Python)
 		case "function_call_output", "custom_tool_call_output":
-			h.open("functions."+names[item.Get("call_id").Str()], "")
-			h.text(item.Get("output").Str())
-			for _, part := range item.Get("output").Elements() {
-				h.text(part.Get("text").Str())
-			}
-			h.token("<|end|>")
+			h.message("functions."+names[item.Get("call_id").Str()], "", strings.Join(itemTexts(item.Get("output")), ""))
 		default:
-			h.message(item)
+			role, texts := item.Get("role").Str(), itemTexts(item.Get("content"))
+			if role == roleSystem {
+				if role = roleDeveloper; len(texts) > 0 {
+					texts[0] = "Instructions:\n" + texts[0]
+				}
+			}
+			channel, _ := harmonyChannel(item)
+			h.message(role, channel, texts...)
 		}
 	}
 }
 
-func (h harmonyWriter) call(item pyjson.Value, kind string) {
-	h.token("<|start|>")
-	h.text(roleAssistant)
-	h.cut()
-	h.text(" to=functions.", item.Get("name").Str())
-	h.markup("<|channel|>commentary json<|message|>", "<|channel|>", "<|message|>")
-	switch arguments := item.Get("arguments"); {
-	case kind == "custom_tool_call":
-		h.text(`{"input": `)
-		h.json(pyjson.NewString(item.Get("input").Str()))
-		h.text("}")
-	case !arguments.Truthy():
-		h.text("{}")
-	case arguments.Kind == pyjson.String:
-		h.text(arguments.Text)
-	default:
-		h.json(arguments)
-	}
-	h.token("<|call|>")
-}
-
-func (h harmonyWriter) message(item pyjson.Value) {
-	role, label, content := item.Get("role").Str(), "", item.Get("content")
-	if role == roleSystem {
-		role, label = roleDeveloper, "Instructions:\n"
-	} else if role == "" {
-		h.fail(errors.New("an item has no role"))
-	}
-	channel, _ := harmonyChannel(item)
-	if h.open(role, channel); content.Kind == pyjson.String {
-		h.text(label, content.Text)
+func itemTexts(content pyjson.Value) (texts []string) {
+	if content.Kind == pyjson.String {
+		return []string{content.Text}
 	}
 	for _, part := range content.Elements() {
-		if strings.HasSuffix(part.Get("type").Str(), "text") {
-			h.text(label, part.Get("text").Str())
-			h.cut()
-			label = ""
+		if text := part.Get("text"); text.Kind == pyjson.String {
+			texts = append(texts, text.Text)
 		}
 	}
-	h.token("<|end|>")
+	return texts
 }
 
 func (h harmonyWriter) functions(functions []pyjson.Value) {

@@ -19,10 +19,11 @@ var mistralVersions = []int{3, 7, 11, 13, 15}
 type mistralWriter struct {
 	*pieceWriter
 	*tokenizer.Tekken
+	asVLLM bool
 }
 
 func (w *workspace) tokenizeMistral(e *Encoder, c *chat, mode mediaMode) error {
-	m := mistralWriter{w.newPieceWriter(e, chattemplate.Python), e.tokenizer.Tekken()}
+	m := mistralWriter{w.newPieceWriter(e, chattemplate.Python), e.tokenizer.Tekken(), e.traits.VLLM}
 	tools, err := templateTools(c.tools, e.traits, c.checksSchemas)
 	if err != nil {
 		return err
@@ -31,27 +32,51 @@ func (w *workspace) tokenizeMistral(e *Encoder, c *chat, mode mediaMode) error {
 		return errors.New("a response format in Mistral's model settings is not supported")
 	}
 	turns, continued := slices.Clone(c.messages), ""
-	if last := &turns[len(turns)-1]; last.role == roleAssistant && !last.content.isList {
-		if c.continueFinal {
-			turns, continued = turns[:len(turns)-1], last.content.text
-		} else if last.reasoning.IsNone() {
-			*last = message{role: roleUser, content: last.content}
-		}
+	if !c.asSent {
+		turns, continued = prepareAsSGLang(turns, c.continueFinal)
 	}
-	turns = slices.DeleteFunc(turns, func(m message) bool {
-		return m.role == roleAssistant && len(m.calls) == 0 && chattemplate.Strip(m.content.text+joinText(m.content.parts, "")) == ""
-	})
 	if media := len(c.media()); mode == withMedia && media > 0 {
 		m.tokensPerMedium = tokensPerMedium(media)
-		for i := range turns {
+	}
+	for i := range turns {
+		if turns[i].role == roleDeveloper {
+			turns[i].role = roleSystem
+		}
+		if m.tokensPerMedium > 0 {
 			turns[i].content.parts = withMediaMarkers(turns[i].content.parts)
 		}
 	}
 	effort := c.kwargs.Get("reasoning_effort").Or(c.effort).Or(e.defaultKwargs.Get("reasoning_effort")).Or(pyjson.NewString(m.DefaultEffort))
 	m.token("<s>")
 	m.chat(turns, tools, effort)
+	if c.asSent && c.continueFinal && m.err == nil {
+		w.ids = w.ids[:len(w.ids)-1] // the end of the answer
+	}
 	m.text(continued)
 	return m.finish()
+}
+
+// prepareAsSGLang settles a last message of the assistant's, as for a template, and drops empty answers.
+func prepareAsSGLang(turns []message, continueFinal bool) (_ []message, continued string) {
+	if last := &turns[len(turns)-1]; last.role == roleAssistant && !last.content.isList {
+		if continueFinal {
+			turns, continued = turns[:len(turns)-1], last.content.text
+		} else if last.reasoning.IsNone() {
+			*last = message{role: roleUser, content: last.content}
+		}
+	}
+	return slices.DeleteFunc(turns, func(m message) bool {
+		return m.role == roleAssistant && len(m.calls) == 0 && chattemplate.Strip(m.content.text+joinText(m.content.parts, "")) == ""
+	}), continued
+}
+
+// callID is as the library gets it. vLLM cuts a long one, which the library would refuse.
+func (m mistralWriter) callID(id pyjson.Value) pyjson.Value {
+	const length = 9
+	if m.asVLLM {
+		id.Text = id.Text[max(0, len(id.Text)-length):]
+	}
+	return id
 }
 
 // chat takes each run of messages with one role for one message.
@@ -126,12 +151,16 @@ func (m mistralWriter) settings(tools []pyjson.Value, effort pyjson.Value) {
 	}
 }
 
+func (m mistralWriter) betweenParts() string {
+	if m.Version >= 15 {
+		return ""
+	}
+	return "\n\n"
+}
+
 // contents joins the texts of a run that are not empty, and reports whether there was reasoning among them.
 func (m mistralWriter) contents(run []message) (thought bool) {
-	betweenParts, start := "\n\n", len(m.w.text)
-	if m.Version >= 15 {
-		betweenParts = ""
-	}
+	start := len(m.w.text)
 	for i := range run {
 		if reasoning := run[i].thoughts(); run[i].role == roleAssistant && !reasoning.IsNone() {
 			m.token("[THINK]")
@@ -145,7 +174,7 @@ func (m mistralWriter) contents(run []message) (thought bool) {
 				m.text(separator)
 			}
 			if m.text(text); text != "" {
-				separator = betweenParts
+				separator = m.betweenParts()
 			}
 		}
 	}
@@ -159,17 +188,23 @@ func (m mistralWriter) answer(run []message) (calls []toolCall) {
 	for i := range run {
 		calls = append(calls, run[i].calls...)
 	}
+	if m.fail(m.w.parser.Take(len(calls) * bytesPerItem)); m.err != nil {
+		return nil
+	}
 	var listed []pyjson.Value
 	for _, call := range calls {
 		arguments := m.parsed(call.arguments)
+		if m.asVLLM && arguments.Kind != pyjson.Object {
+			arguments = pyjson.NewObject()
+		}
 		if m.Version < 11 {
-			listed = append(listed, pyjson.NewObject(call.name.Named("name"), arguments.Named("arguments"), call.id.Named("id")))
+			listed = append(listed, pyjson.NewObject(call.name.Named("name"), arguments.Named("arguments"), m.callID(call.id).Named("id")))
 			continue
 		}
 		m.token("[TOOL_CALLS]")
 		if m.text(call.name.Str()); m.Version == 11 {
 			m.token("[CALL_ID]")
-			m.text(call.id.Str())
+			m.text(m.callID(call.id).Str())
 		}
 		m.token("[ARGS]")
 		m.json(arguments)
@@ -187,12 +222,16 @@ func (m mistralWriter) results(run []message, calls []toolCall) {
 		sortByCall(run, calls)
 	}
 	for i := range run {
-		text := run[i].content.text + strings.Join(partTexts(run[i].content.parts, partText), " ")
+		texts, separator := partTexts(run[i].content.parts, partText), " " // SGLang joins them itself
+		if m.asVLLM {
+			texts, separator = slices.DeleteFunc(texts, func(text string) bool { return text == "" }), m.betweenParts()
+		}
+		text := run[i].content.text + strings.Join(texts, separator)
 		switch m.token("[TOOL_RESULTS]"); {
 		case m.Version == 3:
-			m.json(pyjson.NewObject(m.parsed(pyjson.NewString(text)).Named("content"), run[i].toolCallID.Named("call_id")))
+			m.json(pyjson.NewObject(m.parsed(pyjson.NewString(text)).Named("content"), m.callID(run[i].toolCallID).Named("call_id")))
 		case m.Version < 13:
-			m.text(run[i].toolCallID.Str())
+			m.text(m.callID(run[i].toolCallID).Str())
 			m.token("[TOOL_CONTENT]")
 			fallthrough
 		default:

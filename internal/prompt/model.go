@@ -50,10 +50,12 @@ func RenderingParser(name string) string {
 func chooseFormat(dir string, r Rendering, tekken *tokenizer.Tekken) (*chattemplate.Template, format, error) {
 	architecture, modelType := readModel(dir)
 	architecture = cmp.Or(r.Architecture, architecture)
-	if tekken != nil && (r.Traits.VLLM || !slices.Contains(mistralVersions, tekken.Version)) {
+	if tekken != nil && !slices.Contains(mistralVersions, tekken.Version) {
 		return nil, jinja, ownCode(r, fmt.Sprintf("models with a tekken.json of version %d", tekken.Version))
 	}
-	if r.Traits.VLLM {
+	if r.Traits.VLLM && tekken != nil {
+		return nil, mistral, nil
+	} else if r.Traits.VLLM {
 		return chooseForVLLM(dir, r, architecture)
 	}
 	// The worker ignores a Jinja file for these formats, but not a conversation template.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/warmpath/warmpath/internal/prompt/chattemplate"
@@ -52,9 +53,11 @@ func (p *pieceWriter) text(texts ...string) {
 	}
 }
 
-func (p *pieceWriter) json(v pyjson.Value) {
+func (p *pieceWriter) json(v pyjson.Value) { p.jsonIn(p.style, v) }
+
+func (p *pieceWriter) jsonIn(style chattemplate.JSONStyle, v pyjson.Value) {
 	if before := len(p.w.text); p.err == nil {
-		p.w.text, p.err = p.style.Append(p.w.text, v, before+p.w.mostRenderedBytes())
+		p.w.text, p.err = style.Append(p.w.text, v, before+p.w.mostRenderedBytes())
 		p.grow(len(p.w.text) - before)
 	}
 }
@@ -93,19 +96,19 @@ func (p *pieceWriter) token(name string) {
 
 // markup writes a text in which these tokens stand for themselves.
 func (p *pieceWriter) markup(text string, tokens ...string) {
-	for p.err == nil {
-		end, next := len(text), ""
-		for _, token := range tokens {
-			if i := strings.Index(text[:min(len(text), end+len(token))], token); i >= 0 && i < end {
-				end, next = i, token
-			}
+	written := 0
+	for i := 0; i < len(text) && p.err == nil; i++ {
+		if text[i] != '<' && text[i] != dsml[0] { // every token starts with one of these
+			continue
 		}
-		if p.text(text[:end]); next == "" {
-			return
+		if k := slices.IndexFunc(tokens, func(token string) bool { return strings.HasPrefix(text[i:], token) }); k >= 0 {
+			p.text(text[written:i])
+			p.token(tokens[k])
+			written = i + len(tokens[k])
+			i = written - 1
 		}
-		p.token(next)
-		text = text[end+len(next):]
 	}
+	p.text(text[written:])
 }
 
 func (p *pieceWriter) finish() error {

@@ -3,6 +3,7 @@ package prompt
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,7 +23,7 @@ func newEncoderWithTokens(t testing.TB, r Rendering) *Encoder {
 }
 
 // newMistralEncoder has a tekken.json beside a tokenizer.json and a template.
-func newMistralEncoder(t testing.TB, version int) *Encoder {
+func newMistralEncoder(t testing.TB, version int, r Rendering) *Encoder {
 	var vocabulary, controls []map[string]any
 	for b := range 256 {
 		vocabulary = append(vocabulary, map[string]any{"token_bytes": []byte{byte(b)}})
@@ -37,7 +38,7 @@ func newMistralEncoder(t testing.TB, version int) *Encoder {
 		file["model_settings_builder"] = map[string]any{"reasoning_effort": map[string]any{"default": "none"}}
 	}
 	tekken, _ := json.Marshal(file)
-	return newEncoder(t, plainTemplate, Rendering{}, "tekken.json", string(tekken), "config.json", `{"model_type":"mistral3"}`)
+	return newEncoder(t, plainTemplate, r, "tekken.json", string(tekken), "config.json", `{"model_type":"mistral3"}`)
 }
 
 // checkPieces spells each special token in «», so that it cannot be taken for the same text.
@@ -101,18 +102,18 @@ func TestMistralFollowsTheVersionOfItsTekken(t *testing.T) {
 		13: system + tools + newest,
 		15: system + tools + `«MODEL_SETTINGS»{"reasoning_effort": "none"}«/MODEL_SETTINGS»` + newest,
 	} {
-		e := newMistralEncoder(t, version)
+		e := newMistralEncoder(t, version, Rendering{})
 		checkPieces(t, e, Chat, []spelling{{fmt.Sprint("version ", version), `{"messages":[` + agentTurns + `],` + oneTool + `}`, want}})
 		checkPieces(t, e, Completions, []spelling{{"raw text has no control tokens", `{"prompt":"[INST]"}`, "«s»[INST]"}})
 	}
-	if err := newMistralEncoder(t, 17).ChatError(); err == nil || !strings.Contains(err.Error(), "version 17") {
+	if err := newMistralEncoder(t, 17, Rendering{}).ChatError(); err == nil || !strings.Contains(err.Error(), "version 17") {
 		t.Errorf("an unknown version: got %v", err)
 	}
 }
 
 func TestMistralChatsWithOtherImagesDiffer(t *testing.T) {
 	r := NewReader()
-	r.SetEncoder(newMistralEncoder(t, 13))
+	r.SetEncoder(newMistralEncoder(t, 13, Rendering{}))
 	r.MakeSketches()
 	read := func(url string) Request {
 		return r.Read(Chat, []byte(`{"messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"`+url+`"}}]}]}`))
@@ -164,4 +165,78 @@ func TestKimisToolsHaveSortedKeys(t *testing.T) {
 		e := newEncoder(t, "", Rendering{}, "tiktoken.model", ranks, "chat_template.jinja", template, "tokenizer_config.json", `{"tokenizer_class":"TikTokenTokenizer"}`)
 		checkSpellings(t, e, Chat, []spelling{{template, `{"messages":[{"role":"user","content":"q"}],` + oneTool + `}`, want}})
 	}
+}
+
+func TestVLLMTakesHarmonyForEveryAPI(t *testing.T) {
+	e := newEncoderWithTokens(t, asVLLM)
+	checkPieces(t, e, Chat, []spelling{
+		{"the first message instructs", `{"messages":[{"role":"system","content":"s"},{"role":"user","content":"q"}]}`,
+			"«start»developer«message»# Instructions\n\ns«end»«start»user«message»q«end»«start»assistant"},
+		{"reasoning lasts until a final answer", `{"messages":[{"role":"assistant","reasoning":"old","content":"a"},{"role":"assistant","reasoning":"new"}]}`,
+			"message.«end»«start»assistant«channel»final«message»a«end»«start»assistant«channel»analysis«message»new«end»«start»assistant"},
+	})
+	checkPieces(t, e, Messages, []spelling{{"a call", `{"messages":[{"role":"assistant","content":[{"type":"tool_use","id":"1","name":"f","input":{"a":"é"}}]},` +
+		`{"role":"user","content":[{"type":"tool_result","tool_use_id":"1","content":"r"}]}]}`,
+		`«message»{"a": "\u00e9"}«call»«start»functions.f«channel»commentary to=assistant«message»r«end»«start»assistant`}})
+}
+
+func TestVLLMCutsMistralsCallIDs(t *testing.T) {
+	checkPieces(t, newMistralEncoder(t, 7, asVLLM), Chat, []spelling{{"a result", `{"messages":[{"role":"tool","tool_call_id":"call_123456789","content":"r"}]}`,
+		"«TOOL_RESULTS»123456789«TOOL_CONTENT»r«/TOOL_RESULTS»"}})
+}
+
+// otherFormats has an encoder for each way to ids besides a template on SGLang.
+func otherFormats(t testing.TB) map[string]*Encoder {
+	return map[string]*Encoder{
+		"vLLM":            newEncoder(t, plainTemplate, asVLLM),
+		"vLLM with parts": newEncoder(t, `{% for m in messages if m.content is not string %}{% for p in m.content %}{{ p.text }}{% endfor %}{% endfor %}`, asVLLM),
+		"V4":              newEncoderWithTokens(t, Rendering{Architecture: "DeepseekV4ForCausalLM"}),
+		"Harmony":         newEncoderWithTokens(t, Rendering{}),
+		"Harmony on vLLM": newEncoderWithTokens(t, asVLLM),
+		"Mistral":         newMistralEncoder(t, 3, Rendering{}),
+		"Mistral on vLLM": newMistralEncoder(t, 15, asVLLM),
+	}
+}
+
+func TestOtherFormatsStayWithinTheirBytes(t *testing.T) {
+	for name, e := range otherFormats(t) {
+		t.Run(name, func(t *testing.T) {
+			r := keepingReader(e)
+			for _, s := range slices.Concat(ordinaryShapes, hostileShapes) {
+				if s.route != Chat && s.route != Messages && s.route != Responses {
+					continue
+				}
+				for _, size := range []int{1000, 100_000} {
+					if got := checkMemory(t, r, s, size); strings.HasPrefix(s.name, "an agent") && got.Basis != Tokens {
+						t.Errorf("%s, %d bytes: basis %s", s.name, size, got.Basis)
+					}
+				}
+			}
+		})
+	}
+}
+
+func FuzzOtherFormats(f *testing.F) {
+	for _, body := range []string{
+		`{"messages":[` + agentTurns + `],` + oneTool + `}`,
+		`{"messages":[{"role":"assistant","content":[{"type":"text","text":"a"}],"prefix":true}],"continue_final_message":true}`,
+		`{"messages":[{"role":"assistant"}],"continue_final_message":true,"tools":[{"function":{"name":"f","strict":true,"parameters":{"type":"array"}}}]}`,
+		`{"system":"s","messages":[{"role":"user","content":[{"type":"tool_result","content":[{"type":"image","source":{"url":"u"}}]}]}],"thinking":{"type":"disabled"}}`,
+		`{"input":[{"role":"system"},{"type":"reasoning","status":"incomplete"}],"tools":[{"type":"function","parameters":{"type":"object","properties":{"a":{"oneOf":[]}}}}]}`,
+	} {
+		f.Add([]byte(body))
+	}
+	var all []*Reader
+	for _, e := range otherFormats(f) {
+		all = append(all, keepingReader(e))
+	}
+	f.Fuzz(func(t *testing.T, body []byte) {
+		for _, r := range all {
+			for _, route := range []Route{Chat, Messages, Responses} {
+				if got, again := r.Read(route, body), r.Read(route, body); got.Basis != again.Basis || !slices.Equal(got.IDs, again.IDs) {
+					t.Fatalf("%s: read as %v, and then as %v", route, got.IDs, again.IDs)
+				}
+			}
+		}
+	})
 }

@@ -18,12 +18,14 @@ func (w *workspace) tokenizeChat(e *Encoder, c *chat, mode mediaMode) error {
 		return err
 	}
 	switch {
-	case e.traits.VLLM:
-		return w.tokenizeAsVLLM(e, c, mode)
+	case c.harmony && e.traits.VLLM:
+		return w.tokenizeHarmonyAsVLLM(e, c)
 	case c.harmony:
 		return w.tokenizeHarmony(e, c)
 	case e.format == mistral:
 		return w.tokenizeMistral(e, c, mode)
+	case e.traits.VLLM:
+		return w.tokenizeAsVLLM(e, c, mode)
 	case e.format == deepSeekRecipe:
 		return w.tokenizeRecipe(e, c)
 	case e.isDeepSeek():

@@ -15,6 +15,7 @@ func TestThinkingOnMessagesSetsOneSwitchOrNone(t *testing.T) {
 		{"another's", "qwen3", "", ",False,"},
 		{"the template's wins", "qwen3", "thinking is defined and not thinking", "False,,"},
 		{"a default by filter", "kimi_k2", "enable_thinking|default(false)", ",False,"},
+		{"a default by a guard", "qwen3", "{% if not thinking is defined %}{% set thinking = false %}", "False,,"},
 		{"a model that always thinks", "qwen3", "<|channel|>", ",,"},
 		{"an effort", "qwen3", "[THINK]", ",,none"},
 		{"both", "iquest_q1", "", "False,False,"},

@@ -211,7 +211,7 @@ func (e *Encoder) findEffortWithoutThinking() string {
 		ids, _ := e.Encode(Chat, []byte(`{"messages":[{"role":"user","content":"Hi"}],"reasoning_effort":"`+effort+`"}`))
 		return ids
 	}
-	none := render("none")
+	none := render("none") // Harmony refuses it, and we take it for "medium"
 	if none == nil || slices.ContainsFunc([]string{"low", "medium", "high", "xhigh", "max"}, func(effort string) bool { return slices.Equal(render(effort), none) }) {
 		return "low"
 	}

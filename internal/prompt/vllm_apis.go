@@ -11,6 +11,18 @@ import (
 // noContent is a null content, which a template that takes parts gets as an empty list.
 var noContent = listOf(nil)
 
+func (w *workspace) newVLLMChat(d dialect, messages int) *chat {
+	return &chat{
+		traits: d.traits, messages: w.roomForMessages(messages), kwargs: w.parsed[fieldTemplateKwargs],
+		harmony: d.harmony, asSent: d.harmony || d.format == mistral,
+	}
+}
+
+// addSystem takes a system prompt that the worker has made of other fields.
+func (c *chat) addSystem(text string) {
+	c.addVLLMMessage(pyjson.NewObject(pyjson.NewString(roleSystem).Named("role"), pyjson.NewString(text).Named("content")))
+}
+
 // vllmChat reads a body of /v1/chat/completions, as vLLM does.
 func (w *workspace) vllmChat(d dialect) (*chat, error) {
 	body, err := w.trees(fieldMessages, fieldTools, fieldTemplateKwargs, fieldDocuments)
@@ -18,16 +30,9 @@ func (w *workspace) vllmChat(d dialect) (*chat, error) {
 		return nil, err
 	}
 	cue, cueIsSet := asBool(w.scalar(fieldAddGenerationPrompt))
-	c := &chat{
-		traits:            d.traits,
-		messages:          w.roomForMessages(len(body[fieldMessages].Elements())),
-		tools:             body[fieldTools].Elements(),
-		kwargs:            body[fieldTemplateKwargs],
-		effort:            w.scalar(fieldReasoningEffort),
-		continueFinal:     isTrue(w.scalar(fieldContinueFinalMessage)),
-		omitsCue:          cueIsSet && !cue,
-		addsSpecialTokens: isTrue(w.scalar(fieldAddSpecialTokens)),
-	}
+	c := w.newVLLMChat(d, len(body[fieldMessages].Elements()))
+	c.tools, c.effort, c.omitsCue = body[fieldTools].Elements(), w.scalar(fieldReasoningEffort), cueIsSet && !cue
+	c.continueFinal, c.addsSpecialTokens = isTrue(w.scalar(fieldContinueFinalMessage)), isTrue(w.scalar(fieldAddSpecialTokens))
 	if documents := body[fieldDocuments]; !documents.IsNone() {
 		c.kwargs = c.kwargs.With("documents", documents)
 	}
@@ -50,7 +55,7 @@ func (c *chat) addVLLMMessage(v pyjson.Value) {
 	switch m.role {
 	case roleAssistant:
 		m.reasoning = v.Get("reasoning").Or(v.Get("reasoning_content")).Or(pyjson.Value{})
-		if refusal := v.Get("refusal").Str(); refusal != "" && !v.Get("content").Truthy() {
+		if refusal := v.Get("refusal").Str(); refusal != "" && !c.asSent && !v.Get("content").Truthy() {
 			m.content = content{text: refusal}
 		}
 		for _, call := range v.Get("tool_calls").Elements() {
@@ -62,7 +67,9 @@ func (c *chat) addVLLMMessage(v pyjson.Value) {
 	case roleDeveloper:
 		m.tools = v.Get("tools")
 	case roleSystem:
-		m.content = withoutBillingLines(m.content)
+		if !c.asSent {
+			m.content = withoutBillingLines(m.content)
+		}
 	}
 	c.messages = append(c.messages, m)
 }
@@ -75,7 +82,7 @@ func (c *chat) vllmContentOf(v pyjson.Value) content {
 		switch kind := v.Get("type").Str(); {
 		case v.Kind == pyjson.String:
 			return textPart(v.Text)
-		case kind == "thinking" || kind == "refusal":
+		case kind == "thinking" && !c.asSent, kind == "refusal":
 			return textPart(v.Get(kind).Str())
 		}
 		return c.responsePart(v)
@@ -89,7 +96,8 @@ func (w *workspace) vllmMessages(d dialect) (*chat, error) {
 		return nil, err
 	}
 	turns := body[fieldMessages].Elements()
-	c := &chat{traits: d.traits, converted: true, kwargs: body[fieldTemplateKwargs], messages: w.roomForMessages(len(turns) + 1)}
+	c := w.newVLLMChat(d, len(turns)+1)
+	c.converted = true
 
 	// The worker skips a block that starts with the billing line, whatever follows that.
 	texts := func(blocks pyjson.Value) []string {
@@ -97,7 +105,7 @@ func (w *workspace) vllmMessages(d dialect) (*chat, error) {
 	}
 	addSystem := func(texts []string) {
 		if len(texts) > 0 {
-			c.messages = append(c.messages, message{role: roleSystem, content: withoutBillingLines(content{text: strings.Join(texts, "")})})
+			c.addSystem(strings.Join(texts, ""))
 		}
 	}
 	system := texts(body[fieldSystem])
@@ -153,7 +161,7 @@ func (c *chat) addVLLMTurn(role string, blocks pyjson.Value) {
 		case kind == "thinking" && role == roleAssistant:
 			thoughts = append(thoughts, block.Get("thinking").Str())
 		case kind == "tool_use" && role == roleAssistant:
-			m.calls = append(m.calls, toolCall{id: block.Get("id"), name: block.Get("name"), arguments: block.Get("input")})
+			m.calls = append(m.calls, toolCall{id: block.Get("id"), name: block.Get("name"), arguments: block.Get("input").Or(pyjson.NewObject())})
 		case kind == "tool_result" && role == roleUser:
 			c.addVLLMResult(block)
 		case kind != "redacted_thinking" && kind != "tool_reference":
@@ -200,23 +208,22 @@ func (w *workspace) vllmResponses(d dialect) (*chat, error) {
 		return nil, err
 	}
 	items := body[fieldInput].Elements()
-	c := &chat{
-		traits:            d.traits,
-		messages:          w.roomForMessages(len(items) + 2),
-		converted:         true,
-		kwargs:            body[fieldTemplateKwargs],
-		effort:            body[fieldReasoning].Get("effort"),
-		addsSpecialTokens: true, // even if that doubles the BOS
+	c := w.newVLLMChat(d, len(items)+2)
+	c.converted, c.effort = true, body[fieldReasoning].Get("effort")
+	c.addsSpecialTokens = true // even if that doubles the BOS
+	addItem := c.addVLLMItem
+	if c.harmony {
+		addItem = c.addHarmonyItem
 	}
 	w.noteHistory(c)
-	if instructions := body[fieldInstructions].Str(); instructions != "" {
-		c.messages = append(c.messages, message{role: roleSystem, content: withoutBillingLines(content{text: instructions})})
+	if instructions := body[fieldInstructions]; instructions.Truthy() || c.harmony && !instructions.IsNone() {
+		c.addSystem(instructions.Str())
 	}
 	if text := body[fieldInput]; text.Kind == pyjson.String {
 		c.messages = append(c.messages, message{role: roleUser, content: content{text: text.Text}})
 	}
 	for _, item := range items {
-		c.addVLLMItem(item)
+		addItem(item)
 		kind, status := item.Get("type").Str(), item.Get("status").Str()
 		c.continueFinal = (kind == "" || kind == "message" || kind == "reasoning") && (status == "in_progress" || status == "incomplete")
 	}
@@ -266,7 +273,11 @@ func (c *chat) addVLLMItem(item pyjson.Value) {
 		m := answer(func(*message) bool { return true })
 		m.calls = append(m.calls, call)
 	case kind == "function_call_output" || kind == "custom_tool_call_output":
-		c.messages = append(c.messages, message{role: roleTool, toolCallID: item.Get("call_id"), content: c.vllmContentOf(item.Get("output"))})
+		output := c.vllmContentOf(item.Get("output"))
+		if c.asSent && output.isList && kind == "custom_tool_call_output" {
+			output = noContent // the worker can read this list only once, and has
+		}
+		c.messages = append(c.messages, message{role: roleTool, toolCallID: item.Get("call_id"), content: output})
 	case kind == "reasoning":
 		thought := item.Get("content")
 		if !thought.Truthy() {

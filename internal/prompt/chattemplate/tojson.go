@@ -31,16 +31,20 @@ type JSONStyle uint8
 const (
 	// Python is tojson without arguments.
 	Python JSONStyle = iota
+	// PythonASCII is json.dumps without arguments.
+	PythonASCII
 	// CompactSerde is Rust's serde_json, which spells small and large floats in its own way.
 	CompactSerde
-	// SpacedSerde is a later release of it, with Python's spaces.
+	// OlderSerde is a release of it that writes no plus in an exponent.
+	OlderSerde
+	// SpacedSerde has Python's spaces.
 	SpacedSerde
 )
 
 // Append appends v. It gives up with ErrTooMuchWork if dst would grow beyond maxBytes.
 func (s JSONStyle) Append(dst []byte, v pyjson.Value, maxBytes int) ([]byte, error) {
-	w := jsonWriter{style: s, comma: ", ", colon: ": ", maxBytes: maxBytes - len(dst)}
-	if s == CompactSerde {
+	w := jsonWriter{style: s, onlyASCII: s == PythonASCII, comma: ", ", colon: ": ", maxBytes: maxBytes - len(dst)}
+	if s == CompactSerde || s == OlderSerde {
 		w.comma, w.colon = ",", ":"
 	}
 	w.tree(&v, 0)
@@ -54,12 +58,12 @@ func (s JSONStyle) Append(dst []byte, v pyjson.Value, maxBytes int) ([]byte, err
 func (s JSONStyle) respell(number string) string {
 	mantissa, exponent, found := strings.Cut(number, "e")
 	switch {
-	case s == Python || !found:
+	case s < CompactSerde || !found:
 		return number
 	case exponent == "-05":
 		value, _ := strconv.ParseFloat(number, 64) // it has just been printed
 		return strconv.FormatFloat(value, 'f', -1, 64)
-	case s == CompactSerde:
+	case s == OlderSerde:
 		exponent = strings.TrimPrefix(exponent, "+")
 	}
 	return mantissa + "e" + strings.Replace(exponent, "-0", "-", 1)
