@@ -111,6 +111,10 @@ func (s *Scheduler) survey(now time.Time, r *Request) (o offer, found bool) {
 	s.describeEligible(o.at)
 	s.describeBulk(r)
 	s.addOthers(o.at)
+	if slices.ContainsFunc(s.candidates, func(c policies.Candidate) bool { return c.MatchedTokens > o.longest }) {
+		// The best match is one that correction has dropped. The uses are those of a shorter prefix, and would make it look cheap to copy.
+		matches.Uses = 0
+	}
 	s.describeRequest(now, r, &matches)
 	return o, true
 }
