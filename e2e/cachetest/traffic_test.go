@@ -104,6 +104,6 @@ func (r *router) place(c *call) *scheduler.Lease {
 
 // finish gives the scheduler nothing to correct itself by, unless the hit is reported.
 func (r *router) finish(lease *scheduler.Lease, c *call, cached int, reported bool) {
-	r.now = r.now.Add(50 * time.Millisecond)
+	// No time passes. The router would learn a pace from it, and another with reports than without.
 	r.Finish(r.now, lease, scheduler.Outcome{OutputTokens: len(c.Answer), PromptTokens: len(c.Prompt), CachedTokens: cached, Reported: reported})
 }
