@@ -40,19 +40,24 @@ func hitRate(ask func(order) reply, c config, kind traffic, corrected bool) floa
 }
 
 func TestCorrectionDoesNoHarm(t *testing.T) {
-	// One request that goes elsewhere changes all that follow, and moves the rate by up to this either way.
-	const noise = 0.02
+	// One new chat that goes elsewhere changes all that follow. Between seeds, the difference has a deviation of up to 0.013.
+	const noise, meanNoise = 0.04, 0.01
+	var lost, cases float64
 	for cacheName, c := range caches {
 		for trafficName, kind := range traffics {
 			t.Run(cacheName+"/"+trafficName, func(t *testing.T) {
 				ask := live(t, c.engine)
 				without, with := hitRate(ask, c, kind, false), hitRate(ask, c, kind, true)
 				t.Logf("hit rate %.3f without correction, %.3f with it", without, with)
+				lost, cases = lost+without-with, cases+1
 				if with < without-noise {
 					t.Fail()
 				}
 			})
 		}
+	}
+	if lost > meanNoise*cases && cases >= 6 {
+		t.Errorf("correction costs %.3f on average", lost/cases)
 	}
 }
 

@@ -11,7 +11,8 @@ import (
 // The worker evicts in order of last use. So if it has lost one entry it has lost
 // the older ones, and Correct drops those and returns true. If that keeps
 // happening, or the worker still holds what the index has evicted, its capacity
-// is not what [Index.SetCapacity] said, and Correct changes it.
+// is not what [Index.SetCapacity] said, and Correct changes it. A miss where the
+// worker may be unable to resume a prompt is no loss.
 func (x *Index) Correct(claim *Claim, cachedTokens, toleranceTokens int) (expired bool) {
 	c := claim.cache
 	if c == nil || c.tree == nil || claim.end == nil {
