@@ -6,6 +6,8 @@ import shutil
 from array import array
 from pathlib import Path
 
+from huggingface_hub import hf_hub_download
+
 from servers import MODEL
 
 LAYERS, WIDTH, LORA_RANK = 30, 576, 4
@@ -34,8 +36,6 @@ def write_adapter(folder: Path) -> Path:
 
 def write_other_weights(folder: Path) -> Path:
     """Copy the model, which a worker has downloaded, without the output of its feed-forward layers."""
-    from huggingface_hub import hf_hub_download  # type: ignore[import-not-found]
-
     shutil.copytree(Path(hf_hub_download(MODEL, "config.json")).parent, folder)
     with (folder / "model.safetensors").open("r+b") as file:
         length = int.from_bytes(file.read(LENGTH_BYTES), "little")
