@@ -35,7 +35,12 @@ func (d *Dispatcher) AnnounceFlush(w *Worker) {
 }
 
 // NoteFlushed notes that someone else has emptied the worker's cache.
-func (d *Dispatcher) NoteFlushed(w *Worker) { w.scheduler.Flush(w.id) }
+func (d *Dispatcher) NoteFlushed(w *Worker) {
+	w.scheduler.Flush(w.id)
+	if w.Server.info.TellsFlushLate {
+		d.ResetEvents(w, false)
+	}
+}
 
 // ResetEvents forgets what events have confirmed. Complete says that the
 // worker's cache is empty too, so that events from now on tell all of it.

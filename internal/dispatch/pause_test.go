@@ -9,6 +9,7 @@ import (
 
 	"github.com/warmpath/warmpath/internal/dispatch/scheduler"
 	"github.com/warmpath/warmpath/internal/engine"
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
@@ -206,4 +207,22 @@ func TestPausesLoseNoRequest(t *testing.T) {
 			t.Fatalf("left behind: %d open, %d held, %d waiting, %d clients, %d leases", q.open, q.held, q.waiting, len(q.clients), f.load())
 		}
 	})
+}
+
+// Every request that was held is placed before such a worker's next event.
+func TestNewWeightsEmptyAnIndexWhoseEventsWouldSaySoLate(t *testing.T) {
+	for name, empty := range map[string]func(*testFleet){
+		"another router's update": func(f *testFleet) { f.NoteFlushed(f.workers[0]) },
+		"the worker's own report": func(f *testFleet) { f.changeState(0, func(s *engine.State) { s.Weights++ }) },
+	} {
+		f := newFleet(Options{}, regular(1)...)
+		w, r := f.workers[0], f.request(index.BlockTokens)
+		f.setInfo(0, engine.Info{TellsFlushLate: true})
+		f.ResetEvents(w, true)
+		f.FollowEvents(w)
+		f.Confirm(f.now, w, []scheduler.Block{{Key: r.Prompt.PrefixKey(index.BlockTokens), Tiers: scheduler.OnDevice}})
+		equal(t, "before "+name, f.Describe(f.now, w).CachedTokens, index.BlockTokens)
+		empty(f)
+		equal(t, "after "+name, f.Describe(f.now, w).CachedTokens, 0)
+	}
 }

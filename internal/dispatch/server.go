@@ -66,7 +66,7 @@ func (d *Dispatcher) SetState(now time.Time, s *Server, state engine.State) {
 			w.scheduler.Restart(now, w.id)
 			w.refusing = nil
 		} else if state.Weights != earlier.Weights {
-			w.scheduler.Flush(w.id)
+			d.NoteFlushed(w)
 		}
 		if !state.Up {
 			w.scheduler.Unreserve(w.id)
