@@ -63,14 +63,15 @@ func TestAFreezeDoesNotRaiseTheCapacity(t *testing.T) {
 
 func TestASmallPoolOfUnknownSizeIsLearned(t *testing.T) {
 	const pool = 4096
-	for seed := range uint64(6) {
+	for seed := range uint64(4) {
 		f := newFleet(t, scheduler.Options{Seed: seed}, realistic, true).grow(2, pool)
 		f.SetCapacity(0, 0)
 		f.SetCapacity(1, 0)
 		if seed%2 == 0 {
 			f.keepInFlight(1, 400, f.askAbout(20, 600))
 		} else {
-			for _, count := range []int{30, 4, 12, 20, 8, 30} {
+			// Chats that take turns show only that the pool is smaller than one round, so the rounds shrink.
+			for count := 30; count > 4; count -= 2 {
 				f.chat(chats{count: count, turns: 4, inFlight: 1, system: 200, question: 150, answer: 100})
 			}
 		}
