@@ -216,13 +216,20 @@ func TestNewWeightsEmptyAnIndexWhoseEventsWouldSaySoLate(t *testing.T) {
 		"the worker's own report": func(f *testFleet) { f.changeState(0, func(s *engine.State) { s.Weights++ }) },
 	} {
 		f := newFleet(Options{}, regular(1)...)
-		w, r := f.workers[0], f.request(index.BlockTokens)
+		w, prompt := f.workers[0], f.request(4*index.BlockTokens).Prompt
 		f.setInfo(0, engine.Info{TellsFlushLate: true})
 		f.ResetEvents(w, true)
 		f.FollowEvents(w)
-		f.Confirm(f.now, w, []scheduler.Block{{Key: r.Prompt.PrefixKey(index.BlockTokens), Tiers: scheduler.OnDevice}})
-		equal(t, "before "+name, f.Describe(f.now, w).CachedTokens, index.BlockTokens)
+		f.Confirm(f.now, w, []scheduler.Block{{Key: prompt.PrefixKey(index.BlockTokens), Tiers: scheduler.OnDevice}})
+		matched := func() int {
+			r := f.request(0)
+			r.Prompt, r.Visibility = prompt, record.Visible
+			lease := f.Submit(f.now, r).Lease
+			f.Finish(f.now, lease, turnedAway)
+			return lease.MatchedTokens
+		}
+		equal(t, "before "+name, matched(), index.BlockTokens)
 		empty(f)
-		equal(t, "after "+name, f.Describe(f.now, w).CachedTokens, 0)
+		equal(t, "after "+name, matched(), 0)
 	}
 }
