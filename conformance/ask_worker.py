@@ -1,4 +1,4 @@
-"""Measures what asking an SGLang worker's /tokenize for ids would give and cost. Start it with conformance/run --ask."""
+"""Measures what SGLang's /tokenize would give and cost in place of rendering. Start it with conformance/run --ask."""
 
 import argparse
 import json

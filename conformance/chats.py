@@ -94,7 +94,8 @@ class Chats:
         """Return an agent's chat with what DeepSeek's own library adds to V4's format."""
         body = self.agent_chat()
         for role in self._rng.choices(("user", "latest_reminder"), k=self._rng.randint(0, 2)):
-            body["messages"].insert(self._rng.randint(0, len(body["messages"])), {"role": role, "content": self._text()})
+            at = self._rng.randint(0, len(body["messages"]))
+            body["messages"].insert(at, {"role": role, "content": self._text()})
         fields = {"reasoning_effort": "max", "response_format": {"type": "json_object"}}
         return body | self._some(fields, 0.1)
 
@@ -126,8 +127,9 @@ class Chats:
                 turns.append({"role": "assistant", "content": self._blocks(thinking=True)})
             turns.append({"role": "user", "content": self._blocks(thinking=False)})
             if self._chance(0.35):
-                use = {"type": "tool_use", "id": "toolu0001", "name": self._rng.choice(_NAMES), "input": self._object(2)}
-                result = {"type": "tool_result", "tool_use_id": "toolu0001", **self._some({"content": self._blocks(False)})}
+                id_ = "toolu0001"  # Mistral takes only nine letters and digits
+                use = {"type": "tool_use", "id": id_, "name": self._rng.choice(_NAMES), "input": self._object(2)}
+                result = {"type": "tool_result", "tool_use_id": id_, **self._some({"content": self._blocks(False)})}
                 turns.append({"role": "assistant", "content": [*self._maybe(self._text_part()), use]})
                 turns.append({"role": "user", "content": [result, *self._maybe(self._text_part())]})
             if self._chance(0.1):
@@ -208,7 +210,8 @@ class Chats:
 
     def _system(self) -> str | list[Json]:
         line = "x-anthropic-billing-header: cch=1;" + self._rng.choice(("", "\n", "\n" + self._text()))
-        content: str | list[Json] = self._odd(self._content(), line, [{"type": "text", "text": line}, self._text_part()])
+        block = {"type": "text", "text": line}
+        content: str | list[Json] = self._odd(self._content(), line, [block, self._text_part()])
         return content
 
     def _value(self, depth: int) -> Any:

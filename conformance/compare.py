@@ -68,7 +68,8 @@ def suites(family: str, options: argparse.Namespace) -> Iterator[Suite]:
     if family in (families.DEEPSEEK_V32, families.DEEPSEEK_V4):
         yield from deepseek_suites(family, chats, options.chats)
     if family in ("gemma3", "qwen3"):
-        yield Suite("chats, multimodal", "chat", iter(chats.chat, None), options.chats, flags={"enable_multimodal": True})
+        multimodal = {"enable_multimodal": True}
+        yield Suite("chats, multimodal", "chat", iter(chats.chat, None), options.chats, flags=multimodal)
     if family == "smollm2":
         yield from thinking_suites(chats)
     if family in ("qwen3", "gptoss"):

@@ -1,5 +1,8 @@
 """Stands in for the code in Kimi's repositories: tiktoken does the work, and a chat's tools get sorted keys."""
 
+# tiktoken comes with the engine, and is not installed where types are checked.
+# mypy: disable-error-code="import-not-found"
+
 import json
 from typing import Any, ClassVar
 

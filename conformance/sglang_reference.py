@@ -50,7 +50,9 @@ class _Engine:
         self.request_logger = SimpleNamespace(log_requests=False)
         self.model_config = SimpleNamespace(
             hf_config=SimpleNamespace(
-                model_type=family.replace("gptoss", "gpt_oss"), architectures=[families.architecture(family)], to_dict=dict
+                model_type=family.replace("gptoss", "gpt_oss"),
+                architectures=[families.architecture(family)],
+                to_dict=dict,
             ),
             is_multimodal=bool(server_args.enable_multimodal),
             context_len=1 << 20,

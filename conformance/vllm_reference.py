@@ -1,5 +1,8 @@
 """Ids from vLLM's own render service, which is its request handlers without an engine."""
 
+# vLLM is not installed where types are checked.
+# mypy: disable-error-code="import-not-found"
+
 import asyncio
 import json
 import logging

@@ -130,7 +130,7 @@ func (m mistralWriter) chat(turns []message, tools []pyjson.Value, effort pyjson
 			m.results(run, calls)
 			calls = nil
 		default:
-			m.fail(fmt.Errorf("Mistral's format has no role %q", run[0].role))
+			m.fail(fmt.Errorf("there is no role %q in Mistral's format", run[0].role))
 		}
 	}
 }

@@ -93,9 +93,9 @@ func findThinkingSwitch(parser, template string) thinkingSwitch {
 
 // hasDefaultIn reports whether a template says what holds when the variable is not set.
 func (s thinkingSwitch) hasDefaultIn(template string) bool {
-	const phrases = `set X = X if X is defined else ([tT]rue|.hybrid)|X is defined and (X is false|not X)|X is not defined or X|namespace\([^)]*X = true|` +
-		`\bX \| d(efault)?\( ([tT]rue \)|[fF]alse)|if (not X is defined|X is not defined|X is undefined) -?%} {%-? set X = ([tT]rue|[fF]alse)`
-	return regexp.MustCompile(strings.NewReplacer("X", string(s), " ", `\s*`).Replace(phrases)).MatchString(template)
+	const phrases = `set X = X if X is defined else (true|.hybrid)|X is defined and (X is false|not X)|X is not defined or X|namespace\([^)]*X = true|` +
+		`\bX \| d(efault)?\( (true \)|false)|if (not X is defined|X is not defined|X is undefined) -?%} {%-? set X = (true|false)`
+	return regexp.MustCompile("(?i)" + strings.NewReplacer("X", string(s), " ", `\s*`).Replace(phrases)).MatchString(template)
 }
 
 func (s thinkingSwitch) set(c *chat, on bool) {

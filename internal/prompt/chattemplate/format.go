@@ -68,7 +68,7 @@ func formatValue(v jinja.Value, width, precision, kind string) (string, error) {
 	case kind == "r":
 		list := str(jinja.NewList([]jinja.Value{v}))
 		return formatValue(jinja.NewString(list[1:len(list)-1]), width, precision, "s")
-	case isNumber && len(kind) == 1 && strings.Contains("dixXo", kind):
+	case isNumber && strings.ContainsAny(kind, "dixXo"):
 		whole := int64(number)
 		if v.IsInt() {
 			whole = v.AsInt()

@@ -67,3 +67,16 @@ func FuzzTiktokenFile(f *testing.F) {
 		}
 	})
 }
+
+func TestABrokenTekkenIsNamed(t *testing.T) {
+	for _, content := range []string{
+		`{"config":`, `{}`, lfsPointer,
+		`{"config": {"version": "v7", "default_vocab_size": 9, "default_num_special_tokens": 1}, "vocab": []}`,
+		`{"config": {"version": "v7", "default_vocab_size": 2, "default_num_special_tokens": 1, "pattern": "("}, "vocab": [{"token_bytes": "YQ=="}]}`,
+		`{"config": {"version": "v7", "default_vocab_size": 4000000000, "default_num_special_tokens": 3999999999, "pattern": "."}, "vocab": [{"token_bytes": "YQ=="}]}`,
+	} {
+		if _, err := loadFolder(t, tekkenFileName, content); err == nil || !strings.Contains(err.Error(), tekkenFileName) {
+			t.Errorf("%s: got %v", content, err)
+		}
+	}
+}
