@@ -7,16 +7,7 @@ type field wire.Field
 
 func fieldOf(data []byte) field { return field(wire.Of(data)) }
 
-func (f field) members(visit func(key string, member field)) bool {
-	return wire.Field(f).Members(func(key string, member wire.Field) { visit(key, field(member)) })
-}
-
-func (f field) elements(visit func(field)) {
-	wire.Field(f).Elements(func(element wire.Field) { visit(field(element)) })
-}
-
-func (f field) get(key string) field  { return field(wire.Field(f).Get(key)) }
-func (f field) opensWith(c byte) bool { return wire.Field(f).OpensWith(c) }
-func (f field) isSet() bool           { return wire.Field(f).IsSet() }
-func (f field) text() string          { return wire.Field(f).Text() }
-func (f field) count() int            { return wire.Field(f).Count() }
+func (f field) get(key string) field { return field(wire.Field(f).Get(key)) }
+func (f field) isSet() bool          { return wire.Field(f).IsSet() }
+func (f field) text() string         { return wire.Field(f).Text() }
+func (f field) count() int           { return wire.Field(f).Count() }

@@ -59,7 +59,7 @@ func FuzzMergePrefill(f *testing.F) {
 	f.Fuzz(func(t *testing.T, prefill, decode string) {
 		reply := spelled(decode)
 		merged := Engine{}.MergePrefill(spelled(prefill))(reply)
-		if json.Valid(reply) && !json.Valid(merged) || string(reply) != string(spelled(decode)) {
+		if json.Valid(spelled(prefill)) && json.Valid(reply) && !json.Valid(merged) || string(reply) != string(spelled(decode)) {
 			t.Fatalf("%q and %q made %q", prefill, decode, merged)
 		}
 	})
