@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"regexp"
 	"strings"
+
+	"github.com/warmpath/warmpath/internal/engine/wire"
 )
 
 // An object is a worker's metadata. A member of the wrong type reads as a missing one.
@@ -15,7 +17,7 @@ var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|NaN|-?Infinity`)
 
 // parseObject returns nil for anything else. Numbers keep their spelling, and those that are not finite are null.
 // The text is returned too, for a member whose keys must keep their order.
-func parseObject(text []byte) (parsed object, spelled field) {
+func parseObject(text []byte) (parsed object, spelled wire.Field) {
 	if !json.Valid(text) {
 		text = stringOrNonFinite.ReplaceAllFunc(text, func(match []byte) []byte {
 			if match[0] == '"' {
@@ -29,7 +31,7 @@ func parseObject(text []byte) (parsed object, spelled field) {
 	if decoder.Decode(&parsed) != nil {
 		return nil, ""
 	}
-	return parsed, fieldOf(text)
+	return parsed, wire.Of(text)
 }
 
 func (o object) text(key string) string {
@@ -39,7 +41,7 @@ func (o object) text(key string) string {
 
 func (o object) count(key string) int {
 	number, _ := o[key].(json.Number)
-	return field(number).count()
+	return wire.Field(number).Count()
 }
 
 func (o object) float(key string) float64 {
