@@ -35,7 +35,10 @@ class TikTokenTokenizer(PreTrainedTokenizer):
         return self._special
 
     def _convert_token_to_id(self, token: str) -> int:
-        return self._special.get(token, 0)
+        return int(token) if token.isdecimal() else self._special.get(token, 0)
+
+    def _tokenize(self, text: str, **_: Any) -> list[str]:
+        return [str(id_) for id_ in self.encode(text)]
 
     def encode(self, text: Any, *_: Any, **__: Any) -> list[int]:
         return list(self._model.encode(text, allowed_special="all"))

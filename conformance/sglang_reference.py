@@ -1,6 +1,7 @@
 """Ids from SGLang's own request handlers, stopped where they would call the engine."""
 
 import asyncio
+import functools
 import importlib
 import logging
 from types import SimpleNamespace
@@ -77,11 +78,10 @@ class SGLangReference:
         server_args = ServerArgs(model_path="dummy", served_model_name="model", **worker_flags)
         publish(server_args, role="tokenizer")
         self._engine = engine = _Engine(family, server_args)
-        templates = TemplateManager()
+        self._templates = templates = TemplateManager()
         templates.initialize_templates(engine, engine.model_path, server_args.chat_template)
 
         chat = OpenAIServingChat(engine, templates)
-        self._tokenize = OpenAIServingTokenize(engine, templates)
         self._routes: dict[str, tuple[Any, Any]] = {
             "chat": (protocol.ChatCompletionRequest, chat.handle_request),
             "completions": (protocol.CompletionRequest, OpenAIServingCompletion(engine, templates).handle_request),
@@ -103,6 +103,10 @@ class SGLangReference:
         if sent.input_ids is not None:
             return list(sent.input_ids[0] if isinstance(sent.input_ids[0], list) else sent.input_ids)
         return list(self._engine.tokenizer.encode(sent.text if isinstance(sent.text, str) else sent.text[0]))
+
+    @functools.cached_property
+    def _tokenize(self) -> Any:
+        return OpenAIServingTokenize(self._engine, self._templates)
 
     def tokenized(self, line: str) -> list[int] | None:
         """Return what /tokenize answers to a chat's body."""
