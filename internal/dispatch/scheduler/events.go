@@ -172,7 +172,12 @@ func (f *feed) held(p *index.Prompt, tiers Tiers, guess int) int {
 
 // A prediction is what a worker should report as cached. weightedTokens discounts
 // the part that is only in host memory, and adds a little for one that correction has dropped.
-type prediction struct{ tokens, weightedTokens int }
+type prediction struct {
+	tokens, weightedTokens int
+	// doomedTokens are confirmed, but the estimates expect the prefills that are ahead to evict them.
+	// Scenario: TestHolding/agents_with_events.
+	doomedTokens int
+}
 
 // predictFromEvents corrects the estimate with the confirmed blocks.
 // pending is the prompt's match among those that events have yet to show.
@@ -215,7 +220,7 @@ func (s *Scheduler) predict(at float64, workers []*worker, query *index.Request,
 	var pending []index.Match
 	for _, w := range workers {
 		estimate := predictCached(query, matches[w.slot])
-		predicted := prediction{estimate, estimate}
+		predicted := prediction{tokens: estimate, weightedTokens: estimate}
 		if w.feed.followed {
 			s.expirePending(w, at)
 		}
@@ -224,6 +229,9 @@ func (s *Scheduler) predict(at float64, workers []*worker, query *index.Request,
 				pending = s.pending.Match(index.Request{Prompt: query.Prompt}).ByWorker
 			}
 			predicted = w.predictFromEvents(&query.Prompt, matches[w.slot], estimate, pending[w.slot].PromptTokens)
+			if w.queuedTokens() > 0 {
+				predicted.doomedTokens = max(0, predicted.tokens-estimate)
+			}
 		} else if s.index.Doubts(w.slot, &query.Prompt, matches[w.slot]) {
 			predicted.weightedTokens += int(doubtedValue * float64(query.Prompt.Tokens()-1-estimate))
 		}

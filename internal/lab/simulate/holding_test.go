@@ -53,6 +53,7 @@ func TestHolding(t *testing.T) {
 	}
 	rareReturns := longPrompts
 	rareReturns.Turns, rareReturns.FollowUp, rareReturns.PauseSeconds = replay.Uniform(1, 2), replay.Fixed(300), replay.LogNormal(60, 1, math.Inf(1))
+	hasty := replay.Workload{Opening: replay.Fixed(66_000), FollowUp: replay.Fixed(4800), Output: replay.Fixed(2), Turns: replay.Fixed(8), PauseSeconds: replay.Fixed(0.001)}
 	swe, rag := named(t, "swe"), named(t, "rag")
 	tests := []struct {
 		name     string
@@ -66,6 +67,7 @@ func TestHolding(t *testing.T) {
 	}{
 		{"agents", swe, simulate.Fleet{Clients: 64}, false, 0, 4000, answersPerSecond, 2.2},
 		{"agents_on_replicas", swe, simulate.Fleet{Clients: 48, Routers: 16, ShareLeases: true}, false, 0, 3000, answersPerSecond, 2},
+		{"agents_with_events", hasty, simulate.Fleet{Clients: 32, Events: true}, false, 0, 256, hitRate, 0.6},
 		{"agents_that_fit", named(t, "slowtools"), simulate.Fleet{Clients: 24}, false, 0, 3000, hitRate, 0.94},
 		{"time_to_spare", named(t, "slowtools"), simulate.Fleet{}, false, 1.2, 3000, shareNotHeld, 0.984},
 		{"rare_returns", rareReturns, simulate.Fleet{}, false, 2.2, 1500, shareNotHeld, 0.95},
