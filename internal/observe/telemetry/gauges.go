@@ -30,7 +30,7 @@ var replicaReadings = []reading[record.Replicas]{
 
 const (
 	openHelp    = "Requests in flight."
-	healthHelp  = "1 if healthy; 0 if unhealthy, draining or not yet heard from."
+	healthHelp  = "1 if healthy; 0 if unhealthy, cordoned, draining or not yet heard from."
 	breakerHelp = "The circuit breaker: 0 closed, 1 open, 2 half-open."
 )
 
