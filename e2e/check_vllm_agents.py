@@ -1,6 +1,6 @@
 """Times agents that outgrow the caches of two real vLLM workers, through warmpath and through vllm-router.
 
-Each run has a new router and flushed caches. warmpath has its default flags and no hint from the client.
+Each run has a new router and flushed caches. warmpath gets no hint from the client.
 vllm-router gets a session header, and the settings that are named.
 Exits with 1 if warmpath finds under half of the tokens cached, as it would without holding.
 """
@@ -47,14 +47,15 @@ SETTINGS = {
     "kv_aware": ["--policy", "kv_aware", "--kv-event-model", MODEL, "--kv-event-block-size", str(BLOCK_TOKENS)],
     "programs": ["--enable-program-scheduling", "--program-scheduling-config-json", json.dumps(PROGRAMS)],
 }
-CONTENDERS = ("warmpath", *SETTINGS)
+OURS = {"warmpath": [], "warmpath_without_events": ["--disable-cache-events"]}
+CONTENDERS = (*OURS, *SETTINGS)
 
 
 @contextmanager
 def start(contender: str, fleet: Fleet) -> Iterator[Router]:
     name = f"vllm-agents-{contender}"
-    if contender == "warmpath":
-        with start_router(name, fleet.urls) as router:
+    if contender in OURS:
+        with start_router(name, fleet.urls, *OURS[contender]) as router:
             yield router
         return
     command = [str(VLLM_ROUTER), "--log-level", "warning", *SETTINGS[contender]]
@@ -92,15 +93,15 @@ def check(table: Table, fleet: Fleet, contenders: Sequence[str], options: argpar
     for contender in contenders:
         fleet.flush()
         with start(contender, fleet) as router:
-            calls, seconds[contender] = run_agents(router.url, options, hinted=contender != "warmpath")
-        name = contender if contender == "warmpath" else f"vllm-router, {contender}"
+            calls, seconds[contender] = run_agents(router.url, options, hinted=contender in SETTINGS)
+        name = contender if contender in OURS else f"vllm-router, {contender}"
         table.row(f"{name}: wall-clock time", f"{seconds[contender]:.1f} s")
-        want, passed = ("over 50%", hit_rate(calls) > 0.5) if contender == "warmpath" else ("", None)
+        want, passed = ("over 50%", hit_rate(calls) > 0.5) if contender in OURS else ("", None)
         table.row(f"{name}: hit rate", f"{hit_rate(calls):.1%}", want, passed=passed)
         table.row(f"{name}: tokens computed", sum(call.usage.prompt_tokens - call.cached_tokens for call in calls))
-    ours = seconds.pop("warmpath", None)
-    if ours and seconds:
-        table.row("warmpath's time over vllm-router's best", f"{ours / min(seconds.values()):.2f}")
+    theirs = [seconds[contender] for contender in contenders if contender in SETTINGS]
+    if theirs and "warmpath" in seconds:
+        table.row("warmpath's time over vllm-router's best", f"{seconds['warmpath'] / min(theirs):.2f}")
 
 
 def main() -> int:
