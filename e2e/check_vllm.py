@@ -12,6 +12,7 @@ import scenarios
 from predictions import Reply, ask, await_source, describe, indexes, new_chat, wait_for
 from scenarios import Finding
 from servers import MODEL, WARMPATH, Router, http, restart, spawn_router, start_router
+from vllm_training import training
 from vllm_workers import ADAPTER, BLOCK_TOKENS, POOL_TOKENS, Fleet, adapter_flags, run_fleet
 
 # About 9 fit the two pools.
@@ -179,6 +180,7 @@ GROUPS: list[tuple[Callable[[], list[list[str]]], dict[str, Scenario]]] = [
             "estimates": lambda fleet: evictions(fleet, "estimates"),
             "salts": lambda fleet: keeps_apart(fleet, "a salt", cache_salt="pepper"),
             "doctor": doctor,
+            "training": training,
         },
     ),
     (

@@ -48,6 +48,8 @@ class VLLMWorker(Worker):
             "GLOO_SOCKET_IFNAME": "lo",
             "OMP_NUM_THREADS": "1",
             "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+            # That it is set at all lets two ranks share a NUMA node.
+            "VLLM_CPU_SIM_MULTI_NUMA": "0",
             "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
             # Without it no cache can be flushed.
             "VLLM_SERVER_DEV_MODE": "1",

@@ -89,9 +89,6 @@ func (m Member) Flushed() {
 	m.pool.Do(func(d *dispatch.Dispatcher, _ time.Time) {
 		for _, worker := range d.Workers(m.server) {
 			d.AnnounceFlush(worker)
-			if m.Info != nil && m.Info.TellsFlushLate {
-				d.ResetEvents(worker, false)
-			}
 		}
 	})
 }
