@@ -166,3 +166,36 @@ func TestTheBillingLineIsDroppedOnlyIfThatIsAskedFor(t *testing.T) {
 		rt.Equal(t, "the first block", rt.JSONAt(r.OnlyCall().Body, "system", 0, "text"), want)
 	}
 }
+
+func TestARouteMayLookLikeAStoredResponse(t *testing.T) {
+	rt.Meanwhile(t)
+	const described, named = "/v1/responses/render", "/v1/responses/compact"
+	r := rt.New(t, 1, router.Options{RelayRoutes: []string{named}})
+	describes(r.Workers[0], map[string]string{described: "model input"})
+	r.Script(func(call *workertest.Call) { call.Reply(http.StatusOK, call.Request.URL.Path+call.Body) })
+	for _, path := range []string{described, named} {
+		rt.Equal(t, "what the worker got", r.Post(path, `{"input":"a"}`).Body, path+`{"input":"a"}`)
+	}
+	rt.Equal(t, "what a stored response allows", r.Post("/v1/responses/resp_1", "{}").Is(t, http.StatusMethodNotAllowed).Header.Get("Allow"), "GET, DELETE")
+}
+
+func TestMembersThatAWorkerIgnoresMakeNoRequestCheaper(t *testing.T) {
+	long := rt.Prose(4000)
+	for _, test := range []struct {
+		path, body string
+		takes      time.Duration
+	}{
+		{"/api/chat", rt.With(rt.Hello.Body(), `"max_tokens":1`), 25 * time.Second},
+		{"/api/generate", `{"prompt":"a","system":"` + long + `"}`, 0},
+		{"/classify", `{"text":"a","input":"` + long + `"}`, 0},
+	} {
+		rt.OnFakeTime(t, func(t *testing.T) {
+			options := limitedTo(router.TenantPolicy{TokensPerMinute: 300})
+			options.ShareCacheBetweenTenants = true
+			r, red := rt.New(t, 1, options), rt.Bearer(rt.RedKey)
+			r.Workers[0].Override(func(http.ResponseWriter, *http.Request) { time.Sleep(test.takes) }, test.path)
+			r.Ask(test.path, test.body, red...)
+			rt.Equal(t, "the status after "+test.path, r.Post(rt.ChatPath, rt.Hello.Body(), red...).Status, http.StatusTooManyRequests)
+		})
+	}
+}

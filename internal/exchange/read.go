@@ -26,7 +26,7 @@ func (c *Call) read(ctx context.Context, reader *prompt.Reader) error {
 	if c.route.Dialect == engine.Other {
 		// The prompt was read as that of a like route. It serves for placing, and no more.
 		r.Stream, r.UsageEdit, r.Directions.DetailsEdit = false, nil, prompt.Edit{}
-		r.Exact, r.Visibility = false, record.Hidden
+		r.Exact, r.Visibility, r.Directions.MaxOutputTokens = false, record.Hidden, 0
 	}
 	c.storedID, c.Record.Sketch = r.PreviousResponseID, r.Sketch
 	c.Record.Stream, c.Record.PromptTokens, c.Record.Reading = r.Stream, r.Prompt.Tokens(), cmp.Or(c.Record.Reading, time.Since(c.received))

@@ -100,10 +100,12 @@ func (c *Call) admitTenant() *Error {
 	return NewError(http.StatusTooManyRequests, record.FailureTenantLimit, "You are at your limit of "+limit+"; try again later.").retryAfter(c.Standing.RetryAfter)
 }
 
-// unreadTokens estimates the prompts that the reader has not counted: it reads only the first, and no documents to rank.
+// unreadTokens estimates the prompts that the reader has not counted: it reads only the first, no documents to rank,
+// and on a route that it takes for a like one perhaps not the members that the worker reads.
 func (c *Call) unreadTokens() int {
 	r := &c.request
-	if r.Prompt.Tokens() > 0 && (r.HasMedia || r.Batch <= 1 && c.route.Body != prompt.Rerank && c.route.Body != prompt.Score) {
+	readWhole := c.route.Dialect.IsKnown() || c.route.Body == prompt.Embeddings || c.route.Body == prompt.Classify
+	if r.Prompt.Tokens() > 0 && (r.HasMedia || r.Batch <= 1 && readWhole) {
 		return 0
 	}
 	return max(0, c.bodyTokens-r.Prompt.Tokens())

@@ -137,8 +137,10 @@ func (g *Gateway) handle(ctx *fasthttp.RequestCtx) {
 		return
 	}
 	route, responseID := findRoute(ctx.Path())
-	if route == nil {
-		route = g.findNewRoute(ctx)
+	if isOpenToOthers(route) {
+		if found := g.findNewRoute(ctx); found != nil {
+			route, responseID = found, ""
+		}
 	}
 	if route != nil && route.allows(ctx.Method()) && !isWebSocket(ctx) {
 		g.relay(ctx, route, responseID)

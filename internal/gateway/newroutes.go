@@ -52,7 +52,10 @@ func (n *newRoutes) init(paths []string) {
 	n.byPath.Store(&byPath)
 }
 
-// findNewRoute takes a request for a path that is not in the table. Only a caller who may infer has the workers asked.
+// isOpenToOthers takes what findRoute has found. What reads as a stored response's id may be a route, as in /v1/responses/compact.
+func isOpenToOthers(known *route) bool { return known == nil || known == storedResponseRoutes[""] }
+
+// findNewRoute takes a request for a path that isOpenToOthers. Only a caller who may infer has the workers asked.
 func (g *Gateway) findNewRoute(ctx *fasthttp.RequestCtx) *route {
 	if local, _ := g.findLocal(ctx); local != nil {
 		return nil
@@ -94,7 +97,7 @@ func (g *Gateway) askForRoutes(passedKey string) time.Duration {
 			g.options.Logger.Warn("a worker did not describe its routes", "worker", member.URL, "error", err)
 		}
 		for _, r := range described {
-			if known, _ := findRoute([]byte(r.Path)); known == nil && byPath[r.Path] == nil && len(byPath) < maxNewRoutes {
+			if known, _ := findRoute([]byte(r.Path)); isOpenToOthers(known) && byPath[r.Path] == nil && len(byPath) < maxNewRoutes {
 				byPath[r.Path] = unknown(r.Path, r.Form)
 			}
 		}
