@@ -193,3 +193,17 @@ func TestOneSessionIDMayBeUsedWithTwoModels(t *testing.T) {
 		rt.Equal(t, "the worker", r.ServedBy(r.Ask("/v1/completions", rt.With(forModel(model), `"session_id":"s"`))), r.Workers[i])
 	}
 }
+
+func TestASessionThatHasMovedIsClosedInAFleetOfSeveralModelsAndEngines(t *testing.T) {
+	rt.Meanwhile(t)
+	workers := newModels(t, "a", "b", "c")
+	workers[2].PoseAsVLLM()
+	workers[2].Override(http.NotFound, "/close_session")
+	r := rt.Serve(t, router.Options{}, workers...)
+	for _, model := range []string{"a", "b"} {
+		r.Ask("/v1/completions", rt.With(forModel(model), `"session_id":"s"`))
+	}
+	r.ForgetCalls()
+	r.Ask("/close_session", `{"session_id":"s"}`)
+	rt.Equal(t, "the workers that were told", fmt.Sprint(r.Shares()), "[1 1 0]")
+}

@@ -301,3 +301,37 @@ func TestTheWorkersSecondKey(t *testing.T) {
 		rt.Lacks(t, "what is shown", r.Get("/workers").Body+r.Get("/v1/rl/workers").Body+log.String(), workerAdminKey)
 	})
 }
+
+func TestASessionIDWaitsForNoPausedWorkerWhileAnotherServes(t *testing.T) {
+	onTrainees(t, 2, trains, func(t *testing.T, r *rt.Rig, _ []*trainee) {
+		turn := rt.With(rt.Hello.Body(), `"session_id":"s"`)
+		home := r.ServedBy(r.Ask(rt.ChatPath, turn))
+		r.Post("/v1/rl/workers/"+r.View(home).ID+"/engine/pause_generation", "{}").Is(t, http.StatusOK)
+		rt.Equal(t, "it has moved", r.ServedBy(r.Ask(rt.ChatPath, turn)) != home, true)
+	})
+}
+
+func TestAPauseThatOutlastsARequestIsToldInEachDialect(t *testing.T) {
+	options := trains
+	options.SSEKeepAlive = time.Second
+	onTrainees(t, 1, options, func(t *testing.T, r *rt.Rig, _ []*trainee) {
+		r.Post("/pause_generation", "{}").Is(t, http.StatusOK)
+		message := r.Post("/v1/messages", rt.Hello.Body()).Is(t, http.StatusServiceUnavailable)
+		rt.Equal(t, "the error", rt.JSONAt(message.Body, "error", "type")+rt.JSONAt(message.Body, "error", "code"), `"overloaded_error""workers_paused"`)
+		rt.Contains(t, "a stream that was kept alive", r.Post(rt.ChatPath, rt.Hello.Streamed()).Is(t, http.StatusOK).Body, `"code":"workers_paused"}}`+"\n\n")
+		rt.Equal(t, "requests sent in the pause", len(r.Calls()), 0)
+	})
+}
+
+func TestOnlyATrainersBodyMayHaveEightMebibytes(t *testing.T) {
+	onTrainees(t, 1, trains, func(t *testing.T, r *rt.Rig, workers []*trainee) {
+		const path = "/update_weights_from_distributed"
+		for route, limit := range map[string]int{path: 8 * mebibyte, "/flush_cache": 64 << 10} {
+			refusal := r.Post(route, bodyOfSize(limit+1)).IsError(t, http.StatusRequestEntityTooLarge, "payload_too_large")
+			rt.Contains(t, "the refusal", refusal, fmt.Sprint(limit>>10, " KiB"))
+		}
+		rt.Equal(t, "commands", workers[0].heard(), "")
+		r.Post(path, bodyOfSize(8*mebibyte)).Is(t, http.StatusOK)
+		rt.Contains(t, "commands", workers[0].heard(), path)
+	})
+}

@@ -65,7 +65,9 @@ func (c *Call) cacheSessionsWorker(catalog *fleet.Catalog) *dispatch.Worker {
 	models, _ := c.models(catalog)
 	group, _ := catalog.GroupOf(worker)
 	if len(models) == 1 && models[0].Part() == group.Part() && catalog.Suits(worker, &c.ticket.Needs) &&
-		c.exchange.options.Pool.Get(func(d *dispatch.Dispatcher, now time.Time) bool { return d.Available(now, worker) }) {
+		c.exchange.options.Pool.Get(func(d *dispatch.Dispatcher, now time.Time) bool {
+			return d.Available(now, worker) && !d.Describe(now, worker).Paused
+		}) {
 		return worker
 	}
 	return nil

@@ -91,6 +91,13 @@ func (c *Call) models(catalog *fleet.Catalog) (models []fleet.Model, namedOnly b
 	if c.affinity.only != nil && !c.affinity.loose || c.route.Kind == StoredResponse {
 		return catalog.Models, false
 	}
+	if c.affinity.searching && c.route.Kind == CloseSession && c.request.Model == "" {
+		keepsSessions := func(worker *dispatch.Worker) bool { return catalog.Suits(worker, &c.ticket.Needs) }
+		models = slices.DeleteFunc(slices.Clone(catalog.Models), func(model fleet.Model) bool { return !slices.ContainsFunc(model.Regular, keepsSessions) })
+		if len(models) > 0 {
+			return models, false
+		}
+	}
 	models = catalog.Find(c.request.Model, c.request.Directions.Adapter)
 	if catalog.Divides(models) && !c.affinity.searching {
 		models = c.chooseGroup(catalog, models)

@@ -67,6 +67,8 @@ func (r *Route) needs() engine.Abilities {
 	switch {
 	case r.Kind == StoredResponse:
 		return engine.StoringResponses
+	case r.Kind == OpenSession, r.Kind == CloseSession:
+		return engine.ServingNative
 	case r.Dialect == engine.Native:
 		return engine.Generating | engine.ServingNative
 	case r.Dialect != engine.Opaque && r.Body < prompt.Other:
