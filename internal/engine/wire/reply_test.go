@@ -46,6 +46,17 @@ func TestTimingsTellTheCachedTokens(t *testing.T) {
 	}
 }
 
+func TestAMessagesPromptIsItsInputAndWhatTheCacheGaveAndTook(t *testing.T) {
+	const counts = `"usage":{"input_tokens":3,"cache_creation_input_tokens":32,"cache_read_input_tokens":64,"output_tokens":5}`
+	streamed, whole := ReaderOf(engine.Anthropic), ReaderOf(engine.Anthropic)
+	streamed.Event([]byte(`{"type":"message_start","message":{` + counts + `}}`))
+	streamed.Event([]byte(`{"type":"message_delta","usage":{"output_tokens":5}}`))
+	whole.Body([]byte(`{` + counts + `}`))
+	if want := (engine.Usage{PromptTokens: 99, OutputTokens: 5, CachedTokens: 64, HasCached: true}); streamed.Usage != want || whole.Usage != want {
+		t.Errorf("got %+v and %+v", streamed.Usage, whole.Usage)
+	}
+}
+
 func FuzzWithoutUsage(f *testing.F) {
 	for _, test := range usageChunks {
 		f.Add([]byte(test.chunk))
