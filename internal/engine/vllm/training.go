@@ -64,11 +64,15 @@ func (Engine) Send(ctx context.Context, worker engine.Endpoint, command engine.C
 	return answer, err
 }
 
-// Ended implements engine.Training. A worker that sleeps is paused too.
+// Ended implements engine.Training. /resume ends a pause even while the memory is released.
 func (Engine) Ended(ctx context.Context, worker engine.Endpoint) (engine.Halts, error) {
 	reply, err := worker.Get(ctx, "/is_paused")
 	if err != nil || wire.Of(reply).Get("is_paused") != "false" {
 		return 0, err
+	}
+	reply, err = worker.Get(ctx, "/is_sleeping")
+	if err != nil || wire.Of(reply).Get("is_sleeping") != "false" {
+		return engine.Paused, err
 	}
 	return engine.Paused | engine.Released, nil
 }

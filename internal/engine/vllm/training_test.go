@@ -1,6 +1,9 @@
 package vllm
 
 import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"testing"
 
 	"github.com/warmpath/warmpath/internal/engine"
@@ -30,5 +33,24 @@ func TestCommandsAndTheirEffects(t *testing.T) {
 		if got != test.want || effect != test.effect {
 			t.Errorf("%s?%s %s: got %q with %+v, want %q with %+v", test.route, test.query, test.body, got, effect, test.want, test.effect)
 		}
+	}
+}
+
+func TestWhichHaltsHaveEnded(t *testing.T) {
+	for name, test := range map[string]struct {
+		paused, sleeping bool
+		want             engine.Halts
+	}{
+		"paused":                      {true, true, 0},
+		"resumed with its memory out": {false, true, engine.Paused},
+		"awake":                       {false, false, engine.Paused | engine.Released},
+	} {
+		worker := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprintf(w, `{%q:%v}`, r.URL.Path[1:], map[string]bool{"/is_paused": test.paused, "/is_sleeping": test.sleeping}[r.URL.Path])
+		}))
+		if got, err := (Engine{}).Ended(t.Context(), engine.Endpoint{URL: worker.URL}); got != test.want || err != nil {
+			t.Errorf("%s: got %04b, %v; want %04b", name, got, err, test.want)
+		}
+		worker.Close()
 	}
 }
