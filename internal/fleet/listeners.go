@@ -40,6 +40,16 @@ func portURLs(workerURL string, listener engine.Listener) (urls []string) {
 	return urls
 }
 
+// serverURLs returns those of all a member's ranks, which it cannot tell itself until it has answered.
+func (f *Fleet) serverURLs(m *member) []string {
+	for _, other := range f.members {
+		if slices.Contains(other.ports, m.url) {
+			return other.ports
+		}
+	}
+	return []string{m.url}
+}
+
 // otherRanks returns the specs that come with those that are listed.
 func (f *Fleet) otherRanks(listed []Spec) (others []Spec) {
 	for _, m := range f.members {

@@ -76,3 +76,14 @@ func TestRanksThatPassCommandsOnGetEachOnce(t *testing.T) {
 		})
 	}
 }
+
+func TestARankThatHasNotAnsweredCanBeRemoved(t *testing.T) {
+	onFakeTime(t, func(s *site) {
+		workers := s.newListeners(0, false)
+		workers[1].Kill()
+		f := s.run(fleet.Options{IgnoreEvents: true}, workers[0])
+		f.remove(workers[1])
+		synctest.Sleep(time.Second)
+		s.equal("statuses", f.statuses(), "[]")
+	})
+}

@@ -84,8 +84,9 @@ func (f *Fleet) Remove(name string) error {
 	if m == nil {
 		return ErrNoSuchWorker
 	}
+	urls := f.serverURLs(m)
 	for source, specs := range f.listed {
-		f.listed[source] = slices.DeleteFunc(specs, func(spec Spec) bool { return spec.URL == m.url || slices.Contains(m.ports, spec.URL) })
+		f.listed[source] = slices.DeleteFunc(specs, func(spec Spec) bool { return slices.Contains(urls, spec.URL) })
 	}
 	f.list(record.SourceAPI, f.listed[record.SourceAPI], 0)
 	return nil
