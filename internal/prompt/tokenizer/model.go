@@ -60,9 +60,13 @@ func newModel(file *modelFile, takesBytes bool) (*model, error) {
 		m.byteIDs[b] = m.idOf([]byte(string(byteLevelRunes[b])))
 		m.fallbacks[b] = m.idOf(fmt.Appendf(nil, "<0x%02X>", b))
 	}
+	var err error
 	if file.ranked {
-		m.deriveMerges()
-	} else if err := m.readMerges(file.Merges); err != nil {
+		err = m.deriveMerges()
+	} else {
+		err = m.readMerges(file.Merges)
+	}
+	if err != nil {
 		return nil, err
 	}
 	if !takesBytes {

@@ -35,7 +35,7 @@ func (v *vocabularyFile) addBytes(token []byte, id uint32) {
 	v.ids = append(v.ids, id)
 }
 
-func (m *model) deriveMerges() {
+func (m *model) deriveMerges() error {
 	type merge struct{ left, right, result uint32 }
 	var merges []merge
 	v, highest := m.vocabulary, uint32(0)
@@ -51,12 +51,16 @@ func (m *model) deriveMerges() {
 				}
 			}
 		}
+		if len(merges) > noRank {
+			return fmt.Errorf("its tokens imply more than %d merges, the most supported", noRank)
+		}
 	}
 	m.mergeTable = mergeTable{pairs: newPairTable(len(merges)), results: make([]uint32, highest+1)}
 	for _, merge := range merges {
 		m.pairs.set(merge.left, merge.right, merge.result)
 		m.results[merge.result] = merge.result
 	}
+	return nil
 }
 
 // maxRankedTokenBytes bounds the work of deriveMerges, which is quadratic in a token's length.

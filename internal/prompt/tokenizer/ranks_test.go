@@ -80,3 +80,14 @@ func TestABrokenTekkenIsNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestAFileThatImpliesTooManyMergesIsRefused(t *testing.T) {
+	const longest = 128
+	var lines strings.Builder
+	for id := range noRank/(longest-1) + longest + 1 {
+		fmt.Fprintf(&lines, "%s %d\n", base64.StdEncoding.EncodeToString([]byte(strings.Repeat("a", min(id+1, longest)))), id)
+	}
+	if _, err := loadFolder(t, tiktokenFileName, lines.String(), "tokenizer_config.json", kimiConfig); err == nil || !strings.Contains(err.Error(), "merges") {
+		t.Errorf("got %v", err)
+	}
+}
