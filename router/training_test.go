@@ -335,3 +335,24 @@ func TestOnlyATrainersBodyMayHaveEightMebibytes(t *testing.T) {
 		rt.Contains(t, "commands", workers[0].heard(), path)
 	})
 }
+
+func TestAnAdapterThatATrainerLoadsIsKnownAtOnce(t *testing.T) {
+	onTrainees(t, 1, trains, func(t *testing.T, r *rt.Rig, workers []*trainee) {
+		workers[0].on("load_lora_adapter", func() int {
+			workers[0].Override(workertest.Text(`{"data":[{"id":"base"},{"id":"step-7","parent":"base"}]}`), "/v1/models")
+			return http.StatusOK
+		})
+		r.Post("/v1/rl/engine/load_lora_adapter", "{}").Is(t, http.StatusOK)
+		synctest.Sleep(time.Second)
+		rt.Contains(t, "the models", r.Get("/v1/models").Body, "step-7")
+	})
+}
+
+func TestAWorkersAnswerShowsNeitherKey(t *testing.T) {
+	const key = "key-for-inference"
+	onTrainees(t, 1, trains, func(t *testing.T, r *rt.Rig, workers []*trainee) {
+		r.Operate(http.MethodPatch, "/workers/"+r.View(workers[0].Worker).ID, `{"api_key":"`+key+`"}`).Is(t, http.StatusAccepted)
+		workers[0].Override(workertest.Text(key+" and "+workerAdminKey), "/weights_checker")
+		rt.Contains(t, "the reply", r.Post("/v1/rl/engine/weights_checker", "{}").Body, `redacted\u003e and \u003credacted`)
+	})
+}

@@ -45,7 +45,7 @@ type Endpoint struct {
 
 // AsAdmin returns the endpoint for the routes that a worker may guard with a second key.
 func (e Endpoint) AsAdmin() Endpoint {
-	e.Key, e.asAdmin = cmp.Or(e.AdminKey, e.Key), true
+	e.asAdmin = true
 	return e
 }
 
@@ -172,8 +172,12 @@ func (e Endpoint) exchange(ctx context.Context, method, path string, body []byte
 	if e.Via != "" {
 		request.Header.Set("Via", e.Via)
 	}
-	if e.Key != "" {
-		request.Header.Set("Authorization", "Bearer "+e.Key)
+	key := e.Key
+	if e.asAdmin {
+		key = cmp.Or(e.AdminKey, key)
+	}
+	if key != "" {
+		request.Header.Set("Authorization", "Bearer "+key)
 	}
 	transport := e.Transport
 	if transport == nil {
@@ -189,7 +193,7 @@ func (e Endpoint) exchange(ctx context.Context, method, path string, body []byte
 	defer reply.Body.Close()
 	answer := Answer{Status: reply.StatusCode}
 	if reply.StatusCode/100 != 2 {
-		answer.Refusal = &StatusError{Method: method, Path: path, Status: reply.StatusCode, sentKey: e.Key != "", asAdmin: e.asAdmin}
+		answer.Refusal = &StatusError{Method: method, Path: path, Status: reply.StatusCode, sentKey: key != "", asAdmin: e.asAdmin}
 		limit = maxErrorBytes
 	}
 	answer.Body, err = io.ReadAll(io.LimitReader(reply.Body, limit))

@@ -171,6 +171,9 @@ func (t *Trainer) send(ctx context.Context, circle []*Result, answered chan<- *R
 		if r.effect.Empties && r.mayHaveActed() {
 			r.Member.Flushed()
 		}
+		if r.effect == (engine.Effect{}) {
+			r.Member.watcher.Recheck() // for its adapters; the end of a halt does so for the other commands
+		}
 		answered <- r
 	}
 }

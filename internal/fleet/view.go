@@ -8,6 +8,7 @@ import (
 	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/engine"
 	"github.com/warmpath/warmpath/internal/fleet/encoding"
+	"github.com/warmpath/warmpath/internal/fleet/watch"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/pool"
 )
@@ -26,8 +27,9 @@ type Member struct {
 	// Info is nil until the worker has answered.
 	Info *engine.Info
 
-	pool   *pool.Pool
-	server *dispatch.Server
+	pool    *pool.Pool
+	server  *dispatch.Server
+	watcher *watch.Watcher
 }
 
 // Members lists the members in order of joining, those that are draining included.
@@ -54,7 +56,7 @@ func (f *Fleet) Member(name string) (Member, error) {
 func (m *member) view() Member {
 	view := Member{
 		ID: m.id, Spec: *m.spec.Load(), Engine: m.engine.Current(), Endpoint: m.endpoint(), Removed: m.removed, Serves: m.modelName(), Info: m.state.Info,
-		Group: m.groupIn(m.fleet.split), pool: m.fleet.pool, server: m.server.Server,
+		Group: m.groupIn(m.fleet.split), pool: m.fleet.pool, server: m.server.Server, watcher: m.watcher,
 	}
 	view.SkipProbes = view.SkipProbes || m.fleet.options.Probe.Disabled
 	return view
