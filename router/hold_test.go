@@ -61,6 +61,15 @@ func TestWhichPoliciesHoldAndForHowLong(t *testing.T) {
 	}
 }
 
+func TestASessionIDDoesNotPassTheGates(t *testing.T) {
+	rt.OnFakeTime(t, func(t *testing.T) {
+		r, _ := crowded(t, holdsBriefly)
+		for _, prompt := range []string{"first", "another"} {
+			requireHeld(t, r.Post(rt.ChatPath, rt.With(rt.Large(prompt).Body(), `"session_id":"s"`)), shortHold)
+		}
+	})
+}
+
 func TestHoldingFollowsReloadsAndThePolicyOfAnExperiment(t *testing.T) {
 	rt.OnFakeTime(t, func(t *testing.T) {
 		r, _ := crowded(t, router.Options{})

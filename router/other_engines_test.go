@@ -2,6 +2,7 @@ package router_test
 
 import (
 	"fmt"
+	"math"
 	"net/http"
 	"strconv"
 	"testing"
@@ -34,12 +35,17 @@ func TestOneFleetMixesEngines(t *testing.T) {
 	for at, name := range []string{"sglang", "vllm", "openai"} {
 		rt.Equal(t, "the engine", engineOf(r, at), strconv.Quote(name))
 		rt.Equal(t, name+"'s pool", r.View(workers[at]).CapacityTokens, 4096)
-		r.Ask(rt.ChatPath, body)
 	}
-	for range workers {
-		rt.Equal(t, "a hit is predicted", r.Ask(rt.ChatPath, body).MatchedTokens() > 900, true)
-	}
-	rt.Equal(t, "the shares", fmt.Sprint(r.Shares()), "[2 2 2]")
+	// The model's rendering follows most of its workers, so it may change as they are found.
+	rt.Eventually(t, "a hit is predicted on each", func() bool {
+		r.ForgetCalls()
+		least := math.MaxInt
+		for range workers {
+			least = min(least, r.Ask(rt.ChatPath, body).MatchedTokens())
+		}
+		return least > 900
+	})
+	rt.Equal(t, "the shares", fmt.Sprint(r.Shares()), "[1 1 1]")
 	failed := rt.JSONAt(r.Post("/flush_cache", "").Is(t, http.StatusPartialContent).Body, "failed")
 	rt.Contains(t, "the failures", failed, "VLLM_SERVER_DEV_MODE=1")
 	rt.Contains(t, "the failures", failed, "no route that empties a cache")

@@ -22,6 +22,8 @@ type Constraints struct {
 	NamedOnly bool
 	// Only, if set, is the one worker that may be chosen.
 	Only *Worker
+	// Loose says that Only has no more than the request's cache, so the gates still apply.
+	Loose bool
 	// Searching says that it looks for the worker that keeps its state. Like Only, that reaches the cordoned ones.
 	Searching bool
 	// Tried lists the workers that may not be.

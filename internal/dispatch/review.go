@@ -71,7 +71,7 @@ func (d *Dispatcher) wake(at time.Time) {
 
 // holdingFor is zero for a request that must go at once.
 func (d *Dispatcher) holdingFor(r *Request) Holding {
-	if len(r.Models) == 0 || r.Exempt || r.Only != nil && r.Class != record.ClassBulk || d.stopped || d.queue.in(r.Class).byAge.Len() >= MaxHeld {
+	if len(r.Models) == 0 || r.Exempt || r.Only != nil && !r.Loose && r.Class != record.ClassBulk || d.stopped || d.queue.in(r.Class).byAge.Len() >= MaxHeld {
 		return Holding{}
 	}
 	return r.Models[0].placement.Holding

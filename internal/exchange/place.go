@@ -112,7 +112,7 @@ func isNamedOnly(catalog *fleet.Catalog, models []fleet.Model) bool {
 func (c *Call) constraints(models []fleet.Model, namedOnly bool) dispatch.Constraints {
 	constraints := dispatch.Constraints{
 		Models: make([]*dispatch.Model, len(models)), Roles: c.roles(models), Needs: c.ticket.Needs, NamedOnly: namedOnly,
-		Only: c.affinity.only, Searching: c.affinity.searching, Tried: c.retries.tried, AliveSince: c.retries.aliveSince,
+		Only: c.affinity.only, Loose: c.affinity.loose, Searching: c.affinity.searching, Tried: c.retries.tried, AliveSince: c.retries.aliveSince,
 	}
 	for i := range models {
 		constraints.Models[i], constraints.Label = models[i].Workers, models[i].Label // a group of a label comes alone
