@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"strings"
 
 	"github.com/warmpath/warmpath/internal/engine"
@@ -31,7 +32,13 @@ func (Engine) Describe(ctx context.Context, worker engine.Endpoint) (*engine.Inf
 	}
 	readCache(info, get("/metrics"))
 	info.Publishers = string(get("/kv_event_sources"))
-	if config := wire.Of(get("/server_info?config_format=json")).Get("vllm_config"); config.IsSet() {
+	if err != nil {
+		return nil, err
+	}
+	config := wire.Of(get("/server_info?config_format=json")).Get("vllm_config")
+	if engine.StatusOf(err) == http.StatusInternalServerError {
+		err = nil // a worker that cannot write its settings as JSON can still serve
+	} else if config.IsSet() {
 		readConfig(info, config)
 		info.WeightVersion = wire.Of(get("/weight_info")).Get("weight_version").Text()
 	}

@@ -122,6 +122,19 @@ func TestDescribeReadsOtherSettings(t *testing.T) {
 	}
 }
 
+func TestAFailureIsNotTakenForAMissingRoute(t *testing.T) {
+	for path, fails := range map[string]bool{"/metrics": true, "/kv_event_sources": true, "/server_info": false} {
+		worker := serve(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == path {
+				w.WriteHeader(http.StatusInternalServerError)
+			}
+		})
+		if _, err := (Engine{}).Describe(t.Context(), worker); err != nil != fails {
+			t.Errorf("got %v for a 500 on %s", err, path)
+		}
+	}
+}
+
 func TestLoadsAreByTheRanksOfTheHeader(t *testing.T) {
 	report, err := Engine{}.Loads(t.Context(), serveRecorded(t, map[string]string{"/metrics": laterRanks}))
 	want := map[int]engine.Load{0: {Requests: 7, RunningTokens: 800, QueuedTokens: 120, TotalTokens: 1100}, 1: {Requests: 1, RunningTokens: 400, TotalTokens: 400}}

@@ -45,10 +45,11 @@ func IsWithheld(err error) bool {
 	return false
 }
 
-// GetOptional reads a route that a worker may well lack. A refusal gives no reply and no error.
+// GetOptional reads a route that a worker may well lack. Its lack gives no reply and no error.
+// A failure that may pass is an error, so that it does not replace what was read before.
 func GetOptional(ctx context.Context, worker engine.Endpoint, path string) ([]byte, error) {
 	reply, err := worker.Get(ctx, path)
-	if status := engine.StatusOf(err); status >= http.StatusBadRequest && status <= http.StatusNotImplemented {
+	if IsWithheld(err) || engine.StatusOf(err) == http.StatusNotImplemented {
 		return nil, nil
 	}
 	return reply, err
