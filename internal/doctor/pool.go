@@ -106,6 +106,8 @@ func (w *worker) checkRendering(context.Context) Result {
 			"run one engine for each model, or accept that this worker's cache is estimated")
 	}
 	ours, theirs := w.encoding(), typical.encoding()
+	// That is not a matter of the release, and checkLimits names it.
+	ours.Traits.Multimodal = theirs.Traits.Multimodal
 	var differences, fixes []string
 	for _, setting := range []struct {
 		differs         bool

@@ -129,7 +129,7 @@ func getObject(ctx context.Context, worker engine.Endpoint, path, olderPath stri
 		return nil, "", err
 	}
 	if parsed, text := parseObject(body); parsed != nil {
-		return parsed, wire.Field(text), nil
+		return parsed, text, nil
 	}
 	// The parser's error would quote the body, which can hold the worker's keys.
 	return nil, "", fmt.Errorf("GET %s: the reply is not a JSON object", path)
