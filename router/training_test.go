@@ -356,3 +356,20 @@ func TestAWorkersAnswerShowsNeitherKey(t *testing.T) {
 		rt.Contains(t, "the reply", r.Post("/v1/rl/engine/weights_checker", "{}").Body, `redacted\u003e and \u003credacted`)
 	})
 }
+
+func TestLargeCommandsForSingleWorkersRunTogether(t *testing.T) {
+	onTrainees(t, 6, trains, func(t *testing.T, r *rt.Rig, workers []*trainee) {
+		var replies []<-chan rt.Reply
+		for _, worker := range workers {
+			worker.on("update_weights_from_distributed", func() int {
+				time.Sleep(time.Second)
+				return http.StatusOK
+			})
+			path := "/v1/rl/workers/" + r.View(worker.Worker).ID + "/engine/update_weights_from_distributed"
+			replies = append(replies, r.Start(path, `{"names":"`+strings.Repeat("a", 3<<20)+`"}`))
+		}
+		for _, reply := range replies {
+			(<-reply).Is(t, http.StatusOK)
+		}
+	})
+}

@@ -79,6 +79,8 @@ type Gateway struct {
 	newRoutes newRoutes
 	// localBudget is for the routes that the router answers, so that an operator gets through when it is full.
 	localBudget *memory.Budget
+	// commandBudget is for those of them that take large bodies, which a collective needs on all its workers at once.
+	commandBudget *memory.Budget
 
 	// calls ends when a shutdown runs out of time.
 	calls    context.Context
@@ -93,6 +95,7 @@ type Gateway struct {
 // New returns a gateway. It starts nothing.
 func New(options Options, settings Settings) *Gateway {
 	g := &Gateway{options: options, started: time.Now(), local: make(map[string]*localRoute), localBudget: memory.NewBudget(localBudgetBytes)}
+	g.commandBudget = memory.NewBudget(commandBudgetBytes)
 	// A larger body could never be served, however often it was sent again.
 	g.options.MaxBodyBytes = min(options.MaxBodyBytes, g.options.Budget.ClientLimit()-2*secureRequestBytes)
 	g.Configure(settings)

@@ -22,8 +22,9 @@ import (
 )
 
 const (
-	maxLocalBodyBytes = 64 << 10
-	localBudgetBytes  = 16 << 20
+	maxLocalBodyBytes  = 64 << 10
+	localBudgetBytes   = 16 << 20
+	commandBudgetBytes = 256 << 20
 )
 
 // A localRoute is a path that the router answers itself. It may end in /{id}.
@@ -155,10 +156,13 @@ func (g *Gateway) answerGuarded(ctx *fasthttp.RequestCtx, route *localRoute, id 
 		return
 	}
 	call.passedKey = passedKey(header, call.caller)
-	account := g.localBudget.Open(clientHash(ctx, call.caller))
+	budget, limit := g.localBudget, cmp.Or(route.maxBodyBytes[string(ctx.Method())], maxLocalBodyBytes)
+	if limit > maxLocalBodyBytes {
+		budget = g.commandBudget
+	}
+	account := budget.Open(clientHash(ctx, call.caller))
 	body := memory.Buffer{Account: &account}
 	defer body.Release()
-	limit := cmp.Or(route.maxBodyBytes[string(ctx.Method())], maxLocalBodyBytes)
 	if refusal := readBody(ctx, &body, limit, time.Now().Add(bodyReadTimeout)); refusal != nil {
 		if refusal.Code == record.FailureTooLarge {
 			refusal.Message = fmt.Sprintf("The body is over this route's limit of %d KiB.", limit>>10)
