@@ -373,3 +373,16 @@ func TestLargeCommandsForSingleWorkersRunTogether(t *testing.T) {
 		}
 	})
 }
+
+func TestARequestThatChangesItsGroupInALongPauseWaitsOn(t *testing.T) {
+	onTrainees(t, 2, trains, func(t *testing.T, r *rt.Rig, workers []*trainee) {
+		splitVersions(withVersions(r, "old", "new"), 100, 0)
+		r.Post("/pause_generation", "{}").Is(t, http.StatusOK)
+		held := r.Start(rt.ChatPath, rt.NewChat("a").Body())
+		synctest.Sleep(6 * time.Minute)
+		splitVersions(r, 0, 100)
+		synctest.Sleep(5 * time.Second)
+		r.Post("/continue_generation", "{}").Is(t, http.StatusOK)
+		rt.Equal(t, "the worker", r.ServedBy((<-held).Is(t, http.StatusOK)), workers[1].Worker)
+	})
+}

@@ -71,6 +71,8 @@ type Request struct {
 	Exempt bool
 	// SendBy, if set, is when it must be held no longer.
 	SendBy time.Time
+	// HeldSince, if set, is when it was first held for other workers. That counts towards MaxHold, but not against a wait for paused ones.
+	HeldSince time.Time
 	// Fingerprint is the same when a client sends the request again.
 	Fingerprint uint64
 	// Owner is for the caller, to find its own state from a Notice.

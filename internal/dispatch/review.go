@@ -87,6 +87,9 @@ func (d *Dispatcher) offer(now time.Time, e *entry) (leaves bool) {
 	// Its time at the gates begins when a pause ends, or all that waited for that would pass them at once.
 	if first || e.reason == record.HeldForPause {
 		deadline := now.Add(holding.MaxHold)
+		if first && !r.HeldSince.IsZero() {
+			deadline = r.HeldSince.Add(holding.MaxHold)
+		}
 		if !r.SendBy.IsZero() && r.SendBy.Before(deadline) {
 			deadline = r.SendBy
 		}

@@ -81,10 +81,9 @@ func (c *Call) returnToGates() {
 		r := &c.ticket.Request
 		d.Close(now, r, 0)
 		c.holding.earlier = c.Record.Hold
-		sendBy := c.holding.since.Add(c.arrival.Settings.Holding.MaxHold)
-		if r.SendBy.Before(sendBy) {
-			sendBy = r.SendBy
+		*r = dispatch.Request{
+			Request: r.Request, Constraints: r.Constraints, FairnessKey: r.FairnessKey, Fingerprint: r.Fingerprint,
+			SendBy: r.SendBy, HeldSince: c.holding.since, Owner: r.Owner,
 		}
-		*r = dispatch.Request{Request: r.Request, Constraints: r.Constraints, FairnessKey: r.FairnessKey, Fingerprint: r.Fingerprint, SendBy: sendBy, Owner: r.Owner}
 	})
 }
