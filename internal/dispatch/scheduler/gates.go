@@ -137,7 +137,7 @@ func (s *Scheduler) Offer(now time.Time, r *Request, wait *Wait) *Lease {
 func (s *Scheduler) termsFor(o *offer, r *Request, wait *Wait) terms {
 	prompt, longest, queued := r.Prompt.Tokens(), 0, 0
 	for i := range s.candidates {
-		longest, queued = max(longest, s.candidates[i].MatchedTokens), queued+s.candidates[i].QueuedTokens
+		longest, queued = max(longest, s.lastingMatch(i)), queued+s.candidates[i].QueuedTokens
 	}
 	s.findContext(r, wait, longest)
 
@@ -188,6 +188,11 @@ func (s *Scheduler) findContext(r *Request, wait *Wait, longest int) {
 		contexts.resume(wait.context)
 		wait.context = nil
 	}
+}
+
+// lastingMatch is what a candidate will still have of the prompt when it gets to it.
+func (s *Scheduler) lastingMatch(candidate int) int {
+	return max(0, s.candidates[candidate].MatchedTokens-s.predictions[s.eligible[candidate].slot].doomedTokens)
 }
 
 func (wait *Wait) isResident(matchedTokens int) bool {

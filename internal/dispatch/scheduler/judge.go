@@ -163,7 +163,7 @@ func (s *Scheduler) hasRoom(r *Request, wait *Wait, candidate int) bool {
 	w, c := s.eligible[candidate], &s.candidates[candidate]
 	added := s.addedTokens(r, wait, candidate)
 	switch {
-	case !w.poolKnown, added < w.smallTokens(), wait.isResident(c.MatchedTokens - s.predictions[w.slot].doomedTokens):
+	case !w.poolKnown, added < w.smallTokens(), wait.isResident(s.lastingMatch(candidate)):
 		return true
 	case c.Open == 0:
 		if added = r.Prompt.Tokens(); c.ReservedTokens < w.smallTokens() || added > c.CapacityTokens {
