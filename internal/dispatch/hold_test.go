@@ -59,6 +59,31 @@ func TestForksOfASessionAreNotHeld(t *testing.T) {
 	}
 }
 
+// A context that aged while its request was held would teach the gate that sessions come back late.
+func TestADoomedContextEndsWhenItsRequestComes(t *testing.T) {
+	const tokens = sessionBlocks * index.BlockTokens
+	f := holdingFleet(Options{}, tokens*3/2, Holding{}, regular(1)...)
+	w, last := f.workers[0], f.request(tokens)
+	f.ResetEvents(w, true)
+	f.FollowEvents(w)
+	for range 4 {
+		last = f.nextTurn(last, 0)
+		f.Finish(f.now, f.Submit(f.now, last).Lease, served)
+	}
+	for block := range sessionBlocks {
+		f.Confirm(f.now, w, []scheduler.Block{{Key: last.Prompt.PrefixKey((block + 1) * index.BlockTokens), Tiers: scheduler.OnDevice}})
+	}
+	evicting := f.request(tokens * 7 / 5)
+	evicting.Only = w
+	equal(t, "a prefill that will evict it", describe(f.Submit(f.now, evicting)), "w0")
+	equal(t, "room is reserved", f.Describe(f.now, w).ReservedTokens > 0, true)
+
+	next := f.nextTurn(last, 0)
+	next.Visibility = record.Visible
+	equal(t, "its next turn", describe(f.Submit(f.now, next)), "held")
+	equal(t, "the room that is reserved then", f.Describe(f.now, w).ReservedTokens, 0)
+}
+
 func TestClientsTakeTurnsAmongTheHeld(t *testing.T) {
 	const tokens = 10_000
 	f := holdingFleet(Options{}, tokens*3/2, Holding{}, regular(1)...)
