@@ -323,17 +323,19 @@ func TestAPauseThatOutlastsARequestIsToldInEachDialect(t *testing.T) {
 	})
 }
 
+// It needs real sockets, on which a refusal can overtake the rest of the body.
 func TestOnlyATrainersBodyMayHaveEightMebibytes(t *testing.T) {
-	onTrainees(t, 1, trains, func(t *testing.T, r *rt.Rig, workers []*trainee) {
-		const path = "/update_weights_from_distributed"
-		for route, limit := range map[string]int{path: 8 * mebibyte, "/flush_cache": 64 << 10} {
-			refusal := r.Post(route, bodyOfSize(limit+1)).IsError(t, http.StatusRequestEntityTooLarge, "payload_too_large")
-			rt.Contains(t, "the refusal", refusal, fmt.Sprint(limit>>10, " KiB"))
-		}
-		rt.Equal(t, "commands", workers[0].heard(), "")
-		r.Post(path, bodyOfSize(8*mebibyte)).Is(t, http.StatusOK)
-		rt.Contains(t, "commands", workers[0].heard(), path)
-	})
+	rt.Meanwhile(t)
+	const path = "/update_weights_from_distributed"
+	worker := newTrainee(rt.NewWorkers(t, 1, workertest.Options{WeightVersion: "1"})[0])
+	r := rt.Serve(t, trains, worker.Worker)
+	for route, limit := range map[string]int{path: 8 * mebibyte, "/flush_cache": 64 << 10} {
+		refusal := r.Post(route, bodyOfSize(limit+1)).IsError(t, http.StatusRequestEntityTooLarge, "payload_too_large")
+		rt.Contains(t, "the refusal", refusal, fmt.Sprint(limit>>10, " KiB"))
+	}
+	rt.Equal(t, "commands", worker.heard(), "")
+	r.Post(path, bodyOfSize(8*mebibyte)).Is(t, http.StatusOK)
+	rt.Contains(t, "commands", worker.heard(), path)
 }
 
 func TestAnAdapterThatATrainerLoadsIsKnownAtOnce(t *testing.T) {
