@@ -95,6 +95,7 @@ func (s *suite) measureWorkload(ctx context.Context, workload harness.Workload) 
 	w := &study{Workload: workload, goodput: replay.ReferenceWorkers, lastRatio: map[simulate.Fleet]float64{}}
 	for i := range s.Seeds {
 		w.fleet, w.laterSeed = w.Fleet(uint64(s.FirstSeed+i)), i > 0
+		w.fleet.DefaultHold = false // these figures are about the index
 		w.fleet.Workers = cmp.Or(s.workers, w.fleet.Workers)
 		w.goodput = w.search(ctx, w.fleet, w.goodput)
 		if w.err != nil {

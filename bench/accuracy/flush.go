@@ -36,7 +36,7 @@ func (s *suite) measureIdleFlush(ctx context.Context) ([]figure, error) {
 			sessions := questions(shape.system, shape.document, c.newestFirst)
 			var wrong, held int
 			for i := range s.Seeds {
-				fleet := simulate.Fleet{Stream: true, DefaultHold: true, Events: c.events, Seed: uint64(s.FirstSeed + i)}
+				fleet := simulate.Fleet{Stream: true, Events: c.events, Seed: uint64(s.FirstSeed + i)}
 				before, err := simulate.Observe(ctx, sessions[:flushDocuments], fleet)
 				if err != nil {
 					return nil, err

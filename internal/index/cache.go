@@ -31,7 +31,6 @@ type cache struct {
 	// clock counts claims and releases.
 	clock uint64
 
-	trust      trust
 	evidence   lossEvidence
 	size       sizeEvidence
 	tombstones tombstones
@@ -63,7 +62,7 @@ type entry struct {
 }
 
 func newCache(t *tree, worker int) *cache {
-	c := &cache{tree: t, worker: worker, trust: initialTrust}
+	c := &cache{tree: t, worker: worker}
 	c.lru.prev, c.lru.next = &c.lru, &c.lru
 	c.pinned.prev, c.pinned.next = &c.pinned, &c.pinned
 	return c

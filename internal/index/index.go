@@ -45,6 +45,9 @@ func (x *Index) AddWorker(capacityTokens int) int {
 		worker = len(x.caches)
 		x.caches = append(x.caches, nil)
 	}
+	if x.workers == 0 {
+		x.tree.trust = initialTrust
+	}
 	x.caches[worker] = newCache(&x.tree, worker)
 	x.workers++
 	x.SetCapacity(worker, capacityTokens)
@@ -64,7 +67,6 @@ func (x *Index) Clear(worker int) {
 	old := x.caches[worker]
 	old.discard()
 	x.caches[worker] = newCache(&x.tree, worker)
-	x.caches[worker].trust = old.trust
 	x.caches[worker].capacityTokens = old.capacityTokens
 	x.caches[worker].size = sizeEvidence{reportedTokens: old.size.reportedTokens, unknown: old.size.unknown}
 }

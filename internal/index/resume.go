@@ -20,7 +20,8 @@ const (
 	places
 )
 
-// trust is a worker's hits less its misses at each kind of place, within maxTrust of zero.
+// trust is the hits less the misses at each kind of place, within maxTrust of zero. It is the model's, so
+// all workers earn it together. Scenario: TestAFlushIsNoticedOnAWorkerThatHasHadNoHit.
 type trust [places]int8
 
 const maxTrust = 8
@@ -49,7 +50,7 @@ func (claim *Claim) leaveAfter(e *entry) {
 
 // noteResumed takes a hit on all of the claim's match.
 func (c *cache) noteResumed(claim *Claim) {
-	c.trust.add(claim.place, +1)
+	c.tree.trust.add(claim.place, +1)
 	if claim.place != atEnd { // there the state is the end's own
 		e := claim.entryAt(claim.matchedTokens - 1)
 		e.resumed = max(e.resumed, claim.clock)
@@ -66,8 +67,8 @@ func (claim *Claim) noteUnseenPast(cachedTokens int) {
 // noteNotResumed takes a miss from this position on, in an entry that was last used at that time. It
 // returns when the worker last had what it has lost, or zero if it may have lost nothing.
 func (c *cache) noteNotResumed(claim *Claim, position int, used uint64) (had uint64) {
-	c.trust.add(claim.place, -1)
-	if claim.place != atBranch && c.trust[claim.place] > 0 {
+	c.tree.trust.add(claim.place, -1)
+	if claim.place != atBranch && c.tree.trust[claim.place] > 0 {
 		had = max(claim.endUse, claim.matchedUse)
 	}
 	// A state is renewed by a prompt that resumes from it, not by one that passes it.
@@ -76,7 +77,7 @@ func (c *cache) noteNotResumed(claim *Claim, position int, used uint64) (had uin
 			had, e.resumed = max(had, e.resumed), 0
 		}
 	}
-	if c.trust[midway] > 0 {
+	if c.tree.trust[midway] > 0 {
 		return used
 	}
 	return had

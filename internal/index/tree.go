@@ -9,6 +9,7 @@ import (
 // tree is the radix tree that all workers share. A worker that holds a node
 // also holds its parent, and a node is removed with its last holder.
 type tree struct {
+	trust  trust
 	root   *node
 	blocks map[edge]*node
 	ends   map[edge]*node
