@@ -114,3 +114,11 @@ func TestLoneRequestsBesideAgentsAreNotHeld(t *testing.T) {
 		t.Errorf("%.3f of the requests were not held, want at least 0.965", got)
 	}
 }
+
+func TestARateThatOnlyHoldingSurvivesIsNotMet(t *testing.T) {
+	swe := named(t, "swe")
+	fleet := simulate.Fleet{Workers: 2, Stream: true, Seed: 1, DefaultHold: true}
+	if met, err := simulate.Meets(t.Context(), swe.Traffic(1200)(10, fleet.Workers, 1), fleet, replay.Limits{FirstToken: time.Minute}); met || err != nil {
+		t.Errorf("several times what the fleet can answer: met is %v, with the error %v", met, err)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/lab/replay"
 )
@@ -22,6 +23,10 @@ var (
 const (
 	// A search for a rate ends when it is known to within this factor.
 	rateTolerance = 1.01
+
+	// A longer hold shows a backlog that grows for as long as the traffic lasts. Without this bound, any rate
+	// would pass if a tenth of the turns, the first of each session, took all the waiting.
+	longestHold = 90 * time.Second
 
 	// Requests a second for each worker, beyond which a search gives up.
 	slowestRate, fastestRate = 1e-4, 1e5
@@ -47,8 +52,8 @@ func Meets(ctx context.Context, sessions []replay.Session, fleet Fleet, limits r
 		} else {
 			missed++
 		}
-		spoiled = spoiled || limits.Spoils(&c.result)
-		s.stopped = spoiled || met >= needed && limits.LongestWait == 0 || missed > requests-needed
+		spoiled = spoiled || limits.Spoils(&c.result) || limits.LongestWait == 0 && c.result.Held > longestHold
+		s.stopped = spoiled || met >= needed && limits.LongestWait == 0 && fleet.MaxHold() <= longestHold || missed > requests-needed
 	}
 	err = s.play(ctx, sessions)
 	return met >= needed && !spoiled, err
