@@ -30,7 +30,7 @@ def attend_from_new_tokens(
     enable_gqa: bool = False,
     **_kwargs: object,
 ) -> Any:
-    import torch  # type: ignore[import-not-found]
+    import torch
 
     attend = torch.nn.functional.scaled_dot_product_attention
     start = 0

@@ -11,7 +11,7 @@ type difference struct {
 
 // These calls get an error of the router's own, whose body sglang_router leaves empty or writes as text.
 const plainErrors = "info: GET /flush_cache|info: GET /v1/chat/completions|info: GET /nowhere|empty: GET /v1/models|" +
-	"failures: too large|key: chat with*key|cap: burst|pairs: POST /v1/embeddings|pairs: POST /v1/responses"
+	"failures: too large|key: chat with*key|cap: burst|pairs: POST /v1/embeddings"
 
 const operatorCalls = "workers: *|*GET /workers|* /flush_cache|*GET /get_loads|*GET /engine_metrics"
 
@@ -73,7 +73,7 @@ var differences = []difference{
 		{"inference: POST /open_session|inference: POST /close_session|inference: POST /abort_request", "status", "404", "200"},
 		{"info: GET /server_info|info: GET /model_info|info: GET /v1/models/parity|info: GET /metrics", "status", "404", "200"},
 		{"workers: add_worker|workers: list_workers|workers: remove_worker", "status", "404", "200"},
-		{"inference: DELETE /v1/responses/resp_1|inference: GET /v1/responses/resp_1/input_items", "status", "501", "200"},
+		{"inference: DELETE /v1/responses/resp_1|inference: GET /v1/responses/resp_1/input_items|pairs: POST /v1/responses", "status", "501", "200"},
 		{"workers: patch", "status", "405", "202"},
 	}},
 	{"Missing routes", "They belong to the history store and to gRPC workers, which warmpath does not have", []mismatch{
@@ -92,8 +92,9 @@ var differences = []difference{
 		{"broken: GET /get_loads", "json .workers[].load", "-1", "-1 70"},
 	}},
 	{"Listed workers", "An operator needs to see why a worker gets no requests", []mismatch{
-		{"*GET /workers", "json .tokenizer.*|json .tokenizers.*", absent, "*"},
+		{"*GET /workers", "json .tokenizer.*|json .tokenizers.*|json .held_requests.*", absent, "*"},
 		{"*GET /workers|workers: show*", "json *.status|json *.version|json *.circuit_breaker|json *.cached_tokens|json *.capacity_tokens|json *.other_routers_load|json *.index.*", absent, "*"},
+		{"*GET /workers|workers: show*", "json *.base_url|json *.engine|json *.cordoned|json *.paused|json *.reserved_tokens", absent, "*"},
 		{"workers: add one that is down", "listed", "false", "true"},
 	}},
 	{"Worker ids", "Scripts for release 0.2 name a worker by its URL", []mismatch{

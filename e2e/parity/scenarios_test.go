@@ -374,7 +374,7 @@ func pairs(r *router) {
 	r.scrape("scrape", "smg_router_requests_total|smg_worker_selection_total|smg_worker_pool_size")
 	r.call("four samples", 400, chatRoute, chat("Hi", `,"n":4`))
 	r.route(501, "POST /v1/embeddings", `{"model":"parity","input":"Hi"}`)
-	r.route(501, "POST /v1/responses", `{"model":"parity","input":"Hi"}`)
+	r.route(200, "POST /v1/responses", `{"model":"parity","input":"Hi"}`)
 	r.route(501, "POST /v1/rerank", rerank)
 	// One leg may be cancelled before its worker has seen it.
 	r.noteReply("worker rejects", 400, r.ask(chatRoute, chat(sayReject, "")))
