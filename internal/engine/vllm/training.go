@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"net/http"
 	"net/url"
 
 	"github.com/warmpath/warmpath/internal/engine"
@@ -58,9 +56,7 @@ func (Engine) Interpret(command engine.Command) (engine.Command, engine.Effect, 
 // Send implements engine.Training.
 func (Engine) Send(ctx context.Context, worker engine.Endpoint, command engine.Command) (engine.Answer, error) {
 	answer, err := worker.Send(ctx, command)
-	if answer.Status == http.StatusNotFound {
-		answer.Refusal = fmt.Errorf("%w; vLLM has this route only with VLLM_SERVER_DEV_MODE=1", answer.Refusal)
-	}
+	answer.Refusal = withDevModeAdvice(answer.Refusal)
 	return answer, err
 }
 

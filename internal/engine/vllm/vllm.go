@@ -94,10 +94,14 @@ func (Engine) Abort(ctx context.Context, worker engine.Endpoint, body []byte) er
 // callInDevMode posts to a route that a worker has only in development mode.
 func callInDevMode(ctx context.Context, worker engine.Endpoint, path string, body []byte) ([]byte, error) {
 	reply, err := worker.Call(ctx, http.MethodPost, path, body)
+	return reply, withDevModeAdvice(err)
+}
+
+func withDevModeAdvice(err error) error {
 	if engine.StatusOf(err) == http.StatusNotFound {
-		err = fmt.Errorf("%w; vLLM has this route only with VLLM_SERVER_DEV_MODE=1", err)
+		return fmt.Errorf("%w; vLLM has this route only with VLLM_SERVER_DEV_MODE=1", err)
 	}
-	return reply, err
+	return err
 }
 
 // TokenIDs implements engine.Control. The worker refuses a name that it does not serve, and takes none for its own.

@@ -38,11 +38,7 @@ func ReadModels(info *engine.Info, served string, listing Field) (first Field) {
 // IsWithheld reports whether a worker has answered that it lacks a route, or wants a key for it.
 // It leaves out a wrong key, with which the worker would refuse every request too.
 func IsWithheld(err error) bool {
-	switch engine.StatusOf(err) {
-	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed:
-		return !engine.IsWrongKey(err)
-	}
-	return false
+	return engine.IsUnheard(err) && !engine.IsWrongKey(err)
 }
 
 // GetOptional reads a route that a worker may well lack. Its lack gives no reply and no error.
