@@ -50,7 +50,7 @@ func (w *workspace) tokenizeRecipe(e *Encoder, c *chat) error {
 	thinking := e.thinksInDeepSeek(c)
 	r := recipeWriter{w.newPieceWriter(e, chattemplate.SpacedSerde)}
 	r.token(deepSeekStart)
-	switch effort := c.kwargs.Get("reasoning_effort").Or(c.effort).Or(e.defaultKwargs.Get("reasoning_effort")).Str(); {
+	switch effort := e.effortOf(c).Str(); {
 	case !thinking, effort == "minimal", effort == "low":
 	case effort == "max":
 		r.text(v4MaxEffort)

@@ -46,7 +46,7 @@ func (w *workspace) tokenizeMistral(e *Encoder, c *chat, mode mediaMode) error {
 			turns[i].content.parts = withMediaMarkers(turns[i].content.parts)
 		}
 	}
-	effort := c.kwargs.Get("reasoning_effort").Or(c.effort).Or(e.defaultKwargs.Get("reasoning_effort")).Or(pyjson.NewString(m.DefaultEffort))
+	effort := e.effortOf(c).Or(pyjson.NewString(m.DefaultEffort))
 	m.token("<s>")
 	m.chat(turns, tools, effort)
 	if c.asSent && c.continueFinal && m.err == nil {

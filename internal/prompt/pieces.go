@@ -115,3 +115,8 @@ func (p *pieceWriter) finish() error {
 	p.cut()
 	return p.err
 }
+
+// effortOf is the reasoning effort that a worker gives the library of such a format.
+func (e *Encoder) effortOf(c *chat) pyjson.Value {
+	return c.kwargs.Get("reasoning_effort").Or(c.effort).Or(e.defaultKwargs.Get("reasoning_effort"))
+}
