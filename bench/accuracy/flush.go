@@ -37,17 +37,11 @@ func (s *suite) measureIdleFlush(ctx context.Context) ([]figure, error) {
 			var wrong, held int
 			for i := range s.Seeds {
 				fleet := simulate.Fleet{Stream: true, Events: c.events, Seed: uint64(s.FirstSeed + i)}
-				before, err := simulate.Observe(ctx, sessions[:flushDocuments], fleet)
+				mispredicted, lost, err := flushWhileIdle(ctx, sessions, fleet)
 				if err != nil {
 					return nil, err
 				}
-				fleet.Flush = simulate.Flush{At: sessions[flushDocuments].Start - time.Second, Worker: before.Requests[flushDocuments-1].WorkerNumber}
-				seen, err := simulate.Observe(ctx, sessions, fleet)
-				if err != nil {
-					return nil, err
-				}
-				wrong = max(wrong, countWrong(seen.Requests[flushDocuments:]))
-				held = max(held, len(servedBy(before.Requests, fleet.Flush.Worker, 0, fleet.Flush.At)))
+				wrong, held = max(wrong, mispredicted), max(held, lost)
 			}
 			if c.newestFirst && !c.events {
 				all.add(cell{idleFlushTable, row, "Documents lost", 0, target{}}, float64(held))
@@ -56,6 +50,20 @@ func (s *suite) measureIdleFlush(ctx context.Context) ([]figure, error) {
 		}
 	}
 	return all.figures(), nil
+}
+
+// flushWhileIdle plays questions with a flush between their halves, and counts the mispredictions and the documents lost.
+func flushWhileIdle(ctx context.Context, sessions []replay.Session, fleet simulate.Fleet) (wrong, lost int, err error) {
+	before, err := simulate.Observe(ctx, sessions[:flushDocuments], fleet)
+	if err != nil {
+		return 0, 0, err
+	}
+	fleet.Flush = simulate.Flush{At: sessions[flushDocuments].Start - time.Second, Worker: before.Requests[flushDocuments-1].WorkerNumber}
+	seen, err := simulate.Observe(ctx, sessions, fleet)
+	if err != nil {
+		return 0, 0, err
+	}
+	return countWrong(seen.Requests[flushDocuments:]), len(servedBy(before.Requests, fleet.Flush.Worker, 0, fleet.Flush.At)), nil
 }
 
 func questions(systemTokens, documentTokens int, newestFirst bool) []replay.Session {
