@@ -1,8 +1,6 @@
 package diagnosis
 
-import "time"
-
-// Version is that of the JSON in this file.
+// Version is that of the JSON in this file and in api_requests.go.
 const Version = 1
 
 // A Cause says why prompt tokens were not served from a cache.
@@ -20,15 +18,27 @@ const (
 	StaleIndex Cause = "stale_index"
 	// VolatilePrefix tokens repeat an earlier prompt, after a part that changed.
 	VolatilePrefix Cause = "volatile_prefix"
+	// Reordered tokens repeat pieces of an earlier prompt, such as documents, in another order.
+	Reordered Cause = "reordered"
+	// DroppedTurns tokens repeat a chat's history, after its oldest turns were left out.
+	DroppedTurns Cause = "dropped_turns"
+	// RewrittenHistory tokens repeat a chat's history, after an earlier turn was changed.
+	RewrittenHistory Cause = "rewritten_history"
+	// LostWorker tokens were held by a worker that is down, has restarted or has left.
+	LostWorker Cause = "lost_worker"
 )
 
 // Causes counts uncached tokens by their cause.
 type Causes struct {
-	FirstSeen      int64 `json:"first_seen"`
-	Evicted        int64 `json:"evicted"`
-	RoutedAway     int64 `json:"routed_away"`
-	StaleIndex     int64 `json:"stale_index"`
-	VolatilePrefix int64 `json:"volatile_prefix"`
+	FirstSeen        int64 `json:"first_seen"`
+	Evicted          int64 `json:"evicted"`
+	RoutedAway       int64 `json:"routed_away"`
+	StaleIndex       int64 `json:"stale_index"`
+	VolatilePrefix   int64 `json:"volatile_prefix"`
+	Reordered        int64 `json:"reordered"`
+	DroppedTurns     int64 `json:"dropped_turns"`
+	RewrittenHistory int64 `json:"rewritten_history"`
+	LostWorker       int64 `json:"lost_worker"`
 }
 
 // A Basis says where counts of cached tokens come from.
@@ -44,6 +54,8 @@ const (
 // Diagnosis is the reply to GET /warmpath/diagnosis. No list in it is null.
 type Diagnosis struct {
 	Version int `json:"version"`
+	// Verdict is what to read first. That of a file has only its findings to go by.
+	Verdict Verdict `json:"verdict"`
 	// Findings are the causes that the operator can fix, largest first.
 	Findings []Finding `json:"findings"`
 	// WindowSecs is the recent time that all but SinceStart covers. It is zero for a file.
@@ -154,70 +166,57 @@ type Bottleneck struct {
 	Advice   string   `json:"advice"`
 }
 
-// Requests is the reply to GET /warmpath/requests?limit=N, newest first. N is 50 unless given.
-type Requests struct {
-	Version  int           `json:"version"`
-	Requests []Explanation `json:"requests"`
-}
+// A Level says how the fleet is doing.
+type Level string
 
-// An Explanation is the reply to GET /warmpath/requests/{id}.
-type Explanation struct {
-	Version int `json:"version"`
-	// ID and Client are the client's own text.
-	ID      string    `json:"id"`
-	Client  string    `json:"client"`
-	Arrived time.Time `json:"arrived"`
-	Model   string    `json:"model"`
-	Route   string    `json:"route"`
-	Status  int       `json:"status"`
-	Failure string    `json:"failure,omitempty"`
-	Policy  string    `json:"policy"`
-	Class   string    `json:"class"`
-	// Group is absent without a split.
-	Group string `json:"group,omitempty"`
-	// Worker was chosen to compute the prompt. It is empty if the request was never placed.
-	Worker   string `json:"worker"`
-	Attempts int    `json:"attempts"`
-	// TTFTSecs is null unless the reply was streamed.
-	TTFTSecs     *float64 `json:"ttft_secs"`
-	DurationSecs float64  `json:"duration_secs"`
-	// HoldSecs is the part of both for which the router held the request. The other two are absent if it did not.
-	HoldSecs   float64 `json:"hold_secs"`
-	HoldReason string  `json:"hold_reason,omitempty"`
-	HoldForced bool    `json:"hold_forced,omitempty"`
+// The levels, worst first.
+const (
+	// Troubled has at least one Trouble.
+	Troubled Level = "trouble"
+	// Improvable has none, but a bottleneck or a finding.
+	Improvable Level = "improvable"
+	// Undecided has none, and too little else to go by: few requests, or diagnosis is off.
+	Undecided Level = "unknown"
+	// Fine alone is an all-clear.
+	Fine Level = "fine"
+)
 
-	// The counts of tokens are zero for a request that no worker served.
-	PromptTokens int64 `json:"prompt_tokens"`
-	// PredictedTokens were expected to be cached. CachedTokens equals it unless Basis is Reported.
-	PredictedTokens int64  `json:"predicted_tokens"`
-	CachedTokens    int64  `json:"cached_tokens"`
-	UncachedTokens  int64  `json:"uncached_tokens"`
-	Basis           Basis  `json:"basis"`
-	Causes          Causes `json:"causes"`
-	// Cause is the largest of Causes, or empty if no token was missed.
-	Cause Cause `json:"cause"`
-	// Sampled says that the prompt was compared with earlier ones. One that could not be read was not.
-	Sampled bool `json:"sampled"`
-	// PositionTokens and Part are as in a Finding.
-	PositionTokens *int  `json:"position_tokens"`
-	Part           *Part `json:"part,omitempty"`
-
-	// Candidates lists up to 32 of the Eligible workers, cheapest first.
-	Eligible   int         `json:"eligible"`
-	Candidates []Candidate `json:"candidates"`
-	// Summary is plain sentences.
+// A Verdict is the reply to GET /warmpath/verdict, which answers even while diagnosis is off.
+type Verdict struct {
+	Level Level `json:"level"`
+	// Title is a few words, and the other two are plain sentences. They are the first trouble's, if there is one.
+	// Advice is empty if there is nothing to do.
+	Title   string `json:"title"`
 	Summary string `json:"summary"`
+	Advice  string `json:"advice"`
+	// Troubles has causes before their effects. It is never null.
+	Troubles []Trouble `json:"troubles"`
 }
 
-// A Candidate is a worker as the placement saw it.
-type Candidate struct {
-	Worker         string `json:"worker"`
-	Chosen         bool   `json:"chosen"`
-	MatchedTokens  int    `json:"matched_tokens"`
-	Open           int    `json:"open"`
-	QueuedTokens   int    `json:"queued_tokens"`
-	RunningTokens  int    `json:"running_tokens"`
-	CapacityTokens int    `json:"capacity_tokens"`
-	// CostSecs is null if the policy gave it no cost.
-	CostSecs *float64 `json:"cost_secs"`
+// A TroubleKind is a way in which a fleet fails its clients.
+type TroubleKind string
+
+// The kinds, in the order in which they are listed.
+const (
+	NoWorkers       TroubleKind = "no_workers"
+	WorkersDown     TroubleKind = "workers_down"
+	WorkersSilent   TroubleKind = "workers_silent"
+	WorkersRefusing TroubleKind = "workers_refusing"
+	QueueFull       TroubleKind = "queue_full"
+	Failures        TroubleKind = "failures"
+	RateLimited     TroubleKind = "rate_limited"
+	Thrashing       TroubleKind = "cache_thrashing"
+)
+
+// A Trouble is something that is wrong now.
+type Trouble struct {
+	Kind TroubleKind `json:"kind"`
+	// Model is empty unless the trouble is one model's.
+	Model string `json:"model"`
+	// Workers has the URLs of all that are in this trouble. It is never null.
+	Workers []string `json:"workers"`
+	// Title is a few words, and the other two are plain sentences. They may quote a worker's own text.
+	Title   string `json:"title"`
+	Summary string `json:"summary"`
+	Advice  string `json:"advice"`
 }
