@@ -53,6 +53,9 @@ func (b *Breaker) Allow(now time.Time) bool {
 	return !b.tripped || now.Sub(b.lastFailure) >= b.options.Pause
 }
 
+// PauseEnd returns when Allow will be true again, while it is false.
+func (b *Breaker) PauseEnd() time.Time { return b.lastFailure.Add(b.options.Pause) }
+
 // Tripped reports whether the breaker is pausing or half open.
 func (b *Breaker) Tripped() bool { return b.tripped }
 

@@ -87,6 +87,8 @@ type Outcome struct {
 	// ConnectionErr is set if the connection to the worker failed, and Undelivered if it could not even be made.
 	ConnectionErr error
 	Undelivered   bool
+	// Error is as in a record.Attempt.
+	Error string
 	// MayHaveDied says that the worker had the request, and failed in a way that its death would explain.
 	MayHaveDied bool
 
@@ -134,6 +136,9 @@ func (d *Dispatcher) Finish(now time.Time, l *Lease, outcome Outcome) record.Usa
 	}
 	if outcome.Chosen && outcome.Result != scheduler.Abandoned && w.Server.paused == "" {
 		d.noteReply(w, outcome.Result == scheduler.Refused)
+	}
+	if outcome.Error != "" {
+		w.noteError(now, outcome.Error)
 	}
 	d.judge(now, l, &outcome)
 	return usage

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"cmp"
+	"errors"
 	"time"
 
 	"github.com/warmpath/warmpath/health"
@@ -54,6 +55,9 @@ func (d *Dispatcher) SetState(now time.Time, s *Server, state engine.State) {
 		state.Up, state.Unreachable, state.Cause = false, true, earlier.Cause
 	}
 	s.state, s.info = state, cmp.Or(state.Info, noInfo)
+	if state.Cause != nil && (!errors.Is(state.Cause, earlier.Cause) || !state.NextCheck.Equal(earlier.NextCheck)) {
+		s.noteError(now, state.Cause.Error())
+	}
 	if state.Up && !earlier.Up {
 		d.unpark(now)
 	}

@@ -170,6 +170,7 @@ func (d *Dispatcher) setSilence(now time.Time, s *Server, level silence) {
 		s.stall = nil
 	case s.silence == heard:
 		s.stall = &stall{began: now}
+		s.noteError(now, "no output, and no answer to a probe")
 	}
 	s.silence = level
 	d.notify(SilenceChanged{s, level.reason()})

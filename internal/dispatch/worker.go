@@ -34,7 +34,8 @@ type Worker struct {
 	// leases includes other routers'.
 	leases map[*Lease]struct{}
 	// refusing is set while it refuses what its peers serve.
-	refusing *engine.Refusal
+	refusing  *engine.Refusal
+	lastError lastError
 	breaker
 	events
 }
@@ -63,6 +64,7 @@ func (d *Dispatcher) Describe(now time.Time, w *Worker) record.Worker {
 		Open: load.Open, RoutingKeys: load.RoutingKeys, LoadUnreadable: w.loadUnreadable, Refusing: w.refusing != nil, Silent: s.silence != heard, Paused: s.paused != "",
 		CachedTokens: load.CachedTokens, CapacityTokens: load.CapacityTokens, ReservedTokens: load.ReservedTokens,
 		RemovalSeconds: w.scheduler.RemovalSeconds(w.id), OthersOpen: load.OthersOpen, Index: w.describeIndex(),
+		LastError: w.lastError.text, LastErrorAt: w.lastError.at, RetryAt: w.retryAt(now),
 	}
 	described.Status, described.Reason = w.status()
 	described.Faults, described.Successes = w.circuit.Runs()

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"time"
+
 	"github.com/warmpath/warmpath/internal/prompt/pyjson"
 	"github.com/warmpath/warmpath/internal/prompt/traits"
 )
@@ -118,6 +120,8 @@ type State struct {
 	// Up says that it may have requests. Cause says why not, unless it has yet to be asked.
 	Up    bool
 	Cause error
+	// NextCheck is when it is asked again after that Cause. Zero is at once.
+	NextCheck time.Time
 	// Joins counts the times that it has begun to answer. Unreachable says that it has refused a connection since the last.
 	Joins       int
 	Unreachable bool

@@ -4,8 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/dispatch"
@@ -50,6 +52,8 @@ type Leg struct {
 	mayHaveDied bool
 	usage       record.Usage
 	ended       time.Duration
+	// errorText is as a record.Attempt's Error.
+	errorText string
 }
 
 func (a *Attempt) newLeg(lease *dispatch.Lease) *Leg {
@@ -180,13 +184,16 @@ func (l *Leg) run(ctx context.Context, send Sender) {
 	brokeOff := faulted && l.Outcome.Err != nil
 	l.mayHaveDied = faulted && !l.undelivered()
 	l.refused = l.Outcome.Err == nil && l.reply.Outputs == 0 && (l.verdict == record.VerdictFault || l.chosen && l.wasRefused())
+	if l.verdict == record.VerdictFault || l.Outcome.Err == nil && l.wasRefused() {
+		l.errorText = l.describeError()
+	}
 	if l.refused {
 		l.verdict = record.VerdictNeutral // until another worker has had its turn
 	}
 
 	directions := &c.request.Directions
 	outcome := dispatch.Outcome{
-		Result: scheduler.Refused, Verdict: l.verdict, Chosen: l.chosen, OnAnyRank: l.onAnyRank, MayHaveDied: l.mayHaveDied,
+		Result: scheduler.Refused, Verdict: l.verdict, Chosen: l.chosen, OnAnyRank: l.onAnyRank, MayHaveDied: l.mayHaveDied, Error: l.errorText,
 		Reply: l.reply, Batch: l.isBatch(), CacheBypassed: directions.BypassesCache,
 		Form: dispatch.ReplyForm{Route: c.route.Path, Stream: c.request.Stream, Detailed: l.HideCacheDetails || directions.WantsCacheDetails},
 	}
@@ -243,6 +250,21 @@ func (l *Leg) wasNotTaken() bool {
 func (l *Leg) undelivered() bool {
 	_, undialed := errors.AsType[*relay.DialError](l.Outcome.Err)
 	return undialed
+}
+
+// describeError leaves out the worker's own message, which can quote the prompt.
+func (l *Leg) describeError() string {
+	if l.Outcome.Err != nil {
+		return record.ErrorText(l.Outcome.Err.Error())
+	}
+	text := strings.TrimSpace(fmt.Sprintf("answered %d %s", l.Outcome.Status, http.StatusText(l.Outcome.Status)))
+	switch {
+	case l.refusal.Cause != "":
+		return text + ": " + l.refusal.Cause
+	case l.Server.Engine.Refusal(l.Outcome.Status, l.ErrorMessage()).Full:
+		return text + ": it has no room for more requests"
+	}
+	return text
 }
 
 // ErrorMessage returns the message in the worker's error reply, or "".

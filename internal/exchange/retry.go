@@ -132,7 +132,7 @@ func (c *Call) Report(ctx context.Context) (reply *Leg, err error) {
 }
 
 func (c *Call) recordLeg(l *Leg, attempt *record.Attempt) {
-	attempt.Verdict, attempt.Status, attempt.Ended = l.verdict, l.Outcome.Status, l.ended
+	attempt.Verdict, attempt.Status, attempt.Error, attempt.Ended = l.verdict, l.Outcome.Status, l.errorText, l.ended
 	if l.refused {
 		c.noteRefusal(l)
 	}

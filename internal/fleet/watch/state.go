@@ -2,6 +2,7 @@ package watch
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/engine"
 )
@@ -18,7 +19,10 @@ func recovered(s *engine.State) {
 	}
 }
 
-func down(cause error) transition { return func(s *engine.State) { s.Up, s.Cause = false, cause } }
+// down takes the pause before the worker is asked again.
+func down(cause error, pause time.Duration) transition {
+	return func(s *engine.State) { s.Up, s.Cause, s.NextCheck = false, cause, time.Now().Add(pause) }
+}
 
 func unreachable(cause error) transition {
 	return func(s *engine.State) { s.Up, s.Unreachable, s.Cause = false, true, cause }

@@ -11,7 +11,7 @@ import (
 func TestWhatCountsAsARestartOrAsNewWeights(t *testing.T) {
 	type info = engine.Info
 	read := func(i info) transition { return described(&i) }
-	refused, failsProbes := unreachable(errors.New("refused")), down(errors.New("503"))
+	refused, failsProbes := unreachable(errors.New("refused")), down(errors.New("503"), 0)
 	first, fixedSeed := info{Seed: "1", StartTime: "10"}, info{Seed: "1"}
 	a, b := info{Models: []string{"a"}}, info{Models: []string{"b"}}
 	tests := []struct {

@@ -92,8 +92,9 @@ func (w *Watcher) Run(ctx context.Context) {
 		if first {
 			w.options.Logger.Warn("worker is pending; it will join when it answers", "worker", w.server.URL, "error", err)
 		}
-		w.publish(down(err))
-		_ = wait.Sleep(ctx, min(joinInterval, w.options.Probing.Interval))
+		pause := min(joinInterval, w.options.Probing.Interval)
+		w.publish(down(err, pause))
+		_ = wait.Sleep(ctx, pause)
 	}
 }
 
@@ -163,7 +164,7 @@ func (w *Watcher) checkHealth(ctx context.Context, monitor *health.Monitor, acti
 	case monitor.Healthy() && !wasHealthy:
 		w.refresh(ctx, monitor)
 	case !monitor.Healthy() && err != nil:
-		w.publish(down(err))
+		w.publish(down(err, pause))
 	}
 	return pause
 }

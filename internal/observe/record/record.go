@@ -155,6 +155,8 @@ type Attempt struct {
 	// Status is the worker's, or that of the error that its stream reported.
 	// It is zero if no whole reply came.
 	Status int
+	// Error says why the worker failed or refused the attempt, as a Worker's LastError does. It is empty if it did neither.
+	Error string
 	// Began and Ended are counted from the request's arrival.
 	Began, Ended time.Duration
 	// Prefill is the other leg of an attempt under disaggregation. The

@@ -1,5 +1,10 @@
 package record
 
+import (
+	"strings"
+	"time"
+)
+
 // Snapshot is the router's state at one moment.
 type Snapshot struct {
 	Workers []Worker
@@ -53,6 +58,13 @@ type Worker struct {
 	// Refusing says that it refuses what its peers serve, and Silent that it owes a sign of life.
 	Refusing, Silent bool
 	Breaker          BreakerState
+	// LastError is the latest failure of a probe of it, or of an attempt on it, as ErrorText gives that. It is empty if there
+	// has been none, and stays after a recovery. It is never the worker's own message, which can quote a prompt.
+	LastError   string
+	LastErrorAt time.Time
+	// RetryAt is when a worker that requests avoid is next tried: by a probe, or by a request once its breaker's pause
+	// is over. It is the snapshot's own time while a probe waits for an answer, and zero if the worker is not out.
+	RetryAt time.Time
 	// Faults and Successes count the latest results in a row; one is zero.
 	Faults, Successes int
 	// Open counts the requests in flight, and RoutingKeys their distinct routing keys.
@@ -73,6 +85,14 @@ type Worker struct {
 	// own account or the worker's.
 	OthersOpen int
 	Index      Index
+}
+
+// MaxErrorBytes bounds the text of a worker's or an attempt's error.
+const MaxErrorBytes = 300
+
+// ErrorText cuts an error's text to MaxErrorBytes of UTF-8.
+func ErrorText(text string) string {
+	return strings.ToValidUTF8(text[:min(len(text), MaxErrorBytes)], "")
 }
 
 // Index is how a worker's part of the index is kept, and how right it has been.
