@@ -29,6 +29,8 @@ type Turn struct {
 	Pause        time.Duration
 	Input        Segment
 	OutputTokens int
+	// Took is how long the answer took when it was recorded, if that is known. Playing ignores it.
+	Took time.Duration
 }
 
 // Segment stands for a piece of text. Segments with one ID have the same words,
