@@ -62,7 +62,7 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 		return nil
 	}
 	if args[0] == overhead.ServeCommand {
-		return overhead.Serve(ctx, args[1:])
+		return overhead.Serve(args[1:])
 	}
 	for _, suite := range suites {
 		if suite.name == args[0] {

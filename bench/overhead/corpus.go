@@ -8,31 +8,78 @@ import (
 	"strings"
 )
 
-// corpus is a fixed sample of 8,000 words of technical English, with their
-// punctuation. Figures are comparable only while it stays as it is.
+// sample is 8,000 words of technical English, with their punctuation.
+// Figures are comparable only while it stays as it is.
 //
 //go:embed words.txt
-var corpus string
+var sample string
 
-var words = strings.Fields(corpus)
+var words = strings.Fields(sample)
 
-// The corpus comes to about this many bytes a token.
+// The sample comes to about this many bytes a token.
 const bytesPerToken = 4
 
-// A writer makes messages that no router has seen. Two with one seed make the same ones.
-type writer struct{ random *rand.Rand }
-
-func newWriter(seed int) writer { return writer{rand.New(rand.NewPCG(uint64(seed), 0))} }
-
-func (w writer) message(role string, size int) string {
-	var text strings.Builder
-	for text.Len() < size {
-		text.WriteString(words[w.random.IntN(len(words))] + " ")
-	}
-	content, _ := json.Marshal(text.String()) // every string can be encoded
-	return fmt.Sprintf(`{"role":%q,"content":%s}`, role, content)
+// A corpus gives about size bytes of text that no router has seen.
+type corpus interface {
+	prose(random *rand.Rand, size int) string
+	code(random *rand.Rand, size int) string
 }
 
-func chatBody(messages string, stream bool) []byte {
-	return fmt.Appendf(nil, `{"model":"m","messages":[%s],"max_tokens":256,"stream":%t}`, messages, stream)
+// shuffled draws the sample's words at random.
+type shuffled struct{}
+
+func (shuffled) prose(random *rand.Rand, size int) string {
+	var text strings.Builder
+	for text.Len() < size {
+		text.WriteString(words[random.IntN(len(words))])
+		text.WriteByte(' ')
+	}
+	return text.String()
+}
+
+var codeLines = []string{
+	"func %s(%s string) (%s, error) {", "if err := %s.%s(%s); err != nil {", `return fmt.Errorf("%s %%q: %s\n", %s)`,
+	`%s := map[string]int{"%s": len(%s)}`, "// %s %s %s", "for _, %s := range %s.%s {", "%s.%s = &%s{}\n}\n",
+}
+
+func (shuffled) code(random *rand.Rand, size int) string {
+	var text strings.Builder
+	for text.Len() < size {
+		text.WriteString("\t\t\t"[random.IntN(4):])
+		fmt.Fprintf(&text, codeLines[random.IntN(len(codeLines))]+"\n", name(random), name(random), name(random))
+	}
+	return text.String()
+}
+
+// name is a word of the sample that has only small letters.
+func name(random *rand.Rand) string {
+	for {
+		if word := words[random.IntN(len(words))]; !strings.ContainsFunc(word, func(r rune) bool { return r < 'a' || r > 'z' }) {
+			return word
+		}
+	}
+}
+
+// A writer makes the parts of requests. Two with one seed and corpus make the same ones.
+type writer struct {
+	random *rand.Rand
+	corpus corpus
+}
+
+func newWriter(seed int) writer { return writer{rand.New(rand.NewPCG(uint64(seed), 0)), shuffled{}} }
+
+// text returns prose as a JSON string.
+func (w writer) text(size int) string { return quote(w.corpus.prose(w.random, size)) }
+
+func (w writer) message(role string, size int) string {
+	return fmt.Sprintf(`{"role":%q,"content":%s}`, role, w.text(size))
+}
+
+// quote escapes no more than JSON requires, as OpenAI's and Anthropic's clients do.
+func quote(text string) string {
+	var out strings.Builder
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(text) // every string can be encoded
+	return strings.TrimSuffix(out.String(), "\n")
 }

@@ -10,49 +10,26 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/warmpath/warmpath/bench/harness"
-	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
-const clients = 16
-
-var requestMeasures = []measure{
-	{name: "CPU per 1 KB chat", unit: "µs", sample: chats(1_000, 4000)},
-	{name: "CPU per 10 KB chat", unit: "µs", sample: chats(10_000, 1600)},
-	{name: "CPU per 100 KB chat", unit: "µs", sample: chats(100_000, 320)},
-	{name: "CPU per 1 KB chat, 80 workers", unit: "µs", workers: 80, sample: chats(1_000, 4000)},
-	{name: "CPU per turn, chat growing to 90k tokens", unit: "µs", sample: growingChats(90_000, 60)},
+// targetMeasures are those for which warmpath has a target.
+var targetMeasures = []measure{
+	{name: "CPU per 1 KB chat", target: 0.6, sample: chats(1_000, 4000)},
+	{name: "CPU per turn, chat growing to 90k tokens", target: 0.7, sample: traffic{chatAPI, 8, growingChat(90_000, 60), false}.cpu},
+	{name: "CPU per agent's turn, 30 tools and 80 results", target: 0.7, sample: traffic{chatAPI, 16, agentSession(openAIChat, 70, 89), true}.cpu},
+	{name: "CPU per /generate, 16,000 ids and 2,000 log probabilities", target: 0.5, sample: traffic{generateAPI(2000), 320, rollout(16_000), false}.cpu},
+	{name: "CPU per new document of 12,000 tokens", target: 1.5, sample: chats(12_000*bytesPerToken, 480)},
+	{name: "CPU per event, 400 streams at 50/s", target: 0.95, sample: events(400, 50)},
 }
 
-var streamMeasures = []measure{
-	{name: "CPU per event, 400 streams at 50/s", unit: "µs", sample: events(400, 50)},
-	{name: "CPU per event, 4,000 streams at 5/s", unit: "µs", fresh: true, sample: events(4000, 5)},
+var otherMeasures = []measure{
+	{name: "CPU per 1 KB chat, 80 workers", workers: 80, sample: chats(1_000, 4000)},
+	{name: "CPU per event, 4,000 streams at 5/s", fresh: true, sample: events(4000, 5)},
 	{name: "Memory per stream, 500 open", unit: "KB", fresh: true, sample: memory(500)},
 	{name: "Memory per stream, 5,000 open", unit: "KB", fresh: true, sample: memory(5000)},
 }
 
-func chats(size, count int) sampler {
-	return func(ctx context.Context, t *trial) (float64, error) {
-		return t.playChats(ctx, count, func() string { return t.message("user", size) })
-	}
-}
-
-func growingChats(tokens, turns int) sampler {
-	turnBytes := tokens * bytesPerToken / turns
-	return func(ctx context.Context, t *trial) (float64, error) {
-		bodies := make([][][]byte, clients/2)
-		for i := range bodies {
-			history := t.message("system", 1000)
-			for range turns {
-				history += "," + t.message("user", turnBytes*4/5)
-				bodies[i] = append(bodies[i], chatBody(history, false))
-				history += "," + t.message("assistant", turnBytes/5)
-			}
-		}
-		return t.play(ctx, bodies, len(bodies)*turns)
-	}
-}
+func chats(size, count int) sampler { return traffic{chatAPI, count, chat(size), false}.cpu }
 
 func events(streams, perSecond int) sampler {
 	const seconds = 2
@@ -100,36 +77,11 @@ func (t *trial) cpuPer(units int, work func() error) (float64, error) {
 	return float64((after - before).Microseconds()) / float64(units), err
 }
 
-func (t *trial) playChats(ctx context.Context, count int, messages func() string) (float64, error) {
-	bodies := make([][][]byte, clients)
-	for i := range count {
-		bodies[i%clients] = append(bodies[i%clients], chatBody(messages(), false))
-	}
-	return t.play(ctx, bodies, count)
-}
-
-// play sends each client's bodies in turn, all clients at once, and returns the CPU for each request.
-func (t *trial) play(ctx context.Context, bodies [][][]byte, requests int) (float64, error) {
-	return t.cpuPer(requests, func() error {
-		group, ctx := errgroup.WithContext(ctx)
-		for _, own := range bodies {
-			group.Go(func() error {
-				for _, body := range own {
-					if err := harness.Post(ctx, t.client, t.router.URL+replay.ChatPath, body, harness.Discard); err != nil {
-						return err
-					}
-				}
-				return nil
-			})
-		}
-		return group.Wait()
-	})
-}
-
 // withStreams opens the streams and calls during, which may call flow to have
 // the events sent and received. It checks that every stream ends whole.
 func (t *trial) withStreams(ctx context.Context, streams, events int, interval time.Duration, during func(flow func() error) error) error {
 	script := &streamScript{start: make(chan struct{}), end: make(chan struct{}), events: events, interval: interval}
+	t.workers.api.Store(&chatAPI)
 	t.workers.script.Store(script)
 	defer t.workers.script.Store(nil)
 	var opened, received sync.WaitGroup
@@ -139,12 +91,13 @@ func (t *trial) withStreams(ctx context.Context, streams, events int, interval t
 		opened.Add(1)
 		received.Add(1)
 		body := chatBody(t.message("user", 1000), true)
+		r := request{body, t.countTokens(chatAPI.route, body), 0}
 		opening <- struct{}{}
 		group.Go(func() error {
 			markOpen, markReceived := sync.OnceFunc(func() { <-opening; opened.Done() }), sync.OnceFunc(received.Done)
 			defer markOpen()
 			defer markReceived()
-			return harness.Post(ctx, t.client, t.router.URL+replay.ChatPath, body, func(stream io.Reader) error {
+			return t.post(ctx, t.router.URL+chatAPI.path, r, func(stream io.Reader) error {
 				return readStream(stream, func(count int) {
 					markOpen()
 					if count > events {

@@ -3,11 +3,9 @@ package overhead
 import (
 	"context"
 	"os"
-	"os/signal"
 	"regexp"
 	"runtime"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/warmpath/warmpath/bench/harness"
@@ -16,12 +14,16 @@ import (
 // The test binary stands in for the harness when ownRouter starts it.
 func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == ServeCommand {
-		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-		_ = Serve(ctx, os.Args[2:]) // a failure shows as a router that exited
-		stop()
+		_ = Serve(os.Args[2:]) // a failure shows as a router that exited
 		return
 	}
 	m.Run()
+}
+
+func untokenized(profile string) *harness.Router {
+	r := ownRouter("warmpath", profile)
+	r.NoTokenizer = true
+	return r
 }
 
 func TestRoutersTakeTurnsOnTheSameBodies(t *testing.T) {
@@ -38,7 +40,7 @@ func TestRoutersTakeTurnsOnTheSameBodies(t *testing.T) {
 		}
 		return chats(100, 4)(ctx, turn)
 	}}
-	r, err := m.run(t.Context(), []*harness.Router{ownRouter(diagnosisOn, false), ownRouter(diagnosisOff, false)}, 1, t.TempDir())
+	r, err := m.run(t.Context(), []*harness.Router{untokenized(""), untokenized("")}, 1, model{tokenizer: t.TempDir()})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -55,7 +57,7 @@ func TestRoutersTakeTurnsOnTheSameBodies(t *testing.T) {
 
 func TestRatiosArePairedByRound(t *testing.T) {
 	var out strings.Builder
-	s := suite{Routers: []string{"new", "old"}, Rows: []row{{"CPU", "µs", [][]float64{{10, 30, 20}, {20, 20, 25}}}}}
+	s := suite{Routers: []string{"new", "old"}, Rows: []row{{"CPU", "µs", [][]float64{{10, 30, 20}, {20, 20, 25}}, 0}}}
 	s.Print(&harness.Page{Writer: &out})
 	if want := "| Measure | new | old | ÷ old (range) |\n|---|---|---|---|\n| CPU | 20.0 µs | 20.0 µs | 0.80 (0.50–1.50) |\n"; out.String() != want {
 		t.Errorf("got\n%swant\n%s", &out, want)
@@ -64,7 +66,7 @@ func TestRatiosArePairedByRound(t *testing.T) {
 
 // A renamed function would drop out of diagnosis's share unnoticed.
 func TestTheProfiledFunctionsExist(t *testing.T) {
-	program, err := os.ReadFile(ownRouter(diagnosisOn, false).Command[0])
+	program, err := os.ReadFile(untokenized("").Command[0])
 	if err != nil {
 		t.Fatal(err)
 	}

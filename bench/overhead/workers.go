@@ -1,30 +1,38 @@
 package overhead
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"fmt"
 	"io"
 	"net"
-	"net/http"
+	"net/http/httputil"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/valyala/fasthttp"
 )
+
+// The client tells a mock in these headers what an engine would have counted.
+// A router that does not pass them on has no use for the counts.
+const promptHeader, cachedHeader = "X-Mock-Prompt-Tokens", "X-Mock-Cached-Tokens"
 
 const (
-	usage     = `"usage":{"prompt_tokens":250,"total_tokens":251,"completion_tokens":1,"prompt_tokens_details":{"cached_tokens":0}}`
-	chunkHead = `data: {"id":"28a487d1a0054e3c99ed396f70713090","object":"chat.completion.chunk","created":1798194062,"model":"m",`
-	event     = chunkHead + `"choices":[{"index":0,"delta":{"reasoning_content":null,"content":" word"},"logprobs":null,"finish_reason":null,"matched_stop":null}]}` + "\n\n"
-	streamEnd = chunkHead + `"choices":[],` + usage + "}\n\ndata: [DONE]\n\n"
-	answer    = `{"id":"7013737d295b422388de92b03ee7c36a","object":"chat.completion","created":1798194062,"model":"m",` +
-		`"choices":[{"index":0,"message":{"role":"assistant","content":"Yes"},"logprobs":null,"finish_reason":"length"}],` + usage + `}`
+	replyHead  = "HTTP/1.1 200 OK\r\ndate: Fri, 25 Dec 2026 10:21:02 GMT\r\nserver: uvicorn\r\n"
+	streamHead = replyHead + "content-type: text/event-stream; charset=utf-8\r\ntransfer-encoding: chunked\r\n\r\n"
+	notFound   = "HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n"
 )
 
-// mockWorkers do no work, so that the routers are never kept waiting. Simulated
-// workers would tokenize every prompt on the cores that are being measured.
+// mockWorkers do no work, and speak HTTP on bare sockets, since they run on the
+// cores that are being measured. Simulated workers would tokenize every prompt there.
 type mockWorkers struct {
 	count     int
 	tokenizer string
-	// script is nil while the replies are whole answers.
+	// api is the one route of inference that is served.
+	api    atomic.Pointer[api]
 	script atomic.Pointer[streamScript]
 }
 
@@ -38,46 +46,115 @@ type streamScript struct {
 }
 
 func (m *mockWorkers) Serve(ctx context.Context, listener net.Listener) error {
-	info := fmt.Sprintf(`{"version":"1.0.1","model_path":"m","served_model_name":"m","tokenizer_path":%q,"is_generation":true,`+
-		`"max_total_num_tokens":307000,"dp_size":1,"enable_cache_report":true,"random_seed":1}`, m.tokenizer)
-	routes := http.NewServeMux()
-	routes.HandleFunc("POST /v1/chat/completions", m.chat)
-	for _, path := range []string{"/health", "/server_info", "/model_info", "/get_server_info", "/get_model_info"} {
-		routes.HandleFunc("GET "+path, func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, info) })
+	var connections sync.WaitGroup
+	defer connections.Wait()
+	context.AfterFunc(ctx, func() { listener.Close() })
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return err
+		}
+		connections.Go(func() {
+			defer conn.Close()
+			defer context.AfterFunc(ctx, func() { conn.Close() })()
+			_ = m.converse(conn) // a failure shows as a failed request
+		})
 	}
-	server := &http.Server{Handler: routes}
-	context.AfterFunc(ctx, func() { server.Close() })
-	return server.Serve(listener)
 }
 
-func writeJSON(w http.ResponseWriter, body string) {
-	w.Header().Set("Content-Type", "application/json")
-	_, _ = io.WriteString(w, body)
+func (m *mockWorkers) converse(conn net.Conn) error {
+	in := bufio.NewReaderSize(conn, 16<<10)
+	var request fasthttp.RequestHeader
+	var body, out []byte
+	for {
+		if err := request.Read(in); err != nil {
+			return err
+		}
+		if err := discardBody(in, request.ContentLength()); err != nil {
+			return err
+		}
+		switch served, script := m.api.Load(), m.script.Load(); {
+		case served == nil || string(request.RequestURI()) != served.path:
+			body = append(body[:0], m.describe(string(request.RequestURI()))...)
+		case script == nil:
+			body = withCounts(body[:0], served.reply, &request)
+		default:
+			if err := script.play(conn, m.count, withCounts(nil, streamEnd, &request)); err != nil {
+				return err
+			}
+			continue
+		}
+		out = append(fmt.Appendf(out[:0], replyHead+"content-length: %d\r\ncontent-type: application/json\r\n\r\n", len(body)), body...)
+		if len(body) == 0 {
+			out = append(out[:0], notFound...)
+		}
+		if _, err := conn.Write(out); err != nil {
+			return err
+		}
+	}
 }
 
-func (m *mockWorkers) chat(w http.ResponseWriter, r *http.Request) {
-	_, _ = io.Copy(io.Discard, r.Body)
-	s := m.script.Load()
-	if s == nil {
-		writeJSON(w, answer)
-		return
+func discardBody(in *bufio.Reader, length int) (err error) {
+	const chunked = -1
+	if length == chunked {
+		if _, err := io.Copy(io.Discard, httputil.NewChunkedReader(in)); err != nil {
+			return err
+		}
+		length = len("\r\n")
 	}
+	_, err = in.Discard(max(length, 0))
+	return err
+}
+
+// describe answers what routers ask a worker about itself, or returns "".
+func (m *mockWorkers) describe(path string) string {
+	switch path {
+	case "/health", "/server_info", "/model_info", "/get_server_info", "/get_model_info":
+		// sglang_router would ask Hugging Face for a model_path that is not a file.
+		return fmt.Sprintf(`{"version":"1.0.1","model_path":"/dev/null","served_model_name":"m","tokenizer_path":%q,"is_generation":true,`+
+			`"max_total_num_tokens":3070000,"dp_size":1,"enable_cache_report":true,"random_seed":1}`, m.tokenizer)
+	}
+	return ""
+}
+
+// withCounts appends a reply, with the request's counts in place of the marks.
+func withCounts(out []byte, reply string, request *fasthttp.RequestHeader) []byte {
+	for {
+		at := strings.IndexByte(reply, '<')
+		if at < 0 {
+			return append(out, reply...)
+		}
+		out, reply = append(out, reply[:at]...), reply[at:]
+		if rest, found := strings.CutPrefix(reply, promptMark); found {
+			out, reply = append(out, request.Peek(promptHeader)...), rest
+		} else if rest, found := strings.CutPrefix(reply, cachedMark); found {
+			out, reply = append(out, request.Peek(cachedHeader)...), rest
+		} else {
+			out, reply = append(out, '<'), reply[1:]
+		}
+	}
+}
+
+func chunk(data []byte) []byte { return fmt.Appendf(nil, "%x\r\n%s\r\n", len(data), data) }
+
+var eventChunk = chunk([]byte(event))
+
+func (s *streamScript) play(conn net.Conn, workers int, end []byte) error {
 	// A worker sends one step's tokens together, and the workers are out of step.
-	phase := s.interval * time.Duration(int(s.streams.Add(1))%m.count) / time.Duration(m.count)
-
-	w.Header().Set("Content-Type", "text/event-stream; charset=utf-8")
-	send := func(text string) {
-		_, _ = io.WriteString(w, text)
-		_ = http.NewResponseController(w).Flush()
+	phase := s.interval * time.Duration(int(s.streams.Add(1))%workers) / time.Duration(workers)
+	if _, err := conn.Write(append([]byte(streamHead), eventChunk...)); err != nil {
+		return err
 	}
-	send(event)
 	<-s.start
 	next := time.Now().Add(phase)
 	for range s.events {
 		next = next.Add(s.interval)
 		time.Sleep(time.Until(next))
-		send(event)
+		if _, err := conn.Write(eventChunk); err != nil {
+			return err
+		}
 	}
 	<-s.end
-	send(streamEnd)
+	_, err := conn.Write(bytes.Join([][]byte{chunk(end), chunk(nil)}, nil))
+	return err
 }
