@@ -34,7 +34,8 @@ type trafficFlags struct {
 	bursts            bool
 	duration          time.Duration
 	seedTexts         []string
-	blockTokens       int
+	reading           trace.Options
+	timeUnit          string
 	tokenizerPath     string
 	limits            replay.Limits
 
@@ -43,10 +44,11 @@ type trafficFlags struct {
 }
 
 func (t *trafficFlags) declare(fs *flags.Set, defaultRate, defaultSize string, seeds ...string) {
-	t.seedTexts, t.blockTokens = seeds, trace.MooncakeBlockTokens
+	t.seedTexts, t.reading.Pause = seeds, trace.UsualPause
 	fs.Group(trafficGroup)
 	fs.Strings(&t.workloads, "workload", "Generated traffic").OneOf(replay.WorkloadNames()...).Placeholder("NAME")
-	fs.Strings(&t.traces, "trace", "A file of traffic: from --record-trace, in Mooncake's format, one OpenAI request body a line, or coding sessions, which may be a folder").
+	fs.Strings(&t.traces, "trace", "A file of traffic: from --record-trace, OpenAI request bodies, a trace of Mooncake, Qwen-Bailian, Azure or BurstGPT, "+
+		"ShareGPT's conversations, or coding sessions, which may be a folder").
 		Placeholder("FILE")
 	fs.Floats(&t.rates, "rate", "Requests a second; each rate is a run").Range(0.001, 1e7).DefaultText(defaultRate)
 	fs.Int(&t.clients, "clients", "In place of a rate, play this many sessions at once; the next starts when one ends").Range(1, replay.MaxClients).DefaultText("")
@@ -61,9 +63,12 @@ func (t *trafficFlags) declare(fs *flags.Set, defaultRate, defaultSize string, s
 	})
 	fs.Seconds(&t.limits.FirstToken, "ttft-limit-secs", "Time to first token that a request is owed").Positive().DefaultText("2 or 5, by workload; 5 for a file")
 	fs.Milliseconds(&t.limits.PerToken, "tpot-limit-ms", "Time per output token that it is owed").Positive().DefaultText("50")
-	fs.String(&t.tokenizerPath, "tokenizer-path", "Counts the tokens of request bodies: a folder with a tokenizer.json, or a Hugging Face model name").
+	fs.String(&t.tokenizerPath, trace.TokenizerFlag, "Counts the tokens of request bodies and conversations: a folder with a tokenizer.json, or a Hugging Face model name").
 		Placeholder("DIR|NAME").DefaultText("4 bytes a token")
-	fs.Int(&t.blockTokens, "trace-block-tokens", "Tokens that each of a Mooncake file's hash_ids covers").Range(1, 1<<20)
+	fs.Int(&t.reading.BlockTokens, trace.BlockTokensFlag, "Tokens that each of a file's hash_ids covers").Range(1, 1<<20).DefaultText("512; 16 for Qwen-Bailian")
+	fs.String(&t.timeUnit, trace.TimeUnitFlag, "The unit of a file's timestamps, if they are numbers").OneOf("s", "ms", "us", "ns").
+		Placeholder("UNIT").DefaultText("the format's own, or a Unix time's")
+	fs.Seconds(&t.reading.Pause, trace.PauseFlag, "Time from an answer to the next turn of a ShareGPT conversation").Range(0, 3600)
 }
 
 func (t *trafficFlags) seeds() (seeds []uint64) {
@@ -107,7 +112,7 @@ func (t *trafficFlags) load(ctx context.Context, fs *flags.Set, sendsBodies bool
 		}
 		all = append(all, &traffic{name: name, workload: workload, limits: workload.Limits, sessions: t.generate(workload, 0)})
 	}
-	files, formats, err := t.readFiles(ctx, sendsBodies, log)
+	files, usedFlags, err := t.readFiles(ctx, sendsBodies, log)
 	if err != nil {
 		return nil, err
 	}
@@ -116,11 +121,13 @@ func (t *trafficFlags) load(ctx context.Context, fs *flags.Set, sendsBodies bool
 		one.limits = replay.Limits{FirstToken: cmp.Or(t.limits.FirstToken, one.limits.FirstToken), PerToken: cmp.Or(t.limits.PerToken, one.limits.PerToken)}
 		one.sessions = t.paced(one.sessions)
 	}
-	if !slices.Contains(formats, trace.Bodies) {
-		err = refuseFlags(fs, "without a --trace of request bodies; remove it", "tokenizer-path")
-	}
-	if !slices.Contains(formats, trace.Mooncake) {
-		err = cmp.Or(err, refuseFlags(fs, "without a --trace in Mooncake's format; remove it", "trace-block-tokens"))
+	for _, flag := range [][2]string{
+		{trace.TokenizerFlag, "of request bodies or conversations"}, {trace.BlockTokensFlag, "with hash_ids"},
+		{trace.TimeUnitFlag, "whose timestamps are numbers"}, {trace.PauseFlag, "of ShareGPT conversations"},
+	} {
+		if !slices.Contains(usedFlags, flag[0]) {
+			err = cmp.Or(err, refuseFlags(fs, "without a --trace "+flag[1]+"; remove it", flag[0]))
+		}
 	}
 	return all, err
 }
@@ -164,8 +171,10 @@ func (t *trafficFlags) paced(steady replay.Traffic) replay.Traffic {
 	return steady
 }
 
-func (t *trafficFlags) readFiles(ctx context.Context, sendsBodies bool, log io.Writer) (all []*traffic, formats []trace.Format, err error) {
-	options := trace.Options{Requests: t.requests, BlockTokens: t.blockTokens, KeepBodies: sendsBodies}
+func (t *trafficFlags) readFiles(ctx context.Context, sendsBodies bool, log io.Writer) (all []*traffic, usedFlags []string, err error) {
+	options := t.reading
+	options.Requests, options.KeepBodies = t.requests, sendsBodies
+	options.TimeUnit, _ = time.ParseDuration("1" + t.timeUnit) // zero without a unit
 	if t.tokenizerPath != "" && len(t.traces) > 0 {
 		options.Encoder, err = command.LoadEncoder(ctx, t.tokenizerPath, prompt.Rendering{})
 		if err != nil {
@@ -181,7 +190,7 @@ func (t *trafficFlags) readFiles(ctx context.Context, sendsBodies bool, log io.W
 			name: filepath.Base(path), limits: replay.LongPromptLimits(), ownRate: replay.Rate(file.Sessions),
 			sessions: t.scale(file.Sessions), bodies: file.Bodies,
 		}
-		if file.Format == trace.CodingSessions {
+		if file.Repeatable {
 			one.sessions = t.repeat(file.Sessions)
 		}
 		if slices.ContainsFunc(all, func(other *traffic) bool { return other.name == one.name }) || slices.Contains(t.workloads, one.name) {
@@ -195,9 +204,9 @@ func (t *trafficFlags) readFiles(ctx context.Context, sendsBodies bool, log io.W
 			return nil, nil, flags.Usagef("--rate: %v a second would stretch %s over a century; give a higher one", slowest, path)
 		}
 		fmt.Fprintln(log, strings.Join(append([]string{fmt.Sprintf("%s: %s, %d requests %s.", path, file.Format, requests, pace)}, file.Notes...), "\n  "))
-		all, formats = append(all, one), append(formats, file.Format)
+		all, usedFlags = append(all, one), append(usedFlags, file.Flags...)
 	}
-	return all, formats, nil
+	return all, usedFlags, nil
 }
 
 func (t *trafficFlags) scale(recorded []replay.Session) replay.Traffic {

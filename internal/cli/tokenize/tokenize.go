@@ -57,7 +57,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, _ io.Write
 		return err
 	}
 	out := json.NewEncoder(stdout)
-	return command.ForEachLine(ctx, stdin, func(body []byte) error {
+	return command.ForEachBody(ctx, stdin, func(_ string, body []byte) error {
 		ids, err := encodeLine(encoder, routeName, body)
 		if err != nil {
 			return err

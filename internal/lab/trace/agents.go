@@ -37,6 +37,8 @@ type agentRequest struct {
 	Blocks       []int64 `json:"hash_ids"`
 }
 
+func (a *agentSessions) count() int { return a.requests }
+
 // add takes one recorded session.
 func (a *agentSessions) add(text string) error {
 	var recorded struct {
@@ -86,9 +88,6 @@ func (a *agentSessions) add(text string) error {
 		history, last = history+turn.Input.Tokens+turn.OutputTokens, r
 		a.requests++
 	}
-	if a.requests > maxRequests {
-		return fmt.Errorf("there are over %d requests; take the first with --requests", maxRequests)
-	}
 	return nil
 }
 
@@ -99,14 +98,12 @@ func (r *agentRequest) sharedBlocks(other *agentRequest) (blocks int) {
 	return blocks
 }
 
-func (a *agentSessions) finish(name string) *Trace {
-	t := &Trace{Format: CodingSessions, Sessions: a.sessions}
-	for i := range t.Sessions {
-		t.Sessions[i].Workload = name
-	}
+func (a *agentSessions) finish(t *Trace) {
+	t.Sessions, t.Repeatable = a.sessions, true
+	t.Notes = append(t.Notes, fmt.Sprintf("think_time is read as seconds. The file does not say what sessions share, "+
+		"so their first %d tokens are taken to be the same, as tools' definitions are.", sharedOpeningTokens))
 	if cmp.Or(a.subagents, a.restarts, a.longWait) > 0 {
-		t.Notes = []string{fmt.Sprintf("Subagents left out: %d. Rewritten or full histories, which start a new session: %d. Pauses cut to %.0f s: %d.",
-			a.subagents, a.restarts, longestPause.Seconds(), a.longWait)}
+		t.Notes = append(t.Notes, fmt.Sprintf("Subagents left out: %d. Rewritten or full histories, which start a new session: %d. Pauses cut to %.0f s: %d.",
+			a.subagents, a.restarts, longestPause.Seconds(), a.longWait))
 	}
-	return t
 }

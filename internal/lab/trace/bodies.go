@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/prompt"
@@ -16,6 +17,7 @@ const assumedOutputTokens = 256
 type bodiesParser struct {
 	reader     *prompt.Reader
 	keepBodies bool
+	clock      clock
 
 	requests                     int
 	timed                        bool
@@ -26,10 +28,14 @@ func newBodiesParser(options Options) *bodiesParser {
 	reader := prompt.NewReader()
 	reader.SetEncoder(options.Encoder)
 	reader.KeepBlocks()
-	return &bodiesParser{reader: reader, keepBodies: options.KeepBodies}
+	return &bodiesParser{reader: reader, keepBodies: options.KeepBodies, clock: newClock(options, time.Millisecond)}
 }
 
-func (p *bodiesParser) parse(line string, f fields) (*request, error) {
+func (p *bodiesParser) parse(line string) (*request, error) {
+	f, err := parseLine(line)
+	if err != nil {
+		return nil, err
+	}
 	body, bodyFields, route, err := findBody(line, f)
 	if err != nil {
 		return nil, err
@@ -46,7 +52,7 @@ func (p *bodiesParser) parse(line string, f fields) (*request, error) {
 		p.estimated++
 	}
 	if p.keepBodies {
-		r.body = body
+		r.body = &body
 	}
 	r.outputTokens, err = p.outputTokens(f, bodyFields)
 	if err != nil {
@@ -58,7 +64,7 @@ func (p *bodiesParser) parse(line string, f fields) (*request, error) {
 		p.timed = f.has("timestamp")
 	}
 	if p.timed {
-		r.at, err = f.timestamp()
+		r.at, err = p.clock.read(f["timestamp"])
 	} else if f.has("timestamp") {
 		err = errors.New("this line has a timestamp and the first has none; give one on every line, or on none")
 	}
@@ -106,17 +112,18 @@ func (p *bodiesParser) outputTokens(line, body fields) (int, error) {
 	return assumedOutputTokens, nil
 }
 
-func (p *bodiesParser) notes() (notes []string) {
+func (p *bodiesParser) describe(t *Trace) {
+	p.clock.describe(t)
+	t.Flags = append(t.Flags, TokenizerFlag)
 	if p.keepBodies { // A server counts tokens and ends answers itself.
-		return nil
+		return
 	}
 	note := func(count int, text string) {
 		if count > 0 {
-			notes = append(notes, fmt.Sprintf("For %d of %d requests, %s.", count, p.requests, text))
+			t.Notes = append(t.Notes, fmt.Sprintf("For %d of %d requests, %s.", count, p.requests, text))
 		}
 	}
 	note(p.estimated, "tokens are estimated at 4 bytes each; --tokenizer-path counts them")
 	note(p.capped, "the answer is taken to reach its max_tokens; output_length gives the real length")
 	note(p.unlimited, fmt.Sprintf("the answer is taken to be %d tokens; output_length gives the real length", assumedOutputTokens))
-	return notes
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/warmpath/warmpath/internal/base/records"
 	"github.com/warmpath/warmpath/internal/base/text"
 )
 
@@ -32,7 +33,7 @@ func readFolder(ctx context.Context, folder string, options Options) (*Trace, er
 	if agents.requests == 0 {
 		return nil, fmt.Errorf("%s is a folder with no coding sessions in .json files; name a file in it", folder)
 	}
-	return agents.finish(filepath.Base(folder)), nil
+	return finish(&agents, &Trace{Format: CodingSessions}, folder), nil
 }
 
 func (a *agentSessions) addFile(path string) error {
@@ -41,12 +42,12 @@ func (a *agentSessions) addFile(path string) error {
 		return err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(text.NewReader(file), maxLineBytes+1))
+	data, err := io.ReadAll(io.LimitReader(text.NewReader(file), records.MaxBytes+1))
 	switch {
 	case err != nil:
 		return err
-	case len(data) > maxLineBytes:
-		return fmt.Errorf("the file is over %d MiB; move it out of the folder", maxLineBytes>>20)
+	case len(data) > records.MaxBytes:
+		return fmt.Errorf("the file is over %d MiB; move it out of the folder", records.MaxBytes>>20)
 	}
-	return a.add(string(data))
+	return add(a, string(data))
 }

@@ -8,63 +8,36 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
+	"strings"
 	"time"
+	"unicode/utf8"
 
+	"github.com/warmpath/warmpath/internal/base/records"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/observe/recorder"
-	"github.com/warmpath/warmpath/internal/prompt"
 )
 
-// A trace is held in memory. These bounds keep it under about 8 GiB.
+// A file is read as a stream, and its sessions are held in memory. These bounds keep them under about 8 GiB.
 const (
 	maxRequests  = 5_000_000
 	maxBlocks    = 1 << 27
 	maxBodyBytes = 4 << 30
 	maxTokens    = recorder.MaxTokens
 	maxSpan      = 366 * 24 * time.Hour
+	// Not every record holds a request.
+	maxRecords = 4 * maxRequests
 )
 
-// Options says how to read a file. The zero value works.
-type Options struct {
-	// Requests stops the reading after that many, or at the end of that coding session. Zero reads all.
-	Requests int
-	// BlockTokens is what each of a Mooncake trace's hash_ids covers. Zero
-	// means MooncakeBlockTokens.
-	BlockTokens int
-	// Encoder tokenizes request bodies. Without one, tokens are estimated from bytes.
-	Encoder *prompt.Encoder
-	// KeepBodies keeps request bodies for sending, beside their lengths and hashes.
-	KeepBodies bool
+// A builder makes sessions of the records of one format.
+type builder interface {
+	add(record string) error
+	// count is the number of requests so far.
+	count() int
+	finish(t *Trace)
 }
 
-func (o *Options) reached(requests int) bool { return o.Requests > 0 && requests >= o.Requests }
-
-// request is one line of any format.
-type request struct {
-	at                         time.Duration
-	promptTokens, outputTokens int
-	// blocks has an id for each blockTokens of the prompt, the last perhaps
-	// for fewer. An id stands for the whole prefix that its block ends.
-	blocks []uint64
-	// blockTokens is zero for blocks of bytes, until their size is estimated.
-	blockTokens int
-	body        replay.Body
-
-	// Only a recorded trace knows these.
-	duration     time.Duration
-	quotesAnswer bool
-}
-
-// A parser reads the lines of one format.
-type parser interface {
-	// parse returns nil for a line that holds no request.
-	parse(line string, f fields) (*request, error)
-	notes() []string
-}
-
-// Read reads the file at path, in whichever format its first line has, or a
-// folder of coding sessions. An error names the file, the line and the cause.
+// Read reads the file at path, in whichever format its first record has, or a
+// folder of coding sessions. An error names the file, the place and the cause.
 func Read(ctx context.Context, path string, options Options) (*Trace, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -78,165 +51,117 @@ func Read(ctx context.Context, path string, options Options) (*Trace, error) {
 }
 
 func read(ctx context.Context, file io.Reader, path string, options Options) (*Trace, error) {
-	lines, err := newLineReader(file)
+	in, err := records.NewReader(file)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	r := reading{options: options}
-	for !options.reached(len(r.requests) + r.agents.requests) {
-		line, err := lines.next()
+	t := new(Trace)
+	var b builder
+	for b == nil || !options.reached(b.count()) {
+		record, err := in.Next()
 		if errors.Is(err, io.EOF) {
 			break
 		}
+		if err == nil && b == nil {
+			t.Format, b, err = detect(string(record), options)
+		}
 		if err == nil {
-			err = r.add(line)
-			if err != nil && lines.unended && r.trace.Format == Recorded {
-				r.trace.Notes = append(r.trace.Notes, fmt.Sprintf("Line %d is cut short, as after a crash, and is left out.", lines.number))
+			err = add(b, string(record))
+			if err != nil && in.Unended && t.Format == Recorded {
+				t.Notes = append(t.Notes, fmt.Sprintf("Line %d is cut short, as after a crash, and is left out.", in.Number))
 				break
 			}
 		}
+		if in.Number > maxRecords {
+			err = fmt.Errorf("the file has over %d records; split it", maxRecords)
+		}
 		if err := cmp.Or(ctx.Err(), err); err != nil {
-			return nil, fmt.Errorf("%s:%d: %w", path, lines.number, err)
-		}
-	}
-	if r.agents.requests > 0 {
-		return r.agents.finish(filepath.Base(path)), nil
-	}
-	if len(r.requests) == 0 {
-		return nil, fmt.Errorf("%s holds no requests", path)
-	}
-	return r.finish(filepath.Base(path)), nil
-}
-
-type reading struct {
-	options  Options
-	trace    Trace
-	parser   parser
-	requests []request
-	agents   agentSessions // in place of the two above
-
-	earliest, latest  time.Duration
-	blocks, bodyBytes int64
-}
-
-func (r *reading) add(line string) error {
-	f, err := parseLine(line)
-	if err != nil {
-		return err
-	}
-	if r.trace.Format == "" {
-		if err := r.detect(f); err != nil {
-			return err
-		}
-	}
-	if r.trace.Format == CodingSessions {
-		return r.agents.add(line)
-	}
-	next, err := r.parser.parse(line, f)
-	if err != nil || next == nil {
-		return err
-	}
-	if len(r.requests) == 0 {
-		r.earliest = next.at
-	}
-	r.earliest, r.latest = min(r.earliest, next.at), max(r.latest, next.at)
-	r.blocks += int64(len(next.blocks))
-	r.bodyBytes += int64(len(next.body.JSON))
-	switch {
-	case r.latest-r.earliest > maxSpan:
-		return errors.New("the timestamp is over a year from another in the file; write all in one unit and from one origin")
-	case len(r.requests) == maxRequests, r.blocks > maxBlocks, r.bodyBytes > maxBodyBytes:
-		return fmt.Errorf("the file is too large to hold in memory; take its start with --requests %d", len(r.requests))
-	}
-	r.requests = append(r.requests, *next)
-	return nil
-}
-
-func (r *reading) detect(first fields) error {
-	switch {
-	case first.text("format") == recorder.FormatName:
-		r.trace.Format, r.parser = Recorded, new(recordedParser)
-	case first.has("messages"), first.has("prompt"), first.has("body"):
-		r.trace.Format, r.parser = Bodies, newBodiesParser(r.options)
-	case first.has("hash_ids"), first.has("input_length"):
-		r.trace.Format, r.parser = Mooncake, &mooncakeParser{blockTokens: cmp.Or(r.options.BlockTokens, MooncakeBlockTokens)}
-	case first.has("requests"):
-		r.trace.Format = CodingSessions
-	case first.has("blocks"):
-		return errors.New("a recorded trace without its first line, which gives its version; put that line back")
-	default:
-		return errors.New("not a known format; a line is a request body (with messages or prompt), " +
-			"a Mooncake record (timestamp, input_length, output_length, hash_ids), a coding session (block_size, requests), or from --record-trace")
-	}
-	return nil
-}
-
-func (r *reading) finish(name string) *Trace {
-	t := r.trace
-	t.Notes = append(t.Notes, r.parser.notes()...)
-	slices.SortStableFunc(r.requests, func(a, b request) int { return cmp.Compare(a.at, b.at) })
-	nextTurn, isLaterTurn := linkTurns(r.requests)
-	sizeByteBlocks(r.requests)
-
-	for i := range r.requests {
-		if isLaterTurn[i] {
-			continue
-		}
-		first := &r.requests[i]
-		session := replay.Session{Workload: name, Start: first.at - r.earliest, Prefix: first.segments(ownID(i))}
-		session.Turns = []replay.Turn{{Input: replay.Segment{ID: ownID(i)}, OutputTokens: max(1, first.outputTokens)}}
-		for last, j := first, nextTurn[i]; j != 0; last, j = &r.requests[j], nextTurn[j] {
-			turn := &r.requests[j]
-			session.Turns = append(session.Turns, replay.Turn{
-				Pause:        max(0, turn.at-last.at-last.duration),
-				Input:        replay.Segment{ID: ownID(j), Tokens: turn.promptTokens - last.promptTokens - last.outputTokens},
-				OutputTokens: max(1, turn.outputTokens),
-			})
-		}
-		t.Sessions = append(t.Sessions, session)
-		if first.body.JSON != nil {
-			if t.Bodies == nil {
-				t.Bodies = map[uint64]replay.Body{}
+			if in.ByLine() {
+				return nil, fmt.Errorf("%s:%d: %w", path, in.Number, err)
 			}
-			t.Bodies[ownID(i)] = first.body
+			return nil, fmt.Errorf("%s: object %d: %w", path, in.Number, err)
 		}
 	}
-	return &t
+	if b == nil || b.count() == 0 {
+		return nil, fmt.Errorf("%s holds no requests%s", path, leftOut[t.Format])
+	}
+	return finish(b, t, path), nil
 }
 
-// ownID names the text that only the request at that index has. Ids in files
-// are small or random, so none is likely to be here.
-func ownID(index int) uint64 { return 0xa5a5_a5a5<<32 | uint64(index) }
-
-// segments gives the prompt's blocks, and then what they leave of it under rest.
-func (r *request) segments(rest uint64) []replay.Segment {
-	segments := make([]replay.Segment, 0, len(r.blocks)+1)
-	left := max(1, r.promptTokens)
-	for _, id := range r.blocks {
-		if tokens := min(left, r.blockTokens); tokens > 0 {
-			segments = append(segments, replay.Segment{ID: id, Tokens: tokens})
-			left -= tokens
-		}
-	}
-	if left > 0 {
-		segments = append(segments, replay.Segment{ID: rest, Tokens: left})
-	}
-	return segments
+// leftOut says why a file that is not empty can hold no requests.
+var leftOut = map[Format]string{
+	BurstGPT: "; rows with 0 response tokens failed, and are left out",
+	ShareGPT: `; a request is a message from "human" with an answer from "gpt"`,
 }
 
-// sizeByteBlocks gives every block of bytes the mean of their sizes in tokens.
-// One block must have one size, or the prompts that share it would part there.
-func sizeByteBlocks(requests []request) {
-	var tokens, blocks float64
-	for i := range requests {
-		if r := &requests[i]; r.blockTokens == 0 && len(r.blocks) > 0 {
-			tokens += float64(r.promptTokens)
-			blocks += float64(len(r.blocks)) - 0.5
+func add(b builder, record string) error {
+	before := b.count()
+	err := b.add(record)
+	if b.count() > maxRequests {
+		return tooLarge(before)
+	}
+	return err
+}
+
+func tooLarge(fits int) error {
+	return fmt.Errorf("the file is too large to hold in memory; take its start with --requests, which can be up to %d", fits)
+}
+
+func detect(first string, options Options) (Format, builder, error) {
+	switch {
+	case strings.HasPrefix(first, "version https://git-lfs"):
+		return "", nil, errors.New("a Git LFS pointer, not the data; run git lfs pull where you cloned it")
+	case first[0] != '{' && utf8.ValidString(first):
+		format, p, err := newTableParser(first, options)
+		return format, &timeline{parser: p}, err
+	}
+	switch f, err := parseLine(first); {
+	case err != nil:
+		return "", nil, err
+	case f.text("format") == recorder.FormatName:
+		return Recorded, &timeline{parser: new(recordedParser)}, nil
+	case f.has("messages"), f.has("prompt"), f.has("body"):
+		return Bodies, &timeline{parser: newBodiesParser(options)}, nil
+	case f.has("chat_id") && f.has("parent_chat_id"):
+		return Bailian, &timeline{parser: newHashIDsParser(options, bailianBlockTokens, time.Second)}, nil
+	case f.has("hash_ids"), f.has("input_length"):
+		return Mooncake, &timeline{parser: newHashIDsParser(options, mooncakeBlockTokens, time.Millisecond)}, nil
+	case f.has("conversations"), f.has("conversation"):
+		return ShareGPT, &conversations{options: options}, nil
+	case f.has("requests"):
+		return CodingSessions, new(agentSessions), nil
+	case f.has("blocks"):
+		return "", nil, errors.New("a recorded trace without its first line, which gives its version; put that line back")
+	}
+	return "", nil, errors.New("not a known format; an object is a request body (with messages or prompt), " +
+		"a Mooncake or Qwen-Bailian record (timestamp, input_length, output_length, hash_ids), a ShareGPT conversation (conversations), " +
+		"a coding session (block_size, requests), or from --record-trace")
+}
+
+func finish(b builder, t *Trace, path string) *Trace {
+	b.finish(t)
+	name := filepath.Base(path)
+	for i := range t.Sessions {
+		t.Sessions[i].Workload = name
+	}
+	if t.NoPrefixes = !sharePrefixes(t.Sessions); t.NoPrefixes {
+		t.Notes = append(t.Notes, "It shows no prefixes that requests share, so it cannot compare caches, only how load is spread.")
+	}
+	return t
+}
+
+func sharePrefixes(sessions []replay.Session) bool {
+	openings := map[uint64]bool{}
+	for i := range sessions {
+		switch s := &sessions[i]; {
+		case len(s.Turns) > 1:
+			return true
+		case len(s.Prefix) == 0 || s.Prefix[0].ID>>32 == ownIDs:
+		case openings[s.Prefix[0].ID]:
+			return true
+		default:
+			openings[s.Prefix[0].ID] = true
 		}
 	}
-	for i := range requests {
-		if r := &requests[i]; r.blockTokens == 0 && len(r.blocks) > 0 {
-			r.blockTokens = min(max(1, int(tokens/blocks+0.5)), prompt.BlockBytes)
-		}
-	}
+	return false
 }

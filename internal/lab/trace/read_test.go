@@ -36,7 +36,10 @@ const (
 `
 )
 
-var samples = map[Format]string{Mooncake: mooncakeSample, Bodies: bodiesSample, Recorded: recordedSample}
+var samples = map[Format]string{
+	Mooncake: mooncakeSample, Bodies: bodiesSample, Recorded: recordedSample,
+	Azure: azureSample, BurstGPT: burstSample, Bailian: bailianSample, ShareGPT: shareSample,
+}
 
 func mustRead(t *testing.T, text string, options Options) *Trace {
 	t.Helper()
@@ -196,9 +199,24 @@ func TestABadLineIsNamed(t *testing.T) {
 	tests := []struct{ name, text, want string }{
 		{"an empty file", " \n", "t.jsonl holds no requests"},
 		{"only a header", recordedHeader, "t.jsonl holds no requests"},
-		{"CSV", "time," + secret, "t.jsonl:1: not a JSON object"},
-		{"an array", `[{"prompt":"a"}]`, "t.jsonl:1: an array"},
-		{"indented JSON", "{\n \"prompt\": \"a\"\n}", "t.jsonl:1: not JSON"},
+		{"CSV", "time," + secret, "t.jsonl:1: neither a JSON object nor a known CSV header"},
+		{"a file that Git LFS has not fetched", "version https://git-lfs.github.com/spec/v1\nsize 9\n", "git lfs pull"},
+		{"a spreadsheet", "PK\x03\x04\xff", "t.jsonl:1: not UTF-8"},
+		{"a missing column", "TIMESTAMP,ContextTokens\n", "t.jsonl:1: the header has no column GeneratedTokens"},
+		{"a day before the month", azureSample + "01/02/2024 09:00:00,1,1", "t.jsonl:5: timestamp must be"},
+		{"a spreadsheet's day number", "TIMESTAMP,ContextTokens,GeneratedTokens\n45352.375,1,1", "t.jsonl:2: the timestamp is a number"},
+		{"a comma in a number", azureSample + "2024-03-01 09:00:05,1,200,7", "t.jsonl:5: the row has 4 cells"},
+		{"a point in a number", azureSample + "2024-03-01 09:00:05,1.200,7", "t.jsonl:5: ContextTokens must be a whole number"},
+		{"a word for a count", azureSample + "2024-03-01 09:00:05,1,hunter2", "t.jsonl:5: GeneratedTokens must be"},
+		{"a short row", azureSample + "2024-03-01 09:00:05,1", "t.jsonl:5: GeneratedTokens is missing"},
+		{"an open quote", azureSample + `"hunter2,1,1`, "t.jsonl:5: a quote is not closed"},
+		{"a duration in words", burstSample + "9,a,hunter2,GPT-4,1,1,2,API log", "Elapsed time must be seconds"},
+		{"only failures", "Timestamp,Request tokens,Response tokens\n1,5,0", "holds no requests; rows with 0 response tokens"},
+		{"unknown senders", `[{"conversations":[{"from":"me","value":"hunter2"},{"from":"it","value":"b"}]}]`, `holds no requests; a request is a message from "human"`},
+		{"a message as text", `[{"conversations":[]},{"conversations":["hunter2"]}]`, "t.jsonl: object 2: not a ShareGPT conversation"},
+		{"a cut array", `[{"prompt":"a"},{"prompt":"hunter2`, "t.jsonl: object 2: the JSON is broken or cut short"},
+		{"an array that is not closed", `[{"prompt":"a"}`, "t.jsonl: object 2: the JSON is broken or cut short"},
+		{"endless blank lines", strings.Repeat("\n", 1<<20+1), "blank lines in a row"},
 		{"Latin-1", "{\"prompt\":\"caf\xe9\"}", "t.jsonl:1: not UTF-8"},
 		{"other fields", `{"question":"hunter2"}`, "t.jsonl:1: not a known format"},
 		{"cut gzip", zipped(mooncakeSample)[:40], "gzip data is cut short"},
@@ -210,7 +228,7 @@ func TestABadLineIsNamed(t *testing.T) {
 		{"a huge prompt", mooncake(`"timestamp":0,"input_length":1e15`), "t.jsonl:4: input_length must be"},
 		{"a negative output", mooncake(`"timestamp":0,"input_length":1,"output_length":-1`), "t.jsonl:4: output_length must be"},
 		{"ids in words", mooncake(`"timestamp":0,"input_length":1,"output_length":1,"hash_ids":["a"]`), "t.jsonl:4: hash_ids must be"},
-		{"another block size", mooncake(`"timestamp":0,"input_length":32,"output_length":1,"hash_ids":[1,2]`), "--trace-block-tokens"},
+		{"another block size", mooncake(`"timestamp":0,"input_length":32,"output_length":1,"hash_ids":[1,2]`), "--trace-block-tokens (16 would fit"},
 		{"an embedding", bodiesSample + `{"input":"hunter2"}`, "t.jsonl:3: the body has neither"},
 		{"another route", `{"url":"/v1/messages","body":{"messages":[]}}`, "t.jsonl:1: url is not /v1/chat/completions"},
 		{"a quoted body", `{"body":"{\"prompt\":\"hunter2\"}"}`, "t.jsonl:1: body must be a JSON object"},
@@ -242,6 +260,7 @@ func FuzzRead(f *testing.F) {
 		f.Add(sample)
 	}
 	f.Add(zipped(mooncakeSample))
+	f.Add(`{"block_size":64,"requests":[{"in":130,"out":40,"think_time":2,"hash_ids":[1,2]}]}`)
 	f.Add(recordedSample + `{"at_ms":2000,"prompt_tokens":200,"quotes_answer":true,"byte_blocks":true,"blocks":"AQAAAAAAAAAEAAAAAAAAAAUAAAAAAAAA"}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		trace, err := read(t.Context(), strings.NewReader(text), "t.jsonl", Options{KeepBodies: true})
@@ -253,11 +272,12 @@ func FuzzRead(f *testing.F) {
 		}
 		var last time.Duration
 		for _, session := range trace.Sessions {
-			if session.Start < last || session.Start > maxSpan || len(session.Prefix) == 0 || slices.Min(sizes(session.Prefix)) < 1 {
+			if session.Start < last || session.Start > maxSpan || len(session.Turns) == 0 ||
+				!trace.Repeatable && (len(session.Prefix) == 0 || slices.Min(sizes(session.Prefix)) < 1) {
 				t.Errorf("after %v comes %+v", last, session)
 			}
 			for i, turn := range session.Turns {
-				if turn.OutputTokens < 1 || turn.Pause < 0 || i > 0 && turn.Input.Tokens < 1 {
+				if turn.OutputTokens < 1 || turn.Pause < 0 || (i > 0 || trace.Repeatable) && turn.Input.Tokens < 1 {
 					t.Errorf("turn %d is %+v", i, turn)
 				}
 			}

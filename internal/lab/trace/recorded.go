@@ -18,8 +18,11 @@ type recordedParser struct {
 	promptTokens, cachedTokens int64
 }
 
-func (p *recordedParser) parse(line string, f fields) (*request, error) {
+func (p *recordedParser) parse(line string) (*request, error) {
+	f, err := parseLine(line)
 	switch {
+	case err != nil:
+		return nil, err
 	case f.has("format"): // Files that were joined have one each.
 		return nil, p.parseHeader(line)
 	case f.has("dropped"):
@@ -73,14 +76,13 @@ func (p *recordedParser) parseHeader(line string) error {
 	return nil
 }
 
-func (p *recordedParser) notes() (notes []string) {
+func (p *recordedParser) describe(t *Trace) {
 	if p.dropped > 0 {
-		notes = append(notes, fmt.Sprintf("Requests that the router dropped while recording are missing: %d.", p.dropped))
+		t.Notes = append(t.Notes, fmt.Sprintf("Requests that the router dropped while recording are missing: %d.", p.dropped))
 	}
 	if p.promptTokens > 0 {
-		notes = append(notes, fmt.Sprintf("The hit rate while recording was %.1f%%.", 100*float64(p.cachedTokens)/float64(p.promptTokens)))
+		t.Notes = append(t.Notes, fmt.Sprintf("The hit rate while recording was %.1f%%.", 100*float64(p.cachedTokens)/float64(p.promptTokens)))
 	}
-	return notes
 }
 
 // decode says what is wrong in the file's terms, not Go's.

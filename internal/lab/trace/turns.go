@@ -1,6 +1,9 @@
 package trace
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // linkTurns finds the chats among requests that are in order of arrival. It
 // returns the index of each request's next turn, or zero, and which requests
@@ -46,6 +49,24 @@ func linkTurns(requests []request) (nextTurn []int, isLaterTurn []bool) {
 		}
 	}
 	return nextTurn, isLaterTurn
+}
+
+// Rates do not scale pauses, so a user who comes back after days would stretch any run as long.
+const longestChatPause = 10 * time.Minute
+
+// linkChats adds the turns of requests that name their chat, and have no blocks to show what they share.
+func linkChats(requests []request, nextTurn []int, isLaterTurn []bool) {
+	latest := map[uint64]int{}
+	for i := range requests {
+		turn := &requests[i]
+		if turn.chat == 0 {
+			continue
+		}
+		if j, seen := latest[turn.chat]; seen && turn.follows(&requests[j]) && turn.at-requests[j].at-requests[j].duration <= longestChatPause {
+			nextTurn[j], isLaterTurn[i] = i, true
+		}
+		latest[turn.chat] = i
+	}
 }
 
 // wholeBlocks leaves out the last block, which the next turn may fill further.

@@ -22,7 +22,7 @@ func TestLinesReadAlikeHoweverTheyWereSaved(t *testing.T) {
 	}
 	for name, input := range tests {
 		var got []string
-		err := ForEachLine(t.Context(), strings.NewReader(input), func(line []byte) error {
+		err := ForEachBody(t.Context(), strings.NewReader(input), func(_ string, line []byte) error {
 			got = append(got, string(line))
 			return nil
 		})
@@ -34,7 +34,7 @@ func TestLinesReadAlikeHoweverTheyWereSaved(t *testing.T) {
 
 func TestLineNumbersCountBlankLines(t *testing.T) {
 	input := iotest.OneByteReader(strings.NewReader("\r\n\r\n\nbad\r\n"))
-	err := ForEachLine(t.Context(), input, func([]byte) error { return errors.New("bad") })
+	err := ForEachBody(t.Context(), input, func(string, []byte) error { return errors.New("bad") })
 	if err == nil || err.Error() != "line 4: bad" {
 		t.Errorf("got %v", err)
 	}
@@ -46,7 +46,7 @@ func TestSignalEndsAWaitForInput(t *testing.T) {
 	defer terminal.Close()
 	go io.WriteString(terminal, "first\nunfinished") //nolint:errcheck // the test fails if it does not arrive
 	lines := 0
-	err := ForEachLine(ctx, input, func([]byte) error { lines++; cancel(); return nil })
+	err := ForEachBody(ctx, input, func(string, []byte) error { lines++; cancel(); return nil })
 	if !errors.Is(err, context.Canceled) || lines != 1 {
 		t.Errorf("got %d lines and %v", lines, err)
 	}
