@@ -8,7 +8,7 @@ builds:
     env: [CGO_ENABLED=0]
     goos: [linux, darwin]
     goarch: [amd64, arm64]
-    flags: [-trimpath]
+    flags: [-trimpath, -buildvcs]
     ldflags:
       # Summary is the output of git describe, which the Dockerfile is given too. In a checkout
       # with no remote it is "none", and the binary then reports what the go command recorded.
