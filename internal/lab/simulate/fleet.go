@@ -14,6 +14,7 @@ import (
 	"github.com/warmpath/warmpath/internal/dispatch"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/sglangrule"
 	"github.com/warmpath/warmpath/policies"
 )
 
@@ -40,6 +41,8 @@ type Fleet struct {
 	// OverlapWeight is the dynamo policy's weight on prefill. Zero means 1.
 	OverlapWeight float64
 	Thunder       ThunderOptions
+	// SGLang is the settings of the sglang_router policy. Zero means its defaults.
+	SGLang sglangrule.Options
 
 	// Limits is each router's cap on requests, and its queue.
 	Limits dispatch.Limits
@@ -119,7 +122,7 @@ func (f *Fleet) MaxHold() time.Duration {
 // those that need a routing key: no request here has one, so they would be random.
 func PolicyNames() []string {
 	needsKey := func(name string) bool { return name == "manual" || name == "consistent_hashing" }
-	return append(slices.DeleteFunc(policies.Names(), needsKey), dynamoName, llmdName, lmetricName, StickyName, ThunderName)
+	return append(slices.DeleteFunc(policies.Names(), needsKey), SGLangName, dynamoName, llmdName, lmetricName, StickyName, ThunderName)
 }
 
 // checked fills in the defaults.
@@ -127,7 +130,7 @@ func (f Fleet) checked() (Fleet, error) {
 	f.Workers = cmp.Or(f.Workers, replay.ReferenceWorkers)
 	f.Model = cmp.Or(f.Model, enginemodel.DefaultModel())
 	f.Policy = cmp.Or(f.Policy, policies.Default)
-	f.OverlapWeight = cmp.Or(f.OverlapWeight, 1)
+	f.OverlapWeight, f.SGLang = cmp.Or(f.OverlapWeight, 1), cmp.Or(f.SGLang, sglangrule.DefaultOptions())
 	f.ToldCapacity, f.Routers = cmp.Or(f.ToldCapacity, 1), cmp.Or(f.Routers, 1)
 	switch {
 	case f.Workers < 1 || f.Workers > MaxWorkers:
@@ -144,8 +147,8 @@ func (f Fleet) checked() (Fleet, error) {
 		return f, fmt.Errorf("cannot simulate %d clients; use 0 for an open loop", f.Clients)
 	case f.Policy == dynamoName && (f.Limits.Enabled() || f.Holding.MaxHold > 0):
 		return f, errors.New("the dynamo policy places each request as it comes; leave out the limits and holding")
-	case f.Policy == StickyName && f.Holding.MaxHold > 0:
-		return f, fmt.Errorf("the %s policy never holds a request; leave out the holding", StickyName)
+	case (f.Policy == StickyName || f.Policy == SGLangName) && f.Holding.MaxHold > 0:
+		return f, fmt.Errorf("the %s policy never holds a request; leave out the holding", f.Policy)
 	case f.Thunder.Interval < 0 || !(f.Thunder.PauseAt >= 0):
 		return f, fmt.Errorf("the settings of %s cannot be negative", ThunderName)
 	case f.Flush.Worker < 0 || f.Flush.Worker >= f.Workers:

@@ -34,7 +34,7 @@ func (s *simulation) newPolicy() (policies.Policy, error) {
 		rival = &llmd{gauges: s.gauges}
 	case lmetricName:
 		rival = lmetric{}
-	case StickyName, ThunderName: // Every request comes with its worker.
+	case StickyName, ThunderName, SGLangName: // Every request comes with its worker.
 		return policies.New("least_requests", policies.Options{})
 	default:
 		return policies.New(s.fleet.Policy, s.fleet.PolicyOptions)

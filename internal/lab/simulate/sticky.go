@@ -1,8 +1,12 @@
 package simulate
 
-import "slices"
+import (
+	"slices"
 
-// A sessionRule is a rival that is told each request's session, and when that ends. It chooses workers itself.
+	"github.com/warmpath/warmpath/internal/lab/sglangrule"
+)
+
+// A sessionRule is a rival that chooses workers itself, and can see each request's session.
 type sessionRule interface {
 	// arrive leads to simulation.sendTo, now or later.
 	arrive(*call)
@@ -14,6 +18,8 @@ func (s *simulation) newSessionRule() sessionRule {
 	switch s.fleet.Policy {
 	case StickyName:
 		return &sticky{simulation: s, sessions: make([]int, s.fleet.Workers), homes: map[*conversation]int{}}
+	case SGLangName:
+		return &sglangRouter{s, sglangrule.New(s.fleet.Workers, s.fleet.SGLang), map[*call]int{}}
 	case ThunderName:
 		return newThunder(s)
 	}
