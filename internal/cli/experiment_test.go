@@ -68,7 +68,10 @@ func TestExperimentPrintsAResultFromAnHTTPSRouterWithAKey(t *testing.T) {
 	}
 	report := abtest.Report{
 		ID: "a1", Settings: abtest.DefaultSettings(), Status: abtest.Finished, Winner: new("mine\x1b[2J"), PairsMeasured: 12, Requests: 900,
-		LatencyOf: "first_token", Differences: abtest.Differences{WithinLimit: difference(0.8, 0.95), P95LatencySecs: difference(3, 1.5)},
+		LatencyOf: "first_token", Differences: abtest.Differences{
+			WithinLimit:    difference(0.8, 0.95),
+			P95LatencySecs: difference(4, 2), P95LatencyChange: &abtest.Difference{Control: 3, Candidate: 0.75, Difference: -0.75, Low: new(-0.8), High: new(-0.7)},
+		},
 	}
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "Bearer sesame" || r.URL.Path != "/warmpath/experiments/a1" {
@@ -88,8 +91,8 @@ func TestExperimentPrintsAResultFromAnHTTPSRouterWithAKey(t *testing.T) {
 	t.Setenv("WARMPATH_ADMIN_API_KEY", "sesame\nsecond")
 	out := experimentAt(t, server.URL+"/v1/", trusting, 0, `
 900 requests in 12 pairs  Control  Candidate  Difference  95% interval
-Within the limit of 2 s   80.0%    95.0%      +15.0       +14.0 to +17.0
-p95 to the first token    3.000 s  1.500 s    -1.500      -1.510 to -1.480
+Within the limit of 2 s   80.0%    95.0%      +15.0 pt    +14.0 pt to +17.0 pt
+p95 to the first token    3 s      750 ms     -75.0%      -80.0% to -70.0%
 `)
 	if strings.Contains(out, "\x1b") {
 		t.Errorf("an escape reached the terminal: %q", out)

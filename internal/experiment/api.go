@@ -96,7 +96,7 @@ type Report struct {
 	// Guardrail is "errors", "within_limit" or "latency" if one stopped the experiment, and GuardrailArm broke it.
 	Guardrail    string `json:"guardrail,omitempty"`
 	GuardrailArm Arm    `json:"guardrail_arm,omitempty"`
-	// PValue is that of the decision rule. It is null until the experiment has finished.
+	// PValue is the one that Reason gives: that of the measure that decided, or else the lower of the two. It is null until the experiment has finished.
 	PValue *float64 `json:"p_value"`
 
 	StartedAt time.Time `json:"started_at"`
@@ -131,7 +131,8 @@ type Current struct {
 // Differences compares the arms. A member is null while no pair has measured it.
 type Differences struct {
 	// WithinLimit and HitRate are shares, from 0 to 1.
-	WithinLimit    *Difference `json:"within_limit"`
+	WithinLimit *Difference `json:"within_limit"`
+	// P95LatencySecs has plain means, which one busy pair can dominate. No verdict or display uses it.
 	P95LatencySecs *Difference `json:"p95_latency_secs"`
 	// P95LatencyChange is relative: -0.25 is a quarter less than the control's.
 	// Its Control and Candidate are geometric means, in seconds.

@@ -1,6 +1,7 @@
 package experiment
 
 import (
+	"fmt"
 	"math"
 	"strings"
 	"testing"
@@ -85,6 +86,22 @@ func TestDifferencesHoldThePlantedEffects(t *testing.T) {
 		}
 	}
 	equal(t, "the control's throughput", d.Throughput.Control, 5)
+}
+
+func TestAReasonQuotesTheReportsOwnFigures(t *testing.T) {
+	for seed := range 6 {
+		// Latency differs in every pair, and the share only in some, so each has a p-value of its own.
+		late := func(s *Sample) {
+			if s.Wait *= 2; s.Arrived.Unix()/60%8 < int64(2*seed) && s.Arrived.Unix()%5 == 0 {
+				s.Wait = 3 * time.Second
+			}
+		}
+		report := newTrial(t, uint64(seed)).start(unguarded(shortSettings())).finish(under("old", late))
+		contains(t, "reason", report.Reason, fmt.Sprintf("(p = %.2g)", *report.PValue))
+		if p95 := report.Differences.P95LatencyChange; seed == 0 {
+			contains(t, "reason", report.Reason, fmt.Sprintf("of %.0f ms, against %.0f ms", 1000*p95.Candidate, 1000*p95.Control))
+		}
+	}
 }
 
 func TestNoWinnerIsNamedEarlyOrFromTooLittle(t *testing.T) {

@@ -3,6 +3,7 @@ package experiment
 import (
 	"fmt"
 	"math"
+	"strconv"
 )
 
 // maxShareLoss is how much of the share within the limit a winner on latency may give up.
@@ -32,9 +33,9 @@ func (s *snapshot) decide(report *Report, pairs *paired, seed uint64) {
 	var evidence string
 	switch {
 	case p[0] <= alpha:
-		candidateWins = share.Difference > 0
+		candidateWins, report.PValue = share.Difference > 0, &p[0]
 		evidence = fmt.Sprintf("kept %.1f%% of requests within the limit, against %.1f%% (p = %.2g)",
-			100*max(share.Control, share.Candidate), 100*min(share.Control, share.Candidate), p[0])
+			100*max(share.Control, share.Candidate), 100*min(share.Control, share.Candidate), *report.PValue)
 	case p[1] > alpha && margins != [2]float64{}:
 		report.Reason = fmt.Sprintf("Chance and the groups' sizes, %.3g and %.3g workers, could explain the differences (p = %.2g); "+
 			"groups of one size would show a smaller effect.", sizes[0], sizes[1], *report.PValue)
@@ -43,12 +44,12 @@ func (s *snapshot) decide(report *Report, pairs *paired, seed uint64) {
 		report.Reason = fmt.Sprintf("Chance could explain the differences (p = %.2g); more pairs would show a smaller effect.", *report.PValue)
 		return
 	case share.Difference*math.Copysign(1, latency.Difference) > maxShareLoss:
-		report.Reason = "The arm with the lower p95 latency kept fewer requests within the limit, so neither is better."
+		report.Reason = fmt.Sprintf("The arm with the lower p95 latency (p = %.2g) kept fewer requests within the limit, so neither is better.", *report.PValue)
 		return
 	default:
 		candidateWins = latency.Difference < 0
-		evidence = fmt.Sprintf("had a p95 latency %.1f%% lower (p = %.2g), and the shares within the limit were not told apart",
-			100*(1-min(latency.Control, latency.Candidate)/max(latency.Control, latency.Candidate)), p[1])
+		evidence = fmt.Sprintf("had a p95 latency of %s, against %s (p = %.2g), and the shares within the limit were not told apart",
+			FormatLatency(min(latency.Control, latency.Candidate)), FormatLatency(max(latency.Control, latency.Candidate)), *report.PValue)
 	}
 	ahead := Control
 	if candidateWins {
@@ -60,6 +61,23 @@ func (s *snapshot) decide(report *Report, pairs *paired, seed uint64) {
 		return
 	}
 	report.WinnerArm, report.Winner = ahead, new(report.nameOf(ahead))
+}
+
+// FormatLatency writes seconds as the dashboard does, so that a report reads the same everywhere.
+func FormatLatency(secs float64) string {
+	if secs >= 0.9995 {
+		return shortest(secs, 'g', 3) + " s"
+	}
+	if secs < 0.01 {
+		return shortest(1000*secs, 'f', 1) + " ms"
+	}
+	return shortest(1000*secs, 'f', 0) + " ms"
+}
+
+// shortest rounds a value, and writes it with no exponent or trailing zero.
+func shortest(value float64, format byte, precision int) string {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, format, precision, 64), 64)
+	return strconv.FormatFloat(rounded, 'f', -1, 64)
 }
 
 // testAll gives each measure its worst p-value over the pairings, for a

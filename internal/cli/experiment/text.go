@@ -113,26 +113,28 @@ func writeDifferences(w io.Writer, r *abtest.Report) {
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "\n%d requests in %d pairs\tControl\tCandidate\tDifference\t95%% interval\n", r.Requests, r.PairsMeasured)
+	figure := func(layout string, scale float64) func(float64) string {
+		return func(x float64) string { return fmt.Sprintf(layout, scale*x) }
+	}
+	share, points := figure("%.1f%%", 100), figure("%+.1f pt", 100)
 	for _, row := range []struct {
 		name          string
 		d             *abtest.Difference
-		scale         float64
-		value, change string
+		value, change func(float64) string
 	}{
-		{fmt.Sprintf("Within the limit of %g s", r.TTFTSLOSecs), r.Differences.WithinLimit, 100, "%.1f%%", "%+.1f"},
-		{"p95 to the " + strings.ReplaceAll(r.LatencyOf, "_", " "), r.Differences.P95LatencySecs, 1, "%.3f s", "%+.3f"},
-		{"Hit rate", r.Differences.HitRate, 100, "%.1f%%", "%+.1f"},
-		{throughput, r.Differences.Throughput, 1, "%.2f", "%+.2f"},
+		{fmt.Sprintf("Within the limit of %g s", r.TTFTSLOSecs), r.Differences.WithinLimit, share, points},
+		{"p95 to the " + strings.ReplaceAll(r.LatencyOf, "_", " "), r.Differences.P95LatencyChange, abtest.FormatLatency, figure("%+.1f%%", 100)},
+		{"Hit rate", r.Differences.HitRate, share, points},
+		{throughput, r.Differences.Throughput, figure("%.2f", 1), figure("%+.2f", 1)},
 	} {
 		if row.d == nil {
 			continue
 		}
-		format := func(layout string, x float64) string { return fmt.Sprintf(layout, row.scale*x) }
 		interval := "too few pairs"
 		if row.d.Low != nil && row.d.High != nil {
-			interval = format(row.change, *row.d.Low) + " to " + format(row.change, *row.d.High)
+			interval = row.change(*row.d.Low) + " to " + row.change(*row.d.High)
 		}
-		writeRow(table, row.name, format(row.value, row.d.Control), format(row.value, row.d.Candidate), format(row.change, row.d.Difference), interval)
+		writeRow(table, row.name, row.value(row.d.Control), row.value(row.d.Candidate), row.change(row.d.Difference), interval)
 	}
 	table.Flush()
 	fmt.Fprintln(w)
