@@ -211,6 +211,39 @@ func (f *filter) admits(w *Worker) bool {
 	return f.suits(w) && w.availability(f.now) == f.best && !slices.Contains(f.Tried, w)
 }
 
+// whyNot explains a worker that admits has refused.
+func (f *filter) whyNot(w *Worker) record.Exclusion {
+	s := w.Server
+	worse := w.availability(f.now) < f.best
+	switch {
+	case slices.Contains(f.Tried, w):
+		return record.ExcludedTried
+	case w.draining:
+		return record.ExcludedDraining
+	case f.Only != nil:
+		return record.ExcludedPinned
+	case !f.Label.selects(s):
+		return record.ExcludedGroup
+	case s.cordoned && !f.Searching:
+		return record.ExcludedCordoned
+	case worse && !s.state.Up:
+		return record.ExcludedDown
+	case worse && s.paused != "":
+		return record.ExcludedPaused
+	case worse && s.silence != heard:
+		return record.ExcludedSilent
+	case worse:
+		return record.ExcludedBreaker
+	case !f.allow(w) || s.info.Lacks(&f.Needs)&^f.waived != 0:
+		return record.ExcludedUnable
+	case f.required >= alive && s.lastLife.Before(f.AliveSince):
+		return record.ExcludedUnproven
+	case f.required >= untriedServer && f.hasTriedServer(w):
+		return record.ExcludedSibling
+	}
+	return record.ExcludedIsolation
+}
+
 func (f *filter) hasUntried() bool { return slices.ContainsFunc(f.group.workers, f.admits) }
 
 func (f *filter) admitsAll() bool {

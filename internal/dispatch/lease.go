@@ -20,9 +20,9 @@ type Lease struct {
 	Prefill *Lease
 	// Info is the worker's at the time of the placement. It is empty if the worker had not answered.
 	Info *engine.Info
-	// Candidates and Eligible are as in a record.Request.
-	Candidates []record.Candidate
-	Eligible   int
+	// These are as in a record.Request.
+	Candidates        []record.Candidate
+	Eligible, LeftOut int
 	// LastResort says that no worker that suits was available. In a pair's main lease it covers both legs.
 	LastResort bool
 	// AfterCrash says that the request has been on a worker as it died.

@@ -114,7 +114,7 @@ func (d *Dispatcher) reserve(now time.Time, r *Request, among filter, stream boo
 	lease := w.addLease(now, placed, stream)
 	lease.Request, lease.Info, lease.LastResort, lease.resets = r, w.Server.info, among.best != available, w.resets
 	if d.options.Explain {
-		lease.Candidates, lease.Eligible = chooser.Explain()
+		lease.Candidates, lease.Eligible, lease.LeftOut = chooser.Explain(func(id scheduler.WorkerID) record.Exclusion { return among.whyNot(model.byID[id]) })
 	}
 	if r.isolation.window != (window{}) {
 		lease.openWindow(now, r)

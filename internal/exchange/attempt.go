@@ -81,7 +81,7 @@ func (c *Call) recordAttempt(lease *dispatch.Lease) {
 	if c.attempt.Main.onAnyRank {
 		r.MatchedTokens = 0
 	}
-	r.LongestMatch, r.Candidates, r.Eligible = computing.LongestMatch, computing.Candidates, computing.Eligible
+	r.LongestMatch, r.Candidates, r.Eligible, r.LeftOut = computing.LongestMatch, computing.Candidates, computing.Eligible, computing.LeftOut
 }
 
 // A Sender relays one leg until ctx ends. A prefill leg's runs in a goroutine of its own.

@@ -10,9 +10,15 @@ import (
 // A costingPolicy tells what each candidate of its last Pick cost, in seconds.
 type costingPolicy interface{ Costs() []float64 }
 
-// Explain describes the candidates of the placement that Place has just made,
-// as a record.Request does, and counts them.
-func (s *Scheduler) Explain() (candidates []record.Candidate, eligible int) {
+// leftOut has no reason if the request's Eligible refused the worker.
+type leftOut struct {
+	worker *worker
+	reason record.Exclusion
+}
+
+// Explain describes the workers of the placement that Place has just made, as a record.Request does, and counts
+// them. It asks whyNot about those that it shows and that the request's Eligible refused.
+func (s *Scheduler) Explain(whyNot func(WorkerID) record.Exclusion) (candidates []record.Candidate, eligible, excluded int) {
 	var costs []float64
 	if policy, ok := s.policy.(costingPolicy); ok && s.policyChose {
 		costs = policy.Costs()
@@ -21,7 +27,8 @@ func (s *Scheduler) Explain() (candidates []record.Candidate, eligible int) {
 		costs = nil
 	}
 	shown := s.shown(costs)
-	candidates = make([]record.Candidate, len(shown))
+	out := s.shownLeftOut(max(record.BestCandidates, record.MaxCandidates-len(shown)))
+	candidates = make([]record.Candidate, len(shown), len(shown)+len(out))
 	for n, i := range shown {
 		c, w := &s.candidates[i], s.eligible[i]
 		candidates[n] = record.Candidate{
@@ -32,7 +39,27 @@ func (s *Scheduler) Explain() (candidates []record.Candidate, eligible int) {
 			candidates[n].CostSeconds = costs[i]
 		}
 	}
-	return candidates, len(s.candidates)
+	for _, left := range out {
+		w := left.worker
+		if left.reason == record.NotExcluded {
+			left.reason = whyNot(w.id)
+		}
+		candidates = append(candidates, record.Candidate{
+			Worker: w.name, LeftOut: left.reason, MatchedTokens: s.predictions[w.slot].tokens, Open: w.open, CostSeconds: math.NaN(),
+		})
+	}
+	return candidates, len(s.candidates), len(s.leftOut)
+}
+
+// shownLeftOut returns as many as fit, with the one that holds the most.
+func (s *Scheduler) shownLeftOut(room int) []leftOut {
+	if len(s.leftOut) <= room {
+		return s.leftOut
+	}
+	s.leftOut[room-1] = slices.MaxFunc(s.leftOut[room-1:], func(a, b leftOut) int {
+		return s.predictions[a.worker.slot].tokens - s.predictions[b.worker.slot].tokens
+	})
+	return s.leftOut[:room]
 }
 
 // shown returns the positions of the candidates to describe.

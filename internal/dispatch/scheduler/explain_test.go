@@ -27,7 +27,7 @@ func TestExplainKeepsTheTellingCandidates(t *testing.T) {
 		s.Finish(epoch, s.Mirror(epoch, holder, request), scheduler.Outcome{})
 
 		lease := s.Place(epoch, request)
-		candidates, eligible := s.Explain()
+		candidates, eligible, _ := s.Explain(nil)
 		if eligible != workers || len(candidates) != record.BestCandidates || lease.LongestMatch != 192 {
 			t.Fatalf("%s: %d candidates of %d, with a longest match of %d", name, len(candidates), eligible, lease.LongestMatch)
 		}
@@ -43,5 +43,29 @@ func TestExplainKeepsTheTellingCandidates(t *testing.T) {
 				t.Errorf("%s: candidate %d is %+v, beside the chosen %+v", name, i, c, candidates[chosen])
 			}
 		}
+	}
+}
+
+func TestExplainKeepsTheHolderAmongManyLeftOutAndAllocatesOnce(t *testing.T) {
+	const workers, holder = 100, 57
+	s := scheduler.New(scheduler.Options{})
+	for id := range scheduler.WorkerID(workers) {
+		s.Join(epoch, id, 0)
+		s.SetName(id, fmt.Sprint(id))
+	}
+	request := scheduler.Request{Prompt: blocks([]uint64{1, 2, 3}, 1), Eligible: func(id scheduler.WorkerID) bool { return id < 2 }}
+	s.Finish(epoch, s.Mirror(epoch, holder, request), scheduler.Outcome{})
+	s.Place(epoch, request)
+
+	down := func(scheduler.WorkerID) record.Exclusion { return record.ExcludedDown }
+	candidates, eligible, leftOut := s.Explain(down)
+	if len(candidates) != record.MaxCandidates || eligible != 2 || leftOut != workers-2 {
+		t.Fatalf("%d are shown, of %d eligible and %d left out", len(candidates), eligible, leftOut)
+	}
+	if last := candidates[len(candidates)-1]; last.Worker != fmt.Sprint(holder) || last.MatchedTokens != 192 || last.LeftOut != record.ExcludedDown {
+		t.Errorf("the holder is shown as %+v", last)
+	}
+	if allocations := testing.AllocsPerRun(10, func() { s.Explain(down) }); allocations > 1 {
+		t.Errorf("an explanation makes %v allocations", allocations)
 	}
 }

@@ -104,7 +104,10 @@ func (s *Scheduler) bestOpenWorker(o *offer, r *Request, wait *Wait, t *terms) (
 		if v.reason == record.NotHeld {
 			s.eligible[open], s.candidates[open] = w, s.candidates[i]
 			open, forced = open+1, forced && v.forced
-		} else if v.endsBefore(held) {
+			continue
+		}
+		s.leftOut = append(s.leftOut, leftOut{w, record.ExcludedBusy})
+		if v.endsBefore(held) {
 			nearest, held = w, v
 		}
 	}

@@ -79,7 +79,7 @@ type offer struct {
 // survey describes the request and the eligible workers, if there are any.
 func (s *Scheduler) survey(now time.Time, r *Request) (o offer, found bool) {
 	o.at = s.clock.advance(now)
-	s.eligible = s.eligible[:0]
+	s.eligible, s.leftOut = s.eligible[:0], s.leftOut[:0]
 	for _, w := range s.workers {
 		if w.open > 0 {
 			s.catchUp(w, o.at)
@@ -87,6 +87,8 @@ func (s *Scheduler) survey(now time.Time, r *Request) (o offer, found bool) {
 		}
 		if r.Eligible == nil || r.Eligible(w.id) {
 			s.eligible = append(s.eligible, w)
+		} else {
+			s.leftOut = append(s.leftOut, leftOut{worker: w})
 		}
 	}
 	if len(s.eligible) == 0 {

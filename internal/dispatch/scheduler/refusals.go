@@ -1,6 +1,10 @@
 package scheduler
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/warmpath/warmpath/internal/observe/record"
+)
 
 // A worker that refuses at once has no load, so every policy that goes by load
 // would prefer it. Its share of refusals is compared with its peers', because a
@@ -70,7 +74,11 @@ func (s *Scheduler) limitRefusingWorkers() {
 	s.eligible = slices.DeleteFunc(s.eligible, func(w *worker) bool {
 		peers := (total - w.refusals) / float64(count-1)
 		// It waits one placement more than a round, since its refused request was placed twice.
-		return w.refusals-peers > limitedExcess && s.placements-w.lastPlacement < uint64(count) && w != holder
+		limited := w.refusals-peers > limitedExcess && s.placements-w.lastPlacement < uint64(count) && w != holder
+		if limited {
+			s.leftOut = append(s.leftOut, leftOut{w, record.ExcludedRefusing})
+		}
+		return limited
 	})
 }
 

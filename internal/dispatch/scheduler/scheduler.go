@@ -80,6 +80,7 @@ type Scheduler struct {
 	prompt      index.Prompt
 	eligible    []*worker
 	candidates  []policies.Candidate
+	leftOut     []leftOut
 }
 
 // New returns a scheduler with no workers.

@@ -99,7 +99,7 @@ func (s *story) run(c command) {
 	case "finish":
 		s.finish(c)
 	case "explain":
-		candidates, _ := s.Explain()
+		candidates, _, _ := s.Explain(func(scheduler.WorkerID) record.Exclusion { return record.ExcludedDown })
 		for i, candidate := range candidates {
 			fmt.Fprintf(c.Stdout(), "w%d: matched=%d open=%d queued=%d\n", i+1, candidate.MatchedTokens, candidate.Open, candidate.QueuedTokens)
 		}

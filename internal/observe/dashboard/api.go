@@ -90,14 +90,20 @@ type percentiles struct {
 }
 
 type worker struct {
-	URL            string         `json:"url"`
-	Model          string         `json:"model"`
-	Group          string         `json:"group"`
-	Role           string         `json:"role"`
-	Version        string         `json:"sglang_version"`
-	Status         string         `json:"status"`
-	Reason         string         `json:"reason"`
-	Breaker        string         `json:"breaker"`
+	URL      string `json:"url"`
+	Model    string `json:"model"`
+	Group    string `json:"group"`
+	Role     string `json:"role"`
+	Version  string `json:"sglang_version"`
+	Status   string `json:"status"`
+	Reason   string `json:"reason"`
+	Breaker  string `json:"breaker"`
+	Silent   bool   `json:"silent"`
+	Refusing bool   `json:"refusing"`
+	Paused   bool   `json:"paused"`
+	// LastError is null if it has had none, and RetryAt unless requests avoid it.
+	LastError      *lastError     `json:"last_error"`
+	RetryAt        *time.Time     `json:"retry_at"`
 	Open           int            `json:"open"`
 	OthersOpen     int            `json:"others_open"`
 	LoadUnreadable bool           `json:"load_unreadable"`
@@ -106,6 +112,11 @@ type worker struct {
 	ReservedTokens int            `json:"reserved_tokens"`
 	Index          index          `json:"index"`
 	LastMinute     workerActivity `json:"last_minute"`
+}
+
+type lastError struct {
+	Text string    `json:"text"`
+	At   time.Time `json:"at"`
 }
 
 type index struct {

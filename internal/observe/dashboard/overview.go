@@ -78,9 +78,9 @@ func stamp(when time.Time) time.Time { return when.UTC().Truncate(time.Milliseco
 
 func describeWorker(w *record.Worker, recent workerTally) worker {
 	events := w.Index.Events
-	return worker{
+	described := worker{
 		URL: w.URL, Model: w.Model, Group: w.Group, Role: w.Role.String(), Version: w.Version,
-		Status: string(w.Status), Reason: w.Reason, Breaker: w.Breaker.String(),
+		Status: string(w.Status), Reason: w.Reason, Breaker: w.Breaker.String(), Silent: w.Silent, Refusing: w.Refusing, Paused: w.Paused,
 		Open: w.Open, OthersOpen: w.OthersOpen, LoadUnreadable: w.LoadUnreadable,
 		CachedTokens: w.CachedTokens, CapacityTokens: w.CapacityTokens, ReservedTokens: w.ReservedTokens,
 		Index: index{
@@ -91,4 +91,11 @@ func describeWorker(w *record.Worker, recent workerTally) worker {
 			Requests: recent.attempts, Faults: recent.faults, HitRate: recent.hits.rates(), MeanFirstToken: recent.firstToken.value(),
 		},
 	}
+	if w.LastError != "" {
+		described.LastError = &lastError{w.LastError, stamp(w.LastErrorAt)}
+	}
+	if !w.RetryAt.IsZero() {
+		described.RetryAt = new(stamp(w.RetryAt))
+	}
+	return described
 }

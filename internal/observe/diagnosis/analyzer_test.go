@@ -349,7 +349,7 @@ func TestARefusedRequestIsNeitherCountedNorRemembered(t *testing.T) {
 	refused.ID, refused.Attempts, refused.Failure = "id", nil, record.FailureQueueFull
 	a.Observe(refused)
 	e, found := a.Explain("id")
-	if d := a.Diagnose(epoch, nil); d.SinceStart.Requests != 0 || !found || e.Summary != "The request reached no worker: queue_full." {
+	if d := a.Diagnose(epoch, nil); d.SinceStart.Requests != 0 || !found || e.Summary != "The request reached no worker: the router's queue was full." {
 		t.Errorf("got %+v and %+v", d, e)
 	}
 	for i, want := range []Causes{{FirstSeen: 1000}, {Evicted: 1000}} {

@@ -19,13 +19,17 @@ type Explanation struct {
 	Route   string    `json:"route"`
 	Status  int       `json:"status"`
 	Failure string    `json:"failure,omitempty"`
-	Policy  string    `json:"policy"`
-	Class   string    `json:"class"`
+	// FailureText says the same in words.
+	FailureText string `json:"failure_text,omitempty"`
+	Policy      string `json:"policy"`
+	Class       string `json:"class"`
 	// Group is absent without a split.
 	Group string `json:"group,omitempty"`
 	// Worker was chosen to compute the prompt. It is empty if the request was never placed.
 	Worker   string `json:"worker"`
 	Attempts int    `json:"attempts"`
+	// AttemptLog lists them in order. A pair's has two entries. It is empty if there was only one, and nothing went wrong with it.
+	AttemptLog []Attempt `json:"attempt_log"`
 	// TTFTSecs is null unless the reply was streamed.
 	TTFTSecs     *float64 `json:"ttft_secs"`
 	DurationSecs float64  `json:"duration_secs"`
@@ -53,6 +57,9 @@ type Explanation struct {
 	// Candidates lists up to 32 of the Eligible workers, cheapest first.
 	Eligible   int         `json:"eligible"`
 	Candidates []Candidate `json:"candidates"`
+	// Exclusions lists those of the LeftOut workers that fit beside them, the longest match first.
+	LeftOut    int         `json:"left_out"`
+	Exclusions []Exclusion `json:"exclusions"`
 	// Summary is plain sentences.
 	Summary string `json:"summary"`
 }
@@ -68,4 +75,29 @@ type Candidate struct {
 	CapacityTokens int    `json:"capacity_tokens"`
 	// CostSecs is null if the policy gave it no cost.
 	CostSecs *float64 `json:"cost_secs"`
+}
+
+// An Attempt is one try on one worker.
+type Attempt struct {
+	// Number counts from 1.
+	Number int    `json:"number"`
+	Worker string `json:"worker"`
+	Role   string `json:"role"`
+	// Status is the worker's, or zero if no whole reply came.
+	Status int `json:"status"`
+	// Failed says that the worker failed or refused it. Outcome is a phrase, and never the worker's own message.
+	Failed  bool   `json:"failed"`
+	Outcome string `json:"outcome"`
+	// BeganSecs is counted from the request's arrival.
+	BeganSecs    float64 `json:"began_secs"`
+	DurationSecs float64 `json:"duration_secs"`
+}
+
+// An Exclusion is a worker that the last placement left out.
+type Exclusion struct {
+	Worker        string `json:"worker"`
+	MatchedTokens int    `json:"matched_tokens"`
+	// Reason is a code, and ReasonText a clause about the worker.
+	Reason     string `json:"reason"`
+	ReasonText string `json:"reason_text"`
 }

@@ -166,7 +166,7 @@ func (f *fleet) send(c *turn) {
 		Arrived: now, Model: "m", Client: "app", Status: http.StatusOK, Attempts: []record.Attempt{{Worker: workerName(int(c.lease.Worker))}},
 		PromptTokens: len(ids), MatchedTokens: c.lease.MatchedTokens, LongestMatch: c.lease.LongestMatch, Sketch: sketch,
 	}
-	c.record.Candidates, c.record.Eligible = f.scheduler.Explain()
+	c.record.Candidates, c.record.Eligible, c.record.LeftOut = f.scheduler.Explain(func(scheduler.WorkerID) record.Exclusion { return record.ExcludedDown })
 	request := &enginemodel.Request{Prompt: ids, Output: answer, Tag: c}
 	if f.forgetEvery > 0 {
 		request.Partition = fmt.Sprint(int(f.now / f.forgetEvery))

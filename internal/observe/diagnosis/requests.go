@@ -29,10 +29,13 @@ type request struct {
 	arrived                                  time.Time
 	firstToken, duration                     time.Duration
 	hold                                     record.Hold
-	status, attempts, eligible               int
+	status, attempts, eligible, leftOut      int
 	stuck                                    bool
-	candidates                               []record.Candidate
-	miss                                     miss
+	decision                                 record.Decision
+	// log is nil if there was only one attempt, and nothing went wrong with it.
+	log        []Attempt
+	candidates []record.Candidate
+	miss       miss
 }
 
 func (rr *recentRequests) add(r *record.Request, m miss) {
@@ -44,11 +47,40 @@ func (rr *recentRequests) add(r *record.Request, m miss) {
 	*kept = request{
 		id: r.ID, client: r.Client, model: r.Model, route: r.Route, policy: r.Policy, class: r.Class, group: r.Group, failure: r.Failure,
 		arrived: r.Arrived, firstToken: r.TimeToFirstToken, duration: r.Duration, hold: r.Hold,
-		status: r.Status, attempts: len(r.Attempts), eligible: r.Eligible, candidates: r.Candidates, miss: m,
+		status: r.Status, attempts: len(r.Attempts), eligible: r.Eligible, leftOut: r.LeftOut, candidates: r.Candidates, miss: m,
 	}
 	if len(r.Attempts) > 0 {
-		kept.worker, kept.stuck = computing(r).Worker, computing(r).Affinity == record.AffinityKept
+		last := computing(r)
+		kept.worker, kept.stuck, kept.decision = last.Worker, last.Affinity == record.AffinityKept, last.Decision
+		if len(r.Attempts) > 1 || r.Attempts[0].Error != "" || last.Error != "" {
+			kept.log = logAttempts(r.Attempts)
+		}
 	}
+}
+
+// maxLoggedAttempts bounds what is kept of a request that has passed over a fleet of dead workers: its first ones, and its last.
+const maxLoggedAttempts = 16
+
+func logAttempts(attempts []record.Attempt) (log []Attempt) {
+	for i := range attempts {
+		if i >= maxLoggedAttempts-1 && i < len(attempts)-1 {
+			continue
+		}
+		for _, leg := range [...]*record.Attempt{attempts[i].Prefill, &attempts[i]} {
+			if leg == nil {
+				continue
+			}
+			outcome := "was ended before its whole reply"
+			if leg.Status != 0 {
+				outcome = fmt.Sprint("answered ", leg.Status)
+			}
+			log = append(log, Attempt{
+				Number: i + 1, Worker: leg.Worker, Role: leg.Role.String(), Status: leg.Status, Failed: leg.Error != "", Outcome: cmp.Or(leg.Error, outcome),
+				BeganSecs: leg.Began.Seconds(), DurationSecs: (leg.Ended - leg.Began).Seconds(),
+			})
+		}
+	}
+	return log
 }
 
 // find returns copies of up to limit requests, the newest first.
@@ -90,6 +122,7 @@ func (r *request) explain() Explanation {
 		PromptTokens: m.prompt, PredictedTokens: m.predicted, CachedTokens: m.cached, UncachedTokens: m.prompt - m.cached,
 		Basis: Predicted, Causes: m.causes, Cause: m.causes.largest().Cause, Sampled: m.compared,
 		Class: r.class.String(), Group: r.group, Eligible: r.eligible, Candidates: make([]Candidate, 0, len(r.candidates)),
+		AttemptLog: append([]Attempt{}, r.log...), LeftOut: r.leftOut, Exclusions: []Exclusion{}, FailureText: r.failure.Meaning(),
 	}
 	if m.reported {
 		e.Basis = Reported
@@ -104,6 +137,10 @@ func (r *request) explain() Explanation {
 		e.PositionTokens, e.Part = new(cmp.Or(m.measured, m.position)), partOf(m.part)
 	}
 	for _, c := range r.candidates {
+		if c.LeftOut != record.NotExcluded {
+			e.Exclusions = append(e.Exclusions, Exclusion{c.Worker, c.MatchedTokens, c.LeftOut.String(), c.LeftOut.Meaning()})
+			continue
+		}
 		shown := Candidate{
 			Worker: c.Worker, Chosen: c.Chosen, MatchedTokens: c.MatchedTokens, Open: c.Open,
 			QueuedTokens: c.QueuedTokens, RunningTokens: c.RunningTokens, CapacityTokens: c.CapacityTokens,
@@ -114,6 +151,7 @@ func (r *request) explain() Explanation {
 		e.Candidates = append(e.Candidates, shown)
 	}
 	slices.SortStableFunc(e.Candidates, byCost)
+	slices.SortStableFunc(e.Exclusions, func(a, b Exclusion) int { return b.MatchedTokens - a.MatchedTokens })
 	e.Summary = strings.Join(slices.Concat(describeHold(r.hold), r.describeChoice(), describeMiss(&e)), " ")
 	return e
 }
@@ -131,29 +169,66 @@ func byCost(a, b Candidate) int {
 }
 
 func (r *request) describeChoice() (sentences []string) {
-	switch {
-	case r.worker == "":
-		return []string{fmt.Sprintf("The request reached no worker: %s.", r.failure)}
-	case r.stuck:
-		sentences = append(sentences, fmt.Sprintf("Its routing key kept the request on %s.", r.worker))
-	default:
-		sentences = append(sentences, fmt.Sprintf("Policy %s chose %s, of %d eligible.", r.policy, r.worker, r.eligible))
+	if r.worker == "" {
+		return []string{fmt.Sprintf("The request reached no worker: %s.", r.failure.Meaning())}
+	}
+	sentences, when := r.describeRetries(), ""
+	if r.attempts > 1 {
+		when = fmt.Sprintf(" for attempt %d", r.attempts)
+	}
+	if r.stuck {
+		sentences = append(sentences, fmt.Sprintf("Its routing key kept the request on %s%s.", r.worker, when))
+	} else {
+		sentences = append(sentences, fmt.Sprintf("Policy %s chose %s%s, of %d eligible.", r.policy, r.worker, when, r.eligible))
 	}
 	if r.group != "" {
 		sentences = append(sentences, fmt.Sprintf("It went to group %s.", r.group))
 	}
-	if r.miss.causes.RoutedAway > 0 && len(r.candidates) > 0 {
-		holder := slices.MaxFunc(r.candidates, func(a, b record.Candidate) int { return cmp.Compare(a.MatchedTokens, b.MatchedTokens) })
-		if own := slices.IndexFunc(r.candidates, func(c record.Candidate) bool { return c.Chosen }); own >= 0 && holder.MatchedTokens > r.candidates[own].MatchedTokens {
-			sentences = append(sentences, fmt.Sprintf("%s held more of the prompt; its requests in flight were %d, against %d.", holder.Worker, holder.Open, r.candidates[own].Open))
-		} else {
-			sentences = append(sentences, "The worker that held more of the prompt was not eligible.")
-		}
-	}
+	sentences = append(sentences, r.describeHolder()...)
 	if r.failure != "" {
-		sentences = append(sentences, fmt.Sprintf("It ended with %s.", r.failure))
+		sentences = append(sentences, fmt.Sprintf("It did not end well: %s.", r.failure.Meaning()))
 	}
 	return sentences
+}
+
+// describeRetries names the first worker that failed a request which went on.
+func (r *request) describeRetries() []string {
+	at := slices.IndexFunc(r.log, func(a Attempt) bool { return a.Failed && a.Number < r.attempts })
+	if at < 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("Attempt %d failed on %s (%s).", r.log[at].Number, r.log[at].Worker, r.log[at].Outcome)}
+}
+
+// describeHolder says why a worker that held more of the prompt did not get it. Load is
+// given as the reason only by a policy that says so itself.
+func (r *request) describeHolder() []string {
+	at := slices.IndexFunc(r.candidates, func(c record.Candidate) bool { return c.Chosen })
+	if at < 0 {
+		return nil
+	}
+	chosen, holder := r.candidates[at], slices.MaxFunc(r.candidates, func(a, b record.Candidate) int { return a.MatchedTokens - b.MatchedTokens })
+	if holder.MatchedTokens-chosen.MatchedTokens < minLossTokens {
+		return nil
+	}
+	var why string
+	switch {
+	case holder.LeftOut != record.NotExcluded:
+		why = "but " + holder.LeftOut.Meaning()
+	case r.stuck:
+		why = "but a routing key comes before the cache"
+	case r.decision == record.DecisionOther:
+		why = fmt.Sprintf("but %s did not go by the cache", r.policy)
+	case r.decision == record.DecisionCacheMiss:
+		why = "but too little of it for the policy to follow"
+	case holder.Open > chosen.Open:
+		why = fmt.Sprintf("but its requests in flight were %d, against %d", holder.Open, chosen.Open)
+	case holder.QueuedTokens > chosen.QueuedTokens:
+		why = fmt.Sprintf("but had %s tokens queued, against %s", Count(int64(holder.QueuedTokens)), Count(int64(chosen.QueuedTokens)))
+	default:
+		why = "but the router judged that the request would cost more there"
+	}
+	return []string{fmt.Sprintf("%s held more of the prompt, %s.", holder.Worker, why)}
 }
 
 func describeMiss(e *Explanation) []string {

@@ -56,11 +56,12 @@ type Request struct {
 	LongestMatch int
 	// Candidates is how the last placement saw the workers: all that were
 	// eligible or, of more than MaxCandidates, the chosen one, the one with the
-	// longest match and the cheapest. The slice may be kept. It is nil while
-	// diagnosis is off.
+	// longest match and the cheapest. Those that were left out follow, as room
+	// allows, always with the one that held the most. The slice may be kept. It
+	// is nil while diagnosis is off.
 	Candidates []Candidate
-	// Eligible counts those workers.
-	Eligible int
+	// Eligible and LeftOut count the workers of each kind, shown or not.
+	Eligible, LeftOut int
 	// Batch says that Usage covers several prompts, and the two counts above only the first.
 	Batch bool
 	// Prompt is zero unless a trace is being recorded.
@@ -111,7 +112,8 @@ const (
 	Aliased
 )
 
-// A request has at most MaxCandidates. A larger pool shows only its BestCandidates.
+// A request has at most MaxCandidates that were eligible, and a larger pool shows only its BestCandidates.
+// Those left out fill the list up to MaxCandidates, or add as many as BestCandidates to it.
 const (
 	MaxCandidates  = 32
 	BestCandidates = 8
@@ -121,6 +123,8 @@ const (
 type Candidate struct {
 	Worker string
 	Chosen bool
+	// LeftOut is zero if it was eligible. Otherwise only MatchedTokens and Open are known.
+	LeftOut Exclusion
 	// MatchedTokens is how much of the prompt it was expected to hold.
 	MatchedTokens      int
 	Open, QueuedTokens int
