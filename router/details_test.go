@@ -33,12 +33,10 @@ func TestAWorkerWithoutTheFlagIsAskedForItsHits(t *testing.T) {
 			return call
 		}
 		ask("a")
-		rt.Equal(t, "prompt tokens, while silence may not mean a miss", r.Metric("prompt_tokens_total"), 0)
-		r.ForgetCalls()
 		rt.Contains(t, "a hit's reply from the worker", ask("a").Sent(), "sglext")
 		ask("b")
 		requireCountersMatch(r)
-		rt.Equal(t, "predictions that held", r.Metric("accurate_predictions_total"), 2)
+		rt.Equal(t, "predictions that held", r.Metric("accurate_predictions_total"), 3)
 		rt.Lacks(t, "the log", r.Log.String(), "--enable-cache-report")
 	})
 }
@@ -65,8 +63,7 @@ func TestDetailsStayWithAClientThatAskedForThem(t *testing.T) {
 	rt.EachMode(t, rt.StreamingRoutes[1:2], func(t *testing.T, route rt.Route, stream bool) {
 		r, body := newUnflaggedRig(t, nil), rt.With(route.Body(rt.Prose(1000), stream), askingForDetails)
 		r.Ask(route.Path, body)
-		r.ForgetCalls()
-		got, call := r.Ask(route.Path, body), r.Calls()[0]
+		got, call := r.Ask(route.Path, body), r.Calls()[1]
 		rt.Equal(t, "the request", call.Body, body)
 		rt.Equal(t, "the reply", got.Body, call.Sent())
 		requireCountersMatch(r)
@@ -90,14 +87,13 @@ func TestAReleaseThatGivesNoDetailsOnStreamsIsNotTakenToMiss(t *testing.T) {
 		call.Send(addedForDetails.ReplaceAllString(call.Ending(), ""))
 	})
 	r.Ask(rt.ChatPath, conversation.Streamed())
-	rt.Equal(t, "predictions", r.Metric("predictions_total"), 1)
+	rt.Equal(t, "predictions", r.Metric("predictions_total"), 2)
 }
 
 func TestResponsesAreCountedWithoutTheFlag(t *testing.T) {
 	rt.EachMode(t, rt.StreamingRoutes[4:], func(t *testing.T, route rt.Route, stream bool) {
 		r := newUnflaggedRig(t, nil)
 		r.Ask(route.Path, route.Body(rt.Prose(1000), stream))
-		r.ForgetCalls()
 		r.Ask(route.Path, route.Body(rt.Prose(1000), stream))
 		requireCountersMatch(r)
 		rt.Lacks(t, "the log", r.Log.String(), "--enable-cache-report")

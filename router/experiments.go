@@ -19,7 +19,7 @@ func (r *Router) addExperiments(options *Options, routes map[string]http.Handler
 		Policies: r.experimentPolicies, Use: r.overridePolicy, Splitter: splitter{r.splits, r.fleet}, Open: r.openSamples,
 		StateDir: options.StateDir, Logger: options.Logger,
 	}
-	if r.diagnosis != nil {
+	if !options.DisableDiagnosis {
 		wiring.ReuseSeconds = func(quantile float64) (float64, bool) { return r.diagnosis.ReuseSeconds(time.Now(), quantile) }
 	}
 	if r.replicas != nil {

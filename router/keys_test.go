@@ -31,7 +31,7 @@ var (
 	operatorRoutes = []string{
 		"GET /workers", "HEAD /workers", "POST /workers", "GET /workers/a", "PUT /workers/a", "PATCH /workers/a", "DELETE /workers/a",
 		"POST /add_worker", "POST /remove_worker", "GET /list_workers", "POST /flush_cache", "GET /get_loads", "GET /engine_metrics", "GET /metrics",
-		"GET /warmpath/overview", "GET /warmpath/scaling", "GET /warmpath/diagnosis", "GET /warmpath/requests", "GET /warmpath/requests/a",
+		"GET /warmpath/overview", "GET /warmpath/scaling", "GET /warmpath/verdict", "GET /warmpath/diagnosis", "GET /warmpath/requests", "GET /warmpath/requests/a",
 		"GET /warmpath/experiments", "POST /warmpath/experiments", "GET /warmpath/experiments/a", "POST /warmpath/experiments/a/stop",
 	}
 )

@@ -36,8 +36,7 @@ type Router struct {
 	observers     observers
 	metricsServer *http.Server
 	// replicas is nil without NATS.
-	replicas *replica.Group
-	// diagnosis is nil while it is off.
+	replicas    *replica.Group
 	diagnosis   *diagnosis.Analyzer
 	experiments *experiment.Manager
 	splits      *split.Manager
@@ -68,6 +67,7 @@ func newRouter(options Options, transport http.RoundTripper) (*Router, error) {
 	options.Logger = r.observers.queueLog(options.Logger)
 	r.logger, r.shutdownDelay = options.Logger, options.ShutdownDelay
 	r.addMetrics(&options)
+	r.addDiagnosis(&options)
 	for _, add := range []func(*Options) error{r.addFleet, r.addGateway} {
 		if err := add(&options); err != nil {
 			r.observers.close(context.Background()) // The lines so far may explain the error.

@@ -19,7 +19,6 @@ import (
 	"github.com/warmpath/warmpath/internal/gateway"
 	"github.com/warmpath/warmpath/internal/gateway/admin"
 	"github.com/warmpath/warmpath/internal/observe/dashboard"
-	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 	"github.com/warmpath/warmpath/internal/observe/record"
 	"github.com/warmpath/warmpath/internal/observe/scaling"
 	"github.com/warmpath/warmpath/internal/observe/telemetry"
@@ -119,11 +118,8 @@ func (r *Router) addGateway(options *Options) error {
 // operatorRoutes also adds the observers that diagnosis and the dashboard read.
 func (r *Router) operatorRoutes(options *Options) map[string]http.Handler {
 	routes := admin.Routes(r.fleet, r.metricsServer.Handler)
-	if !options.DisableDiagnosis {
-		r.diagnosis = new(diagnosis.Analyzer)
-		r.observers.listeners = append(r.observers.listeners, r.diagnosis.Observe)
-	}
-	maps.Copy(routes, r.diagnosis.Routes(time.Now, r.fleet.Workers)) // those of a nil analyzer say that it is off
+	r.observers.listeners = append(r.observers.listeners, r.diagnosis.Observe)
+	maps.Copy(routes, r.diagnosis.Routes(time.Now, r.fleet.Workers))
 	r.observers.traffic = dashboard.NewTraffic(time.Now())
 	routes["GET /warmpath/overview"] = dashboard.Overview{Traffic: r.observers.traffic, Snapshot: r.snapshot}
 	routes["GET /warmpath/scaling"] = scaling.Handler(r.fleet.Demands)

@@ -144,6 +144,7 @@ func (c *Call) recordLeg(l *Leg, attempt *record.Attempt) {
 // learn keeps what the reply says about later requests.
 func (c *Call) learn(l *Leg) {
 	c.Record.Usage, c.Record.Batch = l.usage, l.isBatch()
+	c.Record.Usage.CacheReported = l.usage.CacheReported || l.silenceIsAMiss()
 	if !l.served() {
 		return
 	}

@@ -4,6 +4,7 @@ package diagnose
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -17,7 +18,7 @@ import (
 	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 )
 
-const diagnoseSummary = `Say why the cache misses, and what limits latency.
+const diagnoseSummary = `Say what is wrong, why the cache misses, and what limits latency.
 
   warmpath diagnose --url http://127.0.0.1:30000
   warmpath diagnose --request chatcmpl-abc
@@ -65,6 +66,11 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return printDiagnosis(stdout, asJSON, explanation, explanationText(&explanation))
 	default:
 		err = askForDiagnosis(ctx, &operator, "/warmpath/diagnosis", &found, &found.Version)
+		// A router whose diagnosis is off still knows its troubles.
+		if refusal, ok := errors.AsType[*command.RouterRefusal](err); ok && refusal.Status == http.StatusNotFound &&
+			askForDiagnosis(ctx, &operator, "/warmpath/verdict", &found.Verdict, new(diagnosis.Version)) == nil && found.Verdict.Level != "" {
+			return printDiagnosis(stdout, asJSON, map[string]any{"version": diagnosis.Version, "verdict": found.Verdict}, verdictText(&found.Verdict))
+		}
 	}
 	if err != nil {
 		return err

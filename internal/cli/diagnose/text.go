@@ -19,8 +19,12 @@ func (p *diagnosisPage) line(format string, args ...any) {
 
 func diagnosisText(d *diagnosis.Diagnosis) string {
 	var p diagnosisPage
+	if d.WindowSecs > 0 {
+		p.verdict(&d.Verdict)
+		p.line("")
+	}
 	if len(d.Models) == 0 {
-		p.line("No request has been served in the last %.0f minutes, so there is nothing to diagnose.", d.WindowSecs/60)
+		p.line("No request has been served in the last %.0f minutes, so there is nothing to say of the cache.", d.WindowSecs/60)
 	}
 	for i := range d.Models {
 		m := &d.Models[i]
@@ -36,6 +40,31 @@ func diagnosisText(d *diagnosis.Diagnosis) string {
 			p.bottleneck(&m.Bottleneck)
 		}
 	}
+	return p.String()
+}
+
+// verdict leaves what is no trouble to the sections that follow.
+func (p *diagnosisPage) verdict(v *diagnosis.Verdict) {
+	if len(v.Troubles) == 0 {
+		p.line("%s.", v.Title)
+	}
+	for i := range v.Troubles {
+		t := &v.Troubles[i]
+		if i > 0 {
+			p.line("")
+		}
+		p.line("TROUBLE: %s.", t.Title)
+		for _, sentence := range slices.Concat([]string{t.Summary}, t.Details, []string{"Next: " + t.Advice}) {
+			p.line("  %s", sentence)
+		}
+	}
+}
+
+// verdictText is all that a router has to say while its diagnosis is off.
+func verdictText(v *diagnosis.Verdict) string {
+	var p diagnosisPage
+	p.verdict(v)
+	p.line("Diagnosis is off, so the cache and latency are not judged; start the router without --disable-diagnosis.")
 	return p.String()
 }
 
@@ -75,7 +104,7 @@ func (p *diagnosisPage) account(m *diagnosis.Model, windowSecs float64) {
 func (p *diagnosisPage) findings(findings []diagnosis.Finding) {
 	p.line("")
 	if len(findings) == 0 {
-		p.line("No cause that you could fix is large enough to matter.")
+		p.line("No cause of misses that you could fix is large enough to matter.")
 	}
 	for i := range findings {
 		p.line("%d. %s", i+1, findings[i].Summary)

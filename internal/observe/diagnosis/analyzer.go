@@ -28,8 +28,13 @@ type Analyzer struct {
 	// Offline takes the requests as if one worker with an endless cache had served
 	// them, whatever their records say was matched, and samples nothing to save time.
 	Offline bool
+	// TroublesOnly is for a router whose diagnosis is off. It follows only how requests end.
+	TroublesOnly bool
+	// Setup, if set, describes a model's workers. It is called without a lock.
+	Setup func(model string) Setup
 
 	mu         sync.Mutex
+	service    service
 	models     map[string]*model
 	sinceStart totals
 	recent     recentRequests
@@ -37,7 +42,10 @@ type Analyzer struct {
 
 // A model is what is known of one pool.
 type model struct {
-	name     string
+	name string
+	// policy placed the latest prompt.
+	policy   string
+	churn    pulse[churn]
 	lastSeen time.Time
 	history  history.History
 	window   window
@@ -48,10 +56,13 @@ type model struct {
 
 // Observe takes a finished request.
 func (a *Analyzer) Observe(r *record.Request) {
-	if !wasServed(r) {
+	if a.TroublesOnly || !wasServed(r) {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.recent.add(r, miss{})
+		a.service.observe(r)
+		if !a.TroublesOnly {
+			a.recent.add(r, miss{})
+		}
 		return
 	}
 	ended := r.Arrived.Add(r.Duration)
@@ -88,7 +99,10 @@ func (a *Analyzer) count(m *model, r *record.Request, compared *history.Comparis
 	ended := r.Arrived.Add(r.Duration)
 	missed := m.split.explain(r, compared)
 	m.followLoss(r, ended, &missed.causes)
+	a.service.observe(r)
 	a.recent.add(r, missed)
+	m.policy = cmp.Or(computing(r).Policy, r.Policy)
+	m.churn.at(ended).add(churnOf(&missed))
 	a.sinceStart.count(&missed)
 
 	p := m.window.periodAt(ended)
@@ -166,17 +180,20 @@ func (a *Analyzer) model(name string, now time.Time) *model {
 
 // Diagnose describes the recent requests. The workers give each pool's size.
 func (a *Analyzer) Diagnose(now time.Time, workers []record.Worker) Diagnosis {
+	views, sinceStart := a.views(now, workers)
+	return diagnose(views, &sinceStart)
+}
+
+func diagnose(views []*view, sinceStart *totals) Diagnosis {
 	d := Diagnosis{
 		Version: Version, Findings: []Finding{}, WindowSecs: windowLength.Seconds(),
 		CacheSizes: []CacheSize{}, Bottleneck: tooFewRequests(""), Models: []Model{},
 	}
-	views, sinceStart := a.views(now)
 	var all totals
 	for _, v := range views {
-		size := poolSizeOf(v.name, workers)
 		all.add(&v.whole.totals)
-		d.Findings = append(d.Findings, v.findings(size)...)
-		d.Models = append(d.Models, Model{Model: v.name, Account: v.whole.totals.account(), CacheSizes: v.cacheSizes(size), Bottleneck: v.bottleneck()})
+		d.Findings = append(d.Findings, v.findings()...)
+		d.Models = append(d.Models, Model{Model: v.name, Account: v.whole.totals.account(), CacheSizes: v.cacheSizes(), Bottleneck: v.bottleneck()})
 	}
 	slices.SortStableFunc(d.Findings, func(a, b Finding) int { return cmp.Compare(b.Tokens, a.Tokens) })
 	d.Account, d.SinceStart = all.account(), sinceStart.account()
@@ -184,6 +201,7 @@ func (a *Analyzer) Diagnose(now time.Time, workers []record.Worker) Diagnosis {
 		limited := slices.IndexFunc(d.Models, func(m Model) bool { return m.Bottleneck.Kind != None && m.Bottleneck.Kind != Unknown })
 		d.CacheSizes, d.Bottleneck = d.Models[0].CacheSizes, d.Models[max(0, limited)].Bottleneck
 	}
+	d.Verdict = d.verdict()
 	return d
 }
 
@@ -193,15 +211,32 @@ type view struct {
 	// whole is the window, and latest as little of it as tells what holds now.
 	whole, latest period
 	lightStep     float64
+	churn         churn
+	policy        string
+	size          poolSize
+	setup         Setup
+	// troubled says that the model has a trouble, and workersFail that some of its workers are in one.
+	troubled, workersFail bool
 }
 
-// views returns the models that have recent requests, the busiest first.
-func (a *Analyzer) views(now time.Time) ([]*view, totals) {
+func (a *Analyzer) views(now time.Time, workers []record.Worker) ([]*view, totals) {
+	views, sinceStart := a.copySums(now)
+	for _, v := range views {
+		v.size = poolSizeOf(v.name, workers)
+		if a.Setup != nil {
+			v.setup = a.Setup(v.name)
+		}
+	}
+	return views, sinceStart
+}
+
+// copySums returns the models that have recent requests, the busiest first.
+func (a *Analyzer) copySums(now time.Time) ([]*view, totals) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var views []*view
 	for _, m := range a.models {
-		v := &view{name: m.name, lightStep: m.pace.lightStep()}
+		v := &view{name: m.name, lightStep: m.pace.lightStep(), churn: latestChurn(&m.churn, now), policy: m.policy}
 		for age, p := range m.window.newestFirst(now) {
 			v.whole.addMisses(p)
 			if age < latestPeriods || v.latest.timing.requests < enoughTimedRequests {

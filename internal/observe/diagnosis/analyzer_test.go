@@ -289,7 +289,7 @@ func TestBlocksOfTextCountAsTheirOwnTokens(t *testing.T) {
 		}))
 	}
 	d := a.Diagnose(epoch.Add(time.Second), []record.Worker{{Model: "m", Status: record.WorkerHealthy, CapacityTokens: 24_000}})
-	if d.CacheSizes[1].HitRate != 0 || d.CacheSizes[2].HitRate < 0.85 || d.Findings[0].Advice != adviceFor(Evicted) {
+	if d.CacheSizes[1].HitRate != 0 || d.CacheSizes[2].HitRate < 0.85 || !strings.HasPrefix(d.Findings[0].Advice, "Give the pool more cache") {
 		t.Errorf("got %+v and %+v", d.CacheSizes, d.Findings)
 	}
 }

@@ -85,7 +85,7 @@ type Account struct {
 
 // HitRates are shares of prompt tokens, from 0 to 1. Each is null without requests to tell by.
 type HitRates struct {
-	// Reported covers the requests whose worker gave a count.
+	// Reported is null unless the workers gave counts. If the Basis is Mixed, the prediction stands in where one gave none.
 	Reported *float64 `json:"reported"`
 	// Predicted is what the index expected.
 	Predicted *float64 `json:"predicted"`
@@ -115,11 +115,11 @@ type Finding struct {
 	Model string `json:"model"`
 	// Client lost the most tokens to the cause. It is the client's own text.
 	Client string `json:"client"`
-	// PositionTokens is where the prompt changes, for VolatilePrefix, and otherwise null.
+	// PositionTokens is where the prompt changes, for the causes that lie in prompts, and otherwise null.
 	PositionTokens *int `json:"position_tokens"`
 	// Part holds that position. It is absent if the prompt is not a chat.
 	Part *Part `json:"part,omitempty"`
-	// Worker lost the most tokens, for StaleIndex.
+	// Worker lost the most tokens, for StaleIndex and LostWorker.
 	Worker string `json:"worker,omitempty"`
 	// Tokens were lost to the cause, over Requests; a fix would save them.
 	Tokens   int64 `json:"tokens"`
@@ -142,7 +142,7 @@ type Part struct {
 // A Limit is what holds latency up.
 type Limit string
 
-// The limits. Unknown means too few requests to tell.
+// The limits. Unknown means too few requests to tell, or a trouble and no other limit.
 const (
 	Unknown          Limit = "unknown"
 	None             Limit = "none"
@@ -152,6 +152,7 @@ const (
 	KVHeadroom       Limit = "kv_headroom"
 	SlowWorker       Limit = "slow_worker"
 	Holding          Limit = "holding"
+	Admission        Limit = "admission"
 )
 
 // Bottleneck says what limits latency now.
@@ -215,6 +216,8 @@ type Trouble struct {
 	Model string `json:"model"`
 	// Workers has the URLs of all that are in this trouble. It is never null.
 	Workers []string `json:"workers"`
+	// Details has a sentence for each of the first few: its last error, and when it is tried again. It is never null.
+	Details []string `json:"details"`
 	// Title is a few words, and the other two are plain sentences. They may quote a worker's own text.
 	Title   string `json:"title"`
 	Summary string `json:"summary"`

@@ -29,8 +29,10 @@ const (
 	// to the cache if minAvoidableShare of it could be avoided (the same test).
 	minLimitShare, minAvoidableShare = 1.0 / 3, 0.4
 
-	// TestWhatTimesAndLoadsShow has a case for each of the next three.
-	minPrefillSeconds = 0.05
+	// TestWhatTimesAndLoadsShow has a case for each of the next five. Shorter prefills are no limit, unless they are mostTime.
+	minPrefillSeconds, mostTime = 0.05, 0.5
+	// More workers help only if this share of the requests found another on theirs.
+	minAccompaniedShare = 0.3
 	// Requests contend with this many others.
 	minConcurrent = 4
 	// Few models take longer than this for a token alone on a GPU.
@@ -69,10 +71,16 @@ func (v *view) limit() Bottleneck {
 	}
 	b, found := v.slowWorker()
 	if !found {
-		b, found = t.holdingLimit()
+		b, found = v.holdingLimit()
 	}
 	if !found {
 		b = v.sharedLimit()
+	}
+	if queued, found := t.admissionLimit(); found && b.Kind == None {
+		b = queued
+	}
+	if v.troubled && b.Kind == None {
+		b.Kind, b.Summary = Unknown, "The requests that were served show no other limit, but they are not the whole story while the trouble lasts."
 	}
 	b.Model = v.name
 	overall := fmt.Sprintf("The latest %s requests took %s on average", Count(int64(t.requests)), duration(t.seconds/t.requests))
@@ -97,7 +105,7 @@ func (v *view) sharedLimit() Bottleneck {
 			Kind: KVHeadroom, Summary: "KV headroom limits latency: running requests fill the workers' memory, so new ones wait.",
 			Evidence: []string{fmt.Sprintf("%s of the requests found at least %s of their worker's pool taken by the requests ahead of them; the mean was %s.",
 				Percent(tight), Percent(tightShare), Percent(t.fullness/t.requests))},
-			Advice: "Raise --mem-fraction-static, try --kv-cache-dtype fp8_e4m3, or add workers.",
+			Advice: oneOf(v.moreMemory(), step("try %s", v.setup.CompactFlag), v.moreWorkers()),
 		}
 	}
 
@@ -107,22 +115,26 @@ func (v *view) sharedLimit() Bottleneck {
 	}
 	slowdown, stepEvidence := v.stepSlowdown()
 	contention := waiting + max(0, 1-prefill-waiting)*(1-1/slowdown)
-	prefillEvidence := fmt.Sprintf("About %s of the requests' time went to computing prompts: their own, and others' that they waited for.", Percent(prefill))
+	prefillSeconds := prefill * t.seconds / t.requests
+	prefillEvidence := fmt.Sprintf("About %s of the requests' time, %s each, went to computing prompts: their own, and others' that they waited for.", Percent(prefill), duration(prefillSeconds))
 	switch {
-	case prefill >= max(minLimitShare, contention) && prefill*t.seconds/t.requests >= minPrefillSeconds:
+	case prefill >= max(minLimitShare, contention) && (prefillSeconds >= minPrefillSeconds || prefill >= mostTime):
 		avoidable := ratio(misses.causes.avoidable(), misses.uncached())
 		b := Bottleneck{
 			Kind: Prefill, Summary: "Prefill limits latency: the prompts are mostly new text, which no cache could have had.",
 			Evidence: []string{prefillEvidence, fmt.Sprintf("A request had %s uncached tokens on average, of which %s had been sent before.",
 				Count(misses.uncached()/misses.requests), Percent(avoidable))},
-			Advice: "Shorten the prompts, add workers, or give prefill workers of its own with --pd-disaggregation.",
+			Advice: oneOf("shorten the prompts", v.moreWorkers(), v.pairs()),
+		}
+		if t.accompanied < minAccompaniedShare*t.requests {
+			b.Advice = "Shorten the prompts, if that time matters. Most requests had a worker to themselves, so more workers would not help."
 		}
 		if avoidable >= minAvoidableShare {
 			causes := misses.causes
 			causes.FirstSeen = 0
 			worst := causes.largest()
-			b.Kind, b.Summary, b.Advice = CacheMisses, "Cache misses limit latency: the workers compute text that they have had before.", adviceFor(worst.Cause)
-			b.Evidence = append(b.Evidence, fmt.Sprintf("The largest cause is %s: %s tokens %s.", worst.Cause, Count(worst.Tokens), worst.Cause.Meaning()))
+			b.Kind, b.Summary, b.Advice = CacheMisses, "Cache misses limit latency: the workers compute text that they have had before.", v.adviceFor(worst.Cause)
+			b.Evidence = append(b.Evidence, fmt.Sprintf("The largest cause: %s tokens %s.", Count(worst.Tokens), worst.Cause.Meaning()))
 		}
 		return b
 	case contention >= minLimitShare && waiting > contention/2:
@@ -130,13 +142,13 @@ func (v *view) sharedLimit() Bottleneck {
 			Kind: DecodeContention, Summary: "Decode contention limits latency: requests wait for others to finish before they can start.",
 			Evidence: []string{fmt.Sprintf("About %s of the requests' time passed before the first token, beyond what prefill explains, with %.0f other requests on the worker.",
 				Percent(waiting), ratio(t.stepOthers, t.steps)), prefillEvidence},
-			Advice: "Raise --max-running-requests on the workers, add workers, or shorten the answers.",
+			Advice: oneOf("raise "+v.batchCap()+" on the workers", v.moreWorkers(), "shorten the answers"),
 		}
 	case contention >= minLimitShare:
 		return Bottleneck{
 			Kind: DecodeContention, Summary: "Decode contention limits latency: so many requests share each step that all of them slow down.",
 			Evidence: []string{stepEvidence, prefillEvidence},
-			Advice:   "Add workers or shorten the answers. A lower --max-running-requests on the workers trades waiting for speed.",
+			Advice:   oneOf(v.moreWorkers(), "shorten the answers") + " Lowering " + v.batchCap() + " on the workers trades waiting for speed.",
 		}
 	}
 	b := Bottleneck{

@@ -30,7 +30,13 @@ type miss struct {
 	part     history.Part
 	// measured is the position by the worker's count, if position is only scaled from bytes. Otherwise it is zero.
 	measured int
+	// detour explains a RoutedAway, and holder is the worker that had those tokens or a LostWorker's.
+	detour detour
+	holder string
 }
+
+// changed reports whether the miss has a position.
+func (m *miss) changed() bool { return m.causes.inPrompts() > 0 }
 
 // A split divides the uncached tokens of one model's requests among the causes.
 type split struct {
@@ -89,7 +95,11 @@ func (s *split) explain(r *record.Request, c *history.Comparison) miss {
 	}
 	// A difference of one token, or of half a block, is rounding (TestEachTokenGetsItsCause).
 	if r.LongestMatch > r.MatchedTokens+1 {
-		m.causes.RoutedAway = take(at(r.LongestMatch))
+		if m.detour, m.holder = detourOf(r); m.detour == byLoss {
+			m.causes.LostWorker = take(at(r.LongestMatch))
+		} else {
+			m.causes.RoutedAway = take(at(r.LongestMatch))
+		}
 	}
 	if c.SeenTokens-r.LongestMatch > index.BlockTokens/2 {
 		m.causes.Evicted = take(at(c.SeenTokens))
@@ -153,14 +163,40 @@ type CauseTokens struct {
 	Tokens int64
 }
 
+var allCauses = [...]Cause{FirstSeen, Evicted, RoutedAway, StaleIndex, LostWorker, VolatilePrefix, Reordered, DroppedTurns, RewrittenHistory}
+
+// counts is in the order of allCauses.
+func (c *Causes) counts() [len(allCauses)]*int64 {
+	return [...]*int64{&c.FirstSeen, &c.Evicted, &c.RoutedAway, &c.StaleIndex, &c.LostWorker, &c.VolatilePrefix, &c.Reordered, &c.DroppedTurns, &c.RewrittenHistory}
+}
+
 // List returns the causes in a fixed order.
-func (c Causes) List() [5]CauseTokens {
-	return [...]CauseTokens{
-		{FirstSeen, c.FirstSeen}, {Evicted, c.Evicted}, {RoutedAway, c.RoutedAway}, {StaleIndex, c.StaleIndex}, {VolatilePrefix, c.VolatilePrefix},
+func (c Causes) List() (list [len(allCauses)]CauseTokens) {
+	for i, tokens := range c.counts() {
+		list[i] = CauseTokens{allCauses[i], *tokens}
+	}
+	return list
+}
+
+func (c *Causes) add(other *Causes) {
+	others := other.counts()
+	for i, tokens := range c.counts() {
+		*tokens += *others[i]
 	}
 }
 
-func (c Causes) avoidable() int64 { return c.Evicted + c.RoutedAway + c.StaleIndex + c.VolatilePrefix }
+// inPrompt reports whether the cause lies in how prompts are built, so that no cache would help.
+func (c Cause) inPrompt() bool {
+	return c == VolatilePrefix || c == Reordered || c == DroppedTurns || c == RewrittenHistory
+}
+
+func (c Causes) inPrompts() int64 {
+	return c.VolatilePrefix + c.Reordered + c.DroppedTurns + c.RewrittenHistory
+}
+
+func (c Causes) avoidable() int64 {
+	return c.Evicted + c.RoutedAway + c.StaleIndex + c.LostWorker + c.inPrompts()
+}
 
 // largest is empty if no token was missed.
 func (c Causes) largest() (largest CauseTokens) {
@@ -176,14 +212,13 @@ func (c Causes) largest() (largest CauseTokens) {
 type totals struct {
 	requests, reportedRequests, comparedRequests int64
 	prompt, predicted                            int64
-	reportedPrompt, reportedCached               int64
 	causes                                       Causes
 }
 
 func (t *totals) count(m *miss) {
 	one := totals{requests: 1, prompt: m.prompt, predicted: m.predicted, causes: m.causes}
 	if m.reported {
-		one.reportedRequests, one.reportedPrompt, one.reportedCached = 1, m.prompt, m.cached
+		one.reportedRequests = 1
 	}
 	if m.compared {
 		one.comparedRequests = 1
@@ -197,13 +232,7 @@ func (t *totals) add(other *totals) {
 	t.comparedRequests += other.comparedRequests
 	t.prompt += other.prompt
 	t.predicted += other.predicted
-	t.reportedPrompt += other.reportedPrompt
-	t.reportedCached += other.reportedCached
-	t.causes.FirstSeen += other.causes.FirstSeen
-	t.causes.Evicted += other.causes.Evicted
-	t.causes.RoutedAway += other.causes.RoutedAway
-	t.causes.StaleIndex += other.causes.StaleIndex
-	t.causes.VolatilePrefix += other.causes.VolatilePrefix
+	t.causes.add(&other.causes)
 }
 
 func (t *totals) uncached() int64 { return t.causes.FirstSeen + t.causes.avoidable() }
@@ -219,12 +248,13 @@ func (t *totals) account() Account {
 	case t.requests:
 		account.Basis = Reported
 	}
-	if t.reportedPrompt > 0 {
-		account.HitRate.Reported = new(ratio(t.reportedCached, t.reportedPrompt))
-	}
 	if t.prompt > 0 {
+		// All three rates cover the same requests, or they could not be compared.
+		if t.reportedRequests > 0 {
+			account.HitRate.Reported = new(ratio(t.prompt-t.uncached(), t.prompt))
+		}
 		account.HitRate.Predicted = new(ratio(t.predicted, t.prompt))
-		account.HitRate.Attainable = new(ratio(t.prompt-t.causes.FirstSeen-t.causes.VolatilePrefix, t.prompt))
+		account.HitRate.Attainable = new(ratio(t.prompt-t.causes.FirstSeen-t.causes.inPrompts(), t.prompt))
 	}
 	return account
 }

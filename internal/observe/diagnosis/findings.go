@@ -35,7 +35,7 @@ type tally struct {
 	loss
 }
 
-func (v *view) findings(size poolSize) []Finding {
+func (v *view) findings() []Finding {
 	byCause := make(map[Cause][]tally)
 	for who, lost := range v.whole.sources {
 		byCause[who.cause] = append(byCause[who.cause], tally{who, *lost})
@@ -49,10 +49,10 @@ func (v *view) findings(size poolSize) []Finding {
 		f := v.finding(lost.Cause, tallies)
 		f.Tokens, f.Share = lost.Tokens, ratio(lost.Tokens, v.whole.totals.prompt)
 		if f.Requests < minRequests || f.Share < minCacheShare ||
-			f.Cause == RoutedAway && (f.Share < minRoutedShare || f.Requests < int64(max(minRoutedRequests, size.workers))) {
+			f.Cause == RoutedAway && (f.Share < minRoutedShare || f.Requests < int64(max(minRoutedRequests, v.size.workers))) {
 			continue
 		}
-		v.describe(&f, size)
+		v.describe(&f)
 		findings = append(findings, f)
 	}
 	return findings
@@ -161,13 +161,15 @@ func (v *view) volatileFinding(tallies []tally, minShare float64) (Finding, bool
 	return f, true
 }
 
-func (v *view) describe(f *Finding, size poolSize) {
+func (v *view) describe(f *Finding) {
 	cost := fmt.Sprintf("That cost %s, the most for %s.", costOf(f), clientName(f.Client))
-	f.Advice = adviceFor(f.Cause)
+	f.Advice = v.adviceFor(f.Cause)
 	switch f.Cause {
 	case Evicted:
 		f.Summary = "Prompts came back after the workers had dropped them. " + cost
-		if sizes := v.cacheSizes(size); v.droppedEarly(size) {
+		if sizes := v.cacheSizes(); v.setup.CacheOn != "" {
+			return
+		} else if v.droppedEarly() {
 			f.Advice = "They were dropped sooner than the cache's size explains. Look for restarts, flushes, removed workers, and memory that running requests fill."
 		} else if len(sizes) > 0 {
 			f.Summary += fmt.Sprintf(" Twice the cache would take the hit rate from %s to about %s, and four times to %s.",
@@ -177,17 +179,10 @@ func (v *view) describe(f *Finding, size poolSize) {
 		f.Summary = "Requests went to another worker than the one that held their prompt. " + cost
 	case StaleIndex:
 		f.Summary = fmt.Sprintf("Workers, most of all %s, no longer held what the router expected. %s", f.Worker, cost)
-	case FirstSeen, VolatilePrefix:
+	case LostWorker:
+		f.Summary = fmt.Sprintf("Prompts were computed again because the worker that held them, most of all %s, was out, restarted or removed. %s", f.Worker, cost)
+	case FirstSeen, VolatilePrefix, Reordered, DroppedTurns, RewrittenHistory:
 	}
-}
-
-func adviceFor(cause Cause) string {
-	return map[Cause]string{
-		Evicted:        "Give the pool more cache: add workers, raise --mem-fraction-static, or try --kv-cache-dtype fp8_e4m3 or --enable-hierarchical-cache.",
-		RoutedAway:     "Use --policy cache_aware. If you do, the workers that hold these prompts are too busy: add workers.",
-		StaleIndex:     "Start the workers with --kv-events-config so that the router sees their caches. Look for flushes, restarts and traffic that bypasses the router.",
-		VolatilePrefix: "Move the values that change to the end of the prompts.",
-	}[cause]
 }
 
 func costOf(f *Finding) string {

@@ -46,15 +46,15 @@ func (r *reuse) lostBy(cacheTokens float64) float64 {
 func (s poolSize) leastUseful() float64 { return ratio(s.tokens, 2*int64(s.workers)) }
 
 // droppedEarly reports whether most evicted tokens came back before any cache could have filled.
-func (v *view) droppedEarly(size poolSize) bool {
-	return v.whole.reuse.samples >= minReuses && maxSampleError*v.whole.reuse.lostBy(size.leastUseful()) < float64(v.whole.totals.causes.Evicted)
+func (v *view) droppedEarly() bool {
+	return v.whole.reuse.samples >= minReuses && maxSampleError*v.whole.reuse.lostBy(v.size.leastUseful()) < float64(v.whole.totals.causes.Evicted)
 }
 
 // cacheSizes estimates the hit rate with other sizes of cache. A pool is worth
 // less than one cache of its size: workers hold copies, and running answers take
 // room. So it first finds the size of one cache that loses what the pool does (TestWhatALargerCacheIsSaidToBring).
-func (v *view) cacheSizes(size poolSize) []CacheSize {
-	all, reused := &v.whole.totals, &v.whole.reuse
+func (v *view) cacheSizes() []CacheSize {
+	all, reused, size := &v.whole.totals, &v.whole.reuse, v.size
 	if size.tokens == 0 {
 		return []CacheSize{}
 	}
@@ -79,7 +79,7 @@ func (v *view) cacheSizes(size poolSize) []CacheSize {
 // ReuseSeconds returns a quantile of the time after which recent prompt tokens
 // came back, over all models. It reports false if too few have.
 func (a *Analyzer) ReuseSeconds(now time.Time, quantile float64) (seconds float64, known bool) {
-	views, _ := a.views(now)
+	views, _ := a.copySums(now)
 	var all reuse
 	for _, v := range views {
 		all.add(&v.whole.reuse)

@@ -13,17 +13,19 @@ import (
 
 const defaultLimit, maxLimit = 50, 1000
 
-// Routes returns the handlers by method and path. A nil Analyzer's say that diagnosis is off.
+// Routes returns the handlers by method and path. With TroublesOnly, all but the verdict's say that diagnosis is off.
 func (a *Analyzer) Routes(now func() time.Time, workers func() []record.Worker) map[string]http.Handler {
-	routes := make(map[string]http.Handler)
+	routes := map[string]http.Handler{"GET /warmpath/verdict": http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		jsonreply.Write(w, http.StatusOK, a.Examine(now(), workers()).Verdict)
+	})}
 	for pattern, handler := range map[string]http.HandlerFunc{
 		"GET /warmpath/diagnosis": func(w http.ResponseWriter, _ *http.Request) {
-			jsonreply.Write(w, http.StatusOK, a.Diagnose(now(), workers()))
+			jsonreply.Write(w, http.StatusOK, a.Examine(now(), workers()))
 		},
 		"GET /warmpath/requests":      a.serveRecent,
 		"GET /warmpath/requests/{id}": a.serveRequest,
 	} {
-		if a == nil {
+		if a.TroublesOnly {
 			handler = serveOff
 		}
 		routes[pattern] = handler

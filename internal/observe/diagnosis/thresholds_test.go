@@ -90,16 +90,16 @@ func TestWhatALargerCacheIsSaidToBring(t *testing.T) {
 		{"a flush", 45, 5, true, 0, 0.11},
 		{"too few reuses to tell", 10, 0, false, 0, 0},
 	} {
-		var v view
+		v := view{size: size}
 		v.whole.totals = totals{prompt: 1_000_000, causes: Causes{Evicted: 500_000, FirstSeen: 500_000}}
 		for depth, count := range map[int64]int{1000: tt.soon, 15_000: tt.late} {
 			v.whole.reuse.count(depth, time.Second, int64(count), 10_000)
 		}
-		if early, rate := v.droppedEarly(size), v.cacheSizes(size)[2].HitRate; early != tt.droppedEarly || rate < tt.least || rate > tt.most+1e-9 {
+		if early, rate := v.droppedEarly(), v.cacheSizes()[2].HitRate; early != tt.droppedEarly || rate < tt.least || rate > tt.most+1e-9 {
 			t.Errorf("%s: dropped early: %t; the hit rate would be %.2f", tt.name, early, rate)
 		}
 		f := Finding{Cause: Evicted}
-		v.describe(&f, size)
+		v.describe(&f)
 		if strings.Contains(f.Advice, "flushes") != tt.droppedEarly {
 			t.Errorf("%s: got the advice %q", tt.name, f.Advice)
 		}
@@ -113,6 +113,7 @@ type traffic struct {
 	requests, prompt, steps  int
 	uncached, open, running  int
 	firstToken, step, jitter time.Duration
+	queued                   time.Duration
 	whole                    bool
 	hold                     record.Hold
 	class                    record.Class
@@ -130,6 +131,7 @@ func bottleneckOf(all ...traffic) Bottleneck {
 					r.TimeToFirstToken = tr.hold.Duration + firstToken
 				}
 				r.Hold, r.Attempts[0].Began, r.Duration = tr.hold, tr.hold.Duration, r.Duration+tr.hold.Duration
+				r.Queued = tr.queued
 				r.PromptTokens, r.Attempts[0].Worker, r.Class = prompt, cmp.Or(tr.worker, "w"), tr.class
 				r.Usage = record.Usage{PromptTokens: prompt, CachedTokens: prompt - tr.uncached, OutputTokens: steps + 1, CacheReported: true}
 				r.Candidates = []record.Candidate{{Chosen: true, Open: tr.open, RunningTokens: tr.running, CapacityTokens: 1_000_000}}
@@ -152,7 +154,10 @@ func TestWhatTimesAndLoadsShow(t *testing.T) {
 		{"a pool that is 85% full", []traffic{{open: 3, running: 850_000}}, KVHeadroom, ""},
 		{"one prompt that nearly fills the pool", []traffic{{prompt: 900_000, running: 900_000, step: 50 * ms}}, None, ""},
 		{"a long context alone", []traffic{{prompt: 400_000, step: 30 * ms}}, None, ""},
-		{"short answers after prefills of 30 ms", []traffic{{uncached: 500, firstToken: 30 * ms, steps: 2}}, None, ""},
+		{"short answers after prefills of 30 ms", []traffic{{uncached: 500, firstToken: 30 * ms, steps: 4}}, None, ""},
+		{"prefills of 30 ms that are most of the time", []traffic{{uncached: 500, firstToken: 30 * ms, steps: 1}}, Prefill, "would not help"},
+		{"slow prefills behind others", []traffic{{open: 1, uncached: 500, firstToken: 2 * time.Second}}, Prefill, "add workers"},
+		{"a wait for the router's cap", []traffic{{queued: time.Second}}, Admission, "--max-concurrent-requests"},
 		{"slow prefills with nobody to wait for", []traffic{{uncached: 500, firstToken: 2 * time.Second}}, Prefill, ""},
 		{"a wait for a place in the batch", []traffic{{open: 20, firstToken: 2 * time.Second}}, DecodeContention, "wait for others to finish"},
 		{"slow steps in a pool never seen idle", []traffic{{open: 11, step: 100 * ms}}, DecodeContention, "share each step"},
@@ -160,7 +165,7 @@ func TestWhatTimesAndLoadsShow(t *testing.T) {
 		{"a short hold, which is no worker's doing", []traffic{{open: 3, hold: record.Hold{Duration: 200 * ms, Reason: record.HeldForAnswers}}}, None, ""},
 		{"short answers that came in one write", []traffic{{requests: 3, steps: 2, step: ms / 10}, {open: 6}}, None, ""},
 	} {
-		if got := bottleneckOf(tt.traffic...); got.Kind != tt.want || !strings.Contains(got.Summary, tt.says) {
+		if got := bottleneckOf(tt.traffic...); got.Kind != tt.want || !strings.Contains(got.Summary+got.Advice, tt.says) {
 			t.Errorf("%s: got %+v, want %s", tt.name, got, tt.want)
 		}
 	}
@@ -184,7 +189,7 @@ func TestBulkIsNoPartOfTheVerdict(t *testing.T) {
 	}
 	for uncached, advice := range map[int]string{0: "add workers", 20_000: "load is bulk"} {
 		job := traffic{class: record.ClassBulk, prompt: 20_000, uncached: uncached, steps: 2}
-		if got := bottleneckOf(job, traffic{uncached: 500, firstToken: 2 * time.Second}); got.Kind != Prefill || !strings.Contains(got.Advice, advice) {
+		if got := bottleneckOf(job, traffic{open: 1, uncached: 500, firstToken: 2 * time.Second}); got.Kind != Prefill || !strings.Contains(got.Advice, advice) {
 			t.Errorf("slow prefills beside bulk of %d new tokens: got %+v", uncached, got)
 		}
 	}

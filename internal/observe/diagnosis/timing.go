@@ -50,6 +50,8 @@ type timing struct {
 	prefillWork, decodeWork float64
 	// tight counts the requests that found no headroom, and fullness sums the shares of the pool in use.
 	tight, fullness float64
+	// accompanied counts those that found another request on their worker.
+	accompanied float64
 	// Decode steps: how many, their seconds and price, and the requests that shared each.
 	steps, stepSeconds, stepPrice, stepOthers float64
 	fit                                       slowness.Fit
@@ -61,7 +63,7 @@ func (t *timing) add(o *timing) {
 	t.timedSeconds, t.timedPrice, t.interruptionPrice = t.timedSeconds+o.timedSeconds, t.timedPrice+o.timedPrice, t.interruptionPrice+o.interruptionPrice
 	t.prefillPrice, t.decodePrice = t.prefillPrice+o.prefillPrice, t.decodePrice+o.decodePrice
 	t.prefillWork, t.decodeWork = t.prefillWork+o.prefillWork, t.decodeWork+o.decodeWork
-	t.tight, t.fullness = t.tight+o.tight, t.fullness+o.fullness
+	t.tight, t.fullness, t.accompanied = t.tight+o.tight, t.fullness+o.fullness, t.accompanied+o.accompanied
 	t.steps, t.stepSeconds, t.stepPrice, t.stepOthers = t.steps+o.steps, t.stepSeconds+o.stepSeconds, t.stepPrice+o.stepPrice, t.stepOthers+o.stepOthers
 	t.fit.Merge(o.fit)
 	t.held, t.forced, t.bulk, t.bulkWork = t.held+o.held, t.forced+o.forced, t.bulk+o.bulk, t.bulkWork+o.bulkWork
@@ -147,7 +149,7 @@ func (p *pace) time(r *record.Request, m *miss, ended time.Time, into *period) {
 	ring := p.endsOf(last.Worker, ended)
 	others := ring.add(ended.Sub(p.origin), r.Duration-last.Began, own)
 
-	t := timing{requests: 1, seconds: seconds, admissionSeconds: r.Queued.Seconds(), fullness: fullness(worker, own, steps)}
+	t := timing{requests: 1, seconds: seconds, admissionSeconds: r.Queued.Seconds(), fullness: fullness(worker, own, steps), accompanied: float64(min(1, worker.Open))}
 	t.noteHold(r.Hold)
 	// A request that fills the pool alone waits for nobody (TestWhatTimesAndLoadsShow).
 	if t.fullness >= tightShare && worker.Open > 0 {

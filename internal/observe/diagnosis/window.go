@@ -44,8 +44,9 @@ type source struct {
 	client string
 	// unnamed stands for the clients beyond maxSources.
 	unnamed bool
-	// worker is set for StaleIndex, and the rest for VolatilePrefix.
+	// worker is set for StaleIndex and LostWorker, detour for RoutedAway, and the rest for the causes in prompts.
 	worker      string
+	detour      detour
 	part        history.Part
 	block       int
 	billingLine bool // the value that changes is Claude Code's
@@ -104,7 +105,13 @@ func (p *period) blame(r *record.Request, m *miss) {
 		if lost.Cause == StaleIndex {
 			who.worker = computing(r).Worker
 		}
-		if lost.Cause == VolatilePrefix {
+		if lost.Cause == LostWorker {
+			who.worker = m.holder
+		}
+		if lost.Cause == RoutedAway {
+			who.detour = m.detour
+		}
+		if lost.Cause.inPrompt() {
 			who.part, who.block = m.part, m.position/index.BlockTokens
 			who.billingLine = r.Sketch != nil && r.Sketch.BillingLine && m.part.Message == 0 && m.part.Role != history.ToolsRole
 		}

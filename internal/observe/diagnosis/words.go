@@ -3,6 +3,7 @@ package diagnosis
 import (
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
@@ -59,13 +60,42 @@ func placeOf(position int, part *Part) string {
 	return fmt.Sprintf("%s, in message %d (%s)", place, *part.Message, part.Role)
 }
 
+// inWords lists items as a sentence does.
+func inWords(items []string, conjunction string) string {
+	last := len(items) - 1
+	if last < 2 {
+		return strings.Join(items, " "+conjunction+" ")
+	}
+	return strings.Join(items[:last], ", ") + ", " + conjunction + " " + items[last]
+}
+
 // Meaning completes a sentence that starts with a number of tokens.
-func (c Cause) Meaning() string {
-	return map[Cause]string{
-		FirstSeen:      "were sent for the first time",
-		Evicted:        "were sent before, but no worker held them any more",
-		RoutedAway:     "were held by another worker",
-		StaleIndex:     "were expected on the worker, but were gone",
-		VolatilePrefix: "repeat earlier text after a value that changed",
-	}[c]
+func (c Cause) Meaning() string { return causeWords[c].meaning }
+
+// causeWords leaves out the advice that depends on the fleet.
+var causeWords = map[Cause]struct{ meaning, title, advice string }{
+	FirstSeen:  {meaning: "were sent for the first time"},
+	Evicted:    {meaning: "were sent before, but no worker held them any more", title: "Prompts are evicted before they return"},
+	RoutedAway: {meaning: "were held by another worker", title: "Requests miss the worker that has their prompt"},
+	StaleIndex: {meaning: "were expected on the worker, but were gone", title: "Workers lose their caches unseen"},
+	LostWorker: {
+		"were held by a worker that was out, restarted or removed", "A worker's cache was lost",
+		"This passes as the caches refill. If the worker did not leave by plan, find out why from its log.",
+	},
+	VolatilePrefix: {
+		"repeat earlier text after a value that changed", "A changing value spoils the cache",
+		"Move the value that changes, such as a timestamp or an id, to the end of the prompt, or leave it out.",
+	},
+	Reordered: {
+		"repeat earlier text in another order", "Documents in a changing order spoil the cache",
+		"Send the documents in one fixed order, such as by id or the most used first, and ahead of what is new in each request.",
+	},
+	DroppedTurns: {
+		"repeat a chat's history after older turns were dropped", "Dropping old turns spoils the cache",
+		"Keep the history whole until it nears the context limit, and then drop half of it or more at once.",
+	},
+	RewrittenHistory: {
+		"follow an earlier turn that was rewritten", "Rewriting earlier turns spoils the cache",
+		"Send earlier answers and tool results back unchanged, with any reasoning. If the client does, the chat template changes them: look for its option to keep reasoning.",
+	},
 }
