@@ -2,8 +2,8 @@ package exchange
 
 import (
 	"context"
+	"iter"
 	"runtime"
-	"sync"
 	"time"
 )
 
@@ -17,14 +17,13 @@ const (
 	readerWait = time.Second
 )
 
-// readers are the goroutines that parse and tokenize bodies. Being few, they
-// leave time for streams and probes, and parsed bodies do not pile up. Templates
-// also need a deep stack, which each open stream would otherwise go on holding.
+// readers parse and tokenize bodies. Being few, they leave time for streams and probes,
+// and parsed bodies do not pile up. A lane holds those of its readers that are free.
 type readers struct {
 	// Small bodies have their own lane, so they never wait for a large one.
-	small, large chan *readJob
+	small, large chan *reader
 	// The spare lane does not tokenize, so it moves when the others are stuck.
-	spare chan *readJob
+	spare chan *reader
 }
 
 // A depth is how much of a body is read.
@@ -36,44 +35,55 @@ const (
 	withoutPrompt
 )
 
-type readJob struct {
-	read  func(depth)
-	depth depth
-	done  sync.WaitGroup
+// A reader is a coroutine. Templates need a deep stack, which each open stream would
+// otherwise go on holding, and handing a body to a goroutine would wake another CPU.
+type reader struct {
+	read   func(depth)
+	depth  depth
+	resume func() (struct{}, bool)
+	stop   func()
 }
 
-func newReaders() readers {
-	return readers{small: make(chan *readJob), large: make(chan *readJob), spare: make(chan *readJob)}
-}
-
-// run has one reader a CPU in each lane, until ctx ends.
-func (r *readers) run(ctx context.Context, onPanic func(cause any)) {
-	var running sync.WaitGroup
-	defer running.Wait()
-	for range runtime.GOMAXPROCS(0) {
-		for _, lane := range []chan *readJob{r.small, r.large, r.spare} {
-			running.Go(func() {
-				for {
-					select {
-					case job := <-lane:
-						job.run(onPanic)
-					case <-ctx.Done():
-						return
-					}
-				}
-			})
+func newReader(onPanic func(cause any)) *reader {
+	r := new(reader)
+	r.resume, r.stop = iter.Pull(func(yield func(struct{}) bool) {
+		for more := true; more; more = yield(struct{}{}) {
+			r.run(onPanic)
 		}
-	}
+	})
+	return r
 }
 
-func (j *readJob) run(onPanic func(cause any)) {
-	defer j.done.Done()
+func (r *reader) run(onPanic func(cause any)) {
 	defer func() {
+		r.read = nil
 		if cause := recover(); cause != nil {
 			onPanic(cause)
 		}
 	}()
-	j.read(j.depth)
+	r.read(r.depth)
+}
+
+// newReaders has room for one reader a CPU in each lane.
+func newReaders() readers {
+	cpus := runtime.GOMAXPROCS(0)
+	return readers{small: make(chan *reader, cpus), large: make(chan *reader, cpus), spare: make(chan *reader, cpus)}
+}
+
+// run fills the lanes until ctx ends.
+func (r *readers) run(ctx context.Context, onPanic func(cause any)) {
+	lanes := []chan *reader{r.small, r.large, r.spare}
+	for _, lane := range lanes {
+		for range cap(lane) {
+			lane <- newReader(onPanic)
+		}
+	}
+	<-ctx.Done()
+	for _, lane := range lanes {
+		for range cap(lane) {
+			(<-lane).stop()
+		}
+	}
 }
 
 // do calls read once and waits for it, at the greatest depth for which a reader
@@ -89,23 +99,24 @@ func (r *readers) do(ctx context.Context, bodyBytes int, read func(depth)) {
 }
 
 // runIn reports whether one of the lane's readers took the job.
-func runIn(ctx context.Context, lane chan<- *readJob, read func(depth), depth depth) bool {
+func runIn(ctx context.Context, lane chan *reader, read func(depth), depth depth) bool {
 	if ctx.Err() != nil {
 		return false
 	}
-	job := &readJob{read: read, depth: depth}
-	job.done.Add(1)
+	var r *reader
 	select {
-	case lane <- job: // spares the usual request a timer
+	case r = <-lane: // spares the usual request a timer
 	default:
 		select {
-		case lane <- job:
+		case r = <-lane:
 		case <-time.After(readerWait):
 			return false
 		case <-ctx.Done():
 			return false
 		}
 	}
-	job.done.Wait()
+	r.read, r.depth = read, depth
+	r.resume()
+	lane <- r
 	return true
 }

@@ -15,7 +15,6 @@ const (
 	clientWriteTimeout = 60 * time.Second
 	// Left alone, the kernel would queue megabytes for each stalled client.
 	clientSendBufferBytes = 256 << 10
-	maxSecuredWriteBytes  = 16 << 10
 	// Replies quicker than this do not pay for a goroutine.
 	watchDelay = 20 * time.Millisecond
 	// maxStashBytes bounds the pipelined requests read while watching.
@@ -56,6 +55,7 @@ func NewClientConn(conn net.Conn, tlsConfig *tls.Config) *ClientConn {
 	if socket, ok := conn.(*net.TCPConn); ok {
 		_ = socket.SetWriteBuffer(clientSendBufferBytes)
 	}
+	conn = direct(conn)
 	if tlsConfig != nil {
 		return &ClientConn{Conn: tls.Server(conn, tlsConfig), socket: conn}
 	}
@@ -99,8 +99,15 @@ func (c *ClientConn) send(pieces ...[]byte) error {
 	defer clear(c.pieceSlots[:])
 	c.pieces = c.pieceSlots[:0]
 	c.pieces = append(c.pieces, pieces...)
-	if c.Conn != c.socket {
-		return c.sendSecured()
+	if c.Conn != c.socket || size(pieces) <= gatheredBytes {
+		// TLS cannot resume a write that has timed out, so the deadline is renewed as it goes.
+		return writeGathered(&c.pieces, func(part []byte) error {
+			if err := c.beginWrite(); err != nil {
+				return err
+			}
+			_, err := c.Conn.Write(part)
+			return err
+		})
 	}
 	for {
 		if err := c.beginWrite(); err != nil {
@@ -121,26 +128,6 @@ func (c *ClientConn) beginWrite() error {
 	}
 	c.deadlineSet = c.lastWrite
 	return c.SetWriteDeadline(c.lastWrite.Add(clientWriteTimeout))
-}
-
-// sendSecured gathers the pieces into records, since TLS would make a system call of each.
-// It renews the deadline as it goes, since TLS cannot resume a write that has timed out.
-func (c *ClientConn) sendSecured() error {
-	left := 0
-	for _, piece := range c.pieces {
-		left += len(piece)
-	}
-	for record := make([]byte, min(left, maxSecuredWriteBytes)); left > 0; {
-		n, _ := c.pieces.Read(record) // its only error is the end
-		left -= n
-		if err := c.beginWrite(); err != nil {
-			return err
-		}
-		if _, err := c.Conn.Write(record[:n]); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // SetLinger says whether the client may still be sending. Closing on unread

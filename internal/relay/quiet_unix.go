@@ -3,7 +3,6 @@
 package relay
 
 import (
-	"errors"
 	"net"
 	"syscall"
 )
@@ -19,11 +18,10 @@ func isQuiet(socket net.Conn) bool {
 	if err != nil {
 		return false
 	}
-	var readErr error
+	var quiet bool
 	err = raw.Read(func(fd uintptr) bool {
-		var one [1]byte
-		_, readErr = syscall.Read(int(fd), one[:])
+		quiet = readWouldWait(fd)
 		return true
 	})
-	return err == nil && errors.Is(readErr, syscall.EAGAIN)
+	return err == nil && quiet
 }

@@ -73,6 +73,17 @@ type workerConn struct {
 	dialed, idleSince time.Time
 }
 
+func (c *workerConn) write(pieces net.Buffers) (err error) {
+	if size(pieces) > gatheredBytes {
+		_, err = pieces.WriteTo(c.Conn)
+		return err
+	}
+	return writeGathered(&pieces, func(part []byte) error {
+		_, err := c.Write(part)
+		return err
+	})
+}
+
 // NewTarget returns the target for an http or https URL. Each new connection
 // asks tlsConfig, which returns nil to trust the system's authorities.
 func NewTarget(workerURL *url.URL, tlsConfig func() *tls.Config) *Target {
@@ -129,6 +140,7 @@ func (t *Target) dial(ctx context.Context) (*workerConn, error) {
 	if err != nil {
 		return nil, &DialError{err}
 	}
+	socket = direct(socket)
 	conn := socket
 	if t.tls != nil {
 		config := cmp.Or(t.tls().Clone(), new(tls.Config))

@@ -64,10 +64,9 @@ func (t *Target) send(ctx context.Context, request *Request) (*upstream, error) 
 		return nil, err
 	}
 	reply := &upstream{target: t, conn: conn, detach: context.AfterFunc(ctx, func() { conn.socket.Close() })}
-	pieces := append(net.Buffers{t.head(request)}, request.Body...)
 	// A worker that refuses a body early stops reading it, so look for a
 	// reply even after a failed write.
-	_, writeErr := pieces.WriteTo(conn.Conn)
+	writeErr := conn.write(append(net.Buffers{t.head(request)}, request.Body...))
 	if err := reply.readHeaders(); err != nil {
 		reply.close()
 		return nil, err
@@ -85,11 +84,7 @@ func (t *Target) head(request *Request) []byte {
 	head = append(head, " HTTP/1.1\r\n"...)
 	head = AppendHeader(head, "Host", t.host)
 	head = append(head, request.Headers...)
-	length := 0
-	for _, piece := range request.Body {
-		length += len(piece)
-	}
-	if length > 0 || request.Method != fasthttp.MethodGet {
+	if length := size(request.Body); length > 0 || request.Method != fasthttp.MethodGet {
 		head = AppendHeader(head, "Content-Length", strconv.Itoa(length))
 	}
 	return append(head, "\r\n"...)
