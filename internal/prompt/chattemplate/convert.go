@@ -1,6 +1,7 @@
 package chattemplate
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,7 +15,7 @@ const smallMapMembers = 8
 
 // copyBytes bounds what convert allocates for v, apart from its items.
 func copyBytes(v *pyjson.Value) int {
-	const valueBytes, emptyMapBytes, smallMapBytes, tableBytesPerMember = 64, 64, 448, 128
+	const valueBytes, emptyMapBytes, smallMapBytes, tableBytesPerMember = 64, 96, 480, 128
 	switch {
 	case v.Kind != pyjson.Object:
 		return valueBytes
@@ -26,8 +27,64 @@ func copyBytes(v *pyjson.Value) int {
 	return valueBytes + smallMapBytes + len(v.Items)*tableBytesPerMember
 }
 
-// convert copies an input to the library's types.
-func convert(v *pyjson.Value) jinja.Value {
+// A copier keeps this many dicts from one chat to the next, about 1.3 MB.
+const keptDicts = 2048
+
+// A copier copies inputs to the library's types. The copies are valid until reset.
+type copier struct {
+	// The first so many dicts are in use. Making them anew would take a fifth of a render.
+	dicts []jinja.Value
+	used  int
+}
+
+func (c *copier) reset() {
+	for _, v := range c.dicts[:c.used] {
+		dict := v.AsDict()
+		if cap(dict.Keys) > smallMapMembers {
+			*dict = jinja.Dict{Data: map[string]jinja.Value{}}
+		}
+		clear(dict.Keys[:cap(dict.Keys)])
+		clear(dict.Data)
+	}
+	c.used = 0
+}
+
+func (c *copier) newDict() jinja.Value {
+	if c.used == keptDicts {
+		return jinja.NewDict()
+	}
+	if c.used == len(c.dicts) {
+		c.dicts = append(c.dicts, jinja.NewDict())
+	}
+	c.used++
+	return c.dicts[c.used-1]
+}
+
+func (c *copier) convert(v *pyjson.Value) jinja.Value {
+	switch v.Kind {
+	case pyjson.Array:
+		items := make([]jinja.Value, len(v.Items))
+		for i := range items {
+			items[i] = c.convert(&v.Items[i])
+		}
+		return jinja.NewList(items)
+	case pyjson.Object:
+		object := c.newDict()
+		dict := object.AsDict()
+		dict.Keys = slices.Grow(dict.Keys[:0], len(v.Items))[:len(v.Items)]
+		if len(v.Items) > smallMapMembers {
+			dict.Data = make(map[string]jinja.Value, len(v.Items))
+		}
+		for i := range v.Items {
+			dict.Keys[i] = v.Items[i].Key
+			dict.Data[v.Items[i].Key] = c.convert(&v.Items[i])
+		}
+		return object
+	}
+	return convertScalar(v)
+}
+
+func convertScalar(v *pyjson.Value) jinja.Value {
 	switch v.Kind {
 	case pyjson.Absent:
 		return jinja.Undefined()
@@ -37,24 +94,6 @@ func convert(v *pyjson.Value) jinja.Value {
 		return convertNumber(v)
 	case pyjson.String:
 		return jinja.NewString(v.Text)
-	case pyjson.Array:
-		items := make([]jinja.Value, len(v.Items))
-		for i := range items {
-			items[i] = convert(&v.Items[i])
-		}
-		return jinja.NewList(items)
-	case pyjson.Object:
-		object := jinja.NewDict()
-		dict := object.AsDict()
-		dict.Keys = make([]string, len(v.Items))
-		if len(v.Items) > smallMapMembers {
-			dict.Data = make(map[string]jinja.Value, len(v.Items))
-		}
-		for i := range v.Items {
-			dict.Keys[i] = v.Items[i].Key
-			dict.Data[v.Items[i].Key] = convert(&v.Items[i])
-		}
-		return object
 	}
 	return jinja.None()
 }

@@ -123,8 +123,12 @@ func (r *rewriter) operand(tokens []token) (string, []token) {
 	// Jinja raises on a member of an undefined value. That matters, because the
 	// worker then renders again with tools of another shape.
 	defined := func() string {
-		if r.defined[text] {
+		switch {
+		case r.defined[text]:
 			return text
+		case first.kind == tokenName && !strings.Contains(text, "("):
+			// This spares the usual value a call. It has no effects, so it may be read twice.
+			return "(" + text + " or " + r.call("defined", text) + ")"
 		}
 		return r.call("defined", text)
 	}

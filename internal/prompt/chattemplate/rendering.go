@@ -9,11 +9,41 @@ import (
 	"github.com/ardanlabs/jinja"
 )
 
-// A rendering is the state of one call of Render.
+// A rendering is the state of a call of Render. It serves one template's calls, one after another.
 type rendering struct {
 	out   []byte
 	start int
 	meter meter
+
+	// helpers are bound to this rendering. The scope has them and the variables.
+	helpers, scope map[string]jinja.Value
+	copier         copier
+	json           []byte
+}
+
+// keptJSONBytes holds any usual tool or call.
+const keptJSONBytes = 64 << 10
+
+func newRendering(names map[string]bool) *rendering {
+	r := &rendering{helpers: map[string]jinja.Value{}, scope: map[string]jinja.Value{}}
+	for name := range names {
+		if h := helpers[name]; h != nil {
+			r.helpers[name] = jinja.NewCallable(name, func(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
+				return h(r, args, kwargs)
+			})
+		}
+	}
+	return r
+}
+
+// reset drops every reference to the chat.
+func (r *rendering) reset() {
+	r.out, r.meter = nil, meter{}
+	clear(r.scope)
+	r.copier.reset()
+	if cap(r.json) > keptJSONBytes {
+		r.json = nil
+	}
 }
 
 // A helper is a function or a filter of ours that a template calls.
@@ -24,6 +54,8 @@ var helpers = func() map[string]helper {
 	all := map[string]helper{"range": (*rendering).numbers, "strftime_now": strftimeNow}
 	add := func(name string, h helper) { all[helperPrefix+name] = h }
 	add("emit", (*rendering).emit)
+	add("show", (*rendering).show)
+	add("round", (*rendering).round)
 	add("concat", (*rendering).concat)
 	add("undefined_as_list", undefinedAsList)
 	for name, filter := range filters {
@@ -39,14 +71,6 @@ var helpers = func() map[string]helper {
 	}
 	return all
 }()
-
-// bind makes a helper callable by the library.
-func (r *rendering) bind(name string) jinja.Value {
-	h := helpers[name]
-	return jinja.NewCallable(name, func(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
-		return h(r, args, kwargs)
-	})
-}
 
 // checks are the helpers that return their first argument, unless it is invalid or too much work.
 var checks = map[string]func(m *meter, args []jinja.Value) error{
@@ -130,49 +154,54 @@ func length(v jinja.Value) int {
 
 var emptyString = jinja.NewString("")
 
-// termText returns one term of a sum as text. Python adds only strings to a
-// string, so a term of another type must be the only one.
-func (r *rendering) termText(term jinja.Value, terms int) (string, error) {
-	if terms > 1 && !term.IsString() {
-		return "", errors.New("the template adds a string and a value that is not one")
+// Python adds only strings to a string.
+var errMixedSum = errors.New("the template adds a string and a value that is not one")
+
+// emit writes the terms of a sum to the caller's buffer.
+func (r *rendering) emit(terms []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+	if slices.ContainsFunc(terms, func(term jinja.Value) bool { return !term.IsString() }) {
+		return emptyString, errMixedSum
 	}
-	text := str(term)
-	return text, r.meter.charge(len(text))
+	return r.show(terms, nil)
 }
 
-// emit writes output to the caller's buffer.
-func (r *rendering) emit(terms []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
-	for _, term := range terms {
-		text, err := r.termText(term, len(terms))
-		if err != nil {
-			return term, err
+// show writes values of any type there.
+func (r *rendering) show(values []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+	for _, value := range values {
+		text := str(value)
+		if err := r.meter.charge(len(text)); err != nil {
+			return value, err
 		}
 		if len(r.out)-r.start+len(text) > r.meter.limits.outputBytes() {
-			return term, ErrTooMuchWork
+			return value, ErrTooMuchWork
 		}
 		r.out = append(r.out, text...)
 	}
 	return emptyString, nil
 }
 
-// concat is like emit, but returns the text.
+// round charges for one of a loop. Having no argument, it costs the library no allocation.
+func (r *rendering) round([]jinja.Value, map[string]jinja.Value) (jinja.Value, error) {
+	return emptyString, r.meter.charge(bytesPerStep)
+}
+
+// concat returns the text of a sum, or of one value of any type.
 func (r *rendering) concat(terms []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
 	if len(terms) == 1 && terms[0].IsString() {
 		return terms[0], r.meter.charge(length(terms[0]))
 	}
 	texts, size := make([]string, len(terms)), 0
 	for i, term := range terms {
-		text, err := r.termText(term, len(terms))
-		if err != nil {
-			return term, err
+		if len(terms) > 1 && !term.IsString() {
+			return term, errMixedSum
 		}
-		texts[i] = text
-		size += len(text)
+		texts[i] = str(term)
+		size += len(texts[i])
 		if size > r.meter.limits.outputBytes() {
 			return term, ErrTooMuchWork
 		}
 	}
-	return jinja.NewString(strings.Join(texts, "")), nil
+	return jinja.NewString(strings.Join(texts, "")), r.meter.charge(size)
 }
 
 // maxRange is the limit of Jinja's sandbox.

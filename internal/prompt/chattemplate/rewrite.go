@@ -15,6 +15,8 @@ type rewriter struct {
 	// captures counts the open blocks whose output becomes a string. Output
 	// outside them goes straight into the caller's buffer.
 	captures int
+	// shown are the latest outputs, which one call will write, since a call costs more than an argument.
+	shown []string
 
 	names            map[string]bool // variables and helpers
 	keys             map[string]bool // attributes and constant keys
@@ -37,6 +39,7 @@ func rewrite(blocks []block) *rewriter {
 			r.statement(b.keyword(), b.tokens[1:])
 		}
 	}
+	r.writeShown()
 	return r
 }
 
@@ -56,16 +59,32 @@ func (r *rewriter) call(helper string, arguments ...string) string {
 }
 
 func (r *rewriter) writeTag(parts ...string) {
+	r.writeShown()
 	fmt.Fprintf(&r.out, "{%% %s %%}", strings.Join(parts, " "))
 }
 
-func (r *rewriter) writeOutput(expression string) { fmt.Fprintf(&r.out, "{{ %s }}", expression) }
+func (r *rewriter) writeOutput(expression string) {
+	r.writeShown()
+	fmt.Fprintf(&r.out, "{{ %s }}", expression)
+}
+
+func (r *rewriter) writeShown() {
+	if shown := r.shown; len(shown) > 0 {
+		r.shown = nil
+		r.writeOutput(r.call("show", shown...))
+	}
+}
 
 // output writes the terms of 'a' + b + c one by one, which saves copying each
 // message several times over.
 func (r *rewriter) output(tokens []token) {
 	terms := r.expressions(stringTerms(tokens))
 	switch {
+	case r.captures == 0 && len(terms) == 1:
+		if mentions(tokens, "(") {
+			r.writeShown() // a call may change a list that is to be shown before it
+		}
+		r.shown = append(r.shown, terms[0])
 	case r.captures == 0:
 		r.writeOutput(r.call("emit", terms...))
 	case len(tokens) == 1 && tokens[0].kind == tokenString && len(tokens[0].text) < bytesPerStep:
@@ -174,7 +193,7 @@ func (r *rewriter) loop(tokens []token) {
 		parts = append(parts, "recursive")
 	}
 	r.writeTag(parts...)
-	r.writeOutput(r.call("step", "''"))
+	r.writeOutput(r.call("round"))
 }
 
 // isMessageContent matches message.content and the like, perhaps sliced or filtered.

@@ -8,8 +8,10 @@ package chattemplate
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/ardanlabs/jinja"
 
@@ -21,8 +23,8 @@ type Template struct {
 	compiled *jinja.Template
 	// names are the variables that the rewritten template mentions.
 	names map[string]bool
-	// helpers are the names among them that are helpers.
-	helpers []string
+	// renderings are those not in use.
+	renderings sync.Pool
 
 	Source string
 	// TakesParts says that the template gets a message's content as a list of
@@ -59,11 +61,7 @@ func Compile(source string) (t *Template, err error) {
 		LoopsOverParts: loopsOverParts(blocks),
 		NamesDeveloper: strings.Contains(source, `"developer"`) || strings.Contains(source, `'developer'`),
 	}
-	for name := range r.names {
-		if helpers[name] != nil {
-			t.helpers = append(t.helpers, name)
-		}
-	}
+	t.renderings.New = func() any { return newRendering(t.names) }
 	for _, word := range []string{"image", "audio", "video", "vision"} {
 		t.TakesParts = t.TakesParts || strings.Contains(source, word)
 	}
@@ -82,25 +80,27 @@ func (t *Template) Mentions(name string) bool { return t.names[name] }
 func (t *Template) Render(limits Limits, dst []byte, variables pyjson.Value) (out []byte, err error) {
 	defer recoverTo(&err)
 	out = dst // the result after a panic
-	r := &rendering{out: dst, start: len(dst), meter: meter{limits: limits}}
-	var inputs []*pyjson.Value
-	for _, variable := range variables.Members() {
-		if t.names[variable.Key] && !strings.HasPrefix(variable.Key, helperPrefix) {
-			inputs = append(inputs, &variable)
-			r.meter.measure(&variable)
+	r := t.renderings.Get().(*rendering)
+	defer t.renderings.Put(r)
+	defer r.reset()
+	r.out, r.start, r.meter = dst, len(dst), meter{limits: limits}
+	isInput := func(v *pyjson.Value) bool { return t.names[v.Key] && !strings.HasPrefix(v.Key, helperPrefix) }
+	members := variables.Members()
+	for i := range members {
+		if isInput(&members[i]) {
+			r.meter.measure(&members[i])
 		}
 	}
 	if err := r.meter.start(); err != nil {
 		return dst, err
 	}
-	scope := make(map[string]jinja.Value, len(t.helpers)+len(inputs))
-	for _, name := range t.helpers {
-		scope[name] = r.bind(name)
+	maps.Copy(r.scope, r.helpers)
+	for i := range members {
+		if isInput(&members[i]) {
+			r.scope[members[i].Key] = r.copier.convert(&members[i])
+		}
 	}
-	for _, input := range inputs {
-		scope[input.Key] = convert(input)
-	}
-	rest, err := t.compiled.RenderValues(scope)
+	rest, err := t.compiled.RenderValues(r.scope)
 	if err != nil {
 		return dst, err
 	}

@@ -183,7 +183,7 @@ func TestCopyBytesBoundsTheCopyOfTheVariables(t *testing.T) {
 				item.Items = append(item.Items, pyjson.NewString("text").Named(strconv.Itoa(i)))
 			}
 			x := pyjson.NewArray(slices.Repeat([]pyjson.Value{item}, 5000/(width+1))...).Named("x")
-			copied := allocated(func() { convert(&x) })
+			copied := allocated(func() { new(copier).convert(&x) })
 			for limit, want := range map[int]error{copied * 9 / 10: ErrTooMuchWork, copied * 3: nil} {
 				if _, err := template.Render(Limits{CopyBytes: limit}, nil, pyjson.NewObject(x)); !errors.Is(err, want) {
 					t.Errorf("kind %d, width %d: a copy of %d bytes under a limit of %d gave %v", kind, width, copied, limit, err)

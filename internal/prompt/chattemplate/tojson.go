@@ -17,12 +17,13 @@ import (
 // toJSON is the tojson of transformers: json.dumps with ensure_ascii off.
 func (r *rendering) toJSON(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
 	w := newJSONWriter(args, kwargs, r.meter.limits.outputBytes())
-	w.out.Grow(min(64+length(args[0])*9/8, w.maxBytes))
+	w.out = r.json[:0]
 	w.value(args[0], 0)
+	r.json = w.out
 	if w.err != nil {
 		return args[0], w.err
 	}
-	return jinja.NewString(w.out.String()), r.meter.charge(w.out.Len())
+	return jinja.NewString(string(w.out)), r.meter.charge(len(w.out))
 }
 
 // A JSONStyle is how some library writes JSON.
@@ -43,7 +44,7 @@ const (
 
 // Append appends v. It gives up with ErrTooMuchWork if dst would grow beyond maxBytes.
 func (s JSONStyle) Append(dst []byte, v pyjson.Value, maxBytes int) ([]byte, error) {
-	w := jsonWriter{style: s, onlyASCII: s == PythonASCII, comma: ", ", colon: ": ", maxBytes: maxBytes - len(dst)}
+	w := jsonWriter{out: dst, style: s, onlyASCII: s == PythonASCII, comma: ", ", colon: ": ", maxBytes: maxBytes}
 	if s == CompactSerde || s == OlderSerde {
 		w.comma, w.colon = ",", ":"
 	}
@@ -51,7 +52,7 @@ func (s JSONStyle) Append(dst []byte, v pyjson.Value, maxBytes int) ([]byte, err
 	if w.err != nil {
 		return dst, w.err
 	}
-	return append(dst, w.out.String()...), nil
+	return w.out, nil
 }
 
 // respell takes a number as Python writes it.
@@ -69,8 +70,8 @@ func (s JSONStyle) respell(number string) string {
 	return mantissa + "e" + strings.Replace(exponent, "-0", "-", 1)
 }
 
-func newJSONWriter(args []jinja.Value, kwargs map[string]jinja.Value, maxBytes int) *jsonWriter {
-	w := &jsonWriter{
+func newJSONWriter(args []jinja.Value, kwargs map[string]jinja.Value, maxBytes int) jsonWriter {
+	w := jsonWriter{
 		onlyASCII: argument(args, kwargs, 1, "ensure_ascii").IsTruthy(),
 		sortKeys:  argument(args, kwargs, 4, "sort_keys").IsTruthy(),
 		comma:     ", ",
@@ -91,7 +92,7 @@ func newJSONWriter(args []jinja.Value, kwargs map[string]jinja.Value, maxBytes i
 }
 
 type jsonWriter struct {
-	out                            strings.Builder
+	out                            []byte
 	style                          JSONStyle
 	maxBytes                       int
 	comma, colon, indent           string
@@ -142,7 +143,7 @@ func (w *jsonWriter) tree(v *pyjson.Value, depth int) {
 	case pyjson.Array:
 		w.container("[]", len(v.Items), depth, func(i int) { w.tree(&v.Items[i], depth+1) })
 	default:
-		w.value(convert(v), depth)
+		w.value(convertScalar(v), depth)
 	}
 }
 
@@ -153,7 +154,7 @@ func (w *jsonWriter) container(brackets string, items, depth int, item func(i in
 	w.write(brackets[:1])
 	for i := 0; i < items && w.err == nil; i++ {
 		if i > 0 {
-			w.out.WriteString(w.comma)
+			w.out = append(w.out, w.comma...)
 		}
 		w.newline(depth + 1)
 		item(i)
@@ -161,14 +162,14 @@ func (w *jsonWriter) container(brackets string, items, depth int, item func(i in
 	if items > 0 && w.err == nil {
 		w.newline(depth)
 	}
-	w.out.WriteByte(brackets[1])
+	w.out = append(w.out, brackets[1])
 }
 
 func (w *jsonWriter) newline(depth int) {
 	if w.multiline {
-		w.out.WriteByte('\n')
+		w.out = append(w.out, '\n')
 		for range depth {
-			w.out.WriteString(w.indent)
+			w.out = append(w.out, w.indent...)
 		}
 	}
 }
@@ -190,12 +191,12 @@ func codeUnitEscape(unit uint16) string {
 
 func (w *jsonWriter) key(name string) {
 	w.string(name)
-	w.out.WriteString(w.colon)
+	w.out = append(w.out, w.colon...)
 }
 
 func (w *jsonWriter) string(s string) {
 	const del = 0x7F
-	w.out.WriteByte('"')
+	w.out = append(w.out, '"')
 	written := 0
 	for i := 0; i < len(s); i++ {
 		escape := jsonEscapes[s[i]]
@@ -206,27 +207,27 @@ func (w *jsonWriter) string(s string) {
 			return
 		}
 		if escape != "" {
-			w.out.WriteString(escape)
+			w.out = append(w.out, escape...)
 			written = i + 1
 		} else {
 			r, size := utf8.DecodeRuneInString(s[i:])
 			for _, unit := range utf16.AppendRune(nil, r) {
-				w.out.WriteString(codeUnitEscape(unit))
+				w.out = append(w.out, codeUnitEscape(unit)...)
 			}
 			written = i + size
 			i = written - 1
 		}
 	}
 	w.write(s[written:])
-	w.out.WriteByte('"')
+	w.out = append(w.out, '"')
 }
 
 // write reports whether the text fitted.
 func (w *jsonWriter) write(text string) bool {
-	if w.out.Len()+len(text) > w.maxBytes {
+	if len(w.out)+len(text) > w.maxBytes {
 		w.err = ErrTooMuchWork
 		return false
 	}
-	w.out.WriteString(text)
+	w.out = append(w.out, text...)
 	return true
 }
