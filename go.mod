@@ -4,7 +4,7 @@ go 1.27.3
 
 require (
 	github.com/KimMachineGun/automemlimit v1.0.2
-	github.com/ardanlabs/jinja v1.14.0
+	github.com/ardanlabs/jinja v1.15.0
 	github.com/cespare/xxhash/v2 v2.3.0
 	github.com/dlclark/regexp2/v2 v2.15.0
 	github.com/go-logr/logr v1.4.4
