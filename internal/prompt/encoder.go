@@ -169,7 +169,7 @@ func (w *workspace) tokenize(e *Encoder, in input, mode mediaMode) (err error) {
 		if hasMedia {
 			w.ids = appendMediaIDs(w.ids, in.media, mediaTokens)
 		}
-		w.ids, err = appendIDs(w.ids, in.ids)
+		w.ids, err = pyjson.AppendUint32s(w.ids, in.ids)
 		return err
 	case e == nil:
 		return errNoTokenizer

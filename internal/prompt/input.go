@@ -3,7 +3,6 @@ package prompt
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/warmpath/warmpath/internal/prompt/pyjson"
@@ -69,9 +68,9 @@ func (w *workspace) input(route Route, d dialect) (input, error) {
 // batchInput reads a field that holds text, token ids, or a list of either.
 func (w *workspace) batchInput(name field) (input, error) {
 	json := w.fields.raw(name)
-	first, length := firstElement(json)
-	if !isString(first) && !isArray(first) && !isObject(first) {
-		first, length = json, 1
+	first, length := json, 1
+	if inside := strings.TrimLeft(strings.TrimPrefix(json, "["), " \t\r\n"); isArray(json) && (isString(inside) || isArray(inside) || isObject(inside)) {
+		first, length = firstElement(json)
 	}
 	in, err := w.singleInput(name, first)
 	in.batch = length
@@ -195,20 +194,4 @@ func (w *workspace) chatInput(name field, convert func(dialect) (*chat, error), 
 		approximate:  (c.converted || d.format != jinja && d.format != deepSeekV4) && c.traits.ConvertsOtherwise || d.format == deepSeekV4 && c.traits.WritesV4Otherwise,
 		quotesAnswer: c.continuesHistory || c.quotesAnswer(),
 	}, nil
-}
-
-// appendIDs appends the token ids in a JSON array.
-func appendIDs(ids []uint32, json string) ([]uint32, error) {
-	var notAnID error
-	err := pyjson.Elements(json, func(element string) {
-		if notAnID != nil {
-			return
-		}
-		id, err := strconv.ParseUint(element[:min(len(element), 20)], 10, 32) // an error holds a copy
-		if err != nil {
-			notAnID = fmt.Errorf("%.20s is not a token id", element)
-		}
-		ids = append(ids, uint32(id))
-	})
-	return ids, errors.Join(notAnID, err)
 }

@@ -1,6 +1,11 @@
 package pyjson
 
-import "strconv"
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"strconv"
+)
 
 // Float returns a number's value, and 0 for any other kind.
 func (v Value) Float() float64 {
@@ -10,6 +15,23 @@ func (v Value) Float() float64 {
 	// The parser has checked the spelling. Out of range is an infinity.
 	f, _ := strconv.ParseFloat(v.Text, 64)
 	return f
+}
+
+// AppendUint32s appends the elements of an array of token ids.
+func AppendUint32s(dst []uint32, text string) ([]uint32, error) {
+	err := walk(text, '[', ']', func(start int) (int, error) {
+		n, i := uint64(0), start
+		for ; at(text, i)-'0' <= 9 && n <= math.MaxUint32; i++ {
+			n = n*10 + uint64(text[i]-'0')
+		}
+		if next := at(text, i); i == start || n > math.MaxUint32 || text[start] == '0' && i > start+1 || next == '.' || next|0x20 == 'e' {
+			end, err := valueEnd(text, start)
+			return 0, cmp.Or(err, fmt.Errorf("%.20s is not a token id", text[start:max(start, end)]))
+		}
+		dst = append(dst, uint32(n))
+		return i, nil
+	})
+	return dst, err
 }
 
 // numberEnd returns the end of the number that starts at text[start], or -1.

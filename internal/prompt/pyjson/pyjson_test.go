@@ -148,3 +148,17 @@ func FuzzParseAgreesWithTheStandardLibrary(f *testing.F) {
 		}
 	})
 }
+
+func FuzzIDsAgreeWithTheStandardLibrary(f *testing.F) {
+	for _, seed := range []string{`[]`, ` [0, 7 ,4294967295]`, `[4294967296]`, `[99999999999999999999999]`, `[01]`, `[1.0]`, `[1E2]`, `[-1]`, `[1,]`, `[1 2]`, `["1"]`, `[1`} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		var want []uint32
+		wantErr := json.Unmarshal([]byte(text), &want)
+		got, err := AppendUint32s(nil, text)
+		if !strings.Contains(text, "null") && ((err == nil) != (wantErr == nil) || err == nil && !slices.Equal(got, want)) {
+			t.Fatalf("got %v, %v; want %v, %v", got, err, want, wantErr)
+		}
+	})
+}

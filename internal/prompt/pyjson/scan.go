@@ -2,6 +2,7 @@ package pyjson
 
 import (
 	"fmt"
+	"math/bits"
 	"strings"
 )
 
@@ -97,9 +98,21 @@ func valueEnd(text string, start int) (int, error) {
 	}
 }
 
+// skipNumbers passes, eight bytes at a time, what is no quote or bracket. Token ids and embeddings are long runs of that.
+func skipNumbers(text string, i int) int {
+	const foldBrackets = 0x2020202020202020
+	for ; i+wordBytes <= len(text); i += wordBytes {
+		word := wordAt(text, i)
+		if found := flagBytes(word, '"') | flagBytes(word|foldBrackets, '{') | flagBytes(word|foldBrackets, '}'); found != 0 {
+			return i + bits.TrailingZeros64(found)/8
+		}
+	}
+	return i
+}
+
 func containerEnd(text string, start int) (int, error) {
 	depth := 0
-	for i := start; i < len(text); i++ {
+	for i := start; i < len(text); i = skipNumbers(text, i+1) {
 		switch text[i] {
 		case '"':
 			end, err := stringEnd(text, i)

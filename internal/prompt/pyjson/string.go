@@ -19,12 +19,27 @@ func (p *Parser) string(text string, start int) (string, int, error) {
 	return p.unescape(text, start)
 }
 
-// unescape copies eight bytes at a time. Prompts have an escape every line or
-// so, and at that spacing a search for each costs several times as much.
+const wordBytes = 8
+
+func wordAt(text string, i int) uint64 {
+	return binary.LittleEndian.Uint64(unsafe.Slice(unsafe.StringData(text), len(text))[i:])
+}
+
+// copyPlain copies text up to its first quote or backslash, or nearly to the end of text or out.
+// It takes eight bytes at a time. Prompts have an escape every line or so, and at that spacing a search for each costs several times as much.
+func copyPlain(out []byte, text string) (n int) {
+	for most := min(len(out), len(text)) - wordBytes; n <= most; n += wordBytes {
+		word := wordAt(text, n)
+		binary.LittleEndian.PutUint64(out[n:], word)
+		if special := flagBytes(word, '"') | flagBytes(word, '\\'); special != 0 {
+			return n + bits.TrailingZeros64(special)/8
+		}
+	}
+	return n
+}
+
 func (p *Parser) unescape(text string, start int) (string, int, error) {
-	const wordBytes = 8
 	const spareBytes = wordBytes + utf8.UTFMax
-	source := unsafe.Slice(unsafe.StringData(text), len(text))
 	out := p.unescaped[:cap(p.unescaped)]
 	from, to := len(p.unescaped), len(p.unescaped)
 	for i := start + 1; ; {
@@ -51,17 +66,8 @@ func (p *Parser) unescape(text string, start int) (string, int, error) {
 			from, to, out = 0, copy(larger, out[from:to]), larger
 			continue
 		}
-		if i+wordBytes <= len(source) {
-			word := binary.LittleEndian.Uint64(source[i:])
-			binary.LittleEndian.PutUint64(out[to:], word)
-			special := flagBytes(word, '"') | flagBytes(word, '\\')
-			if special == 0 {
-				i, to = i+wordBytes, to+wordBytes
-				continue
-			}
-			plain := bits.TrailingZeros64(special) / 8
-			i, to = i+plain, to+plain
-		}
+		plain := copyPlain(out[to:len(out)-utf8.UTFMax], text[i:])
+		i, to = i+plain, to+plain
 
 		switch escaped := simpleEscapes[at(text, i+1)]; {
 		case i >= len(text):

@@ -81,15 +81,15 @@ func TestSegmentCacheKeepsTheRecentWithinItsBytes(t *testing.T) {
 	const maxBytes = 1 << 18
 	cache := newSegmentCache(maxBytes)
 	ids := make([]uint32, 100)
-	favourite := segmentKey{}
+	favourite := segmentKey(0)
 	cache.put(favourite, ids)
 	for i := range uint64(5000) {
-		cache.put(segmentKey{hash: i + 1}, ids)
+		cache.put(segmentKey(i+1), ids)
 		if _, ok := cache.get(favourite); !ok {
 			t.Fatalf("the entry in use was evicted by entry %d", i)
 		}
 	}
-	cache.put(segmentKey{length: 1}, make([]uint32, maxBytes))
+	cache.put(^segmentKey(0), make([]uint32, maxBytes))
 	var held int64
 	for i := range cache.shards {
 		for _, ids := range cache.shards[i].entries.Values() {

@@ -41,7 +41,10 @@ func (s *cacheStep) runSegment(e *encoding, segment []byte, first bool) {
 		s.next.run(e, segment, first)
 		return
 	}
-	key := segmentKey{maphash.Bytes(s.cache.seed, segment), len(segment), first && s.firstMatters}
+	key := segmentKey(maphash.Bytes(s.cache.seed, segment))
+	if first && s.firstMatters {
+		key = ^key
+	}
 	if ids, ok := s.cache.get(key); ok {
 		e.ids = append(e.ids, ids...)
 		e.hold(0) // only the ids have grown
@@ -56,11 +59,7 @@ func (s *cacheStep) runSegment(e *encoding, segment []byte, first bool) {
 // stays in this process, so nobody can craft a collision. By chance, a lookup
 // among a million entries meets one less than once in 10^13 times, and the harm
 // is a request placed less well: workers tokenize for themselves.
-type segmentKey struct {
-	hash   uint64
-	length int
-	first  bool
-}
+type segmentKey uint64
 
 // segmentCache keeps the ids of the most recently used segments, up to a size.
 type segmentCache struct {
@@ -88,7 +87,7 @@ func entryBytes(ids int) int64 { return entryOverheadBytes + 4*int64(ids) }
 
 // get returns ids that the caller must not change.
 func (c *segmentCache) get(key segmentKey) ([]uint32, bool) {
-	shard := &c.shards[key.hash%cacheShards]
+	shard := &c.shards[key%cacheShards]
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
 	return shard.entries.Get(key)
@@ -100,7 +99,7 @@ func (c *segmentCache) put(key segmentKey, ids []uint32) {
 		return
 	}
 	ids = slices.Clone(ids)
-	shard := &c.shards[key.hash%cacheShards]
+	shard := &c.shards[key%cacheShards]
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
 	if shard.entries.Contains(key) {

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"hash/maphash"
 	"math/bits"
+
+	"github.com/warmpath/warmpath/internal/base/hugepage"
 )
 
 // The tables here never change once built. They hold no pointers, so that half
@@ -71,7 +73,7 @@ const smallPairLimit = 512
 func newPairTable(entries int) pairTable {
 	slots := tableSlots(entries + 1)
 	return pairTable{
-		slots: make([]uint64, slots),
+		slots: hugepage.Make[uint64](slots),
 		shift: uint8(64 - bits.TrailingZeros(uint(slots))),
 		small: new([smallPairLimit][smallPairLimit]uint32),
 	}

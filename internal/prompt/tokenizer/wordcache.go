@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
+
+	"github.com/warmpath/warmpath/internal/base/hugepage"
 )
 
 const (
@@ -37,7 +39,7 @@ func newWordCache() *wordCache {
 	return &wordCache{
 		seed:    maphash.MakeSeed(),
 		secrets: [...]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64(), rand.Uint64()},
-		slots:   new([wordCacheSlots]wordSlot),
+		slots:   (*[wordCacheSlots]wordSlot)(hugepage.Make[wordSlot](wordCacheSlots)),
 	}
 }
 
