@@ -61,6 +61,25 @@ func (r *router) askUntil(ctx context.Context, route, body string, headers ...st
 	return reply{response.StatusCode, response.Header, text, request.Header.Get("Origin") != ""}
 }
 
+// askForStored asks about a stored response. sglang_router asks every worker and takes the first
+// answer, so none may answer until all have been asked: a late call would count under the next one.
+func (r *router) askForStored(route string) reply {
+	if r.isWarmpath {
+		return r.ask(route, "")
+	}
+	r.forget()
+	answered := make(chan reply, 1)
+	func() {
+		for _, w := range r.workers {
+			w.answering.Lock()
+			defer w.answering.Unlock()
+		}
+		go func() { answered <- r.ask(route, "") }()
+		r.await("every worker to get "+route, func() bool { return len(answered) > 0 || len(r.received()) == len(r.workers) })
+	}()
+	return <-answered
+}
+
 // call notes the reply and what the workers received, under this name. The
 // status is the one that warmpath must give, lest both routers fail alike.
 func (r *router) call(name string, status int, route, body string, headers ...string) reply {

@@ -109,7 +109,7 @@ func inference(r *router) {
 		"DELETE /v1/responses/resp_1": 200, "GET /v1/responses/resp_2": 404,
 	} {
 		// Which workers are asked for an id depends on their order.
-		r.noteReply(route, status, r.ask(route, ""))
+		r.noteReply(route, status, r.askForStored(route))
 	}
 	r.await("a tokenizer", func() bool {
 		return r.ask("POST /v1/tokenize", `{"model":"parity","prompt":"Hi"}`).status == http.StatusOK

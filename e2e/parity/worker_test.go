@@ -45,6 +45,9 @@ type worker struct {
 	*workertest.Worker
 	modelPath string
 
+	// answering is locked to keep back the answers to calls, which are still received.
+	answering sync.RWMutex
+
 	mu       sync.Mutex
 	received []received
 }
@@ -112,6 +115,8 @@ func (w *worker) record(r *http.Request, text string) object {
 
 func (w *worker) serve(c *workertest.Call) {
 	body := w.record(c.Request, c.Body)
+	w.answering.RLock()
+	defer w.answering.RUnlock()
 	says := func(word string) bool { return strings.Contains(c.Body, word) }
 	switch {
 	case says(sayReject), body == nil && c.Body != "", c.Request.URL.Path == "/v1/chat/completions" && body["messages"] == nil:
