@@ -25,11 +25,24 @@ var openAIChat = dialect{
 		`{"role":"tool","tool_call_id":%[2]s,"content":%[6]s}`,
 }
 
+var anthropicMessages = dialect{
+	body: `{"max_tokens":8192,"system":[{"type":"text","text":%s,"cache_control":{"type":"ephemeral"}}],"messages":[{"role":"user","content":%s}%s],"model":"m","tools":[%s]}`,
+	tool: `{"name":%s,"description":%s,"input_schema":%s}`,
+	step: `,{"role":"assistant","content":[{"type":"text","text":%[1]s},{"type":"tool_use","id":%[2]s,"name":%[3]s,"input":%[4]s}]},` +
+		`{"role":"user","content":[{"type":"tool_result","tool_use_id":%[2]s,"content":%[6]s}]}`,
+}
+
+var openAIResponses = dialect{
+	body: `{"model":"m","instructions":%s,"input":[{"role":"user","content":%s}%s],"tools":[%s],"tool_choice":"auto","store":false}`,
+	tool: `{"type":"function","name":%s,"description":%s,"strict":false,"parameters":%s}`,
+	step: `,{"role":"assistant","content":%[1]s},{"type":"function_call","id":%[2]s,"call_id":%[2]s,"name":%[3]s,"arguments":%[5]s},` +
+		`{"type":"function_call_output","call_id":%[2]s,"output":%[6]s}`,
+}
+
 // agentSession is a coding agent's turns, from the one with first tool results to the one with last.
 func agentSession(d dialect, first, last int) func(writer) conversation {
 	return func(w writer) (c conversation) {
-		agent := newWriter(agentSeed)
-		agent.corpus = w.corpus
+		agent := newWriter(agentSeed).from(w.corpus)
 		instructions := agent.text(6000)
 		tools := list(agentTools, func(i int) string { return fmt.Sprintf(d.tool, toolName(i), agent.text(300), agent.schema()) })
 		task := w.text(500)

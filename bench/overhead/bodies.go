@@ -1,6 +1,8 @@
 package overhead
 
 import (
+	"encoding/base64"
+	"encoding/binary"
 	"fmt"
 	"strconv"
 	"strings"
@@ -51,4 +53,28 @@ func list(count int, item func(i int) string) string {
 		items[i] = item(i)
 	}
 	return strings.Join(items, ",")
+}
+
+func response(size int) func(writer) conversation {
+	return func(w writer) conversation {
+		return conversation{fmt.Appendf(nil, `{"model":"m","input":%s,"max_output_tokens":256}`, w.text(size))}
+	}
+}
+
+// imageChat is a question about a JPEG that takes size bytes in the body.
+func imageChat(size int) func(writer) conversation {
+	return func(w writer) conversation {
+		image := []byte("\xff\xd8\xff\xe0\x00\x10JFIF\x00")
+		for len(image) < base64.StdEncoding.DecodedLen(size) {
+			image = binary.LittleEndian.AppendUint64(image, w.random.Uint64())
+		}
+		return conversation{chatBody(fmt.Sprintf(`{"role":"user","content":[{"type":"text","text":%s},{"type":"image_url","image_url":{"url":"data:image/jpeg;base64,%s"}}]}`,
+			w.text(200), base64.StdEncoding.EncodeToString(image)), false)}
+	}
+}
+
+func embedding(texts, size int) func(writer) conversation {
+	return func(w writer) conversation {
+		return conversation{fmt.Appendf(nil, `{"model":"m","input":[%s],"encoding_format":"float"}`, list(texts, func(int) string { return w.text(size) }))}
+	}
 }

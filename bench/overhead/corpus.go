@@ -19,16 +19,12 @@ var words = strings.Fields(sample)
 // The sample comes to about this many bytes a token.
 const bytesPerToken = 4
 
-// A corpus gives about size bytes of text that no router has seen.
-type corpus interface {
-	prose(random *rand.Rand, size int) string
-	code(random *rand.Rand, size int) string
-}
+// A textSource gives about size bytes that no router has seen.
+type textSource func(random *rand.Rand, size int) string
 
-// shuffled draws the sample's words at random.
-type shuffled struct{}
+type corpus struct{ prose, code textSource }
 
-func (shuffled) prose(random *rand.Rand, size int) string {
+func shuffledProse(random *rand.Rand, size int) string {
 	var text strings.Builder
 	for text.Len() < size {
 		text.WriteString(words[random.IntN(len(words))])
@@ -42,7 +38,7 @@ var codeLines = []string{
 	`%s := map[string]int{"%s": len(%s)}`, "// %s %s %s", "for _, %s := range %s.%s {", "%s.%s = &%s{}\n}\n",
 }
 
-func (shuffled) code(random *rand.Rand, size int) string {
+func shuffledCode(random *rand.Rand, size int) string {
 	var text strings.Builder
 	for text.Len() < size {
 		text.WriteString("\t\t\t"[random.IntN(4):])
@@ -66,7 +62,17 @@ type writer struct {
 	corpus corpus
 }
 
-func newWriter(seed int) writer { return writer{rand.New(rand.NewPCG(uint64(seed), 0)), shuffled{}} }
+func newWriter(seed int) writer {
+	return writer{rand.New(rand.NewPCG(uint64(seed), 0)), corpus{shuffledProse, shuffledCode}}
+}
+
+// from leaves the corpus as it is, if given none.
+func (w writer) from(c corpus) writer {
+	if c.prose != nil {
+		w.corpus = c
+	}
+	return w
+}
 
 // text returns prose as a JSON string.
 func (w writer) text(size int) string { return quote(w.corpus.prose(w.random, size)) }

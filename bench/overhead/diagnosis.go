@@ -24,7 +24,7 @@ var (
 	profileShare = regexp.MustCompile(`accounting for \S+, ([\d.]+)% of`)
 
 	diagnosisMeasures = []measure{
-		targetMeasures[0], otherMeasures[0], targetMeasures[1],
+		smallChat, manyWorkers, growingTurn,
 		{name: "CPU per 10 KB chat", sample: chats(10_000, 1600)},
 		{name: "CPU per 100 KB chat", sample: chats(100_000, 320)},
 		{name: "CPU per 2 KB chat with a timestamp", sample: stampedChats(2_000, 4000)},
@@ -78,7 +78,7 @@ func (s *diagnosisSuite) profile(ctx context.Context, m measure, tokenizer strin
 	for _, r := range routers {
 		r.NoTokenizer = !tokenizes
 	}
-	r, err := m.run(ctx, routers, s.rounds, model{tokenizer, s.model.encoder})
+	rows, err := m.run(ctx, routers, s.rounds, model{tokenizer, s.model.encoder})
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (s *diagnosisSuite) profile(ctx context.Context, m measure, tokenizer strin
 		return errors.Join(fmt.Errorf("%s: go tool pprof gave no share:\n%s", m.name, out), err)
 	}
 	percent, err := strconv.ParseFloat(string(match[1]), 64)
-	s.Rows = append(s.Rows, profiledRow{r, percent})
+	s.Rows = append(s.Rows, profiledRow{rows[0], percent})
 	return err
 }
 
@@ -105,7 +105,7 @@ func (s *diagnosisSuite) Print(page *harness.Page) {
 
 // stampedChats give diagnosis the most to do: it finds and places a change in each.
 func stampedChats(size, count int) sampler {
-	return func(ctx context.Context, t *trial) (float64, error) {
+	return func(ctx context.Context, t *trial) error {
 		system := t.message("system", size*9/10)
 		return traffic{chatAPI, count, func(w writer) conversation {
 			stamped := strings.Replace(system, `"content":"`, `"content":"It is `+time.Now().Format(time.RFC3339Nano)+". ", 1)
@@ -116,8 +116,8 @@ func stampedChats(size, count int) sampler {
 
 // streamedChats counts a request's whole cost, its answer's events included.
 func streamedChats(count, events int) sampler {
-	return func(ctx context.Context, t *trial) (float64, error) {
-		return t.cpuPer(count, func() error {
+	return func(ctx context.Context, t *trial) error {
+		return t.noteCPU("", count, func() error {
 			return t.withStreams(ctx, count, events, 15*time.Millisecond, func(flow func() error) error { return flow() })
 		})
 	}

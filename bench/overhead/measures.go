@@ -1,131 +1,85 @@
 package overhead
 
-import (
-	"bufio"
-	"bytes"
-	"context"
-	"errors"
-	"io"
-	"sync"
-	"time"
+// A section is one table.
+type section struct {
+	title    string
+	measures []measure
+}
 
-	"golang.org/x/sync/errgroup"
+var (
+	smallChat   = measure{name: "CPU per 1 KB chat", target: 0.6, sample: chats(1_000, 4000)}
+	growingTurn = measure{name: "CPU per turn, chat growing to 90k tokens", target: 0.7, sample: traffic{chatAPI, 8, growingChat(90_000, 60), false}.cpu}
+	agentTurn   = measure{name: "CPU per agent's turn, 30 tools and 80 results", target: 0.7, sample: agentTurns(chatAPI, openAIChat, 16)}
+	newDocument = measure{name: "CPU per new document of 12,000 tokens", target: 1.5, sample: chats(12_000*bytesPerToken, 480)}
+	manyWorkers = measure{name: "CPU per 1 KB chat, 80 workers", fleet: fleet{workers: 80}, maxRounds: 5, sample: chats(1_000, 2000)}
 )
 
-// targetMeasures are those for which warmpath has a target.
-var targetMeasures = []measure{
-	{name: "CPU per 1 KB chat", target: 0.6, sample: chats(1_000, 4000)},
-	{name: "CPU per turn, chat growing to 90k tokens", target: 0.7, sample: traffic{chatAPI, 8, growingChat(90_000, 60), false}.cpu},
-	{name: "CPU per agent's turn, 30 tools and 80 results", target: 0.7, sample: traffic{chatAPI, 16, agentSession(openAIChat, 70, 89), true}.cpu},
-	{name: "CPU per /generate, 16,000 ids and 2,000 log probabilities", target: 0.5, sample: traffic{generateAPI(2000), 320, rollout(16_000), false}.cpu},
-	{name: "CPU per new document of 12,000 tokens", target: 1.5, sample: chats(12_000*bytesPerToken, 480)},
-	{name: "CPU per event, 400 streams at 50/s", target: 0.95, sample: events(400, 50)},
+// sections are the overhead suite. Its counts keep it within ten minutes.
+func sections(source *goSource) []section {
+	mixed := corpus{source.anyLanguage, source.code}
+	heldOut := func(measures ...measure) []measure {
+		for i := range measures {
+			m := &measures[i]
+			m.name, m.maxRounds = "Held out: "+m.name, 5
+			if m.corpus.prose == nil {
+				m.corpus = mixed
+			}
+		}
+		return measures
+	}
+	document := func(of string, text textSource, size int) measure {
+		return measure{name: newDocument.name + ", " + of, target: newDocument.target, corpus: corpus{prose: text}, sample: chats(size, 160)}
+	}
+	each := func(a api, count int, write func(writer) conversation) sampler {
+		return traffic{a, count, write, false}.cpu
+	}
+	return []section{
+		{"Paths with a target", []measure{
+			smallChat, growingTurn, agentTurn,
+			{name: "CPU per /generate, 16,000 ids and 2,000 log probabilities", target: 0.5, sample: each(generateAPI(2000), 160, rollout(16_000))},
+			newDocument,
+			{name: "CPU per event, 400 streams at 50/s", target: 0.95, sample: eventCost(400, 50)},
+		}},
+		{"The same paths, on text that nobody tunes on", heldOut(
+			smallChat, growingTurn, agentTurn,
+			document("English", source.english, 52_000), document("code", source.code, 42_000), document("other scripts", otherScripts, 34_000),
+		)},
+		{"Other routes, on that text", heldOut(
+			measure{name: "CPU per /v1/messages, 1 KB", sample: each(messagesAPI, 1600, chat(1000))},
+			measure{name: "CPU per /v1/messages, agent's turn", sample: agentTurns(messagesAPI, anthropicMessages, 6)},
+			measure{name: "CPU per /v1/responses, 1 KB", sample: each(responsesAPI, 1600, response(1000))},
+			measure{name: "CPU per /v1/responses, agent's turn", sample: agentTurns(responsesAPI, openAIResponses, 6)},
+			measure{name: "CPU per image, 50 KB", fleet: fleet{readsImages: true}, sample: each(chatAPI, 480, imageChat(50_000))},
+			measure{name: "CPU per image, 6 MB", fleet: fleet{readsImages: true}, sample: each(chatAPI, 16, imageChat(largeBytes))},
+			measure{name: "CPU per embedding, 1 text of 300 B", fleet: fleet{embeds: true}, sample: each(embeddingsAPI(1), 1600, embedding(1, 300))},
+			measure{name: "CPU per embedding, 64 texts of 2 KB", fleet: fleet{embeds: true}, sample: each(embeddingsAPI(64), 64, embedding(64, 2000))},
+			measure{name: "CPU per prefill/decode pair, 1 KB", fleet: fleet{paired: true}, sample: chats(1000, 1200)},
+			measure{name: "CPU per prefill/decode pair, agent's turn", fleet: fleet{paired: true}, sample: agentTurns(chatAPI, openAIChat, 6)},
+		)},
+		{"Delay added to 1 KB chats, at 1,000 a second", []measure{
+			{name: "Delay alone", corpus: mixed, maxRounds: 5, sample: addedDelay(nil)},
+			{name: "Delay beside 6 MB images", corpus: mixed, fleet: fleet{readsImages: true}, maxRounds: 3, sample: addedDelay(imageChat(largeBytes))},
+			{name: "Delay beside 6 MB of new text", corpus: mixed, maxRounds: 3, sample: addedDelay(chat(largeBytes))},
+		}},
+		{"Saturation, where higher is better. Clients and mocks run on the same machine", []measure{
+			{name: "On one core", corpus: mixed, cores: "0", maxRounds: 3, sample: saturation},
+			{name: "On two cores", corpus: mixed, cores: "0,1", maxRounds: 3, sample: saturation},
+		}},
+		{"Many streams and many workers", []measure{
+			{name: "With 500 streams", fresh: true, maxRounds: 3, sample: openStreams(500)},
+			{name: "With 5,000 streams", fresh: true, maxRounds: 3, sample: openStreams(5000)},
+			manyWorkers,
+			// nginx has no such pages, and sglang_router adds too few workers a second.
+			{name: "With 1,000 workers", fleet: fleet{workers: 1000}, withoutPeers: true, maxRounds: 3, sample: operatorPages},
+		}},
+	}
 }
 
-var otherMeasures = []measure{
-	{name: "CPU per 1 KB chat, 80 workers", workers: 80, sample: chats(1_000, 4000)},
-	{name: "CPU per event, 4,000 streams at 5/s", fresh: true, sample: events(4000, 5)},
-	{name: "Memory per stream, 500 open", unit: "KB", fresh: true, sample: memory(500)},
-	{name: "Memory per stream, 5,000 open", unit: "KB", fresh: true, sample: memory(5000)},
-}
+const largeBytes = 6_000_000
 
 func chats(size, count int) sampler { return traffic{chatAPI, count, chat(size), false}.cpu }
 
-func events(streams, perSecond int) sampler {
-	const seconds = 2
-	return func(ctx context.Context, t *trial) (cost float64, _ error) {
-		err := t.withStreams(ctx, streams, seconds*perSecond, time.Second/time.Duration(perSecond), func(flow func() error) (err error) {
-			cost, err = t.cpuPer(streams*seconds*perSecond, flow)
-			return err
-		})
-		return cost, err
-	}
-}
-
-// memory is the growth of the resident set from an idle router that has served some requests.
-func memory(streams int) sampler {
-	return func(ctx context.Context, t *trial) (float64, error) {
-		if _, err := chats(1000, 320)(ctx, t); err != nil {
-			return 0, err
-		}
-		before, err := t.router.ResidentBytes()
-		if err != nil {
-			return 0, err
-		}
-		var after int
-		err = t.withStreams(ctx, streams, 10, 200*time.Millisecond, func(flow func() error) (err error) {
-			if err := flow(); err != nil {
-				return err
-			}
-			after, err = t.router.ResidentBytes()
-			return err
-		})
-		return float64(after-before) / 1000 / float64(streams), err
-	}
-}
-
-// cpuPer returns the microseconds of the router's CPU for each unit of some work.
-func (t *trial) cpuPer(units int, work func() error) (float64, error) {
-	before, err := t.router.CPU()
-	if err != nil {
-		return 0, err
-	}
-	if err := work(); err != nil {
-		return 0, err
-	}
-	after, err := t.router.CPU()
-	return float64((after - before).Microseconds()) / float64(units), err
-}
-
-// withStreams opens the streams and calls during, which may call flow to have
-// the events sent and received. It checks that every stream ends whole.
-func (t *trial) withStreams(ctx context.Context, streams, events int, interval time.Duration, during func(flow func() error) error) error {
-	script := &streamScript{start: make(chan struct{}), end: make(chan struct{}), events: events, interval: interval}
-	t.workers.api.Store(&chatAPI)
-	t.workers.script.Store(script)
-	defer t.workers.script.Store(nil)
-	var opened, received sync.WaitGroup
-	var group errgroup.Group
-	opening := make(chan struct{}, clients)
-	for range streams {
-		opened.Add(1)
-		received.Add(1)
-		body := chatBody(t.message("user", 1000), true)
-		r := request{body, t.countTokens(chatAPI.route, body), 0}
-		opening <- struct{}{}
-		group.Go(func() error {
-			markOpen, markReceived := sync.OnceFunc(func() { <-opening; opened.Done() }), sync.OnceFunc(received.Done)
-			defer markOpen()
-			defer markReceived()
-			return t.post(ctx, t.router.URL+chatAPI.path, r, func(stream io.Reader) error {
-				return readStream(stream, func(count int) {
-					markOpen()
-					if count > events {
-						markReceived()
-					}
-				})
-			})
-		})
-	}
-	opened.Wait()
-	start := sync.OnceFunc(func() { close(script.start) })
-	err := during(func() error { start(); received.Wait(); return ctx.Err() })
-	start()
-	close(script.end)
-	return errors.Join(err, group.Wait())
-}
-
-func readStream(stream io.Reader, onEvent func(count int)) error {
-	count, whole := 0, false
-	for lines := bufio.NewScanner(stream); lines.Scan(); {
-		if bytes.HasPrefix(lines.Bytes(), []byte("data:")) {
-			count++
-			onEvent(count)
-			whole = string(lines.Bytes()) == "data: [DONE]"
-		}
-	}
-	if !whole {
-		return errors.New("a stream was cut")
-	}
-	return nil
+// agentTurns times the turns with 71 to 89 tool results.
+func agentTurns(a api, d dialect, sessions int) sampler {
+	return traffic{a, sessions, agentSession(d, 70, 89), true}.cpu
 }

@@ -1,20 +1,17 @@
-// Package overhead measures what a router itself costs: CPU per request and per
-// stream event, and memory per open stream. Each router is a process of its own
-// in front of the same mock workers. In every round they take turns on the same bodies.
+// Package overhead measures what a router itself costs: CPU, delay, throughput and
+// memory. Each router is a process of its own in front of the same mock workers.
+// In every round they take turns on the same bodies.
 package overhead
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/valyala/fasthttp"
 
 	"github.com/warmpath/warmpath/bench/harness"
 	"github.com/warmpath/warmpath/internal/cli/flags"
@@ -34,7 +31,7 @@ type settings struct {
 
 func (s *settings) Declare(fs *flags.Set) {
 	s.rounds, s.tokenizer = 7, defaultTokenizer
-	fs.Int(&s.rounds, "rounds", "Rounds of each measure; the median is reported").Min(1)
+	fs.Int(&s.rounds, "rounds", "Rounds of each measure, but at most 3 or 5 for those outside the first table; the median is reported").Min(1)
 	s.only.Declare(fs, "only", "Run only the measures whose names match")
 	fs.String(&s.tokenizer, "tokenizer", "The tokenizer that the mock workers name").Placeholder("DIR")
 }
@@ -81,12 +78,14 @@ type suite struct {
 	profiles string
 }
 
-// A row has one measure's samples, by router and then by round.
+// A row has one measure's samples, by router and then by round. A router that lacks the route has none.
 type row struct {
+	Section       string `json:",omitempty"`
 	Measure, Unit string
 	Samples       [][]float64
 	// Target is the most that warmpath may take, divided by what sglang_router takes.
-	Target float64 `json:",omitzero"`
+	Target       float64 `json:",omitzero"`
+	WithoutPeers bool    `json:",omitzero"`
 }
 
 // New returns the suite that compares routers, each with its default policy.
@@ -116,7 +115,7 @@ func parseRouter(text string) (*harness.Router, error) {
 	return nil, fmt.Errorf("unknown router %q; give warmpath, sglang_router, nginx or NAME=PATH", text)
 }
 
-func (s *suite) Measure(ctx context.Context, _ *harness.File) error {
+func (s *suite) Measure(ctx context.Context, file *harness.File) error {
 	routers := make([]*harness.Router, len(s.Routers))
 	for i, text := range s.Routers {
 		routers[i], _ = parseRouter(text) // the flag has checked it
@@ -132,19 +131,29 @@ func (s *suite) Measure(ctx context.Context, _ *harness.File) error {
 		}
 		routers[profiled] = ownRouter(harness.Warmpath.Name, "")
 	}
-	if err := errors.Join(s.loadModel(ctx), harness.Install(routers...)); err != nil {
+	source, err := readGoSource(ctx)
+	if err := errors.Join(err, s.loadModel(ctx), harness.Install(routers...)); err != nil {
 		return err
 	}
-	for _, m := range slices.Concat(targetMeasures, otherMeasures) {
-		if s.only.Matches(m.name) {
+	for _, section := range sections(source) {
+		for _, m := range section.measures {
+			if !s.only.Matches(m.name) {
+				continue
+			}
 			if profiled >= 0 {
 				routers[profiled] = ownRouter(harness.Warmpath.Name, profilePath(s.profiles, m))
 			}
-			r, err := m.run(ctx, routers, s.rounds, s.model)
+			rows, err := m.run(ctx, routers, s.rounds, s.model)
 			if err != nil {
 				return err
 			}
-			s.Rows = append(s.Rows, r)
+			for _, r := range rows {
+				r.Section = section.title
+				s.Rows = append(s.Rows, r)
+			}
+			if err := file.Save(); err != nil {
+				return err
+			}
 		}
 	}
 	if len(s.Rows) == 0 {
@@ -154,29 +163,68 @@ func (s *suite) Measure(ctx context.Context, _ *harness.File) error {
 }
 
 func (s *suite) Print(page *harness.Page) {
+	for rest := s.Rows; len(rest) > 0; {
+		count := slices.IndexFunc(rest, func(r row) bool { return r.Section != rest[0].Section })
+		if count < 0 {
+			count = len(rest)
+		}
+		s.printTable(page, rest[:count])
+		rest = rest[count:]
+	}
+}
+
+func (s *suite) printTable(page *harness.Page, rows []row) {
+	if rows[0].Section != "" {
+		page.Section(rows[0].Section)
+	}
 	columns := harness.Cells("Measure", s.Routers, func(name string) string { return name })
 	for _, name := range s.Routers[1:] {
 		columns = append(columns, "÷ "+name+" (range)")
 	}
 	rival := slices.Index(s.Routers, harness.SGLangRouter.Name)
-	if rival > 0 {
+	judged := rival > 0 && slices.ContainsFunc(rows, func(r row) bool { return r.Target > 0 })
+	if judged {
 		columns = append(columns, "Target")
 	}
 	page.Table(columns...)
-	for _, r := range s.Rows {
-		cells := harness.Cells(r.Measure, r.Samples, func(samples []float64) string { return fmt.Sprintf("%.1f %s", harness.Median(samples), r.Unit) })
+	for _, r := range rows {
+		cells := harness.Cells(r.Measure, r.Samples, r.median)
 		for other := range r.Samples[1:] {
 			cells = append(cells, r.ratioTo(1+other))
 		}
-		if rival > 0 {
-			cells = append(cells, harness.Choose(r.Target == 0, "", fmt.Sprintf("%g, %s", r.Target, harness.Verdict(harness.Median(r.ratios(rival)) <= r.Target))))
+		if judged {
+			cells = append(cells, r.verdict(rival))
 		}
 		page.Row(cells...)
 	}
 }
 
+// median keeps three digits, or all that come before the point.
+func (r *row) median(samples []float64) string {
+	if len(samples) == 0 {
+		return harness.Choose(r.WithoutPeers, "not measured", "no such route")
+	}
+	value, decimals := harness.Median(samples), 0
+	for limit := 100.0; math.Abs(value) < limit && decimals < 2; limit /= 10 {
+		decimals++
+	}
+	return fmt.Sprintf("%.*f %s", decimals, value, r.Unit)
+}
+
+func (r *row) verdict(rival int) string {
+	ratios := r.ratios(rival)
+	if r.Target == 0 || ratios == nil {
+		return ""
+	}
+	return fmt.Sprintf("%g, %s", r.Target, harness.Verdict(harness.Median(ratios) <= r.Target))
+}
+
 // ratios pairs the first router's samples with another's by round, which cancels slow changes in the machine's speed.
+// It is nil unless the other has a positive sample for each.
 func (r *row) ratios(other int) []float64 {
+	if theirs := r.Samples[other]; len(theirs) == 0 || len(theirs) != len(r.Samples[0]) || slices.Min(theirs) <= 0 {
+		return nil
+	}
 	ratios := slices.Clone(r.Samples[0])
 	for round := range ratios {
 		ratios[round] /= r.Samples[other][round]
@@ -186,82 +234,8 @@ func (r *row) ratios(other int) []float64 {
 
 func (r *row) ratioTo(other int) string {
 	ratios := r.ratios(other)
+	if ratios == nil {
+		return ""
+	}
 	return fmt.Sprintf("%.2f (%.2f–%.2f)", harness.Median(ratios), slices.Min(ratios), slices.Max(ratios))
-}
-
-// A measure is one row of the table.
-type measure struct {
-	name string
-	// unit is µs if empty.
-	unit   string
-	target float64
-	// workers is 8 if zero.
-	workers int
-	// fresh starts the routers anew for each round, as memory needs. It also frees
-	// the sockets that they keep idle, of which a process may have only so many.
-	fresh  bool
-	sample sampler
-}
-
-type sampler func(context.Context, *trial) (float64, error)
-
-// A trial is one router's turn in a round.
-type trial struct {
-	writer
-	model
-	router  *harness.Process
-	client  *fasthttp.Client
-	workers *mockWorkers
-}
-
-func (m measure) run(ctx context.Context, routers []*harness.Router, rounds int, served model) (row, error) {
-	workers := &mockWorkers{count: cmp.Or(m.workers, 8), tokenizer: served.tokenizer}
-	urls, stop, err := harness.ServeWorkers(ctx, slices.Repeat([]harness.Worker{workers}, workers.count))
-	if err != nil {
-		return row{}, err
-	}
-	defer stop()
-	client := &fasthttp.Client{MaxConnsPerHost: 8192, MaxIdleConnDuration: time.Minute}
-	running := map[int]*harness.Process{}
-	stopRouters := func() {
-		for _, process := range running {
-			process.Stop()
-		}
-		clear(running)
-		client.CloseIdleConnections()
-	}
-	defer stopRouters()
-
-	r := row{m.name, cmp.Or(m.unit, "µs"), make([][]float64, len(routers)), m.target}
-	first := -1 // this round warms caches and connections
-	if m.fresh {
-		first, rounds = 0, min(rounds, 3)
-	}
-	for round := first; round < rounds; round++ {
-		for i, router := range routers {
-			if running[i] == nil {
-				process, err := router.Start(ctx, urls)
-				if err != nil {
-					return r, err
-				}
-				running[i] = process
-			}
-			// The warm-up first touches the tables' pages, once in a router's life.
-			if isProfiled(router) && (round == 0 || m.fresh) {
-				running[i].Signal(startProfile)
-			}
-			value, err := m.sample(ctx, &trial{newWriter(round), served, running[i], client, workers})
-			if err != nil {
-				return r, fmt.Errorf("%s: %w", m.name, running[i].Explain(err))
-			}
-			if round >= 0 {
-				r.Samples[i] = append(r.Samples[i], value)
-			}
-			if m.fresh {
-				stopRouters()
-			}
-		}
-	}
-	harness.Logf("measured %s", m.name)
-	return r, nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -35,19 +36,29 @@ type request struct {
 	prompt, cached int
 }
 
-// cpu is the router's CPU for each request.
-func (tr traffic) cpu(ctx context.Context, t *trial) (float64, error) {
+// cpu notes the router's CPU for each request.
+func (tr traffic) cpu(ctx context.Context, t *trial) error {
+	// Ask without a body, since a router may hang up on a long one before its 404 can be read.
+	t.workers.api.Store(&tr.api)
+	var probe fasthttp.Request
+	probe.SetRequestURI(t.router.URL + tr.path)
+	if err := t.do(&probe, new(fasthttp.Response)); errors.Is(err, errNoRoute) {
+		return err
+	}
+	if t.requests == nil {
+		t.requests = tr.requests(t)
+	}
 	openings, timed, count := make([][]request, clients), make([][]request, clients), 0
-	for i, turns := range tr.requests(t) {
+	for i, turns := range t.requests {
 		if tr.resumed {
 			openings[i%clients], turns = append(openings[i%clients], turns[0]), turns[1:]
 		}
 		timed[i%clients], count = append(timed[i%clients], turns...), count+len(turns)
 	}
 	if err := t.play(ctx, tr.api, openings); err != nil {
-		return 0, err
+		return err
 	}
-	return t.cpuPer(count, func() error { return t.play(ctx, tr.api, timed) })
+	return t.noteCPU("", count, func() error { return t.play(ctx, tr.api, timed) })
 }
 
 // requests counts every body's tokens, since warmpath stops trusting its own ids on a worker that counts otherwise.
@@ -61,6 +72,11 @@ func (tr traffic) requests(t *trial) [][]request {
 		}
 	}
 	return all
+}
+
+// smallChats deals 1 KB chats to the senders.
+func (t *trial) smallChats(count, senders int) [][]request {
+	return slices.Collect(slices.Chunk(slices.Concat(traffic{chatAPI, count, chat(1000), false}.requests(t)...), (count+senders-1)/senders))
 }
 
 // play sends each client's requests in turn, all clients at once.
@@ -92,17 +108,24 @@ func (t *trial) post(ctx context.Context, url string, r request, read func(io.Re
 	out.Header.Set(cachedHeader, strconv.Itoa(r.cached))
 	out.SetBodyRaw(r.body)
 	reply.StreamBody = read != nil
-	if err := errors.Join(ctx.Err(), t.client.DoTimeout(out, reply, requestTimeout)); err != nil {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := t.do(out, reply); err != nil || read == nil {
+		return err
+	}
+	return read(reply.BodyStream())
+}
+
+func (t *trial) do(out *fasthttp.Request, reply *fasthttp.Response) error {
+	if err := t.client.DoTimeout(out, reply, requestTimeout); err != nil {
 		return err
 	}
 	switch reply.StatusCode() {
 	case http.StatusOK:
-		if read != nil {
-			return read(reply.BodyStream())
-		}
 		return nil
 	case http.StatusNotFound:
-		return errNoRoute
+		return fmt.Errorf("%w for %s", errNoRoute, out.URI().Path())
 	}
 	return fmt.Errorf("status %d: %.300s", reply.StatusCode(), reply.Body())
 }
