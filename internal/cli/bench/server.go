@@ -47,6 +47,7 @@ func (s *serverFlags) declareConnection(fs *flags.Set) {
 	fs.Float(&s.driver.Speed, "speed", "The --speed of simulated workers; traffic is sent that much faster, and times are scaled back").
 		Range(worker.MinSpeed, worker.MaxSpeed)
 	fs.Seconds(&s.driver.Timeout, "timeout-secs", "Longest wait for one answer, in real time").Positive()
+	s.declareHeaders(fs)
 }
 
 // server is one contender.

@@ -26,6 +26,10 @@ type Driver struct {
 	APIKey string
 	// Client, if set, is sent as x-client-id.
 	Client string
+	// Header is sent with every request, and wins over the driver's own headers.
+	Header http.Header
+	// SessionHeaders name the headers that carry each session's [Driver.SessionID].
+	SessionHeaders []string
 	// Clients, unless zero, closes the loop: that many sessions are played at once,
 	// and the next starts when one ends.
 	Clients int
@@ -45,11 +49,21 @@ type Driver struct {
 	Timeout time.Duration
 	// OnResult, if set, is called as each request ends, from many goroutines.
 	OnResult func(Result)
+	// OnCut, if set, is called likewise for each request that is open when the context
+	// ends. Its FirstToken is zero if none had come.
+	OnCut func(Result)
+}
+
+// SessionID names the nth session to start. Drivers that differ in Salt or Client share no id.
+func (d Driver) SessionID(n int) string {
+	return fmt.Sprintf("%s-%x-%d", cmp.Or(d.Client, "replay"), d.Salt, n)
 }
 
 // Result is what became of one request. Times are on the schedule's clock.
 type Result struct {
 	Workload string
+	// Session is the session's place in the order of starts. Only a Driver sets it.
+	Session int
 	// Due is when the request was meant to be sent. FirstToken and Latency
 	// count from then, so a driver that falls behind hides no delay.
 	Due                 time.Duration
@@ -113,7 +127,7 @@ func (d Driver) Run(ctx context.Context, sessions []Session) ([]Result, error) {
 			break
 		}
 		playing.Go(func() {
-			r.play(ctx, &session)
+			r.play(ctx, i, &session)
 			ended <- struct{}{}
 		})
 	}
@@ -140,7 +154,7 @@ func (r *run) sleepUntil(ctx context.Context, due time.Duration) bool {
 	return wait.Sleep(ctx, time.Duration(float64(due-r.now())/r.Speed)) == nil
 }
 
-func (r *run) play(ctx context.Context, session *Session) {
+func (r *run) play(ctx context.Context, number int, session *Session) {
 	var answers [][]byte // as JSON strings
 	due := session.Start
 	for i := range session.Turns {
@@ -149,11 +163,14 @@ func (r *run) play(ctx context.Context, session *Session) {
 			return
 		}
 		body := r.body(session, i, answers)
-		result := Result{Workload: session.Workload, Due: due, Lag: max(0, r.now()-due), Opens: i == 0, Closes: i == len(session.Turns)-1}
+		result := Result{Workload: session.Workload, Session: number, Due: due, Lag: max(0, r.now()-due), Opens: i == 0, Closes: i == len(session.Turns)-1}
 		var answer []byte
 		answer, result.Err = r.send(ctx, body, session.Class, &result)
 		result.Latency = r.now() - due
 		if ctx.Err() != nil {
+			if r.OnCut != nil {
+				r.OnCut(result)
+			}
 			return
 		}
 		r.record(result)
@@ -183,13 +200,16 @@ func (r *run) send(ctx context.Context, body Body, class record.Class, result *R
 	if r.open.Add(1) > maxOpenRequests {
 		return nil, errTooManyOpen
 	}
-	request, err := r.newRequest(ctx, http.MethodPost, body.Path, bytes.NewReader(body.JSON))
+	header := http.Header{"Content-Type": {"application/json"}}
+	if class != record.ClassDefault {
+		header.Set("X-Smg-Priority", class.String())
+	}
+	for _, name := range r.SessionHeaders {
+		header.Set(name, r.SessionID(result.Session))
+	}
+	request, err := r.newRequest(ctx, http.MethodPost, body.Path, header, bytes.NewReader(body.JSON))
 	if err != nil {
 		return nil, err
-	}
-	request.Header.Set("Content-Type", "application/json")
-	if class != record.ClassDefault {
-		request.Header.Set("X-Smg-Priority", class.String())
 	}
 	response, err := r.client.Do(request)
 	if err != nil {
@@ -200,7 +220,7 @@ func (r *run) send(ctx context.Context, body Body, class record.Class, result *R
 	heldMillis, _ := strconv.ParseUint(response.Header.Get("x-warmpath-hold-ms"), 10, 32) // no header is no hold
 	result.Held = seconds(float64(heldMillis) / 1000 * r.Speed)
 	if response.StatusCode != http.StatusOK {
-		return nil, statusError(response, r.APIKey)
+		return nil, r.refusal(response)
 	}
 	return readStream(response.Body, result, func() { result.FirstToken = r.now() - result.Due })
 }

@@ -1,13 +1,16 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 )
 
@@ -33,22 +36,43 @@ func (d *Driver) newClient(timeout time.Duration) *http.Client {
 	}
 }
 
-func (d *Driver) newRequest(ctx context.Context, method, path string, body io.Reader) (*http.Request, error) {
+func (d *Driver) newRequest(ctx context.Context, method, path string, header http.Header, body io.Reader) (*http.Request, error) {
 	request, err := http.NewRequestWithContext(ctx, method, d.URL+path, body)
-	if err == nil && d.APIKey != "" {
-		request.Header.Set("Authorization", "Bearer "+d.APIKey)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil && d.Client != "" {
-		request.Header.Set("X-Client-Id", d.Client)
+	if d.APIKey != "" {
+		header.Set("Authorization", "Bearer "+d.APIKey)
 	}
-	return request, err
+	if d.Client != "" {
+		header.Set("X-Client-Id", d.Client)
+	}
+	maps.Copy(header, d.Header)
+	request.Header, request.Host = header, cmp.Or(header.Get("Host"), request.Host)
+	return request, nil
+}
+
+// refusal hides the long values of Header as it does the key, since any of them may be one.
+func (d *Driver) refusal(response *http.Response) error {
+	const shortestKey = 12
+	err := statusError(response, d.APIKey)
+	if status, ok := errors.AsType[*StatusError](err); ok {
+		for _, values := range d.Header {
+			for _, word := range strings.Fields(strings.Join(values, " ")) {
+				if len(word) >= shortestKey {
+					status.Message = strings.ReplaceAll(status.Message, word, "[header]")
+				}
+			}
+		}
+	}
+	return err
 }
 
 // GetJSON decodes the reply of a route. A field of an unexpected type is left at zero.
 func (d Driver) GetJSON(ctx context.Context, path string, into any) error {
 	client := d.newClient(infoTimeout)
 	defer client.CloseIdleConnections()
-	request, err := d.newRequest(ctx, http.MethodGet, path, nil)
+	request, err := d.newRequest(ctx, http.MethodGet, path, http.Header{}, nil)
 	if err != nil {
 		return err
 	}
@@ -58,7 +82,7 @@ func (d Driver) GetJSON(ctx context.Context, path string, into any) error {
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return statusError(response, d.APIKey)
+		return d.refusal(response)
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes))
 	if err != nil {
