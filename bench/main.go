@@ -30,6 +30,8 @@ var suites = []struct {
 }{
 	{"contest", "Released routers and warmpath over HTTP, on simulated workers", contest.New},
 	{"real-workers", "The same routers' cached tokens, and the engine model's, on SGLang workers", contest.NewOnRealWorkers},
+	{"sglang-agents", "The same routers in a race of agents that outgrow two SGLang workers", contest.NewRaceOnSGLang},
+	{"vllm-agents", "That race on two vLLM workers", contest.NewRaceOnVLLM},
 	{"simulated", "Goodput, hit rate and tail latency against rival policies, in the simulator", simulated.New},
 	{"holding", "What holding requests gains and costs, on two engine models, in the simulator", holding.New},
 	{"holding-http", "The simulator's figures for holding, beside the router's over HTTP", holding.NewOverHTTP},

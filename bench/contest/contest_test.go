@@ -31,14 +31,14 @@ func TestARunEndsWithItsLastMeasuredAnswer(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer vocabulary.Close()
-	urls, _, stop, err := startWorkers(t.Context(), vocabulary, 1, false)
+	f, stop, err := job{workload: &workload{schedule: schedule{workers: 1, speed: 1}}, contender: ours}.startWorkers(t.Context(), vocabulary)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer stop()
 
 	sessions := []replay.Session{chatOf(0, time.Millisecond, 2*time.Hour), chatOf(time.Millisecond), chatOf(3 * time.Hour)}
-	results, err := playUntil(t.Context(), replay.Driver{URL: urls[0], Speed: 1}, sessions, time.Hour, time.Hour)
+	results, err := playUntil(t.Context(), ours.client("", f.urls[0], f), sessions, time.Hour, time.Hour)
 	if summary := replay.Summarize(results); err != nil || summary.Requests != 3 || summary.Failed != 0 || results[0].Workload != "w" {
 		t.Errorf("got %+v (%v), want the three requests due in the first hour", results, err)
 	}
@@ -50,20 +50,23 @@ func TestAnUnansweredRequestCountsAsFailed(t *testing.T) {
 		<-r.Context().Done()
 	}))
 	defer stalled.Close()
-	results, err := playUntil(t.Context(), replay.Driver{URL: stalled.URL, Speed: 100}, []replay.Session{chatOf(0, 0)}, time.Second, time.Second)
+	results, err := playUntil(t.Context(), ours.client("", stalled.URL, fleet{speed: 100}), []replay.Session{chatOf(0, 0)}, time.Second, time.Second)
 	if err != nil || len(results) != 1 || !errors.Is(results[0].Err, errUnanswered) {
 		t.Errorf("got %+v (%v), want one unanswered request", results, err)
 	}
 }
 
 func TestTimersFollowTheSpeedUnlessSet(t *testing.T) {
-	smg, err := parseContender("smg --eviction-interval-secs 7")
+	smg, err := parseContender(`smg --eviction-interval-secs 7 --more {"a":<3e-3s>,"b":<60s>}`)
 	if err != nil {
 		t.Fatal(err)
 	}
-	got := strings.Join(smg.arguments(rag, 30, ""), " ")
-	if want := "--load-monitor-interval 1 --worker-warmup-secs 2 --eviction-interval-secs 7"; got != want {
+	got := strings.Join(smg.arguments(rag, fleet{speed: 30}), " ")
+	if want := `--load-monitor-interval 1 --worker-warmup-secs 2 --eviction-interval-secs 7 --more {"a":0.0001,"b":2}`; got != want {
 		t.Errorf("arguments = %s, want %s", got, want)
+	}
+	if got := strings.Join(ours.arguments(swe, fleet{speed: 20}), " "); got != "--max-hold-secs 15" {
+		t.Errorf("warmpath's arguments = %s, want only its longest hold, scaled", got)
 	}
 }
 
@@ -111,7 +114,7 @@ func (f *fakeRuns) Measure(_ context.Context, file *harness.File) error {
 		return err
 	}
 	for _, name := range []string{"a", "late", "c"} {
-		if f.lacks(name, rag, 1) {
+		if f.lacks(report.Case{Name: name, Workload: rag, Seed: 1}) {
 			run := runWith(name, 1, 1, 1)
 			run.Behind, f.made = name == "late", append(f.made, name)
 			if err := f.add(run); err != nil {

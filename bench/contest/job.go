@@ -1,29 +1,39 @@
 package contest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/warmpath/warmpath/bench/harness"
+	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/lab/report"
 	"github.com/warmpath/warmpath/internal/lab/simulate"
 	"github.com/warmpath/warmpath/internal/lab/worker"
+	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
 const (
 	// simulatedName is warmpath in virtual time, on the same requests.
 	simulatedName = "warmpath simulated"
-	// streamInterval saves most of the CPU that a run would take. First and
-	// last tokens never wait for it, so it changes no figure.
+	// Parts of a run are stored as runs of their own, with these after the workload's name.
+	firstTurnsPart, jobPart = ", first turns", ", the job"
+
+	// streamInterval saves most of the CPU that a run would take. First and last tokens never wait for it.
 	streamInterval = 64
 	// grace is ample for the longest answer of a fleet that is not overloaded.
 	grace        = 200 * time.Second
 	slotsPerCore = 2
+	// slowerSpeed is the share of the speed for a run that is made again, and for Dynamo on long contexts.
+	slowerSpeed = 0.6
+
+	// Beyond these, requests wait for a CPU and not for the workers.
+	maxRouterCores, maxMachineBusy = 0.85, 0.9
 )
 
 // A job is one run: a contender on a workload with one seed.
@@ -31,14 +41,20 @@ type job struct {
 	*workload
 	contender *contender
 	seed      uint64
+	// part is added to the workload's name in the results.
+	part string
+	// again is set if the run has fallen behind once.
+	again bool
 }
 
 func (j job) String() string {
-	return fmt.Sprintf("%s on %s, seed %d", j.contender.name, j.Name, j.seed)
+	return fmt.Sprintf("%s on %v, seed %d", j.contender.name, j.workload, j.seed)
 }
 
-// costly is true of the router that has every worker tokenize every prompt. It gets twice the slots, or else half the speed.
-func (j job) costly() bool { return j.contender.router == harness.VLLMRouter }
+// costly is true of the routers that pass every prompt's token ids between processes. They get twice the slots, or else half the speed.
+func (j job) costly() bool {
+	return j.contender.router == harness.VLLMRouter || j.contender.router == harness.Dynamo
+}
 
 func (j job) slots() int {
 	if j.light && !j.costly() {
@@ -48,87 +64,162 @@ func (j job) slots() int {
 }
 
 func (j job) workerSpeed() float64 {
+	speed := j.speed
 	if !j.light && j.costly() {
-		return j.speed / 2
+		speed /= 2
+	} else if j.clients > 0 && j.contender.router == harness.Dynamo {
+		speed *= slowerSpeed
 	}
-	return j.speed
+	if j.again {
+		speed *= slowerSpeed
+	}
+	return speed
 }
 
 // realTime is how long a run usually takes, with its start and its last answers.
 func (j job) realTime() time.Duration {
-	return 2*time.Second + time.Duration(float64(j.length()+30*time.Second)/j.workerSpeed())
+	return 3*time.Second + time.Duration(float64(j.length()+30*time.Second)/j.workerSpeed())
 }
 
-// run starts a router and workers of its own, so no cache outlives it.
-func (j job) run(ctx context.Context) (run report.Run, err error) {
+// run starts a router and workers of its own, so no cache outlives it. It returns the run, and then its parts.
+func (j job) run(ctx context.Context) (runs []report.Run, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	vocabulary, err := worker.BuiltinVocabulary()
 	if err != nil {
-		return run, err
+		return nil, err
 	}
 	defer vocabulary.Close()
-	args := j.contender.arguments(j.Name, j.workerSpeed(), vocabulary.Dir())
-	urls, eventFlags, stop, err := startWorkers(ctx, vocabulary, j.workerSpeed(), slices.Contains(args, "kv_aware"))
+	f, stop, err := j.startWorkers(ctx, vocabulary)
 	if err != nil {
-		return run, err
+		return nil, err
 	}
 	defer stop()
-	started := time.Now()
-	router, err := j.contender.router.Start(ctx, urls, append(args, eventFlags...)...)
+	router, err := j.contender.router.Start(ctx, f.urls, j.contender.arguments(j.name, f)...)
 	if err != nil {
-		return run, err
+		return nil, err
 	}
 	defer router.Stop()
 
-	driver := replay.Driver{URL: router.URL, Model: worker.DefaultModelName, Speed: j.workerSpeed()}
-	results, err := playUntil(ctx, driver, j.excerpt(j.seed), j.length(), grace)
-	if err != nil {
-		return run, err
+	play := j.playOpen
+	if j.clients > 0 {
+		play = j.playAgents
+	} else if j.name == priority {
+		play = j.playBesideJob
 	}
+	usage := watchCPU(router)
+	runs, err = play(ctx, j.contender.client(j.name, router.URL, f))
+	routerCores, machineBusy := usage()
 	if !router.Running() {
-		return run, router.Explain(harness.ErrExited)
+		err = harness.ErrExited
 	}
-	results = j.afterWarmUp(results)
-	if err := checkReplies(results); err != nil {
-		return run, router.Explain(err)
+	if err := cmp.Or(ctx.Err(), err); err != nil {
+		return nil, router.Explain(err)
 	}
-	run = j.measure(results, j.contender.name, report.SimulatedWorkers)
-	run.Behind = float64(run.LagP95Seconds) > j.maxLag.Seconds()
-	cpu, _ := router.CPU() // it is only logged
-	harness.Logf("%v: %s within the limits, p95 %s, hit rate %s, %d failed (router %.2f cores, sends %s late)%s", j,
-		percent(float64(run.WithinLimits)), seconds(float64(run.FirstToken.P95)), percent(float64(run.HitRate)), run.Failed,
-		cpu.Seconds()/time.Since(started).Seconds(), seconds(float64(run.LagP95Seconds)), harness.Choose(run.Behind, "; did not keep up", ""))
-	return run, nil
+	run := &runs[0]
+	behind := float64(run.LagP95Seconds) > j.maxLag.Seconds() || routerCores > maxRouterCores || machineBusy > maxMachineBusy
+	for i := range runs {
+		runs[i].Behind = behind
+	}
+	harness.Logf("%v: %.3g answers a second, %s within the limits, p95 %s, hit rate %s, %d failed (router %.2f cores, machine %.0f%% busy, sends %s late)%s", j,
+		run.RequestsPerSecond, percent(float64(run.WithinLimits)), seconds(float64(run.FirstToken.P95)), percent(float64(run.HitRate)), run.Failed,
+		routerCores, 100*machineBusy, seconds(float64(run.LagP95Seconds)), harness.Choose(behind, "; did not keep up", ""))
+	return runs, nil
 }
 
-// startWorkers also returns the flags that tell vllm-router where the cache events are, if there are any.
-func startWorkers(ctx context.Context, vocabulary *worker.Vocabulary, speed float64, withEvents bool) (urls, eventFlags []string, stop func(), err error) {
-	fleet := make([]harness.Worker, workers)
-	var eventAddresses []string
-	for i := range fleet {
-		options := worker.Options{Vocabulary: vocabulary, Speed: speed, StreamInterval: streamInterval}
-		if withEvents {
+// watchCPU gives what has been used since it was called. Off Linux that is zero, and only late sends show a run that fell behind.
+func watchCPU(router *harness.Process) func() (routerCores, machineBusy float64) {
+	read := func() (cpu, idle time.Duration, known bool) {
+		cpu, _ = router.CPU() // it may have exited
+		idle, err := harness.MachineIdle()
+		return cpu + router.ChildrenCPU(), idle, err == nil
+	}
+	started := time.Now()
+	cpuBefore, idleBefore, _ := read()
+	return func() (float64, float64) {
+		cpu, idle, known := read()
+		if !known {
+			return 0, 0
+		}
+		elapsed := time.Since(started).Seconds()
+		return (cpu - cpuBefore).Seconds() / elapsed, 1 - (idle-idleBefore).Seconds()/elapsed/float64(runtime.NumCPU())
+	}
+}
+
+func (j job) startWorkers(ctx context.Context, vocabulary *worker.Vocabulary) (f fleet, stop func(), err error) {
+	f = fleet{model: worker.DefaultModelName, tokenizerDir: vocabulary.Dir(), poolTokens: enginemodel.DefaultModel().PoolTokens, speed: j.workerSpeed()}
+	servers := make([]harness.Worker, j.workers)
+	for i := range servers {
+		options := worker.Options{
+			Vocabulary: vocabulary, Speed: f.speed, StreamInterval: streamInterval, ContextTokens: f.poolTokens, VLLMGauges: j.contender.router == harness.VLLMRouter,
+		}
+		if j.contender.readsEvents(j.name) {
 			p, err := newPublisher(ctx)
 			if err != nil {
-				return nil, nil, nil, err
+				return f, nil, err
 			}
-			eventAddresses, options.OnCacheChange = append(eventAddresses, p.address), inBlocks(p.publish)
+			f.events, options.OnCacheChange = append(f.events, p.address), inBlocks(p.publish)
 		}
-		fleet[i], err = worker.New(options)
+		servers[i], err = worker.New(options)
 		if err != nil {
-			return nil, nil, nil, err
+			return f, nil, err
 		}
 	}
-	urls, stop, err = harness.ServeWorkers(ctx, fleet)
-	if err != nil || !withEvents {
-		return urls, nil, stop, err
+	f.urls, stop, err = harness.ServeWorkers(ctx, servers)
+	return f, stop, err
+}
+
+func (j job) playOpen(ctx context.Context, c client) ([]report.Run, error) {
+	return j.playSessions(ctx, c, j.excerpt(j.seed))
+}
+
+func (j job) playSessions(ctx context.Context, c client, sessions []replay.Session) ([]report.Run, error) {
+	results, err := playUntil(ctx, c, sessions, j.length(), grace)
+	results = j.afterWarmUp(results)
+	return []report.Run{report.Measure(results, j.setup(""))}, cmp.Or(err, checkReplies(results))
+}
+
+func (j job) playAgents(ctx context.Context, c client) ([]report.Run, error) {
+	ctx, stop := context.WithTimeout(ctx, time.Duration(float64(j.length())/c.Speed))
+	defer stop()
+	l, err := playLoop(ctx, c, j.clients, j.excerpt(j.seed))
+	return []report.Run{
+		l.measure(j.warmUp, j.length(), everyTurn, j.setup("")), l.measure(j.warmUp, j.length(), firstTurn, j.setup(firstTurnsPart)),
+	}, err
+}
+
+func (j job) playBesideJob(ctx context.Context, c client) ([]report.Run, error) {
+	const jobRequests = 40_000
+	batch, err := replay.Lookup(jobWorkload)
+	if err != nil {
+		return nil, err
 	}
-	eventFlags = []string{"--kv-event-model", worker.DefaultModelName, "--kv-event-block-size", strconv.Itoa(eventBlockTokens)}
-	for i, address := range eventAddresses {
-		eventFlags = append(eventFlags, "--kv-event-source", urls[i]+"=tcp://"+address)
+	jobSessions, chats := inClass(batch.Traffic(jobRequests)(1, j.workers, j.seed), record.ClassBulk), inClass(j.excerpt(j.seed), record.ClassInteractive)
+	jobClient, chatClient := c, c.inClass(record.ClassInteractive)
+	jobClient.Client = "job"
+	// It has no classes, but holds only the requests that name a session. So chats pass the job if they name none.
+	if j.contender.router == harness.VLLMRouter {
+		chatClient.SessionHeaders = nil
 	}
-	return urls, eventFlags, stop, nil
+	working, stop := context.WithCancel(ctx)
+	var l loop
+	failure := make(chan error)
+	go func() {
+		var err error
+		l, err = playLoop(working, jobClient, jobClients, jobSessions)
+		failure <- err
+	}()
+	runs, err := j.playSessions(ctx, chatClient, chats)
+	stop()
+	err = cmp.Or(<-failure, err)
+	return append(runs, l.measure(j.warmUp, j.length(), everyTurn, j.setup(jobPart))), err
+}
+
+func inClass(sessions []replay.Session, class record.Class) []replay.Session {
+	for i := range sessions {
+		sessions[i].Class = class
+	}
+	return sessions
 }
 
 // checkReplies finds a router that is set up wrong, whose figures would mean nothing.
@@ -149,14 +240,23 @@ func checkReplies(results []replay.Result) error {
 
 // simulate plays the same requests through warmpath's scheduler in virtual time.
 func (j job) simulate(ctx context.Context) (report.Run, error) {
-	results, err := simulate.Run(ctx, j.excerpt(j.seed), j.Fleet(j.seed))
-	return j.measure(j.afterWarmUp(results), simulatedName, report.Simulated), err
+	simulated, setup := j.Fleet(j.seed), j.setup("")
+	simulated.Workers, simulated.Clients = j.workers, j.clients
+	setup.Name, setup.Kind = simulatedName, report.Simulated
+	results, err := simulate.Run(ctx, j.excerpt(j.seed), simulated)
+	if j.clients == 0 {
+		return report.Measure(j.afterWarmUp(results), setup), err
+	}
+	results = slices.DeleteFunc(results, func(r replay.Result) bool { return r.Due >= j.length() })
+	return loop{ended: results}.measure(j.warmUp, j.length(), everyTurn, setup), err
 }
 
 func (j job) afterWarmUp(results []replay.Result) []replay.Result {
 	return slices.DeleteFunc(results, func(r replay.Result) bool { return r.Due < j.warmUp || r.Due >= j.length() })
 }
 
-func (j job) measure(results []replay.Result, name string, kind report.Kind) report.Run {
-	return report.Measure(results, report.Setup{Name: name, Workload: j.Name, Kind: kind, Workers: workers, Rate: j.rate, Seed: j.seed, Limits: j.Limits})
+func (j job) setup(part string) report.Setup {
+	return report.Setup{
+		Name: j.contender.name, Workload: j.name + j.part + part, Kind: report.SimulatedWorkers, Workers: j.workers, Rate: j.rate, Clients: j.clients, Seed: j.seed, Limits: j.Limits,
+	}
 }

@@ -1,6 +1,7 @@
 package contest
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -27,7 +28,8 @@ const (
 	realSeed = 1
 )
 
-var realContenders = slices.Concat([]*contender{ours}, peerDefaults, []*contender{roundRobin})
+// Dynamo is left out: at its defaults it needs cache events, which these workers need not publish.
+var realContenders = slices.Concat([]*contender{ours}, peerDefaults[:3], []*contender{roundRobin})
 
 // realSuite judges by cached tokens alone. On a CPU a hit saves little time, so
 // latency there says nothing about routing.
@@ -61,13 +63,13 @@ func (s *realSuite) Measure(ctx context.Context, file *harness.File) error {
 	s.note("Routers", fmt.Sprintf("default settings, %d requests in flight. Only cached tokens are measured.", s.inFlight()))
 	for _, workload := range realWorkloads {
 		for _, c := range realContenders {
-			if s.lacks(c.name, workload.name, realSeed) {
+			if s.lacks(report.Case{Name: c.name, Workload: workload.name, Seed: realSeed}) {
 				if err := s.route(ctx, c, workload); err != nil {
 					return fmt.Errorf("%s on %s: %w", c.name, workload.name, err)
 				}
 			}
 		}
-		if s.lacks(realEngineName, workload.name, realSeed) {
+		if s.lacks(report.Case{Name: realEngineName, Workload: workload.name, Seed: realSeed}) {
 			if err := s.checkEngine(ctx, workload); err != nil {
 				return fmt.Errorf("checking the engine model on %s: %w", workload.name, err)
 			}
@@ -101,7 +103,7 @@ func (s *realSuite) inspect(ctx context.Context) error {
 func (s *realSuite) inFlight() int { return len(s.urls) + 1 }
 
 func (s *realSuite) route(ctx context.Context, c *contender, workload realWorkload) error {
-	if err := errors.Join(harness.Install(c.router), flush(ctx, s.urls...)); err != nil {
+	if err := errors.Join(harness.Install(c.router), flush(ctx, sglangFlush, s.urls...)); err != nil {
 		return err
 	}
 	unused, err := worker.BuiltinVocabulary()
@@ -109,7 +111,7 @@ func (s *realSuite) route(ctx context.Context, c *contender, workload realWorklo
 		return err
 	}
 	defer unused.Close()
-	router, err := c.router.Start(ctx, s.urls, c.arguments(workload.name, 1, unused.Dir())...)
+	router, err := c.router.Start(ctx, s.urls, c.arguments(workload.name, fleet{tokenizerDir: unused.Dir(), speed: 1})...)
 	if err != nil {
 		return err
 	}
@@ -123,10 +125,18 @@ func (s *realSuite) route(ctx context.Context, c *contender, workload realWorklo
 	return s.add(cachedTokensOf(replies, c.name, workload.name, report.Real, len(s.urls)))
 }
 
-func flush(ctx context.Context, urls ...string) error {
+// A worker flushes only when idle; the timeout lets it wait for that.
+const sglangFlush = "/flush_cache?timeout=60"
+
+func flush(ctx context.Context, path string, urls ...string) error {
 	for _, url := range urls {
-		// A worker flushes only when idle; the timeout lets it wait for that.
-		if err := harness.Post(ctx, client, url+"/flush_cache?timeout=60", []byte("{}"), harness.Discard); err != nil {
+		if err := harness.Post(ctx, httpClient, url+path, []byte("{}"), func(body io.Reader) error {
+			text, err := io.ReadAll(body)
+			if bytes.Contains(text, []byte(`"success":false`)) { // vLLM's, with status 200
+				return errors.New("it is busy")
+			}
+			return err
+		}); err != nil {
 			return fmt.Errorf("flushing %s: %w; stop its other clients", url, err)
 		}
 	}
@@ -142,14 +152,14 @@ func cachedTokensOf(replies []replay.Result, name, workload string, kind report.
 }
 
 // SGLang closes an idle connection after 5 s, which would race with the next call.
-var client = &http.Client{Timeout: 10 * time.Minute, Transport: &http.Transport{DisableKeepAlives: true}}
+var httpClient = &http.Client{Timeout: 10 * time.Minute, Transport: &http.Transport{DisableKeepAlives: true}}
 
 func post(ctx context.Context, url string, body, reply any) error {
 	encoded, err := json.Marshal(body)
 	if err != nil {
 		return err
 	}
-	return harness.Post(ctx, client, url, encoded, func(body io.Reader) error { return json.NewDecoder(body).Decode(reply) })
+	return harness.Post(ctx, httpClient, url, encoded, func(body io.Reader) error { return json.NewDecoder(body).Decode(reply) })
 }
 
 func (s *realSuite) Print(page *harness.Page) {

@@ -16,7 +16,7 @@ import (
 // checkEngine gives one real worker and the engine model the same token ids, a
 // request at a time. The model is told to produce the worker's answers.
 func (s *realSuite) checkEngine(ctx context.Context, workload realWorkload) error {
-	if err := flush(ctx, s.urls[0]); err != nil {
+	if err := flush(ctx, sglangFlush, s.urls[0]); err != nil {
 		return err
 	}
 	limited, err := newModelledCache(s.info.PoolTokens)

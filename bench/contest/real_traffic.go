@@ -104,7 +104,7 @@ func playChats(ctx context.Context, url, model string, steps []step, inFlight in
 		group.Go(func() (err error) {
 			messages = append(messages, message{"user", words(s.user...)})
 			var answer message
-			answer, results[i], err = ask(ctx, url, model, messages)
+			answer, results[i], err = ask(ctx, url, model, messages, answerTokens)
 			answered <- append(messages, answer)
 			return err
 		})
@@ -112,7 +112,7 @@ func playChats(ctx context.Context, url, model string, steps []step, inFlight in
 	return results, group.Wait()
 }
 
-func ask(ctx context.Context, url, model string, messages []message) (message, replay.Result, error) {
+func ask(ctx context.Context, url, model string, messages []message, tokens int) (message, replay.Result, error) {
 	var reply struct {
 		Choices []struct{ Message message }
 		Usage   struct {
@@ -124,9 +124,9 @@ func ask(ctx context.Context, url, model string, messages []message) (message, r
 		}
 	}
 	err := post(ctx, url+replay.ChatPath, map[string]any{
-		"model": model, "messages": messages, "max_tokens": answerTokens, "ignore_eos": true, "temperature": 0,
+		"model": model, "messages": messages, "max_tokens": tokens, "ignore_eos": true, "temperature": 0,
 	}, &reply)
-	if err == nil && (len(reply.Choices) == 0 || reply.Usage.Output != answerTokens) {
+	if err == nil && (len(reply.Choices) == 0 || reply.Usage.Output != tokens) {
 		err = errors.New("a reply lacks its answer or its usage, or is not of the length asked for")
 	}
 	if err != nil {

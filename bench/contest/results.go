@@ -46,14 +46,16 @@ func (r *results) open(stored *harness.File, title string) error {
 	return nil
 }
 
-func (r *results) index(name, workload string, seed uint64) int {
-	return slices.IndexFunc(r.Runs, func(run report.Run) bool { return run.Name == name && run.Workload == workload && run.Seed == seed })
+func (r *results) index(c report.Case) int {
+	return slices.IndexFunc(r.Runs, func(run report.Run) bool {
+		return run.Name == c.Name && run.Workload == c.Workload && run.Clients == c.Clients && run.Seed == c.Seed
+	})
 }
 
 // lacks reports whether a run is wanted, and was not made or did not keep up.
-func (r *results) lacks(name, workload string, seed uint64) bool {
-	i := r.index(name, workload, seed)
-	return r.only.Matches(name) && (i < 0 || r.Runs[i].Behind)
+func (r *results) lacks(c report.Case) bool {
+	i := r.index(c)
+	return r.only.Matches(c.Name) && (i < 0 || r.Runs[i].Behind)
 }
 
 // note replaces any earlier note on the subject.
@@ -70,7 +72,7 @@ func (r *results) add(runs ...report.Run) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, run := range runs {
-		if i := r.index(run.Name, run.Workload, run.Seed); i >= 0 {
+		if i := r.index(run.Case); i >= 0 {
 			r.Runs[i] = run
 		} else {
 			r.Runs = append(r.Runs, run)

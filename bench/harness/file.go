@@ -40,6 +40,9 @@ type File struct {
 	saved bool
 }
 
+// Path is where the results are.
+func (f *File) Path() string { return f.path }
+
 // Load replaces the suite's results with the file's.
 func (f *File) Load() error {
 	if codec, ok := f.suite.(Codec); ok {

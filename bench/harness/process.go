@@ -74,7 +74,9 @@ func (r *Router) spawn(workerURLs, settings []string) (*Process, error) {
 	}
 	defer log.Close()
 	cmd := exec.Command(r.Command[0], slices.Concat(r.Command[1:], settings, endpoints)...)
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr, cmd.Env = log, log, childAttributes(), append(os.Environ(), "HF_HUB_OFFLINE=1")
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, childAttributes()
+	// sglang_router ignores the first, and would ask the hub for a tokenizer. The second is no address.
+	cmd.Env = append(os.Environ(), "HF_HUB_OFFLINE=1", "HF_ENDPOINT=offline")
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -102,12 +104,11 @@ func (p *Process) awaitReady(ctx context.Context, workers int) error {
 
 // ready means that every worker is healthy, and any tokenizer loaded.
 func (p *Process) ready(ctx context.Context, workers int) bool {
-	server := replay.Driver{URL: p.URL}
-	if p.Router == Nginx {
-		return server.GetJSON(ctx, "/health", new(any)) == nil
+	if p.Router.ready != nil {
+		return p.Router.ready(ctx, p.URL, workers)
 	}
 	var state replay.RouterState
-	_ = server.GetJSON(ctx, "/workers", &state) // no reply reads as no workers
+	_ = replay.Driver{URL: p.URL}.GetJSON(ctx, "/workers", &state) // no reply reads as no workers
 	return state.Healthy() == workers && (p.NoTokenizer || state.Tokenizer.Status == "" || state.Tokenizer.Status == "ready")
 }
 

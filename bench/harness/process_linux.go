@@ -1,6 +1,10 @@
 package harness
 
 import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -13,9 +17,33 @@ func childAttributes() *syscall.SysProcAttr {
 }
 
 // CPU is the time that the process has run, in user and kernel mode, on all its threads.
-func (p *Process) CPU() (time.Duration, error) {
+func (p *Process) CPU() (time.Duration, error) { return cpuOf(p.cmd.Process.Pid) }
+
+// ChildrenCPU is the same for the living processes that it has started.
+func (p *Process) ChildrenCPU() (total time.Duration) {
+	children, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", p.cmd.Process.Pid)) // it may have ended
+	for child := range strings.FieldsSeq(string(children)) {
+		pid, _ := strconv.Atoi(child) // the kernel wrote it
+		cpu, _ := cpuOf(pid)          // it may have ended
+		total += cpu
+	}
+	return total
+}
+
+// MachineIdle is the time for which the machine's cores, together, have had nothing to do.
+func MachineIdle() (time.Duration, error) {
+	uptime, err := os.ReadFile("/proc/uptime")
+	if err != nil {
+		return 0, err
+	}
+	var up, idle float64
+	_, err = fmt.Sscan(string(uptime), &up, &idle)
+	return time.Duration(idle * float64(time.Second)), err
+}
+
+func cpuOf(pid int) (time.Duration, error) {
 	const schedulerClock = 2 // as clock_getcpuclockid(3) builds the id
 	var now unix.Timespec
-	err := unix.ClockGettime(int32(^p.cmd.Process.Pid<<3|schedulerClock), &now)
+	err := unix.ClockGettime(int32(^pid<<3|schedulerClock), &now)
 	return time.Duration(now.Nano()), err
 }

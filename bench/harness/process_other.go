@@ -12,3 +12,9 @@ func childAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgi
 
 // CPU fails, since only Linux shows another process's CPU clock.
 func (*Process) CPU() (time.Duration, error) { return 0, errors.New("this suite needs Linux") }
+
+// ChildrenCPU needs Linux.
+func (p *Process) ChildrenCPU() time.Duration { return 0 }
+
+// MachineIdle needs Linux.
+func MachineIdle() (time.Duration, error) { return 0, errors.ErrUnsupported }

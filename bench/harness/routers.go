@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 // A Router is a program to measure.
@@ -26,6 +28,8 @@ type Router struct {
 
 	// install puts Command in place, once.
 	install func() error
+	// ready, if set, replaces the question to /workers.
+	ready func(ctx context.Context, url string, workers int) bool
 }
 
 // Endpoints are a router's loopback ports and its workers.
@@ -40,7 +44,7 @@ var (
 	SGLangRouter = released("sglang_router", "sglang-router==0.3.2", "launch", "--log-level", "warn")
 	SMG          = released("smg", "smg==1.13.0", "launch", "--log-level", "warn", "--disable-tokenizer-autoload")
 	VLLMRouter   = released("vllm-router", "vllm-router==0.1.17", "--log-level", "warning")
-	Nginx        = &Router{Name: "nginx", Command: []string{"nginx"}, Arguments: configureNginx}
+	Nginx        = &Router{Name: "nginx", Command: []string{"nginx"}, Arguments: configureNginx, ready: nginxReady}
 )
 
 // Binary is a warmpath that is already built.
@@ -61,16 +65,28 @@ func released(name, requirement string, args ...string) *Router {
 	project, _, _ := strings.Cut(requirement, "==")
 	venv := ".cache/peers/" + project
 	program := venv + "/bin/" + project
-	return &Router{Name: name, Command: append([]string{program}, args...), Arguments: sglangRouterFlags, install: sync.OnceValue(func() error {
-		if _, err := os.Stat(program); err == nil {
+	return &Router{Name: name, Command: append([]string{program}, args...), Arguments: sglangRouterFlags, install: fromPyPI(venv, program, requirement)}
+}
+
+// fromPyPI fills a virtual environment, unless the file done is there.
+func fromPyPI(venv, done string, pipArgs ...string) func() error {
+	return sync.OnceValue(func() error {
+		if _, err := os.Stat(done); err == nil {
 			return nil
 		}
-		Logf("Installing %s in %s", requirement, venv)
+		Logf("Installing %s in %s", pipArgs[len(pipArgs)-1], venv)
 		if err := Execute(context.Background(), "python3", "-m", "venv", venv); err != nil {
 			return err
 		}
-		return Execute(context.Background(), venv+"/bin/python", "-m", "pip", "install", "--quiet", requirement)
-	})}
+		if err := Execute(context.Background(), venv+"/bin/python", append([]string{"-m", "pip", "install", "--quiet"}, pipArgs...)...); err != nil {
+			return err
+		}
+		file, err := os.OpenFile(done, os.O_CREATE, 0o600)
+		if err != nil {
+			return err
+		}
+		return file.Close()
+	})
 }
 
 // Install builds or downloads the routers. Call it before measuring, which it would disturb.
@@ -116,6 +132,10 @@ server {
 listen 127.0.0.1:%s backlog=4096;
 location / { proxy_pass http://workers; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off; }
 }}`
+
+func nginxReady(ctx context.Context, url string, _ int) bool {
+	return replay.Driver{URL: url}.GetJSON(ctx, "/health", new(any)) == nil
+}
 
 func configureNginx(e Endpoints) ([]string, error) {
 	dir, err := filepath.Abs(WorkDir + "/nginx")

@@ -91,7 +91,7 @@ func measure(ctx context.Context, file *File) error {
 }
 
 // neutralFlags do not change what is measured.
-var neutralFlags = []string{"worker-urls", "resume", "again", "parallel", "speed-factor", "budget-secs"}
+var neutralFlags = []string{"worker-urls", "tokenizer-path", "resume", "again", "parallel", "speed-factor", "budget-secs"}
 
 // defaultPath keeps a trial from replacing the published results, or a trial of another kind.
 func defaultPath(name string, suite Suite, fs *flags.Set) string {

@@ -30,7 +30,7 @@ type Description struct {
 	Adapters                            []string
 	// PoolTokens and MaxRunning are limits of each rank.
 	Ranks, PageTokens, PoolTokens, MaxRunning, ContextTokens int
-	CacheReport                                              bool
+	CacheReport, VLLMGauges                                  bool
 	// RandomSeed and Started are new at each start. Routers notice a restart by them.
 	RandomSeed int32
 	Started    time.Time
@@ -155,6 +155,11 @@ func (e infoRoutes) metrics(rw http.ResponseWriter, _ *http.Request) {
 	} {
 		fmt.Fprintf(rw, "# HELP sglang:%[1]s %[2]s\n# TYPE sglang:%[1]s %[3]s\nsglang:%[1]s{model_name=\"%[4]s\"} %[5]v\n",
 			metric.name, metric.help, metric.kind, labelEscaper.Replace(d.Model), metric.value)
+	}
+	if d.VLLMGauges {
+		labels := `{engine="0",model_name="` + labelEscaper.Replace(d.Model) + `"}`
+		fmt.Fprintf(rw, "vllm:num_requests_running%[1]s %[2]d\nvllm:num_requests_waiting%[1]s %[3]d\nvllm:kv_cache_usage_perc%[1]s %[4]g\n",
+			labels, load.Running, load.Waiting, float64(load.UsedTokens)/float64(d.PoolTokens))
 	}
 }
 

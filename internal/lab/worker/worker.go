@@ -54,6 +54,8 @@ type Options struct {
 	// NoCacheReport leaves cached tokens out of OpenAI usage, as SGLang does
 	// without --enable-cache-report.
 	NoCacheReport bool
+	// VLLMGauges adds vLLM's names for the load to /metrics, for routers that know no others.
+	VLLMGauges bool
 	// ReportedPoolTokens is the pool size that the worker reports, which a test can
 	// make wrong. Zero means Model.PoolTokens.
 	ReportedPoolTokens int
@@ -167,7 +169,8 @@ func (w *Worker) describe() Description {
 	o := &w.options
 	events, eventsConfig := w.events.describe()
 	return Description{
-		Model: o.ModelName, TokenizerPath: o.Vocabulary.Dir(), CacheReport: !o.NoCacheReport, RandomSeed: rand.Int32(), Started: time.Now(),
+		Model: o.ModelName, TokenizerPath: o.Vocabulary.Dir(), CacheReport: !o.NoCacheReport, VLLMGauges: o.VLLMGauges,
+		RandomSeed: rand.Int32(), Started: time.Now(),
 		Ranks: 1, PageTokens: 1, PoolTokens: o.ReportedPoolTokens, MaxRunning: o.Model.MaxRunning, ContextTokens: o.ContextTokens,
 		ModelInfo: object{
 			"model_path": o.ModelName, "disaggregation_mode": "null", "model_type": "simulated", "architectures": []string{"SimulatedForCausalLM"},
