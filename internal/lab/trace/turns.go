@@ -69,8 +69,13 @@ func linkChats(requests []request, nextTurn []int, isLaterTurn []bool) {
 	}
 }
 
-// wholeBlocks leaves out the last block, which the next turn may fill further.
-func (r *request) wholeBlocks() []uint64 { return r.blocks[:max(0, len(r.blocks)-1)] }
+// wholeBlocks leaves out a last block that the next turn may fill further.
+func (r *request) wholeBlocks() []uint64 {
+	if len(r.blocks)*r.blockTokens == r.promptTokens {
+		return r.blocks
+	}
+	return r.blocks[:max(0, len(r.blocks)-1)]
+}
 
 // follows reports whether r came late enough, and is long enough, to quote the
 // whole of an earlier request's answer.

@@ -16,6 +16,8 @@ func TestLinkTurns(t *testing.T) {
 	}
 	thinking := at(0, false, 1, 2)
 	thinking.outputTokens = 500
+	full := at(2, true, 1, 2)
+	full.promptTokens, full.blocks = 128, full.blocks[:2]
 	tests := []struct {
 		name     string
 		requests []request
@@ -30,6 +32,7 @@ func TestLinkTurns(t *testing.T) {
 		{"a fork leaves the turns before it as blocks", []request{
 			at(0, false, 1), at(2, true, 1, 2), at(4, true, 1, 2, 3), at(6, true, 1, 2, 4),
 		}, []int{0, 3, 0, 0}},
+		{"a prompt that fills its last block", []request{at(0, false, 1), full, at(4, true, 1, 2, 3)}, []int{1, 2, 0}},
 		{"a turn that was sent twice", []request{at(0, false, 1), at(2, true, 1, 2), at(4, true, 1, 2)}, []int{0, 0, 0}},
 	}
 	for _, test := range tests {
