@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/warmpath/warmpath/bench/accuracy"
+	"github.com/warmpath/warmpath/bench/commands"
 	"github.com/warmpath/warmpath/bench/contest"
 	"github.com/warmpath/warmpath/bench/experiments"
 	"github.com/warmpath/warmpath/bench/harness"
@@ -43,6 +44,7 @@ var suites = []struct {
 	{"overhead", "The router's own CPU and memory, beside other routers or builds (Linux)", overhead.New},
 	{"diagnosis", "Diagnosis's share of the router's CPU, and its memory (Linux)", overhead.NewDiagnosis},
 	{"tokenize", "A 64k-token chat from body to ids, beside transformers", tokenize.New},
+	{"commands", "Time and memory of each subcommand that reads a file, on a small and a large one (Linux)", commands.New},
 }
 
 func main() {
