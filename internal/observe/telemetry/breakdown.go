@@ -104,18 +104,21 @@ func (b breakdowns) observeFirstToken(request *record.Request) {
 	}
 }
 
-func (b breakdowns) collect(out chan<- prometheus.Metric, workers []record.Worker) {
+func (b breakdowns) collect(out chan<- prometheus.Metric) {
 	b.tenants.collect(out)
 	b.groups.collect(out)
+}
+
+func collectGroups(out *sheet, workers []*record.Worker) {
 	sizes := map[[2]string]int{}
-	for _, worker := range oneForEachURL(workers) {
-		out <- workerCordoned.sample(float64(oneIf(worker.Status == record.WorkerCordoned)), worker.URL)
+	for _, worker := range workers {
+		out.add(workerCordoned, float64(oneIf(worker.Status == record.WorkerCordoned)), worker.URL)
 		if worker.Group != "" {
 			sizes[[2]string{worker.Group, string(worker.Status)}]++
 			sizes[[2]string{worker.Group, string(record.WorkerHealthy)}] += 0 // a group with none must say so
 		}
 	}
 	for labels, size := range sizes {
-		out <- groupWorkers.sample(float64(size), labels[:]...)
+		out.add(groupWorkers, float64(size), labels[:]...)
 	}
 }

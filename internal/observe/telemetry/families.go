@@ -83,29 +83,6 @@ func (f factory) histogram(name, help string, buckets []float64) prometheus.Obse
 	return f.histograms(name, help, buckets).WithLabelValues()
 }
 
-// family is a metric whose samples are made at each scrape.
-type family struct {
-	desc   *prometheus.Desc
-	kind   prometheus.ValueType
-	labels int
-}
-
-func (p prefix) gauge(name, help string, labels ...string) *family {
-	return &family{prometheus.NewDesc(p.declare("gauge", name, help, labels), help, labels, nil), prometheus.GaugeValue, len(labels)}
-}
-
-func (p prefix) counter(name, help string, labels ...string) *family {
-	return &family{prometheus.NewDesc(p.declare("counter", name, help, labels), help, labels, nil), prometheus.CounterValue, len(labels)}
-}
-
-func (f *family) sample(value float64, labels ...string) prometheus.Metric {
-	metric, err := prometheus.NewConstMetric(f.desc, f.kind, value, labels...)
-	if err != nil {
-		return prometheus.NewInvalidMetric(f.desc, err)
-	}
-	return metric
-}
-
 // unchecked is a collector that does not declare its families in advance.
 type unchecked func(chan<- prometheus.Metric)
 

@@ -2,8 +2,8 @@ package telemetry
 
 import (
 	"math"
-
-	"github.com/prometheus/client_golang/prometheus"
+	"slices"
+	"strings"
 
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
@@ -100,7 +100,7 @@ var (
 	removalCost     = sgl.gauge("worker_removal_cost_seconds", "A gauge of the prefill that others would repeat if it were removed.", "worker")
 )
 
-func collectDemands(out chan<- prometheus.Metric, demands []record.Demand) {
+func collectDemands(out *sheet, demands []record.Demand) {
 	type inRole struct {
 		model string
 		role  record.Role
@@ -118,33 +118,33 @@ func collectDemands(out chan<- prometheus.Metric, demands []record.Demand) {
 	}
 	for key, workers := range needed {
 		// Rounded, or a rate that only fades would never reach zero.
-		out <- workersNeeded.sample(math.Round(workers*1000)/1000, key.model, key.role.String())
+		out.add(workersNeeded, math.Round(workers*1000)/1000, key.model, key.role.String())
 	}
 	for key, sum := range waiting {
-		out <- waitingRequests.sample(float64(sum.Requests), key.model, key.place)
-		out <- waitingPrefill.sample(sum.PrefillSeconds, key.model, key.place)
+		out.add(waitingRequests, float64(sum.Requests), key.model, key.place)
+		out.add(waitingPrefill, sum.PrefillSeconds, key.model, key.place)
 	}
 }
 
-func collectReadings[T any](out chan<- prometheus.Metric, readings []reading[T], from *T, labels ...string) {
+func collectReadings[T any](out *sheet, readings []reading[T], from *T, labels ...string) {
 	for _, r := range readings {
-		out <- r.sample(float64(r.read(from)), labels...)
+		out.add(r.family, float64(r.read(from)), labels...)
 	}
 }
 
-func collectGauges(out chan<- prometheus.Metric, snapshot record.Snapshot) {
+func collectGauges(out *sheet, snapshot record.Snapshot, workers []*record.Worker) {
 	collectReadings(out, routerReadings, &snapshot)
 	for reason, count := range snapshot.Held.ByName() {
-		out <- heldRequests.sample(float64(count), reason)
+		out.add(heldRequests, float64(count), reason)
 	}
 	for class, count := range snapshot.Waiting {
-		out <- classWaiting.sample(float64(count), record.ClassNames[class])
+		out.add(classWaiting, float64(count), record.ClassNames[class])
 	}
 	collectDemands(out, snapshot.Demands)
 	if link := snapshot.Replicas; link != nil {
 		collectReadings(out, replicaReadings, link)
 		for result, count := range map[string]uint64{"sent": link.Sent, "received": link.Received, "dropped": link.Dropped, "rejected": link.Rejected} {
-			out <- replicaMessages.sample(float64(count), result)
+			out.add(replicaMessages, float64(count), result)
 		}
 	}
 
@@ -154,9 +154,9 @@ func collectGauges(out chan<- prometheus.Metric, snapshot record.Snapshot) {
 	}
 	pools := map[pool]int{}
 	var healthy, most, least int
-	for _, worker := range oneForEachURL(snapshot.Workers) {
-		collectReadings(out, workerReadings, &worker, worker.URL)
-		out <- removalCost.sample(worker.RemovalSeconds, worker.URL)
+	for _, worker := range workers {
+		collectReadings(out, workerReadings, worker, worker.URL)
+		out.add(removalCost, worker.RemovalSeconds, worker.URL)
 		pools[pool{worker.Role, modelLabel(worker.Model)}] += oneIf(worker.Status != record.WorkerDraining)
 		if worker.Status == record.WorkerHealthy {
 			if healthy == 0 {
@@ -166,27 +166,32 @@ func collectGauges(out chan<- prometheus.Metric, snapshot record.Snapshot) {
 		}
 	}
 	for pool, size := range pools {
-		out <- poolSize.sample(float64(size), pool.role.String(), overHTTP, pool.model)
+		out.add(poolSize, float64(size), pool.role.String(), overHTTP, pool.model)
 	}
-	out <- activeWorkers.sample(float64(healthy))
-	out <- maxLoad.sample(float64(most))
-	out <- minLoad.sample(float64(least))
+	out.add(activeWorkers, float64(healthy))
+	out.add(maxLoad, float64(most))
+	out.add(minLoad, float64(least))
 }
 
 // oneForEachURL folds a worker that is still draining into the one that has
 // since been added at its URL, for a scrape must not repeat a series.
-func oneForEachURL(workers []record.Worker) map[string]record.Worker {
-	byURL := make(map[string]record.Worker, len(workers))
-	for _, worker := range workers {
-		if twin, ok := byURL[worker.URL]; ok {
+// It sorts them by URL, which saves sorting each family.
+func oneForEachURL(workers []record.Worker) (folded []*record.Worker) {
+	workers = slices.Clone(workers)
+	slices.SortStableFunc(workers, func(a, b record.Worker) int { return strings.Compare(a.URL, b.URL) })
+	for i := range workers {
+		worker := &workers[i]
+		if last := len(folded) - 1; last >= 0 && folded[last].URL == worker.URL {
+			twin := folded[last]
 			if worker.Status == record.WorkerDraining {
 				worker, twin = twin, worker
 			}
 			worker.Open += twin.Open
+			folded = folded[:last]
 		}
-		byURL[worker.URL] = worker
+		folded = append(folded, worker)
 	}
-	return byURL
+	return folded
 }
 
 func oneIf(condition bool) int {

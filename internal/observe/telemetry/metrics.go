@@ -13,11 +13,13 @@ import (
 	"cmp"
 	"log/slog"
 	"net/http"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
 
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
@@ -48,6 +50,10 @@ type Metrics struct {
 	local        func(record.LocalRequest)
 	workers      *workerMetrics
 	fleet        *fleetMetrics
+	models       modelMetrics
+	snapshot     func() record.Snapshot
+	// droppedLines has an *atomic.Int64 for each log's name.
+	droppedLines sync.Map
 }
 
 // An observer counts a finished request in the families that were declared with it.
@@ -68,17 +74,11 @@ func NewMetrics(options Options) *Metrics {
 	relayed, local := httpMetrics(underSMG)
 	models := modelMetrics{newLabelTable(maxModels, func(model string) *modelSeries { return newModelSeries(model, options.DurationBuckets) })}
 	workers, breakdowns := newWorkerMetrics(), newBreakdowns()
-	// These families follow the fleet's membership.
-	registry.MustRegister(unchecked(func(out chan<- prometheus.Metric) {
-		snapshot := options.Snapshot()
-		collectGauges(out, snapshot)
-		workers.collect(out, snapshot.Workers)
-		models.collect(out, snapshot.Workers)
-		breakdowns.collect(out, snapshot.Workers)
-	}))
+	registry.MustRegister(unchecked(models.collect), unchecked(breakdowns.collect))
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return &Metrics{
 		registry: registry, logger: cmp.Or(options.Logger, slog.Default()), local: local, workers: workers, fleet: newFleetMetrics(underSGL, underSMG),
+		models: models, snapshot: options.Snapshot,
 		observers: []observer{
 			latencyMetrics(underSGL), holdMetrics(underSGL), placementMetrics(underSGL), routeMetrics(underSGL), attemptMetrics(underSMG),
 			relayed, models.observe, workers.observe, breakdowns.observe,
@@ -109,9 +109,21 @@ func (m *Metrics) ObserveLocal(request record.LocalRequest) { m.local(request) }
 // they last for one scrape.
 func (m *Metrics) ForgetWorker(url string) { m.workers.byURL.remove(url) }
 
+func (m *Metrics) gather() ([]*dto.MetricFamily, error) {
+	families, err := m.registry.Gather()
+	snapshot, out := m.snapshot(), &sheet{samples: map[*family][]*dto.Metric{}}
+	workers := oneForEachURL(snapshot.Workers)
+	collectGauges(out, snapshot, workers)
+	collectGroups(out, workers)
+	m.workers.collect(out, snapshot.Workers)
+	m.collectDropped(out)
+	m.models.prune(snapshot.Workers)
+	return out.mergeInto(families), err
+}
+
 // Handler serves the metrics, whatever the path.
 func (m *Metrics) Handler() http.Handler {
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{
+	return promhttp.HandlerFor(prometheus.GathererFunc(m.gather), promhttp.HandlerOpts{
 		ErrorLog:      slog.NewLogLogger(m.logger.Handler(), slog.LevelError),
 		ErrorHandling: promhttp.ContinueOnError,
 	})

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 	"go.uber.org/goleak"
@@ -71,6 +72,14 @@ func (r *rig) scrape() string {
 	text, err := io.ReadAll(reply.Body)
 	if err != nil || reply.StatusCode != http.StatusOK {
 		r.t.Errorf("scrape: status %d, %v", reply.StatusCode, err)
+	}
+	seen := map[string]bool{}
+	for line := range strings.Lines(string(text)) {
+		series := line[:strings.LastIndexByte(line, ' ')]
+		if seen[series] || !utf8.ValidString(line) {
+			r.t.Errorf("Prometheus would refuse this line, as a repeat or as not UTF-8: %q", line)
+		}
+		seen[series] = true
 	}
 	return string(text)
 }
@@ -472,5 +481,21 @@ func BenchmarkObserve(b *testing.B) {
 	for b.Loop() {
 		metrics.ObserveFirstToken(request)
 		metrics.Observe(request)
+	}
+}
+
+func BenchmarkScrapeOf1000Workers(b *testing.B) {
+	var snapshot record.Snapshot
+	metrics := telemetry.NewMetrics(telemetry.Options{Snapshot: func() record.Snapshot { return snapshot }})
+	for i := range 1000 {
+		url := fmt.Sprintf("http://10.0.%d.%d:30000", i/250, i%250)
+		snapshot.Workers = append(snapshot.Workers, record.Worker{URL: url, Status: record.WorkerHealthy, CachedTokens: 64 * i, CapacityTokens: 307_000})
+		metrics.Observe(served(url))
+	}
+	request := httptest.NewRequest(http.MethodGet, "/metrics", nil)
+	request.Header.Set("Accept-Encoding", "gzip")
+	b.ReportAllocs()
+	for b.Loop() {
+		metrics.Handler().ServeHTTP(httptest.NewRecorder(), request)
 	}
 }

@@ -85,17 +85,21 @@ func (m modelMetrics) observe(request *record.Request) {
 	}
 }
 
-// collect sends every model's series, and then drops those of a model that has
-// no worker and has had no request since the last scrape.
-func (m modelMetrics) collect(out chan<- prometheus.Metric, workers []record.Worker) {
+func (m modelMetrics) collect(out chan<- prometheus.Metric) {
+	for _, s := range m.models.all() {
+		for _, vector := range s.vectors {
+			vector.Collect(out)
+		}
+	}
+}
+
+// prune follows a scrape. It drops the series of a model that has no worker and has had no request since the last one.
+func (m modelMetrics) prune(workers []record.Worker) {
 	keep := map[string]bool{otherLabel: true, unknownModel: true}
 	for _, worker := range workers {
 		keep[worker.Model] = true
 	}
 	for model, s := range m.models.all() {
-		for _, vector := range s.vectors {
-			vector.Collect(out)
-		}
 		if used := s.used.Swap(false); !used && !keep[model] {
 			m.models.remove(model)
 		}

@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"maps"
 	"net/http"
+	"slices"
 	"sync"
-
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
@@ -177,19 +176,21 @@ func (m *Metrics) ObserveEngineTokens(worker string, prompt, cached uint64) {
 
 // collect sends every worker's counters. One that has left the fleet and has
 // not been forgotten is sent one last time.
-func (m *workerMetrics) collect(out chan<- prometheus.Metric, workers []record.Worker) {
+func (m *workerMetrics) collect(out *sheet, workers []record.Worker) {
 	keep := map[string]bool{otherLabel: true}
 	for _, worker := range workers {
 		keep[worker.URL] = true
 		m.byURL.get(worker.URL) // it has series before its first request
 	}
-	for worker, c := range m.byURL.all() {
+	all := m.byURL.all()
+	for _, worker := range slices.Sorted(maps.Keys(all)) {
+		c := all[worker]
 		c.mu.Lock()
 		counts := maps.Clone(c.counts)
 		c.mu.Unlock()
 		for series, count := range counts {
 			labels := []string{worker, series.labels[0], series.labels[1]}
-			out <- series.family.sample(count, labels[:series.family.labels]...)
+			out.add(series.family, count, labels[:len(series.family.labels)]...)
 		}
 		if !keep[worker] {
 			m.byURL.remove(worker)
