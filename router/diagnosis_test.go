@@ -3,9 +3,11 @@ package router_test
 import (
 	"encoding/json"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
+	"strings"
 	"testing"
 	"time"
 
@@ -162,4 +164,53 @@ func TestDiagnosisSaysThatItIsOff(t *testing.T) {
 	for _, path := range []string{"/warmpath/diagnosis", "/warmpath/requests", "/warmpath/requests/id"} {
 		rt.Contains(t, "the message", r.Get(path).IsError(t, http.StatusNotFound, "diagnosis_disabled"), "--disable-diagnosis")
 	}
+}
+
+func TestALostWorkersMissesAreTheirOwnCause(t *testing.T) {
+	for name, lose := range map[string]func(*rt.Rig){
+		"stopped": func(r *rt.Rig) { r.Workers[0].Kill() },
+		"removed": func(r *rt.Rig) { r.RemoveWorker(r.Workers[0]); r.AwaitListed(r.Workers[1].URL) },
+		"restarted": func(r *rt.Rig) {
+			r.Workers[0].Kill()
+			r.Workers[0].Restart()
+			time.Sleep(time.Minute)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rt.OnFakeTime(t, func(t *testing.T) {
+				r := rt.New(t, 2, router.Options{})
+				documents := func() {
+					for i := range 24 {
+						askDiagnosed(r, diagnosedText(i, 1500), "why?")
+						time.Sleep(100 * time.Millisecond)
+					}
+				}
+				documents()
+				held := int64(1500 * len(r.Workers[0].Calls()))
+				lose(r)
+				documents()
+				d := readDiagnosed[diagnosis.Diagnosis](r, "/warmpath/diagnosis")
+				if f := d.Findings; len(f) != 1 || f[0].Cause != diagnosis.LostWorker || f[0].Worker != r.Workers[0].URL || f[0].Tokens < held*9/10 || f[0].Tokens > held*11/10 {
+					t.Errorf("the worker held %d tokens; got %+v from %+v", held, f, d.Causes)
+				}
+				rt.Lacks(t, "the diagnosis", strings.ToLower(fmt.Sprint(d)), "add workers")
+			})
+		})
+	}
+}
+
+func TestTheReportedHitRateIsTheWorkersOwnOnDefaultFlags(t *testing.T) {
+	rt.EachMode(t, rt.StreamingRoutes, func(t *testing.T, route rt.Route, stream bool) {
+		r := rt.Serve(t, router.Options{}, rt.NewWorkers(t, 2, workertest.Options{NoCacheReport: true})...)
+		for i := range 8 {
+			// Chats are counted, so a route that is not must not tilt the rate.
+			r.Ask(route.Path, route.Body(rt.Prose(1000, i%6), stream))
+			r.Ask(rt.ChatPath, rt.NewChat(rt.Prose(1000, "chat", i%2)).Body())
+		}
+		rates := readDiagnosed[diagnosis.Diagnosis](r, "/warmpath/diagnosis").HitRate
+		tolerance := map[bool]float64{true: 0.01, false: 1e-9}[route.Path == "/v1/messages"]
+		if math.Abs(*rates.Reported-r.HitRate()) > tolerance || *rates.Reported > *rates.Attainable {
+			t.Errorf("reported %v and attainable %v; the workers had %v", *rates.Reported, *rates.Attainable, r.HitRate())
+		}
+	})
 }

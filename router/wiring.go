@@ -69,7 +69,7 @@ func (r *Router) addFleet(options *Options) (err error) {
 		RouteToRanks: options.RouteToRanks, StrictModels: options.StrictModels, Probe: options.Probe,
 		Tokenizer:    encoding.Options{Path: options.TokenizerPath, ChatTemplate: options.ChatTemplate, CacheBytes: options.TokenizerCacheBytes},
 		IgnoreEvents: options.IgnoreCacheEvents, Diagnose: !options.DisableDiagnosis,
-		KeepBlocks: options.RecordTrace != "", Observer: r.observers.metrics, Logger: r.logger,
+		KeepBlocks: options.RecordTrace != "", Observer: r.observers.metrics, OnLost: r.diagnosis.WorkerLost, Logger: r.logger,
 	}, r.settings.fleet)
 	return err
 }

@@ -51,6 +51,8 @@ type Options struct {
 	IgnoreEvents bool
 
 	Observer Observer
+	// OnLost, if set, hears of each worker whose process has been replaced, or that has left. It must not call the fleet.
+	OnLost func(url string)
 	Logger   *slog.Logger
 }
 

@@ -171,6 +171,7 @@ func (m *member) sweep() bool {
 		m.stopFollowing(worker)
 		if !slices.ContainsFunc(left, func(w *dispatch.Worker) bool { return w.URL == worker.URL }) {
 			m.fleet.options.Observer.ForgetWorker(worker.URL)
+			m.reportLost(worker)
 		}
 	}
 	if len(left) > 0 {
@@ -178,6 +179,14 @@ func (m *member) sweep() bool {
 	}
 	m.stop()
 	return true
+}
+
+func (m *member) reportLost(workers ...*dispatch.Worker) {
+	for _, worker := range workers {
+		if onLost := m.fleet.options.OnLost; onLost != nil {
+			onLost(worker.URL)
+		}
+	}
 }
 
 // The watcher calls the rest, without the lock.
@@ -210,6 +219,9 @@ func (m *member) setState(state engine.State) {
 		f.options.Logger.Error("worker cannot serve in its role, and gets no requests", "worker", m.url, "error", err)
 	}
 	restarted := earlier.Info == nil || state.Incarnation != earlier.Incarnation
+	if restarted && earlier.Info != nil {
+		m.reportLost(m.workers...)
+	}
 	changed := earlier.Info == nil || earlier.Info.Ranks != info.Ranks || !slices.Equal(earlier.Info.Models, info.Models)
 	if len(info.Models) > 0 && (changed || restarted) {
 		name := m.reportedModel(restarted)

@@ -10,9 +10,9 @@ import (
 	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 )
 
-// The messages that start within hashedChatBytes are hashed whole, but for the last, which is
-// new anyway. Of the others only the ends are, to save a second pass over a long chat.
-const hashedChatBytes, hashedEndBytes = 16 << 10, 64
+// Only the ends of a long message are hashed, to save a second pass over the chat. A system prompt is hashed whole.
+// Wherever a message stands, its hash is the same.
+const hashedEndBytes = 64
 
 // MakeSketches makes Read fill in Request.Sketch. Call it before any Read.
 func (r *Reader) MakeSketches() { r.makesSketches = true }
@@ -39,10 +39,10 @@ func sketchBytes(s *record.Sketch) int {
 }
 
 func sketchMessages(c *chat) []record.Message {
-	messages, offset := make([]record.Message, len(c.messages)), 0
+	messages := make([]record.Message, len(c.messages))
 	for i := range messages {
-		messages[i] = sketchMessage(&c.messages[i], offset < hashedChatBytes && i < len(messages)-1)
-		offset += messages[i].Bytes
+		m := &c.messages[i]
+		messages[i] = sketchMessage(m, m.role == roleSystem || m.role == roleDeveloper)
 	}
 	return messages
 }
@@ -76,9 +76,7 @@ func sketchMessage(m *message, whole bool) record.Message {
 	for i := range m.calls {
 		call := &m.calls[i]
 		s.Bytes += len(call.arguments.Text)
-		if whole {
-			s.Hash += hashValue(call.arguments)
-		}
+		hash(call.arguments.Text)
 		hash(call.id.Text)
 	}
 	return s

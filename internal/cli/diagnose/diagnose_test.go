@@ -156,3 +156,24 @@ func TestDiagnoseAsksARouterAndKeepsClientsTextPlain(t *testing.T) {
 		}
 	}
 }
+
+func TestDiagnoseSaysTroublesFirstEvenWhileDiagnosisIsOff(t *testing.T) {
+	for _, off := range []bool{false, true} {
+		routes := http.NewServeMux()
+		for pattern, handler := range (&diagnosis.Analyzer{TroublesOnly: off}).Routes(time.Now, func() []record.Worker {
+			return []record.Worker{
+				{URL: "http://w1", Status: record.WorkerHealthy},
+				{URL: "http://w2", Status: record.WorkerUnhealthy, LastError: "refused\x1b[2J", LastErrorAt: time.Now().Add(-time.Hour), RetryAt: time.Now().Add(time.Minute)},
+			}
+		}) {
+			routes.Handle(pattern, handler)
+		}
+		server := httptest.NewServer(routes)
+		out, _ := runDiagnosis(t, 0, "", server.URL)
+		server.Close()
+		if !strings.HasPrefix(out, "TROUBLE: 1 of 2 workers is down.") || !strings.Contains(out, "s ago: refused") || !strings.Contains(out, "tried again in") ||
+			strings.Contains(out, "\x1b") || strings.Contains(out, "--disable-diagnosis") != off {
+			t.Errorf("with diagnosis off %t:\n%s", off, out)
+		}
+	}
+}

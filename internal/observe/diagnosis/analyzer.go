@@ -33,6 +33,8 @@ type Analyzer struct {
 	// Setup, if set, describes a model's workers. It is called without a lock.
 	Setup func(model string) Setup
 
+	lives lives
+
 	mu         sync.Mutex
 	service    service
 	models     map[string]*model
@@ -66,10 +68,11 @@ func (a *Analyzer) Observe(r *record.Request) {
 		return
 	}
 	ended := r.Arrived.Add(r.Duration)
-	m := a.model(r.Model, ended)
+	m, holder := a.model(r.Model, ended), a.lives.holder(computing(r).Worker)
 	var compared history.Comparison
 	if r.Sketch != nil {
-		compared = m.compare(r, ended)
+		compared = m.compare(r, ended, holder)
+		m.history.Answered(compared.Turn, usageOf(r))
 	}
 	if a.Offline {
 		r = new(*r)
@@ -81,15 +84,23 @@ func (a *Analyzer) Observe(r *record.Request) {
 // Condense compares the prompt of a stream that has begun, and drops the bulk of its sketch,
 // which the stream would otherwise hold to its end. Observe must still follow.
 func (a *Analyzer) Condense(r *record.Request, now time.Time) {
-	compared := a.model(r.Model, now).compare(r, now)
+	compared := a.model(r.Model, now).compare(r, now, a.lives.holder(computing(r).Worker))
 	r.Sketch.Comparison, r.Sketch.Digest, r.Sketch.Messages = compared, nil, nil
 }
 
-func (m *model) compare(r *record.Request, now time.Time) history.Comparison {
+func (m *model) compare(r *record.Request, now time.Time, holder uint32) history.Comparison {
 	if compared, done := r.Sketch.Comparison.(history.Comparison); done {
 		return compared
 	}
-	return m.history.Compare(r.Sketch, r.Arrived.Add(r.Attempts[len(r.Attempts)-1].Began), now)
+	return m.history.Compare(r.Sketch, r.Arrived.Add(r.Attempts[len(r.Attempts)-1].Began), now, holder)
+}
+
+// usageOf is zero unless one worker has the prompt and one answer in its cache.
+func usageOf(r *record.Request) history.Usage {
+	if r.Batch || r.Failure != "" || r.Attempts[len(r.Attempts)-1].Prefill != nil {
+		return history.Usage{}
+	}
+	return history.Usage{PromptTokens: int32(min(r.Usage.PromptTokens, maxPromptTokens)), OutputTokens: int32(min(r.Usage.OutputTokens, maxOutputTokens))} //nolint:gosec // bounded
 }
 
 // count adds a request that was served to the sums.
@@ -98,6 +109,11 @@ func (a *Analyzer) count(m *model, r *record.Request, compared *history.Comparis
 	defer a.mu.Unlock()
 	ended := r.Arrived.Add(r.Duration)
 	missed := m.split.explain(r, compared)
+	if missed.causes.Evicted > 0 {
+		if worker, lost := a.lives.lost(compared.Holder); lost {
+			missed.holder, missed.causes.LostWorker, missed.causes.Evicted = worker, missed.causes.LostWorker+missed.causes.Evicted, 0
+		}
+	}
 	m.followLoss(r, ended, &missed.causes)
 	a.service.observe(r)
 	a.recent.add(r, missed)

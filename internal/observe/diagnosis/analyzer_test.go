@@ -23,6 +23,8 @@ import (
 type compared struct {
 	record.Request
 	history.Comparison
+	// page is what earlier replies have shown of the workers' pages.
+	page int64
 }
 
 func (a *Analyzer) observe(r *compared) {
@@ -34,7 +36,7 @@ func served(change func(*compared)) *compared {
 	r := &compared{record.Request{
 		Arrived: epoch, Duration: time.Second, Model: "m", Client: "app", Status: 200, Attempts: []record.Attempt{{Worker: "w"}},
 		PromptTokens: 1000, Usage: record.Usage{PromptTokens: 1000, CacheReported: true}, Sketch: new(record.Sketch),
-	}, history.Comparison{}}
+	}, history.Comparison{}, 0}
 	change(r)
 	return r
 }
@@ -60,6 +62,18 @@ func TestEachTokenGetsItsCause(t *testing.T) {
 		{"nor is an answer that was quoted otherwise", func(r *compared) {
 			r.Usage.CachedTokens, r.MatchedTokens, r.LongestMatch, r.SeenTokens, r.AnswerTokens = 600, 900, 900, 576, 610
 		}, Causes{FirstSeen: 400}},
+		{"but it is a rewriting, if the worker had generated that much", func(r *compared) {
+			r.Usage.CachedTokens, r.QuotedTokens, r.Earlier = 601, 250, history.Usage{PromptTokens: 610, OutputTokens: 700}
+			r.page = 1
+		}, Causes{RewrittenHistory: 259, FirstSeen: 140}},
+		{"unless the worker's large pages explain it", func(r *compared) {
+			r.Usage.CachedTokens, r.QuotedTokens, r.Earlier = 528, 250, history.Usage{PromptTokens: 610, OutputTokens: 700}
+			r.page = 1056
+		}, Causes{FirstSeen: 472}},
+		{"or it lacked the earlier prompt too", func(r *compared) {
+			r.Usage.CachedTokens, r.QuotedTokens, r.Earlier = 301, 250, history.Usage{PromptTokens: 610, OutputTokens: 700}
+			r.page = 1
+		}, Causes{FirstSeen: 699}},
 		{"nor a request that bypassed the cache", func(r *compared) {
 			r.MatchedTokens, r.LongestMatch, r.Usage.CacheBypassed = 900, 900, true
 		}, Causes{FirstSeen: 1000}},
@@ -100,7 +114,7 @@ func TestEachTokenGetsItsCause(t *testing.T) {
 	}
 	for _, tt := range tests {
 		r := served(tt.change)
-		if got := new(split).explain(&r.Request, &r.Comparison).causes; got != tt.want {
+		if got := (&split{page: r.page}).explain(&r.Request, &r.Comparison).causes; got != tt.want {
 			t.Errorf("%s: got %+v, want %+v", tt.name, got, tt.want)
 		}
 	}

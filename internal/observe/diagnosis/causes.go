@@ -25,7 +25,7 @@ type miss struct {
 	prompt, predicted, cached int64
 	causes                    Causes
 	reported, compared        bool
-	// position and part are those of the VolatilePrefix, if there is one.
+	// position and part are those of the cause in the prompt, if there is one.
 	position int
 	part     history.Part
 	// measured is the position by the worker's count, if position is only scaled from bytes. Otherwise it is zero.
@@ -42,8 +42,8 @@ func (m *miss) changed() bool { return m.causes.inPrompts() > 0 }
 type split struct {
 	// lastStale is when a worker last lacked what the index expected.
 	lastStale time.Time
-	// cachedBits joins the workers' counts of cached tokens. They are whole pages, so its lowest bit bounds a page.
-	cachedBits int64
+	// page divides all the workers' counts of cached tokens. They are whole pages, so it bounds a page.
+	page int64
 }
 
 func (s *split) staleLately(now time.Time) bool {
@@ -53,8 +53,10 @@ func (s *split) staleLately(now time.Time) bool {
 // explain gives each uncached token its cause. A prompt is cached from its
 // start, so the causes are stretches of it, one after another:
 //
-//	cached | stale_index | routed_away | evicted | volatile_prefix | first_seen
-//	       ^ reported    ^ predicted   ^ longest ^ seen before     ^ end of the repeat
+//	cached | stale_index | routed_away | evicted | a cause in the prompt | first_seen
+//	       ^ reported    ^ predicted   ^ longest ^ seen before           ^ seen, were that mended
+//
+// The two in the middle are lost_worker if the worker that had them is out or has lost its cache.
 func (s *split) explain(r *record.Request, c *history.Comparison) miss {
 	m := miss{prompt: int64(r.PromptTokens), reported: r.Usage.CacheReported, compared: r.Sketch != nil}
 	scale := 1.0
@@ -70,7 +72,9 @@ func (s *split) explain(r *record.Request, c *history.Comparison) miss {
 	m.cached = m.predicted
 	if m.reported {
 		m.cached = min(max(0, int64(r.Usage.CachedTokens)), m.prompt)
-		s.cachedBits |= m.cached
+		for rest := m.cached; rest > 0 && s.page != 1; {
+			s.page, rest = rest, s.page%rest
+		}
 	}
 	if r.Usage.CacheBypassed {
 		m.causes.FirstSeen = m.prompt - m.cached
@@ -104,12 +108,17 @@ func (s *split) explain(r *record.Request, c *history.Comparison) miss {
 	if c.SeenTokens-r.LongestMatch > index.BlockTokens/2 {
 		m.causes.Evicted = take(at(c.SeenTokens))
 	}
-	m.causes.VolatilePrefix = take(at(c.Change.EndTokens))
-	if m.causes.VolatilePrefix > 0 {
+	answer := min(int64(c.Earlier.OutputTokens), at(c.QuotedTokens))
+	if c.Change.EndTokens > 0 {
+		*m.causes.of(c.Change.Kind) = take(min(at(c.Change.EndTokens)+answer, m.prompt))
 		m.position, m.part = int(at(c.Change.PositionTokens)), c.Change.Part
 		if ofBytes(r) && m.reported && m.cached >= max(1, least) && heldUpToChange(r, c) {
 			m.measured = s.withinPage(m.cached, m.position)
 		}
+	} else if start := int64(c.Earlier.PromptTokens); m.reported && s.hitEndsWithin(covered, start, start+answer) {
+		// The worker had the earlier prompt, and so its answer too, in other tokens than these.
+		m.position = int(covered)
+		m.causes.RewrittenHistory = take(min(start+answer, m.prompt))
 	}
 	m.causes.FirstSeen = take(m.prompt)
 	return m
@@ -150,10 +159,16 @@ func heldUpToChange(r *record.Request, c *history.Comparison) bool {
 		r.MatchedTokens >= c.SeenTokens-half && r.MatchedTokens <= c.SeenTokens+c.BlockTokens
 }
 
+// hitEndsWithin allows for pages, and for the tokens with which a template opens and closes an answer (TestEachTokenGetsItsCause).
+func (s *split) hitEndsWithin(hit, start, end int64) bool {
+	const framingTokens = 16
+	return end > start && hit >= start-s.page-framingTokens && hit < end-s.page-framingTokens
+}
+
 // withinPage places a change that ended a worker's hit. The estimate counts only
 // where a page is so large that the hit may end over a block before the change (TestWithoutATokenizerTheWorkersHitPlacesAChange).
 func (s *split) withinPage(cached int64, estimate int) int {
-	page := min(s.cachedBits&-s.cachedBits, maxPageTokens)
+	page := min(s.page&-s.page, maxPageTokens)
 	return int(max(cached, min(int64(estimate), cached+page-index.BlockTokens)))
 }
 
@@ -183,6 +198,13 @@ func (c *Causes) add(other *Causes) {
 	for i, tokens := range c.counts() {
 		*tokens += *others[i]
 	}
+}
+
+func (c *Causes) of(kind history.Kind) *int64 {
+	return [...]*int64{
+		history.NoChange: &c.VolatilePrefix, history.Value: &c.VolatilePrefix,
+		history.Reordered: &c.Reordered, history.Dropped: &c.DroppedTurns, history.Rewritten: &c.RewrittenHistory,
+	}[kind]
 }
 
 // inPrompt reports whether the cause lies in how prompts are built, so that no cache would help.

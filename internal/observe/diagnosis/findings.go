@@ -52,6 +52,13 @@ func (v *view) findings() []Finding {
 			f.Cause == RoutedAway && (f.Share < minRoutedShare || f.Requests < int64(max(minRoutedRequests, v.size.workers))) {
 			continue
 		}
+		if f.Cause.inPrompt() {
+			var sum loss
+			for i := range tallies {
+				sum.add(&tallies[i].loss)
+			}
+			f.PositionTokens = new(sum.position())
+		}
 		v.describe(&f)
 		findings = append(findings, f)
 	}
@@ -150,7 +157,7 @@ func (v *view) volatileFinding(tallies []tally, minShare float64) (Finding, bool
 		who += " and other clients"
 	}
 	f.Summary = fmt.Sprintf("Prompts from %s change %s, and then repeat earlier text. That cost %s.", who, placeOf(*f.PositionTokens, f.Part), costOf(&f))
-	f.Advice = "Move the value that changes, such as a timestamp or an id, to the end of the prompt, or leave it out."
+	f.Advice = v.adviceFor(VolatilePrefix)
 	if first.part.Role == history.ToolsRole {
 		f.Advice = "Send the tools, and the keys within them, in one fixed order, and keep changing values out of their descriptions."
 	}
@@ -163,6 +170,7 @@ func (v *view) volatileFinding(tallies []tally, minShare float64) (Finding, bool
 
 func (v *view) describe(f *Finding) {
 	cost := fmt.Sprintf("That cost %s, the most for %s.", costOf(f), clientName(f.Client))
+	saving := fmt.Sprintf("A fix would save about %s, the most for %s.", costOf(f), clientName(f.Client))
 	f.Advice = v.adviceFor(f.Cause)
 	switch f.Cause {
 	case Evicted:
@@ -181,7 +189,13 @@ func (v *view) describe(f *Finding) {
 		f.Summary = fmt.Sprintf("Workers, most of all %s, no longer held what the router expected. %s", f.Worker, cost)
 	case LostWorker:
 		f.Summary = fmt.Sprintf("Prompts were computed again because the worker that held them, most of all %s, was out, restarted or removed. %s", f.Worker, cost)
-	case FirstSeen, VolatilePrefix, Reordered, DroppedTurns, RewrittenHistory:
+	case Reordered:
+		f.Summary = "Prompts have the same documents, or other pieces of text, in a changing order. " + saving
+	case DroppedTurns:
+		f.Summary = "Chats drop their oldest turns as they grow, so all the later ones are computed again. " + saving
+	case RewrittenHistory:
+		f.Summary = "Chats come back with an earlier answer or turn changed, by the client or the chat template, so all from there on is computed again. " + saving
+	case FirstSeen, VolatilePrefix:
 	}
 }
 

@@ -133,7 +133,7 @@ func (r *request) explain() Explanation {
 	if r.hold.Duration > 0 {
 		e.HoldSecs, e.HoldReason, e.HoldForced = r.hold.Duration.Seconds(), r.hold.Reason.String(), r.hold.Forced
 	}
-	if m.causes.VolatilePrefix > 0 {
+	if m.changed() {
 		e.PositionTokens, e.Part = new(cmp.Or(m.measured, m.position)), partOf(m.part)
 	}
 	for _, c := range r.candidates {
@@ -242,7 +242,7 @@ func describeMiss(e *Explanation) []string {
 			continue
 		}
 		sentence := Count(lost.Tokens) + " " + lost.Cause.Meaning()
-		if lost.Cause == VolatilePrefix && e.PositionTokens != nil {
+		if lost.Cause.inPrompt() && e.PositionTokens != nil {
 			sentence += " " + placeOf(*e.PositionTokens, e.Part)
 		}
 		sentences = append(sentences, sentence+".")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -22,6 +23,8 @@ const (
 	minThrashedShare, minThrashedWork, minThrashedRequests = 0.2, 0.5, 5
 
 	maxNamedWorkers = 3
+	// The workers are described a little after the time that is given for now.
+	probeSlack = 100 * time.Millisecond
 )
 
 // workerTroubles puts each worker that is meant to serve in one trouble at most.
@@ -90,8 +93,10 @@ func (t *Trouble) describeWorkers(now time.Time, workers []record.Worker) {
 		if w.LastError != "" {
 			detail = fmt.Sprintf("%s, %.0f s ago: %s.", url, max(0, now.Sub(w.LastErrorAt).Seconds()), w.LastError)
 		}
-		if !w.RetryAt.IsZero() {
-			detail += fmt.Sprintf(" It is tried again in %.0f s.", max(0, w.RetryAt.Sub(now).Seconds()))
+		if wait := w.RetryAt.Sub(now); wait > probeSlack {
+			detail += fmt.Sprintf(" It is tried again in %.0f s.", math.Ceil(wait.Seconds()))
+		} else if !w.RetryAt.IsZero() {
+			detail += " It is being probed now."
 		}
 		t.Details = append(t.Details, detail)
 	}

@@ -44,7 +44,7 @@ type source struct {
 	client string
 	// unnamed stands for the clients beyond maxSources.
 	unnamed bool
-	// worker is set for StaleIndex and LostWorker, detour for RoutedAway, and the rest for the causes in prompts.
+	// worker is set for StaleIndex and LostWorker, detour for RoutedAway, and the rest for VolatilePrefix.
 	worker      string
 	detour      detour
 	part        history.Part
@@ -111,7 +111,7 @@ func (p *period) blame(r *record.Request, m *miss) {
 		if lost.Cause == RoutedAway {
 			who.detour = m.detour
 		}
-		if lost.Cause.inPrompt() {
+		if lost.Cause == VolatilePrefix {
 			who.part, who.block = m.part, m.position/index.BlockTokens
 			who.billingLine = r.Sketch != nil && r.Sketch.BillingLine && m.part.Message == 0 && m.part.Role != history.ToolsRole
 		}

@@ -3,7 +3,7 @@ package history
 import "time"
 
 const (
-	blockSlots = 1 << 20 // 12 MiB, for 64 million tokens
+	blockSlots = 1 << 20 // 16 MiB, for 64 million tokens
 
 	// Each block costs a miss in the processor's cache. So of a long new stretch, only the ends are kept whole, and
 	// between them every eighth. A prompt that branches off there fills the gap (TestABranchInALongPromptIsLearned).
@@ -21,6 +21,8 @@ type seenBlock struct {
 	site uint32
 	// placedMillis is when the request that brought the block was placed. It wraps around.
 	placedMillis uint32
+	// holder served the latest prompt that brought the block, or left the known ones after it.
+	holder uint32
 }
 
 // tagOf is never zero.
@@ -63,7 +65,7 @@ func (b *blocks) longestStart(p *prompt, placedEarlier bool) (int, seenBlock) {
 func (b *blocks) restoreLead(p *prompt, known int, last seenBlock) {
 	for _, key := range p.Keys[:min(known, leadBlocks)] {
 		if b.slot(key).tag != tagOf(key) {
-			*b.slot(key) = seenBlock{tag: tagOf(key), placedMillis: last.placedMillis}
+			*b.slot(key) = seenBlock{tag: tagOf(key), placedMillis: last.placedMillis, holder: last.holder}
 		}
 	}
 }
@@ -71,9 +73,12 @@ func (b *blocks) restoreLead(p *prompt, known int, last seenBlock) {
 // add remembers the blocks after the known ones.
 func (b *blocks) add(p *prompt, known int, site uint32, all bool) {
 	placed := uint32(p.placed.UnixMilli())
+	if known > 0 {
+		b.slot(p.key(known)).holder = p.holder
+	}
 	for i := known + 1; i <= len(p.Keys); i++ {
 		if all || i%stride == 0 || i <= known+denseBlocks || i > len(p.Keys)-denseBlocks {
-			*b.slot(p.key(i)) = seenBlock{tagOf(p.key(i)), site, placed}
+			*b.slot(p.key(i)) = seenBlock{tagOf(p.key(i)), site, placed, p.holder}
 		}
 	}
 }

@@ -8,6 +8,8 @@ const (
 	searchBurst       = 500
 	searchesPerSecond = 20
 	promptsPerSearch  = 8
+	// Reading a prompt whole counts as a search for each searchBytes of it.
+	searchBytes = 4 << 10
 )
 
 // A budget counts the searches that have not been earned back. The zero value is full.
@@ -17,17 +19,17 @@ type budget struct {
 }
 
 // allows is called once for each prompt that could be searched.
-func (b *budget) allows(now time.Time) bool {
+func (b *budget) allows(now time.Time, cost float64) bool {
 	if now.After(b.at) {
 		b.spent, b.at = b.spent-searchesPerSecond*now.Sub(b.at).Seconds(), now
 	}
-	b.spent = max(0, b.spent-1.0/promptsPerSearch)
+	b.spent = max(0, b.spent-cost/promptsPerSearch)
 	if b.spent >= searchBurst {
 		return false
 	}
-	b.spent++
+	b.spent += cost
 	return true
 }
 
 // reward pays for the next searches, since this one found a change (TestManyValuesAreFoundInHeavyTraffic).
-func (b *budget) reward() { b.spent -= promptsPerSearch }
+func (b *budget) reward(cost float64) { b.spent -= cost * promptsPerSearch }

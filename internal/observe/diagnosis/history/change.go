@@ -1,6 +1,10 @@
 package history
 
-import "github.com/warmpath/warmpath/internal/prompt/blockkey"
+import (
+	"cmp"
+
+	"github.com/warmpath/warmpath/internal/prompt/blockkey"
+)
 
 const (
 	// A change is placed to within a piece of its block (TestAValueIsPlacedWithinItsBlock).
@@ -16,53 +20,70 @@ type search struct {
 	// from is where it leaves them, and start is the key of all before that.
 	from  int
 	start uint64
+	// earlier is a site within those blocks, or nil.
+	earlier *site
+	// expected is how prompts have lately changed there, or just after them.
+	expected Kind
 }
 
-// findChange returns the site whose change cost the prompt its text from the
-// known blocks up to end, or nil. earlier tags a site within those blocks.
-func (h *History) findChange(p *prompt, known int, earlier uint32) (at *site, end int) {
-	s := search{h, p, known * block, p.key(known)}
+// findChange returns where the prompt changes and how far that reaches, or nil.
+func (h *History) findChange(p *prompt, known int, earlier *site) *site {
+	s := search{h, p, known * block, p.key(known), earlier, NoChange}
 	if known == len(p.Keys) || p.Bytes-s.from < minRepeatBytes+chunkBytes {
-		return nil, 0
+		return nil
 	}
 	// Where prompts are known to change, each is searched (TestAKnownValueIsFoundAmongCleanTraffic).
-	expected := earlier != 0 || h.sites.get(tagOf(s.start), p.ended) != nil
-	if !expected && !h.Thorough && !h.budget.allows(p.ended) {
-		return nil, 0
+	if at := cmp.Or(h.sites.get(tagOf(s.start), p.ended), earlier); at != nil {
+		s.expected = at.kind
 	}
+	// A short document in a new place could pass for a value, but tools are better known by their hash (TestReorderedToolsAreFound).
+	if s.expected > Value && (p.Tools.Bytes == 0 || s.from >= layoutOf(p).leadEnd()) {
+		if at := s.movedText(); at != nil {
+			return at
+		}
+		return s.findValue()
+	}
+	if s.expected != NoChange || h.Thorough || h.budget.allows(p.ended, 1) {
+		if at := s.findValue(); at != nil {
+			h.budget.reward(1)
+			return at
+		}
+	}
+	return s.movedText()
+}
 
-	h.near, h.far = p.appendNear(h.near[:0], s.from), p.appendFar(h.far[:0], s.from)
-	h.marks.noteAll(s.start, h.near)
-	h.marks.noteAll(^p.Partition, h.far)
+func (s *search) findValue() *site {
+	s.near, s.far = s.appendNear(s.near[:0], s.from), s.appendFar(s.far[:0], s.from)
+	s.marks.noteAll(s.start, s.near)
+	s.marks.noteAll(^s.Partition, s.far)
 	part, toolsKey := s.changedPart()
-	if h.marks.note(s.start, p.key(known+1)) {
-		return nil, 0 // the next block is not new, but was overwritten (TestAForgottenPromptIsNoChange)
+	if s.marks.note(s.start, s.key(s.from/block+1)) {
+		return nil // the next block is not new, but was overwritten (TestAForgottenPromptIsNoChange)
 	}
-	if at, end := s.reorderedTools(toolsKey); at != nil {
-		return at, end
+	if at := s.reorderedTools(toolsKey); at != nil {
+		return at
 	}
-	if at, end := s.changedValue(part); at != nil {
-		return at, end
+	if at := s.changedValue(part); at != nil {
+		return at
 	}
-	return s.earlierValue(earlier)
+	return s.earlierValue()
 }
 
 // reorderedTools takes the key of tools that came before in another order, or zero (TestReorderedToolsAreFound).
-func (s *search) reorderedTools(key uint64) (*site, int) {
+func (s *search) reorderedTools(key uint64) *site {
 	if key == 0 {
-		return nil, 0
+		return nil
 	}
 	leadEnd := layoutOf(s.prompt).leadEnd()
 	if leadEnd <= s.from+minRepeatBytes { // too little to matter (TestOnlyTheSameLargeToolsAreReordered)
-		return nil, 0
+		return nil
 	}
 	// Once each tool has come first, prompts break off ever later. The place to fix is where they first did.
 	offset := s.locate()
 	if before := s.sites.get(tagOf(key), s.ended); before != nil && before.offset < s.from && !s.mayBeGap(before.offset) {
 		offset = before.offset
 	}
-	end := s.repeatEnd(leadEnd)
-	return s.sites.put(site{tagOf(key), offset, end, Part{Role: ToolsRole}, s.ended}), end
+	return s.sites.put(site{tagOf(key), Value, offset, s.repeatEnd(leadEnd), Part{Role: ToolsRole}, s.ended})
 }
 
 // mayBeGap reports whether a located offset may be only where the remembered blocks thinned out: it follows
@@ -73,12 +94,13 @@ func (h *History) mayBeGap(offset int) bool {
 
 // earlierValue blames a site within the known blocks. When a value changes every few seconds, another chat has often
 // brought the new one already. This chat then breaks off where its own history begins (TestAChatIsBlamedForAValueThatAnotherBrought).
-func (s *search) earlierValue(tag uint32) (*site, int) {
-	at := s.sites.get(tag, s.ended)
-	if at == nil || len(s.far) < 2 || !s.far[0].seen || !s.far[1].seen {
-		return nil, 0
+func (s *search) earlierValue() *site {
+	if s.earlier == nil || s.earlier.kind != Value || len(s.far) < 2 || !s.far[0].seen || !s.far[1].seen {
+		return nil
 	}
-	return at, s.repeatEnd(s.from)
+	at := *s.earlier
+	at.end = s.repeatEnd(s.from)
+	return &at
 }
 
 // locate returns the offset at which the prompt leaves the earlier ones that had

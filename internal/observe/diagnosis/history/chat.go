@@ -1,6 +1,11 @@
 package history
 
-import "github.com/warmpath/warmpath/internal/prompt/blockkey"
+import (
+	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/prompt/blockkey"
+)
+
+const assistantRole = "assistant"
 
 // maxComparedMessages bounds those that are looked up for one prompt.
 const maxComparedMessages = 32
@@ -29,8 +34,16 @@ func (l layout) size(message int) float64 {
 	return l.scale * float64(l.Messages[message].Bytes)
 }
 
-func (l layout) hasSystem() bool {
-	return l.Messages[0].Role == "system" || l.Messages[0].Role == "developer"
+func isLead(m *record.Message) bool { return m.Role == "system" || m.Role == "developer" }
+
+func (p *prompt) hasSystem() bool { return len(p.Messages) > 0 && isLead(&p.Messages[0]) }
+
+// lead tags the tools and the system prompt.
+func (p *prompt) lead() uint32 {
+	if p.hasSystem() {
+		return tagOf(blockkey.Chain(p.Tools.Hash, p.Messages[0].Hash))
+	}
+	return tagOf(p.Tools.Hash)
 }
 
 // leadEnd is the end of the tools and the system prompt.
@@ -67,7 +80,7 @@ func (s *search) changedPart() (part Part, toolsKey uint64) {
 }
 
 // changedMessage notes the messages that may lie in the block of the change, and returns the first that is new after
-// this start. A late message's hash covers only its ends, so if none is new, the layout decides (TestALateMessageIsNamed).
+// this start. A long message's hash may cover only its ends, so if none is new, the layout decides (TestALateMessageIsNamed).
 func (s *search) changedMessage(l layout) Part {
 	changed, guess, compared := -1, 0, 0
 	start := l.toolsSize()
@@ -91,20 +104,4 @@ func (s *search) changedMessage(l layout) Part {
 		changed = guess
 	}
 	return Part{Role: s.Messages[changed].Role, Message: changed}
-}
-
-// lastAnswer returns about where the last quoted answer starts, or zero.
-func lastAnswer(p *prompt) int {
-	answer := len(p.Messages) - 2
-	for answer >= 0 && p.Messages[answer].Role != "assistant" {
-		answer--
-	}
-	if answer < 0 {
-		return 0
-	}
-	l, start := layoutOf(p), float64(p.Bytes)
-	for i := answer; i < len(p.Messages); i++ {
-		start -= l.size(i)
-	}
-	return max(0, int(start))
 }

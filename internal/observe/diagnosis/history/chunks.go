@@ -2,9 +2,9 @@ package history
 
 import (
 	"math"
+	"math/bits"
 
 	"github.com/warmpath/warmpath/internal/observe/record"
-	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 )
 
 // A chunk is a short piece of a prompt. Its content decides where it starts, so
@@ -58,33 +58,74 @@ func (p *prompt) appendFar(chunks []chunk, from int) []chunk {
 	return chunks
 }
 
-// nextChunk returns the first chunk within reach of an offset. They come once in spacing bytes, on average. Text that
-// repeats one phrase may have none, and then the place that came closest is taken (TestAValueIsFoundBeforeOneRepeatedPhrase).
-func (p *prompt) nextChunk(from, spacing, reach int) (chunk, bool) {
-	step := token
-	if p.OfBytes {
-		step = 1
-	}
-	digest, end := p.Digest, min(from+reach, p.digestedBytes()-chunkBytes)
-	threshold := math.MaxUint64 / uint64(spacing/step)
-	lowest := uint64(math.MaxUint64) // a rank above an offset, so that the loop needs no branch for it
-	for at := from; at < end; {
-		// A rank takes half a window, so one window serves for that many offsets.
-		window, stop := digest.Window(at), min(end, at+chunkBytes/2)
-		for ; at < stop; at, window = at+step, window>>(step&7) {
-			r := rank(window)
-			if r < threshold {
-				return chunk{offset: at, hash: digest.Window(at)}, true
+// appendAll takes every chunk at that spacing, but no more than four times as many as ordinary text has.
+func (p *prompt) appendAll(chunks []chunk, spacing int) []chunk {
+	end, most := p.digestedBytes()-chunkBytes, 4*p.digestedBytes()/spacing
+	pattern := p.patternOf(spacing)
+	for at := 0; at < end && len(chunks) < most; at += startsPerWindow {
+		for starts := pattern.starts(p.Digest.Window(at)); starts != 0; starts &= starts - 1 {
+			if offset := at + bits.TrailingZeros64(starts); offset < end {
+				chunks = append(chunks, chunk{offset: offset, hash: p.Digest.Window(offset)})
 			}
-			lowest = min(lowest, r&^math.MaxUint32|uint64(at))
+		}
+	}
+	return chunks
+}
+
+// nextChunk returns the first chunk within reach of an offset. They come once in spacing bytes, on average. Text that
+// repeats one phrase may have none, and then its lowest window is taken (TestAValueIsFoundBeforeOneRepeatedPhrase).
+func (p *prompt) nextChunk(from, spacing, reach int) (chunk, bool) {
+	pattern, end := p.patternOf(spacing), min(from+reach, p.digestedBytes()-chunkBytes)
+	for at := from; at < end; at += startsPerWindow {
+		if offset := at + bits.TrailingZeros64(pattern.starts(p.Digest.Window(at))); offset < min(end, at+startsPerWindow) {
+			return chunk{offset: offset, hash: p.Digest.Window(offset)}, true
 		}
 	}
 	if end < from+reach {
 		return chunk{}, false
 	}
-	best := int(uint32(lowest))
-	return chunk{offset: best, hash: digest.Window(best)}, true
+	lowest := chunk{offset: from, hash: math.MaxUint64}
+	for at := from; at < end; at += p.unit() {
+		if window := p.Digest.Window(at); window < lowest.hash {
+			lowest = chunk{offset: at, hash: window}
+		}
+	}
+	return lowest, true
 }
 
-// rank hashes the start of a window. Without the constant, neighbouring windows would have related ranks.
-func rank(window uint64) uint64 { return (uint64(uint32(window)) ^ 0x1b873593) * blockkey.Multiplier }
+// unit is the bytes of one token id, or one.
+func (p *prompt) unit() int {
+	if p.OfBytes {
+		return 1
+	}
+	return token
+}
+
+// startsPerWindow leaves room in a window for the longest pattern, and the bits that are mixed into it.
+const startsPerWindow = 40
+
+// A pattern is a zero and then ones, which cannot overlap itself. A chunk starts where it does.
+type pattern struct {
+	ones int
+	// offsets has the bits at which a chunk may start.
+	offsets uint64
+}
+
+func (p *prompt) patternOf(spacing int) pattern {
+	offsets := uint64(1<<startsPerWindow - 1)
+	if !p.OfBytes {
+		offsets &= 0x1111111111111111
+	}
+	return pattern{bits.TrailingZeros(uint(spacing/p.unit())) - 1, offsets} //nolint:gosec // it is positive
+}
+
+// starts tests all of a window's offsets at once. It mixes three bits into each, since those of text lean one way.
+func (p pattern) starts(window uint64) uint64 {
+	mixed := window ^ window>>5 ^ window>>14
+	starts := ^mixed & p.offsets
+	for range p.ones {
+		mixed >>= 1
+		starts &= mixed
+	}
+	return starts
+}

@@ -10,7 +10,8 @@ const (
 
 // A site is a place where prompts change.
 type site struct {
-	tag uint32
+	tag  uint32
+	kind Kind
 	// The latest prompt changed at offset, and then repeated earlier text up to end.
 	offset, end int
 	part        Part

@@ -2,7 +2,7 @@ package history
 
 // A change counts only if an earlier prompt had the same start, and the same text at the same place after a short
 // difference. Text that merely comes up again, such as a popular document or a closing paragraph, fails
-// one of these tests (TestTextThatMerelyRecursIsNoChange, TestAShortRepeatIsNoChange).
+// one of these tests (TestTextThatMerelyRecursIsNoValue, TestAShortRepeatIsNoChange).
 const (
 	// maxChangeBytes bounds the stretch over which chunks differ. That is a
 	// timestamp and two UUIDs, and the chunks that reach into them.
@@ -15,16 +15,16 @@ const (
 )
 
 // changedValue finds a short difference, such as a timestamp, before a long repeat (TestAChangingValueIsPlaced).
-func (s *search) changedValue(part Part) (*site, int) {
+func (s *search) changedValue(part Part) *site {
 	changed, resumed, nearEnd := s.firstRepeat()
 	if nearEnd == 0 {
-		return nil, 0
+		return nil
 	}
 	end := s.repeatEnd(nearEnd)
 	if end-resumed < minRepeatFactor*changed {
-		return nil, 0
+		return nil
 	}
-	return s.sites.put(site{tagOf(s.start), s.locate(), end, part, s.ended}), end
+	return s.sites.put(site{tagOf(s.start), Value, s.locate(), end, part, s.ended})
 }
 
 // firstRepeat looks for a long run of seen near chunks after few new ones. It returns

@@ -1,0 +1,244 @@
+package history
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/warmpath/warmpath/internal/prompt/blockkey"
+)
+
+// Text that has moved is followed by its chunks. Each is numbered when it is first seen, so a document is a run of
+// numbers, though nothing marks its ends. Sorting a prompt's chunks by number then puts its documents in one fixed
+// order, and how much of that was sent before is what such an order would have had cached (TestEachPlantedOrderIsFound).
+const (
+	pieceBuckets = 1 << 16 // 4 MiB, for 8 million tokens
+	pieceSpacing = 32 * token
+	// A chunk that spans two documents comes and goes with their order, so a run may lack this many in a row.
+	maxGap = 3
+	// maxComparedPrompts bounds the earlier ones whose order is compared with one prompt's.
+	maxComparedPrompts = 16
+
+	// A prompt is read whole, so that is not done if it is short, or nearly all known.
+	minMovedBytes, maxKnownFactor = 6 * block, 8
+	// After this many prompts with documents that have changed places, none of which does so again, the order counts as fixed (TestAFixedOrderIsSoonForgiven).
+	maxOrderlyPrompts = 40
+	// maxDebtBytes bounds the debt.
+	maxDebtBytes = 64 << 10
+)
+
+// pieces has four to a line of the processor's cache. The one that was used longest ago makes way.
+type pieces [pieceBuckets][4]piece
+
+type piece struct {
+	// number is zero for a chunk that may span two documents.
+	tag, number uint32
+	// prompt is the latest that had it, and offset where.
+	prompt uint32
+	offset offsetAndFlags
+}
+
+type offsetAndFlags uint32
+
+const (
+	// wasNew and cameTwice are as of the latest prompt.
+	wasNew offsetAndFlags = 1 << (31 - iota)
+	cameTwice
+	shuffled
+)
+
+func (o offsetAndFlags) bytes() int { return int(o & (shuffled - 1)) }
+
+// A sighting is a chunk of a prompt, with its piece as that was before.
+type sighting struct {
+	piece
+	at   int
+	slot *piece
+	// length runs to the next sighting.
+	length int
+}
+
+// order is what is known of the order of a model's documents.
+type order struct {
+	prompts, numbers uint32
+	orderlyPrompts   int
+	// debt is what the fixed order would have lost lately. It comes off the next gains, since only their sum is saved.
+	debt int
+
+	// scratch
+	chunks    []chunk
+	sightings []sighting
+}
+
+func (t *pieces) find(key uint64, prompt uint32) (_ *piece, found bool) {
+	bucket := &t[key%pieceBuckets]
+	oldest := &bucket[0]
+	for i := range bucket {
+		if p := &bucket[i]; p.tag == tagOf(key) {
+			return p, true
+		} else if prompt-p.prompt > prompt-oldest.prompt {
+			oldest = p
+		}
+	}
+	return oldest, false
+}
+
+// sight notes the prompt's chunks, and returns those that lie in a run.
+func (s *search) sight() []sighting {
+	o := &s.order
+	o.prompts++
+	o.chunks = s.appendAll(o.chunks[:0], pieceSpacing)
+	all, edgeEnd := o.sightings[:0], -1
+	for _, c := range o.chunks {
+		key := blockkey.Chain(s.Partition, c.hash)
+		slot, found := s.pieces.find(key, o.prompts)
+		flags := slot.offset & shuffled
+		switch {
+		case found && slot.prompt == o.prompts:
+			slot.offset |= cameTwice
+			continue
+		case found:
+			edgeEnd = -1
+		default:
+			*slot, flags = piece{tag: tagOf(key)}, wasNew
+			if edgeEnd < 0 {
+				edgeEnd = c.offset + chunkBytes
+			}
+			if c.offset >= edgeEnd {
+				o.numbers++
+				slot.number = o.numbers
+			}
+		}
+		if slot.number != 0 {
+			all = append(all, sighting{piece: *slot, at: c.offset, slot: slot})
+		}
+		slot.prompt, slot.offset = o.prompts, offsetAndFlags(c.offset)|flags //nolint:gosec // a digest covers 4 MiB
+	}
+	o.sightings = all
+
+	inRuns, followsLast := all[:0], false
+	for i := range all {
+		leadsNext := i+1 < len(all) && all[i].leads(&all[i+1])
+		if followsLast || leadsNext {
+			inRuns = append(inRuns, all[i])
+		}
+		followsLast = leadsNext
+	}
+	end := s.digestedBytes()
+	for i := range slices.Backward(inRuns) {
+		// Text with no run in it is new, or too short to follow.
+		inRuns[i].length, end = min(end-inRuns[i].at, 6*pieceSpacing), inRuns[i].at
+	}
+	return inRuns
+}
+
+func (a *sighting) leads(b *sighting) bool { return b.number-a.number-1 <= maxGap }
+
+// movedText finds documents in another order, and a transcript that has lost its start.
+func (s *search) movedText() *site {
+	cost := float64(s.digestedBytes()) / searchBytes
+	if s.Bytes < minMovedBytes || s.from > maxKnownFactor*(s.Bytes-s.from) {
+		return nil
+	}
+	if s.expected <= Value && !s.Thorough && !s.readingBudget.allows(s.ended, cost) {
+		return nil
+	}
+	sightings := s.sight()
+	first, _ := slices.BinarySearchFunc(sightings, s.from, func(c sighting, from int) int { return c.at - from })
+	found := site{tag: tagOf(s.start), kind: Dropped, offset: s.from + block/2, end: s.slidEnd(sightings[first:]), changed: s.ended}
+	isShuffled := s.noteOrder(sightings, first)
+	gain := s.sortedStart(sightings) - found.offset
+	if isShuffled {
+		o := &s.order
+		found.kind, found.end, o.debt = Reordered, found.offset+gain-o.debt, min(max(0, o.debt-gain), maxDebtBytes)
+	} else if found.end == 0 {
+		return nil
+	}
+	s.readingBudget.reward(cost)
+	return s.sites.put(found)
+}
+
+// noteOrder reports whether the prompt has documents, from that sighting on, that have changed places lately.
+// Documents that only come and go, in a fixed order, never do (TestCleanTrafficHasNoChange).
+func (s *search) noteOrder(sightings []sighting, first int) bool {
+	rest, o := sightings[first:], &s.order
+	switch {
+	case changedPlaces(sightings):
+		o.orderlyPrompts = 0
+		for i := range rest {
+			if rest[i].prompt != 0 {
+				rest[i].slot.offset |= shuffled
+			}
+		}
+		return true
+	case !slices.ContainsFunc(rest, func(c sighting) bool { return c.offset&shuffled != 0 }):
+		return false
+	}
+	o.orderlyPrompts++
+	return o.orderlyPrompts <= maxOrderlyPrompts
+}
+
+// changedPlaces reports whether one earlier prompt had two of the chunks the other way round.
+func changedPlaces(sightings []sighting) bool {
+	latest := make([]piece, 0, maxComparedPrompts)
+	for i := range sightings {
+		c := &sightings[i]
+		if c.prompt == 0 || (c.offset|c.slot.offset)&cameTwice != 0 {
+			continue
+		}
+		switch at := slices.IndexFunc(latest, func(p piece) bool { return p.prompt == c.prompt }); {
+		case at >= 0 && latest[at].offset.bytes() > c.offset.bytes():
+			return true
+		case at >= 0:
+			latest[at] = c.piece
+		case len(latest) < maxComparedPrompts:
+			latest = append(latest, c.piece)
+		}
+	}
+	return false
+}
+
+// sortedStart sorts the sightings, notes the prompt in that order, and returns how many of its bytes an earlier one began with.
+func (s *search) sortedStart(sightings []sighting) (bytes int) {
+	if len(sightings) == 0 {
+		return 0
+	}
+	bytes = min(sightings[0].at, s.from+block/2)
+	slices.SortFunc(sightings, func(a, b sighting) int { return cmp.Compare(a.number, b.number) })
+	key, known := s.Partition, true
+	for i := range sightings {
+		c, number := &sightings[i], sightings[i].number
+		if i > 0 && sightings[i-1].leads(c) {
+			number = sightings[i-1].number + 1
+		}
+		// Every other number is as fine as a block.
+		for number += number & 1; number <= c.number; number += 2 {
+			key = blockkey.Chain(key, uint64(number))
+			known = s.marks.note(key, 0) && known
+		}
+		if known = known && c.prompt != 0; known {
+			bytes += c.length
+		}
+	}
+	return bytes
+}
+
+// slidEnd returns the end of text that has moved up, as one, to where the prompt leaves the known blocks, or zero. It must be most
+// of what follows, and have been old and then new in the prompt that had it, as turns are and documents seldom, unless that is known of this place (TestEachPlantedEditIsFound).
+func (s *search) slidEnd(rest []sighting) int {
+	first := slices.IndexFunc(rest, func(c sighting) bool { return c.prompt != 0 && c.offset.bytes() > c.at })
+	if first < 0 || rest[first].at > s.from+block+6*pieceSpacing {
+		return 0
+	}
+	head, last := &rest[first], &rest[first]
+	shift := head.offset.bytes() - head.at
+	for i := first; i < len(rest); i++ {
+		if rest[i].prompt == head.prompt && rest[i].offset.bytes()-rest[i].at == shift {
+			last = &rest[i]
+		}
+	}
+	grew := head.offset&wasNew == 0 && last.offset&wasNew != 0
+	if end := last.at + chunkBytes + pieceSpacing/2; (grew || s.expected == Dropped) && end-s.from > max(shift, (s.Bytes-s.from)/2) {
+		return end
+	}
+	return 0
+}
