@@ -42,12 +42,12 @@ func (a *agentSessions) count() int { return a.requests }
 // add takes one recorded session.
 func (a *agentSessions) add(text string) error {
 	var recorded struct {
-		BlockTokens int `json:"block_size"`
+		BlockTokens float64 `json:"block_size"`
 		Requests    []agentRequest
 	}
 	err := json.Unmarshal([]byte(text), &recorded)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mismatch.Field != "" {
-		return fmt.Errorf("%s has the wrong type; requests is an array of objects whose in, out, think_time and hash_ids are numbers", mismatch.Field)
+		return fmt.Errorf("%s has the wrong type; block_size is a number, and requests is an array of objects whose in, out, think_time and hash_ids are numbers", mismatch.Field)
 	}
 	if err != nil || recorded.Requests == nil || recorded.BlockTokens < 1 || recorded.BlockTokens > maxTokens {
 		return errors.New("not a coding session; that is one JSON object with block_size and requests")
@@ -69,7 +69,7 @@ func (a *agentSessions) add(text string) error {
 			window *= 2
 		}
 		turn := replay.Turn{Input: replay.Segment{ID: ownID(a.requests)}}
-		if last == nil || history > window-turnRoom || float64(recorded.BlockTokens)*float64(r.sharedBlocks(last)) < keptShare*last.In {
+		if last == nil || history > window-turnRoom || recorded.BlockTokens*float64(r.sharedBlocks(last)) < keptShare*last.In {
 			if last != nil {
 				a.restarts++
 			}

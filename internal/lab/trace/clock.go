@@ -45,7 +45,7 @@ func (c *clock) read(value string) (time.Duration, error) {
 		}
 	}
 	if !ok || number*float64(c.unit) >= math.MaxInt64/2 {
-		return 0, errors.New("timestamp must be a time from the start or a Unix time, in plain digits and one unit, " +
+		return 0, errors.New("timestamp must be a time from the start or a Unix time, in one unit, with a decimal point and no other separator, " +
 			"or a date with the year first, such as 2026-01-31T09:30:00.250Z")
 	}
 	whole, fraction := math.Modf(number)

@@ -59,7 +59,7 @@ func newTableParser(header string, options Options) (Format, parser, error) {
 	}
 	known := slices.IndexFunc(layouts, func(l layout) bool { return find(l.prompt) >= 0 || find(l.output) >= 0 })
 	if known < 0 {
-		return "", nil, errors.New("neither a JSON object nor a known CSV header; start the file with one: " +
+		return "", nil, errors.New("neither a JSON object nor a known CSV header; remove any lines above the data, or name the columns " +
 			"TIMESTAMP,ContextTokens,GeneratedTokens as in Azure's traces, or Timestamp,Request tokens,Response tokens as in BurstGPT's")
 	}
 	p.layout, p.clock = layouts[known], newClock(options, layouts[known].timeUnit)
