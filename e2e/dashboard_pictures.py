@@ -11,10 +11,12 @@ from PIL import Image
 from playwright.sync_api import Browser, FloatRect, Page
 
 from dashboard_rig import KEY, WITH_EVENTS, chromium, large_fleet, printed, router, warmpath, words, workers
+from dashboard_troubles import calm_scenes
 from servers import HERE, unwind_on_signals
 
 WIDE, NARROW = 1600, 360
 DEMO_SECS = 60
+TROUBLE_SECS = 15
 
 
 def visit(browser: Browser, url: str, width: int, scheme: Literal["light", "dark"] = "light") -> Page:
@@ -53,7 +55,7 @@ def demo(browser: Browser, folder: Path) -> None:
 
 
 def large(browser: Browser, folder: Path) -> None:
-    with large_fleet(*WITH_EVENTS) as (fleet, _), ThreadPoolExecutor(200) as users:
+    with large_fleet(256, *WITH_EVENTS) as (fleet, _), ThreadPoolExecutor(200) as users:
         for i in range(1000):
             users.submit(fleet.chat, words(i % 150, 2000), output_tokens=200 + i % 7 * 100)
         time.sleep(20)
@@ -74,9 +76,33 @@ def experiment(browser: Browser, folder: Path) -> None:
         shoot(browser, f"{tested.url}/warmpath/", folder / "experiment")
 
 
+def troubles(browser: Browser, folder: Path) -> None:
+    """Take each trouble's first screen, and what `warmpath diagnose` prints beside it."""
+    with calm_scenes() as scenes:
+        for scene in scenes.values():
+            scene.begin()
+        time.sleep(TROUBLE_SECS)
+        for name, scene in scenes.items():
+            (folder / f"{name}.txt").write_text(scene.diagnose())
+            for view, width in (("wide", WIDE), ("narrow", NARROW)):
+                page = visit(browser, f"{scene.fleet.url}/warmpath/", width)
+                page.screenshot(path=folder / f"{name}-{view}.png")
+                page.close()
+        fleet = scenes["refusing"].fleet
+        retried = next(r["id"] for r in fleet.call("/warmpath/requests?limit=1000")["requests"] if r["attempts"] > 1)
+        (folder / "retry.txt").write_text(scenes["refusing"].diagnose("--request", retried))
+        for view, width in (("wide", WIDE), ("narrow", NARROW)):
+            page = visit(browser, f"{fleet.url}/warmpath/", width)
+            page.get_by_label("Request id").fill(retried)
+            page.keyboard.press("Enter")
+            page.get_by_label("Left out").wait_for()
+            page.locator("#found").screenshot(path=folder / f"retry-{view}.png")
+            page.close()
+
+
 def main() -> None:
     unwind_on_signals("e2e/dashboard")
-    scenes = {scene.__name__: scene for scene in (empty, experiment, large, demo)}
+    scenes = {scene.__name__: scene for scene in (empty, experiment, large, troubles, demo)}
     folder, names = Path(sys.argv[1]), sys.argv[2:] or list(scenes)
     if not set(names) <= set(scenes):
         sys.exit(f"e2e/dashboard: the scenes are {', '.join(scenes)}")

@@ -10,11 +10,12 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+import httpx
 from playwright.sync_api import Browser, sync_playwright
 
 from servers import WORK, Process, free_ports, http, spawn
@@ -50,11 +51,18 @@ def printed(process: Process, pattern: str) -> list[str]:
     return re.findall(pattern, process.log.read_text())
 
 
+def sim_workers(name: str, count: int, *flags: str) -> AbstractContextManager[Process]:
+    return warmpath(name, "sim-worker", "--port", "0", "--workers", str(count), "--stream-interval", "8", *flags)
+
+
+def listening(process: Process) -> list[str]:
+    return printed(process, r"listening on (\S+)")
+
+
 @contextmanager
 def workers(name: str, count: int, *flags: str) -> Iterator[list[str]]:
-    common = ["--port", "0", "--workers", str(count), "--stream-interval", "8"]
-    with warmpath(name, "sim-worker", *common, *flags) as process:
-        yield printed(process, r"listening on (\S+)")
+    with sim_workers(name, count, *flags) as process:
+        yield listening(process)
 
 
 def words(seed: object, count: int) -> str:
@@ -164,11 +172,11 @@ def router(name: str, worker_urls: Sequence[str], *flags: str, port: int = 0) ->
 
 
 @contextmanager
-def large_fleet(*flags: str) -> Iterator[tuple[Router, list[str]]]:
-    """Yield a router with 256 workers, and the URLs of the three among them that have stopped."""
-    probes = ["--health-check-interval-secs", "2", "--health-failure-threshold", "1"]
+def large_fleet(count: int, *flags: str) -> Iterator[tuple[Router, list[str]]]:
+    """Yield a router with that many workers, and the URLs of the three among them that have stopped."""
+    probes = ["--health-check-interval-secs", str(count // 100), "--health-failure-threshold", "1"]
     with ExitStack() as stack, ExitStack() as short_lived:
-        living = stack.enter_context(workers("many", 253, *flags))
+        living = stack.enter_context(workers("many", count - 3, *flags))
         stopped = short_lived.enter_context(workers("doomed", 3, *flags))
         large = stack.enter_context(router("large", living + stopped, *probes))
         short_lived.close()
@@ -176,35 +184,54 @@ def large_fleet(*flags: str) -> Iterator[tuple[Router, list[str]]]:
         yield large, stopped
 
 
-@contextmanager
-def tls_proxy(target: str, prefix: str) -> Iterator[str]:
-    """Serve the target over TLS under a path prefix, rewriting Host as an ingress may. Yield the prefixed URL."""
-
-    class Forward(BaseHTTPRequestHandler):
-        def do_GET(self) -> None:
-            if not self.path.startswith(prefix):
-                self.send_error(404)
-                return
-            del self.headers["Host"]
-            headers = [(name.encode(), value.encode("latin-1")) for name, value in self.headers.items()]
-            reply = http.get(target + self.path.removeprefix(prefix), headers=headers)
-            self.send_response_only(reply.status_code)
-            for name, value in reply.headers.items():
-                self.send_header(name, value)
-            with suppress(OSError):  # the page was reloaded or closed
-                self.end_headers()
-                self.wfile.write(reply.content)
-
+def self_signed() -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with tempfile.TemporaryDirectory() as folder:
         key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key"]
         make = ["openssl", "req", "-x509", *key, "-subj", "/CN=proxy", "-out", "certificate"]
         subprocess.run(make, cwd=folder, check=True, capture_output=True)
         context.load_cert_chain(f"{folder}/certificate", f"{folder}/key")
+    return context
+
+
+@contextmanager
+def proxy(
+    target: str, prefix: str = "", tls: ssl.SSLContext | None = None, refusing: threading.Event | None = None
+) -> Iterator[str]:
+    """Serve the target under a path prefix, rewriting Host as an ingress may. Yield the prefixed URL.
+
+    While refusing is set, each POST gets a 503 that quotes its body, as an engine's error can.
+    """
+
+    class Forward(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            if not self.path.startswith(prefix):
+                self.send_error(404)
+                return
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            del self.headers["Host"]
+            headers = [(name.encode(), value.encode("latin-1")) for name, value in self.headers.items()]
+            if body and refusing and refusing.is_set():
+                reply = httpx.Response(503, json={"error": {"message": body.decode()}})
+            else:
+                url = target + self.path.removeprefix(prefix)
+                reply = http.request(self.command, url, headers=headers, content=body)
+            self.send_response_only(reply.status_code)
+            for name, value in reply.headers.items():
+                if name != "transfer-encoding":
+                    self.send_header(name, value)
+            with suppress(OSError):  # the page was reloaded or closed
+                self.end_headers()
+                self.wfile.write(reply.content)
+
+        def do_POST(self) -> None:
+            self.do_GET()
+
     with ThreadingHTTPServer(("127.0.0.1", 0), Forward) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         try:
-            yield f"https://127.0.0.1:{server.server_port}{prefix}"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}{prefix}"
         finally:
             server.shutdown()

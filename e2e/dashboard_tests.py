@@ -1,6 +1,9 @@
 """Uses the dashboard in Chromium, as an operator would. Run by e2e/dashboard."""
 
+import os
 import re
+import subprocess
+import time
 import unittest
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +11,7 @@ from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
 
 import httpx
-from playwright.sync_api import Browser, ConsoleMessage, Locator, Page, Response, Route, expect
+from playwright.sync_api import Browser, ConsoleMessage, Locator, Page, Response, Route, ViewportSize, expect
 
 from dashboard_rig import (
     KEY,
@@ -18,14 +21,18 @@ from dashboard_rig import (
     Router,
     chromium,
     large_fleet,
+    proxy,
     router,
-    tls_proxy,
+    self_signed,
     words,
     workers,
 )
+from dashboard_troubles import Scene, calm_scenes
 from servers import unwind_on_signals
 
 REFRESH_MS = 2000
+NOTICE_SECS = 15
+PHONE: ViewportSize = {"width": 360, "height": 640}
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 HOSTILE_CLIENT = f"\u202e{HOSTILE}{'W' * 60}"
 HOSTILE_ID = f"../overview?a=%zz#\"'{HOSTILE}"
@@ -56,7 +63,7 @@ class Case(unittest.TestCase):
         context = browser.new_context(viewport={"width": 1600, "height": 900}, ignore_https_errors=True)
         page, problems = context.new_page(), list[str]()
         page.set_default_timeout(PATIENCE_SECS * 1000)
-        self.requested: list[str] = []
+        requested: list[str] = []
 
         def note(message: ConsoleMessage) -> None:
             if message.type in ("error", "warning") and not any(part in message.text for part in expected_errors):
@@ -65,13 +72,13 @@ class Case(unittest.TestCase):
         def check() -> None:
             context.close()
             self.assertEqual(problems, [])
-            self.assertEqual({urlsplit(asked).netloc for asked in self.requested}, {urlsplit(url).netloc})
-            self.assertEqual([asked for asked in self.requested if "the-admin" in asked], [])
+            self.assertEqual({urlsplit(asked).netloc for asked in requested}, {urlsplit(url).netloc})
+            self.assertEqual([asked for asked in requested if "the-admin" in asked], [])
 
         page.on("console", note)
         page.on("pageerror", lambda error: problems.append(str(error)))
         page.on("dialog", lambda dialog: problems.append(f"a dialog: {dialog.message}"))
-        page.on("request", lambda request: self.requested.append(request.url))
+        page.on("request", lambda request: requested.append(request.url))
         self.addCleanup(check)
         page.clock.install()
         page.goto(url)
@@ -149,6 +156,9 @@ class WithTraffic(Case):
             chosen = rf"{re.escape(urlsplit(last.worker).netloc)}chosen{last.predicted_tokens:,}[\d.]+ m?s"
             expect(candidates.filter(has_text="chosen")).to_have_text(re.compile(chosen))
         expect(page.locator("main img, main script, main b")).to_have_count(0)
+        page.set_viewport_size(PHONE)
+        load = re.compile(r"Open 0Tokens queued 0Pool in use 0\.0%")
+        expect(page.locator("#found .dropped")).to_have_text([load] * len(worker_urls))
         self.assert_fits(page)
 
         page.get_by_label("Request id").fill("never-sent")
@@ -172,6 +182,38 @@ class WithTraffic(Case):
         page.get_by_label("Last").select_option("hour")
         expect(figure(page.locator("#hit-rate"), "attainable, 5 min")).to_contain_text("%")
         self.assert_fits(page)
+
+    def test_a_lone_spike_is_off_the_scale_and_rare_failures_are_counted(self) -> None:
+        slow_spans = [30]
+
+        def quiet_hour(route: Route) -> None:
+            overview = self.fleet.call("/warmpath/overview")
+            span = overview["total"] | {"secs": 60, "requests": 4}
+            overview["series"] = [
+                span
+                | {
+                    "end": f"2030-01-01T00:{i:02}:00Z",
+                    "latency_secs": {"p50": 0.1, "p95": 0.15, "p99": 50 if i in slow_spans else 0.18},
+                }
+                for i in range(60)
+            ]
+            overview["total"] |= {"secs": 3600, "requests": 240, "failed": 2}
+            route.fulfill(json=overview)
+
+        self.fleet.chat(words("once", 200))
+        page = self.visit(self.url)
+        page.route("**/overview?window_secs=3600", quiet_hour)
+        page.get_by_label("Last").select_option("hour")
+        expect(page.locator("#latency .peak")).to_have_text("peak 50 s")
+        expect(page.locator("#latency .ticks span")).to_have_text(["200 ms", "100 ms", "0"])
+        expect(figure(page.locator("#rate"), "failed")).to_have_text("0.8%")
+        expect(figure(page.locator("#rate"), "all")).to_have_text("4/min")
+        self.assert_fits(page)
+
+        slow_spans.append(31)
+        page.clock.fast_forward(REFRESH_MS)
+        expect(page.locator("#latency .ticks span").first).to_have_text("60 s")
+        expect(page.locator("#latency .peak")).to_have_count(0)
 
     def test_holding_is_shown_once_a_request_is_held(self) -> None:
         small = self.enterContext(workers("small", 1, "--max-total-tokens", "8000", "--speed", "10"))
@@ -321,6 +363,17 @@ class WithTraffic(Case):
             interval = f"{100 * found['low']:+.1f} pt to {100 * found['high']:+.1f} pt".replace("-", "−")
         expect(row).to_contain_text(interval)
 
+        command = [os.environ["WARMPATH"], "experiment", "status", "--url", self.fleet.url]
+        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        figures = re.compile(r"[-+]?\d+(?:\.\d+)?(?:%| pt| m?s)?")
+        rows = section.get_by_label("Differences").locator("> tbody > tr").all_inner_texts()
+        lines = printed.partition("95% interval\n")[2].partition("\n\n")[0].splitlines()
+        self.assertEqual(len(lines), 4)
+        self.assertEqual([figures.findall(row.replace("−", "-")) for row in rows], list(map(figures.findall, lines)))
+        p_values = [] if report["p_value"] is None else [f"{report['p_value']:.2g}"]
+        for text in (section.inner_text(), printed):
+            self.assertEqual(re.findall(r"\bp(?: =|-value)\s([\d.e-]+)", text), p_values)
+
         self.fleet.call("/warmpath/experiments", {"control": "cache_aware", "candidate": "random"})
         page.clock.fast_forward(REFRESH_MS)
         expect(section.locator("tbody").first).to_contain_text(re.compile("against random.*running.*Pair 1 of"))
@@ -330,11 +383,17 @@ class WithTraffic(Case):
 class WithKeys(Case):
     def test_the_key_is_asked_for_and_kept_for_the_tab(self) -> None:
         keyed = self.enterContext(router("keyed", worker_urls, "--admin-api-key", KEY, "--api-key", "for-inference"))
-        proxied = self.enterContext(tls_proxy(keyed.url, "/under/here"))
+        proxied = self.enterContext(proxy(keyed.url, "/under/here", self_signed()))
         page = self.visit(f"{proxied}/warmpath", "401", "403")
         expect(page).to_have_url(f"{proxied}/warmpath/")
         expect(page.get_by_label("Key", exact=True)).to_be_focused()
-        for key, refusal in (("wrong ключ", "does not know that key"), ("for-inference", "admin key"), (KEY, "")):
+        for key, refusal in {
+            "wrong ключ": "does not know that key",
+            "pasted\x01key": "control character",
+            "k" * 100_000: "longer than",
+            "for-inference": "admin key",
+            KEY: "",
+        }.items():
             expect(page.locator("#board")).to_be_hidden()
             page.get_by_label("Key", exact=True).fill(key)
             page.keyboard.press("Enter")
@@ -344,6 +403,10 @@ class WithKeys(Case):
         expect(page.locator("#workers")).to_contain_text("3 healthy")
         self.assertEqual(page.evaluate("localStorage.length + document.cookie.length"), 0)
 
+        # Whatever keeps a stored key from being sent, there is a way out.
+        page.evaluate("sessionStorage.setItem(sessionStorage.key(0), 'a\\0b')")
+        page.reload()
+        expect(page.locator("#link")).to_have_text("Not connected")
         page.get_by_role("button", name="Forget key").click()
         expect(page.locator("#unlock")).to_be_visible()
         self.assertEqual(page.evaluate("sessionStorage.length"), 0)
@@ -373,6 +436,10 @@ class AtTheEdges(Case):
             expect(page.locator(f"#decisions tbody[data-key$=' {request_id}']")).to_contain_text(re.compile(shown))
         expect(figure(page.locator("#hit-rate"), "reported")).to_have_text("–")
         expect(page.locator("#misses")).to_contain_text("the index's predictions")
+        for opener in page.locator("#decisions .opener").all():
+            opener.click()
+        expect(page.locator("#decisions")).to_contain_text("the worker's stream broke off")
+        expect(page.locator("#board")).not_to_contain_text(re.compile("stream_cut|client_gone|_workers|_unreachable"))
         self.assert_fits(page)
 
     def test_an_empty_router_that_goes_away_and_comes_back_without_diagnosis(self) -> None:
@@ -398,11 +465,27 @@ class AtTheEdges(Case):
             page.clock.fast_forward(REFRESH_MS)
             expect(page.locator("#workers")).to_contain_text("3 healthy")
             expect(page.locator("#notices")).to_be_empty()
+            expect(page.locator("#verdict")).to_contain_text(re.compile("diagnosis is off", re.IGNORECASE))
             for section in ("#misses", "#advice", "#decisions"):
                 expect(page.locator(section)).to_contain_text("Diagnosis is off")
 
+    def test_a_restart_under_a_focused_chart_throws_nothing(self) -> None:
+        with router("before", worker_urls) as before:
+            before.chat(words("once", 200))
+            page = self.visit(f"{before.url}/warmpath/", "net::ERR_")
+            page.get_by_role("slider", name="Latency").press("ArrowLeft")
+            expect(page.locator("#latency")).to_contain_text(re.compile(r"at \d\d:\d\d:\d\d"))
+        page.clock.fast_forward(REFRESH_MS)
+        expect(page.locator("#notices")).to_contain_text("Cannot reach the router")
+        expect(page.locator("#verdict")).to_be_hidden()
+        with router("after", worker_urls, port=before.port) as after:
+            page.clock.fast_forward(REFRESH_MS)
+            expect(page.locator("#latency")).to_contain_text("No requests in this time")
+            self.refresh(page, after, "again")
+            expect(page.locator("#decisions .opener")).to_have_text(["again"])
+
     def test_trouble_comes_first_among_256_workers(self) -> None:
-        fleet, stopped = self.enterContext(large_fleet("--speed", "50", *WITH_EVENTS))
+        fleet, stopped = self.enterContext(large_fleet(256, "--speed", "50", *WITH_EVENTS))
         served = fleet.chat(words("large", 500), request_id="among-many")
         page = self.visit(f"{fleet.url}/warmpath/")
         section, rows = page.locator("#workers"), page.locator("#workers .opener")
@@ -421,6 +504,75 @@ class AtTheEdges(Case):
         page.get_by_role("button", name="among-many").click()
         expect(page.locator("#decisions")).to_contain_text("8 of the 253 eligible workers")
         self.assert_fits(page)
+
+
+class InTrouble(Case):
+    def test_the_first_screen_and_diagnose_name_each_trouble_in_time(self) -> None:
+        scenes = self.enterContext(calm_scenes())
+        pages = {name: self.visit(f"{scene.fleet.url}/warmpath/", "net::ERR_") for name, scene in scenes.items()}
+        for name, page in pages.items():
+            expect(page.locator("#verdict .notice"), name).to_have_class(re.compile("good|warn|idle"))
+
+        def on_page(name: str) -> bool:
+            return pages[name].locator(f".trouble:first-child[data-key^='{scenes[name].kind} ']").count() == 1
+
+        def in_terminal(name: str) -> bool:
+            troubles = scenes[name].fleet.call("/warmpath/verdict")["troubles"]
+            if not troubles or troubles[0]["kind"] != scenes[name].kind:
+                return False
+            return bool(re.search(scenes[name].says, scenes[name].diagnose().partition("\n")[0], re.IGNORECASE))
+
+        began, waiting = {}, {(name, check) for name in scenes for check in (on_page, in_terminal)}
+        for name, scene in scenes.items():
+            began[name] = time.monotonic()
+            scene.begin()
+        while waiting:
+            for name, check in list(waiting):
+                secs = time.monotonic() - began[name]
+                if check(name):
+                    waiting.remove((name, check))
+                    print(f"  {name}: {check.__name__} after {secs:.1f} s", flush=True)
+                elif secs > NOTICE_SECS:
+                    self.fail(f"{name} is not named {check.__name__} in {NOTICE_SECS} s:\n{scenes[name].diagnose()}")
+            time.sleep(0.4)
+
+        for name, scene in scenes.items():
+            with self.subTest(name):
+                self.assert_shows(pages[name], scene)
+        self.assert_explains_a_retry(pages["refusing"], scenes["refusing"])
+
+    def assert_shows(self, page: Page, scene: Scene) -> None:
+        trouble = page.locator(".trouble").first
+        expect(trouble.locator("h2")).to_contain_text(re.compile(scene.says, re.IGNORECASE))
+        expect(page.locator("#verdict .good, #advice .good")).to_have_count(0)
+        expect(page).to_have_title(re.compile(scene.says, re.IGNORECASE))
+        parts = [trouble.locator("h2")]
+        if scene.victim:
+            parts.append(own := trouble.locator(f"[data-key='{scene.victim}']"))
+            expect(own).to_contain_text(re.compile(rf"Last error at [\d:]+, \d+ s ago: .*{scene.error}"))
+            expect(own).to_contain_text(re.compile("tried again in|being probed now|still gets requests"))
+            expect(page.locator("#workers .rows > tbody").first).to_have_attribute("data-key", scene.victim)
+            expect(page.locator("#workers .rows > tbody .badge").first).to_have_class("badge bad")
+        page.set_viewport_size(PHONE)
+        for part in parts:
+            expect(part).to_be_in_viewport(ratio=1)
+        self.assert_fits(page)
+
+    def assert_explains_a_retry(self, page: Page, scene: Scene) -> None:
+        requests = scene.fleet.call("/warmpath/requests?limit=1000")["requests"]
+        retried = next(request for request in requests if request["attempts"] > 1)
+        page.get_by_label("Request id").fill(retried["id"])
+        page.keyboard.press("Enter")
+        victim, served = urlsplit(scene.victim).netloc, urlsplit(retried["worker"]).netloc
+        found = page.locator("#found")
+        attempts = found.get_by_label("Attempts").locator("> tbody > tr")
+        expect(attempts).to_contain_text([f"1. {victim}answered 503", f"2. {served}answered 200"])
+        expect(found.get_by_label("Left out")).to_contain_text(f"{victim}it had already been tried")
+        self.assert_fits(page)
+        printed = scene.diagnose("--request", retried["id"])
+        self.assertRegex(printed, rf"(?s)\n1 +{scene.victim} .* answered 503.*\n2 .*\n{scene.victim} +\d+ +it had already")
+        for text in (page.content(), printed, scene.diagnose()):
+            self.assertNotIn("Why?", text)  # which every prompt has, and the worker's error quotes
 
 
 if __name__ == "__main__":

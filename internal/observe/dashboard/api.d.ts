@@ -79,6 +79,11 @@ export interface Worker {
   status: "pending" | "healthy" | "unhealthy" | "cordoned" | "draining";
   reason: string;
   breaker: "closed" | "open" | "half_open";
+  silent: boolean;
+  refusing: boolean;
+  paused: boolean;
+  last_error: LastError | null;
+  retry_at: string | null;
   open: number;
   others_open: number;
   load_unreadable: boolean;
@@ -87,6 +92,11 @@ export interface Worker {
   reserved_tokens: number;
   index: Index;
   last_minute: Activity;
+}
+
+export interface LastError {
+  text: string;
+  at: string;
 }
 
 export interface Index {
@@ -113,11 +123,32 @@ export interface Causes {
   routed_away: number;
   stale_index: number;
   volatile_prefix: number;
+  reordered: number;
+  dropped_turns: number;
+  rewritten_history: number;
+  lost_worker: number;
 }
 
 export type Cause = keyof Causes;
 
+export interface Verdict {
+  level: "trouble" | "improvable" | "unknown" | "fine";
+  title: string;
+  summary: string;
+  troubles: Trouble[];
+}
+
+export interface Trouble {
+  kind: string;
+  model: string;
+  workers: string[];
+  title: string;
+  summary: string;
+  advice: string;
+}
+
 export interface Diagnosis {
+  verdict: Verdict;
   findings: Finding[];
   window_secs: number;
   requests: number;
@@ -155,7 +186,7 @@ export interface Finding {
 }
 
 export interface Bottleneck {
-  kind: "unknown" | "none" | "prefill" | "cache_misses" | "decode_contention" | "kv_headroom" | "slow_worker" | "holding";
+  kind: "unknown" | "none" | "prefill" | "cache_misses" | "decode_contention" | "kv_headroom" | "slow_worker" | "holding" | "admission";
   model: string;
   summary: string;
   evidence: string[];
@@ -174,11 +205,13 @@ export interface Explanation {
   route: string;
   status: number;
   failure?: string;
+  failure_text?: string;
   policy: string;
   class: string;
   group?: string;
   worker: string;
   attempts: number;
+  attempt_log: Attempt[];
   ttft_secs: number | null;
   duration_secs: number;
   hold_secs: number;
@@ -191,7 +224,25 @@ export interface Explanation {
   cause: Cause | "";
   eligible: number;
   candidates: Candidate[];
+  left_out: number;
+  exclusions: Exclusion[];
   summary: string;
+}
+
+export interface Attempt {
+  number: number;
+  worker: string;
+  role: string;
+  failed: boolean;
+  outcome: string;
+  began_secs: number;
+  duration_secs: number;
+}
+
+export interface Exclusion {
+  worker: string;
+  matched_tokens: number;
+  reason_text: string;
 }
 
 export interface Candidate {
@@ -227,7 +278,6 @@ export interface Experiment {
   winner: string | null;
   reason: string;
   guardrail?: string;
-  p_value: number | null;
   started_at: string;
   ends_at: string;
   current: Current | null;

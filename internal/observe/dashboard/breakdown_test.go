@@ -11,7 +11,7 @@ import (
 )
 
 func overviewOf(traffic *Traffic, at time.Duration, snapshot record.Snapshot) overview {
-	return Overview{Traffic: traffic, Snapshot: func() record.Snapshot { return snapshot }}.describe(start.Add(at), time.Hour)
+	return Overview{Traffic: traffic}.describe(&snapshot, start.Add(at), time.Hour)
 }
 
 func (t *Traffic) stream(tenant string, class record.Class, group string, wait time.Duration) {

@@ -26,11 +26,12 @@ func (o Overview) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		jsonreply.Refuse(w, http.StatusBadRequest, "bad_request", "window_secs must be 300, 900 or 3600.")
 		return
 	}
-	jsonreply.Write(w, http.StatusOK, o.describe(time.Now(), window))
+	// The clock is read second, so that no time in the snapshot lies ahead of it by chance.
+	snapshot := o.Snapshot()
+	jsonreply.Write(w, http.StatusOK, o.describe(&snapshot, time.Now(), window))
 }
 
-func (o Overview) describe(now time.Time, window time.Duration) overview {
-	snapshot := o.Snapshot()
+func (o Overview) describe(snapshot *record.Snapshot, now time.Time, window time.Duration) overview {
 	reply := overview{
 		Version: overviewVersion, Time: stamp(now), UptimeSecs: rounded(now.Sub(o.Traffic.started).Seconds()), WindowSecs: int(window.Seconds()),
 		TokenExact: snapshot.TokenExact, Queued: snapshot.Queued, Held: snapshot.Held.ByName(), Workers: make([]worker, len(snapshot.Workers)),

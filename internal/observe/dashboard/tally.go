@@ -26,7 +26,7 @@ func tokenShare(part, whole int) ratio {
 }
 
 // hits counts cached tokens. Predictions that a worker's report could check are
-// kept apart, so that the two rates are of the same requests.
+// kept apart from those that stand in for a report.
 type hits struct{ reported, checked, unchecked ratio }
 
 func hitsOf(request *record.Request) hits {
@@ -54,7 +54,11 @@ func (h *hits) rates() hitRates {
 	if h.reported.whole == 0 {
 		return hitRates{Predicted: h.unchecked.value()}
 	}
-	return hitRates{Reported: h.reported.value(), Predicted: h.checked.value()}
+	// Both rates cover all the requests, as diagnosis's do.
+	reported, predicted := h.reported, h.checked
+	reported.add(h.unchecked)
+	predicted.add(h.unchecked)
+	return hitRates{Reported: reported.value(), Predicted: predicted.value()}
 }
 
 // rounded drops the digits that would only lengthen the JSON.

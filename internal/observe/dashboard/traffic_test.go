@@ -91,7 +91,7 @@ func TestHitRates(t *testing.T) {
 	}{
 		{"are weighted by tokens", []*record.Request{served(0, "w", 100, 100, 50), served(0, "w", 300, 100, 50)}, hitRates{new(0.25), new(0.5)}},
 		{"are only predicted without reports", []*record.Request{silent}, hitRates{nil, new(0.9)}},
-		{"are of the same requests", []*record.Request{silent, served(0, "w", 100, 20, 10)}, hitRates{new(0.1), new(0.2)}},
+		{"take the prediction for a reply with no count", []*record.Request{silent, served(0, "w", 1000, 200, 100)}, hitRates{new(0.5), new(0.55)}},
 		{"see no error in a batch", []*record.Request{batch}, hitRates{new(0.25), new(0.25)}},
 		{"leave out what was not served", []*record.Request{refused}, hitRates{}},
 		{"stay within 1 whatever a worker says", []*record.Request{served(0, "w", 100, 0, math.MaxInt)}, hitRates{new(1.0), new(0.0)}},
@@ -172,8 +172,8 @@ func BenchmarkOverviewOfAnHour(b *testing.B) {
 	for at := time.Duration(0); at < time.Hour; at += step {
 		traffic.Observe(served(at, "", 4000, 2000, 2000))
 	}
-	route := Overview{Traffic: traffic, Snapshot: func() record.Snapshot { return snapshot }}
+	route := Overview{Traffic: traffic}
 	for b.Loop() {
-		route.describe(start.Add(time.Hour), time.Hour)
+		route.describe(&snapshot, start.Add(time.Hour), time.Hour)
 	}
 }

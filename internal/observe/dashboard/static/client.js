@@ -1,6 +1,7 @@
 // Calls the router's data routes, and keeps the key for as long as the tab lives.
 
 const timeoutMs = 8000;
+const maxKeyLength = 4096;
 
 // Routers behind one proxy share an origin, and must not get each other's keys.
 const storedAs = `warmpath key ${location.pathname}`;
@@ -13,6 +14,12 @@ try {
 }
 
 export const hasKey = () => key !== "";
+
+/** Says why no request could carry this key, if none could. @param {string} value */
+export function faultOfKey(value) {
+  if (/\p{Cc}/u.test(value)) return "That has a control character, which no key has. Copy the key again, or type it.";
+  return value.length > maxKeyLength ? `That is longer than ${maxKeyLength} characters. Enter only the key.` : "";
+}
 
 /** @param {string} value The empty string forgets the key. */
 export function setKey(value) {

@@ -6,7 +6,7 @@ import { clock, count, duration, host, percent } from "./format.js";
 import { holdReasons } from "./traffic.js";
 import { actionButton, badge, empty, facts, isolated, metered, quiet, table } from "./widgets.js";
 
-/** @import { Candidate, Explanation } from "../api.js" */
+/** @import { Attempt, Candidate, Exclusion, Explanation } from "../api.js" */
 /** @import { Reply } from "./client.js" */
 /** @import { Column } from "./widgets.js" */
 
@@ -37,7 +37,7 @@ const columns = [
   { title: "Request", class: "name", cell: (r) => isolated(r.id) },
   { title: "Arrived", class: "time from-wide", cell: (r) => clock(r.arrived) },
   { title: "Client", class: "from-medium", cell: (r) => isolated(r.client) },
-  { title: "Worker", class: "from-wide", cell: (r) => isolated(host(r.worker) || "–") },
+  { title: "Worker", class: "from-wide", cell: (r) => el("span", {}, isolated(host(r.worker) || "–"), r.attempts > 1 && ", retried") },
   { title: "Prompt", class: "number from-wide", cell: (r) => (r.prompt_tokens ? count(r.prompt_tokens) : "–") },
   { title: "Cached", class: "bar load", cell: (r) => metered(`${isPredicted(r) ? "~" : ""}${percent(hitRate(r))}`, hitRate(r) ?? 0, "first") },
   { title: "First token", class: "number from-medium", cell: (r) => duration(r.ttft_secs) },
@@ -85,7 +85,7 @@ function details(r) {
       ["Class", r.class !== "default" && r.class],
       ["Group", r.group && isolated(r.group)],
       ["Policy", r.policy],
-      ["Status", `${r.status} ${r.failure ?? ""}`],
+      ["Status", [r.status, r.failure_text].filter(Boolean).join(": ")],
       ["Attempts", r.attempts > 1 && count(r.attempts)],
       ["Prompt tokens", r.prompt_tokens > 0 && count(r.prompt_tokens)],
       ["Cached", r.prompt_tokens > 0 && `${isPredicted(r) ? "not" : count(r.cached_tokens)} reported, ${count(r.predicted_tokens)} predicted`],
@@ -94,6 +94,7 @@ function details(r) {
       ["First token", r.ttft_secs !== null && duration(r.ttft_secs)],
       ["Latency", duration(r.duration_secs)],
     ]),
+    r.attempt_log.length > 0 && table("Attempts", attemptColumns, r.attempt_log),
     r.candidates.length > 0 && table("Candidates", candidateColumns(r), r.candidates),
     r.candidates.length > 0 && quiet(
       r.candidates.length < r.eligible && `These are ${r.candidates.length} of the ${count(r.eligible)} eligible workers. `,
@@ -101,8 +102,25 @@ function details(r) {
       r.candidates.some((c) => c.cost_secs !== null)
         ? "Cost is the policy's price for load and lost cache, not a forecast of latency."
         : "No costs were worked out for this request."),
+    r.exclusions.length > 0 && table("Left out", exclusionColumns, r.exclusions),
+    r.exclusions.length < r.left_out && quiet(`These are ${r.exclusions.length} of the ${count(r.left_out)} workers that were left out.`),
   ];
 }
+
+/** @type {Column<Attempt>[]} */
+const attemptColumns = [
+  { title: "Attempt", cell: (a) => el("span", {}, `${a.number}. `, isolated(host(a.worker)), a.role !== "regular" && el("small", {}, a.role)) },
+  { title: "Outcome", class: "words", cell: (a) => (a.failed ? badge("bad", a.outcome) : a.outcome) },
+  { title: "Began", class: "number from-medium", cell: (a) => duration(a.began_secs) },
+  { title: "Took", class: "number from-medium", cell: (a) => duration(a.duration_secs) },
+];
+
+/** @type {Column<Exclusion>[]} */
+const exclusionColumns = [
+  { title: "Left out", cell: (x) => isolated(host(x.worker)) },
+  { title: "Why", class: "words", cell: (x) => x.reason_text },
+  { title: "Match", class: "number from-medium", cell: (x) => count(x.matched_tokens) },
+];
 
 /** @param {Explanation} request @returns {Column<Candidate>[]} */
 function candidateColumns({ candidates, prompt_tokens: prompt }) {

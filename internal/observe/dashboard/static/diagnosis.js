@@ -2,15 +2,20 @@
 
 import { el } from "./dom.js";
 import { compact, count, percent, plural, roughly } from "./format.js";
-import { badge, empty, isolated, metered, quiet, table } from "./widgets.js";
+import { advice, badge, empty, isolated, metered, quiet, table } from "./widgets.js";
 
 /** @import { Bottleneck, Cause, Diagnosis, Finding, Model } from "../api.js" */
+/** @import { Tone } from "./widgets.js" */
 
 /** @type {Record<Cause, {name: string, meaning: string}>} */
 export const causes = {
   volatile_prefix: { name: "Volatile prefix", meaning: "repeated text after a part that changes" },
+  reordered: { name: "Reordered", meaning: "the same pieces, in another order" },
+  dropped_turns: { name: "Dropped turns", meaning: "a chat that left out its oldest turns" },
+  rewritten_history: { name: "Rewritten history", meaning: "a chat whose earlier turns changed" },
+  lost_worker: { name: "Lost worker", meaning: "held by a worker that failed or left" },
   evicted: { name: "Evicted", meaning: "seen before, but no longer cached" },
-  routed_away: { name: "Routed away", meaning: "held elsewhere, traded for load" },
+  routed_away: { name: "Routed away", meaning: "held by another worker than the one chosen" },
   stale_index: { name: "Stale index", meaning: "expected on the worker, but gone" },
   first_seen: { name: "First seen", meaning: "new text, which no cache could have" },
 };
@@ -19,7 +24,7 @@ export const allCauses = /** @type {Cause[]} */ (Object.keys(causes));
 
 /** @type {Record<Bottleneck["kind"], string>} */
 const limits = {
-  unknown: "Too early to tell",
+  unknown: "Cannot tell",
   none: "No bottleneck",
   prefill: "Prefill",
   cache_misses: "Cache misses",
@@ -27,6 +32,7 @@ const limits = {
   kv_headroom: "KV headroom",
   slow_worker: "One slow worker",
   holding: "Held in the router",
+  admission: "Waiting for admission",
 };
 
 /** @param {Diagnosis} diagnosis @param {number} uptimeSecs */
@@ -41,7 +47,7 @@ export function missesView(diagnosis, uptimeSecs) {
       { title: "Cause", cell: (cause) => el("span", {}, causes[cause].name, el("small", {}, causes[cause].meaning)) },
       { title: "Tokens", class: "number", cell: (cause) => compact(diagnosis.causes[cause]) },
       { title: "Of the misses", class: "bar", cell: (cause) => shareOfMisses(cause, diagnosis.causes[cause] / (uncached || 1)) },
-    ], allCauses),
+    ], allCauses.filter((cause) => diagnosis.causes[cause] > 0)),
     diagnosis.basis !== "reported" && quiet("Where a worker reports no cached tokens, these are the index's predictions."),
   ];
 }
@@ -61,26 +67,26 @@ function cacheSizes({ model, cache_sizes: sizes }, named) {
 const firstFindings = 3;
 
 /** @param {Diagnosis} diagnosis @param {boolean} all Whether to show every finding. */
-export function adviceView({ findings, bottleneck, models, requests }, all) {
+export function adviceView({ verdict, findings, bottleneck, models, requests }, all) {
   if (!requests && bottleneck.kind === "unknown") return [empty("Findings and the bottleneck appear once there is traffic.")];
   const others = models.map((model) => model.bottleneck).filter((other) => other.model !== bottleneck.model && isLimit(other));
   const named = models.length > 1;
+  // Only the verdict gives an all-clear.
+  const calm = verdict.level === "fine" ? "good" : "idle";
   return [
-    findings.length === 0 && el("div", { class: "finding" }, badge("good", "No fixable cause is both large and frequent")),
+    verdict.troubles.length > 0 && el("div", { class: "finding" }, badge("bad", "First, the trouble at the top of the page")),
+    findings.length === 0 && el("div", { class: "finding" }, badge(calm, "No fixable cause of misses is both large and frequent")),
     ...findings.slice(0, all ? undefined : firstFindings).map((finding) => findingView(finding, named)),
     findings.length > firstFindings &&
       el("button", { type: "button", "data-action": "findings", "aria-expanded": String(all) }, all ? "Show the largest" : `Show all ${findings.length} findings`),
     ...models.map((model) => cacheSizes(model, named)),
     el("h3", {}, "What limits latency"),
-    ...[bottleneck, ...others].map((limit) => bottleneckView(limit, named)),
+    ...[bottleneck, ...others].map((limit) => bottleneckView(limit, named, calm)),
   ];
 }
 
 /** @param {Bottleneck} bottleneck */
 const isLimit = ({ kind }) => kind !== "none" && kind !== "unknown";
-
-/** @param {string} text */
-const advice = (text) => text && el("p", { class: "advice" }, text);
 
 /** @param {Finding} finding @param {boolean} named */
 function findingView(finding, named) {
@@ -92,12 +98,12 @@ function findingView(finding, named) {
     advice(finding.advice));
 }
 
-/** @param {Bottleneck} bottleneck @param {boolean} named */
-function bottleneckView(bottleneck, named) {
+/** @param {Bottleneck} bottleneck @param {boolean} named @param {Tone} calm */
+function bottleneckView(bottleneck, named, calm) {
   const { kind, model, summary, evidence } = bottleneck;
   return el("div", { class: "bottleneck" },
     el("div", { class: "heading" },
-      badge(isLimit(bottleneck) ? "warn" : kind === "none" ? "good" : "idle", limits[kind]),
+      badge(isLimit(bottleneck) ? "warn" : kind === "none" ? calm : "idle", limits[kind]),
       named && el("span", { class: "quiet" }, isolated(model))),
     el("p", {}, summary),
     evidence.length > 0 && el("ul", {}, ...evidence.map((line) => el("li", {}, line))),

@@ -1,7 +1,7 @@
 // A/B tests of policies and of groups of workers, each difference with its interval.
 
 import { el, svg } from "./dom.js";
-import { compact, date, duration, percent, plural, seconds } from "./format.js";
+import { date, duration, percent, plural, seconds } from "./format.js";
 import { badge, code, empty, facts, quiet, table, width } from "./widgets.js";
 
 /** @import { Difference, Experiment, Experiments } from "../api.js" */
@@ -19,14 +19,17 @@ import { badge, code, empty, facts, quiet, table, width } from "./widgets.js";
 /** @param {number} share */
 const points = (share) => `${(100 * share).toFixed(1)} pt`;
 
-/** @param {Experiment} e @returns {Measure[]} */
+/** @param {number} value */
+const hundredths = (value) => value.toFixed(2);
+
+/** They are those of `warmpath experiment status`, to the digit. @param {Experiment} e @returns {Measure[]} */
 function measures({ differences: d, ttft_slo_secs: limit, latency_of: latencyOf, candidate_share: share }) {
   return [
     { name: `Within ${seconds(limit)}`, found: d.within_limit, format: percent, gap: points, better: 1 },
     { name: latencyOf === "whole_reply" ? "p95 latency" : "p95 first token", found: d.p95_latency_change, format: duration, gap: percent, better: -1 },
     { name: "Hit rate", found: d.hit_rate, format: percent, gap: points, better: 1 },
     // A group's load follows from its share, and is neither good nor bad.
-    { name: share ? "Requests a second a worker" : "Requests a second", found: d.throughput, format: compact, gap: (size) => size.toFixed(2), better: share ? 0 : 1 },
+    { name: share ? "Requests a second a worker" : "Requests a second", found: d.throughput, format: hundredths, gap: hundredths, better: share ? 0 : 1 },
   ];
 }
 
@@ -85,7 +88,6 @@ function details(e) {
       ["Split", e.candidate_share ? `${percent(e.candidate_share)} of the sessions to ${e.candidate}, by ${e.label ?? e.alias}` : false],
       ["Period", `${seconds(e.period_secs)}, with a washout of ${seconds(e.washout_secs)}`],
       ["Measured", `${plural(e.pairs_measured, "pair")}, ${plural(e.requests, "request")}`],
-      ["p-value", e.p_value !== null && e.p_value.toPrecision(2)],
       ["Promoted", e.promotion && `${e.promotion.policy}, ${date(e.promotion.at)}${e.promotion.ended ? " (since replaced)" : ""}`],
     ]),
   ];
@@ -95,15 +97,12 @@ function details(e) {
 function differenceColumns(e) {
   /** @param {"control" | "candidate"} arm @returns {Column<Measure>} */
   const mean = (arm) => ({ title: e[arm], class: "number from-medium", cell: ({ found, format }) => found && format(found[arm]) });
-  /** @param {Measure} measure */
-  const name = ({ name, found, format }) =>
-    el("span", {}, name, found && el("small", { class: "below-medium" }, `${format(found.control)} → ${format(found.candidate)}`));
   return [
-    { title: "Measure", cell: name },
+    { title: "Measure", cell: ({ name }) => name },
     mean("control"),
     mean("candidate"),
     { title: "Difference", class: "number", cell: (measure) => differenceText(measure, e.status === "finished") },
-    { title: "95% interval", class: "plotted from-medium", cell: ({ found }) => found && interval(found) },
+    { title: "95% interval", class: "plotted from-medium", drawn: true, cell: ({ found }) => found && interval(found) },
   ];
 }
 

@@ -1,8 +1,8 @@
 // Asks the router for its state every two seconds, while someone is looking.
 
-import { get, hasKey, setKey } from "./client.js";
+import { faultOfKey, get, hasKey, setKey } from "./client.js";
 
-/** @import { Diagnosis, Experiments, Overview, Requests } from "../api.js" */
+/** @import { Diagnosis, Experiments, Overview, Requests, Verdict } from "../api.js" */
 /** @import { Failure, Reply } from "./client.js" */
 
 const intervalMs = 2000;
@@ -29,6 +29,8 @@ export class Feed {
   overview = null;
   /** @type {Reply<Diagnosis> | null} */
   diagnosis = null;
+  /** @type {Reply<Verdict> | null} */
+  verdict = null;
   /** @type {Reply<Requests> | null} */
   requests = null;
   /** @type {Reply<Experiments> | null} */
@@ -52,10 +54,20 @@ export class Feed {
     this.#onChange();
   }
 
+  /** Tries a key, unless it cannot be one. @param {string} key */
+  unlock(key) {
+    this.refusal = faultOfKey(key);
+    if (!this.refusal) {
+      setKey(key);
+      this.refresh();
+    }
+    this.#onChange();
+  }
+
   /** Drops the data, and whatever is on its way. */
   clear() {
     this.#round++;
-    this.overview = this.diagnosis = this.requests = this.experiments = null;
+    this.overview = this.verdict = this.diagnosis = this.requests = this.experiments = null;
   }
 
   /** Asks now, even if paused. */
@@ -80,8 +92,10 @@ export class Feed {
       const replies = await Promise.all([
         off || getVersioned("diagnosis"), off || getVersioned(`requests?limit=${recentRequests}`), getVersioned("experiments"),
       ]);
+      // A diagnosis has the verdict in it.
+      const verdict = replies[0].data ? { data: replies[0].data.verdict } : await get("verdict");
       if (round !== this.#round) return;
-      [this.diagnosis, this.requests, this.experiments] = replies;
+      [this.diagnosis, this.requests, this.experiments, this.verdict] = [...replies, verdict];
     }
     this.#schedule(intervalMs);
     this.#onChange();

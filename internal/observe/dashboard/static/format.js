@@ -17,6 +17,20 @@ export const compact = (value) => (value == null ? unknown : short.format(value)
 /** @param {Figure} share */
 export const percent = (share) => (share == null ? unknown : `${(100 * share).toFixed(1)}%`);
 
+/** A rate that is under one in ten seconds is given by the minute or the hour. @param {Figure} perSec */
+export function rate(perSec) {
+  if (perSec == null || perSec === 0 || perSec >= 1) return compact(perSec);
+  if (perSec >= 0.1) return String(Number(perSec.toFixed(2)));
+  return perSec >= 1 / 60 ? `${Number((60 * perSec).toFixed(1))}/min` : `${Number((3600 * perSec).toFixed(1))}/h`;
+}
+
+/** A share that is never rounded to none or all. @param {number} part @param {number} all */
+export function portion(part, all) {
+  if (!part) return "none";
+  const share = part / all;
+  return share < 0.001 ? "<0.1%" : share > 0.999 && part < all ? ">99.9%" : percent(share);
+}
+
 /** @param {Figure} secs */
 export function duration(secs) {
   if (secs == null) return unknown;

@@ -10,6 +10,7 @@ import { diagnosisIsOff, Feed, needsKey } from "./feed.js";
 import { sharesView } from "./shares.js";
 import { linkView, noticesView } from "./status.js";
 import { trafficView } from "./traffic.js";
+import { verdictView } from "./verdict.js";
 import { badge, code, empty, screens } from "./widgets.js";
 import { firstWorkers, workersView } from "./workers.js";
 
@@ -72,12 +73,14 @@ function experiments() {
 
 /** @type {Record<string, (overview: NonNullable<Feed["overview"]>) => Child[]>} */
 const sections = {
+  // An old all-clear must not stand while the router cannot be reached.
+  verdict: (overview) => (feed.failure ? [] : whenLoaded(feed.verdict, (verdict) => verdictView(verdict, overview))),
   traffic: (overview) => trafficView(overview, feed.diagnosis?.data, view.pointed),
   shares: (overview) => sharesView(overview, { allTenants: view.allTenants, open: view.open.share }),
   misses: ({ uptime_secs: uptime }) => whenLoaded(feed.diagnosis, (diagnosis) => missesView(diagnosis, uptime)),
   advice: () => whenLoaded(feed.diagnosis, (diagnosis) => adviceView(diagnosis, view.allFindings)),
-  workers: ({ workers }) => workersView(workers, {
-    filter: workerFilter.value, order: workerOrder.value, limit: view.workerLimit, open: view.open.worker,
+  workers: ({ workers, time }) => workersView(workers, {
+    now: time, filter: workerFilter.value, order: workerOrder.value, limit: view.workerLimit, open: view.open.worker,
     focused: part("workers").querySelector("tbody:has(:focus-visible)")?.getAttribute("data-key") ?? "",
   }),
   found: () => [view.lookup && lookupView(view.lookup.id, view.lookup.reply)],
@@ -85,9 +88,26 @@ const sections = {
   experiments,
 };
 
-/** @param {{keepSelection?: boolean, only?: string}} [options] */
-function paint({ keepSelection = false, only } = {}) {
+/** @typedef {{keepSelection?: boolean, only?: string}} Painting */
+
+let painting = false;
+
+/** Removing an element that has the focus fires events at once, and their handlers paint too. @param {Painting} [options] */
+function paint(options = {}) {
+  if (painting) return queueMicrotask(() => paint(options));
+  painting = true;
+  try {
+    paintNow(options);
+  } finally {
+    painting = false;
+  }
+}
+
+/** @param {Painting} options */
+function paintNow({ keepSelection = false, only }) {
   const { overview, failure } = feed;
+  // A router that has restarted has fewer spans.
+  if (view.pointed >= drawnSpans().length) view.pointed = -1;
   const frozen = Object.keys(sections).filter((id) => keepSelection && overview && holdsSelection(part(id)));
   for (const [id, section] of Object.entries(sections)) {
     if (!frozen.includes(id) && id === (only ?? id)) update(part(id), overview ? section(overview) : []);
@@ -97,6 +117,8 @@ function paint({ keepSelection = false, only } = {}) {
   part("board").classList.toggle("stale", failure !== null);
   part("lookup").hidden = diagnosisIsOff(feed.diagnosis);
   part("pause").textContent = feed.paused ? "Resume" : "Pause";
+  const verdict = failure ? undefined : feed.verdict?.data;
+  document.title = verdict?.level === "trouble" ? `${verdict.title} · warmpath` : "warmpath";
   paintLock();
   update(part("link"), linkView(feed, frozen.length > 0));
   update(part("notices"), noticesView(feed));
@@ -187,10 +209,8 @@ part("lookup").addEventListener("submit", async (event) => {
 
 part("unlock").addEventListener("submit", (event) => {
   event.preventDefault();
-  setKey(keyInput.value.trim());
+  feed.unlock(keyInput.value.trim());
   keyInput.value = "";
-  update(part("refusal"), []);
-  feed.refresh();
 });
 part("forget").addEventListener("click", () => {
   setKey("");

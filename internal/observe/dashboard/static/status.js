@@ -27,7 +27,7 @@ export function linkView({ overview, failure, paused }, selecting) {
 const notice = (tone, title, text) => el("p", { class: `notice ${tone}` }, badge(tone, title), " ", text);
 
 /** These are read aloud when they change, so they hold no figure that moves. @param {Feed} feed */
-export function noticesView({ overview, failure, paused }) {
+export function noticesView({ overview, verdict, failure, paused }) {
   if (needsKey(failure)) return [];
   if (failure) {
     const shown = overview ? ` What is shown is from ${clock(overview.time)}.` : "";
@@ -36,9 +36,8 @@ export function noticesView({ overview, failure, paused }) {
   if (!overview) return [];
   const { workers, replicas, token_exact: tokenExact } = overview;
   const serving = workers.some((worker) => worker.status === "healthy");
-  const cordoned = workers.some((worker) => worker.status === "cordoned");
   return [
-    workers.length > 0 && !serving && notice("bad", cordoned ? "Every healthy worker is cordoned." : "No worker is healthy.", "Open one below to see why."),
+    verdict?.data?.level === "trouble" && el("p", { class: "unseen" }, "The fleet is in trouble. The verdict follows."),
     replicas?.connected === false && notice("warn", "The link to NATS is down.", "This replica routes on its own until it is back."),
     serving && !tokenExact && notice("warn", "A model has no tokenizer.", "Its prompts are matched as text, and counts of tokens are estimates. --tokenizer-path names one."),
   ];

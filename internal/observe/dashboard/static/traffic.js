@@ -2,7 +2,7 @@
 
 import { chart, settled, swatch } from "./chart.js";
 import { el } from "./dom.js";
-import { clock, compact, count, duration, percent, plural, roughly } from "./format.js";
+import { clock, count, duration, percent, plural, portion, rate, roughly } from "./format.js";
 
 /** @import { Diagnosis, HoldReason, Overview, Span } from "../api.js" */
 /** @import { Line } from "./chart.js" */
@@ -33,16 +33,15 @@ const percentiles = (field) => [
 const timed = (title, total) => (total.bulk ? `${title}, not bulk` : title);
 
 /**
- * It is one figure for all of diagnosis's window, so it is drawn no further back than that.
+ * It is one figure for all of diagnosis's window, so it has no line: a good span's hit rate would cross that.
  * @param {Overview} overview @param {Diagnosis | undefined} diagnosis @returns {Line}
  */
 function attainable({ total }, diagnosis) {
   const secs = diagnosis?.window_secs ?? Infinity;
-  const since = Date.parse(total.end) - 1000 * secs;
   return {
     name: total.secs > secs ? `attainable, ${roughly(secs)}` : "attainable",
-    ink: "third",
-    value: (span) => (span.requests && Date.parse(span.end) > since ? diagnosis?.hit_rate.attainable : null),
+    ink: "",
+    value: (span) => (span === total ? diagnosis?.hit_rate.attainable : null),
   };
 }
 
@@ -66,7 +65,9 @@ function panels(overview, diagnosis) {
   const { series, total } = overview;
   const drawn = settled(series).some((span) => span.requests > 0);
   /** @param {"requests" | "failed" | "limited"} field @returns {Line["value"]} */
-  const rate = (field) => (span) => (span.secs > 0 ? span[field] / span.secs : null);
+  const perSec = (field) => (span) => (span.secs > 0 ? span[field] / span.secs : null);
+  /** @param {"failed" | "limited"} field @returns {Pick<Line, "value" | "text">} */
+  const unserved = (field) => ({ value: perSec(field), text: (span) => portion(span[field], span.requests) });
   /** @param {string} lacking */
   const blank = (lacking) => (!total.requests ? "No requests in this time." : drawn ? lacking : "The first requests have just ended.");
   /** @param {string} lacking */
@@ -84,11 +85,11 @@ function panels(overview, diagnosis) {
     { id: "first-token", title: timed(total.bulk ? "First token" : "Time to first token", total), format: duration, lines: percentiles("ttft_secs"), blank: untimed("Only streamed replies have one.") },
     { id: "latency", title: timed("Latency", total), format: duration, lines: percentiles("latency_secs"), blank: untimed("No request ended well.") },
     {
-      id: "rate", title: "Requests a second", format: compact, blank: blank(""),
+      id: "rate", title: "Requests a second", format: rate, blank: blank(""),
       lines: [
-        { name: "all", ink: "first", value: rate("requests") },
-        { name: "failed", ink: "alarm", value: rate("failed") },
-        ...(total.limited ? [{ name: "over limit", ink: "third", value: rate("limited") }] : []),
+        { name: "all", ink: "first", value: perSec("requests") },
+        { name: "failed", ink: "alarm", ...unserved("failed") },
+        ...(total.limited ? [{ name: "over limit", ink: "third", ...unserved("limited") }] : []),
       ],
     },
     ...holdPanel(overview),
@@ -107,13 +108,15 @@ export function trafficView(overview, diagnosis, pointed) {
   const when = span === total ? `last ${roughly(total.secs)}` : `at ${clock(span.end)}`;
   return panels(overview, diagnosis).map(({ id, title, lines, format, tick = format, top, blank, note }) => {
     const headline = lines.find((line) => line.value(total) != null);
-    const reading = `${when}: ${lines.map((line) => `${line.name} ${format(line.value(span))}`).join(", ")}`;
+    /** @param {Line} line */
+    const figure = (line) => line.text?.(span) ?? format(line.value(span));
+    const reading = `${when}: ${lines.map((line) => `${line.name} ${figure(line)}`).join(", ")}`;
     return el("section", { id, class: "card", "aria-label": title },
       el("div", { class: "heading" }, el("h2", {}, title), el("span", { class: "quiet" }, when)),
       note !== undefined && el("p", {}, note),
       el("dl", { class: "legend" }, ...lines.map((line) =>
         el("div", { class: line === (headline ?? lines[0]) && "headline" },
-          el("dt", {}, swatch(line.ink), line.name), el("dd", {}, format(line.value(span)))))),
-      chart({ title, lines, series, tick, top, blank, reading, pointed }));
+          el("dt", {}, line.ink && swatch(line.ink), line.name), el("dd", {}, figure(line))))),
+      chart({ title, lines, series, tick, top, blank, reading, pointed, spiky: format === duration }));
   });
 }

@@ -17,6 +17,9 @@ export const quiet = (...children) => el("p", { class: "quiet" }, ...children);
 /** @param {string} text */
 export const code = (text) => el("code", {}, text);
 
+/** What to do. Its flags are set as code, which is not broken at a hyphen. @param {string} text */
+export const advice = (text) => text && el("p", { class: "advice" }, ...text.split(/(--[a-z][\w-]*)/).map((piece, i) => (i % 2 ? code(piece) : piece)));
+
 /** Text from a client or a worker, which must not turn the direction of what is around it. @param {string} text */
 export const isolated = (text) => el("bdi", {}, text);
 
@@ -46,6 +49,7 @@ export const actionButton = (action, text) => el("button", { type: "button", "da
  * @property {string} title
  * @property {(item: Item) => Child} cell
  * @property {string} [class] "number" aligns it right; "from-medium" and "from-wide" drop it from narrower screens.
+ * @property {boolean} [drawn] It only draws what another column says, so a narrow screen can do without it.
  */
 
 /**
@@ -59,6 +63,7 @@ export const actionButton = (action, text) => el("button", { type: "button", "da
 
 /**
  * A table whose first column names the row. With an opening, each row opens to show details.
+ * Without one, the columns that a narrow screen drops become a line under the row.
  * @template Item
  * @param {string} label @param {Column<Item>[]} columns @param {Item[]} items @param {Opening<Item>} [opening]
  */
@@ -67,8 +72,16 @@ export function table(label, columns, items, opening) {
   /** @param {Item} item @param {(name: Child) => Child} wrap */
   const cells = (item, wrap) =>
     columns.map(({ cell, class: kind }, i) => (i ? el("td", { class: kind }, cell(item)) : el("th", { scope: "row", class: kind }, wrap(cell(item)))));
+  // A cell that spanned dropped columns would bring them back.
+  const colspan = columns.filter((column) => !isDropped(column)).length;
   if (!opening) {
-    return el("table", { "aria-label": label }, head, el("tbody", {}, ...items.map((item) => el("tr", {}, ...cells(item, (name) => name)))));
+    const dropped = columns.filter((column) => isDropped(column) && !column.drawn);
+    /** @param {Item} item */
+    const rest = (item) => dropped.map(({ title, cell }) => el("span", {}, `${title} `, el("strong", {}, cell(item))));
+    return el("table", { "aria-label": label }, head, el("tbody", {}, ...items.flatMap((item) => [
+      el("tr", {}, ...cells(item, (name) => name)),
+      dropped.length > 0 && el("tr", { class: "dropped" }, el("td", { colspan }, el("div", {}, ...rest(item)))),
+    ])));
   }
   const rows = items.map((item) => {
     const key = opening.key(item);
@@ -76,7 +89,7 @@ export function table(label, columns, items, opening) {
     return el("tbody", { "data-key": key, class: open && "open" },
       el("tr", { "data-action": opening.action, "data-value": key },
         ...cells(item, (name) => el("button", { type: "button", class: "opener", "aria-expanded": String(open) }, name))),
-      open && el("tr", { class: "details" }, el("td", { colspan: shownColumns(columns) }, ...opening.details(item))));
+      open && el("tr", { class: "details" }, el("td", { colspan }, ...opening.details(item))));
   });
   return el("table", { "aria-label": label, class: "rows" }, head, ...rows);
 }
@@ -84,8 +97,5 @@ export function table(label, columns, items, opening) {
 // These are the widths in base.css.
 export const screens = { "from-medium": matchMedia("(min-width: 640px)"), "from-wide": matchMedia("(min-width: 1100px)") };
 
-/** A cell that spanned dropped columns would bring them back. @param {{class?: string}[]} columns */
-function shownColumns(columns) {
-  const dropped = Object.entries(screens).flatMap(([name, screen]) => (screen.matches ? [] : name));
-  return columns.filter((column) => !dropped.some((name) => column.class?.includes(name))).length;
-}
+/** @param {{class?: string}} column */
+const isDropped = (column) => Object.entries(screens).some(([name, screen]) => !screen.matches && column.class?.includes(name));

@@ -1,8 +1,8 @@
 // The workers: a count by state, a bar for each one's load, and a table.
 
 import { el, svg } from "./dom.js";
-import { compact, count, duration, host, percent, plural, sentence } from "./format.js";
-import { actionButton, badge, code, empty, facts, isolated, metered, quiet, table } from "./widgets.js";
+import { clock, compact, count, duration, host, percent, plural, roughly, sentence } from "./format.js";
+import { actionButton, advice, badge, code, empty, facts, isolated, metered, quiet, table } from "./widgets.js";
 
 /** @import { Worker } from "../api.js" */
 /** @import { Column, Tone } from "./widgets.js" */
@@ -15,9 +15,12 @@ export const firstWorkers = 10;
  */
 const problemStates = [
   { name: "unhealthy", tone: "bad", holds: (w) => w.status === "unhealthy" },
+  { name: "silent", tone: "bad", holds: (w) => w.silent },
+  { name: "refusing", tone: "bad", holds: (w) => w.refusing },
   { name: "breaker open", tone: "bad", holds: (w) => w.breaker === "open" },
   { name: "recovering", tone: "warn", holds: (w) => w.breaker === "half_open" },
   { name: "recent faults", tone: "warn", holds: (w) => w.last_minute.faults > 0 },
+  { name: "paused", tone: "idle", holds: (w) => w.paused },
   { name: "pending", tone: "idle", holds: (w) => w.status === "pending" },
   { name: "cordoned", tone: "idle", holds: (w) => w.status === "cordoned" },
   { name: "draining", tone: "idle", holds: (w) => w.status === "draining" },
@@ -34,6 +37,21 @@ function warnings(w) {
     w.reason && sentence(w.reason),
     w.index.renders_otherwise && `Its token ids differ from the router's. ${sentence(w.index.renders_otherwise)}`,
   ].filter(Boolean);
+}
+
+/** Both times are the router's, whose clock may differ from the browser's. @param {string} from @param {string} to */
+const secsBetween = (from, to) => (Date.parse(to) - Date.parse(from)) / 1000;
+
+/** @param {Worker} w @param {string} now */
+export function lastError({ last_error: error }, now) {
+  return error && el("span", {}, `at ${clock(error.at)}, ${roughly(Math.max(0, secsBetween(error.at, now)))} ago: `, isolated(error.text));
+}
+
+/** @param {Worker} w @param {string} now */
+export function nextTry({ retry_at: at, status, refusing }, now) {
+  if (!at) return refusing && status === "healthy" && "It still gets requests; those that it refuses go to another worker.";
+  const secs = secsBetween(now, at);
+  return secs > 0 ? `It is tried again in ${roughly(Math.ceil(secs))}, at ${clock(at)}.` : "It is being probed now, and is used again when it answers.";
 }
 
 /** @param {Worker} w */
@@ -68,13 +86,14 @@ const byNumbers = new Intl.Collator("en", { numeric: true });
 /**
  * @param {Worker[]} workers
  * @param {object} view
+ * @param {string} view.now
  * @param {string} view.filter
  * @param {string} view.order
  * @param {number} view.limit
  * @param {Set<string>} view.open
  * @param {string} view.focused The URL of the row that has the focus.
  */
-export function workersView(workers, { filter, order, limit, open, focused }) {
+export function workersView(workers, { now, filter, order, limit, open, focused }) {
   if (!workers.length) {
     return [empty("The router has no workers. Name them with ", code("--worker-urls"), ", or add one with ", code("POST /workers"), ".")];
   }
@@ -94,7 +113,7 @@ export function workersView(workers, { filter, order, limit, open, focused }) {
     workers.length > firstWorkers && loadBars(byURL, busiest),
     shown.length === 0
       ? empty("No worker matches the filter.")
-      : table("Workers", columns(workers, busiest), shown, { action: "worker", key: (w) => w.url, open, details }),
+      : table("Workers", columns(workers, busiest), shown, { action: "worker", key: (w) => w.url, open, details: (w) => details(w, now) }),
     el("div", { class: "heading footer" },
       quiet(
         shown.length < workers.length && `${count(shown.length)} of ${count(workers.length)} shown. `,
@@ -149,11 +168,13 @@ function columns(workers, busiest) {
   ];
 }
 
-/** @param {Worker} w */
-function details(w) {
+/** @param {Worker} w @param {string} now */
+function details(w, now) {
   const { index, last_minute: recent } = w;
   return [
-    ...warnings(w).map((text) => el("p", { class: "advice" }, text)),
+    ...warnings(w).map(advice),
+    w.last_error && el("p", {}, "Last error ", lastError(w, now)),
+    nextTry(w, now) && el("p", {}, nextTry(w, now)),
     w.status === "cordoned" && el("p", {}, "It is cordoned: it gets no new requests, and keeps its index."),
     el("p", {}, index.from_events
       ? "Its index follows the worker's own cache events."
