@@ -101,6 +101,7 @@ func TestTheOverviewCountsWhatWasServed(t *testing.T) {
 	rt.Contains(t, "the time to the first token", rt.JSONAt(overview, "total", "ttft_secs"), "p95")
 	rt.Equal(t, "the worker", rt.JSONAt(overview, "workers", 0, "url"), fmt.Sprintf("%q", r.Workers[0].URL))
 	rt.Equal(t, "its status", rt.JSONAt(overview, "workers", 0, "status"), `"healthy"`)
+	rt.Equal(t, "the encoding for a browser", r.Get(overviewPath, "Accept-Encoding", "gzip, zstd").Header.Get("Content-Encoding"), "gzip")
 }
 
 func TestTheDataRoutesGiveErrorsInOneForm(t *testing.T) {

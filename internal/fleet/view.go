@@ -119,7 +119,9 @@ func (f *Fleet) Snapshot(snapshot *record.Snapshot) {
 
 // Workers describes every worker.
 func (f *Fleet) Workers() (workers []record.Worker) {
-	for _, m := range f.Members() {
+	members := f.Members()
+	workers = slices.Grow(workers, len(members))
+	for _, m := range members {
 		workers = append(workers, m.Workers()...)
 	}
 	return workers

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/klauspost/compress/gzhttp"
+
 	"github.com/warmpath/warmpath/internal/base/jsonreply"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
@@ -20,7 +22,14 @@ type Overview struct {
 	Snapshot func() record.Snapshot
 }
 
+// The page asks every 2 s, and 1,000 workers take over 600 KB unpacked.
+var compressed, _ = gzhttp.NewWrapper(gzhttp.CompressionLevel(1), gzhttp.EnableZstd(false)) // the options are valid
+
 func (o Overview) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	compressed(http.HandlerFunc(o.answer)).ServeHTTP(w, r)
+}
+
+func (o Overview) answer(w http.ResponseWriter, r *http.Request) {
 	window, known := windows[cmp.Or(r.URL.Query().Get("window_secs"), "300")]
 	if !known {
 		jsonreply.Refuse(w, http.StatusBadRequest, "bad_request", "window_secs must be 300, 900 or 3600.")

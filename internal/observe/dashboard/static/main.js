@@ -12,7 +12,7 @@ import { linkView, noticesView } from "./status.js";
 import { trafficView } from "./traffic.js";
 import { verdictView } from "./verdict.js";
 import { badge, code, empty, screens } from "./widgets.js";
-import { firstWorkers, workersView } from "./workers.js";
+import { workersView } from "./workers.js";
 
 /** @import { Explanation, Requests } from "../api.js" */
 /** @import { Reply } from "./client.js" */
@@ -34,7 +34,7 @@ const view = {
   allFindings: false,
   allDecisions: false,
   allTenants: false,
-  workerLimit: firstWorkers,
+  moreWorkers: false,
   /** @type {Record<"share" | "worker" | "decision" | "experiment", Set<string>>} */
   open: { share: new Set(), worker: new Set(), decision: new Set(), experiment: new Set() },
   newestExperiment: "",
@@ -80,7 +80,7 @@ const sections = {
   misses: ({ uptime_secs: uptime }) => whenLoaded(feed.diagnosis, (diagnosis) => missesView(diagnosis, uptime)),
   advice: () => whenLoaded(feed.diagnosis, (diagnosis) => adviceView(diagnosis, view.allFindings)),
   workers: ({ workers, time }) => workersView(workers, {
-    now: time, filter: workerFilter.value, order: workerOrder.value, limit: view.workerLimit, open: view.open.worker,
+    now: time, filter: workerFilter.value, order: workerOrder.value, more: view.moreWorkers, open: view.open.worker,
     focused: part("workers").querySelector("tbody:has(:focus-visible)")?.getAttribute("data-key") ?? "",
   }),
   found: () => [view.lookup && lookupView(view.lookup.id, view.lookup.reply)],
@@ -146,8 +146,7 @@ const actions = {
   findings: () => (view.allFindings = !view.allFindings),
   "all-decisions": () => (view.allDecisions = !view.allDecisions),
   "all-tenants": () => (view.allTenants = !view.allTenants),
-  "more-workers": () => (view.workerLimit += 256),
-  "fewer-workers": () => (view.workerLimit = firstWorkers),
+  "more-workers": () => (view.moreWorkers = !view.moreWorkers),
   "close-lookup": () => {
     view.lookup = null;
     requestID.focus();

@@ -7,7 +7,9 @@ import { actionButton, advice, badge, code, empty, facts, isolated, metered, qui
 /** @import { Worker } from "../api.js" */
 /** @import { Column, Tone } from "./widgets.js" */
 
-export const firstWorkers = 10;
+const firstWorkers = 10;
+// Each refresh draws every row that is shown. The filter and the order reach the rest.
+const mostWorkers = 256;
 
 /**
  * The first of these that holds is a worker's state. The worst come first.
@@ -89,24 +91,28 @@ const byNumbers = new Intl.Collator("en", { numeric: true });
  * @param {string} view.now
  * @param {string} view.filter
  * @param {string} view.order
- * @param {number} view.limit
+ * @param {boolean} view.more
  * @param {Set<string>} view.open
  * @param {string} view.focused The URL of the row that has the focus.
  */
-export function workersView(workers, { now, filter, order, limit, open, focused }) {
+export function workersView(workers, { now, filter, order, more, open, focused }) {
   if (!workers.length) {
     return [empty("The router has no workers. Name them with ", code("--worker-urls"), ", or add one with ", code("POST /workers"), ".")];
   }
   const byURL = [...workers].sort((a, b) => byNumbers.compare(a.url, b.url));
   const words = filter.toLowerCase().split(/\s+/);
   const matching = byURL.filter((w) => {
+    if (!filter) return true;
     const text = `${w.url} ${w.model} ${w.group} ${w.role} ${stateOf(w).name} ${indexKind(w)}`.toLowerCase();
     // "healthy" must not find "unhealthy".
     return words.every((word) => (word === healthy.name ? stateOf(w) === healthy : text.includes(word)));
   });
   const rank = orders[order];
-  if (rank) matching.sort((a, b) => rank(a) - rank(b));
-  const shown = matching.filter((w, i) => i < limit || open.has(w.url) || w.url === focused);
+  if (rank) {
+    const ranks = new Map(matching.map((w) => [w, rank(w)]));
+    matching.sort((a, b) => Number(ranks.get(a)) - Number(ranks.get(b)));
+  }
+  const shown = matching.filter((w, i) => i < (more ? mostWorkers : firstWorkers) || open.has(w.url) || w.url === focused);
   const busiest = workers.reduce((most, w) => Math.max(most, load(w)), 0);
   return [
     summary(workers),
@@ -117,11 +123,10 @@ export function workersView(workers, { now, filter, order, limit, open, focused 
     el("div", { class: "heading footer" },
       quiet(
         shown.length < workers.length && `${count(shown.length)} of ${count(workers.length)} shown. `,
+        more && shown.length < matching.length && "Filter or reorder them to see the rest. ",
         "Requests, hit rate and mean time to first token cover the last minute.",
         shown.some(isPredicted) && " A hit rate with ~ is predicted, as the worker reports none."),
-      el("div", { class: "field" },
-        limit > firstWorkers && actionButton("fewer-workers", "Show fewer"),
-        shown.length < matching.length && actionButton("more-workers", "Show more"))),
+      matching.length > firstWorkers && actionButton("more-workers", more ? "Show fewer" : "Show more")),
   ];
 }
 
