@@ -86,7 +86,7 @@ func drawTurns(workload *Workload, random *rand.Rand) []Turn {
 
 func turnsWithin(turns []Turn, left time.Duration) []Turn {
 	for i, turn := range turns {
-		left -= turn.Pause + expectedFirstToken + time.Duration(turn.OutputTokens)*expectedPerToken
+		left -= turn.expected()
 		if left < 0 {
 			return turns[:i]
 		}

@@ -33,6 +33,18 @@ type Turn struct {
 	Took time.Duration
 }
 
+func (t *Turn) expected() time.Duration {
+	return t.Pause + expectedFirstToken + time.Duration(t.OutputTokens)*expectedPerToken
+}
+
+// Lasts is how long the session takes on a lightly loaded server.
+func (s *Session) Lasts() (total time.Duration) {
+	for i := range s.Turns {
+		total += s.Turns[i].expected()
+	}
+	return total
+}
+
 // Segment stands for a piece of text. Segments with one ID have the same words,
 // as far as the shorter goes; others are unrelated.
 type Segment struct {

@@ -121,15 +121,25 @@ func (s Search) Bracket(test func(rate float64) (bool, error)) (passed, failed f
 // sessionsFor gives it more: a short run ends before its load has built up.
 func WorkersNeeded(ctx context.Context, sessionsFor func(workers int) []replay.Session, fleet Fleet, limits replay.Limits) (int, error) {
 	fleet.Workers = cmp.Or(fleet.Workers, replay.ReferenceWorkers)
+	return searchWorkers(ctx, sessionsFor, fleet, limits, fleet.Workers, MaxWorkers)
+}
+
+// WorkersNear is WorkersNeeded for a caller who expects about fleet.Workers, and has no use for over most.
+func WorkersNear(ctx context.Context, sessionsFor func(workers int) []replay.Session, fleet Fleet, limits replay.Limits, most int) (int, error) {
+	return searchWorkers(ctx, sessionsFor, fleet, limits, 1, min(most, MaxWorkers))
+}
+
+// searchWorkers moves by a step that doubles, until one fleet has passed and one failed.
+func searchWorkers(ctx context.Context, sessionsFor func(workers int) []replay.Session, fleet Fleet, limits replay.Limits, step, bound int) (int, error) {
 	sessions := sessionsFor(fleet.Workers)
 	requests := replay.CountRequests(sessions)
 	// With a worker for every request, more cannot help.
-	most := min(MaxWorkers, requests)
-	for tooFew, enough := 0, 0; ; {
+	most := min(bound, requests)
+	for tooFew, enough := 0, 0; ; step *= 2 {
 		ok, err := Meets(ctx, sessions, fleet, limits)
 		if ok && err == nil {
 			if longer := sessionsFor(fleet.Workers); replay.CountRequests(longer) > requests {
-				most = min(MaxWorkers, replay.CountRequests(longer))
+				most = min(bound, replay.CountRequests(longer))
 				ok, err = Meets(ctx, longer, fleet, limits)
 			}
 		}
@@ -145,11 +155,11 @@ func WorkersNeeded(ctx context.Context, sessionsFor func(workers int) []replay.S
 		case enough == tooFew+1:
 			return enough, nil
 		case enough > 0:
-			fleet.Workers = (tooFew + enough) / 2
+			fleet.Workers = max((tooFew+enough)/2, enough-step)
 		case tooFew >= most:
 			return 0, fmt.Errorf("%d workers are not enough: %w", tooFew, ErrUnreachable)
 		default:
-			fleet.Workers = min(2*tooFew, most)
+			fleet.Workers = min(tooFew+step, most)
 		}
 	}
 }
