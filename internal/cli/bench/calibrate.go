@@ -57,11 +57,25 @@ func runCalibrate(ctx context.Context, args []string, _ io.Reader, stdout, stder
 	if err != nil {
 		return fmt.Errorf("%s: %w", target.driver.URL, err)
 	}
-	err = writeOutput("output", path, stdout, func(out io.Writer) error { return calibrate.WriteModel(out, fit.Model, target.driver.Model) })
+	return saveFit(fit, target.driver.Model, path, stdout, stderr)
+}
+
+// saveFit shows the fit, and writes its model unless that is poor.
+func saveFit(fit *calibrate.Fit, modelName, path string, stdout, stderr io.Writer) error {
+	table := stdout
 	if path == standardOutput {
-		stdout = stderr
+		table = stderr
 	}
-	writeFit(stdout, fit)
+	prefillError, _ := calibrate.Errors(fit.Prefill)
+	decodeError, _ := calibrate.Errors(fit.Decode)
+	if worse := max(prefillError, decodeError); !(worse <= poorFit) {
+		writeMeasurements(table, fit)
+		return fmt.Errorf("the fit is off by %.0f%% on average, and over %.0f%% is too poor to simulate with, so no model was written; "+
+			"check that the worker and its machine are otherwise idle, and raise --rounds", 100*worse, 100*poorFit)
+	}
+	err := writeOutput("output", path, stdout, func(out io.Writer) error { return calibrate.WriteModel(out, fit.Model, modelName) })
+	writeCosts(table, fit)
+	writeMeasurements(table, fit)
 	if err == nil && path != standardOutput {
 		fmt.Fprintf(stdout, "\nWrote %s. Use it with --engine-model.\n", path)
 	}
@@ -90,7 +104,7 @@ func calibrateWorker(ctx context.Context, driver replay.Driver, poolTokens int, 
 	return plan.Run(ctx, driver.Run)
 }
 
-func writeFit(out io.Writer, fit *calibrate.Fit) {
+func writeCosts(out io.Writer, fit *calibrate.Fit) {
 	m := fit.Model
 	fmt.Fprintf(out, "Prefill: %.4g µs a token, plus %.4g ns for each token before it; at least %.3g ms a batch\n",
 		m.PrefillTokenNanos/1e3, m.PrefillContextNanos, m.PrefillFloorNanos/1e6)
@@ -98,6 +112,9 @@ func writeFit(out io.Writer, fit *calibrate.Fit) {
 		m.DecodeStepNanos/1e6, m.DecodeRequestNanos/1e3, m.DecodeContextNanos)
 	fmt.Fprintf(out, "Pool: %d tokens; prefill in chunks of %d; up to %d requests at once\n", m.PoolTokens, m.ChunkTokens, m.MaxRunning)
 	fmt.Fprintf(out, "Not simulated: %.3g ms before every first token, whatever the prompt\n", milliseconds(fit.Overhead))
+}
+
+func writeMeasurements(out io.Writer, fit *calibrate.Fit) {
 	writePoints(out, "Time to first token", fit.Prefill)
 	writePoints(out, "Decode step", fit.Decode)
 }
@@ -111,9 +128,6 @@ func writePoints(out io.Writer, title string, points []calibrate.Point) {
 		fmt.Fprintf(table, "%d\t%d\t%.2f\t%.2f\t%+.1f%%\t\n", p.Requests, p.PromptTokens, milliseconds(p.Measured), milliseconds(p.Fitted), 100*p.Error())
 	}
 	table.Flush()
-	if mean > poorFit {
-		fmt.Fprintln(out, "This fit is poor. Check that the worker and its machine are otherwise idle, and raise --rounds.")
-	}
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

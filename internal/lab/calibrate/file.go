@@ -69,6 +69,8 @@ func parseModel(data []byte) (enginemodel.Model, error) {
 	switch {
 	case err != nil && !wrongType:
 		return enginemodel.Model{}, fmt.Errorf("not JSON (%w); %s", err, fix)
+	case f.Format == fileFormat && wrongType && mismatch.Field == "version":
+		return enginemodel.Model{}, errors.New("version must be a whole number, with no point or quotes; " + fix)
 	case f.Format != fileFormat || f.Version < 1:
 		return enginemodel.Model{}, errors.New("not an engine model; " + fix)
 	case f.Version > fileVersion:
