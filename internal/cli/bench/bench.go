@@ -17,7 +17,7 @@ const examples = `
 Start here:
   warmpath bench compare --workload rag                    policies side by side; needs no GPU
   warmpath --worker-urls ... --record-trace day.jsonl      record your traffic, without its text
-  warmpath bench simulate --trace day.jsonl --find workers how many workers does it need?
+  warmpath bench size --trace day.jsonl --gpu-hour-cost 2  how many workers, and what is saved?
   warmpath bench replay --trace day.jsonl --url URL        send it to a real router
 
 'warmpath bench COMMAND --help' lists a command's flags.
@@ -25,6 +25,7 @@ Start here:
 
 func commands() []command.Command {
 	return []command.Command{
+		{Name: "size", Summary: "Say how many workers traffic needs, and what warmpath saves against sglang_router", Run: runSize},
 		{Name: "simulate", Summary: "Play traffic through the scheduler and simulated workers, in virtual time", Run: runSimulate},
 		{Name: "replay", Summary: "Send traffic to an OpenAI-compatible router or worker", Run: runReplay},
 		{Name: "compare", Summary: "Compare policies, URLs or saved results on the same traffic", Run: runCompare},

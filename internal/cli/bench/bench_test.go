@@ -9,17 +9,21 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/warmpath/warmpath/internal/cli/clitest"
 	"github.com/warmpath/warmpath/internal/cli/command"
 	"github.com/warmpath/warmpath/internal/cli/demo"
+	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/lab/report"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
 	"github.com/warmpath/warmpath/internal/lab/worker"
 	"github.com/warmpath/warmpath/router"
 )
@@ -28,11 +32,13 @@ func TestBenchScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata",
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"fails":   clitest.ScriptFails,
-			"fleet":   scriptFleet,
-			"occupy":  clitest.ScriptOccupy,
-			"locked":  scriptLocked,
-			"hitrate": scriptHitRate,
+			"fails":       clitest.ScriptFails,
+			"fleet":       scriptFleet,
+			"occupy":      clitest.ScriptOccupy,
+			"locked":      scriptLocked,
+			"hitrate":     scriptHitRate,
+			"record":      scriptRecord,
+			"pastgoodput": scriptPastGoodput,
 		},
 	})
 }
@@ -89,6 +95,34 @@ func scriptHitRate(ts *testscript.TestScript, _ bool, args []string) {
 	}
 	if !found {
 		ts.Fatalf("no run is named %q", args[1])
+	}
+}
+
+// scriptRecord is "record FILE WORKLOAD RATE SECONDS": it writes what --record-trace would.
+func scriptRecord(ts *testscript.TestScript, _ bool, args []string) {
+	workload, err := replay.Lookup(args[1])
+	rate, errRate := strconv.Atoi(args[2])
+	seconds, errSeconds := strconv.Atoi(args[3])
+	ts.Check(errors.Join(err, errRate, errSeconds))
+	var file bytes.Buffer
+	sessions := workload.Traffic(2*rate*seconds)(float64(rate), replay.ReferenceWorkers, 1)
+	ts.Check(simulate.Record(context.Background(), sessions, simulate.Fleet{}, 0, time.Duration(seconds)*time.Second, &file))
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), file.Bytes(), 0o600))
+}
+
+// scriptPastGoodput is "pastgoodput FILE": the runs for the plots go well past every goodput.
+func scriptPastGoodput(ts *testscript.TestScript, _ bool, args []string) {
+	results, err := report.Read(ts.MkAbs(args[0]))
+	ts.Check(err)
+	var fastest, best float64
+	for _, run := range results.Runs {
+		fastest = max(fastest, run.Rate)
+	}
+	for _, goodput := range results.Goodputs {
+		best = max(best, goodput.RequestsPerSecond)
+	}
+	if best == 0 || fastest < 1.1*best {
+		ts.Fatalf("the runs stop at %v a second, and the best goodput is %v", fastest, best)
 	}
 }
 

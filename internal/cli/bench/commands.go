@@ -3,16 +3,19 @@ package bench
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"slices"
 
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/lab/report"
+	"github.com/warmpath/warmpath/internal/lab/simulate"
+	"github.com/warmpath/warmpath/internal/lab/steady"
 	"github.com/warmpath/warmpath/policies"
 )
 
-// invocation is one command line of simulate, replay or compare. Each declares
+// invocation is one command line of size, simulate, replay or compare. Each declares
 // the groups of flags that it has a use for.
 type invocation struct {
 	flags   *flags.Set
@@ -27,6 +30,8 @@ type invocation struct {
 	cacheOff bool
 	// sweep finds goodput unless rates are given, and adds runs at other loads.
 	sweep bool
+	// sizes starts every search for workers from the first one's answer, and gives a report plots of that fleet.
+	sizes bool
 
 	log     io.Writer
 	results report.File
@@ -51,6 +56,26 @@ func runSimulate(ctx context.Context, args []string, _ io.Reader, stdout, stderr
 	inv.fleet.declare(inv.flags)
 	inv.output.declare(inv.flags)
 	if err := inv.flags.Parse(args, stdout); err != nil {
+		return err
+	}
+	return inv.run(ctx, inv.simulate, stdout)
+}
+
+const sizeSummary = `Say how many workers your traffic needs with warmpath, how many with sglang_router's rule, and what the difference costs a month. Both are simulated. A short trace is extended to a steady state, or refused with how much to record. If you have tuned sglang_router, give its flags.
+
+  warmpath bench size --trace day.jsonl --rate 40 --gpu-hour-cost 2.50
+  warmpath bench size --workload rag --rate 40 --gpu-hour-cost 2.50 --html report.html`
+
+func runSize(ctx context.Context, args []string, _ io.Reader, stdout, stderr io.Writer) error {
+	inv := &invocation{flags: flags.New("warmpath bench size", sizeSummary), log: stderr, find: findWorkers, sizes: true}
+	inv.traffic.declare(inv.flags, "a file's own", "as many as it takes to settle", "1", "2", "3")
+	inv.policy.declare(inv.flags, policies.Default, simulate.SGLangName)
+	inv.fleet.declare(inv.flags)
+	inv.output.declare(inv.flags)
+	if err := inv.flags.Parse(args, stdout); err != nil {
+		return err
+	}
+	if err := refuseFlags(inv.flags, "on the size of a fleet, which needs a rate; give --rate", "clients"); err != nil {
 		return err
 	}
 	return inv.run(ctx, inv.simulate, stdout)
@@ -140,6 +165,10 @@ func (inv *invocation) run(ctx context.Context, measure func(context.Context) er
 	if len(inv.results.Runs)+len(inv.results.Goodputs)+len(inv.results.Sizings) == 0 {
 		return err
 	}
+	if errors.Is(err, steady.ErrShort) && inv.sizes { // Half of a comparison is no answer.
+		return err
+	}
+	inv.results.Notes = append(inv.results.Notes, inv.traffic.notes...)
 	if ctx.Err() != nil && err != nil {
 		inv.results.Warnings = append(inv.results.Warnings, "Interrupted: these are only the requests and runs that had finished.")
 	}

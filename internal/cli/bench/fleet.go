@@ -12,6 +12,8 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/calibrate"
 	"github.com/warmpath/warmpath/internal/lab/enginemodel"
 	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/report"
+	"github.com/warmpath/warmpath/internal/lab/sglangrule"
 	"github.com/warmpath/warmpath/internal/lab/simulate"
 	"github.com/warmpath/warmpath/policies"
 )
@@ -65,20 +67,33 @@ func (f *fleetFlags) fleetFor(one *traffic) simulate.Fleet {
 	return fleet
 }
 
+// sglangFlags are the settings of sglang_router's rule.
+var sglangFlags = []string{"cache-threshold", "balance-abs-threshold", "balance-rel-threshold", "max-tree-size", "eviction-interval-secs"}
+
+var tunedNote = func() string {
+	o := sglangrule.TunedOptions(1)
+	return fmt.Sprintf("%s has --cache-threshold %g --balance-abs-threshold %d --balance-rel-threshold %g --eviction-interval-secs %g, "+
+		"and a --max-tree-size of %d characters for each token of a worker's pool. Other flags may suit this traffic better.",
+		report.TunedRivalName, o.CacheThreshold, o.BalanceAbsThreshold, o.BalanceRelThreshold, o.EvictionInterval.Seconds(), o.MaxTreeSize)
+}()
+
 // policyFlags configure the simulated router, and the order in which its engines work.
 type policyFlags struct {
 	names    []string
 	options  policies.Options
+	sglang   sglangrule.Options
 	noStream bool
 	holding  dispatch.Holding
 	engine   engineflags.Scheduling
 }
 
 func (p *policyFlags) declare(fs *flags.Set, names ...string) {
-	p.names, p.options = names, policies.DefaultOptions()
+	p.names, p.options, p.sglang = names, policies.DefaultOptions(), sglangrule.DefaultOptions()
 	fs.Group(policyGroup)
 	fs.Strings(&p.names, "policy", "The router's policies, or other routers' published rules").OneOf(simulate.PolicyNames()...).Placeholder("NAME")
 	config.DeclarePolicySettings(fs, &p.options, simulate.PolicyNames())
+	fs.Int(&p.sglang.MaxTreeSize, "max-tree-size", "For sglang_router, which also takes cache_threshold's flags: characters that its tree keeps for each worker").Min(1)
+	fs.Seconds(&p.sglang.EvictionInterval, "eviction-interval-secs", "For sglang_router: how often its tree is cut to that size").Positive()
 	fs.Bool(&p.noStream, "no-stream", "Clients do not stream, so the router sees no first token")
 	fs.Seconds(&p.holding.MaxHold, "max-hold-secs", "Longest that a request waits in the router to spare others' cache or answers; 0 holds none").
 		DefaultText(fmt.Sprintf("%v under %s, 1800 under %s, else 0", dispatch.DefaultMaxHold.Seconds(), policies.Default, simulate.ThunderName))
@@ -93,6 +108,15 @@ func (p *policyFlags) declare(fs *flags.Set, names ...string) {
 func (p *policyFlags) configure(fs *flags.Set, fleet *simulate.Fleet, name string) {
 	fleet.Policy, fleet.PolicyOptions, fleet.Stream = name, p.options, !p.noStream
 	fleet.Holding, fleet.DefaultHold = p.holding, !fs.Given("max-hold-secs")
+	if name == simulate.SGLangName || name == report.TunedRivalName {
+		// It cannot hold, so the flags for that are the other contenders'.
+		fleet.Policy, fleet.SGLang, fleet.Holding = simulate.SGLangName, p.sglang, dispatch.Holding{}
+		fleet.SGLang.CacheThreshold = p.options.CacheThreshold
+		fleet.SGLang.BalanceAbsThreshold, fleet.SGLang.BalanceRelThreshold = p.options.BalanceAbsThreshold, p.options.BalanceRelThreshold
+	}
+	if name == report.TunedRivalName {
+		fleet.SGLang = sglangrule.TunedOptions(fleet.Model.PoolTokens)
+	}
 	if name == cacheOffName { // With no cache, only load matters.
 		fleet.Policy, fleet.CacheOff = "least_requests", true
 	}
@@ -108,6 +132,8 @@ func (p *policyFlags) checkHolding(fs *flags.Set) error {
 	switch {
 	case fs.Given("max-hold-secs") && p.holding.MaxHold == 0 && slices.Contains(p.names, simulate.ThunderName):
 		return flags.Usagef("%s works by holding requests; raise --max-hold-secs", simulate.ThunderName)
+	case p.holding.MaxHold > 0 && slices.Equal(p.names, []string{simulate.SGLangName}):
+		return flags.Usagef("--max-hold-secs has no effect on %s, which holds no request; remove it", simulate.SGLangName)
 	case !gated:
 		return refuseFlags(fs, "unless the router holds requests; give --policy "+policies.Default+", or --max-hold-secs above 0",
 			"ttft-slo-secs", "tpot-slo-ms", "refuse-late-requests")
@@ -119,7 +145,13 @@ func (p *policyFlags) checkHolding(fs *flags.Set) error {
 
 func (p *policyFlags) check(fs *flags.Set) error {
 	p.names = withoutRepeats(p.names)
-	for flag, policy := range config.UnusedPolicySettings(simulate.PolicyNames(), p.names) {
+	tuned := p.names
+	if slices.Contains(p.names, simulate.SGLangName) {
+		tuned = append([]string{"cache_threshold"}, tuned...)
+	} else if err := refuseFlags(fs, "without --policy "+simulate.SGLangName, "max-tree-size", "eviction-interval-secs"); err != nil {
+		return err
+	}
+	for flag, policy := range config.UnusedPolicySettings(simulate.PolicyNames(), tuned) {
 		if err := refuseFlags(fs, "without --policy "+policy, flag); err != nil {
 			return err
 		}

@@ -82,6 +82,7 @@ func (o *outputFlags) check(inputs ...string) error {
 
 // write tries every output, so that one that fails does not lose the results.
 func (o *outputFlags) write(results report.File, stdout, stderr io.Writer) (err error) {
+	results = results.Supported()
 	results.Title = cmp.Or(o.title, results.Title)
 	table := stdout
 	for _, file := range o.outputs() {

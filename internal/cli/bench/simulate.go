@@ -17,6 +17,7 @@ import (
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/lab/report"
 	"github.com/warmpath/warmpath/internal/lab/simulate"
+	"github.com/warmpath/warmpath/internal/lab/steady"
 )
 
 const (
@@ -29,8 +30,8 @@ const (
 	maxParallelSimulations = 16
 )
 
-// sweepLoads are the other shares of goodput that the plots show.
-var sweepLoads = []float64{0.1, 0.3, 0.5, 0.65, 1}
+// sweepLoads are the shares of the best goodput that the plots show.
+var sweepLoads = []float64{0.1, 0.3, 0.5, 0.65, 0.8, 0.9, 1, 1.15}
 
 // trial is one contender on one traffic and seed.
 type trial struct {
@@ -41,6 +42,13 @@ type trial struct {
 
 func (t *trial) sessionsAt(rate float64) []replay.Session {
 	return t.traffic.sessions(rate, t.fleet.Workers, t.fleet.Seed)
+}
+
+func (t *trial) explain(err error) error {
+	if errors.Is(err, steady.ErrShort) { // That is no contender's doing.
+		return fmt.Errorf("%s: %w", t.setup.Workload, err)
+	}
+	return fmt.Errorf("%s on %s: %w", t.setup.Name, t.setup.Workload, err)
 }
 
 func (inv *invocation) simulate(ctx context.Context) error {
@@ -59,6 +67,10 @@ func (inv *invocation) simulate(ctx context.Context) error {
 	names := inv.policy.names
 	if inv.cacheOff {
 		names = append(names, cacheOffName)
+	}
+	if inv.sizes && !slices.ContainsFunc(append(sglangFlags, "policy"), inv.flags.Given) {
+		names = append(names, report.TunedRivalName)
+		inv.results.Notes = append(inv.results.Notes, tunedNote)
 	}
 	if err := inv.checkBaseline(names); err != nil {
 		return err
@@ -84,7 +96,7 @@ func (inv *invocation) simulate(ctx context.Context) error {
 		inv.results.Notes = append(inv.results.Notes, "The engine model is "+filepath.Base(inv.fleet.modelPath)+".")
 	}
 	for _, one := range all {
-		if err := inv.simulateTraffic(ctx, one, inv.trials(one, names, gpusPerWorker), gpusPerWorker); err != nil {
+		if err := inv.simulateTraffic(ctx, one, inv.trials(one, names, gpusPerWorker)); err != nil {
 			return err
 		}
 	}
@@ -103,48 +115,57 @@ func (inv *invocation) trials(one *traffic, names []string, gpusPerWorker int) (
 			inv.policy.configure(inv.flags, &fleet, name)
 			trials = append(trials, trial{one, fleet, report.Setup{
 				Name: name, Workload: one.name, Kind: report.Simulated, Workers: fleet.Workers, Clients: fleet.Clients, Seed: seed, Limits: one.limits,
-				GPUs: gpusPerWorker * fleet.Workers, GPUHourCost: inv.output.options.GPUHourCost,
+				GPUs: gpusPerWorker * fleet.Workers, GPUHourCost: inv.output.options.GPUHourCost, NoPrefixes: one.file != nil && one.file.NoPrefixes,
 			}})
 		}
 	}
 	return trials
 }
 
-func (inv *invocation) simulateTraffic(ctx context.Context, one *traffic, trials []trial, gpusPerWorker int) error {
+func (inv *invocation) simulateTraffic(ctx context.Context, one *traffic, trials []trial) error {
 	rates, noRate := inv.traffic.ratesFor(one)
 	switch {
 	case inv.find == findWorkers:
-		return inv.findWorkers(ctx, atRates(trials, rates, false), gpusPerWorker)
+		return inv.findWorkers(ctx, inv.extended(trials), rates)
 	case !inv.searchesGoodput(one):
 		inv.warnIfShort(one, trials[0].sessionsAt(slices.Max(rates)))
 		return inv.simulateRuns(ctx, atRates(trials, rates, false))
 	}
 
-	goodput, err := inv.findGoodputs(ctx, trials)
+	searched := inv.extended(trials)
+	goodputs, err := inv.findGoodputs(ctx, searched, 0)
 	goodputIsOptional := noRate == nil && inv.sweep
 	switch {
-	case goodputIsOptional && (errors.Is(err, simulate.ErrTooShort) || errors.Is(err, simulate.ErrUnreachable)):
+	case goodputIsOptional && (errors.Is(err, steady.ErrShort) || errors.Is(err, simulate.ErrTooShort) || errors.Is(err, simulate.ErrUnreachable)):
 		inv.results.Warnings = append(inv.results.Warnings, fmt.Sprintf("No goodput for %v.", err))
 		return inv.simulateRuns(ctx, atRates(trials, rates, false))
 	case err != nil:
 		return err
 	case !goodputIsOptional:
-		rates = []float64{replay.Significant(headlineLoad*goodput, 3)}
+		rates = []float64{replay.Significant(headlineLoad*goodputs[0], 3)}
 		inv.results.Notes = append(inv.results.Notes, fmt.Sprintf("%s is played at %.0f%% of %s's goodput.", one.name, 100*headlineLoad, trials[0].setup.Name))
 	}
-	inv.warnIfShort(one, trials[0].sessionsAt(max(goodput, rates[0])))
-	runs := atRates(trials, rates, false)
+	inv.warnIfShort(one, searched[0].sessionsAt(max(goodputs[0], rates[0])))
+	runs := atRates(searched, rates, false)
 	if inv.sweep && len(inv.output.outputs()) > 0 {
-		var loads []float64
-		for _, load := range append([]float64{headlineLoad}, sweepLoads...) {
-			if rate := replay.Significant(load*goodput, 3); rate != rates[0] {
-				loads = append(loads, rate)
-			}
-		}
-		firstSeed := slices.DeleteFunc(slices.Clone(trials), func(t trial) bool { return t.fleet.Seed != trials[0].fleet.Seed })
-		runs = append(runs, atRates(firstSeed, loads, true)...)
+		runs = append(runs, sweep(searched, slices.Max(goodputs), rates[0])...)
 	}
 	return inv.simulateRuns(ctx, runs)
+}
+
+// sweep is the first seed's runs for the plots against load, less those at a rate that is played anyway.
+func sweep(trials []trial, goodput, played float64) []trial {
+	var loads []float64
+	for _, load := range sweepLoads {
+		if rate := replay.Significant(load*goodput, 3); rate != played {
+			loads = append(loads, rate)
+		}
+	}
+	return atRates(firstSeed(trials), loads, true)
+}
+
+func firstSeed(trials []trial) []trial {
+	return slices.DeleteFunc(slices.Clone(trials), func(t trial) bool { return t.fleet.Seed != trials[0].fleet.Seed })
 }
 
 func atRates(trials []trial, rates []float64, sweep bool) (runs []trial) {
@@ -155,55 +176,6 @@ func atRates(trials []trial, rates []float64, sweep bool) (runs []trial) {
 		}
 	}
 	return runs
-}
-
-// findGoodputs returns the first contender's, as a mean over the seeds.
-func (inv *invocation) findGoodputs(ctx context.Context, trials []trial) (float64, error) {
-	first, seeds := trials[0].setup, len(inv.traffic.seeds())
-	fmt.Fprintf(inv.log, "Searching for goodput on %s...\n", first.Workload)
-	found, err := inParallel(ctx, inv.log, trials, func(ctx context.Context, t trial) (report.Goodput, error) {
-		rate, err := simulate.Goodput(ctx, t.traffic.sessions, t.fleet, t.traffic.limits, 0)
-		if errors.Is(err, simulate.ErrUnreachable) && t.setup.Name != first.Name {
-			rate, err = 0, nil
-		}
-		return report.NewGoodput(rate, t.setup), err
-	})
-	inv.results.Goodputs = append(inv.results.Goodputs, found...)
-	if err != nil {
-		return 0, err
-	}
-	mean := 0.0
-	for _, goodput := range found[:seeds] {
-		mean += goodput.RequestsPerSecond / float64(seeds)
-	}
-	return mean, nil
-}
-
-func (inv *invocation) findWorkers(ctx context.Context, trials []trial, gpusPerWorker int) error {
-	fmt.Fprintf(inv.log, "Searching for the fewest workers for %s...\n", trials[0].setup.Workload)
-	found, err := inParallel(ctx, inv.log, trials, func(ctx context.Context, t trial) (report.Sizing, error) {
-		sessionsFor := func(workers int) []replay.Session { return inv.sizingSessions(&t, t.setup.Rate, workers) }
-		workers, err := simulate.WorkersNeeded(ctx, sessionsFor, t.fleet, t.traffic.limits)
-		if errors.Is(err, simulate.ErrUnreachable) && t.setup.Name != trials[0].setup.Name {
-			workers, err = 0, nil
-		}
-		t.setup.GPUs = workers * gpusPerWorker
-		return report.NewSizing(workers, t.setup), err
-	})
-	inv.results.Sizings = append(inv.results.Sizings, found...)
-	for _, sizing := range found {
-		inv.warnIfShort(trials[0].traffic, inv.sizingSessions(&trials[0], sizing.Rate, sizing.WorkersNeeded))
-	}
-	return err
-}
-
-// sizingSessions is a run as long as that many workers need. Its prefixes stay
-// as they are. A file, or a size that was given, cannot grow.
-func (inv *invocation) sizingSessions(t *trial, rate float64, workers int) []replay.Session {
-	if t.traffic.workload.Requests == 0 {
-		return t.sessionsAt(rate)
-	}
-	return inv.traffic.paced(inv.traffic.generate(t.traffic.workload, workers))(rate, t.fleet.Workers, t.fleet.Seed)
 }
 
 func (inv *invocation) simulateRuns(ctx context.Context, trials []trial) error {
@@ -236,7 +208,7 @@ func inParallel[T any](ctx context.Context, log io.Writer, trials []trial, measu
 			}
 			result, err := measure(ctx, t)
 			if err != nil {
-				return fmt.Errorf("%s on %s: %w", t.setup.Name, t.setup.Workload, err)
+				return t.explain(err)
 			}
 			results[i] = &result
 			if progress.Terminal {

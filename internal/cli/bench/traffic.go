@@ -15,6 +15,7 @@ import (
 	"github.com/warmpath/warmpath/internal/cli/command"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/lab/replay"
+	"github.com/warmpath/warmpath/internal/lab/steady"
 	"github.com/warmpath/warmpath/internal/lab/trace"
 	"github.com/warmpath/warmpath/internal/prompt"
 )
@@ -41,6 +42,8 @@ type trafficFlags struct {
 
 	// workloadTime, if set, sizes a workload for which no size was given.
 	workloadTime time.Duration
+	// notes say what reading the files had to assume.
+	notes []string
 }
 
 func (t *trafficFlags) declare(fs *flags.Set, defaultRate, defaultSize string, seeds ...string) {
@@ -50,7 +53,7 @@ func (t *trafficFlags) declare(fs *flags.Set, defaultRate, defaultSize string, s
 	fs.Strings(&t.traces, "trace", "A file of traffic: from --record-trace, OpenAI request bodies, a trace of Mooncake, Qwen-Bailian, Azure or BurstGPT, "+
 		"ShareGPT's conversations, or coding sessions, which may be a folder").
 		Placeholder("FILE")
-	fs.Floats(&t.rates, "rate", "Requests a second; each rate is a run").Range(0.001, 1e7).DefaultText(defaultRate)
+	fs.Floats(&t.rates, "rate", "Requests a second; each rate is a run").Range(slowestRate, 1e7).DefaultText(defaultRate)
 	fs.Int(&t.clients, "clients", "In place of a rate, play this many sessions at once; the next starts when one ends").Range(1, replay.MaxClients).DefaultText("")
 	fs.Bool(&t.bursts, "bursts", "Triple the rate for 30 s in every 300, at the same mean")
 	fs.Int(&t.requests, "requests", "Requests in a run; of a file, the first ones, or coding sessions repeated").Range(1, maxRequests).DefaultText(defaultSize)
@@ -88,6 +91,9 @@ type traffic struct {
 	ownRate  float64
 	sessions replay.Traffic
 	bodies   map[uint64]replay.Body
+	// file is nil for a workload. Only a search has a recording, which extends it.
+	file      *trace.Trace
+	recording *steady.Recording
 }
 
 // load reads the files and tells what it found. The bodies in them are kept only if they will be sent.
@@ -161,14 +167,14 @@ func (t *trafficFlags) size(rate float64, ownRequests int, meanTurns float64) in
 }
 
 // paced applies --bursts and --clients. A closed loop has no rate, and uses only the order of the starts.
-func (t *trafficFlags) paced(steady replay.Traffic) replay.Traffic {
+func (t *trafficFlags) paced(even replay.Traffic) replay.Traffic {
 	switch {
 	case t.bursts:
-		return replay.InBursts(steady)
+		return replay.InBursts(even)
 	case t.clients > 0:
-		return func(_ float64, workers int, seed uint64) []replay.Session { return steady(1, workers, seed) }
+		return func(_ float64, workers int, seed uint64) []replay.Session { return even(1, workers, seed) }
 	}
-	return steady
+	return even
 }
 
 func (t *trafficFlags) readFiles(ctx context.Context, sendsBodies bool, log io.Writer) (all []*traffic, usedFlags []string, err error) {
@@ -188,7 +194,7 @@ func (t *trafficFlags) readFiles(ctx context.Context, sendsBodies bool, log io.W
 		}
 		one := &traffic{
 			name: filepath.Base(path), limits: replay.LongPromptLimits(), ownRate: replay.Rate(file.Sessions),
-			sessions: t.scale(file.Sessions), bodies: file.Bodies,
+			sessions: t.cut(replay.Scaled(file.Sessions)), bodies: file.Bodies, file: file,
 		}
 		if file.Repeatable {
 			one.sessions = t.repeat(file.Sessions)
@@ -204,15 +210,19 @@ func (t *trafficFlags) readFiles(ctx context.Context, sendsBodies bool, log io.W
 			return nil, nil, flags.Usagef("--rate: %v a second would stretch %s over a century; give a higher one", slowest, path)
 		}
 		fmt.Fprintln(log, strings.Join(append([]string{fmt.Sprintf("%s: %s, %d requests %s.", path, file.Format, requests, pace)}, file.Notes...), "\n  "))
+		if len(file.Notes) > 0 {
+			t.notes = append(t.notes, one.name+": "+strings.Join(file.Notes, " "))
+		}
 		all, usedFlags = append(all, one), append(usedFlags, file.Flags...)
 	}
 	return all, usedFlags, nil
 }
 
-func (t *trafficFlags) scale(recorded []replay.Session) replay.Traffic {
-	scaled, duration := replay.Scaled(recorded), t.duration
+// cut applies --duration-secs to a file.
+func (t *trafficFlags) cut(whole replay.Traffic) replay.Traffic {
+	duration := t.duration
 	return func(rate float64, workers int, seed uint64) []replay.Session {
-		sessions := scaled(rate, workers, seed)
+		sessions := whole(rate, workers, seed)
 		if late := slices.IndexFunc(sessions, func(s replay.Session) bool { return s.Start > duration }); duration > 0 && late >= 0 {
 			return sessions[:max(1, late)]
 		}

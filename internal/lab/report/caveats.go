@@ -16,8 +16,8 @@ func goodputCaveats(seeds []*Goodput) []string {
 }
 
 func sizingCaveats(seeds []*Sizing) []string {
-	none := slices.ContainsFunc(seeds, func(s *Sizing) bool { return s.WorkersNeeded == 0 })
-	return []string{unlessZero(none, "no fleet that was tried met the limits")}
+	none := filter(seeds, func(s *Sizing) bool { return s.WorkersNeeded == 0 })
+	return []string{unlessZero(len(none), "no fleet that was tried met the limits"+unlessZero(len(none) < len(seeds), " on "+count(len(none), "seed")))}
 }
 
 func runCaveats(seeds []*Run) []string {
@@ -75,7 +75,10 @@ func (c *comparison) glossary() []string {
 		return Case{Name: c.Name, Source: c.Source, Kind: c.Kind, Workload: c.Workload, Workers: c.Workers, Rate: c.Rate, Clients: c.Clients}
 	}))) < len(c.cases())
 	prices := describeAll(c.cases(), func(c *Case) string {
-		return unlessZero(c.GPUs > 0 && c.GPUHourCost > 0, fmt.Sprintf("%s at %g", count(c.GPUs, "GPU"), c.GPUHourCost))
+		return unlessZero(c.Workers > 0 && c.GPUs > 0 && c.GPUHourCost > 0, fmt.Sprintf("%s at %g", count(c.GPUs, "GPU"), c.GPUHourCost))
+	})
+	workerPrices := describeAll(c.cases(), func(c *Case) string {
+		return unlessZero(c.Workers == 0 && c.GPUHourCost > 0, fmt.Sprint(c.GPUHourCost))
 	})
 	return filter([]string{
 		unlessZero(len(c.Goodputs), "Goodput is the highest rate at which "+goal+" of requests meet the limits."),
@@ -86,6 +89,9 @@ func (c *comparison) glossary() []string {
 		unlessZero(anyRun(func(r Run) bool { return r.PooledHitRate.Known() }), "Pooled is the hit rate of one cache as large as the whole fleet's."),
 		unlessZero(anyRun(func(r Run) bool { return r.Failed > 0 }), `A failed request misses the limits and counts as slowest; a percentile among them reads "failed".`),
 		unlessZero(len(prices), "Cost is that of the whole fleet, busy or idle: "+strings.Join(prices, "; ")+" a GPU-hour."),
-		unlessZero(averaged, "± is the distance from the mean to the furthest seed: in points for a share, else in percent."),
+		unlessZero(len(c.Sizings) > 0 && len(workerPrices) > 0, fmt.Sprintf("A month is %d hours of the whole fleet, at %s a GPU-hour.", hoursAMonth, strings.Join(workerPrices, " or "))),
+		unlessZero(anyRun(func(r Run) bool { return !r.Sweep && !r.supports(99) }),
+			fmt.Sprintf("With too few requests a figure reads n/a: p50 needs %d, throughput %d, p95 %d and p99 %d.", 2*fewestAbove, fewestToTrim, 20*fewestAbove, 100*fewestAbove)),
+		unlessZero(averaged, "± is the distance to the furthest seed: in points for a share, else in percent."),
 	}, func(line string) bool { return line != "" })
 }

@@ -48,7 +48,7 @@ type section struct {
 }
 
 func compare(f File, options Options) (*comparison, error) {
-	c := &comparison{File: f.redacted(), baseline: redact(options.Baseline)}
+	c := &comparison{File: f.redacted().Supported(), baseline: redact(options.Baseline)}
 	c.price(options)
 	if err := c.check(); err != nil {
 		return nil, err
@@ -71,6 +71,10 @@ func compare(f File, options Options) (*comparison, error) {
 		sections[key].cases = append(sections[key].cases, result)
 		return sections[key]
 	}
+	for _, sizing := range pointers(c.Sizings) {
+		s := add(&sizing.Case)
+		s.sizings = append(s.sizings, sizing)
+	}
 	for _, run := range pointers(c.Runs) {
 		s := add(&run.Case)
 		s.runs = append(s.runs, run)
@@ -78,10 +82,6 @@ func compare(f File, options Options) (*comparison, error) {
 	for _, goodput := range pointers(c.Goodputs) {
 		s := add(&goodput.Case)
 		s.goodputs = append(s.goodputs, goodput)
-	}
-	for _, sizing := range pointers(c.Sizings) {
-		s := add(&sizing.Case)
-		s.sizings = append(s.sizings, sizing)
 	}
 	return c, nil
 }
@@ -205,6 +205,15 @@ func spreadOf[T any](seeds []T, get func(T) Figure) spread {
 		s.mean, s.low, s.high = s.mean+value, min(s.low, value), max(s.high, value)
 	}
 	s.mean /= Figure(len(seeds))
+	return s
+}
+
+// medianOf has the median in place of the mean: the higher of the middle two, for an even count.
+func medianOf[T any](seeds []T, get func(T) Figure) spread {
+	s := spreadOf(seeds, get)
+	if len(seeds) > 0 {
+		s.mean = slices.Sorted(slices.Values(collect(seeds, get)))[len(seeds)/2]
+	}
 	return s
 }
 

@@ -166,7 +166,7 @@ func TestBeforeAndAfter(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantAll(t, shown(t, merged, Options{}), "Ratios are to each contender's first row.",
-		"a (after) 0.200 0.380 0.396 0.50×", "b (before) 0.200 0.380 0.396 base", "b (after) 0.050 0.095 0.099 0.25×")
+		"a (after) 0.200 0.380 n/a 0.50×", "b (before) 0.200 0.380 n/a base", "b (after) 0.050 0.095 n/a 0.25×")
 
 	twice, err := ReadAll(path, path)
 	if err != nil || twice.Runs[0].Source == twice.Runs[2].Source {

@@ -4,6 +4,8 @@ import (
 	"math"
 	"strconv"
 	"strings"
+
+	"github.com/warmpath/warmpath/internal/lab/replay"
 )
 
 const noFigure = "n/a"
@@ -45,6 +47,9 @@ func short(value float64) string {
 	}
 	return text
 }
+
+// money has three significant digits, which is more than a simulation knows.
+func money(amount float64) string { return number(replay.Significant(amount, 3)) }
 
 // seconds stops at a millisecond.
 func seconds(value float64) string {

@@ -29,6 +29,7 @@ func render(out io.Writer, name string, data any) error {
 
 type page struct {
 	Title, Kinds    string
+	Verdicts        []string
 	Warnings, Notes []string
 	Pens            []pen
 	Overview        []block
@@ -59,6 +60,7 @@ func (f File) WriteHTML(out io.Writer, options Options) error {
 	p := page{
 		Title:    printable(cmp.Or(c.Title, "warmpath benchmark")),
 		Kinds:    c.describeKinds(),
+		Verdicts: c.verdicts(),
 		Warnings: collect(c.Warnings, printable),
 		Notes:    collect(append(c.glossary(), c.Notes...), printable),
 		Overview: c.overview(),

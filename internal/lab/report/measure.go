@@ -115,7 +115,6 @@ func (r *Run) latency(times replay.Samples) Latency {
 // measureThroughput leaves out the first and the last tenth of the requests to
 // end. Over the whole run, one long answer or session would set the figure.
 func (r *Run) measureThroughput(results []replay.Result, answered []*replay.Result) {
-	const fewestToTrim = 20
 	ends := samplesOf(pointers(results), func(result *replay.Result) time.Duration { return result.Due + result.Latency })
 	start := slices.MinFunc(results, func(a, b replay.Result) int { return cmp.Compare(a.Due, b.Due) }).Due
 	end := ends.Percentile(100)

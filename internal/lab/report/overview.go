@@ -10,12 +10,12 @@ import (
 func (c *comparison) overview() []block {
 	if searched := filter(c.sections, func(s *section) bool { return len(s.goodputs) > 0 }); len(searched) > 1 {
 		return []block{sideBySide(c, "Goodput by workload, in requests/s", searched,
-			func(s *section) []*Goodput { return s.goodputs }, goodputCaveats, column[*Goodput]{get: goodputRate, format: number})}
+			func(s *section) []*Goodput { return s.goodputs }, goodputCaveats, column[*Goodput]{get: goodputRate, format: number, best: highest})}
 	}
 	if played := filter(c.sections, func(s *section) bool { return len(s.runs) > 0 }); len(played) > 1 {
 		return []block{sideBySide(c, "p95 time to first token by workload, in seconds, at the highest rate tabled", played,
 			(*section).busiestRuns, runCaveats,
-			column[*Run]{get: func(r *Run) Figure { return r.FirstToken.P95 }, format: seconds})}
+			column[*Run]{get: func(r *Run) Figure { return r.FirstToken.P95 }, format: seconds, best: lowest})}
 	}
 	return nil
 }
@@ -37,6 +37,9 @@ func sideBySide[T result](c *comparison, title string, sections []*section, resu
 			r := row{Pen: c.pen(who[i])}
 			for _, s := range chunk {
 				next := measure.cell(seeds(s, i))
+				own := byContender(results(s))
+				leaders, _ := measure.leaders(own)
+				next.Best = slices.ContainsFunc(leaders, func(leader int) bool { return own[leader][0].contender() == who[i] })
 				if join("", caveats(seeds(s, i))...) != "" && len(seeds(s, i)) > 0 {
 					next.Text, b.Caveats = "! "+next.Text, []string{"See the caveat under that workload's own table."}
 				}

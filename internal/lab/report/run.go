@@ -70,6 +70,8 @@ type Case struct {
 	GoalShare   float64 `json:"goal_share,omitempty"`
 	GPUs        int     `json:"gpus,omitempty"` // in the whole fleet
 	GPUHourCost float64 `json:"gpu_hour_cost,omitempty"`
+	// NoPrefixes says that the traffic does not tell which prompts share text.
+	NoPrefixes bool `json:"no_prefixes,omitempty"`
 }
 
 func (s Setup) stored() Case {
@@ -196,6 +198,8 @@ type Sizing struct {
 	Case
 	// WorkersNeeded is zero if no fleet that was tried did.
 	WorkersNeeded int `json:"workers_needed"`
+	// MostTried is then the largest, if the search was bounded.
+	MostTried int `json:"most_workers_tried,omitempty"`
 }
 
 // NewSizing records the result of a search. The setup's GPUs are those of the

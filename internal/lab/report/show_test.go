@@ -93,8 +93,8 @@ func TestTable(t *testing.T) {
 		"Limits: 600 ms to the first token and 50 ms per output token.",
 		"Goodput, mean of 2 seeds. Ratios are to a.", "a 10.0 ±10% base 1.01 b 20.0 ±10% 2.00× 0.505",
 		"Workers needed for 1 requests/s", "b 2 ±0% 0.50×",
-		"a 0.400 0.760 ±25% 0.792 base 20.0 20.0 20.0 0.600 0.960 0.992",
-		"b 0.200 0.380 ±25% 0.396 0.50×",
+		"a 0.400 0.760 ±25% n/a base 20.0 20.0 n/a 0.600 0.960 n/a",
+		"b 0.200 0.380 ±25% n/a 0.50×",
 		"a 80.0% ±20.0 40.0% ±0.0 50.0% 0.992 10.9 base 10.1",
 		"8 GPUs at 4.5 a GPU-hour")
 }
@@ -102,7 +102,7 @@ func TestTable(t *testing.T) {
 func TestOptions(t *testing.T) {
 	f := sample()
 	wantAll(t, shown(t, f, Options{Baseline: "b", GPUHourCost: 9, GPUsPerWorker: 4}),
-		"Ratios are to b.", "0.792 2.00×", "a 10.0 ±10% 0.50× 4.04", "b 2 ±0% base 20.0")
+		"Ratios are to b.", "0.760 ±25% n/a 2.00×", "a 10.0 ±10% 0.50× 4.04", "b 2 ±0% base 52,600")
 	if f.Runs[0].GPUs != 8 {
 		t.Error("showing a file changed it")
 	}
@@ -158,7 +158,7 @@ func TestTroubleIsShown(t *testing.T) {
 			"failing: 10 of 100 requests failed (status 503: 10)", "unused: no requests were sent",
 			"late: the test rig could not keep up (5% of requests left over 1 s late)", "silent: the server reported no cached tokens")
 	}
-	wantAll(t, shown(t, f, Options{}), "failing ! 0.480 failed failed n/a", "late ! 0.400 0.760 0.792 n/a", "silent ! 75.0% n/a")
+	wantAll(t, shown(t, f, Options{}), "failing ! 0.480 failed failed n/a", "late ! 0.400 0.760 n/a n/a", "silent ! 75.0% n/a")
 	wantAll(t, htmlPage(t, f), "× marks a percentile among failed requests", "Not reported by dead, unused, silent.")
 }
 

@@ -35,6 +35,8 @@ type cell struct {
 	Spread, Range string
 	// Key marks the spreads that a narrow table still shows.
 	Key bool
+	// Best marks the leaders of a column in which not all tie.
+	Best bool
 }
 
 // block is the tables for one rate or search, with what to know when reading them.
@@ -60,13 +62,32 @@ type column[T any] struct {
 	ratio bool
 	// optional columns are left out when no row has a figure.
 	optional bool
+	// median columns sum up the seeds by their median, which keeps a count whole.
+	median bool
+	best   direction
+}
+
+// direction says which figure of a column is the best.
+type direction int
+
+const (
+	neither direction = iota
+	lowest
+	highest
+)
+
+func (col *column[T]) spread(seeds []T) spread {
+	if col.median {
+		return medianOf(seeds, col.get)
+	}
+	return spreadOf(seeds, col.get)
 }
 
 func percentiles(group string, format func(float64) string, get func(*Run) *Latency) []column[*Run] {
 	return []column[*Run]{
-		{heading: heading{group, "p50"}, format: format, get: func(r *Run) Figure { return get(r).P50 }},
-		{heading: heading{group, "p95"}, format: format, get: func(r *Run) Figure { return get(r).P95 }},
-		{heading: heading{group, "p99"}, format: format, get: func(r *Run) Figure { return get(r).P99 }},
+		{heading: heading{group, "p50"}, format: format, best: lowest, get: func(r *Run) Figure { return get(r).P50 }},
+		{heading: heading{group, "p95"}, format: format, best: lowest, get: func(r *Run) Figure { return get(r).P95 }},
+		{heading: heading{group, "p99"}, format: format, best: lowest, get: func(r *Run) Figure { return get(r).P99 }},
 	}
 }
 
@@ -85,42 +106,54 @@ func latencyColumns() []column[*Run] {
 
 const perThousand = 1000
 
+var (
+	withinColumn = column[*Run]{
+		heading: heading{"Within", "limits"}, format: percent, share: true, key: true, optional: true, best: highest, get: func(r *Run) Figure { return r.WithinLimits },
+	}
+	answersColumn = column[*Run]{heading: heading{"Throughput a second", "requests"}, format: number, best: highest, get: func(r *Run) Figure { return r.RequestsPerSecond }}
+)
+
 var throughputColumns = []column[*Run]{
-	{heading: heading{"Within", "limits"}, format: percent, share: true, key: true, optional: true, get: func(r *Run) Figure { return r.WithinLimits }},
-	{heading: heading{"Token hit rate", "fleet"}, format: percent, share: true, key: true, get: func(r *Run) Figure { return r.HitRate }},
+	withinColumn,
+	{heading: heading{"Token hit rate", "fleet"}, format: percent, share: true, key: true, best: highest, get: func(r *Run) Figure { return r.HitRate }},
 	{heading: heading{"Token hit rate", "pooled"}, format: percent, share: true, optional: true, get: func(r *Run) Figure { return r.PooledHitRate }},
-	{heading: heading{"Throughput a second", "requests"}, format: number, get: func(r *Run) Figure { return r.RequestsPerSecond }},
-	{heading: heading{"Throughput a second", "tokens"}, format: number, get: func(r *Run) Figure { return r.OutputTokensPerSecond }},
+	answersColumn,
+	{heading: heading{"Throughput a second", "tokens"}, format: number, best: highest, get: func(r *Run) Figure { return r.OutputTokensPerSecond }},
 	{heading: heading{"Throughput a second", "ratio"}, ratio: true, get: func(r *Run) Figure { return r.RequestsPerSecond }},
-	{heading: heading{"Cost of 1,000", "requests"}, format: number, optional: true, get: func(r *Run) Figure { return perThousand * r.CostPerRequest() }},
+	{heading: heading{"Cost of 1,000", "at this load"}, format: number, optional: true, best: lowest, get: func(r *Run) Figure { return perThousand * r.CostPerRequest() }},
 }
 
 // waitColumns are a table of their own, for runs with holding or clients.
 var waitColumns = []column[*Run]{
 	{heading: heading{"Requests", "held"}, format: percent, share: true, key: true, get: func(r *Run) Figure { return r.Held }},
-	{heading: heading{"Longest first", "token (s)"}, format: seconds, key: true, get: func(r *Run) Figure { return r.LongestFirstToken }},
-	{heading: heading{"Sessions", "an hour"}, format: number, key: true, optional: true, get: func(r *Run) Figure { return r.SessionsPerHour }},
+	{heading: heading{"Longest first", "token (s)"}, format: seconds, best: lowest, key: true, get: func(r *Run) Figure { return r.LongestFirstToken }},
+	{heading: heading{"Sessions", "an hour"}, format: number, best: highest, key: true, optional: true, get: func(r *Run) Figure { return r.SessionsPerHour }},
 }
 
 func goodputRate(g *Goodput) Figure { return Figure(g.RequestsPerSecond) }
 
 var goodputColumns = []column[*Goodput]{
-	{heading: heading{"Goodput", "requests/s"}, format: number, key: true, get: goodputRate},
+	{heading: heading{"Goodput", "requests/s"}, format: number, best: highest, key: true, get: goodputRate},
 	{heading: heading{"Goodput", "ratio"}, ratio: true, get: goodputRate},
-	{heading: heading{"Cost of 1,000", "requests"}, format: number, optional: true, get: func(g *Goodput) Figure { return perThousand * g.costAt(goodputRate(g)) }},
+	{heading: heading{"Cost of 1,000", "at goodput"}, format: number, optional: true, best: lowest, get: func(g *Goodput) Figure { return perThousand * g.costAt(goodputRate(g)) }},
 }
 
 func workersNeeded(s *Sizing) Figure {
 	if s.WorkersNeeded == 0 {
-		return unknown
+		return failed
 	}
 	return Figure(s.WorkersNeeded)
 }
 
 var sizingColumns = []column[*Sizing]{
-	{heading: heading{"Workers", "needed"}, format: short, key: true, get: workersNeeded},
-	{heading: heading{"Workers", "ratio"}, ratio: true, get: workersNeeded},
-	{heading: heading{"Cost of 1,000", "requests"}, format: number, optional: true, get: func(s *Sizing) Figure { return perThousand * s.costAt(Figure(s.Rate)) }},
+	{heading: heading{"Workers", "needed"}, format: short, key: true, median: true, best: lowest, get: workersNeeded},
+	{heading: heading{"Workers", "ratio"}, ratio: true, median: true, get: workersNeeded},
+	{heading: heading{"Cost", "a month"}, format: money, optional: true, median: true, best: lowest, get: func(s *Sizing) Figure {
+		if s.WorkersNeeded == 0 {
+			return failed
+		}
+		return workersNeeded(s) * s.workerMonth()
+	}},
 }
 
 // searchBlocks is the section's goodput and the fleets that it needs.
@@ -149,7 +182,7 @@ func (c *comparison) runBlock(runs []*Run) block {
 func buildBlock[T result](c *comparison, title string, results []T, caveats func([]T) []string, tables ...[]column[T]) block {
 	groups := byContender(results)
 	who := collect(groups, func(seeds []T) contender { return seeds[0].contender() })
-	b := block{Title: title + seedCount(collect(groups, func(seeds []T) int { return len(seeds) })), Ratios: c.ratiosNote(who)}
+	b := block{Title: title + seedCount(collect(groups, func(seeds []T) int { return len(seeds) }), tables[0][0].median), Ratios: c.ratiosNote(who)}
 
 	rows := make([]row, len(groups))
 	for i, seeds := range groups {
@@ -167,6 +200,7 @@ func buildBlock[T result](c *comparison, title string, results []T, caveats func
 				continue
 			}
 			t.Columns = append(t.Columns, col.heading)
+			leaders, _ := col.leaders(groups)
 			for i, seeds := range groups {
 				var next cell
 				if col.ratio {
@@ -175,6 +209,7 @@ func buildBlock[T result](c *comparison, title string, results []T, caveats func
 				} else {
 					next = col.cell(seeds)
 				}
+				next.Best = slices.Contains(leaders, i)
 				t.Rows[i].Cells = append(t.Rows[i].Cells, next)
 			}
 		}
@@ -183,19 +218,20 @@ func buildBlock[T result](c *comparison, title string, results []T, caveats func
 	return b
 }
 
-func seedCount(seeds []int) string {
+func seedCount(seeds []int, median bool) string {
+	average := cmp.Or(unlessZero(median, "median"), "mean")
 	switch fewest, most := slices.Min(seeds), slices.Max(seeds); {
 	case most == 1:
 		return ", one seed"
 	case fewest == most:
-		return fmt.Sprintf(", mean of %d seeds", most)
+		return fmt.Sprintf(", %s of %d seeds", average, most)
 	default:
-		return fmt.Sprintf(", mean of %d to %d seeds", fewest, most)
+		return fmt.Sprintf(", %s of %d to %d seeds", average, fewest, most)
 	}
 }
 
 func (col *column[T]) cell(seeds []T) cell {
-	s := spreadOf(seeds, col.get)
+	s := col.spread(seeds)
 	c := cell{Text: formatFigure(s.mean, col.format), Key: col.key}
 	if len(seeds) == 1 || !s.mean.Known() {
 		return c
@@ -203,14 +239,14 @@ func (col *column[T]) cell(seeds []T) cell {
 	c.Range = formatFigure(s.low, col.format) + " to " + formatFigure(s.high, col.format)
 	if col.share {
 		c.Spread = fmt.Sprintf("±%.1f", 100*s.deviation())
-	} else if s.mean > 0 {
+	} else if s.mean > 0 && s.high.Known() {
 		c.Spread = fmt.Sprintf("±%.0f%%", 100*s.deviation()/float64(s.mean))
 	}
 	return c
 }
 
 func (col *column[T]) ratioOf(seeds, baseline []T) Figure {
-	ours, theirs := spreadOf(seeds, col.get).mean, spreadOf(baseline, col.get).mean
+	ours, theirs := col.spread(seeds).mean, col.spread(baseline).mean
 	if untrusted(seeds) || untrusted(baseline) || !theirs.Known() || !(ours / theirs).Known() {
 		return unknown
 	}

@@ -43,6 +43,10 @@ func (f File) WriteTable(out io.Writer, options Options) error {
 	for _, line := range append(c.glossary(), c.Notes...) {
 		t.paragraph(printable(line))
 	}
+	for _, verdict := range c.verdicts() {
+		t.space()
+		t.paragraph(verdict)
+	}
 	_, err = io.WriteString(out, t.String())
 	return err
 }

@@ -23,6 +23,12 @@ func DefaultOptions() Options {
 	return Options{CacheThreshold: 0.3, BalanceAbsThreshold: 64, BalanceRelThreshold: 1.5, MaxTreeSize: 1 << 26, EvictionInterval: time.Minute}
 }
 
+// TunedOptions suit workers that each cache that many tokens. They are the best that "bench/run contest"
+// found for the real router on agents and on RAG.
+func TunedOptions(poolTokens int) Options {
+	return Options{CacheThreshold: 0.7, BalanceAbsThreshold: 12, BalanceRelThreshold: 1.1, MaxTreeSize: charsPerWord * poolTokens, EvictionInterval: time.Second}
+}
+
 // Reason is the branch of the rule that placed a request.
 type Reason int
 
