@@ -21,6 +21,7 @@ import (
 	"github.com/warmpath/warmpath/bench/replicas"
 	"github.com/warmpath/warmpath/bench/scaling"
 	"github.com/warmpath/warmpath/bench/simulated"
+	"github.com/warmpath/warmpath/bench/sizing"
 	"github.com/warmpath/warmpath/bench/tokenize"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 )
@@ -40,6 +41,8 @@ var suites = []struct {
 	{"accuracy", "How right the index stays under eviction, flushes and replicas, in the simulator", accuracy.New},
 	{"experiments", "How often A/B tests name a winner rightly and wrongly, in the simulator", experiments.New},
 	{"scaling", "A day under an autoscaler, on workers needed and on the engines' queues, in the simulator", scaling.New},
+	{"sizing", "The workers that ten recorded minutes ask for, beside the workload's own, in the simulator", sizing.New},
+	{"sglang-rule", "The simulator's sglang_router beside the real one over HTTP: placements, hit rate and latency", sizing.NewRule},
 	{"replicas", "What replicas' messages cost each other and NATS, in a simulated fleet", replicas.New},
 	{"overhead", "The router's own CPU and memory, beside other routers or builds (Linux)", overhead.New},
 	{"diagnosis", "Diagnosis's share of the router's CPU, and its memory (Linux)", overhead.NewDiagnosis},
