@@ -22,11 +22,12 @@ func (r *Reader) sketch(w *workspace, request *Request, c *chat, partition, cont
 	s := &record.Sketch{Bytes: len(content), Tokens: request.Prompt.Tokens(), OfBytes: request.Basis == Bytes, Partition: xxhash.Sum64(partition)}
 	content = content[:min(len(content), record.MaxSketchBlocks*BlockBytes)]
 	keys := index.KeysOf(request.Prompt)
-	s.Keys, s.Digest = keys[:min(len(keys), len(content)/BlockBytes)], record.NewDigest(content, s.OfBytes)
+	s.Keys = keys[:min(len(keys), len(content)/BlockBytes)]
 	if c != nil {
 		s.Messages, s.Tools = sketchMessages(c), sketchTools(c, w.fields.raw(fieldTools))
 		s.BillingLine = c.opensWithBillingLine()
 	}
+	s.Digest = record.NewDigest(content[:min(len(content), s.BytesToDigest())], s.OfBytes)
 	return s
 }
 

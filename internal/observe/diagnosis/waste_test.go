@@ -239,6 +239,8 @@ type waste struct {
 	traffic func(*writer)
 	// liveOnly says that it takes the answers to see it.
 	liveOnly bool
+	// rough says that the saving is a small difference of large sums, and so is right only to a half.
+	rough bool
 }
 
 // check wants the cause named first, with a saving within a fifth of the real one, and no finding once it is fixed.
@@ -256,7 +258,7 @@ func check(t *testing.T, wastes []waste) {
 						continue
 					}
 					promised := ratio(d.Findings[0].Tokens, int64(uncached-stillUncached))
-					if least, most = min(least, promised), max(most, promised); math.Abs(promised-1) > 0.2 {
+					if least, most = min(least, promised), max(most, promised); math.Abs(promised-1) > 0.2 && (!w.rough || math.Abs(promised-1) > 0.5) {
 						t.Errorf("%s (%v, seed %d): promised %.2f of the real saving, from %+v", w.name, r, seed, promised, d.Causes)
 					}
 				}
@@ -272,6 +274,14 @@ func TestEachPlantedOrderIsFound(t *testing.T) {
 			system, documents := w.text(systemTokens), w.texts(count, tokens)
 			for range 40 {
 				w.ask(system, w.arrange(documents, label)+w.text(20))
+			}
+		}
+	}
+	retrieved := func(count, corpus, requests int) func(*writer) {
+		return func(w *writer) {
+			system, documents := w.text(200), w.texts(corpus, 400)
+			for range requests {
+				w.ask(system, w.arrange(w.pick(documents, count), "")+w.text(30))
 			}
 		}
 	}
@@ -291,12 +301,9 @@ func TestEachPlantedOrderIsFound(t *testing.T) {
 				w.ask(system, w.arrange(documents[i%10*5:][:5], "[#] ")+w.text(30))
 			}
 		}},
-		{name: "five of seven, by relevance", want: Reordered, traffic: func(w *writer) {
-			system, documents := w.text(200), w.texts(7, 400)
-			for range 80 {
-				w.ask(system, w.arrange(w.pick(documents, 5), "")+w.text(30))
-			}
-		}},
+		{name: "five of seven, by relevance", want: Reordered, traffic: retrieved(5, 7, 80)},
+		{name: "four of twelve", want: Reordered, rough: true, traffic: retrieved(4, 12, 200)},
+		{name: "four of thirty", want: Reordered, rough: true, traffic: retrieved(4, 30, 300)},
 	})
 }
 
@@ -312,6 +319,10 @@ func TestEachPlantedEditIsFound(t *testing.T) {
 		{name: "answers are trimmed", want: RewrittenHistory, liveOnly: true, traffic: chats(talk{chats: 8, turns: 3, question: 15, answer: 400, edit: rewrite("assistant", 0, func(a string) string { return a[1:] })})},
 		{name: "only the last answer keeps its reasoning", want: RewrittenHistory, traffic: chats(talk{chats: 5, turns: 6, question: 250, answer: 250, thinking: 100, edit: rewrite("assistant", 2, withoutThinking)})},
 		{name: "old tool results are cleared", want: RewrittenHistory, traffic: chats(talk{chats: 3, turns: 10, question: 500, answer: 50, role: "tool", edit: rewrite("tool", 5, func(string) string { return "cleared" })})},
+		{name: "a clock before a history that outgrows the digest", want: VolatilePrefix, traffic: chats(talk{chats: 1, turns: 12, question: 1200, answer: 200, edit: rewrite("system", 0, func(s string) string {
+			stamps++
+			return fmt.Sprint("It is ", stamps, s)
+		})})},
 		{name: "a clock in the system prompt", want: VolatilePrefix, traffic: chats(talk{chats: 4, turns: 7, question: 100, answer: 300, edit: rewrite("system", 0, func(s string) string {
 			stamps++
 			return fmt.Sprint(s, "It is ", stamps)

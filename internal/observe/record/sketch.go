@@ -14,7 +14,7 @@ type Sketch struct {
 	Partition uint64
 	// Keys[i] is the index's key for the first i+1 blocks. There are at most MaxSketchBlocks.
 	Keys []uint64
-	// Digest covers as much of the content as Keys could.
+	// Digest covers as much of the content as Keys could, up to BytesToDigest.
 	Digest Digest
 
 	// Messages is empty unless the prompt is a chat.
@@ -29,6 +29,20 @@ type Sketch struct {
 
 // MaxSketchBlocks is a million tokens. It keeps one endless prompt from wiping out the history of all the others.
 const MaxSketchBlocks = 1 << 14
+
+// BytesToDigest leaves out most of a long chat's history. Changes there are found by its
+// Messages, and reading it once more on every turn would be most of what diagnosis costs.
+func (s *Sketch) BytesToDigest() int {
+	const longChatMessages, historyBytes = 8, 32 << 10
+	if len(s.Messages) < longChatMessages {
+		return s.Bytes
+	}
+	total := s.Tools.Bytes
+	for i := range s.Messages {
+		total += s.Messages[i].Bytes
+	}
+	return int(float64(s.Bytes)*float64(s.Tools.Bytes+s.Messages[0].Bytes)/float64(max(1, total))) + historyBytes
+}
 
 // A Message is one message of a chat.
 type Message struct {
@@ -74,6 +88,9 @@ func NewDigest(content []byte, ofBytes bool) Digest {
 	}
 	return digest
 }
+
+// Bytes is the content that it covers, rounded down to eight.
+func (d Digest) Bytes() int { return 8 * max(0, len(d)-9) }
 
 // Window returns the bits of the WindowBytes from an offset, the first byte's lowest.
 func (d Digest) Window(offset int) uint64 {

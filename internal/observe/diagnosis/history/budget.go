@@ -9,7 +9,7 @@ const (
 	searchesPerSecond = 20
 	promptsPerSearch  = 8
 	// Reading a prompt whole counts as a search for each searchBytes of it.
-	searchBytes = 4 << 10
+	searchBytes, promptsPerReading = 4 << 10, 24
 )
 
 // A budget counts the searches that have not been earned back. The zero value is full.
@@ -19,11 +19,11 @@ type budget struct {
 }
 
 // allows is called once for each prompt that could be searched.
-func (b *budget) allows(now time.Time, cost float64) bool {
+func (b *budget) allows(now time.Time, cost, oneIn float64) bool {
 	if now.After(b.at) {
 		b.spent, b.at = b.spent-searchesPerSecond*now.Sub(b.at).Seconds(), now
 	}
-	b.spent = max(0, b.spent-cost/promptsPerSearch)
+	b.spent = max(0, b.spent-cost/oneIn)
 	if b.spent >= searchBurst {
 		return false
 	}
@@ -32,4 +32,4 @@ func (b *budget) allows(now time.Time, cost float64) bool {
 }
 
 // reward pays for the next searches, since this one found a change (TestManyValuesAreFoundInHeavyTraffic).
-func (b *budget) reward(cost float64) { b.spent -= cost * promptsPerSearch }
+func (b *budget) reward(searches float64) { b.spent -= searches }

@@ -29,7 +29,7 @@ type search struct {
 // findChange returns where the prompt changes and how far that reaches, or nil.
 func (h *History) findChange(p *prompt, known int, earlier *site) *site {
 	s := search{h, p, known * block, p.key(known), earlier, NoChange}
-	if known == len(p.Keys) || p.Bytes-s.from < minRepeatBytes+chunkBytes {
+	if known == len(p.Keys) || p.digestedBytes()-s.from < minRepeatBytes+chunkBytes {
 		return nil
 	}
 	// Where prompts are known to change, each is searched (TestAKnownValueIsFoundAmongCleanTraffic).
@@ -43,9 +43,9 @@ func (h *History) findChange(p *prompt, known int, earlier *site) *site {
 		}
 		return s.findValue()
 	}
-	if s.expected != NoChange || h.Thorough || h.budget.allows(p.ended, 1) {
+	if s.expected != NoChange || h.Thorough || h.budget.allows(p.ended, 1, promptsPerSearch) {
 		if at := s.findValue(); at != nil {
-			h.budget.reward(1)
+			h.budget.reward(promptsPerSearch)
 			return at
 		}
 	}
@@ -135,15 +135,15 @@ func (s *search) locate() int {
 // repeatEnd extends a repeat that is known up to end, to halfway between the
 // last far chunk that was seen and the next.
 func (s *search) repeatEnd(end int) int {
-	next, misses := s.Bytes, 0
+	next, misses := s.digestedBytes(), 0
 	for _, c := range s.far {
 		switch {
 		case misses == endingMisses || c.offset < end:
 		case c.seen:
-			end, next, misses = c.offset+chunkBytes, s.Bytes, 0
+			end, next, misses = c.offset+chunkBytes, s.digestedBytes(), 0
 		default:
 			next, misses = min(next, c.offset), misses+1
 		}
 	}
-	return (end + next) / 2
+	return max(end, (end+next)/2)
 }

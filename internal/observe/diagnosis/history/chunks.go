@@ -33,7 +33,7 @@ const (
 )
 
 // digestedBytes is how much of the content the digest covers.
-func (p *prompt) digestedBytes() int { return min(p.Bytes, record.MaxSketchBlocks*block) }
+func (p *prompt) digestedBytes() int { return min(p.Bytes, p.Digest.Bytes()) }
 
 func (p *prompt) appendNear(chunks []chunk, from int) []chunk {
 	for end := from + nearBytes; from < end; {

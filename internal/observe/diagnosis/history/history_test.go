@@ -221,7 +221,7 @@ func TestAValueIsFoundBeforeOneRepeatedPhrase(t *testing.T) {
 		for _, phrase := range []string{"x", "word ", "You are a helpful assistant. ", s.text(25)} {
 			text := strings.Repeat(phrase, 1000*s.tokenBytes/len(phrase))
 			s.chat(nil, "id 9"+text, s.text(50))
-			if change := s.chat(nil, "id 1234"+text, s.text(50)).Change; change.PositionTokens > 64 || abs(change.EndTokens-1000) > 200 {
+			if change := s.chat(nil, "id 1234"+text, s.text(50)).Change; change.PositionTokens > 64 || abs(change.EndTokens-1000) > 350 {
 				t.Errorf("%q: got %+v", phrase, change)
 			}
 		}

@@ -139,21 +139,25 @@ func (s *search) movedText() *site {
 	if s.Bytes < minMovedBytes || s.from > maxKnownFactor*(s.Bytes-s.from) {
 		return nil
 	}
-	if s.expected <= Value && !s.Thorough && !s.readingBudget.allows(s.ended, cost) {
+	if s.expected <= Value && !s.Thorough && !s.readingBudget.allows(s.ended, cost, promptsPerReading) {
 		return nil
 	}
 	sightings := s.sight()
-	first, _ := slices.BinarySearchFunc(sightings, s.from, func(c sighting, from int) int { return c.at - from })
+	// The block in which it leaves them may open with the end of a system prompt, which never moves.
+	first, _ := slices.BinarySearchFunc(sightings, s.from+block, func(c sighting, from int) int { return c.at - from })
 	found := site{tag: tagOf(s.start), kind: Dropped, offset: s.from + block/2, end: s.slidEnd(sightings[first:]), changed: s.ended}
 	isShuffled := s.noteOrder(sightings, first)
 	gain := s.sortedStart(sightings) - found.offset
 	if isShuffled {
 		o := &s.order
 		found.kind, found.end, o.debt = Reordered, found.offset+gain-o.debt, min(max(0, o.debt-gain), maxDebtBytes)
+		if s.Thorough { // a file's hits end with a block
+			found.end -= block / 2
+		}
 	} else if found.end == 0 {
 		return nil
 	}
-	s.readingBudget.reward(cost)
+	s.readingBudget.reward(cost * promptsPerReading)
 	return s.sites.put(found)
 }
 
@@ -204,7 +208,7 @@ func (s *search) sortedStart(sightings []sighting) (bytes int) {
 	}
 	bytes = min(sightings[0].at, s.from+block/2)
 	slices.SortFunc(sightings, func(a, b sighting) int { return cmp.Compare(a.number, b.number) })
-	key, known := s.Partition, true
+	key, known, sum := s.Partition, true, bytes
 	for i := range sightings {
 		c, number := &sightings[i], sightings[i].number
 		if i > 0 && sightings[i-1].leads(c) {
@@ -215,8 +219,10 @@ func (s *search) sortedStart(sightings []sighting) (bytes int) {
 			key = blockkey.Chain(key, uint64(number))
 			known = s.marks.note(key, 0) && known
 		}
-		if known = known && c.prompt != 0; known {
-			bytes += c.length
+		// Only a number that was looked up shows that the text so far is known.
+		sum += c.length
+		if known = known && c.prompt != 0; known && c.number&1 == 0 {
+			bytes = sum
 		}
 	}
 	return bytes
