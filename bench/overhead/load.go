@@ -68,7 +68,7 @@ func (t *trial) spreadOverASecond(ctx context.Context, url string) ([]time.Durat
 // saturation has clients and workers send as fast as they can. A router that keeps
 // fewer cores busy than it was given was waiting for them, or for a core that they had.
 func saturation(ctx context.Context, t *trial) error {
-	const requests, senders, streams, events = 8000, 64, 200, 600
+	const requests, senders, streams, events = 6400, 64, 200, 400
 	rate := func(what string, count int, work func() error) error {
 		cpu, wall, err := t.timed(work)
 		t.note(what, "a second", float64(count)/wall.Seconds())

@@ -17,16 +17,17 @@ var (
 // sections are the overhead suite. Its counts keep it within ten minutes.
 func sections(source *goSource) []section {
 	mixed := corpus{source.anyLanguage, source.code}
-	heldOut := func(measures ...measure) []measure {
+	heldOut := func(maxRounds int, measures ...measure) []measure {
 		for i := range measures {
 			m := &measures[i]
-			m.name, m.maxRounds = "Held out: "+m.name, 5
+			m.name, m.maxRounds = "Held out: "+m.name, maxRounds
 			if m.corpus.prose == nil {
 				m.corpus = mixed
 			}
 		}
 		return measures
 	}
+	// The sizes come to 12,000 of Qwen3's tokens.
 	document := func(of string, text textSource, size int) measure {
 		return measure{name: newDocument.name + ", " + of, target: newDocument.target, corpus: corpus{prose: text}, sample: chats(size, 160)}
 	}
@@ -40,11 +41,11 @@ func sections(source *goSource) []section {
 			newDocument,
 			{name: "CPU per event, 400 streams at 50/s", target: 0.95, sample: eventCost(400, 50)},
 		}},
-		{"The same paths, on text that nobody tunes on", heldOut(
+		{"The same paths, on text that nobody tunes on", heldOut(5,
 			smallChat, growingTurn, agentTurn,
-			document("English", source.english, 52_000), document("code", source.code, 42_000), document("other scripts", otherScripts, 34_000),
+			document("English", source.english, 52_000), document("code", source.code, 38_000), document("other scripts", otherScripts, 40_000),
 		)},
-		{"Other routes, on that text", heldOut(
+		{"Other routes, on that text", heldOut(3,
 			measure{name: "CPU per /v1/messages, 1 KB", sample: each(messagesAPI, 1600, chat(1000))},
 			measure{name: "CPU per /v1/messages, agent's turn", sample: agentTurns(messagesAPI, anthropicMessages, 6)},
 			measure{name: "CPU per /v1/responses, 1 KB", sample: each(responsesAPI, 1600, response(1000))},
@@ -69,7 +70,7 @@ func sections(source *goSource) []section {
 			{name: "With 500 streams", fresh: true, maxRounds: 3, sample: openStreams(500)},
 			{name: "With 5,000 streams", fresh: true, maxRounds: 3, sample: openStreams(5000)},
 			manyWorkers,
-			// nginx has no such pages, and sglang_router adds too few workers a second.
+			// nginx has no such pages, and sglang_router's hold other facts.
 			{name: "With 1,000 workers", fleet: fleet{workers: 1000}, withoutPeers: true, maxRounds: 3, sample: operatorPages},
 		}},
 	}

@@ -39,7 +39,7 @@ type request struct {
 // cpu notes the router's CPU for each request.
 func (tr traffic) cpu(ctx context.Context, t *trial) error {
 	// Ask without a body, since a router may hang up on a long one before its 404 can be read.
-	t.workers.api.Store(&tr.api)
+	t.workers.api.Store(&tr.api) // for a router that passes the question on
 	var probe fasthttp.Request
 	probe.SetRequestURI(t.router.URL + tr.path)
 	if err := t.do(&probe, new(fasthttp.Response)); errors.Is(err, errNoRoute) {
