@@ -227,8 +227,10 @@ func (g *guard) describe(of symptom, side *side, own *traffic, other counts, aga
 	return guardrail, fmt.Sprintf("%.0f%% of its latest %d requests %s%s", 100*own.all.share(of), own.all.requests, what, against)
 }
 
+var guardrailWords = map[string]string{"errors": "errors", "within_limit": "the share within the limit", "latency": "latency"}
+
 func (b breach) stop(now time.Time) *stop {
-	reason := fmt.Sprintf("The %s broke the guardrail %q and was rolled back: %s.", b.arm, b.guardrail, b.evidence)
+	reason := fmt.Sprintf("The %s broke the guardrail on %s and was rolled back: %s.", b.arm, guardrailWords[b.guardrail], b.evidence)
 	return &stop{At: now, Guardrail: b.guardrail, ByControl: b.arm == Control, Reason: reason}
 }
 
@@ -236,5 +238,5 @@ const controlBroke = "The control broke the guardrail"
 
 // caution has no figures, so that each guardrail gives one.
 func (b breach) caution() string {
-	return fmt.Sprintf("%s %q. The experiment was not stopped, since that would take no traffic from the control; look at the fleet.", controlBroke, b.guardrail)
+	return fmt.Sprintf("%s on %s. The experiment was not stopped, since that would take no traffic from the control; look at the fleet.", controlBroke, guardrailWords[b.guardrail])
 }

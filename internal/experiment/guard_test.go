@@ -107,7 +107,7 @@ func TestAGuardrailWatchesTheControl(t *testing.T) {
 	for _, first := range arms {
 		r := newTrial(t, 1).playFor(time.Minute, healthy).startWith(first, longPeriods())
 		report := r.finish(under("old", func(s *Sample) { s.Wait += 2 * time.Second }))
-		contains(t, "the reason", report.Reason, `The control broke the guardrail "within_limit" and was rolled back`)
+		contains(t, "the reason", report.Reason, `The control broke the guardrail on the share within the limit and was rolled back`)
 		equal(t, "the arm", report.GuardrailArm, Control)
 		equal(t, "the override", r.book.Policy(r.now), "")
 	}
@@ -117,7 +117,7 @@ func TestAGuardrailWatchesTheControl(t *testing.T) {
 	settings.Control = "usual"
 	report := newTrial(t, 1).start(settings).finish(under("usual", func(s *Sample) { s.Outcome = Failed }))
 	equal(t, "the winner", report.WinnerArm, Candidate)
-	contains(t, "warnings", strings.Join(report.Warnings, ""), `The control broke the guardrail "errors". The experiment was not stopped`)
+	contains(t, "warnings", strings.Join(report.Warnings, ""), `The control broke the guardrail on errors. The experiment was not stopped`)
 }
 
 func TestAFewClientsThatAllHangAreEnough(t *testing.T) {
