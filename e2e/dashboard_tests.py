@@ -570,7 +570,9 @@ class InTrouble(Case):
         expect(found.get_by_label("Left out")).to_contain_text(f"{victim}it had already been tried")
         self.assert_fits(page)
         printed = scene.diagnose("--request", retried["id"])
-        self.assertRegex(printed, rf"(?s)\n1 +{scene.victim} .* answered 503.*\n2 .*\n{scene.victim} +\d+ +it had already")
+        self.assertRegex(
+            printed, rf"(?s)\n1 +{scene.victim} .* answered 503.*\n2 .*\n{scene.victim} +\d+ +it had already"
+        )
         for text in (page.content(), printed, scene.diagnose()):
             self.assertNotIn("Why?", text)  # which every prompt has, and the worker's error quotes
 

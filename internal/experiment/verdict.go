@@ -3,7 +3,6 @@ package experiment
 import (
 	"fmt"
 	"math"
-	"strconv"
 )
 
 // maxShareLoss is how much of the share within the limit a winner on latency may give up.
@@ -34,8 +33,8 @@ func (s *snapshot) decide(report *Report, pairs *paired, seed uint64) {
 	switch {
 	case p[0] <= alpha:
 		candidateWins, report.PValue = share.Difference > 0, &p[0]
-		evidence = fmt.Sprintf("kept %.1f%% of requests within the limit, against %.1f%% (p = %.2g)",
-			100*max(share.Control, share.Candidate), 100*min(share.Control, share.Candidate), *report.PValue)
+		evidence = fmt.Sprintf("kept %s of requests within the limit, against %s (p = %.2g)",
+			FormatShare(max(share.Control, share.Candidate)), FormatShare(min(share.Control, share.Candidate)), *report.PValue)
 	case p[1] > alpha && margins != [2]float64{}:
 		report.Reason = fmt.Sprintf("Chance and the groups' sizes, %.3g and %.3g workers, could explain the differences (p = %.2g); "+
 			"groups of one size would show a smaller effect.", sizes[0], sizes[1], *report.PValue)
@@ -61,23 +60,6 @@ func (s *snapshot) decide(report *Report, pairs *paired, seed uint64) {
 		return
 	}
 	report.WinnerArm, report.Winner = ahead, new(report.nameOf(ahead))
-}
-
-// FormatLatency writes seconds as the dashboard does, so that a report reads the same everywhere.
-func FormatLatency(secs float64) string {
-	if secs >= 0.9995 {
-		return shortest(secs, 'g', 3) + " s"
-	}
-	if secs < 0.01 {
-		return shortest(1000*secs, 'f', 1) + " ms"
-	}
-	return shortest(1000*secs, 'f', 0) + " ms"
-}
-
-// shortest rounds a value, and writes it with no exponent or trailing zero.
-func shortest(value float64, format byte, precision int) string {
-	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, format, precision, 64), 64)
-	return strconv.FormatFloat(rounded, 'f', -1, 64)
 }
 
 // testAll gives each measure its worst p-value over the pairings, for a

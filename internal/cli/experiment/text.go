@@ -113,19 +113,24 @@ func writeDifferences(w io.Writer, r *abtest.Report) {
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "\n%d requests in %d pairs\tControl\tCandidate\tDifference\t95%% interval\n", r.Requests, r.PairsMeasured)
-	figure := func(layout string, scale float64) func(float64) string {
-		return func(x float64) string { return fmt.Sprintf(layout, scale*x) }
+	signed := func(scale float64, decimals int, unit string) func(float64) string {
+		return func(x float64) string {
+			if x < 0 {
+				return "-" + abtest.Fixed(-scale*x, decimals) + unit
+			}
+			return "+" + abtest.Fixed(scale*x, decimals) + unit
+		}
 	}
-	share, points := figure("%.1f%%", 100), figure("%+.1f pt", 100)
+	share, points := abtest.FormatShare, signed(100, 1, " pt")
 	for _, row := range []struct {
 		name          string
 		d             *abtest.Difference
 		value, change func(float64) string
 	}{
 		{fmt.Sprintf("Within the limit of %g s", r.TTFTSLOSecs), r.Differences.WithinLimit, share, points},
-		{"p95 to the " + strings.ReplaceAll(r.LatencyOf, "_", " "), r.Differences.P95LatencyChange, abtest.FormatLatency, figure("%+.1f%%", 100)},
+		{"p95 to the " + strings.ReplaceAll(r.LatencyOf, "_", " "), r.Differences.P95LatencyChange, abtest.FormatLatency, signed(100, 1, "%")},
 		{"Hit rate", r.Differences.HitRate, share, points},
-		{throughput, r.Differences.Throughput, figure("%.2f", 1), figure("%+.2f", 1)},
+		{throughput, r.Differences.Throughput, func(x float64) string { return abtest.Fixed(x, 2) }, signed(1, 2, "")},
 	} {
 		if row.d == nil {
 			continue
