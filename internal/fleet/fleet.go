@@ -53,7 +53,7 @@ type Options struct {
 	Observer Observer
 	// OnLost, if set, hears of each worker whose process has been replaced, or that has left. It must not call the fleet.
 	OnLost func(url string)
-	Logger   *slog.Logger
+	Logger *slog.Logger
 }
 
 // An Observer hears what happens to the fleet. It must not call the fleet.

@@ -62,7 +62,7 @@ func (s *service) workerTroubles(now time.Time, workers []record.Worker) (troubl
 			"Read the worker's last error and its log, and compare its flags with its peers' with warmpath doctor.",
 		},
 	} {
-		if found := byKind[words.kind]; len(found) > 0 && !(words.kind == WorkersDown && len(found) == len(workers)) {
+		if found := byKind[words.kind]; len(found) > 0 && (words.kind != WorkersDown || len(found) < len(workers)) {
 			t := troubleOf(words.kind, found)
 			t.Title = fmt.Sprintf("%s %s", someOf(len(found), len(workers)), words.state)
 			t.Summary, t.Advice = fmt.Sprintf(words.summary, listOf(t.Workers)), words.advice
@@ -152,7 +152,7 @@ func unserved(workers []record.Worker) (troubles []Trouble) {
 		return []Trouble{t}
 	}
 	for _, model := range slices.Sorted(maps.Keys(up)) {
-		if r := up[model]; model != "" && !r[record.Regular] && !(r[record.Prefill] && r[record.Decode]) {
+		if r := up[model]; model != "" && !r[record.Regular] && (!r[record.Prefill] || !r[record.Decode]) {
 			t := troubleOf(NoWorkers, out[model])
 			t.Model, t.Title, t.Summary, t.Advice = model, fmt.Sprintf("No worker serves %q", model), "None of this model's workers can take a request.", advice
 			if r[record.Prefill] || r[record.Decode] {

@@ -103,12 +103,12 @@ func (w *writer) talk(t talk) {
 			if turn > 0 && t.role != "" {
 				role = t.role
 			}
-			history := append(histories[i], message{role, w.text(t.question)})
+			history := slices.Concat(histories[i], []message{{role, w.text(t.question)}})
 			answer := w.text(t.answer)
 			if t.thinking > 0 {
 				answer = "<think>" + w.text(t.thinking) + "</think>" + answer
 			}
-			histories[i] = append(history, message{"assistant", answer})
+			histories[i] = slices.Concat(history, []message{{"assistant", answer}})
 			sent := append([]message{{"system", system}}, history...)
 			if t.edit != nil && !w.fixed {
 				sent = t.edit(sent)
