@@ -70,7 +70,8 @@ func (inv *invocation) checkAnswer(t *trial, rate float64, workers int) error {
 }
 
 func (inv *invocation) noteExtension(one *traffic, rate float64, workers int) {
-	note := one.name + " is too short to settle as it is, so it was repeated. Copies share only the prefixes that are used throughout it."
+	note := one.name + " is too short to settle as it is, so it was repeated. " +
+		"Copies share only the prefixes that are used throughout it, and a fleet that is sized on them may be 15% off."
 	if one.recording != nil && one.recording.Extends(rate, workers) && !slices.Contains(inv.results.Notes, note) {
 		inv.results.Notes = append(inv.results.Notes, note)
 	}

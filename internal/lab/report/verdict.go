@@ -80,7 +80,7 @@ func missesOn(seeds []*Sizing) string {
 	return "misses the limits on every fleet tried" + unlessZero(most, ", up to "+count(most, "worker"))
 }
 
-// savedBy compares the medians. Its range is from the seeds that are closest to those that are furthest apart.
+// savedBy compares the medians. Its range is that of the seeds, and a worker more either way, since both counts are rounded up.
 func savedBy(ours, theirs []*Sizing) string {
 	a, b := medianOf(ours, workersNeeded), medianOf(theirs, workersNeeded)
 	perWorker := slices.MaxFunc(ours, func(a, b *Sizing) int { return a.WorkersNeeded - b.WorkersNeeded }).workerMonth()
@@ -93,7 +93,7 @@ func savedBy(ours, theirs []*Sizing) string {
 		case !workers.Known():
 			return "an unknown amount"
 		case workers < 0:
-			return "a loss of " + amount(-workers)
+			return "−" + amount(-workers)
 		case workers == 0:
 			return "nothing"
 		}
@@ -105,14 +105,7 @@ func savedBy(ours, theirs []*Sizing) string {
 	} else if fewer < 0 {
 		text += unlessZero(perWorker.Known(), ": it costs "+amount(-fewer)+unit+" more")
 	}
-	switch low, high := b.low-a.high, b.high-a.low; {
-	case len(ours) == 1:
-		return text + " (one seed, so no range)"
-	case low == high:
-		return text + fmt.Sprintf(" (the same on all %d seeds)", len(ours))
-	default:
-		return text + fmt.Sprintf(" (from %s to %s over %d seeds)", bound(low), bound(high), len(ours))
-	}
+	return text + fmt.Sprintf(" (range: %s to %s)", bound(b.low-a.high-1), bound(b.high-a.low+1))
 }
 
 // workerMonth is the cost of one worker for a month.

@@ -25,11 +25,11 @@ func TestTheSaving(t *testing.T) {
 	// A worker costs 2 × 2.5 × 730 = 3,650 a month.
 	for want, f := range map[string]File{
 		"At 40 requests/s, day.jsonl needs 10 workers with warmpath and 14 with sglang_router's rule, " +
-			"so warmpath saves 14,600 a month (from 7,300 to 18,200 over 3 seeds).": sized(2.5, []int{10, 11, 10}, []int{15, 13, 14}),
-		"so warmpath saves nothing (the same on all 2 seeds).":                                       sized(2.5, []int{9, 9}, []int{9, 9}),
-		"saves nothing: it costs 3,650 a month more (from a loss of 3,650 to nothing over 3 seeds).": sized(2.5, []int{9, 9, 9}, []int{8, 9, 8}),
-		"so warmpath saves 3 of them (one seed, so no range).":                                       sized(0, []int{9}, []int{12}),
-		"saves 3,650 a month (from 3,650 to an unknown amount over 3 seeds).":                        sized(2.5, []int{9, 9, 9}, []int{10, 0, 10}),
+			"so warmpath saves 14,600 a month (range: 3,650 to 21,900).": sized(2.5, []int{10, 11, 10}, []int{15, 13, 14}),
+		"so warmpath saves nothing (range: −3,650 to 3,650).":                  sized(2.5, []int{9, 9}, []int{9, 9}),
+		"saves nothing: it costs 3,650 a month more (range: −7,300 to 3,650).": sized(2.5, []int{9, 9, 9}, []int{8, 9, 8}),
+		"so warmpath saves 3 of them (range: 2 to 4).":                         sized(0, []int{9}, []int{12}),
+		"saves 3,650 a month (range: nothing to an unknown amount).":           sized(2.5, []int{9, 9, 9}, []int{10, 0, 10}),
 		"rule misses the limits on every fleet tried, up to 48 workers, so there is no saving to put a figure on. " +
 			"With tuned flags that rule needs 11, and warmpath saves 3,650 a month": sized(2.5, []int{10}, []int{0}, []int{11}),
 	} {
@@ -66,9 +66,9 @@ func TestTheWinnerIsNamed(t *testing.T) {
 		"b wins, with the highest goodput: 12.0 requests/s, against 10.0 for a.":    goodputs([]float64{10}, []float64{12}, []float64{3}),
 		"b and a tie for the highest goodput: 10.1 requests/s, against 3.00 for c.": goodputs([]float64{10}, []float64{10.1}, []float64{3}),
 		"there is no clear winner": goodputs([]float64{9, 11}, []float64{10, 13}),
-		"b wins, with the most requests within the limits: 100.0%, against 60.0% for a.":    runs(100, 10*time.Millisecond, time.Millisecond),
+		"b wins, with the most requests within the limits: 100.0%, against 60.0% for a.":   runs(100, 10*time.Millisecond, time.Millisecond),
 		"a wins, with the shortest p95 time to first token: 0.095 s, against 0.190 for b.": runs(100, time.Millisecond, 2*time.Millisecond),
-		"too few requests to name a winner":                                                 runs(99, 10*time.Millisecond, time.Millisecond),
+		"too few requests to name a winner":                                                runs(99, 10*time.Millisecond, time.Millisecond),
 	} {
 		wantAll(t, shown(t, f, Options{}), want)
 	}

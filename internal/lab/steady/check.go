@@ -137,7 +137,7 @@ func needForSample(whole []replay.Session) need {
 		}
 		worst = max(worst, math.Sqrt(squares)/max(total, 1))
 	}
-	return need{math.Pow(worst/mostError, 2), fmt.Sprintf("its requests differ so much that their mean cost is known only to ±%.0f%%", 200*worst)}
+	return need{worst * worst / (mostError * mostError), fmt.Sprintf("its requests differ so much that their mean cost is known only to ±%.0f%%", 200*worst)}
 }
 
 // needForCache is for traffic such as a large library of documents. Until a recording has filled the
