@@ -105,6 +105,9 @@ func (s *suite) Measure(ctx context.Context, _ *harness.File) (err error) {
 		}
 		defer os.RemoveAll(s.folder)
 	}
+	if err := os.MkdirAll(s.folder, 0o750); err != nil {
+		return err
+	}
 	vocabulary, err := worker.BuiltinVocabulary()
 	if err != nil {
 		return err
