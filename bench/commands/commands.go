@@ -50,7 +50,7 @@ var jobs = []job{
 	{"simulate an overload", "bench simulate --trace FILE --rate 500", "requests", 5000, 50_000, mooncake},
 	{"simulate --find goodput", "bench simulate --trace FILE --find goodput", "requests", 4000, 16_000, mooncake},
 	{"simulate --find workers", "bench simulate --trace FILE --find workers", "requests", 4000, 16_000, mooncake},
-	{"compare two policies", "bench compare --trace FILE --policy cache_aware round_robin --seeds 1 --html OUT", "requests", 3000, 9000, mooncake},
+	{"compare at one rate", "bench compare --trace FILE --rate 5 --html OUT", "requests", 1000, 10_000, mooncake},
 	{"compare --results", "bench compare --results FILE --html OUT", "runs", 10, 1000, nil},
 	{"replay", "bench replay --trace FILE --url URL --speed 1000 --clients 16", "requests", 200, 4000, mooncake},
 	{"diagnose --file", "diagnose --file FILE", "requests", 500, 10_000, bodies},
@@ -174,7 +174,7 @@ func (s *suite) measure(ctx context.Context, j job, items int) (cost, error) {
 		return cost{}, err
 	}
 	start := time.Now()
-	if err := cmd.Run(); err != nil {
+	if err := cmd.Run(); err != nil && !log.listened {
 		return cost{}, fmt.Errorf("%v: %w\n%s", cmd, err, log.text)
 	}
 	state := cmd.ProcessState
@@ -206,20 +206,22 @@ func (s *suite) writeInput(ctx context.Context, path string, j job, items int) e
 
 // stopWhenListening keeps a command's log, and ends a router once it has started.
 type stopWhenListening struct {
-	cmd  *exec.Cmd
-	text []byte
+	cmd      *exec.Cmd
+	text     []byte
+	listened bool
 }
 
 func (l *stopWhenListening) Write(text []byte) (int, error) {
 	l.text = append(l.text, text...)
 	if bytes.Contains(text, []byte("listening")) {
-		return len(text), l.cmd.Process.Signal(syscall.SIGTERM)
+		l.listened = true
+		return len(text), l.cmd.Process.Kill() // a drain would add its delay
 	}
 	return len(text), nil
 }
 
 func (s *suite) Print(page *harness.Page) {
-	page.Linef("One run of each, on made-up files: the small one, then the large. Growth is the large file's CPU time for one item ÷ the small file's. "+
+	page.Linef("One run of each, on made-up files: the small one, then the large. Growth is the large file's CPU time for one item ÷ the small file's. " +
 		"Peak memory is never below the harness's own.\n")
 	page.Table("Command", "Input", harness.Right("File (MB)"), harness.Right("Wall time (s)"), harness.Right("CPU (s)"), harness.Right("Peak memory (MB)"), harness.Right("Growth"))
 	for _, r := range s.Results {
