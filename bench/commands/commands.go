@@ -50,6 +50,7 @@ var jobs = []job{
 	{"simulate an overload", "bench simulate --trace FILE --rate 500", "requests", 5000, 50_000, mooncake},
 	{"simulate --find goodput", "bench simulate --trace FILE --find goodput", "requests", 4000, 16_000, mooncake},
 	{"simulate --find workers", "bench simulate --trace FILE --find workers", "requests", 4000, 16_000, mooncake},
+	{"size", "bench size --trace FILE --gpu-hour-cost 2", "requests", 4000, 16_000, mooncake},
 	{"compare at one rate", "bench compare --trace FILE --rate 5 --html OUT", "requests", 1000, 10_000, mooncake},
 	{"compare --results", "bench compare --results FILE --html OUT", "runs", 10, 1000, nil},
 	{"replay", "bench replay --trace FILE --url URL --speed 1000 --clients 16", "requests", 200, 4000, mooncake},
