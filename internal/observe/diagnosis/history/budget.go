@@ -8,7 +8,7 @@ const (
 	searchBurst       = 500
 	searchesPerSecond = 20
 	promptsPerSearch  = 8
-	// Reading a prompt whole counts as a search for each searchBytes of it.
+	// Reading a prompt whole counts as a search for each searchBytes of it (TestMovingDocumentsAreFoundAfterMuchCleanTraffic).
 	searchBytes, promptsPerReading = 4 << 10, 24
 )
 

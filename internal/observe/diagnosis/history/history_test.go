@@ -586,3 +586,19 @@ func TestAChangeInTheLastBlockOfAnEndlessPromptIsSafe(t *testing.T) {
 		}
 	}
 }
+
+func TestMovingDocumentsAreFoundAfterMuchCleanTraffic(t *testing.T) {
+	s, found := newClient(), 0
+	s.readingBudget = budget{spent: searchBurst, at: s.now}
+	system, documents := s.text(200), s.texts(10, 200)
+	for i := range 200 {
+		s.Shuffle(len(documents), func(i, j int) { documents[i], documents[j] = documents[j], documents[i] })
+		// Two of the prompts must be in the sample. From then on each is read.
+		if change := s.chat(nil, system, strings.Join(documents, "")).Change; i >= 150 && change.Kind == Reordered && change.EndTokens > 1800 {
+			found++
+		}
+	}
+	if found < 45 {
+		t.Errorf("found in %d of the last 50 prompts", found)
+	}
+}
