@@ -209,7 +209,8 @@ def proxy(
                 self.send_error(404)
                 return
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            del self.headers["Host"]
+            del self.headers["Host"], self.headers["Accept-Encoding"]
+            self.headers["Accept-Encoding"] = "identity"  # httpx would unpack the body, and leave its headers
             headers = [(name.encode(), value.encode("latin-1")) for name, value in self.headers.items()]
             if body and refusing and refusing.is_set():
                 reply = httpx.Response(503, json={"error": {"message": body.decode()}})
