@@ -2,13 +2,16 @@
 // pages, each read is spared a walk of the page table.
 package hugepage
 
-import "unsafe"
+import (
+	"reflect"
+	"unsafe"
+)
 
 const pageBytes = 2 << 20
 
 // Make is like make, for a type that holds no pointers.
 func Make[T any](n int) []T {
-	size := n * int(unsafe.Sizeof(*new(T)))
+	size := n * int(reflect.TypeFor[T]().Size())
 	if size < pageBytes {
 		return make([]T, n)
 	}

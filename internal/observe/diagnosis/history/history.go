@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/hugepage"
 	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
@@ -130,8 +131,7 @@ func (h *History) Compare(sketch *record.Sketch, placed, ended time.Time, holder
 		return c
 	}
 	if h.tables == nil {
-		h.tables, h.sites = new(tables), new(sites)
-		h.preferHugePages()
+		h.tables, h.sites = &hugepage.Make[tables](1)[0], new(sites)
 	}
 
 	known, last := h.blocks.longestStart(p, false)
