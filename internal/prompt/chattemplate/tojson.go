@@ -198,7 +198,7 @@ func (w *jsonWriter) string(s string) {
 	const del = 0x7F
 	w.out = append(w.out, '"')
 	written := 0
-	for i := 0; i < len(s); i++ {
+	for i := 0; i < len(s); i = pyjson.SkipPrintable(s, i+1) {
 		escape := jsonEscapes[s[i]]
 		if escape == "" && (!w.onlyASCII || s[i] < del) {
 			continue

@@ -162,3 +162,17 @@ func FuzzIDsAgreeWithTheStandardLibrary(f *testing.F) {
 		}
 	})
 }
+
+func TestSkipPrintableStopsAtEachByteThatNeedsALook(t *testing.T) {
+	for b := range 256 {
+		for place := range 2 * wordBytes {
+			text, want := []byte(strings.Repeat(" ~", wordBytes)), 2*wordBytes
+			if text[place] = byte(b); b < ' ' || b > '~' || b == '"' || b == '\\' {
+				want = place
+			}
+			if got := SkipPrintable(string(text), 0); got != want {
+				t.Fatalf("byte %#x at %d: stopped at %d, want %d", b, place, got, want)
+			}
+		}
+	}
+}

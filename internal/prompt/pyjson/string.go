@@ -19,7 +19,7 @@ func (p *Parser) string(text string, start int) (string, int, error) {
 	return p.unescape(text, start)
 }
 
-const wordBytes = 8
+const wordBytes, ones, highBits = 8, 0x0101010101010101, 0x8080808080808080
 
 func wordAt(text string, i int) uint64 {
 	return binary.LittleEndian.Uint64(unsafe.Slice(unsafe.StringData(text), len(text))[i:])
@@ -91,10 +91,22 @@ func (p *Parser) unescape(text string, start int) (string, int, error) {
 	}
 }
 
+// SkipPrintable returns a position from i such that all before it is printable ASCII that JSON does not escape.
+// It takes eight bytes at a time, and may stop short of the last seven.
+func SkipPrintable(text string, i int) int {
+	for ; i+wordBytes <= len(text); i += wordBytes {
+		word := wordAt(text, i)
+		unprintable := (word | (word + ones) | (word - ' '*ones)) & highBits
+		if found := unprintable | flagBytes(word, '"') | flagBytes(word, '\\'); found != 0 {
+			return i + bits.TrailingZeros64(found)/8
+		}
+	}
+	return i
+}
+
 // flagBytes sets the high bit of the first byte of word that equals c, and of
 // none before it.
 func flagBytes(word uint64, c byte) uint64 {
-	const ones, highBits = 0x0101010101010101, 0x8080808080808080
 	word ^= ones * uint64(c)
 	return (word - ones) &^ word & highBits
 }
