@@ -26,8 +26,8 @@ const (
 
 	// streamInterval saves most of the CPU that a run would take. First and last tokens never wait for it.
 	streamInterval = 64
-	// grace is ample for the longest answer of a fleet that is not overloaded.
-	grace        = 200 * time.Second
+	// defaultGrace is ample for the longest answer of a fleet that is not overloaded.
+	defaultGrace = 200 * time.Second
 	slotsPerCore = 2
 	// slowerSpeed is the share of the speed for a run that is made again, and for Dynamo on long contexts.
 	slowerSpeed = 0.6
@@ -174,7 +174,7 @@ func (j job) playOpen(ctx context.Context, c client) ([]report.Run, error) {
 }
 
 func (j job) playSessions(ctx context.Context, c client, sessions []replay.Session) ([]report.Run, error) {
-	results, err := playUntil(ctx, c, sessions, j.length(), grace)
+	results, err := playUntil(ctx, c, sessions, j.length(), cmp.Or(j.grace, defaultGrace))
 	results = j.afterWarmUp(results)
 	return []report.Run{report.Measure(results, j.setup(""))}, cmp.Or(err, checkReplies(results))
 }
@@ -197,8 +197,8 @@ func (j job) playBesideJob(ctx context.Context, c client) ([]report.Run, error) 
 	jobSessions, chats := inClass(batch.Traffic(jobRequests)(1, j.workers, j.seed), record.ClassBulk), inClass(j.excerpt(j.seed), record.ClassInteractive)
 	jobClient, chatClient := c, c.inClass(record.ClassInteractive)
 	jobClient.Client = "job"
-	// It has no classes, but holds only the requests that name a session. So chats pass the job if they name none.
-	if j.contender.router == harness.VLLMRouter {
+	// These schedulers have no classes, but hold only the requests that name a session. So chats pass the job if they name none.
+	if c.endsSessions || j.contender.router == harness.VLLMRouter {
 		chatClient.SessionHeaders = nil
 	}
 	working, stop := context.WithCancel(ctx)

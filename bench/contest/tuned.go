@@ -29,8 +29,7 @@ var tunedPeers = []*contender{
 		rag: treeSettings(poolCharacters, 14, 0.7),
 	}},
 	{"dynamo tuned", harness.Dynamo, map[string]string{
-		"":       "--router-prefill-load-scale 4",
-		priority: "--router-queue-threshold 0.1",
+		"": "--router-prefill-load-scale 4",
 	}},
 }
 
@@ -45,12 +44,16 @@ var candidates = map[*harness.Router]map[string][]string{
 		},
 		priority: {jobPrograms(2), jobPrograms(1)},
 	},
-	harness.Dynamo: {swe: {
-		thunderAgent + " --pause-threshold 1 --pause-target 0.95 --resume-hysteresis 0.05",
-		// It counts a shared system prompt once for each agent, so it does well to be told of a larger pool.
-		thunderAgent + " --pause-threshold 1 --pause-target 0.95 --resume-hysteresis 0.05 --pool-tokens 353000",
-		thunderAgent,
-	}},
+	harness.Dynamo: {
+		swe: {
+			// It counts a shared system prompt once for each agent, so it does well to be told of a larger pool.
+			thunderAgent + fullPool + " --scheduler-interval-seconds <1s> --pool-tokens 353000",
+			thunderAgent + fullPool + " --scheduler-interval-seconds <1s>",
+			thunderAgent + " --scheduler-interval-seconds <1s>",
+		},
+		// The first has room for about two of the job's requests on each worker.
+		priority: {thunderAgent + fullPool + " --scheduler-interval-seconds <0.2s> --pool-tokens 16000", "--router-queue-threshold 0.1"},
+	},
 }
 
 const (
@@ -59,7 +62,8 @@ const (
 
 	sticky       = "--policy manual --assignment-mode min_group"
 	leastOfTwo   = "--policy power_of_two --power-of-two-load-metric least_requests"
-	thunderAgent = "--thunderagent --scheduler-interval-seconds <1s> --resume-timeout-seconds <1800s> --acting-decay-tau-seconds <1s>"
+	thunderAgent = "--thunderagent --resume-timeout-seconds <1800s> --acting-decay-tau-seconds <1s>"
+	fullPool     = " --pause-threshold 1 --pause-target 0.95 --resume-hysteresis 0.05"
 
 	// tuningPart is after the workload's name in the runs that choose among candidates.
 	tuningPart = ", tuning"
@@ -110,7 +114,7 @@ func racePeers(poolTokens int) []*contender {
 	return []*contender{
 		peer(harness.VLLMRouter, programScheduling(poolTokens, `"decode_buffer_tokens":2,"max_active_programs_per_target":3,"max_acting_ttl_seconds":1,`+
 			`"metrics_interval_seconds":0.2,"stats_window_size":1,"prefill_cost_model":{"intercept_seconds":0.3,"linear_seconds_per_1k_tokens":8}`)),
-		peer(harness.Dynamo, "--thunderagent --scheduler-interval-seconds 0.1 --pause-threshold 1 --pause-target 0.95 --resume-hysteresis 0.05"),
+		peer(harness.Dynamo, thunderAgent+fullPool+" --scheduler-interval-seconds 0.1"),
 		peer(harness.SGLangRouter, sticky),
 		peer(harness.SMG, sticky),
 	}

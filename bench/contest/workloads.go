@@ -43,6 +43,8 @@ type schedule struct {
 	rate float64
 	// What happens during the warm-up fills the caches and is not measured.
 	warmUp, measured time.Duration
+	// grace is how long after that an answer may still end. Zero means defaultGrace.
+	grace time.Duration
 	// speed multiplies every real delay, so it is lower where first tokens come sooner.
 	speed float64
 	// light means that two runs fit on a core.
@@ -61,7 +63,7 @@ var (
 
 	schedules = map[string]schedule{
 		swe:          {workers: 4, warmUp: 400 * time.Second, measured: 700 * time.Second, speed: 20, light: true, maxLag: 200 * time.Millisecond},
-		priority:     {traffic: "chat", workers: 4, rate: 5, warmUp: 60 * time.Second, measured: 120 * time.Second, speed: 6, maxLag: 50 * time.Millisecond},
+		priority:     {traffic: "chat", workers: 4, rate: 5, warmUp: 60 * time.Second, measured: 120 * time.Second, grace: 100 * time.Second, speed: 6, maxLag: 50 * time.Millisecond},
 		bursts:       {traffic: conversation, workers: workers, warmUp: 100 * time.Second, measured: 500 * time.Second, speed: 12, light: true, maxLag: 150 * time.Millisecond},
 		conversation: {workers: workers, warmUp: 150 * time.Second, measured: 350 * time.Second, speed: 10, light: true, maxLag: 150 * time.Millisecond, targetRatio: 0.5},
 		agents:       {workers: workers, warmUp: 200 * time.Second, measured: 200 * time.Second, speed: 10, maxLag: 50 * time.Millisecond, targetRatio: 0.1},
