@@ -38,9 +38,10 @@ var candidates = map[*harness.Router]map[string][]string{
 	harness.SMG: {priority: {smgPriority(8), smgPriority(4)}},
 	harness.VLLMRouter: {
 		swe: {
-			agentPrograms(`"max_active_programs_per_target":7`),
-			agentPrograms(`"enable_batch_gain_admission":false`),
-			agentPrograms(`"max_active_programs_per_target":9,"enable_batch_gain_admission":false,"low_watermark_ratio":0.85`),
+			// It keeps an agent's place through a tool call only as long as a miss would cost, so it does well to be told of a higher cost.
+			agentPrograms(10, `"max_active_programs_per_target":8`),
+			agentPrograms(10, `"enable_batch_gain_admission":false`),
+			agentPrograms(1, `"enable_batch_gain_admission":true`),
 		},
 		priority: {jobPrograms(2), jobPrograms(1)},
 	},
@@ -86,24 +87,24 @@ func programScheduling(poolTokens int, fields string) string {
 		`"binding_strategy":"least_program_count","token_capacity_per_dp_rank":%d,%s}`, poolTokens, fields)
 }
 
-// simulatedPrograms tells it the engine model's own costs, and lets it hold a request for as long as Dynamo does.
-func simulatedPrograms(fields string) string {
+// simulatedPrograms tells it the engine model's costs, with prefill's times a factor, and lets it hold a request for as long as Dynamo does.
+func simulatedPrograms(factor float64, fields string) string {
 	m := enginemodel.DefaultModel()
 	return programScheduling(m.PoolTokens, fields+fmt.Sprintf(`,"force_resume_timeout_seconds":<1800s>,"queue_timeout_seconds":<3600s>,`+
 		`"paused_retention_ttl_seconds":<1800s>,"shared_prefix_freshness_warmup_seconds":<100s>,`+
 		`"prefill_cost_model":{"intercept_seconds":<%.3gs>,"linear_seconds_per_1k_tokens":<%.3gs>,"quadratic_seconds_per_1k_tokens_squared":<%.3gs>,"decode_throughput_alpha":0},`+
 		`"decode_throughput_model":{"fixed_step_seconds":<%.3gs>,"batch_step_seconds_per_request":<%.3gs>,"context_step_seconds_per_token":<%.3gs>}`,
-		m.PrefillFloorNanos/1e9, m.PrefillTokenNanos/1e6, m.PrefillContextNanos/2e3, m.DecodeStepNanos/1e9, m.DecodeRequestNanos/1e9, m.DecodeContextNanos/1e9))
+		m.PrefillFloorNanos/1e9, factor*m.PrefillTokenNanos/1e6, factor*m.PrefillContextNanos/2e3, m.DecodeStepNanos/1e9, m.DecodeRequestNanos/1e9, m.DecodeContextNanos/1e9))
 }
 
-// agentPrograms keeps an agent's place through its tool calls, and never makes it yield.
-func agentPrograms(fields string) string {
-	return simulatedPrograms(fields + `,"metrics_interval_seconds":<1s>,"decode_buffer_tokens":300,"max_acting_ttl_seconds":<30s>,"max_segment_rounds":50,"stats_window_size":20`)
+// agentPrograms never makes an agent yield its place for having had it long.
+func agentPrograms(factor float64, fields string) string {
+	return simulatedPrograms(factor, fields+`,"metrics_interval_seconds":<1s>,"decode_buffer_tokens":300,"max_acting_ttl_seconds":<20s>,"max_segment_rounds":50,"stats_window_size":20`)
 }
 
 // jobPrograms lets that many of the job's requests be open on each worker.
 func jobPrograms(each int) string {
-	return treeSettings(poolCharacters, 4, 0.7) + " " + simulatedPrograms(`"metrics_interval_seconds":<0.2s>,"max_active_programs_per_target":`+strconv.Itoa(each))
+	return treeSettings(poolCharacters, 4, 0.7) + " " + simulatedPrograms(1, `"metrics_interval_seconds":<0.2s>,"max_active_programs_per_target":`+strconv.Itoa(each))
 }
 
 // racePeers are told the size of a pool and, if they can use it, how many agents fit and a CPU's pace.
