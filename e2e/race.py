@@ -1,4 +1,4 @@
-"""Starts two workers of an engine on the CPU, and races the routers on them: race.py sglang|vllm [the suite's flags]."""
+"""Starts two workers on the CPU, and races the routers on them: race.py sglang|vllm [the suite's flags]."""
 
 import importlib
 import shlex

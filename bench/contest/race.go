@@ -50,12 +50,12 @@ type raceSuite struct {
 
 // NewRaceOnSGLang returns the suite that e2e/agents runs.
 func NewRaceOnSGLang() harness.Suite {
-	return &raceSuite{rounds: 3, course: course{"SGLang", "e2e/agents", sglangFlush, 2560, 8, 515, 28, 0.5}}
+	return &raceSuite{rounds: 2, course: course{"SGLang", "e2e/agents", sglangFlush, 2560, 8, 515, 28, 0.5}}
 }
 
 // NewRaceOnVLLM returns the suite that e2e/vllm-agents runs.
 func NewRaceOnVLLM() harness.Suite {
-	return &raceSuite{rounds: 3, course: course{"vLLM", "e2e/vllm-agents", "/reset_prefix_cache", 1280, 5, 245, 28, 0}}
+	return &raceSuite{rounds: 2, course: course{"vLLM", "e2e/vllm-agents", "/reset_prefix_cache", 1280, 5, 245, 28, 0}}
 }
 
 func (s *raceSuite) Declare(fs *flags.Set) {

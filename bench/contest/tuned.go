@@ -37,12 +37,7 @@ var tunedPeers = []*contender{
 var candidates = map[*harness.Router]map[string][]string{
 	harness.SMG: {priority: {smgPriority(8), smgPriority(4)}},
 	harness.VLLMRouter: {
-		swe: {
-			// It keeps an agent's place through a tool call only as long as a miss would cost, so it does well to be told of a higher cost.
-			agentPrograms(10, `"max_active_programs_per_target":8`),
-			agentPrograms(10, `"enable_batch_gain_admission":false`),
-			agentPrograms(1, `"enable_batch_gain_admission":true`),
-		},
+		swe:      {agentPrograms(14), agentPrograms(8), agentPrograms(20)},
 		priority: {jobPrograms(2), jobPrograms(1)},
 	},
 	harness.Dynamo: {
@@ -97,9 +92,11 @@ func simulatedPrograms(factor float64, fields string) string {
 		m.PrefillFloorNanos/1e9, factor*m.PrefillTokenNanos/1e6, factor*m.PrefillContextNanos/2e3, m.DecodeStepNanos/1e9, m.DecodeRequestNanos/1e9, m.DecodeContextNanos/1e9))
 }
 
-// agentPrograms never makes an agent yield its place for having had it long.
-func agentPrograms(factor float64, fields string) string {
-	return simulatedPrograms(factor, fields+`,"metrics_interval_seconds":<1s>,"decode_buffer_tokens":300,"max_acting_ttl_seconds":<20s>,"max_segment_rounds":50,"stats_window_size":20`)
+// agentPrograms keeps room for an agent to grow for that many turns. It keeps an agent's place through a tool
+// call only for about as long as a miss would cost, so it does far better if told that prefill is ten times dearer.
+func agentPrograms(turns int) string {
+	return simulatedPrograms(10, `"metrics_interval_seconds":<1s>,"decode_buffer_tokens":300,"max_acting_ttl_seconds":<20s>,"stats_window_size":20,`+
+		`"max_segment_rounds":`+strconv.Itoa(turns))
 }
 
 // jobPrograms lets that many of the job's requests be open on each worker.
@@ -109,13 +106,16 @@ func jobPrograms(each int) string {
 
 // racePeers are told the size of a pool and, if they can use it, how many agents fit and a CPU's pace.
 func racePeers(poolTokens int) []*contender {
+	const thunder = thunderAgent + fullPool + " --scheduler-interval-seconds 0.1"
 	peer := func(router *harness.Router, settings string) *contender {
 		return &contender{router.Name + " tuned", router, map[string]string{"": settings}}
 	}
 	return []*contender{
 		peer(harness.VLLMRouter, programScheduling(poolTokens, `"decode_buffer_tokens":2,"max_active_programs_per_target":3,"max_acting_ttl_seconds":1,`+
 			`"metrics_interval_seconds":0.2,"stats_window_size":1,"prefill_cost_model":{"intercept_seconds":0.3,"linear_seconds_per_1k_tokens":8}`)),
-		peer(harness.Dynamo, thunderAgent+fullPool+" --scheduler-interval-seconds 0.1"),
+		peer(harness.Dynamo, thunder),
+		// It adds 100 tokens to each of the three agents that fit.
+		{"dynamo tuned, larger pool", harness.Dynamo, map[string]string{"": fmt.Sprintf("%s --pool-tokens %d", thunder, poolTokens+300)}},
 		peer(harness.SGLangRouter, sticky),
 		peer(harness.SMG, sticky),
 	}
