@@ -104,7 +104,7 @@ func TestThePlotHasEachPeersBestSettingsAtEachSize(t *testing.T) {
 		answers report.Figure
 	}{{ours.name, 16, 2}, {simulatedName, 16, 9}, {"smg", 16, 1.5}, {"smg tuned", 16, 1.25}, {"smg", 64, 0.5}, {"smg tuned", 64, 0.75}} {
 		run := report.Measure(nil, report.Setup{Name: r.name, Workload: swe, Kind: report.SimulatedWorkers, Clients: r.clients})
-		run.RequestsPerSecond = r.answers
+		run.Requests, run.RequestsPerSecond = 1000, r.answers
 		p.Runs = append(p.Runs, run)
 	}
 	dir := t.TempDir()
