@@ -139,7 +139,7 @@ func (w *workload) describe() string {
 	if w.name == swe {
 		slower = fmt.Sprintf(" (%g of that for Dynamo)", slowerSpeed)
 	}
-	return fmt.Sprintf("%s on %d workers, at %g times real speed%s; %.0f s measured after a warm-up of %.0f s.",
+	return fmt.Sprintf("%s on %d workers, at %.3g times real speed%s; %.0f s measured after a warm-up of %.0f s.",
 		load, w.workers, w.speed, slower, w.measured.Seconds(), w.warmUp.Seconds())
 }
 
