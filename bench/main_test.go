@@ -25,6 +25,8 @@ func TestThePublishedResultsOpen(t *testing.T) {
 		"holding-http": "| swe | the simulator | ",
 		"priority":     "| chat at 10/s, beside 2048 of batch | ",
 		"accuracy":     "| tenants at 80% | ",
+		"sizing":       "| agents | 101 | ",
+		"sglang-rule":  "| agents default | ",
 	} {
 		if tables := printed(t, suite, "--show", "results/"+suite+".json"); !strings.Contains(tables, want) {
 			t.Errorf("no %q in\n%s", want, tables)

@@ -32,7 +32,7 @@ type ruleCase struct {
 }
 
 var ruleCases = []ruleCase{
-	{"agents", false, 500, 3}, {"agents", true, 100, 4}, {"rag", false, 500, 10}, {"rag", true, 100, 12}, {"chat", false, 500, 15}, {"sys8k", false, 500, 4},
+	{"agents", false, 400, 3}, {"agents", true, 100, 4}, {"rag", false, 400, 10}, {"sys8k", false, 400, 6},
 }
 
 type ruleSuite struct {
@@ -67,18 +67,18 @@ type figures struct {
 
 // NewRule returns the suite that sets the simulator's sglang_router beside the real one.
 func NewRule() harness.Suite {
-	return &ruleSuite{Header: harness.Measured, Seed: harness.HeldOutSeed, Speed: 10, Seconds: 400, Steps: 1500}
+	return &ruleSuite{Header: harness.Measured, Seed: harness.HeldOutSeed, Speed: 10, Seconds: 400, Steps: 800}
 }
 
 func (s *ruleSuite) Declare(fs *flags.Set) {
-	s.only.Declare(fs, "only", `Cases to run, such as "rag tuned"`)
+	s.only.Declare(fs, "only", `Cases to run, such as "agents tuned"`)
 	fs.Int(&s.Seed, "seed", "Fixes the traffic").Range(0, 1<<30)
 	fs.Float(&s.Speed, "speed", "How many times faster than real time the workers run").Range(1, 60)
 	fs.Int(&s.Seconds, "length-secs", "Of each timed run, on the workers' clock").Range(60, 3600)
 	fs.Int(&s.Steps, "steps", "Requests in each stepped run").Range(1, 20_000)
 }
 
-func (s *ruleSuite) Measure(ctx context.Context, _ *harness.File) error {
+func (s *ruleSuite) Measure(ctx context.Context, file *harness.File) error {
 	if err := harness.Install(harness.SGLangRouter); err != nil {
 		return err
 	}
@@ -97,8 +97,11 @@ func (s *ruleSuite) Measure(ctx context.Context, _ *harness.File) error {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		r.Case = name
-		harness.Logf("%+v", r)
+		harness.Logf("measured %s", name)
 		s.Results = append(s.Results, r)
+		if err := file.Save(); err != nil {
+			return err
+		}
 	}
 	return nil
 }

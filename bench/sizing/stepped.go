@@ -110,7 +110,7 @@ func (s *stepper) send(ctx context.Context, chat sglangrule.Chat) (int, io.Close
 	for i, content := range chat {
 		var text []byte
 		for _, segment := range content {
-			text = segment.AppendText(text)
+			text = sglangrule.AppendText(text, segment)
 		}
 		if role := harness.Choose(i == 0, "system", harness.Choose(i%2 == 1, "user", "assistant")); len(text) > 0 {
 			messages = append(messages, map[string]string{"role": role, "content": string(text)})

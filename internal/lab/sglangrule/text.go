@@ -3,6 +3,7 @@ package sglangrule
 import (
 	"encoding/binary"
 	"slices"
+	"strings"
 
 	"github.com/warmpath/warmpath/internal/lab/replay"
 )
@@ -18,6 +19,13 @@ const (
 	// charsPerWord is the mean of a replay's words, with their space.
 	charsPerWord = 5
 )
+
+// AppendText appends a text that is as long as the rule takes the segment to be. A replay's
+// own words are so only on average, which can tip a match that is right at the threshold.
+func AppendText(text []byte, segment replay.Segment) []byte {
+	text = replay.Segment{ID: segment.ID, Tokens: min(segment.Tokens, spelledWords)}.AppendText(text)
+	return append(text, strings.Repeat(".", charsPerWord*max(0, segment.Tokens-spelledWords))...)
+}
 
 // abridged is a chat's text, in which a short mark stands for the rest of each segment.
 type abridged struct {
