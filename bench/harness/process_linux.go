@@ -30,15 +30,16 @@ func (p *Process) ChildrenCPU() (total time.Duration) {
 	return total
 }
 
-// MachineIdle is the time for which the machine's cores, together, have had nothing to do.
+// MachineIdle returns the time that all CPUs have been idle, or doing work under nice, which gives way to a run.
 func MachineIdle() (time.Duration, error) {
-	uptime, err := os.ReadFile("/proc/uptime")
+	stat, err := os.ReadFile("/proc/stat")
 	if err != nil {
 		return 0, err
 	}
-	var up, idle float64
-	_, err = fmt.Sscan(string(uptime), &up, &idle)
-	return time.Duration(idle * float64(time.Second)), err
+	const tick = 10 * time.Millisecond
+	var user, nice, system, idle time.Duration
+	_, err = fmt.Sscanf(string(stat), "cpu %d %d %d %d", &user, &nice, &system, &idle)
+	return (idle + nice) * tick, err
 }
 
 func cpuOf(pid int) (time.Duration, error) {
