@@ -16,7 +16,7 @@ import (
 const (
 	minFailures, minFailedShare = 3, 0.05
 	// Some bad requests, and a tenant at its limit, are part of a normal day.
-	minClientsShare = 0.25
+	minClientsFailures, minClientsShare = 5, 0.25
 	// Three attempts in a row come to this.
 	minFailingShare = 0.3
 	// A cache thrashes if evictions are this share of the prompts, and of what the workers compute.
@@ -34,7 +34,7 @@ func (s *service) workerTroubles(now time.Time, workers []record.Worker) (troubl
 		w := &workers[i]
 		failing := s.failing[w.URL]
 		switch {
-		case w.Status == record.WorkerDraining || w.Status == record.WorkerCordoned || w.Paused && w.Status == record.WorkerHealthy:
+		case isOutByPlan(w) || w.Paused && w.Status == record.WorkerHealthy:
 		case w.Silent:
 			byKind[WorkersSilent] = append(byKind[WorkersSilent], w)
 		case w.Status != record.WorkerHealthy:
@@ -66,10 +66,31 @@ func (s *service) workerTroubles(now time.Time, workers []record.Worker) (troubl
 			t := troubleOf(words.kind, found)
 			t.Title = fmt.Sprintf("%s %s", someOf(len(found), len(workers)), words.state)
 			t.Summary, t.Advice = fmt.Sprintf(words.summary, listOf(t.Workers)), words.advice
+			t.allowForStarting(found, len(workers))
 			troubles = append(troubles, t)
 		}
 	}
 	return troubles
+}
+
+// allowForStarting rewords a trouble whose workers have all yet to give their first answer.
+func (t *Trouble) allowForStarting(out []*record.Worker, all int) {
+	if !slices.ContainsFunc(out, func(w *record.Worker) bool { return w.Status != record.WorkerPending }) {
+		t.Title = someOf(len(out), all) + " not up yet"
+		t.Advice = "A worker that is still loading joins by itself. If that takes too long, check its address and its log."
+	}
+}
+
+// allowForPlan rewords a lack of workers that the operator has had a hand in.
+func (t *Trouble) allowForPlan(out []*record.Worker) (planned bool) {
+	if planned = slices.ContainsFunc(out, isOutByPlan); planned {
+		t.Advice = "Some are cordoned or have been removed: lift a cordon, or add a worker."
+	}
+	return planned
+}
+
+func isOutByPlan(w *record.Worker) bool {
+	return w.Status == record.WorkerCordoned || w.Status == record.WorkerDraining
 }
 
 func troubleOf(kind TroubleKind, workers []*record.Worker) Trouble {
@@ -144,20 +165,21 @@ func unserved(workers []record.Worker) (troubles []Trouble) {
 	case len(allOut) == len(workers):
 		t := troubleOf(NoWorkers, allOut)
 		t.Title, t.Summary, t.Advice = someOf(len(workers), len(workers))+" down", fmt.Sprintf("No worker can take a request: %s.", listOf(t.Workers)), advice
-		if slices.ContainsFunc(allOut, func(w *record.Worker) bool {
-			return w.Status == record.WorkerCordoned || w.Status == record.WorkerDraining
-		}) {
-			t.Title, t.Advice = "No worker takes requests", "Some are cordoned or have been removed: lift a cordon, or add a worker."
+		if t.allowForStarting(allOut, len(workers)); t.allowForPlan(allOut) {
+			t.Title = "No worker takes requests"
 		}
 		return []Trouble{t}
 	}
 	for _, model := range slices.Sorted(maps.Keys(up)) {
-		if r := up[model]; model != "" && !r[record.Regular] && (!r[record.Prefill] || !r[record.Decode]) {
+		// A model whose workers have all been removed is being retired.
+		isKept := slices.ContainsFunc(workers, func(w record.Worker) bool { return w.Model == model && w.Status != record.WorkerDraining })
+		if r := up[model]; model != "" && isKept && !r[record.Regular] && (!r[record.Prefill] || !r[record.Decode]) {
 			t := troubleOf(NoWorkers, out[model])
 			t.Model, t.Title, t.Summary, t.Advice = model, fmt.Sprintf("No worker serves %q", model), "None of this model's workers can take a request.", advice
 			if r[record.Prefill] || r[record.Decode] {
 				t.Summary = "A request needs both a prefill and a decode worker, and this model has none of one kind that is up."
 			}
+			t.allowForPlan(out[model])
 			troubles = append(troubles, t)
 		}
 	}
@@ -204,23 +226,22 @@ func (o *outcomes) troubles(workersFail bool) (troubles []Trouble) {
 	})
 	for _, kind := range []TroubleKind{QueueFull, Failures, RateLimited} {
 		var failed, ours int64
-		var main record.Failure
+		var main, ourMain record.Failure
 		for _, failure := range byCount {
 			if rule := ruleOf(failure); rule.kind == kind {
 				failed, main = failed+o.failures[failure], cmp.Or(main, failure)
 				if !rule.theirs {
-					ours += o.failures[failure]
+					ours, ourMain = ours+o.failures[failure], cmp.Or(ourMain, failure)
 				}
 			}
 		}
-		share := ratio(failed, o.requests)
-		if failed < minFailures || ratio(ours, o.requests) < minFailedShare && share < minClientsShare {
+		// The clients' errors neither make a trouble of one failure of ours, nor take the blame for many.
+		if ours >= minFailures && ratio(ours, o.requests) >= minFailedShare {
+			main = ourMain
+		} else if failed-ours < minClientsFailures || ratio(failed, o.requests) < minClientsShare {
 			continue
 		}
-		t := Trouble{Kind: kind, Advice: ruleOf(main).advice}
-		t.Title = fmt.Sprintf(map[TroubleKind]string{
-			QueueFull: "The queue is full: %s of requests are refused", Failures: "%s of requests fail", RateLimited: "%s of requests are over a tenant's limit",
-		}[kind], Percent(share))
+		t := Trouble{Kind: kind, Title: fmt.Sprintf(titleOf(main), Percent(ratio(failed, o.requests))), Advice: ruleOf(main).advice}
 		reason := main.Meaning()
 		if main == workersBusy {
 			reason = "the workers answered 429 or 503, as they do when their own queues are full"
@@ -235,6 +256,23 @@ func (o *outcomes) troubles(workersFail bool) (troubles []Trouble) {
 		troubles = append(troubles, t)
 	}
 	return troubles
+}
+
+// titleOf returns a format that takes the share of requests.
+func titleOf(main record.Failure) string {
+	switch rule := ruleOf(main); {
+	case main == record.FailureQueueFull || main == record.FailureQueueTimeout:
+		return "The queue is full: %s of requests are refused"
+	case main == workersBusy:
+		return "The workers refuse %s of requests"
+	case rule.kind == QueueFull:
+		return "%s of requests are refused for load"
+	case rule.kind == RateLimited:
+		return "%s of requests are over a tenant's limit"
+	case rule.theirs:
+		return "%s of requests fail, most by the clients' own errors"
+	}
+	return "%s of requests fail"
 }
 
 const mendWorkersFirst = "Bring back the workers that are in trouble first, and then look again."

@@ -117,6 +117,7 @@ func TestWhatCountsAsATrouble(t *testing.T) {
 		{"errors in under 5%", failed(record.FailureWorkerError, 500), 4, 100, Failures},
 		{"the workers' own full queues", failed(record.FailureWorkerError, 503), 4, 100, QueueFull},
 		{"bad requests in under 25%", failed(record.FailureRejected, 400), 24, 100, Failures},
+		{"a few tries with a wrong key", failed(record.FailureUnauthorized, 0), 4, 10, Failures},
 		{"a tenant at its limit", failed(record.FailureTenantLimit, 0), 24, 100, RateLimited},
 		{"two attempts in a row", retried, 2, 100, WorkersRefusing},
 		{"evictions of under 20%", evictedWhole, 19, 100, Thrashing},
@@ -137,6 +138,35 @@ func TestWhatCountsAsATrouble(t *testing.T) {
 	s.send(31, time.Millisecond, func(r *compared) { evictedWhole(r); r.SeenTokens = 0 })
 	if v := s.Examine(s.now, healthy(2)).Verdict; v.Level == Troubled {
 		t.Errorf("clients that leave, and evictions that are under half of the work: got %+v", v)
+	}
+}
+
+func TestFailuresAreBlamedOnWhoCausedThem(t *testing.T) {
+	for _, tt := range []struct {
+		name                string
+		served, bad, broken int
+		status              int
+		title, advice       string
+	}{
+		{"one error beside two bad requests", 12, 2, 1, 500, "No trouble, and no bottleneck", ""},
+		{"errors among more bad requests", 70, 20, 10, 500, "30% of requests fail", "their logs"},
+		{"bad requests alone", 60, 40, 0, 0, "40% of requests fail, most by the clients' own errors", "clients must"},
+		{"a 503 need not mean a full queue", 50, 0, 50, 503, "The workers refuse 50% of requests", "last errors"},
+	} {
+		s := &sender{now: epoch}
+		s.send(tt.served, time.Millisecond, calm)
+		s.send(tt.bad, time.Millisecond, failed(record.FailureRejected, 400))
+		s.send(tt.broken, time.Millisecond, failed(record.FailureWorkerError, tt.status))
+		if v := s.Examine(s.now, healthy(2)).Verdict; v.Title != tt.title || !strings.Contains(v.Advice, tt.advice) {
+			t.Errorf("%s: got %+v", tt.name, v)
+		}
+	}
+}
+
+func TestACordonedModelIsNotToldToRestart(t *testing.T) {
+	workers := healthy(2, func(w *record.Worker) { w.Model, w.Status = "other", record.WorkerCordoned })
+	if v := new(Analyzer).Examine(epoch, workers).Verdict; v.Level != Troubled || !strings.Contains(v.Advice, "lift a cordon") {
+		t.Errorf("got %+v", v)
 	}
 }
 
@@ -162,6 +192,9 @@ func TestEachStateOfTheWorkersIsNamed(t *testing.T) {
 		{healthy(1, down), "The only worker is down", []TroubleKind{NoWorkers}},
 		{healthy(2, down, status(record.WorkerPending)), "All 2 workers are down", []TroubleKind{NoWorkers}},
 		{healthy(1, status(record.WorkerCordoned)), "No worker takes requests", []TroubleKind{NoWorkers}},
+		{healthy(1, status(record.WorkerPending)), "The only worker is not up yet", []TroubleKind{NoWorkers}},
+		{healthy(3, status(record.WorkerPending)), "1 of 3 workers is not up yet", []TroubleKind{WorkersDown}},
+		{healthy(2, func(w *record.Worker) { w.Model, w.Status = "retired", record.WorkerDraining }), "Too few requests to tell", nil},
 		{healthy(9, down, down, down, down), "4 of 9 workers are down", []TroubleKind{WorkersDown}},
 		{healthy(2, func(w *record.Worker) { down(w); w.Model = "other" }), `No worker serves "other"`, []TroubleKind{NoWorkers, WorkersDown}},
 		{healthy(1, func(w *record.Worker) { w.Role = record.Prefill }), `No worker serves "m"`, []TroubleKind{NoWorkers}},
