@@ -124,11 +124,19 @@ type Finding struct {
 	// Tokens were lost to the cause, over Requests; a fix would save them.
 	Tokens   int64 `json:"tokens"`
 	Requests int64 `json:"requests"`
+	// Saving is set where Tokens may be over a fifth from what a fix would save.
+	Saving *Range `json:"saving,omitempty"`
 	// Share is Tokens over all the model's prompt tokens.
 	Share float64 `json:"share"`
 	// Summary and Advice are plain sentences.
 	Summary string `json:"summary"`
 	Advice  string `json:"advice"`
+}
+
+// A Range bounds an estimate.
+type Range struct {
+	LowTokens  int64 `json:"low_tokens"`
+	HighTokens int64 `json:"high_tokens"`
 }
 
 // A Part is one message of a chat, or its tools.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/warmpath/warmpath/internal/index"
 	"github.com/warmpath/warmpath/internal/observe/diagnosis/history"
 )
 
@@ -19,6 +20,8 @@ const (
 	minOwnChanges     = 5
 	minScatteredShare = 0.2
 	minCacheShare     = 0.05
+	// Sorting may save over twice the estimate (TestEachPlantedOrderIsFound).
+	minReorderedShare = minCacheShare / 2
 	// Copying a popular prefix to each worker, once, is good routing.
 	minRoutedShare    = 0.1
 	minRoutedRequests = 10
@@ -48,7 +51,11 @@ func (v *view) findings() []Finding {
 		}
 		f := v.finding(lost.Cause, tallies)
 		f.Tokens, f.Share = lost.Tokens, ratio(lost.Tokens, v.whole.totals.prompt)
-		if f.Requests < minRequests || f.Share < minCacheShare ||
+		minShare := minCacheShare
+		if f.Cause == Reordered {
+			minShare = minReorderedShare
+		}
+		if f.Requests < minRequests || f.Share < minShare ||
 			f.Cause == RoutedAway && (f.Share < minRoutedShare || f.Requests < int64(max(minRoutedRequests, v.size.workers))) {
 			continue
 		}
@@ -57,12 +64,26 @@ func (v *view) findings() []Finding {
 			for i := range tallies {
 				sum.add(&tallies[i].loss)
 			}
-			f.PositionTokens = new(sum.position())
+			f.PositionTokens, f.Saving = new(sum.position()), v.savingOf(&f)
 		}
 		v.describe(&f)
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+// savingOf is nil if the finding's own figure is right to a fifth.
+func (v *view) savingOf(f *Finding) *Range {
+	// Where sorting would leave much uncached, prompts share only some documents. The saving
+	// then depends on which order is chosen, and on luck (TestEachPlantedOrderIsFound).
+	if rest := v.whole.totals.causes.FirstSeen; f.Cause == Reordered && 3*rest > 2*f.Tokens {
+		return &Range{f.Tokens * 3 / 5, f.Tokens + min(rest, f.Tokens*3/2)}
+	}
+	// Each request's loss is known to a block (TestEachPlantedEditIsFound).
+	if margin := f.Requests * index.BlockTokens; 5*margin > f.Tokens {
+		return &Range{max(0, f.Tokens-margin), f.Tokens + margin}
+	}
+	return nil
 }
 
 // finding sums tallies, and names the client and the worker that lost the most.
@@ -171,6 +192,10 @@ func (v *view) volatileFinding(tallies []tally, minShare float64) (Finding, bool
 func (v *view) describe(f *Finding) {
 	cost := fmt.Sprintf("That cost %s, the most for %s.", costOf(f), clientName(f.Client))
 	saving := fmt.Sprintf("A fix would save about %s, the most for %s.", costOf(f), clientName(f.Client))
+	if r, prompt := f.Saving, v.whole.totals.prompt; r != nil {
+		saving = fmt.Sprintf("The saving can be told only roughly: a fix would save from %s to %s tokens, %s to %s of all prompt tokens, the most for %s.",
+			Count(r.LowTokens), Count(r.HighTokens), Percent(ratio(r.LowTokens, prompt)), Percent(ratio(r.HighTokens, prompt)), clientName(f.Client))
+	}
 	f.Advice = v.adviceFor(f.Cause)
 	switch f.Cause {
 	case Evicted:
@@ -192,7 +217,7 @@ func (v *view) describe(f *Finding) {
 	case Reordered:
 		f.Summary = "Prompts have the same documents, or other pieces of text, in a changing order. " + saving
 	case DroppedTurns:
-		f.Summary = "Chats drop their oldest turns as they grow, so all the later ones are computed again. " + saving
+		f.Summary = "Chats drop or shorten their oldest turns as they grow, so all the later ones are computed again. " + saving
 	case RewrittenHistory:
 		f.Summary = "Chats come back with an earlier answer or turn changed, by the client or the chat template, so all from there on is computed again. " + saving
 	case FirstSeen, VolatilePrefix:

@@ -239,11 +239,11 @@ type waste struct {
 	traffic func(*writer)
 	// liveOnly says that it takes the answers to see it.
 	liveOnly bool
-	// rough says that the saving is a small difference of large sums, and so is right only to a half.
+	// rough says that only a range can be right.
 	rough bool
 }
 
-// check wants the cause named first, with a saving within a fifth of the real one, and no finding once it is fixed.
+// check wants the cause named first, with a saving within a fifth of the real one or a range that holds it, and no finding once it is fixed.
 func check(t *testing.T, wastes []waste) {
 	all := rehearsals(t)
 	for number, w := range wastes {
@@ -257,9 +257,12 @@ func check(t *testing.T, wastes []waste) {
 						t.Errorf("%s (%v, seed %d): found %+v in %+v, and once fixed %+v", w.name, r, seed, d.Findings, d.Causes, fixed.Findings)
 						continue
 					}
-					promised := ratio(d.Findings[0].Tokens, int64(uncached-stillUncached))
-					if least, most = min(least, promised), max(most, promised); math.Abs(promised-1) > 0.2 && (!w.rough || math.Abs(promised-1) > 0.5) {
-						t.Errorf("%s (%v, seed %d): promised %.2f of the real saving, from %+v", w.name, r, seed, promised, d.Causes)
+					f, saved := &d.Findings[0], int64(uncached-stillUncached)
+					promised := ratio(f.Tokens, saved)
+					least, most = min(least, promised), max(most, promised)
+					if (f.Saving == nil || !w.rough) && math.Abs(promised-1) > 0.2 ||
+						f.Saving != nil && (saved < f.Saving.LowTokens || saved > f.Saving.HighTokens || !strings.Contains(f.Summary, "only roughly")) {
+						t.Errorf("%s (%v, seed %d): the fix saves %d, but %q, from %+v", w.name, r, seed, saved, f.Summary, d.Causes)
 					}
 				}
 			}
@@ -313,6 +316,7 @@ func TestEachPlantedEditIsFound(t *testing.T) {
 	check(t, []waste{
 		{name: "a window of 11 messages", want: DroppedTurns, traffic: chats(talk{chats: 1, turns: 20, question: 250, answer: 250, edit: keepLast(1, 11)})},
 		{name: "a window of 5, with short questions", want: DroppedTurns, traffic: chats(talk{chats: 4, turns: 8, question: 10, answer: 400, edit: keepLast(1, 5)})},
+		{name: "a window of 3, which loses little each time", want: DroppedTurns, rough: true, traffic: chats(talk{chats: 6, turns: 8, question: 150, answer: 300, edit: keepLast(1, 3)})},
 		{name: "an agent that keeps its task", want: DroppedTurns, traffic: chats(talk{chats: 3, turns: 12, question: 400, answer: 50, role: "tool", edit: keepLast(2, 8)})},
 		{name: "a transcript in one message", want: DroppedTurns, traffic: chats(talk{chats: 1, turns: 36, question: 100, answer: 100, flat: true, edit: keepLast(1, 15)})},
 		{name: "reasoning is left out", want: RewrittenHistory, liveOnly: true, traffic: chats(talk{chats: 5, turns: 6, question: 250, answer: 250, thinking: 300, edit: rewrite("assistant", 0, withoutThinking)})},
