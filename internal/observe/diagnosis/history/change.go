@@ -140,9 +140,9 @@ func (s *search) repeatEnd(end int) int {
 		switch {
 		case misses == endingMisses || c.offset < end:
 		case c.seen:
-			end, next, misses = c.offset+chunkBytes, s.digestedBytes(), 0
+			end, next, misses = c.offset+farBytes, s.digestedBytes(), 0
 		default:
-			next, misses = min(next, c.offset), misses+1
+			next, misses = min(next, c.offset+farBytes-chunkBytes), misses+1
 		}
 	}
 	return max(end, (end+next)/2)

@@ -5,6 +5,7 @@ import (
 	"math/bits"
 
 	"github.com/warmpath/warmpath/internal/observe/record"
+	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 )
 
 // A chunk is a short piece of a prompt. Its content decides where it starts, so
@@ -30,6 +31,8 @@ const (
 	farSpacing = 64 * token
 	farStep    = 128 * token
 	farGrowth  = 8
+	// A far chunk is longer than the field names that recur between the values of records (TestNewRecordsWithOldFieldsAreNoChange).
+	farBytes = 4 * chunkBytes
 )
 
 // digestedBytes is how much of the content the digest covers.
@@ -51,7 +54,10 @@ func (p *prompt) appendFar(chunks []chunk, from int) []chunk {
 		if probe < from {
 			continue
 		}
-		if c, ok := p.nextChunk(probe, farSpacing, farStep); ok {
+		if c, ok := p.nextChunk(probe, farSpacing, farStep); ok && c.offset+farBytes < p.digestedBytes() {
+			for at := c.offset + chunkBytes; at < c.offset+farBytes; at += chunkBytes {
+				c.hash = blockkey.Chain(c.hash, p.Digest.Window(at))
+			}
 			chunks = append(chunks, c)
 		}
 	}

@@ -221,7 +221,7 @@ func TestAValueIsFoundBeforeOneRepeatedPhrase(t *testing.T) {
 		for _, phrase := range []string{"x", "word ", "You are a helpful assistant. ", s.text(25)} {
 			text := strings.Repeat(phrase, 1000*s.tokenBytes/len(phrase))
 			s.chat(nil, "id 9"+text, s.text(50))
-			if change := s.chat(nil, "id 1234"+text, s.text(50)).Change; change.PositionTokens > 64 || abs(change.EndTokens-1000) > 350 {
+			if change := s.chat(nil, "id 1234"+text, s.text(50)).Change; change.PositionTokens > 64 || abs(change.EndTokens-1000) > 200 {
 				t.Errorf("%q: got %+v", phrase, change)
 			}
 		}
@@ -332,7 +332,7 @@ func TestTextThatMerelyRecursIsNoValue(t *testing.T) {
 				}
 			}
 			// Where chunks fall is chance, so a few slip through.
-			if found > 15 {
+			if found > 6 {
 				t.Errorf("%s: %d of 100 prompts were blamed", name, found)
 			}
 		}
@@ -521,7 +521,7 @@ func TestAShortRepeatIsNoChange(t *testing.T) {
 				found++
 			}
 		}
-		if found > 16 {
+		if found > 12 {
 			t.Errorf("%s: %d of 50 prompts were blamed", name, found)
 		}
 	}
@@ -600,5 +600,35 @@ func TestMovingDocumentsAreFoundAfterMuchCleanTraffic(t *testing.T) {
 	}
 	if found < 45 {
 		t.Errorf("found in %d of the last 50 prompts", found)
+	}
+}
+
+func TestNewRecordsWithOldFieldsAreNoChange(t *testing.T) {
+	s := newClient()
+	s.Thorough = true
+	var forms []string
+	for name, write := range map[string]func() string{
+		"log lines": func() string { return fmt.Sprintf("%s t=%d\n", forms[s.IntN(len(forms))], s.IntN(1e6)) },
+		"rows": func() string {
+			return fmt.Sprintf("%s%d%s%s%s%s", forms[0][:30], s.IntN(1e6), forms[1][:30], []string{"active", "cancelled"}[s.IntN(2)], forms[2][:130], s.text(10))
+		},
+	} {
+		s.Rand = rand.New(rand.NewPCG(seed, 3))
+		blamed, all := 0, 0
+		for range 6 {
+			system := s.text(300)
+			forms = s.texts(6, 40)
+			for range 100 {
+				var records strings.Builder
+				for range 35 {
+					records.WriteString(write())
+				}
+				change := s.chat(nil, system, records.String()).Change
+				blamed, all = blamed+change.EndTokens-change.PositionTokens, all+records.Len()/token
+			}
+		}
+		if blamed > all/45 {
+			t.Errorf("%s: %d of %d tokens were blamed", name, blamed, all)
+		}
 	}
 }

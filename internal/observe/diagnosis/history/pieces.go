@@ -186,7 +186,7 @@ func changedPlaces(sightings []sighting) bool {
 	latest := make([]piece, 0, maxComparedPrompts)
 	for i := range sightings {
 		c := &sightings[i]
-		if c.prompt == 0 || (c.offset|c.slot.offset)&cameTwice != 0 {
+		if c.prompt == 0 || (c.offset|c.slot.offset)&cameTwice != 0 || !movedWhole(sightings[i:]) {
 			continue
 		}
 		switch at := slices.IndexFunc(latest, func(p piece) bool { return p.prompt == c.prompt }); {
@@ -196,6 +196,18 @@ func changedPlaces(sightings []sighting) bool {
 			latest[at] = c.piece
 		case len(latest) < maxComparedPrompts:
 			latest = append(latest, c.piece)
+		}
+	}
+	return false
+}
+
+// movedWhole reports whether the first chunk is as far from a later one as it was before. A document's
+// are, but not those of the field names that recur between the values of records (TestNewRecordsWithOldFieldsAreNoChange).
+func movedWhole(sightings []sighting) bool {
+	first := &sightings[0]
+	for _, c := range sightings[1:min(len(sightings), 2+maxGap)] {
+		if apart := c.at - first.at; apart >= pieceSpacing && c.prompt == first.prompt && c.offset.bytes()-first.offset.bytes() == apart && (c.offset|c.slot.offset)&cameTwice == 0 {
+			return true
 		}
 	}
 	return false
