@@ -9,7 +9,7 @@ import (
 const (
 	// A change is placed to within a piece of its block (TestAValueIsPlacedWithinItsBlock).
 	pieceBytes = chunkBytes / 2
-	// A shift can move a probe onto another chunk, so a repeat ends only at this many misses in a row (TestAChangingValueIsPlaced).
+	// A shift can move a probe onto another chunk, so a repeat ends only at this many misses in a row (TestARepeatOutlastsAProbeThatMisses).
 	endingMisses = 3
 )
 

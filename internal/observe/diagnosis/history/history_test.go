@@ -512,6 +512,7 @@ func TestAShortRepeatIsNoChange(t *testing.T) {
 	for name, tokens := range map[string]struct{ changed, repeated, rest int }{
 		"a short document before a closing text": {90, 280, 0},
 		"an id and a notice before a document":   {4, 150, 2000},
+		"a paragraph before a long document":     {190, 3000, 0},
 	} {
 		s, found := newClient(), 0
 		for range 50 {
@@ -629,6 +630,16 @@ func TestNewRecordsWithOldFieldsAreNoChange(t *testing.T) {
 		}
 		if blamed > all/45 {
 			t.Errorf("%s: %d of %d tokens were blamed", name, blamed, all)
+		}
+	}
+}
+
+func TestARepeatOutlastsAProbeThatMisses(t *testing.T) {
+	s := search{History: new(History), prompt: &prompt{Sketch: newClient().sketch(nil, strings.Repeat("word ", 2000))}}
+	for misses, want := range map[int]int{2: 6000, 3: 1000} {
+		s.far = slices.Concat([]chunk{{offset: 1000, seen: true}}, []chunk{{offset: 1400}, {offset: 2000}, {offset: 3000}}[:misses], []chunk{{offset: 6000, seen: true}, {offset: 6400}})
+		if end := s.repeatEnd(0); end < want || end > want+700 {
+			t.Errorf("after %d misses: it ends at %d, want about %d", misses, end, want)
 		}
 	}
 }
