@@ -56,17 +56,22 @@ func saving(sizings []*Sizing) (sentences []string) {
 	}
 	first := ours[0]
 	sentence := fmt.Sprintf("At %s requests/s, %s needs %s with warmpath", short(first.Rate), printable(first.Workload), count(int(medianOf(ours, workersNeeded).mean), "worker"))
+	// Flags cost nothing, so the headline is against the better of the two.
+	bestFlags, other, otherFlags := "", tuned, "tuned"
+	if len(tuned) > 0 && medianOf(tuned, workersNeeded).mean < medianOf(rival, workersNeeded).mean {
+		rival, bestFlags, other, otherFlags = tuned, " on tuned flags", rival, "default"
+	}
 	if theirs := medianOf(rival, workersNeeded).mean; theirs.Known() {
-		sentence += fmt.Sprintf(" and %s with sglang_router's rule, so %s.", short(float64(theirs)), savedBy(ours, rival))
+		sentence += fmt.Sprintf(" and %s with sglang_router's rule%s, so %s.", short(float64(theirs)), bestFlags, savedBy(ours, rival))
 	} else {
 		sentence += ", and sglang_router's rule " + missesOn(rival) + ", so there is no saving to put a figure on."
 	}
-	switch theirs := medianOf(tuned, workersNeeded).mean; {
-	case len(tuned) == 0:
+	switch theirs := medianOf(other, workersNeeded).mean; {
+	case len(other) == 0:
 	case theirs.Known():
-		sentence += fmt.Sprintf(" With tuned flags that rule needs %s, and %s.", short(float64(theirs)), savedBy(ours, tuned))
+		sentence += fmt.Sprintf(" With %s flags that rule needs %s, and %s.", otherFlags, short(float64(theirs)), savedBy(ours, other))
 	default:
-		sentence += " With tuned flags that rule " + missesOn(tuned) + "."
+		sentence += " With " + otherFlags + " flags that rule " + missesOn(other) + "."
 	}
 	return []string{join(" ", sentence, first.cacheCaveat())}
 }
@@ -83,6 +88,9 @@ func missesOn(seeds []*Sizing) string {
 // savedBy compares the medians. Its range is that of the seeds, and a worker more either way, since both counts are rounded up.
 func savedBy(ours, theirs []*Sizing) string {
 	a, b := medianOf(ours, workersNeeded), medianOf(theirs, workersNeeded)
+	if a.high == 1 && b.high == 1 { // There is nothing to route, and no smaller fleet.
+		return "warmpath saves nothing"
+	}
 	perWorker := slices.MaxFunc(ours, func(a, b *Sizing) int { return a.WorkersNeeded - b.WorkersNeeded }).workerMonth()
 	amount, unit := func(workers Figure) string { return money(float64(workers * perWorker)) }, " a month"
 	if !perWorker.Known() {

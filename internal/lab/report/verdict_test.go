@@ -30,8 +30,15 @@ func TestTheSaving(t *testing.T) {
 		"saves nothing: it costs 3,650 a month more (range: −7,300 to 3,650).": sized(2.5, []int{9, 9, 9}, []int{8, 9, 8}),
 		"so warmpath saves 3 of them (range: 2 to 4).":                         sized(0, []int{9}, []int{12}),
 		"saves 3,650 a month (range: nothing to an unknown amount).":           sized(2.5, []int{9, 9, 9}, []int{10, 0, 10}),
+		"and 1 with sglang_router's rule, so warmpath saves nothing.":          sized(2.5, []int{1, 1}, []int{1, 1}),
 		"rule misses the limits on every fleet tried, up to 48 workers, so there is no saving to put a figure on. " +
-			"With tuned flags that rule needs 11, and warmpath saves 3,650 a month": sized(2.5, []int{10}, []int{0}, []int{11}),
+			"With tuned flags that rule misses": sized(2.5, []int{10}, []int{0}, []int{0}),
+		"and 11 with sglang_router's rule on tuned flags, so warmpath saves 3,650 a month (range: nothing to 7,300). " +
+			"With default flags that rule misses the limits": sized(2.5, []int{10}, []int{0}, []int{11}),
+		"and 10 with sglang_router's rule on tuned flags, so warmpath saves nothing (range: −3,650 to 3,650). " +
+			"With default flags that rule needs 14, and warmpath saves 14,600": sized(2.5, []int{10}, []int{14}, []int{10}),
+		"and 11 with sglang_router's rule, so warmpath saves 3,650 a month (range: nothing to 7,300). " +
+			"With tuned flags that rule needs 14": sized(2.5, []int{10}, []int{11}, []int{14}),
 	} {
 		wantAll(t, shown(t, f, Options{}), want)
 		_, body, _ := strings.Cut(strings.ReplaceAll(htmlPage(t, f), "&#39;", "'"), "</h1>\n")
