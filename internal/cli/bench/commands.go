@@ -186,8 +186,8 @@ func (inv *invocation) warnIfShort(one *traffic, sessions []replay.Session) {
 		warning = "The run of " + one.name + " has under two sessions for each client, too few to settle. Use more requests."
 		short = len(sessions) < 2*clients
 	}
-	if short && !slices.Contains(inv.results.Warnings, warning) {
-		inv.results.Warnings = append(inv.results.Warnings, warning)
+	if short {
+		addOnce(&inv.results.Warnings, warning)
 	}
 }
 

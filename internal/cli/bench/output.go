@@ -31,7 +31,7 @@ func (o *outputFlags) declare(fs *flags.Set) {
 	fs.String(&o.svgPath, "svg", "Write one of the report's plots as an image, for the first workload").Placeholder("FILE")
 	fs.String(&o.plot, "plot", "The plot for --svg").OneOf(report.PlotNames()...).Placeholder("NAME").DefaultText("the report's first")
 	fs.String(&o.title, "title", "Heading of the results")
-	fs.Float(&o.options.GPUHourCost, "gpu-hour-cost", "Price of one GPU for an hour, to show the cost of a request").Positive().Max(1e9).DefaultText("")
+	fs.Float(&o.options.GPUHourCost, "gpu-hour-cost", "Price of one GPU for an hour, to show what requests or a fleet cost").Positive().Max(1e9).DefaultText("")
 	fs.Int(&o.options.GPUsPerWorker, "gpus-per-worker", "GPUs that one worker takes").Range(1, 64).DefaultText("2 for the default engine model")
 }
 

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,11 +70,32 @@ func (inv *invocation) checkAnswer(t *trial, rate float64, workers int) error {
 	}
 }
 
-func (inv *invocation) noteExtension(one *traffic, rate float64, workers int) {
-	note := one.name + " is too short to settle as it is, so it was repeated. " +
-		"Copies share only the prefixes that are used throughout it, and a fleet that is sized on them may be 15% off."
-	if one.recording != nil && one.recording.Extends(rate, workers) && !slices.Contains(inv.results.Notes, note) {
-		inv.results.Notes = append(inv.results.Notes, note)
+// qualify adds what a reader must know about a search's answer.
+func (inv *invocation) qualify(t *trial, rate float64, workers int) {
+	one := t.traffic
+	if rate == 0 || workers == 0 {
+		return
+	}
+	if one.recording == nil {
+		// A workload's length suits its own limit. A looser one hides a backlog for longer.
+		if one.limits.FirstToken > one.workload.Limits.FirstToken && steady.CheckRun(inv.sizingSessions(t, rate, workers), one.limits) != nil {
+			addOnce(&inv.results.Warnings, "The run of "+one.name+" is too short for so loose a limit on first tokens, so the fleet looks better than it is. "+
+				"Give --requests for a run of 20 times that limit.")
+		}
+		return
+	}
+	if one.recording.Extends(rate, workers) {
+		addOnce(&inv.results.Notes, one.name+" is too short to settle as it is, so it was repeated. "+
+			"Copies share only the prefixes that are used throughout it, and a fleet that is sized on them may be 15% off.")
+	}
+	for _, caution := range one.recording.Cautions(rate) {
+		addOnce(&inv.results.Warnings, one.name+" "+caution)
+	}
+}
+
+func addOnce(lines *[]string, line string) {
+	if !slices.Contains(*lines, line) {
+		*lines = append(*lines, line)
 	}
 }
 
@@ -103,7 +125,7 @@ func (inv *invocation) findGoodputs(ctx context.Context, trials []trial, guess f
 		mean := 0.0
 		for _, goodput := range seeds {
 			mean += goodput.RequestsPerSecond / float64(len(seeds))
-			inv.noteExtension(trials[0].traffic, goodput.RequestsPerSecond, first.Workers)
+			inv.qualify(&trials[0], goodput.RequestsPerSecond, first.Workers)
 		}
 		means = append(means, mean)
 	}
@@ -111,7 +133,7 @@ func (inv *invocation) findGoodputs(ctx context.Context, trials []trial, guess f
 }
 
 func (inv *invocation) findWorkers(ctx context.Context, trials []trial, rates []float64) error {
-	if err := trials[0].checkRecording(slices.Max(rates)); err != nil {
+	if err := cmp.Or(steady.CheckRate(slices.Max(rates), trials[0].traffic.limits), trials[0].checkRecording(slices.Max(rates))); err != nil {
 		return err
 	}
 	fmt.Fprintf(inv.log, "Searching for the fewest workers for %s...\n", trials[0].setup.Workload)
@@ -165,9 +187,8 @@ func (inv *invocation) searchWorkers(ctx context.Context, trials []trial, guess 
 	for _, sizing := range found {
 		if one := trials[0].traffic; one.recording == nil {
 			inv.warnIfShort(one, inv.sizingSessions(&trials[0], sizing.Rate, sizing.WorkersNeeded))
-		} else {
-			inv.noteExtension(one, sizing.Rate, sizing.WorkersNeeded)
 		}
+		inv.qualify(&trials[0], sizing.Rate, sizing.WorkersNeeded)
 	}
 	if len(found) == 0 {
 		return 0, err

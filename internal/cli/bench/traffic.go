@@ -53,7 +53,7 @@ func (t *trafficFlags) declare(fs *flags.Set, defaultRate, defaultSize string, s
 	fs.Strings(&t.traces, "trace", "A file of traffic: from --record-trace, OpenAI request bodies, a trace of Mooncake, Qwen-Bailian, Azure or BurstGPT, "+
 		"ShareGPT's conversations, or coding sessions, which may be a folder").
 		Placeholder("FILE")
-	fs.Floats(&t.rates, "rate", "Requests a second; each rate is a run").Range(slowestRate, 1e7).DefaultText(defaultRate)
+	fs.Floats(&t.rates, "rate", "Requests a second, on average over a run; each rate is a run").Range(slowestRate, 1e7).DefaultText(defaultRate)
 	fs.Int(&t.clients, "clients", "In place of a rate, play this many sessions at once; the next starts when one ends").Range(1, replay.MaxClients).DefaultText("")
 	fs.Bool(&t.bursts, "bursts", "Triple the rate for 30 s in every 300, at the same mean")
 	fs.Int(&t.requests, "requests", "Requests in a run; of a file, the first ones, or coding sessions repeated").Range(1, maxRequests).DefaultText(defaultSize)

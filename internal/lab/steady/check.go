@@ -29,6 +29,15 @@ var ErrShort = errors.New("too short to size a fleet from")
 // shortestRun is the least time in which a fleet that is 5% too small falls behind by the limit.
 func shortestRun(limits replay.Limits) time.Duration { return 20 * limits.FirstToken }
 
+// CheckRate fails if no run at that rate could both last long enough and fit in memory.
+func CheckRate(rate float64, limits replay.Limits) error {
+	if lasts := shortestRun(limits).Seconds(); rate*lasts > mostRequests {
+		return fmt.Errorf("%.0f requests/s is too high to simulate: queues need %.0f s to build up, and a run has at most %d requests; "+
+			"size a share of the traffic, at up to %.0f a second, and multiply", rate, lasts, mostRequests, math.Floor(mostRequests/lasts))
+	}
+	return nil
+}
+
 // CheckRun fails if the result of a search on these sessions would flatter the fleet.
 func CheckRun(sessions []replay.Session, limits replay.Limits) error {
 	requests, lasts := replay.CountRequests(sessions), sessions[len(sessions)-1].Start

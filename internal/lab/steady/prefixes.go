@@ -28,6 +28,8 @@ type prefixTree struct {
 	nodes []*prefix
 	// These count distinct tokens: those that last, those of them that have two uses, and the rest.
 	lasting, lastingTwice, passing float64
+	// passingAgain counts the later uses of the passing tokens.
+	passingAgain float64
 }
 
 // newPrefixTree sets the openings' paths.
@@ -40,6 +42,7 @@ func newPrefixTree(openings []opening, period time.Duration) *prefixTree {
 		node.tokens, node.lasting = contextOf(node.label, nil), float64(node.last-node.first) >= lastingShare*float64(period)
 		if !node.lasting {
 			t.passing += float64(node.tokens)
+			t.passingAgain += float64(node.tokens) * float64(node.uses-1)
 			continue
 		}
 		t.lasting += float64(node.tokens)

@@ -29,6 +29,8 @@ type Recording struct {
 	// span is from the first start to the last. It is zero for a file without times.
 	span        time.Duration
 	meanSession time.Duration
+	// peak is the requests of the busiest hour over those of a mean one. It is zero for under two hours.
+	peak float64
 
 	// edge is how far from either end a session may have been cut.
 	edge time.Duration
@@ -52,6 +54,7 @@ type opening struct {
 func New(sessions []replay.Session, asIs replay.Traffic, limits replay.Limits) *Recording {
 	r := &Recording{asIs: asIs, limits: limits, requests: replay.CountRequests(sessions), span: sessions[len(sessions)-1].Start}
 	r.findOpenings(sessions)
+	r.findPeak(sessions)
 	r.prefixes = newPrefixTree(r.openings, r.period)
 	var lasting float64
 	whole := r.copyOf(r.openings, rand.New(rand.NewPCG(0, 0)))
