@@ -12,6 +12,8 @@ const (
 	sameRate = 1.25
 	// Under this many hits on passing text for each new token, it matters little how soon that returns.
 	fewHits = 0.1
+	// In a library, chance alone gives two or three such hits for each text that is used twice and far apart.
+	chanceHits = 3
 )
 
 // Cautions say why a result at that rate may not be the one that its reader wants. Each goes on from the recording's name.
@@ -24,7 +26,8 @@ func (r *Recording) Cautions(rate float64) (cautions []string) {
 		newTokens += float64(contextOf(nil, r.openings[i].Turns))
 	}
 	// Pauses within a session are kept, but the time between sessions that share a text shrinks.
-	if own := float64(r.requests) / r.span.Seconds(); rate > sameRate*own && r.prefixes.passingAgain > fewHits*newTokens {
+	hits := r.prefixes.passingAgain - chanceHits*r.prefixes.lastingTwice
+	if own := float64(r.requests) / r.span.Seconds(); rate > sameRate*own && hits > fewHits*newTokens {
 		cautions = append(cautions, fmt.Sprintf("is played faster than its own %.3g requests/s, so its prompts return sooner, and hit the cache more than they would "+
 			"if the added load came from more users. Every fleet then looks better than it is. For a safer figure, find the workers at its own rate, and multiply.", own))
 	}

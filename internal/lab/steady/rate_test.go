@@ -37,3 +37,12 @@ func TestCautions(t *testing.T) {
 		}
 	}
 }
+
+// More users of these workloads are the same as a faster recording of them.
+func TestChanceReturnsToALibraryNeedNoCaution(t *testing.T) {
+	for _, name := range []string{"rag", "docqa", "agents", "tenants", "mixed"} {
+		if got := prepared(window(t, name, 6, 10*time.Minute)).Cautions(60); got != nil {
+			t.Errorf("%s: %q", name, got)
+		}
+	}
+}
