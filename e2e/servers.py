@@ -28,7 +28,6 @@ AS_WORKER_ADMIN = {"Authorization": f"Bearer {WORKER_ADMIN_KEY}"}
 HERE = Path(__file__).resolve().parent
 WORK = HERE.parent / ".cache" / "e2e"
 WARMPATH = WORK / "warmpath"
-SGLANG_ROUTER = WORK.parent / "peers" / "sglang-router" / "bin" / "sglang-router"
 
 
 class SetupError(Exception):
@@ -280,11 +279,4 @@ def start_router(
         command += ["--admin-api-key", admin_key]
     with spawn_router(name, command, worker_urls, admin_key, ranks) as (router, process):
         process.wait_until("routing on tokens", lambda: router.state()["tokenizer"]["status"] == "ready", 120)
-        yield router
-
-
-@contextmanager
-def start_sglang_router(name: str, worker_urls: Sequence[str]) -> Iterator[Router]:
-    """Run the released sglang_router. At its default level it would log every request, which only slows it."""
-    with spawn_router(name, [str(SGLANG_ROUTER), "launch", "--log-level", "warn"], worker_urls) as (router, _):
         yield router

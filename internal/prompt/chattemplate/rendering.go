@@ -36,7 +36,7 @@ func newRendering(names map[string]bool) *rendering {
 	return r
 }
 
-// reset drops every reference to the chat.
+// reset drops every reference to the chat's memory.
 func (r *rendering) reset() {
 	r.out, r.meter = nil, meter{}
 	clear(r.scope)
