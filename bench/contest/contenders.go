@@ -30,7 +30,9 @@ type contender struct {
 var (
 	routers = []*harness.Router{harness.Warmpath, harness.SGLangRouter, harness.SMG, harness.VLLMRouter, harness.Dynamo}
 
-	ours         = &contender{name: "warmpath", router: harness.Warmpath}
+	ours = &contender{name: "warmpath", router: harness.Warmpath}
+	// patient may hold a request for as long as the peers' schedulers do.
+	patient      = &contender{"warmpath, longer holds", harness.Warmpath, map[string]string{"": "--max-hold-secs <1800s>"}}
 	roundRobin   = &contender{"round robin", harness.Warmpath, map[string]string{"": "--policy round_robin"}}
 	baseline     = &contender{name: "sglang_router", router: harness.SGLangRouter}
 	peerDefaults = []*contender{

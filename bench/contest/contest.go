@@ -128,7 +128,7 @@ func (s *suite) plan(workloads []*workload) (stages [][]job) {
 			stages = append(stages, s.planTrials(representatives))
 		}
 		best := append([]*contender{ours}, tunedPeers...)
-		add(loops, harness.HeldOutSeed+i, best...)
+		add(loops, harness.HeldOutSeed+i, append(best, patient)...)
 		add(others, harness.HeldOutSeed+i, best...)
 		if i == 0 {
 			add(representatives, harness.HeldOutSeed, peerDefaults...)

@@ -164,7 +164,7 @@ func (s *suite) namesOf(peer *harness.Router) []string {
 
 // contenderNames lists the known contenders, and then any others in the results.
 func (s *suite) contenderNames() []string {
-	names := []string{ours.name, simulatedName}
+	names := []string{ours.name, patient.name, simulatedName}
 	for _, c := range slices.Concat(tunedPeers, peerDefaults) {
 		names = append(names, c.name)
 	}
