@@ -17,7 +17,7 @@ builds:
 
 archives:
   - formats: [tar.gz]
-    files: [LICENSE, README.md, docs/*]
+    files: [LICENSE, README.md, docs/*, bench/results/contest.svg]
 
 checksum:
   name_template: checksums.txt
