@@ -18,15 +18,17 @@ func printed(t *testing.T, args ...string) string {
 
 func TestThePublishedResultsOpen(t *testing.T) {
 	for suite, want := range map[string]string{
-		"contest":      "| TTFT p95 ÷ sglang_router's | conv | ≤ 0.5 | 0.",
-		"real-workers": "| RAG | ",
-		"simulated":    "| coder | 8 | ",
-		"holding":      "| Four replicas: share of one router's gain | ≥ 0.9 | 0.",
-		"holding-http": "| swe | the simulator | ",
-		"priority":     "| chat at 10/s, beside 2048 of batch | ",
-		"accuracy":     "| tenants at 80% | ",
-		"sizing":       "| agents | 101 | ",
-		"sglang-rule":  "| agents default | ",
+		"contest":       "| 64 | dynamo tuned | 1 | ",
+		"sglang-agents": "| warmpath | 2 | ",
+		"vllm-agents":   "| warmpath | 2 | ",
+		"overhead":      "| CPU per 1 KB chat | ",
+		"simulated":     "| coder | 8 | ",
+		"holding":       "| Four replicas: share of one router's gain | ≥ 0.9 | 0.",
+		"holding-http":  "| swe | the simulator | ",
+		"priority":      "| chat at 10/s, beside 2048 of batch | ",
+		"accuracy":      "| tenants at 80% | ",
+		"sizing":        "| agents | 101 | ",
+		"sglang-rule":   "| agents default | ",
 	} {
 		if tables := printed(t, suite, "--show", "results/"+suite+".json"); !strings.Contains(tables, want) {
 			t.Errorf("no %q in\n%s", want, tables)
