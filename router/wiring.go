@@ -87,7 +87,7 @@ func (o DiscoveryOptions) sources(logger *slog.Logger) (sources map[record.Sourc
 
 // addGateway wires a request's path to the fleet, the observers at its end, and the operator's routes.
 func (r *Router) addGateway(options *Options) error {
-	routes, budget := r.operatorRoutes(options), memory.NewBudget(options.MaxBytesInFlight)
+	routes, budget := r.operatorRoutes(), memory.NewBudget(options.MaxBytesInFlight)
 	meter := new(tenant.Meter)
 	if r.replicas != nil {
 		r.tasks = append(r.tasks, meter.Share(r.replicas))
@@ -116,7 +116,7 @@ func (r *Router) addGateway(options *Options) error {
 }
 
 // operatorRoutes also adds the observers that diagnosis and the dashboard read.
-func (r *Router) operatorRoutes(options *Options) map[string]http.Handler {
+func (r *Router) operatorRoutes() map[string]http.Handler {
 	routes := admin.Routes(r.fleet, r.metricsServer.Handler)
 	r.observers.listeners = append(r.observers.listeners, r.diagnosis.Observe)
 	maps.Copy(routes, r.diagnosis.Routes(time.Now, r.fleet.Workers))
