@@ -55,13 +55,27 @@ func (p *prompt) appendFar(chunks []chunk, from int) []chunk {
 			continue
 		}
 		if c, ok := p.nextChunk(probe, farSpacing, farStep); ok && c.offset+farBytes < p.digestedBytes() {
-			for at := c.offset + chunkBytes; at < c.offset+farBytes; at += chunkBytes {
-				c.hash = blockkey.Chain(c.hash, p.Digest.Window(at))
-			}
-			chunks = append(chunks, c)
+			chunks = append(chunks, p.lengthened(c))
 		}
 	}
 	return chunks
+}
+
+// appendLong appends the near chunks again, at the length of far ones.
+func (p *prompt) appendLong(chunks, near []chunk) []chunk {
+	for _, c := range near {
+		if c.offset+farBytes < p.digestedBytes() {
+			chunks = append(chunks, p.lengthened(c))
+		}
+	}
+	return chunks
+}
+
+func (p *prompt) lengthened(c chunk) chunk {
+	for at := c.offset + chunkBytes; at < c.offset+farBytes; at += chunkBytes {
+		c.hash = blockkey.Chain(c.hash, p.Digest.Window(at))
+	}
+	return c
 }
 
 // appendAll takes every chunk at that spacing, but no more than four times as many as ordinary text has.

@@ -87,7 +87,7 @@ type History struct {
 	budget, readingBudget budget
 	order                 order
 
-	near, far []chunk // scratch
+	near, long, far []chunk // scratch
 }
 
 // tables holds no pointers, so the collector does not read it.

@@ -539,14 +539,18 @@ func TestTextThatMovedFarIsNoChange(t *testing.T) {
 
 func TestAKnownValueIsFoundAmongCleanTraffic(t *testing.T) {
 	s := newClient()
-	head, tail := s.text(70), s.text(500)
+	head, tail, missed := s.text(70), s.text(500), 0
 	for i := range 30 {
 		if change := s.chat(nil, head+s.id()+tail).Change; i >= 2 && change == (Change{}) {
-			t.Errorf("request %d: the value was not found", i)
+			missed++
 		}
 		for range 100 {
 			s.chat(nil, s.text(200))
 		}
+	}
+	// The other prompts may overwrite a mark. Sampling would miss seven in eight.
+	if missed > 1 {
+		t.Errorf("the value was not found in %d of 28 requests", missed)
 	}
 }
 
@@ -628,7 +632,7 @@ func TestNewRecordsWithOldFieldsAreNoChange(t *testing.T) {
 				blamed, all = blamed+change.EndTokens-change.PositionTokens, all+records.Len()/token
 			}
 		}
-		if blamed > all/45 {
+		if blamed > all/200 {
 			t.Errorf("%s: %d of %d tokens were blamed", name, blamed, all)
 		}
 	}

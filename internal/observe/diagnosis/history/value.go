@@ -17,7 +17,7 @@ const (
 // changedValue finds a short difference, such as a timestamp, before a long repeat (TestAChangingValueIsPlaced).
 func (s *search) changedValue(part Part) *site {
 	changed, resumed, nearEnd := s.firstRepeat()
-	if nearEnd == 0 {
+	if nearEnd == 0 || s.isPatchwork(resumed, nearEnd) {
 		return nil
 	}
 	end := s.repeatEnd(nearEnd)
@@ -25,6 +25,20 @@ func (s *search) changedValue(part Part) *site {
 		return nil
 	}
 	return s.sites.put(site{tagOf(s.start), Value, s.locate(), end, part, s.ended})
+}
+
+// isPatchwork reports whether a run of seen chunks is pieced together from many earlier prompts, as the
+// lines of a log are. Its longer stretches are then new (TestNewRecordsWithOldFieldsAreNoChange).
+func (s *search) isPatchwork(start, end int) bool {
+	within, unseen := 0, 0
+	for _, c := range s.long {
+		if c.offset >= start && c.offset+farBytes <= end {
+			if within++; !c.seen {
+				unseen++
+			}
+		}
+	}
+	return unseen > max(1, within/3) // one may have been overwritten
 }
 
 // firstRepeat looks for a long run of seen near chunks after few new ones. It returns
