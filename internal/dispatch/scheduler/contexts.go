@@ -194,6 +194,20 @@ func (c *contexts) sample(idle *idleContext, returned float64) {
 	c.changes++
 }
 
+// ageContexts ages those that a request of this class is weighed against.
+// It returns the eligible workers' turnover, or zero while the gates are off.
+func (s *Scheduler) ageContexts(at float64, class record.Class) (turnoverSeconds float64) {
+	if s.contexts == nil {
+		return 0
+	}
+	turnoverSeconds = s.turnoverSeconds()
+	s.contexts.age(at, turnoverSeconds)
+	if class == record.ClassBulk {
+		s.bulkContexts.age(at, turnoverSeconds)
+	}
+	return turnoverSeconds
+}
+
 // age brings the bins and the chances to the present.
 func (c *contexts) age(at, turnoverSeconds float64) {
 	for bin, moves := 0, 0; bin < idleBins && c.count > 0; bin++ {

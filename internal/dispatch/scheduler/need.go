@@ -48,10 +48,8 @@ type workload struct {
 // Need estimates the workers that the traffic needs in this role. It takes the prefill that waits in this router and on the workers.
 func (s *Scheduler) Need(now time.Time, role record.Role, slo SLO, inRouterSeconds, onWorkersSeconds float64) (need record.Need) {
 	at := s.clock.advance(now)
-	if s.contexts != nil { // only placements age them otherwise
-		s.eligible = append(s.eligible[:0], s.workers...)
-		s.contexts.age(at, s.turnoverSeconds())
-	}
+	s.eligible = append(s.eligible[:0], s.workers...)
+	s.ageContexts(at, record.ClassDefault) // only requests age them otherwise
 	rates := s.demand.rates(at)
 	if rates.requests > 0 {
 		// Replicas are taken to hold as much as this one, for each request that they place.

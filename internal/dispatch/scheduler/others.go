@@ -20,6 +20,7 @@ func (s *Scheduler) Mirror(now time.Time, id WorkerID, r Request) *Lease {
 	query := s.query(&r)
 	matches := s.index.Match(query)
 	s.eligible = append(s.eligible[:0], w)
+	s.ageContexts(at, r.Class)
 	s.predict(at, s.eligible, &query, r.Visibility, matches.ByWorker)
 	lease := &Lease{worker: w, match: matches.ByWorker[w.slot], mirrored: true}
 	_, lease.Affinity = s.boundWorker(at, r.RoutingKey)

@@ -94,13 +94,7 @@ func (s *Scheduler) survey(now time.Time, r *Request) (o offer, found bool) {
 	if len(s.eligible) == 0 {
 		return o, false
 	}
-	if s.contexts != nil {
-		o.turnoverSeconds = s.turnoverSeconds()
-		s.contextsOf(r.Class).age(o.at, o.turnoverSeconds)
-		if r.Class == record.ClassBulk {
-			s.contexts.age(o.at, o.turnoverSeconds)
-		}
-	}
+	o.turnoverSeconds = s.ageContexts(o.at, r.Class)
 
 	o.query = s.query(r)
 	matches := s.index.Match(o.query)
