@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/bus"
 	"github.com/warmpath/warmpath/internal/base/wait"
 
 	"github.com/warmpath/warmpath/internal/observe/record"
@@ -22,11 +23,10 @@ const (
 	maxPeers     = 4096
 )
 
-// A Bus reaches the other routers. It may lose messages.
+// A Bus also tells the name by which the other routers know this one.
 type Bus interface {
+	bus.Bus
 	ID() string
-	Broadcast(topic string, payload []byte)
-	Listen(topic string, handle func(from string, payload []byte))
 }
 
 // A Splitter divides a router's traffic between its groups.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/bus"
 	"github.com/warmpath/warmpath/internal/engine"
 )
 
@@ -18,12 +19,6 @@ const (
 	commandLifetime = 5 * time.Second
 	maxOtherRouters = 256
 )
-
-// A Bus carries messages to the other routers.
-type Bus interface {
-	Broadcast(topic string, payload []byte)
-	Listen(topic string, handle func(from string, payload []byte))
-}
 
 type haltsMessage struct {
 	Version int          `json:"version"`
@@ -39,9 +34,9 @@ type haltReport struct {
 }
 
 // Share has the other routers' halts apply here too. Call it before Run, and before the bus runs.
-func (t *Trainer) Share(bus Bus) {
-	t.bus = bus
-	bus.Listen(haltsTopic, t.receive)
+func (t *Trainer) Share(others bus.Bus) {
+	t.bus = others
+	others.Listen(haltsTopic, t.receive)
 }
 
 func (t *Trainer) active(now time.Time) (urls []string) {

@@ -19,7 +19,7 @@ import (
 	"github.com/warmpath/warmpath/internal/observe/record"
 )
 
-// A trainedFleet is one router's. As a fleet.Bus it reaches the others on its wire, in order, unless either is cut off.
+// A trainedFleet is one router's. As a bus.Bus it reaches the others on its wire, in order, unless either is cut off.
 type trainedFleet struct {
 	*testFleet
 	trainer *fleet.Trainer

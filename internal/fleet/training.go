@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/warmpath/warmpath/internal/base/bus"
 	"github.com/warmpath/warmpath/internal/engine"
 )
 
@@ -32,7 +33,7 @@ type Trainer struct {
 	timeout time.Duration
 	budget  *semaphore.Weighted
 	// bus is nil without other routers.
-	bus Bus
+	bus bus.Bus
 
 	// mu is taken before the fleet's.
 	mu    sync.Mutex

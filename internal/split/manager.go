@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/bus"
 	"github.com/warmpath/warmpath/internal/base/wait"
 )
 
@@ -39,12 +40,6 @@ type Census struct {
 	Apart bool
 }
 
-// A Bus carries messages to the other routers.
-type Bus interface {
-	Broadcast(topic string, payload []byte)
-	Listen(topic string, handle func(from string, payload []byte))
-}
-
 // Options configures a Manager.
 type Options struct {
 	Fleet Fleet
@@ -52,7 +47,7 @@ type Options struct {
 	Configured Split
 	// StateDir and Bus are optional.
 	StateDir string
-	Bus      Bus
+	Bus      bus.Bus
 	Logger   *slog.Logger
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/bus"
 	"github.com/warmpath/warmpath/internal/base/wait"
 )
 
@@ -20,12 +21,6 @@ const (
 	reportsPerMessage = 512
 	maxPeers          = 256
 )
-
-// A Bus carries messages to the other routers.
-type Bus interface {
-	Broadcast(topic string, payload []byte)
-	Listen(topic string, handle func(from string, payload []byte))
-}
 
 type message struct {
 	Version int      `json:"version"`
@@ -53,13 +48,13 @@ type heard struct {
 }
 
 // Share has the meter count the other routers' requests too. Call it before the bus runs, and then run the task.
-func (m *Meter) Share(bus Bus) (task func(context.Context)) {
-	bus.Listen(topic, func(from string, payload []byte) { m.receive(time.Now(), from, payload) })
+func (m *Meter) Share(others bus.Bus) (task func(context.Context)) {
+	others.Listen(topic, func(from string, payload []byte) { m.receive(time.Now(), from, payload) })
 	return func(ctx context.Context) {
 		for round := time.Duration(0); wait.Sleep(ctx, shareInterval) == nil; round += shareInterval {
 			for reports := range slices.Chunk(m.reports(time.Now(), round%repeatInterval == 0), reportsPerMessage) {
 				payload, _ := json.Marshal(message{shareVersion, reports}) // its numbers are finite
-				bus.Broadcast(topic, payload)
+				others.Broadcast(topic, payload)
 			}
 		}
 	}

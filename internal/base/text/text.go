@@ -1,4 +1,4 @@
-// Package text turns the bytes of a file, as people save it, into UTF-8 and lines.
+// Package text turns the bytes of a file, as people save it, into UTF-8 and lines, and makes any text safe to print.
 package text
 
 import (

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/text"
 	"github.com/warmpath/warmpath/internal/cli/command"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/lab/replay"
@@ -139,7 +140,7 @@ func (inv *invocation) replayOne(ctx context.Context, run replayRun, heading str
 	if driver.Clients > 0 {
 		pace = fmt.Sprintf("in %d sessions, %d at once, seed %d", len(sessions), driver.Clients, run.seed)
 	}
-	fmt.Fprintf(inv.log, "%s: %d requests of %s to %s %s.\n", heading, requests, run.traffic.name, run.name, pace)
+	fmt.Fprintf(inv.log, "%s: %d requests of %s to %s %s.\n", heading, requests, text.Printable(run.traffic.name), run.name, pace)
 
 	results, err := inv.playWithProgress(ctx, driver, sessions)
 	if ctx.Err() != nil {
@@ -220,6 +221,6 @@ func (inv *invocation) logFailures(results []replay.Result) {
 	counts := replay.Summarize(results).Errors
 	messages := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) })
 	for _, message := range messages[:min(len(messages), shownFailures)] {
-		fmt.Fprintf(inv.log, "%d failed: %s\n", counts[message], message)
+		fmt.Fprintf(inv.log, "%d failed: %s\n", counts[message], text.Printable(message))
 	}
 }

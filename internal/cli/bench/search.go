@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/warmpath/warmpath/internal/base/text"
 	"github.com/warmpath/warmpath/internal/lab/replay"
 	"github.com/warmpath/warmpath/internal/lab/report"
 	"github.com/warmpath/warmpath/internal/lab/simulate"
@@ -105,7 +106,7 @@ func (inv *invocation) findGoodputs(ctx context.Context, trials []trial, guess f
 		return nil, err
 	}
 	first := trials[0].setup
-	fmt.Fprintf(inv.log, "Searching for goodput on %s...\n", first.Workload)
+	fmt.Fprintf(inv.log, "Searching for goodput on %s...\n", text.Printable(first.Workload))
 	found, err := inParallel(ctx, inv.log, trials, func(ctx context.Context, t trial) (report.Goodput, error) {
 		rate, err := simulate.Goodput(ctx, t.traffic.sessions, t.fleet, t.traffic.limits, guess)
 		if err == nil {
@@ -136,7 +137,7 @@ func (inv *invocation) findWorkers(ctx context.Context, trials []trial, rates []
 	if err := cmp.Or(steady.CheckRate(slices.Max(rates), trials[0].traffic.limits), trials[0].checkRecording(slices.Max(rates))); err != nil {
 		return err
 	}
-	fmt.Fprintf(inv.log, "Searching for the fewest workers for %s...\n", trials[0].setup.Workload)
+	fmt.Fprintf(inv.log, "Searching for the fewest workers for %s...\n", text.Printable(trials[0].setup.Workload))
 	if !inv.sizes {
 		_, err := inv.searchWorkers(ctx, atRates(trials, rates, false), 0)
 		return err

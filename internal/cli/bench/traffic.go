@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/text"
 	"github.com/warmpath/warmpath/internal/cli/command"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/lab/replay"
@@ -209,7 +210,7 @@ func (t *trafficFlags) readFiles(ctx context.Context, sendsBodies bool, log io.W
 		if slowest := slices.Min(append([]float64{math.Inf(1)}, t.rates...)); float64(requests)/slowest > maxRunSeconds {
 			return nil, nil, flags.Usagef("--rate: %v a second would stretch %s over a century; give a higher one", slowest, path)
 		}
-		fmt.Fprintln(log, strings.Join(append([]string{fmt.Sprintf("%s: %s, %d requests %s.", path, file.Format, requests, pace)}, file.Notes...), "\n  "))
+		fmt.Fprintln(log, strings.Join(append([]string{fmt.Sprintf("%s: %s, %d requests %s.", text.Printable(path), file.Format, requests, pace)}, file.Notes...), "\n  "))
 		if len(file.Notes) > 0 {
 			t.notes = append(t.notes, one.name+": "+strings.Join(file.Notes, " "))
 		}

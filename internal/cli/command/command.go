@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/text"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 )
 
@@ -35,7 +37,11 @@ func Report(ctx context.Context, err error, stderr io.Writer) int {
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
 		err = errors.New("interrupted")
 	}
-	fmt.Fprintln(stderr, "warmpath:", err)
+	lines := strings.Split(err.Error(), "\n") // errors quote the names of files, and what servers say
+	for i, line := range lines {
+		lines[i] = text.Printable(line)
+	}
+	fmt.Fprintln(stderr, "warmpath:", strings.Join(lines, "\n"))
 	if errors.Is(err, flags.ErrUsage) {
 		return ExitUsage
 	}

@@ -15,10 +15,10 @@ import (
 	"os"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/warmpath/warmpath/internal/base/defaults"
 	"github.com/warmpath/warmpath/internal/base/keys"
+	"github.com/warmpath/warmpath/internal/base/text"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 )
 
@@ -173,15 +173,5 @@ func (c *OperatorClient) refusal(status int, body []byte) error {
 	case message == "":
 		message = fmt.Sprintf("%s answered %d %s; check that --url is a warmpath router", c.URL, status, http.StatusText(status))
 	}
-	return &RouterRefusal{status, TerminalSafe(message)}
-}
-
-// TerminalSafe keeps text from elsewhere from moving the cursor or starting a line.
-func TerminalSafe(text string) string {
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
+	return &RouterRefusal{status, text.Printable(message)}
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/warmpath/warmpath/internal/cli/command"
+	"github.com/warmpath/warmpath/internal/base/text"
 	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 )
 
@@ -48,7 +48,7 @@ func writeTable[Row any](p *diagnosisPage, heading string, rows []Row, cellsOf f
 	for _, row := range rows {
 		var cells []string
 		for _, cell := range cellsOf(row) {
-			cells = append(cells, command.TerminalSafe(fmt.Sprint(cell)))
+			cells = append(cells, text.Printable(fmt.Sprint(cell)))
 		}
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/warmpath/warmpath/internal/base/text"
 	"github.com/warmpath/warmpath/internal/cli/command"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	"github.com/warmpath/warmpath/internal/observe/diagnosis"
@@ -79,7 +80,7 @@ func (f *bodiesFile) diagnose(ctx context.Context, stdin io.Reader, stderr io.Wr
 		if err := f.observe(ctx, name, body); err != nil {
 			skipped++
 			if skipped <= maxShownSkips {
-				fmt.Fprintf(stderr, "warmpath: skipping %s: %s\n", place, command.TerminalSafe(err.Error()))
+				fmt.Fprintf(stderr, "warmpath: skipping %s: %s\n", place, text.Printable(err.Error()))
 			}
 		}
 	})

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warmpath/warmpath/internal/cli/command"
+	"github.com/warmpath/warmpath/internal/base/text"
 	"github.com/warmpath/warmpath/internal/observe/diagnosis"
 )
 
@@ -14,7 +14,7 @@ import (
 type diagnosisPage struct{ strings.Builder }
 
 func (p *diagnosisPage) line(format string, args ...any) {
-	p.WriteString(command.TerminalSafe(fmt.Sprintf(format, args...)) + "\n")
+	p.WriteString(text.Printable(fmt.Sprintf(format, args...)) + "\n")
 }
 
 func diagnosisText(d *diagnosis.Diagnosis) string {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/warmpath/warmpath/internal/base/text"
 	"github.com/warmpath/warmpath/internal/base/wait"
 	"github.com/warmpath/warmpath/internal/cli/command"
 	"github.com/warmpath/warmpath/internal/cli/flags"
@@ -211,7 +212,7 @@ func (c *invocation) start(ctx context.Context) error {
 	if !c.wait {
 		return c.print(raw, &report)
 	}
-	fmt.Fprintf(c.stderr, "Experiment %s has started. Ctrl-C ends only the waiting.\n", command.TerminalSafe(report.ID))
+	fmt.Fprintf(c.stderr, "Experiment %s has started. Ctrl-C ends only the waiting.\n", text.Printable(report.ID))
 	writeWarnings(c.stderr, report.Warnings)
 	return c.status(ctx)
 }

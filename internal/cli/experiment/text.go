@@ -11,7 +11,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/warmpath/warmpath/internal/cli/command"
+	"github.com/warmpath/warmpath/internal/base/text"
 	abtest "github.com/warmpath/warmpath/internal/experiment"
 )
 
@@ -31,7 +31,7 @@ func (c *invocation) write(raw []byte, asText func(io.Writer)) error {
 }
 
 func writeList(w io.Writer, list *abtest.List) {
-	fmt.Fprintf(w, "The policy in force is %s; the configured one is %s.\n", command.TerminalSafe(list.Policy), command.TerminalSafe(list.ConfiguredPolicy))
+	fmt.Fprintf(w, "The policy in force is %s; the configured one is %s.\n", text.Printable(list.Policy), text.Printable(list.ConfiguredPolicy))
 	if len(list.Experiments) == 0 {
 		fmt.Fprintln(w, "There is no experiment; begin one with warmpath experiment start.")
 	} else {
@@ -51,13 +51,13 @@ func writeList(w io.Writer, list *abtest.List) {
 
 func writeRow(table io.Writer, cells ...string) {
 	for i := range cells {
-		cells[i] = command.TerminalSafe(cells[i])
+		cells[i] = text.Printable(cells[i])
 	}
 	fmt.Fprintln(table, strings.Join(cells, "\t"))
 }
 
 func writeReport(w io.Writer, r *abtest.Report) {
-	line := func(format string, args ...any) { fmt.Fprintln(w, command.TerminalSafe(fmt.Sprintf(format, args...))) }
+	line := func(format string, args ...any) { fmt.Fprintln(w, text.Printable(fmt.Sprintf(format, args...))) }
 	line("Experiment %s: %s", r.ID, r.Status)
 	if r.ComparesGroups() {
 		line("Control %s, candidate %s with %.3g%% of the sessions, by %s; %d periods of %g s, each with a washout of %.4g s.",
@@ -147,7 +147,7 @@ func writeDifferences(w io.Writer, r *abtest.Report) {
 
 func writeWarnings(w io.Writer, warnings []string) {
 	for _, warning := range warnings {
-		fmt.Fprintln(w, "Warning:", command.TerminalSafe(warning))
+		fmt.Fprintln(w, "Warning:", text.Printable(warning))
 	}
 }
 

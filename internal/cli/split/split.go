@@ -14,6 +14,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/warmpath/warmpath/internal/base/text"
 	"github.com/warmpath/warmpath/internal/cli/command"
 	"github.com/warmpath/warmpath/internal/cli/flags"
 	traffic "github.com/warmpath/warmpath/internal/split"
@@ -141,7 +142,7 @@ func (c *invocation) call(ctx context.Context, method string, body any) error {
 		return err
 	}
 	for _, warning := range report.Warnings {
-		fmt.Fprintln(c.stderr, "Warning:", command.TerminalSafe(warning))
+		fmt.Fprintln(c.stderr, "Warning:", text.Printable(warning))
 	}
 	return writeReport(c.stdout, &report)
 }
@@ -156,10 +157,10 @@ func writeReport(w io.Writer, r *traffic.Report) error {
 		kind = "alias"
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "Split by the %s %s (source: %s)\n\n", kind, command.TerminalSafe(cmp.Or(r.Label, r.Alias)), command.TerminalSafe(r.Source))
+	fmt.Fprintf(table, "Split by the %s %s (source: %s)\n\n", kind, text.Printable(cmp.Or(r.Label, r.Alias)), text.Printable(r.Source))
 	fmt.Fprintln(table, "Group\tShare\tHealthy workers")
 	for _, group := range r.Members {
-		fmt.Fprintf(table, "%s\t%.4g%%\t%d of %d\n", command.TerminalSafe(group.Name), 100*group.Share, group.Healthy, group.Workers)
+		fmt.Fprintf(table, "%s\t%.4g%%\t%d of %d\n", text.Printable(group.Name), 100*group.Share, group.Healthy, group.Workers)
 	}
 	return table.Flush()
 }

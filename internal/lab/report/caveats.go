@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 // A caveat is what a reader must know about one contender's seeds. Those that
@@ -37,7 +39,7 @@ func runCaveats(seeds []*Run) []string {
 		}
 	}
 	counted := collect(slices.Sorted(maps.Keys(causes)), func(cause string) string {
-		return printable(cause) + ": " + short(float64(causes[cause]))
+		return text.Printable(cause) + ": " + short(float64(causes[cause]))
 	})
 	late := unlessZero(lag > Figure(maxLag.Seconds()), " (5% of requests left over "+formatFigure(lag, duration)+" late)")
 	return []string{

@@ -6,6 +6,8 @@ import (
 	"math"
 	"slices"
 	"strings"
+
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 // Options says how results are shown. The zero value works.
@@ -58,7 +60,7 @@ func compare(f File, options Options) (*comparison, error) {
 	c.kinds = distinct(collect(cases, func(c *Case) Kind { return c.Kind }))
 	if c.baseline != "" && !slices.ContainsFunc(c.contenders, c.isBaseline) {
 		return nil, fmt.Errorf("the baseline %q is not among the results; choose from %s",
-			printable(c.baseline), strings.Join(collect(c.contenders, c.label), ", "))
+			text.Printable(c.baseline), strings.Join(collect(c.contenders, c.label), ", "))
 	}
 
 	sections := map[Case]*section{}
@@ -105,7 +107,7 @@ func (c *comparison) label(who contender) string {
 	if len(c.kinds) > 1 {
 		detail = join(", ", detail, kindNames[who.kind].short)
 	}
-	return printable(who.name + unlessZero(detail, " ("+detail+")"))
+	return text.Printable(who.name + unlessZero(detail, " ("+detail+")"))
 }
 
 func (c *comparison) isBaseline(who contender) bool {
@@ -143,7 +145,7 @@ func (c *comparison) ratiosNote(rows []contender) string {
 }
 
 func (s *section) title() string {
-	return join(", ", printable(s.workload), unlessZero(s.workers, count(s.workers, "worker")))
+	return join(", ", text.Printable(s.workload), unlessZero(s.workers, count(s.workers, "worker")))
 }
 
 // conditions says how real the section's results are, and by which limits.

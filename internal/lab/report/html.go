@@ -7,6 +7,8 @@ import (
 	"html/template"
 	"io"
 	"sync"
+
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 //go:embed templates
@@ -58,11 +60,11 @@ func (f File) WriteHTML(out io.Writer, options Options) error {
 		return err
 	}
 	p := page{
-		Title:    printable(cmp.Or(c.Title, "warmpath benchmark")),
+		Title:    text.Printable(cmp.Or(c.Title, "warmpath benchmark")),
 		Kinds:    c.describeKinds(),
 		Verdicts: c.verdicts(),
-		Warnings: collect(c.Warnings, printable),
-		Notes:    collect(append(c.glossary(), c.Notes...), printable),
+		Warnings: collect(c.Warnings, text.Printable),
+		Notes:    collect(append(c.glossary(), c.Notes...), text.Printable),
 		Overview: c.overview(),
 		Pens:     collect(c.contenders, c.pen),
 	}

@@ -3,6 +3,8 @@ package report
 import (
 	"math"
 	"slices"
+
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 // overview sets the workloads side by side: by goodput if it was searched for
@@ -31,7 +33,7 @@ func sideBySide[T result](c *comparison, title string, sections []*section, resu
 
 	for chunk := range slices.Chunk(sections, workloadsPerTable) {
 		t := table{Columns: collect(chunk, func(s *section) heading {
-			return heading{printable(s.workload), unlessZero(s.workers, count(s.workers, "worker"))}
+			return heading{text.Printable(s.workload), unlessZero(s.workers, count(s.workers, "worker"))}
 		})}
 		for i := range who {
 			r := row{Pen: c.pen(who[i])}

@@ -6,6 +6,8 @@ import (
 	"io"
 	"slices"
 	"strings"
+
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 // image is a drawing with its own title and legend.
@@ -57,9 +59,9 @@ func (c *comparison) image(ch *chart, captions []string) image {
 	p := image{Drawing: c.draw(ch, width, height)}
 	y := 26.0
 	for _, caption := range append(captions, p.Drawing.Note) {
-		for _, text := range wrap(printable(caption), captionColumns) {
+		for _, line := range wrap(text.Printable(caption), captionColumns) {
 			y += lineHeight
-			p.Captions = append(p.Captions, tick{y, text})
+			p.Captions = append(p.Captions, tick{y, line})
 		}
 	}
 	p.PlotTop = y + 8

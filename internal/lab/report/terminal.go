@@ -4,6 +4,8 @@ import (
 	"io"
 	"slices"
 	"strings"
+
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 const (
@@ -19,10 +21,10 @@ func (f File) WriteTable(out io.Writer, options Options) error {
 	}
 	var t terminal
 	if c.Title != "" {
-		t.paragraph(printable(c.Title))
+		t.paragraph(text.Printable(c.Title))
 	}
 	for _, warning := range c.Warnings {
-		t.paragraph("Warning: " + printable(warning))
+		t.paragraph("Warning: " + text.Printable(warning))
 	}
 	for _, s := range c.sections {
 		t.space()
@@ -41,7 +43,7 @@ func (f File) WriteTable(out io.Writer, options Options) error {
 	}
 	t.space()
 	for _, line := range append(c.glossary(), c.Notes...) {
-		t.paragraph(printable(line))
+		t.paragraph(text.Printable(line))
 	}
 	for _, verdict := range c.verdicts() {
 		t.space()

@@ -66,20 +66,6 @@ func failureCause(err error) string {
 	}
 }
 
-// printable spells out what would move a terminal's cursor, reorder a line or
-// be illegal in XML.
-func printable(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		}
-	}
-	return out.String()
-}
-
 // columns is the room that text takes in a terminal.
 func columns(text string) int {
 	total := 0

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/warmpath/warmpath/internal/base/text"
 )
 
 // The contenders whose sizings give a saving.
@@ -55,7 +57,7 @@ func saving(sizings []*Sizing) (sentences []string) {
 		return nil
 	}
 	first := ours[0]
-	sentence := fmt.Sprintf("At %s requests/s, %s needs %s with warmpath", short(first.Rate), printable(first.Workload), count(int(medianOf(ours, workersNeeded).mean), "worker"))
+	sentence := fmt.Sprintf("At %s requests/s, %s needs %s with warmpath", short(first.Rate), text.Printable(first.Workload), count(int(medianOf(ours, workersNeeded).mean), "worker"))
 	// Flags cost nothing, so the headline is against the better of the two.
 	bestFlags, other, otherFlags := "", tuned, "tuned"
 	if len(tuned) > 0 && medianOf(tuned, workersNeeded).mean < medianOf(rival, workersNeeded).mean {

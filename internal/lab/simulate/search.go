@@ -156,6 +156,8 @@ func searchWorkers(ctx context.Context, sessionsFor func(workers int) []replay.S
 			return enough, nil
 		case enough > 0:
 			fleet.Workers = max((tooFew+enough)/2, enough-step)
+		case tooFew == MaxWorkers:
+			return 0, fmt.Errorf("%d workers, the most that can be simulated, are not enough; size a share of the traffic, and multiply. If that fails too, %w", tooFew, ErrUnreachable)
 		case tooFew >= most:
 			return 0, fmt.Errorf("%d workers are not enough: %w", tooFew, ErrUnreachable)
 		default:
