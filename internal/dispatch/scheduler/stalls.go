@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"cmp"
+	"container/list"
 	"math"
 	"slices"
 	"time"
@@ -52,7 +53,7 @@ func (o SLO) after(waited time.Duration) SLO {
 type timeline struct {
 	// freeAt is when its prefills should end. planned are those that are not known to have ended, in order.
 	freeAt  float64
-	planned []*Lease
+	planned plan
 	// backgroundUntil is when the prefills that outlast their leases should end.
 	backgroundUntil float64
 
@@ -78,6 +79,32 @@ type timeline struct {
 type leaseTimes struct {
 	perToken, plannedSeconds float64
 	firstTokenAt, firstSteps float64
+	inPlan                   *list.Element // nil once it has left
+}
+
+// A plan is a queue of prefills. It keeps their sum, since an overloaded worker's is too long to walk at each event.
+type plan struct {
+	leases  list.List
+	seconds float64
+}
+
+func (p *plan) add(l *Lease) {
+	l.inPlan, p.seconds = p.leases.PushBack(l), p.seconds+l.plannedSeconds
+}
+
+func (p *plan) remove(l *Lease) {
+	p.leases.Remove(l.inPlan)
+	l.inPlan, p.seconds = nil, p.seconds-l.plannedSeconds
+	if p.leases.Len() == 0 {
+		p.seconds = 0 // drops rounding errors
+	}
+}
+
+// endThrough removes a lease and those before it, which a worker has then prefilled too.
+func (p *plan) endThrough(l *Lease) {
+	for l.inPlan != nil {
+		p.remove(p.leases.Front().Value.(*Lease))
+	}
 }
 
 // prefillSeconds predicts the prefill of a prompt's uncached part.
@@ -117,8 +144,9 @@ func (s *Scheduler) planPrefill(l *Lease, r *Request, at float64) {
 	if r.Background {
 		w.backgroundUntil = max(at, w.backgroundUntil) + seconds
 	}
-	w.freeAt, w.planned, w.risksAt = w.freeAfter(at, seconds), append(w.planned, l), math.NaN()
+	w.freeAt, w.risksAt = w.freeAfter(at, seconds), math.NaN()
 	l.leaseTimes = leaseTimes{perToken: slo.PerToken.Seconds(), plannedSeconds: seconds, firstTokenAt: w.freeAt, firstSteps: w.steps}
+	w.planned.add(l)
 	// One that misses its first limit has nothing left to lose, so long prefills gather beside it.
 	late := slo.FirstToken > 0 && w.freeAt-at > slo.FirstToken.Seconds()
 	if l.perToken == 0 && l.Class != record.ClassBulk && at < s.usedUntil[record.ClassBulk.Index()] {
@@ -136,31 +164,24 @@ func (l *Lease) isLimited() bool { return l.SLO.PerToken > 0 }
 
 // notePrefilled corrects the timeline at a lease's first token.
 func (w *worker) notePrefilled(l *Lease, at float64) {
-	if i := slices.Index(w.planned, l); i >= 0 {
-		w.planned = slices.Delete(w.planned, 0, i+1)
-		w.freeAt = at + w.plannedSeconds()
+	if l.inPlan != nil {
+		w.planned.endThrough(l)
+		w.freeAt = at + w.planned.seconds
 	}
 	l.firstTokenAt, l.firstSteps, w.risksAt = at, w.steps, math.NaN()
-}
-
-func (w *worker) plannedSeconds() (seconds float64) {
-	for _, l := range w.planned {
-		seconds += l.plannedSeconds
-	}
-	return seconds
 }
 
 // unplan takes a lease that has ended off the timeline.
 func (s *Scheduler) unplan(l *Lease, at float64, outcome Outcome) {
 	w := l.worker
 	w.risksAt = math.NaN()
-	if i := slices.Index(w.planned, l); i >= 0 && outcome.Result == Served {
-		w.planned = slices.Delete(w.planned, 0, i+1)
-	} else if i >= 0 {
-		w.planned = slices.Delete(w.planned, i, i+1)
+	if outcome.Result == Served {
+		w.planned.endThrough(l)
+	} else if l.inPlan != nil {
+		w.planned.remove(l)
 		w.freeAt -= min(l.plannedSeconds, max(0, l.firstTokenAt-at))
 	}
-	w.freeAt = min(w.freeAt, at+w.plannedSeconds())
+	w.freeAt = min(w.freeAt, at+w.planned.seconds)
 	if l.perToken == 0 {
 		return
 	}
