@@ -95,7 +95,7 @@ var (
 var (
 	workersNeeded   = sgl.gauge("workers_needed", "Servers that the present traffic needs, bulk aside.", "model", "role")
 	waitingRequests = sgl.gauge("waiting_requests", "Requests that wait for prefill, bulk aside. The place is router or workers.", "model", "place")
-	waitingPrefill  = sgl.gauge("waiting_prefill_seconds", "A gauge of the time that one worker would take to prefill them.", "model", "place")
+	waitingPrefill  = sgl.gauge("waiting_prefill_seconds", "A gauge of the time that one worker would take to prefill the waiting requests.", "model", "place")
 	classWaiting    = sgl.gauge("class_waiting_requests", "Requests that are queued or held now.", "class")
 	removalCost     = sgl.gauge("worker_removal_cost_seconds", "A gauge of the prefill that others would repeat if it were removed.", "worker")
 )

@@ -19,7 +19,7 @@ var (
 	promptTokens          = sgl.counter("prompt_tokens_total", "Prompt tokens, in replies that gave cached tokens.", "worker")
 	cachedTokens          = sgl.counter("cached_tokens_total", "Prompt tokens that the worker served from cache.", "worker")
 	predictedPromptTokens = sgl.counter("predicted_prompt_tokens_total", "The router's own count of the reported prompts.", "worker")
-	predictedCachedTokens = sgl.counter("predicted_cached_tokens_total", "Cached tokens that the router expected for them.", "worker")
+	predictedCachedTokens = sgl.counter("predicted_cached_tokens_total", "Cached tokens that the router expected for the reported prompts.", "worker")
 
 	predictions         = sgl.counter("predictions_total", "Predictions that were compared with the worker's report.", "worker")
 	accuratePredictions = sgl.counter("accurate_predictions_total", "Predictions within 128 tokens of the report.", "worker")
