@@ -26,6 +26,8 @@ const (
 	hogKey      = "hog-key"
 	// A slow reader, or an upload, stalls for this long.
 	stallTime = 400 * time.Millisecond
+	// With its budget nearly full, the router closes an upload that has stalled for this long.
+	cutAfter = 2 * time.Second
 )
 
 // A soakRequest is what its client and the workers know of one request. They find it by its mark.
@@ -171,6 +173,7 @@ func (s *soak) stallUploads() {
 	// The router has made room for all of a body once it has a quarter.
 	start := rt.RawHead("POST "+rt.ChatPath+" HTTP/1.1", "Authorization: Bearer "+hogKey, fmt.Sprint("Content-Length: ", uploadBytes)) + strings.Repeat(" ", uploadBytes/4+1)
 	var uploads []*net.TCPConn
+	began := time.Now()
 	for range soakBudgetBytes / uploadBytes {
 		// The rig's own connections are kept until the test ends, and would count as growth.
 		conn := rt.Must(net.Dial("tcp", s.Address)).(*net.TCPConn)
@@ -186,6 +189,7 @@ func (s *soak) stallUploads() {
 		switch got := rt.ReadReply(http.ReadResponse(bufio.NewReader(conn), nil)); { //nolint:bodyclose // ReadReply closes it
 		case got.Status == http.StatusServiceUnavailable && strings.Contains(got.Body, "memory budget"):
 			s.refusedUploads.Add(1)
+		case got.Status == 0 && time.Since(began) > cutAfter: // on a slow machine
 		case got.Status != http.StatusBadRequest:
 			s.T.Errorf("a stalled upload got status %d, error %v and body %q", got.Status, got.Err, got.Body)
 		}
