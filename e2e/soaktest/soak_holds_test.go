@@ -2,6 +2,7 @@ package soaktest_test
 
 import (
 	"net/http"
+	"slices"
 	"sync/atomic"
 
 	rt "github.com/warmpath/warmpath/internal/lab/routertest"
@@ -34,9 +35,17 @@ func (s *soak) expectHolds(m *soakModel, during *fault) (await func()) {
 	forMemory, forLimits := m.held.forMemory.Load(), m.held.forLimits.Load()
 	return func() {
 		what := "a request for " + m.name + " has been held, since " + during.name + " began, for "
-		s.until(what+"memory", func() bool { return m.held.forMemory.Load() > forMemory })
+		s.until(what+"memory", func() bool { return m.held.forMemory.Load() > forMemory || s.seemsRoomy(m) })
 		s.until(what+"limits", func() bool { return m.held.forLimits.Load() > forLimits })
 	}
+}
+
+// seemsRoomy reports whether the router has come to think that two agents fit on a rank.
+// In a pool this small, a few requests that overtake each other look like a larger cache.
+func (s *soak) seemsRoomy(m *soakModel) bool {
+	return slices.ContainsFunc(s.Fleet().Workers, func(view rt.WorkerView) bool {
+		return view.Model == m.name && view.Role != "decode" && view.CapacityTokens >= 2*agentTokens
+	})
 }
 
 // awaitNoReservations sends requests too small to reserve anything, since only a request ages the idle contexts.

@@ -101,6 +101,7 @@ func TestSoak(t *testing.T) {
 	for what, count := range map[string]int64{
 		"was retried": int64(s.Metric("retries_total")), "was cancelled": s.cancelled.Load(),
 		"had a reply that filled its socket": s.backedUp.Load(), "was refused for its client's stalled uploads": s.refusedUploads.Load(),
+		"was held for memory, on one of the models": min(s.models[0].held.forMemory.Load(), s.models[1].held.forMemory.Load()),
 	} {
 		if count == 0 {
 			t.Errorf("no request %s", what)
