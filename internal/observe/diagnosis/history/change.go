@@ -54,7 +54,7 @@ func (h *History) findChange(p *prompt, known int, earlier *site) *site {
 
 func (s *search) findValue() *site {
 	s.near, s.far = s.appendNear(s.near[:0], s.from), s.appendFar(s.far[:0], s.from)
-	s.long = s.appendLong(s.long[:0], s.near)
+	s.long = s.appendLengthened(s.long[:0], s.near...)
 	s.marks.noteAll(s.start, s.near)
 	s.marks.noteAll(s.start, s.long)
 	s.marks.noteAll(^s.Partition, s.far)

@@ -54,28 +54,26 @@ func (p *prompt) appendFar(chunks []chunk, from int) []chunk {
 		if probe < from {
 			continue
 		}
-		if c, ok := p.nextChunk(probe, farSpacing, farStep); ok && c.offset+farBytes < p.digestedBytes() {
-			chunks = append(chunks, p.lengthened(c))
+		if c, ok := p.nextChunk(probe, farSpacing, farStep); ok {
+			chunks = p.appendLengthened(chunks, c)
 		}
 	}
 	return chunks
 }
 
-// appendLong appends the near chunks again, at the length of far ones.
-func (p *prompt) appendLong(chunks, near []chunk) []chunk {
+// appendLengthened appends near chunks at the length of far ones, where the digest reaches that far.
+func (p *prompt) appendLengthened(chunks []chunk, near ...chunk) []chunk {
 	for _, c := range near {
-		if c.offset+farBytes < p.digestedBytes() {
-			chunks = append(chunks, p.lengthened(c))
+		end := c.offset + farBytes
+		if end >= p.digestedBytes() {
+			break
 		}
+		for at := c.offset + chunkBytes; at < end; at += chunkBytes {
+			c.hash = blockkey.Chain(c.hash, p.Digest.Window(at))
+		}
+		chunks = append(chunks, c)
 	}
 	return chunks
-}
-
-func (p *prompt) lengthened(c chunk) chunk {
-	for at := c.offset + chunkBytes; at < c.offset+farBytes; at += chunkBytes {
-		c.hash = blockkey.Chain(c.hash, p.Digest.Window(at))
-	}
-	return c
 }
 
 // appendAll takes every chunk at that spacing, but no more than four times as many as ordinary text has.

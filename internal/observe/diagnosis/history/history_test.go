@@ -539,18 +539,14 @@ func TestTextThatMovedFarIsNoChange(t *testing.T) {
 
 func TestAKnownValueIsFoundAmongCleanTraffic(t *testing.T) {
 	s := newClient()
-	head, tail, missed := s.text(70), s.text(500), 0
+	head, tail := s.text(70), s.text(500)
 	for i := range 30 {
 		if change := s.chat(nil, head+s.id()+tail).Change; i >= 2 && change == (Change{}) {
-			missed++
+			t.Errorf("the value was not found in request %d", i)
 		}
 		for range 100 {
 			s.chat(nil, s.text(200))
 		}
-	}
-	// The other prompts may overwrite a mark. Sampling would miss seven in eight.
-	if missed > 1 {
-		t.Errorf("the value was not found in %d of 28 requests", missed)
 	}
 }
 

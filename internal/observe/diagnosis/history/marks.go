@@ -1,27 +1,42 @@
 package history
 
-import "github.com/warmpath/warmpath/internal/prompt/blockkey"
+import (
+	"slices"
+
+	"github.com/warmpath/warmpath/internal/prompt/blockkey"
+)
 
 const (
-	markSlots = 1 << 20 // 4 MiB
+	markBuckets = 1 << 18 // 4 MiB
 
-	// Offsets count as the same in neighbouring stretches of this size, which share a cache line. So text is
+	// Offsets count as the same in neighbouring stretches of this size, whose buckets are neighbours too. So text is
 	// known again after a value that grew (TestAChangingValueIsPlaced), but not if it moved far (TestTextThatMovedFarIsNoChange).
 	stretch = 32 * token
 )
 
-// marks is a set of hashes, each seen in some context and at some offset.
-type marks [markSlots]uint32
+// marks is a set of hashes, each seen in some context and at some offset. One lost mark can hide a repeat,
+// so a bucket keeps its latest four, and only old marks make way (TestAKnownValueIsFoundAmongCleanTraffic).
+type marks [markBuckets][4]uint32
+
+func placeOf(context uint64, c chunk) (bucket uint64, tag uint32) {
+	key := blockkey.Chain(context, c.hash)
+	return key + uint64(c.offset/stretch), tagOf(key)
+}
 
 func (m *marks) has(context uint64, c chunk) bool {
-	key := blockkey.Chain(context, c.hash)
-	slot, tag := key+uint64(c.offset/stretch), tagOf(key)
-	return m[slot%markSlots] == tag || m[(slot-1)%markSlots] == tag || m[(slot+1)%markSlots] == tag
+	at, tag := placeOf(context, c)
+	holds := func(bucket uint64) bool { return slices.Contains(m[bucket%markBuckets][:], tag) }
+	return holds(at) || holds(at-1) || holds(at+1)
 }
 
 func (m *marks) add(context uint64, c chunk) {
-	key := blockkey.Chain(context, c.hash)
-	m[(key+uint64(c.offset/stretch))%markSlots] = tagOf(key)
+	at, tag := placeOf(context, c)
+	bucket, moved := &m[at%markBuckets], tag
+	for i := range bucket {
+		if bucket[i], moved = moved, bucket[i]; moved == tag {
+			return
+		}
+	}
 }
 
 // note adds a hash that has no offset, and reports whether it was there.
