@@ -2,6 +2,7 @@ package history
 
 import (
 	"cmp"
+	"math/bits"
 
 	"github.com/warmpath/warmpath/internal/prompt/blockkey"
 )
@@ -11,6 +12,8 @@ const (
 	pieceBytes = chunkBytes / 2
 	// A shift can move a probe onto another chunk, so a repeat ends only at this many misses in a row (TestARepeatOutlastsAProbeThatMisses).
 	endingMisses = 3
+	// The end of a repeat is learned to about one part in gapSteps of its offset.
+	minGapStep, gapSteps = 32 * token, 64
 )
 
 // A search looks for the change at which a prompt leaves the known blocks.
@@ -134,18 +137,39 @@ func (s *search) locate() int {
 	return s.from + known*pieceBytes + pieceBytes/2
 }
 
-// repeatEnd extends a repeat that is known up to end, to halfway between the
-// last far chunk that was seen and the next.
+// repeatEnd extends a repeat that is known up to end, over the far chunks that were seen and into the gap after the last.
 func (s *search) repeatEnd(end int) int {
 	next, misses := s.digestedBytes(), 0
-	for _, c := range s.far {
+	var last *chunk
+	for i, c := range s.far {
 		switch {
 		case misses == endingMisses || c.offset < end:
 		case c.seen:
-			end, next, misses = c.offset+farBytes, s.digestedBytes(), 0
+			last, end, next, misses = &s.far[i], c.offset+farBytes, s.digestedBytes(), 0
 		default:
-			next, misses = min(next, c.offset+farBytes-chunkBytes), misses+1
+			next, misses = min(next, c.offset+farBytes), misses+1
 		}
 	}
-	return max(end, (end+next)/2)
+	if last != nil {
+		if end, ok := s.followGap(*last, next); ok {
+			return end
+		}
+	}
+	return max(end, (end+next-chunkBytes)/2)
+}
+
+// followGap notes the text from a far chunk up to next, in steps, and returns where it leaves that of earlier prompts. It
+// fails for the first repeat that ends there. Halfway can be a fifth of a repeat off (TestTheEndOfARepeatIsLearned).
+func (s *search) followGap(last chunk, next int) (end int, ok bool) {
+	start := last.offset + farBytes
+	step := max(minGapStep, 1<<bits.Len(uint(start/gapSteps))) //nolint:gosec // it is positive
+	key := blockkey.Chain(last.hash, uint64(step))
+	end, ok = start, s.marks.note(s.Partition, key)
+	for at := start; at+step < next; at += step {
+		key = s.chained(key, at, at+step)
+		if s.marks.note(s.Partition, key) {
+			end = at + step
+		}
+	}
+	return min(end+step/2, next), ok
 }

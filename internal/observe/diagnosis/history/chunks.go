@@ -68,12 +68,18 @@ func (p *prompt) appendLengthened(chunks []chunk, near ...chunk) []chunk {
 		if end >= p.digestedBytes() {
 			break
 		}
-		for at := c.offset + chunkBytes; at < end; at += chunkBytes {
-			c.hash = blockkey.Chain(c.hash, p.Digest.Window(at))
-		}
+		c.hash = p.chained(c.hash, c.offset+chunkBytes, end)
 		chunks = append(chunks, c)
 	}
 	return chunks
+}
+
+// chained adds the text between two offsets to a hash.
+func (p *prompt) chained(hash uint64, from, to int) uint64 {
+	for at := from; at < to; at += chunkBytes {
+		hash = blockkey.Chain(hash, p.Digest.Window(at))
+	}
+	return hash
 }
 
 // appendAll takes every chunk at that spacing, but no more than four times as many as ordinary text has.

@@ -153,6 +153,21 @@ func TestValuesThatKeepChangingAreStillToldApart(t *testing.T) {
 	})
 }
 
+func TestTheEndOfARepeatIsLearned(t *testing.T) {
+	onBothBases(t, func(t *testing.T, s *client) {
+		for tokens := 700; tokens < 6000; tokens += tokens / 5 {
+			system := s.text(tokens)
+			var ends []int
+			for range 9 {
+				ends = append(ends, s.chat(nil, s.id()[:8]+system, s.text(400)).Change.EndTokens)
+			}
+			if slices.Sort(ends); abs(ends[len(ends)/2]-tokens) > 40+tokens/25 {
+				t.Errorf("a repeat of %d tokens ends at %v", tokens, ends)
+			}
+		}
+	})
+}
+
 func TestAValueIsPlacedWithinItsBlock(t *testing.T) {
 	onBothBases(t, func(t *testing.T, s *client) {
 		for before := 100; before < 164; before += 7 {
@@ -634,8 +649,43 @@ func TestNewRecordsWithOldFieldsAreNoChange(t *testing.T) {
 	}
 }
 
+func TestAValueIsFoundBeforeFixedRecords(t *testing.T) {
+	onBothBases(t, func(t *testing.T, s *client) {
+		for range 10 {
+			var table strings.Builder
+			for fields := s.text(60); table.Len() < 1000*s.tokenBytes; {
+				table.WriteString(fields + s.id()[:8])
+			}
+			var change Change
+			for range 3 {
+				change = s.chat(nil, s.id()+table.String(), s.text(30)).Change
+			}
+			if change.Kind != Value || change.EndTokens < 850 {
+				t.Errorf("got %+v", change)
+			}
+		}
+	})
+}
+
+func TestAValueIsFoundBeforeAnother(t *testing.T) {
+	s, found := newClient(), 0
+	for range 100 {
+		head, between, tail := s.text(70+s.IntN(64)), s.text(40+s.IntN(60)), s.text(1000)
+		var change Change
+		for range 3 {
+			change = s.chat(nil, head+s.id()[:12]+between+s.id()[:4]+tail, s.text(30)).Change
+		}
+		if change.Kind == Value {
+			found++
+		}
+	}
+	if found < 90 {
+		t.Errorf("found the first value in %d of 100 prompts", found)
+	}
+}
+
 func TestARepeatOutlastsAProbeThatMisses(t *testing.T) {
-	s := search{History: new(History), prompt: &prompt{Sketch: newClient().sketch(nil, strings.Repeat("word ", 2000))}}
+	s := search{History: &History{tables: new(tables)}, prompt: &prompt{Sketch: newClient().sketch(nil, strings.Repeat("word ", 2000))}}
 	for misses, want := range map[int]int{2: 6000, 3: 1000} {
 		s.far = slices.Concat([]chunk{{offset: 1000, seen: true}}, []chunk{{offset: 1400}, {offset: 2000}, {offset: 3000}}[:misses], []chunk{{offset: 6000, seen: true}, {offset: 6400}})
 		if end := s.repeatEnd(0); end < want || end > want+700 {
