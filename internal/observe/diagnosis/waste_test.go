@@ -334,6 +334,26 @@ func TestEachPlantedEditIsFound(t *testing.T) {
 	})
 }
 
+// A clean form of traffic has nothing to fix.
+type clean struct {
+	name    string
+	traffic func(*writer)
+}
+
+func checkClean(t *testing.T, forms []clean) {
+	all := rehearsals(t)
+	for number, form := range forms {
+		for i, r := range all {
+			for round := range *seeds {
+				seed := uint64(1000*round + 10*number + i)
+				if d, _ := r.diagnose(r.write(seed, false, form.traffic)); len(d.Findings) > 0 {
+					t.Errorf("%s (%v, seed %d): found %+v", form.name, r, seed, d.Findings)
+				}
+			}
+		}
+	}
+}
+
 func TestCleanTrafficHasNoChange(t *testing.T) {
 	retrieval := func(corpus, count, tokens int, inOrder bool) func(*writer) {
 		return func(w *writer) {
@@ -343,11 +363,7 @@ func TestCleanTrafficHasNoChange(t *testing.T) {
 			}
 		}
 	}
-	all := rehearsals(t)
-	for number, tt := range []struct {
-		name    string
-		traffic func(*writer)
-	}{
+	checkClean(t, []clean{
 		{"chats", func(w *writer) { w.talk(talk{chats: 8, turns: 6, question: 60, answer: 200}) }},
 		{"agents", func(w *writer) {
 			w.talk(talk{chats: 3, turns: 12, question: 300, answer: 60, thinking: 50, role: "tool"})
@@ -375,16 +391,7 @@ func TestCleanTrafficHasNoChange(t *testing.T) {
 				w.sent = append(w.sent, exchange{history, w.text(20)})
 			}
 		}},
-	} {
-		for i, r := range all {
-			for round := range *seeds {
-				seed := uint64(1000*round + 10*number + i)
-				if d, _ := r.diagnose(r.write(seed, false, tt.traffic)); len(d.Findings) > 0 {
-					t.Errorf("%s (%v, seed %d): found %+v", tt.name, r, seed, d.Findings)
-				}
-			}
-		}
-	}
+	})
 }
 
 func TestAFixedOrderIsSoonForgiven(t *testing.T) {

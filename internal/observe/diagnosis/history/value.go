@@ -1,5 +1,7 @@
 package history
 
+import "slices"
+
 // A change counts only if an earlier prompt had the same start, and the same text at the same place after a short
 // difference. Text that merely comes up again, such as a popular document or a closing paragraph, fails
 // one of these tests (TestTextThatMerelyRecursIsNoValue, TestAShortRepeatIsNoChange).
@@ -30,15 +32,28 @@ func (s *search) changedValue(part Part) *site {
 // isPatchwork reports whether a run of seen chunks is pieced together from many earlier prompts, as the
 // lines of a log are. Its longer stretches are then new (TestNewRecordsWithOldFieldsAreNoChange).
 func (s *search) isPatchwork(start, end int) bool {
-	within, unseen := 0, 0
+	within, unseen, broken := 0, 0, false
 	for _, c := range s.long {
+		broken = broken || c.offset >= start && !c.seen
 		if c.offset >= start && c.offset+farBytes <= end {
 			if within++; !c.seen {
 				unseen++
 			}
 		}
 	}
-	return unseen > max(1, within/3) // one may have been overwritten
+	// A second value may break a repeat (TestAValueIsFoundBeforeAnother). But records match
+	// by chance for long stretches, so they must match throughout (TestNewRecordsHaveNothingToFix).
+	return unseen > max(1, within/3) || broken && recurs(s.near)
+}
+
+// recurs reports whether text comes twice among the chunks, as the field names of records do.
+func recurs(chunks []chunk) bool {
+	for i, c := range chunks {
+		if slices.ContainsFunc(chunks[:i], func(earlier chunk) bool { return earlier.hash == c.hash }) {
+			return true
+		}
+	}
+	return false
 }
 
 // firstRepeat looks for a long run of seen near chunks after few new ones. It returns
