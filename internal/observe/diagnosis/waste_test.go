@@ -307,6 +307,13 @@ func TestEachPlantedOrderIsFound(t *testing.T) {
 		{name: "five of seven, by relevance", want: Reordered, traffic: retrieved(5, 7, 80)},
 		{name: "four of twelve", want: Reordered, rough: true, traffic: retrieved(4, 12, 200)},
 		{name: "four of thirty", want: Reordered, rough: true, traffic: retrieved(4, 30, 300)},
+		{name: "two of twelve", want: Reordered, rough: true, traffic: retrieved(2, 12, 150)},
+		{name: "each user's own two", want: Reordered, rough: true, traffic: func(w *writer) {
+			system, documents := w.text(200), w.texts(15*2, 600)
+			for i := range 60 {
+				w.ask(system, w.arrange(documents[i%15*2:][:2], "[#] ")+w.text(30))
+			}
+		}},
 	})
 }
 
@@ -391,13 +398,14 @@ func TestCleanTrafficHasNoChange(t *testing.T) {
 				w.sent = append(w.sent, exchange{history, w.text(20)})
 			}
 		}},
+		{"two documents in a fixed order", retrieval(8, 2, 400, true)},
 	})
 }
 
 func TestAFixedOrderIsSoonForgiven(t *testing.T) {
 	r := rehearsals(t)[3]
-	lost := func(afterTheFix int) int64 {
-		d, _ := r.diagnose(r.write(1, false, func(w *writer) {
+	lost := func(seed uint64, afterTheFix int) int64 {
+		d, _ := r.diagnose(r.write(seed, false, func(w *writer) {
 			system, documents := w.text(200), w.texts(14, 300)
 			for i := range 30 + afterTheFix {
 				w.fixed = i >= 30
@@ -406,7 +414,10 @@ func TestAFixedOrderIsSoonForgiven(t *testing.T) {
 		}))
 		return d.Causes.Reordered
 	}
-	if soon, later := lost(80), lost(200); soon == 0 || later != soon {
-		t.Errorf("%d tokens were blamed soon after the fix, and %d later", soon, later)
+	// With these seeds, documents that had come in another order come again, late and soon after the fix.
+	for _, seed := range []uint64{1, 95} {
+		if soon, later := lost(seed, 80), lost(seed, 200); soon == 0 || later != soon {
+			t.Errorf("seed %d: %d tokens were blamed soon after the fix, and %d later", seed, soon, later)
+		}
 	}
 }

@@ -17,6 +17,9 @@ const (
 	maxGap = 3
 	// maxComparedPrompts bounds the earlier ones whose order is compared with one prompt's.
 	maxComparedPrompts = 16
+	// maxJumps join a system prompt, two documents and a closing text. More documents need no
+	// such help, and a set of them that comes again would prolong the blame for an old order (TestAFixedOrderIsSoonForgiven).
+	maxJumps = 3
 
 	// A prompt is read whole, so that is not done if it is short, or nearly all known.
 	minMovedBytes, maxKnownFactor = 6 * block, 8
@@ -131,6 +134,13 @@ func (s *search) sight() []sighting {
 	return inRuns
 }
 
+// movedWith reports whether one earlier prompt had both, as far apart as now.
+func (a *sighting) movedWith(b *sighting) bool {
+	return a.prompt == b.prompt && a.offset.bytes()-a.at == b.offset.bytes()-b.at
+}
+
+func (a *sighting) recurs() bool { return (a.offset|a.slot.offset)&cameTwice != 0 }
+
 func (a *sighting) leads(b *sighting) bool { return b.number-a.number-1 <= maxGap }
 
 // movedText finds documents in another order, and a transcript that has lost its start.
@@ -146,10 +156,13 @@ func (s *search) movedText() *site {
 	// The block in which it leaves them may open with the end of a system prompt, which never moves.
 	first, _ := slices.BinarySearchFunc(sightings, s.from+block, func(c sighting, from int) int { return c.at - from })
 	found := site{tag: tagOf(s.start), kind: Dropped, offset: s.from + block/2, end: s.slidEnd(sightings[first:]), changed: s.ended}
-	isShuffled := s.noteOrder(sightings, first)
-	gain := s.sortedStart(sightings) - found.offset
-	if isShuffled {
-		o := &s.order
+	ofDocuments, moved := areDocuments(sightings[first:]), changedPlaces(sightings)
+	sortedBytes, swapped := s.sortedStart(sightings)
+	o := &s.order
+	// The other order may be long past, so a swap does not reopen one that counts as fixed (TestAFixedOrderIsSoonForgiven).
+	moved = moved || swapped && o.orderlyPrompts <= maxOrderlyPrompts
+	if s.noteOrder(sightings, moved && ofDocuments) {
+		gain := sortedBytes - found.offset
 		found.kind, found.end, o.debt = Reordered, found.offset+gain-o.debt, min(max(0, o.debt-gain), maxDebtBytes)
 		if s.Thorough { // a file's hits end with a block
 			found.end -= block / 2
@@ -161,12 +174,12 @@ func (s *search) movedText() *site {
 	return s.sites.put(found)
 }
 
-// noteOrder reports whether the prompt has documents, from that sighting on, that have changed places lately.
+// noteOrder reports whether the prompt has documents, past its known blocks, that have changed places lately.
 // Documents that only come and go, in a fixed order, never do (TestCleanTrafficHasNoChange).
-func (s *search) noteOrder(sightings []sighting, first int) bool {
-	rest, o := sightings[first:], &s.order
+func (s *search) noteOrder(sightings []sighting, moved bool) bool {
+	o, rest := &s.order, slices.DeleteFunc(sightings, func(c sighting) bool { return c.at < s.from+block })
 	switch {
-	case changedPlaces(sightings):
+	case moved:
 		o.orderlyPrompts = 0
 		for i := range rest {
 			if rest[i].prompt != 0 {
@@ -181,12 +194,26 @@ func (s *search) noteOrder(sightings []sighting, first int) bool {
 	return o.orderlyPrompts <= maxOrderlyPrompts
 }
 
+// areDocuments reports whether most of the old chunks have kept their distance from the one before.
+// In records a few do so by chance (TestNewRecordsHaveNothingToFix).
+func areDocuments(sightings []sighting) bool {
+	old, kept := 0, 0
+	for i := range sightings {
+		if c := &sightings[i]; c.prompt != 0 {
+			if old++; i > 0 && c.movedWith(&sightings[i-1]) && !c.recurs() {
+				kept++
+			}
+		}
+	}
+	return 2*kept > old
+}
+
 // changedPlaces reports whether one earlier prompt had two of the chunks the other way round.
 func changedPlaces(sightings []sighting) bool {
 	latest := make([]piece, 0, maxComparedPrompts)
 	for i := range sightings {
 		c := &sightings[i]
-		if c.prompt == 0 || (c.offset|c.slot.offset)&cameTwice != 0 || !movedWhole(sightings[i:]) {
+		if !movedWhole(sightings[i:]) {
 			continue
 		}
 		switch at := slices.IndexFunc(latest, func(p piece) bool { return p.prompt == c.prompt }); {
@@ -205,8 +232,11 @@ func changedPlaces(sightings []sighting) bool {
 // are, but not those of the field names that recur between the values of records (TestNewRecordsWithOldFieldsAreNoChange).
 func movedWhole(sightings []sighting) bool {
 	first := &sightings[0]
+	if first.prompt == 0 || first.recurs() {
+		return false
+	}
 	for _, c := range sightings[1:min(len(sightings), 2+maxGap)] {
-		if apart := c.at - first.at; apart >= pieceSpacing && c.prompt == first.prompt && c.offset.bytes()-first.offset.bytes() == apart && (c.offset|c.slot.offset)&cameTwice == 0 {
+		if c.at-first.at >= pieceSpacing && first.movedWith(&c) && !c.recurs() {
 			return true
 		}
 	}
@@ -214,17 +244,30 @@ func movedWhole(sightings []sighting) bool {
 }
 
 // sortedStart sorts the sightings, notes the prompt in that order, and returns how many of its bytes an earlier one began with.
-func (s *search) sortedStart(sightings []sighting) (bytes int) {
+// It also reports whether that one had the same two documents the other way round. If they are drawn from many,
+// one has mostly come again since, which hides the swap from changedPlaces (TestEachPlantedOrderIsFound).
+func (s *search) sortedStart(sightings []sighting) (bytes int, swapped bool) {
 	if len(sightings) == 0 {
-		return 0
+		return 0, false
 	}
 	bytes = min(sightings[0].at, s.from+block/2)
 	slices.SortFunc(sightings, func(a, b sighting) int { return cmp.Compare(a.number, b.number) })
 	key, known, sum := s.Partition, true, bytes
+	// The sorted order jumps about in the prompt. A swap changes its steps back by one.
+	var jumps, stepsBack uint64
 	for i := range sightings {
 		c, number := &sightings[i], sightings[i].number
-		if i > 0 && sightings[i-1].leads(c) {
-			number = sightings[i-1].number + 1
+		if i > 0 {
+			before := &sightings[i-1]
+			if before.leads(c) {
+				number = before.number + 1
+			}
+			if before.at > c.at {
+				stepsBack++
+			}
+			if before.at > c.at || !before.leads(c) {
+				jumps++
+			}
 		}
 		// Every other number is as fine as a block.
 		for number += number & 1; number <= c.number; number += 2 {
@@ -233,11 +276,22 @@ func (s *search) sortedStart(sightings []sighting) (bytes int) {
 		}
 		// Only a number that was looked up shows that the text so far is known.
 		sum += c.length
-		if known = known && c.prompt != 0; known && c.number&1 == 0 {
+		if known = known && c.prompt != 0; c.number&1 != 0 {
+			continue
+		}
+		if known {
 			bytes = sum
 		}
+		if isSwap := jumps <= maxJumps && s.noteSteps(key, stepsBack); c.prompt != 0 {
+			swapped = known && isSwap
+		}
 	}
-	return bytes
+	return bytes, swapped
+}
+
+// noteSteps reports whether the sorted text of that key has come with one step back more or less, but never with these.
+func (s *search) noteSteps(key, stepsBack uint64) bool {
+	return !s.marks.note(^key, stepsBack) && (s.marks.has(^key, chunk{hash: stepsBack - 1}) || s.marks.has(^key, chunk{hash: stepsBack + 1}))
 }
 
 // slidEnd returns the end of text that has moved up, as one, to where the prompt leaves the known blocks, or zero. It must be most
@@ -250,7 +304,7 @@ func (s *search) slidEnd(rest []sighting) int {
 	head, last := &rest[first], &rest[first]
 	shift := head.offset.bytes() - head.at
 	for i := first; i < len(rest); i++ {
-		if rest[i].prompt == head.prompt && rest[i].offset.bytes()-rest[i].at == shift {
+		if head.movedWith(&rest[i]) {
 			last = &rest[i]
 		}
 	}
