@@ -73,7 +73,7 @@ func TestNewRecordsHaveNothingToFix(t *testing.T) {
 		{"long records that differ in an id", records("", func(w *writer, _ int) string {
 			return fmt.Sprintf(`{"uid":"%016x",%s}`, w.Uint64(), strings.Repeat(`"restartPolicy":"Always","dnsPolicy":"ClusterFirst","schedulerName":"default","enableServiceLinks":true,"priority":0,`, w.tokenBytes))
 		})},
-		{"metrics", records("", func(w *writer, n int) string {
+		{"metrics", records("", func(w *writer, _ int) string {
 			return fmt.Sprintf(`http_requests_total{job="api-server",instance="10.0.0.%d:9090",code=%q} %d`, w.IntN(4), w.oneOf("200|404|500"), w.IntN(1e6))
 		})},
 	})

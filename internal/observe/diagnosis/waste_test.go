@@ -361,6 +361,32 @@ func checkClean(t *testing.T, forms []clean) {
 	}
 }
 
+func TestALongTranscriptThatSlidesIsFound(t *testing.T) {
+	for i, r := range rehearsals(t) {
+		for round := range *seeds {
+			seed := uint64(1000*round + i)
+			// From the ninth turn on, too little is new for the prompt to be read, until it slides.
+			d, _ := r.diagnose(r.write(seed, false, func(w *writer) {
+				w.talk(talk{chats: 2, turns: 32, question: 50, answer: 80, flat: true, edit: keepLast(1, 41)})
+			}))
+			if len(d.Findings) == 0 || d.Findings[0].Cause != DroppedTurns {
+				t.Errorf("%v, seed %d: found %+v in %+v", r, seed, d.Findings, d.Causes)
+			}
+		}
+	}
+}
+
+func TestATurnWithNoChunkDoesNotHideATranscript(t *testing.T) {
+	r := rehearsals(t)[2]
+	// With this seed, the last turn that is read before the transcript slides has none.
+	d, _ := r.diagnose(r.write(7042, false, func(w *writer) {
+		w.talk(talk{chats: 1, turns: 36, question: 100, answer: 100, flat: true, edit: keepLast(1, 15)})
+	}))
+	if len(d.Findings) == 0 || d.Findings[0].Cause != DroppedTurns {
+		t.Errorf("found %+v in %+v", d.Findings, d.Causes)
+	}
+}
+
 func TestCleanTrafficHasNoChange(t *testing.T) {
 	retrieval := func(corpus, count, tokens int, inOrder bool) func(*writer) {
 		return func(w *writer) {

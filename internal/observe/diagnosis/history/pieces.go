@@ -46,6 +46,8 @@ const (
 	// wasNew and cameTwice are as of the latest prompt.
 	wasNew offsetAndFlags = 1 << (31 - iota)
 	cameTwice
+	// stayed says that it has lain within a prompt's known blocks (TestALongTranscriptThatSlidesIsFound).
+	stayed
 	shuffled
 )
 
@@ -94,7 +96,7 @@ func (s *search) sight() []sighting {
 	for _, c := range o.chunks {
 		key := blockkey.Chain(s.Partition, c.hash)
 		slot, found := s.pieces.find(key, o.prompts)
-		flags := slot.offset & shuffled
+		flags := slot.offset & (stayed | shuffled)
 		switch {
 		case found && slot.prompt == o.prompts:
 			slot.offset |= cameTwice
@@ -111,12 +113,21 @@ func (s *search) sight() []sighting {
 				slot.number = o.numbers
 			}
 		}
+		if c.offset < s.from {
+			flags |= stayed
+		}
 		if slot.number != 0 {
 			all = append(all, sighting{piece: *slot, at: c.offset, slot: slot})
 		}
 		slot.prompt, slot.offset = o.prompts, offsetAndFlags(c.offset)|flags //nolint:gosec // a digest covers 4 MiB
 	}
 	o.sightings = all
+	// A short turn may bring no chunk, and then tells nothing of how the text grows (TestATurnWithNoChunkDoesNotHideATranscript).
+	if !slices.ContainsFunc(all, func(c sighting) bool { return c.prompt == 0 || c.offset.bytes() != c.at }) {
+		for _, c := range all {
+			c.slot.offset = c.offset
+		}
+	}
 
 	inRuns, followsLast := all[:0], false
 	for i := range all {
@@ -197,15 +208,15 @@ func (s *search) noteOrder(sightings []sighting, moved bool) bool {
 // areDocuments reports whether most of the old chunks have kept their distance from the one before.
 // In records a few do so by chance (TestNewRecordsHaveNothingToFix).
 func areDocuments(sightings []sighting) bool {
-	old, kept := 0, 0
+	old, kept, keptBytes := 0, 0, 0
 	for i := range sightings {
 		if c := &sightings[i]; c.prompt != 0 {
 			if old++; i > 0 && c.movedWith(&sightings[i-1]) && !c.recurs() {
-				kept++
+				kept, keptBytes = kept+1, keptBytes+c.at-sightings[i-1].at
 			}
 		}
 	}
-	return 2*kept > old
+	return 2*kept > old && keptBytes >= pieceSpacing // chunks that overlap always do
 }
 
 // changedPlaces reports whether one earlier prompt had two of the chunks the other way round.
@@ -294,22 +305,28 @@ func (s *search) noteSteps(key, stepsBack uint64) bool {
 	return !s.marks.note(^key, stepsBack) && (s.marks.has(^key, chunk{hash: stepsBack - 1}) || s.marks.has(^key, chunk{hash: stepsBack + 1}))
 }
 
-// slidEnd returns the end of text that has moved up, as one, to where the prompt leaves the known blocks, or zero. It must be most
-// of what follows, and have been old and then new in the prompt that had it, as turns are and documents seldom, unless that is known of this place (TestEachPlantedEditIsFound).
+// slidEnd returns the end of text that has moved up, as one, to where the prompt leaves the known blocks, or zero. It must be most of what
+// follows. Unless this place is known for it, it must have grown in place, as a transcript does before
+// it slides (TestEachPlantedEditIsFound), and a window over a document never (TestWindowsOverADocumentAreNoChat).
 func (s *search) slidEnd(rest []sighting) int {
 	first := slices.IndexFunc(rest, func(c sighting) bool { return c.prompt != 0 && c.offset.bytes() > c.at })
-	if first < 0 || rest[first].at > s.from+block+6*pieceSpacing {
+	if first < 0 {
 		return 0
 	}
 	head, last := &rest[first], &rest[first]
-	shift := head.offset.bytes() - head.at
 	for i := first; i < len(rest); i++ {
 		if head.movedWith(&rest[i]) {
 			last = &rest[i]
 		}
 	}
-	grew := head.offset&wasNew == 0 && last.offset&wasNew != 0
-	if end := last.at + chunkBytes + pieceSpacing/2; (grew || s.expected == Dropped) && end-s.from > max(shift, (s.Bytes-s.from)/2) {
+	if last.offset&wasNew == 0 { // it stayed only for another question (TestWindowsOverADocumentAreNoChat)
+		for i := range rest {
+			rest[i].slot.offset &^= stayed
+		}
+	}
+	grew := head.offset&(stayed|wasNew) == stayed && last.offset&wasNew != 0
+	end, shift := last.at+chunkBytes+pieceSpacing/2, head.offset.bytes()-head.at
+	if (grew || s.expected == Dropped) && head.at <= s.from+block+6*pieceSpacing && end-s.from > max(shift, (s.Bytes-s.from)/2) {
 		return end
 	}
 	return 0

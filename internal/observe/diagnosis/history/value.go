@@ -19,7 +19,7 @@ const (
 // changedValue finds a short difference, such as a timestamp, before a long repeat (TestAChangingValueIsPlaced).
 func (s *search) changedValue(part Part) *site {
 	changed, resumed, nearEnd := s.firstRepeat()
-	if nearEnd == 0 || s.isPatchwork(resumed, nearEnd) {
+	if nearEnd == 0 || s.isPatchwork(resumed, nearEnd) || s.hasDrifted(changed, resumed) {
 		return nil
 	}
 	end := s.repeatEnd(nearEnd)
@@ -27,6 +27,13 @@ func (s *search) changedValue(part Part) *site {
 		return nil
 	}
 	return s.sites.put(site{tagOf(s.start), Value, s.locate(), end, part, s.ended})
+}
+
+// hasDrifted reports whether the repeat, with hardly any new text before it, once lay much further in. It is
+// then a window that moves over a document in small steps (TestWindowsOverADocumentAreNoChat).
+func (s *search) hasDrifted(changed, start int) bool {
+	i := slices.IndexFunc(s.near, func(c chunk) bool { return c.offset >= start })
+	return changed <= 2*chunkBytes && s.marks.has(s.start, chunk{offset: s.near[i].offset + 3*stretch, hash: s.near[i].hash}) && !recurs(s.near)
 }
 
 // isPatchwork reports whether a run of seen chunks is pieced together from many earlier prompts, as the
