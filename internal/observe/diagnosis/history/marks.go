@@ -1,10 +1,6 @@
 package history
 
-import (
-	"slices"
-
-	"github.com/warmpath/warmpath/internal/prompt/blockkey"
-)
+import "github.com/warmpath/warmpath/internal/prompt/blockkey"
 
 const (
 	markBuckets = 1 << 18 // 4 MiB
@@ -23,28 +19,30 @@ func placeOf(context uint64, c chunk) (bucket uint64, tag uint32) {
 	return key + uint64(c.offset/stretch), tagOf(key)
 }
 
+// has does not branch on what it reads, so that the cache misses of several calls overlap.
 func (m *marks) has(context uint64, c chunk) bool {
 	at, tag := placeOf(context, c)
-	holds := func(bucket uint64) bool { return slices.Contains(m[bucket%markBuckets][:], tag) }
-	return holds(at) || holds(at-1) || holds(at+1)
+	differs := func(bucket uint64) uint32 {
+		b := &m[bucket%markBuckets]
+		return min(b[0]^tag, b[1]^tag, b[2]^tag, b[3]^tag)
+	}
+	return min(differs(at-1), differs(at), differs(at+1)) == 0
 }
 
-func (m *marks) add(context uint64, c chunk) {
+// add reports whether the mark was there, in the same stretch.
+func (m *marks) add(context uint64, c chunk) bool {
 	at, tag := placeOf(context, c)
 	bucket, moved := &m[at%markBuckets], tag
 	for i := range bucket {
 		if bucket[i], moved = moved, bucket[i]; moved == tag {
-			return
+			return true
 		}
 	}
+	return false
 }
 
 // note adds a hash that has no offset, and reports whether it was there.
-func (m *marks) note(context, hash uint64) bool {
-	had := m.has(context, chunk{hash: hash})
-	m.add(context, chunk{hash: hash})
-	return had
-}
+func (m *marks) note(context, hash uint64) bool { return m.add(context, chunk{hash: hash}) }
 
 // noteAll looks all chunks up before it adds any, so that a text does not match itself.
 func (m *marks) noteAll(context uint64, chunks []chunk) {
