@@ -267,11 +267,12 @@ func (s *search) sortedStart(sightings []sighting) (bytes int, swapped bool) {
 	// The sorted order jumps about in the prompt. A swap changes its steps back by one.
 	var jumps, stepsBack uint64
 	for i := range sightings {
-		c, number := &sightings[i], sightings[i].number
+		// In 32 bits, the loop over numbers would never pass the highest (TestDocumentsAreFollowedWhenTheirNumbersWrapAround).
+		c, number := &sightings[i], uint64(sightings[i].number)
 		if i > 0 {
 			before := &sightings[i-1]
 			if before.leads(c) {
-				number = before.number + 1
+				number = uint64(before.number) + 1
 			}
 			if before.at > c.at {
 				stepsBack++
@@ -281,8 +282,8 @@ func (s *search) sortedStart(sightings []sighting) (bytes int, swapped bool) {
 			}
 		}
 		// Every other number is as fine as a block.
-		for number += number & 1; number <= c.number; number += 2 {
-			key = blockkey.Chain(key, uint64(number))
+		for number += number & 1; number <= uint64(c.number); number += 2 {
+			key = blockkey.Chain(key, number)
 			known = s.marks.note(key, 0) && known
 		}
 		// Only a number that was looked up shows that the text so far is known.
