@@ -326,7 +326,7 @@ func (s *search) slidEnd(rest []sighting) int {
 		}
 	}
 	grew := head.offset&(stayed|wasNew) == stayed && last.offset&wasNew != 0
-	end, shift := last.at+chunkBytes+pieceSpacing/2, head.offset.bytes()-head.at
+	end, shift := min(last.at+chunkBytes+pieceSpacing/2, s.Bytes), head.offset.bytes()-head.at
 	if (grew || s.expected == Dropped) && head.at <= s.from+block+6*pieceSpacing && end-s.from > max(shift, (s.Bytes-s.from)/2) {
 		return end
 	}
