@@ -86,6 +86,8 @@ type History struct {
 	// budget is for the searches for a value, and readingBudget for those that read a prompt whole.
 	budget, readingBudget budget
 	order                 order
+	// openings are those of the latest repeats that looked like records.
+	openings [32]uint64
 
 	near, long, far []chunk // scratch
 }

@@ -1,6 +1,10 @@
 package history
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/warmpath/warmpath/internal/prompt/blockkey"
+)
 
 // A change counts only if an earlier prompt had the same start, and the same text at the same place after a short
 // difference. Text that merely comes up again, such as a popular document or a closing paragraph, fails
@@ -32,8 +36,17 @@ func (s *search) changedValue(part Part) *site {
 // hasDrifted reports whether the repeat, with hardly any new text before it, once lay much further in. It is
 // then a window that moves over a document in small steps (TestWindowsOverADocumentAreNoChat).
 func (s *search) hasDrifted(changed, start int) bool {
-	i := slices.IndexFunc(s.near, func(c chunk) bool { return c.offset >= start })
-	return changed <= 2*chunkBytes && s.marks.has(s.start, chunk{offset: s.near[i].offset + 3*stretch, hash: s.near[i].hash}) && !recurs(s.near)
+	c := s.firstNear(start)
+	if changed > 2*chunkBytes || !s.marks.has(s.start, chunk{offset: c.offset + 3*stretch, hash: c.hash}) || recurs(s.near) {
+		return false
+	}
+	// A window's text is never in the same place twice (TestAValueIsFoundBeforeALineThatComesAndGoes).
+	return !s.marks.note(^s.start, blockkey.Chain(c.hash, uint64(c.offset))) //nolint:gosec // it is positive
+}
+
+// firstNear returns the first chunk of the run that begins at start.
+func (s *search) firstNear(start int) chunk {
+	return s.near[slices.IndexFunc(s.near, func(c chunk) bool { return c.offset >= start })]
 }
 
 // isPatchwork reports whether a run of seen chunks is pieced together from many earlier prompts, as the
@@ -50,7 +63,20 @@ func (s *search) isPatchwork(start, end int) bool {
 	}
 	// A second value may break a repeat (TestAValueIsFoundBeforeAnother). But records match
 	// by chance for long stretches, so they must match throughout (TestNewRecordsHaveNothingToFix).
-	return unseen > max(1, within/3) || broken && recurs(s.near)
+	return unseen > max(1, within/3) || broken && recurs(s.near) && !s.noteOpening(start, end)
+}
+
+// noteOpening reports whether a recent run opened with the same text, in one piece. Fixed examples and schemas look like
+// records, but do so (TestAValueIsFoundBeforeExamplesThatSoonEnd). Records would too, if many runs were kept.
+func (s *search) noteOpening(start, end int) bool {
+	from := s.firstNear(start).offset
+	hash := s.chained(s.start, from, min(from+fullRepeatBytes, end-chunkBytes))
+	if slices.Contains(s.openings[:], hash) {
+		return true
+	}
+	copy(s.openings[1:], s.openings[:])
+	s.openings[0] = hash
+	return false
 }
 
 // recurs reports whether text comes twice among the chunks, as the field names of records do.
