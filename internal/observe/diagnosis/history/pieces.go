@@ -274,7 +274,8 @@ func (s *search) sortedStart(sightings []sighting) (bytes int, swapped bool) {
 			if before.leads(c) {
 				number = uint64(before.number) + 1
 			}
-			if before.at > c.at {
+			// A document takes two chunks or more with it (TestAStrayChunkIsNoSwap).
+			if before.at > c.at && i > 1 && i+1 < len(sightings) && sightings[i-2].at > sightings[i+1].at {
 				stepsBack++
 			}
 			if before.at > c.at || !before.leads(c) {

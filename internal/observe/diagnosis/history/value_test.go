@@ -1,6 +1,7 @@
 package history
 
 import (
+	"math/rand/v2"
 	"strings"
 	"testing"
 )
@@ -46,4 +47,17 @@ func TestAValueIsFoundBeforeALineThatComesAndGoes(t *testing.T) {
 			t.Errorf("the value was found in %d of 20 prompts without the line", found)
 		}
 	})
+}
+
+func TestAStrayChunkIsNoSwap(t *testing.T) {
+	// With these seeds, a chunk that reaches into a value turns up among other examples than before.
+	for _, seed := range []uint64{49, 94} {
+		s := newClient()
+		s.Rand = rand.New(rand.NewPCG(seed, 2))
+		for _, rest := range []string{"", s.examples(1000)} {
+			if kinds := s.changesAroundExamples(rest); kinds[Reordered] > 0 {
+				t.Errorf("seed %d: %d prompts count as reordered", seed, kinds[Reordered])
+			}
+		}
+	}
 }
