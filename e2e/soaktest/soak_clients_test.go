@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -189,7 +190,7 @@ func (s *soak) stallUploads() {
 		switch got := rt.ReadReply(http.ReadResponse(bufio.NewReader(conn), nil)); { //nolint:bodyclose // ReadReply closes it
 		case got.Status == http.StatusServiceUnavailable && strings.Contains(got.Body, "memory budget"):
 			s.refusedUploads.Add(1)
-		case got.Status == 0 && time.Since(began) > cutAfter: // on a slow machine
+		case got.Status == 0 && !os.IsTimeout(got.Err) && time.Since(began) > cutAfter: // on a slow machine
 		case got.Status != http.StatusBadRequest:
 			s.T.Errorf("a stalled upload got status %d, error %v and body %q", got.Status, got.Err, got.Body)
 		}
