@@ -21,7 +21,7 @@ var tunedPeers = []*contender{
 		conversation: leastOfTwo,
 		bursts:       leastOfTwo,
 		agents:       "--policy cache_aware " + treeSettings(workers*poolCharacters, 4, 0.3),
-		rag:          "--policy prefix_hash --prefix-token-count 2600",
+		rag:          "--cache-threshold 0.15", // the shared system prompt must count as a match
 		swe:          sticky,
 	}},
 	{"vllm-router tuned", harness.VLLMRouter, map[string]string{
