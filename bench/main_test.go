@@ -19,6 +19,7 @@ func printed(t *testing.T, args ...string) string {
 func TestThePublishedResultsOpen(t *testing.T) {
 	for suite, want := range map[string]string{
 		"contest":       "| 64 | dynamo tuned | 1 | ",
+		"real-workers":  "| RAG | ",
 		"sglang-agents": "| warmpath | 2 | ",
 		"vllm-agents":   "| warmpath | 2 | ",
 		"overhead":      "| CPU per 1 KB chat | ",
